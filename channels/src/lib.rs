@@ -1,0 +1,1 @@
+//! Installs kops addon channels.
