@@ -1,1 +1,5 @@
+mod host;
+mod kubernetes;
+mod model;
+mod reconcile;
 fn main() {}

@@ -1,0 +1,104 @@
+//! Reading files and directories.
+
+use std::{
+    fs::File,
+    io::Read,
+    os::unix::fs::{FileTypeExt, MetadataExt},
+    path::Path,
+};
+
+use anyhow::{Context, Result, ensure};
+use nix::{
+    dir::Dir,
+    errno::Errno,
+    fcntl::{OFlag, readlinkat},
+};
+
+use super::Host;
+use crate::model::HostPath;
+
+/// Far above any config, spec, record or certificate bundle.
+const SMALL_FILE_LIMIT: u64 = 1 << 20;
+
+/// What stands at a path, without following a final symlink.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Entry {
+    Symlink(String),
+    Other,
+}
+
+impl Host {
+    /// A regular file of at most `limit` bytes.
+    pub fn read_up_to(&self, path: &HostPath, limit: u64) -> Result<Option<Vec<u8>>> {
+        // Without O_NONBLOCK, opening a FIFO would hang.
+        let Some(file) = self.try_open(path, OFlag::O_RDONLY | OFlag::O_NONBLOCK)? else { return Ok(None) };
+        ensure!(file.metadata()?.is_file(), "{path} is not a regular file");
+        read_limited(file, limit).with_context(|| format!("cannot read {path}")).map(Some)
+    }
+
+    /// A small UTF-8 file, without its byte order mark.
+    pub fn read_text(&self, path: &HostPath) -> Result<Option<String>> {
+        self.read_up_to(path, SMALL_FILE_LIMIT)?
+            .map(|bytes| decode(bytes).with_context(|| format!("cannot read {path}")))
+            .transpose()
+    }
+
+    /// A directory's names, sorted; `None` if there is no such directory.
+    pub fn list(&self, path: &HostPath) -> Result<Option<Vec<String>>> {
+        let Some(directory) = self.try_open(path, OFlag::O_DIRECTORY)? else { return Ok(None) };
+        let mut names = Vec::new();
+        for entry in Dir::from_fd(directory.into())?.iter() {
+            let entry = entry.with_context(|| format!("cannot list {path}"))?;
+            names.push(entry.file_name().to_string_lossy().into_owned());
+        }
+        names.retain(|name| name != "." && name != "..");
+        names.sort();
+        Ok(Some(names))
+    }
+
+    pub fn entry(&self, path: &HostPath) -> Result<Option<Entry>> {
+        let Some(file) = self.try_open(path, OFlag::O_PATH | OFlag::O_NOFOLLOW)? else { return Ok(None) };
+        match readlinkat(&file, "") {
+            Ok(target) => Ok(Some(Entry::Symlink(target.to_string_lossy().into_owned()))),
+            Err(Errno::ENOENT | Errno::EINVAL) => Ok(Some(Entry::Other)),
+            Err(error) => Err(error).with_context(|| format!("cannot examine {path}")),
+        }
+    }
+
+    pub fn exists(&self, path: &HostPath) -> Result<bool> {
+        Ok(self.try_open(path, OFlag::O_PATH)?.is_some())
+    }
+
+    /// The `st_dev` of a directory.
+    pub fn device_of(&self, directory: &HostPath) -> Result<Option<u64>> {
+        let Some(file) = self.try_open(directory, OFlag::O_PATH | OFlag::O_DIRECTORY)? else { return Ok(None) };
+        Ok(Some(file.metadata()?.dev()))
+    }
+
+    /// The number of the block device at `path`.
+    pub fn block_device_number(&self, path: &HostPath) -> Result<Option<u64>> {
+        let Some(file) = self.try_open(path, OFlag::O_PATH)? else { return Ok(None) };
+        let metadata = file.metadata()?;
+        ensure!(metadata.file_type().is_block_device(), "{path} is not a block device");
+        Ok(Some(metadata.rdev()))
+    }
+}
+
+/// Reads a small text file that the command line names, outside the rootfs prefix.
+pub fn read_as_given(path: &Path) -> Result<String> {
+    let read = || decode(read_limited(File::open(path)?, SMALL_FILE_LIMIT)?);
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn read_limited(file: File, limit: u64) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.take(limit.saturating_add(1)).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= limit, "it is larger than the limit of {limit} bytes");
+    Ok(bytes)
+}
+
+fn decode(bytes: Vec<u8>) -> Result<String> {
+    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    let text = text.context("it is not UTF-8 text; save it as UTF-8")?;
+    Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
+}

@@ -1,0 +1,105 @@
+//! All access to the machine, through the rootfs prefix. Calls here block: use [`blocking`].
+
+// Clippy keeps raw file calls out of every other module.
+#![allow(clippy::disallowed_methods)]
+
+mod block;
+mod files;
+mod mounts;
+mod namespace;
+mod network;
+mod writer;
+
+use std::{
+    fs::File,
+    io,
+    os::fd::AsRawFd,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result};
+pub use block::{BlockDevice, LockedDevice};
+pub use files::{Entry, read_as_given};
+pub use mounts::MountEntry;
+pub use namespace::Output;
+pub use network::{hostname, primary_address};
+use nix::{
+    errno::Errno,
+    fcntl::{OFlag, OpenHow, ResolveFlag, openat2},
+};
+pub use writer::{HostWriter, PRIVATE, PUBLIC};
+
+use crate::model::HostPath;
+
+/// The kernel asks for a retry when a rename or mount anywhere races with resolving `..`.
+const RESOLVE_ATTEMPTS: usize = 64;
+
+/// The reading side of the host.
+#[derive(Clone, Debug)]
+pub struct Host {
+    prefix: Arc<Path>,
+    /// Whether commands and mounts must enter the host's mount namespace.
+    containerized: bool,
+}
+
+impl Host {
+    pub fn new(rootfs: &Path, containerized: bool) -> Result<Self> {
+        let hint = if containerized { "; mount the host's / there" } else { "" };
+        let prefix =
+            rootfs.canonicalize().with_context(|| format!("cannot open the rootfs {}{hint}", rootfs.display()))?;
+        let host = Self { prefix: prefix.into(), containerized };
+        host.open(&HostPath::new("/"), OFlag::O_DIRECTORY).with_context(|| {
+            format!("cannot open the rootfs {} (kubeboot needs Linux 5.6 or later)", rootfs.display())
+        })?;
+        Ok(host)
+    }
+
+    /// Opens `path` as if the prefix were `/`: neither `..` nor a symlink can leave it.
+    fn open(&self, path: &HostPath, flags: OFlag) -> io::Result<File> {
+        let root = File::open(&self.prefix)?;
+        let how = OpenHow::new().flags(flags | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_IN_ROOT);
+        let mut attempts = std::iter::repeat_with(|| openat2(&root, path.as_str(), how)).take(RESOLVE_ATTEMPTS);
+        let opened = attempts.find(|result| !matches!(result, Err(Errno::EAGAIN))).unwrap_or(Err(Errno::EAGAIN));
+        Ok(opened?.into())
+    }
+
+    /// Like `open`, with `None` for a path that does not exist.
+    fn try_open(&self, path: &HostPath, flags: OFlag) -> Result<Option<File>> {
+        match self.open(path, flags) {
+            Ok(file) => Ok(Some(file)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error).with_context(|| format!("cannot open {path}")),
+        }
+    }
+
+    /// `path` with every symlink resolved.
+    pub fn resolve(&self, path: &HostPath) -> Result<HostPath> {
+        let file = self.open(path, OFlag::O_PATH).with_context(|| format!("cannot open {path}"))?;
+        let real =
+            std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).context("cannot read /proc/self/fd")?;
+        self.unprefixed(&real).with_context(|| format!("{path} lies outside the rootfs"))
+    }
+
+    fn unprefixed(&self, real: &Path) -> Option<HostPath> {
+        real.strip_prefix(&self.prefix).ok()?.to_str().map(HostPath::new)
+    }
+
+    /// The name by which host commands and mount(2) reach `path`.
+    pub fn argument(&self, path: &HostPath) -> Result<String> {
+        let resolved = self.resolve(path)?;
+        if self.containerized {
+            return Ok(resolved.to_string());
+        }
+        let real: PathBuf = self.prefix.join(resolved.as_str().trim_start_matches('/'));
+        Ok(real.to_string_lossy().into_owned())
+    }
+}
+
+/// Runs blocking host calls off the async threads.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,120 @@
+//! Running commands and system calls in the host's mount namespace.
+
+use std::{
+    fs::File,
+    io::{ErrorKind, Read, Seek},
+    os::unix::process::CommandExt,
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use nix::{
+    fcntl::{OFlag, openat},
+    sched::{CloneFlags, setns, unshare},
+    sys::{
+        memfd::{MFdFlags, memfd_create},
+        stat::Mode,
+    },
+};
+
+use super::Host;
+use crate::model::{HostPath, join};
+
+/// Service managers and containers often leave the `sbin` directories out of PATH.
+const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const OUTPUT_LIMIT: u64 = 64 << 10;
+
+pub struct Output {
+    command: String,
+    /// `None` if a signal ended it.
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Output {
+    /// Fails, quoting the command's last words, unless its exit code is among `good`.
+    pub fn expect(self, good: &[i32]) -> Result<Self> {
+        if self.code.is_some_and(|code| good.contains(&code)) {
+            return Ok(self);
+        }
+        let lines: Vec<_> =
+            self.stdout.lines().chain(self.stderr.lines()).map(str::trim).filter(|line| !line.is_empty()).collect();
+        let ending = self.code.map_or("was killed".to_owned(), |code| format!("exited with {code}"));
+        bail!("`{}` {ending}: {}", self.command, join(&lines[lines.len().saturating_sub(5)..], " "))
+    }
+}
+
+impl Host {
+    pub(super) fn in_host_namespace<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        if !self.containerized {
+            return work();
+        }
+        let advice = "cannot enter the host's mount namespace; the container must be privileged, with the host's / at the rootfs";
+        // The namespace file is a magic link, which `open` refuses to follow.
+        let directory = self.open(&HostPath::new("/proc/1/ns"), OFlag::O_DIRECTORY).context(advice)?;
+        let namespace = openat(&directory, "mnt", OFlag::O_CLOEXEC, Mode::empty()).context(advice)?;
+        // setns needs a thread with filesystem attributes of its own, and that thread must not be reused.
+        std::thread::scope(|scope| {
+            let thread = scope.spawn(|| {
+                unshare(CloneFlags::CLONE_FS)
+                    .and_then(|()| setns(&namespace, CloneFlags::CLONE_NEWNS))
+                    .context(advice)?;
+                work()
+            });
+            thread.join().map_err(|_| anyhow!("the host namespace thread panicked"))?
+        })
+    }
+
+    /// Runs a host tool to its end. `inherit` stays open for as long as the tool lives.
+    pub(super) fn run(&self, program: &str, arguments: &[&str], inherit: Option<&File>) -> Result<Output> {
+        // Unlike pipes, these keep working if the agent dies first.
+        let capture = || memfd_create("output", MFdFlags::MFD_CLOEXEC).map(File::from);
+        let (stdout, stderr) = (capture()?, capture()?);
+        let path = std::env::var("PATH").ok().filter(|path| !path.is_empty());
+        let mut command = Command::new(program);
+        command
+            .args(arguments)
+            .env_clear()
+            .env("PATH", join(path.iter().map(String::as_str).chain([SYSTEM_PATH]), ":"))
+            .env("LC_ALL", "C")
+            .stdin(inherit.map(File::try_clone).transpose()?.map_or(Stdio::null(), Stdio::from))
+            .stdout(stdout.try_clone()?)
+            .stderr(stderr.try_clone()?)
+            // Ctrl-C reaches the whole foreground group, and must not cut a mkfs short.
+            .process_group(0);
+        let status = self.in_host_namespace(move || match command.status() {
+            Err(error) if error.kind() == ErrorKind::NotFound => bail!("{program} is not installed on the host"),
+            status => status.with_context(|| format!("cannot run {program}")),
+        })?;
+        Ok(Output {
+            command: format!("{program} {}", arguments.join(" ")),
+            code: status.code(),
+            stdout: captured(stdout)?,
+            stderr: captured(stderr)?,
+        })
+    }
+
+    /// Whether this process may grow a mounted ext4, which takes CAP_SYS_RESOURCE.
+    pub fn can_grow_mounted_ext4(&self) -> Result<bool> {
+        const CAP_SYS_RESOURCE: u32 = 24;
+        let status = std::fs::read_to_string("/proc/self/status").context("cannot read /proc/self/status")?;
+        let mask = status.lines().find_map(|line| line.strip_prefix("CapEff:")).unwrap_or_default().trim();
+        ensure!(!mask.is_empty(), "/proc/self/status lists no capabilities");
+        Ok(u64::from_str_radix(mask, 16)? >> CAP_SYS_RESOURCE & 1 == 1)
+    }
+}
+
+impl super::HostWriter {
+    /// Runs a host tool that changes something.
+    pub fn run(&self, program: &str, arguments: &[&str]) -> Result<Output> {
+        self.host.run(program, arguments, None)
+    }
+}
+
+fn captured(mut file: File) -> Result<String> {
+    let mut bytes = Vec::new();
+    file.seek(std::io::SeekFrom::Start(file.metadata()?.len().saturating_sub(OUTPUT_LIMIT)))?;
+    file.read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}

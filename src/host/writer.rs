@@ -1,0 +1,147 @@
+//! The writing side of the host. Every change is synced before it is reported done.
+
+use std::{
+    fs::{File, Permissions, TryLockError},
+    io::Write,
+    os::unix::fs::{FileExt, MetadataExt, PermissionsExt},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::{
+    errno::Errno,
+    fcntl::{OFlag, openat, renameat},
+    sys::stat::{Mode, mkdirat},
+    unistd::{UnlinkatFlags, symlinkat, unlinkat},
+};
+
+use super::Host;
+use crate::model::{HostPath, Mount};
+
+pub const PUBLIC: u32 = 0o644;
+pub const PRIVATE: u32 = 0o600;
+
+#[derive(Clone, Debug)]
+pub struct HostWriter {
+    pub(super) host: Host,
+    /// The only device that may be written, if any.
+    device: Option<u64>,
+}
+
+impl HostWriter {
+    pub fn new(host: Host) -> Self {
+        Self { host, device: None }
+    }
+
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
+    /// A writer that refuses to write anywhere but on this volume.
+    pub fn on(&self, mount: &Mount) -> Self {
+        Self { host: self.host.clone(), device: Some(mount.device) }
+    }
+
+    /// Creates `path` with `mode`, and its parents as needed.
+    pub fn create_directory(&self, path: &HostPath, mode: u32) -> Result<File> {
+        if let Some(directory) = self.host.try_open(path, OFlag::O_DIRECTORY)? {
+            let on_volume = self.device.is_none() || self.device == Some(directory.metadata()?.dev());
+            ensure!(on_volume, "{path} is not on the volume; is it still mounted?");
+            return Ok(directory);
+        }
+        let (parent, name) = path.split().context("the rootfs is gone")?;
+        let parent = self.create_directory(&parent, 0o755)?;
+        match mkdirat(&parent, name, Mode::from_bits_truncate(mode)) {
+            Ok(()) | Err(Errno::EEXIST) => parent.sync_all()?,
+            Err(error) => return Err(error).with_context(|| format!("cannot create {path}")),
+        }
+        self.host.open(path, OFlag::O_DIRECTORY).with_context(|| format!("cannot open {path}"))
+    }
+
+    /// Replaces a file atomically.
+    pub fn write(&self, path: &HostPath, content: &[u8], mode: u32) -> Result<()> {
+        self.replace(path, |directory, temporary| {
+            let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+            let mut file = File::from(openat(directory, temporary, flags, Mode::from_bits_truncate(PRIVATE))?);
+            file.write_all(content)?;
+            file.set_permissions(Permissions::from_mode(mode))?;
+            Ok(file.sync_all()?)
+        })
+    }
+
+    /// Points a symlink at `target`, atomically.
+    pub fn link(&self, path: &HostPath, target: &HostPath) -> Result<()> {
+        self.replace(path, |directory, temporary| Ok(symlinkat(target.as_str(), directory, temporary)?))
+    }
+
+    fn replace(&self, path: &HostPath, create: impl FnOnce(&File, &str) -> Result<()>) -> Result<()> {
+        let (parent, name) = path.split().context("cannot replace the root directory")?;
+        let directory = self.create_directory(&parent, 0o755)?;
+        // kubelet runs every file in its directory that does not start with a dot.
+        let temporary = format!(".{name}.kubeboot-new");
+        let discard = || unlinkat(&directory, temporary.as_str(), UnlinkatFlags::NoRemoveDir).ok();
+        discard();
+        let replaced = create(&directory, &temporary).and_then(|()| {
+            renameat(&directory, temporary.as_str(), &directory, name)?;
+            Ok(directory.sync_all()?)
+        });
+        if replaced.is_err() {
+            discard();
+        }
+        replaced.with_context(|| format!("cannot write {path}"))
+    }
+
+    /// Changes a file from `old` to `new` and keeps its inode, which bind mounts hold on to.
+    pub fn rewrite_in_place(&self, path: &HostPath, old: &[u8], new: &[u8]) -> Result<()> {
+        let rewrite = || {
+            let file = self.host.open(path, OFlag::O_RDWR)?;
+            let current = self.host.read_up_to(path, u64::MAX)?;
+            ensure!(current.as_deref() == Some(old), "someone else changed it just now");
+            // Append first, so that a full disk fails before any existing byte has moved.
+            if let Some(growth) = new.get(old.len()..)
+                && let Err(error) = file.write_all_at(growth, old.len() as u64)
+            {
+                file.set_len(old.len() as u64)?;
+                return Err(error.into());
+            }
+            let same = old.iter().zip(new).take_while(|(a, b)| a == b).count();
+            file.write_all_at(&new[same..], same as u64)?;
+            file.set_len(new.len() as u64)?;
+            Ok(file.sync_all()?)
+        };
+        rewrite().with_context(|| format!("cannot write {path}"))
+    }
+
+    /// Removes a file or symlink, if it is there.
+    pub fn remove(&self, path: &HostPath) -> Result<()> {
+        let (parent, name) = path.split().context("cannot remove the root directory")?;
+        let directory = self.create_directory(&parent, 0o755)?;
+        match unlinkat(&directory, name, UnlinkatFlags::NoRemoveDir) {
+            Ok(()) | Err(Errno::ENOENT) => Ok(directory.sync_all()?),
+            Err(error) => Err(error).with_context(|| format!("cannot remove {path}")),
+        }
+    }
+
+    /// Takes the lock that admits one agent per host. It lasts as long as the returned file.
+    pub fn lock_agent(&self) -> Result<File> {
+        let directory = HostPath::new("/run/kubeboot");
+        let path = directory.join("agent.lock");
+        let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+        let opened =
+            openat(self.create_directory(&directory, 0o755)?, "agent.lock", flags, Mode::from_bits_truncate(PRIVATE));
+        let mut file = File::from(opened.with_context(|| format!("cannot open {path}"))?);
+        match file.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => {
+                let holder = self.host.read_text(&path).ok().flatten().unwrap_or_default();
+                bail!(
+                    "another kubeboot agent (pid {}) is already running on this host: it holds {path}",
+                    holder.trim()
+                );
+            }
+            Err(TryLockError::Error(error)) => return Err(error).with_context(|| format!("cannot lock {path}")),
+        }
+        file.set_len(0)?;
+        writeln!(file, "{}", std::process::id())?;
+        Ok(file)
+    }
+}

@@ -1,0 +1,138 @@
+//! A client for the API server, from a kubeconfig that may appear or change at any time.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use kube::{
+    Client, Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use tokio::sync::Mutex;
+
+use crate::{
+    host::{Host, blocking},
+    model::{HostPath, join},
+};
+
+/// The kubeconfig files to look for, in order. The first that exists is used.
+#[derive(Clone)]
+pub struct ApiAccess {
+    host: Host,
+    candidates: Vec<HostPath>,
+    /// The connection, and the bytes it was made from.
+    cached: Arc<Mutex<Option<(Vec<String>, Connection)>>>,
+}
+
+#[derive(Clone)]
+pub struct Connection {
+    /// It has no read timeout, which would cut watches short: bound each request.
+    pub client: Client,
+    pub url: String,
+    /// Rises whenever the kubeconfig, or a file it names, changes. Watches should then start anew.
+    pub generation: u64,
+}
+
+/// Why the API server cannot be asked yet. Each reads as the end of "waiting …".
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Unavailable {
+    #[error("for a kubeconfig at {0}")]
+    NoKubeconfig(String),
+    #[error("for a usable kubeconfig: {0}")]
+    BadKubeconfig(String),
+    #[error("for the API server at {url} ({cause})")]
+    NoAnswer { url: String, cause: String },
+}
+
+impl Connection {
+    /// Tells an API server that is away or still starting from one that refused the request.
+    pub fn unavailable(&self, error: &kube::Error) -> Option<Unavailable> {
+        let cause = match error {
+            kube::Error::Api(status) if status.code < 500 => return None,
+            kube::Error::Api(status) => status.message.clone(),
+            other => anyhow::Chain::new(other).last().map(ToString::to_string).unwrap_or_default(),
+        };
+        Some(Unavailable::NoAnswer { url: self.url.clone(), cause })
+    }
+}
+
+impl ApiAccess {
+    pub fn new(host: Host, candidates: Vec<HostPath>) -> Self {
+        Self { host, candidates, cached: Arc::default() }
+    }
+
+    /// Reads the kubeconfig again, and reuses the client if nothing changed. Sends no request.
+    pub async fn connect(&self) -> Result<Connection, Unavailable> {
+        let bad = |error: anyhow::Error| Unavailable::BadKubeconfig(format!("{error:#}"));
+        let (host, candidates) = (self.host.clone(), self.candidates.clone());
+        let loaded = blocking(move || candidates.iter().find_map(|path| load(&host, path).transpose()).transpose());
+        let loaded = loaded.await.map_err(bad)?;
+        let Loaded { path, kubeconfig, texts } =
+            loaded.ok_or_else(|| Unavailable::NoKubeconfig(join(&self.candidates, " or ")))?;
+
+        let mut cached = self.cached.lock().await;
+        let generation = match &*cached {
+            Some((known, connection)) if *known == texts => return Ok(connection.clone()),
+            Some((_, connection)) => connection.generation + 1,
+            None => 0,
+        };
+        let connection = open(kubeconfig, generation).await.with_context(|| path.to_string()).map_err(bad)?;
+        *cached = Some((texts, connection.clone()));
+        Ok(connection)
+    }
+}
+
+async fn open(kubeconfig: Kubeconfig, generation: u64) -> Result<Connection> {
+    let mut config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+    config.connect_timeout = Some(std::time::Duration::from_secs(5));
+    let url = config.cluster_url.to_string().trim_end_matches('/').to_owned();
+    Ok(Connection { client: Client::try_from(config)?, url, generation })
+}
+
+struct Loaded {
+    path: HostPath,
+    kubeconfig: Kubeconfig,
+    texts: Vec<String>,
+}
+
+/// Reads a kubeconfig and inlines the files it names, since those are host paths too.
+fn load(host: &Host, path: &HostPath) -> Result<Option<Loaded>> {
+    let Some(text) = host.read_text(path)? else { return Ok(None) };
+    // The parser's message would quote the file, which holds keys.
+    let mut kubeconfig =
+        Kubeconfig::from_yaml(&text).ok().with_context(|| format!("{path} is not a valid kubeconfig"))?;
+    let current = kubeconfig.contexts.iter().find(|named| Some(&named.name) == kubeconfig.current_context.as_ref());
+    let current =
+        current.and_then(|named| named.context.clone()).with_context(|| format!("{path} has no current context"))?;
+
+    let mut texts = vec![text];
+    let mut inline = |name: Option<String>| -> Result<Option<String>> {
+        let Some(name) = name else { return Ok(None) };
+        let file = match path.split() {
+            Some((directory, _)) if !name.starts_with('/') => directory.join(name),
+            _ => HostPath::new(&name),
+        };
+        let content = host.read_text(&file)?.with_context(|| format!("{path} names {file}, which does not exist"))?;
+        texts.push(content.clone());
+        Ok(Some(content))
+    };
+    let clusters = kubeconfig.clusters.iter_mut().filter(|named| named.name == current.cluster);
+    for cluster in clusters.filter_map(|named| named.cluster.as_mut()) {
+        if let Some(pem) = inline(cluster.certificate_authority.take())? {
+            cluster.certificate_authority_data.get_or_insert(STANDARD.encode(pem));
+        }
+    }
+    let users = kubeconfig.auth_infos.iter_mut().filter(|named| Some(&named.name) == current.user.as_ref());
+    for user in users.filter_map(|named| named.auth_info.as_mut()) {
+        if let Some(pem) = inline(user.client_certificate.take())? {
+            user.client_certificate_data.get_or_insert(STANDARD.encode(pem));
+        }
+        if let Some(pem) = inline(user.client_key.take())? {
+            user.client_key_data.get_or_insert(STANDARD.encode(pem).into());
+        }
+        if let Some(token) = inline(user.token_file.take())? {
+            user.token = Some(token.trim().into());
+        }
+    }
+    Ok(Some(Loaded { path: path.clone(), kubeconfig, texts }))
+}

@@ -1,0 +1,70 @@
+//! Validated values that every layer shares. Nothing here does I/O.
+
+mod members;
+mod names;
+mod path;
+mod volume;
+
+pub use members::{ETCD_TAG_PREFIX, MemberSpec, Ports, claims_from_tags};
+pub use names::{ClusterKey, DnsName, Image, MemberName, VolumeId};
+pub use path::HostPath;
+pub use volume::{Filesystem, LocalVolume, Mount, Source, VolumeState};
+
+/// What a look at the world found. `Unknown` never permits a destructive action.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Observed<T> {
+    Present(T),
+    Absent,
+    Unknown(String),
+}
+
+impl<T> Observed<T> {
+    pub fn present(&self) -> Option<&T> {
+        match self {
+            Self::Present(value) => Some(value),
+            _ => None,
+        }
+    }
+}
+
+impl<T> From<anyhow::Result<Option<T>>> for Observed<T> {
+    fn from(result: anyhow::Result<Option<T>>) -> Self {
+        match result {
+            Ok(Some(value)) => Self::Present(value),
+            Ok(None) => Self::Absent,
+            Err(error) => Self::Unknown(format!("{error:#}")),
+        }
+    }
+}
+
+/// Joins values for a message.
+pub fn join<T: std::fmt::Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    items.join(separator)
+}
+
+/// Implements `Deserialize` through `FromStr`, from inside the visitor so that YAML errors keep their line.
+macro_rules! deserialize_from_str {
+    ($type:ty) => {
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+                input.deserialize_str($crate::model::FromStrVisitor(std::marker::PhantomData))
+            }
+        }
+    };
+}
+pub(crate) use deserialize_from_str;
+
+pub struct FromStrVisitor<T>(pub std::marker::PhantomData<T>);
+
+impl<T: std::str::FromStr<Err: std::fmt::Display>> serde::de::Visitor<'_> for FromStrVisitor<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("a single value")
+    }
+
+    fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<T, E> {
+        text.trim().parse().map_err(E::custom)
+    }
+}

@@ -1,0 +1,183 @@
+//! Runs a loop: again at once after progress, soon while it waits, with backoff after a failure,
+//! on a trigger, and every sync interval regardless.
+
+use std::{collections::BTreeMap, panic::AssertUnwindSafe, time::Duration};
+
+use anyhow::{Result, anyhow};
+use futures::{FutureExt, future::join_all};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tracing::{debug, info};
+
+use super::{Action, Board, Change, Executor, Finding, Patience, Plan, Planner, Report, State};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(250);
+const MAX_BACKOFF: Duration = Duration::from_secs(10);
+/// A wait is checked on at this fraction of its age: promptly when young, cheaply when old.
+const WAIT_FRACTION: u32 = 10;
+
+#[derive(Clone)]
+pub struct Driver {
+    pub board: Board,
+    pub sync_interval: Duration,
+    pub stop: CancellationToken,
+}
+
+/// One pass, seen from outside.
+#[derive(Default)]
+struct Pass {
+    findings: Vec<Finding>,
+    attempted: Vec<(String, Change)>,
+    /// An action succeeded that the pass before had not tried as well.
+    progressed: bool,
+    /// An action failed or did not stick, or the observation failed.
+    setback: bool,
+}
+
+impl Driver {
+    /// Runs until `stop` is cancelled.
+    pub async fn run<P: Planner>(self, name: String, mut planner: P, executor: impl Executor<P::Action>) {
+        let mut last = Pass::default();
+        let mut backoff = FIRST_BACKOFF;
+        let mut unchanged_since = Instant::now();
+        while let Some(plan) = self.stop.run_until_cancelled(observe(&name, &mut planner)).await {
+            let pass = match plan {
+                Ok(plan) => self.carry_out(&name, plan, &executor, &last).await,
+                Err(unknown) => Pass { findings: vec![unknown], setback: true, ..Pass::default() },
+            };
+            if self.stop.is_cancelled() {
+                return;
+            }
+            self.board.post(&name, pass.findings.clone());
+            if pass.progressed || pass.findings != last.findings {
+                unchanged_since = Instant::now();
+            }
+            if !pass.setback {
+                backoff = FIRST_BACKOFF;
+            }
+            let (shortest, longest) = P::RETRY;
+            let pause = if pass.progressed {
+                Duration::ZERO
+            } else if pass.setback {
+                let jittered = backoff.mul_f64(0.5 + fastrand::f64() / 2.0);
+                backoff = (backoff * 2).min(MAX_BACKOFF).min(longest * 2);
+                jittered
+            } else if pass.findings.iter().all(|finding| finding.state.is_settled()) {
+                self.sync_interval
+            } else {
+                (unchanged_since.elapsed() / WAIT_FRACTION).clamp(shortest, longest)
+            };
+            last = pass;
+            if !pause.is_zero() {
+                tokio::select! {
+                    () = self.stop.cancelled() => {}
+                    () = sleep(pause.min(self.sync_interval)) => {}
+                    _ = AssertUnwindSafe(planner.triggered()).catch_unwind() => {}
+                }
+            }
+        }
+    }
+
+    async fn carry_out<A: Action>(
+        &self,
+        name: &str,
+        plan: Plan<A, impl super::Condition>,
+        executor: &impl Executor<A>,
+        last: &Pass,
+    ) -> Pass {
+        let mut pass = Pass::default();
+        pass.findings.extend(plan.conditions.into_iter().map(|(subject, condition)| Finding::of(&subject, &condition)));
+        let mut by_subject: BTreeMap<String, Vec<(A, Change)>> = BTreeMap::new();
+        let mut under_way = pass.findings.clone();
+        for (subject, action) in plan.actions {
+            let change = action.describe();
+            under_way.push(Finding::new(&subject, State::Working, &change.summary));
+            by_subject.entry(subject).or_default().push((action, change));
+        }
+        if !by_subject.is_empty() {
+            self.board.show(name, under_way);
+        }
+        let subjects = by_subject.into_iter().map(|(subject, steps)| self.run_steps(subject, steps, executor, last));
+        for part in join_all(subjects).await {
+            pass.findings.extend(part.findings);
+            pass.attempted.extend(part.attempted);
+            pass.progressed |= part.progressed;
+            pass.setback |= part.setback;
+        }
+        pass
+    }
+
+    async fn run_steps<A: Action>(
+        &self,
+        subject: String,
+        steps: Vec<(A, Change)>,
+        executor: &impl Executor<A>,
+        last: &Pass,
+    ) -> Pass {
+        let mut pass = Pass::default();
+        let failed_before = last.findings.iter().any(|f| f.subject == subject && f.state == State::Failed);
+        let mut outcome = Finding::new(&subject, State::Working, "checking the result");
+        for (action, change) in steps {
+            if self.stop.is_cancelled() {
+                break;
+            }
+            let attempt = (subject.clone(), change);
+            let Change { summary, reason, .. } = &attempt.1;
+            let repeated = last.attempted.contains(&attempt);
+            if !repeated {
+                info!("{subject}: {summary} ({reason})");
+            }
+            let result = self.execute(&action, executor).await;
+            if let Err(error) = &result {
+                outcome = Finding::new(&subject, State::Failed, format!("to {summary}: {error:#}"));
+            }
+            pass.attempted.push(attempt);
+            pass.progressed |= result.is_ok() && !repeated;
+            pass.setback |= result.is_err() || (repeated && !failed_before);
+            if result.is_err() {
+                break;
+            }
+        }
+        // A retry that ends a failure is progress too.
+        pass.progressed |= failed_before && outcome.state != State::Failed;
+        pass.findings.push(outcome);
+        pass
+    }
+
+    async fn execute<A: Action>(&self, action: &A, executor: &impl Executor<A>) -> Result<()> {
+        let work = surviving_panic(executor.execute(action));
+        let result = match action.patience() {
+            Patience::ToTheEnd => Some(work.await),
+            Patience::Unlimited => self.stop.run_until_cancelled(work).await,
+            Patience::Within(limit) => self.stop.run_until_cancelled(within(limit, work)).await,
+        };
+        result.unwrap_or_else(|| Err(anyhow!("the agent is stopping")))
+    }
+}
+
+/// Plans once, for a dry run.
+pub async fn preview<P: Planner>(name: &str, planner: &mut P) -> Report {
+    match observe(name, planner).await {
+        Ok(plan) => Report::of(&plan),
+        Err(unknown) => Report::from_findings(vec![unknown]),
+    }
+}
+
+async fn observe<P: Planner>(name: &str, planner: &mut P) -> Result<Plan<P::Action, P::Condition>, Finding> {
+    let started = Instant::now();
+    let plan = within(P::DEADLINE, surviving_panic(planner.plan())).await;
+    debug!("{name}: planned in {:?}", started.elapsed());
+    plan.map_err(|error| Finding::new(name, State::Unknown, format!("{error:#}")))
+}
+
+async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout(limit, work).await.map_err(|_| anyhow!("no result within {}", humantime::format_duration(limit)))?
+}
+
+async fn surviving_panic<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    AssertUnwindSafe(work).catch_unwind().await.map_err(|_| anyhow!("internal error (a panic); please report it"))?
+}
+
+#[cfg(test)]
+#[path = "driver_tests.rs"]
+mod tests;

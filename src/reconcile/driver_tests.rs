@@ -1,0 +1,96 @@
+use std::sync::{Arc, Mutex};
+
+use anyhow::bail;
+
+use super::*;
+use crate::reconcile::Condition;
+
+/// A job's name says how it behaves.
+#[derive(Clone, Default)]
+struct World {
+    jobs: Arc<Mutex<Vec<&'static str>>>,
+    runs: Arc<Mutex<Vec<&'static str>>>,
+    passes: Arc<Mutex<u32>>,
+}
+
+impl Action for &'static str {
+    fn describe(&self) -> Change {
+        Change::new("job", *self, "it is listed")
+    }
+
+    fn patience(&self) -> Patience {
+        if *self == "mkfs" { Patience::ToTheEnd } else { Patience::Unlimited }
+    }
+}
+
+impl Condition for State {
+    fn state(&self) -> State {
+        *self
+    }
+}
+
+impl Planner for World {
+    type Action = &'static str;
+    type Condition = State;
+
+    async fn plan(&mut self) -> Result<Plan<&'static str, State>> {
+        *self.passes.lock().unwrap() += 1;
+        let actions = self.jobs.lock().unwrap().iter().map(|job| (job.to_string(), *job)).collect();
+        Ok(Plan { actions, conditions: Vec::new() })
+    }
+}
+
+impl Executor<&'static str> for World {
+    async fn execute(&self, job: &&'static str) -> Result<()> {
+        self.runs.lock().unwrap().push(job);
+        match *job {
+            "fails" => bail!("no luck"),
+            "panics" => panic!("on purpose"),
+            "never sticks" => return Ok(()),
+            "mkfs" | "fsck" => sleep(Duration::from_secs(500)).await,
+            _ => {}
+        }
+        self.jobs.lock().unwrap().retain(|other| other != job);
+        Ok(())
+    }
+}
+
+/// Drives `jobs` for `seconds` of paused time, then stops the driver.
+async fn drive(jobs: &[&'static str], seconds: u64) -> (World, Board) {
+    let world = World::default();
+    world.jobs.lock().unwrap().extend(jobs);
+    let driver =
+        Driver { board: Board::default(), sync_interval: Duration::from_secs(60), stop: CancellationToken::new() };
+    let task = tokio::spawn(driver.clone().run("test".into(), world.clone(), world.clone()));
+    sleep(Duration::from_secs(seconds)).await;
+    driver.stop.cancel();
+    task.await.unwrap();
+    (world, driver.board)
+}
+
+#[tokio::test(start_paused = true)]
+async fn plans_again_at_once_after_progress_and_then_idles() {
+    assert_eq!(*drive(&["works"], 59).await.0.passes.lock().unwrap(), 2);
+    assert_eq!(*drive(&["works"], 61).await.0.passes.lock().unwrap(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failure_or_panic_holds_up_no_other_subject() {
+    let (world, board) = drive(&["fails", "panics", "works"], 5).await;
+    assert_eq!(*world.jobs.lock().unwrap(), ["fails", "panics"]);
+    let states: Vec<_> = board.findings().iter().map(|finding| finding.state).collect();
+    assert_eq!(states, [State::Failed, State::Failed]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn retries_within_seconds_but_never_spins() {
+    for job in ["fails", "never sticks"] {
+        let runs = drive(&[job], 60).await.0.runs.lock().unwrap().len();
+        assert!((8..25).contains(&runs), "{job}: {runs} runs");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn stopping_waits_for_a_mkfs_and_for_nothing_else() {
+    assert_eq!(*drive(&["fsck", "mkfs"], 1).await.0.jobs.lock().unwrap(), ["fsck"]);
+}

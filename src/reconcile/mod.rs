@@ -1,0 +1,54 @@
+//! The shape that every subsystem has: observe, plan, execute, observe again.
+
+mod board;
+mod driver;
+mod plan;
+mod report;
+
+use std::time::Duration;
+
+use anyhow::Result;
+pub use board::Board;
+pub use driver::{Driver, preview};
+pub use plan::{Action, Change, Condition, Finding, Patience, Plan, State, diff};
+pub use report::Report;
+
+/// The reading side of a subsystem. A dry run builds only this.
+pub trait Planner: Send + 'static {
+    type Action: Action;
+    type Condition: Condition;
+
+    /// How long one observation may take.
+    const DEADLINE: Duration = Duration::from_secs(30);
+    /// The shortest and the longest pause before looking again at something that is not ready.
+    const RETRY: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(5));
+
+    /// Observes, then hands what it saw to a pure planning function. An error means "unknown".
+    fn plan(&mut self) -> impl Future<Output = Result<Plan<Self::Action, Self::Condition>>> + Send;
+
+    /// Completes when there is a reason to plan again early. Must be cancel safe.
+    fn triggered(&mut self) -> impl Future<Output = ()> + Send {
+        std::future::pending()
+    }
+}
+
+/// The writing side of a subsystem.
+pub trait Executor<A>: Send + Sync + 'static {
+    fn execute(&self, action: &A) -> impl Future<Output = Result<()>> + Send;
+}
+
+/// Completes when the channel has a new value; never, once its sender is gone.
+pub async fn changed<T>(receiver: &mut tokio::sync::watch::Receiver<T>) {
+    if receiver.changed().await.is_err() {
+        std::future::pending().await
+    }
+}
+
+/// Stores `value`, and wakes the receivers only if it is new.
+pub fn publish<T: PartialEq>(sender: &tokio::sync::watch::Sender<T>, value: T) {
+    sender.send_if_modified(|current| {
+        let differs = *current != value;
+        *current = value;
+        differs
+    });
+}

@@ -1,0 +1,146 @@
+//! What planners return. Logs and `kubeboot plan` print these same values.
+
+use std::{fmt, time::Duration};
+
+use serde::Serialize;
+
+/// Actions and conditions, each under its subject, such as `volume/main`.
+///
+/// One subject's actions run in order and stop at the first failure; subjects run side by side.
+#[derive(Debug)]
+pub struct Plan<A, C> {
+    pub actions: Vec<(String, A)>,
+    pub conditions: Vec<(String, C)>,
+}
+
+impl<A, C> Default for Plan<A, C> {
+    fn default() -> Self {
+        Self { actions: Vec::new(), conditions: Vec::new() }
+    }
+}
+
+impl<A, C> Plan<A, C> {
+    pub fn act(&mut self, subject: impl Into<String>, action: A) {
+        self.actions.push((subject.into(), action));
+    }
+
+    pub fn note(&mut self, subject: impl Into<String>, condition: C) {
+        self.conditions.push((subject.into(), condition));
+    }
+
+    /// A plan with one condition and nothing to do.
+    pub fn noting(subject: impl Into<String>, condition: C) -> Self {
+        Self { actions: Vec::new(), conditions: vec![(subject.into(), condition)] }
+    }
+}
+
+pub trait Action: Send + Sync + 'static {
+    fn describe(&self) -> Change;
+
+    fn patience(&self) -> Patience {
+        Patience::Within(Duration::from_secs(60))
+    }
+}
+
+/// How long the driver waits for an action.
+#[derive(Clone, Copy, Debug)]
+pub enum Patience {
+    Within(Duration),
+    /// As long as it takes, but shutdown does not wait for it.
+    Unlimited,
+    /// As long as it takes, even at shutdown.
+    ToTheEnd,
+}
+
+/// An action in words. It must hold no secret.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Change {
+    /// A stable identifier for programs, such as `format`.
+    pub action: &'static str,
+    pub summary: String,
+    pub reason: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub diff: Option<String>,
+    /// What follows, where it cannot be planned until this is done.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub then: Option<String>,
+}
+
+impl Change {
+    pub fn new(action: &'static str, summary: impl Into<String>, reason: impl Into<String>) -> Self {
+        Self { action, summary: summary.into(), reason: reason.into(), diff: None, then: None }
+    }
+
+    pub fn with_diff(self, diff: String) -> Self {
+        Self { diff: Some(diff), ..self }
+    }
+
+    pub fn then(self, next: impl Into<String>) -> Self {
+        Self { then: Some(next.into()), ..self }
+    }
+}
+
+/// A unified diff of two texts.
+pub fn diff(old: &str, new: &str) -> String {
+    similar::TextDiff::from_lines(old, new).unified_diff().context_radius(2).missing_newline_hint(false).to_string()
+}
+
+/// A typed reason for a subject's state. Its text should hold no age or counter: each new text is logged.
+pub trait Condition: fmt::Display + Send + 'static {
+    fn state(&self) -> State;
+
+    /// What the operator can type or change.
+    fn remedy(&self) -> Option<String> {
+        None
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Ok,
+    /// Left alone on purpose. It does not keep the node from converging.
+    Skipped,
+    /// An action is under way.
+    Working,
+    /// Expected to resolve by itself.
+    Waiting,
+    /// Needs the operator.
+    Blocked,
+    /// An action failed, and will be tried again.
+    Failed,
+    /// Could not be observed.
+    Unknown,
+}
+
+impl State {
+    pub fn is_settled(self) -> bool {
+        matches!(self, Self::Ok | Self::Skipped)
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// A condition in words.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Finding {
+    pub subject: String,
+    pub state: State,
+    pub detail: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<String>,
+}
+
+impl Finding {
+    pub fn new(subject: &str, state: State, detail: impl Into<String>) -> Self {
+        Self { subject: subject.to_owned(), state, detail: detail.into(), remedy: None }
+    }
+
+    pub fn of(subject: &str, condition: &impl Condition) -> Self {
+        Self { remedy: condition.remedy(), ..Self::new(subject, condition.state(), condition.to_string()) }
+    }
+}

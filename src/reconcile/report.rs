@@ -1,0 +1,115 @@
+//! The result of a dry run or of `run --once`, as text or JSON.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::{Action, Change, Condition, Finding, Plan, State};
+
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Report {
+    pub actions: Vec<PlannedChange>,
+    pub conditions: Vec<Finding>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct PlannedChange {
+    pub subject: String,
+    #[serde(flatten)]
+    pub change: Change,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Converged,
+    Pending,
+    Unknown,
+}
+
+impl Report {
+    pub fn of(plan: &Plan<impl Action, impl Condition>) -> Self {
+        let planned = |(subject, action): &(String, _)| PlannedChange {
+            subject: subject.clone(),
+            change: Action::describe(action),
+        };
+        Self {
+            actions: plan.actions.iter().map(planned).collect(),
+            conditions: plan.conditions.iter().map(|(subject, condition)| Finding::of(subject, condition)).collect(),
+        }
+    }
+
+    pub fn from_findings(conditions: Vec<Finding>) -> Self {
+        Self { actions: Vec::new(), conditions }
+    }
+
+    pub fn append(&mut self, other: Self) {
+        self.actions.extend(other.actions);
+        self.conditions.extend(other.conditions);
+    }
+
+    /// Known pending work outranks an unknown.
+    pub fn verdict(&self) -> Verdict {
+        let open: Vec<_> =
+            self.conditions.iter().map(|finding| finding.state).filter(|state| !state.is_settled()).collect();
+        if !self.actions.is_empty() || open.iter().any(|state| *state != State::Unknown) {
+            Verdict::Pending
+        } else if open.is_empty() {
+            Verdict::Converged
+        } else {
+            Verdict::Unknown
+        }
+    }
+
+    pub fn exit_code(&self) -> u8 {
+        match self.verdict() {
+            Verdict::Converged => 0,
+            Verdict::Pending => 1,
+            Verdict::Unknown => 2,
+        }
+    }
+
+    pub fn to_json(&self) -> serde_json::Value {
+        serde_json::json!({
+            "formatVersion": FORMAT_VERSION,
+            "result": self.verdict(),
+            "actions": self.actions,
+            "conditions": self.conditions,
+        })
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        for PlannedChange { subject, change } in &self.actions {
+            writeln!(f, "{subject}: {}\n    why:  {}", change.summary, change.reason)?;
+            if let Some(next) = &change.then {
+                writeln!(f, "    then: {next}")?;
+            }
+            for line in change.diff.iter().flat_map(|diff| diff.lines()) {
+                writeln!(f, "    {line}")?;
+            }
+            writeln!(f)?;
+        }
+        if !self.conditions.is_empty() {
+            let width = self.conditions.iter().map(|finding| finding.subject.len()).fold("SUBJECT".len(), usize::max);
+            writeln!(f, "{:width$}  {:7}  DETAIL", "SUBJECT", "STATE")?;
+            for Finding { subject, state, detail, remedy } in &self.conditions {
+                writeln!(f, "{subject:width$}  {state:7}  {detail}")?;
+                if let Some(remedy) = remedy {
+                    writeln!(f, "{:width$}  {:7}  {remedy}", "", "")?;
+                }
+            }
+            writeln!(f)?;
+        }
+        match (self.verdict(), self.actions.len()) {
+            (Verdict::Converged, _) => write!(f, "No changes: the node is converged."),
+            (Verdict::Unknown, _) => write!(f, "No changes are known, but not everything could be checked."),
+            (Verdict::Pending, 0) => write!(f, "Not converged: see the table for what is awaited."),
+            (Verdict::Pending, 1) => write!(f, "1 change is pending."),
+            (Verdict::Pending, count) => write!(f, "{count} changes are pending."),
+        }
+    }
+}
