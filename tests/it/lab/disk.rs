@@ -1,0 +1,92 @@
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use super::{Lab, Node, Output};
+
+/// Room for XFS, and for the two log segments that etcd allocates.
+const DEFAULT_MIB: u64 = 512;
+
+/// A loop device that at most one node sees at a time.
+#[derive(Clone)]
+pub struct Disk {
+    lab: Lab,
+    pub(super) name: String,
+}
+
+impl Disk {
+    pub(super) fn named(lab: &Lab, name: &str) -> Self {
+        let (lab, name) = (lab.clone(), name.to_owned());
+        Self { lab, name }
+    }
+
+    pub(super) fn blank(lab: &Lab, name: &str) -> Self {
+        let disk = Self::named(lab, name);
+        disk.grow_to_mib(DEFAULT_MIB);
+        disk
+    }
+
+    pub(super) fn unreadable(lab: &Lab, name: &str) -> Self {
+        lab.script(&["unreadable-disk", name]);
+        Self::named(lab, name)
+    }
+
+    /// Makes it appear on `node` as `device`, such as `/dev/xvdu`, now and after each boot.
+    #[track_caller]
+    pub fn plug(&self, node: &Node, device: &str) {
+        let number = node.number.to_string();
+        self.lab.script(&["plug", &self.name, &number, device]);
+    }
+
+    /// It must not be mounted.
+    #[track_caller]
+    pub fn unplug(&self) {
+        self.lab.script(&["unplug", &self.name]);
+    }
+
+    pub fn grow_to_mib(&self, size: u64) {
+        self.lab.script(&["disk", &self.name, &format!("{size}M")]);
+    }
+
+    /// Runs a shell script on this machine, with the disk's file as `$DISK`. No node may be using it.
+    #[track_caller]
+    pub fn prepare(&self, script: &str) -> String {
+        let mut shell = Command::new("bash");
+        shell.args(["-ec", script]).env("DISK", self.file());
+        Output::of(shell.current_dir(self.lab.share()), b"").text()
+    }
+
+    /// Changes bytes behind the back of any node.
+    pub fn overwrite(&self, offset: u64, bytes: &[u8]) {
+        let file = File::options().write(true).open(self.file()).unwrap();
+        file.write_all_at(bytes, offset).unwrap();
+    }
+
+    /// Makes it read as a new encrypted EBS volume does. The bytes are the same each time.
+    pub fn fill_with_noise(&self) {
+        self.prepare(
+            r#"head -c "$(stat -c %s "$DISK")" /dev/zero |
+               openssl enc -aes-128-ctr -K "$(printf %032d 1)" -iv "$(printf %032d 1)" 1<>"$DISK""#,
+        );
+    }
+
+    /// A checksum of every byte.
+    pub fn checksum(&self) -> String {
+        self.prepare(r#"cksum <"$DISK""#)
+    }
+
+    /// The type of filesystem on it, or an empty string.
+    pub fn filesystem(&self) -> String {
+        self.prepare(r#"blkid -p -s TYPE -o value "$DISK" || [ $? = 2 ]"#)
+    }
+
+    /// The filesystem's UUID, which every mkfs makes anew.
+    pub fn uuid(&self) -> String {
+        self.prepare(r#"blkid -p -s UUID -o value "$DISK""#)
+    }
+
+    fn file(&self) -> PathBuf {
+        self.lab.dir().join(format!("disks/{}.img", self.name))
+    }
+}

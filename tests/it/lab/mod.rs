@@ -1,0 +1,176 @@
+//! A synchronous front to `tests/lab/lab`. Every step panics if it fails.
+//!
+//! ```ignore
+//! let lab = Lab::new();
+//! let node = lab.boot(1);
+//! let api = node.start_standalone_api_server();
+//! node.write("/root/kubeconfig", &api.kubeconfig(User::Agent));
+//! node.run("KUBECONFIG=/root/kubeconfig channels get addons").expect_code(0);
+//! ```
+
+// The harness serves many test files, and none of them needs all of it.
+#![allow(dead_code, unused_imports)]
+
+mod api;
+mod disk;
+mod etcd;
+mod node;
+mod output;
+mod process;
+mod wait;
+
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::{env, fs, os::unix::process::CommandExt, thread};
+
+pub use api::{Api, Request, User};
+pub use disk::Disk;
+pub use etcd::Etcd;
+pub use node::Node;
+pub use output::Output;
+pub use process::Process;
+pub use wait::{eventually, eventually_within, throughout};
+
+const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/lab");
+const LOG_LINES_ON_FAILURE: usize = 40;
+
+/// A network of nodes. It goes down with its last handle, or with this process.
+#[derive(Clone)]
+pub struct Lab(Arc<Guardian>);
+
+/// A process that takes the lab down when its standard input closes, however that comes about.
+struct Guardian {
+    dir: PathBuf,
+    process: Child,
+}
+
+impl Lab {
+    pub fn new() -> Self {
+        let dir = tempfile::Builder::new().prefix("kubeboot-lab-").tempdir();
+        let dir = dir.unwrap().keep();
+        let process = Command::new(SCRIPT)
+            .arg("guard")
+            .env("LAB_DIR", &dir)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .process_group(0)
+            .spawn()
+            .unwrap();
+        let lab = Self(Arc::new(Guardian { dir, process }));
+        let agent = Path::new(env!("CARGO_BIN_EXE_kubeboot"));
+        // Cargo builds `channels` only when asked for it, as `make test` does.
+        let programs = [agent.to_owned(), agent.with_file_name("channels")];
+        let built = programs.iter().filter(|program| program.exists());
+        Output::of(lab.command(&["up"]).args(built), b"").expect_code(0);
+        lab
+    }
+
+    /// Boots node `number`, from 1 to 20. It keeps the files it had unless it was destroyed.
+    pub fn boot(&self, number: u8) -> Node {
+        let node = Node::new(self, number);
+        node.boot();
+        node
+    }
+
+    /// A blank disk of 512 MiB, plugged in nowhere.
+    pub fn disk(&self, name: &str) -> Disk {
+        Disk::blank(self, name)
+    }
+
+    /// A disk whose every read fails.
+    pub fn unreadable_disk(&self, name: &str) -> Disk {
+        Disk::unreadable(self, name)
+    }
+
+    /// The directory that every node sees as `/share`.
+    pub fn share(&self) -> PathBuf {
+        self.dir().join("share")
+    }
+
+    /// Copies a file or directory of this machine to `/share/<name>`, and returns that path.
+    pub fn share_copy(&self, source: impl AsRef<Path>, name: &str) -> String {
+        let mut copy = Command::new("cp");
+        copy.arg("-rLT").arg(source.as_ref());
+        Output::of(copy.arg(self.share().join(name)), b"").expect_code(0);
+        format!("/share/{name}")
+    }
+
+    fn dir(&self) -> &Path {
+        &self.0.dir
+    }
+
+    fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(SCRIPT);
+        command.args(arguments).env("LAB_DIR", self.dir());
+        command
+    }
+
+    #[track_caller]
+    fn script(&self, arguments: &[&str]) -> String {
+        Output::of(&mut self.command(arguments), b"").text()
+    }
+}
+
+impl Drop for Guardian {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            print_logs(&self.dir);
+            for node in entries(&self.dir) {
+                print_logs(&node.join("root/var/log"));
+            }
+        }
+        // Waiting closes its standard input first.
+        let status = self.process.wait().unwrap();
+        assert!(status.success() || thread::panicking(), "the lab did not go down cleanly");
+    }
+}
+
+fn entries(dir: &Path) -> Vec<PathBuf> {
+    let listing = fs::read_dir(dir).into_iter().flatten().flatten();
+    let mut paths: Vec<_> = listing.map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
+}
+
+fn print_logs(dir: &Path) {
+    for path in entries(dir) {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        // The daemons are wordy, and seldom at fault.
+        let wanted = match name.strip_suffix(".log") {
+            Some("containerd" | "kubelet" | "kube-apiserver" | "standalone-etcd") => 5,
+            Some(_) => LOG_LINES_ON_FAILURE,
+            // Containers log to pods/<pod>/<container>/<restarts>.log.
+            None if path.iter().any(|part| part == "pods") => {
+                print_logs(&path);
+                continue;
+            }
+            None => continue,
+        };
+        let log = String::from_utf8_lossy(&fs::read(&path).unwrap_or_default()).into_owned();
+        let lines: Vec<_> = log.lines().collect();
+        eprintln!("--- {}", path.display());
+        for line in &lines[lines.len().saturating_sub(wanted)..] {
+            eprintln!("{line:.400}");
+        }
+    }
+}
+
+/// The image, present on every node, of etcd's release line `3.4` or `3.5`.
+pub fn etcd_image(line: &str) -> String {
+    let tools = env::var("KUBEBOOT_LAB_TOOLS").unwrap_or("/var/cache/kubeboot-lab".into());
+    let name = fs::read_to_string(format!("{tools}/etcd-{line}/image"));
+    name.expect("run `make setup`").trim().to_owned()
+}
+
+/// The directory of real kops channels. Without one, it says that `test` is skipped.
+pub fn kops_channels(test: &str) -> Option<PathBuf> {
+    use std::io::Write;
+    let dir = env::var_os("KUBEBOOT_KOPS_CHANNELS").filter(|dir| !dir.is_empty());
+    if dir.is_none() {
+        // Unlike eprintln!, this is not hidden when the test passes.
+        let notice = format!("skipped {test}: KUBEBOOT_KOPS_CHANNELS is unset\n");
+        std::io::stderr().write_all(notice.as_bytes()).unwrap();
+    }
+    dir.map(PathBuf::from)
+}

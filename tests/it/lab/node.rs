@@ -1,0 +1,158 @@
+use std::path::PathBuf;
+use std::process::Command;
+
+use super::{Api, Etcd, Lab, Output, Process, User};
+
+/// Ends a command that hangs, so that it fails one test and not the run.
+const COMMAND_TIMEOUT: &str = "240";
+
+/// A machine of the lab. `kubeboot`, `channels`, `kubectl` and `etcdctl` are on its PATH, after `/root/bin`.
+#[derive(Clone)]
+pub struct Node {
+    pub(super) lab: Lab,
+    pub number: u8,
+}
+
+impl Node {
+    pub(super) fn new(lab: &Lab, number: u8) -> Self {
+        let lab = lab.clone();
+        Self { lab, number }
+    }
+
+    pub fn name(&self) -> String {
+        format!("n{}", self.number)
+    }
+
+    pub fn ip(&self) -> String {
+        format!("10.77.0.{}", self.number)
+    }
+
+    pub fn ipv6(&self) -> String {
+        format!("fd77::{}", self.number)
+    }
+
+    /// Boots it again, with the disks that are plugged in and with no daemon running.
+    pub fn boot(&self) {
+        self.script("boot", &[]);
+    }
+
+    /// Kills every process. Files and plugged disks stay.
+    pub fn power_off(&self) {
+        self.script("power-off", &[]);
+    }
+
+    /// Powers it off, unplugs its disks and forgets its files.
+    pub fn destroy(&self) {
+        self.script("destroy", &[]);
+    }
+
+    /// Drops all traffic between the two, until `heal` or a reboot of this node.
+    pub fn partition_from(&self, other: &Node) {
+        self.script("partition", &[&other.number.to_string()]);
+    }
+
+    pub fn heal(&self) {
+        self.script("heal", &[]);
+    }
+
+    /// Runs a bash script, which stops at its first failing command.
+    pub fn run(&self, script: &str) -> Output {
+        self.run_with_input(script, "")
+    }
+
+    pub fn run_with_input(&self, script: &str, input: impl AsRef<[u8]>) -> Output {
+        let words = ["timeout", "-k5", COMMAND_TIMEOUT, "bash", "-ec", script];
+        Output::of(&mut self.command(&words), input.as_ref())
+    }
+
+    /// The trimmed output of a script that must succeed.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        self.run(script).text()
+    }
+
+    /// Starts one command, given in shell words, in the background. Use `env` to set variables.
+    pub fn spawn(&self, command: &str) -> Process {
+        Process::spawn(self, command)
+    }
+
+    /// Writes a file in place, creating its directory.
+    #[track_caller]
+    pub fn write(&self, path: &str, content: impl AsRef<[u8]>) {
+        let script = format!("mkdir -p \"$(dirname '{path}')\"; cat >'{path}'");
+        self.run_with_input(&script, content).expect_code(0);
+    }
+
+    #[track_caller]
+    pub fn read(&self, path: &str) -> String {
+        self.run(&format!("cat '{path}'")).expect_code(0).stdout
+    }
+
+    /// True of a dangling symlink too.
+    pub fn exists(&self, path: &str) -> bool {
+        let script = format!("if [[ -e '{path}' || -L '{path}' ]]; then echo yes; fi");
+        self.sh(&script) == "yes"
+    }
+
+    /// Starts containerd and a kubelet that runs static pods only.
+    pub fn start_kubelet(&self) {
+        self.script("kubelet", &[]);
+    }
+
+    /// Starts containerd and a kubelet that registers with `api`, whether or not that is up yet.
+    pub fn start_kubelet_for(&self, api: &Api) {
+        let path = "/etc/kubernetes/kubelet.conf";
+        self.write(path, api.kubeconfig(User::Kubelet(self.number)));
+        self.script("kubelet", &["--kubeconfig", path]);
+    }
+
+    /// The API server that runs on this node, or will.
+    pub fn api(&self) -> Api {
+        Api::on(self)
+    }
+
+    /// Starts kube-apiserver on this node's `main` and `events` clusters, and waits until it is ready.
+    pub fn start_api_server(&self) -> Api {
+        self.script("api-server", &[]);
+        self.api()
+    }
+
+    /// Starts kube-apiserver on a throwaway etcd, and waits until it is ready.
+    pub fn start_standalone_api_server(&self) -> Api {
+        self.script("api-server", &["standalone"]);
+        self.api()
+    }
+
+    /// A client of the etcd on this node's `port`, with the API server's certificate.
+    pub fn etcd(&self, port: u16) -> Etcd {
+        Etcd::new(self, port)
+    }
+
+    /// Imports an image that holds only the agent and its libraries, and returns its name.
+    pub fn import_agent_image(&self) -> &'static str {
+        let name = "lab.invalid/kubeboot:test";
+        let stripped = self.lab.share().join("kubeboot");
+        let mut strip = Command::new("strip");
+        strip.arg(self.lab.dir().join("bin/kubeboot")).arg("-o");
+        Output::of(strip.arg(&stripped), b"").expect_code(0);
+        self.script("image", &[name, stripped.to_str().unwrap()]);
+        name
+    }
+
+    /// Where this machine sees the node's `/var/log`.
+    pub(super) fn log_dir(&self) -> PathBuf {
+        self.lab.dir().join(self.name()).join("root/var/log")
+    }
+
+    pub(super) fn command(&self, words: &[&str]) -> Command {
+        let mut command = self.lab.command(&["on", &self.number.to_string()]);
+        command.args(words);
+        command
+    }
+
+    #[track_caller]
+    pub(super) fn script(&self, step: &str, arguments: &[&str]) {
+        let number = self.number.to_string();
+        self.lab.script(&[&[step, &number], arguments].concat());
+    }
+}
