@@ -1,6 +1,6 @@
 //! What the other tests take for granted about the lab.
 
-use crate::lab::{Lab, eventually};
+use crate::lab::{Fault, Lab, Tags, VolumeOptions, eventually};
 
 #[test]
 fn nodes_reach_each_other_and_nothing_else() {
@@ -38,4 +38,60 @@ fn a_disk_outlives_its_node() {
     lab.unreadable_disk("bad").plug(&one, "/dev/xvdw");
     let read = one.run("head -c1 /dev/xvdw");
     read.expect_code(1).expect_says("Input/output error");
+}
+
+#[test]
+fn the_simulated_cloud_is_as_strict_as_aws() {
+    let lab = Lab::new();
+    let cloud = lab.cloud();
+    let tags = |keys: &[&str]| -> Tags { keys.iter().map(|k| (k.to_string(), "1".into())).collect() };
+    let node = cloud.launch(1, &tags(&["x"]));
+    let aws = |service: &str, request: &str| {
+        node.run(&format!("curl -sS --aws-sigv4 aws:amz:us-east-1:{service} -u lab:lab $AWS_ENDPOINT_URL{request}"))
+    };
+    let instance = node.sh(r#"imds=$AWS_EC2_METADATA_SERVICE_ENDPOINT/latest
+        token=$(curl -fsX PUT -H 'X-aws-ec2-metadata-token-ttl-seconds: 60' $imds/api/token)
+        [[ $(curl -so /dev/null -w '%{http_code}' $imds/meta-data/instance-id) == 401 ]]
+        curl -fsH "X-aws-ec2-metadata-token: $token" $imds/meta-data/instance-id"#);
+
+    let (both, one) = (cloud.volume(&tags(&["x", "y"])), cloud.volume(&tags(&["y"])));
+    let far = cloud.volume_with(&tags(&[]), VolumeOptions { zone: 'b', ..Default::default() });
+    let describe = |filters: &str| aws("ec2", &format!(" -d 'Action=DescribeVolumes&{filters}'"));
+    let found = describe("Filter.1.Name=tag-key&Filter.1.Value.1=x&Filter.2.Name=tag-key&Filter.2.Value.1=y");
+    assert!(found.says(&both.id) && !found.says(&one.id), "{found}");
+    cloud.set_page_size(1);
+    describe("Filter.1.Name=tag-key&Filter.1.Value.1=z&Filter.1.Value.2=y").expect_says("nextToken");
+
+    let attach = |volume: &str| {
+        let call = "Action=AttachVolume&Device=/dev/xvdu";
+        aws("ec2", &format!(" -d '{call}&InstanceId={instance}&VolumeId={volume}'"))
+    };
+    cloud.inject(Fault::lost_reply().times(1));
+    assert!(!attach(&both.id).succeeded());
+    attach(&both.id).expect_says("VolumeInUse");
+    attach(&one.id).expect_says("already in use");
+    attach(&far.id).expect_says("ZoneMismatch");
+    eventually("the device appears", || node.exists("/dev/nvme1n1"));
+    let serial = node.sh("cat /sys/block/nvme1n1/device/serial");
+    assert_eq!(serial, both.id.replace('-', ""));
+    assert_eq!(cloud.count("AttachVolume"), 4);
+
+    let public = cloud.create_zone("example.com", false);
+    cloud.put_record(&public, "a.example.com", "A", &["10.77.0.7"]);
+    let resolve = || node.sh("dig +short @10.77.0.254 a.example.com");
+    assert_eq!(resolve(), "10.77.0.7");
+    cloud.create_zone("example.com", true);
+    assert_eq!(resolve(), "");
+    let zones = aws("route53", "/2013-04-01/hostedzonesbyname?dnsname=absent.com");
+    zones.expect_says("<NextDNSName>example.com.");
+
+    cloud.create_bucket("state");
+    let create = || aws("s3", "/state/key -X PUT -H 'If-None-Match: *' -H Content-Type: -d first");
+    create().expect_code(0);
+    create().expect_says("PreconditionFailed");
+    assert_eq!(cloud.get_object("state/key").unwrap(), b"first");
+    assert_eq!(cloud.list_objects("state"), ["key"]);
+
+    cloud.terminate(&node);
+    assert_eq!(cloud.attached_to(&both), None);
 }

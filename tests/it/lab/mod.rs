@@ -12,8 +12,10 @@
 #![allow(dead_code, unused_imports)]
 
 mod api;
+mod cloud;
 mod disk;
 mod etcd;
+mod fault;
 mod node;
 mod output;
 mod process;
@@ -25,8 +27,10 @@ use std::sync::Arc;
 use std::{env, fs, os::unix::process::CommandExt, thread};
 
 pub use api::{Api, Request, User};
+pub use cloud::{Call, Cloud, InstanceOptions, Record, Tags, Volume, VolumeOptions};
 pub use disk::Disk;
 pub use etcd::Etcd;
+pub use fault::Fault;
 pub use node::Node;
 pub use output::Output;
 pub use process::Process;
@@ -81,6 +85,11 @@ impl Lab {
     /// A disk whose every read fails.
     pub fn unreadable_disk(&self, name: &str) -> Disk {
         Disk::unreadable(self, name)
+    }
+
+    /// Starts the simulated AWS, once per lab. The AWS SDK on every node then talks to it.
+    pub fn cloud(&self) -> Cloud {
+        Cloud::start(self)
     }
 
     /// The directory that every node sees as `/share`.

@@ -1,0 +1,77 @@
+use serde::Serialize;
+
+use super::Node;
+
+/// A failure of the simulated cloud. It strikes every call until it is narrowed:
+/// `Fault::lost_reply().of("AttachVolume").times(1)`.
+#[derive(Serialize)]
+pub struct Fault {
+    kind: &'static str,
+    action: Option<&'static str>,
+    node: Option<u8>,
+    times: Option<u32>,
+}
+
+impl Fault {
+    pub fn throttle() -> Self {
+        Self::new("throttle")
+    }
+
+    pub fn unavailable() -> Self {
+        Self::new("unavailable")
+    }
+
+    /// The role lacks the permission.
+    pub fn deny() -> Self {
+        Self::new("deny")
+    }
+
+    /// The role may only read.
+    pub fn read_only() -> Self {
+        Self::new("read-only")
+    }
+
+    /// Route 53's `PriorRequestNotComplete`, or S3's `ConditionalRequestConflict`.
+    pub fn conflict() -> Self {
+        Self::new("conflict")
+    }
+
+    /// The call succeeds, and the connection closes without a reply.
+    pub fn lost_reply() -> Self {
+        Self::new("lost-reply")
+    }
+
+    /// A Describe call gets the answer that the same call got last time.
+    pub fn stale() -> Self {
+        Self::new("stale")
+    }
+
+    /// A volume stays `attaching`.
+    pub fn stuck_attaching() -> Self {
+        Self::new("stuck-attaching")
+    }
+
+    /// A volume becomes `attached`, and its device never appears.
+    pub fn no_device() -> Self {
+        Self::new("no-device")
+    }
+
+    pub fn of(mut self, action: &'static str) -> Self {
+        self.action = Some(action);
+        self
+    }
+
+    pub fn on(mut self, node: &Node) -> Self {
+        self.node = Some(node.number);
+        self
+    }
+
+    pub fn times(mut self, times: u32) -> Self {
+        self.times = Some(times);
+        self
+    }
+
+    fn new(kind: &'static str) -> Self {
+        Self { kind, action: None, node: None, times: None }
+    }
+}

@@ -1,0 +1,1 @@
+"""A simulated AWS: moto, behind a proxy that adds what a real cloud does and moto does not."""
