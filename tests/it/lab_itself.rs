@@ -41,6 +41,16 @@ fn a_disk_outlives_its_node() {
 }
 
 #[test]
+fn bind_takes_only_signed_updates() {
+    let node = Lab::new().boot(1);
+    let key = node.start_name_server("example.com");
+    let update = "server 10.77.0.1\nzone example.com\nadd a.example.com 10 A 10.77.0.7\nsend\n";
+    node.run_with_input("nsupdate", update).expect_says("REFUSED");
+    node.run_with_input(&format!("nsupdate -k {key}"), update).expect_code(0);
+    assert_eq!(node.sh("dig +short @10.77.0.1 a.example.com"), "10.77.0.7");
+}
+
+#[test]
 fn the_simulated_cloud_is_as_strict_as_aws() {
     let lab = Lab::new();
     let cloud = lab.cloud();

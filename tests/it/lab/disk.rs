@@ -12,7 +12,7 @@ const DEFAULT_MIB: u64 = 512;
 #[derive(Clone)]
 pub struct Disk {
     lab: Lab,
-    pub(super) name: String,
+    pub name: String,
 }
 
 impl Disk {

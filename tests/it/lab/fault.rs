@@ -46,7 +46,7 @@ impl Fault {
         Self::new("stale")
     }
 
-    /// A volume stays `attaching`.
+    /// A volume stays `attaching`, and shows as having been so for ten minutes.
     pub fn stuck_attaching() -> Self {
         Self::new("stuck-attaching")
     }

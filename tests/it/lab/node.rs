@@ -123,6 +123,12 @@ impl Node {
         self.api()
     }
 
+    /// Starts BIND with an empty `zone`, and returns the path, on every node, of the key that may update it.
+    pub fn start_name_server(&self, zone: &str) -> &'static str {
+        self.script("name-server", &[zone]);
+        "/share/tsig.key"
+    }
+
     /// A client of the etcd on this node's `port`, with the API server's certificate.
     pub fn etcd(&self, port: u16) -> Etcd {
         Etcd::new(self, port)

@@ -2,6 +2,7 @@
 
 import re
 import threading
+from datetime import timedelta
 from xml.etree.ElementTree import Element
 
 from werkzeug.wrappers import Response
@@ -11,6 +12,8 @@ from .machines import Machines, Volume
 from .messages import AwsError, Call, child, render, text
 
 ATTACHING_SECONDS = 0.1
+# A stuck attachment is backdated, so that no test has to wait for it to grow old.
+STUCK_FOR = timedelta(minutes=10)
 
 
 class Ec2:
@@ -95,6 +98,8 @@ def filters(params: dict[str, str]) -> list[tuple[str, list[str]]]:
 def show_attachment(volume: Volume, element: Element | None) -> None:
     if volume.attachment and element is not None:
         child(element, "status").text = "attached" if volume.attachment.attached else "attaching"
+        if volume.attachment.stuck:
+            child(element, "attachTime").text = f"{volume.attachment.since - STUCK_FOR:%Y-%m-%dT%H:%M:%SZ}"
 
 
 def attachment_reply(call: Call, status: str) -> Response:

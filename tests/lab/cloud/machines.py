@@ -3,6 +3,7 @@
 import itertools
 import subprocess
 from dataclasses import dataclass, field
+from datetime import datetime, timezone
 from pathlib import Path
 
 from .backend import Backend
@@ -34,6 +35,7 @@ class Attachment:
     attached: bool = False
     stuck: bool = False
     has_device: bool = True
+    since: datetime = field(default_factory=lambda: datetime.now(timezone.utc))
 
 
 @dataclass
