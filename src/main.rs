@@ -1,3 +1,4 @@
+mod addons;
 mod host;
 mod kubernetes;
 mod model;

@@ -5,4 +5,5 @@
 
 mod lab;
 
+mod addons;
 mod lab_itself;

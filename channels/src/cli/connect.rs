@@ -1,0 +1,77 @@
+//! Builds a client from the kubeconfig.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::{Client, Config};
+
+use super::args::Global;
+use crate::Error;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Debug)]
+pub(super) struct BadKubeconfig(String);
+
+impl std::fmt::Display for BadKubeconfig {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "no usable kubeconfig: {}", self.0)
+    }
+}
+
+impl std::error::Error for BadKubeconfig {}
+
+pub(super) struct Connector {
+    file: Option<PathBuf>,
+    options: KubeConfigOptions,
+}
+
+pub(super) struct Connection {
+    pub client: Client,
+    url: String,
+}
+
+impl Connector {
+    pub fn new(global: &Global) -> Self {
+        Self {
+            file: global.kubeconfig.clone(),
+            options: KubeConfigOptions { context: global.context.clone(), ..Default::default() },
+        }
+    }
+
+    pub async fn connect(&self) -> Result<Connection, BadKubeconfig> {
+        let loaded = match &self.file {
+            Some(file) => match Kubeconfig::read_from(file) {
+                Ok(kubeconfig) => Config::from_custom_kubeconfig(kubeconfig, &self.options).await,
+                Err(error) => Err(error),
+            },
+            None => Config::from_kubeconfig(&self.options).await,
+        };
+        // A kubeconfig that was asked for and is broken must not send us to another cluster.
+        let asked_for =
+            self.file.is_some() || self.options.context.is_some() || std::env::var_os("KUBECONFIG").is_some();
+        let mut config = match loaded {
+            Ok(config) => config,
+            // The parser's message would quote the file, which holds keys.
+            Err(KubeconfigError::Parse(_)) => return Err(BadKubeconfig("it is not valid YAML of that kind".into())),
+            Err(error) if asked_for => return Err(BadKubeconfig(error.to_string())),
+            Err(error) => {
+                Config::incluster().map_err(|_| BadKubeconfig(format!("{error}; set KUBECONFIG or --kubeconfig")))?
+            }
+        };
+        config.connect_timeout = Some(CONNECT_TIMEOUT);
+        // It would retry a dead aggregated API for minutes.
+        config.default_retry = false;
+        let url = config.cluster_url.to_string().trim_end_matches('/').to_owned();
+        Ok(Connection { client: Client::try_from(config).map_err(|error| BadKubeconfig(error.to_string()))?, url })
+    }
+}
+
+impl Connection {
+    pub fn explain(&self, error: Error) -> anyhow::Error {
+        let what = if error.is_unavailable() { "is not available" } else { "refused" };
+        anyhow!("the API server at {} {what}: {error}", self.url)
+    }
+}

@@ -1,0 +1,114 @@
+//! `apply channel --interval`: keeps running, as one of the cluster's appliers.
+
+use std::collections::HashMap;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{Instant, sleep};
+
+use super::args::ApplyArgs;
+use super::connect::{Connection, Connector};
+use super::output::Line;
+use super::{apply, readiness};
+use crate::{Planner, State};
+
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LONGEST_RETRY: Duration = Duration::from_secs(5);
+/// Events come in bursts: one pass serves them all.
+const SETTLE: Duration = Duration::from_millis(50);
+/// The kubeconfig is read again this often, for rotated certificates.
+const RECONNECT: Duration = Duration::from_secs(60);
+
+pub(super) async fn run(connector: &Connector, args: &ApplyArgs, interval: Duration) -> Result<ExitCode> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = async {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+    };
+    let (readiness, server) = readiness::serve(args.readiness_address).await?;
+
+    let mut planner = apply::planner(&args.channels);
+    if let Some(timeout) = args.wait.timeout {
+        planner.policy.crd_patience = timeout;
+    }
+    let membership = args.consent.is_given().then(|| planner.join(&identity(args)));
+    let until_stopped = async {
+        match membership {
+            Some(membership) => membership.run(stop).await,
+            None => stop.await,
+        }
+    };
+    let mut daemon = Daemon { connector, args, planner, connection: None, logged: HashMap::new() };
+    let passes = async {
+        let mut retry = FIRST_RETRY;
+        loop {
+            let trouble = daemon.pass().await;
+            retry = if trouble.is_empty() { FIRST_RETRY } else { (retry * 2).min(LONGEST_RETRY) };
+            let pause = if trouble.is_empty() { interval } else { retry.min(interval) };
+            readiness.send_replace(trouble);
+            tokio::select! {
+                () = sleep(pause) => {}
+                () = daemon.planner.triggered() => sleep(SETTLE).await,
+            }
+        }
+    };
+    tokio::select! { () = until_stopped => {}, () = passes => {}, () = server => {} }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn identity(args: &ApplyArgs) -> String {
+    let host = || std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned();
+    let name = args.node_name.clone().filter(|name| !name.is_empty());
+    format!("channels/{}", name.unwrap_or_else(|| format!("{}/{}", host(), std::process::id())))
+}
+
+struct Daemon<'a> {
+    connector: &'a Connector,
+    args: &'a ApplyArgs,
+    planner: Planner,
+    connection: Option<(Connection, Instant)>,
+    /// What was last logged about each subject, so that only news is logged.
+    logged: HashMap<String, String>,
+}
+
+impl Daemon<'_> {
+    /// Returns what keeps us from being ready.
+    async fn pass(&mut self) -> Vec<String> {
+        let lines = self.lines().await.unwrap_or_else(|error| {
+            self.connection = None;
+            vec![Line::failure("addons", &error)]
+        });
+        let earlier = std::mem::take(&mut self.logged);
+        let mut trouble = Vec::new();
+        for line in lines {
+            let notes: String = line.notes.iter().map(|note| format!("; {note}")).collect();
+            let text = format!("{}: {}: {}{notes}", line.subject, line.word(), line.detail);
+            let is_news = line.changed || earlier.get(&line.subject) != Some(&text);
+            match line.state {
+                State::Failed | State::Unknown if is_news => tracing::warn!("{text}"),
+                _ if is_news => tracing::info!("{text}"),
+                _ => {}
+            }
+            trouble.extend((line.state > State::Pending).then(|| text.clone()));
+            self.logged.insert(line.subject, text);
+        }
+        trouble
+    }
+
+    async fn lines(&mut self) -> Result<Vec<Line>> {
+        let current = match self.connection.take().filter(|(_, since)| since.elapsed() < RECONNECT) {
+            Some(current) => current,
+            None => (self.connector.connect().await?, Instant::now()),
+        };
+        let (connection, _) = self.connection.insert(current);
+        let labelled = apply::label_node(connection, self.args).await;
+        let subjects = self.planner.plan(&connection.client).await.map_err(|error| connection.explain(error))?;
+        let mut lines = match self.args.consent.is_given() {
+            true => apply::carry_out(connection, &subjects).await,
+            false => subjects.iter().map(Line::of).collect(),
+        };
+        lines.extend(labelled.err().map(|error| Line::failure("node", &error)));
+        Ok(lines)
+    }
+}

@@ -1,0 +1,62 @@
+//! `pause`, `resume` and `delete addon`.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use jiff::Timestamp;
+
+use super::args::Output;
+use super::connect::Connection;
+use super::output::{self, Line};
+use super::{apply, get};
+use crate::api::Writer;
+use crate::plan::{self, Policy, memory};
+use crate::state::{Pause, encode, pause_key};
+use crate::{State, execute, subject};
+
+/// With no duration, resumes.
+pub(super) async fn pause(
+    connection: &Connection,
+    addon: &str,
+    duration: Option<Duration>,
+    dry_run: bool,
+) -> Result<ExitCode> {
+    get::survey(connection, &[addon.to_owned()]).await?;
+    let until = duration.map(|duration| memory::after(Timestamp::now(), duration));
+    if !dry_run {
+        let change = (pause_key(addon), until.map(|until| encode(&Pause::until(until))));
+        execute::write_ledger(&Writer::new(&connection.client), [change].into()).await.map_err(anyhow::Error::msg)?;
+    }
+    let verb = if dry_run { "would be" } else { "is" };
+    output::print(&match until {
+        Some(until) => format!("{addon} {verb} paused until {until:.0}: neither updated nor repaired\n"),
+        None => format!("{addon} {verb} updated and repaired again\n"),
+    });
+    Ok(ExitCode::SUCCESS)
+}
+
+pub(super) async fn delete(
+    connection: &Connection,
+    addon: &str,
+    yes: bool,
+    prune_data: bool,
+    output: Output,
+) -> Result<ExitCode> {
+    let names = [addon.to_owned()];
+    let observation = get::survey(connection, &names).await?;
+    let policy = Policy { prune_data, ..Policy::default() };
+    let verdicts =
+        observation.installed(&names).iter().map(|found| plan::removal(&observation, found.id, &policy)).collect();
+    let subjects = subject::from_verdicts(verdicts, &Default::default(), None);
+    let lines = match yes {
+        true => apply::carry_out(connection, &subjects).await,
+        false => subjects.iter().map(|subject| Line::with_diffs(subject, true)).collect(),
+    };
+    output::report(&lines, output);
+    ensure!(lines.iter().all(|line| line.state <= State::Pending), "{addon} was not removed");
+    if !yes && output == Output::Text {
+        output::print("\nMust specify --yes to delete\n");
+    }
+    Ok(ExitCode::SUCCESS)
+}

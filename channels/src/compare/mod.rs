@@ -1,0 +1,237 @@
+//! Predicts a server-side apply from reads alone, since even a dry run needs the right to write.
+//!
+//! `managedFields` shows which lists have keys and which values are replaced whole. Where that
+//! leaves a doubt, the prediction says "changed": a needless apply is harmless, a missed one is not.
+
+mod diff;
+mod equivalent;
+
+use kube::core::ObjectMeta;
+use serde_json::{Map, Value};
+
+pub(crate) use diff::render;
+
+use crate::format::manifest::SERVER_METADATA;
+use crate::ownership;
+
+#[derive(Debug)]
+pub(crate) struct Prediction {
+    pub before: Value,
+    pub after: Value,
+    /// A field has the right value, but is not ours: a later edit to it would go unseen.
+    pub unowned: bool,
+}
+
+impl Prediction {
+    pub fn changes_anything(&self) -> bool {
+        self.unowned || self.before != self.after
+    }
+}
+
+pub(crate) fn predict(
+    mut wanted: Value,
+    mut live: Value,
+    metadata: &ObjectMeta,
+    built_in: bool,
+    adopting: bool,
+) -> Prediction {
+    let (ours, others) = ownership::field_sets(metadata, adopting);
+    let owners = Owners { ours: &ours, others: &others };
+    for object in [&mut wanted, &mut live].into_iter().filter_map(Value::as_object_mut) {
+        object.retain(|key, _| {
+            !matches!(key.as_str(), "apiVersion" | "kind") && (key != "status" || ours.get("f:status").is_some())
+        });
+        if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+            metadata.retain(|key, _| key != "name" && key != "namespace" && !SERVER_METADATA.contains(&key.as_str()));
+        }
+    }
+    let mut merge = Merge { built_in, unowned: false };
+    let after = match (wanted.as_object(), live.as_object()) {
+        (Some(wanted), Some(live)) => merge.fields("", wanted, live, owners),
+        _ => wanted,
+    };
+    Prediction { before: live, after, unowned: merge.unowned }
+}
+
+/// One place in our field set and in everyone else's. Null where a side owns nothing.
+#[derive(Clone, Copy)]
+struct Owners<'a> {
+    ours: &'a Value,
+    others: &'a Value,
+}
+
+impl<'a> Owners<'a> {
+    fn child(self, key: &str) -> Self {
+        Self { ours: &self.ours[key], others: &self.others[key] }
+    }
+
+    fn children(self) -> impl Iterator<Item = &'a String> {
+        [self.ours, self.others].into_iter().filter_map(Value::as_object).flat_map(Map::keys).filter(|key| *key != ".")
+    }
+
+    fn is_one_piece(self) -> bool {
+        !(self.ours.is_null() && self.others.is_null()) && self.children().next().is_none()
+    }
+
+    /// The keys of a list's items, each with its name in the field set.
+    fn item_keys(self) -> Vec<(&'a str, Value)> {
+        let parse = |name: &'a String| {
+            let json = name.strip_prefix("k:").or(name.strip_prefix("v:"))?;
+            Some((name.as_str(), serde_json::from_str(json).ok()?))
+        };
+        self.children().filter_map(parse).collect()
+    }
+}
+
+struct Merge {
+    /// Built-in kinds drop empty values and fill in defaults.
+    built_in: bool,
+    unowned: bool,
+}
+
+impl Merge {
+    /// `place` is the key of this value and that of its parent.
+    fn value(&mut self, place: (&str, &str), wanted: &Value, live: Option<&Value>, owners: Owners) -> Option<Value> {
+        let key = place.1;
+        let Some(live) = live.filter(|live| !live.is_null() || wanted.is_null()) else {
+            let stored_as_nothing = wanted.is_null()
+                || (self.built_in && equivalent::is_zero(wanted) && (!owners.ours.is_null() || wanted.is_array()));
+            return if stored_as_nothing { live.cloned() } else { Some(wanted.clone()) };
+        };
+        match (wanted, live) {
+            (Value::Null, _) => return self.left_out(key, live, owners),
+            (Value::Object(wanted), Value::Object(live)) => {
+                let only_defaults = self.built_in && wanted.is_empty() && matches!(key, "strategy" | "updateStrategy");
+                if !owners.is_one_piece() || only_defaults {
+                    return Some(self.fields(key, wanted, live, owners));
+                }
+            }
+            (Value::Array(wanted), Value::Array(live)) if !owners.item_keys().is_empty() => {
+                return Some(self.keyed_items(wanted, live, owners));
+            }
+            _ => {}
+        }
+        self.unowned |= owners.ours.is_null();
+        Some(if self.built_in { equivalent::as_stored(place, wanted, live) } else { wanted.clone() })
+    }
+
+    fn fields(
+        &mut self,
+        parent: &str,
+        wanted: &Map<String, Value>,
+        live: &Map<String, Value>,
+        owners: Owners,
+    ) -> Value {
+        let mut merged = Map::new();
+        for key in wanted.keys().chain(live.keys().filter(|key| !wanted.contains_key(*key))) {
+            let owners = owners.child(&format!("f:{key}"));
+            let value = self.value((parent, key), wanted.get(key).unwrap_or(&Value::Null), live.get(key), owners);
+            merged.extend(value.map(|value| (key.clone(), value)));
+        }
+        merged.into()
+    }
+
+    /// What becomes of a live value that the manifest does not set.
+    fn left_out(&mut self, key: &str, live: &Value, owners: Owners) -> Option<Value> {
+        match live {
+            _ if owners.ours.is_null() || live.is_null() => Some(live.clone()),
+            _ if self.built_in && equivalent::is_default(key, live) => Some(live.clone()),
+            // A webhook's selectors; elsewhere these are inside atomic values, and never get here.
+            _ if matches!(key, "namespaceSelector" | "objectSelector")
+                && self.built_in
+                && equivalent::is_zero(live) =>
+            {
+                Some(live.clone())
+            }
+            _ if owners.others.is_null() => None,
+            Value::Object(fields) if !owners.is_one_piece() => Some(self.fields(key, &Map::new(), fields, owners)),
+            Value::Array(items) if !owners.is_one_piece() => Some(self.keyed_items(&[], items, owners)),
+            _ => Some(live.clone()),
+        }
+    }
+
+    /// Our items take the manifest's order; other people's keep their places among them.
+    fn keyed_items(&mut self, wanted: &[Value], live: &[Value], owners: Owners) -> Value {
+        let keys = owners.item_keys();
+        let name_of = |item: &Value| keys.iter().find(|(_, key)| has_key(item, key)).map(|(name, _)| *name);
+        let live_names: Vec<_> = live.iter().map(name_of).collect();
+        let wanted_names: Vec<_> = wanted.iter().map(name_of).collect();
+
+        let mut ours = Vec::new();
+        for (item, name) in wanted.iter().zip(&wanted_names) {
+            let live_item =
+                live_names.iter().position(|other| name.is_some() && other == name).map(|index| &live[index]);
+            ours.extend(self.value(("", ""), item, live_item, owners.child(name.unwrap_or_default())));
+        }
+        let mut ours = ours.into_iter();
+        let mut merged = Vec::new();
+        for (item, name) in live.iter().zip(&live_names) {
+            if name.is_some() && wanted_names.contains(name) {
+                merged.extend(ours.next());
+            } else {
+                merged.extend(self.left_out("", item, owners.child(name.unwrap_or_default())));
+            }
+        }
+        merged.extend(ours);
+        merged.into()
+    }
+}
+
+fn has_key(item: &Value, key: &Value) -> bool {
+    let Some(fields) = key.as_object() else { return item == key };
+    fields
+        .iter()
+        .all(|(name, value)| item.get(name).map_or_else(|| equivalent::is_default(name, value), |own| own == value))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// Compares two `spec`s, given the fields of `spec` that we and an editor own.
+    fn spec(wanted: Value, live: Value, ours: Value, others: Value) -> Prediction {
+        let entry =
+            |manager, operation, set| json!({"manager": manager, "operation": operation, "fieldsV1": {"f:spec": set}});
+        let entries = json!({"managedFields": [entry("kops", "Apply", ours), entry("kubectl-edit", "Update", others)]});
+        predict(json!({"spec": wanted}), json!({"spec": live}), &serde_json::from_value(entries).unwrap(), true, false)
+    }
+
+    #[test]
+    fn defaults_and_other_peoples_fields_are_no_change() {
+        let prediction = spec(
+            json!({"hostNetwork": false, "env": [], "limits": {"cpu": 0.5, "memory": "1024Mi"}, "ports": [{"port": 53}]}),
+            json!({"limits": {"cpu": "500m", "memory": "1Gi"}, "ports": [{"port": 1, "protocol": "TCP"}, {"port": 53, "protocol": "TCP"}], "paused": true}),
+            json!({"f:hostNetwork": {}, "f:limits": {"f:cpu": {}, "f:memory": {}}, "f:ports": {r#"k:{"port":53,"protocol":"TCP"}"#: {".": {}, "f:port": {}}}}),
+            json!({"f:paused": {}, "f:ports": {r#"k:{"port":1,"protocol":"TCP"}"#: {".": {}, "f:port": {}}}}),
+        );
+        assert!(!prediction.changes_anything(), "{prediction:?}");
+    }
+
+    #[test]
+    fn a_field_dropped_from_the_manifest_goes_even_inside_an_atomic_value() {
+        let prediction = spec(
+            json!({"rules": [{"verbs": ["get"]}], "podSelector": {}}),
+            json!({"rules": [{"verbs": ["get"], "resourceNames": ["a"]}], "podSelector": {"a": "b"}, "gone": 1}),
+            json!({"f:rules": {}, "f:podSelector": {}, "f:gone": {}}),
+            Value::Null,
+        );
+        assert_eq!(prediction.after["spec"], json!({"rules": [{"verbs": ["get"]}], "podSelector": {}}));
+    }
+
+    #[test]
+    fn reordering_a_keyed_list_is_a_change() {
+        let item = json!({".": {}, "f:name": {}});
+        let ours = json!({"f:init": {r#"k:{"name":"a"}"#: item, r#"k:{"name":"b"}"#: item}});
+        let wanted = json!({"init": [{"name": "b"}, {"name": "a"}]});
+        let prediction = spec(wanted.clone(), json!({"init": [{"name": "a"}, {"name": "b"}]}), ours, Value::Null);
+        assert_eq!(prediction.after["spec"], wanted);
+    }
+
+    #[test]
+    fn a_right_value_that_is_not_ours_is_taken_back() {
+        let prediction = spec(json!({"replicas": 2}), json!({"replicas": 2}), Value::Null, json!({"f:replicas": {}}));
+        assert!(prediction.unowned && prediction.before == prediction.after);
+    }
+}

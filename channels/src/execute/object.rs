@@ -1,0 +1,224 @@
+//! Applies or deletes one object.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use kube::core::ObjectMeta;
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+use super::{Pace, pki};
+use crate::api::{ApiError, Writer};
+use crate::format::manifest::RECREATE_ANNOTATION;
+use crate::object::{items, text};
+use crate::observe::targets::Role;
+use crate::ownership;
+use crate::plan::{Apply, Cause, Job, Prune, Why};
+use crate::state::Stamp;
+
+/// With several API servers a CRD takes 5 s by design.
+const ESTABLISH_TIMEOUT: Duration = Duration::from_secs(30);
+const DELETION_TIMEOUT: Duration = Duration::from_secs(30);
+/// An established CRD may take a moment more to be served.
+const SERVING_TIMEOUT: Duration = Duration::from_secs(3);
+const ADOPTION_TRIES: usize = 5;
+
+pub(super) async fn apply(writer: &Writer, pace: &Pace, job: &Job, apply: &Apply) -> Result<Stamp, String> {
+    let step = Step { writer, apply };
+    let applied = async {
+        // Boxed when its turn comes, since hundreds of these wait side by side.
+        let metadata = pace.request(async { Box::pin(step.put(job)).await }).await?;
+        if apply.target.id.kind.is_crd() {
+            Box::pin(step.established()).await?;
+        }
+        tracing::debug!("{}: {} {}", job.addon.name, apply.verb(), apply.target.id);
+        anyhow::Ok(ownership::stamp(&metadata))
+    };
+    applied.await.map_err(|error| format!("{error:#}"))
+}
+
+pub(super) async fn prune(writer: &Writer, prune: &Prune) -> Result<(), String> {
+    let deleted = writer.delete(&prune.resource.path(&prune.id), &prune.uid).await;
+    deleted.map_err(|error| format!("pruning {}: {error}", prune.id))?;
+    tracing::info!("pruned {}", prune.id);
+    Ok(())
+}
+
+struct Step<'a> {
+    writer: &'a Writer,
+    apply: &'a Apply,
+}
+
+impl Step<'_> {
+    fn path(&self) -> String {
+        self.apply.resource.path(&self.apply.target.id)
+    }
+
+    fn collection(&self) -> String {
+        self.apply.resource.collection(&self.apply.target.id.namespace)
+    }
+
+    async fn put(&self, job: &Job) -> Result<ObjectMeta> {
+        if self.apply.target.role == Role::Pki {
+            return self.create_pki(&job.addon.name).await;
+        }
+        if let Why::Differs { live, adopt: true, .. } = &self.apply.why {
+            self.adopt(live.metadata.clone()).await?;
+        }
+        let metadata = match self.until_served(|| self.send()).await {
+            Err(error) if is_about_immutable_fields(&error) => self.recreate(&error).await?,
+            other => other.map_err(|error| self.explain(&error))?,
+        };
+        // An object with no managedFields shows who applied it only after our first apply.
+        if job.cause != Cause::Drift && ownership::applied_client_side(&metadata) {
+            self.adopt(metadata).await?;
+            return self.send().await.map_err(|error| self.explain(&error));
+        }
+        Ok(metadata)
+    }
+
+    async fn send(&self) -> Result<ObjectMeta, ApiError> {
+        self.writer.apply(&self.path(), &self.apply.target.object.json).await
+    }
+
+    async fn until_served<F: Future<Output = Result<ObjectMeta, ApiError>>>(
+        &self,
+        send: impl Fn() -> F,
+    ) -> Result<ObjectMeta, ApiError> {
+        let mut poll = Poll::until(SERVING_TIMEOUT);
+        loop {
+            match send().await {
+                Err(error) if error.code() == 404 && !self.apply.target.served && poll.again().await => {}
+                other => return other,
+            }
+        }
+    }
+
+    async fn create_pki(&self, addon: &str) -> Result<ObjectMeta> {
+        let mut object = self.apply.target.object.value();
+        if self.apply.target.id.kind.is_secret() {
+            object["stringData"] = pki::new_ca(addon)?;
+        }
+        let collection = self.collection();
+        match self.until_served(|| self.writer.create(&collection, &object)).await {
+            Err(error) if error.code() == 409 => Ok(ObjectMeta::default()),
+            other => other.map_err(|error| self.explain(&error)),
+        }
+    }
+
+    async fn adopt(&self, mut metadata: ObjectMeta) -> Result<()> {
+        for _ in 0..ADOPTION_TRIES {
+            let Some(patch) = ownership::adoption(&metadata) else { return Ok(()) };
+            match self.writer.merge(&self.path(), &patch).await {
+                Err(error) if error.code() == 409 => {
+                    metadata = self.writer.reader().metadata(&self.path()).await?.unwrap_or_default()
+                }
+                other => {
+                    return other
+                        .map(drop)
+                        .map_err(|error| self.explain(&error).context("taking it over from kubectl"));
+                }
+            }
+        }
+        bail!("it keeps changing while it is taken over from kubectl")
+    }
+
+    async fn recreate(&self, refusal: &ApiError) -> Result<ObjectMeta> {
+        let (object, path, reader) = (&self.apply.target.object, self.path(), self.writer.reader());
+        if !object.recreate {
+            let remedy = format!("delete the object, or annotate it {RECREATE_ANNOTATION}: \"true\" in the manifest");
+            bail!("{} cannot be changed in place: {remedy}", fields(refusal));
+        }
+        let rehearsal = self.writer.rehearse_create(&self.collection(), &object.json).await;
+        rehearsal
+            .map_err(|error| self.explain(&error))
+            .context("not recreated, since its replacement would be refused")?;
+        if let Some(uid) = reader.metadata(&path).await?.and_then(|old| old.uid) {
+            tracing::info!("recreating {}, since {} cannot be changed in place", self.apply.target.id, fields(refusal));
+            self.writer.delete(&path, &uid).await?;
+            let mut poll = Poll::until(DELETION_TIMEOUT);
+            while reader.metadata(&path).await?.is_some_and(|old| old.uid.as_ref() == Some(&uid)) {
+                anyhow::ensure!(poll.again().await, "deleted to be recreated, but its finalizers have not let it go");
+            }
+        }
+        self.send().await.map_err(|error| self.explain(&error))
+    }
+
+    async fn established(&self) -> Result<()> {
+        let (path, reader) = (self.path(), self.writer.reader());
+        let mut poll = Poll::until(ESTABLISH_TIMEOUT);
+        loop {
+            let crd: WithStatus = reader.get(&path).await?.context("it was deleted at once")?;
+            for condition in items(&crd.status, "/conditions") {
+                match (text(condition, "/type"), text(condition, "/status")) {
+                    ("Established", "True") => return Ok(()),
+                    ("NamesAccepted", "False") => bail!("its names are not accepted: {}", text(condition, "/message")),
+                    _ => {}
+                }
+            }
+            anyhow::ensure!(poll.again().await, "not established after {} s", ESTABLISH_TIMEOUT.as_secs());
+        }
+    }
+
+    /// The server, or a webhook, may quote the values that it rejects.
+    fn explain(&self, error: &ApiError) -> anyhow::Error {
+        let ApiError::Refused(status) = error else { return anyhow!("{error}") };
+        let about_access = status.code == 404 || status.message.contains("is forbidden: User");
+        if !self.apply.target.id.kind.is_secret() || about_access {
+            return anyhow!("{error}");
+        }
+        anyhow!(
+            "refused with status {} over {} (the message is withheld, since it may quote the Secret)",
+            status.code,
+            fields(error)
+        )
+    }
+}
+
+#[derive(serde::Deserialize)]
+struct WithStatus {
+    #[serde(default)]
+    status: Value,
+}
+
+/// The fields that a refusal names, each with what is wrong with it.
+fn causes(error: &ApiError) -> Vec<(&str, &str)> {
+    let ApiError::Refused(status) = error else { return Vec::new() };
+    let causes = status.details.iter().flat_map(|details| &details.causes);
+    causes.map(|cause| (cause.field.as_str(), cause.message.as_str())).collect()
+}
+
+fn fields(error: &ApiError) -> String {
+    let mut named: Vec<_> =
+        causes(error).into_iter().map(|(field, _)| field).filter(|field| !field.is_empty()).collect();
+    named.dedup();
+    if named.is_empty() { "its content".into() } else { named.join(", ") }
+}
+
+/// Each kind words this in its own way.
+fn is_about_immutable_fields(error: &ApiError) -> bool {
+    const PHRASES: [&str; 6] =
+        ["immutable", "cannot change", "may not change", "may not be changed", "updates to ", "Forbidden: pod updates"];
+    let causes = causes(error);
+    error.code() == 422
+        && !causes.is_empty()
+        && causes.iter().all(|(_, message)| PHRASES.iter().any(|phrase| message.contains(phrase)))
+}
+
+/// Pauses that start short and grow, up to a deadline.
+struct Poll {
+    pause: Duration,
+    deadline: Instant,
+}
+
+impl Poll {
+    fn until(limit: Duration) -> Self {
+        Self { pause: Duration::from_millis(20), deadline: Instant::now() + limit }
+    }
+
+    async fn again(&mut self) -> bool {
+        sleep(self.pause).await;
+        self.pause = (self.pause * 2).min(Duration::from_millis(500));
+        Instant::now() < self.deadline
+    }
+}

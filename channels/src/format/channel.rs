@@ -1,0 +1,281 @@
+//! The channel file: which addons there are, and which entry of each suits a Kubernetes version.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use semver::Version;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+use super::manifest::Manifest;
+use super::{hash, is_addon_name, is_namespace_name, range};
+use crate::object::text;
+use crate::source::Location;
+use crate::state::{AddonId, Record, SYSTEM_GENERATION, SYSTEM_NAMESPACE};
+use crate::yaml::{self, Document, Error};
+
+#[derive(Debug)]
+pub(crate) struct Channel {
+    pub entries: Vec<Entry>,
+    /// Set when the file is a plain manifest, and so its own only addon.
+    pub inline: Option<Arc<Manifest>>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Entry {
+    pub id: AddonId,
+    /// `file:line`, for messages.
+    pub origin: String,
+    /// A mistake in one entry fails that addon alone.
+    pub spec: Result<Spec, String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Spec {
+    #[serde(deserialize_with = "scalar")]
+    pub id: String,
+    #[serde(deserialize_with = "scalar")]
+    pub version: String,
+    #[serde(deserialize_with = "scalar")]
+    pub manifest: String,
+    #[serde(deserialize_with = "scalar")]
+    pub manifest_hash: String,
+    #[serde(deserialize_with = "scalar")]
+    pub kubernetes_version: String,
+    pub needs_rolling_update: Option<Nodes>,
+    #[serde(rename = "needsPKI")]
+    pub needs_pki: bool,
+    pub prune: Prune,
+    #[serde(flatten)]
+    pub unknown: BTreeMap<String, Value>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Nodes {
+    ControlPlane,
+    #[serde(alias = "worker")]
+    Workers,
+    All,
+}
+
+/// A misspelt key here would widen what is deleted, so it is an error.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Prune {
+    pub kinds: Vec<PruneKind>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct PruneKind {
+    pub group: String,
+    pub kind: String,
+    pub namespaces: Vec<String>,
+    pub label_selector: String,
+    pub field_selector: String,
+}
+
+impl PruneKind {
+    /// With no selector, an entry would match every object of its kind.
+    pub fn is_selective(&self) -> bool {
+        !self.label_selector.trim().is_empty() || !self.field_selector.trim().is_empty()
+    }
+}
+
+/// kops takes `id: 2` for the string.
+fn scalar<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    match Value::deserialize(deserializer)? {
+        Value::String(text) => Ok(text),
+        Value::Array(_) | Value::Object(_) => Err(serde::de::Error::custom("expected a string, not a list or map")),
+        other => Ok(other.to_string()),
+    }
+}
+
+impl Spec {
+    pub fn record(&self, channel: &Location) -> Record {
+        Record {
+            version: self.version.clone(),
+            channel: channel.to_string(),
+            id: self.id.clone(),
+            manifest_hash: self.manifest_hash.clone(),
+            system_generation: SYSTEM_GENERATION,
+        }
+    }
+
+    /// The later entry wins, as in kops. Between entries that differ only in `version`, the higher.
+    fn replaces(&self, earlier: &Self) -> bool {
+        (&self.id, &self.manifest_hash) != (&earlier.id, &earlier.manifest_hash)
+            || range::release(&self.version) > range::release(&earlier.version)
+    }
+}
+
+impl Channel {
+    pub fn parse(bytes: &[u8], location: &Location) -> Result<Self, Error> {
+        let (mut listing, mut documents) = (None, 0);
+        yaml::read(bytes, |document| {
+            documents += 1;
+            if listing.is_some() {
+                return Err(Error::new(document.line, "a channel is one document; objects belong in a manifest"));
+            }
+            let is_listing =
+                text(&document.value, "/kind") == "Addons" && !text(&document.value, "/apiVersion").contains('/');
+            listing = (documents == 1 && is_listing).then_some(document);
+            Ok(())
+        })?;
+        match listing {
+            Some(document) => Ok(Self { entries: entries(&document, location)?, inline: None }),
+            None if documents == 0 => Ok(Self { entries: Vec::new(), inline: None }),
+            None => Ok(Self::of_manifest(Manifest::parse(bytes, false)?, location)),
+        }
+    }
+
+    /// Named and hashed as kops does, so that both tools see the same addon.
+    fn of_manifest(manifest: Manifest, location: &Location) -> Self {
+        let name = format!("manifest-{}", &hash::sha256(location.url().as_str().as_bytes())[..12]);
+        let spec = Spec {
+            manifest: location.url().to_string(),
+            manifest_hash: manifest.content_hash.clone(),
+            ..Spec::default()
+        };
+        let entry = Entry { id: AddonId::new(SYSTEM_NAMESPACE, &name), origin: location.short(), spec: Ok(spec) };
+        Self { entries: vec![entry], inline: Some(Arc::new(manifest)) }
+    }
+
+    /// The entry to install for each addon, and a warning for each entry that was passed over.
+    pub fn select(&self, kubernetes: &Version) -> (Vec<&Entry>, Vec<String>) {
+        let (mut chosen, mut warnings) = (Vec::<&Entry>::new(), Vec::new());
+        for entry in &self.entries {
+            let range = entry.spec.as_ref().map_or("", |spec| spec.kubernetes_version.trim());
+            match range::contains(range, kubernetes) {
+                None if !range.is_empty() => {
+                    warnings.push(format!(
+                        "{}: skipped {}: cannot read kubernetesVersion {range:?}; write it like \">=1.30.0 <1.32.0\"",
+                        entry.origin, entry.id.name
+                    ));
+                    continue;
+                }
+                Some(false) => continue,
+                _ => {}
+            }
+            match chosen.iter_mut().find(|earlier| earlier.id.name == entry.id.name) {
+                None => chosen.push(entry),
+                Some(earlier) => match (&earlier.spec, &entry.spec) {
+                    (Err(_), _) => {}
+                    (Ok(old), Ok(new)) if !new.replaces(old) => {}
+                    _ => *earlier = entry,
+                },
+            }
+        }
+        (chosen, warnings)
+    }
+}
+
+fn entries(document: &Document, location: &Location) -> Result<Vec<Entry>, Error> {
+    let listed = match document.value.pointer("/spec/addons") {
+        Some(Value::Array(listed)) => listed.as_slice(),
+        None | Some(Value::Null)
+            if document.value["spec"].as_object().is_some_and(|spec| spec.keys().all(|key| key == "addons")) =>
+        {
+            &[]
+        }
+        _ => return Err(Error::new(document.line, "a channel needs a list at spec.addons")),
+    };
+    let entry = |(index, value): (usize, &Value)| {
+        let line = document.entry_lines.get(index).copied().unwrap_or(document.line);
+        let field = |key: &str, default: &str| match &value[key] {
+            Value::Null => default.to_owned(),
+            Value::String(text) => text.trim().to_owned(),
+            other => other.to_string(),
+        };
+        let name = field("name", text(&document.value, "/metadata/name"));
+        let id = AddonId::new(&field("namespace", SYSTEM_NAMESPACE), &name);
+        let origin = format!("{}:{line}", location.short());
+        let spec = spec(value, &id).map_err(|problem| format!("{origin}: {problem}"));
+        Entry { id, origin, spec }
+    };
+    Ok(listed.iter().enumerate().filter(|(_, value)| !value.is_null()).map(entry).collect())
+}
+
+fn spec(value: &Value, id: &AddonId) -> Result<Spec, String> {
+    if !is_addon_name(&id.name) {
+        return Err(format!("name {:?} must be 1 to 63 letters, digits, dots, dashes or underscores", id.name));
+    }
+    if !is_namespace_name(&id.namespace) {
+        return Err(format!("{:?} is not a valid namespace", id.namespace));
+    }
+    let mut fields = value.as_object().cloned().ok_or("an addon must be a map")?;
+    fields.retain(|key, value| {
+        !matches!(key.as_str(), "name" | "namespace" | "selector") && !value.is_null() && value != ""
+    });
+    let spec = Spec::deserialize(Value::Object(fields)).map_err(|error| error.to_string())?;
+    if spec.manifest.trim().is_empty() {
+        return Err("the addon names no manifest".into());
+    }
+    if let Some(bad) = spec.prune.kinds.iter().flat_map(|kind| &kind.namespaces).find(|name| !is_namespace_name(name)) {
+        return Err(format!("prune: {bad:?} is not a valid namespace"));
+    }
+    Ok(spec)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(addons: &str) -> Channel {
+        let text = format!("kind: Addons\nmetadata: {{name: default-name}}\nspec:\n  addons:\n{addons}");
+        Channel::parse(text.as_bytes(), &Location::parse("/c.yaml").unwrap()).unwrap()
+    }
+
+    fn chosen(addons: &str, minor: u64) -> Vec<String> {
+        let channel = parse(addons);
+        let (entries, _) = channel.select(&Version::new(1, minor, 0));
+        entries.iter().map(|entry| entry.spec.as_ref().unwrap().manifest.clone()).collect()
+    }
+
+    #[test]
+    fn the_kubernetes_version_picks_the_entry() {
+        let addons = "  - {manifest: old, id: 1, kubernetesVersion: <1.30.0}\n  - {manifest: new, id: 2, kubernetesVersion: '>=1.30.0'}\n";
+        assert_eq!(chosen(addons, 29), ["old"]);
+        assert_eq!(chosen(addons, 30), ["new"]);
+    }
+
+    #[test]
+    fn the_last_differing_entry_wins_and_version_breaks_a_tie() {
+        assert_eq!(
+            chosen("  - {manifest: a, id: a, version: 2.0.0}\n  - {manifest: b, id: b, version: 1.0.0}\n", 30),
+            ["b"]
+        );
+        assert_eq!(
+            chosen(
+                "  - {manifest: a, version: 1.9.0}\n  - {manifest: b, version: 1.10.0}\n  - {manifest: c, version: 1.2.0}\n",
+                30
+            ),
+            ["b"]
+        );
+    }
+
+    #[test]
+    fn an_unreadable_range_skips_the_entry_with_a_warning() {
+        let channel = parse("  - {manifest: a, kubernetesVersion: ^1.30}\n");
+        let (entries, warnings) = channel.select(&Version::new(1, 30, 0));
+        assert!(entries.is_empty());
+        assert!(warnings[0].starts_with("/c.yaml:5: skipped default-name"), "{warnings:?}");
+    }
+
+    #[test]
+    fn a_bad_entry_fails_alone_with_its_line() {
+        let channel = parse(concat!(
+            "  - {name: a, manifest: a, selector: null, prune: null}\n",
+            "  - {name: b, manifest: b, prune: {kinds: [{kind: Pod, labelselector: x}]}}\n",
+            "  - {name: c/d, manifest: c}\n",
+            "  - {name: e, manifest: e, needsRollingUpdate: masters}\n",
+        ));
+        let errors: Vec<_> = channel.entries.iter().map(|entry| entry.spec.clone().err().unwrap_or_default()).collect();
+        assert_eq!(errors[0], "");
+        assert!(errors[1].starts_with("/c.yaml:6: unknown field `labelselector`"), "{errors:?}");
+        assert!(errors[2].starts_with("/c.yaml:7: name"), "{errors:?}");
+        assert!(errors[3].contains("control-plane"), "{errors:?}");
+    }
+}

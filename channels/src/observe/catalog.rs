@@ -1,0 +1,160 @@
+//! Reads the channels, picks each addon's entry, and downloads and verifies its manifest.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use semver::Version;
+
+use crate::format::channel::{Channel, Entry, Spec};
+use crate::format::hash::{self, Verdict};
+use crate::format::manifest::Manifest;
+use crate::source::{Download, Downloads, Location, Sources};
+use crate::state::{AddonId, Record};
+
+#[derive(Debug, Default)]
+pub(crate) struct Catalog {
+    pub channels: Vec<ChannelStatus>,
+    pub addons: Vec<Addon>,
+    /// Every name in any entry, for any Kubernetes version.
+    pub listed: BTreeSet<String>,
+}
+
+#[derive(Debug)]
+pub(crate) struct ChannelStatus {
+    pub location: Location,
+    pub file: Download<Channel>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Addon {
+    pub id: AddonId,
+    pub spec: Spec,
+    pub record: Record,
+    /// The manifest's location, for messages.
+    pub source: String,
+    pub manifest: Download<Manifest>,
+}
+
+/// A manifest's location and its `manifestHash`.
+type ManifestKey = (Location, String);
+
+pub(crate) struct Library {
+    locations: Vec<Location>,
+    sources: Arc<Sources>,
+    channels: Downloads<Location, Channel>,
+    manifests: Downloads<ManifestKey, Manifest>,
+    /// What matched its hash cannot change, so it is downloaded once.
+    verified: HashMap<ManifestKey, Download<Manifest>>,
+    pub check_hashes: bool,
+    pub wait_for_all: bool,
+}
+
+impl Library {
+    pub fn new(mut locations: Vec<Location>, sources: Sources) -> Self {
+        let mut seen = HashSet::new();
+        locations.retain(|location| seen.insert(location.clone()));
+        Self {
+            locations,
+            sources: Arc::new(sources),
+            channels: Downloads::default(),
+            manifests: Downloads::default(),
+            verified: HashMap::new(),
+            check_hashes: true,
+            wait_for_all: false,
+        }
+    }
+
+    pub async fn read(&mut self, kubernetes: &Version) -> Catalog {
+        let start = |location| read_channel(self.sources.clone(), location);
+        let files = self.channels.collect(self.locations.iter().cloned().collect(), self.wait_for_all, start).await;
+
+        let mut catalog = Catalog::default();
+        // Where two channels name one addon, the later wins.
+        let mut chosen = BTreeMap::new();
+        for location in &self.locations {
+            let file = files.get(location).cloned().unwrap_or(Download::Running);
+            let mut warnings = Vec::new();
+            if let Download::Done(channel) = &file {
+                let entries;
+                (entries, warnings) = channel.select(kubernetes);
+                catalog.listed.extend(channel.entries.iter().map(|entry| entry.id.name.clone()));
+                for entry in entries {
+                    let unknown = entry.spec.iter().flat_map(|spec| spec.unknown.keys());
+                    warnings.extend(unknown.map(|key| format!("{}: unknown key {key} is ignored", entry.origin)));
+                    chosen.insert(entry.id.name.clone(), addon(entry, channel, location));
+                }
+            }
+            catalog.channels.push(ChannelStatus { location: location.clone(), file, warnings });
+        }
+
+        let keys: HashSet<_> = chosen.values().filter_map(|(_, key)| key.clone()).collect();
+        let manifests = self.read_manifests(keys).await;
+        for (mut addon, key) in chosen.into_values() {
+            if let Some(manifest) = key.and_then(|key| manifests.get(&key)) {
+                addon.manifest = manifest.clone();
+            }
+            catalog.addons.push(addon);
+        }
+        catalog
+    }
+
+    async fn read_manifests(&mut self, mut keys: HashSet<ManifestKey>) -> HashMap<ManifestKey, Download<Manifest>> {
+        self.verified.retain(|key, _| keys.remove(key));
+        let start = |key| read_manifest(self.sources.clone(), key, self.check_hashes);
+        let mut all = self.manifests.collect(keys, self.wait_for_all, start).await;
+        all.extend(self.verified.drain());
+        self.verified = all.clone();
+        self.verified.retain(|_, manifest| matches!(manifest, Download::Done(manifest) if manifest.verified));
+        all
+    }
+}
+
+/// An addon, and the manifest that it still needs.
+fn addon(entry: &Entry, channel: &Channel, location: &Location) -> (Addon, Option<ManifestKey>) {
+    let spec = entry.spec.clone().unwrap_or_default();
+    let source =
+        entry.spec.as_ref().map_err(String::clone).and_then(|spec| {
+            location.join(spec.manifest.trim()).map_err(|problem| format!("{}: {problem}", entry.origin))
+        });
+    let (manifest, key) = match (&source, &channel.inline) {
+        (Err(problem), _) => (Download::Failed(problem.clone()), None),
+        (Ok(_), Some(manifest)) => (Download::Done(manifest.clone()), None),
+        (Ok(source), None) => (Download::Running, Some((source.clone(), spec.manifest_hash.clone()))),
+    };
+    let source = source.map(|source| source.short()).unwrap_or_default();
+    (Addon { id: entry.id.clone(), record: spec.record(location), spec, source, manifest }, key)
+}
+
+async fn read_channel(sources: Arc<Sources>, location: Location) -> Result<Channel, String> {
+    let bytes = sources.fetch(&location).await?;
+    parsing(move || Channel::parse(&bytes, &location).map_err(|error| error.in_file(location.short()))).await
+}
+
+async fn read_manifest(
+    sources: Arc<Sources>,
+    (location, expected): ManifestKey,
+    check_hash: bool,
+) -> Result<Manifest, String> {
+    let bytes = sources.fetch(&location).await?;
+    parsing(move || {
+        let file = location.short();
+        let verdict = hash::verify(&expected, &bytes);
+        if let (Verdict::Mismatch { actual }, true) = (&verdict, check_hash) {
+            return Err(format!(
+                "{file} does not match its manifestHash: the channel says {expected}, the file has {actual}"
+            ));
+        }
+        let manifest = Manifest::parse(&bytes, verdict == Verdict::Verified).map_err(|error| error.in_file(&file))?;
+        if manifest.objects.is_empty() && !manifest.verified {
+            return Err(format!("{file} holds no objects; to uninstall, give the empty file's hash as manifestHash"));
+        }
+        Ok(manifest)
+    })
+    .await
+}
+
+/// A large file takes long enough to parse that it would hold up the caller's other tasks.
+async fn parsing<T: Send + 'static>(work: impl FnOnce() -> Result<T, String> + Send + 'static) -> Result<T, String> {
+    tokio::task::spawn_blocking(work).await.map_err(|panic| panic.to_string())?
+}

@@ -1,0 +1,48 @@
+//! What the cluster says before any manifest is read: its kinds, its records and our ledger.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::core::ObjectMeta;
+
+use crate::api::{ApiError, Discovery, Reader};
+use crate::state::{AddonId, LEDGER, Ledger, RECORD_PREFIX, Record, SYSTEM_NAMESPACE};
+
+pub(crate) const NAMESPACES: &str = "/api/v1/namespaces";
+pub(crate) const SYSTEM_CONFIG_MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
+
+#[derive(Debug, Default)]
+pub(crate) struct Cluster {
+    pub discovery: Discovery,
+    pub namespaces: BTreeSet<String>,
+    pub records: BTreeMap<AddonId, Record>,
+    pub ledger: Ledger,
+}
+
+impl Cluster {
+    pub async fn read(reader: &Reader) -> Result<Self, ApiError> {
+        let ledger = format!("{SYSTEM_CONFIG_MAPS}/{LEDGER}");
+        let annotations = |namespace: ObjectMeta| Some((namespace.name?, namespace.annotations.unwrap_or_default()));
+        let (discovery, namespaces, ledger) = tokio::try_join!(
+            Discovery::read(reader),
+            reader.list_metadata(NAMESPACES, &[], annotations),
+            reader.get::<ConfigMap>(&ledger),
+        )?;
+
+        let ledger = Ledger::parse(&ledger.and_then(|ledger| ledger.data).unwrap_or_default());
+        let mut cluster = Self { discovery, ledger, ..Self::default() };
+        for (namespace, annotations) in namespaces {
+            for (key, json) in annotations {
+                // Like kops, take a record that cannot be read for none.
+                if let (Some(name), Ok(record)) = (key.strip_prefix(RECORD_PREFIX), serde_json::from_str(&json)) {
+                    cluster.records.insert(AddonId::new(&namespace, name), record);
+                }
+            }
+            cluster.namespaces.insert(namespace);
+        }
+        if !cluster.namespaces.contains(SYSTEM_NAMESPACE) {
+            return Err(ApiError::NoAnswer(format!("it has not created {SYSTEM_NAMESPACE} yet")));
+        }
+        Ok(cluster)
+    }
+}

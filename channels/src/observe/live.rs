@@ -1,0 +1,129 @@
+//! Looks up live objects with as few requests as it can, and metadata only unless asked for more.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use futures::{StreamExt, stream};
+use kube::core::ObjectMeta;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::api::{ApiError, PARALLEL_REQUESTS, Reader};
+use crate::object::{Kind, ObjectId, Resource};
+use crate::ownership;
+use crate::state::Stamp;
+
+pub(crate) const PRUNE_ANNOTATION: &str = "channels.kubeboot.io/prune";
+/// Up to this many objects of a collection are fetched by name; for more, it is listed.
+const FETCH_BY_NAME: usize = 3;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Seen {
+    Present(Live),
+    Absent,
+    Unknown(String),
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Live {
+    pub stamp: Stamp,
+    pub applied_by_us: bool,
+    pub terminating: bool,
+    /// Made by a controller for another object.
+    pub controlled: bool,
+    /// What the object's annotation says about being pruned.
+    pub prunable: Option<bool>,
+    pub whole: Option<Arc<Whole>>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Whole {
+    pub metadata: ObjectMeta,
+    pub value: Value,
+}
+
+impl Live {
+    pub fn of(metadata: &ObjectMeta) -> Self {
+        Self {
+            stamp: ownership::stamp(metadata),
+            applied_by_us: ownership::applied_by_us(metadata),
+            terminating: metadata.deletion_timestamp.is_some(),
+            controlled: metadata.owner_references.iter().flatten().any(|owner| owner.controller == Some(true)),
+            prunable: metadata
+                .annotations
+                .as_ref()
+                .and_then(|all| all.get(PRUNE_ANNOTATION))
+                .map(|value| value == "true"),
+            whole: None,
+        }
+    }
+}
+
+impl From<Result<Option<Live>, ApiError>> for Seen {
+    fn from(answer: Result<Option<Live>, ApiError>) -> Self {
+        match answer {
+            Ok(live) => live.map_or(Self::Absent, Self::Present),
+            Err(error) => Self::Unknown(error.to_string()),
+        }
+    }
+}
+
+pub(crate) type Wanted = Vec<(ObjectId, Arc<Resource>)>;
+
+/// The objects of one kind in one namespace.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Collection {
+    pub kind: Kind,
+    pub resource: Arc<Resource>,
+    pub namespace: String,
+}
+
+pub(crate) fn by_collection(objects: Wanted) -> BTreeMap<Collection, BTreeSet<String>> {
+    let mut groups = BTreeMap::<_, BTreeSet<_>>::new();
+    for (ObjectId { kind, namespace, name }, resource) in objects {
+        groups.entry(Collection { kind, resource, namespace }).or_default().insert(name);
+    }
+    groups
+}
+
+pub(crate) async fn metadata(reader: &Reader, objects: Wanted) -> HashMap<ObjectId, Seen> {
+    let groups = by_collection(objects).into_iter().map(|(collection, names)| look_in(reader, collection, names));
+    let groups: Vec<_> = groups.collect();
+    stream::iter(groups).buffer_unordered(PARALLEL_REQUESTS).concat().await.into_iter().collect()
+}
+
+async fn look_in(reader: &Reader, collection: Collection, names: BTreeSet<String>) -> Vec<(ObjectId, Seen)> {
+    let Collection { kind, resource, namespace } = collection;
+    let id = |name: &str| ObjectId::new(kind.clone(), &namespace, name);
+    if names.len() > FETCH_BY_NAME {
+        let keep = |object: ObjectMeta| Some((names.get(object.name.as_ref()?)?.clone(), Live::of(&object)));
+        let listed = reader.list_metadata(&resource.collection(&namespace), &[], keep).await;
+        // Credentials that may not list may still get.
+        if !matches!(&listed, Err(error) if matches!(error.code(), 403 | 405)) {
+            let listed = listed.map(HashMap::<_, _>::from_iter);
+            let seen = |name| listed.as_ref().map(|all| all.get(name).cloned()).map_err(ApiError::clone).into();
+            return names.iter().map(|name| (id(name), seen(name))).collect();
+        }
+    }
+    let mut seen = Vec::new();
+    for name in &names {
+        let answer = reader.metadata(&resource.path(&id(name))).await;
+        seen.push((id(name), answer.map(|found| found.as_ref().map(Live::of)).into()));
+    }
+    seen
+}
+
+pub(crate) async fn whole(reader: &Reader, objects: Wanted) -> Vec<(ObjectId, Seen)> {
+    let fetch = |(id, resource): (ObjectId, Arc<Resource>)| async move {
+        let live = |mut value: Value| {
+            let metadata = ObjectMeta::deserialize(&value["metadata"]).unwrap_or_default();
+            value.get_mut("metadata").and_then(Value::as_object_mut).and_then(|fields| fields.remove("managedFields"));
+            let live = Live::of(&metadata);
+            Live { whole: Some(Arc::new(Whole { metadata, value })), ..live }
+        };
+        let seen = reader.get(&resource.path(&id)).await.map(|found| found.map(live)).into();
+        (id, seen)
+    };
+    let fetches: Vec<_> = objects.into_iter().map(fetch).collect();
+    stream::iter(fetches).buffer_unordered(PARALLEL_REQUESTS).collect().await
+}

@@ -1,0 +1,245 @@
+//! Plans one addon: which objects to apply, and whether that completes it.
+
+use super::memory::after;
+use super::prune::{self, Claims};
+use super::{Apply, Cause, Condition, Context, Edit, Finish, Job, Verdict, Why};
+use crate::api::Unserved;
+use crate::format::manifest::Manifest;
+use crate::object::Stage;
+use crate::observe::catalog::Addon;
+use crate::observe::live::{Live, Seen};
+use crate::observe::targets::{Role, Target};
+use crate::source::Download;
+use crate::state::Inventory;
+use crate::{compare, ownership};
+
+pub(super) fn plan(context: &Context, claims: &Claims, addon: &Addon, targets: &[Target]) -> Verdict {
+    let (name, cluster) = (&addon.id.name, &context.observation.cluster);
+    let verdict =
+        Verdict { name: name.clone(), installed: cluster.records.get(&addon.id).cloned(), ..Verdict::default() };
+    let paused =
+        cluster.ledger.paused_until(name, context.now).map(|until| Condition::Paused { addon: name.clone(), until });
+    let manifest = match usable_manifest(context, addon) {
+        Ok(manifest) => manifest,
+        Err(condition) => return Verdict { conditions: vec![condition], ..verdict },
+    };
+
+    let changing = context.observation.is_changing(addon);
+    let mut draft = Draft {
+        context,
+        addon,
+        changing,
+        verdict,
+        applies: Vec::new(),
+        inventory: Inventory::default(),
+        complete: true,
+    };
+    for target in targets {
+        draft.consider(target);
+    }
+    let mut verdict = draft.conclude(claims, manifest);
+
+    if let Some(paused) = paused {
+        verdict.withheld.extend(verdict.job.take().into_iter().flat_map(|job| job.applies));
+        verdict.conditions = vec![paused];
+    } else if let Some(job) = &verdict.job {
+        let (error, too_soon) = context.memory.setback(job, context.now);
+        verdict.conditions.extend(error.cloned().map(Condition::Failed));
+        verdict.job.take_if(|_| too_soon);
+    }
+    verdict
+}
+
+fn usable_manifest<'a>(context: &Context, addon: &'a Addon) -> Result<&'a Manifest, Condition> {
+    let observation = context.observation;
+    if let Some(problem) = observation.cluster.ledger.unreadable.get(&addon.id.name) {
+        return Err(Condition::Refused(problem.clone()));
+    }
+    if context.memory.running.contains(&addon.id.name) {
+        return Err(Condition::Applying);
+    }
+    let installed_from = observation.cluster.records.get(&addon.id).map(|record| &record.channel);
+    let mut unread = observation.catalog.channels.iter().filter(|channel| !matches!(channel.file, Download::Done(_)));
+    if let Some(channel) = unread.find(|channel| installed_from == Some(&channel.location.to_string())) {
+        return Err(Condition::OtherChannel(channel.location.short()));
+    }
+    match &addon.manifest {
+        Download::Done(manifest) => Ok(manifest),
+        Download::Failed(problem) => Err(Condition::Refused(problem.clone())),
+        Download::Running => Err(Condition::Downloading(addon.source.clone())),
+    }
+}
+
+struct Draft<'a> {
+    context: &'a Context<'a>,
+    addon: &'a Addon,
+    /// A new release, rather than a repair of the one that is installed.
+    changing: bool,
+    verdict: Verdict,
+    applies: Vec<Apply>,
+    inventory: Inventory,
+    /// With `applies` done, every object of the manifest is in place.
+    complete: bool,
+}
+
+impl Draft<'_> {
+    fn consider(&mut self, target: &Target) {
+        let (observation, id) = (self.context.observation, &target.id);
+        let resource = match &target.resource {
+            Ok(resource) => resource.clone(),
+            Err(unserved) => return self.wait(self.unserved(target, *unserved)),
+        };
+        let mut stamp =
+            observation.inventory(&self.addon.id).and_then(|old| old.objects.get(id)).cloned().unwrap_or_default();
+        let seen = if target.served { observation.seen(id) } else { Seen::Absent };
+        let why = match (&target.role, seen) {
+            (Role::SharedWith(owner), _) => {
+                self.verdict
+                    .conditions
+                    .push(Condition::Warning(format!("{id} is left to addon {owner}, which has it too")));
+                stamp.fields.clear();
+                None
+            }
+            (_, Seen::Absent) => Some(Why::Missing),
+            (_, Seen::Unknown(_)) if self.changing => Some(Why::Unread),
+            (_, Seen::Unknown(cause)) => {
+                self.verdict.conditions.push(Condition::Unreadable { what: id.to_string(), cause });
+                None
+            }
+            (_, Seen::Present(live)) if live.terminating => return self.wait(Condition::Terminating(id.clone())),
+            (Role::Pki, Seen::Present(_)) => None,
+            (Role::Managed, Seen::Present(live)) => {
+                let why = self.difference(target, &live);
+                stamp.uid = live.stamp.uid;
+                if why.is_none() {
+                    stamp.fields = live.stamp.fields;
+                }
+                why
+            }
+        };
+        if let Some(why) = why {
+            self.schedule(Apply { target: target.clone(), resource, why });
+        }
+        if target.role != Role::Pki {
+            self.inventory.objects.insert(id.clone(), stamp);
+        }
+    }
+
+    fn difference(&self, target: &Target, live: &Live) -> Option<Why> {
+        if self.context.observation.is_untouched(self.addon, &target.id, live) {
+            return None;
+        }
+        let Some(whole) = &live.whole else { return Some(Why::Unread) };
+        // A repair leaves alone the fields that someone added with `kubectl apply`.
+        let adopt = ownership::applied_client_side(&whole.metadata) && (self.changing || !live.applied_by_us);
+        let built_in = target.stage != Stage::Custom;
+        let prediction = compare::predict(target.object.value(), whole.value.clone(), &whole.metadata, built_in, adopt);
+        (adopt || prediction.changes_anything()).then(|| Why::Differs {
+            live: whole.clone(),
+            prediction: Box::new(prediction),
+            adopt,
+        })
+    }
+
+    fn schedule(&mut self, apply: Apply) {
+        let truce = self.context.memory.truce_until(&apply.target.id, self.context.now).filter(|_| !self.changing);
+        let Some(until) = truce else { return self.applies.push(apply) };
+        let editor = match &apply.why {
+            Why::Differs { live, .. } => ownership::last_editor(&live.metadata),
+            _ => None,
+        };
+        let rival = editor.unwrap_or("something").to_owned();
+        self.verdict.conditions.push(Condition::Contested { object: apply.target.id.clone(), rival, until });
+        self.verdict.withheld.push(apply);
+    }
+
+    fn wait(&mut self, condition: Condition) {
+        self.complete = false;
+        self.verdict.conditions.push(condition);
+    }
+
+    fn unserved(&self, target: &Target, unserved: Unserved) -> Condition {
+        let (Context { memory, policy, now, .. }, object) = (self.context, target.id.clone());
+        if unserved == Unserved::GroupSilent {
+            return Condition::GroupSilent(object);
+        }
+        let deadline =
+            after(memory.needs_crd_since.get(&self.addon.id.name).copied().unwrap_or(*now), policy.crd_patience);
+        let api_version = format!("{}/{}", object.kind.group, target.object.version).trim_start_matches('/').to_owned();
+        Condition::NeedsCrd { object, api_version, deadline, overdue: deadline <= *now }
+    }
+
+    fn conclude(mut self, claims: &Claims, manifest: &Manifest) -> Verdict {
+        let stored = self.context.observation.inventory(&self.addon.id);
+        let intent = self.intent(stored);
+        let finish = self.finish(claims, manifest, stored);
+        let has_work =
+            finish.as_ref().is_some_and(|finish| finish.inventory != Edit::Keep || finish.record != Edit::Keep);
+        if has_work || !self.applies.is_empty() {
+            self.verdict.job = Some(Job {
+                addon: self.addon.id.clone(),
+                source: self.addon.source.clone(),
+                content_hash: manifest.content_hash.clone(),
+                cause: self.cause(),
+                intent,
+                applies: self.applies,
+                finish,
+            });
+        }
+        self.verdict
+    }
+
+    fn intent(&self, stored: Option<&Inventory>) -> Option<Inventory> {
+        let mut intent = stored.cloned().unwrap_or_default();
+        for id in self.applies.iter().map(|apply| &apply.target.id) {
+            if let Some(stamp) = self.inventory.objects.get(id).filter(|_| self.changing) {
+                intent
+                    .objects
+                    .insert(id.clone(), crate::state::Stamp { uid: stamp.uid.clone(), fields: String::new() });
+            }
+        }
+        (stored != Some(&intent) && !intent.objects.is_empty()).then_some(intent)
+    }
+
+    fn finish(&mut self, claims: &Claims, manifest: &Manifest, stored: Option<&Inventory>) -> Option<Finish> {
+        if !self.complete {
+            return None;
+        }
+        let leftovers = match prune::leftovers(self.context, claims, self.addon, manifest) {
+            Ok(leftovers) => leftovers,
+            Err(condition) => {
+                self.verdict.conditions.push(condition);
+                return None;
+            }
+        };
+        self.verdict.conditions.extend(leftovers.conditions);
+        let mut inventory = std::mem::take(&mut self.inventory);
+        inventory.objects.extend(leftovers.kept);
+        inventory.content_hash = manifest.content_hash.clone();
+
+        let installed = self.verdict.installed.as_ref();
+        let new_content = !manifest.verified && self.context.observation.has_other_content(self.addon);
+        let replaces = installed.is_some_and(|installed| !installed.is_same_release(&self.addon.record) || new_content);
+        let recorded = installed.is_some_and(|installed| installed.satisfies(&self.addon.record));
+        let unchanged = stored == Some(&inventory) && self.applies.is_empty() && leftovers.prunes.is_empty();
+        Some(Finish {
+            prunes: leftovers.prunes,
+            mark_nodes: self.addon.spec.needs_rolling_update.filter(|_| replaces),
+            inventory: if unchanged { Edit::Keep } else { Edit::Set(inventory) },
+            record: if recorded { Edit::Keep } else { Edit::Set(self.addon.record.clone()) },
+        })
+    }
+
+    fn cause(&self) -> Cause {
+        let wanted = &self.addon.record;
+        match &self.verdict.installed {
+            None => Cause::Install,
+            Some(installed) if !installed.satisfies(wanted) => {
+                Cause::Update { from: installed.label(), to: wanted.label() }
+            }
+            Some(_) if self.changing => Cause::NewContent,
+            Some(_) if self.applies.is_empty() => Cause::Bookkeeping,
+            Some(_) => Cause::Drift,
+        }
+    }
+}

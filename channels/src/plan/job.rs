@@ -1,0 +1,121 @@
+//! The actions of a plan: one job for each addon that needs work.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::compare::{self, Prediction};
+use crate::format::channel::Nodes;
+use crate::object::{ObjectId, Resource};
+use crate::observe::live::Whole;
+use crate::observe::targets::Target;
+use crate::state::{AddonId, Inventory, Record};
+
+/// In order: write `intent`, run `applies`, and only if all of that went well, `finish`.
+#[derive(Debug)]
+pub(crate) struct Job {
+    pub addon: AddonId,
+    /// The manifest's location, for messages.
+    pub source: String,
+    pub content_hash: String,
+    pub cause: Cause,
+    /// Names the new objects before they exist, so that a crash leaves none unaccounted for.
+    pub intent: Option<Inventory>,
+    pub applies: Vec<Apply>,
+    /// Missing while part of the manifest cannot be applied yet.
+    pub finish: Option<Finish>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Cause {
+    Install,
+    Update {
+        from: String,
+        to: String,
+    },
+    NewContent,
+    Drift,
+    /// The objects are right, but the inventory does not say so yet.
+    Bookkeeping,
+    Removal,
+}
+
+#[derive(Debug)]
+pub(crate) struct Finish {
+    pub prunes: Vec<Prune>,
+    pub mark_nodes: Option<Nodes>,
+    /// The executor adds the stamps of what it applies.
+    pub inventory: Edit<Inventory>,
+    pub record: Edit<Record>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Edit<T> {
+    Keep,
+    Set(T),
+    Remove,
+}
+
+#[derive(Debug)]
+pub(crate) struct Apply {
+    pub target: Target,
+    pub resource: Arc<Resource>,
+    pub why: Why,
+}
+
+#[derive(Debug)]
+pub(crate) enum Why {
+    Missing,
+    Differs {
+        live: Arc<Whole>,
+        prediction: Box<Prediction>,
+        /// Take over the fields of client-side kubectl first.
+        adopt: bool,
+    },
+    /// The live object could not be read. Applying does no harm, so it goes ahead.
+    Unread,
+}
+
+/// Deleted only if it still has this UID.
+#[derive(Debug)]
+pub(crate) struct Prune {
+    pub id: ObjectId,
+    pub resource: Arc<Resource>,
+    pub uid: String,
+}
+
+impl Job {
+    pub fn prunes(&self) -> &[Prune] {
+        self.finish.as_ref().map_or(&[], |finish| &finish.prunes)
+    }
+
+    /// Equal for two jobs that try the same thing.
+    pub fn signature(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        (&self.content_hash, self.finish.is_some()).hash(&mut hasher);
+        self.applies.iter().for_each(|apply| apply.target.id.hash(&mut hasher));
+        self.prunes().iter().for_each(|prune| prune.id.hash(&mut hasher));
+        hasher.finish()
+    }
+}
+
+impl Apply {
+    pub fn verb(&self) -> &'static str {
+        match &self.why {
+            Why::Missing => "create",
+            Why::Differs { adopt: true, .. } => "adopt",
+            Why::Differs { prediction, .. } if prediction.before == prediction.after => "claim",
+            Why::Differs { .. } => "update",
+            Why::Unread => "apply",
+        }
+    }
+
+    pub fn diff(&self) -> String {
+        let kind = &self.target.id.kind;
+        match &self.why {
+            Why::Differs { prediction, .. } => compare::render(kind, &prediction.before, &prediction.after),
+            Why::Missing | Why::Unread => compare::render(kind, &Value::Null, &self.target.object.value()),
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Where channels and manifests come from: local files, HTTP and S3.
+
+mod downloads;
+mod location;
+#[cfg(feature = "aws")]
+mod s3;
+
+use std::io::{self, Read};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use tokio::sync::OnceCell;
+
+pub(crate) use downloads::{Download, Downloads};
+pub(crate) use location::Location;
+
+/// The largest real manifests, with many CRDs, are about 5 MiB.
+const MAX_FILE_BYTES: usize = 32 << 20;
+const FETCH_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub(crate) type OpenFile = dyn Fn(&Path) -> io::Result<Box<dyn Read>> + Send + Sync;
+
+/// Network clients are built on first use: a local channel needs no trust store and no credentials.
+pub(crate) struct Sources {
+    open: Arc<OpenFile>,
+    http: OnceCell<reqwest::Client>,
+    #[cfg(feature = "aws")]
+    s3: s3::Buckets,
+}
+
+impl Sources {
+    pub fn new(open: Arc<OpenFile>) -> Self {
+        Self {
+            open,
+            http: OnceCell::new(),
+            #[cfg(feature = "aws")]
+            s3: s3::Buckets::default(),
+        }
+    }
+
+    pub async fn fetch(&self, location: &Location) -> Result<Vec<u8>, String> {
+        let fetched = tokio::time::timeout(FETCH_TIMEOUT, self.by_scheme(location)).await;
+        fetched
+            .unwrap_or_else(|_| Err(anyhow!("no whole answer in {} s", FETCH_TIMEOUT.as_secs())))
+            .map_err(|error| format!("cannot read {}: {error:#}", location.short()))
+    }
+
+    async fn by_scheme(&self, location: &Location) -> Result<Vec<u8>> {
+        match location.url().scheme() {
+            "file" => self.file(location).await,
+            #[cfg(feature = "aws")]
+            "s3" => self.s3.get(location).await,
+            #[cfg(not(feature = "aws"))]
+            "s3" => bail!("this build has no S3 support (cargo feature `aws`)"),
+            _ => self.http(location).await,
+        }
+    }
+
+    async fn file(&self, location: &Location) -> Result<Vec<u8>> {
+        let (open, path) = (self.open.clone(), location.path());
+        let read = move || {
+            let mut bytes = Vec::new();
+            open(Path::new(&path))?.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+            check_size(bytes.len())?;
+            Ok(bytes)
+        };
+        tokio::task::spawn_blocking(read).await?
+    }
+
+    async fn http(&self, location: &Location) -> Result<Vec<u8>> {
+        let build = || async { reqwest::Client::builder().user_agent("channels").build() };
+        let client = self.http.get_or_try_init(build).await.context("setting up HTTP")?;
+        // reqwest's errors quote the URL, whose query may be a signature.
+        let mut response = client.get(location.url().clone()).send().await.map_err(reqwest::Error::without_url)?;
+        if response.status() != reqwest::StatusCode::OK {
+            bail!("the server answered {}", response.status());
+        }
+        let mut bytes = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
+            check_size(bytes.len() + chunk.len())?;
+            bytes.extend_from_slice(&chunk);
+        }
+        Ok(bytes)
+    }
+}
+
+fn check_size(bytes: usize) -> Result<()> {
+    ensure!(bytes <= MAX_FILE_BYTES, "larger than the limit of {} MiB", MAX_FILE_BYTES >> 20);
+    Ok(())
+}

@@ -1,0 +1,184 @@
+//! What is stored in the cluster: kops' record of each addon, and our inventories and pauses.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::object::ObjectId;
+
+pub(crate) const SYSTEM_NAMESPACE: &str = "kube-system";
+/// kops' annotation, on the addon's namespace, is this and the addon's name.
+pub(crate) const RECORD_PREFIX: &str = "addons.k8s.io/";
+/// The generation of kops' `channels` that prunes.
+pub(crate) const SYSTEM_GENERATION: u32 = 1;
+/// The ConfigMap in `kube-system` that holds every inventory and pause.
+pub(crate) const LEDGER: &str = "channels-inventory";
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct AddonId {
+    pub name: String,
+    /// Where the record is kept. It has no bearing on the addon's objects.
+    pub namespace: String,
+}
+
+impl AddonId {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self { name: name.into(), namespace: namespace.into() }
+    }
+
+    pub fn inventory_key(&self) -> String {
+        format!("inventory.{}.{}", self.namespace, self.name)
+    }
+}
+
+pub(crate) fn pause_key(addon: &str) -> String {
+    format!("pause.{addon}")
+}
+
+/// kops' format. Its current releases ignore `version`; those before 1.22 compare it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Record {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub version: String,
+    pub channel: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub id: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub manifest_hash: String,
+    pub system_generation: u32,
+}
+
+impl Record {
+    pub fn is_same_release(&self, other: &Self) -> bool {
+        (&self.id, &self.manifest_hash) == (&other.id, &other.manifest_hash)
+    }
+
+    /// Whether, with this installed, `wanted` needs no new record.
+    pub fn satisfies(&self, wanted: &Self) -> bool {
+        self.is_same_release(wanted)
+            && self.system_generation >= wanted.system_generation
+            && (self.version.is_empty() || self.version == wanted.version)
+    }
+
+    /// A short name for the release, for people.
+    pub fn label(&self) -> String {
+        let hash: String = self.manifest_hash.chars().take(12).collect();
+        let parts: Vec<&str> =
+            [&self.version, &self.id, &hash].into_iter().map(String::as_str).filter(|part| !part.is_empty()).collect();
+        if parts.is_empty() { "unversioned".into() } else { parts.join(" ") }
+    }
+}
+
+/// The objects that an addon has applied, or was about to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Inventory {
+    format: u32,
+    /// Of the last manifest that was applied in full; empty before the first.
+    pub content_hash: String,
+    pub objects: BTreeMap<ObjectId, Stamp>,
+}
+
+impl Default for Inventory {
+    fn default() -> Self {
+        Self { format: FORMAT, content_hash: String::new(), objects: BTreeMap::new() }
+    }
+}
+
+/// An object as we left it. Any edit of a field that we set changes who owns that field, so
+/// metadata is enough to tell drift.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Stamp {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub uid: String,
+    /// A hash of our entry in `managedFields`; empty while an apply is under way.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub fields: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Pause {
+    format: u32,
+    pub until: Timestamp,
+}
+
+impl Pause {
+    pub fn until(until: Timestamp) -> Self {
+        Self { format: FORMAT, until }
+    }
+}
+
+/// The ledger's contents.
+#[derive(Debug, Default)]
+pub(crate) struct Ledger {
+    pub inventories: BTreeMap<AddonId, Inventory>,
+    pub pauses: BTreeMap<String, Timestamp>,
+    /// By addon name: keys that are damaged or of a later format. Such an addon is left alone.
+    pub unreadable: BTreeMap<String, String>,
+}
+
+impl Ledger {
+    pub fn parse(data: &BTreeMap<String, String>) -> Self {
+        let mut ledger = Self::default();
+        for (key, json) in data {
+            let (name, understood) = if let Some(name) = key.strip_prefix("pause.") {
+                let pause = serde_json::from_str(json).ok().filter(|pause: &Pause| pause.format == FORMAT);
+                (name, pause.map(|pause| ledger.pauses.insert(name.into(), pause.until)).is_some())
+            } else if let Some((namespace, name)) = key.strip_prefix("inventory.").and_then(|rest| rest.split_once('.'))
+            {
+                let inventory =
+                    serde_json::from_str(json).ok().filter(|inventory: &Inventory| inventory.format == FORMAT);
+                (
+                    name,
+                    inventory
+                        .map(|inventory| ledger.inventories.insert(AddonId::new(namespace, name), inventory))
+                        .is_some(),
+                )
+            } else {
+                continue;
+            };
+            if !understood {
+                let problem = format!(
+                    "key {key} of ConfigMap {SYSTEM_NAMESPACE}/{LEDGER} is damaged or from a later release; \
+                     upgrade this program, or remove the key"
+                );
+                ledger.unreadable.insert(name.into(), problem);
+            }
+        }
+        ledger
+    }
+
+    pub fn paused_until(&self, addon: &str, now: Timestamp) -> Option<Timestamp> {
+        self.pauses.get(addon).copied().filter(|until| *until > now)
+    }
+}
+
+/// JSON for a stored value. These types have no way to fail.
+pub(crate) fn encode(value: &impl Serialize) -> String {
+    serde_json::to_string(value).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stored_formats_stay_readable() {
+        let inventory =
+            r#"{"format":1,"contentHash":"c","objects":{"apps/Deployment/ns/web":{"uid":"u","fields":"f"}}}"#;
+        let data = [
+            ("inventory.kube-system.a.b", inventory),
+            ("pause.a.b", r#"{"format":1,"until":"2030-01-01T00:00:00Z"}"#),
+            ("inventory.kube-system.later", r#"{"format":2,"contentHash":"","objects":{}}"#),
+        ];
+        let ledger = Ledger::parse(&data.map(|(key, json)| (key.into(), json.into())).into());
+        assert_eq!(encode(&ledger.inventories[&AddonId::new("kube-system", "a.b")]), inventory);
+        assert!(ledger.paused_until("a.b", Timestamp::UNIX_EPOCH).is_some());
+        assert!(ledger.paused_until("a.b", Timestamp::MAX).is_none());
+        assert_eq!(ledger.unreadable.keys().collect::<Vec<_>>(), ["later"]);
+    }
+}

@@ -1,0 +1,185 @@
+//! One applier per cluster, by a Kubernetes Lease with client-go's timings.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::Client;
+use semver::Version;
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::{LEASES, Role, versions};
+use crate::Error;
+use crate::api::{ApiError, Writer};
+use crate::planner::Shared;
+
+const LEASE: &str = "channels";
+/// A Lease that has not changed for this long, by our own clock, is free.
+const DURATION: Duration = Duration::from_secs(15);
+/// A holder that cannot renew stops within this and one more round, before anyone may take over.
+const RENEW_DEADLINE: Duration = Duration::from_secs(8);
+const ROUND_TIMEOUT: Duration = Duration::from_secs(4);
+const ROUND_INTERVAL: Duration = Duration::from_secs(2);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Competes for the cluster's Lease, and publishes the version of this process's API server.
+pub struct Membership {
+    identity: String,
+    client: watch::Receiver<Option<Client>>,
+    role: watch::Sender<Role>,
+    shared: Arc<Shared>,
+    /// The Lease's resource version, and since when we have seen it so.
+    seen: Option<(String, Instant)>,
+    renewed: Instant,
+    published: Option<(Version, Instant)>,
+}
+
+impl Membership {
+    pub(super) fn new(
+        identity: &str,
+        client: watch::Receiver<Option<Client>>,
+        role: watch::Sender<Role>,
+        shared: Arc<Shared>,
+    ) -> Self {
+        Self { identity: identity.into(), client, role, shared, seen: None, renewed: Instant::now(), published: None }
+    }
+
+    /// Runs until `stop` completes, then gives the Lease up. It uses the planner's latest client.
+    pub async fn run(mut self, stop: impl Future<Output = ()>) {
+        tokio::select! {
+            () = self.compete() => {}
+            () = stop => {}
+        }
+        let held = self.term().is_some();
+        self.assume(Role::Undecided);
+        if let (true, Some(writer)) = (held, self.writer()) {
+            timeout(RELEASE_TIMEOUT, self.release(&writer)).await.ok();
+        }
+    }
+
+    fn writer(&mut self) -> Option<Writer> {
+        self.client.borrow_and_update().as_ref().map(Writer::new)
+    }
+
+    fn term(&self) -> Option<CancellationToken> {
+        match &*self.role.borrow() {
+            Role::Holder(term) => Some(term.clone()),
+            _ => None,
+        }
+    }
+
+    async fn compete(&mut self) {
+        loop {
+            if let Some(writer) = self.writer() {
+                let began = Instant::now();
+                let silence = |_| Err(ApiError::NoAnswer("no answer about the Lease".into()));
+                match timeout(ROUND_TIMEOUT, self.round(&writer)).await.unwrap_or_else(silence) {
+                    Ok(holder) if holder == self.identity => {
+                        self.renewed = began;
+                        self.assume(Role::Holder(self.term().unwrap_or_default()));
+                    }
+                    Ok(holder) => self.assume(Role::Standby { holder }),
+                    Err(_) if self.term().is_some() && self.renewed.elapsed() < RENEW_DEADLINE => {}
+                    Err(error) => self.assume(Role::Unknown(Error::of(error))),
+                }
+            }
+            if let Ok(Err(_planner_gone)) = timeout(ROUND_INTERVAL, self.client.changed()).await {
+                return;
+            }
+        }
+    }
+
+    fn assume(&self, role: Role) {
+        match (self.role.send_replace(role.clone()), &role) {
+            (Role::Holder(_), Role::Holder(_)) | (Role::Unknown(_), Role::Unknown(_)) => return,
+            (Role::Standby { holder: old }, Role::Standby { holder }) if old == *holder => return,
+            (Role::Holder(term), _) => {
+                term.cancel();
+                tracing::info!("no longer applying addons: the lease is not ours");
+            }
+            (_, Role::Holder(_)) => tracing::info!("applying addons as {}, which holds the lease", self.identity),
+            (_, Role::Standby { holder }) => tracing::info!("standing by: {holder} applies the addons"),
+            _ => {}
+        }
+        self.shared.trigger.notify_one();
+    }
+
+    /// Returns who holds the Lease.
+    async fn round(&mut self, writer: &Writer) -> Result<String, ApiError> {
+        self.publish_version(writer).await?;
+        loop {
+            match self.claim(writer).await {
+                // Someone else was quicker: see who.
+                Err(error) if error.code() == 409 => {}
+                other => return other,
+            }
+        }
+    }
+
+    async fn publish_version(&mut self, writer: &Writer) -> Result<(), ApiError> {
+        let version = writer.reader().version().await?;
+        if self
+            .published
+            .as_ref()
+            .is_some_and(|(published, at)| *published == version && at.elapsed() < versions::REFRESH)
+        {
+            return Ok(());
+        }
+        versions::publish(writer, &self.identity, &version).await?;
+        self.published = Some((version, Instant::now()));
+        if self.term().is_some()
+            && let Err(error) = versions::forget_departed(writer).await
+        {
+            tracing::debug!("cannot remove the Leases of departed members: {error}");
+        }
+        Ok(())
+    }
+
+    async fn claim(&mut self, writer: &Writer) -> Result<String, ApiError> {
+        let (path, now) = (format!("{LEASES}/{LEASE}"), MicroTime(Timestamp::now()));
+        let mut spec =
+            json!({"holderIdentity": self.identity, "leaseDurationSeconds": DURATION.as_secs(), "renewTime": now});
+        let Some(lease) = writer.reader().get::<Lease>(&path).await? else {
+            let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": LEASE}, "spec": spec});
+            return writer.create(LEASES, &lease).await.map(|_| self.identity.clone());
+        };
+
+        let (version, held) = (lease.metadata.resource_version.unwrap_or_default(), lease.spec.unwrap_or_default());
+        self.seen.take_if(|(seen, _)| *seen != version);
+        let (_, since) = self.seen.get_or_insert_with(|| (version.clone(), Instant::now()));
+        let holder = held.holder_identity.unwrap_or_default();
+        if holder != self.identity {
+            let duration = held
+                .lease_duration_seconds
+                .and_then(|seconds| seconds.try_into().ok())
+                .map_or(DURATION, Duration::from_secs);
+            if !holder.is_empty() && since.elapsed() < duration {
+                return Ok(holder);
+            }
+            spec["acquireTime"] = json!(now);
+            spec["leaseTransitions"] = held.lease_transitions.unwrap_or(0).saturating_add(1).into();
+        }
+        writer
+            .merge(&path, &json!({"metadata": {"resourceVersion": version}, "spec": spec}))
+            .await
+            .map(|_| self.identity.clone())
+    }
+
+    async fn release(&self, writer: &Writer) -> Result<(), ApiError> {
+        let path = format!("{LEASES}/{LEASE}");
+        if let Some(lease) = writer.reader().get::<Lease>(&path).await?
+            && lease.spec.and_then(|spec| spec.holder_identity).as_ref() == Some(&self.identity)
+        {
+            let version = lease.metadata.resource_version;
+            writer
+                .merge(&path, &json!({"metadata": {"resourceVersion": version}, "spec": {"holderIdentity": null}}))
+                .await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,89 @@
+//! What a process that keeps running adds to the planner: the Lease, its version, and watches.
+
+mod election;
+mod versions;
+mod watches;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::Client;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+pub use election::Membership;
+pub(crate) use versions::oldest_version;
+use watches::Watches;
+
+use crate::Error;
+use crate::observe::Observation;
+use crate::plan::{Condition, Verdict};
+use crate::planner::Shared;
+
+const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
+const ELECTION_TIMEOUT: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Debug)]
+enum Role {
+    Undecided,
+    /// The token is cancelled when this term ends.
+    Holder(CancellationToken),
+    Standby {
+        holder: String,
+    },
+    Unknown(Error),
+}
+
+/// The planner's end of a membership.
+pub(crate) struct Standing {
+    client: watch::Sender<Option<Client>>,
+    role: watch::Receiver<Role>,
+    /// The role when the current pass began.
+    at_start: Role,
+    watches: Watches,
+}
+
+pub(crate) fn join(identity: &str, shared: Arc<Shared>) -> (Standing, Membership) {
+    let (client, clients) = watch::channel(None);
+    let (roles, role) = watch::channel(Role::Undecided);
+    let standing = Standing { client, role, at_start: Role::Undecided, watches: Watches::new(shared.clone()) };
+    (standing, Membership::new(identity, clients, roles, shared))
+}
+
+impl Standing {
+    /// Hands the membership the newest client. If it has no role, it tries again now.
+    pub async fn await_election(&mut self, client: &Client) -> Result<(), Error> {
+        let undecided = matches!(*self.role.borrow_and_update(), Role::Undecided | Role::Unknown(_));
+        self.client.send_if_modified(|current| {
+            *current = Some(client.clone());
+            undecided
+        });
+        if undecided {
+            tokio::time::timeout(ELECTION_TIMEOUT, self.role.changed()).await.ok();
+        }
+        self.at_start = self.role.borrow().clone();
+        match &self.at_start {
+            Role::Undecided => Err(Error::new("the election has no result yet".into())),
+            Role::Unknown(error) => Err(error.clone()),
+            Role::Holder(_) | Role::Standby { .. } => Ok(()),
+        }
+    }
+
+    /// The holder watches what it applies. Anyone else leaves the work to the holder.
+    pub fn follow(&mut self, client: &Client, observation: &Observation, verdicts: &mut [Verdict]) {
+        let Role::Standby { holder } = &self.at_start else { return self.watches.cover(client, observation) };
+        self.watches.stop();
+        for verdict in verdicts.iter_mut() {
+            if verdict.job.take().is_some() {
+                verdict.conditions.push(Condition::Standby { holder: holder.clone() });
+            }
+        }
+    }
+
+    pub fn term(&self) -> CancellationToken {
+        match &self.at_start {
+            Role::Holder(term) => term.clone(),
+            _ => CancellationToken::new(),
+        }
+    }
+}

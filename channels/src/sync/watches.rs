@@ -1,0 +1,146 @@
+//! Metadata-only watches that ask for a new plan when something of ours changes.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use kube::api::{ApiResource, DynamicObject, PartialObjectMeta};
+use kube::core::ObjectMeta;
+use kube::runtime::watcher::{self, Event};
+use kube::{Api, Client};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::object::{Kind, ObjectId, Resource};
+use crate::observe::Observation;
+use crate::observe::live::{self, Collection};
+use crate::ownership;
+use crate::planner::Shared;
+use crate::state::{LEDGER, RECORD_PREFIX, SYSTEM_NAMESPACE, Stamp};
+
+/// A watch that breaks asks for a plan after this long, and that plan starts it again.
+const RESTART_DELAY: Duration = Duration::from_secs(1);
+
+pub(super) struct Watches {
+    shared: Arc<Shared>,
+    running: BTreeMap<Collection, (BTreeSet<String>, AbortOnDropHandle<()>)>,
+}
+
+impl Watches {
+    pub fn new(shared: Arc<Shared>) -> Self {
+        Self { shared, running: BTreeMap::new() }
+    }
+
+    pub fn stop(&mut self) {
+        self.running.clear();
+    }
+
+    /// Watches the addons' objects, their records and the ledger, and nothing else.
+    pub fn cover(&mut self, client: &Client, observation: &Observation) {
+        let mut objects: live::Wanted = observation.served_targets().collect();
+        let ledger = ObjectId::new(Kind::new("", "ConfigMap"), SYSTEM_NAMESPACE, LEDGER);
+        objects.push((ledger, Arc::new(Resource::builtin("", "configmaps", true))));
+        for addon in &observation.catalog.addons {
+            let home = ObjectId::new(Kind::new("", "Namespace"), "", &addon.id.namespace);
+            objects.push((home, Arc::new(Resource::builtin("", "namespaces", false))));
+        }
+
+        let wanted = live::by_collection(objects);
+        self.running.retain(|collection, (names, task)| wanted.get(collection) == Some(names) && !task.is_finished());
+        for (collection, names) in wanted {
+            self.running.entry(collection.clone()).or_insert_with(|| {
+                let task = tokio::spawn(watch(client.clone(), collection, names.clone(), self.shared.clone()));
+                (names, AbortOnDropHandle::new(task))
+            });
+        }
+    }
+}
+
+/// All that a plan depends on. Status updates, which are most events, leave it as it is.
+#[derive(PartialEq)]
+struct Essence {
+    stamp: Stamp,
+    terminating: bool,
+    records: Vec<String>,
+    ledger_version: Option<String>,
+}
+
+impl Essence {
+    fn of(object: &ObjectMeta) -> Self {
+        let records = object.annotations.iter().flatten().filter(|(key, _)| key.starts_with(RECORD_PREFIX));
+        Self {
+            stamp: ownership::stamp(object),
+            terminating: object.deletion_timestamp.is_some(),
+            records: records.map(|(_, record)| record.clone()).collect(),
+            ledger_version: object.resource_version.clone().filter(|_| object.name.as_deref() == Some(LEDGER)),
+        }
+    }
+}
+
+async fn watch(client: Client, collection: Collection, names: BTreeSet<String>, shared: Arc<Shared>) {
+    let mut config = watcher::Config::default();
+    if let (Some(only), 1) = (names.first(), names.len()) {
+        config = config
+            .fields(&format!("metadata.name={}", only.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=")));
+    }
+    let mut events = pin!(watcher::watcher(api(client, &collection), config));
+    let mut known = HashMap::new();
+    let mut listed = false;
+    let error = loop {
+        let (object, deleted) = match events.next().await {
+            Some(Ok(Event::InitApply(object) | Event::Apply(object))) => (object.metadata, false),
+            Some(Ok(Event::Delete(object))) => (object.metadata, true),
+            Some(Ok(Event::Init)) => continue,
+            Some(Ok(Event::InitDone)) => {
+                // Something may have changed between the plan's look and this one.
+                listed = true;
+                shared.trigger.notify_one();
+                continue;
+            }
+            Some(Err(error)) => break error,
+            None => return,
+        };
+        if let Some(name) = object.name.as_ref().and_then(|name| names.get(name)) {
+            let essence = (!deleted).then(|| Essence::of(&object));
+            if listed && known.get(name) != Some(&essence) {
+                shared.trigger.notify_one();
+            }
+            known.insert(name, essence);
+        }
+    };
+
+    if is_lasting(&error) {
+        return tracing::warn!(
+            "cannot watch {}, so their drift waits for the next sync: {error}",
+            collection.resource.plural
+        );
+    }
+    tracing::debug!("the watch on {} broke: {error}", collection.resource.plural);
+    // Apart from this task, which must have ended by the time of the plan.
+    tokio::spawn(async move {
+        tokio::time::sleep(RESTART_DELAY).await;
+        shared.trigger.notify_one();
+    });
+}
+
+fn is_lasting(error: &watcher::Error) -> bool {
+    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
+    match error {
+        InitialListFailed(kube::Error::Api(status))
+        | WatchStartFailed(kube::Error::Api(status))
+        | WatchFailed(kube::Error::Api(status))
+        | WatchError(status) => matches!(status.code, 403 | 405),
+        _ => false,
+    }
+}
+
+fn api(client: Client, Collection { kind, resource, namespace }: &Collection) -> Api<PartialObjectMeta<DynamicObject>> {
+    let gvk = kube::core::GroupVersionKind::gvk(&resource.group, &resource.version, &kind.name);
+    let resource = ApiResource::from_gvk_with_plural(&gvk, &resource.plural);
+    if namespace.is_empty() {
+        Api::all_with(client, &resource)
+    } else {
+        Api::namespaced_with(client, namespace, &resource)
+    }
+}

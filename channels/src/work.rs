@@ -1,0 +1,175 @@
+//! One addon's share of a plan: what it would do in words, and the way to have it done.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kube::Client;
+use tokio_util::sync::CancellationToken;
+
+use crate::Error;
+use crate::api::Writer;
+use crate::execute::Batch;
+use crate::format::channel::Nodes;
+use crate::plan::{Apply, Cause, Edit, Job, Why};
+use crate::planner::Shared;
+
+/// A process that keeps running leaves a job to itself when no request has ended for this long.
+const STALL: Duration = Duration::from_secs(1);
+/// In a brief diff, a new object is shown up to this many lines.
+const BRIEF_LINES: usize = 40;
+
+/// What one addon needs.
+pub struct Work {
+    batch: Arc<Batch>,
+    index: usize,
+    shared: Arc<Shared>,
+    /// Cancelled when the Lease is lost. None for a single run, which holds no Lease.
+    term: Option<CancellationToken>,
+}
+
+/// One thing that a job does to one object.
+#[derive(serde::Serialize)]
+pub(crate) struct Step {
+    pub action: &'static str,
+    pub object: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub diff: String,
+}
+
+impl Step {
+    pub fn of(apply: &Apply, brief: bool) -> Self {
+        let mut diff = apply.diff();
+        let hidden = diff.lines().count().saturating_sub(BRIEF_LINES);
+        if brief && hidden > 1 && !matches!(apply.why, Why::Differs { .. }) {
+            diff = diff.split_inclusive('\n').take(BRIEF_LINES).collect::<String>()
+                + &format!("+… and {hidden} more lines\n");
+        }
+        Self { action: apply.verb(), object: apply.target.id.to_string(), diff }
+    }
+}
+
+impl std::fmt::Display for Step {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}\n{}", self.action, self.object, self.diff)
+    }
+}
+
+impl Work {
+    pub(crate) fn new(batch: Arc<Batch>, index: usize, shared: Arc<Shared>, term: Option<CancellationToken>) -> Self {
+        Self { batch, index, shared, term }
+    }
+
+    pub(crate) fn job(&self) -> &Job {
+        &self.batch.jobs[self.index]
+    }
+
+    /// One word for programs: `install`, `update`, `repair`, `prune`, `record` or `remove`.
+    pub fn action(&self) -> &'static str {
+        match self.job().cause {
+            Cause::Install => "install",
+            Cause::Update { .. } | Cause::NewContent => "update",
+            Cause::Drift => "repair",
+            Cause::Bookkeeping if self.job().prunes().is_empty() => "record",
+            Cause::Bookkeeping => "prune",
+            Cause::Removal => "remove",
+        }
+    }
+
+    /// What it does, such as "apply 5 objects and prune ConfigMap kube-system/old".
+    pub fn summary(&self) -> String {
+        let job = self.job();
+        let count = |verb, ids: Vec<_>| match ids[..] {
+            [] => None,
+            [only] => Some(format!("{verb} {only}")),
+            _ => Some(format!("{verb} {} objects", ids.len())),
+        };
+        let applies = count("apply", job.applies.iter().map(|apply| &apply.target.id).collect());
+        let prunes = count("delete", job.prunes().iter().map(|prune| &prune.id).collect());
+        match (applies, prunes) {
+            (Some(applies), Some(prunes)) => format!("{applies} and {prunes}"),
+            (Some(only), None) | (None, Some(only)) => only,
+            (None, None) if job.cause == Cause::Removal => "forget the addon".into(),
+            (None, None) => "record what is installed".into(),
+        }
+    }
+
+    /// Why it is needed.
+    pub fn reason(&self) -> String {
+        match &self.job().cause {
+            Cause::Install => "not installed".into(),
+            Cause::Update { from, to } => format!("{from} is installed, and the channel has {to}"),
+            Cause::NewContent => "its manifest has changed".into(),
+            Cause::Drift => "the cluster differs from its manifest".into(),
+            Cause::Bookkeeping if self.job().prunes().is_empty() => "its inventory is out of date".into(),
+            Cause::Bookkeeping => "no longer in its manifest".into(),
+            Cause::Removal => "on request".into(),
+        }
+    }
+
+    /// Each object with its diff. A Secret's values are hidden, and long new objects are cut short.
+    pub fn diff(&self) -> String {
+        self.steps(true).iter().map(Step::to_string).collect()
+    }
+
+    pub(crate) fn steps(&self, brief: bool) -> Vec<Step> {
+        let job = self.job();
+        let plain = |action, object| Step { action, object, diff: String::new() };
+        let mut steps: Vec<_> = job.applies.iter().map(|apply| Step::of(apply, brief)).collect();
+        steps.extend(job.prunes().iter().map(|prune| plain("delete", prune.id.to_string())));
+        if let Some(finish) = &job.finish {
+            let nodes = finish.mark_nodes.map(|which| match which {
+                Nodes::ControlPlane => "control-plane nodes",
+                Nodes::Workers => "worker nodes",
+                Nodes::All => "all nodes",
+            });
+            steps.extend(nodes.map(|nodes| plain("mark", format!("{nodes} for a rolling update"))));
+            if let Edit::Set(record) = &finish.record {
+                steps.push(plain("record", format!("{} on Namespace {}", record.label(), job.addon.namespace)));
+            }
+        }
+        steps
+    }
+
+    /// Does it. Addons wait for each other's namespaces and CRDs, so execute all the work of a plan
+    /// at the same time.
+    ///
+    /// After [`Planner::join`](crate::Planner::join), work that hangs is left running, so that it
+    /// holds up no repair; later plans say how it ended.
+    pub async fn execute(&self, client: &Client) -> Result<(), Error> {
+        let running = Running::new(self);
+        let writer = Writer::new(client);
+        let Some(term) = self.term.clone() else { return running.run(writer).await.map_err(Error::new) };
+
+        let job = tokio::spawn(term.run_until_cancelled_owned(running.run(writer)));
+        let ended = tokio::select! {
+            ended = job => ended,
+            () = self.batch.pace.stalled(STALL) => return Ok(()),
+        };
+        let result = ended.unwrap_or_else(|panic| Some(Err(panic.to_string())));
+        result.unwrap_or_else(|| Err("stopped, since the lease is no longer ours".into())).map_err(Error::new)
+    }
+}
+
+/// Keeps an addon out of new plans for as long as its job lives.
+struct Running(Work);
+
+impl Running {
+    fn new(work: &Work) -> Self {
+        work.shared.memory().running.insert(work.job().addon.name.clone());
+        Self(Work::new(work.batch.clone(), work.index, work.shared.clone(), None))
+    }
+
+    async fn run(self, writer: Writer) -> Result<(), String> {
+        let result = self.0.batch.run(self.0.index, &writer).await;
+        self.0.shared.memory().job_ended(self.0.job(), &result, Timestamp::now());
+        result
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.shared.memory().running.remove(&self.0.job().addon.name);
+        self.0.shared.trigger.notify_one();
+    }
+}

@@ -1,0 +1,88 @@
+//! Reads YAML and JSON the way kubectl does, within fixed limits.
+//!
+//! No error quotes the input: any line of it may be a Secret's value.
+
+mod scalar;
+mod tree;
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde_json::Value;
+
+/// One non-empty document of a file.
+#[derive(Debug)]
+pub(crate) struct Document {
+    pub line: usize,
+    pub value: Value,
+    /// Where each entry of a List's `items` or of a channel's `addons` begins.
+    pub entry_lines: Vec<usize>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Error {
+    pub line: usize,
+    pub message: String,
+}
+
+impl Error {
+    pub fn new(line: usize, message: impl fmt::Display) -> Self {
+        Self { line, message: message.to_string() }
+    }
+
+    pub fn in_file(&self, file: impl fmt::Display) -> String {
+        format!("{file}:{}: {}", self.line, self.message)
+    }
+}
+
+/// Hands over the documents one at a time, so that a large file is never held as one tree.
+pub(crate) fn read(bytes: &[u8], mut each: impl FnMut(Document) -> Result<(), Error>) -> Result<(), Error> {
+    let text = decode(bytes)?;
+    let text = text.trim_start_matches('\u{feff}');
+    if is_json_stream(text) { read_json(text, &mut each) } else { tree::read(text, &mut each) }
+}
+
+fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
+    let (unit, rest): (fn([u8; 2]) -> u16, _) = match bytes {
+        [0xff, 0xfe, rest @ ..] => (u16::from_le_bytes, rest),
+        [0xfe, 0xff, rest @ ..] => (u16::from_be_bytes, rest),
+        _ => {
+            return str::from_utf8(bytes)
+                .map(Cow::Borrowed)
+                .map_err(|error| Error::new(1 + newlines(&bytes[..error.valid_up_to()]), "not valid UTF-8"));
+        }
+    };
+    let (pairs, odd) = rest.as_chunks();
+    let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
+    match String::from_utf16(&units) {
+        Ok(text) if odd.is_empty() => Ok(Cow::Owned(text)),
+        _ => Err(Error::new(1, "not valid UTF-16")),
+    }
+}
+
+fn newlines(bytes: &[u8]) -> usize {
+    bytes.iter().filter(|byte| **byte == b'\n').count()
+}
+
+/// JSON objects may follow one another with no separator, which YAML does not allow.
+fn is_json_stream(text: &str) -> bool {
+    text.trim_start().starts_with('{')
+        && serde_json::Deserializer::from_str(text).into_iter::<serde::de::IgnoredAny>().all(|value| value.is_ok())
+}
+
+fn read_json(text: &str, each: &mut dyn FnMut(Document) -> Result<(), Error>) -> Result<(), Error> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<Value>();
+    let (mut line, mut counted) = (1, 0);
+    loop {
+        let start = text.len() - text[values.byte_offset()..].trim_start().len();
+        line += newlines(&text.as_bytes()[counted..start]);
+        counted = start;
+        let Some(value) = values.next() else { return Ok(()) };
+        let mut value = value.map_err(|error| Error::new(error.line(), error))?;
+        scalar::round_whole_floats(&mut value);
+        each(Document { line, value, entry_lines: Vec::new() })?;
+    }
+}
+
+#[cfg(test)]
+mod tests;
