@@ -1,6 +1,31 @@
+//! kubeboot turns a bare machine into a Kubernetes control-plane node, and keeps it one.
+
 mod addons;
+mod app;
+mod cli;
+mod cloud;
+mod config;
+mod dns;
+mod etcd;
 mod host;
 mod kubernetes;
 mod model;
+mod node;
+mod pki;
 mod reconcile;
-fn main() {}
+mod volumes;
+mod x509;
+mod yaml;
+
+use std::process::ExitCode;
+
+/// The loops mostly wait, and whatever blocks has a thread of its own.
+const WORKER_THREADS: usize = 2;
+
+fn main() -> anyhow::Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(WORKER_THREADS).enable_all().build()?;
+    let code = runtime.block_on(cli::main());
+    // A read of a hung device must not keep the process from ending.
+    runtime.shutdown_background();
+    Ok(code)
+}

@@ -5,6 +5,8 @@ use std::{
     fs::{File, TryLockError},
     io::{Seek, SeekFrom},
     os::unix::fs::{FileExt, FileTypeExt, MetadataExt},
+    thread::sleep,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -12,6 +14,8 @@ use nix::{errno::Errno, fcntl::OFlag};
 
 use super::{Host, HostWriter, Output};
 use crate::model::HostPath;
+
+const UDEV_PATIENCE: Duration = Duration::from_secs(1);
 
 /// A block device, open for reading.
 pub struct BlockDevice {
@@ -78,10 +82,15 @@ pub struct LockedDevice {
 impl HostWriter {
     pub fn lock_device(&self, path: &HostPath) -> Result<LockedDevice> {
         let lock = self.host.open_device(path)?.file;
-        match lock.try_lock() {
-            Ok(()) => Ok(LockedDevice { device: self.host.open_device(path)?, lock }),
-            Err(TryLockError::WouldBlock) => bail!("another process holds the lock on {path}"),
-            Err(TryLockError::Error(error)) => Err(error).with_context(|| format!("cannot lock {path}")),
+        // udev takes the lock for a moment whenever a device appears or has been written.
+        let deadline = Instant::now() + UDEV_PATIENCE;
+        loop {
+            match lock.try_lock() {
+                Ok(()) => return Ok(LockedDevice { device: self.host.open_device(path)?, lock }),
+                Err(TryLockError::WouldBlock) if Instant::now() < deadline => sleep(Duration::from_millis(10)),
+                Err(TryLockError::WouldBlock) => bail!("another process holds the lock on {path}"),
+                Err(TryLockError::Error(error)) => return Err(error).with_context(|| format!("cannot lock {path}")),
+            }
         }
     }
 }
@@ -94,6 +103,11 @@ impl LockedDevice {
         ensure!(writable.number == *number, "{path} is now another device");
         let written = writable.file.write_all_at(bytes, offset).and_then(|()| writable.file.sync_all());
         written.with_context(|| format!("cannot write {path} at byte {offset}"))
+    }
+
+    /// Flushes what any process has written to the device.
+    pub fn sync(&self) -> Result<()> {
+        self.lock.sync_all().with_context(|| format!("cannot sync {}", self.device.path))
     }
 
     /// Runs `program BEFORE… DEVICE AFTER…`. The tool keeps the lock even if the agent is killed.

@@ -1,8 +1,8 @@
 //! Reading files and directories.
 
 use std::{
-    fs::File,
-    io::Read,
+    fs::{File, Metadata},
+    io::{Read, Seek, SeekFrom},
     os::unix::fs::{FileTypeExt, MetadataExt},
     path::Path,
 };
@@ -69,6 +69,17 @@ impl Host {
         Ok(self.try_open(path, OFlag::O_PATH)?.is_some())
     }
 
+    pub fn metadata(&self, path: &HostPath) -> Result<Option<Metadata>> {
+        Ok(self.try_open(path, OFlag::O_PATH)?.map(|file| file.metadata()).transpose()?)
+    }
+
+    /// The last `limit` bytes of a file, as text.
+    pub fn read_end(&self, path: &HostPath, limit: u64) -> Result<String> {
+        let mut file =
+            self.open(path, OFlag::O_RDONLY | OFlag::O_NONBLOCK).with_context(|| format!("cannot open {path}"))?;
+        end_of(&mut file, limit)
+    }
+
     /// The `st_dev` of a directory.
     pub fn device_of(&self, directory: &HostPath) -> Result<Option<u64>> {
         let Some(file) = self.try_open(directory, OFlag::O_PATH | OFlag::O_DIRECTORY)? else { return Ok(None) };
@@ -95,6 +106,13 @@ fn read_limited(file: File, limit: u64) -> Result<Vec<u8>> {
     file.take(limit.saturating_add(1)).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= limit, "it is larger than the limit of {limit} bytes");
     Ok(bytes)
+}
+
+pub(super) fn end_of(file: &mut File, limit: u64) -> Result<String> {
+    let mut bytes = Vec::new();
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(limit)))?;
+    file.take(limit).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 fn decode(bytes: Vec<u8>) -> Result<String> {

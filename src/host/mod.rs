@@ -4,6 +4,7 @@
 #![allow(clippy::disallowed_methods)]
 
 mod block;
+mod edit;
 mod files;
 mod mounts;
 mod namespace;
@@ -20,10 +21,11 @@ use std::{
 
 use anyhow::{Context, Result};
 pub use block::{BlockDevice, LockedDevice};
+pub use edit::FileEdit;
 pub use files::{Entry, read_as_given};
 pub use mounts::MountEntry;
 pub use namespace::Output;
-pub use network::{hostname, primary_address};
+pub use network::{has_address, hostname, primary_address};
 use nix::{
     errno::Errno,
     fcntl::{OFlag, OpenHow, ResolveFlag, openat2},

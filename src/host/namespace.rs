@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{ErrorKind, Read, Seek},
+    io::ErrorKind,
     os::unix::process::CommandExt,
     process::{Command, Stdio},
 };
@@ -17,7 +17,7 @@ use nix::{
     },
 };
 
-use super::Host;
+use super::{Host, files::end_of};
 use crate::model::{HostPath, join};
 
 /// Service managers and containers often leave the `sbin` directories out of PATH.
@@ -70,7 +70,7 @@ impl Host {
     pub(super) fn run(&self, program: &str, arguments: &[&str], inherit: Option<&File>) -> Result<Output> {
         // Unlike pipes, these keep working if the agent dies first.
         let capture = || memfd_create("output", MFdFlags::MFD_CLOEXEC).map(File::from);
-        let (stdout, stderr) = (capture()?, capture()?);
+        let (mut stdout, mut stderr) = (capture()?, capture()?);
         let path = std::env::var("PATH").ok().filter(|path| !path.is_empty());
         let mut command = Command::new(program);
         command
@@ -90,8 +90,8 @@ impl Host {
         Ok(Output {
             command: format!("{program} {}", arguments.join(" ")),
             code: status.code(),
-            stdout: captured(stdout)?,
-            stderr: captured(stderr)?,
+            stdout: end_of(&mut stdout, OUTPUT_LIMIT)?,
+            stderr: end_of(&mut stderr, OUTPUT_LIMIT)?,
         })
     }
 
@@ -110,11 +110,4 @@ impl super::HostWriter {
     pub fn run(&self, program: &str, arguments: &[&str]) -> Result<Output> {
         self.host.run(program, arguments, None)
     }
-}
-
-fn captured(mut file: File) -> Result<String> {
-    let mut bytes = Vec::new();
-    file.seek(std::io::SeekFrom::Start(file.metadata()?.len().saturating_sub(OUTPUT_LIMIT)))?;
-    file.read_to_end(&mut bytes)?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }

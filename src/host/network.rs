@@ -11,6 +11,13 @@ pub fn hostname() -> Result<String> {
     Ok(nix::unistd::gethostname().context("cannot read the host name")?.to_string_lossy().into_owned())
 }
 
+pub fn has_address(wanted: IpAddr) -> bool {
+    getifaddrs().into_iter().flatten().filter_map(|interface| interface.address).any(|address| {
+        let v4 = address.as_sockaddr_in().map(|address| IpAddr::V4(address.ip()));
+        v4.or(address.as_sockaddr_in6().map(|address| IpAddr::V6(address.ip()))) == Some(wanted)
+    })
+}
+
 /// The address of the interface with the default route, else the only address there is. IPv4 comes first.
 pub fn primary_address() -> Result<IpAddr> {
     let mut addresses = Vec::new();

@@ -121,6 +121,23 @@ impl HostWriter {
         }
     }
 
+    /// Gives a file or directory a new name in its own directory, never over another.
+    pub fn rename(&self, path: &HostPath, new_name: &str) -> Result<HostPath> {
+        let (parent, name) = path.split().context("cannot rename the root directory")?;
+        let directory = self.create_directory(&parent, 0o755)?;
+        ensure!(self.host.entry(&parent.join(new_name))?.is_none(), "{} exists already", parent.join(new_name));
+        renameat(&directory, name, &directory, new_name).with_context(|| format!("cannot rename {path}"))?;
+        directory.sync_all()?;
+        Ok(parent.join(new_name))
+    }
+
+    /// Waits for a directory's lock. It lasts as long as the returned file.
+    pub fn lock_directory(&self, path: &HostPath) -> Result<File> {
+        let directory = self.create_directory(path, 0o700)?;
+        directory.lock().with_context(|| format!("cannot lock {path}"))?;
+        Ok(directory)
+    }
+
     /// Takes the lock that admits one agent per host. It lasts as long as the returned file.
     pub fn lock_agent(&self) -> Result<File> {
         let directory = HostPath::new("/run/kubeboot");

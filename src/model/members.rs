@@ -6,7 +6,7 @@ use std::{
 
 use super::{ClusterKey, MemberName, join};
 
-pub const ETCD_TAG_PREFIX: &str = "k8s.io/etcd/";
+const ETCD_TAG_PREFIX: &str = "k8s.io/etcd/";
 
 /// etcd's own advice is seven at most; this leaves room to swap members.
 const MAX_MEMBERS: usize = 9;

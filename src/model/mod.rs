@@ -1,13 +1,19 @@
 //! Validated values that every layer shares. Nothing here does I/O.
 
+mod marks;
 mod members;
 mod names;
 mod path;
+mod records;
+mod shared;
 mod volume;
 
-pub use members::{ETCD_TAG_PREFIX, MemberSpec, Ports, claims_from_tags};
+pub use marks::{Label, Taint};
+pub use members::{MemberSpec, Ports, claims_from_tags};
 pub use names::{ClusterKey, DnsName, Image, MemberName, VolumeId};
 pub use path::HostPath;
+pub use records::{RECORD_TTL, RecordChange, RecordSet, ZoneEntry};
+pub use shared::{Directory, MemberNames, PeerName, S3Url, Seat};
 pub use volume::{Filesystem, LocalVolume, Mount, Source, VolumeState};
 
 /// What a look at the world found. `Unknown` never permits a destructive action.

@@ -12,6 +12,7 @@ macro_rules! name_type {
         pub struct $type(String);
 
         impl $type {
+            #[allow(dead_code, reason = "not every kind of name needs it")]
             pub fn as_str(&self) -> &str {
                 &self.0
             }
@@ -41,7 +42,7 @@ macro_rules! name_type {
     };
 }
 
-fn is_word(text: &str, limit: usize, inner: &str) -> bool {
+pub(super) fn is_word(text: &str, limit: usize, inner: &str) -> bool {
     let plain = |c: char| c.is_ascii_alphanumeric();
     text.len() <= limit
         && text.starts_with(plain)
@@ -84,6 +85,16 @@ name_type!(
     Image, "an image reference", "the form registry/name:tag",
     str::to_owned, |name| is_word(name, 512, "-_./:@+")
 );
+
+impl DnsName {
+    pub fn is_within(&self, zone: &Self) -> bool {
+        self == zone || self.parent().is_some_and(|parent| parent.is_within(zone))
+    }
+
+    pub fn parent(&self) -> Option<Self> {
+        Some(Self(self.0.split_once('.')?.1.to_owned()))
+    }
+}
 
 impl ClusterKey {
     pub fn is_main(&self) -> bool {

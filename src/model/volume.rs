@@ -47,6 +47,13 @@ pub enum Source {
     },
 }
 
+impl Source {
+    #[cfg(feature = "aws")]
+    pub fn names_device(&self) -> bool {
+        matches!(self, Self::Ebs { device_name: Some(_), .. })
+    }
+}
+
 /// A volume that this node holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LocalVolume {
@@ -74,4 +81,13 @@ pub enum VolumeState {
     /// Missing, refused or failing.
     Stuck,
     Mounted(Mount),
+}
+
+impl VolumeState {
+    pub fn mount(&self) -> Option<&Mount> {
+        match self {
+            Self::Mounted(mount) => Some(mount),
+            _ => None,
+        }
+    }
 }

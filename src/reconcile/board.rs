@@ -40,6 +40,11 @@ impl Board {
         self.0.borrow().values().flat_map(|posting| posting.findings.clone()).collect()
     }
 
+    /// Whether every loop that has begun has nothing more to do.
+    pub fn is_settled(&self) -> bool {
+        self.0.borrow().values().flat_map(|posting| &posting.findings).all(|finding| finding.state.is_settled())
+    }
+
     pub fn watch(&self) -> watch::Receiver<BTreeMap<String, Posting>> {
         self.0.subscribe()
     }

@@ -12,7 +12,6 @@ use tracing::{debug, info};
 use super::{Action, Board, Change, Executor, Finding, Patience, Plan, Planner, Report, State};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
-const MAX_BACKOFF: Duration = Duration::from_secs(10);
 /// A wait is checked on at this fraction of its age: promptly when young, cheaply when old.
 const WAIT_FRACTION: u32 = 10;
 
@@ -37,6 +36,7 @@ struct Pass {
 impl Driver {
     /// Runs until `stop` is cancelled.
     pub async fn run<P: Planner>(self, name: String, mut planner: P, executor: impl Executor<P::Action>) {
+        self.board.show(&name, vec![Finding::new(&name, State::Working, "taking a first look")]);
         let mut last = Pass::default();
         let mut backoff = FIRST_BACKOFF;
         let mut unchanged_since = Instant::now();
@@ -60,7 +60,7 @@ impl Driver {
                 Duration::ZERO
             } else if pass.setback {
                 let jittered = backoff.mul_f64(0.5 + fastrand::f64() / 2.0);
-                backoff = (backoff * 2).min(MAX_BACKOFF).min(longest * 2);
+                backoff = (backoff * 2).min(longest);
                 jittered
             } else if pass.findings.iter().all(|finding| finding.state.is_settled()) {
                 self.sync_interval

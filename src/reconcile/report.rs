@@ -50,6 +50,19 @@ impl Report {
         self.conditions.extend(other.conditions);
     }
 
+    /// What keeps the node from converging, in one line.
+    pub fn open_points(&self) -> String {
+        let pending = self
+            .actions
+            .iter()
+            .map(|planned| format!("{}: the agent has yet to {}", planned.subject, planned.change.summary));
+        let open = self.conditions.iter().filter(|finding| !finding.state.is_settled());
+        let points: Vec<_> = pending
+            .chain(open.map(|finding| format!("{}: {}: {}", finding.subject, finding.state, finding.detail)))
+            .collect();
+        if points.is_empty() { "its settings call for none".to_owned() } else { points.join("; ") }
+    }
+
     /// Known pending work outranks an unknown.
     pub fn verdict(&self) -> Verdict {
         let open: Vec<_> =

@@ -1,0 +1,126 @@
+//! The running agent: every loop, each with its executor.
+
+use std::{fs::File, sync::Arc};
+
+use anyhow::Result;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::{
+    api_loops::{ADDONS, AfterLabels, ApiLoops},
+    identity::{self, Identity},
+    supervise::{insist, one_loop_each},
+    wiring::{self, Wiring},
+};
+use crate::{
+    addons::AddonExecutor,
+    cloud::StoreWriter,
+    config::Settings,
+    dns::{self, DnsExecutor, Provider, ZoneWriter},
+    etcd::{self, EtcdExecutor, PeerServer, Switchboard},
+    host::HostWriter,
+    node::{self, NodeExecutor},
+    pki::{self, PkiExecutor},
+    reconcile::{Board, Driver, Executor, Finding, Planner, State},
+    volumes::{self, disk::DiskExecutor},
+};
+
+#[derive(Clone)]
+pub struct Agent {
+    pub(super) settings: Arc<Settings>,
+    pub(super) driver: Driver,
+    writer: HostWriter,
+    tasks: TaskTracker,
+    _lock: Arc<File>,
+}
+
+impl Agent {
+    /// Fails if another agent runs on this host.
+    pub fn start(settings: Arc<Settings>) -> Result<Self> {
+        let writer = HostWriter::new(settings.host.clone());
+        let _lock = Arc::new(writer.lock_agent()?);
+        let driver =
+            Driver { board: Board::default(), sync_interval: settings.sync_interval, stop: CancellationToken::new() };
+        let agent = Self { settings, driver, writer, tasks: TaskTracker::new(), _lock };
+        agent.driver.board.show(identity::SUBJECT, vec![Finding::new(identity::SUBJECT, State::Working, "starting")]);
+        agent.tasks.spawn(agent.clone().start_loops());
+        Ok(agent)
+    }
+
+    /// Returns once every action that must not be cut short has ended. etcd goes on running.
+    pub async fn stop(&self) {
+        self.driver.stop.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+
+    fn spawn<P: Planner>(&self, name: &str, planner: P, executor: impl Executor<P::Action>) {
+        self.tasks.spawn(self.driver.clone().run(name.to_owned(), planner, executor));
+    }
+
+    async fn start_loops(self) -> Option<()> {
+        let identity = insist(&self.driver, identity::SUBJECT, || Identity::find(&self.settings)).await?;
+        self.start_api_loops(ApiLoops::new(&self.settings, &identity.machine));
+        if !wiring::is_needed(&self.settings) {
+            return None;
+        }
+        let switchboard = Switchboard::default();
+        let wire = || Wiring::new(self.settings.clone(), identity.clone(), Some(switchboard.clone()));
+        let wiring = insist(&self.driver, identity::SUBJECT, wire).await?;
+
+        #[cfg(feature = "aws")]
+        if let Some(planner) = wiring.ebs() {
+            let (ec2, instance) = (crate::cloud::aws::Ec2Writer::new(&planner.ec2), planner.instance.id.clone());
+            self.spawn(
+                volumes::ebs::SUBJECT,
+                planner,
+                volumes::ebs::EbsExecutor { ec2, writer: self.writer.clone(), instance },
+            );
+        }
+        let planner = wiring.dns();
+        let zone = if let Provider::Zone(zone) = &planner.provider { Some(ZoneWriter::new(zone)) } else { None };
+        self.spawn(dns::SUBJECT, planner, DnsExecutor { writer: self.writer.clone(), zone });
+        if self.settings.master {
+            self.start_master_loops(&wiring);
+            let bind = || PeerServer::bind(identity.machine.address, self.settings.etcd.peer_port, switchboard.clone());
+            let server = insist(&self.driver, "peer-port", bind).await?;
+            self.driver.stop.run_until_cancelled(server.serve()).await;
+        }
+        Some(())
+    }
+
+    fn start_api_loops(&self, ApiLoops { api, node, addons, node_attended }: ApiLoops) {
+        if let Some(planner) = node {
+            self.spawn(node::SUBJECT, planner, NodeExecutor(api.clone()));
+        }
+        if let Some(mut planner) = addons {
+            self.tasks.spawn(planner.join().run(self.driver.stop.clone().cancelled_owned()));
+            self.spawn(ADDONS, AfterLabels(planner, node_attended), AddonExecutor::new(api));
+        }
+    }
+
+    fn start_master_loops(&self, wiring: &Wiring) {
+        let (tracked, wired, writer) = (wiring.clone(), wiring.clone(), self.writer.clone());
+        let disk = move |id| (volumes::subject(&id), wired.disk(id), DiskExecutor(writer.clone()));
+        self.tasks.spawn(one_loop_each(
+            self.driver.clone(),
+            wiring.inventory.subscribe(),
+            move || tracked.track_inventory(),
+            disk,
+        ));
+
+        self.spawn("specs", wiring.roster(), self.writer.clone());
+        if let Some(planner) = wiring.pki() {
+            let store = planner.store.as_ref().map(StoreWriter::new);
+            self.spawn(pki::SUBJECT, planner, PkiExecutor { writer: self.writer.clone(), store });
+        }
+
+        let (tracked, wired, writer) = (wiring.clone(), wiring.clone(), self.writer.clone());
+        let controller = move |key| (etcd::subject(&key), wired.etcd(key), EtcdExecutor(writer.clone()));
+        self.tasks.spawn(one_loop_each(
+            self.driver.clone(),
+            wiring.seats.subscribe(),
+            move || tracked.keys(),
+            controller,
+        ));
+    }
+}

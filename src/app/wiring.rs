@@ -1,0 +1,201 @@
+//! The channels between the loops that lead to a running etcd, and the planner of each loop.
+//!
+//! volumes → disks → roster → pki → etcd → dns, and back from etcd to the volumes' tags.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use anyhow::{Result, anyhow};
+use tokio::sync::watch::Sender;
+
+use super::identity::Identity;
+use crate::{
+    cloud::Store,
+    config::{Cloud, DnsProvider, Settings},
+    dns::{DnsPlanner, NameServer, Provider, Zone},
+    etcd::{self, EtcdInputs, EtcdOutputs, EtcdPlanner, RosterPlanner, Switchboard},
+    model::{ClusterKey, Directory, DnsName, Seat, VolumeId, VolumeState},
+    pki::PkiPlanner,
+    volumes::{Inventory, disk::DiskPlanner},
+    x509::Trust,
+};
+#[cfg(feature = "aws")]
+use crate::{
+    cloud::aws::{Ec2, Route53},
+    volumes::ebs::EbsPlanner,
+};
+
+#[derive(Clone)]
+pub struct Wiring {
+    pub settings: Arc<Settings>,
+    pub identity: Identity,
+    pub cluster: DnsName,
+    suffix: DnsName,
+    pub inventory: Sender<Option<Inventory>>,
+    directory: Sender<Option<Directory>>,
+    pub volumes: Sender<BTreeMap<VolumeId, VolumeState>>,
+    pub seats: Sender<BTreeMap<ClusterKey, Seat>>,
+    pub trusts: Sender<BTreeMap<ClusterKey, Trust>>,
+    published: Sender<BTreeSet<DnsName>>,
+    etcd: EtcdOutputs,
+}
+
+/// Whether this node has any of these loops. A worker has only the API's name to keep.
+pub fn is_needed(settings: &Settings) -> bool {
+    settings.master || (settings.dns.api_name.is_some() && !matches!(settings.dns.provider, DnsProvider::None))
+}
+
+impl Wiring {
+    pub async fn new(settings: Arc<Settings>, identity: Identity, switchboard: Option<Switchboard>) -> Result<Self> {
+        let cluster = identity.cluster(&settings).await?;
+        let suffix = settings.dns.suffix.clone().map_or_else(|| format!("internal.{cluster}").parse(), Ok);
+        let (inventory, directory) = match &settings.cloud {
+            Cloud::Metal { volumes, peers } => {
+                let held = volumes.iter().map(|volume| (volume.id.clone(), volume.clone())).collect();
+                (
+                    Some(Inventory { held, awaited: Vec::new() }),
+                    Some(Directory { peers: peers.clone(), ..Directory::default() }),
+                )
+            }
+            Cloud::Aws { .. } => (None, None),
+        };
+        Ok(Self {
+            suffix: suffix
+                .map_err(|problem| anyhow!("the cluster's name is too long for members' names: {problem}"))?,
+            settings,
+            identity,
+            cluster,
+            inventory: Sender::new(inventory),
+            directory: Sender::new(directory),
+            volumes: Sender::default(),
+            seats: Sender::default(),
+            trusts: Sender::default(),
+            published: Sender::default(),
+            etcd: EtcdOutputs { switchboard, ..EtcdOutputs::default() },
+        })
+    }
+
+    #[cfg(feature = "aws")]
+    pub fn ebs(&self) -> Option<EbsPlanner> {
+        let Cloud::Aws { filesystem, pinned_volumes } = &self.settings.cloud else { return None };
+        Some(EbsPlanner {
+            host: self.settings.host.clone(),
+            ec2: Ec2::new(self.identity.session.as_ref()?),
+            instance: self.identity.instance.clone()?,
+            cluster: self.cluster.clone(),
+            filesystem: *filesystem,
+            pinned: pinned_volumes.clone(),
+            master: self.settings.master,
+            states: self.volumes.subscribe(),
+            founded: self.etcd.founded.subscribe(),
+            refresh: self.etcd.refresh.clone(),
+            inventory: self.inventory.clone(),
+            directory: self.directory.clone(),
+            memory: Default::default(),
+        })
+    }
+
+    /// Makes `volumes` cover exactly the inventory, and gives the volumes that need a disk loop.
+    pub fn track_inventory(&self) -> BTreeSet<VolumeId> {
+        let Inventory { held, awaited } = self.inventory.borrow().clone().unwrap_or_default();
+        self.volumes.send_if_modified(|states| {
+            let state = |id: &VolumeId| {
+                states.get(id).filter(|_| held.contains_key(id)).cloned().unwrap_or(VolumeState::Coming)
+            };
+            let tracked = held.keys().chain(&awaited).map(|id| (id.clone(), state(id))).collect();
+            std::mem::replace(states, tracked) != *states
+        });
+        held.into_keys().collect()
+    }
+
+    pub fn disk(&self, id: VolumeId) -> DiskPlanner {
+        DiskPlanner::new(
+            self.settings.host.clone(),
+            self.cluster.clone(),
+            id,
+            self.inventory.subscribe(),
+            self.volumes.clone(),
+        )
+    }
+
+    pub fn roster(&self) -> RosterPlanner {
+        let known = self.settings.etcd.clusters.keys().cloned().collect();
+        RosterPlanner {
+            host: self.settings.host.clone(),
+            known,
+            volumes: self.volumes.subscribe(),
+            seats: self.seats.clone(),
+        }
+    }
+
+    pub fn pki(&self) -> Option<PkiPlanner> {
+        (!self.settings.etcd.plain_http).then(|| PkiPlanner {
+            host: self.settings.host.clone(),
+            settings: self.settings.certificates.clone(),
+            store: self.state_store(),
+            pins: etcd::pins,
+            volumes: self.volumes.subscribe(),
+            seats: self.seats.subscribe(),
+            trusts: self.trusts.clone(),
+            memory: Default::default(),
+        })
+    }
+
+    fn state_store(&self) -> Option<Store> {
+        #[cfg(feature = "aws")]
+        return Some(Store::new(self.identity.session.as_ref()?, self.settings.certificates.state_store.clone()?));
+        #[cfg(not(feature = "aws"))]
+        None
+    }
+
+    pub fn keys(&self) -> BTreeSet<ClusterKey> {
+        self.seats.borrow().keys().cloned().collect()
+    }
+
+    pub fn etcd(&self, key: ClusterKey) -> EtcdPlanner {
+        let inputs = EtcdInputs {
+            host: self.settings.host.clone(),
+            settings: self.settings.etcd.clone(),
+            cluster: self.cluster.clone(),
+            suffix: self.suffix.clone(),
+            address: self.identity.machine.address,
+            certificate_lifetime: self.settings.certificates.lifetime,
+            seats: self.seats.subscribe(),
+            trusts: self.trusts.subscribe(),
+            directory: self.directory.subscribe(),
+            published: self.published.subscribe(),
+        };
+        EtcdPlanner::new(key, inputs, self.etcd.clone())
+    }
+
+    pub fn dns(&self) -> DnsPlanner {
+        DnsPlanner {
+            host: self.settings.host.clone(),
+            provider: if self.settings.master { self.dns_provider() } else { Provider::Hosts },
+            api_name: self.settings.dns.api_name.clone(),
+            names: self.etcd.names.subscribe(),
+            directory: self.directory.subscribe(),
+            published: self.published.clone(),
+            confirmed: Default::default(),
+        }
+    }
+
+    fn dns_provider(&self) -> Provider {
+        match self.settings.dns.provider.clone() {
+            DnsProvider::Hosts => Provider::Hosts,
+            DnsProvider::Rfc2136 { zone_name, server, key_file } => Provider::Zone(Zone::Rfc2136(NameServer {
+                host: self.settings.host.clone(),
+                address: server,
+                zone: zone_name,
+                key_file,
+            })),
+            #[cfg(feature = "aws")]
+            DnsProvider::Route53 { zone_name, zone_id } if let Some(session) = &self.identity.session => {
+                Provider::Zone(Zone::Route53(Route53::new(session, zone_name, zone_id)))
+            }
+            DnsProvider::Route53 { .. } | DnsProvider::None => Provider::None,
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! The command line.
+
+use std::{ffi::OsString, path::PathBuf};
+
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+
+use crate::{
+    config::{Fragment, Period, allow_bare_switch},
+    model::{ClusterKey, DnsName, HostPath, MemberName, VolumeId},
+};
+
+/// Turns a bare machine into a Kubernetes control-plane node, and keeps it one.
+///
+/// With no command it runs the agent. Each setting is also a camelCase key of the config file, and a
+/// KUBEBOOT_… variable. A flag beats a variable, which beats the file.
+#[derive(Parser)]
+#[command(name = "kubeboot", version, args_override_self = true, max_term_width = 120)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub run: RunArgs,
+    /// The config file [default: /etc/kubeboot/config.yaml, if it exists]
+    #[arg(long, global = true, value_name = "FILE", env = "KUBEBOOT_CONFIG", hide_env = true)]
+    pub config: Option<PathBuf>,
+    /// Show what would be done, and change nothing
+    #[arg(long, global = true, num_args = 0..=1, require_equals = true, default_missing_value = "true", default_value = "false", hide_default_value = true, hide_possible_values = true, value_name = "BOOL", action = clap::ArgAction::Set)]
+    pub dry_run: bool,
+    /// The format of results
+    #[arg(short, long, global = true, value_enum, default_value_t = Output::Text, value_name = "FORMAT")]
+    pub output: Output,
+    #[command(flatten)]
+    pub settings: Fragment,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Output {
+    Text,
+    Json,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the agent
+    Run(RunArgs),
+    /// Show what `run` would do and why. Exits 0 if converged, 1 if not, 2 if it cannot tell
+    Plan,
+    /// Look at etcd, or overrule the agent about it
+    #[command(subcommand)]
+    Etcd(EtcdCommand),
+    /// Overrule the agent about a volume
+    #[command(subcommand)]
+    Volume(VolumeCommand),
+    /// Write out a CA for other masters
+    #[command(subcommand)]
+    Pki(PkiCommand),
+}
+
+#[derive(Args, Default)]
+pub struct RunArgs {
+    /// Stop when the node has converged (exit 0), or at --timeout (exit 1)
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, value_name = "BOOL")]
+    pub once: Option<bool>,
+    /// How long --once may take [default: 5m]
+    #[arg(long, value_name = "TIME")]
+    pub timeout: Option<Period>,
+}
+
+#[derive(Subcommand)]
+pub enum EtcdCommand {
+    /// Show each member's ID, role, version, lag, size and alarms
+    Members {
+        /// The cluster, such as main [default: all on this node]
+        key: Option<ClusterKey>,
+    },
+    /// Print the variables with which etcdctl reaches this node's member
+    Env {
+        /// The cluster, such as main
+        key: ClusterKey,
+    },
+    /// Exit 0 only if every cluster keeps its quorum without this node
+    SafeToStop,
+    /// Found a new, empty cluster where the agent would not on its own
+    Found {
+        /// The cluster, such as main
+        key: ClusterKey,
+        /// The silent members, which you know to be gone for good
+        #[arg(long, value_delimiter = ',', value_name = "MEMBERS")]
+        gone: Vec<MemberName>,
+        #[command(flatten)]
+        confirm: Confirm,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum VolumeCommand {
+    /// Erase and format a volume that the agent would not
+    Format {
+        /// Its EBS ID, or its `id` in the config file
+        id: VolumeId,
+        #[command(flatten)]
+        confirm: Confirm,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum PkiCommand {
+    /// Write a new CA to DIRECTORY/ca.crt and ca.key
+    Init { directory: PathBuf },
+    /// Write the CA that this master uses to DIRECTORY/ca.crt and ca.key
+    Export { directory: PathBuf },
+}
+
+#[derive(Args)]
+pub struct Confirm {
+    /// The cluster's name, to show that you mean this cluster
+    #[arg(long, value_name = "CLUSTER")]
+    pub confirm: Option<DnsName>,
+}
+
+impl Cli {
+    /// Prints help or an error, and exits, where the arguments call for that.
+    pub fn from_environment() -> Self {
+        Self::from_arguments(std::env::args_os()).unwrap_or_else(|error| error.exit())
+    }
+
+    fn from_arguments(arguments: impl IntoIterator<Item = OsString>) -> Result<Self, clap::Error> {
+        let command = Self::command().mut_args(allow_bare_switch);
+        let arguments: Vec<_> = arguments.into_iter().map(|argument| with_two_dashes(&command, argument)).collect();
+        Self::from_arg_matches(&command.try_get_matches_from(arguments)?)
+    }
+}
+
+/// Turns Go's spelling, `-master=true`, into ours.
+fn with_two_dashes(command: &clap::Command, argument: OsString) -> OsString {
+    let name = argument.to_str().and_then(|text| text.strip_prefix('-')?.split('=').next());
+    if name.is_some_and(|name| command.get_arguments().any(|known| known.get_long() == Some(name))) {
+        [OsString::from("-"), argument].into_iter().collect()
+    } else {
+        argument
+    }
+}
+
+/// A directory that the command line names, as a host path.
+pub fn host_directory(given: &std::path::Path) -> anyhow::Result<HostPath> {
+    std::path::absolute(given)?.to_string_lossy().parse().map_err(anyhow::Error::msg)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn settings(line: &str) -> String {
+        format!("{:?}", Cli::from_arguments(line.split(' ').map(OsString::from)).unwrap().settings)
+    }
+
+    #[test]
+    fn every_spelling_of_a_flag_means_the_same() {
+        let plain = settings("kubeboot plan --master --cluster-id a.b --v 4");
+        assert!(plain.contains("master: Some(Switch(true))"), "{plain}");
+        for line in
+            ["kubeboot -master=true -cluster-id=a.b -v=4", "kubeboot --master=false --master -cluster-id a.b -v 4 run"]
+        {
+            assert_eq!(settings(line), plain, "{line}");
+        }
+    }
+}

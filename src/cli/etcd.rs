@@ -1,0 +1,120 @@
+//! `kubeboot etcd …`. These look for themselves, so they work with or without a running agent.
+
+use anyhow::{Context as _, Result, bail};
+use futures::future::try_join_all;
+use serde_json::json;
+
+use super::{
+    Context, DONE, FAILED,
+    args::{Confirm, Output},
+    output::{self, FORMAT_VERSION, print},
+};
+use crate::{
+    app::Survey,
+    etcd::{EtcdExecutor, Inspection, MemberRow, subject},
+    host::HostWriter,
+    model::{ClusterKey, MemberName, join},
+    reconcile::{Action, Executor},
+};
+
+async fn inspect(survey: &Survey, key: &ClusterKey) -> Result<Inspection> {
+    let keys = survey.wiring.keys();
+    if !keys.contains(key) {
+        let others =
+            if keys.is_empty() { survey.report.open_points() } else { format!("it has {}", join(&keys, ", ")) };
+        bail!("this node has no member of etcd cluster {key}: {others}");
+    }
+    survey.wiring.etcd(key.clone()).inspect().await.with_context(|| subject(key))
+}
+
+/// Of the one cluster, or of all, `main` first.
+async fn inspect_each(survey: &Survey, key: Option<ClusterKey>) -> Result<Vec<(ClusterKey, Inspection)>> {
+    let mut keys = key.map_or_else(|| Vec::from_iter(survey.wiring.keys()), |key| vec![key]);
+    keys.sort_by_key(ClusterKey::rank);
+    if keys.is_empty() {
+        bail!("this node has no etcd member: {}", survey.report.open_points());
+    }
+    try_join_all(keys.into_iter().map(async |key| Ok((key.clone(), inspect(survey, &key).await?)))).await
+}
+
+/// Exits 1 if a member does not serve.
+pub async fn members(context: &Context, key: Option<ClusterKey>) -> Result<u8> {
+    let inspections = inspect_each(&context.survey().await?, key).await?;
+    let clusters: Vec<_> = inspections.iter().map(|(key, inspection)| (key, inspection.members())).collect();
+    if context.output == Output::Json {
+        let listed: Vec<_> = clusters.iter().map(|(key, members)| json!({"key": key, "members": members})).collect();
+        print(json!({"formatVersion": FORMAT_VERSION, "clusters": listed}));
+    } else {
+        let heading =
+            ["CLUSTER", "MEMBER", "ID", "ROLE", "VERSION", "LAG", "SIZE", "ALARMS", "HEALTH"].map(String::from).into();
+        let rows = clusters.iter().flat_map(|(key, members)| members.iter().map(move |member| cells(key, member)));
+        output::table(&std::iter::once(heading).chain(rows).collect::<Vec<_>>());
+    }
+    Ok(if clusters.iter().flat_map(|(_, members)| members).all(|member| member.healthy) { DONE } else { FAILED })
+}
+
+fn cells(key: &ClusterKey, member: &MemberRow) -> Vec<String> {
+    let or_dash = |text: Option<String>| text.filter(|text| !text.is_empty()).unwrap_or("-".to_owned());
+    let size = member
+        .size_bytes
+        .map(|bytes| format!("{:.1}/{} MiB", bytes as f64 / f64::from(1 << 20), member.quota_bytes >> 20));
+    vec![
+        key.to_string(),
+        member.name.to_string(),
+        or_dash(member.id.map(|id| id.to_string())),
+        member.role.to_owned(),
+        or_dash(member.version.clone()),
+        or_dash(member.lag.map(|lag| lag.to_string())),
+        or_dash(size),
+        or_dash(Some(member.alarms.join(","))),
+        member.problem.clone().unwrap_or("ok".to_owned()),
+    ]
+}
+
+pub async fn env(context: &Context, key: ClusterKey) -> Result<u8> {
+    let variables = inspect(&context.survey().await?, &key).await?.environment().with_context(|| subject(&key))?;
+    match context.output {
+        Output::Json => print(
+            json!({"formatVersion": FORMAT_VERSION, "variables": std::collections::BTreeMap::from_iter(variables)}),
+        ),
+        Output::Text => variables
+            .iter()
+            .for_each(|(name, value)| print(format_args!("export {name}='{}'", value.replace('\'', r"'\''")))),
+    }
+    Ok(DONE)
+}
+
+pub async fn safe_to_stop(context: &Context) -> Result<u8> {
+    let survey = context.survey().await?;
+    let verdicts: Vec<_> = inspect_each(&survey, None)
+        .await?
+        .into_iter()
+        .map(|(key, inspection)| (key, inspection.can_spare_us()))
+        .collect();
+    let is_safe = verdicts.iter().all(|(_, (is_safe, _))| *is_safe);
+    // An etcd may be running from a volume that could not be read, or whose tag is wrong.
+    if is_safe && let Some(doubt) = survey.doubt() {
+        bail!("cannot tell, since not every member on this node could be looked at: {doubt}");
+    }
+    if context.output == Output::Json {
+        let clusters: Vec<_> =
+            verdicts.iter().map(|(key, (safe, detail))| json!({"key": key, "safe": safe, "detail": detail})).collect();
+        print(json!({"formatVersion": FORMAT_VERSION, "safe": is_safe, "clusters": clusters}));
+    } else {
+        for (key, (safe, detail)) in &verdicts {
+            print(format_args!("{}: {}: {detail}", subject(key), if *safe { "safe" } else { "not safe" }));
+        }
+    }
+    Ok(if is_safe { DONE } else { FAILED })
+}
+
+pub async fn found(context: &Context, key: ClusterKey, gone: &[MemberName], confirm: &Confirm) -> Result<u8> {
+    let survey = context.survey().await?;
+    context.check(confirm, &survey)?;
+    let action = inspect(&survey, &key).await?.found(gone)?;
+    if !context.dry_run {
+        EtcdExecutor(HostWriter::new(context.settings.host.clone())).execute(&action).await?;
+    }
+    output::changes(context.output, context.dry_run, &[action.describe().then("the founders' agents start etcd")]);
+    Ok(DONE)
+}

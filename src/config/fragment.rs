@@ -1,0 +1,149 @@
+//! Settings as one source gives them. Each is a flag, a `KUBEBOOT_…` variable and a key of the file.
+
+use std::{num::NonZeroU16, path::PathBuf};
+
+use clap::{Arg, Args, builder::ValueParser};
+use serde::Deserialize;
+
+use super::{
+    tables::{EtcdClusterEntry, VolumeEntry},
+    values::{Address, CloudKind, DnsKind, KubeconfigChoice, List, NameServer, Period, Switch},
+};
+use crate::{
+    addons::ChannelLocation,
+    model::{ClusterKey, DnsName, Filesystem, HostPath, Image, Label, MemberName, S3Url, Taint, VolumeId},
+    yaml::UniqueMap,
+};
+
+/// Declares each setting once, for clap, for serde and for merging.
+macro_rules! settings {
+    (
+        $($heading:literal { $($(#[$doc:meta])* $name:ident: $type:ty = $shown:literal,)+ })+
+        file only { $($table:ident: $table_type:ty,)+ }
+    ) => {
+        #[derive(Args, Clone, Debug, Default, Deserialize)]
+        #[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "keys and values")]
+        pub struct Fragment {
+            $($(
+                $(#[$doc])*
+                #[arg(long, global = true, value_name = $shown, help_heading = $heading, hide_env = true)]
+                #[arg(env = format!("KUBEBOOT_{}", stringify!($name).to_uppercase()))]
+                pub(super) $name: Option<$type>,
+            )+)+
+            $(#[arg(skip)] pub(super) $table: Option<$table_type>,)+
+        }
+
+        impl Fragment {
+            /// Fills what this fragment leaves open from `weaker`.
+            pub(super) fn or(self, weaker: Self) -> Self {
+                Self { $($($name: self.$name.or(weaker.$name),)+)+ $($table: self.$table.or(weaker.$table),)+ }
+            }
+        }
+    };
+}
+
+/// Lets a switch stand alone, or take `=true` or `=false`.
+pub fn allow_bare_switch(argument: Arg) -> Arg {
+    let switch: ValueParser = clap::value_parser!(Switch).into();
+    if argument.get_value_parser().type_id() == switch.type_id() {
+        argument.num_args(0..=1).require_equals(true).default_missing_value("true")
+    } else {
+        argument
+    }
+}
+
+settings! {
+    "Node" {
+        /// Where this node runs. It must be named: nothing probes a metadata service unasked
+        cloud: CloudKind = "aws|metal",
+        /// Run volumes, etcd and taints [default: false]
+        master: Switch = "BOOL",
+        /// The cluster's name [default: the instance's tag]
+        cluster_id: DnsName = "NAME",
+        /// This machine's Node [default: from the cloud, else the host name]
+        node_name: DnsName = "NAME",
+        /// The address at which other masters reach this one [default: from the cloud, else the host]
+        internal_ip: Address = "IP",
+        /// Prefix of every host path [default: /, or /rootfs when containerized]
+        rootfs: PathBuf = "DIR",
+        /// Mount, and run disk tools, in the host's mount namespace [default: false]
+        containerized: Switch = "BOOL",
+        /// How often an idle loop looks again [default: 1m]
+        sync_interval: Period = "TIME",
+        /// Log more: 4 adds debug lines. RUST_LOG overrides it [default: 0]
+        v: u8 = "LEVEL",
+    }
+    "Volumes" {
+        /// What to format blank volumes with [default: ext4]
+        filesystem: Filesystem = "ext4|xfs",
+        /// The EBS volumes to use where several claim one member
+        pinned_volumes: List<VolumeId> = "IDS",
+    }
+    "etcd" {
+        /// etcd's image [default: what the volume records, or etcd 3.5 for a new cluster]
+        etcd_image: Image = "IMAGE",
+        /// etcd's heartbeat interval in milliseconds [default: 100]
+        etcd_heartbeat_interval: NonZeroU16 = "MS",
+        /// etcd's election timeout in milliseconds [default: 1000]
+        etcd_election_timeout: NonZeroU16 = "MS",
+        /// How long a learner may make no progress before it is evicted [default: 3m]
+        etcd_learner_timeout: Period = "TIME",
+        /// How long a changed pod has to become healthy [default: 3m]
+        etcd_restart_timeout: Period = "TIME",
+        /// Found clusters, and talk to peers, without TLS or authentication [default: false]
+        etcd_plain_http: Switch = "BOOL",
+        /// The port on which agents ask each other [default: 3984]
+        peer_port: NonZeroU16 = "PORT",
+    }
+    "Certificates" {
+        /// An s3:// location through which masters share the CA
+        state_store: S3Url = "URL",
+        /// How long issued certificates last; they are renewed after two thirds [default: 365d]
+        certificate_lifetime: Period = "TIME",
+        /// The CA of etcd's clients, to use with --tls-cert instead of issuing certificates
+        tls_ca: HostPath = "PATH",
+        /// etcd's certificate for its clients
+        tls_cert: HostPath = "PATH",
+        /// The key of --tls-cert
+        tls_key: HostPath = "PATH",
+        /// The CA of etcd's peers [default: --tls-ca]
+        peer_ca: HostPath = "PATH",
+        /// etcd's certificate for its peers [default: --tls-cert]
+        peer_cert: HostPath = "PATH",
+        /// The key of --peer-cert [default: --tls-key]
+        peer_key: HostPath = "PATH",
+    }
+    "DNS" {
+        /// hosts, aws-route53, rfc2136 or none [default: aws-route53 if a zone is named, else hosts]
+        dns: DnsKind = "PROVIDER",
+        /// What follows a member's name [default: .internal.<cluster-id>]
+        dns_internal_suffix: DnsName = "SUFFIX",
+        /// The zone to write to [default: the longest that matches]
+        dns_zone_name: DnsName = "ZONE",
+        /// The Route 53 hosted zone to write to
+        dns_zone_id: String = "ID",
+        /// The server that takes RFC 2136 updates
+        dns_server: NameServer = "IP[:PORT]",
+        /// The key that signs RFC 2136 updates, as tsig-keygen writes it
+        dns_tsig_key_file: HostPath = "PATH",
+        /// A name to keep pointing at the current masters
+        dns_api_name: DnsName = "NAME",
+    }
+    "Kubernetes" {
+        /// Credentials for taints and addons; none turns both off [default: KUBECONFIG, then the usual places]
+        kubeconfig: KubeconfigChoice = "PATH|none",
+        /// Taint this master's Node [default: true]
+        apply_taints: Switch = "BOOL",
+        /// KEY[=VALUE]:EFFECT, comma-separated [default: node-role.kubernetes.io/control-plane:NoSchedule]
+        taints: List<Taint> = "TAINTS",
+        /// KEY[=VALUE], comma-separated [default: kops' three control-plane labels]
+        node_labels: List<Label> = "LABELS",
+        /// Addon channels to install: comma-separated paths or URLs
+        channels: List<ChannelLocation> = "URLS",
+    }
+    file only {
+        volumes: Vec<VolumeEntry>,
+        peers: UniqueMap<MemberName, Address>,
+        etcd_clusters: UniqueMap<ClusterKey, EtcdClusterEntry>,
+    }
+}

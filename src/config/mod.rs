@@ -1,0 +1,51 @@
+//! From flags, variables and the config file to validated [`Settings`].
+
+mod fragment;
+mod settings;
+mod tables;
+mod validate;
+mod values;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow};
+pub use fragment::{Fragment, allow_bare_switch};
+pub use settings::*;
+pub use validate::no_ports;
+pub use values::Period;
+
+use crate::{
+    host::{Host, read_as_given},
+    model::HostPath,
+    yaml,
+};
+
+const DEFAULT_FILE: &str = "/etc/kubeboot/config.yaml";
+
+/// `flags` holds the variables too, and beats the file.
+pub fn load(flags: Fragment, file: Option<&Path>) -> Result<Settings> {
+    let source = match file {
+        Some(path) => Some((path.display().to_string(), read_as_given(path)?)),
+        None => open_host(&flags)?.read_text(&HostPath::new(DEFAULT_FILE))?.map(|text| (DEFAULT_FILE.to_owned(), text)),
+    };
+    let (merged, origin) = match source {
+        Some((name, text)) => (flags.or(parse_file(&name, &text)?), format!("{name}: ")),
+        None => (flags, String::new()),
+    };
+    let host = open_host(&merged)?;
+    validate::settings(merged, host, std::env::var("KUBECONFIG").ok()).map_err(|problem| anyhow!("{origin}{problem}"))
+}
+
+fn parse_file(name: &str, text: &str) -> Result<Fragment> {
+    Ok(yaml::parse::<Option<Fragment>>(name, text)?.unwrap_or_default())
+}
+
+/// The host as the flags alone describe it.
+pub fn open_host(fragment: &Fragment) -> Result<Host> {
+    let containerized = fragment.containerized.is_some_and(|switch| switch.0);
+    let default = PathBuf::from(if containerized { "/rootfs" } else { "/" });
+    Host::new(fragment.rootfs.as_ref().unwrap_or(&default), containerized)
+}
+
+#[cfg(test)]
+mod tests;

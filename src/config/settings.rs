@@ -1,0 +1,113 @@
+//! Validated settings: all that the rest of the program sees of flags, variables and the file.
+
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
+
+use crate::{
+    addons::ChannelLocation,
+    host::Host,
+    model::{
+        ClusterKey, DnsName, Filesystem, HostPath, Image, Label, LocalVolume, MemberName, Ports, S3Url, Taint, VolumeId,
+    },
+};
+
+#[derive(Debug)]
+pub struct Settings {
+    pub host: Host,
+    pub cloud: Cloud,
+    pub master: bool,
+    pub cluster_id: Option<DnsName>,
+    pub node_name: Option<DnsName>,
+    pub internal_ip: Option<IpAddr>,
+    pub sync_interval: Duration,
+    pub verbosity: u8,
+    pub etcd: EtcdSettings,
+    pub certificates: CertificateSettings,
+    pub dns: DnsSettings,
+    /// Where to look for a kubeconfig. Empty turns taints and addons off.
+    pub kubeconfigs: Vec<HostPath>,
+    pub taints: Vec<Taint>,
+    pub labels: Vec<Label>,
+    pub channels: Vec<ChannelLocation>,
+}
+
+impl Settings {
+    #[cfg(feature = "aws")]
+    pub fn names_an_aws_service(&self) -> bool {
+        self.master
+            && (self.certificates.state_store.is_some() || matches!(self.dns.provider, DnsProvider::Route53 { .. }))
+    }
+}
+
+#[derive(Debug)]
+pub enum Cloud {
+    #[cfg_attr(not(feature = "aws"), expect(dead_code))]
+    Aws {
+        filesystem: Filesystem,
+        pinned_volumes: Vec<VolumeId>,
+    },
+    Metal {
+        volumes: Vec<LocalVolume>,
+        peers: BTreeMap<MemberName, IpAddr>,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct EtcdSettings {
+    /// Every cluster key that has ports.
+    pub clusters: BTreeMap<ClusterKey, ClusterSettings>,
+    pub heartbeat_ms: u16,
+    pub election_ms: u16,
+    pub learner_timeout: Duration,
+    pub restart_timeout: Duration,
+    pub plain_http: bool,
+    pub peer_port: u16,
+}
+
+#[derive(Clone, Debug)]
+pub struct ClusterSettings {
+    pub ports: Ports,
+    pub image: Option<Image>,
+    pub quota_bytes: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub struct CertificateSettings {
+    pub state_store: Option<S3Url>,
+    pub lifetime: Duration,
+    /// Ready-made certificates for clients and for peers, in that order.
+    pub supplied: Option<[SuppliedFiles; 2]>,
+}
+
+#[derive(Clone, Debug)]
+pub struct SuppliedFiles {
+    pub ca: HostPath,
+    pub certificate: HostPath,
+    pub key: HostPath,
+}
+
+#[derive(Clone, Debug)]
+pub struct DnsSettings {
+    pub provider: DnsProvider,
+    pub suffix: Option<DnsName>,
+    pub api_name: Option<DnsName>,
+}
+
+#[derive(Clone, Debug)]
+pub enum DnsProvider {
+    Hosts,
+    #[cfg_attr(not(feature = "aws"), expect(dead_code))]
+    Route53 {
+        zone_name: Option<DnsName>,
+        zone_id: Option<String>,
+    },
+    Rfc2136 {
+        zone_name: Option<DnsName>,
+        server: SocketAddr,
+        key_file: HostPath,
+    },
+    None,
+}

@@ -1,0 +1,77 @@
+//! The parts of the config file that have no flag.
+
+use std::num::{NonZeroU16, NonZeroU64};
+
+use serde::{Deserialize, Deserializer};
+
+use crate::{
+    model::{Filesystem, HostPath, Image, LocalVolume, Source, VolumeId, claims_from_tags},
+    yaml::{UniqueMap, checked},
+};
+
+/// One of metal's `volumes`.
+#[derive(Clone, Debug)]
+pub struct VolumeEntry {
+    volume: LocalVolume,
+    filesystem: Option<Filesystem>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RawVolume {
+    id: VolumeId,
+    device: Option<HostPath>,
+    directory: Option<HostPath>,
+    filesystem: Option<Filesystem>,
+    tags: Option<UniqueMap<String, String>>,
+}
+
+impl<'de> Deserialize<'de> for VolumeEntry {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        checked(input, |RawVolume { id, device, directory, filesystem, tags }| {
+            let source = match (device, directory) {
+                (Some(device), None) => Source::Device(device),
+                (None, Some(directory)) => Source::Directory(directory),
+                _ => return Err(format!("volume {id} needs exactly one of `device` and `directory`")),
+            };
+            let tags = tags.unwrap_or_default().0;
+            let claims = claims_from_tags(&tags).map_err(|problem| format!("volume {id}: {problem}"))?;
+            if claims.is_empty() && !tags.is_empty() {
+                return Err(format!("volume {id}: none of its tags is of the form k8s.io/etcd/<key>"));
+            }
+            Ok(Self { volume: LocalVolume { id, source, filesystem: Filesystem::default(), claims }, filesystem })
+        })
+    }
+}
+
+/// Checks the volumes against each other.
+pub fn metal_volumes(entries: Vec<VolumeEntry>, default: Filesystem) -> Result<Vec<LocalVolume>, String> {
+    let mut volumes: Vec<LocalVolume> = Vec::new();
+    for VolumeEntry { volume, filesystem } in entries {
+        for earlier in &volumes {
+            let both = format!("volumes {} and {}", earlier.id, volume.id);
+            if earlier.id == volume.id {
+                return Err(format!("two volumes have the id {}", volume.id));
+            } else if earlier.source == volume.source {
+                return Err(format!("{both} name the same device or directory"));
+            } else if let Some(key) = volume.claims.keys().find(|key| earlier.claims.contains_key(key)) {
+                return Err(format!(
+                    "{both} both have the tag k8s.io/etcd/{key}; a node holds one member of each cluster"
+                ));
+            }
+        }
+        volumes.push(LocalVolume { filesystem: filesystem.unwrap_or(default), ..volume });
+    }
+    Ok(volumes)
+}
+
+/// One of `etcdClusters`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "keys and values")]
+pub struct EtcdClusterEntry {
+    pub image: Option<Image>,
+    pub client_port: Option<NonZeroU16>,
+    pub peer_port: Option<NonZeroU16>,
+    pub metrics_port: Option<NonZeroU16>,
+    pub quota_bytes: Option<NonZeroU64>,
+}

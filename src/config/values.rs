@@ -1,0 +1,167 @@
+//! Setting values that read the same from a flag, a variable and the file.
+
+use std::{
+    fmt,
+    marker::PhantomData,
+    net::{IpAddr, SocketAddr},
+    str::FromStr,
+    time::Duration,
+};
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{Error, SeqAccess, Visitor},
+};
+
+use crate::model::{HostPath, deserialize_from_str};
+
+/// Defines an enum whose values are fixed words, in any letter case.
+macro_rules! word_enum {
+    ($type:ident, $what:literal, { $($word:literal => $variant:ident),+ }) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum $type { $($variant),+ }
+
+        impl FromStr for $type {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                match text.trim().to_ascii_lowercase().as_str() {
+                    $($word => Ok(Self::$variant),)+
+                    _ => Err(format!("{text:?} is not {}: use {}", $what, [$($word),+].join(" or "))),
+                }
+            }
+        }
+
+        deserialize_from_str!($type);
+    };
+}
+
+word_enum!(CloudKind, "a supported cloud", { "aws" => Aws, "metal" => Metal });
+word_enum!(DnsKind, "a DNS provider", { "hosts" => Hosts, "aws-route53" => Route53, "rfc2136" => Rfc2136, "none" => None });
+
+#[derive(Clone, Copy, Debug)]
+pub struct Switch(pub bool);
+
+impl FromStr for Switch {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "true" | "t" | "1" | "yes" | "on" => Ok(Self(true)),
+            "false" | "f" | "0" | "no" | "off" => Ok(Self(false)),
+            _ => Err(format!("{text:?} is neither true nor false")),
+        }
+    }
+}
+
+/// A duration such as `90s` or `1m30s`.
+#[derive(Clone, Copy, Debug)]
+pub struct Period(pub Duration);
+
+impl FromStr for Period {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        // The upper bound keeps every sum of a time and a period from overflowing.
+        let sane = Duration::from_millis(100)..=Duration::from_secs(20 * 366 * 86_400);
+        match humantime::parse_duration(text.trim()) {
+            Ok(period) if sane.contains(&period) => Ok(Self(period)),
+            Ok(_) => Err(format!("{text:?} is not between 100ms and 20 years")),
+            Err(_) => Err(format!("{text:?} is not a duration such as 30s or 1m")),
+        }
+    }
+}
+
+/// An address at which other machines can reach a node.
+#[derive(Clone, Copy, Debug)]
+pub struct Address(pub IpAddr);
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim().parse::<IpAddr>() {
+            Ok(ip) if !ip.is_unspecified() && !ip.is_multicast() => Ok(Self(ip)),
+            _ => Err(format!("{text:?} is not a node's IP address")),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct NameServer(pub SocketAddr);
+
+impl FromStr for NameServer {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        let address = text.parse().or_else(|_| text.parse().map(|ip| SocketAddr::new(ip, 53)));
+        address.map(Self).map_err(|_| format!("{text:?} is not an IP address with an optional port"))
+    }
+}
+
+/// A path, or `none`.
+#[derive(Clone, Debug)]
+pub struct KubeconfigChoice(pub Option<HostPath>);
+
+impl FromStr for KubeconfigChoice {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.trim().eq_ignore_ascii_case("none") { Ok(Self(None)) } else { text.trim().parse().map(Some).map(Self) }
+    }
+}
+
+deserialize_from_str!(Switch);
+deserialize_from_str!(Period);
+deserialize_from_str!(Address);
+deserialize_from_str!(NameServer);
+deserialize_from_str!(KubeconfigChoice);
+
+/// Comma-separated values; in the file, a YAML list too.
+#[derive(Clone, Debug)]
+pub struct List<T>(pub Vec<T>);
+
+impl<T: FromStr<Err: fmt::Display>> FromStr for List<T> {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
+        items.map(|item| item.parse().map_err(|error| format!("{error}"))).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl<'de, T: FromStr<Err: fmt::Display>> Deserialize<'de> for List<T> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        struct Item<T>(T);
+
+        impl<'de, T: FromStr<Err: fmt::Display>> Deserialize<'de> for Item<T> {
+            fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+                input.deserialize_str(crate::model::FromStrVisitor(PhantomData)).map(Self)
+            }
+        }
+
+        struct Either<T>(PhantomData<T>);
+
+        impl<'de, T: FromStr<Err: fmt::Display>> Visitor<'de> for Either<T> {
+            type Value = List<T>;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a list")
+            }
+
+            fn visit_str<E: Error>(self, text: &str) -> Result<List<T>, E> {
+                text.parse().map_err(E::custom)
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, mut sequence: A) -> Result<List<T>, A::Error> {
+                let mut items = Vec::new();
+                while let Some(Item(item)) = sequence.next_element()? {
+                    items.push(item);
+                }
+                Ok(List(items))
+            }
+        }
+        input.deserialize_any(Either(PhantomData))
+    }
+}

@@ -1,0 +1,91 @@
+//! What the DNS loop does and waits for.
+
+use super::{
+    hosts::{self, HostsFile},
+    wanted::Addresses,
+};
+use crate::{
+    model::{DnsName, RecordChange, join},
+    reconcile::{Action, Change, Condition, State, diff},
+};
+
+/// What kops creates records with, so that nobody caches "no such name".
+const PLACEHOLDERS: [&str; 2] = ["203.0.113.123", "fd00:dead:add::"];
+
+#[derive(Clone)]
+pub enum DnsAction {
+    /// `old` is `None` if there is no such file.
+    WriteHosts { old: Option<HostsFile>, new: HostsFile },
+    /// All in one request to each zone: Route 53 refuses a second while it works on the first.
+    Publish(Vec<RecordChange>),
+}
+
+pub fn in_words(addresses: &Addresses) -> String {
+    if addresses.is_empty() {
+        "nothing".to_owned()
+    } else if addresses.iter().all(|address| PLACEHOLDERS.contains(&address.to_string().as_str())) {
+        format!("kops' placeholder {}", join(addresses, " and "))
+    } else {
+        join(addresses, " and ")
+    }
+}
+
+impl Action for DnsAction {
+    fn describe(&self) -> Change {
+        match self {
+            Self::WriteHosts { old, new } => {
+                let old = old.as_ref().map(HostsFile::text).unwrap_or_default();
+                Change::new(
+                    "write",
+                    format!("write kubeboot's block in {}", hosts::PATH),
+                    "its names or addresses differ",
+                )
+                .with_diff(diff(&old, &new.text()))
+            }
+            Self::Publish(changes) => {
+                let summary =
+                    changes.iter().map(|change| format!("{} at {}", change.name, in_words(&change.addresses)));
+                let reason = changes
+                    .iter()
+                    .map(|change| format!("zone {} has {}", change.found.zone, in_words(&change.found.addresses())));
+                Change::new("publish", format!("point {}", join(summary, ", ")), join(reason, "; "))
+            }
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum DnsCondition {
+    #[error("{0}")]
+    InPlace(String),
+    #[error("for a master to point {0} at")]
+    NoMasters(DnsName),
+    #[error("for the change to {0} to reach all of the zone's servers")]
+    Spreading(DnsName),
+    #[error("for {name} to resolve to {}: it is stale, and gives {}", in_words(wanted), in_words(found))]
+    Stale { name: DnsName, wanted: Addresses, found: Addresses },
+    #[error("{name} is shadowed: line {line} of {} says {found}, in conflict with {}", hosts::PATH, in_words(wanted))]
+    Shadowed { name: DnsName, line: usize, found: std::net::IpAddr, wanted: Addresses },
+    #[error("cannot keep {name}: {problem}")]
+    Unkeepable { name: DnsName, problem: String },
+    #[error("cannot check how {name} resolves: {problem}")]
+    Unchecked { name: DnsName, problem: String },
+}
+
+impl Condition for DnsCondition {
+    fn state(&self) -> State {
+        match self {
+            Self::InPlace(_) => State::Ok,
+            Self::NoMasters(_) | Self::Spreading(_) | Self::Stale { .. } => State::Waiting,
+            Self::Shadowed { .. } | Self::Unkeepable { .. } => State::Blocked,
+            Self::Unchecked { .. } => State::Unknown,
+        }
+    }
+
+    fn remedy(&self) -> Option<String> {
+        match self {
+            Self::Shadowed { line, .. } => Some(format!("remove the name from line {line}, in place")),
+            _ => None,
+        }
+    }
+}

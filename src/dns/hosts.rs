@@ -1,0 +1,133 @@
+//! kubeboot's block in /etc/hosts.
+//!
+//! Each of its lines carries a mark of its own, so a block whose markers are damaged can be
+//! mended without guessing which of the other lines are ours.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use crate::model::DnsName;
+
+pub const PATH: &str = "/etc/hosts";
+const BEGIN: &str = "# Begin host entries managed by kubeboot - do not edit";
+const END: &str = "# End host entries managed by kubeboot";
+const MARK: &str = "kubeboot:";
+
+/// One of our lines. Its owner is an etcd cluster's key, or the API server.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Entry {
+    pub owner: String,
+    pub name: DnsName,
+    pub address: IpAddr,
+}
+
+/// A line that gives a name an address, whoever wrote it.
+pub struct Mention {
+    pub line: usize,
+    pub address: IpAddr,
+    pub is_ours: bool,
+}
+
+/// The file, as bytes: it need not be UTF-8.
+#[derive(Clone, Default)]
+pub struct HostsFile(pub Vec<u8>);
+
+impl HostsFile {
+    fn lines(&self) -> impl Iterator<Item = &[u8]> {
+        self.0.split_inclusive(|byte| *byte == b'\n')
+    }
+
+    pub fn entries(&self) -> BTreeSet<Entry> {
+        self.lines().filter_map(entry).collect()
+    }
+
+    pub fn mentions(&self, name: &DnsName) -> Vec<Mention> {
+        let mention = |(index, line): (usize, &[u8])| {
+            let text = String::from_utf8_lossy(line);
+            let mut words = text.split('#').next()?.split_whitespace();
+            let address = words.next()?.parse().ok()?;
+            let names_it = words.any(|word| word.trim_end_matches('.').eq_ignore_ascii_case(name.as_str()));
+            names_it.then(|| Mention { line: index + 1, address, is_ours: entry(line).is_some() })
+        };
+        self.lines().enumerate().filter_map(mention).collect()
+    }
+
+    /// The file with a block of exactly these entries, where the block was, and every other byte kept.
+    pub fn with(&self, entries: &BTreeSet<Entry>) -> Self {
+        let is_ours =
+            |line: &[u8]| entry(line).is_some() || [BEGIN, END].map(str::as_bytes).contains(&line.trim_ascii());
+        let mut bytes: Vec<u8> = self.lines().take_while(|line| !is_ours(line)).flatten().copied().collect();
+        let rest = self.lines().skip_while(|line| !is_ours(line)).filter(|line| !is_ours(line));
+        if !entries.is_empty() {
+            if bytes.last().is_some_and(|last| *last != b'\n') {
+                bytes.push(b'\n');
+            }
+            let lines: String = entries
+                .iter()
+                .map(|Entry { owner, name, address }| format!("{address} {name} # {MARK}{owner}\n"))
+                .collect();
+            bytes.extend(format!("{BEGIN}\n{lines}{END}\n").bytes());
+        }
+        bytes.extend(rest.flatten());
+        Self(bytes)
+    }
+
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.0).into_owned()
+    }
+}
+
+fn entry(line: &[u8]) -> Option<Entry> {
+    match std::str::from_utf8(line).ok()?.split_whitespace().collect::<Vec<_>>()[..] {
+        [address, name, "#", mark] => Some(Entry {
+            owner: mark.strip_prefix(MARK)?.to_owned(),
+            name: name.parse().ok()?,
+            address: address.parse().ok()?,
+        }),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn ours(address: &str) -> BTreeSet<Entry> {
+        [Entry { owner: "main".into(), name: "etcd-a.example".parse().unwrap(), address: address.parse().unwrap() }]
+            .into()
+    }
+
+    #[test]
+    fn a_line_of_someone_elses_is_found_with_its_number() {
+        let file = HostsFile(b"# 1.1.1.1 etcd-a.example\n10.0.0.9\tx ETCD-A.example. # old\r\n".to_vec())
+            .with(&ours("10.0.0.1"));
+        let found: Vec<_> =
+            file.mentions(&"etcd-a.example".parse().unwrap()).iter().map(|found| (found.line, found.is_ours)).collect();
+        assert_eq!(found, [(2, false), (4, true)]);
+    }
+
+    fn line() -> impl Strategy<Value = (Vec<u8>, bool)> {
+        let owned = prop::sample::select(vec![
+            BEGIN,
+            END,
+            "10.0.0.7 etcd-b.example # kubeboot:main",
+            "::1 x # kubeboot:events\r",
+        ]);
+        let foreign = prop::collection::vec(any::<u8>().prop_filter("one line", |byte| *byte != b'\n'), 0..20);
+        prop_oneof![owned.prop_map(|text| (text.as_bytes().to_vec(), true)), foreign.prop_map(|bytes| (bytes, false))]
+    }
+
+    proptest! {
+        #[test]
+        fn however_the_block_is_damaged_every_other_byte_stays(lines in prop::collection::vec(line(), 0..12)) {
+            let join = |keep_ours: bool| -> Vec<u8> {
+                lines.iter().filter(|(_, ours)| keep_ours || !ours).flat_map(|(bytes, _)| [bytes, &b"\n"[..]].concat()).collect()
+            };
+            let written = HostsFile(join(true)).with(&ours("10.0.0.1"));
+            prop_assert_eq!(written.entries(), ours("10.0.0.1"));
+            prop_assert_eq!(&written.with(&ours("10.0.0.1")).0, &written.0);
+            prop_assert_eq!(written.with(&BTreeSet::new()).0, join(false));
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! Resolving names as the host's programs do, but for /etc/hosts, which is checked apart.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures::future::join_all;
+use hickory_resolver::{
+    TokioResolver,
+    config::{LookupIpStrategy, ResolveHosts},
+    net::runtime::TokioRuntimeProvider,
+    system_conf::parse_resolv_conf,
+};
+
+use super::{plan::Lookups, wanted::Addresses};
+use crate::{
+    host::{Host, blocking},
+    model::{DnsName, HostPath},
+};
+
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub async fn look_up(host: &Host, names: Vec<DnsName>) -> Lookups {
+    if names.is_empty() {
+        return Lookups::new();
+    }
+    let resolver = resolver(host.clone()).await.map_err(|error| format!("{error:#}"));
+    let one = async |name: DnsName| {
+        let found = match &resolver {
+            Ok(resolver) => addresses(resolver, &name).await,
+            Err(problem) => Err(problem.clone()),
+        };
+        (name, found)
+    };
+    join_all(names.into_iter().map(one)).await.into_iter().collect()
+}
+
+/// A new one for each pass, so that nothing is cached here, least of all "no such name".
+async fn resolver(host: Host) -> Result<TokioResolver> {
+    let path = HostPath::new("/etc/resolv.conf");
+    let text = blocking(move || host.read_text(&path)?.with_context(|| format!("{path} does not exist"))).await?;
+    let (config, mut options) = parse_resolv_conf(text).context("/etc/resolv.conf")?;
+    (options.use_hosts_file, options.ip_strategy) = (ResolveHosts::Never, LookupIpStrategy::Ipv4AndIpv6);
+    (options.timeout, options.attempts, options.cache_size) = (PATIENCE, 0, 0);
+    Ok(TokioResolver::builder_with_config(config, TokioRuntimeProvider::default()).with_options(options).build()?)
+}
+
+async fn addresses(resolver: &TokioResolver, name: &DnsName) -> Result<Addresses, String> {
+    match resolver.lookup_ip(format!("{name}.")).await {
+        Ok(found) => Ok(found.iter().collect()),
+        Err(error) if error.is_no_records_found() => Ok(Addresses::new()),
+        Err(error) => Err(error.to_string()),
+    }
+}

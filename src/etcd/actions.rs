@@ -1,0 +1,128 @@
+//! What the controller of one etcd cluster does and waits for.
+
+use std::{net::IpAddr, time::Duration};
+
+use super::{
+    client::Endpoint,
+    cluster::{Standing, Step},
+    layout::Layout,
+    member::PodStep,
+    record::{Addressing, Record},
+};
+use crate::{
+    model::{HostPath, MemberName},
+    reconcile::{Action, Change, Condition, Patience, State, diff},
+    x509::Fingerprint,
+};
+
+#[derive(Clone)]
+pub enum EtcdAction {
+    Pod(Layout, PodStep),
+    /// Replaces the record, provided that it is still `old`.
+    Store {
+        layout: Layout,
+        old: Option<Box<Record>>,
+        new: Box<Record>,
+        summary: String,
+        reason: String,
+        move_data_aside: bool,
+    },
+    /// Asks etcd, at `endpoint`, for a change to the cluster of `record`.
+    Change {
+        step: Step,
+        endpoint: Endpoint,
+        record: Box<Record>,
+    },
+}
+
+impl Action for EtcdAction {
+    fn describe(&self) -> Change {
+        match self {
+            Self::Pod(_, PodStep::Write(edit)) => edit.describe(),
+            Self::Pod(layout, PodStep::CreateDataDirectory) => {
+                Change::new("mkdir", format!("create {}", layout.data()), "etcd keeps its data there")
+            }
+            Self::Pod(layout, PodStep::Link { reason }) => {
+                Change::new("link", format!("link {} to {}", layout.link(), layout.manifest()), *reason)
+            }
+            Self::Pod(layout, PodStep::Unlink { reason }) => {
+                Change::new("unlink", format!("remove the link {}", layout.link()), *reason)
+            }
+            Self::Pod(layout, PodStep::Restart { manifest, .. }) => Change {
+                action: "restart",
+                summary: format!("stop etcd, write {} and start it again", layout.manifest()),
+                ..manifest.describe()
+            },
+            Self::Store { layout, old, new, summary, reason, move_data_aside } => {
+                let aside =
+                    if *move_data_aside { format!(", after moving {} aside", layout.data()) } else { String::new() };
+                let old = old.as_ref().map(|record| record.to_yaml()).unwrap_or_default();
+                Change::new("record", format!("{summary}{aside}"), reason).with_diff(diff(&old, &new.to_yaml()))
+            }
+            Self::Change { step, .. } => {
+                let (action, reason) = match step {
+                    Step::Store { reason, .. } => ("record", reason.as_str()),
+                    Step::AddLearner { .. } => ("add-learner", "it is listed, and ready to join"),
+                    Step::Promote { .. } => ("promote", "it has caught up"),
+                    Step::Remove { reason, .. } => ("remove-member", reason.as_str()),
+                    Step::MoveLeader { reason, .. } => ("move-leader", *reason),
+                };
+                Change::new(action, step.summary(), reason)
+            }
+        }
+    }
+
+    fn patience(&self) -> Patience {
+        match self {
+            // Stopping halfway would leave etcd down.
+            Self::Pod(_, PodStep::Restart { .. }) => Patience::ToTheEnd,
+            Self::Change { .. } => Patience::Within(Duration::from_secs(15)),
+            _ => Patience::Within(Duration::from_secs(60)),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum EtcdCondition {
+    #[error("{0}")]
+    Cluster(Standing),
+    #[error("for the cluster's CA")]
+    NoCa,
+    #[error("for the cloud to say where the masters are")]
+    NoDirectory,
+    #[error("the volume was set up with the CA {pinned}, but the node has {found}")]
+    OtherCa { pinned: Fingerprint, found: Fingerprint },
+    #[error("the cluster was founded with TLS, but --etcd-plain-http is set")]
+    NotPlain,
+    #[error("{0} is a file and not kubeboot's link, so something else manages this etcd")]
+    ForeignManifest(HostPath),
+    #[error("keeping {0}, with which the cluster was founded; the settings differ")]
+    FrozenAddressing(Addressing),
+    #[error("member {member} has moved to {announced}, but `peers` or the cloud still says {listed}")]
+    Moved { member: MemberName, announced: IpAddr, listed: IpAddr },
+}
+
+impl Condition for EtcdCondition {
+    fn state(&self) -> State {
+        match self {
+            Self::Cluster(standing) => standing.state(),
+            Self::NoCa | Self::NoDirectory => State::Waiting,
+            Self::OtherCa { .. } | Self::NotPlain | Self::ForeignManifest(_) => State::Blocked,
+            Self::FrozenAddressing(_) | Self::Moved { .. } => State::Skipped,
+        }
+    }
+
+    fn remedy(&self) -> Option<String> {
+        match self {
+            Self::Cluster(standing) => standing.remedy(),
+            Self::OtherCa { .. } => {
+                Some("nothing was changed; install the cluster's CA, or a bundle that still holds it".to_owned())
+            }
+            Self::NotPlain => Some("remove --etcd-plain-http".to_owned()),
+            Self::ForeignManifest(_) => {
+                Some("nothing was changed; move that file away if kubeboot is to run this member".to_owned())
+            }
+            _ => None,
+        }
+    }
+}

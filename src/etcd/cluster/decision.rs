@@ -1,0 +1,191 @@
+//! What the cluster planner decides: at most one step, and the member's state.
+
+use crate::{
+    etcd::record::{Id, Record},
+    model::{ClusterKey, DnsName, Image, MemberName, join},
+    reconcile::{Condition, State},
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// Replaces our record, provided that it is still the one that was observed.
+    Store {
+        record: Box<Record>,
+        summary: String,
+        reason: String,
+        fresh_start: bool,
+    },
+    AddLearner {
+        member: MemberName,
+    },
+    Promote {
+        member: MemberName,
+        id: Id,
+    },
+    Remove {
+        member: MemberName,
+        id: Id,
+        reason: String,
+    },
+    MoveLeader {
+        from: MemberName,
+        to: MemberName,
+        id: Id,
+        reason: &'static str,
+    },
+}
+
+impl Step {
+    pub fn store(record: Record, summary: impl Into<String>, reason: impl Into<String>) -> Self {
+        Self::Store { record: Box::new(record), summary: summary.into(), reason: reason.into(), fresh_start: false }
+    }
+
+    /// Like `store`, after moving aside whatever the data directory holds.
+    pub fn start(record: Record, summary: impl Into<String>, reason: impl Into<String>) -> Self {
+        Self::Store { record: Box::new(record), summary: summary.into(), reason: reason.into(), fresh_start: true }
+    }
+
+    pub fn summary(&self) -> String {
+        match self {
+            Self::Store { summary, .. } => summary.clone(),
+            Self::AddLearner { member } => format!("add {member} as a learner"),
+            Self::Promote { member, id } => format!("promote learner {member} ({id})"),
+            Self::Remove { member, id, .. } => format!("remove member {member} ({id})"),
+            Self::MoveLeader { from, to, .. } => format!("move the leadership from {from} to {to}"),
+        }
+    }
+}
+
+/// The command that founds a cluster by the operator's word.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FoundCommand {
+    pub key: ClusterKey,
+    pub cluster: DnsName,
+    pub gone: Vec<MemberName>,
+}
+
+impl std::fmt::Display for FoundCommand {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let gone = if self.gone.is_empty() { String::new() } else { format!(" --gone {}", join(&self.gone, ",")) };
+        write!(f, "kubeboot etcd found {}{gone} --confirm {}", self.key, self.cluster)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Standing {
+    #[error("member {member} of cluster {cluster_id}, etcd {version}; voters: {voters}")]
+    Serving { member: MemberName, cluster_id: Id, version: String, voters: String },
+    #[error("to found the cluster: {members}")]
+    ToFound { members: String, command: Option<FoundCommand> },
+    #[error("not founding a cluster, since {sign}")]
+    EarlierCluster { sign: String, command: FoundCommand },
+    #[error("the members disagree: {0}")]
+    Disagreement(String),
+    #[error("all changes are frozen, since members hold different clusters: {0}")]
+    SplitBrain(String),
+    #[error("for kubelet to start etcd")]
+    Starting,
+    #[error("etcd exited: {0}")]
+    Crashed(String),
+    #[error("for etcd to answer ({0})")]
+    Mute(String),
+    #[error("for a quorum, without which nothing is changed: {0}")]
+    NoQuorum(String),
+    #[error("the cluster has lost its quorum for good, so nothing is changed: {0}")]
+    QuorumLost(String),
+    #[error("the volume holds etcd data with no record, or something else listens on etcd's port")]
+    Occupied,
+    #[error("etcd still runs, but its data directory has lost its log")]
+    RunningWithoutData,
+    #[error("to join cluster {0} as a learner")]
+    ToJoin(Id),
+    #[error("for the specs to agree before the membership changes: {0}")]
+    ToAgree(String),
+    #[error("for {0}")]
+    ForMembers(String),
+    #[error("for the agent beside the leader, {leader}, to {change}")]
+    ForLeader { leader: String, change: String },
+    #[error("for learner {member} to {}", if *started { "catch up" } else { "start: it has never started" })]
+    ForLearner { member: MemberName, started: bool },
+    #[error("the membership is left alone, since kubeboot did not add member {0} at {1}")]
+    Stranger(Id, String),
+    #[error("to restart etcd with its new settings, until {0}")]
+    ToRestart(String),
+    #[error("for the restarted etcd to become healthy")]
+    Restarting,
+    #[error("keeping the image {current}: {problem}")]
+    ImageRefused { current: Image, problem: String },
+    #[error("the new pod ({0}) did not become healthy, so the earlier one is back and the roll is stopped")]
+    RolledBack(Image),
+    #[error("the new pod ({0}) is not healthy, and etcd no longer allows the earlier version")]
+    NoWayBack(Image),
+    #[error("etcd has raised an alarm: {0}")]
+    Alarm(String),
+}
+
+impl Condition for Standing {
+    fn state(&self) -> State {
+        match self {
+            Self::Serving { .. } => State::Ok,
+            Self::Crashed(_) => State::Failed,
+            Self::EarlierCluster { .. }
+            | Self::Disagreement(_)
+            | Self::SplitBrain(_)
+            | Self::QuorumLost(_)
+            | Self::Occupied
+            | Self::RunningWithoutData
+            | Self::Stranger(..)
+            | Self::ImageRefused { .. }
+            | Self::RolledBack(_)
+            | Self::NoWayBack(_)
+            | Self::Alarm(_) => State::Blocked,
+            _ => State::Waiting,
+        }
+    }
+
+    fn remedy(&self) -> Option<String> {
+        Some(match self {
+            Self::ToFound { command: Some(command), .. } => {
+                format!("if {} is gone for good: {command}", join(&command.gone, " and "))
+            }
+            Self::EarlierCluster { command, .. } => {
+                format!("bring its disks back or restore a backup; to start empty: {command}")
+            }
+            Self::Disagreement(_) | Self::ToAgree(_) => {
+                "give every master the same member list and etcd settings".to_owned()
+            }
+            Self::SplitBrain(_) => {
+                "choose the cluster to keep; on the other side, move the data directories aside".to_owned()
+            }
+            Self::QuorumLost(_) => {
+                "bring the lost disks back, or restore the cluster from a backup or a surviving disk".to_owned()
+            }
+            Self::RunningWithoutData => "save it now, while it runs: etcdctl snapshot save".to_owned(),
+            Self::Stranger(id, _) => format!("if it is not wanted: etcdctl member remove {id}"),
+            Self::ImageRefused { .. } => "change --etcd-image".to_owned(),
+            Self::RolledBack(_) => "correct the setting; to try the same one again, set it back first".to_owned(),
+            Self::NoWayBack(_) => {
+                "see the pod's log, and set --etcd-image to a working image of the new version".to_owned()
+            }
+            _ => return None,
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Decision {
+    Do(Step),
+    Stand(Standing),
+}
+
+impl From<Step> for Decision {
+    fn from(step: Step) -> Self {
+        Self::Do(step)
+    }
+}
+
+impl From<Standing> for Decision {
+    fn from(standing: Standing) -> Self {
+        Self::Stand(standing)
+    }
+}

@@ -1,0 +1,174 @@
+//! Founding a cluster.
+//!
+//! When every member has answered "blank", the first by name proposes a random token. Each stores
+//! it, and only when all have does any start. So a member that has ever run etcd keeps every later
+//! founding from collecting its votes, for as long as one disk that saw it survives.
+
+use std::collections::BTreeSet;
+
+use super::{
+    Decision, Etcd, Guard, Holding, Standing, Step, View, decision::FoundCommand, holds_last_copy, without_quorum,
+};
+use crate::{
+    etcd::record::{FIRST_EPOCH, FORMAT_VERSION, Phase, Record},
+    model::{MemberName, join},
+};
+
+/// Starts a stored proposal, once every founder is known to have stored it too.
+pub fn start(view: &View) -> Option<Decision> {
+    let record = view.disk.record.as_ref().filter(|record| record.phase == Phase::Proposed)?;
+    if view.quorum.as_ref().is_some_and(|quorum| !quorum.contains(record.member_id)) {
+        return None;
+    }
+    let has_started =
+        |member| matches!(view.holding(member), Some(Holding::Member { token, .. }) if *token == record.token);
+    let is_ready = |member| {
+        let Some(report) = view.report(member) else { return Guard::SilenceIsNotBlank.holds(false) };
+        let stored = matches!(&report.holds, Holding::Proposal { token, .. } if *token == record.token);
+        stored && (record.initial_members.len() == 1 || report.named)
+    };
+    let founders = &record.initial_members;
+    (view.quorum.is_some() || founders.iter().any(has_started) || founders.iter().all(is_ready)).then(|| {
+        let summary = format!("start cluster {} with {}", record.cluster_id, join(founders, ", "));
+        Step::start(Record { phase: Phase::Founder, ..record.clone() }, summary, "every founder has stored its token")
+            .into()
+    })
+}
+
+/// For a member that has not started, and sees no quorum.
+pub fn found(view: &View) -> Decision {
+    if holds_last_copy(view) {
+        return Standing::RunningWithoutData.into();
+    }
+    if view.all_reports().any(|report| matches!(report.holds, Holding::Member { .. })) {
+        return without_quorum(view).into();
+    }
+    if view.own.holds == Holding::Blank && matches!(view.etcds.get(view.me()), Some(Etcd::Answers(_) | Etcd::Mute(_))) {
+        return Standing::Occupied.into();
+    }
+    // An operator's proposal outranks the agents' own, and the first member's outranks the others'.
+    let proposals = view.all_reports().filter_map(|report| match &report.holds {
+        Holding::Proposal { token, epoch, founders } if founders.contains(view.me()) => {
+            Some((*epoch, &report.member, token, founders))
+        }
+        _ => None,
+    });
+    let proposal = proposals.min_by_key(|(epoch, member, ..)| (std::cmp::Reverse(*epoch), *member));
+    let (epoch, token, founders) = match proposal {
+        Some((epoch, _, token, founders)) => (epoch, token, founders),
+        None => (FIRST_EPOCH, &view.spare_token, &view.own.members),
+    };
+    if let Some(objection) = objection(view, epoch, founders) {
+        return objection.into();
+    }
+    let holds_it = matches!(&view.own.holds, Holding::Proposal { token: ours, .. } if ours == token);
+    if holds_it || (proposal.is_none() && founders.first() != Some(view.me())) {
+        let unnamed = founders.iter().filter(|member| view.report(member).is_some_and(|report| !report.named));
+        let names: String = unnamed.map(|member| format!("; {member}'s name is not published yet")).collect();
+        return Standing::ToFound { members: view.describe(founders) + &names, command: None }.into();
+    }
+    let record = proposal_record(view, token, epoch, founders.clone());
+    let reason = format!("{}, and nothing shows an earlier cluster", view.describe(founders));
+    if founders.len() == 1 {
+        return Step::start(Record { phase: Phase::Founder, ..record }, "found a new cluster", reason).into();
+    }
+    Step::store(record, format!("agree to found a new cluster with {}", join(founders, ", ")), reason).into()
+}
+
+/// Why these founders may not found a cluster of this epoch.
+fn objection(view: &View, epoch: u32, founders: &BTreeSet<MemberName>) -> Option<Standing> {
+    let overridden = epoch > FIRST_EPOCH;
+    let silent: Vec<_> = view.own.members.iter().filter(|member| view.report(member).is_none()).cloned().collect();
+    let command =
+        FoundCommand { key: view.own.addressing.key.clone(), cluster: view.wish.cluster.clone(), gone: silent.clone() };
+
+    let former = view.all_reports().find(|report| match report.holds {
+        Holding::Former { epoch: theirs, has_data, .. } => has_data || theirs >= epoch,
+        _ => report.holds == Holding::Other,
+    });
+    let former = former.map(|report| format!("{} {}", report.member, report.holds));
+    if let Some(sign) = former.or(view.earlier_cluster.clone().filter(|_| !overridden)) {
+        return Some(Standing::EarlierCluster { sign, command });
+    }
+    for report in founders.iter().filter_map(|member| view.report(member)) {
+        if report.addressing != view.own.addressing {
+            let (ours, theirs) = (&view.own.addressing, &report.addressing);
+            return Some(Standing::Disagreement(format!(
+                "{} uses {ours}, and {} uses {theirs}",
+                view.me(),
+                report.member
+            )));
+        }
+        if !overridden && report.members != *founders {
+            let (member, theirs) = (&report.member, join(&report.members, ","));
+            return Some(Standing::Disagreement(format!(
+                "the founders would be {}, but {member} lists {theirs}",
+                join(founders, ",")
+            )));
+        }
+    }
+    // A member whose etcd may be running is not blank, whatever its agent says.
+    let is_blank = |member| view.report(member).is_some() && view.is_stopped(member);
+    if !Guard::SilenceIsNotBlank.holds(founders.iter().all(is_blank)) {
+        return Some(Standing::ToFound {
+            members: view.describe(&view.own.members),
+            command: Some(command).filter(|_| !silent.is_empty()),
+        });
+    }
+    None
+}
+
+fn proposal_record(view: &View, token: &str, epoch: u32, founders: BTreeSet<MemberName>) -> Record {
+    let addressing = view.own.addressing.clone();
+    Record {
+        format_version: FORMAT_VERSION,
+        member: view.me().clone(),
+        phase: Phase::Proposed,
+        token: token.to_owned(),
+        epoch,
+        cluster_id: addressing.cluster_id(&founders, token),
+        member_id: addressing.founder_id(view.me(), token),
+        has_log: false,
+        agreed_members: founders.clone(),
+        initial_members: founders,
+        addressing,
+        pod: view.wish.pod.clone(),
+        ca: view.wish.ca.clone(),
+        restart: None,
+        rejected_pod: None,
+    }
+}
+
+/// `kubeboot etcd found`: the proposal to store, or why not even the operator's word is enough.
+pub fn found_by_override(view: &View, gone: &[MemberName]) -> Result<Step, String> {
+    if let Some(quorum) = &view.quorum {
+        return Err(format!("cluster {} is running and has a quorum", quorum.cluster_id));
+    }
+    for member in gone {
+        if !view.own.members.contains(member) {
+            return Err(format!(
+                "--gone names {member}, which is not among the members {}",
+                join(&view.own.members, ", ")
+            ));
+        } else if view.report(member).is_some() {
+            return Err(format!("--gone names {member}, but its agent answers"));
+        }
+    }
+    for (member, etcd) in &view.etcds {
+        let has_data = matches!(
+            view.holding(member),
+            Some(Holding::Member { .. } | Holding::Former { has_data: true, .. } | Holding::Other)
+        );
+        if has_data || matches!(etcd, Etcd::Answers(_) | Etcd::Mute(_)) {
+            return Err(format!("data exists: {}", view.describe([member])));
+        }
+    }
+    let founders: BTreeSet<_> = view.own.members.iter().filter(|member| !gone.contains(member)).cloned().collect();
+    let silent: Vec<_> = founders.iter().filter(|member| view.report(member).is_none()).collect();
+    if !silent.is_empty() {
+        return Err(format!("{}; name each member that is gone for good with --gone", view.describe(silent)));
+    }
+    let epoch = view.all_reports().map(|report| report.holds.epoch()).fold(FIRST_EPOCH, u32::max).saturating_add(1);
+    let summary = format!("found a new, empty cluster with {}", join(&founders, ", "));
+    Ok(Step::store(proposal_record(view, &view.spare_token, epoch, founders), summary, "the operator says so"))
+}

@@ -1,0 +1,124 @@
+//! What an agent tells its peers about its member. This is version 1 of the wire format: fields
+//! may be added, since readers ignore those they do not know.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Disk, Wish, restart};
+use crate::{
+    etcd::record::{Addressing, Id, Phase, Record},
+    model::{Image, MemberName, MemberSpec},
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub member: MemberName,
+    /// The member list in its spec.
+    pub members: BTreeSet<MemberName>,
+    pub address: IpAddr,
+    pub addressing: Addressing,
+    /// Whether its name is published, so that peers may look it up.
+    pub named: bool,
+    pub holds: Holding,
+    /// The image it runs, if it has a record.
+    pub image: Option<Image>,
+    pub restart: RestartState,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Holding {
+    /// A mounted volume with no record and no data.
+    Blank,
+    Proposal {
+        token: String,
+        epoch: u32,
+        founders: BTreeSet<MemberName>,
+    },
+    Member {
+        token: String,
+        epoch: u32,
+        cluster_id: Id,
+        member_id: Id,
+    },
+    /// It was a member, and lost its log or was removed.
+    Former {
+        epoch: u32,
+        cluster_id: Id,
+        has_data: bool,
+    },
+    /// Data with no record, or something that a later release reports. Never blank.
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum RestartState {
+    Idle,
+    Wanted,
+    /// Its new pod failed, so the roll stops.
+    Halted,
+    /// Also what a word from a later release counts as, since it makes the others hold still.
+    #[serde(other)]
+    Claimed,
+}
+
+impl Holding {
+    pub fn of(disk: &Disk) -> Self {
+        let Some(record) = &disk.record else { return if disk.has_files { Self::Other } else { Self::Blank } };
+        let Record { token, epoch, cluster_id, member_id, .. } = record.clone();
+        match record.phase {
+            Phase::Proposed => Self::Proposal { token, epoch, founders: record.initial_members.clone() },
+            Phase::Founder | Phase::Joiner if !disk.lost_its_log() => {
+                Self::Member { token, epoch, cluster_id, member_id }
+            }
+            _ => Self::Former { epoch, cluster_id, has_data: disk.has_data },
+        }
+    }
+
+    /// Whether it says that it holds no member's identity.
+    pub fn is_vacant(&self) -> bool {
+        matches!(self, Self::Blank | Self::Former { .. })
+    }
+
+    pub fn epoch(&self) -> u32 {
+        match self {
+            Self::Proposal { epoch, .. } | Self::Member { epoch, .. } | Self::Former { epoch, .. } => *epoch,
+            Self::Blank | Self::Other => 0,
+        }
+    }
+}
+
+impl std::fmt::Display for Holding {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Blank => write!(f, "is blank"),
+            Self::Proposal { .. } => write!(f, "is ready to found"),
+            Self::Member { cluster_id, .. } => write!(f, "holds cluster {cluster_id}"),
+            Self::Former { cluster_id, has_data: true, .. } => write!(f, "holds old data of cluster {cluster_id}"),
+            Self::Former { cluster_id, .. } => write!(f, "has lost its data of cluster {cluster_id}"),
+            Self::Other => write!(f, "holds data that is not recognised"),
+        }
+    }
+}
+
+impl Report {
+    pub fn new(spec: &MemberSpec, wish: &Wish, disk: &Disk, address: IpAddr, named: bool) -> Self {
+        let record = disk.record.as_ref();
+        Self {
+            member: spec.member.clone(),
+            members: spec.members.clone(),
+            address,
+            addressing: record.map_or(&wish.addressing, |record| &record.addressing).clone(),
+            named,
+            holds: Holding::of(disk),
+            image: record.map(|record| record.pod.image.clone()),
+            restart: record
+                .filter(|_| disk.should_run())
+                .map_or(RestartState::Idle, |record| restart::state(record, wish)),
+        }
+    }
+}

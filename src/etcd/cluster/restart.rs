@@ -1,0 +1,177 @@
+//! Restarting etcd when its pod's settings change: one member at a time, the leader last.
+//!
+//! A member first stores a claim, which its peers see in its report, and only then looks whether
+//! the way is clear. Of two members that claim at once, at least one therefore sees the other.
+//! This needs no write to etcd, so it still works when the database is full.
+
+use super::{
+    Decision, Guard, Quorum, RestartState, Standing, Step, Timers, View, Wish, joining::cluster_image, version,
+};
+use crate::{
+    etcd::record::{Phase, Pod, Record, Restart},
+    model::MemberName,
+};
+
+/// What to tell the peers.
+pub fn state(record: &Record, wish: &Wish) -> RestartState {
+    let wanted = wish.pod_replacing(&record.pod.image);
+    if record.restart.is_some() {
+        RestartState::Claimed
+    } else if record.rejected_pod.as_ref() == Some(&wanted) {
+        RestartState::Halted
+    } else if wanted != record.pod && version::check_alone(&record.pod.image, &wanted.image).is_ok() {
+        RestartState::Wanted
+    } else {
+        RestartState::Idle
+    }
+}
+
+/// `None` if the pod is as it should be.
+pub fn decide(view: &View, record: &Record, timers: &Timers) -> Option<Decision> {
+    let wanted = view.wish.pod_replacing(&record.pod.image);
+    let with_restart = |restart| Record { restart, ..record.clone() };
+    let is_back = view.pod_is_current && view.status(view.me()).is_some_and(|status| status.serving || status.learner);
+    Some(match &record.restart {
+        Some(Restart::Applied { .. } | Restart::GoingBack) if is_back => {
+            Step::store(with_restart(None), "let the next member restart", "this one is healthy again").into()
+        }
+        Some(Restart::Applied { previous }) => await_new_pod(view, record, previous, timers),
+        Some(Restart::GoingBack) if wanted == record.pod || record.rejected_pod.as_ref() == Some(&wanted) => {
+            Standing::Restarting.into()
+        }
+        Some(Restart::Claimed | Restart::GoingBack) => {
+            match (wanted != record.pod).then(|| obstacle(view, record, &wanted)) {
+                Some(None) => apply(view, record, wanted, record.pod.clone()).into(),
+                _ if record.restart == Some(Restart::GoingBack) => Standing::Restarting.into(),
+                _ => Step::store(with_restart(None), "put the restart off", "the way is no longer clear").into(),
+            }
+        }
+        None if record.rejected_pod.as_ref() == Some(&wanted) => Standing::RolledBack(wanted.image).into(),
+        None if record.rejected_pod.is_some() => Step::store(
+            Record { rejected_pod: None, ..record.clone() },
+            "forget the pod that failed",
+            "the settings have changed",
+        )
+        .into(),
+        None if wanted == record.pod => return None,
+        None => obstacle(view, record, &wanted).unwrap_or_else(|| {
+            let summary = "claim the turn to restart etcd";
+            Step::store(with_restart(Some(Restart::Claimed)), summary, difference(&record.pod, &wanted)).into()
+        }),
+    })
+}
+
+fn apply(view: &View, record: &Record, pod: Pod, previous: Pod) -> Step {
+    let is_outage = record.agreed_members.len() < 3 && !view.is_stopped(view.me());
+    let summary =
+        if is_outage { "restart etcd; with fewer than three members, that is an outage" } else { "restart etcd" };
+    let reason = difference(&record.pod, &pod);
+    Step::store(
+        Record { pod, restart: Some(Restart::Applied { previous }), rejected_pod: None, ..record.clone() },
+        summary,
+        reason,
+    )
+}
+
+fn difference(old: &Pod, new: &Pod) -> String {
+    if old.image != new.image {
+        format!("its image changes from {} to {}", old.image, new.image)
+    } else if old.trust != new.trust {
+        "the CAs that it trusts have changed".to_owned()
+    } else {
+        "its timeouts or quota have changed".to_owned()
+    }
+}
+
+fn check_image(view: &View, record: &Record, current: &Pod, wanted: &Pod) -> Result<(), Standing> {
+    // A member that has never run has no version of its own to keep to.
+    let baseline = if record.has_log {
+        Some(&current.image)
+    } else {
+        cluster_image(view).filter(|_| record.phase == Phase::Joiner)
+    };
+    let checked = baseline.map_or(Ok(()), |baseline| version::check(view, baseline, &wanted.image));
+    checked.map_err(|problem| Standing::ImageRefused { current: record.pod.image.clone(), problem })
+}
+
+/// What stands between this member and its restart, or must be done first.
+fn obstacle(view: &View, record: &Record, wanted: &Pod) -> Option<Decision> {
+    if let Err(refusal) = check_image(view, record, &record.pod, wanted) {
+        return Some(refusal.into());
+    }
+    let until = |what: String| Some(Standing::ToRestart(what).into());
+    if let Some(halted) = view.reports.values().flatten().find(|report| report.restart == RestartState::Halted) {
+        return until(format!("the failed restart of {} is resolved", halted.member));
+    }
+    // Restarting a member that is down, or alone, takes nothing from the others.
+    let is_alone = view.etcds.len() == 1 && record.agreed_members.len() == 1;
+    if view.is_stopped(view.me()) || is_alone {
+        return None;
+    }
+    let Some(quorum) = &view.quorum else { return until("the cluster has a quorum".to_owned()) };
+    if quorum.members.len() != view.own.members.len() || quorum.voters() != view.own.members {
+        return until("the membership is as listed".to_owned());
+    }
+    let others: Vec<_> = view.own.members.iter().filter(|member| *member != view.me()).collect();
+    if let Some(what) = others.iter().find_map(|member| holdup(view, quorum, member)) {
+        return until(what);
+    }
+    let heir = others.first().filter(|_| quorum.leader_name() == Some(view.me()))?;
+    let (from, id) = (view.me().clone(), quorum.members[*heir].id);
+    Some(Step::MoveLeader { from, to: (*heir).clone(), id, reason: "this member is about to restart" }.into())
+}
+
+fn holdup(view: &View, quorum: &Quorum, member: &MemberName) -> Option<String> {
+    let Some(report) = view.report(member) else { return Some(format!("the agent of {member} answers")) };
+    let place = |member| (quorum.leader_name() == Some(member), member);
+    let goes_first = match report.restart {
+        RestartState::Wanted => place(member) < place(view.me()),
+        other => other != RestartState::Idle,
+    };
+    if !Guard::OneRestartAtATime.holds(!goes_first) {
+        Some(format!("{member} has restarted"))
+    } else if !view.is_healthy(member) {
+        Some(format!("{member} is healthy"))
+    } else {
+        (report.members != view.own.members).then(|| format!("{member} lists the same members"))
+    }
+}
+
+fn await_new_pod(view: &View, record: &Record, previous: &Pod, timers: &Timers) -> Decision {
+    let may_go_back = may_go_back(view, record, previous);
+    let baseline = if may_go_back { previous } else { &record.pod };
+    let wanted = view.wish.pod_replacing(&record.pod.image);
+    if wanted != record.pod && check_image(view, record, baseline, &wanted).is_ok() {
+        return apply(view, record, wanted, baseline.clone()).into();
+    }
+    // A pod that runs, and only lacks its peers, is not at fault.
+    let is_at_fault = view.is_stopped(view.me()) || view.quorum.is_some() || view.etcds.len() == 1;
+    if timers.restarting < view.wish.restart_timeout || !is_at_fault {
+        return Standing::Restarting.into();
+    } else if !may_go_back {
+        return Standing::NoWayBack(record.pod.image.clone()).into();
+    }
+    let back = Record {
+        pod: previous.clone(),
+        restart: Some(Restart::GoingBack),
+        rejected_pod: Some(record.pod.clone()),
+        ..record.clone()
+    };
+    Step::store(
+        back,
+        format!("go back to the earlier pod ({})", previous.image),
+        "the new one did not become healthy in time",
+    )
+    .into()
+}
+
+/// The cluster's version rises once every member has run the new minor, and then there is no going back.
+fn may_go_back(view: &View, record: &Record, previous: &Pod) -> bool {
+    let minor = |pod: &Pod| version::of_image(&pod.image).as_ref().map(version::minor);
+    let runs_old = |member| {
+        view.is_healthy(member) && version::of_member(view, member).as_ref().map(version::minor) == minor(previous)
+    };
+    minor(previous) == minor(&record.pod)
+        || (view.pod_is_current && !view.pod_has_written)
+        || view.etcds.keys().any(|member| member != view.me() && runs_old(member))
+}

@@ -1,0 +1,86 @@
+//! Which changes of etcd's version are safe.
+
+use semver::Version;
+
+use super::View;
+use crate::model::{Image, MemberName};
+
+/// Every member must run at least the second version before any moves to the first's minor.
+const STEPPING_STONES: [((u64, u64), Version); 2] =
+    [((3, 6), Version::new(3, 5, 32)), ((3, 7), Version::new(3, 6, 11))];
+
+/// From a tag such as `v3.5.16` or `3.5.16-0`.
+pub fn of_image(image: &Image) -> Option<Version> {
+    let name = image.as_str().split('@').next()?.rsplit('/').next()?;
+    parse(name.split_once(':')?.1)
+}
+
+fn parse(text: &str) -> Option<Version> {
+    text.trim_start_matches('v').split(['-', '+', '_']).next()?.parse().ok()
+}
+
+/// What a member runs: by its own word, else by its image's tag.
+pub fn of_member(view: &View, member: &MemberName) -> Option<Version> {
+    let running = view.status(member).and_then(|status| parse(&status.version));
+    running.or_else(|| of_image(view.report(member)?.image.as_ref()?))
+}
+
+pub fn minor(version: &Version) -> (u64, u64) {
+    (version.major, version.minor)
+}
+
+/// The checks that need no word from other members. Gives the version moved from and to, if the image changes.
+pub fn check_alone(from: &Image, to: &Image) -> Result<Option<(Version, Version)>, String> {
+    if from == to {
+        return Ok(None);
+    }
+    let version = |image| {
+        of_image(image)
+            .ok_or_else(|| format!("the tag of {image} shows no etcd version, so the change cannot be checked"))
+    };
+    let (old, new) = (version(from)?, version(to)?);
+    if new < old {
+        Err(format!("{new} would be a downgrade from {old}"))
+    } else if new.major != old.major || new.minor - old.minor > 1 {
+        Err(format!("{new} would skip a minor version; upgrade from {old} to {}.{} first", old.major, old.minor + 1))
+    } else {
+        Ok(Some((old, new)))
+    }
+}
+
+pub fn check(view: &View, from: &Image, to: &Image) -> Result<(), String> {
+    let Some((old, new)) = check_alone(from, to)?.filter(|(old, new)| minor(old) != minor(new)) else { return Ok(()) };
+    let stone = STEPPING_STONES.into_iter().find(|(target, _)| *target == minor(&new));
+    let least = stone.map_or(Version::new(old.major, old.minor, 0), |(_, least)| least);
+    let joining = |member: &&MemberName| view.holding(member).is_some_and(super::Holding::is_vacant);
+    for member in view.own.members.iter().filter(|member| !joining(member)) {
+        match if member == view.me() { Some(old.clone()) } else { of_member(view, member) } {
+            Some(version) if version >= least => {}
+            Some(version) => {
+                return Err(format!("{new} needs every member at {least} or later first, and {member} runs {version}"));
+            }
+            None => {
+                return Err(format!(
+                    "{new} needs every member at {least} or later first, and {member}'s version is unknown"
+                ));
+            }
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_steps_forward_of_at_most_one_minor_pass() {
+        let check = |from: &str, to: &str| check_alone(&from.parse().unwrap(), &to.parse().unwrap());
+        assert!(check("host:5000/etcd:3.4.23-0", "other/etcd:v3.5.16@sha256:ab").is_ok());
+        assert!(check("etcd:latest", "etcd:latest").is_ok());
+        assert!(check("etcd:3.5.16", "etcd:3.4.23").unwrap_err().contains("downgrade"));
+        assert!(check("etcd:3.5.16", "etcd:3.5.9").unwrap_err().contains("downgrade"));
+        assert!(check("etcd:3.4.23", "etcd:3.6.5").unwrap_err().contains("to 3.5 first"));
+        assert!(check("etcd:3.5.16", "host:5000/etcd").unwrap_err().contains("no etcd version"));
+    }
+}

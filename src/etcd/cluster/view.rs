@@ -1,0 +1,199 @@
+//! Everything that one agent saw of one etcd cluster in one pass.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use super::{Holding, Report};
+use crate::{
+    etcd::record::{Addressing, Id, Pins, Pod, Record},
+    model::{DnsName, Image, MemberName, join},
+};
+
+/// The member's own volume.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Disk {
+    pub record: Option<Record>,
+    /// The data directory is not empty.
+    pub has_files: bool,
+    pub has_log: bool,
+    /// It holds a log, or a database that is more than an empty shell.
+    pub has_data: bool,
+}
+
+impl Disk {
+    pub fn lost_its_log(&self) -> bool {
+        self.record.as_ref().is_some_and(|record| record.has_log) && !self.has_log
+    }
+
+    pub fn should_run(&self) -> bool {
+        self.record.as_ref().is_some_and(Record::has_started) && !self.lost_its_log()
+    }
+}
+
+/// What the settings ask for.
+#[derive(Clone, Debug)]
+pub struct Wish {
+    pub cluster: DnsName,
+    pub addressing: Addressing,
+    /// Its image is the default unless `image_is_set`.
+    pub pod: Pod,
+    pub image_is_set: bool,
+    pub ca: Option<Pins>,
+    pub learner_timeout: Duration,
+    pub restart_timeout: Duration,
+}
+
+impl Wish {
+    /// Only a setting changes the image that is in use; a new default never does.
+    pub fn pod_replacing(&self, image: &Image) -> Pod {
+        Pod { image: if self.image_is_set { &self.pod.image } else { image }.clone(), ..self.pod.clone() }
+    }
+}
+
+/// What a member's client port did.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Etcd {
+    Answers(Status),
+    /// The machine is there, and nothing listens.
+    Stopped,
+    /// Something listens, but gave no status. etcd does so until it has a quorum.
+    Mute(String),
+    Unreachable(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Status {
+    pub cluster_id: Id,
+    pub member_id: Id,
+    pub leader: Id,
+    pub version: String,
+    pub revision: i64,
+    pub applied_index: u64,
+    pub db_size: i64,
+    pub learner: bool,
+    /// A linearizable read succeeded.
+    pub serving: bool,
+    pub alarms: Vec<String>,
+}
+
+/// The membership, read after a linearizable read, and so no older than the start of this pass.
+#[derive(Clone, Debug)]
+pub struct Quorum {
+    pub cluster_id: Id,
+    pub leader: Id,
+    pub members: BTreeMap<MemberName, Member>,
+    /// Members whose peer URL is not of our making.
+    pub strangers: Vec<(Id, String)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Member {
+    pub id: Id,
+    pub learner: bool,
+    /// It has run at least once.
+    pub started: bool,
+}
+
+impl Quorum {
+    pub fn voters(&self) -> BTreeSet<MemberName> {
+        self.members.iter().filter(|(_, member)| !member.learner).map(|(name, _)| name.clone()).collect()
+    }
+
+    pub fn leader_name(&self) -> Option<&MemberName> {
+        self.members.iter().find(|(_, member)| member.id == self.leader).map(|(name, _)| name)
+    }
+
+    pub fn contains(&self, id: Id) -> bool {
+        self.members.values().any(|member| member.id == id) || self.strangers.iter().any(|(other, _)| *other == id)
+    }
+}
+
+pub fn majority(of: usize) -> usize {
+    of / 2 + 1
+}
+
+#[derive(Clone, Debug)]
+pub struct View {
+    pub wish: Wish,
+    pub disk: Disk,
+    /// Our own, read before anything else.
+    pub own: Report,
+    pub etcds: BTreeMap<MemberName, Etcd>,
+    pub quorum: Option<Quorum>,
+    /// The other agents' answers, or why there was none. They were asked after etcd, and must be:
+    /// a "blank" from before the member list was read could be about a member that has since joined.
+    pub reports: BTreeMap<MemberName, Result<Report, String>>,
+    /// A sign, from outside the members, that this cluster was founded before.
+    pub earlier_cluster: Option<String>,
+    /// The manifest is linked, and is the one that the record calls for.
+    pub pod_is_current: bool,
+    pub pod_is_linked: bool,
+    /// etcd has written its database since the manifest was last written.
+    pub pod_has_written: bool,
+    /// Why our etcd exited, from its log.
+    pub last_words: Option<String>,
+    /// The token to use if this agent proposes a cluster.
+    pub spare_token: String,
+}
+
+impl View {
+    pub fn me(&self) -> &MemberName {
+        &self.own.member
+    }
+
+    pub fn report(&self, member: &MemberName) -> Option<&Report> {
+        if member == self.me() { Some(&self.own) } else { self.reports.get(member)?.as_ref().ok() }
+    }
+
+    pub fn holding(&self, member: &MemberName) -> Option<&Holding> {
+        self.report(member).map(|report| &report.holds)
+    }
+
+    pub fn all_reports(&self) -> impl Iterator<Item = &Report> {
+        std::iter::once(&self.own).chain(self.reports.values().flatten())
+    }
+
+    pub fn status(&self, member: &MemberName) -> Option<&Status> {
+        match self.etcds.get(member) {
+            Some(Etcd::Answers(status)) => Some(status),
+            _ => None,
+        }
+    }
+
+    pub fn is_stopped(&self, member: &MemberName) -> bool {
+        self.etcds.get(member) == Some(&Etcd::Stopped)
+    }
+
+    /// Whether this is a voter that serves linearizable reads.
+    pub fn is_healthy(&self, member: &MemberName) -> bool {
+        let listed = self.quorum.as_ref().and_then(|quorum| quorum.members.get(member));
+        listed
+            .zip(self.status(member))
+            .is_some_and(|(listed, status)| status.serving && status.member_id == listed.id && !listed.learner)
+    }
+
+    /// What is known of each of `members`, in words.
+    pub fn describe<'a>(&self, members: impl IntoIterator<Item = &'a MemberName>) -> String {
+        let describe = |member: &MemberName| {
+            let etcd = match self.etcds.get(member) {
+                Some(Etcd::Answers(_) | Etcd::Mute(_)) => "its etcd runs",
+                Some(Etcd::Stopped) => "its etcd is stopped",
+                _ => "its etcd cannot be reached",
+            };
+            match (self.holding(member), self.reports.get(member)) {
+                (Some(holding @ (Holding::Blank | Holding::Proposal { .. })), _) if self.is_stopped(member) => {
+                    format!("{member} {holding}")
+                }
+                (Some(holding), _) => format!("{member} {holding} and {etcd}"),
+                (None, Some(Err(why))) if matches!(self.etcds.get(member), Some(Etcd::Answers(_))) => {
+                    format!("{member}'s etcd runs, but its agent does not answer ({why})")
+                }
+                (None, Some(Err(why))) => format!("{member} does not answer ({why})"),
+                (None, _) => format!("{member} was not asked"),
+            }
+        };
+        join(members.into_iter().map(describe), ", ")
+    }
+}

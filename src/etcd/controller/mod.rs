@@ -1,0 +1,160 @@
+//! The loop of one etcd cluster on this node.
+
+mod observe;
+mod wish;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::Result;
+use tokio::{
+    sync::{Notify, watch},
+    time::Instant,
+};
+
+use super::{
+    actions::{EtcdAction, EtcdCondition},
+    addresses::AddressBook,
+    cluster::{Report, Timers},
+    member::Credentials,
+    peer::{Heard, Switchboard},
+    plan::{EtcdPlan, plan},
+    subject,
+};
+use crate::{
+    config::EtcdSettings,
+    host::Host,
+    model::{ClusterKey, Directory, DnsName, MemberName, MemberNames, Seat},
+    reconcile::{Condition, Plan, Planner, changed, reached},
+    x509::Trust,
+};
+
+/// What every controller on this node reads.
+#[derive(Clone)]
+pub struct EtcdInputs {
+    pub host: Host,
+    pub settings: EtcdSettings,
+    pub cluster: DnsName,
+    pub suffix: DnsName,
+    pub address: IpAddr,
+    pub certificate_lifetime: Duration,
+    pub seats: watch::Receiver<BTreeMap<ClusterKey, Seat>>,
+    pub trusts: watch::Receiver<BTreeMap<ClusterKey, Trust>>,
+    pub directory: watch::Receiver<Option<Directory>>,
+    /// The names that others can look up by now.
+    pub published: watch::Receiver<BTreeSet<DnsName>>,
+}
+
+#[derive(Clone, Default)]
+pub struct EtcdOutputs {
+    pub names: watch::Sender<BTreeMap<ClusterKey, MemberNames>>,
+    /// The clusters that have data on this node.
+    pub founded: watch::Sender<BTreeSet<ClusterKey>>,
+    /// Rung when a peer's address is missing or in doubt.
+    pub refresh: Arc<Notify>,
+    /// Only a running agent answers its peers, and wakes them.
+    pub switchboard: Option<Switchboard>,
+}
+
+pub struct EtcdPlanner {
+    key: ClusterKey,
+    inputs: EtcdInputs,
+    outputs: EtcdOutputs,
+    heard: Heard,
+    greetings: watch::Receiver<BTreeMap<MemberName, Report>>,
+    book: AddressBook,
+    credentials: Option<Credentials>,
+    timers: Timers,
+    started: Instant,
+    /// The same from pass to pass, so that a failed write is retried and not planned anew.
+    spare_token: String,
+    idle: bool,
+}
+
+impl EtcdPlanner {
+    pub fn new(key: ClusterKey, inputs: EtcdInputs, outputs: EtcdOutputs) -> Self {
+        let (heard, greetings) = watch::channel(BTreeMap::new());
+        Self {
+            key,
+            inputs,
+            outputs,
+            heard,
+            greetings,
+            book: AddressBook::default(),
+            credentials: None,
+            timers: Timers::default(),
+            started: Instant::now(),
+            spare_token: new_token(),
+            idle: false,
+        }
+    }
+
+    fn stop_answering(&self) {
+        if let Some(switchboard) = &self.outputs.switchboard {
+            switchboard.send_modify(|listings| drop(listings.remove(&self.key)));
+        }
+    }
+}
+
+/// From the system's generator: machines that boot from one image must not agree by chance.
+fn new_token() -> String {
+    let mut bytes = fastrand::u128(..).to_be_bytes();
+    aws_lc_rs::rand::fill(&mut bytes).ok();
+    format!("kubeboot-{}", hex::encode(bytes))
+}
+
+impl Drop for EtcdPlanner {
+    fn drop(&mut self) {
+        self.stop_answering();
+    }
+}
+
+impl Planner for EtcdPlanner {
+    type Action = EtcdAction;
+    type Condition = EtcdCondition;
+
+    const RETRY: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(2));
+
+    async fn plan(&mut self) -> Result<EtcdPlan> {
+        let seen = match self.observe().await? {
+            Ok(seen) => seen,
+            Err(objection) => {
+                self.stop_answering();
+                return Ok(Plan::noting(subject(&self.key), objection));
+            }
+        };
+        self.timers.update(&seen.view, self.started.elapsed());
+        let mut plan = plan(&seen, &self.timers);
+        for (member, announced, listed) in self.book.moved().filter(|(member, ..)| seen.view.etcds.contains_key(member))
+        {
+            plan.note(subject(&self.key), EtcdCondition::Moved { member: member.clone(), announced, listed });
+        }
+        self.idle =
+            plan.actions.is_empty() && plan.conditions.iter().all(|(_, condition)| condition.state().is_settled());
+        if let Some(switchboard) = &self.outputs.switchboard {
+            let revision = seen.view.status(seen.view.me()).map(|status| status.revision);
+            switchboard.send_modify(|listings| {
+                if let Some(listing) = listings.get_mut(&self.key) {
+                    (listing.idle, listing.revision) = (self.idle, revision.or(listing.revision));
+                }
+            });
+        }
+        Ok(plan)
+    }
+
+    async fn triggered(&mut self) {
+        let EtcdInputs { seats, trusts, directory, published, .. } = &mut self.inputs;
+        tokio::select! {
+            () = changed(seats) => {}
+            () = changed(trusts) => {}
+            () = changed(directory) => {}
+            () = changed(published) => {}
+            () = changed(&mut self.greetings) => {}
+            () = reached(self.credentials.as_mut().and_then(|credentials| credentials.renew_at.take())) => {}
+        }
+    }
+}

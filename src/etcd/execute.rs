@@ -1,0 +1,116 @@
+//! The writing side of a controller.
+
+use std::{net::Ipv4Addr, time::Duration};
+
+use anyhow::{Result, bail, ensure};
+use jiff::Timestamp;
+use tokio::{
+    net::TcpStream,
+    time::{sleep, timeout},
+};
+use tracing::warn;
+
+use super::{
+    actions::EtcdAction,
+    client::{Admin, Endpoint},
+    cluster::Step,
+    layout::Layout,
+    member::PodStep,
+    record::Record,
+    subject,
+};
+use crate::{
+    host::{FileEdit, HostWriter, PUBLIC, blocking},
+    reconcile::Executor,
+};
+
+/// The pod's grace period, after which kubelet kills it, and a little more.
+const STOP_PATIENCE: Duration = Duration::from_secs(35);
+const STOP_POLL: Duration = Duration::from_millis(200);
+/// A pod that returns before kubelet has cleared the old one away starts up to 15 s later.
+const KUBELET_CLEAN_UP: Duration = Duration::from_secs(4);
+
+pub struct EtcdExecutor(pub HostWriter);
+
+impl Executor<EtcdAction> for EtcdExecutor {
+    async fn execute(&self, action: &EtcdAction) -> Result<()> {
+        match action.clone() {
+            EtcdAction::Pod(_, PodStep::Write(edit)) => self.0.execute(&edit).await,
+            EtcdAction::Pod(layout, PodStep::CreateDataDirectory) => {
+                self.on_host(move |writer| writer.on(&layout.mount).create_directory(&layout.data(), 0o700).map(drop))
+                    .await
+            }
+            EtcdAction::Pod(layout, PodStep::Link { .. }) => self.on_host(move |writer| link(writer, &layout)).await,
+            EtcdAction::Pod(layout, PodStep::Unlink { .. }) => {
+                self.on_host(move |writer| writer.remove(&layout.link())).await
+            }
+            EtcdAction::Pod(layout, PodStep::Restart { manifest, client_port }) => {
+                self.restart(layout, &manifest, client_port).await
+            }
+            EtcdAction::Store { layout, old, new, move_data_aside, .. } => {
+                self.on_host(move |writer| store(writer, &layout, old.as_deref(), &new, move_data_aside)).await
+            }
+            EtcdAction::Change { step, endpoint, record } => change(&step, &endpoint, &record).await,
+        }
+    }
+}
+
+impl EtcdExecutor {
+    async fn on_host(&self, work: impl FnOnce(&HostWriter) -> Result<()> + Send + 'static) -> Result<()> {
+        let writer = self.0.clone();
+        blocking(move || work(&writer)).await
+    }
+
+    /// kubelet takes up to 31 s to notice an edited manifest, but notices a link at once.
+    async fn restart(&self, layout: Layout, manifest: &FileEdit, client_port: u16) -> Result<()> {
+        let path = layout.link();
+        self.on_host(move |writer| writer.remove(&path)).await?;
+        let stopped = async {
+            while TcpStream::connect((Ipv4Addr::LOCALHOST, client_port)).await.is_ok() {
+                sleep(STOP_POLL).await;
+            }
+        };
+        let replaced = async {
+            ensure!(timeout(STOP_PATIENCE, stopped).await.is_ok(), "etcd did not stop; is kubelet running?");
+            sleep(KUBELET_CLEAN_UP).await;
+            self.0.execute(manifest).await
+        };
+        let replaced = replaced.await;
+        self.on_host(move |writer| link(writer, &layout)).await.and(replaced)
+    }
+}
+
+fn link(writer: &HostWriter, layout: &Layout) -> Result<()> {
+    writer.link(&layout.link(), &layout.manifest())?;
+    writer.write(&layout.link_stamp(), b"", PUBLIC)
+}
+
+fn store(
+    writer: &HostWriter,
+    layout: &Layout,
+    old: Option<&Record>,
+    new: &Record,
+    move_data_aside: bool,
+) -> Result<()> {
+    let writer = writer.on(&layout.mount);
+    // An operator's command may be at work beside the agent.
+    let _lock = writer.lock_directory(&layout.home())?;
+    ensure!(Record::read(writer.host(), layout)?.as_ref() == old, "{} changed since it was read", layout.record());
+    if move_data_aside {
+        let name = format!("{}.old-{}", layout.data_name(), Timestamp::now().strftime("%Y%m%dT%H%M%SZ"));
+        let kept = writer.rename(&layout.data(), &name)?;
+        warn!("{}: the old data is kept at {kept}", subject(&layout.key));
+    }
+    writer.write(&layout.record(), new.to_yaml().as_bytes(), PUBLIC)
+}
+
+async fn change(step: &Step, endpoint: &Endpoint, record: &Record) -> Result<()> {
+    let admin = Admin::connect(endpoint, record.cluster_id).await?;
+    match step {
+        Step::AddLearner { member } => admin.add_learner(&record.addressing.peer_url(member)).await,
+        Step::Promote { id, .. } => admin.promote(*id).await,
+        Step::Remove { member, id, .. } => admin.remove(*id, &record.addressing.peer_url(member)).await,
+        Step::MoveLeader { id, .. } => admin.move_leader(*id).await,
+        Step::Store { .. } => bail!("a record is not stored through etcd"),
+    }
+}

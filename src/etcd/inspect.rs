@@ -1,0 +1,150 @@
+//! What the operator's commands ask about one cluster.
+
+use anyhow::{Result, anyhow};
+use serde::Serialize;
+
+use super::{
+    EtcdPlanner,
+    actions::EtcdAction,
+    cluster::{Etcd, View, found_by_override, majority},
+    member::client_files,
+    plan::{Observation, action},
+    record::Id,
+};
+use crate::{
+    model::{MemberName, join},
+    reconcile::Condition,
+};
+
+/// etcd's own, where no quota is set.
+const DEFAULT_QUOTA: u64 = 2 << 30;
+
+/// One fresh look at a cluster.
+pub struct Inspection(Observation);
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MemberRow {
+    pub name: MemberName,
+    pub id: Option<Id>,
+    /// `leader`, `voter`, `learner`, `none` (not in the cluster) or `unknown` (no quorum to ask).
+    pub role: &'static str,
+    pub healthy: bool,
+    pub version: Option<String>,
+    pub cluster_id: Option<Id>,
+    pub revision: Option<i64>,
+    /// Raft entries that it has yet to apply, against the member that is furthest.
+    pub lag: Option<u64>,
+    pub size_bytes: Option<i64>,
+    pub quota_bytes: u64,
+    pub alarms: Vec<String>,
+    /// Why it is not healthy.
+    pub problem: Option<String>,
+}
+
+impl EtcdPlanner {
+    pub async fn inspect(&mut self) -> Result<Inspection> {
+        let seen = self.observe().await?;
+        seen.map(Inspection).map_err(|objection| match objection.state() {
+            crate::reconcile::State::Waiting => anyhow!("waiting {objection}"),
+            _ => anyhow!("{objection}"),
+        })
+    }
+}
+
+impl Inspection {
+    pub fn members(&self) -> Vec<MemberRow> {
+        self.0.view.etcds.keys().map(|member| row(&self.0.view, member)).collect()
+    }
+
+    /// The variables with which etcdctl reaches this node's member.
+    pub fn environment(&self) -> Result<Vec<(&'static str, String)>> {
+        let Observation { view, layout, .. } = &self.0;
+        let addressing = &view
+            .disk
+            .record
+            .as_ref()
+            .filter(|_| view.disk.should_run())
+            .ok_or(anyhow!("this node runs no member of it yet"))?
+            .addressing;
+        let endpoint = format!("{}://127.0.0.1:{}", addressing.scheme(), addressing.client_port);
+        let mut variables = vec![("ETCDCTL_ENDPOINTS", endpoint)];
+        if addressing.tls {
+            let [authorities, identity] = client_files(layout).map(|path| path.to_string());
+            variables.extend([
+                ("ETCDCTL_CACERT", authorities),
+                ("ETCDCTL_CERT", identity.clone()),
+                ("ETCDCTL_KEY", identity),
+            ]);
+        }
+        Ok(variables)
+    }
+
+    /// Whether the cluster keeps its quorum without this node, and why.
+    pub fn can_spare_us(&self) -> (bool, String) {
+        let view = &self.0.view;
+        let Some(quorum) = &view.quorum else {
+            let is_unused = view.disk.record.is_none() && !view.disk.has_files;
+            return (
+                is_unused,
+                if is_unused {
+                    "this node holds no member".to_owned()
+                } else {
+                    format!("there is no quorum: {}", view.describe(view.etcds.keys()))
+                },
+            );
+        };
+        let voters = quorum.voters();
+        let count = voters.len() + quorum.strangers.len();
+        let (serving, ailing): (Vec<_>, Vec<_>) =
+            voters.iter().filter(|voter| *voter != view.me()).partition(|voter| view.is_healthy(voter));
+        let names = if serving.is_empty() { String::new() } else { format!(" ({})", join(&serving, ", ")) };
+        let trouble = if ailing.is_empty() { String::new() } else { format!("; {}", view.describe(ailing)) };
+        let words = format!(
+            "{} of {count} voters would go on serving{names}, and a quorum is {}{trouble}",
+            serving.len(),
+            majority(count)
+        );
+        (serving.len() >= majority(count), words)
+    }
+
+    /// `kubeboot etcd found`.
+    pub fn found(&self, gone: &[MemberName]) -> Result<EtcdAction> {
+        let step =
+            found_by_override(&self.0.view, gone).map_err(|refusal| anyhow!("not founding a cluster: {refusal}"))?;
+        action(&self.0, step).ok_or(anyhow!("there is nothing to store"))
+    }
+}
+
+fn row(view: &View, member: &MemberName) -> MemberRow {
+    let (status, listed) =
+        (view.status(member), view.quorum.as_ref().map(|quorum| (quorum.leader, quorum.members.get(member))));
+    let furthest = view.etcds.keys().filter_map(|member| view.status(member)).map(|status| status.applied_index).max();
+    let problem = match view.etcds.get(member) {
+        _ if view.is_healthy(member) => None,
+        Some(Etcd::Answers(status)) if status.learner => Some("it is catching up".to_owned()),
+        Some(Etcd::Answers(_)) => Some("it is not in touch with a quorum".to_owned()),
+        Some(Etcd::Mute(why) | Etcd::Unreachable(why)) => Some(why.clone()),
+        Some(Etcd::Stopped) | None => Some("its etcd is stopped".to_owned()),
+    };
+    MemberRow {
+        name: member.clone(),
+        id: listed.and_then(|(_, listed)| Some(listed?.id)).or(status.map(|status| status.member_id)),
+        role: match listed {
+            None => "unknown",
+            Some((_, None)) => "none",
+            Some((leader, Some(listed))) if listed.id == leader => "leader",
+            Some((_, Some(listed))) if listed.learner => "learner",
+            Some(_) => "voter",
+        },
+        healthy: problem.is_none(),
+        version: status.map(|status| status.version.clone()),
+        cluster_id: status.map(|status| status.cluster_id),
+        revision: status.map(|status| status.revision),
+        lag: status.zip(furthest).map(|(status, furthest)| furthest - status.applied_index),
+        size_bytes: status.map(|status| status.db_size),
+        quota_bytes: view.disk.record.as_ref().and_then(|record| record.pod.quota_bytes).unwrap_or(DEFAULT_QUOTA),
+        alarms: status.map(|status| status.alarms.clone()).unwrap_or_default(),
+        problem,
+    }
+}

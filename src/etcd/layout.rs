@@ -1,0 +1,63 @@
+//! Where one member's files are.
+
+use crate::model::{ClusterKey, HostPath, Mount};
+
+pub const SPECS: &str = "k8s.io/etcd";
+pub const RECORDS: &str = "kubeboot/etcd";
+pub const DATA_PARENT: &str = "var/etcd";
+
+#[derive(Clone, Debug)]
+pub struct Layout {
+    pub mount: Mount,
+    pub key: ClusterKey,
+}
+
+impl Layout {
+    pub fn new(mount: &Mount, key: &ClusterKey) -> Self {
+        Self { mount: mount.clone(), key: key.clone() }
+    }
+
+    pub fn spec(&self) -> HostPath {
+        self.mount.path.join(SPECS).join(format!("{}.yaml", self.key))
+    }
+
+    /// kubeboot's own files for this member.
+    pub fn home(&self) -> HostPath {
+        self.mount.path.join(RECORDS).join(&self.key)
+    }
+
+    pub fn record(&self) -> HostPath {
+        self.home().join("record.yaml")
+    }
+
+    /// What the pod sees as /etc/etcd: its configuration and certificates, and no CA key.
+    pub fn pod_files(&self) -> HostPath {
+        self.home().join("pod")
+    }
+
+    pub fn data_name(&self) -> String {
+        if self.key.is_main() { "data".to_owned() } else { format!("data-{}", self.key) }
+    }
+
+    pub fn data(&self) -> HostPath {
+        self.mount.path.join(DATA_PARENT).join(self.data_name())
+    }
+
+    pub fn database(&self) -> HostPath {
+        self.data().join("member/snap/db")
+    }
+
+    pub fn manifest(&self) -> HostPath {
+        self.mount.path.join(format!("k8s.io/manifests/{}.manifest", self.key.cluster_name()))
+    }
+
+    /// A symlink to the manifest, so that etcd cannot start without its volume.
+    pub fn link(&self) -> HostPath {
+        HostPath::new("/etc/kubernetes/manifests").join(format!("{}.manifest", self.key.cluster_name()))
+    }
+
+    /// Exists once the link has been made since the machine booted.
+    pub fn link_stamp(&self) -> HostPath {
+        HostPath::new("/run/kubeboot").join(format!("linked-{}", self.key))
+    }
+}

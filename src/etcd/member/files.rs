@@ -1,0 +1,75 @@
+//! What must change for kubelet to run the pod that a record calls for.
+
+use super::{
+    Credentials, Files,
+    pod::{self, AUTHORITIES, CONFIG, IDENTITIES},
+};
+use crate::{
+    etcd::{layout::Layout, record::Record},
+    host::FileEdit,
+};
+
+#[derive(Clone)]
+pub enum PodStep {
+    Write(FileEdit),
+    CreateDataDirectory,
+    Link {
+        reason: &'static str,
+    },
+    Unlink {
+        reason: &'static str,
+    },
+    /// Stops the pod, replaces its manifest and starts it again.
+    Restart {
+        manifest: FileEdit,
+        client_port: u16,
+    },
+}
+
+/// `is_stopped` means that nothing listens on etcd's port.
+pub fn plan_pod(
+    record: &Record,
+    layout: &Layout,
+    files: &Files,
+    credentials: Option<&Credentials>,
+    is_stopped: bool,
+) -> Vec<PodStep> {
+    let (path, write) = (|name| layout.pod_files().join(name), |edit: FileEdit| PodStep::Write(edit.on(&layout.mount)));
+    let mut steps = Vec::new();
+    if let Some(Credentials { clients, peers, flaws, .. }) = credentials.filter(|_| record.addressing.tls) {
+        for (side, credential) in [clients, peers].into_iter().enumerate() {
+            if files.text(AUTHORITIES[side]) != Some(&credential.authorities) {
+                steps.push(write(FileEdit::certificate(
+                    path(AUTHORITIES[side]),
+                    credential.authorities.clone(),
+                    "etcd trusts these CAs",
+                )));
+            }
+            if let Some(flaw) = &flaws[side] {
+                steps.push(write(FileEdit::secret(path(IDENTITIES[side]), credential.identity.clone(), flaw)));
+            }
+        }
+    }
+    let config = pod::config(record);
+    if files.text(CONFIG) != Some(&config) {
+        steps.push(write(FileEdit::text(path(CONFIG), files.text(CONFIG), config, "etcd reads it at its next start")));
+    }
+
+    let old = files.manifest.as_deref();
+    if !old.is_some_and(|old| pod::is_current(old, record, layout)) {
+        let reason = if old.is_some() { "the pod's settings have changed" } else { "the member has no pod yet" };
+        let manifest = FileEdit::text(layout.manifest(), old, pod::manifest(record, layout), reason).on(&layout.mount);
+        if old.is_some() && (files.link.is_some() || !is_stopped) {
+            steps.push(PodStep::Restart { manifest, client_port: record.addressing.client_port });
+        } else {
+            steps.extend([PodStep::Write(manifest), PodStep::Link { reason: "kubelet starts etcd from it" }]);
+        }
+    } else if !files.is_linked(layout) {
+        steps.push(PodStep::Link { reason: "kubelet starts etcd from it" });
+    } else if is_stopped && !files.linked_since_boot {
+        steps.push(PodStep::Link {
+            reason: "the link led nowhere when kubelet started, and a new one is noticed at once",
+        });
+    }
+    steps
+}

@@ -1,0 +1,11 @@
+//! This node's own member: its data directory, its certificates and its static pod.
+
+mod certificates;
+mod files;
+mod observe;
+mod pod;
+
+pub use certificates::{Credential, Credentials};
+pub use files::{PodStep, plan_pod};
+pub use observe::{Files, last_words, read_disk, read_files};
+pub use pod::{client_files, is_current};

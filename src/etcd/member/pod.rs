@@ -1,0 +1,141 @@
+//! The static pod and etcd's configuration file, as functions of the record.
+//!
+//! etcd's settings are in a file and not in flags, so that `initial-cluster-state` can turn to
+//! `existing` once there is a log, without a restart.
+
+use serde_json::{Value, json};
+
+use crate::{
+    etcd::{
+        layout::Layout,
+        record::{Phase, Record},
+    },
+    model::{HostPath, join},
+    x509::sha256,
+};
+
+pub const CONFIG: &str = "etcd.yaml";
+/// For clients, then for peers.
+pub const AUTHORITIES: [&str; 2] = ["client-ca.crt", "peer-ca.crt"];
+pub const IDENTITIES: [&str; 2] = ["server.pem", "peer.pem"];
+
+const FILES_IN_POD: &str = "/etc/etcd";
+const DATA_IN_POD: &str = "/var/lib/etcd";
+const DIGEST_ANNOTATION: &str = "kubeboot/pod-digest";
+/// Whether this one process works. Restarting it would mend neither a lost quorum nor an alarm.
+const HEALTH_PATH: &str = "/health?exclude=NOSPACE&exclude=CORRUPT&serializable=true";
+
+/// The CAs to trust, and a certificate with its key, for a client on this node.
+pub fn client_files(layout: &Layout) -> [HostPath; 2] {
+    [AUTHORITIES[0], IDENTITIES[0]].map(|name| layout.pod_files().join(name))
+}
+
+/// Only keys that etcd 3.4 to 3.6 all know.
+pub fn config(record: &Record) -> String {
+    let Record { addressing, member, pod, .. } = record;
+    let listen = |port: u16| format!("{}://0.0.0.0:{port}", addressing.scheme());
+    let initial = record
+        .initial_members
+        .iter()
+        .map(|name| format!("{}={}", addressing.key.etcd_name(name), addressing.peer_url(name)));
+    let mut config = json!({
+        "name": addressing.key.etcd_name(member),
+        "data-dir": DATA_IN_POD,
+        "listen-client-urls": listen(addressing.client_port),
+        "listen-peer-urls": listen(addressing.peer_port),
+        "listen-metrics-urls": format!("http://127.0.0.1:{}", addressing.metrics_port),
+        "advertise-client-urls": addressing.client_url(member),
+        "initial-advertise-peer-urls": addressing.peer_url(member),
+        "initial-cluster": join(initial, ","),
+        "initial-cluster-token": record.token,
+        "initial-cluster-state": if record.phase == Phase::Founder && !record.has_log { "new" } else { "existing" },
+        "heartbeat-interval": pod.heartbeat_ms,
+        "election-timeout": pod.election_ms,
+        "pre-vote": true,
+        "strict-reconfig-check": true,
+        "logger": "zap",
+    });
+    if let Some(quota) = pod.quota_bytes {
+        config["quota-backend-bytes"] = quota.into();
+    }
+    for (side, key) in
+        ["client-transport-security", "peer-transport-security"].into_iter().enumerate().filter(|_| addressing.tls)
+    {
+        let [identity, authorities] =
+            [IDENTITIES[side], AUTHORITIES[side]].map(|name| format!("{FILES_IN_POD}/{name}"));
+        config[key] = json!({"cert-file": identity, "key-file": identity, "trusted-ca-file": authorities, "client-cert-auth": true});
+    }
+    to_yaml(&config)
+}
+
+pub fn manifest(record: &Record, layout: &Layout) -> String {
+    let name = layout.key.cluster_name();
+    let probe = |failures: u32| {
+        let request = json!({"host": "127.0.0.1", "port": record.addressing.metrics_port, "path": HEALTH_PATH});
+        json!({"httpGet": request, "periodSeconds": 10, "timeoutSeconds": 15, "failureThreshold": failures})
+    };
+    to_yaml(&json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": name,
+            "namespace": "kube-system",
+            "labels": {"k8s-app": name, "component": "etcd", "tier": "control-plane"},
+            "annotations": {DIGEST_ANNOTATION: digest(record, layout)},
+        },
+        "spec": {
+            "hostNetwork": true,
+            "priorityClassName": "system-node-critical",
+            "priority": 2_000_001_000,
+            "tolerations": [{"operator": "Exists"}],
+            "containers": [{
+                "name": name,
+                "image": record.pod.image,
+                "command": ["etcd", format!("--config-file={FILES_IN_POD}/{CONFIG}")],
+                "resources": {"requests": {"cpu": "100m", "memory": "100Mi"}},
+                // Generous, since replaying a log or defragmenting can take minutes.
+                "startupProbe": probe(180),
+                "livenessProbe": probe(30),
+                "volumeMounts": [
+                    {"name": "data", "mountPath": DATA_IN_POD},
+                    {"name": "files", "mountPath": FILES_IN_POD, "readOnly": true},
+                    {"name": "hosts", "mountPath": "/etc/hosts", "readOnly": true},
+                ],
+            }],
+            // `DirectoryOrCreate` would hide an unmounted volume.
+            "volumes": [
+                {"name": "data", "hostPath": {"path": layout.data(), "type": "Directory"}},
+                {"name": "files", "hostPath": {"path": layout.pod_files(), "type": "Directory"}},
+                {"name": "hosts", "hostPath": {"path": "/etc/hosts", "type": "FileOrCreate"}},
+            ],
+        },
+    }))
+}
+
+/// Covers all that takes a restart to change. Its input is a stored format: changing it restarts every etcd.
+fn digest(record: &Record, layout: &Layout) -> String {
+    let pod = &record.pod;
+    let (quota, trust) = (pod.quota_bytes.unwrap_or(0), pod.trust.as_deref().unwrap_or_default());
+    let input = format!(
+        "{} {} {} {quota} {trust} {} {}",
+        pod.image,
+        pod.heartbeat_ms,
+        pod.election_ms,
+        record.token,
+        layout.data()
+    );
+    let identity = if record.phase == Phase::Joiner { record.member_id.to_string() } else { String::new() };
+    format!("v1-{:.32}", sha256((input + &identity).as_bytes()))
+}
+
+/// Compares digests and not text, so that a release with another template does not restart etcd.
+pub fn is_current(manifest: &str, record: &Record, layout: &Layout) -> bool {
+    serde_saphyr::from_str::<Value>(manifest).is_ok_and(|pod| {
+        pod["metadata"]["annotations"][DIGEST_ANNOTATION] == digest(record, layout) && pod["spec"]["volumes"].is_array()
+    })
+}
+
+/// This writer quotes the strings that YAML 1.1 would read as something else.
+fn to_yaml(value: &Value) -> String {
+    serde_saphyr::to_string(value).unwrap_or_else(|_| value.to_string())
+}

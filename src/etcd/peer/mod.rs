@@ -1,0 +1,36 @@
+//! Agent to agent: HTTP/1.1 and JSON, under mutual TLS with etcd's peer certificates.
+//!
+//! Version 1 has one request, `POST /v1/report/<key>`. Within a version, fields may be added and
+//! readers ignore those they do not know. A change of meaning takes a new path, served beside the old.
+
+mod client;
+mod server;
+mod tls;
+
+pub use client::ask;
+use serde::{Deserialize, Serialize};
+pub use server::{Heard, Listing, PeerServer, Switchboard};
+pub use tls::PeerTls;
+
+use super::cluster::Report;
+
+const REPORT_PATH: &str = "/v1/report/";
+/// A report is well under 2 KiB.
+const BODY_LIMIT: usize = 64 << 10;
+
+/// What the asking agent says of itself. It only wakes the other: every decision rests on an answer.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Greeting {
+    /// A dry run sends none.
+    pub report: Option<Report>,
+    /// Whether it has work or a wait pending.
+    pub waiting: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Answer {
+    report: Report,
+    /// Of its etcd, when that last answered.
+    revision: Option<i64>,
+}

@@ -1,0 +1,157 @@
+//! Answering other agents.
+
+use std::{
+    collections::BTreeMap,
+    convert::Infallible,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::{
+    Request, Response, StatusCode,
+    body::{Bytes, Incoming},
+    server::conn::http1,
+    service::service_fn,
+};
+use hyper_util::rt::TokioIo;
+use rustls::server::Acceptor;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, TcpStream},
+    sync::{Semaphore, watch},
+    time::{sleep, timeout},
+};
+use tokio_rustls::LazyConfigAcceptor;
+use tracing::debug;
+
+use super::{Answer, BODY_LIMIT, Greeting, PeerTls, REPORT_PATH};
+use crate::{
+    etcd::cluster::Report,
+    host::blocking,
+    model::{ClusterKey, MemberName},
+};
+
+const CONNECTION_LIFETIME: Duration = Duration::from_secs(3);
+const MAX_CONNECTIONS: usize = 256;
+const TLS_HANDSHAKE: u8 = 0x16;
+
+/// What each peer last said of itself.
+pub type Heard = watch::Sender<BTreeMap<MemberName, Report>>;
+
+/// One member that this agent answers for.
+#[derive(Clone)]
+pub struct Listing {
+    /// The member's DNS name, which callers give in their handshake.
+    pub name: String,
+    pub tls: Option<PeerTls>,
+    /// Reads the volume for each request: a remembered "blank" is no evidence.
+    pub read_report: Arc<dyn Fn() -> Result<Report> + Send + Sync>,
+    pub revision: Option<i64>,
+    pub heard: Heard,
+    /// Whether the controller sleeps until the next sync, unless it is woken.
+    pub idle: bool,
+}
+
+pub type Switchboard = watch::Sender<BTreeMap<ClusterKey, Listing>>;
+
+pub struct PeerServer {
+    listener: TcpListener,
+    switchboard: Switchboard,
+}
+
+impl PeerServer {
+    pub async fn bind(own_address: IpAddr, port: u16, switchboard: Switchboard) -> Result<Self> {
+        let any =
+            if own_address.is_ipv4() { IpAddr::from(Ipv4Addr::UNSPECIFIED) } else { Ipv6Addr::UNSPECIFIED.into() };
+        let listener = TcpListener::bind(SocketAddr::new(any, port)).await;
+        Ok(Self { listener: listener.with_context(|| format!("cannot listen on the peer port {port}"))?, switchboard })
+    }
+
+    pub async fn serve(self) {
+        let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        while let Ok(place) = room.clone().acquire_owned().await {
+            let Ok((stream, caller)) = self.listener.accept().await else {
+                // Such as a lack of file descriptors, which retrying at once would not mend.
+                sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            let switchboard = self.switchboard.clone();
+            tokio::spawn(async move {
+                if let Ok(Err(error)) = timeout(CONNECTION_LIFETIME, admit(stream, switchboard)).await {
+                    debug!("peer {caller}: {error:#}");
+                }
+                drop(place);
+            });
+        }
+    }
+}
+
+async fn admit(stream: TcpStream, switchboard: Switchboard) -> Result<()> {
+    stream.set_nodelay(true)?;
+    let mut first = [0];
+    stream.peek(&mut first).await?;
+    let mut listings = switchboard.borrow().clone();
+    if first != [TLS_HANDSHAKE] {
+        listings.retain(|_, listing| listing.tls.is_none());
+        return converse(stream, listings).await;
+    }
+    // Each cluster may have a CA of its own. A caller with another suffix learns of it from the certificate.
+    let hello = LazyConfigAcceptor::new(Acceptor::default(), stream).await?;
+    let label = |name: &str| name.split('.').next().map(str::to_owned);
+    let asked = hello.client_hello().server_name().and_then(label);
+    let chosen = listings.into_iter().find(|(_, listing)| label(&listing.name) == asked);
+    let (key, listing) = chosen.context("it asks for a member that is not here")?;
+    let config = listing.tls.as_ref().context("it speaks TLS, and this agent does not")?.server.clone();
+    converse(hello.into_stream(config).await?, [(key, listing)].into()).await
+}
+
+/// `listings` are those that this caller may ask about.
+async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, listings: BTreeMap<ClusterKey, Listing>) -> Result<()> {
+    let service = service_fn(|request| async {
+        let (status, body) =
+            respond(request, &listings).await.map_or_else(|refusal| refusal, |json| (StatusCode::OK, json));
+        let mut response = Response::new(Full::<Bytes>::from(body));
+        *response.status_mut() = status;
+        Ok::<_, Infallible>(response)
+    });
+    Ok(http1::Builder::new()
+        .keep_alive(false)
+        .max_buf_size(BODY_LIMIT)
+        .serve_connection(TokioIo::new(stream), service)
+        .await?)
+}
+
+async fn respond(
+    request: Request<Incoming>,
+    listings: &BTreeMap<ClusterKey, Listing>,
+) -> Result<String, (StatusCode, String)> {
+    let key = request.uri().path().strip_prefix(REPORT_PATH);
+    let key = key.ok_or((StatusCode::NOT_FOUND, "this agent speaks version 1 of the peer protocol".to_owned()))?;
+    let listing = key.parse().ok().and_then(|key: ClusterKey| listings.get(&key));
+    let listing = listing
+        .ok_or((StatusCode::FORBIDDEN, "its agent is not ready for this cluster, or requires TLS".to_owned()))?;
+    let body = Limited::new(request.into_body(), BODY_LIMIT).collect().await;
+    let body = body.map_err(|error| (StatusCode::PAYLOAD_TOO_LARGE, error.to_string()))?.to_bytes();
+    // A greeting from another release that does not parse costs only the early wake-up.
+    hear(listing, serde_json::from_slice(&body).unwrap_or_default());
+
+    let read_report = listing.read_report.clone();
+    let answer = async {
+        anyhow::Ok(serde_json::to_string(&Answer {
+            report: blocking(move || read_report()).await?,
+            revision: listing.revision,
+        })?)
+    };
+    answer.await.map_err(|error| (StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}")))
+}
+
+/// A peer's wait wakes only an idle controller, or two that both wait would wake each other without end.
+fn hear(listing: &Listing, Greeting { report, waiting }: Greeting) {
+    let Some(report) = report else { return };
+    listing.heard.send_if_modified(|heard| {
+        heard.insert(report.member.clone(), report.clone()) != Some(report) || (waiting && listing.idle)
+    });
+}

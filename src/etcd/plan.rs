@@ -1,0 +1,113 @@
+//! One pass of a controller: the cluster's next step, then the pod for the record that results.
+
+use super::{
+    actions::{EtcdAction, EtcdCondition},
+    client::Endpoint,
+    cluster::{Decision, Disk, Step, Timers, View, decide, holds_last_copy},
+    layout::Layout,
+    member::{Credentials, Files, PodStep, plan_pod},
+    record::Record,
+    subject,
+};
+use crate::{host::Entry, model::MemberName, reconcile::Plan, x509::Trust};
+
+pub type EtcdPlan = Plan<EtcdAction, EtcdCondition>;
+
+pub struct Observation {
+    pub layout: Layout,
+    pub view: View,
+    pub files: Files,
+    pub credentials: Option<Credentials>,
+    pub endpoints: std::collections::BTreeMap<MemberName, Endpoint>,
+}
+
+/// Why nothing may be done for this member, not even asking its peers.
+pub fn objection(record: Option<&Record>, trust: Option<&Trust>, plain_http: bool) -> Option<EtcdCondition> {
+    if plain_http {
+        return record.is_some_and(|record| record.addressing.tls).then_some(EtcdCondition::NotPlain);
+    }
+    let Some(trust) = trust else { return Some(EtcdCondition::NoCa) };
+    let pins = record?.ca.as_ref()?;
+    let mut sides = [(&pins.clients, &trust.clients), (&pins.peers, &trust.peers)].into_iter();
+    let (pinned, signer) = sides
+        .find(|(pin, signer)| !signer.bundle().fingerprints.contains(pin) && trust.replaces.as_ref() != Some(pin))?;
+    Some(EtcdCondition::OtherCa { pinned: pinned.clone(), found: signer.pin() })
+}
+
+pub fn plan(seen: &Observation, timers: &Timers) -> EtcdPlan {
+    let Observation { layout, view, files, .. } = seen;
+    let name = subject(&layout.key);
+    if files.link == Some(Entry::Other) {
+        return Plan::noting(name, EtcdCondition::ForeignManifest(layout.link()));
+    }
+    let mut plan = Plan::default();
+    if files.link.is_some() && !view.disk.should_run() && !holds_last_copy(view) {
+        let reason =
+            if view.disk.lost_its_log() { "the member has lost its log" } else { "the volume holds no member to run" };
+        plan.act(name, EtcdAction::Pod(layout.clone(), PodStep::Unlink { reason }));
+        return plan;
+    }
+
+    let mut next = view.disk.clone();
+    let mut has_data_directory = files.has_data_directory;
+    let mut change = None;
+    match repin(view).map_or_else(|| decide(view, timers), Decision::Do) {
+        Decision::Stand(standing) => plan.note(&name, EtcdCondition::Cluster(standing)),
+        Decision::Do(step) => {
+            if let Step::Store { record, fresh_start, .. } = &step {
+                next = Disk { record: Some(*record.clone()), ..if *fresh_start { Disk::default() } else { next } };
+                has_data_directory &= !(*fresh_start && view.disk.has_files);
+                plan.actions.extend(action(seen, step).map(|action| (name.clone(), action)));
+            } else {
+                change = action(seen, step);
+            }
+        }
+    }
+    if let Some(record) = next.record.as_ref().filter(|_| next.should_run()) {
+        let create = (!has_data_directory).then_some(PodStep::CreateDataDirectory);
+        let steps = create.into_iter().chain(plan_pod(
+            record,
+            layout,
+            files,
+            seen.credentials.as_ref(),
+            view.is_stopped(view.me()),
+        ));
+        plan.actions.extend(steps.map(|step| (name.clone(), EtcdAction::Pod(layout.clone(), step))));
+    }
+    // Last, so that a change that etcd refuses does not hold up a certificate's renewal.
+    plan.actions.extend(change.map(|action| (name.clone(), action)));
+    if view.own.addressing != view.wish.addressing {
+        plan.note(name, EtcdCondition::FrozenAddressing(view.own.addressing.clone()));
+    }
+    plan
+}
+
+/// Follows a rotation of the CA. `objection` has checked that the old one is still trusted.
+fn repin(view: &View) -> Option<Step> {
+    let record = view.disk.record.as_ref().filter(|record| record.addressing.tls && record.ca != view.wish.ca)?;
+    Some(Step::store(
+        Record { ca: view.wish.ca.clone(), ..record.clone() },
+        "record the CA that now signs",
+        "it takes over from the recorded one",
+    ))
+}
+
+pub fn action(seen: &Observation, step: Step) -> Option<EtcdAction> {
+    let old = seen.view.disk.record.clone().map(Box::new);
+    let asked = match step {
+        Step::Store { record, summary, reason, fresh_start } => {
+            let move_data_aside = fresh_start && seen.view.disk.has_files;
+            return Some(EtcdAction::Store {
+                layout: seen.layout.clone(),
+                old,
+                new: record,
+                summary,
+                reason,
+                move_data_aside,
+            });
+        }
+        Step::MoveLeader { ref from, .. } => from,
+        _ => seen.view.me(),
+    };
+    Some(EtcdAction::Change { endpoint: seen.endpoints.get(asked)?.clone(), step, record: old? })
+}

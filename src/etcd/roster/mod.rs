@@ -1,0 +1,56 @@
+//! The loop that reads the etcd specs on the mounted volumes, and writes them from the tags.
+
+mod observe;
+mod plan;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use anyhow::Result;
+use futures::future::join_all;
+use plan::RosterCondition;
+use tokio::{sync::watch, time::timeout};
+
+use crate::{
+    host::{FileEdit, Host, blocking},
+    model::{ClusterKey, Mount, Seat, VolumeId, VolumeState},
+    reconcile::{Plan, Planner, changed, publish},
+};
+
+/// How long a hung volume may hold up the others.
+const READ_PATIENCE: Duration = Duration::from_secs(5);
+
+pub struct RosterPlanner {
+    pub host: Host,
+    /// The cluster keys that have ports.
+    pub known: BTreeSet<ClusterKey>,
+    pub volumes: watch::Receiver<BTreeMap<VolumeId, VolumeState>>,
+    pub seats: watch::Sender<BTreeMap<ClusterKey, Seat>>,
+}
+
+impl Planner for RosterPlanner {
+    type Action = FileEdit;
+    type Condition = RosterCondition;
+
+    async fn plan(&mut self) -> Result<Plan<FileEdit, RosterCondition>> {
+        let mounts: Vec<_> =
+            self.volumes.borrow_and_update().values().filter_map(VolumeState::mount).cloned().collect();
+        let read = async |mount: Mount| {
+            let (host, examined) = (self.host.clone(), mount.clone());
+            let contents = match timeout(READ_PATIENCE, blocking(move || observe::observe(&host, &examined))).await {
+                Ok(contents) => contents.map_err(|error| format!("{error:#}")),
+                Err(_) => Err(format!("reading {} hangs", mount.path)),
+            };
+            (mount, contents)
+        };
+        let outcome = plan::plan(&join_all(mounts.into_iter().map(read)).await, &self.known);
+        publish(&self.seats, outcome.seats);
+        Ok(outcome.plan)
+    }
+
+    async fn triggered(&mut self) {
+        changed(&mut self.volumes).await;
+    }
+}

@@ -1,0 +1,117 @@
+//! What a mounted volume holds of etcd: specs, records, and data that is someone else's.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, anyhow, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    etcd::{
+        layout::{DATA_PARENT, Layout, RECORDS, SPECS},
+        record::Record,
+    },
+    host::Host,
+    model::{ClusterKey, MemberName, MemberSpec, Mount},
+    yaml,
+};
+
+const SPEC_VERSION: u32 = 1;
+
+/// `k8s.io/etcd/<key>.yaml`. Operators may write it by hand.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "nodeName and nodeNames")]
+struct SpecFile {
+    format_version: Option<u32>,
+    /// protokube's specs repeat the key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cluster_key: Option<ClusterKey>,
+    node_name: MemberName,
+    node_names: Vec<MemberName>,
+}
+
+pub fn spec_text(spec: &MemberSpec) -> String {
+    let (node_name, node_names) = (spec.member.clone(), spec.members.iter().cloned().collect());
+    serde_yaml::to_string(&SpecFile { format_version: Some(SPEC_VERSION), cluster_key: None, node_name, node_names })
+        .unwrap_or_default()
+}
+
+#[derive(Default)]
+pub struct Stored {
+    /// The spec and its text.
+    pub spec: Option<(MemberSpec, String)>,
+    pub recorded_member: Option<MemberName>,
+}
+
+pub struct Contents {
+    pub clusters: BTreeMap<ClusterKey, Result<Stored, String>>,
+    /// etcd data that kubeboot has no record of, in words.
+    pub foreign: Option<String>,
+}
+
+pub fn observe(host: &Host, mount: &Mount) -> Result<Contents> {
+    let names = |directory| anyhow::Ok(host.list(&mount.path.join(directory))?.unwrap_or_default());
+    let mut keys: Vec<ClusterKey> = names(RECORDS)?.iter().filter_map(|name| name.parse().ok()).collect();
+    for stem in names(SPECS)?.iter().filter(|name| !name.starts_with('.')).filter_map(|name| name.strip_suffix(".yaml"))
+    {
+        keys.push(stem.parse().map_err(|problem| anyhow!("{}/{SPECS}/{stem}.yaml: {problem}", mount.path))?);
+    }
+    let stored = |key| stored(host, &Layout::new(mount, key)).map_err(|error| format!("{error:#}"));
+    let contents = Contents {
+        clusters: keys.iter().map(|key| (key.clone(), stored(key))).collect(),
+        foreign: foreign(host, mount)?,
+    };
+    // Finding nothing means something only if the volume was there throughout.
+    ensure!(host.device_of(&mount.path)? == Some(mount.device), "the volume is no longer mounted at {}", mount.path);
+    Ok(contents)
+}
+
+fn stored(host: &Host, layout: &Layout) -> Result<Stored> {
+    let path = layout.spec();
+    let parse = |text: String| {
+        let file: SpecFile = yaml::parse_versioned(&path, &text, SPEC_VERSION)?;
+        ensure!(
+            file.cluster_key.is_none_or(|key| key == layout.key),
+            "{path}: clusterKey differs from the file's name"
+        );
+        Ok((MemberSpec::new(file.node_name, file.node_names).map_err(|problem| anyhow!("{path}: {problem}"))?, text))
+    };
+    let spec = host.read_text(&path)?.map(parse).transpose()?;
+    Ok(Stored { spec, recorded_member: Record::read(host, layout)?.map(|record| record.member) })
+}
+
+fn foreign(host: &Host, mount: &Mount) -> Result<Option<String>> {
+    let is_filled = |relative: &str| {
+        let path = mount.path.join(relative);
+        anyhow::Ok(
+            host.metadata(&path)?.is_some_and(|found| found.is_dir())
+                && host.list(&path)?.is_some_and(|names| !names.is_empty()),
+        )
+    };
+    let found = |whose: &str, relative: &str| Ok(Some(format!("{whose} ({})", mount.path.join(relative))));
+    // Even an empty `state` means that etcd-manager has been here.
+    for file in ["state", "myid"] {
+        if host.exists(&mount.path.join(file))? {
+            return found("etcd-manager's files", file);
+        }
+    }
+    for (whose, directory) in [
+        ("etcd-manager's data", "data"),
+        ("etcd-manager's retired data", "data-trashcan"),
+        ("an etcd data directory", "member"),
+        ("an etcd data directory", "etcd/member"),
+    ] {
+        if is_filled(directory)? {
+            return found(whose, directory);
+        }
+    }
+    for name in host.list(&mount.path.join(DATA_PARENT))?.unwrap_or_default() {
+        let key = if name == "data" { Some("main") } else { name.strip_prefix("data-") };
+        let Some(key) = key.and_then(|key| key.parse().ok()) else { continue };
+        let relative = format!("{DATA_PARENT}/{name}");
+        // In this order: the record is written before etcd starts.
+        if is_filled(&relative)? && !host.exists(&Layout::new(mount, &key).record())? {
+            return found("etcd data in protokube's layout, with no record of kubeboot's", &relative);
+        }
+    }
+    Ok(None)
+}

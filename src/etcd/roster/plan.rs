@@ -1,0 +1,152 @@
+//! Which etcd members this node runs, from the volumes' tags and specs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::observe::{Contents, Stored, spec_text};
+use crate::{
+    config::no_ports,
+    etcd::{layout::Layout, subject},
+    host::FileEdit,
+    model::{ClusterKey, MemberName, Mount, Seat, VolumeId, join},
+    reconcile::{Condition, Plan, State},
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum RosterCondition {
+    #[error("{0}")]
+    Unreadable(String),
+    #[error("{0}")]
+    BadSpec(String),
+    #[error("it has no k8s.io/etcd/<key> tag and holds no spec, so no etcd runs on it")]
+    NoSpec,
+    #[error("the tag k8s.io/etcd/{key} of volume {volume} names member {tagged}, but the volume holds member {stored}")]
+    OtherMember { key: ClusterKey, volume: VolumeId, tagged: MemberName, stored: MemberName },
+    #[error("volume {volume} is tagged for this cluster, but holds a member of etcd cluster {held} instead")]
+    OtherCluster { volume: VolumeId, held: ClusterKey },
+    #[error("not founding a cluster on volume {volume}: it holds {found}")]
+    Foreign { volume: VolumeId, found: String },
+    #[error("volumes {} each hold a member of this cluster", join(.0, " and "))]
+    Twice(Vec<VolumeId>),
+}
+
+impl Condition for RosterCondition {
+    fn state(&self) -> State {
+        match self {
+            Self::Unreadable(_) => State::Unknown,
+            Self::NoSpec => State::Skipped,
+            _ => State::Blocked,
+        }
+    }
+
+    fn remedy(&self) -> Option<String> {
+        Some(
+            match self {
+                Self::OtherMember { .. } | Self::OtherCluster { .. } => {
+                    "nothing was changed; correct the tag, or check for swapped volumes"
+                }
+                Self::Foreign { .. } => {
+                    "nothing was changed; keep its own manager running it, or move those files off the volume"
+                }
+                Self::Twice(_) => "a node runs one member of each cluster: take one volume away",
+                _ => return None,
+            }
+            .to_owned(),
+        )
+    }
+}
+
+pub struct Outcome {
+    pub plan: Plan<FileEdit, RosterCondition>,
+    pub seats: BTreeMap<ClusterKey, Seat>,
+}
+
+/// `known` are the cluster keys that have ports.
+pub fn plan(volumes: &[(Mount, Result<Contents, String>)], known: &BTreeSet<ClusterKey>) -> Outcome {
+    let mut plan = Plan::default();
+    let mut offers: BTreeMap<ClusterKey, Vec<(Seat, Option<FileEdit>)>> = BTreeMap::new();
+    for (mount, contents) in volumes {
+        let about_volume = format!("volume/{}", mount.volume.id);
+        let contents = match contents {
+            Ok(contents) => contents,
+            Err(problem) => {
+                plan.note(about_volume, RosterCondition::Unreadable(problem.clone()));
+                continue;
+            }
+        };
+        let keys: BTreeSet<_> = mount.volume.claims.keys().chain(contents.clusters.keys()).collect();
+        if keys.is_empty() {
+            plan.note(about_volume, RosterCondition::NoSpec);
+        }
+        for key in keys {
+            let offer = if known.contains(key) {
+                offer(mount, key, contents)
+            } else {
+                Err(RosterCondition::BadSpec(format!("volume {}: {}", mount.volume.id, no_ports(key))))
+            };
+            match offer {
+                Ok(offer) => offers.entry(key.clone()).or_default().extend(offer),
+                Err(condition) => plan.note(subject(key), condition),
+            }
+        }
+    }
+    let mut seats = BTreeMap::new();
+    for (key, mut offers) in offers {
+        if offers.len() > 1 {
+            plan.note(
+                subject(&key),
+                RosterCondition::Twice(offers.into_iter().map(|(seat, _)| seat.mount.volume.id).collect()),
+            );
+        } else if let Some((seat, edit)) = offers.pop() {
+            plan.actions.extend(edit.map(|edit| (subject(&key), edit)));
+            seats.insert(key, seat);
+        }
+    }
+    Outcome { plan, seats }
+}
+
+/// The seat that this volume offers in one cluster, and the spec to write for it.
+fn offer(
+    mount: &Mount,
+    key: &ClusterKey,
+    contents: &Contents,
+) -> Result<Option<(Seat, Option<FileEdit>)>, RosterCondition> {
+    let (volume, layout, nothing) = (mount.volume.id.clone(), Layout::new(mount, key), Ok(Stored::default()));
+    let stored = contents
+        .clusters
+        .get(key)
+        .unwrap_or(&nothing)
+        .as_ref()
+        .map_err(|problem| RosterCondition::BadSpec(problem.clone()))?;
+    let on_volume = stored.spec.as_ref().map(|(spec, _)| spec);
+    let spec = match (mount.volume.claims.get(key).or(on_volume), &stored.recorded_member) {
+        (Some(spec), _) => spec,
+        (None, Some(_)) => {
+            return Err(RosterCondition::BadSpec(format!("{} is missing, and no tag replaces it", layout.spec())));
+        }
+        (None, None) => return Ok(None),
+    };
+    let mut members = stored.recorded_member.iter().chain(on_volume.map(|spec| &spec.member));
+    if let Some(stored) = members.find(|member| **member != spec.member) {
+        return Err(RosterCondition::OtherMember {
+            key: key.clone(),
+            volume,
+            tagged: spec.member.clone(),
+            stored: stored.clone(),
+        });
+    }
+    if stored.recorded_member.is_none() {
+        if let Some(found) = &contents.foreign {
+            return Err(RosterCondition::Foreign { volume, found: found.clone() });
+        }
+        // Two swapped devices must not each get an empty cluster of the other's key.
+        let untagged = contents.clusters.keys().find(|held| !mount.volume.claims.contains_key(held));
+        if let Some(held) = untagged.filter(|_| on_volume.is_none()) {
+            return Err(RosterCondition::OtherCluster { volume, held: held.clone() });
+        }
+    }
+    let edit = (on_volume != Some(spec)).then(|| {
+        let old = stored.spec.as_ref().map(|(_, text)| text.as_str());
+        FileEdit::text(layout.spec(), old, spec_text(spec), format!("the tag k8s.io/etcd/{key} says {spec}")).on(mount)
+    });
+    Ok(Some((Seat { key: key.clone(), mount: mount.clone(), spec: spec.clone() }, edit)))
+}

@@ -1,0 +1,78 @@
+//! What one subsystem tells another. `app` carries these over watch channels.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
+
+use super::{ClusterKey, DnsName, MemberName, MemberSpec, Mount};
+
+/// This node's place in one etcd cluster.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Seat {
+    pub key: ClusterKey,
+    pub mount: Mount,
+    pub spec: MemberSpec,
+}
+
+/// What the cloud, or the config file on metal, says about the masters.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Directory {
+    pub addresses: BTreeMap<(ClusterKey, MemberName), IpAddr>,
+    /// Addresses of members in whatever cluster: metal's `peers`.
+    pub peers: BTreeMap<MemberName, IpAddr>,
+    /// Signs that a cluster was founded before, in words.
+    pub earlier_clusters: BTreeMap<ClusterKey, String>,
+}
+
+impl Directory {
+    pub fn members(&self, key: &ClusterKey) -> impl Iterator<Item = (&MemberName, IpAddr)> {
+        let attached =
+            self.addresses.iter().filter(move |((of, _), _)| of == key).map(|((_, member), ip)| (member, ip));
+        attached.chain(&self.peers).map(|(member, ip)| (member, *ip))
+    }
+
+    pub fn masters(&self) -> BTreeSet<IpAddr> {
+        self.addresses.values().chain(self.peers.values()).copied().collect()
+    }
+}
+
+/// The names that one etcd cluster needs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MemberNames {
+    pub own: (DnsName, IpAddr),
+    pub peers: BTreeMap<DnsName, PeerName>,
+    /// Whether etcd has been asked who its members are. Until then, no name may be dropped.
+    pub complete: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PeerName {
+    /// An unknown address keeps whatever is published.
+    pub address: Option<IpAddr>,
+    /// A name is looked up only once its member says that it exists, since resolvers cache "no such name".
+    pub published: bool,
+}
+
+/// An S3 bucket and key prefix.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct S3Url {
+    pub bucket: String,
+    pub prefix: String,
+}
+
+impl std::str::FromStr for S3Url {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let rest = text.strip_prefix("s3://").unwrap_or_default();
+        let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
+        if super::names::is_word(bucket, 255, "-._") {
+            Ok(Self { bucket: bucket.to_owned(), prefix: prefix.trim_matches('/').to_owned() })
+        } else {
+            Err(format!("{text:?} is not of the form s3://BUCKET/PREFIX"))
+        }
+    }
+}
+
+super::deserialize_from_str!(S3Url);

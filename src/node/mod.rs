@@ -1,0 +1,161 @@
+//! The loop that taints and labels this machine's own Node.
+
+mod plan;
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use futures::{StreamExt, TryStreamExt};
+use k8s_openapi::api::core::v1::Node;
+use kube::{
+    Api,
+    api::{PatchParams, WatchEvent, WatchParams},
+};
+pub use plan::Marks;
+use plan::{NodeCondition, Patch, patch_for};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+
+use crate::{
+    kubernetes::{ApiAccess, Connection, Unavailable},
+    reconcile::{Executor, Plan, Planner, publish},
+};
+
+pub const SUBJECT: &str = "node";
+const REQUEST_PATIENCE: Duration = Duration::from_secs(5);
+/// Keeps a watch that fails at once from becoming a busy loop.
+const WATCH_SPACING: Duration = Duration::from_secs(1);
+
+pub struct NodePlanner {
+    api: ApiAccess,
+    /// The names that our Node may have.
+    names: Vec<String>,
+    marks: Marks,
+    /// The Node, once it needs nothing.
+    watched: Option<(Api<Node>, String)>,
+    watch_refusal: Option<String>,
+    /// Whether there is nothing that could be done for the Node right now.
+    attended: watch::Sender<bool>,
+}
+
+impl NodePlanner {
+    pub fn new(api: ApiAccess, names: Vec<String>, marks: Marks, attended: watch::Sender<bool>) -> Self {
+        Self { api, names, marks, watched: None, watch_refusal: None, attended }
+    }
+
+    async fn find(&self, connection: &Connection) -> Result<Result<Node, NodeCondition>> {
+        let nodes = Api::<Node>::all(connection.client.clone());
+        let mut refusal = None;
+        for name in &self.names {
+            let Ok(reply) = timeout(REQUEST_PATIENCE, nodes.get_opt(name)).await else {
+                return Ok(Err(NodeCondition::Away(Unavailable::NoAnswer {
+                    url: connection.url.clone(),
+                    cause: "no answer".to_owned(),
+                })));
+            };
+            match reply {
+                Ok(Some(node)) => return Ok(Ok(node)),
+                Ok(None) => {}
+                // The credentials may be good for just one of the names.
+                Err(kube::Error::Api(status)) if status.code == 403 => {
+                    refusal = Some(NodeCondition::Forbidden { verb: "get", message: status.message });
+                }
+                Err(error) => {
+                    return connection
+                        .unavailable(&error)
+                        .map(|away| Err(NodeCondition::Away(away)))
+                        .ok_or_else(|| in_words(error));
+                }
+            }
+        }
+        Ok(Err(refusal.unwrap_or_else(|| NodeCondition::Unregistered(self.names.clone()))))
+    }
+
+    /// Completes when the Node may need something. A watch starts with the current state, so nothing is missed.
+    async fn watch(&mut self, nodes: Api<Node>, name: &str) -> kube::Result<()> {
+        let mut events =
+            nodes.watch(&WatchParams::default().fields(&format!("metadata.name={name}")), "0").await?.boxed();
+        if self.watch_refusal.take().is_some() {
+            return Ok(());
+        }
+        while let Some(event) = events.try_next().await? {
+            match event {
+                WatchEvent::Added(node) | WatchEvent::Modified(node) if patch_for(&node, &self.marks).is_none() => {}
+                WatchEvent::Bookmark(_) => {}
+                WatchEvent::Error(status) => return Err(kube::Error::Api(status)),
+                _ => return Ok(()),
+            }
+        }
+        sleep(WATCH_SPACING).await;
+        Ok(())
+    }
+}
+
+fn in_words(error: kube::Error) -> anyhow::Error {
+    match error {
+        kube::Error::Api(status) => anyhow::anyhow!("the API server says: {}", status.message),
+        other => other.into(),
+    }
+}
+
+impl Planner for NodePlanner {
+    type Action = Patch;
+    type Condition = NodeCondition;
+
+    const RETRY: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(1));
+
+    async fn plan(&mut self) -> Result<Plan<Patch, NodeCondition>> {
+        self.watched = None;
+        let mut plan = Plan::default();
+        match self.api.connect().await {
+            Err(away) => plan.note(SUBJECT, NodeCondition::Away(away)),
+            Ok(connection) => match self.find(&connection).await?.map(|node| (patch_for(&node, &self.marks), node)) {
+                Err(condition) => plan.note(SUBJECT, condition),
+                Ok((Some(patch), _)) => plan.act(SUBJECT, patch),
+                Ok((None, node)) => {
+                    let name = node.metadata.name.unwrap_or_default();
+                    let refusal =
+                        self.watch_refusal.clone().map(|message| NodeCondition::Forbidden { verb: "watch", message });
+                    plan.note(SUBJECT, refusal.unwrap_or(NodeCondition::Marked(name.clone())));
+                    self.watched = Some((Api::all(connection.client), name));
+                }
+            },
+        }
+        let is_away = matches!(plan.conditions[..], [(_, NodeCondition::Away(_))]);
+        publish(&self.attended, plan.actions.is_empty() && !is_away);
+        Ok(plan)
+    }
+
+    async fn triggered(&mut self) {
+        let Some((nodes, name)) = self.watched.clone() else { return std::future::pending().await };
+        if let Err(error) = self.watch(nodes, &name).await {
+            if let kube::Error::Api(status) = error
+                && status.code == 403
+            {
+                self.watch_refusal = Some(status.message);
+            }
+            sleep(WATCH_SPACING).await;
+        }
+    }
+}
+
+pub struct NodeExecutor(pub ApiAccess);
+
+impl Executor<Patch> for NodeExecutor {
+    async fn execute(&self, patch: &Patch) -> Result<()> {
+        let nodes = Api::<Node>::all(self.0.connect().await?.client);
+        let params = PatchParams { field_manager: Some("kubeboot".to_owned()), ..PatchParams::default() };
+        match nodes.patch(&patch.node, &params, &kube::api::Patch::Merge(&patch.body)).await {
+            Ok(_) => Ok(()),
+            // Someone else changed it first. The next pass starts from their version.
+            Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
+            Err(kube::Error::Api(status)) if status.code == 403 => bail!(
+                "the credentials lack the permission to patch nodes, or are a kubelet's, which may not change taints or roles: {}",
+                status.message
+            ),
+            Err(error) => Err(in_words(error)),
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! What the CA loop does and waits for.
+
+use jiff::Timestamp;
+
+use super::observe::HOST_CA;
+use crate::{
+    host::FileEdit,
+    model::{HostPath, Mount, VolumeId, join},
+    reconcile::{Action, Change, Condition, State},
+    x509::{Authority, Fingerprint},
+};
+
+#[derive(Clone)]
+pub enum PkiAction {
+    Write(FileEdit),
+    /// Drops the note that a CA is provisional.
+    Confirm {
+        volume: Mount,
+        note: HostPath,
+    },
+    /// Puts a CA in the state store, unless one is there by then.
+    Share {
+        authority: Authority,
+        url: String,
+    },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum PkiCondition {
+    #[error("{0}")]
+    InUse(Fingerprint),
+    #[error("for volume {} before making a CA, since it may hold one", join(.0, " and "))]
+    OtherVolumes(Vec<VolumeId>),
+    #[error("for a CA that all masters share; none is at {HOST_CA}.crt")]
+    NeedsShared,
+    #[error("volume {volume} was set up with the CA {pin}, which is nowhere on this node")]
+    PinnedElsewhere { volume: VolumeId, pin: Fingerprint },
+    #[error("volumes {0} and {1} hold different CAs")]
+    TwoCas(VolumeId, VolumeId),
+    #[error("cannot use {0}")]
+    Unusable(String),
+    #[error("{0}")]
+    Unreadable(String),
+    #[error("the state store cannot be read: {0}")]
+    StoreUnreadable(String),
+    #[error("{what} expires at {at}, and kubeboot does not renew it")]
+    Expiring { what: String, at: Timestamp },
+    #[error("{what} expired at {at}")]
+    Expired { what: String, at: Timestamp },
+}
+
+impl Action for PkiAction {
+    fn describe(&self) -> Change {
+        match self {
+            Self::Write(edit) => edit.describe(),
+            Self::Confirm { note, .. } => {
+                Change::new("remove", format!("remove {note}"), "every volume has been seen, so the CA is final")
+            }
+            Self::Share { url, .. } => Change::new(
+                "share-ca",
+                format!("store the CA at {url} (secret, not shown)"),
+                "the state store has none",
+            )
+            .then("install whichever CA reached the store first"),
+        }
+    }
+}
+
+impl Condition for PkiCondition {
+    fn state(&self) -> State {
+        match self {
+            Self::InUse(_) => State::Ok,
+            Self::Expiring { .. } => State::Skipped,
+            Self::OtherVolumes(_) | Self::NeedsShared => State::Waiting,
+            Self::Unreadable(_) | Self::StoreUnreadable(_) => State::Unknown,
+            _ => State::Blocked,
+        }
+    }
+
+    fn remedy(&self) -> Option<String> {
+        Some(match self {
+            Self::NeedsShared => {
+                "run `kubeboot pki init DIR` once (or `kubeboot pki export DIR` on a running master) and copy DIR \
+                                  to /etc/kubernetes/pki/etcd on every master; or set --state-store"
+                    .to_owned()
+            }
+            Self::PinnedElsewhere { .. } | Self::TwoCas(..) => {
+                format!("put the cluster's CA at {HOST_CA}.crt and .key")
+            }
+            Self::Expiring { .. } | Self::Expired { .. } => "have its issuer renew it".to_owned(),
+            _ => return None,
+        })
+    }
+}

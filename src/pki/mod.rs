@@ -1,0 +1,147 @@
+//! The loop that settles etcd's CAs and issues the API server's client certificate.
+
+mod actions;
+mod observe;
+mod plan;
+mod shared;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use actions::{PkiAction, PkiCondition};
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+pub use observe::PinReader;
+pub use plan::SUBJECT;
+use plan::{PkiPlan, View};
+use tokio::{sync::watch, time::Instant};
+
+use crate::{
+    cloud::{Store, StoreWriter},
+    config::CertificateSettings,
+    host::{Host, HostWriter, blocking},
+    model::{ClusterKey, Observed, Seat, VolumeId, VolumeState},
+    reconcile::{Executor, Planner, changed, publish, reached},
+    x509::{Authority, Trust},
+};
+
+const STORED_CA: &str = "kubeboot/v1/etcd-ca.pem";
+/// A store that is down must cost a node that has its CA only moments, and seldom.
+const STORE_PATIENCE: Duration = Duration::from_secs(5);
+const STORE_RECHECK: Duration = Duration::from_secs(600);
+
+pub struct PkiPlanner {
+    pub host: Host,
+    pub settings: CertificateSettings,
+    pub store: Option<Store>,
+    pub pins: PinReader,
+    /// Every volume of this node, mounted or not.
+    pub volumes: watch::Receiver<BTreeMap<VolumeId, VolumeState>>,
+    pub seats: watch::Receiver<BTreeMap<ClusterKey, Seat>>,
+    pub trusts: watch::Sender<BTreeMap<ClusterKey, Trust>>,
+    pub memory: Memory,
+}
+
+#[derive(Default)]
+pub struct Memory {
+    spare: Option<Authority>,
+    needed_since: Option<Instant>,
+    renew_at: Option<Timestamp>,
+    stored: Option<(Observed<Authority>, Instant)>,
+}
+
+impl PkiPlanner {
+    /// A CA in the store never changes, so it is read once.
+    async fn read_store(&mut self, needed: bool) -> Option<(String, Observed<Authority>)> {
+        let store = self.store.as_ref()?;
+        let url = store.url(STORED_CA);
+        let found = match &self.memory.stored {
+            Some((found @ Observed::Present(_), _)) => found.clone(),
+            Some((found @ Observed::Unknown(_), at)) if !needed && at.elapsed() < STORE_RECHECK => found.clone(),
+            _ => {
+                let read = async {
+                    let text =
+                        tokio::time::timeout(STORE_PATIENCE, store.read(STORED_CA)).await.context("no answer")??;
+                    text.map(|text| Authority::parse(&text, &text)).transpose()
+                };
+                self.memory.stored.insert((read.await.with_context(|| url.clone()).into(), Instant::now())).0.clone()
+            }
+        };
+        Some((url, found))
+    }
+}
+
+impl Planner for PkiPlanner {
+    type Action = PkiAction;
+    type Condition = PkiCondition;
+
+    async fn plan(&mut self) -> Result<PkiPlan> {
+        let seats = self.seats.borrow_and_update().clone();
+        let (mut mounts, mut away) = (Vec::new(), BTreeMap::new());
+        for (id, state) in self.volumes.borrow_and_update().iter() {
+            match state {
+                VolumeState::Mounted(mount) => mounts.push(mount.clone()),
+                other => drop(away.insert(id.clone(), *other == VolumeState::Coming)),
+            }
+        }
+        if seats.is_empty() {
+            return Ok(PkiPlan::default());
+        }
+        let (host, keys, supplied, pins) =
+            (self.host.clone(), seats.keys().cloned().collect(), self.settings.supplied.clone(), self.pins);
+        let seen = blocking(move || observe::observe(&host, mounts, keys, supplied.as_ref(), pins)).await?;
+        let now = Timestamp::now();
+        let spare = self.memory.spare.take().map_or_else(|| Authority::generate(now), Ok)?;
+        let mut view = View {
+            seen,
+            seats,
+            away,
+            waited: self.memory.needed_since.get_or_insert_with(Instant::now).elapsed(),
+            store: self
+                .store
+                .as_ref()
+                .map(|store| (store.url(STORED_CA), Observed::Unknown("not asked yet".to_owned()))),
+            spare: self.memory.spare.insert(spare).clone(),
+            lifetime: self.settings.lifetime,
+            now,
+        };
+        let mut outcome = plan::plan(&view)?;
+        if self.store.is_some() && view.seats.keys().any(|key| !view.seen.separate.contains_key(key)) {
+            // etcd goes ahead with what the node has, however slow the store is.
+            let needed = outcome.trusts.len() < view.seats.len();
+            if !needed {
+                publish(&self.trusts, outcome.trusts);
+            }
+            view.store = self.read_store(needed).await;
+            outcome = plan::plan(&view)?;
+        }
+        self.memory.renew_at = outcome.renew_at;
+        publish(&self.trusts, outcome.trusts);
+        Ok(outcome.plan)
+    }
+
+    async fn triggered(&mut self) {
+        tokio::select! {
+            () = changed(&mut self.seats) => {}
+            () = changed(&mut self.volumes) => {}
+            () = reached(self.memory.renew_at.take()) => {}
+        }
+    }
+}
+
+pub struct PkiExecutor {
+    pub writer: HostWriter,
+    pub store: Option<StoreWriter>,
+}
+
+impl Executor<PkiAction> for PkiExecutor {
+    async fn execute(&self, action: &PkiAction) -> Result<()> {
+        let writer = self.writer.clone();
+        match action.clone() {
+            PkiAction::Write(edit) => writer.execute(&edit).await,
+            PkiAction::Confirm { volume, note } => blocking(move || writer.on(&volume).remove(&note)).await,
+            PkiAction::Share { authority, .. } => {
+                self.store.as_ref().context("no state store is set")?.create(STORED_CA, authority.combined_pem()).await
+            }
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! Choosing the one CA that serves every cluster without CAs of its own.
+//!
+//! The host's comes first, then the volumes', then the state store's. A new one is made only when
+//! nothing shows that one exists.
+
+use std::time::Duration;
+
+use super::{
+    actions::{PkiAction, PkiCondition},
+    observe::{HOST_CA, OnVolume, Pair, Provisional, VOLUME_CA, VOLUME_NOTE},
+    plan::{PkiPlan, SUBJECT, View},
+};
+use crate::{
+    host::FileEdit,
+    model::Observed,
+    x509::{Authority, Fingerprint},
+};
+
+/// How long a volume that is on its way holds up the making of a CA.
+const VOLUME_PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Shared {
+    pub authority: Authority,
+    pub replaces: Option<Fingerprint>,
+}
+
+fn readable(view: &View) -> impl Iterator<Item = &OnVolume> + Clone {
+    view.seen.volumes.values().flatten()
+}
+
+fn all_seen(view: &View) -> bool {
+    view.away.is_empty() && view.seen.volumes.values().all(Result::is_ok)
+}
+
+/// The CA to use now, if there is one. `Ok(None)` means that the plan is getting one.
+pub fn choose(view: &View, plan: &mut PkiPlan) -> Result<Option<Shared>, PkiCondition> {
+    let provisional = readable(view).find_map(|volume| Some(volume.provisional.as_ref()?.fingerprint.clone()));
+    let mut stored: Vec<_> =
+        readable(view).filter_map(|volume| Some((&volume.mount.volume.id, volume.ca.as_ref()?))).collect();
+    if stored.iter().any(|(_, ca)| Some(&ca.fingerprint) != provisional.as_ref()) {
+        stored.retain(|(_, ca)| Some(&ca.fingerprint) != provisional.as_ref());
+    }
+    let in_store = view.store.as_ref().and_then(|(_, found)| found.present());
+    let fallback = stored.first().map(|(_, ca)| *ca).or(in_store);
+
+    let pair = &view.seen.host_ca;
+    let yields = provisional.as_ref().is_some_and(|ours| {
+        pair.fingerprints() == [ours.clone()] && fallback.is_some_and(|ca| ca.fingerprint != *ours)
+    });
+    let authority = match (pair.authority(), fallback) {
+        (Ok(Some(on_host)), _) if !yields => on_host,
+        (Err(error), _) if !yields && !fallback.is_some_and(|ca| is_half_of(pair, ca)) => {
+            return Err(PkiCondition::Unusable(format!("{HOST_CA}.{{crt,key}}: {error:#}")));
+        }
+        (_, Some(ca)) => {
+            if let Some((other, _)) = stored.iter().find(|(_, other)| other.fingerprint != ca.fingerprint) {
+                return Err(PkiCondition::TwoCas(stored[0].0.clone(), (*other).clone()));
+            }
+            install(pair, ca, plan);
+            ca.clone()
+        }
+        (_, None) => return make(view, plan).map(|()| None),
+    };
+
+    let replaces = provisional.filter(|ours| *ours != authority.fingerprint);
+    if stored.iter().any(|(_, ca)| ca.fingerprint == authority.fingerprint) {
+        keep_on_volumes(view, &authority, replaces.as_ref(), plan);
+    }
+    confirm(view, replaces.as_ref(), plan);
+    if let Some((url, Observed::Absent)) = &view.store {
+        plan.act("pki/store", PkiAction::Share { authority: authority.clone(), url: url.clone() });
+    }
+    Ok(Some(Shared { authority, replaces }))
+}
+
+/// Whether the host has just one of this CA's two files, as after an interrupted install.
+fn is_half_of(pair: &Pair, ca: &Authority) -> bool {
+    match (&pair.certificate, &pair.key) {
+        (Some(_), None) => pair.fingerprints().contains(&ca.fingerprint),
+        (None, Some(key)) => Authority::parse(&ca.bundle.pem(), key).is_ok(),
+        _ => false,
+    }
+}
+
+fn install(pair: &Pair, ca: &Authority, plan: &mut PkiPlan) {
+    let [certificate, key] = Pair::paths(HOST_CA);
+    let reason = format!("the host lacks the cluster's CA, {}", ca.fingerprint);
+    plan.act(SUBJECT, PkiAction::Write(FileEdit::secret(key, ca.key_pem.clone(), &reason)));
+    if !pair.fingerprints().contains(&ca.fingerprint) {
+        plan.act(SUBJECT, PkiAction::Write(FileEdit::certificate(certificate, ca.bundle.pem(), reason)));
+    }
+}
+
+/// Copies a CA of our own making to each etcd volume, since the node is disposable.
+fn keep_on_volumes(view: &View, ca: &Authority, replaces: Option<&Fingerprint>, plan: &mut PkiPlan) {
+    let lacks_it = |volume: &&OnVolume| match &volume.ca {
+        Some(held) => Some(&held.fingerprint) == replaces,
+        None => volume.pins.iter().all(|pin| ca.bundle.fingerprints.contains(pin) || Some(pin) == replaces),
+    };
+    for OnVolume { mount, .. } in readable(view).filter(|volume| view.has_seat(&volume.mount)).filter(lacks_it) {
+        let edit = FileEdit::secret(mount.path.join(VOLUME_CA), ca.combined_pem(), "the CA must outlive this node");
+        plan.act(format!("pki/{}", mount.volume.id), PkiAction::Write(edit.on(mount)));
+    }
+}
+
+fn confirm(view: &View, replaces: Option<&Fingerprint>, plan: &mut PkiPlan) {
+    let uses = |volume: &OnVolume, old: &Fingerprint| {
+        volume.pins.contains(old) || volume.ca.as_ref().is_some_and(|ca| ca.fingerprint == *old)
+    };
+    let lingers = replaces.is_some_and(|old| {
+        view.seen.host_ca.fingerprints().contains(old) || readable(view).any(|volume| uses(volume, old))
+    });
+    if all_seen(view) && !lingers {
+        for OnVolume { mount, .. } in readable(view).filter(|volume| volume.provisional.is_some()) {
+            plan.act(SUBJECT, PkiAction::Confirm { volume: mount.clone(), note: mount.path.join(VOLUME_NOTE) });
+        }
+    }
+}
+
+fn make(view: &View, plan: &mut PkiPlan) -> Result<(), PkiCondition> {
+    if let Some((_, Observed::Unknown(why))) = &view.store {
+        return Err(PkiCondition::StoreUnreadable(why.clone()));
+    }
+    let separate: Vec<_> =
+        view.seen.separate.values().flatten().flat_map(|trust| [trust.clients.pin(), trust.peers.pin()]).collect();
+    for volume in readable(view) {
+        if let Some(pin) = volume.pins.iter().find(|pin| !separate.contains(pin)) {
+            return Err(PkiCondition::PinnedElsewhere { volume: volume.mount.volume.id.clone(), pin: pin.clone() });
+        }
+    }
+    let coming: Vec<_> = view.away.iter().filter(|(_, coming)| **coming).map(|(id, _)| id.clone()).collect();
+    if !coming.is_empty() && view.waited < VOLUME_PATIENCE {
+        return Err(PkiCondition::OtherVolumes(coming));
+    }
+    if let Some((url, _)) = &view.store {
+        plan.act(SUBJECT, PkiAction::Share { authority: view.spare.clone(), url: url.clone() });
+        return Ok(());
+    }
+    if view.seats.values().any(|seat| seat.spec.members.len() > 1) {
+        return Err(PkiCondition::NeedsShared);
+    }
+    let home = readable(view).map(|volume| &volume.mount).find(|mount| view.has_seat(mount));
+    let mount = home.ok_or_else(|| PkiCondition::Unreadable("no volume can hold the CA".to_owned()))?;
+    if !all_seen(view) {
+        let note = Provisional { format_version: 1, fingerprint: view.spare.fingerprint.clone() };
+        let text = serde_yaml::to_string(&note).map_err(|error| PkiCondition::Unusable(error.to_string()))?;
+        let reason = "a volume is away, and a CA that it turns out to hold will take over";
+        plan.act(SUBJECT, PkiAction::Write(FileEdit::text(mount.path.join(VOLUME_NOTE), None, text, reason).on(mount)));
+    }
+    let reason = "neither the host nor a volume has a CA, so one is made";
+    plan.act(
+        SUBJECT,
+        PkiAction::Write(FileEdit::secret(mount.path.join(VOLUME_CA), view.spare.combined_pem(), reason).on(mount)),
+    );
+    Ok(())
+}

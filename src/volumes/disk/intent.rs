@@ -1,0 +1,30 @@
+//! The note that a format leaves on the device while it runs.
+//!
+//! It lives in a tail that the filesystem does not use, and is erased before the first mount. So
+//! an interrupted mkfs differs from a damaged disk, and no note kept elsewhere can permit a wipe.
+
+use crate::model::VolumeId;
+
+/// Kept free at the device's end. mkfs.xfs zeroes the last 128 KiB, so the note is at the tail's start.
+const TAIL: u64 = 1 << 20;
+/// One sector, so that it is written whole or not at all.
+pub const SIZE: usize = 512;
+const HEADER: &str = "kubeboot format intent v1";
+
+/// Where the filesystem ends and the note begins.
+pub fn offset(device_size: u64) -> u64 {
+    (device_size / TAIL).saturating_sub(1) * TAIL
+}
+
+pub fn encode(volume: &VolumeId, device_size: u64, uuid: &str) -> Vec<u8> {
+    let mut sector = format!("{HEADER}\n{volume}\n{device_size}\n{uuid}\n").into_bytes();
+    sector.resize(SIZE, 0);
+    sector
+}
+
+/// The UUID of the filesystem being made, if `sector` is a note about this very volume.
+pub fn decode(sector: &[u8], volume: &VolumeId, device_size: u64) -> Option<String> {
+    let uuid = std::str::from_utf8(sector).ok()?.lines().nth(3)?;
+    let well_formed = uuid.len() == 36 && uuid.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
+    (well_formed && encode(volume, device_size, uuid) == sector).then(|| uuid.to_owned())
+}

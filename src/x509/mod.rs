@@ -1,0 +1,132 @@
+//! Certificate authorities and the certificates they sign. Nothing here does I/O.
+
+mod authority;
+mod leaf;
+
+use std::fmt;
+
+use anyhow::{Context, Result, ensure};
+pub use authority::Authority;
+pub use leaf::{LeafSpec, Validity};
+use serde::{Deserialize, Serialize};
+use x509_parser::prelude::X509Certificate;
+
+/// Identifies a CA by its public key, so that a renewed CA certificate still matches.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Fingerprint(String);
+
+impl Fingerprint {
+    fn of(certificate: &X509Certificate) -> Self {
+        Self(format!("sha256:{}", sha256(certificate.public_key().raw)))
+    }
+}
+
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+pub fn sha256(bytes: &[u8]) -> String {
+    hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes))
+}
+
+/// One or more CA certificates.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Bundle {
+    certificates: Vec<Vec<u8>>,
+    pub fingerprints: Vec<Fingerprint>,
+}
+
+impl Bundle {
+    pub fn parse(text: &str) -> Result<Self> {
+        let certificates = certificates_in(text)?;
+        let fingerprints = certificates.iter().map(|der| Ok(Fingerprint::of(&parse(der)?))).collect::<Result<_>>()?;
+        Ok(Self { certificates, fingerprints })
+    }
+
+    pub fn pem(&self) -> String {
+        self.certificates.iter().map(|der| encode("CERTIFICATE", der)).collect()
+    }
+}
+
+/// Where one side of etcd's TLS gets its certificate.
+#[derive(Clone, PartialEq, Eq)]
+pub enum Signer {
+    Authority(Authority),
+    /// The operator's ready-made certificate and key, in one PEM text.
+    Supplied {
+        bundle: Bundle,
+        identity: String,
+    },
+}
+
+impl Signer {
+    pub fn supplied(bundle: &str, certificate: &str, key: &str) -> Result<Self> {
+        let identity = format!("{}\n{}\n", certificate.trim(), key.trim());
+        leaf::check_pair(&identity)?;
+        Ok(Self::Supplied { bundle: Bundle::parse(bundle)?, identity })
+    }
+
+    pub fn bundle(&self) -> &Bundle {
+        match self {
+            Self::Authority(authority) => &authority.bundle,
+            Self::Supplied { bundle, .. } => bundle,
+        }
+    }
+
+    /// The fingerprint to record on a volume.
+    pub fn pin(&self) -> Fingerprint {
+        match self {
+            Self::Authority(authority) => authority.fingerprint.clone(),
+            // A bundle is never empty.
+            Self::Supplied { bundle, .. } => bundle.fingerprints[0].clone(),
+        }
+    }
+}
+
+/// The CAs of one etcd cluster.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Trust {
+    pub clients: Signer,
+    pub peers: Signer,
+    /// A provisional CA of kubeboot's own making that these take over from.
+    pub replaces: Option<Fingerprint>,
+}
+
+fn blocks(text: &str) -> Result<Vec<pem::Pem>> {
+    pem::parse_many(text).ok().context("it is not valid PEM")
+}
+
+fn certificates_in(text: &str) -> Result<Vec<Vec<u8>>> {
+    let found = blocks(text)?.into_iter().filter(|block| block.tag() == "CERTIFICATE");
+    let found: Vec<_> = found.map(pem::Pem::into_contents).collect();
+    ensure!(!found.is_empty(), "it holds no PEM certificate");
+    Ok(found)
+}
+
+/// The private key in `text`, in PKCS#1, PKCS#8 or SEC1 form, and its PEM block.
+fn key_in(text: &str) -> Result<(rcgen::KeyPair, String)> {
+    let block = blocks(text)?
+        .into_iter()
+        .find(|block| block.tag().ends_with("PRIVATE KEY"))
+        .context("it holds no PEM private key")?;
+    let key =
+        rcgen::KeyPair::try_from(block.contents()).ok().context("its key is encrypted, or of an unsupported kind")?;
+    Ok((key, encode(block.tag(), block.contents())))
+}
+
+fn encode(tag: &str, der: &[u8]) -> String {
+    pem::encode_config(&pem::Pem::new(tag, der), pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF))
+}
+
+fn parse(der: &[u8]) -> Result<X509Certificate<'_>> {
+    Ok(x509_parser::parse_x509_certificate(der).ok().context("it holds a malformed certificate")?.1)
+}
+
+fn belongs_to(certificate: &X509Certificate, key: &rcgen::KeyPair) -> bool {
+    *certificate.public_key().subject_public_key.data == *key.public_key_raw()
+}
+
+#[cfg(test)]
+mod tests;
