@@ -32,6 +32,11 @@ impl Kind {
         self.pair() == ("apiextensions.k8s.io", "CustomResourceDefinition")
     }
 
+    /// Webhooks and policies, which can reject other objects.
+    pub fn is_admission(&self) -> bool {
+        self.group == "admissionregistration.k8s.io"
+    }
+
     /// Deleting one of these deletes data that no manifest can bring back.
     pub fn holds_data(&self) -> bool {
         self.is_namespace()
@@ -130,7 +135,7 @@ impl Stage {
     pub fn of(kind: &Kind, from_crd: bool) -> Self {
         match kind.pair() {
             _ if kind.is_namespace() || kind.is_crd() => Self::Foundation,
-            ("admissionregistration.k8s.io" | "apiregistration.k8s.io", _) => Self::Hook,
+            (group, _) if kind.is_admission() || group == "apiregistration.k8s.io" => Self::Hook,
             ("apps" | "batch", _)
             | ("", "Pod" | "ReplicationController")
             | ("rbac.authorization.k8s.io", "RoleBinding" | "ClusterRoleBinding") => Self::Workload,

@@ -21,14 +21,14 @@ fn is_ours(entry: &ManagedFieldsEntry) -> bool {
         && entry.subresource.is_none()
 }
 
-/// Whether this entry is `kubectl apply`'s, under any of the names that it has had.
+/// Whether this entry is `kubectl apply`'s, under any of the names that it has had, or that kops gave it.
 fn is_client_side(entry: &ManagedFieldsEntry) -> bool {
     let applied = |set: &FieldsV1| set.0["f:metadata"]["f:annotations"].get(format!("f:{LAST_APPLIED}")).is_some();
     entry.operation.as_deref() == Some("Update")
         && entry.subresource.is_none()
         && match entry.manager.as_deref() {
             Some("kubectl-client-side-apply") => true,
-            Some("kubectl" | "before-first-apply") => entry.fields_v1.as_ref().is_some_and(applied),
+            Some("kubectl" | "before-first-apply" | MANAGER) => entry.fields_v1.as_ref().is_some_and(applied),
             _ => false,
         }
 }

@@ -78,7 +78,7 @@ impl std::error::Error for Error {}
 #[derive(Default)]
 pub(crate) struct Shared {
     memory: Mutex<Memory>,
-    pub trigger: Notify,
+    pub trigger: Arc<Notify>,
 }
 
 impl Shared {
@@ -104,8 +104,9 @@ impl Planner {
         open: impl Fn(&Path) -> io::Result<R> + Send + Sync + 'static,
     ) -> Self {
         let sources = Sources::new(Arc::new(move |path: &Path| Ok(Box::new(open(path)?) as Box<dyn Read>)));
-        let library = Library::new(channels.into_iter().map(|channel| channel.0).collect(), sources);
-        Self { library, policy: Policy::default(), shared: Arc::default(), standing: None, wake_at: None }
+        let shared = Arc::<Shared>::default();
+        let library = Library::new(channels.into_iter().map(|channel| channel.0).collect(), sources, &shared.trigger);
+        Self { library, policy: Policy::default(), shared, standing: None, wake_at: None }
     }
 
     /// For a process that keeps running: from now on the planner watches for drift, and hands out

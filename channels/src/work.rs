@@ -137,17 +137,22 @@ impl Work {
     /// After [`Planner::join`](crate::Planner::join), work that hangs is left running, so that it
     /// holds up no repair; later plans say how it ended.
     pub async fn execute(&self, client: &Client) -> Result<(), Error> {
+        self.outcome(client).await.unwrap_or(Ok(()))
+    }
+
+    /// Nothing if it is left running.
+    pub(crate) async fn outcome(&self, client: &Client) -> Option<Result<(), Error>> {
         let running = Running::new(self);
         let writer = Writer::new(client);
-        let Some(term) = self.term.clone() else { return running.run(writer).await.map_err(Error::new) };
+        let Some(term) = self.term.clone() else { return Some(running.run(writer).await.map_err(Error::new)) };
 
         let job = tokio::spawn(term.run_until_cancelled_owned(running.run(writer)));
         let ended = tokio::select! {
             ended = job => ended,
-            () = self.batch.pace.stalled(STALL) => return Ok(()),
+            () = self.batch.pace.stalled(STALL) => return None,
         };
         let result = ended.unwrap_or_else(|panic| Some(Err(panic.to_string())));
-        result.unwrap_or_else(|| Err("stopped, since the lease is no longer ours".into())).map_err(Error::new)
+        Some(result.unwrap_or_else(|| Err("stopped, since the lease is no longer ours".into())).map_err(Error::new))
     }
 }
 

@@ -11,8 +11,12 @@ use super::reader::Partial;
 use super::{ApiError, Call, JSON, METADATA, Reader, optional};
 use crate::ownership::MANAGER;
 
+const APPLY: &str = "application/apply-patch+yaml";
 /// An admission webhook may take 30 s, and its error says more than our timeout would.
 const TIMEOUT: Duration = Duration::from_secs(35);
+/// For all but applies. kops takes whatever `kops` wrote to be part of a manifest, so its next
+/// apply of a Namespace would drop the records on it.
+const CLERK: &str = "channels";
 
 #[derive(Clone)]
 pub(crate) struct Writer(Client);
@@ -34,13 +38,14 @@ impl Writer {
         content_type: &str,
         body: &[u8],
     ) -> Result<ObjectMeta, ApiError> {
-        let path = &format!("{path}?fieldManager={MANAGER}{query}");
+        let manager = if content_type == APPLY { MANAGER } else { CLERK };
+        let path = &format!("{path}?fieldManager={manager}{query}");
         let call = Call { method, path, accept: METADATA, content_type, body, timeout: TIMEOUT };
         Ok(call.send::<Partial>(&self.0).await?.metadata)
     }
 
     pub async fn apply(&self, path: &str, json: &[u8]) -> Result<ObjectMeta, ApiError> {
-        self.send(Method::PATCH, path, "&force=true", "application/apply-patch+yaml", json).await
+        self.send(Method::PATCH, path, "&force=true", APPLY, json).await
     }
 
     /// A `metadata.resourceVersion` in the patch makes it conditional.

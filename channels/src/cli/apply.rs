@@ -13,6 +13,7 @@ use super::connect::Connection;
 use super::output::{self, Line};
 use super::{EXIT_UNKNOWN, get};
 use crate::api::Writer;
+use crate::plan::Condition;
 use crate::{Planner, State, Subject, execute};
 
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(30);
@@ -122,9 +123,10 @@ pub(super) async fn carry_out(connection: &Connection, subjects: &[Subject]) -> 
     let one = async |subject: &Subject| {
         let line = Line::of(subject);
         let Some(work) = &subject.work else { return line };
-        match work.execute(&connection.client).await {
-            Err(error) => Line { state: State::Failed, detail: error.to_string(), ..line },
-            Ok(()) => {
+        match work.outcome(&connection.client).await {
+            None => Line { state: State::Waiting, detail: Condition::Applying.to_string(), ..line },
+            Some(Err(error)) => Line { state: State::Failed, detail: error.to_string(), ..line },
+            Some(Ok(())) => {
                 let state = subject.outlook;
                 let detail = if state == State::Current {
                     format!("{} ({})", work.summary(), work.reason())

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use semver::Version;
 use serde::{Deserialize, Deserializer};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::manifest::Manifest;
 use super::{hash, is_addon_name, is_namespace_name, range};
@@ -93,6 +93,18 @@ fn scalar<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error
     }
 }
 
+impl Entry {
+    /// No hash covers the channel itself, and `app=dns` cut short to `app` selects far more.
+    fn refuse_if_cut_in_a_selector(&mut self, file: &[u8]) {
+        let kinds = self.spec.iter().flat_map(|spec| &spec.prune.kinds);
+        let is_last = |selector: &String| !selector.is_empty() && file.ends_with(selector.as_bytes());
+        if kinds.flat_map(|kind| [&kind.label_selector, &kind.field_selector]).any(is_last) {
+            let problem = "the file stops in a prune selector, so it may be cut short; end it with a newline";
+            self.spec = Err(format!("{}: {problem}", self.origin));
+        }
+    }
+}
+
 impl Spec {
     pub fn record(&self, channel: &Location) -> Record {
         Record {
@@ -125,7 +137,13 @@ impl Channel {
             Ok(())
         })?;
         match listing {
-            Some(document) => Ok(Self { entries: entries(&document, location)?, inline: None }),
+            Some(document) => {
+                let mut entries = entries(&document, location)?;
+                if let Some(last) = entries.last_mut() {
+                    last.refuse_if_cut_in_a_selector(bytes);
+                }
+                Ok(Self { entries, inline: None })
+            }
             None if documents == 0 => Ok(Self { entries: Vec::new(), inline: None }),
             None => Ok(Self::of_manifest(Manifest::parse(bytes, false)?, location)),
         }
@@ -205,7 +223,8 @@ fn spec(value: &Value, id: &AddonId) -> Result<Spec, String> {
     if !is_namespace_name(&id.namespace) {
         return Err(format!("{:?} is not a valid namespace", id.namespace));
     }
-    let mut fields = value.as_object().cloned().ok_or("an addon must be a map")?;
+    let fields = value.as_object().ok_or("an addon must be a map")?.iter();
+    let mut fields: Map<_, _> = fields.map(|(key, value)| (spelt_right(key), value.clone())).collect();
     fields.retain(|key, value| {
         !matches!(key.as_str(), "name" | "namespace" | "selector") && !value.is_null() && value != ""
     });
@@ -217,6 +236,12 @@ fn spec(value: &Value, id: &AddonId) -> Result<Spec, String> {
         return Err(format!("prune: {bad:?} is not a valid namespace"));
     }
     Ok(spec)
+}
+
+/// kops ignores the case of keys.
+fn spelt_right(key: &str) -> String {
+    let known = ["kubernetesVersion", "manifestHash", "needsPKI", "needsRollingUpdate"];
+    known.into_iter().find(|known| known.eq_ignore_ascii_case(key)).unwrap_or(key).into()
 }
 
 #[cfg(test)]
@@ -262,6 +287,11 @@ mod tests {
         let (entries, warnings) = channel.select(&Version::new(1, 30, 0));
         assert!(entries.is_empty());
         assert!(warnings[0].starts_with("/c.yaml:5: skipped default-name"), "{warnings:?}");
+    }
+
+    #[test]
+    fn the_case_of_a_key_does_not_matter() {
+        assert!(chosen("  - {manifest: a, kubernetesversion: <1.30.0}\n", 30).is_empty());
     }
 
     #[test]

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use semver::Version;
+use tokio::sync::Notify;
 
 use crate::format::channel::{Channel, Entry, Spec};
 use crate::format::hash::{self, Verdict};
 use crate::format::manifest::Manifest;
-use crate::source::{Download, Downloads, Location, Sources};
+use crate::source::{Download, Downloads, Fetched, Location, Sources};
 use crate::state::{AddonId, Record};
 
 #[derive(Debug, Default)]
@@ -23,6 +24,8 @@ pub(crate) struct Catalog {
 pub(crate) struct ChannelStatus {
     pub location: Location,
     pub file: Download<Channel>,
+    /// It has been read before, if not now.
+    pub has_copy: bool,
     pub warnings: Vec<String>,
 }
 
@@ -34,6 +37,8 @@ pub(crate) struct Addon {
     /// The manifest's location, for messages.
     pub source: String,
     pub manifest: Download<Manifest>,
+    /// A file that could not be read just now. Its earlier copy serves for repairs, but for no change.
+    pub outdated: Option<String>,
 }
 
 /// A manifest's location and its `manifestHash`.
@@ -45,20 +50,20 @@ pub(crate) struct Library {
     channels: Downloads<Location, Channel>,
     manifests: Downloads<ManifestKey, Manifest>,
     /// What matched its hash cannot change, so it is downloaded once.
-    verified: HashMap<ManifestKey, Download<Manifest>>,
+    verified: HashMap<ManifestKey, Arc<Manifest>>,
     pub check_hashes: bool,
     pub wait_for_all: bool,
 }
 
 impl Library {
-    pub fn new(mut locations: Vec<Location>, sources: Sources) -> Self {
+    pub fn new(mut locations: Vec<Location>, sources: Sources, latecomers: &Arc<Notify>) -> Self {
         let mut seen = HashSet::new();
         locations.retain(|location| seen.insert(location.clone()));
         Self {
             locations,
             sources: Arc::new(sources),
-            channels: Downloads::default(),
-            manifests: Downloads::default(),
+            channels: Downloads::new(latecomers.clone()),
+            manifests: Downloads::new(latecomers.clone()),
             verified: HashMap::new(),
             check_hashes: true,
             wait_for_all: false,
@@ -67,46 +72,61 @@ impl Library {
 
     pub async fn read(&mut self, kubernetes: &Version) -> Catalog {
         let start = |location| read_channel(self.sources.clone(), location);
-        let files = self.channels.collect(self.locations.iter().cloned().collect(), self.wait_for_all, start).await;
+        self.channels.refresh(self.locations.iter().cloned().collect(), self.wait_for_all, start).await;
 
         let mut catalog = Catalog::default();
         // Where two channels name one addon, the later wins.
         let mut chosen = BTreeMap::new();
         for location in &self.locations {
-            let file = files.get(location).cloned().unwrap_or(Download::Running);
+            let Fetched { latest: file, copy } = self.channels.get(location);
+            let outdated = (!matches!(file, Download::Done(_))).then(|| location.short());
             let mut warnings = Vec::new();
-            if let Download::Done(channel) = &file {
+            if let Some(channel) = &copy {
                 let entries;
                 (entries, warnings) = channel.select(kubernetes);
                 catalog.listed.extend(channel.entries.iter().map(|entry| entry.id.name.clone()));
                 for entry in entries {
                     let unknown = entry.spec.iter().flat_map(|spec| spec.unknown.keys());
                     warnings.extend(unknown.map(|key| format!("{}: unknown key {key} is ignored", entry.origin)));
-                    chosen.insert(entry.id.name.clone(), addon(entry, channel, location));
+                    let (addon, key) = addon(entry, channel, location);
+                    chosen.insert(entry.id.name.clone(), (Addon { outdated: outdated.clone(), ..addon }, key));
                 }
             }
-            catalog.channels.push(ChannelStatus { location: location.clone(), file, warnings });
+            catalog.channels.push(ChannelStatus {
+                location: location.clone(),
+                file,
+                has_copy: copy.is_some(),
+                warnings,
+            });
         }
 
-        let keys: HashSet<_> = chosen.values().filter_map(|(_, key)| key.clone()).collect();
-        let manifests = self.read_manifests(keys).await;
+        let mut keys: HashSet<_> = chosen.values().filter_map(|(_, key)| key.clone()).collect();
+        self.verified.retain(|key, _| keys.remove(key));
+        let start = |key| read_manifest(self.sources.clone(), key, self.check_hashes);
+        self.manifests.refresh(keys, self.wait_for_all, start).await;
         for (mut addon, key) in chosen.into_values() {
-            if let Some(manifest) = key.and_then(|key| manifests.get(&key)) {
-                addon.manifest = manifest.clone();
+            if let Some(key) = key {
+                self.add_manifest(&mut addon, key);
             }
             catalog.addons.push(addon);
         }
         catalog
     }
 
-    async fn read_manifests(&mut self, mut keys: HashSet<ManifestKey>) -> HashMap<ManifestKey, Download<Manifest>> {
-        self.verified.retain(|key, _| keys.remove(key));
-        let start = |key| read_manifest(self.sources.clone(), key, self.check_hashes);
-        let mut all = self.manifests.collect(keys, self.wait_for_all, start).await;
-        all.extend(self.verified.drain());
-        self.verified = all.clone();
-        self.verified.retain(|_, manifest| matches!(manifest, Download::Done(manifest) if manifest.verified));
-        all
+    fn add_manifest(&mut self, addon: &mut Addon, key: ManifestKey) {
+        addon.manifest = match (self.verified.get(&key), self.manifests.get(&key)) {
+            (Some(manifest), _) => Download::Done(manifest.clone()),
+            (None, Fetched { latest: Download::Running, copy: Some(copy) }) => {
+                addon.outdated = Some(addon.source.clone());
+                Download::Done(copy)
+            }
+            (None, fetched) => fetched.latest,
+        };
+        if let Download::Done(manifest) = &addon.manifest
+            && manifest.verified
+        {
+            self.verified.insert(key, manifest.clone());
+        }
     }
 }
 
@@ -123,7 +143,7 @@ fn addon(entry: &Entry, channel: &Channel, location: &Location) -> (Addon, Optio
         (Ok(source), None) => (Download::Running, Some((source.clone(), spec.manifest_hash.clone()))),
     };
     let source = source.map(|source| source.short()).unwrap_or_default();
-    (Addon { id: entry.id.clone(), record: spec.record(location), spec, source, manifest }, key)
+    (Addon { id: entry.id.clone(), record: spec.record(location), spec, source, manifest, outdated: None }, key)
 }
 
 async fn read_channel(sources: Arc<Sources>, location: Location) -> Result<Channel, String> {

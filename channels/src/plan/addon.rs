@@ -59,9 +59,12 @@ fn usable_manifest<'a>(context: &Context, addon: &'a Addon) -> Result<&'a Manife
         return Err(Condition::Applying);
     }
     let installed_from = observation.cluster.records.get(&addon.id).map(|record| &record.channel);
-    let mut unread = observation.catalog.channels.iter().filter(|channel| !matches!(channel.file, Download::Done(_)));
+    let mut unread = observation.catalog.channels.iter().filter(|channel| !channel.has_copy);
     if let Some(channel) = unread.find(|channel| installed_from == Some(&channel.location.to_string())) {
         return Err(Condition::OtherChannel(channel.location.short()));
+    }
+    if let Some(file) = addon.outdated.as_ref().filter(|_| observation.is_changing(addon)) {
+        return Err(Condition::Downloading(file.clone()));
     }
     match &addon.manifest {
         Download::Done(manifest) => Ok(manifest),
@@ -170,6 +173,11 @@ impl Draft<'_> {
     }
 
     fn conclude(mut self, claims: &Claims, manifest: &Manifest) -> Verdict {
+        if !self.complete {
+            // Its pods may need what is still missing, and until they run it would reject others' requests.
+            self.applies
+                .retain(|apply| !apply.target.id.kind.is_admission() || matches!(apply.why, Why::Differs { .. }));
+        }
         let stored = self.context.observation.inventory(&self.addon.id);
         let intent = self.intent(stored);
         let finish = self.finish(claims, manifest, stored);

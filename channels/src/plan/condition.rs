@@ -44,6 +44,8 @@ pub(crate) enum Condition {
     },
     LeftChannel(String),
     NoEntry,
+    /// Only kops ever applied it.
+    NoInventory(String),
     Kept(ObjectId, Reason),
     Warning(String),
 }
@@ -72,7 +74,7 @@ impl Condition {
             | Self::OtherChannel(_)
             | Self::Standby { .. } => State::Waiting,
             Self::Paused { .. } | Self::Contested { .. } | Self::LeftChannel(_) | Self::NoEntry => State::Skipped,
-            Self::Kept(..) | Self::Warning(_) => State::Current,
+            Self::Kept(..) | Self::NoInventory(_) | Self::Warning(_) => State::Current,
         }
     }
 
@@ -116,6 +118,9 @@ impl fmt::Display for Condition {
                 write!(f, "no longer in its channel; to remove it: channels delete addon {addon} --yes")
             }
             Self::NoEntry => write!(f, "its channel has no entry for this Kubernetes version, so it is left as it is"),
+            Self::NoInventory(addon) => {
+                write!(f, "it has no inventory, so its objects stay; kops labels them addon.kops.k8s.io/name={addon}")
+            }
             Self::Kept(object, reason) => write!(f, "{object} is kept: {reason}"),
         }
     }

@@ -41,6 +41,7 @@ impl<'a> Claims<'a> {
         let addons = catalog.addons.iter().filter(|addon| !is_read(addon) && observation.is_changing(addon));
         let mut unread = channels
             .map(|channel| channel.location.short())
+            .chain(catalog.addons.iter().filter_map(|addon| addon.outdated.clone()))
             .chain(addons.map(|addon| format!("addon {}", addon.id.name)));
         Self { unread: unread.next(), ..claims }
     }
@@ -154,11 +155,18 @@ impl Leftovers {
 
 /// Removes an addon on request: its objects, then its inventory and its record.
 pub(crate) fn removal(observation: &Observation, addon: &AddonId, policy: &Policy) -> Verdict {
+    if let Some(problem) = observation.cluster.ledger.unreadable.get(&addon.name) {
+        let conditions = vec![Condition::Refused(problem.clone())];
+        return Verdict { name: addon.name.clone(), conditions, ..Verdict::default() };
+    }
     let claims = Claims::of_inventories(observation, |other| other != addon);
     let mut leftovers = Leftovers::default();
     let candidates = leftovers.still_ours(observation, &claims, addon);
     let all_seen = leftovers.conditions.is_empty();
     leftovers.judge(observation, &claims, policy, candidates, None);
+    if observation.inventory(addon).is_none() {
+        leftovers.conditions.push(Condition::NoInventory(addon.name.clone()));
+    }
     let job = all_seen.then(|| Job {
         addon: addon.clone(),
         source: String::new(),

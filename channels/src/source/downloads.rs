@@ -5,13 +5,16 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
-/// How long a pass waits for a download before it goes on without it.
+/// How long a pass waits for a file's first download before it goes on without it.
 const PATIENCE: Duration = Duration::from_secs(3);
-/// The same for one that was slow last time.
-const SHORT_PATIENCE: Duration = Duration::from_millis(200);
+/// The same for later ones, which must not hold up a repair.
+const SHORT_PATIENCE: Duration = Duration::from_millis(400);
+/// What came late counts as current for this long, so that the files it names have time to come too.
+const SHELF_LIFE: Duration = super::FETCH_TIMEOUT;
 
 #[derive(Debug)]
 pub(crate) enum Download<T> {
@@ -30,61 +33,86 @@ impl<T> Clone for Download<T> {
     }
 }
 
-pub(crate) struct Downloads<K, T> {
-    running: HashMap<K, AbortOnDropHandle<Result<T, String>>>,
-    slow: HashSet<K>,
+pub(crate) struct Fetched<T> {
+    pub latest: Download<T>,
+    /// The last good copy, which may be out of date unless `latest` is done.
+    pub copy: Option<Arc<T>>,
 }
 
-impl<K, T> Default for Downloads<K, T> {
-    fn default() -> Self {
-        Self { running: HashMap::new(), slow: HashSet::new() }
-    }
+struct Slot<T> {
+    /// With the time until which a pass waits for it.
+    task: Option<(AbortOnDropHandle<Result<T, String>>, Instant)>,
+    fetched: Fetched<T>,
+    current_until: Option<Instant>,
+}
+
+pub(crate) struct Downloads<K, T> {
+    slots: HashMap<K, Slot<T>>,
+    /// Told when a download ends after its pass went on without it.
+    latecomers: Arc<Notify>,
 }
 
 impl<K: Clone + Eq + Hash, T: Send + 'static> Downloads<K, T> {
-    /// Starts those of `keys` that are not running yet, ends any others, and collects the results.
-    pub async fn collect<F>(
-        &mut self,
-        keys: HashSet<K>,
-        wait_for_all: bool,
-        start: impl Fn(K) -> F,
-    ) -> HashMap<K, Download<T>>
+    pub fn new(latecomers: Arc<Notify>) -> Self {
+        Self { slots: HashMap::new(), latecomers }
+    }
+
+    /// Downloads `keys` again, and forgets all others.
+    pub async fn refresh<F>(&mut self, keys: HashSet<K>, wait_for_all: bool, start: impl Fn(K) -> F)
     where
         F: Future<Output = Result<T, String>> + Send + 'static,
     {
-        self.running.retain(|key, _| keys.contains(key));
-        self.slow.retain(|key| keys.contains(key));
-        let mut fresh = HashSet::new();
-        for key in keys {
-            self.running.entry(key.clone()).or_insert_with(|| {
-                fresh.insert(key.clone());
-                AbortOnDropHandle::new(tokio::spawn(start(key)))
-            });
-        }
-
+        self.slots.retain(|key, _| keys.contains(key));
         let began = Instant::now();
-        let mut results = HashMap::new();
-        for (key, mut task) in std::mem::take(&mut self.running) {
-            let patience = if self.slow.contains(&key) { SHORT_PATIENCE } else { PATIENCE };
-            let ended =
-                if wait_for_all { Ok((&mut task).await) } else { timeout_at(began + patience, &mut task).await };
-            let result = match ended {
-                Ok(result) => {
-                    if fresh.contains(&key) {
-                        self.slow.remove(&key);
+        for key in keys {
+            let deadline = began + if self.slots.contains_key(&key) { SHORT_PATIENCE } else { PATIENCE };
+            let slot = self.slots.entry(key.clone()).or_insert_with(Slot::new);
+            if slot.task.is_none() && slot.current_until.is_none_or(|until| until <= began) {
+                let (download, latecomers) = (start(key), self.latecomers.clone());
+                let task = tokio::spawn(async move {
+                    let result = download.await;
+                    if Instant::now() >= deadline {
+                        latecomers.notify_one();
                     }
-                    let result = result.unwrap_or_else(|panic| Err(panic.to_string()));
-                    result.map_or_else(Download::Failed, |value| Download::Done(Arc::new(value)))
-                }
-                Err(_) => {
-                    self.slow.insert(key.clone());
-                    self.running.insert(key.clone(), task);
-                    Download::Running
-                }
-            };
-            results.insert(key, result);
+                    result
+                });
+                slot.task = Some((AbortOnDropHandle::new(task), deadline));
+            }
         }
-        results
+        for slot in self.slots.values_mut() {
+            slot.collect(began, wait_for_all).await;
+        }
+    }
+
+    pub fn get(&self, key: &K) -> Fetched<T> {
+        let Some(Slot { fetched, .. }) = self.slots.get(key) else { return Slot::new().fetched };
+        Fetched { latest: fetched.latest.clone(), copy: fetched.copy.clone() }
+    }
+}
+
+impl<T> Slot<T> {
+    fn new() -> Self {
+        Self { task: None, fetched: Fetched { latest: Download::Running, copy: None }, current_until: None }
+    }
+
+    async fn collect(&mut self, began: Instant, wait: bool) {
+        let Some((task, deadline)) = &mut self.task else { return };
+        let is_late = *deadline <= began;
+        let Ok(ended) = (if wait { Ok(task.await) } else { timeout_at(*deadline, task).await }) else {
+            // A failure stands until something else is known.
+            if matches!(self.fetched.latest, Download::Done(_)) {
+                self.fetched.latest = Download::Running;
+            }
+            return;
+        };
+        self.task = None;
+        match ended.unwrap_or_else(|panic| Err(panic.to_string())).map(Arc::new) {
+            Ok(value) => {
+                self.current_until = is_late.then(|| began + SHELF_LIFE);
+                self.fetched = Fetched { latest: Download::Done(value.clone()), copy: Some(value) };
+            }
+            Err(problem) => self.fetched.latest = Download::Failed(problem),
+        }
     }
 }
 
@@ -92,21 +120,37 @@ impl<K: Clone + Eq + Hash, T: Send + 'static> Downloads<K, T> {
 mod tests {
     use super::*;
 
+    async fn taking(seconds: u64) -> Result<u64, String> {
+        tokio::time::sleep(Duration::from_secs(seconds)).await;
+        Ok(seconds)
+    }
+
     #[tokio::test(start_paused = true)]
-    async fn a_slow_download_is_left_running_and_collected_later() {
-        let mut downloads = Downloads::default();
-        let start = |seconds| async move {
-            tokio::time::sleep(Duration::from_secs(seconds)).await;
-            Ok(seconds)
-        };
-        let first = downloads.collect([0, 10].into(), false, start).await;
-        assert!(matches!((&first[&0], &first[&10]), (Download::Done(_), Download::Running)));
+    async fn a_slow_download_is_left_running_and_stays_current_for_a_while() {
+        let latecomers = Arc::new(Notify::new());
+        let mut downloads = Downloads::new(latecomers.clone());
+        downloads.refresh([0, 10].into(), false, taking).await;
+        assert!(matches!(downloads.get(&0).latest, Download::Done(_)));
+        assert!(matches!(downloads.get(&10), Fetched { latest: Download::Running, copy: None }));
 
+        latecomers.notified().await;
+        for _ in 0..2 {
+            downloads.refresh([10].into(), false, taking).await;
+            assert!(matches!(downloads.get(&10).latest, Download::Done(_)));
+        }
+
+        tokio::time::sleep(SHELF_LIFE).await;
         let began = Instant::now();
-        assert!(matches!(downloads.collect([0, 10].into(), false, start).await[&10], Download::Running));
+        downloads.refresh([10].into(), false, taking).await;
+        assert!(matches!(downloads.get(&10), Fetched { latest: Download::Running, copy: Some(_) }));
         assert_eq!(began.elapsed(), SHORT_PATIENCE);
+    }
 
-        tokio::time::sleep(Duration::from_secs(7)).await;
-        assert!(matches!(downloads.collect([0, 10].into(), false, start).await[&10], Download::Done(_)));
+    #[tokio::test(start_paused = true)]
+    async fn a_failure_keeps_the_last_good_copy() {
+        let mut downloads = Downloads::new(Arc::default());
+        downloads.refresh([0].into(), false, taking).await;
+        downloads.refresh([0].into(), false, |_| async { Err("refused".into()) }).await;
+        assert!(matches!(downloads.get(&0), Fetched { latest: Download::Failed(_), copy: Some(_) }));
     }
 }

@@ -13,7 +13,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tokio::sync::OnceCell;
 
-pub(crate) use downloads::{Download, Downloads};
+pub(crate) use downloads::{Download, Downloads, Fetched};
 pub(crate) use location::Location;
 
 /// The largest real manifests, with many CRDs, are about 5 MiB.

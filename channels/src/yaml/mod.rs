@@ -39,7 +39,18 @@ impl Error {
 pub(crate) fn read(bytes: &[u8], mut each: impl FnMut(Document) -> Result<(), Error>) -> Result<(), Error> {
     let text = decode(bytes)?;
     let text = text.trim_start_matches('\u{feff}');
-    if is_json_stream(text) { read_json(text, &mut each) } else { tree::read(text, &mut each) }
+    if is_json_stream(text) { read_json(text, &mut each) } else { tree::read(&mend_separators(text), &mut each) }
+}
+
+/// kubectl cuts a file at each `---` before it parses, so a BOM or a comment may follow at once.
+fn mend_separators(text: &str) -> Cow<'_, str> {
+    let mut text = Cow::Borrowed(text);
+    for (lax, strict) in [("\n\u{feff}", "\n"), ("\n---#", "\n--- #")] {
+        if text.contains(lax) {
+            text = text.replace(lax, strict).into();
+        }
+    }
+    text
 }
 
 fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
