@@ -1,12 +1,14 @@
-//! One API server for all addon tests, lent to one test at a time, and channels to apply to it.
+//! One API server for all addon tests, lent to one test at a time.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
-use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::Value;
 
-use crate::lab::{Api, Lab, Node, Output, Request, User};
+pub use super::content::*;
+use crate::lab::{Api, Lab, Node, Output, Process, Request, User, eventually};
+
+pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
 
 pub struct Cluster {
     pub lab: Lab,
@@ -58,69 +60,6 @@ impl std::ops::Deref for Scene {
     }
 }
 
-/// An entry of a channel. `NS` in its texts stands for the scene's name.
-#[derive(Clone)]
-pub struct Addon {
-    suffix: &'static str,
-    manifest: String,
-    hash: String,
-    fields: Vec<String>,
-}
-
-pub fn addon(manifest: impl Into<String>) -> Addon {
-    Addon { suffix: "", manifest: manifest.into(), hash: "HASH".into(), fields: Vec::new() }
-}
-
-impl Addon {
-    /// For any addon but the scene's main one.
-    pub fn named(self, suffix: &'static str) -> Self {
-        Self { suffix, ..self }
-    }
-
-    /// In place of the manifest's true hash.
-    pub fn hash(self, hash: &str) -> Self {
-        Self { hash: hash.into(), ..self }
-    }
-
-    /// A further `key: value`, on one line.
-    pub fn with(mut self, field: &str) -> Self {
-        self.fields.push(field.into());
-        self
-    }
-}
-
-pub fn sha256(text: &str) -> String {
-    hex::encode(digest(&SHA256, text.trim().as_bytes()))
-}
-
-pub fn config_map(name: &str, value: &str) -> String {
-    let metadata = format!("{{name: {name}, namespace: NS, labels: {{part-of: NS}}}}");
-    format!("---\napiVersion: v1\nkind: ConfigMap\nmetadata: {metadata}\ndata: {{key: '{value}'}}\n")
-}
-
-pub fn deployment(label: &str) -> String {
-    format!(
-        "---\napiVersion: apps/v1\nkind: Deployment\nmetadata: {{name: web, namespace: NS}}\nspec:\n  replicas: 2\n  \
-         selector: {{matchLabels: {{app: {label}}}}}\n  template:\n    metadata: {{labels: {{app: {label}}}}}\n    \
-         spec: {{containers: [{{name: web, image: 'web:1', resources: {{requests: {{cpu: 0.5}}}}}}]}}\n"
-    )
-}
-
-pub const CRD: &str = "---
-apiVersion: apiextensions.k8s.io/v1
-kind: CustomResourceDefinition
-metadata: {name: widgets.NS.example.com}
-spec:
-  group: NS.example.com
-  scope: Namespaced
-  names: {kind: Widget, plural: widgets}
-  versions:
-  - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
-";
-
-pub const WIDGET: &str =
-    "---\napiVersion: NS.example.com/v1\nkind: Widget\nmetadata: {name: one, namespace: NS}\nspec: {size: 1}\n";
-
 impl Scene {
     pub fn new() -> Self {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
@@ -163,10 +102,67 @@ impl Scene {
         self.run("apply channel CHANNEL --yes")
     }
 
+    /// Publishes and applies, and expects exit code 1.
+    #[track_caller]
+    pub fn fail_to_install(&self, addons: &[Addon]) -> Output {
+        self.publish(addons);
+        self.apply().expect_code(1)
+    }
+
     #[track_caller]
     pub fn install(&self, addons: &[Addon]) -> Output {
         self.publish(addons);
         self.apply().expect_code(0)
+    }
+
+    /// Starts `channels --interval` as `name`, with an interval so long that only a watch can prompt a pass.
+    pub fn daemon(&self, name: &str, arguments: &str) -> Process {
+        let command = format!(
+            "env KUBECONFIG=/root/agent.conf channels apply channel /srv/NS/channel.yaml --yes --node-name NS-{name} \
+             {arguments} {}",
+            if arguments.contains("--interval") { "" } else { "--interval 1h" }
+        );
+        self.node.spawn(&self.fill(&command))
+    }
+
+    /// Registers the Nodes `NS-<name>`, and forgets the appliers of earlier scenes.
+    pub fn with_nodes(names: &[&str]) -> Self {
+        let scene = Self::new();
+        scene.send("DELETE", LEASES, "");
+        for name in names {
+            scene.send("POST", "/api/v1/nodes", &format!(r#"{{"metadata": {{"name": "NS-{name}"}}}}"#));
+        }
+        scene
+    }
+
+    /// Starts relay.py on `port`. The kubeconfig `/root/<port>.conf` goes through it.
+    pub fn relay(&self, port: u16, options: &str) -> Process {
+        self.node.write("/root/relay.py", include_str!("relay.py"));
+        let direct = self.node.read("/root/agent.conf");
+        let relayed = direct.replace(&format!("https://{}:6443", self.node.ip()), &format!("http://127.0.0.1:{port}"));
+        self.node.write(&format!("/root/{port}.conf"), relayed);
+        let relay = self.node.spawn(&self.fill(&format!("python3 /root/relay.py {port} {options}")));
+        relay.wait_for_log(&["listening"]);
+        relay
+    }
+
+    pub fn lease_holder(&self) -> Option<String> {
+        Some(self.get(&format!("{LEASES}/channels"))?["spec"]["holderIdentity"].as_str()?.to_owned())
+    }
+
+    #[track_caller]
+    pub fn await_value(&self, name: &str, value: &str) {
+        eventually(&format!("ConfigMap {name} holds {value}"), || self.value(name).as_deref() == Some(value));
+    }
+
+    /// Edits one of the scene's ConfigMaps by hand.
+    pub fn set_value(&self, name: &str, value: &str) {
+        let path = format!("/api/v1/namespaces/NS/configmaps/{name}");
+        self.send("PATCH", &path, &format!(r#"{{"data": {{"key": "{value}"}}}}"#));
+    }
+
+    pub fn delete_config_map(&self, name: &str) {
+        self.send("DELETE", &format!("/api/v1/namespaces/NS/configmaps/{name}"), "");
     }
 
     pub fn get(&self, path: &str) -> Option<Value> {
@@ -193,11 +189,16 @@ impl Scene {
     /// A request as the admin, under the manager name `curl`. PATCH is a merge patch.
     #[track_caller]
     pub fn send(&self, method: &str, path: &str, body: &str) {
-        let content = if method == "PATCH" { "merge-patch+json" } else { "json" };
+        let content = if method == "PATCH" { "merge-patch+json" } else { "yaml" };
         let script = format!(
             "curl -sS --fail-with-body --cacert /share/kube/ca.crt -H 'Authorization: Bearer admin' -X {method} \
                -H 'Content-Type: application/{content}' --data-binary @- 'https://127.0.0.1:6443{path}'"
         );
         self.node.run_with_input(&self.fill(&script), self.fill(body)).expect_code(0);
     }
+}
+
+/// The requests that a relay has seen.
+pub fn relayed(relay: &Process) -> Vec<Value> {
+    relay.logs().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
 }

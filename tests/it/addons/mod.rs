@@ -1,6 +1,17 @@
 //! The `channels` program, and the agent's use of its engine, against a real API server.
 
+mod content;
 mod fixture;
 
+mod agent;
+mod appliers;
+mod drift;
+mod entries;
+mod explaining;
+mod failures;
+mod handover;
 mod install;
+mod pruning;
 mod real_channels;
+mod sources;
+mod yaml;
