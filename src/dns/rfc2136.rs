@@ -83,6 +83,7 @@ impl NameServer {
         };
         timeout(PATIENCE, exchange)
             .await
+            .ok()
             .context("no answer")
             .flatten()
             .with_context(|| format!("the name server {}", self.address))

@@ -59,8 +59,10 @@ impl PkiPlanner {
             Some((found @ Observed::Unknown(_), at)) if !needed && at.elapsed() < STORE_RECHECK => found.clone(),
             _ => {
                 let read = async {
-                    let text =
-                        tokio::time::timeout(STORE_PATIENCE, store.read(STORED_CA)).await.context("no answer")??;
+                    let text = tokio::time::timeout(STORE_PATIENCE, store.read(STORED_CA))
+                        .await
+                        .ok()
+                        .context("no answer")??;
                     text.map(|text| Authority::parse(&text, &text)).transpose()
                 };
                 self.memory.stored.insert((read.await.with_context(|| url.clone()).into(), Instant::now())).0.clone()

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::{Decision, Guard, Holding, Quorum, RestartState, Standing, Step, Timers, View, majority};
+use super::{Decision, Guard, Holding, Quorum, Report, RestartState, Standing, Step, Timers, View, majority};
 use crate::{
     etcd::record::Record,
     model::{MemberName, join},
@@ -87,11 +87,10 @@ fn next_change(view: &View, record: &Record, quorum: &Quorum, timers: &Timers) -
     if missing.is_empty() && unlisted.is_empty() {
         return None;
     }
-    if resize || restores_agreed_list(view, record) {
-        let ready = missing.iter().filter(|member| can_join(view, member));
-        if let Some(member) = ready.min_by_key(|member| timers.last_learner.get(member)) {
-            return Some(Step::AddLearner { member: (*member).clone() }.into());
-        }
+    let is_wanted = |member| (resize && lists(view, member, listed)) || is_returning(view, record, &voters, member);
+    let ready = missing.iter().filter(|member| is_wanted(member) && can_join(view, member));
+    if let Some(member) = ready.min_by_key(|member| timers.last_learner.get(member)) {
+        return Some(Step::AddLearner { member: (*member).clone() }.into());
     }
     if let Some(specs) = differing_specs(view, quorum) {
         return Some(Standing::ToAgree(specs).into());
@@ -145,20 +144,19 @@ fn resize_is_agreed(view: &View, voters: &BTreeSet<MemberName>) -> bool {
     is_agreed(view, &view.own.members, voters)
 }
 
-/// Bringing back a replaced member must not wait on an agent that is merely silent.
-fn restores_agreed_list(view: &View, record: &Record) -> bool {
-    let listed = &view.own.members;
-    let answering: Vec<_> = listed.iter().filter(|member| view.report(member).is_some()).collect();
-    record.agreed_members == *listed
-        && answering.len() >= majority(listed.len())
-        && answering.iter().all(|member| lists(view, member, listed))
+/// Bringing back a replaced member is no resize. It must wait neither on an agent that is merely silent,
+/// nor on a resize that needs its vote.
+fn is_returning(view: &View, record: &Record, voters: &BTreeSet<MemberName>, member: &MemberName) -> bool {
+    let answering: Vec<_> = voters.iter().filter_map(|voter| view.report(voter)).collect();
+    record.agreed_members.contains(member)
+        && answering.len() >= majority(voters.len())
+        && answering.iter().all(|report| report.members.contains(member))
 }
 
 fn can_join(view: &View, member: &MemberName) -> bool {
-    let is_free = view.report(member).is_some_and(|report| {
-        report.named && (report.holds.is_vacant() || matches!(report.holds, Holding::Proposal { .. }))
-    });
-    is_free && lists(view, member, &view.own.members) && view.is_stopped(member)
+    let is_free = |report: &Report| report.holds.is_vacant() || matches!(report.holds, Holding::Proposal { .. });
+    let fits = |report: &Report| report.named && report.addressing == view.own.addressing;
+    view.report(member).is_some_and(|report| is_free(report) && fits(report)) && view.is_stopped(member)
 }
 
 /// etcd's own rule is nine tenths of the leader's index.

@@ -62,10 +62,8 @@ pub fn decide(view: &View, timers: &Timers) -> Decision {
 
 /// Whether the pod may go on running although its record says that it should not.
 pub fn holds_last_copy(view: &View) -> bool {
-    let voters = view.quorum.as_ref().map(Quorum::voters).unwrap_or_default();
-    let others = voters.iter().filter(|voter| *voter != view.me() && view.is_healthy(voter)).count();
     let is_wiped = view.disk.lost_its_log() || (view.disk.record.is_none() && view.pod_is_linked);
-    is_wiped && view.status(view.me()).is_some() && others < majority(voters.len())
+    is_wiped && view.status(view.me()).is_some() && !view.can_do_without(view.me())
 }
 
 /// Brings the record up to what has happened.

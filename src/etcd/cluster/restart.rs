@@ -141,11 +141,16 @@ fn await_new_pod(view: &View, record: &Record, previous: &Pod, timers: &Timers) 
     let may_go_back = may_go_back(view, record, previous);
     let baseline = if may_go_back { previous } else { &record.pod };
     let wanted = view.wish.pod_replacing(&record.pod.image);
-    if wanted != record.pod && check_image(view, record, baseline, &wanted).is_ok() {
+    // An etcd that runs may be carrying the quorum, even if it did not answer just now.
+    let is_idle = view.is_stopped(view.me()) || view.can_do_without(view.me());
+    if wanted != record.pod
+        && (is_idle || record.agreed_members.len() < 3)
+        && check_image(view, record, baseline, &wanted).is_ok()
+    {
         return apply(view, record, wanted, baseline.clone()).into();
     }
     // A pod that runs, and only lacks its peers, is not at fault.
-    let is_at_fault = view.is_stopped(view.me()) || view.quorum.is_some() || view.etcds.len() == 1;
+    let is_at_fault = is_idle || view.etcds.len() == 1;
     if timers.restarting < view.wish.restart_timeout || !is_at_fault {
         return Standing::Restarting.into();
     } else if !may_go_back {

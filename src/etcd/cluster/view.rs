@@ -174,6 +174,12 @@ impl View {
             .is_some_and(|(listed, status)| status.serving && status.member_id == listed.id && !listed.learner)
     }
 
+    /// Whether the other voters are seen to be a quorum by themselves.
+    pub fn can_do_without(&self, member: &MemberName) -> bool {
+        let voters = self.quorum.as_ref().map(Quorum::voters).unwrap_or_default();
+        voters.iter().filter(|voter| *voter != member && self.is_healthy(voter)).count() >= majority(voters.len())
+    }
+
     /// What is known of each of `members`, in words.
     pub fn describe<'a>(&self, members: impl IntoIterator<Item = &'a MemberName>) -> String {
         let describe = |member: &MemberName| {

@@ -47,7 +47,7 @@ pub async fn ask(
         ensure!(report.member == *member, "it holds member {}", report.member);
         Ok(report)
     };
-    let answer = timeout(PATIENCE, exchange).await.context("timed out").flatten();
+    let answer = timeout(PATIENCE, exchange).await.ok().context("timed out").flatten();
     answer.map_err(|error| format!("{}: {}", address.ip(), error.root_cause()))
 }
 

@@ -21,7 +21,7 @@ pub struct Agent {
 struct Pass {
     view: View,
     unasked: BTreeSet<MemberName>,
-    /// The world's count of faults when it began.
+    /// The world's count of surprises when it began.
     began_at: u32,
 }
 
@@ -69,7 +69,7 @@ impl World {
             last_words: None,
             spare_token: agent.token.clone(),
         };
-        Pass { view, unasked: node.members.iter().chain(agreed).cloned().collect(), began_at: self.faults }
+        Pass { view, unasked: node.members.iter().chain(agreed).cloned().collect(), began_at: self.surprises }
     }
 
     /// Makes the agent's next request. `lossy` may lose it or its reply.
@@ -180,13 +180,13 @@ impl World {
         })
     }
 
-    /// No agent can foresee a fault that strikes between its look and its action, so those are excused.
+    /// A surprise between the look and the action excuses the loss.
     fn keeping_quorum(&mut self, looked_at: u32, what: &str, action: impl FnOnce(&mut Self)) -> Result<(), String> {
         let voters = |id: &Id| self.clusters[id].members.values().filter(|member| !member.learner).count();
         let protected: Vec<_> =
             self.clusters.keys().copied().filter(|id| voters(id) >= 3 && self.quorum_of(*id).is_some()).collect();
         action(self);
-        if looked_at == self.faults && protected.iter().any(|id| self.quorum_of(*id).is_none()) {
+        if looked_at == self.surprises && protected.iter().any(|id| self.quorum_of(*id).is_none()) {
             return Err(format!("the quorum is lost by {what}"));
         }
         Ok(())

@@ -25,8 +25,12 @@ fn schedules() -> u64 {
 }
 
 fn keeps_its_promises(size: usize) {
-    let endings = (0..schedules()).map(|seed| run(seed, size).unwrap_or_else(|story| panic!("{story}")));
-    let converged = endings.filter(|ending| *ending == Ending::Converged).count() as u64;
+    let endings: Vec<_> = (0..schedules()).map(|seed| run(seed, size)).collect();
+    let stories: Vec<_> = endings.iter().filter_map(|ending| ending.as_ref().err()).collect();
+    if let Some(shortest) = stories.iter().min_by_key(|story| story.len()) {
+        panic!("{} schedules fail. The shortest is {shortest}", stories.len());
+    }
+    let converged = endings.iter().filter(|ending| **ending == Ok(Ending::Converged)).count() as u64;
     println!("{converged} of {} schedules converged; the rest had lost too many disks", schedules());
     assert!(converged > schedules() / 2, "too few schedules test convergence");
 }

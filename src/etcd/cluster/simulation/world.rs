@@ -31,7 +31,7 @@ pub struct Node {
     pub log: Option<(Id, Id)>,
     pub linked: Option<Pod>,
     pub running: bool,
-    /// The world's count of faults when this node's agent began the pass that last changed its record.
+    /// The world's count of surprises when this node's agent began the pass that last changed its record.
     pub decided_at: u32,
 }
 
@@ -46,7 +46,8 @@ pub struct World {
     pub now: Duration,
     pub nodes: BTreeMap<MemberName, Node>,
     pub clusters: BTreeMap<Id, Cluster>,
-    pub faults: u32,
+    /// Counts what an agent cannot know of while its pass is under way: a fault, or a quorum that has just formed.
+    pub surprises: u32,
     pub history: Vec<String>,
 }
 
@@ -173,7 +174,9 @@ impl World {
                 .filter(|(_, node)| node.running)
                 .filter_map(|(name, node)| Some((name.clone(), node.log?))),
         ) {
-            if self.quorum_of(id).is_some_and(|quorum| self.reaches(&name, quorum[0])) {
+            let is_listed =
+                self.clusters[&id].members.get(&name).is_some_and(|member| member.id == member_id && member.started);
+            if !is_listed && self.quorum_of(id).is_some_and(|quorum| self.reaches(&name, quorum[0])) {
                 match self.clusters.get_mut(&id).unwrap().members.get_mut(&name).filter(|member| member.id == member_id)
                 {
                     Some(member) => member.started = true,
