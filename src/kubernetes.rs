@@ -20,9 +20,11 @@ use crate::{
 pub struct ApiAccess {
     host: Host,
     candidates: Vec<HostPath>,
-    /// The connection, and the bytes it was made from.
-    cached: Arc<Mutex<Option<(Vec<String>, Connection)>>>,
+    cached: Arc<Mutex<Option<Cached>>>,
 }
+
+/// A connection, after the texts of the files that it was made from.
+type Cached = (Vec<String>, Connection);
 
 #[derive(Clone)]
 pub struct Connection {

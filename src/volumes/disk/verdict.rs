@@ -3,7 +3,7 @@
 use super::probe::{Probe, Samples};
 use crate::model::{Filesystem, LocalVolume, Source};
 
-/// etcd preallocates 128 MiB of log.
+/// Below this, mkfs itself would fail.
 const MIN_SIZE: u64 = 16 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,0 +1,24 @@
+# Copy to /etc/kubeboot/config.yaml, then check it with `kubeboot plan`.
+# Each key is also a flag and a KUBEBOOT_… variable: see `kubeboot --help`.
+
+# aws or metal. On AWS, tags stand in for clusterId, volumes and peers.
+cloud: metal
+master: true
+clusterId: demo.example.com
+
+# kubeboot formats a listed device only if it can show that the device is new.
+volumes:
+  - id: main # mounted at /mnt/master-main
+    device: /dev/disk/by-id/CHANGE-ME-1
+    tags:
+      k8s.io/etcd/main: a/a # this member / all members
+  - id: events
+    device: /dev/disk/by-id/CHANGE-ME-2
+    tags:
+      k8s.io/etcd/events: a/a
+
+# For three masters, make the tags a/a,b,c and so on, give each master the CA that
+# `kubeboot pki init` writes, and list the addresses:
+# peers: {a: 10.0.0.1, b: 10.0.0.2, c: 10.0.0.3}
+
+# channels: [/srv/addons/channel.yaml]
