@@ -31,8 +31,6 @@ pub struct Connection {
     /// It has no read timeout, which would cut watches short: bound each request.
     pub client: Client,
     pub url: String,
-    /// Rises whenever the kubeconfig, or a file it names, changes. Watches should then start anew.
-    pub generation: u64,
 }
 
 /// Why the API server cannot be asked yet. Each reads as the end of "waiting …".
@@ -73,24 +71,22 @@ impl ApiAccess {
             loaded.ok_or_else(|| Unavailable::NoKubeconfig(join(&self.candidates, " or ")))?;
 
         let mut cached = self.cached.lock().await;
-        let generation = match &*cached {
-            Some((known, connection)) if *known == texts => return Ok(connection.clone()),
-            Some((_, connection)) => connection.generation + 1,
-            None => 0,
-        };
-        let connection = open(kubeconfig, generation).await.with_context(|| path.to_string()).map_err(bad)?;
+        if let Some((_, connection)) = cached.as_ref().filter(|(known, _)| *known == texts) {
+            return Ok(connection.clone());
+        }
+        let connection = open(kubeconfig).await.with_context(|| path.to_string()).map_err(bad)?;
         *cached = Some((texts, connection.clone()));
         Ok(connection)
     }
 }
 
-async fn open(kubeconfig: Kubeconfig, generation: u64) -> Result<Connection> {
+async fn open(kubeconfig: Kubeconfig) -> Result<Connection> {
     let mut config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
     // kube would retry a 429 or 503 for minutes without a word. The loops retry, and say why.
     config.default_retry = false;
     config.connect_timeout = Some(std::time::Duration::from_secs(5));
     let url = config.cluster_url.to_string().trim_end_matches('/').to_owned();
-    Ok(Connection { client: Client::try_from(config)?, url, generation })
+    Ok(Connection { client: Client::try_from(config)?, url })
 }
 
 struct Loaded {

@@ -9,7 +9,7 @@ use anyhow::Result;
 use tokio::{sync::watch, task::JoinHandle, time::sleep};
 use tokio_util::sync::CancellationToken;
 
-use crate::reconcile::{Driver, Executor, Finding, Planner, State, changed};
+use crate::reconcile::{Driver, Executor, Finding, Planner, State, changed, surviving_panic};
 
 const RETRY: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(5));
 
@@ -59,7 +59,7 @@ pub async fn insist<T, F: Future<Output = Result<T>>>(
     let retrying = async {
         let mut pause = RETRY.0;
         loop {
-            match attempt().await {
+            match surviving_panic(attempt()).await {
                 Ok(value) => return value,
                 Err(error) => {
                     driver.board.post(subject, vec![Finding::new(subject, State::Unknown, format!("{error:#}"))])

@@ -174,8 +174,11 @@ async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Re
     timeout(limit, work).await.map_err(|_| anyhow!("no result within {}", humantime::format_duration(limit)))?
 }
 
-async fn surviving_panic<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    AssertUnwindSafe(work).catch_unwind().await.map_err(|_| anyhow!("internal error (a panic); please report it"))?
+pub async fn surviving_panic<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    AssertUnwindSafe(work).catch_unwind().await.map_err(|panic| {
+        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        anyhow!("internal error; please report this panic: {}", message.unwrap_or_default())
+    })?
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 pub use board::Board;
-pub use driver::{Driver, preview};
+pub use driver::{Driver, preview, surviving_panic};
 pub use plan::{Action, Change, Condition, Finding, Patience, Plan, State, diff};
 pub use report::Report;
 
