@@ -8,7 +8,7 @@ mod s3;
 use std::time::Duration;
 
 use aws_config::{
-    ConfigLoader, Region, SdkConfig,
+    BehaviorVersion, ConfigLoader, Region, SdkConfig,
     environment::{EnvironmentVariableCredentialsProvider, EnvironmentVariableRegionProvider},
     meta::{credentials::CredentialsProviderChain, region::RegionProviderChain},
     profile::{ProfileFileCredentialsProvider, ProfileFileRegionProvider},
@@ -50,7 +50,7 @@ fn loader() -> ConfigLoader {
     let timeouts = TimeoutConfig::builder().connect_timeout(CONNECT_TIMEOUT).operation_timeout(CALL_TIMEOUT).build();
     // The loops retry with backoff. A hidden retry would also turn a lost reply to an attach
     // into a refusal, which reads as a lost race.
-    ConfigLoader::default().timeout_config(timeouts).retry_config(RetryConfig::disabled())
+    aws_config::defaults(BehaviorVersion::latest()).timeout_config(timeouts).retry_config(RetryConfig::disabled())
 }
 
 /// Names the IAM action and the cause, without the request ID that would make each failure look new.

@@ -71,7 +71,10 @@ fn next_change(view: &View, record: &Record, quorum: &Quorum, timers: &Timers) -
     }
 
     if let Some((name, learner)) = quorum.members.iter().find(|(_, member)| member.learner) {
-        return Some(if has_caught_up(view, quorum, name) {
+        // The larger quorum may need it, and then it must not be about to restart.
+        let is_steady = view.report(name).is_some_and(|report| report.restart != RestartState::Claimed)
+            || voters.iter().filter(|voter| view.is_healthy(voter)).count() >= majority(voters.len() + 1);
+        return Some(if has_caught_up(view, quorum, name) && is_steady {
             Step::Promote { member: name.clone(), id: learner.id }.into()
         } else if timers.learner_stalled >= view.wish.learner_timeout {
             remove(

@@ -133,6 +133,10 @@ fn health(view: &View, quorum: Option<&Quorum>) -> Standing {
     if !status.alarms.is_empty() {
         return Standing::Alarm(join(&status.alarms, ", "));
     }
+    // It started after our volume was read. The next pass records its log, and must not be a minute away.
+    if !view.disk.has_log {
+        return Standing::Starting;
+    }
     let (member, version) = (view.me().clone(), status.version.clone());
     Standing::Serving { member, cluster_id: quorum.cluster_id, version, voters: join(voters, ", ") }
 }
