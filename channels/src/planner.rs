@@ -91,6 +91,7 @@ impl Shared {
 pub struct Planner {
     pub(crate) library: Library,
     pub(crate) policy: Policy,
+    pub(crate) shows_diffs: bool,
     shared: Arc<Shared>,
     standing: Option<Standing>,
     /// When a pause or a truce ends.
@@ -106,7 +107,7 @@ impl Planner {
         let sources = Sources::new(Arc::new(move |path: &Path| Ok(Box::new(open(path)?) as Box<dyn Read>)));
         let shared = Arc::<Shared>::default();
         let library = Library::new(channels.into_iter().map(|channel| channel.0).collect(), sources, &shared.trigger);
-        Self { library, policy: Policy::default(), shared, standing: None, wake_at: None }
+        Self { library, policy: Policy::default(), shows_diffs: true, shared, standing: None, wake_at: None }
     }
 
     /// For a process that keeps running: from now on the planner watches for drift, and hands out
@@ -157,7 +158,7 @@ impl Planner {
         let reader = Reader::new(client);
         let catalog = async { Ok(self.library.read(&sync::oldest_version(&reader).await?).await) };
         let (catalog, cluster) = tokio::try_join!(catalog, Cluster::read(&reader))?;
-        Ok(Observation::read(&reader, catalog, cluster, client.default_namespace()).await)
+        Ok(Observation::read(&reader, catalog, cluster, client.default_namespace(), self.shows_diffs).await)
     }
 
     fn remember(&mut self, verdicts: &[Verdict]) {

@@ -91,6 +91,7 @@ async fn converge(connection: &Connection, args: &ApplyArgs) -> Result<Vec<Line>
     let patience = args.wait.timeout.unwrap_or(DEFAULT_PATIENCE);
     let mut planner = planner(&args.channels);
     planner.policy.crd_patience = patience;
+    planner.shows_diffs = false;
     let mut deadline = None;
     let mut earlier = BTreeMap::<String, Line>::new();
     loop {

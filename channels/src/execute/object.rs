@@ -65,10 +65,20 @@ impl Step<'_> {
         if let Why::Differs { live, adopt: true, .. } = &self.apply.why {
             self.adopt(live.metadata.clone()).await?;
         }
-        let metadata = match self.until_served(|| self.send()).await {
+        let mut sent = self.until_served(|| self.send()).await;
+        // A field that kubectl left may be what makes it invalid.
+        if matches!((&self.apply.why, &sent), (Why::Unread, Err(error)) if error.code() == 422)
+            && let Ok(Some(live)) = self.writer.reader().metadata(&self.path()).await
+            && ownership::applied_client_side(&live)
+        {
+            self.adopt(live).await?;
+            sent = self.send().await;
+        }
+        let metadata = match sent {
             Err(error) if is_about_immutable_fields(&error) => self.recreate(&error).await?,
             other => other.map_err(|error| self.explain(&error))?,
         };
+        anyhow::ensure!(metadata.deletion_timestamp.is_none(), "it is being deleted; try again once it has gone");
         // An object with no managedFields shows who applied it only after our first apply.
         if job.cause != Cause::Drift && ownership::applied_client_side(&metadata) {
             self.adopt(metadata).await?;

@@ -16,7 +16,7 @@ use matches::Matches;
 use targets::{Role, Target};
 
 use crate::api::{Reader, Unserved};
-use crate::object::ObjectId;
+use crate::object::{ObjectId, Stage};
 use crate::source::Download;
 use crate::state::{AddonId, Inventory};
 
@@ -31,9 +31,19 @@ pub(crate) struct Observation {
 }
 
 impl Observation {
-    pub async fn read(reader: &Reader, catalog: Catalog, cluster: Cluster, default_namespace: &str) -> Self {
+    /// Without `for_diffs`, it does not look up what a first install would apply in any case.
+    pub async fn read(
+        reader: &Reader,
+        catalog: Catalog,
+        cluster: Cluster,
+        default_namespace: &str,
+        for_diffs: bool,
+    ) -> Self {
         let mut observation = Self::without_objects(catalog, cluster, default_namespace);
         let mut wanted: HashMap<_, _> = observation.served_targets().collect();
+        for id in observation.plain_objects_of_new_addons().filter(|_| !for_diffs) {
+            wanted.remove(id);
+        }
         for addon in observation.catalog.addons.iter().filter(|addon| matches!(addon.manifest, Download::Done(_))) {
             for id in observation.inventory(&addon.id).into_iter().flat_map(|inventory| inventory.objects.keys()) {
                 if let Ok(resource) = observation.cluster.discovery.find(&id.kind, None) {
@@ -71,6 +81,16 @@ impl Observation {
     pub fn served_targets(&self) -> impl Iterator<Item = (ObjectId, std::sync::Arc<crate::object::Resource>)> {
         let served = self.targets.iter().flatten().filter(|target| target.served);
         served.filter_map(|target| Some((target.id.clone(), target.resource.clone().ok()?)))
+    }
+
+    /// Leaves out the kinds whose deletion takes long enough to be waited for.
+    fn plain_objects_of_new_addons(&self) -> impl Iterator<Item = &ObjectId> {
+        let is_new = |id| !self.cluster.records.contains_key(id) && self.inventory(id).is_none();
+        let targets = self.addons().filter(move |(addon, _)| is_new(&addon.id)).flat_map(|(_, targets)| targets);
+        let is_plain = |target: &&Target| {
+            matches!(target.stage, Stage::Configuration | Stage::Workload) && !target.id.kind.holds_data()
+        };
+        targets.filter(|target| target.role == Role::Managed).filter(is_plain).map(|target| &target.id)
     }
 
     /// The live objects whose metadata does not prove them right.

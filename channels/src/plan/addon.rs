@@ -199,12 +199,10 @@ impl Draft<'_> {
 
     fn intent(&self, stored: Option<&Inventory>) -> Option<Inventory> {
         let mut intent = stored.cloned().unwrap_or_default();
-        for id in self.applies.iter().map(|apply| &apply.target.id) {
-            if let Some(stamp) = self.inventory.objects.get(id).filter(|_| self.changing) {
-                intent
-                    .objects
-                    .insert(id.clone(), crate::state::Stamp { uid: stamp.uid.clone(), fields: String::new() });
-            }
+        let ids = self.applies.iter().map(|apply| &apply.target.id);
+        for id in ids.filter(|id| self.changing && self.inventory.objects.contains_key(id)) {
+            // No new UID: until our apply has succeeded, an object of that name is someone else's.
+            intent.objects.entry(id.clone()).or_default().fields.clear();
         }
         (stored != Some(&intent) && !intent.objects.is_empty()).then_some(intent)
     }

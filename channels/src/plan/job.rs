@@ -73,7 +73,7 @@ pub(crate) enum Why {
         /// Take over the fields of client-side kubectl first.
         adopt: bool,
     },
-    /// The live object could not be read. Applying does no harm, so it goes ahead.
+    /// The live object was not read. Applying does no harm, so it goes ahead.
     Unread,
 }
 

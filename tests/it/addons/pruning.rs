@@ -131,6 +131,16 @@ fn an_object_that_someone_replaced_with_their_own_is_not_pruned() {
 }
 
 #[test]
+fn an_object_of_someone_else_that_we_failed_to_apply_is_not_pruned() {
+    let scene = Scene::new();
+    scene.install(&[addon(config_map("a", "1"))]);
+    scene.send("POST", "/apis/apps/v1/namespaces/NS/deployments", &deployment("theirs"));
+    scene.fail_to_install(&[addon(config_map("a", "1") + &deployment("ours"))]);
+    scene.install(&[addon(config_map("a", "1"))]);
+    assert!(scene.get(THE_DEPLOYMENT).is_some());
+}
+
+#[test]
 fn an_empty_or_cut_short_manifest_that_misses_its_hash_is_refused_untouched() {
     let scene = Scene::new();
     scene.install(&[addon(two_maps()).with(PRUNE_SPEC)]);
