@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use crate::Error;
 use crate::api::Writer;
 use crate::execute::Batch;
-use crate::format::channel::Nodes;
+use crate::format::entry::Nodes;
 use crate::plan::{Apply, Cause, Edit, Job, Why};
 use crate::planner::Shared;
 

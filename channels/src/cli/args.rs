@@ -37,7 +37,7 @@ pub(super) struct Global {
     #[arg(long, aliases = ["alsologtostderr", "skip_headers", "add_dir_header"], global = true, hide = true)]
     #[arg(num_args = 0..=1, require_equals = true)]
     logtostderr: Vec<bool>,
-    #[arg(long, alias = "vmodule", global = true, hide = true)]
+    #[arg(long, aliases = ["vmodule", "log_dir", "log_file", "config"], global = true, hide = true)]
     stderrthreshold: Vec<String>,
 }
 

@@ -29,6 +29,7 @@ pub(super) async fn run(connector: &Connector, args: &ApplyArgs, interval: Durat
     let (readiness, server) = readiness::serve(args.readiness_address).await?;
 
     let mut planner = apply::planner(&args.channels);
+    planner.shows_diffs = false;
     if let Some(timeout) = args.wait.timeout {
         planner.policy.crd_patience = timeout;
     }

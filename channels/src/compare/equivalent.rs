@@ -68,7 +68,7 @@ pub(super) fn as_stored(place: (&str, &str), wanted: &Value, live: &Value) -> Va
 }
 
 /// Maps whose keys are the user's own, and so have no defaults.
-fn is_free_form(key: &str) -> bool {
+pub(super) fn is_free_form(key: &str) -> bool {
     matches!(
         key,
         "annotations" | "data" | "labels" | "matchLabels" | "nodeSelector" | "parameters" | "selector" | "versions"

@@ -99,7 +99,7 @@ impl Merge {
             return if stored_as_nothing { live.cloned() } else { Some(wanted.clone()) };
         };
         match (wanted, live) {
-            (Value::Null, _) => return self.left_out(key, live, owners),
+            (Value::Null, _) => return self.left_out(place, live, owners),
             (Value::Object(wanted), Value::Object(live)) => {
                 let only_defaults = self.built_in && wanted.is_empty() && matches!(key, "strategy" | "updateStrategy");
                 if !owners.is_one_piece() || only_defaults {
@@ -132,15 +132,13 @@ impl Merge {
     }
 
     /// What becomes of a live value that the manifest does not set.
-    fn left_out(&mut self, key: &str, live: &Value, owners: Owners) -> Option<Value> {
+    fn left_out(&mut self, (parent, key): (&str, &str), live: &Value, owners: Owners) -> Option<Value> {
+        let has_defaults = self.built_in && !equivalent::is_free_form(parent);
         match live {
             _ if owners.ours.is_null() || live.is_null() => Some(live.clone()),
-            _ if self.built_in && equivalent::is_default(key, live) => Some(live.clone()),
+            _ if has_defaults && equivalent::is_default(key, live) => Some(live.clone()),
             // A webhook's selectors; elsewhere these are inside atomic values, and never get here.
-            _ if matches!(key, "namespaceSelector" | "objectSelector")
-                && self.built_in
-                && equivalent::is_zero(live) =>
-            {
+            _ if matches!(key, "namespaceSelector" | "objectSelector") && has_defaults && equivalent::is_zero(live) => {
                 Some(live.clone())
             }
             _ if owners.others.is_null() => None,
@@ -169,7 +167,7 @@ impl Merge {
             if name.is_some() && wanted_names.contains(name) {
                 merged.extend(ours.next());
             } else {
-                merged.extend(self.left_out("", item, owners.child(name.unwrap_or_default())));
+                merged.extend(self.left_out(("", ""), item, owners.child(name.unwrap_or_default())));
             }
         }
         merged.extend(ours);
@@ -218,6 +216,14 @@ mod tests {
             Value::Null,
         );
         assert_eq!(prediction.after["spec"], json!({"rules": [{"verbs": ["get"]}], "podSelector": {}}));
+    }
+
+    #[test]
+    fn a_key_of_the_users_own_is_never_taken_for_a_default() {
+        let ours = json!({"f:data": {"f:a": {}, "f:protocol": {}}});
+        let wanted = json!({"data": {"a": "b"}});
+        let prediction = spec(wanted.clone(), json!({"data": {"a": "b", "protocol": "TCP"}}), ours, Value::Null);
+        assert_eq!(prediction.after["spec"], wanted);
     }
 
     #[test]

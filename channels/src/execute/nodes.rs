@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::Pace;
 use crate::api::{ApiError, Writer, escape, optional};
-use crate::format::channel::Nodes;
+use crate::format::entry::Nodes;
 
 const NODES: &str = "/api/v1/nodes";
 /// `kops rolling-update` replaces the nodes that have it.

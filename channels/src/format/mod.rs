@@ -1,6 +1,7 @@
 //! The files of a channel: the list of addons, and each addon's manifest.
 
 pub(crate) mod channel;
+pub(crate) mod entry;
 pub(crate) mod hash;
 pub(crate) mod manifest;
 pub(crate) mod range;

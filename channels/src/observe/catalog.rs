@@ -6,7 +6,8 @@ use std::sync::Arc;
 use semver::Version;
 use tokio::sync::Notify;
 
-use crate::format::channel::{Channel, Entry, Spec};
+use crate::format::channel::Channel;
+use crate::format::entry::{Entry, Spec};
 use crate::format::hash::{self, Verdict};
 use crate::format::manifest::Manifest;
 use crate::source::{Download, Downloads, Fetched, Location, Sources};

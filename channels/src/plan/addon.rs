@@ -169,7 +169,9 @@ impl Draft<'_> {
         let deadline =
             after(memory.needs_crd_since.get(&self.addon.id.name).copied().unwrap_or(*now), policy.crd_patience);
         let api_version = format!("{}/{}", object.kind.group, target.object.version).trim_start_matches('/').to_owned();
-        Condition::NeedsCrd { object, api_version, deadline, overdue: deadline <= *now }
+        // A CRD's group has a dot: none will come for `v1` or `policy/v1beta1`.
+        let overdue = deadline <= *now || !object.kind.group.contains('.');
+        Condition::NeedsCrd { object, api_version, deadline, overdue }
     }
 
     fn conclude(mut self, claims: &Claims, manifest: &Manifest) -> Verdict {

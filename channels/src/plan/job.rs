@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::compare::{self, Prediction};
-use crate::format::channel::Nodes;
+use crate::format::entry::Nodes;
 use crate::object::{ObjectId, Resource};
 use crate::observe::live::Whole;
 use crate::observe::targets::Target;

@@ -26,6 +26,22 @@ fn one_applier_works_and_the_next_takes_over_when_it_dies() {
 }
 
 #[test]
+fn a_holder_that_finds_the_lease_taken_stops_applying() {
+    let scene = Scene::with_nodes(&["a"]);
+    scene.publish(&[addon(config_map("a", "1"))]);
+    let daemon = scene.daemon("a", "");
+    daemon.wait_for_log(&["current: installed"]);
+    let lease = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/channels";
+    scene.send("PATCH", lease, r#"{"spec": {"holderIdentity": "other", "leaseDurationSeconds": 600}}"#);
+    daemon.wait_for_log(&["the lease is not ours"]);
+    scene.publish(&[addon(config_map("a", "2"))]);
+    // Each change of holder prompts a pass.
+    scene.send("PATCH", lease, r#"{"spec": {"holderIdentity": "third"}}"#);
+    daemon.wait_for_log(&["for third, which holds the lease"]);
+    assert_eq!(scene.value("a").unwrap(), "1");
+}
+
+#[test]
 fn while_api_servers_differ_the_oldest_picks_the_addon() {
     let scene = Scene::with_nodes(&["old", "new"]);
     let entry = |id, range| addon(config_map("a", id)).with(&format!("id: {id}")).with(range);

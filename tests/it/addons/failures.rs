@@ -68,6 +68,13 @@ fn a_crd_from_elsewhere_is_awaited_until_a_deadline() {
 }
 
 #[test]
+fn a_built_in_api_that_is_gone_fails_without_a_wait() {
+    let scene = Scene::new();
+    let run = scene.fail_to_install(&[addon(deployment("a").replace("apps/v1", "extensions/v1beta1"))]);
+    assert!(run.says("as extensions/v1beta1") && !run.says("waiting"), "{run}");
+}
+
+#[test]
 fn an_unavailable_aggregated_api_holds_up_only_the_addon_that_needs_it() {
     let scene = Scene::new();
     let service = "apiVersion: apiregistration.k8s.io/v1\nkind: APIService\nmetadata: {name: v1.NS.example.com}\n\

@@ -5,10 +5,9 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use serde_json::Value;
 
+pub use super::background::relayed;
 pub use super::content::*;
-use crate::lab::{Api, Lab, Node, Output, Process, Request, User, eventually};
-
-pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
+use crate::lab::{Api, Lab, Node, Output, Request, User, eventually};
 
 pub struct Cluster {
     pub lab: Lab,
@@ -115,41 +114,6 @@ impl Scene {
         self.apply().expect_code(0)
     }
 
-    /// Starts `channels --interval` as `name`, with an interval so long that only a watch can prompt a pass.
-    pub fn daemon(&self, name: &str, arguments: &str) -> Process {
-        let command = format!(
-            "env KUBECONFIG=/root/agent.conf channels apply channel /srv/NS/channel.yaml --yes --node-name NS-{name} \
-             {arguments} {}",
-            if arguments.contains("--interval") { "" } else { "--interval 1h" }
-        );
-        self.node.spawn(&self.fill(&command))
-    }
-
-    /// Registers the Nodes `NS-<name>`, and forgets the appliers of earlier scenes.
-    pub fn with_nodes(names: &[&str]) -> Self {
-        let scene = Self::new();
-        scene.send("DELETE", LEASES, "");
-        for name in names {
-            scene.send("POST", "/api/v1/nodes", &format!(r#"{{"metadata": {{"name": "NS-{name}"}}}}"#));
-        }
-        scene
-    }
-
-    /// Starts relay.py on `port`. The kubeconfig `/root/<port>.conf` goes through it.
-    pub fn relay(&self, port: u16, options: &str) -> Process {
-        self.node.write("/root/relay.py", include_str!("relay.py"));
-        let direct = self.node.read("/root/agent.conf");
-        let relayed = direct.replace(&format!("https://{}:6443", self.node.ip()), &format!("http://127.0.0.1:{port}"));
-        self.node.write(&format!("/root/{port}.conf"), relayed);
-        let relay = self.node.spawn(&self.fill(&format!("python3 /root/relay.py {port} {options}")));
-        relay.wait_for_log(&["listening"]);
-        relay
-    }
-
-    pub fn lease_holder(&self) -> Option<String> {
-        Some(self.get(&format!("{LEASES}/channels"))?["spec"]["holderIdentity"].as_str()?.to_owned())
-    }
-
     #[track_caller]
     pub fn await_value(&self, name: &str, value: &str) {
         eventually(&format!("ConfigMap {name} holds {value}"), || self.value(name).as_deref() == Some(value));
@@ -196,9 +160,4 @@ impl Scene {
         );
         self.node.run_with_input(&self.fill(&script), self.fill(body)).expect_code(0);
     }
-}
-
-/// The requests that a relay has seen.
-pub fn relayed(relay: &Process) -> Vec<Value> {
-    relay.logs().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
 }

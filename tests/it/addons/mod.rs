@@ -1,5 +1,6 @@
 //! The `channels` program, and the agent's use of its engine, against a real API server.
 
+mod background;
 mod content;
 mod fixture;
 

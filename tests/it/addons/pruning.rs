@@ -86,6 +86,22 @@ fn an_addon_that_left_the_channel_is_reported_and_removed_only_on_request() {
 }
 
 #[test]
+fn an_addon_with_an_unreadable_or_no_inventory_loses_no_object() {
+    let scene = Scene::new();
+    let set_inventory = |json: &str| {
+        let patch = format!(r#"{{"data": {{"inventory.kube-system.NS": {json}}}}}"#);
+        scene.send("PATCH", "/api/v1/namespaces/kube-system/configmaps/channels-inventory", &patch);
+    };
+    scene.install(&[addon(two_maps())]);
+    set_inventory(r#""{\"format\": 2}""#);
+    scene.fail_to_install(&[addon(config_map("a", "1"))]).expect_says("from a later release");
+    scene.run("delete addon NS --yes").expect_code(1);
+    set_inventory("null");
+    scene.run("delete addon NS --yes").expect_code(0).expect_says("its objects stay");
+    assert!(scene.value("b").is_some() && scene.record("").is_none());
+}
+
+#[test]
 fn a_failed_fetch_prunes_nothing_not_even_for_another_addon() {
     let scene = Scene::new();
     scene.install(&[addon(two_maps()).with(PRUNE_SPEC)]);

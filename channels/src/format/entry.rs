@@ -1,0 +1,156 @@
+//! One entry of a channel: an addon's name, its manifest, and how to install it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Deserializer};
+use serde_json::{Map, Value, json};
+
+use super::{is_addon_name, is_namespace_name, range};
+use crate::source::Location;
+use crate::state::{AddonId, Record, SYSTEM_GENERATION, SYSTEM_NAMESPACE};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Entry {
+    pub id: AddonId,
+    /// `file:line`, for messages.
+    pub origin: String,
+    /// A mistake in one entry fails that addon alone.
+    pub spec: Result<Spec, String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Spec {
+    #[serde(deserialize_with = "scalar")]
+    pub id: String,
+    #[serde(deserialize_with = "scalar")]
+    pub version: String,
+    #[serde(deserialize_with = "scalar")]
+    pub manifest: String,
+    #[serde(deserialize_with = "scalar")]
+    pub manifest_hash: String,
+    #[serde(deserialize_with = "scalar")]
+    pub kubernetes_version: String,
+    pub needs_rolling_update: Option<Nodes>,
+    #[serde(rename = "needsPKI")]
+    pub needs_pki: bool,
+    pub prune: Prune,
+    #[serde(flatten)]
+    pub unknown: BTreeMap<String, Value>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Nodes {
+    ControlPlane,
+    #[serde(alias = "worker")]
+    Workers,
+    All,
+}
+
+/// A misspelt key here would widen what is deleted, so it is an error.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a map with a list of kinds")]
+pub(crate) struct Prune {
+    pub kinds: Vec<PruneKind>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct PruneKind {
+    pub group: String,
+    pub kind: String,
+    pub namespaces: Vec<String>,
+    pub label_selector: String,
+    pub field_selector: String,
+}
+
+impl PruneKind {
+    /// With no selector, an entry would match every object of its kind.
+    pub fn is_selective(&self) -> bool {
+        !self.label_selector.trim().is_empty() || !self.field_selector.trim().is_empty()
+    }
+}
+
+/// kops takes `id: 2` for the string.
+fn scalar<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    match Value::deserialize(deserializer)? {
+        Value::String(text) => Ok(text),
+        Value::Array(_) | Value::Object(_) => Err(serde::de::Error::custom("expected a string, not a list or map")),
+        other => Ok(other.to_string()),
+    }
+}
+
+impl Entry {
+    pub(super) fn new(value: &Value, default_name: &str, origin: String) -> Self {
+        let field = |key: &str, default: &str| match &value[key] {
+            Value::Null => default.to_owned(),
+            Value::String(text) => text.trim().to_owned(),
+            other => other.to_string(),
+        };
+        let name = field("name", default_name);
+        let id = AddonId::new(&field("namespace", SYSTEM_NAMESPACE), &name);
+        let spec = spec(value, &id).map_err(|problem| format!("{origin}: {problem}"));
+        Self { id, origin, spec }
+    }
+
+    /// No hash covers the channel itself, and `app=dns` cut short to `app` selects far more.
+    pub(super) fn refuse_if_cut_in_a_selector(&mut self, file: &[u8]) {
+        let kinds = self.spec.iter().flat_map(|spec| &spec.prune.kinds);
+        let is_last = |selector: &String| !selector.is_empty() && file.ends_with(selector.as_bytes());
+        if kinds.flat_map(|kind| [&kind.label_selector, &kind.field_selector]).any(is_last) {
+            let problem = "the file stops in a prune selector, so it may be cut short; end it with a newline";
+            self.spec = Err(format!("{}: {problem}", self.origin));
+        }
+    }
+}
+
+impl Spec {
+    pub fn record(&self, channel: &Location) -> Record {
+        Record {
+            version: self.version.clone(),
+            channel: channel.to_string(),
+            id: self.id.clone(),
+            manifest_hash: self.manifest_hash.clone(),
+            system_generation: SYSTEM_GENERATION,
+        }
+    }
+
+    /// The later entry wins, as in kops. Between entries that differ only in `version`, the higher.
+    pub(super) fn replaces(&self, earlier: &Self) -> bool {
+        (&self.id, &self.manifest_hash) != (&earlier.id, &earlier.manifest_hash)
+            || range::release(&self.version) > range::release(&earlier.version)
+    }
+}
+
+fn spec(value: &Value, id: &AddonId) -> Result<Spec, String> {
+    let fields = value.as_object().ok_or("an addon must be a map")?.iter();
+    if !is_addon_name(&id.name) {
+        return Err(format!("name {:?} must be 1 to 63 letters, digits, dots, dashes or underscores", id.name));
+    }
+    if !is_namespace_name(&id.namespace) {
+        return Err(format!("{:?} is not a valid namespace", id.namespace));
+    }
+    let mut fields: Map<_, _> = fields.map(|(key, value)| (spelt_right(key), value.clone())).collect();
+    fields.retain(|key, value| {
+        !matches!(key.as_str(), "name" | "namespace" | "selector") && !value.is_null() && value != ""
+    });
+    // One at a time first, since serde's errors do not name the key.
+    for (key, value) in &fields {
+        Spec::deserialize(json!({key: value})).map_err(|error| format!("{key}: {error}"))?;
+    }
+    let spec = Spec::deserialize(Value::Object(fields)).map_err(|error| error.to_string())?;
+    if spec.manifest.trim().is_empty() {
+        return Err("the addon names no manifest".into());
+    }
+    if let Some(bad) = spec.prune.kinds.iter().flat_map(|kind| &kind.namespaces).find(|name| !is_namespace_name(name)) {
+        return Err(format!("prune: {bad:?} is not a valid namespace"));
+    }
+    Ok(spec)
+}
+
+/// kops ignores the case of keys.
+fn spelt_right(key: &str) -> String {
+    let known = ["kubernetesVersion", "manifestHash", "needsPKI", "needsRollingUpdate"];
+    known.into_iter().find(|known| known.eq_ignore_ascii_case(key)).unwrap_or(key).into()
+}
