@@ -150,9 +150,9 @@ fn resize_is_agreed(view: &View, voters: &BTreeSet<MemberName>) -> bool {
 /// Bringing back a replaced member is no resize. It must wait neither on an agent that is merely silent,
 /// nor on a resize that needs its vote.
 fn is_returning(view: &View, record: &Record, voters: &BTreeSet<MemberName>, member: &MemberName) -> bool {
-    let answering: Vec<_> = voters.iter().filter_map(|voter| view.report(voter)).collect();
+    let answering: Vec<_> = voters.iter().chain([member]).filter_map(|voter| view.report(voter)).collect();
     record.agreed_members.contains(member)
-        && answering.len() >= majority(voters.len())
+        && answering.len() >= majority(voters.len() + 1)
         && answering.iter().all(|report| report.members.contains(member))
 }
 
