@@ -18,7 +18,7 @@ use crate::{
 #[derive(Clone)]
 pub enum EtcdAction {
     Pod(Layout, PodStep),
-    /// Replaces the record, provided that it is still `old`.
+    /// Replaces the record, provided that it is still `old` and, if so marked, that etcd is still stopped.
     Store {
         layout: Layout,
         old: Option<Box<Record>>,
@@ -26,6 +26,7 @@ pub enum EtcdAction {
         summary: String,
         reason: String,
         move_data_aside: bool,
+        provided_stopped: bool,
     },
     /// Asks etcd, at `endpoint`, for a change to the cluster of `record`.
     Change {
@@ -53,7 +54,7 @@ impl Action for EtcdAction {
                 summary: format!("stop etcd, write {} and start it again", layout.manifest()),
                 ..manifest.describe()
             },
-            Self::Store { layout, old, new, summary, reason, move_data_aside } => {
+            Self::Store { layout, old, new, summary, reason, move_data_aside, .. } => {
                 let aside =
                     if *move_data_aside { format!(", after moving {} aside", layout.data()) } else { String::new() };
                 let old = old.as_ref().map(|record| record.to_yaml()).unwrap_or_default();

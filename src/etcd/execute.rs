@@ -47,7 +47,11 @@ impl Executor<EtcdAction> for EtcdExecutor {
             EtcdAction::Pod(layout, PodStep::Restart { manifest, client_port }) => {
                 self.restart(layout, &manifest, client_port).await
             }
-            EtcdAction::Store { layout, old, new, move_data_aside, .. } => {
+            EtcdAction::Store { layout, old, new, move_data_aside, provided_stopped, .. } => {
+                ensure!(
+                    !provided_stopped || !is_listening(new.addressing.client_port).await,
+                    "etcd has started meanwhile"
+                );
                 self.on_host(move |writer| store(writer, &layout, old.as_deref(), &new, move_data_aside)).await
             }
             EtcdAction::Change { step, endpoint, record } => change(&step, &endpoint, &record).await,
@@ -66,7 +70,7 @@ impl EtcdExecutor {
         let path = layout.link();
         self.on_host(move |writer| writer.remove(&path)).await?;
         let stopped = async {
-            while TcpStream::connect((Ipv4Addr::LOCALHOST, client_port)).await.is_ok() {
+            while is_listening(client_port).await {
                 sleep(STOP_POLL).await;
             }
         };
@@ -78,6 +82,10 @@ impl EtcdExecutor {
         let replaced = replaced.await;
         self.on_host(move |writer| link(writer, &layout)).await.and(replaced)
     }
+}
+
+async fn is_listening(port: u16) -> bool {
+    TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await.is_ok()
 }
 
 fn link(writer: &HostWriter, layout: &Layout) -> Result<()> {

@@ -3,7 +3,7 @@
 use super::{
     actions::{EtcdAction, EtcdCondition},
     client::Endpoint,
-    cluster::{Decision, Disk, Step, Timers, View, decide, holds_last_copy},
+    cluster::{Decision, Disk, Step, Timers, View, decide, holds_last_copy, relies_on_stop},
     layout::Layout,
     member::{Credentials, Files, PodStep, plan_pod},
     record::Record,
@@ -96,6 +96,7 @@ pub fn action(seen: &Observation, step: Step) -> Option<EtcdAction> {
     let old = seen.view.disk.record.clone().map(Box::new);
     let asked = match step {
         Step::Store { record, summary, reason, fresh_start } => {
+            let provided_stopped = relies_on_stop(&seen.view, &record);
             let move_data_aside = fresh_start && seen.view.disk.has_files;
             return Some(EtcdAction::Store {
                 layout: seen.layout.clone(),
@@ -104,6 +105,7 @@ pub fn action(seen: &Observation, step: Step) -> Option<EtcdAction> {
                 summary,
                 reason,
                 move_data_aside,
+                provided_stopped,
             });
         }
         Step::MoveLeader { ref from, .. } => from,

@@ -60,6 +60,12 @@ pub fn decide(view: &View, timers: &Timers) -> Decision {
     }
 }
 
+/// Whether storing `next` rests on our etcd being stopped. kubelet may have started it since, so the executor looks again.
+pub fn relies_on_stop(view: &View, next: &Record) -> bool {
+    view.is_stopped(view.me())
+        && view.disk.record.as_ref().is_none_or(|record| record.pod != next.pod || record.phase != next.phase)
+}
+
 /// Whether the pod may go on running although its record says that it should not.
 pub fn holds_last_copy(view: &View) -> bool {
     let is_wiped = view.disk.lost_its_log() || (view.disk.record.is_none() && view.pod_is_linked);

@@ -5,7 +5,9 @@ use std::{collections::BTreeSet, time::Duration};
 use super::world::World;
 use crate::{
     etcd::{
-        cluster::{Decision, Disk, Member, Report, Standing, Step, Timers, View, Wish, decide, holds_last_copy},
+        cluster::{
+            Decision, Disk, Member, Report, Standing, Step, Timers, View, Wish, decide, holds_last_copy, relies_on_stop,
+        },
         record::{Addressing, Id, Phase},
     },
     model::{MemberName, MemberSpec},
@@ -21,7 +23,7 @@ pub struct Agent {
 struct Pass {
     view: View,
     unasked: BTreeSet<MemberName>,
-    /// The world's count of surprises when it began.
+    /// The world's count of faults when it began.
     began_at: u32,
 }
 
@@ -69,7 +71,7 @@ impl World {
             last_words: None,
             spare_token: agent.token.clone(),
         };
-        Pass { view, unasked: node.members.iter().chain(agreed).cloned().collect(), began_at: self.surprises }
+        Pass { view, unasked: node.members.iter().chain(agreed).cloned().collect(), began_at: self.faults }
     }
 
     /// Makes the agent's next request. `lossy` may lose it or its reply.
@@ -136,7 +138,9 @@ impl World {
 
     fn take_step(&mut self, name: &MemberName, step: Step, view: &View, began_at: u32) -> Result<(), String> {
         if let Step::Store { record, fresh_start, .. } = step {
-            if self.nodes[name].disk.record != view.disk.record {
+            if self.nodes[name].disk.record != view.disk.record
+                || (relies_on_stop(view, &record) && self.nodes[name].running)
+            {
                 return Ok(());
             }
             if fresh_start
@@ -180,13 +184,13 @@ impl World {
         })
     }
 
-    /// A surprise between the look and the action excuses the loss.
+    /// No agent can foresee a fault that strikes between its look and its action, so that excuses the loss.
     fn keeping_quorum(&mut self, looked_at: u32, what: &str, action: impl FnOnce(&mut Self)) -> Result<(), String> {
         let voters = |id: &Id| self.clusters[id].members.values().filter(|member| !member.learner).count();
         let protected: Vec<_> =
             self.clusters.keys().copied().filter(|id| voters(id) >= 3 && self.quorum_of(*id).is_some()).collect();
         action(self);
-        if looked_at == self.surprises && protected.iter().any(|id| self.quorum_of(*id).is_none()) {
+        if looked_at == self.faults && protected.iter().any(|id| self.quorum_of(*id).is_none()) {
             return Err(format!("the quorum is lost by {what}"));
         }
         Ok(())

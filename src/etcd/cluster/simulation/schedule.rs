@@ -32,7 +32,6 @@ struct Schedule {
     members: BTreeSet<MemberName>,
     pod: Pod,
     resizes: bool,
-    had_quorum: bool,
 }
 
 /// An error is the broken promise, after the story that led to it.
@@ -74,15 +73,9 @@ impl Schedule {
             decided_at: 0,
         };
         let nodes = names.iter().map(|name| (name.clone(), node(name))).collect();
-        let world = World {
-            random,
-            now: Duration::ZERO,
-            nodes,
-            clusters: Default::default(),
-            surprises: 0,
-            history: Vec::new(),
-        };
-        Self { world, names, members, pod, resizes, had_quorum: false }
+        let world =
+            World { random, now: Duration::ZERO, nodes, clusters: Default::default(), faults: 0, history: Vec::new() };
+        Self { world, names, members, pod, resizes }
     }
 
     fn storm(&mut self) -> Result<(), String> {
@@ -106,9 +99,6 @@ impl Schedule {
     fn settle(&mut self) -> Result<(), String> {
         self.world.publish_members();
         self.world.elect_leaders();
-        let has_quorum = self.world.clusters.keys().any(|id| self.world.quorum_of(*id).is_some());
-        self.world.surprises += u32::from(has_quorum && !self.had_quorum);
-        self.had_quorum = has_quorum;
         if self.world.clusters_on_disks().len() > 1 { Err("there are two clusters".to_owned()) } else { Ok(()) }
     }
 
@@ -159,14 +149,14 @@ impl Schedule {
             }
             _ => return,
         };
-        self.world.surprises += 1;
+        self.world.faults += 1;
         self.world.history.push(format!("{name}: {what}"));
     }
 
     fn mend(&mut self, name: &MemberName) {
         let node = self.world.nodes.get_mut(name).unwrap();
         // Coming back to one side is leaving the other.
-        self.world.surprises += u32::from(node.side);
+        self.world.faults += u32::from(node.side);
         (node.powered, node.side, node.kubelet_works, node.wanted_pod) = (true, false, true, self.pod.clone());
         node.agent.get_or_insert_with(|| Agent::new(&mut self.world.random));
         if self.members.contains(name) {

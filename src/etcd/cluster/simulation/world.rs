@@ -31,7 +31,7 @@ pub struct Node {
     pub log: Option<(Id, Id)>,
     pub linked: Option<Pod>,
     pub running: bool,
-    /// The world's count of surprises when this node's agent began the pass that last changed its record.
+    /// The world's count of faults when this node's agent began the pass that last changed its record.
     pub decided_at: u32,
 }
 
@@ -46,8 +46,7 @@ pub struct World {
     pub now: Duration,
     pub nodes: BTreeMap<MemberName, Node>,
     pub clusters: BTreeMap<Id, Cluster>,
-    /// Counts what an agent cannot know of while its pass is under way: a fault, or a quorum that has just formed.
-    pub surprises: u32,
+    pub faults: u32,
     pub history: Vec<String>,
 }
 
