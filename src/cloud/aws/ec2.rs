@@ -130,6 +130,8 @@ pub enum AttachOutcome {
     NameTaken,
     /// The volume is in use: normally another node was quicker.
     InUse,
+    /// Turned away before anything was tried.
+    Refused(anyhow::Error),
 }
 
 /// The writing side of EC2.
@@ -147,6 +149,9 @@ impl Ec2Writer {
             Some("VolumeInUse" | "IncorrectState") => Ok(AttachOutcome::InUse),
             Some("InvalidParameterValue") if error.message().is_some_and(|text| text.contains("already in use")) => {
                 Ok(AttachOutcome::NameTaken)
+            }
+            Some("RequestLimitExceeded" | "UnauthorizedOperation") => {
+                Ok(AttachOutcome::Refused(failure("ec2:AttachVolume", &error)))
             }
             _ => Err(failure("ec2:AttachVolume", &error)),
         }

@@ -58,6 +58,8 @@ impl EbsExecutor {
             match self.ec2.attach(volume, &self.instance, name).await? {
                 AttachOutcome::Accepted => return Ok(()),
                 AttachOutcome::NameTaken => {}
+                AttachOutcome::Refused(error) if earlier.is_some() => return Err(error),
+                AttachOutcome::Refused(error) => return blocking(move || writer.remove(&claim)).await.and(Err(error)),
                 // After an earlier attempt of ours, the user may well be this very node.
                 AttachOutcome::InUse if earlier.is_some() => return Ok(()),
                 AttachOutcome::InUse => {
