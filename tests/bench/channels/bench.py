@@ -27,6 +27,11 @@ COMMANDS = {
     "kubectl": "kubectl apply --server-side -f $INPUTS/manifests",
     "kops": f"/share/kops apply channel file://$INPUTS/{CHANNEL} --yes",
 }
+# Or collecting the garbage of the server's start-up would fall into some runs, and double their time.
+SETTLE = (
+    "sleep 0.5; curl -fsSo /dev/null --cacert /share/kube/ca.crt -H 'Authorization: Bearer admin' "
+    "'https://127.0.0.1:6443/debug/pprof/heap?gc=1'; sleep 0.5"
+)
 
 
 @dataclass
@@ -52,9 +57,8 @@ def running_lab(program: Path) -> Iterator[Path]:
 def on_fresh_server(copies: int, script: str) -> list[str]:
     lab("boot", "1")
     lab("api-server", "1", "standalone")
-    # The pause lets the server finish its own start-up work.
-    prelude = f"export KUBECONFIG=/share/kubeconfig INPUTS=/share/x{copies}; sleep 1"
-    output = lab("on", "1", "bash", "-ec", f"{prelude}; {script}")
+    variables = f"export KUBECONFIG=/share/kubeconfig INPUTS=/share/x{copies}"
+    output = lab("on", "1", "bash", "-ec", f"{variables}; {SETTLE}; {script}")
     lab("destroy", "1")
     return output.split()
 
