@@ -152,7 +152,7 @@ impl Draft<'_> {
             _ => None,
         };
         let rival = editor.unwrap_or("something").to_owned();
-        self.verdict.conditions.push(Condition::Contested { object: apply.target.id.clone(), rival, until });
+        self.verdict.conditions.push(Condition::Contested { object: Box::new(apply.target.id.clone()), rival, until });
         self.verdict.withheld.push(apply);
     }
 
@@ -171,7 +171,7 @@ impl Draft<'_> {
         let api_version = format!("{}/{}", object.kind.group, target.object.version).trim_start_matches('/').to_owned();
         // A CRD's group has a dot: none will come for `v1` or `policy/v1beta1`.
         let overdue = deadline <= *now || !object.kind.group.contains('.');
-        Condition::NeedsCrd { object, api_version, deadline, overdue }
+        Condition::NeedsCrd { object: Box::new(object), api_version, deadline, overdue }
     }
 
     fn conclude(mut self, claims: &Claims, manifest: &Manifest) -> Verdict {

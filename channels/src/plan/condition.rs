@@ -21,7 +21,7 @@ pub(crate) enum Condition {
         cause: String,
     },
     NeedsCrd {
-        object: ObjectId,
+        object: Box<ObjectId>,
         api_version: String,
         deadline: Timestamp,
         overdue: bool,
@@ -38,7 +38,7 @@ pub(crate) enum Condition {
         until: Timestamp,
     },
     Contested {
-        object: ObjectId,
+        object: Box<ObjectId>,
         rival: String,
         until: Timestamp,
     },

@@ -82,14 +82,19 @@ fn is_json_stream(text: &str) -> bool {
 }
 
 fn read_json(text: &str, each: &mut dyn FnMut(Document) -> Result<(), Error>) -> Result<(), Error> {
-    let mut values = serde_json::Deserializer::from_str(text).into_iter::<Value>();
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<serde::de::IgnoredAny>();
     let (mut line, mut counted) = (1, 0);
     loop {
         let start = text.len() - text[values.byte_offset()..].trim_start().len();
         line += newlines(&text.as_bytes()[counted..start]);
         counted = start;
-        let Some(value) = values.next() else { return Ok(()) };
-        let mut value = value.map_err(|error| Error::new(error.line(), error))?;
+        if values.next().is_none() {
+            return Ok(());
+        }
+        let json = &text[start..values.byte_offset()];
+        // One of these precedes each value. Counted first, since a tree can be many times the size of its text.
+        tree::check_count(json.bytes().filter(|byte| b",[{".contains(byte)).count(), line)?;
+        let mut value = serde_json::from_str(json).map_err(|error| Error::new(line, error))?;
         scalar::round_whole_floats(&mut value);
         each(Document { line, value, entry_lines: Vec::new() })?;
     }

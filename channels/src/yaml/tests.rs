@@ -39,6 +39,12 @@ fn an_alias_bomb_is_refused() {
 }
 
 #[test]
+fn json_with_too_many_values_is_refused() {
+    let text = format!("{{}}\n{{\"a\": [{}0]}}", "0,".repeat(1_000_000));
+    assert_eq!(documents(text).unwrap_err().in_file("f"), "f:2: more than 1000000 values in one document");
+}
+
+#[test]
 fn deep_nesting_is_refused_even_through_aliases() {
     let nest = |levels: usize, inner: &str| format!("{}{inner}{}", "[".repeat(levels), "]".repeat(levels));
     assert!(documents(nest(tree::MAX_DEPTH, "x")).is_ok());

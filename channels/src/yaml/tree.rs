@@ -93,9 +93,7 @@ impl<'a> Builder<'a> {
 
     fn node(&mut self, event: Event<'a>, line: usize, depth: usize, note_lines: bool) -> Result<Value, Error> {
         self.values += 1;
-        if self.values > MAX_VALUES {
-            return Err(Error::new(line, format!("more than {MAX_VALUES} values in one document")));
-        }
+        check_count(self.values, line)?;
         check_depth(depth, line)?;
         let (value, anchor) = match event {
             Event::Scalar(text, style, anchor, tag) => {
@@ -175,6 +173,13 @@ fn merge(fields: &mut Map<String, Value>, from: Value, line: usize) -> Result<()
             return Err(Error::new(line, "<< takes a map or a list of maps"));
         };
         fields.extend(source);
+    }
+    Ok(())
+}
+
+pub(super) fn check_count(values: usize, line: usize) -> Result<(), Error> {
+    if values > MAX_VALUES {
+        return Err(Error::new(line, format!("more than {MAX_VALUES} values in one document")));
     }
     Ok(())
 }

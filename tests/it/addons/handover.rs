@@ -58,8 +58,9 @@ fn each_updates_and_prunes_what_the_other_applied() {
     let ours = || drop(scene.channels(&apply).expect_code(0));
     let theirs = || drop(kops(&scene, &apply));
     scene.write("plain.yaml", &config_map("plain", "1").replace("part-of", "other"));
-    let turns: [(&dyn Fn(), &dyn Fn()); 4] = [(&ours, &theirs), (&theirs, &ours), (&ours, &theirs), (&theirs, &ours)];
-    for (release, (one, other)) in turns.into_iter().enumerate() {
+    let programs: [&dyn Fn(); 2] = [&ours, &theirs];
+    for release in 0..4 {
+        let (one, other) = (programs[release % 2], programs[(release + 1) % 2]);
         // The records live on this namespace, and must survive its being applied.
         let manifest = "apiVersion: v1\nkind: Namespace\nmetadata: {name: kube-system}\n".to_owned()
             + &config_map("a", "1").replace("key:", &format!("key{release}:"))
