@@ -36,6 +36,7 @@ mod sync;
 mod work;
 mod yaml;
 
+pub use api::client;
 #[doc(hidden)]
 pub use cli::main;
 pub use planner::{ChannelLocation, Error, Planner};

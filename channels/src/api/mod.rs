@@ -1,5 +1,6 @@
 //! Requests to the API server. `Reader` can only read; `Writer` is built only to execute a plan.
 
+mod client;
 mod discovery;
 mod reader;
 mod writer;
@@ -13,6 +14,7 @@ use kube::core::Status;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 
+pub use client::client;
 pub(crate) use discovery::{Discovery, Unserved};
 pub(crate) use reader::Reader;
 pub(crate) use writer::Writer;

@@ -1,7 +1,6 @@
 //! Builds a client from the kubeconfig.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
@@ -9,8 +8,6 @@ use kube::{Client, Config};
 
 use super::args::Global;
 use crate::Error;
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub(super) struct BadKubeconfig(String);
@@ -52,7 +49,7 @@ impl Connector {
         // A kubeconfig that was asked for and is broken must not send us to another cluster.
         let asked_for =
             self.file.is_some() || self.options.context.is_some() || std::env::var_os("KUBECONFIG").is_some();
-        let mut config = match loaded {
+        let config = match loaded {
             Ok(config) => config,
             // The parser's message would quote the file, which holds keys.
             Err(KubeconfigError::Parse(_)) => return Err(BadKubeconfig("it is not valid YAML of that kind".into())),
@@ -61,11 +58,8 @@ impl Connector {
                 Config::incluster().map_err(|_| BadKubeconfig(format!("{error}; set KUBECONFIG or --kubeconfig")))?
             }
         };
-        config.connect_timeout = Some(CONNECT_TIMEOUT);
-        // It would retry a dead aggregated API for minutes.
-        config.default_retry = false;
         let url = config.cluster_url.to_string().trim_end_matches('/').to_owned();
-        Ok(Connection { client: Client::try_from(config).map_err(|error| BadKubeconfig(error.to_string()))?, url })
+        Ok(Connection { client: crate::client(config).map_err(|error| BadKubeconfig(error.to_string()))?, url })
     }
 }
 

@@ -25,6 +25,16 @@ fn a_server_that_is_slower_than_a_pass_is_waited_for() {
     assert!(scene.record("").is_some());
 }
 
+#[test]
+fn a_proxy_for_downloads_is_not_used_for_the_api_server() {
+    let scene = Scene::new();
+    scene.node.sh("HTTPS_PROXY=http://127.0.0.1:7009 channels get addons --kubeconfig /root/agent.conf");
+    scene
+        .node
+        .sh(r"sed 's|^\( *\)server:.*|&\n\1proxy-url: http://127.0.0.1:7009|' /root/agent.conf >/root/proxy.conf");
+    scene.run("get addons --kubeconfig /root/proxy.conf").expect_code(2).expect_says("proxy-url is not supported");
+}
+
 #[cfg(feature = "aws")]
 #[test]
 fn a_channel_is_read_from_s3_with_the_instance_role() {

@@ -1,0 +1,38 @@
+//! A client for the API server. kube's own is slower to connect, and fails wherever `HTTPS_PROXY` is set.
+
+use std::time::Duration;
+
+use hyper_util::client::legacy::{self, connect::HttpConnector};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use kube::client::ConfigExt;
+use kube::{Client, Config};
+use tower::{BoxError, ServiceBuilder};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A client that goes straight to the API server, whatever `HTTPS_PROXY` says, and never retries
+/// by itself. It has no read timeout, which would cut watches short. Sends no request.
+pub fn client(config: Config) -> Result<Client, kube::Error> {
+    let from_environment = |name| std::env::var(name).ok()?.parse::<http::Uri>().ok();
+    if let Some(proxy) = &config.proxy_url
+        && !["HTTPS_PROXY", "https_proxy"].into_iter().any(|name| from_environment(name).as_ref() == Some(proxy))
+    {
+        return Err(kube::Error::Service("a kubeconfig's proxy-url is not supported".into()));
+    }
+    // Fails only if there is one already.
+    rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
+
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+    // Or the first request of each connection waits 40 ms for the handshake to be acknowledged.
+    tcp.set_nodelay(true);
+    let tls = config.rustls_https_connector_with_connector(tcp)?;
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(legacy::Builder::new(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(tls));
+    Ok(Client::new(service, config.default_namespace))
+}
