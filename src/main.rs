@@ -2,6 +2,7 @@
 
 mod addons;
 mod app;
+mod backup;
 mod cli;
 mod cloud;
 mod config;
@@ -21,9 +22,15 @@ use std::process::ExitCode;
 
 /// The loops mostly wait, and whatever blocks has a thread of its own.
 const WORKER_THREADS: usize = 2;
+/// An unoptimised build moves the SDK's large futures through the stack. Only the pages that are touched cost memory.
+const STACK_SIZE: usize = 16 << 20;
 
 fn main() -> anyhow::Result<ExitCode> {
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(WORKER_THREADS).enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(WORKER_THREADS)
+        .thread_stack_size(STACK_SIZE)
+        .enable_all()
+        .build()?;
     let code = runtime.block_on(cli::main());
     // A read of a hung device must not keep the process from ending.
     runtime.shutdown_background();

@@ -8,16 +8,18 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use super::{
     api_loops::{ADDONS, AfterLabels, ApiLoops},
     identity::{self, Identity},
-    supervise::{insist, one_loop_each},
+    supervise::{insist, loops_for_each},
     wiring::{self, Wiring},
 };
 use crate::{
     addons::AddonExecutor,
+    backup::ShelfWriter,
     cloud::StoreWriter,
     config::Settings,
     dns::{self, DnsExecutor, Provider, ZoneWriter},
-    etcd::{self, EtcdExecutor, PeerServer, Switchboard},
+    etcd::{self, EtcdExecutor, MaintenanceExecutor, PeerServer, Switchboard},
     host::HostWriter,
+    model::ClusterKey,
     node::{self, NodeExecutor},
     pki::{self, PkiExecutor},
     reconcile::{Board, Driver, Executor, Finding, Planner, State},
@@ -100,8 +102,9 @@ impl Agent {
 
     fn start_master_loops(&self, wiring: &Wiring) {
         let (tracked, wired, writer) = (wiring.clone(), wiring.clone(), self.writer.clone());
-        let disk = move |id| (volumes::subject(&id), wired.disk(id), DiskExecutor(writer.clone()));
-        self.tasks.spawn(one_loop_each(
+        let disk =
+            move |id, driver: Driver| driver.run(volumes::subject(&id), wired.disk(id), DiskExecutor(writer.clone()));
+        self.tasks.spawn(loops_for_each(
             self.driver.clone(),
             wiring.inventory.subscribe(),
             move || tracked.track_inventory(),
@@ -115,12 +118,29 @@ impl Agent {
         }
 
         let (tracked, wired, writer) = (wiring.clone(), wiring.clone(), self.writer.clone());
-        let controller = move |key| (etcd::subject(&key), wired.etcd(key), EtcdExecutor(writer.clone()));
-        self.tasks.spawn(one_loop_each(
+        let controller = move |key, driver| run_cluster(key, driver, wired.clone(), writer.clone());
+        self.tasks.spawn(loops_for_each(
             self.driver.clone(),
             wiring.seats.subscribe(),
             move || tracked.keys(),
             controller,
         ));
     }
+}
+
+async fn run_cluster(key: ClusterKey, driver: Driver, wiring: Wiring, writer: HostWriter) {
+    let controller = wiring.etcd(key.clone());
+    let (maintenance, backups) = wiring.followers(&key, &controller);
+    let shelf = wiring.shelf(&key).map(|shelf| ShelfWriter::new(shelf, wiring.settings.backups.encryption));
+    let backups = async {
+        if let Some(planner) = backups {
+            let executor = planner.executor(writer.clone());
+            driver.clone().run(etcd::backup_subject(&key), planner, executor).await;
+        }
+    };
+    tokio::join!(
+        driver.clone().run(etcd::subject(&key), controller, EtcdExecutor { writer: writer.clone(), shelf }),
+        driver.clone().run(etcd::maintenance_subject(&key), maintenance, MaintenanceExecutor(writer.clone())),
+        backups,
+    );
 }

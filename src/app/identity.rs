@@ -5,10 +5,11 @@ use anyhow::Result;
 #[cfg(feature = "aws")]
 use crate::cloud::aws::{Ec2, Instance, Session, this_instance};
 use crate::{
+    backup::Place,
     cloud::Machine,
     config::{Cloud, Settings},
     host::{hostname, primary_address},
-    model::DnsName,
+    model::{DnsName, StoreUrl},
 };
 
 pub const SUBJECT: &str = "identity";
@@ -43,6 +44,16 @@ impl Identity {
                 #[cfg(feature = "aws")]
                 session: if settings.names_an_aws_service() { Some(Session::elsewhere().await) } else { None },
             }),
+        }
+    }
+
+    pub fn backup_store(&self, settings: &Settings) -> Option<Place> {
+        match settings.backups.store.clone()? {
+            StoreUrl::Directory(path) => Some(Place::Directory(settings.host.clone(), path)),
+            #[cfg(feature = "aws")]
+            StoreUrl::S3(url) => Some(Place::S3(crate::cloud::Store::new(self.session.as_ref()?, url))),
+            #[cfg(not(feature = "aws"))]
+            StoreUrl::S3(_) => None,
         }
     }
 

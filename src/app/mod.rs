@@ -12,5 +12,6 @@ mod supervise;
 mod wiring;
 
 pub use agent::Agent;
+pub use identity::Identity;
 pub use once::until_converged;
 pub use preview::{Survey, plan};

@@ -12,7 +12,9 @@ use super::{
 };
 use crate::{
     config::Settings,
-    dns, etcd, node, pki,
+    dns, etcd,
+    model::ClusterKey,
+    node, pki,
     reconcile::{Finding, Report, State, preview},
     volumes,
 };
@@ -89,7 +91,16 @@ impl Survey {
 
     async fn finish(self) -> Report {
         let Self { wiring, mut report } = self;
-        let controller = async |key| preview(&etcd::subject(&key), &mut wiring.etcd(key)).await;
+        let controller = async |key: ClusterKey| {
+            let mut controller = wiring.etcd(key.clone());
+            let (mut maintenance, backups) = wiring.followers(&key, &controller);
+            let mut report = preview(&etcd::subject(&key), &mut controller).await;
+            report.append(preview(&etcd::maintenance_subject(&key), &mut maintenance).await);
+            if let Some(mut planner) = backups {
+                report.append(preview(&etcd::backup_subject(&key), &mut planner).await);
+            }
+            report
+        };
         join_all(wiring.keys().into_iter().map(controller)).await.into_iter().for_each(|part| report.append(part));
         report.append(preview(dns::SUBJECT, &mut wiring.dns()).await);
         #[cfg(feature = "aws")]

@@ -9,39 +9,32 @@ use anyhow::Result;
 use tokio::{sync::watch, task::JoinHandle, time::sleep};
 use tokio_util::sync::CancellationToken;
 
-use crate::reconcile::{Driver, Executor, Finding, Planner, State, changed, surviving_panic};
+use crate::reconcile::{Driver, Finding, State, changed, surviving_panic};
 
 const RETRY: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(5));
 
-/// Keeps one loop running for each of `wanted()`, which is asked again whenever `source` changes.
-pub async fn one_loop_each<K: Ord + Clone, T, P: Planner, E: Executor<P::Action>>(
+/// Keeps the loops of each of `wanted()` running. It is asked again whenever `source` changes.
+pub async fn loops_for_each<K: Ord + Clone, T, F: Future<Output = ()> + Send + 'static>(
     driver: Driver,
     mut source: watch::Receiver<T>,
     wanted: impl Fn() -> BTreeSet<K>,
-    build: impl Fn(K) -> (String, P, E),
+    run: impl Fn(K, Driver) -> F,
 ) {
-    let mut running: BTreeMap<K, (String, CancellationToken, JoinHandle<()>)> = BTreeMap::new();
+    let mut running: BTreeMap<K, (CancellationToken, JoinHandle<()>)> = BTreeMap::new();
     loop {
         source.mark_unchanged();
         let is_over = driver.stop.is_cancelled();
         let keys = if is_over { BTreeSet::new() } else { wanted() };
         for key in &keys {
             running.entry(key.clone()).or_insert_with(|| {
-                let ((name, planner, executor), stop) = (build(key.clone()), driver.stop.child_token());
-                (
-                    name.clone(),
-                    stop.clone(),
-                    tokio::spawn(Driver { stop, ..driver.clone() }.run(name, planner, executor)),
-                )
+                let stop = driver.stop.child_token();
+                (stop.clone(), tokio::spawn(run(key.clone(), Driver { stop, ..driver.clone() })))
             });
         }
         let gone: Vec<_> = running.extract_if(.., |key, _| !keys.contains(key)).collect();
-        for (_, (name, stop, task)) in gone {
+        for (_, (stop, task)) in gone {
             stop.cancel();
             task.await.ok();
-            if !is_over {
-                driver.board.remove(&name);
-            }
         }
         if is_over {
             return;

@@ -12,10 +12,11 @@ use tokio::sync::watch::Sender;
 
 use super::identity::Identity;
 use crate::{
+    backup::{Place, Shelf},
     cloud::Store,
     config::{Cloud, DnsProvider, Settings},
     dns::{DnsPlanner, NameServer, Provider, Zone},
-    etcd::{self, EtcdInputs, EtcdOutputs, EtcdPlanner, RosterPlanner, Switchboard},
+    etcd::{self, BackupPlanner, EtcdInputs, EtcdOutputs, EtcdPlanner, MaintenancePlanner, RosterPlanner, Switchboard},
     model::{ClusterKey, Directory, DnsName, Seat, VolumeId, VolumeState},
     pki::PkiPlanner,
     volumes::{Inventory, disk::DiskPlanner},
@@ -33,6 +34,7 @@ pub struct Wiring {
     pub identity: Identity,
     pub cluster: DnsName,
     suffix: DnsName,
+    backup_store: Option<Place>,
     pub inventory: Sender<Option<Inventory>>,
     directory: Sender<Option<Directory>>,
     pub volumes: Sender<BTreeMap<VolumeId, VolumeState>>,
@@ -64,6 +66,7 @@ impl Wiring {
         Ok(Self {
             suffix: suffix
                 .map_err(|problem| anyhow!("the cluster's name is too long for members' names: {problem}"))?,
+            backup_store: identity.backup_store(&settings),
             settings,
             identity,
             cluster,
@@ -121,7 +124,7 @@ impl Wiring {
     }
 
     pub fn roster(&self) -> RosterPlanner {
-        let known = self.settings.etcd.clusters.keys().cloned().collect();
+        let known = self.settings.etcd.clusters.iter().map(|(key, cluster)| (key.clone(), cluster.ports)).collect();
         RosterPlanner {
             host: self.settings.host.clone(),
             known,
@@ -166,8 +169,21 @@ impl Wiring {
             trusts: self.trusts.subscribe(),
             directory: self.directory.subscribe(),
             published: self.published.subscribe(),
+            shelf: self.shelf(&key),
         };
         EtcdPlanner::new(key, inputs, self.etcd.clone())
+    }
+
+    pub fn shelf(&self, key: &ClusterKey) -> Option<Shelf> {
+        Some(Shelf::new(self.backup_store.clone()?, key.clone()))
+    }
+
+    /// The loops that follow what this controller sees.
+    pub fn followers(&self, key: &ClusterKey, controller: &EtcdPlanner) -> (MaintenancePlanner, Option<BackupPlanner>) {
+        let backups = self
+            .shelf(key)
+            .map(|shelf| BackupPlanner::new(shelf, self.settings.backups.clone(), controller.sightings()));
+        (MaintenancePlanner::new(self.settings.host.clone(), controller.sightings()), backups)
     }
 
     pub fn dns(&self) -> DnsPlanner {

@@ -5,6 +5,7 @@ use std::{ffi::OsString, path::PathBuf};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
 use crate::{
+    backup::Choice,
     config::{Fragment, Period, allow_bare_switch},
     model::{ClusterKey, DnsName, HostPath, MemberName, VolumeId},
 };
@@ -48,6 +49,9 @@ pub enum Command {
     /// Look at etcd, or overrule the agent about it
     #[command(subcommand)]
     Etcd(EtcdCommand),
+    /// Take, list, verify and restore backups of etcd
+    #[command(subcommand)]
+    Backup(BackupCommand),
     /// Overrule the agent about a volume
     #[command(subcommand)]
     Volume(VolumeCommand),
@@ -87,6 +91,54 @@ pub enum EtcdCommand {
         /// The silent members, which you know to be gone for good
         #[arg(long, value_delimiter = ',', value_name = "MEMBERS")]
         gone: Vec<MemberName>,
+        #[command(flatten)]
+        confirm: Confirm,
+    },
+    /// Rebuild a cluster that has lost its quorum from this node's disk
+    Recover {
+        /// The cluster, such as main
+        key: ClusterKey,
+        /// The silent members, which you know to be gone for good
+        #[arg(long, value_delimiter = ',', value_name = "MEMBERS")]
+        gone: Vec<MemberName>,
+        /// Go ahead even if another master has newer data
+        #[arg(long)]
+        accept_older: bool,
+        #[command(flatten)]
+        confirm: Confirm,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum BackupCommand {
+    /// Take a backup now, and print its name
+    Create {
+        /// The cluster, such as main
+        key: ClusterKey,
+    },
+    /// Show each backup's age, size and revision, and when it was verified
+    List {
+        /// The cluster, such as main
+        key: ClusterKey,
+    },
+    /// Restore a backup into scratch space, and compare it with its record
+    Verify {
+        /// The cluster, such as main
+        key: ClusterKey,
+        /// The backup
+        #[arg(default_value = "latest")]
+        name: Choice,
+    },
+    /// Restore the whole cluster, and return when it serves again. Run it again if it is interrupted
+    Restore {
+        /// The cluster, such as main
+        key: ClusterKey,
+        /// The backup, or `latest`
+        #[arg(required_unless_present = "undo")]
+        name: Option<Choice>,
+        /// Go back to the data that the last restore on this master moved aside, or call off an unfinished one
+        #[arg(long, conflicts_with = "name")]
+        undo: bool,
         #[command(flatten)]
         confirm: Confirm,
     },

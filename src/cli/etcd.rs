@@ -11,20 +11,24 @@ use super::{
 };
 use crate::{
     app::Survey,
-    etcd::{EtcdExecutor, Inspection, MemberRow, subject},
+    etcd::{EtcdExecutor, EtcdPlanner, Inspection, MemberRow, subject},
     host::HostWriter,
     model::{ClusterKey, MemberName, join},
     reconcile::{Action, Executor},
 };
 
-async fn inspect(survey: &Survey, key: &ClusterKey) -> Result<Inspection> {
+pub fn planner(survey: &Survey, key: &ClusterKey) -> Result<EtcdPlanner> {
     let keys = survey.wiring.keys();
     if !keys.contains(key) {
         let others =
             if keys.is_empty() { survey.report.open_points() } else { format!("it has {}", join(&keys, ", ")) };
         bail!("this node has no member of etcd cluster {key}: {others}");
     }
-    survey.wiring.etcd(key.clone()).inspect().await.with_context(|| subject(key))
+    Ok(survey.wiring.etcd(key.clone()))
+}
+
+pub async fn inspect(survey: &Survey, key: &ClusterKey) -> Result<Inspection> {
+    planner(survey, key)?.inspect().await.with_context(|| subject(key))
 }
 
 /// Of the one cluster, or of all, `main` first.
@@ -113,7 +117,7 @@ pub async fn found(context: &Context, key: ClusterKey, gone: &[MemberName], conf
     context.check(confirm, &survey)?;
     let action = inspect(&survey, &key).await?.found(gone)?;
     if !context.dry_run {
-        EtcdExecutor(HostWriter::new(context.settings.host.clone())).execute(&action).await?;
+        EtcdExecutor { writer: HostWriter::new(context.settings.host.clone()), shelf: None }.execute(&action).await?;
     }
     output::changes(context.output, context.dry_run, &[action.describe().then("the founders' agents start etcd")]);
     Ok(DONE)

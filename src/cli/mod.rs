@@ -1,6 +1,7 @@
 //! The commands. Results go to standard output, and logs to standard error.
 
 mod args;
+mod backup;
 mod etcd;
 mod output;
 mod pki;
@@ -10,11 +11,12 @@ mod volume;
 use std::{process::ExitCode, sync::Arc};
 
 use anyhow::{Result, ensure};
-use args::{Cli, Command, Confirm, EtcdCommand, Output, PkiCommand, RunArgs, VolumeCommand};
+use args::{BackupCommand, Cli, Command, Confirm, EtcdCommand, Output, PkiCommand, RunArgs, VolumeCommand};
 
 use crate::{
     app::{self, Survey},
     config::{self, Settings},
+    etcd::Request,
 };
 
 const DONE: u8 = 0;
@@ -49,7 +51,8 @@ async fn dispatch(Cli { command, run, config: file, dry_run, output, settings }:
     if let Some(Command::Pki(PkiCommand::Init { directory })) = &command {
         return pki::init(config::open_host(&settings).map_err(usage)?, directory, dry_run, output).await;
     }
-    let settings = Arc::new(config::load(settings, file.as_deref()).map_err(usage)?);
+    let needs_cloud = !matches!(command, Some(Command::Backup(BackupCommand::List { .. })));
+    let settings = Arc::new(config::load(settings, file.as_deref(), needs_cloud).map_err(usage)?);
     output::start_logging(settings.verbosity);
     let context = Context { settings, output, dry_run };
     match command.unwrap_or(Command::Run(RunArgs::default())) {
@@ -61,6 +64,16 @@ async fn dispatch(Cli { command, run, config: file, dry_run, output, settings }:
         Command::Etcd(EtcdCommand::Env { key }) => etcd::env(&context, key).await,
         Command::Etcd(EtcdCommand::SafeToStop) => etcd::safe_to_stop(&context).await,
         Command::Etcd(EtcdCommand::Found { key, gone, confirm }) => etcd::found(&context, key, &gone, &confirm).await,
+        Command::Etcd(EtcdCommand::Recover { key, gone, accept_older, confirm }) => {
+            backup::rebuild(&context, &context.survey().await?, &key, Request::Recover { gone, accept_older }, &confirm)
+                .await
+        }
+        Command::Backup(BackupCommand::Create { key }) => backup::create(&context, key).await,
+        Command::Backup(BackupCommand::List { key }) => backup::list(&context, key).await,
+        Command::Backup(BackupCommand::Verify { key, name }) => backup::verify(&context, key, name).await,
+        Command::Backup(BackupCommand::Restore { key, name, confirm, .. }) => {
+            backup::restore(&context, key, name, &confirm).await
+        }
         Command::Volume(VolumeCommand::Format { id, confirm }) => volume::format(&context, &id, &confirm).await,
         Command::Pki(PkiCommand::Export { directory } | PkiCommand::Init { directory }) => {
             pki::export(&context, &directory).await

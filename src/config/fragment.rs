@@ -11,7 +11,10 @@ use super::{
 };
 use crate::{
     addons::ChannelLocation,
-    model::{ClusterKey, DnsName, Filesystem, HostPath, Image, Label, MemberName, S3Url, Taint, VolumeId},
+    model::{
+        ClusterKey, DnsName, Encryption, Filesystem, HostPath, Image, Label, MemberName, S3Url, StoreUrl, Taint,
+        VolumeId,
+    },
     yaml::UniqueMap,
 };
 
@@ -94,6 +97,18 @@ settings! {
         etcd_plain_http: Switch = "BOOL",
         /// The port on which agents ask each other [default: 3984]
         peer_port: NonZeroU16 = "PORT",
+    }
+    "Backups" {
+        /// Where backups go, as s3://BUCKET/PREFIX or file:///PATH; each cluster under /<key>
+        etcd_backup_store: StoreUrl = "URL",
+        /// How often to take one [default: 15m]
+        etcd_backup_interval: Period = "TIME",
+        /// How often to prove that the newest restores [default: 24h]
+        etcd_backup_verify_interval: Period = "TIME",
+        /// How long to keep daily backups [default: 90d]
+        etcd_backup_retention: Period = "TIME",
+        /// How S3 encrypts them; bucket leaves it to the bucket's default [default: aes256]
+        etcd_backup_encryption: Encryption = "aes256|kms|bucket",
     }
     "Certificates" {
         /// An s3:// location through which masters share the CA

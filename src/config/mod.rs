@@ -22,16 +22,19 @@ use crate::{
 
 const DEFAULT_FILE: &str = "/etc/kubeboot/config.yaml";
 
-/// `flags` holds the variables too, and beats the file.
-pub fn load(flags: Fragment, file: Option<&Path>) -> Result<Settings> {
+/// `flags` holds the variables too, and beats the file. A command that also runs on a laptop needs no cloud named.
+pub fn load(flags: Fragment, file: Option<&Path>, needs_cloud: bool) -> Result<Settings> {
     let source = match file {
         Some(path) => Some((path.display().to_string(), read_as_given(path)?)),
         None => open_host(&flags)?.read_text(&HostPath::new(DEFAULT_FILE))?.map(|text| (DEFAULT_FILE.to_owned(), text)),
     };
-    let (merged, origin) = match source {
+    let (mut merged, origin) = match source {
         Some((name, text)) => (flags.or(parse_file(&name, &text)?), format!("{name}: ")),
         None => (flags, String::new()),
     };
+    if !needs_cloud {
+        merged.cloud.get_or_insert(values::CloudKind::Metal);
+    }
     let host = open_host(&merged)?;
     validate::settings(merged, host, std::env::var("KUBECONFIG").ok()).map_err(|problem| anyhow!("{origin}{problem}"))
 }

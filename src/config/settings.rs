@@ -10,7 +10,8 @@ use crate::{
     addons::ChannelLocation,
     host::Host,
     model::{
-        ClusterKey, DnsName, Filesystem, HostPath, Image, Label, LocalVolume, MemberName, Ports, S3Url, Taint, VolumeId,
+        ClusterKey, DnsName, Encryption, Filesystem, HostPath, Image, Label, LocalVolume, MemberName, Ports, S3Url,
+        StoreUrl, Taint, VolumeId,
     },
 };
 
@@ -25,6 +26,7 @@ pub struct Settings {
     pub sync_interval: Duration,
     pub verbosity: u8,
     pub etcd: EtcdSettings,
+    pub backups: BackupSettings,
     pub certificates: CertificateSettings,
     pub dns: DnsSettings,
     /// Where to look for a kubeconfig. Empty turns taints and addons off.
@@ -37,8 +39,10 @@ pub struct Settings {
 impl Settings {
     #[cfg(feature = "aws")]
     pub fn names_an_aws_service(&self) -> bool {
-        self.master
-            && (self.certificates.state_store.is_some() || matches!(self.dns.provider, DnsProvider::Route53 { .. }))
+        let backs_up_to_s3 = matches!(self.backups.store, Some(StoreUrl::S3(_)));
+        backs_up_to_s3
+            || self.master
+                && (self.certificates.state_store.is_some() || matches!(self.dns.provider, DnsProvider::Route53 { .. }))
     }
 }
 
@@ -72,6 +76,15 @@ pub struct ClusterSettings {
     pub ports: Ports,
     pub image: Option<Image>,
     pub quota_bytes: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub struct BackupSettings {
+    pub store: Option<StoreUrl>,
+    pub interval: Duration,
+    pub verify_interval: Duration,
+    pub retention: Duration,
+    pub encryption: Encryption,
 }
 
 #[derive(Clone, Debug)]

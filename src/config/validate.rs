@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     host::Host,
-    model::{ClusterKey, HostPath, Ports},
+    model::{ClusterKey, Encryption, HostPath, Ports, StoreUrl},
 };
 
 const USUAL_KUBECONFIGS: [&str; 3] = ["/etc/kubernetes/admin.conf", "/var/lib/kops/kubeconfig", "/root/.kube/config"];
@@ -24,7 +24,7 @@ const DEFAULT_LABELS: &str = "node-role.kubernetes.io/control-plane,kops.k8s.io/
 const MINUTE: Duration = Duration::from_secs(60);
 /// Leaves time to pull etcd's image and to receive a snapshot.
 const POD_PATIENCE: Duration = Duration::from_secs(180);
-const YEAR: Duration = Duration::from_secs(365 * 86_400);
+const DAY: Duration = Duration::from_secs(86_400);
 
 type Checked<T> = Result<T, String>;
 
@@ -55,6 +55,7 @@ pub fn settings(given: Fragment, host: Host, kubeconfig_variable: Option<String>
         sync_interval: period(given.sync_interval, MINUTE),
         verbosity: given.v.unwrap_or(0),
         etcd,
+        backups: backups(&given)?,
         certificates: certificates(&given)?,
         dns: dns(&given)?,
         kubeconfigs: kubeconfigs(&given, kubeconfig_variable)?,
@@ -157,6 +158,19 @@ fn etcd(given: &Fragment) -> Checked<EtcdSettings> {
     })
 }
 
+fn backups(given: &Fragment) -> Checked<BackupSettings> {
+    if matches!(given.etcd_backup_store, Some(StoreUrl::S3(_))) {
+        require_aws_build("an s3:// backup store")?;
+    }
+    Ok(BackupSettings {
+        store: given.etcd_backup_store.clone(),
+        interval: period(given.etcd_backup_interval, 15 * MINUTE),
+        verify_interval: period(given.etcd_backup_verify_interval, DAY),
+        retention: period(given.etcd_backup_retention, 90 * DAY),
+        encryption: given.etcd_backup_encryption.unwrap_or(Encryption::Aes256),
+    })
+}
+
 fn certificates(given: &Fragment) -> Checked<CertificateSettings> {
     let files = |ca: &Option<HostPath>, certificate: &Option<HostPath>, key: &Option<HostPath>, stem: &str| match (
         ca.clone(),
@@ -174,7 +188,7 @@ fn certificates(given: &Fragment) -> Checked<CertificateSettings> {
     if given.state_store.is_some() {
         require_aws_build("--state-store")?;
     }
-    let lifetime = period(given.certificate_lifetime, YEAR);
+    let lifetime = period(given.certificate_lifetime, 365 * DAY);
     require(lifetime >= Duration::from_secs(10), "--certificate-lifetime must be at least 10s")?;
     let supplied = clients.map(|clients| [clients.clone(), peers.unwrap_or(clients)]);
     Ok(CertificateSettings { state_store: given.state_store.clone(), lifetime, supplied })

@@ -3,6 +3,7 @@
 use std::{net::IpAddr, time::Duration};
 
 use super::{
+    backups::Take,
     client::Endpoint,
     cluster::{Standing, Step},
     layout::Layout,
@@ -27,6 +28,11 @@ pub enum EtcdAction {
         reason: String,
         move_data_aside: bool,
         provided_stopped: bool,
+    },
+    /// Its failure holds nothing up: a store that is down must not stop a repair.
+    Backup {
+        take: Take,
+        before: String,
     },
     /// Asks etcd, at `endpoint`, for a change to the cluster of `record`.
     Change {
@@ -60,6 +66,9 @@ impl Action for EtcdAction {
                 let old = old.as_ref().map(|record| record.to_yaml()).unwrap_or_default();
                 Change::new("record", format!("{summary}{aside}"), reason).with_diff(diff(&old, &new.to_yaml()))
             }
+            Self::Backup { before, .. } => {
+                Change::new("backup", "take a backup", format!("it is about to {before}")).then(before)
+            }
             Self::Change { step, .. } => {
                 let (action, reason) = match step {
                     Step::Store { reason, .. } => ("record", reason.as_str()),
@@ -77,6 +86,7 @@ impl Action for EtcdAction {
         match self {
             // Stopping halfway would leave etcd down.
             Self::Pod(_, PodStep::Restart { .. }) => Patience::ToTheEnd,
+            Self::Backup { .. } => Patience::Unlimited,
             Self::Change { .. } => Patience::Within(Duration::from_secs(15)),
             _ => Patience::Within(Duration::from_secs(60)),
         }
@@ -99,6 +109,8 @@ pub enum EtcdCondition {
     ForeignManifest(HostPath),
     #[error("keeping {0}, with which the cluster was founded; the settings differ")]
     FrozenAddressing(Addressing),
+    #[error("it uses plain HTTP: whoever can reach its ports can read and change everything in it")]
+    PlainHttp { is_asked_for: bool },
     #[error("member {member} has moved to {announced}, but `peers` or the cloud still says {listed}")]
     Moved { member: MemberName, announced: IpAddr, listed: IpAddr },
 }
@@ -109,7 +121,7 @@ impl Condition for EtcdCondition {
             Self::Cluster(standing) => standing.state(),
             Self::NoCa | Self::NoDirectory => State::Waiting,
             Self::OtherCa { .. } | Self::NotPlain | Self::ForeignManifest(_) => State::Blocked,
-            Self::FrozenAddressing(_) | Self::Moved { .. } => State::Skipped,
+            Self::FrozenAddressing(_) | Self::PlainHttp { .. } | Self::Moved { .. } => State::Skipped,
         }
     }
 
@@ -118,6 +130,9 @@ impl Condition for EtcdCondition {
             Self::Cluster(standing) => standing.remedy(),
             Self::OtherCa { .. } => {
                 Some("nothing was changed; install the cluster's CA, or a bundle that still holds it".to_owned())
+            }
+            Self::PlainHttp { is_asked_for: false } => {
+                Some("set --etcd-plain-http, without which a blank replacement cannot join".to_owned())
             }
             Self::NotPlain => Some("remove --etcd-plain-http".to_owned()),
             Self::ForeignManifest(_) => {

@@ -1,26 +1,22 @@
-//! Talking to one etcd member.
+//! Asking one etcd member.
 
 use std::{io::ErrorKind, net::SocketAddr, time::Duration};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use etcd_client::{Certificate, Client, ConnectOptions, GetOptions, Identity, MemberAddOptions, TlsOptions};
-use tokio::{
-    net::TcpStream,
-    time::{Instant, sleep, timeout},
-};
+use anyhow::{Context, Result, anyhow};
+use etcd_client::{Certificate, Client, ConnectOptions, GetOptions, Identity, SnapshotStreaming, TlsOptions};
+use tokio::{net::TcpStream, time::timeout};
 
 use super::{
     cluster::{Etcd, Member, Quorum, Status},
     member::Credential,
     record::{Addressing, Id},
 };
+use crate::backup::Chunks;
 
 /// Long enough for a handshake across zones on a busy machine, short enough that a hung member costs little.
 const ANSWER_PATIENCE: Duration = Duration::from_secs(2);
+const STALL_PATIENCE: Duration = Duration::from_secs(60);
 const CONNECT_PATIENCE: Duration = Duration::from_millis(500);
-/// etcd adds a member only after five seconds of connection to all the others.
-const SETTLING_PATIENCE: Duration = Duration::from_secs(7);
-const SETTLING_POLL: Duration = Duration::from_millis(200);
 
 /// A member's client port. It is dialled by address, so that stale DNS cannot mislead the agent.
 #[derive(Clone)]
@@ -52,6 +48,27 @@ impl Endpoint {
         Client::connect([format!("{scheme}://{}", self.address)], Some(options)).await.map_err(in_words)
     }
 
+    pub async fn status(&self) -> Result<Status> {
+        timeout(ANSWER_PATIENCE, async { status(&mut self.connect().await?).await })
+            .await
+            .context("etcd does not answer")?
+    }
+
+    /// The current revision, and how many keys there are now or were at an earlier one.
+    pub async fn count_keys(&self, revision: Option<i64>) -> Result<(i64, i64)> {
+        let options = GetOptions::new().with_all_keys().with_count_only().with_revision(revision.unwrap_or(0));
+        let count = async { self.connect().await?.get("", Some(options)).await.map_err(in_words) };
+        let reply = timeout(STALL_PATIENCE, count).await.context("etcd does not answer")??;
+        Ok((reply.header().map_or(0, |header| header.revision()), reply.count()))
+    }
+
+    pub async fn snapshot(&self) -> Result<Snapshot> {
+        let mut client = self.connect().await?;
+        let stream =
+            timeout(STALL_PATIENCE, client.snapshot()).await.context("etcd does not answer")?.map_err(in_words)?;
+        Ok(Snapshot { stream, _client: client })
+    }
+
     pub async fn ask(&self, addressing: &Addressing) -> Answer {
         let first = async {
             let mut client = self.connect().await?;
@@ -81,7 +98,21 @@ impl Endpoint {
     }
 }
 
-async fn status(client: &mut Client) -> Result<Status> {
+pub struct Snapshot {
+    stream: SnapshotStreaming,
+    _client: Client,
+}
+
+/// The hash comes after `remaining_bytes` has reached 0, so the stream is read to its end.
+impl Chunks for Snapshot {
+    async fn next(&mut self) -> Result<Option<Vec<u8>>> {
+        let message =
+            timeout(STALL_PATIENCE, self.stream.message()).await.context("etcd has stopped sending the snapshot")?;
+        Ok(message.map_err(in_words).context("the snapshot broke off")?.map(|message| message.blob().to_vec()))
+    }
+}
+
+pub async fn status(client: &mut Client) -> Result<Status> {
     let reply = client.status().await.map_err(in_words)?;
     let header = reply.header().context("its status has no header")?;
     let alarm = |error: &String| Some(error.split_once("alarm:")?.1.trim().to_owned());
@@ -95,7 +126,8 @@ async fn status(client: &mut Client) -> Result<Status> {
         version: reply.version().to_owned(),
         revision: header.revision(),
         applied_index: reply.raft_applied_index(),
-        db_size: reply.db_size(),
+        db_size: reply.db_size().unsigned_abs(),
+        db_in_use: reply.raft_used_db_size().unsigned_abs(),
         learner: reply.is_learner(),
         serving: false,
         alarms,
@@ -121,7 +153,7 @@ async fn quorum(client: &mut Client, status: &Status, addressing: &Addressing) -
     Ok(quorum)
 }
 
-fn in_words(error: etcd_client::Error) -> anyhow::Error {
+pub fn in_words(error: etcd_client::Error) -> anyhow::Error {
     match error {
         etcd_client::Error::GRpcStatus(status) => {
             let cause = anyhow::Chain::new(&status).skip(1).last().map(ToString::to_string);
@@ -129,62 +161,4 @@ fn in_words(error: etcd_client::Error) -> anyhow::Error {
         }
         other => other.into(),
     }
-}
-
-/// The writing side of a member. A change that is already made is no error, since its reply may have been lost.
-pub struct Admin(Client);
-
-impl Admin {
-    /// Connects, and checks that the member still belongs to the cluster that the change was planned for.
-    pub async fn connect(endpoint: &Endpoint, cluster_id: Id) -> Result<Self> {
-        let mut client = endpoint.connect().await?;
-        let found = status(&mut client).await?.cluster_id;
-        ensure!(found == cluster_id, "{} now belongs to cluster {found}", endpoint.name);
-        Ok(Self(client))
-    }
-
-    pub async fn add_learner(&self, peer_url: &str) -> Result<()> {
-        let options = MemberAddOptions::new().with_is_learner();
-        let add = || async {
-            self.0.cluster_client().member_add([peer_url.to_owned()], Some(options.clone())).await.map(drop)
-        };
-        excusing(once_settled(add, "unhealthy cluster").await, "Peer URLs already exists")
-    }
-
-    pub async fn promote(&self, id: Id) -> Result<()> {
-        let promote = || async { self.0.cluster_client().member_promote(id.0).await.map(drop) };
-        // The refusal of a learner that lags starts with the same words, and goes on.
-        excusing(once_settled(promote, "in sync with leader").await, "can only promote a learner member")
-    }
-
-    /// Removes `id`, provided that it is still the member at `peer_url`.
-    pub async fn remove(&self, id: Id, peer_url: &str) -> Result<()> {
-        let mut cluster = self.0.cluster_client();
-        let listed = cluster.member_list().await.map_err(in_words)?;
-        let Some(member) = listed.members().iter().find(|member| member.id() == id.0) else { return Ok(()) };
-        ensure!(member.peer_urls().iter().any(|url| url == peer_url), "member {id} is no longer at {peer_url}");
-        excusing(cluster.member_remove(id.0).await.map(drop).map_err(in_words), "member not found")
-    }
-
-    pub async fn move_leader(&self, to: Id) -> Result<()> {
-        excusing(self.0.maintenance_client().move_leader(to.0).await.map(drop).map_err(in_words), "not leader")
-    }
-}
-
-/// Repeats a request that etcd refuses, with these words, only because it comes early.
-async fn once_settled<F: Future<Output = Result<(), etcd_client::Error>>>(
-    request: impl Fn() -> F,
-    early: &str,
-) -> Result<()> {
-    let deadline = Instant::now() + SETTLING_PATIENCE;
-    loop {
-        match request().await.map_err(in_words) {
-            Err(error) if error.to_string().contains(early) && Instant::now() < deadline => sleep(SETTLING_POLL).await,
-            result => return result,
-        }
-    }
-}
-
-fn excusing(result: Result<()>, ending: &str) -> Result<()> {
-    result.or_else(|error| if error.to_string().ends_with(ending) { Ok(()) } else { Err(error) })
 }

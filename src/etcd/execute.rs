@@ -11,15 +11,11 @@ use tokio::{
 use tracing::warn;
 
 use super::{
-    actions::EtcdAction,
-    client::{Admin, Endpoint},
-    cluster::Step,
-    layout::Layout,
-    member::PodStep,
-    record::Record,
-    subject,
+    actions::EtcdAction, admin::Admin, backups::Take, client::Endpoint, cluster::Step, layout::Layout, member::PodStep,
+    record::Record, subject,
 };
 use crate::{
+    backup::ShelfWriter,
     host::{FileEdit, HostWriter, PUBLIC, blocking},
     reconcile::Executor,
 };
@@ -28,14 +24,20 @@ use crate::{
 const STOP_PATIENCE: Duration = Duration::from_secs(35);
 const STOP_POLL: Duration = Duration::from_millis(200);
 /// A pod that returns before kubelet has cleared the old one away starts up to 15 s later.
-const KUBELET_CLEAN_UP: Duration = Duration::from_secs(4);
+pub const KUBELET_CLEAN_UP: Duration = Duration::from_secs(4);
 
-pub struct EtcdExecutor(pub HostWriter);
+/// How long a change waits for its backup. The snapshot is of its first moment, so the upload may go on beside the change.
+const BACKUP_PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct EtcdExecutor {
+    pub writer: HostWriter,
+    pub shelf: Option<ShelfWriter>,
+}
 
 impl Executor<EtcdAction> for EtcdExecutor {
     async fn execute(&self, action: &EtcdAction) -> Result<()> {
         match action.clone() {
-            EtcdAction::Pod(_, PodStep::Write(edit)) => self.0.execute(&edit).await,
+            EtcdAction::Pod(_, PodStep::Write(edit)) => self.writer.execute(&edit).await,
             EtcdAction::Pod(layout, PodStep::CreateDataDirectory) => {
                 self.on_host(move |writer| writer.on(&layout.mount).create_directory(&layout.data(), 0o700).map(drop))
                     .await
@@ -54,6 +56,10 @@ impl Executor<EtcdAction> for EtcdExecutor {
                 );
                 self.on_host(move |writer| store(writer, &layout, old.as_deref(), &new, move_data_aside)).await
             }
+            EtcdAction::Backup { take, .. } => {
+                self.back_up(take).await;
+                Ok(())
+            }
             EtcdAction::Change { step, endpoint, record } => change(&step, &endpoint, &record).await,
         }
     }
@@ -61,8 +67,18 @@ impl Executor<EtcdAction> for EtcdExecutor {
 
 impl EtcdExecutor {
     async fn on_host(&self, work: impl FnOnce(&HostWriter) -> Result<()> + Send + 'static) -> Result<()> {
-        let writer = self.0.clone();
+        let writer = self.writer.clone();
         blocking(move || work(&writer)).await
+    }
+
+    async fn back_up(&self, take: Take) {
+        let Some(shelf) = self.shelf.clone() else { return };
+        let backup = tokio::spawn(async move {
+            if let Err(error) = take.run_unless_covered(&shelf).await {
+                warn!("{}: going ahead without a backup: {error:#}", subject(&shelf.shelf.key));
+            }
+        });
+        timeout(BACKUP_PATIENCE, backup).await.ok();
     }
 
     /// kubelet takes up to 31 s to notice an edited manifest, but notices a link at once.
@@ -77,7 +93,7 @@ impl EtcdExecutor {
         let replaced = async {
             ensure!(timeout(STOP_PATIENCE, stopped).await.is_ok(), "etcd did not stop; is kubelet running?");
             sleep(KUBELET_CLEAN_UP).await;
-            self.0.execute(manifest).await
+            self.writer.execute(manifest).await
         };
         let replaced = replaced.await;
         self.on_host(move |writer| link(writer, &layout)).await.and(replaced)
@@ -105,8 +121,7 @@ fn store(
     let _lock = writer.lock_directory(&layout.home())?;
     ensure!(Record::read(writer.host(), layout)?.as_ref() == old, "{} changed since it was read", layout.record());
     if move_data_aside {
-        let name = format!("{}.old-{}", layout.data_name(), Timestamp::now().strftime("%Y%m%dT%H%M%SZ"));
-        let kept = writer.rename(&layout.data(), &name)?;
+        let kept = writer.rename(&layout.data(), &layout.name_for_old_data(Timestamp::now()))?;
         warn!("{}: the old data is kept at {kept}", subject(&layout.key));
     }
     writer.write(&layout.record(), new.to_yaml().as_bytes(), PUBLIC)

@@ -6,6 +6,7 @@ use serde::Serialize;
 use super::{
     EtcdPlanner,
     actions::EtcdAction,
+    backups::{Occasion, Take, Verifier},
     cluster::{Etcd, View, found_by_override, majority},
     member::client_files,
     plan::{Observation, action},
@@ -16,11 +17,8 @@ use crate::{
     reconcile::Condition,
 };
 
-/// etcd's own, where no quota is set.
-const DEFAULT_QUOTA: u64 = 2 << 30;
-
 /// One fresh look at a cluster.
-pub struct Inspection(Observation);
+pub struct Inspection(pub(super) Observation);
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -35,7 +33,7 @@ pub struct MemberRow {
     pub revision: Option<i64>,
     /// Raft entries that it has yet to apply, against the member that is furthest.
     pub lag: Option<u64>,
-    pub size_bytes: Option<i64>,
+    pub size_bytes: Option<u64>,
     pub quota_bytes: u64,
     pub alarms: Vec<String>,
     /// Why it is not healthy.
@@ -108,6 +106,16 @@ impl Inspection {
         (serving.len() >= majority(count), words)
     }
 
+    pub fn backup(&self) -> Result<Take> {
+        let view = &self.0.view;
+        Take::new(&self.0, Occasion::Command)
+            .ok_or_else(|| anyhow!("this node's member does not serve: {}", view.describe(view.etcds.keys())))
+    }
+
+    pub fn verifier(&self) -> Verifier {
+        Verifier::new(&self.0)
+    }
+
     /// `kubeboot etcd found`.
     pub fn found(&self, gone: &[MemberName]) -> Result<EtcdAction> {
         let step =
@@ -143,7 +151,7 @@ fn row(view: &View, member: &MemberName) -> MemberRow {
         revision: status.map(|status| status.revision),
         lag: status.zip(furthest).map(|(status, furthest)| furthest - status.applied_index),
         size_bytes: status.map(|status| status.db_size),
-        quota_bytes: view.disk.record.as_ref().and_then(|record| record.pod.quota_bytes).unwrap_or(DEFAULT_QUOTA),
+        quota_bytes: view.quota(),
         alarms: status.map(|status| status.alarms.clone()).unwrap_or_default(),
         problem,
     }

@@ -5,6 +5,8 @@ use crate::model::{ClusterKey, HostPath, Mount};
 pub const SPECS: &str = "k8s.io/etcd";
 pub const RECORDS: &str = "kubeboot/etcd";
 pub const DATA_PARENT: &str = "var/etcd";
+const MANIFESTS: &str = "/etc/kubernetes/manifests";
+const RUN: &str = "/run/kubeboot";
 
 #[derive(Clone, Debug)]
 pub struct Layout {
@@ -30,6 +32,40 @@ impl Layout {
         self.home().join("record.yaml")
     }
 
+    pub fn fences(&self) -> HostPath {
+        self.home().join("fences.yaml")
+    }
+
+    pub fn restore_journal(&self) -> HostPath {
+        self.home().join("restore.yaml")
+    }
+
+    /// A copy of protokube's manifest, to go back to if ours fails.
+    pub fn inherited_manifest(&self) -> HostPath {
+        self.home().join("protokube.manifest")
+    }
+
+    pub fn scratch(&self) -> HostPath {
+        self.home().join("scratch")
+    }
+
+    /// In /run, so that the pod does not come back after a reboot.
+    pub fn scratch_manifest(&self) -> HostPath {
+        HostPath::new(RUN).join(format!("scratch-{}.manifest", self.key))
+    }
+
+    pub fn scratch_link(&self) -> HostPath {
+        HostPath::new(MANIFESTS).join(format!("kubeboot-scratch-{}.manifest", self.key))
+    }
+
+    pub fn scratch_lock(&self) -> HostPath {
+        HostPath::new(RUN).join(format!("scratch-{}.lock", self.key))
+    }
+
+    pub fn restore_lock(&self) -> HostPath {
+        HostPath::new(RUN).join(format!("restore-{}.lock", self.key))
+    }
+
     /// What the pod sees as /etc/etcd: its configuration and certificates, and no CA key.
     pub fn pod_files(&self) -> HostPath {
         self.home().join("pod")
@@ -37,6 +73,10 @@ impl Layout {
 
     pub fn data_name(&self) -> String {
         if self.key.is_main() { "data".to_owned() } else { format!("data-{}", self.key) }
+    }
+
+    pub fn name_for_old_data(&self, now: jiff::Timestamp) -> String {
+        format!("{}.old-{}", self.data_name(), now.strftime("%Y%m%dT%H%M%SZ"))
     }
 
     pub fn data(&self) -> HostPath {
@@ -53,11 +93,11 @@ impl Layout {
 
     /// A symlink to the manifest, so that etcd cannot start without its volume.
     pub fn link(&self) -> HostPath {
-        HostPath::new("/etc/kubernetes/manifests").join(format!("{}.manifest", self.key.cluster_name()))
+        HostPath::new(MANIFESTS).join(format!("{}.manifest", self.key.cluster_name()))
     }
 
     /// Exists once the link has been made since the machine booted.
     pub fn link_stamp(&self) -> HostPath {
-        HostPath::new("/run/kubeboot").join(format!("linked-{}", self.key))
+        HostPath::new(RUN).join(format!("linked-{}", self.key))
     }
 }

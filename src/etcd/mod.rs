@@ -1,28 +1,38 @@
 //! etcd members: `roster` finds which this node runs, and one `controller` loop runs each.
 //!
 //! `cluster` makes the decisions, `member` turns a record into a pod, and `client` and `peer`
-//! talk to etcd and to the other agents.
+//! talk to etcd and to the other agents. The `backups` and `maintenance` loops follow what the controller sees.
 
 mod actions;
 mod addresses;
+mod admin;
+mod backups;
 mod client;
 mod cluster;
 mod controller;
 mod execute;
+mod fence;
 mod inspect;
 mod layout;
+mod maintenance;
 mod member;
 mod peer;
 mod plan;
+mod pod_log;
 mod record;
+mod restore;
 mod roster;
+mod scratch;
 mod survey;
 
+pub use backups::{BackupPlanner, subject as backup_subject};
 pub use controller::{EtcdInputs, EtcdOutputs, EtcdPlanner};
 pub use execute::EtcdExecutor;
 pub use inspect::{Inspection, MemberRow};
+pub use maintenance::{MaintenanceExecutor, MaintenancePlanner, subject as maintenance_subject};
 pub use peer::{PeerServer, Switchboard};
 pub use record::pins;
+pub use restore::{Request, Restore};
 pub use roster::RosterPlanner;
 
 use crate::model::ClusterKey;

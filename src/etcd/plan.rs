@@ -2,11 +2,13 @@
 
 use super::{
     actions::{EtcdAction, EtcdCondition},
+    backups::{Occasion, Take},
     client::Endpoint,
     cluster::{Decision, Disk, Step, Timers, View, decide, holds_last_copy, relies_on_stop},
     layout::Layout,
     member::{Credentials, Files, PodStep, plan_pod},
-    record::Record,
+    peer::Dialer,
+    record::{Record, Restart},
     subject,
 };
 use crate::{host::Entry, model::MemberName, reconcile::Plan, x509::Trust};
@@ -19,11 +21,12 @@ pub struct Observation {
     pub files: Files,
     pub credentials: Option<Credentials>,
     pub endpoints: std::collections::BTreeMap<MemberName, Endpoint>,
+    pub dialer: Dialer,
 }
 
 /// Why nothing may be done for this member, not even asking its peers.
 pub fn objection(record: Option<&Record>, trust: Option<&Trust>, plain_http: bool) -> Option<EtcdCondition> {
-    if plain_http {
+    if plain_http || record.is_some_and(|record| !record.addressing.tls) {
         return record.is_some_and(|record| record.addressing.tls).then_some(EtcdCondition::NotPlain);
     }
     let Some(trust) = trust else { return Some(EtcdCondition::NoCa) };
@@ -34,7 +37,8 @@ pub fn objection(record: Option<&Record>, trust: Option<&Trust>, plain_http: boo
     Some(EtcdCondition::OtherCa { pinned: pinned.clone(), found: signer.pin() })
 }
 
-pub fn plan(seen: &Observation, timers: &Timers) -> EtcdPlan {
+/// `lacks_backup` says whether a backup has yet to be attempted before a change of that kind.
+pub fn plan(seen: &Observation, timers: &Timers, lacks_backup: impl Fn(Occasion) -> bool) -> EtcdPlan {
     let Observation { layout, view, files, .. } = seen;
     let name = subject(&layout.key);
     if files.link == Some(Entry::Other) {
@@ -42,8 +46,11 @@ pub fn plan(seen: &Observation, timers: &Timers) -> EtcdPlan {
     }
     let mut plan = Plan::default();
     if files.link.is_some() && !view.disk.should_run() && !holds_last_copy(view) {
-        let reason =
-            if view.disk.lost_its_log() { "the member has lost its log" } else { "the volume holds no member to run" };
+        let reason = match &view.disk {
+            Disk { fence: Some(_), .. } => "a restore is under way",
+            disk if disk.lost_its_log() => "the member has lost its log",
+            _ => "the volume holds no member to run",
+        };
         plan.act(name, EtcdAction::Pod(layout.clone(), PodStep::Unlink { reason }));
         return plan;
     }
@@ -54,7 +61,12 @@ pub fn plan(seen: &Observation, timers: &Timers) -> EtcdPlan {
     match repin(view).map_or_else(|| decide(view, timers), Decision::Do) {
         Decision::Stand(standing) => plan.note(&name, EtcdCondition::Cluster(standing)),
         Decision::Do(step) => {
-            if let Step::Store { record, fresh_start, .. } = &step {
+            if let Some(take) = occasion(view, &step)
+                .filter(|occasion| lacks_backup(*occasion))
+                .and_then(|occasion| Take::new(seen, occasion))
+            {
+                change = Some(EtcdAction::Backup { take, before: step.summary() });
+            } else if let Step::Store { record, fresh_start, .. } = &step {
                 next = Disk { record: Some(*record.clone()), ..if *fresh_start { Disk::default() } else { next } };
                 has_data_directory &= !(*fresh_start && view.disk.has_files);
                 plan.actions.extend(action(seen, step).map(|action| (name.clone(), action)));
@@ -76,10 +88,24 @@ pub fn plan(seen: &Observation, timers: &Timers) -> EtcdPlan {
     }
     // Last, so that a change that etcd refuses does not hold up a certificate's renewal.
     plan.actions.extend(change.map(|action| (name.clone(), action)));
-    if view.own.addressing != view.wish.addressing {
+    if !view.own.addressing.tls {
+        plan.note(name, EtcdCondition::PlainHttp { is_asked_for: !view.wish.addressing.tls });
+    } else if view.own.addressing != view.wish.addressing {
         plan.note(name, EtcdCondition::FrozenAddressing(view.own.addressing.clone()));
     }
     plan
+}
+
+/// A change of members, an upgrade, and a restart that is an outage each follow a backup.
+fn occasion(view: &View, step: &Step) -> Option<Occasion> {
+    match step {
+        Step::AddLearner { .. } | Step::Remove { .. } => Some(Occasion::Membership),
+        Step::Store { record, .. } if record.restart == Some(Restart::Claimed) => {
+            let is_upgrade = view.wish.pod_replacing(&record.pod.image).image != record.pod.image;
+            (is_upgrade || record.pod.inherited || record.agreed_members.len() < 3).then_some(Occasion::Restart)
+        }
+        _ => None,
+    }
 }
 
 /// Follows a rotation of the CA. `objection` has checked that the old one is still trusted.

@@ -28,6 +28,9 @@ pub struct Record {
     pub epoch: u32,
     pub cluster_id: Id,
     pub member_id: Id,
+    /// The clusters that this one was restored over.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub supersedes: BTreeSet<Id>,
     /// Whether etcd has ever written a log here. If so, it is never started as new.
     pub has_log: bool,
     /// The members when this one was founded or joined.
@@ -79,6 +82,9 @@ pub struct Pod {
     /// A digest of the trusted CAs: etcd reloads certificates, but not these.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trust: Option<String>,
+    /// The pod is protokube's, and stays until this member's turn to restart.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub inherited: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -14,8 +14,7 @@ use super::{
     client::{Answer, Endpoint},
     cluster::{Etcd, Quorum, Report},
     member::Credential,
-    peer::{self, Greeting, PeerTls},
-    record::Addressing,
+    peer::{self, Dialer, Greeting},
 };
 use crate::model::MemberName;
 
@@ -24,11 +23,9 @@ const NO_ADDRESS: &str = "no node is known to hold its volume";
 
 pub struct Surveyor<'a> {
     pub me: &'a MemberName,
-    pub addressing: &'a Addressing,
+    pub dialer: &'a Dialer,
     pub book: &'a AddressBook,
     pub credential: Option<&'a Credential>,
-    pub peer_tls: Option<&'a PeerTls>,
-    pub peer_port: u16,
     pub greeting: Greeting,
 }
 
@@ -38,6 +35,7 @@ pub struct Survey {
     pub etcds: BTreeMap<MemberName, Etcd>,
     pub quorum: Option<Quorum>,
     pub reports: BTreeMap<MemberName, Result<Report, String>>,
+    pub revisions: BTreeMap<MemberName, i64>,
 }
 
 impl Surveyor<'_> {
@@ -54,7 +52,10 @@ impl Surveyor<'_> {
 
         let others: Vec<_> = survey.etcds.keys().filter(|member| *member != self.me).cloned().collect();
         let reports = join_all(others.iter().map(|member| self.ask_agent(member, survey.endpoints.get(member)))).await;
-        survey.reports = others.into_iter().zip(reports).collect();
+        for (member, answer) in others.into_iter().zip(reports) {
+            survey.revisions.extend(answer.as_ref().ok().and_then(|answer| Some((member.clone(), answer.revision?))));
+            survey.reports.insert(member, answer.map(|answer| answer.report));
+        }
         survey
     }
 
@@ -67,16 +68,21 @@ impl Surveyor<'_> {
         match self.address(member) {
             Some(address) => Some(address),
             None => Some(
-                timeout(LOOKUP_PATIENCE, lookup_host((self.addressing.host(member), 0))).await.ok()?.ok()?.next()?.ip(),
+                timeout(LOOKUP_PATIENCE, lookup_host((self.dialer.addressing.host(member), 0)))
+                    .await
+                    .ok()?
+                    .ok()?
+                    .next()?
+                    .ip(),
             ),
         }
     }
 
     async fn ask_etcds(&self, members: Vec<(MemberName, Option<IpAddr>)>, survey: &mut Survey) {
         let endpoint = |member: &MemberName, address: IpAddr| Endpoint {
-            address: SocketAddr::new(address, self.addressing.client_port),
-            name: self.addressing.host(member),
-            credential: self.credential.filter(|_| self.addressing.tls).cloned(),
+            address: SocketAddr::new(address, self.dialer.addressing.client_port),
+            name: self.dialer.addressing.host(member),
+            credential: self.credential.filter(|_| self.dialer.addressing.tls).cloned(),
         };
         let mut asked = Vec::new();
         for (member, address) in members {
@@ -85,7 +91,7 @@ impl Surveyor<'_> {
                 None => drop(survey.etcds.insert(member, Etcd::Unreachable(NO_ADDRESS.to_owned()))),
             }
         }
-        let answers = join_all(asked.iter().map(|(endpoint, _)| endpoint.ask(self.addressing))).await;
+        let answers = join_all(asked.iter().map(|(endpoint, _)| endpoint.ask(&self.dialer.addressing))).await;
         for ((endpoint, member), Answer { etcd, quorum }) in asked.into_iter().zip(answers) {
             // Our own member's word comes first, in case the members hold different clusters.
             if quorum.is_some() && (survey.quorum.is_none() || member == *self.me) {
@@ -96,8 +102,7 @@ impl Surveyor<'_> {
         }
     }
 
-    async fn ask_agent(&self, member: &MemberName, etcd: Option<&Endpoint>) -> Result<Report, String> {
-        let address = SocketAddr::new(etcd.ok_or(NO_ADDRESS)?.address.ip(), self.peer_port);
-        peer::ask(address, self.addressing, member, self.peer_tls, &self.greeting).await
+    async fn ask_agent(&self, member: &MemberName, etcd: Option<&Endpoint>) -> Result<peer::Answer, String> {
+        self.dialer.ask(member, etcd.ok_or(NO_ADDRESS)?.address.ip(), &self.greeting).await
     }
 }

@@ -73,6 +73,10 @@ impl Host {
         Ok(self.try_open(path, OFlag::O_PATH)?.map(|file| file.metadata()).transpose()?)
     }
 
+    pub fn modified(&self, path: &HostPath) -> Option<std::time::SystemTime> {
+        self.metadata(path).ok()??.modified().ok()
+    }
+
     /// The last `limit` bytes of a file, as text.
     pub fn read_end(&self, path: &HostPath, limit: u64) -> Result<String> {
         let mut file =

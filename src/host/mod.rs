@@ -4,6 +4,7 @@
 #![allow(clippy::disallowed_methods)]
 
 mod block;
+mod bulk;
 mod edit;
 mod files;
 mod mounts;
@@ -21,6 +22,7 @@ use std::{
 
 use anyhow::{Context, Result};
 pub use block::{BlockDevice, LockedDevice};
+pub use bulk::Space;
 pub use edit::FileEdit;
 pub use files::{Entry, read_as_given};
 pub use mounts::MountEntry;

@@ -4,9 +4,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use nix::{
-    fcntl::OFlag,
     mount::{MsFlags, mount},
-    sys::{stat::makedev, statvfs::fstatvfs},
+    sys::stat::makedev,
 };
 
 use super::{Host, HostWriter};
@@ -37,12 +36,6 @@ impl Host {
             });
         }
         Ok(entries)
-    }
-
-    /// The size that a mounted filesystem reports.
-    pub fn filesystem_size(&self, path: &HostPath) -> Result<u64> {
-        let usage = fstatvfs(self.open(path, OFlag::O_DIRECTORY)?).with_context(|| format!("cannot examine {path}"))?;
-        Ok(usage.blocks().saturating_mul(usage.fragment_size()))
     }
 }
 

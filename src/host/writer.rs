@@ -1,7 +1,7 @@
 //! The writing side of the host. Every change is synced before it is reported done.
 
 use std::{
-    fs::{File, Permissions, TryLockError},
+    fs::{File, Permissions},
     io::Write,
     os::unix::fs::{FileExt, MetadataExt, PermissionsExt},
 };
@@ -140,23 +140,11 @@ impl HostWriter {
 
     /// Takes the lock that admits one agent per host. It lasts as long as the returned file.
     pub fn lock_agent(&self) -> Result<File> {
-        let directory = HostPath::new("/run/kubeboot");
-        let path = directory.join("agent.lock");
-        let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
-        let opened =
-            openat(self.create_directory(&directory, 0o755)?, "agent.lock", flags, Mode::from_bits_truncate(PRIVATE));
-        let mut file = File::from(opened.with_context(|| format!("cannot open {path}"))?);
-        match file.try_lock() {
-            Ok(()) => {}
-            Err(TryLockError::WouldBlock) => {
-                let holder = self.host.read_text(&path).ok().flatten().unwrap_or_default();
-                bail!(
-                    "another kubeboot agent (pid {}) is already running on this host: it holds {path}",
-                    holder.trim()
-                );
-            }
-            Err(TryLockError::Error(error)) => return Err(error).with_context(|| format!("cannot lock {path}")),
-        }
+        let path = HostPath::new("/run/kubeboot/agent.lock");
+        let Some(mut file) = self.try_lock(&path)? else {
+            let holder = self.host.read_text(&path).ok().flatten().unwrap_or_default();
+            bail!("another kubeboot agent (pid {}) is already running on this host: it holds {path}", holder.trim());
+        };
         file.set_len(0)?;
         writeln!(file, "{}", std::process::id())?;
         Ok(file)

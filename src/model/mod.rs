@@ -13,7 +13,7 @@ pub use members::{MemberSpec, Ports, claims_from_tags};
 pub use names::{ClusterKey, DnsName, Image, MemberName, VolumeId};
 pub use path::HostPath;
 pub use records::{RECORD_TTL, RecordChange, RecordSet, ZoneEntry};
-pub use shared::{Directory, MemberNames, PeerName, S3Url, Seat};
+pub use shared::{Directory, Encryption, MemberNames, PeerName, S3Url, Seat, StoreUrl};
 pub use volume::{Filesystem, LocalVolume, Mount, Source, VolumeState};
 
 /// What a look at the world found. `Unknown` never permits a destructive action.

@@ -77,7 +77,8 @@ impl Planner for PkiPlanner {
     type Condition = PkiCondition;
 
     async fn plan(&mut self) -> Result<PkiPlan> {
-        let seats = self.seats.borrow_and_update().clone();
+        let mut seats = self.seats.borrow_and_update().clone();
+        seats.retain(|_, seat| !seat.is_plain);
         let (mut mounts, mut away) = (Vec::new(), BTreeMap::new());
         for (id, state) in self.volumes.borrow_and_update().iter() {
             match state {

@@ -46,7 +46,7 @@ impl Driver {
                 Err(unknown) => Pass { findings: vec![unknown], setback: true, ..Pass::default() },
             };
             if self.stop.is_cancelled() {
-                return;
+                break;
             }
             self.board.post(&name, pass.findings.clone());
             if pass.progressed || pass.findings != last.findings {
@@ -76,6 +76,7 @@ impl Driver {
                 }
             }
         }
+        self.board.remove(&name);
     }
 
     async fn carry_out<A: Action>(
@@ -145,7 +146,7 @@ impl Driver {
     }
 
     async fn execute<A: Action>(&self, action: &A, executor: &impl Executor<A>) -> Result<()> {
-        let work = surviving_panic(executor.execute(action));
+        let work = surviving_panic(Box::pin(executor.execute(action)));
         let result = match action.patience() {
             Patience::ToTheEnd => Some(work.await),
             Patience::Unlimited => self.stop.run_until_cancelled(work).await,
@@ -165,7 +166,7 @@ pub async fn preview<P: Planner>(name: &str, planner: &mut P) -> Report {
 
 async fn observe<P: Planner>(name: &str, planner: &mut P) -> Result<Plan<P::Action, P::Condition>, Finding> {
     let started = Instant::now();
-    let plan = within(P::DEADLINE, surviving_panic(planner.plan())).await;
+    let plan = within(P::DEADLINE, surviving_panic(Box::pin(planner.plan()))).await;
     debug!("{name}: planned in {:?}", started.elapsed());
     plan.map_err(|error| Finding::new(name, State::Unknown, format!("{error:#}")))
 }

@@ -4,8 +4,9 @@ mod ec2;
 mod imds;
 mod route53;
 mod s3;
+mod s3_objects;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use aws_config::{
     BehaviorVersion, ConfigLoader, Region, SdkConfig,
@@ -20,6 +21,7 @@ pub use ec2::{AttachOutcome, Attachment, AttachmentState, EbsVolume, Ec2, Ec2Wri
 pub use imds::{Instance, this_instance};
 pub use route53::{Route53, Route53Writer};
 pub use s3::{Store, StoreWriter};
+pub use s3_objects::{Download, Upload};
 
 /// Route 53 has no regions, and any region answers where a bucket is.
 const FALLBACK_REGION: &str = "us-east-1";
@@ -28,11 +30,11 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Credentials and endpoints, shared by the clients.
 #[derive(Clone)]
-pub struct Session(SdkConfig);
+pub struct Session(Arc<SdkConfig>);
 
 impl Session {
     pub async fn on_instance(region: &str) -> Self {
-        Self(loader().region(Region::new(region.to_owned())).load().await)
+        Self(loader().region(Region::new(region.to_owned())).load().await.into())
     }
 
     /// Off EC2, credentials and the region come from the environment or a profile: nothing probes a metadata service.
@@ -42,7 +44,7 @@ impl Session {
         let credentials =
             CredentialsProviderChain::first_try("Environment", EnvironmentVariableCredentialsProvider::new());
         let credentials = credentials.or_else("Profile", ProfileFileCredentialsProvider::builder().build());
-        Self(loader().region(region).credentials_provider(credentials).load().await)
+        Self(loader().region(region).credentials_provider(credentials).load().await.into())
     }
 }
 

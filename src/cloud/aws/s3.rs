@@ -4,7 +4,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use aws_config::Region;
-use aws_sdk_s3::{Client, config::Builder, error::ProvideErrorMetadata};
+use aws_sdk_s3::{
+    Client,
+    config::{Builder, RequestChecksumCalculation},
+    error::ProvideErrorMetadata,
+};
 use tokio::sync::OnceCell;
 
 use super::{Session, failure};
@@ -25,7 +29,11 @@ impl Store {
         Self { session: session.clone(), location, client: Arc::default() }
     }
 
-    fn key(&self, name: &str) -> String {
+    pub(super) fn bucket(&self) -> &str {
+        &self.location.bucket
+    }
+
+    pub(super) fn key(&self, name: &str) -> String {
         format!("{}/{name}", self.location.prefix).trim_start_matches('/').to_owned()
     }
 
@@ -34,12 +42,15 @@ impl Store {
     }
 
     /// A client for the bucket's own region.
-    async fn client(&self) -> Result<&Client> {
-        let config = &self.session.0;
+    pub(super) async fn client(&self) -> Result<&Client> {
+        let config = &*self.session.0;
         // S3-compatible servers seldom have a DNS name for each bucket.
         let path_style = config.endpoint_url().is_some() || std::env::var_os("AWS_ENDPOINT_URL_S3").is_some();
-        let client_in =
-            |region| Client::from_conf(Builder::from(config).region(region).force_path_style(path_style).build());
+        // Many of them reject the checksums that the SDK would add, and backups carry their own.
+        let builder = Builder::from(config)
+            .force_path_style(path_style)
+            .request_checksum_calculation(RequestChecksumCalculation::WhenRequired);
+        let client_in = |region| Client::from_conf(builder.clone().region(region).build());
         let find = async || {
             let guess = client_in(config.region().cloned());
             // The header comes with a redirect or a refusal too.
@@ -73,7 +84,7 @@ impl Store {
 }
 
 /// The writing side of a store.
-pub struct StoreWriter(Store);
+pub struct StoreWriter(pub(super) Store);
 
 impl StoreWriter {
     pub fn new(store: &Store) -> Self {

@@ -1,7 +1,10 @@
 //! What the cluster planner decides: at most one step, and the member's state.
 
 use crate::{
-    etcd::record::{Id, Record},
+    etcd::{
+        fence::Fence,
+        record::{Id, Record},
+    },
     model::{ClusterKey, DnsName, Image, MemberName, join},
     reconcile::{Condition, State},
 };
@@ -79,6 +82,10 @@ pub enum Standing {
     ToFound { members: String, command: Option<FoundCommand> },
     #[error("not founding a cluster, since {sign}")]
     EarlierCluster { sign: String, command: FoundCommand },
+    #[error("to learn whether there was an earlier cluster, before founding one: {0}")]
+    HistoryUnknown(String),
+    #[error("for {}, which was begun on {}, to finish", fence.purpose, fence.founder)]
+    Fenced { fence: Box<Fence>, key: ClusterKey, cluster: DnsName },
     #[error("the members disagree: {0}")]
     Disagreement(String),
     #[error("all changes are frozen, since members hold different clusters: {0}")]
@@ -91,8 +98,8 @@ pub enum Standing {
     Mute(String),
     #[error("for a quorum, without which nothing is changed: {0}")]
     NoQuorum(String),
-    #[error("the cluster has lost its quorum for good, so nothing is changed: {0}")]
-    QuorumLost(String),
+    #[error("the cluster has lost its quorum for good, so nothing is changed: {members}")]
+    QuorumLost { members: String, key: ClusterKey, cluster: DnsName },
     #[error("the volume holds etcd data with no record, or something else listens on etcd's port")]
     Occupied,
     #[error("etcd still runs, but its data directory has lost its log")]
@@ -131,7 +138,7 @@ impl Condition for Standing {
             Self::EarlierCluster { .. }
             | Self::Disagreement(_)
             | Self::SplitBrain(_)
-            | Self::QuorumLost(_)
+            | Self::QuorumLost { .. }
             | Self::Occupied
             | Self::RunningWithoutData
             | Self::Stranger(..)
@@ -146,20 +153,28 @@ impl Condition for Standing {
     fn remedy(&self) -> Option<String> {
         Some(match self {
             Self::ToFound { command: Some(command), .. } => {
-                format!("if {} is gone for good: {command}", join(&command.gone, " and "))
+                let verb = if command.gone.len() == 1 { "is" } else { "are" };
+ format!("if {} {verb} gone for good: {command}", join(&command.gone, " and "))
             }
-            Self::EarlierCluster { command, .. } => {
-                format!("bring its disks back or restore a backup; to start empty: {command}")
-            }
+            Self::EarlierCluster { command, .. } => format!(
+                "bring its disks back, or: kubeboot backup restore {} latest --confirm {}; to start empty instead: {command}",
+                command.key, command.cluster
+            ),
+            Self::Fenced { fence, key, cluster } => format!(
+                "if its command was interrupted, run it again on {}; or, there, call it off: kubeboot backup restore {key} --undo --confirm {cluster}",
+                fence.founder
+            ),
+            Self::Alarm(alarms) if alarms.contains("CORRUPT") => "kubeboot never disarms CORRUPT: replace that member's disk or restore a backup, then: etcdctl alarm disarm".to_owned(),
             Self::Disagreement(_) | Self::ToAgree(_) => {
                 "give every master the same member list and etcd settings".to_owned()
             }
             Self::SplitBrain(_) => {
                 "choose the cluster to keep; on the other side, move the data directories aside".to_owned()
             }
-            Self::QuorumLost(_) => {
-                "bring the lost disks back, or restore the cluster from a backup or a surviving disk".to_owned()
-            }
+            Self::QuorumLost { key, cluster, .. } => format!(
+                "bring the lost disks back; or, on a master that has its data: kubeboot etcd recover {key} --confirm {cluster}; \
+                 or: kubeboot backup restore {key} latest --confirm {cluster}"
+            ),
             Self::RunningWithoutData => "save it now, while it runs: etcdctl snapshot save".to_owned(),
             Self::Stranger(id, _) => format!("if it is not wanted: etcdctl member remove {id}"),
             Self::ImageRefused { .. } => "change --etcd-image".to_owned(),

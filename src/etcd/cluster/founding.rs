@@ -11,12 +11,13 @@ use super::{
 };
 use crate::{
     etcd::record::{FIRST_EPOCH, FORMAT_VERSION, Phase, Record},
-    model::{MemberName, join},
+    model::{MemberName, Observed, join},
 };
 
 /// Starts a stored proposal, once every founder is known to have stored it too.
 pub fn start(view: &View) -> Option<Decision> {
-    let record = view.disk.record.as_ref().filter(|record| record.phase == Phase::Proposed)?;
+    let record =
+        view.disk.record.as_ref().filter(|record| record.phase == Phase::Proposed && view.disk.fence.is_none())?;
     if view.quorum.as_ref().is_some_and(|quorum| !quorum.contains(record.member_id)) {
         return None;
     }
@@ -87,8 +88,13 @@ fn objection(view: &View, epoch: u32, founders: &BTreeSet<MemberName>) -> Option
         _ => report.holds == Holding::Other,
     });
     let former = former.map(|report| format!("{} {}", report.member, report.holds));
-    if let Some(sign) = former.or(view.earlier_cluster.clone().filter(|_| !overridden)) {
+    if let Some(sign) = former.or(view.earlier_cluster.present().filter(|_| !overridden).cloned()) {
         return Some(Standing::EarlierCluster { sign, command });
+    }
+    if let Observed::Unknown(why) = &view.earlier_cluster
+        && !overridden
+    {
+        return Some(Standing::HistoryUnknown(why.clone()));
     }
     for report in founders.iter().filter_map(|member| view.report(member)) {
         if report.addressing != view.own.addressing {
@@ -118,7 +124,7 @@ fn objection(view: &View, epoch: u32, founders: &BTreeSet<MemberName>) -> Option
     None
 }
 
-fn proposal_record(view: &View, token: &str, epoch: u32, founders: BTreeSet<MemberName>) -> Record {
+pub fn proposal_record(view: &View, token: &str, epoch: u32, founders: BTreeSet<MemberName>) -> Record {
     let addressing = view.own.addressing.clone();
     Record {
         format_version: FORMAT_VERSION,
@@ -128,6 +134,7 @@ fn proposal_record(view: &View, token: &str, epoch: u32, founders: BTreeSet<Memb
         epoch,
         cluster_id: addressing.cluster_id(&founders, token),
         member_id: addressing.founder_id(view.me(), token),
+        supersedes: BTreeSet::new(),
         has_log: false,
         agreed_members: founders.clone(),
         initial_members: founders,
@@ -144,16 +151,6 @@ pub fn found_by_override(view: &View, gone: &[MemberName]) -> Result<Step, Strin
     if let Some(quorum) = &view.quorum {
         return Err(format!("cluster {} is running and has a quorum", quorum.cluster_id));
     }
-    for member in gone {
-        if !view.own.members.contains(member) {
-            return Err(format!(
-                "--gone names {member}, which is not among the members {}",
-                join(&view.own.members, ", ")
-            ));
-        } else if view.report(member).is_some() {
-            return Err(format!("--gone names {member}, but its agent answers"));
-        }
-    }
     for (member, etcd) in &view.etcds {
         let has_data = matches!(
             view.holding(member),
@@ -164,11 +161,8 @@ pub fn found_by_override(view: &View, gone: &[MemberName]) -> Result<Step, Strin
         }
     }
     let founders: BTreeSet<_> = view.own.members.iter().filter(|member| !gone.contains(member)).cloned().collect();
-    let silent: Vec<_> = founders.iter().filter(|member| view.report(member).is_none()).collect();
-    if !silent.is_empty() {
-        return Err(format!("{}; name each member that is gone for good with --gone", view.describe(silent)));
-    }
-    let epoch = view.all_reports().map(|report| report.holds.epoch()).fold(FIRST_EPOCH, u32::max).saturating_add(1);
+    view.check_gone(gone)?;
+    let epoch = view.highest_epoch().saturating_add(1);
     let summary = format!("found a new, empty cluster with {}", join(&founders, ", "));
     Ok(Step::store(proposal_record(view, &view.spare_token, epoch, founders), summary, "the operator says so"))
 }

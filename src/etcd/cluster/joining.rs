@@ -2,7 +2,7 @@
 
 use super::{Decision, Holding, Quorum, Standing, Step, View, holds_last_copy, membership, version};
 use crate::{
-    etcd::record::{FIRST_EPOCH, FORMAT_VERSION, Phase, Pod, Record},
+    etcd::record::{FORMAT_VERSION, Phase, Pod, Record},
     model::Image,
 };
 
@@ -22,11 +22,16 @@ pub fn join(view: &View, quorum: &Quorum) -> Decision {
         }
         .into();
     };
-    let origin = view.all_reports().find_map(|report| match &report.holds {
-        Holding::Member { token, epoch, .. } => Some((token.clone(), *epoch)),
+    let least_epoch = view.disk.fence.as_ref().map_or(0, |fence| fence.epoch);
+    let origin = view.all_reports().find_map(|report| match report.holds.clone() {
+        Holding::Member { token, epoch, cluster_id, supersedes, .. }
+            if cluster_id == quorum.cluster_id && epoch >= least_epoch =>
+        {
+            Some((token, epoch, supersedes))
+        }
         _ => None,
     });
-    let (token, epoch) = origin.unwrap_or((view.spare_token.clone(), FIRST_EPOCH));
+    let Some((token, epoch, supersedes)) = origin else { return Standing::ToJoin(quorum.cluster_id).into() };
     let record = Record {
         format_version: FORMAT_VERSION,
         member: view.me().clone(),
@@ -35,6 +40,7 @@ pub fn join(view: &View, quorum: &Quorum) -> Decision {
         epoch,
         cluster_id: quorum.cluster_id,
         member_id: place.id,
+        supersedes,
         has_log: false,
         initial_members: quorum.members.keys().cloned().collect(),
         agreed_members: view.own.members.clone(),

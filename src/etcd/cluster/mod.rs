@@ -10,6 +10,7 @@ mod report;
 mod restart;
 #[cfg(test)]
 mod simulation;
+mod succession;
 mod timers;
 mod version;
 mod view;
@@ -19,7 +20,9 @@ use std::collections::BTreeMap;
 pub use decision::{Decision, Standing, Step};
 pub use founding::found_by_override;
 pub use report::{Holding, Report, RestartState};
+pub use succession::{image_for_restore, restored_record};
 pub use timers::Timers;
+pub use version::{check_can_read, of_image as version_of_image};
 pub use view::{Disk, Etcd, Member, Quorum, Status, View, Wish, majority};
 
 use super::record::{Id, Phase, Record};
@@ -47,6 +50,9 @@ pub fn decide(view: &View, timers: &Timers) -> Decision {
     if let Some(step) = view.disk.record.as_ref().and_then(|record| keep_record(view, record)) {
         return step.into();
     }
+    if let Some(decision) = succession::decide(view) {
+        return decision;
+    }
     if let Some(sides) = split_brain(view) {
         return Standing::SplitBrain(sides).into();
     }
@@ -69,7 +75,7 @@ pub fn relies_on_stop(view: &View, next: &Record) -> bool {
 /// Whether the pod may go on running although its record says that it should not.
 pub fn holds_last_copy(view: &View) -> bool {
     let is_wiped = view.disk.lost_its_log() || (view.disk.record.is_none() && view.pod_is_linked);
-    is_wiped && view.status(view.me()).is_some() && !view.can_do_without(view.me())
+    is_wiped && view.disk.fence.is_none() && view.status(view.me()).is_some() && !view.can_do_without(view.me())
 }
 
 /// Brings the record up to what has happened.
@@ -99,7 +105,12 @@ fn split_brain(view: &View) -> Option<String> {
             Some(Holding::Member { cluster_id, .. }) => Some(*cluster_id),
             _ => None,
         };
-        if let Some(id) = view.status(member).map(|status| status.cluster_id).or(recorded) {
+        if let Some(id) = view
+            .status(member)
+            .map(|status| status.cluster_id)
+            .or(recorded)
+            .filter(|id| succession::heir_of(view, *id).is_none())
+        {
             sides.entry(id).or_default().push(member);
         }
     }
@@ -124,6 +135,10 @@ fn as_member(view: &View, record: &Record, timers: &Timers) -> Decision {
 }
 
 fn health(view: &View, quorum: Option<&Quorum>) -> Standing {
+    // First, since etcd refuses even reads under CORRUPT, which would look like a lost quorum.
+    if let Some(status) = view.status(view.me()).filter(|status| !status.alarms.is_empty()) {
+        return Standing::Alarm(join(&status.alarms, ", "));
+    }
     let (quorum, status) = match (quorum, view.etcds.get(view.me())) {
         (Some(quorum), Some(Etcd::Answers(status))) => (quorum, status),
         (_, Some(Etcd::Mute(why) | Etcd::Unreachable(why))) if quorum.is_some() || view.etcds.len() == 1 => {
@@ -135,9 +150,6 @@ fn health(view: &View, quorum: Option<&Quorum>) -> Standing {
     let ailing: Vec<_> = voters.iter().filter(|voter| !view.is_healthy(voter)).collect();
     if !ailing.is_empty() {
         return Standing::ForMembers(format!("every voter to serve: {}", view.describe(ailing)));
-    }
-    if !status.alarms.is_empty() {
-        return Standing::Alarm(join(&status.alarms, ", "));
     }
     // It started after our volume was read. The next pass records its log, and must not be a minute away.
     if !view.disk.has_log {
@@ -153,7 +165,11 @@ fn without_quorum(view: &View) -> Standing {
     let vacant = members.iter().filter(|member| view.holding(member).is_some_and(Holding::is_vacant)).count();
     let described = view.describe(view.etcds.keys());
     if members.len() - vacant < majority(members.len()) {
-        Standing::QuorumLost(described)
+        Standing::QuorumLost {
+            members: described,
+            key: view.own.addressing.key.clone(),
+            cluster: view.wish.cluster.clone(),
+        }
     } else {
         Standing::NoQuorum(described)
     }

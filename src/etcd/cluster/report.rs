@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{Disk, Wish, restart};
 use crate::{
-    etcd::record::{Addressing, Id, Phase, Record},
+    etcd::{
+        fence::Fence,
+        record::{Addressing, Id, Phase, Record},
+    },
     model::{Image, MemberName, MemberSpec},
 };
 
@@ -25,6 +28,9 @@ pub struct Report {
     /// The image it runs, if it has a record.
     pub image: Option<Image>,
     pub restart: RestartState,
+    /// Set while it stays out of service for a restore.
+    #[serde(default)]
+    pub fence: Option<Fence>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,8 +48,10 @@ pub enum Holding {
         epoch: u32,
         cluster_id: Id,
         member_id: Id,
+        #[serde(default)]
+        supersedes: BTreeSet<Id>,
     },
-    /// It was a member, and lost its log or was removed.
+    /// It was a member, and lost its log, was removed, or is fenced.
     Former {
         epoch: u32,
         cluster_id: Id,
@@ -69,12 +77,12 @@ pub enum RestartState {
 impl Holding {
     pub fn of(disk: &Disk) -> Self {
         let Some(record) = &disk.record else { return if disk.has_files { Self::Other } else { Self::Blank } };
-        let Record { token, epoch, cluster_id, member_id, .. } = record.clone();
+        let Record { token, epoch, cluster_id, member_id, supersedes, .. } = record.clone();
         match record.phase {
-            Phase::Proposed => Self::Proposal { token, epoch, founders: record.initial_members.clone() },
-            Phase::Founder | Phase::Joiner if !disk.lost_its_log() => {
-                Self::Member { token, epoch, cluster_id, member_id }
+            Phase::Proposed if disk.fence.is_none() => {
+                Self::Proposal { token, epoch, founders: record.initial_members.clone() }
             }
+            _ if disk.should_run() => Self::Member { token, epoch, cluster_id, member_id, supersedes },
             _ => Self::Former { epoch, cluster_id, has_data: disk.has_data },
         }
     }
@@ -115,6 +123,7 @@ impl Report {
             addressing: record.map_or(&wish.addressing, |record| &record.addressing).clone(),
             named,
             holds: Holding::of(disk),
+            fence: disk.fence.clone(),
             image: record.map(|record| record.pod.image.clone()),
             restart: record
                 .filter(|_| disk.should_run())

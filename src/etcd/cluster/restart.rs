@@ -74,7 +74,9 @@ fn apply(view: &View, record: &Record, pod: Pod, previous: Pod) -> Step {
 }
 
 fn difference(old: &Pod, new: &Pod) -> String {
-    if old.image != new.image {
+    if old.inherited {
+        "its pod is still protokube's".to_owned()
+    } else if old.image != new.image {
         format!("its image changes from {} to {}", old.image, new.image)
     } else if old.trust != new.trust {
         "the CAs that it trusts have changed".to_owned()

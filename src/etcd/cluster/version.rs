@@ -48,6 +48,16 @@ pub fn check_alone(from: &Image, to: &Image) -> Result<Option<(Version, Version)
     }
 }
 
+/// Whether this image's etcd can take a database that this version wrote, as far as both are known.
+pub fn check_can_read(image: &Image, written_by: Option<&str>) -> Result<(), String> {
+    match of_image(image).zip(written_by.and_then(parse)) {
+        Some((ours, theirs)) if minor(&theirs) > minor(&ours) => {
+            Err(format!("the backup is from etcd {theirs}, which {image} is too old to read"))
+        }
+        _ => Ok(()),
+    }
+}
+
 pub fn check(view: &View, from: &Image, to: &Image) -> Result<(), String> {
     let Some((old, new)) = check_alone(from, to)?.filter(|(old, new)| minor(old) != minor(new)) else { return Ok(()) };
     let stone = STEPPING_STONES.into_iter().find(|(target, _)| *target == minor(&new));

@@ -7,8 +7,11 @@ use std::{
 
 use super::{Holding, Report};
 use crate::{
-    etcd::record::{Addressing, Id, Pins, Pod, Record},
-    model::{DnsName, Image, MemberName, join},
+    etcd::{
+        fence::Fence,
+        record::{Addressing, FIRST_EPOCH, Id, Pins, Pod, Record},
+    },
+    model::{DnsName, Image, MemberName, Observed, join},
 };
 
 /// The member's own volume.
@@ -20,6 +23,8 @@ pub struct Disk {
     pub has_log: bool,
     /// It holds a log, or a database that is more than an empty shell.
     pub has_data: bool,
+    /// The highest that binds this member.
+    pub fence: Option<Fence>,
 }
 
 impl Disk {
@@ -28,7 +33,7 @@ impl Disk {
     }
 
     pub fn should_run(&self) -> bool {
-        self.record.as_ref().is_some_and(Record::has_started) && !self.lost_its_log()
+        self.record.as_ref().is_some_and(Record::has_started) && !self.lost_its_log() && self.fence.is_none()
     }
 }
 
@@ -71,7 +76,8 @@ pub struct Status {
     pub version: String,
     pub revision: i64,
     pub applied_index: u64,
-    pub db_size: i64,
+    pub db_size: u64,
+    pub db_in_use: u64,
     pub learner: bool,
     /// A linearizable read succeeded.
     pub serving: bool,
@@ -126,7 +132,9 @@ pub struct View {
     /// a "blank" from before the member list was read could be about a member that has since joined.
     pub reports: BTreeMap<MemberName, Result<Report, String>>,
     /// A sign, from outside the members, that this cluster was founded before.
-    pub earlier_cluster: Option<String>,
+    pub earlier_cluster: Observed<String>,
+    /// What each member's database file says, as far as its agent could read it.
+    pub revisions: BTreeMap<MemberName, i64>,
     /// The manifest is linked, and is the one that the record calls for.
     pub pod_is_current: bool,
     pub pod_is_linked: bool,
@@ -178,6 +186,37 @@ impl View {
     pub fn can_do_without(&self, member: &MemberName) -> bool {
         let voters = self.quorum.as_ref().map(Quorum::voters).unwrap_or_default();
         voters.iter().filter(|voter| *voter != member && self.is_healthy(voter)).count() >= majority(voters.len())
+    }
+
+    pub fn highest_epoch(&self) -> u32 {
+        let fences = self.all_reports().filter_map(|report| Some(report.fence.as_ref()?.epoch));
+        self.all_reports().map(|report| report.holds.epoch()).chain(fences).fold(FIRST_EPOCH, u32::max)
+    }
+
+    /// Of our member's database, in bytes. etcd's own is 2 GiB.
+    pub fn quota(&self) -> u64 {
+        self.disk.record.as_ref().and_then(|record| record.pod.quota_bytes).unwrap_or(2 << 30)
+    }
+
+    /// Checks that an operator's `--gone` names exactly the listed members whose agents are silent.
+    pub fn check_gone(&self, gone: &[MemberName]) -> Result<(), String> {
+        for member in gone {
+            if !self.own.members.contains(member) {
+                return Err(format!(
+                    "--gone names {member}, which is not among the members {}",
+                    join(&self.own.members, ", ")
+                ));
+            } else if self.report(member).is_some() {
+                return Err(format!("--gone names {member}, but its agent answers"));
+            }
+        }
+        let silent: Vec<_> =
+            self.own.members.iter().filter(|member| self.report(member).is_none() && !gone.contains(member)).collect();
+        if silent.is_empty() {
+            Ok(())
+        } else {
+            Err(format!("{}; name each member that is gone for good with --gone", self.describe(silent)))
+        }
     }
 
     /// What is known of each of `members`, in words.

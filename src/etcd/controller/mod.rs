@@ -1,5 +1,7 @@
 //! The loop of one etcd cluster on this node.
 
+mod exchange;
+mod history;
 mod observe;
 mod wish;
 
@@ -19,13 +21,15 @@ use tokio::{
 use super::{
     actions::{EtcdAction, EtcdCondition},
     addresses::AddressBook,
+    backups::{COVERS, Occasion},
     cluster::{Report, Timers},
     member::Credentials,
     peer::{Heard, Switchboard},
-    plan::{EtcdPlan, plan},
+    plan::{EtcdPlan, Observation, plan},
     subject,
 };
 use crate::{
+    backup::Shelf,
     config::EtcdSettings,
     host::Host,
     model::{ClusterKey, Directory, DnsName, MemberName, MemberNames, Seat},
@@ -47,6 +51,7 @@ pub struct EtcdInputs {
     pub directory: watch::Receiver<Option<Directory>>,
     /// The names that others can look up by now.
     pub published: watch::Receiver<BTreeSet<DnsName>>,
+    pub shelf: Option<Shelf>,
 }
 
 #[derive(Clone, Default)]
@@ -60,6 +65,9 @@ pub struct EtcdOutputs {
     pub switchboard: Option<Switchboard>,
 }
 
+/// What the controller last saw, for the loops that follow it.
+pub type Sightings = watch::Receiver<Option<Arc<Observation>>>;
+
 pub struct EtcdPlanner {
     key: ClusterKey,
     inputs: EtcdInputs,
@@ -69,6 +77,10 @@ pub struct EtcdPlanner {
     book: AddressBook,
     credentials: Option<Credentials>,
     timers: Timers,
+    history: history::History,
+    /// When a backup was last attempted before each kind of change.
+    backed_up: BTreeMap<Occasion, Instant>,
+    sightings: watch::Sender<Option<Arc<Observation>>>,
     started: Instant,
     /// The same from pass to pass, so that a failed write is retried and not planned anew.
     spare_token: String,
@@ -87,10 +99,21 @@ impl EtcdPlanner {
             book: AddressBook::default(),
             credentials: None,
             timers: Timers::default(),
+            history: Default::default(),
+            backed_up: BTreeMap::new(),
+            sightings: watch::Sender::default(),
             started: Instant::now(),
             spare_token: new_token(),
             idle: false,
         }
+    }
+
+    pub fn sightings(&self) -> Sightings {
+        self.sightings.subscribe()
+    }
+
+    pub fn host(&self) -> &Host {
+        &self.inputs.host
     }
 
     fn stop_answering(&self) {
@@ -124,11 +147,20 @@ impl Planner for EtcdPlanner {
             Ok(seen) => seen,
             Err(objection) => {
                 self.stop_answering();
+                self.sightings.send_replace(None);
                 return Ok(Plan::noting(subject(&self.key), objection));
             }
         };
         self.timers.update(&seen.view, self.started.elapsed());
-        let mut plan = plan(&seen, &self.timers);
+        let lacks_backup = |occasion| {
+            self.inputs.shelf.is_some() && self.backed_up.get(&occasion).is_none_or(|at| at.elapsed() > COVERS)
+        };
+        let mut plan = plan(&seen, &self.timers, lacks_backup);
+        for (_, action) in &plan.actions {
+            if let EtcdAction::Backup { take, .. } = action {
+                self.backed_up.insert(take.occasion, Instant::now());
+            }
+        }
         for (member, announced, listed) in self.book.moved().filter(|(member, ..)| seen.view.etcds.contains_key(member))
         {
             plan.note(subject(&self.key), EtcdCondition::Moved { member: member.clone(), announced, listed });
@@ -136,13 +168,11 @@ impl Planner for EtcdPlanner {
         self.idle =
             plan.actions.is_empty() && plan.conditions.iter().all(|(_, condition)| condition.state().is_settled());
         if let Some(switchboard) = &self.outputs.switchboard {
-            let revision = seen.view.status(seen.view.me()).map(|status| status.revision);
             switchboard.send_modify(|listings| {
-                if let Some(listing) = listings.get_mut(&self.key) {
-                    (listing.idle, listing.revision) = (self.idle, revision.or(listing.revision));
-                }
+                listings.get_mut(&self.key).into_iter().for_each(|listing| listing.idle = self.idle)
             });
         }
+        self.sightings.send_replace(Some(seen.into()));
         Ok(plan)
     }
 

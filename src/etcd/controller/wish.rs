@@ -39,6 +39,7 @@ pub fn wish(inputs: &EtcdInputs, key: &ClusterKey, trust: Option<&Trust>) -> Res
             heartbeat_ms: settings.heartbeat_ms,
             election_ms: settings.election_ms,
             quota_bytes: own.quota_bytes,
+            inherited: false,
             trust: trusted.map(|pem| format!("sha256:{:.32}", sha256(pem.as_bytes()))),
         },
         image_is_set: own.image.is_some(),

@@ -56,9 +56,21 @@ pub fn plan_pod(
     }
 
     let old = files.manifest.as_deref();
+    let inherited = files.inherited_manifest.clone().filter(|_| record.pod.inherited);
+    if let Some(theirs) =
+        old.filter(|old| record.pod.inherited && inherited.is_none() && pod::is_current(old, record, layout))
+    {
+        steps.push(write(FileEdit::certificate(
+            layout.inherited_manifest(),
+            theirs.to_owned(),
+            "a copy of protokube's pod, to go back to",
+        )));
+    }
     if !old.is_some_and(|old| pod::is_current(old, record, layout)) {
         let reason = if old.is_some() { "the pod's settings have changed" } else { "the member has no pod yet" };
-        let manifest = FileEdit::text(layout.manifest(), old, pod::manifest(record, layout), reason).on(&layout.mount);
+        let manifest =
+            FileEdit::text(layout.manifest(), old, inherited.unwrap_or_else(|| pod::manifest(record, layout)), reason)
+                .on(&layout.mount);
         if old.is_some() && (files.link.is_some() || !is_stopped) {
             steps.push(PodStep::Restart { manifest, client_port: record.addressing.client_port });
         } else {

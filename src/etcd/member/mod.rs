@@ -1,11 +1,13 @@
 //! This node's own member: its data directory, its certificates and its static pod.
 
 mod certificates;
+mod database;
 mod files;
 mod observe;
 mod pod;
 
 pub use certificates::{Credential, Credentials};
+pub use database::read_revision;
 pub use files::{PodStep, plan_pod};
 pub use observe::{Files, last_words, read_disk, read_files};
 pub use pod::{client_files, is_current};

@@ -131,7 +131,8 @@ fn digest(record: &Record, layout: &Layout) -> String {
 /// Compares digests and not text, so that a release with another template does not restart etcd.
 pub fn is_current(manifest: &str, record: &Record, layout: &Layout) -> bool {
     serde_saphyr::from_str::<Value>(manifest).is_ok_and(|pod| {
-        pod["metadata"]["annotations"][DIGEST_ANNOTATION] == digest(record, layout) && pod["spec"]["volumes"].is_array()
+        let expected = if record.pod.inherited { Value::Null } else { digest(record, layout).into() };
+        pod["metadata"]["annotations"][DIGEST_ANNOTATION] == expected && pod["spec"]["volumes"].is_array()
     })
 }
 

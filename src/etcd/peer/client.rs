@@ -1,9 +1,13 @@
-use std::{net::SocketAddr, time::Duration};
+use std::{
+    net::{IpAddr, Ipv4Addr},
+    time::Duration,
+};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::{Request, body::Bytes, client::conn::http1, header::HOST};
 use hyper_util::rt::TokioIo;
+use serde::{Serialize, de::DeserializeOwned};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
@@ -11,44 +15,74 @@ use tokio::{
 };
 use tokio_rustls::TlsConnector;
 
-use super::{Answer, BODY_LIMIT, Greeting, PeerTls, REPORT_PATH};
+use super::{Answer, BODY_LIMIT, FENCE_PATH, Greeting, PeerTls, REPORT_PATH};
 use crate::{
-    etcd::{cluster::Report, record::Addressing},
+    etcd::{fence::FenceRequest, record::Addressing},
     model::MemberName,
 };
 
 /// A peer that accepts the connection and never answers costs this much.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-/// Asks the agent at `address` what `member` holds. An error is in words that do not vary between attempts.
-pub async fn ask(
-    address: SocketAddr,
-    addressing: &Addressing,
-    member: &MemberName,
-    tls: Option<&PeerTls>,
-    greeting: &Greeting,
-) -> Result<Report, String> {
-    let exchange = async {
-        let name = addressing.host(member);
-        let request = Request::post(format!("{REPORT_PATH}{}", addressing.key)).header(HOST, &name);
-        let request = request.body(Full::from(serde_json::to_vec(greeting)?))?;
-        let stream = TcpStream::connect(address).await.map_err(|error| anyhow!("{}", error.kind()))?;
-        stream.set_nodelay(true)?;
-        let report = match tls {
-            Some(tls) => {
-                send(
-                    TlsConnector::from(tls.client.clone()).connect(name.try_into()?, stream).await.map_err(refusal)?,
-                    request,
-                )
-                .await?
-            }
-            None => send(stream, request).await?,
+/// Reaches the agents of one cluster. Its errors are in words that do not vary between attempts.
+#[derive(Clone)]
+pub struct Dialer {
+    pub addressing: Addressing,
+    pub port: u16,
+    pub tls: Option<PeerTls>,
+}
+
+impl Dialer {
+    /// Asks the agent at `address` what `member` holds.
+    pub async fn ask(&self, member: &MemberName, address: IpAddr, greeting: &Greeting) -> Result<Answer, String> {
+        let answer: Answer = self.post(member, address, REPORT_PATH, greeting).await?;
+        if answer.report.member == *member {
+            Ok(answer)
+        } else {
+            Err(format!("{address}: it holds member {}", answer.report.member))
+        }
+    }
+
+    pub async fn fence(&self, member: &MemberName, address: IpAddr, request: &FenceRequest) -> Result<(), String> {
+        self.post(member, address, FENCE_PATH, request).await
+    }
+
+    pub async fn check_own_agent(&self, me: &MemberName) -> Result<()> {
+        let answer = self.ask(me, Ipv4Addr::LOCALHOST.into(), &Greeting::default()).await;
+        answer.map(drop).map_err(|why| anyhow!("the agent on this master must be running, and does not answer ({why})"))
+    }
+
+    async fn post<T: DeserializeOwned>(
+        &self,
+        member: &MemberName,
+        address: IpAddr,
+        path: &str,
+        body: &impl Serialize,
+    ) -> Result<T, String> {
+        let exchange = async {
+            let name = self.addressing.host(member);
+            let request = Request::post(format!("{path}{}", self.addressing.key)).header(HOST, &name);
+            let request = request.body(Full::from(serde_json::to_vec(body)?))?;
+            let stream = TcpStream::connect((address, self.port)).await.map_err(|error| anyhow!("{}", error.kind()))?;
+            stream.set_nodelay(true)?;
+            let reply = match &self.tls {
+                Some(tls) => {
+                    send(
+                        TlsConnector::from(tls.client.clone())
+                            .connect(name.try_into()?, stream)
+                            .await
+                            .map_err(refusal)?,
+                        request,
+                    )
+                    .await?
+                }
+                None => send(stream, request).await?,
+            };
+            serde_json::from_slice(&reply).map_err(|error| anyhow!("its answer is not understood: {error}"))
         };
-        ensure!(report.member == *member, "it holds member {}", report.member);
-        Ok(report)
-    };
-    let answer = timeout(PATIENCE, exchange).await.ok().context("timed out").flatten();
-    answer.map_err(|error| format!("{}: {}", address.ip(), error.root_cause()))
+        let answer = timeout(PATIENCE, exchange).await.ok().context("timed out").flatten();
+        answer.map_err(|error| format!("{address}: {}", error.root_cause()))
+    }
 }
 
 fn refusal(error: std::io::Error) -> anyhow::Error {
@@ -58,7 +92,7 @@ fn refusal(error: std::io::Error) -> anyhow::Error {
     }
 }
 
-async fn send(stream: impl AsyncRead + AsyncWrite + Unpin + Send, request: Request<Full<Bytes>>) -> Result<Report> {
+async fn send(stream: impl AsyncRead + AsyncWrite + Unpin + Send, request: Request<Full<Bytes>>) -> Result<Bytes> {
     let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
     let read = async move {
         let (head, body) = sender.send_request(request).await?.into_parts();
@@ -66,9 +100,7 @@ async fn send(stream: impl AsyncRead + AsyncWrite + Unpin + Send, request: Reque
         if !head.status.is_success() {
             bail!("{:.200}", String::from_utf8_lossy(&body).replace(char::is_control, " "));
         }
-        Ok(serde_json::from_slice::<Answer>(&body)
-            .map_err(|error| anyhow!("its answer is not understood: {error}"))?
-            .report)
+        Ok(body)
     };
     tokio::join!(read, connection).0
 }

@@ -1,13 +1,13 @@
 //! Agent to agent: HTTP/1.1 and JSON, under mutual TLS with etcd's peer certificates.
 //!
-//! Version 1 has one request, `POST /v1/report/<key>`. Within a version, fields may be added and
+//! Version 1 has two requests, `POST /v1/report/<key>` and `/v1/fence/<key>`. Within a version, fields may be added and
 //! readers ignore those they do not know. A change of meaning takes a new path, served beside the old.
 
 mod client;
 mod server;
 mod tls;
 
-pub use client::ask;
+pub use client::Dialer;
 use serde::{Deserialize, Serialize};
 pub use server::{Heard, Listing, PeerServer, Switchboard};
 pub use tls::PeerTls;
@@ -15,6 +15,7 @@ pub use tls::PeerTls;
 use super::cluster::Report;
 
 const REPORT_PATH: &str = "/v1/report/";
+const FENCE_PATH: &str = "/v1/fence/";
 /// A report is well under 2 KiB.
 const BODY_LIMIT: usize = 64 << 10;
 
@@ -29,8 +30,8 @@ pub struct Greeting {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Answer {
-    report: Report,
-    /// Of its etcd, when that last answered.
-    revision: Option<i64>,
+pub struct Answer {
+    pub report: Report,
+    /// From its database file.
+    pub revision: Option<i64>,
 }

@@ -27,9 +27,9 @@ use tokio::{
 use tokio_rustls::LazyConfigAcceptor;
 use tracing::debug;
 
-use super::{Answer, BODY_LIMIT, Greeting, PeerTls, REPORT_PATH};
+use super::{Answer, BODY_LIMIT, FENCE_PATH, Greeting, PeerTls, REPORT_PATH};
 use crate::{
-    etcd::cluster::Report,
+    etcd::{cluster::Report, fence::FenceRequest},
     host::blocking,
     model::{ClusterKey, MemberName},
 };
@@ -48,8 +48,8 @@ pub struct Listing {
     pub name: String,
     pub tls: Option<PeerTls>,
     /// Reads the volume for each request: a remembered "blank" is no evidence.
-    pub read_report: Arc<dyn Fn() -> Result<Report> + Send + Sync>,
-    pub revision: Option<i64>,
+    pub answer: Arc<dyn Fn() -> Result<Answer> + Send + Sync>,
+    pub fence: Arc<dyn Fn(FenceRequest) -> Result<()> + Send + Sync>,
     pub heard: Heard,
     /// Whether the controller sleeps until the next sync, unless it is woken.
     pub idle: bool,
@@ -128,23 +128,26 @@ async fn respond(
     request: Request<Incoming>,
     listings: &BTreeMap<ClusterKey, Listing>,
 ) -> Result<String, (StatusCode, String)> {
-    let key = request.uri().path().strip_prefix(REPORT_PATH);
+    let path = request.uri().path();
+    let (is_fence, key) =
+        (path.starts_with(FENCE_PATH), path.strip_prefix(REPORT_PATH).or(path.strip_prefix(FENCE_PATH)));
     let key = key.ok_or((StatusCode::NOT_FOUND, "this agent speaks version 1 of the peer protocol".to_owned()))?;
     let listing = key.parse().ok().and_then(|key: ClusterKey| listings.get(&key));
     let listing = listing
         .ok_or((StatusCode::FORBIDDEN, "its agent is not ready for this cluster, or requires TLS".to_owned()))?;
     let body = Limited::new(request.into_body(), BODY_LIMIT).collect().await;
     let body = body.map_err(|error| (StatusCode::PAYLOAD_TOO_LARGE, error.to_string()))?.to_bytes();
-    // A greeting from another release that does not parse costs only the early wake-up.
-    hear(listing, serde_json::from_slice(&body).unwrap_or_default());
-
-    let read_report = listing.read_report.clone();
-    let answer = async {
-        anyhow::Ok(serde_json::to_string(&Answer {
-            report: blocking(move || read_report()).await?,
-            revision: listing.revision,
-        })?)
-    };
+    let listing = listing.clone();
+    let answer = blocking(move || {
+        if is_fence {
+            (listing.fence)(serde_json::from_slice(&body)?)?;
+            listing.heard.send_modify(|_| {});
+            return Ok(serde_json::to_string(&())?);
+        }
+        // A greeting from another release that does not parse costs only the early wake-up.
+        hear(&listing, serde_json::from_slice(&body).unwrap_or_default());
+        Ok(serde_json::to_string(&(listing.answer)()?)?)
+    });
     answer.await.map_err(|error| (StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}")))
 }
 

@@ -2,11 +2,9 @@
 
 mod observe;
 mod plan;
+mod protokube;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
 use futures::future::join_all;
@@ -15,7 +13,7 @@ use tokio::{sync::watch, time::timeout};
 
 use crate::{
     host::{FileEdit, Host, blocking},
-    model::{ClusterKey, Mount, Seat, VolumeId, VolumeState},
+    model::{ClusterKey, Mount, Ports, Seat, VolumeId, VolumeState},
     reconcile::{Plan, Planner, changed, publish},
 };
 
@@ -25,7 +23,7 @@ const READ_PATIENCE: Duration = Duration::from_secs(5);
 pub struct RosterPlanner {
     pub host: Host,
     /// The cluster keys that have ports.
-    pub known: BTreeSet<ClusterKey>,
+    pub known: BTreeMap<ClusterKey, Ports>,
     pub volumes: watch::Receiver<BTreeMap<VolumeId, VolumeState>>,
     pub seats: watch::Sender<BTreeMap<ClusterKey, Seat>>,
 }
@@ -38,11 +36,12 @@ impl Planner for RosterPlanner {
         let mounts: Vec<_> =
             self.volumes.borrow_and_update().values().filter_map(VolumeState::mount).cloned().collect();
         let read = async |mount: Mount| {
-            let (host, examined) = (self.host.clone(), mount.clone());
-            let contents = match timeout(READ_PATIENCE, blocking(move || observe::observe(&host, &examined))).await {
-                Ok(contents) => contents.map_err(|error| format!("{error:#}")),
-                Err(_) => Err(format!("reading {} hangs", mount.path)),
-            };
+            let (host, examined, known) = (self.host.clone(), mount.clone(), self.known.clone());
+            let contents =
+                match timeout(READ_PATIENCE, blocking(move || observe::observe(&host, &examined, &known))).await {
+                    Ok(contents) => contents.map_err(|error| format!("{error:#}")),
+                    Err(_) => Err(format!("reading {} hangs", mount.path)),
+                };
             (mount, contents)
         };
         let outcome = plan::plan(&join_all(mounts.into_iter().map(read)).await, &self.known);

@@ -11,7 +11,7 @@ use crate::{
         record::Record,
     },
     host::Host,
-    model::{ClusterKey, MemberName, MemberSpec, Mount},
+    model::{ClusterKey, MemberName, MemberSpec, Mount, Ports},
     yaml,
 };
 
@@ -40,6 +40,9 @@ pub struct Stored {
     /// The spec and its text.
     pub spec: Option<(MemberSpec, String)>,
     pub recorded_member: Option<MemberName>,
+    pub is_plain: bool,
+    /// The record to write for a member that protokube ran.
+    pub inherited: Option<Record>,
 }
 
 pub struct Contents {
@@ -48,14 +51,27 @@ pub struct Contents {
     pub foreign: Option<String>,
 }
 
-pub fn observe(host: &Host, mount: &Mount) -> Result<Contents> {
+pub fn observe(host: &Host, mount: &Mount, known: &BTreeMap<ClusterKey, Ports>) -> Result<Contents> {
     let names = |directory| anyhow::Ok(host.list(&mount.path.join(directory))?.unwrap_or_default());
     let mut keys: Vec<ClusterKey> = names(RECORDS)?.iter().filter_map(|name| name.parse().ok()).collect();
     for stem in names(SPECS)?.iter().filter(|name| !name.starts_with('.')).filter_map(|name| name.strip_suffix(".yaml"))
     {
         keys.push(stem.parse().map_err(|problem| anyhow!("{}/{SPECS}/{stem}.yaml: {problem}", mount.path))?);
     }
-    let stored = |key| stored(host, &Layout::new(mount, key)).map_err(|error| format!("{error:#}"));
+    keys.extend(
+        mount
+            .volume
+            .claims
+            .keys()
+            .filter(|key| host.exists(&Layout::new(mount, key).manifest()).unwrap_or(false))
+            .cloned(),
+    );
+    // Where etcd-manager has been, its data is the newer.
+    let is_managed = host.exists(&mount.path.join("state"))?;
+    let stored = |key| {
+        stored(host, &Layout::new(mount, key), known.get(key).copied().filter(|_| !is_managed))
+            .map_err(|error| format!("{error:#}"))
+    };
     let contents = Contents {
         clusters: keys.iter().map(|key| (key.clone(), stored(key))).collect(),
         foreign: foreign(host, mount)?,
@@ -65,7 +81,8 @@ pub fn observe(host: &Host, mount: &Mount) -> Result<Contents> {
     Ok(contents)
 }
 
-fn stored(host: &Host, layout: &Layout) -> Result<Stored> {
+/// Without `ports`, nothing is inherited.
+fn stored(host: &Host, layout: &Layout, ports: Option<Ports>) -> Result<Stored> {
     let path = layout.spec();
     let parse = |text: String| {
         let file: SpecFile = yaml::parse_versioned(&path, &text, SPEC_VERSION)?;
@@ -76,7 +93,14 @@ fn stored(host: &Host, layout: &Layout) -> Result<Stored> {
         Ok((MemberSpec::new(file.node_name, file.node_names).map_err(|problem| anyhow!("{path}: {problem}"))?, text))
     };
     let spec = host.read_text(&path)?.map(parse).transpose()?;
-    Ok(Stored { spec, recorded_member: Record::read(host, layout)?.map(|record| record.member) })
+    let record = Record::read(host, layout)?;
+    let inherited = ports
+        .filter(|_| record.is_none())
+        .map(|ports| super::protokube::inherit(host, layout, ports))
+        .transpose()?
+        .flatten();
+    let is_plain = record.as_ref().is_some_and(|record| !record.addressing.tls);
+    Ok(Stored { spec, recorded_member: record.map(|record| record.member), is_plain, inherited })
 }
 
 fn foreign(host: &Host, mount: &Mount) -> Result<Option<String>> {
@@ -110,7 +134,10 @@ fn foreign(host: &Host, mount: &Mount) -> Result<Option<String>> {
         let relative = format!("{DATA_PARENT}/{name}");
         // In this order: the record is written before etcd starts.
         if is_filled(&relative)? && !host.exists(&Layout::new(mount, &key).record())? {
-            return found("etcd data in protokube's layout, with no record of kubeboot's", &relative);
+            return found(
+                "etcd data in protokube's layout, with neither its manifest nor a record of kubeboot's",
+                &relative,
+            );
         }
     }
     Ok(None)

@@ -7,7 +7,7 @@ use crate::{
     config::no_ports,
     etcd::{layout::Layout, subject},
     host::FileEdit,
-    model::{ClusterKey, MemberName, Mount, Seat, VolumeId, join},
+    model::{ClusterKey, MemberName, Mount, Ports, Seat, VolumeId, join},
     reconcile::{Condition, Plan, State},
 };
 
@@ -61,7 +61,7 @@ pub struct Outcome {
 }
 
 /// `known` are the cluster keys that have ports.
-pub fn plan(volumes: &[(Mount, Result<Contents, String>)], known: &BTreeSet<ClusterKey>) -> Outcome {
+pub fn plan(volumes: &[(Mount, Result<Contents, String>)], known: &BTreeMap<ClusterKey, Ports>) -> Outcome {
     let mut plan = Plan::default();
     let mut offers: BTreeMap<ClusterKey, Vec<(Seat, Option<FileEdit>)>> = BTreeMap::new();
     for (mount, contents) in volumes {
@@ -78,7 +78,20 @@ pub fn plan(volumes: &[(Mount, Result<Contents, String>)], known: &BTreeSet<Clus
             plan.note(about_volume, RosterCondition::NoSpec);
         }
         for key in keys {
-            let offer = if known.contains(key) {
+            let inherited = contents.clusters.get(key).and_then(|stored| stored.as_ref().ok()?.inherited.as_ref());
+            if let Some(record) =
+                inherited.filter(|record| mount.volume.claims.get(key).is_none_or(|spec| spec.member == record.member))
+            {
+                let edit = FileEdit::text(
+                    Layout::new(mount, key).record(),
+                    None,
+                    record.to_yaml(),
+                    "protokube ran this member, and kubeboot takes it over as it is",
+                );
+                plan.act(subject(key), edit.on(mount));
+                continue;
+            }
+            let offer = if known.contains_key(key) {
                 offer(mount, key, contents)
             } else {
                 Err(RosterCondition::BadSpec(format!("volume {}: {}", mount.volume.id, no_ports(key))))
@@ -125,7 +138,11 @@ fn offer(
         }
         (None, None) => return Ok(None),
     };
-    let mut members = stored.recorded_member.iter().chain(on_volume.map(|spec| &spec.member));
+    let mut members = stored
+        .recorded_member
+        .iter()
+        .chain(on_volume.map(|spec| &spec.member))
+        .chain(stored.inherited.iter().map(|record| &record.member));
     if let Some(stored) = members.find(|member| **member != spec.member) {
         return Err(RosterCondition::OtherMember {
             key: key.clone(),
@@ -148,5 +165,5 @@ fn offer(
         let old = stored.spec.as_ref().map(|(_, text)| text.as_str());
         FileEdit::text(layout.spec(), old, spec_text(spec), format!("the tag k8s.io/etcd/{key} says {spec}")).on(mount)
     });
-    Ok(Some((Seat { key: key.clone(), mount: mount.clone(), spec: spec.clone() }, edit)))
+    Ok(Some((Seat { key: key.clone(), mount: mount.clone(), spec: spec.clone(), is_plain: stored.is_plain }, edit)))
 }

@@ -113,7 +113,7 @@ fn mounted_filesystem(host: &Host, device: &BlockDevice, path: &HostPath) -> Res
     let head = device.read(0, superblock::READ_SIZE).context("the mounted volume is failing")?;
     if let Some(found) = superblock::xfs(&head) {
         // A mounted XFS does not keep its superblock on the device current.
-        return Ok(Some((Filesystem::Xfs, host.filesystem_size(path)?.saturating_add(found.log_size))));
+        return Ok(Some((Filesystem::Xfs, host.space(path)?.total.saturating_add(found.log_size))));
     }
     Ok(superblock::primary(&head).map(|found| (Filesystem::Ext4, found.size)))
 }

@@ -63,7 +63,8 @@ impl World {
             etcds: Default::default(),
             quorum: None,
             reports: Default::default(),
-            earlier_cluster: None,
+            earlier_cluster: crate::model::Observed::Absent,
+            revisions: Default::default(),
             pod_is_current: node.linked.is_some()
                 && node.linked.as_ref() == node.disk.record.as_ref().map(|record| &record.pod),
             pod_is_linked: node.linked.is_some(),

@@ -58,6 +58,7 @@ impl Schedule {
             election_ms: 1000,
             quota_bytes: None,
             trust: None,
+            inherited: false,
         };
         let node = |name: &MemberName| Node {
             agent: None,

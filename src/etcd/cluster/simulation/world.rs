@@ -107,6 +107,7 @@ impl World {
             revision: 1,
             applied_index: if in_touch { 100 } else { 1 },
             db_size: 0,
+            db_in_use: 0,
             learner,
             serving,
             alarms: Vec::new(),
@@ -161,7 +162,7 @@ impl World {
         }
         let node = self.node(name);
         (node.log, node.running) = (Some((id, record.member_id)), true);
-        node.disk = Disk { has_files: true, has_log: true, has_data: true, record: Some(record) };
+        node.disk = Disk { has_files: true, has_log: true, has_data: true, record: Some(record), fence: None };
         Ok(())
     }
 

@@ -1,0 +1,66 @@
+//! The small files beside a snapshot.
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+pub(super) const FORMAT_VERSION: u32 = 1;
+
+/// What the cluster was like just before the snapshot, which holds all of this and perhaps a little more.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Origin {
+    pub cluster_id: String,
+    pub member: String,
+    pub member_count: usize,
+    pub etcd_version: String,
+    pub revision: i64,
+    /// How many keys there were at that revision.
+    pub keys: i64,
+    /// `schedule`, `command`, `membership` or `restart`.
+    pub occasion: String,
+}
+
+/// kubeboot's own record of a backup. etcd-manager would reject further keys in its meta file.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Details {
+    pub format_version: u32,
+    #[serde(flatten)]
+    pub origin: Origin,
+    /// Of the snapshot, once it is decompressed.
+    pub snapshot_bytes: u64,
+    /// Of the compressed file.
+    pub sha256: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Verdict {
+    pub format_version: u32,
+    pub at: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub damage: Option<String>,
+}
+
+pub(super) fn parse<T: DeserializeOwned>(url: &str, text: &str) -> Result<T> {
+    let value: Value = serde_json::from_str(text).with_context(|| url.to_owned())?;
+    let version = value["formatVersion"].as_u64().unwrap_or(0);
+    ensure!(
+        version <= FORMAT_VERSION.into(),
+        "{url} has format version {version}, and this kubeboot reads up to {FORMAT_VERSION}; upgrade kubeboot"
+    );
+    serde_json::from_value(value).with_context(|| url.to_owned())
+}
+
+/// As protojson writes it, with 64-bit numbers as strings.
+pub(super) fn meta(origin: &Origin, time: Timestamp) -> String {
+    let spec = json!({"memberCount": origin.member_count, "etcdVersion": origin.etcd_version});
+    json!({"etcdVersion": origin.etcd_version, "timestamp": time.as_second().to_string(), "clusterSpec": spec})
+        .to_string()
+}
+
+pub(super) fn version_in_meta(text: &str) -> Option<String> {
+    Some(serde_json::from_str::<Value>(text).ok()?["etcdVersion"].as_str()?.to_owned())
+}

@@ -1,0 +1,31 @@
+//! Backups at rest, in etcd-manager's layout. Nothing here talks to etcd.
+//!
+//! `<store>/<key>/<name>/` holds the snapshot, kubeboot's own files and, written last, etcd-manager's
+//! meta file. A backup exists only when that does.
+
+mod catalog;
+mod details;
+mod name;
+mod pack;
+mod retention;
+mod shelf;
+mod shelf_writer;
+mod unpack;
+
+pub use catalog::{Catalog, Summary};
+pub use details::{Details, Origin, Verdict};
+pub use name::{BackupName, Choice};
+pub use pack::Chunks;
+pub use retention::expired;
+pub use shelf::{Place, Shelf};
+pub use shelf_writer::ShelfWriter;
+pub use unpack::Damaged;
+
+const SNAPSHOT: &str = "etcd.backup.gz";
+const META: &str = "_etcd_backup.meta";
+const DETAILS: &str = "_kubeboot.json";
+/// Each holds a verdict. Their names say which, so that a listing is enough for retention.
+const VERIFIED: &str = "_kubeboot_verified.json";
+const DAMAGED: &str = "_kubeboot_damaged.json";
+/// etcd-manager founds no cluster beside this, and nor does kubeboot.
+const CLUSTER_CREATED: &str = "control/etcd-cluster-created";

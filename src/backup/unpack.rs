@@ -1,0 +1,85 @@
+//! Fetching a snapshot from the store, and checking it on the way.
+
+use std::{
+    fs::File,
+    io::{self, Read, Write},
+};
+
+use anyhow::{Context, Result, ensure};
+use aws_lc_rs::digest::{Context as Hasher, SHA256};
+use flate2::read::MultiGzDecoder;
+use hyper::body::{Buf, Bytes};
+use tokio::sync::mpsc;
+
+use super::{SNAPSHOT, Shelf, Summary, pack::SnapshotCheck};
+use crate::host::blocking;
+
+const BLOCK: usize = 256 << 10;
+
+/// The backup itself is at fault, and not the store, the disk or this node.
+#[derive(Debug, thiserror::Error)]
+#[error("the backup is damaged: {0}")]
+pub struct Damaged(pub String);
+
+struct Incoming {
+    chunks: mpsc::Receiver<Bytes>,
+    current: Bytes,
+}
+
+impl Read for Incoming {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.current.is_empty() {
+            let Some(chunk) = self.chunks.blocking_recv() else { return Ok(0) };
+            self.current = chunk;
+        }
+        (&mut self.current).reader().read(buffer)
+    }
+}
+
+impl Shelf {
+    /// Writes the decompressed snapshot to `file`, which may grow to `room` bytes.
+    pub async fn fetch(&self, backup: &Summary, file: File, room: u64) -> Result<()> {
+        let mut source = self.open(&format!("{}/{SNAPSHOT}", backup.name)).await?;
+        let (sender, chunks) = mpsc::channel(4);
+        let download = async move {
+            let mut hasher = Hasher::new(&SHA256);
+            while let Some(chunk) = source.next().await? {
+                hasher.update(&chunk);
+                if sender.send(chunk).await.is_err() {
+                    break;
+                }
+            }
+            anyhow::Ok(hex::encode(hasher.finish()))
+        };
+        let (sha256, unpacked) = tokio::join!(
+            download,
+            blocking(move || decompress(Incoming { chunks, current: Bytes::new() }, file, room))
+        );
+        // A download that broke off looks like damage to the decoder, so it is asked first.
+        let (sha256, ()) = (sha256?, unpacked?);
+        ensure!(
+            backup.details.as_ref().is_none_or(|details| details.sha256 == sha256),
+            Damaged("it does not match its recorded checksum".to_owned())
+        );
+        Ok(())
+    }
+}
+
+fn decompress(incoming: Incoming, mut file: File, room: u64) -> Result<()> {
+    let (mut decoder, mut check, mut block) = (MultiGzDecoder::new(incoming), SnapshotCheck::new(), vec![0; BLOCK]);
+    loop {
+        let length = decoder.read(&mut block).map_err(|error| Damaged(format!("it does not decompress ({error})")))?;
+        if length == 0 {
+            break;
+        }
+        check.feed(&block[..length]);
+        ensure!(
+            check.length <= room,
+            "there is not enough free space: the volume has room to restore {} MiB",
+            room >> 20
+        );
+        file.write_all(&block[..length]).context("cannot write the snapshot")?;
+    }
+    ensure!(check.passes(), Damaged("the snapshot does not match the hash at its end".to_owned()));
+    Ok(())
+}

@@ -1,0 +1,95 @@
+//! The writing side of an etcd member.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use etcd_client::{AlarmAction, AlarmOptions, AlarmType, Client, CompactionOptions, MemberAddOptions};
+use tokio::time::{Instant, sleep};
+
+use super::{
+    client::{Endpoint, in_words, status},
+    record::Id,
+};
+
+/// etcd adds a member only after five seconds of connection to all the others.
+const SETTLING_PATIENCE: Duration = Duration::from_secs(7);
+const SETTLING_POLL: Duration = Duration::from_millis(200);
+
+/// A change that is already made is no error, since its reply may have been lost.
+pub struct Admin(Client);
+
+impl Admin {
+    /// Connects, and checks that the member still belongs to the cluster that the change was planned for.
+    pub async fn connect(endpoint: &Endpoint, cluster_id: Id) -> Result<Self> {
+        let mut client = endpoint.connect().await?;
+        let found = status(&mut client).await?.cluster_id;
+        ensure!(found == cluster_id, "{} now belongs to cluster {found}", endpoint.name);
+        Ok(Self(client))
+    }
+
+    pub async fn add_learner(&self, peer_url: &str) -> Result<()> {
+        let options = MemberAddOptions::new().with_is_learner();
+        let add = || async {
+            self.0.cluster_client().member_add([peer_url.to_owned()], Some(options.clone())).await.map(drop)
+        };
+        excusing(once_settled(add, "unhealthy cluster").await, "Peer URLs already exists")
+    }
+
+    pub async fn promote(&self, id: Id) -> Result<()> {
+        let promote = || async { self.0.cluster_client().member_promote(id.0).await.map(drop) };
+        // The refusal of a learner that lags starts with the same words, and goes on.
+        excusing(once_settled(promote, "in sync with leader").await, "can only promote a learner member")
+    }
+
+    /// Removes `id`, provided that it is still the member at `peer_url`.
+    pub async fn remove(&self, id: Id, peer_url: &str) -> Result<()> {
+        let mut cluster = self.0.cluster_client();
+        let listed = cluster.member_list().await.map_err(in_words)?;
+        let Some(member) = listed.members().iter().find(|member| member.id() == id.0) else { return Ok(()) };
+        ensure!(member.peer_urls().iter().any(|url| url == peer_url), "member {id} is no longer at {peer_url}");
+        excusing(cluster.member_remove(id.0).await.map(drop).map_err(in_words), "member not found")
+    }
+
+    pub async fn compact(&self, revision: i64) -> Result<()> {
+        let compacted = self.0.kv_client().compact(revision, Some(CompactionOptions::new().with_physical())).await;
+        excusing(compacted.map(drop).map_err(in_words), "has been compacted")
+    }
+
+    pub async fn defragment(&self) -> Result<()> {
+        self.0.maintenance_client().defragment().await.map(drop).map_err(in_words)
+    }
+
+    /// One alarm at a time, by member and kind: disarming all would take CORRUPT with it.
+    pub async fn disarm_no_space(&self) -> Result<()> {
+        let mut maintenance = self.0.maintenance_client();
+        let raised = maintenance.alarm(AlarmAction::Get, AlarmType::None, None).await.map_err(in_words)?;
+        for alarm in raised.alarms().iter().filter(|alarm| alarm.alarm() == AlarmType::Nospace) {
+            let mut options = AlarmOptions::new();
+            options.with_member(alarm.member_id());
+            maintenance.alarm(AlarmAction::Deactivate, AlarmType::Nospace, Some(options)).await.map_err(in_words)?;
+        }
+        Ok(())
+    }
+
+    pub async fn move_leader(&self, to: Id) -> Result<()> {
+        excusing(self.0.maintenance_client().move_leader(to.0).await.map(drop).map_err(in_words), "not leader")
+    }
+}
+
+/// Repeats a request that etcd refuses, with these words, only because it comes early.
+async fn once_settled<F: Future<Output = Result<(), etcd_client::Error>>>(
+    request: impl Fn() -> F,
+    early: &str,
+) -> Result<()> {
+    let deadline = Instant::now() + SETTLING_PATIENCE;
+    loop {
+        match request().await.map_err(in_words) {
+            Err(error) if error.to_string().contains(early) && Instant::now() < deadline => sleep(SETTLING_POLL).await,
+            result => return result,
+        }
+    }
+}
+
+fn excusing(result: Result<()>, ending: &str) -> Result<()> {
+    result.or_else(|error| if error.to_string().ends_with(ending) { Ok(()) } else { Err(error) })
+}

@@ -1,0 +1,71 @@
+//! One cluster taking over from another, as after a restore.
+
+use std::collections::BTreeSet;
+
+use super::{Decision, Holding, Standing, Step, View, founding::proposal_record, joining::cluster_image};
+use crate::{
+    etcd::{
+        fence::Fence,
+        record::{Id, Phase, Pod, Record},
+    },
+    model::Image,
+};
+
+/// `None` unless a restore is under way, or has left this member behind.
+pub fn decide(view: &View) -> Option<Decision> {
+    let running = view.disk.record.as_ref().filter(|_| view.disk.should_run());
+    if let Some((record, heir)) = running.and_then(|record| Some((record, heir_of(view, record.cluster_id)?))) {
+        let retired = Record { phase: Phase::Removed, restart: None, ..record.clone() };
+        return Some(
+            Step::store(
+                retired,
+                "stop this member, and keep its data",
+                format!("the restored cluster {heir} has taken over"),
+            )
+            .into(),
+        );
+    }
+    let founded =
+        view.all_reports().filter(|report| matches!(report.holds, Holding::Member { .. } | Holding::Proposal { .. }));
+    let newest = founded.map(|report| report.holds.epoch()).max().unwrap_or(0);
+    // Until it ends, a fenced member must not be taken for one that lost its disk.
+    let fence = view
+        .all_reports()
+        .filter_map(|report| report.fence.as_ref())
+        .filter(|fence| fence.epoch > newest)
+        .max_by_key(|fence| fence.epoch)?;
+    Some(
+        Standing::Fenced {
+            fence: fence.clone().into(),
+            key: view.own.addressing.key.clone(),
+            cluster: view.wish.cluster.clone(),
+        }
+        .into(),
+    )
+}
+
+/// The cluster that some member holds, and that has taken over from this one.
+pub fn heir_of(view: &View, old: Id) -> Option<Id> {
+    view.all_reports().find_map(|report| match &report.holds {
+        Holding::Member { cluster_id, supersedes, .. } if supersedes.contains(&old) => Some(*cluster_id),
+        _ => None,
+    })
+}
+
+/// The image that is set, else the one in use here or on another master.
+pub fn image_for_restore(view: &View) -> Image {
+    let in_use = view.own.image.as_ref().or(cluster_image(view));
+    in_use.map_or(view.wish.pod.clone(), |image| view.wish.pod_replacing(image)).image
+}
+
+/// The record of a restored cluster's only member. The others are as good as agreed on, so they join unasked.
+pub fn restored_record(view: &View, fence: &Fence, image: Image, supersedes: BTreeSet<Id>) -> Record {
+    Record {
+        phase: Phase::Founder,
+        has_log: true,
+        supersedes,
+        agreed_members: view.own.members.clone(),
+        pod: Pod { image, ..view.wish.pod.clone() },
+        ..proposal_record(view, &fence.token, fence.epoch, [view.me().clone()].into())
+    }
+}

@@ -1,0 +1,71 @@
+//! A restore in words, before it is run.
+
+use super::intent::{Course, Intent, Material, revision_of};
+use crate::{
+    etcd::{cluster::View, layout::Layout},
+    model::join,
+    reconcile::Change,
+};
+
+/// What each member holds, and at which revision.
+pub fn members(view: &View) -> Vec<String> {
+    let line = |member| {
+        let revision = revision_of(view, member).map(|revision| format!("; revision {revision}")).unwrap_or_default();
+        format!("{}{revision}", view.describe([member]))
+    };
+    view.etcds.keys().map(line).collect()
+}
+
+pub fn changes(view: &View, layout: &Layout, Intent { journal, course }: &Intent) -> Vec<Change> {
+    let purpose = &journal.fence.purpose;
+    let rebuild = match course {
+        Course::Finish => {
+            return vec![Change::new("finish-restore", format!("finish {purpose}"), "its data is already in place")];
+        }
+        Course::Withdraw => {
+            return vec![Change::new(
+                "withdraw-restore",
+                format!("call off {purpose}, and let the members start again"),
+                "it had not touched any data",
+            )];
+        }
+        Course::Rebuild(rebuild) => rebuild,
+    };
+    let (source, since) = match &rebuild.material {
+        Material::Backup(_, backup) => {
+            (format!("backup {}", backup.name), format!("every write since {}", backup.name.time))
+        }
+        Material::Database(path) => (path.to_string(), "every write that it lacks".to_owned()),
+    };
+    let window = match rebuild.revision {
+        Some(revision) if revision < rebuild.highest_revision => {
+            format!(": it ends at revision {revision}, and the cluster has reached {}", rebuild.highest_revision)
+        }
+        Some(revision) => format!(": any after revision {revision}"),
+        None => String::new(),
+    };
+    let (answering, silent): (Vec<_>, Vec<_>) = view.etcds.keys().partition(|member| view.report(member).is_some());
+    let late = if silent.is_empty() {
+        String::new()
+    } else {
+        format!("; {} will do the same on returning", join(silent, " and "))
+    };
+    vec![
+        Change::new(
+            "restore",
+            format!("restore {source} with {}", rebuild.image),
+            format!("this loses {since}{window}"),
+        ),
+        Change::new("fence", format!("stop etcd on {}", join(answering, ", ")), "the old cluster must have no quorum"),
+        Change::new(
+            "replace-data",
+            format!(
+                "move {} aside, and start cluster {} from the restored data",
+                layout.data(),
+                view.own.addressing.key
+            ),
+            "no data is deleted",
+        )
+        .then(format!("the other members move their data aside and join{late}")),
+    ]
+}

@@ -1,0 +1,249 @@
+//! Working out what a restore would do, and whether it may. Nothing here writes.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use super::journal::{FORMAT_VERSION, Journal, Source, Stage};
+use crate::{
+    backup::{Choice, Shelf, Summary},
+    etcd::{
+        cluster::{Holding, View, check_can_read, image_for_restore, majority},
+        fence::Fence,
+        layout::{DATA_PARENT, Layout},
+        member::read_revision,
+        plan::Observation,
+        record::Id,
+        scratch::{check_can_bump, check_room, room},
+    },
+    host::{Host, blocking},
+    model::{HostPath, Image, MemberName, join},
+};
+
+pub enum Request {
+    Backup(Shelf, Choice),
+    Undo,
+    Recover { gone: Vec<MemberName>, accept_older: bool },
+}
+
+pub enum Material {
+    Backup(Shelf, Box<Summary>),
+    /// The database file of a member that is, or will by then be, stopped.
+    Database(HostPath),
+}
+
+pub enum Course {
+    Rebuild(Box<Rebuild>),
+    /// The restored data is in place already.
+    Finish,
+    /// Undoes a restore that had not yet touched any data.
+    Withdraw,
+}
+
+pub struct Rebuild {
+    pub material: Material,
+    pub image: Image,
+    pub revision: Option<i64>,
+    /// The highest revision that any client may have seen.
+    pub highest_revision: i64,
+    pub supersedes: BTreeSet<Id>,
+    /// The members that the operator says are gone. If given, all the others must be fenced, and not just a majority.
+    pub gone: Option<Vec<MemberName>>,
+}
+
+pub struct Intent {
+    pub journal: Journal,
+    pub course: Course,
+}
+
+impl Rebuild {
+    /// Whether stopping these members leaves the old cluster without a quorum, and bars a rival restore.
+    pub fn is_enough(&self, view: &View, fenced: &BTreeSet<MemberName>) -> bool {
+        let is_majority_of =
+            |members: &BTreeSet<MemberName>| members.intersection(fenced).count() >= majority(members.len());
+        match &self.gone {
+            Some(gone) => view.own.members.iter().all(|member| fenced.contains(member) || gone.contains(member)),
+            None => {
+                is_majority_of(&view.own.members)
+                    && view.quorum.as_ref().is_none_or(|quorum| is_majority_of(&quorum.voters()))
+            }
+        }
+    }
+}
+
+pub async fn work_out(host: &Host, seen: &Observation, request: Request) -> Result<Intent> {
+    let Observation { view, layout, .. } = seen;
+    let (reader, examined) = (host.clone(), layout.clone());
+    let last = blocking(move || Journal::read(&reader, &examined)).await?;
+    let highest_epoch = view.highest_epoch();
+    // One that a later restore has overtaken is over, finished or not.
+    let last = last.filter(|journal| {
+        journal.fence.epoch >= highest_epoch || (journal.stage != Stage::Fencing && is_installed(view, journal))
+    });
+    let open = last.clone().filter(|journal| journal.stage != Stage::Done);
+
+    let source = match (&request, &open) {
+        (
+            Request::Backup(_, Choice::Latest),
+            Some(Journal { source: source @ Source::Backup { .. }, stage: Stage::Fencing | Stage::Installing, .. }),
+        ) => source.clone(),
+        (Request::Undo, Some(Journal { source: source @ Source::Undo { .. }, .. })) => source.clone(),
+        (Request::Undo, Some(journal)) if matches!(journal.stage, Stage::Fencing | Stage::Withdrawn) => {
+            return Ok(Intent { journal: journal.clone(), course: Course::Withdraw });
+        }
+        (Request::Undo, _) => {
+            let journal =
+                last.as_ref().context("the last restore was not run on this master; an undo must run where it did")?;
+            Source::Undo {
+                directory: journal
+                    .old_data
+                    .clone()
+                    .context("this master held no data before the last restore, so there is nothing to go back to")?,
+            }
+        }
+        (Request::Backup(shelf, choice), _) => {
+            Source::Backup { name: shelf.find(&shelf.catalog().await?, *choice).await?.name.to_string() }
+        }
+        (Request::Recover { .. }, _) => Source::Recover,
+    };
+    if let Some(journal) = open.as_ref().filter(|journal| journal.source == source && is_installed(view, journal)) {
+        return Ok(Intent { journal: journal.clone(), course: Course::Finish });
+    }
+
+    let open = open.filter(|journal| journal.stage != Stage::Withdrawn && !is_installed(view, journal));
+    let rebuild = rebuild(host, seen, request, &source, open.as_ref()).await?;
+    let answering = view.all_reports().map(|report| report.member.clone()).collect();
+    ensure!(
+        rebuild.is_enough(view, &answering),
+        "a restore needs the agents of a majority of the masters: {}",
+        view.describe(view.etcds.keys())
+    );
+
+    let purpose = match &source {
+        Source::Backup { name } => format!("the restore of backup {name}"),
+        Source::Undo { .. } => "the undoing of a restore".to_owned(),
+        Source::Recover => format!("the recovery from the disk of {}", view.me()),
+    };
+    let (token, epoch) = open.as_ref().map_or((view.spare_token.clone(), highest_epoch.saturating_add(1)), |journal| {
+        (journal.fence.token.clone(), journal.fence.epoch)
+    });
+    let cluster_id = view.own.addressing.cluster_id(&[view.me().clone()].into(), &token);
+    let fence = Fence { token, epoch, cluster_id, founder: view.me().clone(), purpose };
+    let stage = open.map_or(Stage::Fencing, |journal| journal.stage);
+    let journal = Journal {
+        format_version: FORMAT_VERSION,
+        source,
+        stage,
+        fence,
+        old_data: last.and_then(|journal| journal.old_data),
+    };
+    Ok(Intent { journal, course: Course::Rebuild(rebuild.into()) })
+}
+
+fn is_installed(view: &View, journal: &Journal) -> bool {
+    view.disk.has_log && view.disk.record.as_ref().is_some_and(|record| record.token == journal.fence.token)
+}
+
+async fn rebuild(
+    host: &Host,
+    seen: &Observation,
+    request: Request,
+    source: &Source,
+    open: Option<&Journal>,
+) -> Result<Rebuild> {
+    let Observation { view, layout, .. } = seen;
+    let image = image_for_restore(view);
+    check_can_bump(&image)?;
+    let mut highest_revision = view.etcds.keys().filter_map(|member| revision_of(view, member)).max().unwrap_or(0);
+    let mut supersedes = known_clusters(view);
+    let (mut gone, (reader, examined)) = (None, (host.clone(), layout.clone()));
+    let (material, revision) = match (request, source) {
+        (Request::Backup(shelf, _), Source::Backup { name }) => {
+            let catalog = shelf.catalog().await?;
+            let backup = shelf.find(&catalog, name.parse().map_err(anyhow::Error::msg)?).await?;
+            check_can_read(&image, backup.etcd_version.as_deref()).map_err(anyhow::Error::msg)?;
+            let size = backup.details.as_ref().map_or(backup.size_bytes, |details| details.snapshot_bytes);
+            blocking(move || check_room(room(&reader, &examined, 2)?, size)).await?;
+            // With every disk gone, the newest backup is the best word on how far the cluster had come.
+            let newest = shelf.find(&catalog, Choice::Latest).await.ok().and_then(|newest| newest.details);
+            for origin in newest.iter().chain(&backup.details).map(|details| &details.origin) {
+                highest_revision = highest_revision.max(origin.revision);
+                supersedes.extend(origin.cluster_id.parse::<Id>());
+            }
+            let revision = backup.details.as_ref().map(|details| details.origin.revision);
+            (Material::Backup(shelf, backup.into()), revision)
+        }
+        (request, source) => {
+            let moved = open
+                .filter(|journal| journal.stage == Stage::Installing && !view.disk.has_files)
+                .and_then(|journal| journal.old_data.as_ref());
+            let name = if let Source::Undo { directory } = source { Some(directory) } else { moved };
+            let path = name.map_or(layout.database(), |name| {
+                layout.mount.path.join(DATA_PARENT).join(name).join("member/snap/db")
+            });
+            let revision = {
+                let path = path.clone();
+                blocking(move || examine_database(&reader, &examined, &path)).await?
+            };
+            if let Request::Recover { gone: named, accept_older } = request {
+                check_recovery(
+                    view,
+                    &named,
+                    if accept_older { i64::MAX } else { revision.max(revision_of(view, view.me()).unwrap_or(0)) },
+                )?;
+                gone = Some(named);
+            }
+            (Material::Database(path), Some(revision))
+        }
+    };
+    Ok(Rebuild { material, image, revision, highest_revision, supersedes, gone })
+}
+
+fn examine_database(host: &Host, layout: &Layout, path: &HostPath) -> Result<i64> {
+    let size = host
+        .metadata(path)?
+        .with_context(|| format!("this master holds no data to rebuild from: {path} does not exist"))?
+        .len();
+    check_room(room(host, layout, 1)?, size)?;
+    read_revision(host, path).ok_or_else(|| anyhow!("{path} is not a readable etcd database"))
+}
+
+/// A silent agent may sit beside a healthy member, so etcd itself is asked first.
+fn check_recovery(view: &View, gone: &[MemberName], our_revision: i64) -> Result<()> {
+    if let Some(quorum) = &view.quorum {
+        bail!("cluster {} has a quorum, so there is nothing to recover", quorum.cluster_id);
+    }
+    view.check_gone(gone).map_err(anyhow::Error::msg)?;
+    let ahead: Vec<_> = view
+        .etcds
+        .keys()
+        .filter(|member| revision_of(view, member).is_some_and(|revision| revision > our_revision))
+        .collect();
+    ensure!(
+        ahead.is_empty(),
+        "{} has newer data than this master; recover there, or pass --accept-older",
+        join(ahead, " and ")
+    );
+    Ok(())
+}
+
+/// By its etcd's word, else by its disk's.
+pub fn revision_of(view: &View, member: &MemberName) -> Option<i64> {
+    view.status(member).map(|status| status.revision).or_else(|| view.revisions.get(member).copied())
+}
+
+/// Every cluster that a member holds, has held, or has promised itself to.
+pub fn known_clusters(view: &View) -> BTreeSet<Id> {
+    let mut known: BTreeSet<_> =
+        view.etcds.keys().filter_map(|member| view.status(member)).map(|status| status.cluster_id).collect();
+    known.extend(view.disk.record.iter().flat_map(|record| &record.supersedes));
+    for report in view.all_reports() {
+        known.extend(report.fence.as_ref().map(|fence| fence.cluster_id));
+        match &report.holds {
+            Holding::Member { cluster_id, supersedes, .. } => known.extend(supersedes.iter().chain([cluster_id])),
+            Holding::Former { cluster_id, .. } => known.extend([cluster_id]),
+            _ => {}
+        }
+    }
+    known
+}

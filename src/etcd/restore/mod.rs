@@ -1,0 +1,47 @@
+//! Restore, undo and recover: each makes a new cluster on this master, which the others then join.
+//!
+//! The command does the work, and the agents only keep to their fences. So a restore that is
+//! interrupted goes no further until someone runs it again.
+
+mod describe;
+mod intent;
+mod journal;
+mod run;
+
+use anyhow::Result;
+use intent::Intent;
+pub use intent::Request;
+
+use super::{EtcdPlanner, Inspection};
+use crate::{host::HostWriter, reconcile::Change};
+
+/// A restore that has passed every check that needs no write.
+pub struct Restore {
+    inspection: Inspection,
+    intent: Intent,
+}
+
+impl Inspection {
+    /// What each member holds, and at which revision.
+    pub fn holdings(&self) -> Vec<String> {
+        describe::members(&self.0.view)
+    }
+}
+
+impl Restore {
+    pub async fn plan(planner: &EtcdPlanner, inspection: Inspection, request: Request) -> Result<Self> {
+        inspection.0.dialer.check_own_agent(inspection.0.view.me()).await?;
+        Ok(Self { intent: intent::work_out(planner.host(), &inspection.0, request).await?, inspection })
+    }
+
+    pub fn changes(&self) -> Vec<Change> {
+        describe::changes(&self.inspection.0.view, &self.inspection.0.layout, &self.intent)
+    }
+
+    /// Returns when the cluster serves again. Progress is logged.
+    pub async fn run(self, planner: EtcdPlanner, writer: HostWriter) -> Result<()> {
+        run::Run { planner, writer, seen: self.inspection.0, journal: self.intent.journal }
+            .follow(self.intent.course)
+            .await
+    }
+}

@@ -1,0 +1,299 @@
+//! The steps of a restore. Each can be done again.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use futures::future::join_all;
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep, sleep_until};
+use tracing::{info, warn};
+
+use super::{
+    intent::{Course, Material, Rebuild, known_clusters},
+    journal::{Journal, Source, Stage},
+};
+use crate::{
+    backup::Damaged,
+    etcd::{
+        EtcdPlanner,
+        cluster::{View, restored_record},
+        execute::KUBELET_CLEAN_UP,
+        fence::{self, FenceRequest},
+        member::read_revision,
+        plan::Observation,
+        record::Record,
+        scratch::{Recipe, Scratch, released},
+    },
+    host::{HostWriter, PUBLIC, blocking},
+    model::{HostPath, MemberName, join},
+};
+
+/// etcd's advice for Kubernetes: more revisions than a cluster can have made unseen.
+const REVISION_LEAP: i64 = 1_000_000_000;
+const POLL: Duration = Duration::from_millis(200);
+const STOP_PATIENCE: Duration = Duration::from_secs(60);
+const START_PATIENCE: Duration = Duration::from_secs(300);
+
+pub struct Run {
+    pub planner: EtcdPlanner,
+    pub writer: HostWriter,
+    pub seen: Observation,
+    pub journal: Journal,
+}
+
+impl Run {
+    pub async fn follow(mut self, course: Course) -> Result<()> {
+        let lock = self.seen.layout.restore_lock();
+        let _lock = self
+            .on_host(move |writer| writer.try_lock(&lock))
+            .await?
+            .context("another restore of this cluster is running on this master")?;
+        match course {
+            Course::Withdraw => return self.withdraw().await,
+            Course::Finish => {}
+            Course::Rebuild(rebuild) => {
+                let scratch = Scratch::take(&self.writer, &self.seen.layout).await?;
+                let rebuilt = self.rebuild(&rebuild, &scratch).await;
+                rebuilt.and(scratch.clear().await)?;
+            }
+        }
+        self.await_cluster().await
+    }
+
+    async fn on_host<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&HostWriter) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let writer = self.writer.clone();
+        blocking(move || work(&writer)).await
+    }
+
+    async fn note(&mut self, stage: Stage) -> Result<()> {
+        self.journal.stage = stage;
+        let (journal, layout) = (self.journal.clone(), self.seen.layout.clone());
+        self.on_host(move |writer| journal.write(writer, &layout)).await
+    }
+
+    /// Looks again and again until `is_done`. False if that takes longer than `patience`.
+    async fn watch(&mut self, patience: Duration, mut is_done: impl FnMut(&View) -> bool) -> Result<bool> {
+        let deadline = Instant::now() + patience;
+        loop {
+            self.seen = self.planner.inspect().await?.0;
+            if is_done(&self.seen.view) {
+                return Ok(true);
+            } else if Instant::now() > deadline {
+                return Ok(false);
+            }
+            sleep(POLL).await;
+        }
+    }
+
+    async fn rebuild(&mut self, rebuild: &Rebuild, scratch: &Scratch) -> Result<()> {
+        // A member's own database can be read only once it has stopped. Anything else is proven before any does.
+        let is_own_data = self.journal.source == Source::Recover;
+        if !is_own_data {
+            self.prepare(rebuild, scratch).await.context("nothing was stopped")?;
+        }
+        self.note(self.journal.stage).await?;
+        let fenced = async {
+            let stopped_at = self.fence(rebuild).await?;
+            if is_own_data {
+                self.prepare(rebuild, scratch).await?;
+            }
+            anyhow::Ok(stopped_at)
+        };
+        match fenced.await {
+            Ok(stopped_at) => sleep_until(stopped_at + KUBELET_CLEAN_UP).await,
+            Err(error) if self.journal.stage == Stage::Fencing => {
+                return Err(match self.withdraw().await {
+                    Ok(()) => error.context("the restore is called off, and the cluster is as it was"),
+                    Err(other) => error.context(format!("{other:#}")),
+                });
+            }
+            Err(error) => return Err(error),
+        }
+        self.install(rebuild, scratch.data()).await
+    }
+
+    /// Leaves the new cluster's data in the scratch space, having seen an etcd serve it.
+    async fn prepare(&self, rebuild: &Rebuild, scratch: &Scratch) -> Result<()> {
+        let source = match &rebuild.material {
+            Material::Backup(shelf, backup) => {
+                info!("downloading backup {} ({} KiB), and checking its hashes", backup.name, backup.size_bytes >> 10);
+                scratch.fetch(shelf, backup).await?
+            }
+            Material::Database(path) => path.clone(),
+        };
+        let read = source.clone();
+        let revision = self
+            .on_host(move |writer| Ok(read_revision(writer.host(), &read)))
+            .await?
+            .or(rebuild.revision)
+            .unwrap_or(0);
+        let is_backup = matches!(rebuild.material, Material::Backup(..));
+        if let Some(recorded) = rebuild.revision.filter(|recorded| is_backup && revision < *recorded) {
+            bail!(Damaged(format!("it ends at revision {revision}, and {recorded} was recorded")));
+        }
+        let (view, bump) =
+            (&self.seen.view, REVISION_LEAP + rebuild.highest_revision.saturating_sub(revision).clamp(0, i64::MAX / 2));
+        let recipe = Recipe {
+            image: rebuild.image.clone(),
+            source,
+            has_hash: is_backup,
+            name: view.own.addressing.key.etcd_name(view.me()),
+            peer_url: view.own.addressing.peer_url(view.me()),
+            token: self.journal.fence.token.clone(),
+            bump: Some(bump),
+        };
+        info!("restoring revision {revision} into {}, and trying it out", scratch.data());
+        let restored = scratch.serve(&recipe).await?;
+        let (status, (new_revision, keys)) = (restored.status().await?, restored.count_keys(None).await?);
+        ensure!(
+            status.cluster_id == self.journal.fence.cluster_id,
+            "the restored cluster has the unexpected ID {}",
+            status.cluster_id
+        );
+        ensure!(
+            new_revision > rebuild.highest_revision,
+            "the restored revision, {new_revision}, is not past {}",
+            rebuild.highest_revision
+        );
+        info!("it serves {keys} keys, at revision {new_revision}");
+        scratch.stop().await
+    }
+
+    /// Sends a request to these members' agents. Gives those that granted it, and why the others did not.
+    async fn ask(&self, members: Vec<MemberName>, request: &FenceRequest) -> (BTreeSet<MemberName>, Vec<String>) {
+        let Observation { dialer, endpoints, .. } = &self.seen;
+        let one = async |member: MemberName| match endpoints.get(&member) {
+            Some(etcd) => dialer
+                .fence(&member, etcd.address.ip(), request)
+                .await
+                .map(|()| member.clone())
+                .map_err(|why| format!("{member}: {why}")),
+            None => Err(format!("{member}: its address is unknown")),
+        };
+        let answers = join_all(members.into_iter().map(one)).await;
+        (answers.iter().flatten().cloned().collect(), answers.into_iter().filter_map(Result::err).collect())
+    }
+
+    /// Stops enough members. Ours goes last, so that its data, which an undo goes back to, has every write.
+    async fn fence(&mut self, rebuild: &Rebuild) -> Result<Instant> {
+        let (me, request) = (self.seen.view.me().clone(), FenceRequest::Raise(self.journal.fence.clone()));
+        let before = self.seen.view.clone();
+        let others: Vec<_> = before.etcds.keys().filter(|member| **member != me).cloned().collect();
+        let (mut fenced, refusals) = self.ask(others, &request).await;
+        fenced.insert(me.clone());
+        ensure!(rebuild.is_enough(&before, &fenced), "too few agents agreed to stop: {}", refusals.join("; "));
+        info!("stopping etcd on {}", join(&fenced, ", "));
+
+        let stopped =
+            |view: &View| fenced.iter().filter(|member| view.is_stopped(member) || **member == me).cloned().collect();
+        self.watch(STOP_PATIENCE, |view| rebuild.is_enough(&before, &stopped(view))).await?;
+        let (_, refusals) = self.ask(vec![me.clone()], &request).await;
+        ensure!(refusals.is_empty(), "{}", refusals.join("; "));
+        let all_stopped = self
+            .watch(STOP_PATIENCE, |view| {
+                view.is_stopped(&me) && !view.pod_is_linked && rebuild.is_enough(&before, &stopped(view))
+            })
+            .await?;
+        ensure!(
+            all_stopped,
+            "too few members have stopped; is kubelet running on each? {}",
+            self.seen.view.describe(&fenced)
+        );
+        released(self.writer.host(), self.seen.layout.database()).await?;
+        Ok(Instant::now())
+    }
+
+    async fn withdraw(&mut self) -> Result<()> {
+        let view = &self.seen.view;
+        let holds_it = |member: &MemberName| {
+            view.report(member).is_some_and(|report| {
+                report.fence.as_ref().is_some_and(|fence| fence.token == self.journal.fence.token)
+            })
+        };
+        let request = FenceRequest::Withdraw { token: self.journal.fence.token.clone() };
+        let (freed, refusals) = self.ask(view.etcds.keys().cloned().collect(), &request).await;
+        ensure!(
+            view.etcds.keys().all(|member| freed.contains(member) || !holds_it(member)),
+            "some members are still stopped; run `kubeboot backup restore --undo` again: {}",
+            refusals.join("; ")
+        );
+        if !refusals.is_empty() {
+            warn!(
+                "if one of these turns out to be stopped, run `kubeboot backup restore --undo` again: {}",
+                refusals.join("; ")
+            );
+        }
+        self.note(Stage::Withdrawn).await
+    }
+
+    /// The order leaves nothing that an agent would start or found on, wherever it is cut short.
+    async fn install(&mut self, rebuild: &Rebuild, restored: HostPath) -> Result<()> {
+        self.watch(Duration::ZERO, |_| true).await?;
+        let (view, layout, fence) = (self.seen.view.clone(), self.seen.layout.clone(), self.journal.fence.clone());
+        if let Some(rival) =
+            view.all_reports().filter_map(|report| report.fence.as_ref()).find(|other| other.epoch > fence.epoch)
+        {
+            bail!("{} on {} has overtaken this one", rival.purpose, rival.founder);
+        }
+        let aside = view.disk.has_files.then(|| layout.name_for_old_data(Timestamp::now()));
+        if aside.is_some() || self.journal.stage == Stage::Fencing {
+            self.journal.old_data = aside.clone();
+        }
+        self.note(Stage::Installing).await?;
+
+        let supersedes =
+            rebuild.supersedes.union(&known_clusters(&view)).copied().filter(|id| *id != fence.cluster_id).collect();
+        let record = restored_record(&view, &fence, rebuild.image.clone(), supersedes);
+        self.on_host(move |writer| {
+            let writer = writer.on(&layout.mount);
+            let _lock = writer.lock_directory(&layout.home())?;
+            let old = Record::read(writer.host(), &layout)?;
+            let top = fence::binding(writer.host(), &layout, old.as_ref())?.pop();
+            let is_ours = top.map(|top| top.token).or(old.map(|record| record.token)) == Some(fence.token);
+            ensure!(is_ours, "another restore has overtaken this one");
+            if let Some(name) = aside {
+                info!("the old data is kept at {}", writer.rename(&layout.data(), &name)?);
+            }
+            writer.write(&layout.record(), record.to_yaml().as_bytes(), PUBLIC)?;
+            writer.move_directory(&restored, &layout.data())
+        })
+        .await
+    }
+
+    async fn await_cluster(&mut self) -> Result<()> {
+        let id = self.journal.fence.cluster_id;
+        info!("starting cluster {id}");
+        let serves = |view: &View| {
+            view.is_healthy(view.me()) && view.quorum.as_ref().is_some_and(|quorum| quorum.cluster_id == id)
+        };
+        if !self.watch(START_PATIENCE, serves).await? {
+            let why =
+                self.seen.view.last_words.clone().unwrap_or_else(|| self.seen.view.describe([self.seen.view.me()]));
+            return Err(anyhow!("the restored cluster does not serve yet ({why}); run this again to go on waiting"));
+        }
+        let mut awaited = Vec::new();
+        let all_joined = |view: &View| {
+            let absent: Vec<_> = view
+                .own
+                .members
+                .iter()
+                .filter(|member| view.report(member).is_some() && !view.is_healthy(member))
+                .cloned()
+                .collect();
+            if !absent.is_empty() && absent != awaited {
+                info!("the cluster serves; waiting for {} to join", join(&absent, " and "));
+            }
+            awaited = absent;
+            awaited.is_empty() && serves(view)
+        };
+        if !self.watch(START_PATIENCE, all_joined).await? {
+            warn!("not every member has joined yet; their agents go on trying");
+        }
+        self.note(Stage::Done).await?;
+        info!("cluster {id} serves again");
+        Ok(())
+    }
+}

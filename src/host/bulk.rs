@@ -1,0 +1,87 @@
+//! Large files, whole directories, and locks on them.
+
+use std::{
+    fs::{File, TryLockError},
+    os::fd::AsRawFd,
+};
+
+use anyhow::{Context, Result};
+use nix::{
+    fcntl::{OFlag, openat, renameat},
+    sys::{stat::Mode, statvfs::fstatvfs},
+};
+
+use super::{Host, HostWriter, PRIVATE};
+use crate::model::HostPath;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Space {
+    pub free: u64,
+    pub total: u64,
+}
+
+impl Host {
+    pub fn open_file(&self, path: &HostPath) -> Result<Option<File>> {
+        self.try_open(path, OFlag::O_RDONLY | OFlag::O_NONBLOCK)
+    }
+
+    /// Of the filesystem that holds this directory.
+    pub fn space(&self, directory: &HostPath) -> Result<Space> {
+        let usage = fstatvfs(self.open(directory, OFlag::O_DIRECTORY)?)
+            .with_context(|| format!("cannot examine {directory}"))?;
+        let bytes = |blocks: u64| blocks.saturating_mul(usage.fragment_size());
+        Ok(Space { free: bytes(usage.blocks_available()), total: bytes(usage.blocks()) })
+    }
+
+    /// Whether some process has this file locked, as etcd has its database for as long as it runs.
+    pub fn is_locked(&self, path: &HostPath) -> Result<bool> {
+        match self.open_file(path)?.map(|file| file.try_lock_shared()) {
+            None | Some(Ok(())) => Ok(false),
+            Some(Err(TryLockError::WouldBlock)) => Ok(true),
+            Some(Err(TryLockError::Error(error))) => Err(error).with_context(|| format!("cannot examine {path}")),
+        }
+    }
+}
+
+impl HostWriter {
+    /// Opens a private file, and its directory, creating both as needed. It keeps what it holds.
+    pub fn open_private(&self, path: &HostPath) -> Result<File> {
+        let (parent, name) = path.split().context("the root directory is not a file")?;
+        let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+        let opened = openat(self.create_directory(&parent, 0o700)?, name, flags, Mode::from_bits_truncate(PRIVATE));
+        Ok(opened.with_context(|| format!("cannot open {path}"))?.into())
+    }
+
+    /// A lock that lasts as long as the returned file. `None` if another process has it.
+    pub fn try_lock(&self, path: &HostPath) -> Result<Option<File>> {
+        let file = self.open_private(path)?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(file)),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error).with_context(|| format!("cannot lock {path}")),
+        }
+    }
+
+    /// Moves a directory within its filesystem. The kernel refuses to replace one that is not empty.
+    pub fn move_directory(&self, from: &HostPath, to: &HostPath) -> Result<()> {
+        let ((old_parent, old_name), (new_parent, new_name)) =
+            from.split().zip(to.split()).context("cannot move the root directory")?;
+        let (old_parent, new_parent) =
+            (self.create_directory(&old_parent, 0o755)?, self.create_directory(&new_parent, 0o755)?);
+        renameat(&old_parent, old_name, &new_parent, new_name)
+            .with_context(|| format!("cannot move {from} to {to}"))?;
+        Ok(new_parent.sync_all()?)
+    }
+
+    /// Removes a directory with all that it holds, if it is there. No symlink in it is followed.
+    pub fn remove_tree(&self, path: &HostPath) -> Result<()> {
+        let (parent, name) = path.split().context("cannot remove the root directory")?;
+        if self.host.entry(path)?.is_none() {
+            return Ok(());
+        }
+        let parent = self.create_directory(&parent, 0o755)?;
+        std::fs::remove_dir_all(format!("/proc/self/fd/{}/{name}", parent.as_raw_fd()))
+            .with_context(|| format!("cannot remove {path}"))?;
+        Ok(parent.sync_all()?)
+    }
+}
