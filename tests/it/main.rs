@@ -3,7 +3,14 @@
 // A test fails by panicking, and its files are the lab's own rather than a host's.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::disallowed_methods)]
 
+mod fixtures;
 mod lab;
 
 mod addons;
+mod bad_input;
+mod boot;
+mod host;
 mod lab_itself;
+mod single_member;
+mod taints;
+mod volumes;

@@ -1,6 +1,7 @@
 """make_image.py NAME ARCHIVE PROGRAM...: an image for `ctr images import`.
 
-It holds the programs, in /usr/local/bin, and the libraries they load. The first is its command.
+It holds the programs, in /usr/local/bin, the libraries they load and the public CAs.
+The first program is its command.
 """
 
 import hashlib
@@ -27,6 +28,7 @@ def layer_of(programs: list[Path]) -> bytes:
         layer.addfile(tmp)
         for program in programs:
             layer.add(program, f"usr/local/bin/{program.name}")
+        layer.add("/etc/ssl/certs/ca-certificates.crt")
         for library in sorted({path for program in programs for path in libraries(program)}):
             layer.add(library)
     return content.getvalue()

@@ -1,4 +1,12 @@
-use super::{Node, Output, eventually};
+use std::collections::BTreeMap;
+
+use super::{Node, Output, eventually, wait::Check};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Member {
+    pub id: u64,
+    pub learner: bool,
+}
 
 /// etcdctl on a node, speaking to the member there.
 pub struct Etcd {
@@ -54,6 +62,28 @@ impl Etcd {
     pub fn get(&self, key: &str) -> String {
         let arguments = format!("get '{key}' --print-value-only");
         self.etcdctl(&arguments).text()
+    }
+
+    /// By the last part of the first label in the peer URL, which a member has even before it starts.
+    pub fn members(&self) -> Result<BTreeMap<String, Member>, String> {
+        let reply = self.etcdctl("member list -w json").outcome()?.json();
+        let mut members = BTreeMap::new();
+        for member in reply["members"].as_array().unwrap() {
+            let label = member["peerURLs"][0].as_str().unwrap().split('.').next().unwrap();
+            let name = label.rsplit('-').next().unwrap().to_owned();
+            let entry = Member { id: member["ID"].as_u64().unwrap(), learner: member["isLearner"] == true };
+            assert!(members.insert(name, entry).is_none(), "a member is listed twice: {reply}");
+        }
+        Ok(members)
+    }
+
+    /// The member's own account of itself.
+    pub fn status(&self) -> Result<serde_json::Value, String> {
+        Ok(self.etcdctl("endpoint status -w json").outcome()?.json()[0]["Status"].take())
+    }
+
+    pub fn is_leader(&self) -> bool {
+        self.status().is_ok_and(|status| status["leader"] == status["header"]["member_id"])
     }
 
     /// The cluster's ID and this member's.

@@ -20,21 +20,27 @@ mod node;
 mod output;
 mod process;
 mod wait;
+mod writer;
 
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
-use std::{env, fs, os::unix::process::CommandExt, thread};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+use std::{env, fs, os::unix::process::CommandExt};
+
+use nix::sched::{CloneFlags, setns};
 
 pub use api::{Api, Request, User};
 pub use cloud::{Call, Cloud, InstanceOptions, Record, Tags, Volume, VolumeOptions};
 pub use disk::Disk;
-pub use etcd::Etcd;
+pub use etcd::{Etcd, Member};
 pub use fault::Fault;
 pub use node::Node;
 pub use output::Output;
 pub use process::Process;
 pub use wait::{eventually, eventually_within, throughout};
+pub use writer::Writer;
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/lab");
 const LOG_LINES_ON_FAILURE: usize = 40;
@@ -105,6 +111,16 @@ impl Lab {
         format!("/share/{name}")
     }
 
+    /// Runs `work` on a new thread that is on the lab's network, and on no node.
+    pub fn spawn_on_network<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
+        let holder = fs::read_to_string(self.dir().join("network.pid")).unwrap();
+        let network = fs::File::open(format!("/proc/{}/ns/net", holder.trim())).unwrap();
+        thread::spawn(move || {
+            setns(network, CloneFlags::CLONE_NEWNET).unwrap();
+            work()
+        })
+    }
+
     fn dir(&self) -> &Path {
         &self.0.dir
     }
@@ -123,7 +139,8 @@ impl Lab {
 
 impl Drop for Guardian {
     fn drop(&mut self) {
-        if thread::panicking() {
+        if thread::panicking() || env::var_os("KUBEBOOT_LAB_LOGS").is_some() {
+            print_cpu_time(&self.dir);
             print_logs(&self.dir);
             for node in entries(&self.dir) {
                 print_logs(&node.join("root/var/log"));
@@ -133,6 +150,14 @@ impl Drop for Guardian {
         let status = self.process.wait().unwrap();
         assert!(status.success() || thread::panicking(), "the lab did not go down cleanly");
     }
+}
+
+fn print_cpu_time(dir: &Path) -> Option<()> {
+    let cgroup = fs::read_to_string(dir.join("cgroup")).ok()?;
+    let statistics = fs::read_to_string(Path::new(cgroup.trim()).join("cpu.stat")).ok()?;
+    let microseconds = statistics.lines().find_map(|line| line.strip_prefix("usage_usec "))?.parse().ok()?;
+    eprintln!("the lab used {:.1?} of CPU", Duration::from_micros(microseconds));
+    Some(())
 }
 
 fn entries(dir: &Path) -> Vec<PathBuf> {

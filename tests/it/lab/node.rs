@@ -4,7 +4,7 @@ use std::process::Command;
 use super::{Api, Etcd, Lab, Output, Process, User};
 
 /// Ends a command that hangs, so that it fails one test and not the run.
-const COMMAND_TIMEOUT: &str = "240";
+const COMMAND_TIMEOUT: &str = "120";
 
 /// A machine of the lab. `kubeboot`, `channels`, `kubectl` and `etcdctl` are on its PATH, after `/root/bin`.
 #[derive(Clone)]

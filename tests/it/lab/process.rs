@@ -3,6 +3,9 @@ use std::path::PathBuf;
 use std::process::{Child, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
 use super::{Node, eventually};
 
 /// A background command on a node, such as the agent. It is killed when dropped.
@@ -86,6 +89,8 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         if self.is_running() && self.node.run(&self.signal_script("KILL")).succeeded() {
+            // nsenter stops when its child does, and then would never end.
+            let _ = kill(Pid::from_raw(self.parent.id() as i32), Signal::SIGCONT);
             let _ = self.parent.wait();
         }
     }

@@ -3,9 +3,13 @@ use std::time::{Duration, Instant};
 
 /// Far more than any step needs, so that a busy machine fails no test.
 const DEADLINE: Duration = Duration::from_secs(90);
+/// Longer waits are noted in the test's output, to show where its time goes.
+const NOTABLE: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 /// Most checks start a process, which competes with what they wait for.
 const LONGEST_PAUSE: Duration = Duration::from_millis(400);
+/// A costly check rests for as long as it took, up to this.
+const SLOWEST_PAUSE: Duration = Duration::from_secs(2);
 
 /// The result of one look: `true`, `Some` and `Ok` end the wait.
 pub trait Check {
@@ -52,12 +56,18 @@ pub fn eventually_within<C: Check>(deadline: Duration, what: &str, mut check: im
     let start = Instant::now();
     let mut pause = FIRST_PAUSE;
     loop {
+        let look = Instant::now();
         match check().outcome() {
-            Ok(value) => return value,
+            Ok(value) => {
+                if start.elapsed() > NOTABLE {
+                    eprintln!("waited {:.1?} until {what}", start.elapsed());
+                }
+                return value;
+            }
             Err(last) if start.elapsed() > deadline => {
                 panic!("not so after {deadline:?}: {what}\n{last}")
             }
-            Err(_) => sleep(pause),
+            Err(_) => sleep(pause.max(look.elapsed().min(SLOWEST_PAUSE))),
         }
         pause = LONGEST_PAUSE.min(pause * 3 / 2);
     }
