@@ -1,0 +1,4 @@
+//! Where the CA comes from, whom it lets in, and the life of the certificates that it signs.
+
+mod renewal;
+mod sources;
