@@ -2,14 +2,17 @@
 export KUBEBOOT_LAB_TOOLS ?= /var/cache/kubeboot-lab
 export CARGO_TARGET_DIR ?= $(CURDIR)/target
 
-SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=KUBEBOOT_LAB_TOOLS,KUBEBOOT_KOPS_CHANNELS,RUST_BACKTRACE)
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=KUBEBOOT_LAB_TOOLS,KUBEBOOT_KOPS_CHANNELS,KUBEBOOT_KOPS_BINARY,RUST_BACKTRACE)
 AS_ROOT := $(if $(SUDO),--config 'target."cfg(all())".runner = "$(SUDO)"')
 PROFILE := $(if $(RELEASE),release,debug)
-PROGRAMS := $(CARGO_TARGET_DIR)/$(PROFILE)/kubeboot
+AGENT := $(CARGO_TARGET_DIR)/$(PROFILE)/kubeboot
 VENV := $(KUBEBOOT_LAB_TOOLS)/venv/bin
 SCRIPTS := $(shell grep -rlE '^(.!/bin/(ba)?sh|. shellcheck shell)' .ci tests $(wildcard packaging))
 
-.PHONY: build setup test lint
+BENCHMARKS := first-manifest three-masters idle-master
+RUFF = $(VENV)/ruff --config tests/lab/pyproject.toml
+
+.PHONY: build setup test test-handover demo bench bench-channels lint
 
 build: setup
 	cargo build --locked $(if $(RELEASE),--release)
@@ -21,10 +24,26 @@ setup:
 test: build
 	cargo test --locked $(if $(RELEASE),--release) $(AS_ROOT) --no-fail-fast $(ONLY)
 
+# Needs kops' own `channels` program, in KUBEBOOT_KOPS_BINARY.
+test-handover: build
+	cargo test --locked $(AS_ROOT) --test it addons::handover -- --ignored
+
+# `make demo MASTERS=3` also destroys a master and shows the cluster heal. `KEEP=1` stays up for kubectl.
+demo: build
+	$(SUDO) env KEEP=$(KEEP) MASTERS=$(MASTERS) tests/lab/demo $(AGENT)
+
+# `make bench RELEASE=1` measures an optimised build.
+bench: build
+	for benchmark in $(BENCHMARKS); do $(SUDO) tests/bench/$$benchmark $(AGENT) || exit; done
+
+bench-channels: setup
+	cargo build --locked --release --no-default-features --bin channels
+	$(SUDO) python3 tests/bench/channels/bench.py $(CARGO_TARGET_DIR)/release/channels
+
 lint: setup
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo check --locked --no-default-features
 	shellcheck --external-sources $(SCRIPTS)
-	cd tests/lab && $(VENV)/ruff format --check . && $(VENV)/ruff check .
-	cd tests/lab && $(VENV)/mypy --cache-dir $(CARGO_TARGET_DIR)/mypy .
+	$(RUFF) format --no-cache --check tests && $(RUFF) check --no-cache tests
+	cd tests/lab && $(VENV)/mypy --cache-dir $(CARGO_TARGET_DIR)/mypy . $$(find ../bench ../it -name '*.py')
