@@ -81,12 +81,9 @@ impl ApiAccess {
 }
 
 async fn open(kubeconfig: Kubeconfig) -> Result<Connection> {
-    let mut config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
-    // kube would retry a 429 or 503 for minutes without a word. The loops retry, and say why.
-    config.default_retry = false;
-    config.connect_timeout = Some(std::time::Duration::from_secs(5));
+    let config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
     let url = config.cluster_url.to_string().trim_end_matches('/').to_owned();
-    Ok(Connection { client: Client::try_from(config)?, url })
+    Ok(Connection { client: channels::client(config)?, url })
 }
 
 struct Loaded {

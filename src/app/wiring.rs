@@ -56,10 +56,11 @@ impl Wiring {
         let (inventory, directory) = match &settings.cloud {
             Cloud::Metal { volumes, peers } => {
                 let held = volumes.iter().map(|volume| (volume.id.clone(), volume.clone())).collect();
-                (
-                    Some(Inventory { held, awaited: Vec::new() }),
-                    Some(Directory { peers: peers.clone(), ..Directory::default() }),
-                )
+                let mut peers = peers.clone();
+                for spec in volumes.iter().flat_map(|volume| volume.claims.values()).filter(|_| settings.master) {
+                    peers.entry(spec.member.clone()).or_insert(identity.machine.address);
+                }
+                (Some(Inventory { held, awaited: Vec::new() }), Some(Directory { peers, ..Directory::default() }))
             }
             Cloud::Aws { .. } => (None, None),
         };
@@ -130,6 +131,7 @@ impl Wiring {
             known,
             volumes: self.volumes.subscribe(),
             seats: self.seats.clone(),
+            lanes: BTreeMap::new(),
         }
     }
 

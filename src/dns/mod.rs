@@ -11,7 +11,6 @@ mod zone;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::IpAddr,
     time::Duration,
 };
 
@@ -20,10 +19,10 @@ use anyhow::{Context, Result};
 use hosts::HostsFile;
 use lookup::look_up;
 pub use plan::SUBJECT;
-use plan::{DnsPlan, Outcome};
+use plan::{DnsPlan, InZone, Outcome};
 pub use rfc2136::NameServer;
 use tokio::sync::watch;
-use wanted::Wanted;
+use wanted::{API_OWNER, Wanted};
 pub use zone::{Confirmed, Zone, ZoneWriter};
 
 use crate::{
@@ -57,10 +56,13 @@ impl DnsPlanner {
     fn wanted(&mut self) -> Wanted {
         let clusters = self.names.borrow_and_update();
         let directory = self.directory.borrow_and_update();
-        // A master that the directory lacks, or has at an old address, still knows its own.
-        let own = clusters.values().map(|names| names.own.1);
-        let masters: BTreeSet<IpAddr> =
-            directory.iter().flat_map(|directory| directory.masters().into_iter().chain(own.clone())).collect();
+        // Every master must come to the same answer, so its own address counts only where none is listed.
+        let own = clusters.values().map(|names| names.own.1).collect();
+        let masters = directory
+            .as_ref()
+            .map(Directory::masters)
+            .map(|listed| if listed.is_empty() { own } else { listed })
+            .unwrap_or_default();
         Wanted::new(&clusters, self.api_name.as_ref(), masters)
     }
 
@@ -74,7 +76,14 @@ impl DnsPlanner {
         let Some(zone) = zone else { return Ok(plan::in_zone(wanted, None, file, &lookups)) };
         let mut entries = BTreeMap::new();
         for name in wanted.known().filter(|name| name.is_ours) {
-            entries.insert(name.name.clone(), self.confirmed.read(zone, name, lookups.get(&name.name)).await?);
+            let entry = match self.confirmed.read(zone, name, lookups.get(&name.name)).await {
+                // etcd waits for its members' names, which the API's must not hold up.
+                Err(error) if name.owner == API_OWNER && !entries.is_empty() => {
+                    InZone::Unkeepable(format!("{error:#}"))
+                }
+                entry => entry?,
+            };
+            entries.insert(name.name.clone(), entry);
         }
         let new = wanted
             .known()

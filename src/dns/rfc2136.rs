@@ -94,25 +94,19 @@ impl NameServer {
 pub struct Updater(pub NameServer);
 
 impl Updater {
-    /// Replaces the addresses of each name, all at once.
-    pub async fn update(&self, zone: &str, changes: &[&RecordChange]) -> Result<()> {
-        let mut message = Message::query();
+    /// Replaces the addresses of a name, all at once.
+    pub async fn update(&self, RecordChange { name, addresses, found }: &RecordChange) -> Result<()> {
+        let (mut message, name) = (Message::query(), absolute(name)?);
         message.metadata.op_code = OpCode::Update;
-        message.add_zone(Query::query(absolute(zone)?, RecordType::SOA));
-        for change in changes {
-            let name = absolute(&change.name)?;
-            for kind in ADDRESS_TYPES {
-                let mut deletion = Record::update0(name.clone(), 0, kind);
-                deletion.dns_class = DNSClass::ANY;
-                message.add_update(deletion);
-            }
-            message.add_updates(
-                change
-                    .addresses
-                    .iter()
-                    .map(|address| Record::from_rdata(name.clone(), RECORD_TTL, RData::from(*address))),
-            );
+        message.add_zone(Query::query(absolute(&found.zone)?, RecordType::SOA));
+        for kind in ADDRESS_TYPES {
+            let mut deletion = Record::update0(name.clone(), 0, kind);
+            deletion.dns_class = DNSClass::ANY;
+            message.add_update(deletion);
         }
+        message.add_updates(
+            addresses.iter().map(|address| Record::from_rdata(name.clone(), RECORD_TTL, RData::from(*address))),
+        );
 
         let NameServer { host, key_file, address, .. } = self.0.clone();
         let key =

@@ -90,13 +90,19 @@ impl ZoneWriter {
         for change in changes {
             by_zone.entry(&change.found.zone).or_default().push(change);
         }
-        for (zone, changes) in by_zone {
+        // One that is refused holds up no other.
+        let mut outcome = Ok(());
+        for changes in by_zone.into_values() {
             match self {
                 #[cfg(feature = "aws")]
-                Self::Route53(writer) => writer.change(zone, &changes).await?,
-                Self::Rfc2136(updater) => updater.update(zone, &changes).await?,
+                Self::Route53(writer) => outcome = outcome.and(writer.change(&changes[0].found.zone, &changes).await),
+                Self::Rfc2136(updater) => {
+                    for change in changes {
+                        outcome = outcome.and(updater.update(change).await);
+                    }
+                }
             }
         }
-        Ok(())
+        outcome
     }
 }

@@ -7,7 +7,7 @@ use super::{
     EtcdPlanner,
     actions::EtcdAction,
     backups::{Occasion, Take, Verifier},
-    cluster::{Etcd, View, found_by_override, majority},
+    cluster::{Etcd, RestartState, View, found_by_override, majority},
     member::client_files,
     plan::{Observation, action},
     record::Id,
@@ -94,10 +94,17 @@ impl Inspection {
         };
         let voters = quorum.voters();
         let count = voters.len() + quorum.strangers.len();
-        let (serving, ailing): (Vec<_>, Vec<_>) =
-            voters.iter().filter(|voter| *voter != view.me()).partition(|voter| view.is_healthy(voter));
+        let is_leaving = |voter| {
+            view.report(voter).is_some_and(|report| report.restart == RestartState::Claimed || report.fence.is_some())
+        };
+        let (serving, ailing): (Vec<_>, Vec<_>) = voters
+            .iter()
+            .filter(|voter| *voter != view.me())
+            .partition(|voter| view.is_healthy(voter) && !is_leaving(voter));
         let names = if serving.is_empty() { String::new() } else { format!(" ({})", join(&serving, ", ")) };
         let trouble = if ailing.is_empty() { String::new() } else { format!("; {}", view.describe(ailing)) };
+        let trouble =
+            trouble + if voters.iter().any(is_leaving) { "; a restart or a restore is under way" } else { "" };
         let words = format!(
             "{} of {count} voters would go on serving{names}, and a quorum is {}{trouble}",
             serving.len(),

@@ -105,5 +105,20 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send
     tokio::task::spawn_blocking(work).await?
 }
 
+/// Runs blocking calls one at a time, so that a hung disk ties up one thread and not one for each pass that gives up on it.
+#[derive(Clone, Default)]
+pub struct Lane(Arc<tokio::sync::Mutex<()>>);
+
+impl Lane {
+    pub async fn blocking<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+        let turn = self.0.clone().lock_owned().await;
+        blocking(move || {
+            let _turn = turn;
+            work()
+        })
+        .await
+    }
+}
+
 #[cfg(test)]
 mod tests;

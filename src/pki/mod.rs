@@ -18,7 +18,7 @@ use tokio::{sync::watch, time::Instant};
 use crate::{
     cloud::{Store, StoreWriter},
     config::CertificateSettings,
-    host::{Host, HostWriter, blocking},
+    host::{Host, HostWriter, Lane, blocking},
     model::{ClusterKey, Observed, Seat, VolumeId, VolumeState},
     reconcile::{Executor, Planner, changed, publish, reached},
     x509::{Authority, Trust},
@@ -43,6 +43,7 @@ pub struct PkiPlanner {
 
 #[derive(Default)]
 pub struct Memory {
+    lane: Lane,
     spare: Option<Authority>,
     needed_since: Option<Instant>,
     renew_at: Option<Timestamp>,
@@ -91,7 +92,8 @@ impl Planner for PkiPlanner {
         }
         let (host, keys, supplied, pins) =
             (self.host.clone(), seats.keys().cloned().collect(), self.settings.supplied.clone(), self.pins);
-        let seen = blocking(move || observe::observe(&host, mounts, keys, supplied.as_ref(), pins)).await?;
+        let seen =
+            self.memory.lane.blocking(move || observe::observe(&host, mounts, keys, supplied.as_ref(), pins)).await?;
         let now = Timestamp::now();
         let spare = self.memory.spare.take().map_or_else(|| Authority::generate(now), Ok)?;
         let mut view = View {

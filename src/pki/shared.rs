@@ -63,7 +63,7 @@ pub fn choose(view: &View, plan: &mut PkiPlan) -> Result<Option<Shared>, PkiCond
     };
 
     let replaces = provisional.filter(|ours| *ours != authority.fingerprint);
-    if stored.iter().any(|(_, ca)| ca.fingerprint == authority.fingerprint) {
+    if stored.iter().any(|(_, ca)| authority.bundle.fingerprints.contains(&ca.fingerprint)) {
         keep_on_volumes(view, &authority, replaces.as_ref(), plan);
     }
     confirm(view, replaces.as_ref(), plan);
@@ -94,7 +94,10 @@ fn install(pair: &Pair, ca: &Authority, plan: &mut PkiPlan) {
 /// Copies a CA of our own making to each etcd volume, since the node is disposable.
 fn keep_on_volumes(view: &View, ca: &Authority, replaces: Option<&Fingerprint>, plan: &mut PkiPlan) {
     let lacks_it = |volume: &&OnVolume| match &volume.ca {
-        Some(held) => Some(&held.fingerprint) == replaces,
+        // The copy follows a rotation, or a new node would install the old CA.
+        Some(held) => {
+            Some(&held.fingerprint) == replaces || (held != ca && ca.bundle.fingerprints.contains(&held.fingerprint))
+        }
         None => volume.pins.iter().all(|pin| ca.bundle.fingerprints.contains(pin) || Some(pin) == replaces),
     };
     for OnVolume { mount, .. } in readable(view).filter(|volume| view.has_seat(&volume.mount)).filter(lacks_it) {

@@ -63,9 +63,13 @@ pub fn found(view: &View) -> Decision {
         return objection.into();
     }
     let holds_it = matches!(&view.own.holds, Holding::Proposal { token: ours, .. } if ours == token);
-    if holds_it || (proposal.is_none() && founders.first() != Some(view.me())) {
-        let unnamed = founders.iter().filter(|member| view.report(member).is_some_and(|report| !report.named));
-        let names: String = unnamed.map(|member| format!("; {member}'s name is not published yet")).collect();
+    // A proposal fixes the members' names, so it waits until they are known to work.
+    let unnamed: Vec<_> = founders
+        .iter()
+        .filter(|member| founders.len() > 1 && view.report(member).is_some_and(|report| !report.named))
+        .collect();
+    if holds_it || !unnamed.is_empty() || (proposal.is_none() && founders.first() != Some(view.me())) {
+        let names: String = unnamed.iter().map(|member| format!("; {member}'s name is not published yet")).collect();
         return Standing::ToFound { members: view.describe(founders) + &names, command: None }.into();
     }
     let record = proposal_record(view, token, epoch, founders.clone());

@@ -75,7 +75,7 @@ pub fn relies_on_stop(view: &View, next: &Record) -> bool {
 /// Whether the pod may go on running although its record says that it should not.
 pub fn holds_last_copy(view: &View) -> bool {
     let is_wiped = view.disk.lost_its_log() || (view.disk.record.is_none() && view.pod_is_linked);
-    is_wiped && view.disk.fence.is_none() && view.status(view.me()).is_some() && !view.can_do_without(view.me())
+    is_wiped && view.disk.fence.is_none() && !view.is_stopped(view.me()) && !view.can_do_without(view.me())
 }
 
 /// Brings the record up to what has happened.

@@ -12,7 +12,7 @@ use plan::RosterCondition;
 use tokio::{sync::watch, time::timeout};
 
 use crate::{
-    host::{FileEdit, Host, blocking},
+    host::{FileEdit, Host, Lane},
     model::{ClusterKey, Mount, Ports, Seat, VolumeId, VolumeState},
     reconcile::{Plan, Planner, changed, publish},
 };
@@ -26,6 +26,7 @@ pub struct RosterPlanner {
     pub known: BTreeMap<ClusterKey, Ports>,
     pub volumes: watch::Receiver<BTreeMap<VolumeId, VolumeState>>,
     pub seats: watch::Sender<BTreeMap<ClusterKey, Seat>>,
+    pub lanes: BTreeMap<VolumeId, Lane>,
 }
 
 impl Planner for RosterPlanner {
@@ -35,16 +36,18 @@ impl Planner for RosterPlanner {
     async fn plan(&mut self) -> Result<Plan<FileEdit, RosterCondition>> {
         let mounts: Vec<_> =
             self.volumes.borrow_and_update().values().filter_map(VolumeState::mount).cloned().collect();
-        let read = async |mount: Mount| {
+        let lanes: Vec<_> =
+            mounts.iter().map(|mount| self.lanes.entry(mount.volume.id.clone()).or_default().clone()).collect();
+        let read = async |(mount, lane): (Mount, Lane)| {
             let (host, examined, known) = (self.host.clone(), mount.clone(), self.known.clone());
             let contents =
-                match timeout(READ_PATIENCE, blocking(move || observe::observe(&host, &examined, &known))).await {
+                match timeout(READ_PATIENCE, lane.blocking(move || observe::observe(&host, &examined, &known))).await {
                     Ok(contents) => contents.map_err(|error| format!("{error:#}")),
                     Err(_) => Err(format!("reading {} hangs", mount.path)),
                 };
             (mount, contents)
         };
-        let outcome = plan::plan(&join_all(mounts.into_iter().map(read)).await, &self.known);
+        let outcome = plan::plan(&join_all(mounts.into_iter().zip(lanes).map(read)).await, &self.known);
         publish(&self.seats, outcome.seats);
         Ok(outcome.plan)
     }

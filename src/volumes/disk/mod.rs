@@ -8,21 +8,18 @@ mod probe;
 mod superblock;
 mod verdict;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail};
 pub use execute::{DiskExecutor, format_regardless};
 use observe::{Seen, observe};
 use plan::{DiskAction, DiskCondition};
-use tokio::{
-    sync::{Mutex, watch},
-    time::Instant,
-};
+use tokio::{sync::watch, time::Instant};
 use verdict::{Verdict, judge};
 
 use super::Inventory;
 use crate::{
-    host::{Host, blocking},
+    host::{Host, Lane},
     model::{DnsName, HostPath, LocalVolume, VolumeId, VolumeState},
     reconcile::{Plan, Planner, changed},
 };
@@ -34,8 +31,7 @@ pub struct DiskPlanner {
     inventory: watch::Receiver<Option<Inventory>>,
     states: watch::Sender<BTreeMap<VolumeId, VolumeState>>,
     missing_since: Option<Instant>,
-    /// Held while reading, so that a hung device ties up one thread and not one per pass.
-    reading: Arc<Mutex<()>>,
+    lane: Lane,
 }
 
 impl DiskPlanner {
@@ -46,7 +42,7 @@ impl DiskPlanner {
         inventory: watch::Receiver<Option<Inventory>>,
         states: watch::Sender<BTreeMap<VolumeId, VolumeState>>,
     ) -> Self {
-        Self { host, cluster, id, inventory, states, missing_since: None, reading: Arc::default() }
+        Self { host, cluster, id, inventory, states, missing_since: None, lane: Lane::default() }
     }
 
     fn publish(&self, state: VolumeState) {
@@ -62,11 +58,8 @@ impl Planner for DiskPlanner {
         let held =
             self.inventory.borrow_and_update().as_ref().and_then(|inventory| inventory.held.get(&self.id).cloned());
         let volume = held.context("it is no longer attached")?;
-        let (host, examined, reading) = (self.host.clone(), volume.clone(), self.reading.clone().lock_owned().await);
-        let seen = blocking(move || {
-            let _reading = reading;
-            observe(&host, &examined)
-        });
+        let (host, examined) = (self.host.clone(), volume.clone());
+        let seen = self.lane.blocking(move || observe(&host, &examined));
         let seen = seen.await.inspect_err(|_| self.publish(VolumeState::Stuck)).context("leaving it untouched")?;
         self.missing_since = matches!(seen, Seen::Missing(_)).then(|| self.missing_since.unwrap_or_else(Instant::now));
         let missing_for = self.missing_since.map(|since| since.elapsed()).unwrap_or_default();

@@ -76,7 +76,7 @@ fn contest(view: &View, candidate: &Candidate, all: &[Candidate]) -> Option<EbsC
     }
     let standing = |rival: &Candidate| {
         let id = &rival.ebs.id;
-        (view.mounted.contains(id), view.pinned.contains(id), !rival.ebs.attachments.is_empty())
+        (view.mounted.contains(id), view.pinned.contains(id), rival.held, !rival.ebs.attachments.is_empty())
     };
     let best = rivals.iter().map(|rival| standing(rival)).max()?;
     let claim = candidate.holds();

@@ -59,7 +59,11 @@ pub fn plan(view: &View) -> Outcome {
         }
     }
 
-    let member = held_member(view, &usable).or_else(|| claimed_member(view, &usable)).or_else(|| free_member(&usable));
+    // A volume with no tag is a member's only if it turns out to hold one.
+    let runs_untagged = !view.founded.is_empty() && usable.iter().any(|candidate| candidate.member().is_none());
+    let member = held_member(view, &usable)
+        .or_else(|| claimed_member(view, &usable))
+        .or_else(|| free_member(&usable).filter(|_| !runs_untagged));
     let has_won = usable.iter().any(|candidate| candidate.held && candidate.member() == member);
     let mut slots = free_slots(view);
     let mut keys_taken = BTreeSet::new();
@@ -98,7 +102,7 @@ pub fn plan(view: &View) -> Outcome {
             }
         }
     }
-    if member.is_none() && outcome.inventory.held.is_empty() {
+    if member.is_none() && !runs_untagged {
         outcome.plan.note(SUBJECT, none_free(view, &usable));
     }
     outcome
@@ -116,8 +120,8 @@ fn claimed_member<'a>(view: &View, usable: &'a [Candidate]) -> Option<&'a Member
 
 fn free_member<'a>(usable: &'a [Candidate]) -> Option<&'a MemberName> {
     let mut by_member: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for candidate in usable {
-        by_member.entry(candidate.member()?).or_default().push(candidate);
+    for (member, candidate) in usable.iter().filter_map(|candidate| Some((candidate.member()?, candidate))) {
+        by_member.entry(member).or_default().push(candidate);
     }
     let is_free = |volumes: &[&Candidate]| {
         let mut others = volumes.iter().filter_map(|candidate| candidate.elsewhere());

@@ -78,3 +78,16 @@ fn of_two_members_attached_here_the_mounted_one_is_kept() {
     assert_eq!(join(outcome.inventory.held.keys(), ","), "main-b-1");
     assert!(matches!(outcome.plan.conditions[..], [(_, EbsCondition::OtherMember { .. })]));
 }
+
+#[test]
+fn a_data_disk_that_inherited_the_instances_tags_holds_nothing_up() {
+    let mut with_data_disk = view(&["data x me", "main a"]);
+    with_data_disk.volumes[0].tags.clear();
+    assert_eq!(attaches(&with_data_disk), ["main-a-1 /dev/xvdv"]);
+    assert!(attaches(&View { founded: ["main".parse().unwrap()].into(), ..with_data_disk }).is_empty());
+}
+
+#[test]
+fn a_copy_on_another_instance_does_not_contest_the_volume_that_is_attached_here() {
+    assert_eq!(join(plan(&view(&["main a other", "main a me"])).inventory.held.keys(), ","), "main-a-1");
+}
