@@ -56,16 +56,17 @@ impl Executor<&'static str> for World {
 }
 
 /// Drives `jobs` for `seconds` of paused time, then stops the driver.
-async fn drive(jobs: &[&'static str], seconds: u64) -> (World, Board) {
+async fn drive(jobs: &[&'static str], seconds: u64) -> (World, Vec<Finding>) {
     let world = World::default();
     world.jobs.lock().unwrap().extend(jobs);
     let driver =
         Driver { board: Board::default(), sync_interval: Duration::from_secs(60), stop: CancellationToken::new() };
     let task = tokio::spawn(driver.clone().run("test".into(), world.clone(), world.clone()));
     sleep(Duration::from_secs(seconds)).await;
+    let findings = driver.board.findings();
     driver.stop.cancel();
     task.await.unwrap();
-    (world, driver.board)
+    (world, findings)
 }
 
 #[tokio::test(start_paused = true)]
@@ -76,9 +77,9 @@ async fn plans_again_at_once_after_progress_and_then_idles() {
 
 #[tokio::test(start_paused = true)]
 async fn a_failure_or_panic_holds_up_no_other_subject() {
-    let (world, board) = drive(&["fails", "panics", "works"], 5).await;
+    let (world, findings) = drive(&["fails", "panics", "works"], 5).await;
     assert_eq!(*world.jobs.lock().unwrap(), ["fails", "panics"]);
-    let states: Vec<_> = board.findings().iter().map(|finding| finding.state).collect();
+    let states: Vec<_> = findings.iter().map(|finding| finding.state).collect();
     assert_eq!(states, [State::Failed, State::Failed]);
 }
 
