@@ -38,7 +38,7 @@ mod yaml;
 
 pub use api::client;
 #[doc(hidden)]
-pub use cli::main;
+pub use cli::{command, main};
 pub use planner::{ChannelLocation, Error, Planner};
 pub use subject::{State, Subject};
 pub use sync::Membership;

@@ -100,6 +100,8 @@ pub(crate) struct Object {
     pub defines: Vec<(Kind, Resource)>,
     /// May be deleted and created again when an immutable field changes.
     pub recreate: bool,
+    /// A Job that is meant to go once it has run.
+    pub expires: bool,
 }
 
 impl Object {

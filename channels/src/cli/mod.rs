@@ -42,6 +42,11 @@ pub fn main() -> ExitCode {
     })
 }
 
+/// The program's command line, for its manual page.
+pub fn command() -> clap::Command {
+    <Cli as clap::CommandFactory>::command()
+}
+
 async fn run(Cli { command, global }: Cli) -> Result<ExitCode> {
     let (connector, output) = (Connector::new(&global), global.output);
     match command {

@@ -62,19 +62,23 @@ impl Books {
 
 /// The record goes last: it is what says "installed".
 async fn write(writer: &Writer, entries: Vec<Entry>) {
-    let inventories = entries.iter().filter_map(|entry| Some((entry.addon.inventory_key(), entry.inventory.clone()?)));
-    let ledger = write_ledger(writer, inventories.collect()).await;
+    let inventory = |entry: &Entry| Some((entry.addon.inventory_key(), entry.inventory.clone()?));
+    let together = write_ledger(writer, entries.iter().filter_map(inventory).collect()).await;
 
     let mut by_namespace = BTreeMap::<String, Vec<Entry>>::new();
     for entry in entries {
+        // One addon's inventory may be what overfills the ledger.
+        if together.is_err()
+            && let Err(error) = write_ledger(writer, inventory(&entry).into_iter().collect()).await
+        {
+            entry.receipt.send(Err(error)).ok();
+            continue;
+        }
         by_namespace.entry(entry.addon.namespace.clone()).or_default().push(entry);
     }
     for (namespace, entries) in by_namespace {
         let record = |entry: &Entry| Some((format!("{RECORD_PREFIX}{}", entry.addon.name), entry.record.clone()?));
-        let result = match &ledger {
-            Ok(()) => write_records(writer, &namespace, entries.iter().filter_map(record).collect()).await,
-            failed => failed.clone(),
-        };
+        let result = write_records(writer, &namespace, entries.iter().filter_map(record).collect()).await;
         for entry in entries {
             entry.receipt.send(result.clone()).ok();
         }

@@ -71,7 +71,10 @@ impl Batch {
         let (job, latches) = (&self.jobs[index], &self.latches[index]);
         let _open_at_the_end =
             [&latches.founded, &latches.before_hooks, &latches.before_books].map(|latch| latch.drop_guard_ref());
-        self.intents.get_or_init(|| self.write_intents(writer)).await.clone()?;
+        // All at once if that works. One addon's may be what overfills the ledger.
+        if job.intent.is_some() && self.intents.get_or_init(|| write_intents(writer, &self.jobs)).await.is_err() {
+            write_intents(writer, std::slice::from_ref(job)).await?;
+        }
 
         let (mut stamps, mut errors) = (Vec::new(), Vec::new());
         for stage in [Stage::Foundation, Stage::Configuration, Stage::Workload, Stage::Custom, Stage::Hook] {
@@ -98,11 +101,6 @@ impl Batch {
             Some(finish) => self.finish(job, finish, stamps, latches, writer).await,
             None => Ok(()),
         }
-    }
-
-    async fn write_intents(&self, writer: &Writer) -> Result<(), String> {
-        let intent = |job: &Job| Some((job.addon.inventory_key(), Some(encode(job.intent.as_ref()?))));
-        write_ledger(writer, self.jobs.iter().filter_map(intent).collect()).await
     }
 
     async fn founded(&self, foundation: Foundation) {
@@ -164,6 +162,11 @@ impl Batch {
         let everyone = join_all(self.latches.iter().map(|other| other.before_books.cancelled()));
         self.books.close(writer, everyone, receipt).await
     }
+}
+
+async fn write_intents(writer: &Writer, jobs: &[Job]) -> Result<(), String> {
+    let intent = |job: &Job| Some((job.addon.inventory_key(), Some(encode(job.intent.as_ref()?))));
+    write_ledger(writer, jobs.iter().filter_map(intent).collect()).await
 }
 
 fn summarize(mut errors: Vec<String>) -> Result<(), String> {

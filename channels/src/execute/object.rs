@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use kube::core::ObjectMeta;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{Pace, pki};
 use crate::api::{ApiError, Writer};
 use crate::format::manifest::RECREATE_ANNOTATION;
 use crate::object::{items, text};
+use crate::observe::live::{Live, PRUNE_ANNOTATION};
 use crate::observe::targets::Role;
 use crate::ownership;
 use crate::plan::{Apply, Cause, Job, Prune, Why};
@@ -62,8 +63,22 @@ impl Step<'_> {
         if self.apply.target.role == Role::Pki {
             return self.create_pki(&job.addon.name).await;
         }
+        let mut adopted = None;
+        let result = self.put_adopting(job, &mut adopted).await;
+        // Left under our name, someone else's object could later be pruned as ours.
+        if let (Err(_), Some(before)) = (&result, adopted) {
+            let undo = json!({"metadata": {"uid": before.uid, "managedFields": before.managed_fields}});
+            if let Err(error) = self.writer.merge(&self.path(), &undo).await {
+                tracing::warn!("cannot hand {} back to kubectl: {}", self.apply.target.id, self.explain(&error));
+            }
+        }
+        result
+    }
+
+    /// `adopted` receives the metadata from before an adoption that precedes the apply.
+    async fn put_adopting(&self, job: &Job, adopted: &mut Option<ObjectMeta>) -> Result<ObjectMeta> {
         if let Why::Differs { live, adopt: true, .. } = &self.apply.why {
-            self.adopt(live.metadata.clone()).await?;
+            self.adopt(adopted.insert(live.metadata.clone()).clone()).await?;
         }
         let mut sent = self.until_served(|| self.send()).await;
         // A field that kubectl left may be what makes it invalid.
@@ -71,13 +86,14 @@ impl Step<'_> {
             && let Ok(Some(live)) = self.writer.reader().metadata(&self.path()).await
             && ownership::applied_client_side(&live)
         {
-            self.adopt(live).await?;
+            self.adopt(adopted.insert(live).clone()).await?;
             sent = self.send().await;
         }
         let metadata = match sent {
-            Err(error) if is_about_immutable_fields(&error) => self.recreate(&error).await?,
+            Err(error) if is_about_immutable_fields(&error) => self.recreate(job, &error).await?,
             other => other.map_err(|error| self.explain(&error))?,
         };
+        *adopted = None;
         anyhow::ensure!(metadata.deletion_timestamp.is_none(), "it is being deleted; try again once it has gone");
         // An object with no managedFields shows who applied it only after our first apply.
         if job.cause != Cause::Drift && ownership::applied_client_side(&metadata) {
@@ -133,17 +149,24 @@ impl Step<'_> {
         bail!("it keeps changing while it is taken over from kubectl")
     }
 
-    async fn recreate(&self, refusal: &ApiError) -> Result<ObjectMeta> {
+    async fn recreate(&self, job: &Job, refusal: &ApiError) -> Result<ObjectMeta> {
         let (object, path, reader) = (&self.apply.target.object, self.path(), self.writer.reader());
         if !object.recreate {
             let remedy = format!("delete the object, or annotate it {RECREATE_ANNOTATION}: \"true\" in the manifest");
             bail!("{} cannot be changed in place: {remedy}", fields(refusal));
         }
+        if !job.may_delete {
+            bail!("{} cannot be changed in place, and only a verified manifest may recreate it", fields(refusal));
+        }
+        let old = reader.metadata(&path).await?;
+        if old.as_ref().is_some_and(|old| Live::of(old).prunable == Some(false)) {
+            bail!("{} cannot be changed in place, and its annotation {PRUNE_ANNOTATION} keeps it", fields(refusal));
+        }
         let rehearsal = self.writer.rehearse_create(&self.collection(), &object.json).await;
         rehearsal
             .map_err(|error| self.explain(&error))
             .context("not recreated, since its replacement would be refused")?;
-        if let Some(uid) = reader.metadata(&path).await?.and_then(|old| old.uid) {
+        if let Some(uid) = old.and_then(|old| old.uid) {
             tracing::info!("recreating {}, since {} cannot be changed in place", self.apply.target.id, fields(refusal));
             self.writer.delete(&path, &uid).await?;
             let mut poll = Poll::until(DELETION_TIMEOUT);

@@ -13,6 +13,8 @@ use crate::source::Location;
 use crate::state::{AddonId, SYSTEM_NAMESPACE};
 use crate::yaml::{self, Document, Error};
 
+const MAX_ENTRIES: usize = 1_000;
+
 #[derive(Debug)]
 pub(crate) struct Channel {
     pub entries: Vec<Entry>,
@@ -37,11 +39,13 @@ impl Channel {
             Some(document) => {
                 let mut entries = entries(&document, location)?;
                 if let Some(last) = entries.last_mut() {
-                    last.refuse_if_cut_in_a_selector(bytes);
+                    last.refuse_if_cut_short(bytes);
                 }
                 Ok(Self { entries, inline: None })
             }
-            None if documents == 0 => Ok(Self { entries: Vec::new(), inline: None }),
+            None if documents == 0 => {
+                Err(Error::new(1, "the file is empty; a channel with no addons has `addons: []`"))
+            }
             None => Ok(Self::of_manifest(Manifest::parse(bytes, false)?, location)),
         }
     }
@@ -97,9 +101,14 @@ fn entries(document: &Document, location: &Location) -> Result<Vec<Entry>, Error
         }
         _ => return Err(Error::new(document.line, "a channel needs a list at spec.addons")),
     };
+    if listed.len() > MAX_ENTRIES {
+        return Err(Error::new(document.line, format!("more than {MAX_ENTRIES} entries in one channel")));
+    }
+    // Every entry copies it. This much is enough to show that a name is too long.
+    let default_name: String = text(&document.value, "/metadata/name").chars().take(64).collect();
     let entry = |(index, value): (usize, &Value)| {
         let line = document.entry_lines.get(index).copied().unwrap_or(document.line);
-        Entry::new(value, text(&document.value, "/metadata/name"), format!("{}:{line}", location.short()))
+        Entry::new(value, &default_name, format!("{}:{line}", location.short()))
     };
     Ok(listed.iter().enumerate().filter(|(_, value)| !value.is_null()).map(entry).collect())
 }
@@ -147,6 +156,20 @@ mod tests {
         let (entries, warnings) = channel.select(&Version::new(1, 30, 0));
         assert!(entries.is_empty());
         assert!(warnings[0].starts_with("/c.yaml:5: skipped default-name"), "{warnings:?}");
+    }
+
+    #[test]
+    fn a_last_line_with_no_end_is_refused_only_where_a_cut_would_do_harm() {
+        let is_refused = |rest| parse(&format!("  - manifest: a\n    {rest}")).entries[0].spec.is_err();
+        assert!(is_refused("manifestHash: 42f8db") && is_refused("prune: {kinds: [{kind: Pod}]}\n    id: a"));
+        assert!(!is_refused("manifestHash: v2") && !is_refused("manifestHash: 42f8db\n"));
+    }
+
+    #[test]
+    fn too_many_entries_are_refused() {
+        let text = format!("kind: Addons\nspec: {{addons: [{}]}}", "{},".repeat(MAX_ENTRIES + 1));
+        let error = Channel::parse(text.as_bytes(), &Location::parse("/c.yaml").unwrap()).unwrap_err();
+        assert!(error.message.contains("1000 entries"));
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value, json};
 
-use super::{is_addon_name, is_namespace_name, range};
+use super::{hash, is_addon_name, is_namespace_name, range};
 use crate::source::Location;
 use crate::state::{AddonId, Record, SYSTEM_GENERATION, SYSTEM_NAMESPACE};
 
@@ -94,12 +94,17 @@ impl Entry {
         Self { id, origin, spec }
     }
 
-    /// No hash covers the channel itself, and `app=dns` cut short to `app` selects far more.
-    pub(super) fn refuse_if_cut_in_a_selector(&mut self, file: &[u8]) {
-        let kinds = self.spec.iter().flat_map(|spec| &spec.prune.kinds);
-        let is_last = |selector: &String| !selector.is_empty() && file.ends_with(selector.as_bytes());
-        if kinds.flat_map(|kind| [&kind.label_selector, &kind.field_selector]).any(is_last) {
-            let problem = "the file stops in a prune selector, so it may be cut short; end it with a newline";
+    /// For the last entry. No hash covers the channel itself: `app=dns` cut short to `app` selects
+    /// far more, and half a digest is a token that verifies nothing.
+    pub(super) fn refuse_if_cut_short(&mut self, file: &[u8]) {
+        let Ok(Spec { prune, manifest_hash: hash, .. }) = &self.spec else { return };
+        let is_half_a_digest = !hash.is_empty()
+            && file.ends_with(hash.as_bytes())
+            && hash.chars().all(|c| c.is_ascii_hexdigit())
+            && !hash::is_digest(hash);
+        let ends_a_line = file.ends_with(b"\n") || file.ends_with(b"\n\0");
+        if !ends_a_line && (is_half_a_digest || !prune.kinds.is_empty()) {
+            let problem = "the file stops within a line, so this entry may be cut short; end it with a newline";
             self.spec = Err(format!("{}: {problem}", self.origin));
         }
     }

@@ -25,6 +25,10 @@ pub(crate) enum Verdict {
     },
 }
 
+pub(crate) fn is_digest(manifest_hash: &str) -> bool {
+    verify(manifest_hash, b"") != Verdict::NotAHash
+}
+
 pub(crate) fn verify(manifest_hash: &str, bytes: &[u8]) -> Verdict {
     let expected = hex::decode(manifest_hash.trim()).unwrap_or_default();
     let algorithm = match expected.len() {

@@ -68,6 +68,7 @@ pub(crate) fn object(mut value: Value, line: usize) -> Result<Object, String> {
     }
     if let Some(fields) = value.as_object_mut() {
         if id.kind.is_secret() {
+            refuse_stray_keys(fields).map_err(fail)?;
             fold_string_data(fields).map_err(fail)?;
         }
         // The aggregation controller owns these rules; `rules: []` would empty them on every apply.
@@ -81,7 +82,8 @@ pub(crate) fn object(mut value: Value, line: usize) -> Result<Object, String> {
     }
     let recreate = value["metadata"]["annotations"][RECREATE_ANNOTATION] == "true";
     let defines = if id.kind.is_crd() { definitions(&value) } else { Vec::new() };
-    Ok(Object { id, version, line, json, defines, recreate })
+    let expires = id.kind.pair() == ("batch", "Job") && value["spec"]["ttlSecondsAfterFinished"].is_number();
+    Ok(Object { id, version, line, json, defines, recreate, expires })
 }
 
 fn identify(value: &Value) -> Result<(ObjectId, String), String> {
@@ -117,6 +119,23 @@ fn strings_only(map: Option<&Value>, path: &str) -> Result<(), String> {
         },
         Some(_) => Err(format!("{path} must be a map")),
     }
+}
+
+/// A diff would show a value in the wrong place, and `{password:hunter2}` is all key. So none is quoted.
+fn refuse_stray_keys(secret: &Map<String, Value>) -> Result<(), String> {
+    const FIELDS: [&str; 7] = ["apiVersion", "kind", "metadata", "type", "immutable", "data", "stringData"];
+    const METADATA: [&str; 6] = ["name", "generateName", "labels", "annotations", "finalizers", "ownerReferences"];
+    let keys = |field: &str| secret.get(field).and_then(Value::as_object).into_iter().flat_map(Map::keys);
+    if secret.keys().any(|key| !FIELDS.contains(&key.as_str()))
+        || keys("metadata").any(|key| !METADATA.contains(&key.as_str()))
+    {
+        return Err("it has an unknown field; check the spelling and indentation of data and stringData".into());
+    }
+    let is_valid = |key: &String| key.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+    if !keys("data").chain(keys("stringData")).all(is_valid) {
+        return Err("a key may hold only letters, digits, -, . and _; is a space missing after a colon?".into());
+    }
+    Ok(())
 }
 
 /// The server stores `stringData` as `data`, so only `data` can be owned, compared and dropped.
@@ -174,6 +193,15 @@ mod tests {
         );
         let list = "kind: List\nitems:\n- {apiVersion: v1, kind: Pod, metadata: {name: a}}\n- {kind: Pod, metadata: {name: b}}";
         assert_eq!(refusal(list), "m.yaml:4: Pod b: apiVersion is missing or not valid");
+    }
+
+    #[test]
+    fn a_secret_value_in_the_wrong_place_is_refused_unquoted() {
+        let misplaced = ["stringdata: {pin: hunter2}", "pin: hunter2", "  pin: hunter2", "stringData: {pin:hunter2}"];
+        for rest in misplaced {
+            let message = refusal(&format!("apiVersion: v1\nkind: Secret\nmetadata:\n  name: db\n{rest}"));
+            assert!(message.starts_with("m.yaml:1: Secret db: ") && !message.contains("hunter"), "{message}");
+        }
     }
 
     #[test]

@@ -25,8 +25,8 @@ pub(crate) struct Catalog {
 pub(crate) struct ChannelStatus {
     pub location: Location,
     pub file: Download<Channel>,
-    /// It has been read before, if not now.
-    pub has_copy: bool,
+    /// The last good one, perhaps from an earlier pass.
+    pub copy: Option<Arc<Channel>>,
     pub warnings: Vec<String>,
 }
 
@@ -93,12 +93,7 @@ impl Library {
                     chosen.insert(entry.id.name.clone(), (Addon { outdated: outdated.clone(), ..addon }, key));
                 }
             }
-            catalog.channels.push(ChannelStatus {
-                location: location.clone(),
-                file,
-                has_copy: copy.is_some(),
-                warnings,
-            });
+            catalog.channels.push(ChannelStatus { location: location.clone(), file, copy, warnings });
         }
 
         let mut keys: HashSet<_> = chosen.values().filter_map(|(_, key)| key.clone()).collect();

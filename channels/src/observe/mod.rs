@@ -70,7 +70,7 @@ impl Observation {
     }
 
     pub fn without_objects(catalog: Catalog, cluster: Cluster, default_namespace: &str) -> Self {
-        let targets = targets::resolve(&catalog.addons, &cluster.discovery, default_namespace);
+        let targets = targets::resolve(&catalog, &cluster, default_namespace);
         Self { catalog, cluster, targets, ..Self::default() }
     }
 

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::catalog::Addon;
+use super::catalog::{Addon, Catalog};
+use super::cluster::Cluster;
 use crate::api::{Discovery, Unserved};
 use crate::format::manifest;
 use crate::object::{Object, ObjectId, Resource, Stage};
 use crate::source::Download;
-use crate::state::SYSTEM_NAMESPACE;
+use crate::state::{AddonId, SYSTEM_NAMESPACE};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Target {
@@ -32,8 +33,9 @@ pub(crate) enum Role {
     SharedWith(String),
 }
 
-/// Each addon's targets, in the order of `addons`.
-pub(super) fn resolve(addons: &[Addon], discovery: &Discovery, default_namespace: &str) -> Vec<Vec<Target>> {
+/// Each addon's targets, in the catalog's order.
+pub(super) fn resolve(catalog: &Catalog, cluster: &Cluster, default_namespace: &str) -> Vec<Vec<Target>> {
+    let (addons, discovery) = (&catalog.addons, &cluster.discovery);
     let mut coming = Discovery::default();
     for (kind, resource) in addons.iter().flat_map(objects).flat_map(|object| &object.defines) {
         coming.add(kind.clone(), resource.clone());
@@ -51,7 +53,7 @@ pub(super) fn resolve(addons: &[Addon], discovery: &Discovery, default_namespace
         Target { stage: Stage::of(&id.kind, defined.is_ok()), id, object, resource, served: served.is_ok(), role }
     };
 
-    let mut owners = HashMap::new();
+    let mut owners = held_by_unread_addons(catalog, cluster);
     let mut all = Vec::new();
     for addon in addons {
         let pki = pki_objects(addon).map(|object| place(object, Role::Pki));
@@ -69,6 +71,23 @@ pub(super) fn resolve(addons: &[Addon], discovery: &Discovery, default_namespace
         all.push(targets);
     }
     all
+}
+
+/// An addon does not lose an object that it shares just because its files cannot be read.
+fn held_by_unread_addons<'a>(catalog: &Catalog, cluster: &'a Cluster) -> HashMap<ObjectId, &'a String> {
+    let is_unread = |id: &AddonId| match catalog.addons.iter().find(|addon| addon.id.name == id.name) {
+        Some(addon) => !matches!(addon.manifest, Download::Done(_)),
+        None => cluster.records.get(id).is_some_and(|record| {
+            let mut unread = catalog.channels.iter().filter(|channel| channel.copy.is_none());
+            unread.any(|channel| channel.location.to_string() == record.channel)
+        }),
+    };
+    let mut owners = HashMap::new();
+    for (addon, inventory) in cluster.ledger.inventories.iter().filter(|(id, _)| is_unread(id)) {
+        let applied = inventory.objects.iter().filter(|(_, stamp)| !stamp.fields.is_empty());
+        owners.extend(applied.map(|(id, _)| (id.clone(), &addon.name)));
+    }
+    owners
 }
 
 fn objects(addon: &Addon) -> &[Arc<Object>] {

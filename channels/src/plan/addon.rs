@@ -6,6 +6,7 @@ use super::{Apply, Cause, Condition, Context, Edit, Finish, Job, Verdict, Why};
 use crate::api::Unserved;
 use crate::format::manifest::Manifest;
 use crate::object::Stage;
+use crate::observe::Observation;
 use crate::observe::catalog::Addon;
 use crate::observe::live::{Live, Seen};
 use crate::observe::targets::{Role, Target};
@@ -59,9 +60,12 @@ fn usable_manifest<'a>(context: &Context, addon: &'a Addon) -> Result<&'a Manife
         return Err(Condition::Applying);
     }
     let installed_from = observation.cluster.records.get(&addon.id).map(|record| &record.channel);
-    let mut unread = observation.catalog.channels.iter().filter(|channel| !channel.has_copy);
+    let mut unread = observation.catalog.channels.iter().filter(|channel| channel.copy.is_none());
     if let Some(channel) = unread.find(|channel| installed_from == Some(&channel.location.to_string())) {
         return Err(Condition::OtherChannel(channel.location.short()));
+    }
+    if let Some(channel) = dropped_override(observation, addon) {
+        return Err(Condition::LeftOverride { channel, fallback: addon.record.channel.clone() });
     }
     if let Some(file) = addon.outdated.as_ref().filter(|_| observation.is_changing(addon)) {
         return Err(Condition::Downloading(file.clone()));
@@ -71,6 +75,17 @@ fn usable_manifest<'a>(context: &Context, addon: &'a Addon) -> Result<&'a Manife
         Download::Failed(problem) => Err(Condition::Refused(problem.clone())),
         Download::Running => Err(Condition::Downloading(addon.source.clone())),
     }
+}
+
+/// A later channel that the addon was installed from and that no longer lists it: it may be cut short.
+fn dropped_override(observation: &Observation, addon: &Addon) -> Option<String> {
+    let installed =
+        observation.cluster.records.get(&addon.id).filter(|record| !record.is_same_release(&addon.record))?;
+    let channels = observation.catalog.channels.iter();
+    let mut later = channels.skip_while(|channel| channel.location.to_string() != addon.record.channel).skip(1);
+    let channel = later.find(|channel| channel.location.to_string() == installed.channel)?;
+    let is_listed = channel.copy.as_ref()?.entries.iter().any(|entry| entry.id.name == addon.id.name);
+    (!is_listed).then(|| channel.location.short())
 }
 
 struct Draft<'a> {
@@ -100,6 +115,10 @@ impl Draft<'_> {
                 self.verdict
                     .conditions
                     .push(Condition::Warning(format!("{id} is left to addon {owner}, which has it too")));
+                stamp.fields.clear();
+                None
+            }
+            (_, Seen::Absent) if target.object.expires && !self.changing => {
                 stamp.fields.clear();
                 None
             }
@@ -185,12 +204,13 @@ impl Draft<'_> {
         let finish = self.finish(claims, manifest, stored);
         let has_work =
             finish.as_ref().is_some_and(|finish| finish.inventory != Edit::Keep || finish.record != Edit::Keep);
-        if has_work || !self.applies.is_empty() {
+        if has_work || intent.is_some() || !self.applies.is_empty() {
             self.verdict.job = Some(Job {
                 addon: self.addon.id.clone(),
                 source: self.addon.source.clone(),
                 content_hash: manifest.content_hash.clone(),
                 cause: self.cause(),
+                may_delete: manifest.verified || self.context.policy.prune_unverified,
                 intent,
                 applies: self.applies,
                 finish,
@@ -201,10 +221,13 @@ impl Draft<'_> {
 
     fn intent(&self, stored: Option<&Inventory>) -> Option<Inventory> {
         let mut intent = stored.cloned().unwrap_or_default();
-        let ids = self.applies.iter().map(|apply| &apply.target.id);
-        for id in ids.filter(|id| self.changing && self.inventory.objects.contains_key(id)) {
-            // No new UID: until our apply has succeeded, an object of that name is someone else's.
-            intent.objects.entry(id.clone()).or_default().fields.clear();
+        let is_foreign = |id| matches!(self.context.observation.seen(id), Seen::Present(live) if !live.applied_by_us);
+        // With no new UID: until our apply has succeeded, an object of that name may be someone else's.
+        for id in self.inventory.objects.keys().filter(|id| self.changing && !is_foreign(id)) {
+            intent.objects.entry(id.clone()).or_default();
+        }
+        for apply in self.applies.iter().filter(|_| self.changing) {
+            intent.objects.entry(apply.target.id.clone()).and_modify(|stamp| stamp.fields.clear());
         }
         (stored != Some(&intent) && !intent.objects.is_empty()).then_some(intent)
     }

@@ -44,6 +44,10 @@ pub(crate) enum Condition {
     },
     LeftChannel(String),
     NoEntry,
+    LeftOverride {
+        channel: String,
+        fallback: String,
+    },
     /// Only kops ever applied it.
     NoInventory(String),
     Kept(ObjectId, Reason),
@@ -73,7 +77,11 @@ impl Condition {
             | Self::Terminating(_)
             | Self::OtherChannel(_)
             | Self::Standby { .. } => State::Waiting,
-            Self::Paused { .. } | Self::Contested { .. } | Self::LeftChannel(_) | Self::NoEntry => State::Skipped,
+            Self::Paused { .. }
+            | Self::Contested { .. }
+            | Self::LeftChannel(_)
+            | Self::LeftOverride { .. }
+            | Self::NoEntry => State::Skipped,
             Self::Kept(..) | Self::NoInventory(_) | Self::Warning(_) => State::Current,
         }
     }
@@ -117,6 +125,12 @@ impl fmt::Display for Condition {
             Self::LeftChannel(addon) => {
                 write!(f, "no longer in its channel; to remove it: channels delete addon {addon} --yes")
             }
+            Self::LeftOverride { channel, fallback } => {
+                write!(
+                    f,
+                    "no longer in {channel}; to go back to the other release: channels apply channel {fallback} --yes"
+                )
+            }
             Self::NoEntry => write!(f, "its channel has no entry for this Kubernetes version, so it is left as it is"),
             Self::NoInventory(addon) => {
                 write!(f, "it has no inventory, so its objects stay; kops labels them addon.kops.k8s.io/name={addon}")
@@ -134,7 +148,7 @@ impl fmt::Display for Reason {
             }
             Self::HoldsData => write!(f, "it may hold data; to prune it, annotate it {PRUNE_ANNOTATION}=true"),
             Self::OptedOut => write!(f, "its annotation {PRUNE_ANNOTATION} says so"),
-            Self::StillUsed => write!(f, "an addon still has objects in it"),
+            Self::StillUsed => write!(f, "it holds objects that an addon has, or that are kept"),
             Self::MayHaveMoved(source) => write!(f, "it may have moved to {source}, which cannot be read"),
         }
     }

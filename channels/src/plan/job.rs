@@ -20,6 +20,8 @@ pub(crate) struct Job {
     pub source: String,
     pub content_hash: String,
     pub cause: Cause,
+    /// The manifest is known to be whole, so an object may be recreated from it.
+    pub may_delete: bool,
     /// Names the new objects before they exist, so that a crash leaves none unaccounted for.
     pub intent: Option<Inventory>,
     pub applies: Vec<Apply>,
@@ -106,6 +108,7 @@ impl Apply {
             Why::Missing => "create",
             Why::Differs { adopt: true, .. } => "adopt",
             Why::Differs { prediction, .. } if prediction.before == prediction.after => "claim",
+            Why::Differs { .. } if self.target.object.recreate => "update or recreate",
             Why::Differs { .. } => "update",
             Why::Unread => "apply",
         }

@@ -71,7 +71,7 @@ fn channels(observation: &Observation) -> Vec<Verdict> {
             }
             Download::Done(_) => {}
             Download::Failed(problem) => conditions.push(Condition::Refused(problem.clone())),
-            Download::Running if channel.has_copy => {}
+            Download::Running if channel.copy.is_some() => {}
             Download::Running => conditions.push(Condition::Downloading(channel.location.short())),
         }
         if !conditions.is_empty() {
@@ -90,7 +90,7 @@ fn channels(observation: &Observation) -> Vec<Verdict> {
 fn not_offered(observation: &Observation) -> Vec<Verdict> {
     let catalog = &observation.catalog;
     let was_read = |location: &str| {
-        catalog.channels.iter().any(|channel| channel.has_copy && channel.location.to_string() == location)
+        catalog.channels.iter().any(|channel| channel.copy.is_some() && channel.location.to_string() == location)
     };
     let mut verdicts = Vec::new();
     for (id, record) in &observation.cluster.records {

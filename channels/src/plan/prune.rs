@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use super::condition::Reason;
 use super::{Cause, Condition, Context, Edit, Finish, Job, Policy, Prune, Verdict};
+use crate::format::hash;
 use crate::format::manifest::Manifest;
 use crate::object::ObjectId;
 use crate::observe::Observation;
@@ -38,7 +39,13 @@ impl<'a> Claims<'a> {
         claims.homes.extend(catalog.addons.iter().map(|addon| addon.id.namespace.as_str()));
 
         let channels = catalog.channels.iter().filter(|channel| !matches!(channel.file, Download::Done(_)));
-        let addons = catalog.addons.iter().filter(|addon| !is_read(addon) && observation.is_changing(addon));
+        // Only a recorded digest shows that an unread manifest has just what its inventory says.
+        let is_known = |addon: &Addon| {
+            hash::is_digest(&addon.spec.manifest_hash)
+                && !observation.is_changing(addon)
+                && observation.inventory(&addon.id).is_some()
+        };
+        let addons = catalog.addons.iter().filter(|addon| !is_read(addon) && !is_known(addon));
         let mut unread = channels
             .map(|channel| channel.location.short())
             .chain(catalog.addons.iter().filter_map(|addon| addon.outdated.clone()))
@@ -55,16 +62,19 @@ impl<'a> Claims<'a> {
         claims
     }
 
-    /// Whether deleting this namespace or CRD would take a claimed object with it.
-    fn depend_on(&self, id: &ObjectId, observation: &Observation) -> bool {
+    /// Whether deleting this namespace or CRD would take a claimed or a kept object with it.
+    fn depend_on(&self, id: &ObjectId, kept: &[ObjectId], addon: &AddonId, observation: &Observation) -> bool {
+        let others = observation.cluster.ledger.inventories.iter().filter(|(other, _)| other.name != addon.name);
+        let listed = others.flat_map(|(_, inventory)| inventory.objects.keys());
+        let mut objects = self.objects.iter().copied().chain(kept).chain(listed);
         let defined_by = |object: &ObjectId| {
             let resource = observation.cluster.discovery.find(&object.kind, None);
             resource.is_ok_and(|resource| id.name == format!("{}.{}", resource.plural, resource.group))
         };
         if id.kind.is_namespace() {
-            self.homes.contains(id.name.as_str()) || self.objects.iter().any(|object| object.namespace == id.name)
+            self.homes.contains(id.name.as_str()) || objects.any(|object| object.namespace == id.name)
         } else {
-            id.kind.is_crd() && self.objects.iter().any(|object| defined_by(object))
+            id.kind.is_crd() && objects.any(defined_by)
         }
     }
 }
@@ -104,8 +114,12 @@ pub(super) fn leftovers(
     }
     let unverified = (!manifest.verified && !policy.prune_unverified).then_some(Reason::Unverified);
     let doubt = unverified.or_else(|| claims.unread.clone().map(Reason::MayHaveMoved));
-    leftovers.judge(observation, claims, policy, candidates, doubt);
+    leftovers.judge(observation, claims, policy, &addon.id, candidates, doubt);
     Ok(leftovers)
+}
+
+fn is_ours(listed: &Stamp, live: &Live) -> bool {
+    live.stamp.uid == listed.uid || live.applied_by_us
 }
 
 impl Leftovers {
@@ -115,7 +129,7 @@ impl Leftovers {
         let listed = observation.inventory(addon).into_iter().flat_map(|inventory| &inventory.objects);
         for (id, stamp) in listed.filter(|(id, _)| !claims.objects.contains(id)) {
             match observation.seen(id) {
-                Seen::Present(live) if live.stamp.uid == stamp.uid || live.applied_by_us => {
+                Seen::Present(live) if is_ours(stamp, &live) => {
                     ours.insert(id.clone(), live);
                 }
                 Seen::Present(_) | Seen::Absent => {}
@@ -133,18 +147,28 @@ impl Leftovers {
         observation: &Observation,
         claims: &Claims,
         policy: &Policy,
+        addon: &AddonId,
         candidates: BTreeMap<ObjectId, Live>,
         doubt: Option<Reason>,
     ) {
-        for (id, live) in candidates.into_iter().filter(|(_, live)| !live.terminating) {
+        let mut candidates: Vec<_> = candidates.into_iter().filter(|(_, live)| !live.terminating).collect();
+        // What holds other objects is judged after them.
+        candidates.sort_by_key(|(id, _)| id.kind.is_namespace() || id.kind.is_crd());
+        let mut staying: Vec<_> = self.kept.keys().cloned().collect();
+        for (id, live) in candidates {
             let reason = match live.prunable {
                 Some(false) => Some(Reason::OptedOut),
                 None if id.kind.holds_data() && !policy.prune_data => Some(Reason::HoldsData),
-                _ if claims.depend_on(&id, observation) => Some(Reason::StillUsed),
+                _ if claims.depend_on(&id, &staying, addon, observation) => Some(Reason::StillUsed),
                 _ => doubt.clone(),
             };
             if let Some(reason) = reason {
-                self.kept.insert(id.clone(), Stamp { uid: live.stamp.uid, fields: String::new() });
+                // What a spec merely selects must not become ours: the spec may be wrong.
+                let listed = observation.inventory(addon).and_then(|inventory| inventory.objects.get(&id));
+                if listed.is_some_and(|stamp| is_ours(stamp, &live)) {
+                    self.kept.insert(id.clone(), Stamp { uid: live.stamp.uid, fields: String::new() });
+                }
+                staying.push(id.clone());
                 self.conditions.push(Condition::Kept(id, reason));
             } else if let Ok(resource) = observation.cluster.discovery.find(&id.kind, None) {
                 self.prunes.push(Prune { id, resource, uid: live.stamp.uid });
@@ -155,15 +179,20 @@ impl Leftovers {
 
 /// Removes an addon on request: its objects, then its inventory and its record.
 pub(crate) fn removal(observation: &Observation, addon: &AddonId, policy: &Policy) -> Verdict {
-    if let Some(problem) = observation.cluster.ledger.unreadable.get(&addon.name) {
+    // Another addon's might claim any object.
+    if let Some(problem) = observation.cluster.ledger.unreadable.values().next() {
         let conditions = vec![Condition::Refused(problem.clone())];
         return Verdict { name: addon.name.clone(), conditions, ..Verdict::default() };
     }
-    let claims = Claims::of_inventories(observation, |other| other != addon);
+    let claims = Claims::of_inventories(observation, |other| other.name != addon.name);
     let mut leftovers = Leftovers::default();
     let candidates = leftovers.still_ours(observation, &claims, addon);
     let all_seen = leftovers.conditions.is_empty();
-    leftovers.judge(observation, &claims, policy, candidates, None);
+    leftovers.judge(observation, &claims, policy, addon, candidates, None);
+    if all_seen && !leftovers.kept.is_empty() {
+        let warning = "once the addon is removed, what is kept can only be deleted by hand";
+        leftovers.conditions.push(Condition::Warning(warning.into()));
+    }
     if observation.inventory(addon).is_none() {
         leftovers.conditions.push(Condition::NoInventory(addon.name.clone()));
     }
@@ -172,6 +201,7 @@ pub(crate) fn removal(observation: &Observation, addon: &AddonId, policy: &Polic
         source: String::new(),
         content_hash: String::new(),
         cause: Cause::Removal,
+        may_delete: true,
         intent: None,
         applies: Vec::new(),
         finish: Some(Finish {

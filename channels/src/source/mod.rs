@@ -11,13 +11,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, Semaphore};
 
 pub(crate) use downloads::{Download, Downloads, Fetched};
 pub(crate) use location::Location;
 
 /// The largest real manifests, with many CRDs, are about 5 MiB.
 const MAX_FILE_BYTES: usize = 32 << 20;
+const PARALLEL_DOWNLOADS: usize = 32;
 const FETCH_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) type OpenFile = dyn Fn(&Path) -> io::Result<Box<dyn Read>> + Send + Sync;
@@ -25,6 +26,7 @@ pub(crate) type OpenFile = dyn Fn(&Path) -> io::Result<Box<dyn Read>> + Send + S
 /// Network clients are built on first use: a local channel needs no trust store and no credentials.
 pub(crate) struct Sources {
     open: Arc<OpenFile>,
+    places: Semaphore,
     http: OnceCell<reqwest::Client>,
     #[cfg(feature = "aws")]
     s3: s3::Buckets,
@@ -34,6 +36,7 @@ impl Sources {
     pub fn new(open: Arc<OpenFile>) -> Self {
         Self {
             open,
+            places: Semaphore::new(PARALLEL_DOWNLOADS),
             http: OnceCell::new(),
             #[cfg(feature = "aws")]
             s3: s3::Buckets::default(),
@@ -41,6 +44,7 @@ impl Sources {
     }
 
     pub async fn fetch(&self, location: &Location) -> Result<Vec<u8>, String> {
+        let _place = self.places.acquire().await;
         let fetched = tokio::time::timeout(FETCH_TIMEOUT, self.by_scheme(location)).await;
         fetched
             .unwrap_or_else(|_| Err(anyhow!("no whole answer in {} s", FETCH_TIMEOUT.as_secs())))

@@ -30,6 +30,20 @@ fn a_run_repairs_what_was_deleted_or_edited_and_leaves_other_fields_alone() {
 }
 
 #[test]
+fn a_job_that_went_by_its_time_to_live_is_not_run_again() {
+    let scene = Scene::new();
+    let path = "/apis/batch/v1/namespaces/NS/jobs/once";
+    scene.install(&[addon(
+        "apiVersion: batch/v1\nkind: Job\nmetadata: {name: once, namespace: NS}\nspec: {ttlSecondsAfterFinished: 9, \
+         template: {spec: {restartPolicy: Never, containers: [{name: a, image: a}]}}}\n",
+    )]);
+    scene.send("DELETE", &format!("{path}?propagationPolicy=Background"), "");
+    scene.apply().expect_code(0);
+    assert!(scene.get(path).is_none());
+    assert_eq!(scene.run("get addons NS -o json").json()["addons"][0]["health"], "healthy");
+}
+
+#[test]
 fn interval_repairs_drift_by_watching_metadata_only() {
     let scene = Scene::with_nodes(&["a"]);
     scene.publish(&[addon(config_map("a", "1") + &config_map("b", "1") + &secret("x") + CRD + WIDGET)]);

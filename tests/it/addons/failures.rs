@@ -120,6 +120,24 @@ fn a_refusal_by_the_server_never_shows_the_value_of_a_secret() {
 }
 
 #[test]
+fn an_addon_that_overfills_the_inventory_fails_alone() {
+    let scene = Scene::new();
+    let ledger = "/api/v1/namespaces/kube-system/configmaps/channels-inventory";
+    scene.install(&[bystander("1")]);
+    let data = scene.get(ledger).unwrap()["data"].clone();
+    let used: usize = data.as_object().unwrap().values().map(|value| value.as_str().unwrap().len()).sum();
+    let fill =
+        |with: serde_json::Value| scene.send("PATCH", ledger, &serde_json::json!({"data": {"x": with}}).to_string());
+    fill("x".repeat((1 << 20) - used - 500).into());
+    let large: String = (0..50).map(|n| config_map(&format!("map-{n}"), "1")).collect();
+    scene.publish(&[addon(large), bystander("2")]);
+    let run = scene.apply();
+    fill(serde_json::Value::Null);
+    run.expect_code(1).expect_says(&scene.fill("not applied: addon/NS\n"));
+    assert!(scene.value("bystander").unwrap() == "2" && scene.value("map-0").is_none());
+}
+
+#[test]
 fn a_missing_permission_or_api_server_is_named() {
     let scene = Scene::new();
     scene.publish(&[addon(config_map("a", "1"))]);

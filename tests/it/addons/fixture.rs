@@ -43,6 +43,12 @@ impl Cluster {
     }
 }
 
+/// Addons' objects are applied, and never created by POST.
+pub fn is_about_the_inventory(write: &Request) -> bool {
+    let rest = write.uri.strip_prefix("/api/v1/namespaces/kube-system/configmaps");
+    matches!(rest, Some("?fieldManager=channels" | "/channels-inventory?fieldManager=channels"))
+}
+
 static SHARED: LazyLock<Mutex<Cluster>> = LazyLock::new(|| Mutex::new(Cluster::fresh()));
 
 /// A test's turn on the shared cluster. Its namespace, directory and main addon all have one name.

@@ -24,8 +24,7 @@ fn with_minimal_channel() -> (Cluster, String) {
 }
 
 fn assert_only_the_inventory(writes: &[Request]) {
-    let is_inventory = |uri: &str| uri.contains("/configmaps/channels-inventory?") || uri.contains("/configmaps?");
-    assert!(writes.iter().all(|write| is_inventory(&write.uri)), "{writes:#?}");
+    assert!(writes.iter().all(is_about_the_inventory), "{writes:#?}");
 }
 
 #[test]

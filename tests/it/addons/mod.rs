@@ -12,6 +12,7 @@ mod explaining;
 mod failures;
 mod handover;
 mod install;
+mod near_misses;
 mod pruning;
 mod real_channels;
 mod sources;

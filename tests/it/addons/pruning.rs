@@ -112,7 +112,7 @@ fn a_failed_fetch_prunes_nothing_not_even_for_another_addon() {
     scene.node.sh(&scene.fill("cd /srv/NS; mv channel.yaml away"));
     assert_eq!(scene.writes_during(|| drop(scene.apply().expect_code(1).expect_says("cannot read"))), []);
     scene.write("channel.yaml", "");
-    assert_eq!(scene.writes_during(|| drop(scene.apply().expect_says("lists no addons"))), []);
+    assert_eq!(scene.writes_during(|| drop(scene.apply().expect_code(1).expect_says("is empty"))), []);
 
     scene.node.sh(&scene.fill("cd /srv/NS; mv away/* ."));
     let writes = scene.writes_during(|| drop(scene.apply().expect_code(0)));
@@ -144,16 +144,6 @@ fn an_object_that_someone_replaced_with_their_own_is_not_pruned() {
     scene.send("POST", CONFIG_MAPS, &config_map("b", "theirs"));
     scene.install(&[addon(config_map("a", "1"))]);
     assert_eq!(scene.value("b").unwrap(), "theirs");
-}
-
-#[test]
-fn an_object_of_someone_else_that_we_failed_to_apply_is_not_pruned() {
-    let scene = Scene::new();
-    scene.install(&[addon(config_map("a", "1"))]);
-    scene.send("POST", "/apis/apps/v1/namespaces/NS/deployments", &deployment("theirs"));
-    scene.fail_to_install(&[addon(config_map("a", "1") + &deployment("ours"))]);
-    scene.install(&[addon(config_map("a", "1"))]);
-    assert!(scene.get(THE_DEPLOYMENT).is_some());
 }
 
 #[test]

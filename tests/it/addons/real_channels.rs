@@ -1,6 +1,6 @@
 //! Channels that kops generated. They are not part of the project: see docs/channels-performance.md.
 
-use super::fixture::Cluster;
+use super::fixture::{Cluster, is_about_the_inventory};
 use crate::lab;
 
 fn installs_in_one_run_and_then_writes_nothing(test: &str, name: &str, addons: usize) {
@@ -18,12 +18,7 @@ fn installs_in_one_run_and_then_writes_nothing(test: &str, name: &str, addons: u
     // With no inventory, as after kops, every object is compared in full and found right.
     cluster.api.kubectl("-n kube-system delete configmap channels-inventory").expect_code(0);
     let writes = cluster.writes_during(|| drop(apply()));
-    assert!(
-        writes
-            .iter()
-            .all(|write| write.uri.contains("/configmaps/channels-inventory") || write.uri.contains("/configmaps?")),
-        "{writes:#?}"
-    );
+    assert!(writes.iter().all(is_about_the_inventory), "{writes:#?}");
 }
 
 #[test]
