@@ -89,6 +89,7 @@ pub struct BackupSettings {
 
 #[derive(Clone, Debug)]
 pub struct CertificateSettings {
+    #[cfg_attr(not(feature = "aws"), expect(dead_code))]
     pub state_store: Option<S3Url>,
     pub lifetime: Duration,
     /// Ready-made certificates for clients and for peers, in that order.

@@ -57,6 +57,7 @@ fn entries_of(name: &Name) -> impl Iterator<Item = Entry> {
 pub enum InZone {
     Found(ZoneEntry),
     /// As wanted, but not yet on all of the zone's servers.
+    #[cfg_attr(not(feature = "aws"), expect(dead_code))]
     Spreading,
     Unkeepable(String),
 }
