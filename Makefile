@@ -9,6 +9,8 @@ AGENT := $(CARGO_TARGET_DIR)/$(PROFILE)/kubeboot
 VENV := $(KUBEBOOT_LAB_TOOLS)/venv/bin
 SCRIPTS := $(shell grep -rlE '^(.!/bin/(ba)?sh|. shellcheck shell)' .ci tests $(wildcard packaging))
 
+# Lab tests spend much of their time waiting, so one more than the cores run at once.
+JOBS ?= $(shell cores=$$(nproc); echo $$((cores < 8 ? cores + 1 : 8)))
 BENCHMARKS := first-manifest three-masters idle-master
 RUFF = $(VENV)/ruff --config tests/lab/pyproject.toml
 
@@ -22,7 +24,7 @@ setup:
 
 # `make test ONLY=volumes` runs the tests whose names hold that text.
 test: build
-	cargo test --locked $(if $(RELEASE),--release) $(AS_ROOT) --no-fail-fast $(ONLY)
+	cargo test --locked $(if $(RELEASE),--release) $(AS_ROOT) --no-fail-fast $(ONLY) -- --test-threads $(JOBS)
 
 # Needs kops' own `channels` program, in KUBEBOOT_KOPS_BINARY.
 test-handover: build

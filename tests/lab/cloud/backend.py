@@ -18,8 +18,22 @@ class Backend:
         # Loading moto's catalogue of images costs seconds.
         os.environ["MOTO_EC2_LOAD_DEFAULT_AMIS"] = "false"
         self._clients: dict[str, Client] = {}
+        self._answers: dict[str, Response] = {}
 
     def forward(self, call: Call) -> Response:
+        """moto is slow, so its answers to reads are kept until the next write."""
+        if call.service == "s3":
+            return self._ask(call)
+        if call.writes:
+            self._answers.clear()
+            return self._ask(call)
+        question = repr((call.service, call.action, call.path, call.params))
+        if question not in self._answers:
+            self._answers[question] = self._ask(call)
+        answer = self._answers[question]
+        return Response(answer.get_data(), answer.status_code, answer.headers.copy())
+
+    def _ask(self, call: Call) -> Response:
         if call.service not in self._clients:
             app = create_backend_app(call.service)  # type: ignore[arg-type]
             self._clients[call.service] = Client(app, use_cookies=False)
