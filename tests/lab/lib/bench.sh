@@ -5,7 +5,9 @@
 source "${BASH_SOURCE[0]%/*}/script.sh"
 shopt -s inherit_errexit
 program=${1:?name the kubeboot program}
-RUNS=${RUNS:-7}
+RUNS=${RUNS:-5}
+# shellcheck disable=SC2034  # the benchmarks use it
+PLATFORMS=${PLATFORMS:-metal aws}
 
 title() { echo "$1 ($program, $(nproc) cores, load $(cut -d' ' -f1 /proc/loadavg))"; }
 

@@ -104,3 +104,8 @@ await_voter() {
         --cert pki/apiserver-etcd-client.crt --key pki/apiserver-etcd-client.key get health; do sleep 0.1; done
     done &>/dev/null' || { lab on "$1" cat /var/log/kubeboot.log >&2 && false; }
 }
+
+# await_convergence N: until the plan of node N is empty.
+await_convergence() {
+  lab on "$1" timeout 120 sh -c 'until kubeboot plan >/dev/null 2>&1; do sleep 1; done' || lab on "$1" kubeboot plan >&2
+}
