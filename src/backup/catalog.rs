@@ -2,12 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
+use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use super::{
     BackupName, CLUSTER_CREATED, Choice, DAMAGED, DETAILS, Details, META, SNAPSHOT, Shelf, VERIFIED, Verdict, details,
 };
+
+/// How far the masters' clocks may differ.
+const SKEW: SignedDuration = SignedDuration::from_mins(5);
 
 /// What the names of a backup's files show.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -56,9 +60,20 @@ impl Catalog {
         self.whole().next_back()
     }
 
+    /// Forgets the backups that are dated after `now`, and gives the last whole one of them.
+    pub fn drop_future(&mut self, now: Timestamp) -> Option<BackupName> {
+        let newest = self.newest().map(|(name, _)| name);
+        self.entries.retain(|name, _| !is_future(name, now));
+        newest.filter(|name| is_future(name, now))
+    }
+
     pub fn newest_verified(&self) -> Option<BackupName> {
         self.whole().rfind(|(_, entry)| entry.verified && !entry.damaged).map(|(name, _)| name)
     }
+}
+
+fn is_future(name: &BackupName, now: Timestamp) -> bool {
+    name.time.duration_since(now) > SKEW
 }
 
 /// All that is known of one backup without downloading it.
@@ -73,6 +88,13 @@ pub struct Summary {
     pub verification: Option<Verdict>,
 }
 
+impl Summary {
+    /// Of a backup whose small files cannot be read.
+    pub fn bare(name: BackupName, entry: Entry) -> Self {
+        Self { name, size_bytes: entry.size.unwrap_or(0), etcd_version: None, details: None, verification: None }
+    }
+}
+
 impl Shelf {
     pub async fn summary(&self, name: BackupName, entry: Entry) -> Result<Summary> {
         let details = self.read_json::<Details>(name, entry.has_details.then_some(DETAILS));
@@ -83,7 +105,7 @@ impl Shelf {
             Some(details) => Some(details.origin.etcd_version.clone()),
             None => self.read(&format!("{name}/{META}")).await?.as_deref().and_then(details::version_in_meta),
         };
-        Ok(Summary { name, size_bytes: entry.size.unwrap_or(0), etcd_version, details, verification })
+        Ok(Summary { etcd_version, details, verification, ..Summary::bare(name, entry) })
     }
 
     async fn read_json<T: serde::de::DeserializeOwned>(
@@ -103,6 +125,11 @@ impl Shelf {
                 .find(|(name, _)| *name == wanted)
                 .ok_or_else(|| anyhow!("{self} holds no whole backup named {wanted}"))?,
         };
+        // Either clock may be the wrong one, so neither this backup nor the one before can be assumed.
+        ensure!(
+            choice != Choice::Latest || !is_future(&name, Timestamp::now()),
+            "backup {name} is dated after this node's clock, so it is unclear which is the latest; name one"
+        );
         self.summary(name, entry).await
     }
 }

@@ -9,7 +9,7 @@ use super::Catalog;
 #[cfg(feature = "aws")]
 use crate::cloud::aws::{Download, Store};
 use crate::{
-    host::{Host, blocking},
+    host::{Host, Lane, blocking},
     model::{ClusterKey, HostPath},
 };
 
@@ -26,6 +26,8 @@ pub enum Place {
 pub struct Shelf {
     pub(super) place: Place,
     pub key: ClusterKey,
+    /// A mount that hangs then costs one thread, and not one for each pass.
+    listing: Lane,
 }
 
 impl fmt::Display for Shelf {
@@ -40,7 +42,7 @@ impl fmt::Display for Shelf {
 
 impl Shelf {
     pub fn new(place: Place, key: ClusterKey) -> Self {
-        Self { place, key }
+        Self { place, key, listing: Lane::default() }
     }
 
     /// `path` as the store sees it.
@@ -52,7 +54,7 @@ impl Shelf {
         let listed = match self.place.clone() {
             Place::Directory(host, root) => {
                 let key = self.key.clone();
-                blocking(move || list_directory(&host, &root, &key)).await
+                self.listing.blocking(move || list_directory(&host, &root, &key)).await
             }
             #[cfg(feature = "aws")]
             Place::S3(store) => {

@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     io::{self, Read, Write},
+    os::unix::fs::FileExt,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -15,6 +16,9 @@ use super::{SNAPSHOT, Shelf, Summary, pack::SnapshotCheck};
 use crate::host::blocking;
 
 const BLOCK: usize = 256 << 10;
+/// The mark of a bbolt file.
+const MAGIC: u32 = 0xED0C_DAED;
+const MAGIC_OFFSET: u64 = 16;
 
 /// The backup itself is at fault, and not the store, the disk or this node.
 #[derive(Debug, thiserror::Error)]
@@ -81,5 +85,9 @@ fn decompress(incoming: Incoming, mut file: File, room: u64) -> Result<()> {
         file.write_all(&block[..length]).context("cannot write the snapshot")?;
     }
     ensure!(check.passes(), Damaged("the snapshot does not match the hash at its end".to_owned()));
+    // etcdutl would fail on it too, but in the words that it has for any file that it cannot open.
+    let mut magic = [0; 4];
+    file.read_exact_at(&mut magic, MAGIC_OFFSET).context("cannot read the snapshot back")?;
+    ensure!(magic == MAGIC.to_ne_bytes(), Damaged("it holds no etcd database".to_owned()));
     Ok(())
 }

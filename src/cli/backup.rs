@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use serde_json::json;
+use tracing::warn;
 
 use super::{
     Context, DONE, Usage,
@@ -58,11 +59,14 @@ pub async fn list(context: &Context, key: ClusterKey) -> Result<u8> {
     let place = Identity::find(&context.settings).await?.backup_store(&context.settings);
     let shelf = Shelf::new(place.ok_or_else(no_store)?, key);
     let catalog = shelf.catalog().await?;
-    let backups: Vec<_> = stream::iter(catalog.whole())
-        .map(|(name, entry)| shelf.summary(name, entry))
-        .buffered(READS)
-        .try_collect()
-        .await?;
+    // One unreadable record must not hide the other backups.
+    let summary = async |(name, entry)| {
+        shelf.summary(name, entry).await.unwrap_or_else(|error| {
+            warn!("{error:#}");
+            Summary::bare(name, entry)
+        })
+    };
+    let backups: Vec<_> = stream::iter(catalog.whole()).map(summary).buffered(READS).collect().await;
     if context.output == Output::Json {
         print(json!({"formatVersion": FORMAT_VERSION, "backups": backups}));
     } else {

@@ -11,8 +11,8 @@ use tokio::{
 use tracing::warn;
 
 use super::{
-    actions::EtcdAction, admin::Admin, backups::Take, client::Endpoint, cluster::Step, layout::Layout, member::PodStep,
-    record::Record, subject,
+    actions::EtcdAction, admin::Admin, backups::Take, client::Endpoint, cluster::Step, fence, layout::Layout,
+    member::PodStep, record::Record, subject,
 };
 use crate::{
     backup::ShelfWriter,
@@ -120,6 +120,7 @@ fn store(
     // An operator's command may be at work beside the agent.
     let _lock = writer.lock_directory(&layout.home())?;
     ensure!(Record::read(writer.host(), layout)?.as_ref() == old, "{} changed since it was read", layout.record());
+    fence::drop_spent(&writer, layout, old)?;
     if move_data_aside {
         let kept = writer.rename(&layout.data(), &layout.name_for_old_data(Timestamp::now()))?;
         warn!("{}: the old data is kept at {kept}", subject(&layout.key));

@@ -73,6 +73,16 @@ pub fn grant(writer: &HostWriter, layout: &Layout, request: FenceRequest) -> Res
             fences.push(new);
         }
     }
+    write(&writer, layout, fences)
+}
+
+/// Drops the fences that `record` has outgrown, lest they bind again under a later record of a lower epoch.
+pub fn drop_spent(writer: &HostWriter, layout: &Layout, record: Option<&Record>) -> Result<()> {
+    let kept = binding(writer.host(), layout, record)?;
+    if kept == binding(writer.host(), layout, None)? { Ok(()) } else { write(writer, layout, kept) }
+}
+
+fn write(writer: &HostWriter, layout: &Layout, fences: Vec<Fence>) -> Result<()> {
     let text = serde_yaml::to_string(&FenceFile { format_version: FORMAT_VERSION, fences })?;
     writer.write(&layout.fences(), text.as_bytes(), PUBLIC)
 }

@@ -11,7 +11,7 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::Result;
 use jiff::Timestamp;
 use plan::{BackupCondition, Chore, Turn};
-pub use take::{COVERS, Occasion, Take};
+pub use take::{COVERS, Occasion, Take, none_under_way};
 use tokio::{sync::watch, time::Instant};
 pub use verify::Verifier;
 
@@ -41,6 +41,8 @@ pub struct BackupPlanner {
     setbacks: Setbacks,
     /// An idle node lists the store only when a backup is due.
     listed: Option<(Catalog, Instant)>,
+    /// A backup from a clock that is ahead must put off neither the others nor their upkeep.
+    misdated: Option<BackupName>,
     due: Option<Timestamp>,
     serving_since: Option<Timestamp>,
     has_just_taken: bool,
@@ -56,6 +58,7 @@ impl BackupPlanner {
             sightings,
             setbacks: Setbacks::default(),
             listed: None,
+            misdated: None,
             due: None,
             serving_since: None,
             has_just_taken: false,
@@ -73,11 +76,15 @@ impl BackupPlanner {
 
     async fn catalog(&mut self, turn: Turn, now: Timestamp) -> Result<Catalog> {
         let is_current = |(catalog, at): &(Catalog, Instant)| {
-            now < turn.due(catalog, &self.settings, now) && (catalog.newest().is_some() || at.elapsed() < RELIST)
+            now < turn.due(catalog, &self.settings) && (catalog.newest().is_some() || at.elapsed() < RELIST)
         };
         let listed = match self.listed.take().filter(is_current) {
             Some(listed) => listed,
-            None => (self.shelf.catalog().await?, Instant::now()),
+            None => {
+                let mut catalog = self.shelf.catalog().await?;
+                self.misdated = catalog.drop_future(Timestamp::now());
+                (catalog, Instant::now())
+            }
         };
         Ok(self.listed.insert(listed).0.clone())
     }
@@ -109,7 +116,7 @@ impl Planner for BackupPlanner {
         };
         let turn = Turn { rank, since: *self.serving_since.get_or_insert(now) };
         let catalog = self.catalog(turn, now).await?;
-        let (due, newest) = (turn.due(&catalog, &self.settings, now), catalog.newest().map(|(name, _)| name));
+        let (due, newest) = (turn.due(&catalog, &self.settings), catalog.newest().map(|(name, _)| name));
 
         let mut plan = Plan::default();
         let is_on_duty = std::mem::take(&mut self.has_just_taken) || rank == 0;
@@ -126,7 +133,11 @@ impl Planner for BackupPlanner {
             self.due = Some(due);
             let setbacks: Vec<_> = self.setbacks.borrow().values().cloned().map(BackupCondition::Setback).collect();
             plan.conditions.extend(
-                plan::standing(&catalog).into_iter().chain(setbacks).map(|condition| (name.clone(), condition)),
+                plan::standing(&catalog)
+                    .into_iter()
+                    .chain(setbacks)
+                    .chain(self.misdated.map(BackupCondition::FromTheFuture))
+                    .map(|condition| (name.clone(), condition)),
             );
         } else {
             self.listed = None;

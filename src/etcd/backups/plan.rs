@@ -31,13 +31,9 @@ pub enum Chore {
 
 impl Turn {
     /// When this node takes a backup, unless another appears first.
-    pub fn due(&self, catalog: &Catalog, settings: &BackupSettings, now: Timestamp) -> Timestamp {
+    pub fn due(&self, catalog: &Catalog, settings: &BackupSettings) -> Timestamp {
         let grace = (settings.interval / 10).clamp(GRACE.0, GRACE.1) * self.rank;
-        // One from a clock that is far ahead must not put off all the others.
-        let last = catalog
-            .whole()
-            .rfind(|(name, _)| name.time <= now + settings.interval)
-            .map(|(name, _)| name.time + settings.interval);
+        let last = catalog.newest().map(|(name, _)| name.time + settings.interval);
         last.map_or(self.since, |due| due.max(self.since)) + grace
     }
 }
@@ -48,7 +44,7 @@ pub fn upkeep(catalog: &Catalog, settings: &BackupSettings, now: Timestamp) -> V
     let unchecked = catalog.newest().filter(|(_, entry)| !entry.verified && !entry.damaged);
     let verify =
         unchecked.filter(|_| !catalog.newest_verified().is_some_and(is_fresh)).map(|(name, _)| Chore::Verify(name));
-    let old = expired(catalog, settings.retention, now);
+    let old = expired(catalog, settings.retention);
     verify.into_iter().chain((!old.is_empty()).then_some(Chore::Delete(old))).collect()
 }
 
@@ -62,6 +58,8 @@ pub enum BackupCondition {
     ForLeader,
     #[error("backup {0} did not restore, and no later one is verified")]
     Damaged(BackupName),
+    #[error("backup {0} is dated after this node's clock, and is not counted")]
+    FromTheFuture(BackupName),
     /// It is tried again after the next backup.
     #[error("{0}")]
     Setback(String),
@@ -82,12 +80,17 @@ impl Condition for BackupCondition {
             Self::Current { .. } => State::Ok,
             Self::NoMember | Self::ForLeader => State::Waiting,
             Self::Damaged(_) => State::Blocked,
+            Self::FromTheFuture(_) => State::Skipped,
             Self::Setback(_) => State::Failed,
         }
     }
 
     fn remedy(&self) -> Option<String> {
-        matches!(self, Self::Damaged(_))
-            .then(|| "`kubeboot backup list` says why; then `kubeboot backup create` and `verify`".to_owned())
+        let remedy = match self {
+            Self::Damaged(_) => "`kubeboot backup list` says why; then `kubeboot backup create` and `verify`",
+            Self::FromTheFuture(_) => "correct the clock that is wrong, and delete the backups that it misdated",
+            _ => return None,
+        };
+        Some(remedy.to_owned())
     }
 }

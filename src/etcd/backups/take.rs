@@ -1,9 +1,10 @@
-//! Taking one backup from this node's member.
+//! Taking one backup from a member.
 
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use jiff::{SignedDuration, Timestamp};
+use tokio::{sync::RwLock, time::sleep};
 use tracing::info;
 
 use crate::{
@@ -13,6 +14,16 @@ use crate::{
 
 /// One backup covers all the steps of a resize or a roll that follow within this time.
 pub const COVERS: Duration = Duration::from_secs(300);
+
+/// Held for reading by each backup that this process is taking.
+static UNDER_WAY: RwLock<()> = RwLock::const_new(());
+
+/// Waits for this process's backups to end. It holds none up.
+pub async fn none_under_way() {
+    while UNDER_WAY.try_write().is_err() {
+        sleep(Duration::from_secs(1)).await;
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Occasion {
@@ -38,14 +49,17 @@ pub struct Take {
 }
 
 impl Take {
-    /// Only from a member that serves, since another may be far behind.
+    /// Only from a member that serves, since another may be far behind. Ours may be down when it is upgraded.
     pub fn new(seen: &Observation, occasion: Occasion) -> Option<Self> {
-        let me = seen.view.me();
-        let member_count = seen.view.quorum.as_ref().filter(|_| seen.view.is_healthy(me))?.voters().len();
-        Some(Self { endpoint: seen.endpoints.get(me)?.clone(), member: me.to_string(), member_count, occasion })
+        let voters = seen.view.quorum.as_ref()?.voters();
+        let others = voters.iter().filter(|_| occasion == Occasion::Restart);
+        let member = [seen.view.me()].into_iter().chain(others).find(|member| seen.view.is_healthy(member))?;
+        let endpoint = seen.endpoints.get(member)?.clone();
+        Some(Self { endpoint, member: member.to_string(), member_count: voters.len(), occasion })
     }
 
     pub async fn run(&self, writer: &ShelfWriter) -> Result<BackupName> {
+        let _under_way = UNDER_WAY.read().await;
         let name = BackupName::at(Timestamp::now());
         let (status, (revision, keys)) = (self.endpoint.status().await?, self.endpoint.count_keys(None).await?);
         ensure!(!status.alarms.iter().any(|alarm| alarm == "CORRUPT"), "etcd says that its data is corrupt");

@@ -14,6 +14,7 @@ use tokio::time::Instant;
 
 use super::{
     admin::Admin,
+    backups::none_under_way,
     client::Endpoint,
     cluster::{Etcd, RestartState, Status},
     controller::Sightings,
@@ -86,7 +87,8 @@ impl Planner for MaintenancePlanner {
         if !has_work {
             self.attempts.next(&[], quota, self.started.elapsed()).ok();
         } else if let Some(members) = ask_again(&seen).await {
-            match self.attempts.next(&members, quota, self.started.elapsed()) {
+            let room = plan::check_room(&members, &seen.layout.mount.path, space);
+            match room.and_then(|()| self.attempts.next(&members, quota, self.started.elapsed())) {
                 Err(condition) => plan.note(name, condition),
                 Ok(None) => {}
                 Ok(Some(job)) => {
@@ -151,6 +153,10 @@ impl Executor<MaintenanceAction> for MaintenanceExecutor {
         match action {
             MaintenanceAction::ClearScratch(layout) => Scratch::take(&self.0, layout).await.map(drop),
             MaintenanceAction::Job { job, endpoint, cluster_id } => {
+                if matches!(job, Job::Defragment { .. }) {
+                    // The member would serve nothing until the snapshot had been read to its end.
+                    none_under_way().await;
+                }
                 let admin = Admin::connect(endpoint, *cluster_id).await?;
                 match job {
                     Job::Compact { revision } => admin.compact(*revision).await,

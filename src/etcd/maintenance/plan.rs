@@ -15,6 +15,8 @@ use crate::{
 const MIB: u64 = 1 << 20;
 /// Defragmenting blocks a member, so it must win back at least this much, and a third of the file.
 const WORTHWHILE: u64 = 100 * MIB;
+/// Left free for etcd's next log segment.
+const MARGIN: u64 = 64 * MIB;
 /// How long after one attempt to clear NOSPACE the next may start, at first and at most.
 const ROUND_SPACING: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(900));
 /// A member is left alone for this long after a defragmentation, even one that failed.
@@ -42,6 +44,8 @@ pub enum MaintenanceCondition {
     VolumeFilling { path: HostPath, percent: u64 },
     #[error("the database is truly full: compacted and defragmented, it still fills its quota of {} MiB, so etcd takes no writes", quota / MIB)]
     Full { quota: u64 },
+    #[error("the database is not defragmented, since that needs {} MiB free at {path}", needed / MIB)]
+    NoRoom { path: HostPath, needed: u64 },
 }
 
 impl Condition for MaintenanceCondition {
@@ -51,7 +55,7 @@ impl Condition for MaintenanceCondition {
 
     fn remedy(&self) -> Option<String> {
         Some(
-            if matches!(self, Self::VolumeFilling { .. }) {
+            if matches!(self, Self::VolumeFilling { .. } | Self::NoRoom { .. }) {
                 "grow it, or remove old data under var/etcd"
             } else {
                 "delete keys, or raise quotaBytes under etcdClusters"
@@ -80,6 +84,12 @@ pub fn warnings(
         .into_iter()
         .chain(volume.map(|percent| MaintenanceCondition::VolumeFilling { path: path.clone(), percent }))
         .collect()
+}
+
+/// Defragmenting writes a second copy. Only this node's volume can be seen, and the others are taken to be like it.
+pub fn check_room(members: &[(MemberName, Status)], path: &HostPath, space: Space) -> Result<(), MaintenanceCondition> {
+    let needed = members.iter().map(|(_, status)| status.db_in_use).max().unwrap_or(0).saturating_add(MARGIN);
+    if needed <= space.free { Ok(()) } else { Err(MaintenanceCondition::NoRoom { path: path.clone(), needed }) }
 }
 
 fn has_no_space(status: &Status) -> bool {
@@ -136,13 +146,15 @@ impl Attempts {
         // Right at the quota, the next write would raise the alarm again.
         let all_fit = statuses().all(|status| percent(status.db_size, quota) < 95);
         let revision = statuses().map(|status| status.revision).max().unwrap_or(0);
+        // A follower compacts in its own time, and may have been defragmented before it had finished.
+        let has_slack = statuses().any(|status| status.db_size.saturating_sub(status.db_in_use) >= quota / 20);
         if let Some(round) = &mut self.round {
             if let Some(next) = members.iter().find(|(member, _)| !round.defragmented.contains(member)) {
                 round.defragmented.insert(next.0.clone());
                 return Ok(Some(defragment(next)));
             } else if all_fit {
                 return Ok(Some(Job::Disarm));
-            } else if round.revision == revision || now < round.began + round.spacing {
+            } else if (round.revision == revision && !has_slack) || now < round.began + round.spacing {
                 return Err(MaintenanceCondition::Full { quota });
             }
         }
@@ -203,6 +215,13 @@ mod tests {
         assert!(jobs(&mut attempts, &members(1000, 1000, 7, &["NOSPACE"]), 9999).is_empty());
         assert_eq!(jobs(&mut attempts, &members(1000, 1000, 8, &["NOSPACE"]), 9999).len(), 3);
         assert_eq!(jobs(&mut attempts, &members(10, 10, 8, &["NOSPACE"]), 9999)[0], "Disarm");
+    }
+
+    #[test]
+    fn space_that_is_freed_after_a_round_starts_another() {
+        let mut attempts = Attempts::default();
+        assert_eq!(jobs(&mut attempts, &members(1000, 1000, 7, &["NOSPACE"]), 0).len(), 3);
+        assert_eq!(jobs(&mut attempts, &members(1000, 100, 7, &["NOSPACE"]), 60).len(), 3);
     }
 
     #[test]

@@ -1,6 +1,9 @@
 //! A restore in words, before it is run.
 
-use super::intent::{Course, Intent, Material, revision_of};
+use super::{
+    intent::{Course, Intent, Material, revision_of},
+    journal::Source,
+};
 use crate::{
     etcd::{cluster::View, layout::Layout},
     model::join,
@@ -44,6 +47,12 @@ pub fn changes(view: &View, layout: &Layout, Intent { journal, course }: &Intent
         Some(revision) => format!(": any after revision {revision}"),
         None => String::new(),
     };
+    let lag = match (&journal.source, rebuild.revision.zip(journal.old_revision)) {
+        (Source::Undo { .. }, Some((ours, highest))) if ours < highest => {
+            format!("; this master was behind, and the data that another moved aside goes on to revision {highest}")
+        }
+        _ => String::new(),
+    };
     let (answering, silent): (Vec<_>, Vec<_>) = view.etcds.keys().partition(|member| view.report(member).is_some());
     let late = if silent.is_empty() {
         String::new()
@@ -54,7 +63,7 @@ pub fn changes(view: &View, layout: &Layout, Intent { journal, course }: &Intent
         Change::new(
             "restore",
             format!("restore {source} with {}", rebuild.image),
-            format!("this loses {since}{window}"),
+            format!("this loses {since}{window}{lag}"),
         ),
         Change::new("fence", format!("stop etcd on {}", join(answering, ", ")), "the old cluster must have no quorum"),
         Change::new(

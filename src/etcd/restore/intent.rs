@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use jiff::{SignedDuration, Timestamp};
 
 use super::journal::{FORMAT_VERSION, Journal, Source, Stage};
 use crate::{
@@ -19,6 +20,9 @@ use crate::{
     host::{Host, blocking},
     model::{HostPath, Image, MemberName, join},
 };
+
+/// For how long after its data is in place the same command finishes a restore. Later it asks for a new one.
+const RESUMABLE: SignedDuration = SignedDuration::from_mins(15);
 
 pub enum Request {
     Backup(Shelf, Choice),
@@ -64,8 +68,10 @@ impl Rebuild {
         match &self.gone {
             Some(gone) => view.own.members.iter().all(|member| fenced.contains(member) || gone.contains(member)),
             None => {
-                is_majority_of(&view.own.members)
-                    && view.quorum.as_ref().is_none_or(|quorum| is_majority_of(&quorum.voters()))
+                // The list may have been edited on a master that is cut off from the others.
+                let agreed = view.disk.record.as_ref().map(|record| record.agreed_members.clone());
+                let voters = view.quorum.as_ref().map(|quorum| quorum.voters()).or(agreed);
+                is_majority_of(&view.own.members) && voters.is_none_or(|voters| is_majority_of(&voters))
             }
         }
     }
@@ -80,7 +86,7 @@ pub async fn work_out(host: &Host, seen: &Observation, request: Request) -> Resu
     let last = last.filter(|journal| {
         journal.fence.epoch >= highest_epoch || (journal.stage != Stage::Fencing && is_installed(view, journal))
     });
-    let open = last.clone().filter(|journal| journal.stage != Stage::Done);
+    let open = last.clone().filter(|journal| !is_over(view, journal));
 
     let source = match (&request, &open) {
         (
@@ -88,7 +94,7 @@ pub async fn work_out(host: &Host, seen: &Observation, request: Request) -> Resu
             Some(Journal { source: source @ Source::Backup { .. }, stage: Stage::Fencing | Stage::Installing, .. }),
         ) => source.clone(),
         (Request::Undo, Some(Journal { source: source @ Source::Undo { .. }, .. })) => source.clone(),
-        (Request::Undo, Some(journal)) if matches!(journal.stage, Stage::Fencing | Stage::Withdrawn) => {
+        (Request::Undo, Some(journal)) if can_withdraw(view, journal) => {
             return Ok(Intent { journal: journal.clone(), course: Course::Withdraw });
         }
         (Request::Undo, _) => {
@@ -134,10 +140,29 @@ pub async fn work_out(host: &Host, seen: &Observation, request: Request) -> Resu
         format_version: FORMAT_VERSION,
         source,
         stage,
+        since: Timestamp::now(),
         fence,
+        old_revision: last.as_ref().and_then(|journal| journal.old_revision),
         old_data: last.and_then(|journal| journal.old_data),
     };
     Ok(Intent { journal, course: Course::Rebuild(rebuild.into()) })
+}
+
+fn is_over(view: &View, journal: &Journal) -> bool {
+    let is_free = |member| view.report(member).is_some_and(|report| report.fence.as_ref() != Some(&journal.fence));
+    match journal.stage {
+        Stage::Fencing => false,
+        Stage::Installing => {
+            is_installed(view, journal) && Timestamp::now().duration_since(journal.since).abs() > RESUMABLE
+        }
+        Stage::Withdrawn => view.etcds.keys().all(is_free),
+        Stage::Done => true,
+    }
+}
+
+/// Whether the old data is still where it was.
+fn can_withdraw(view: &View, journal: &Journal) -> bool {
+    journal.stage != Stage::Installing || (view.disk.has_log && !is_installed(view, journal))
 }
 
 fn is_installed(view: &View, journal: &Journal) -> bool {
@@ -159,12 +184,13 @@ async fn rebuild(
     let (mut gone, (reader, examined)) = (None, (host.clone(), layout.clone()));
     let (material, revision) = match (request, source) {
         (Request::Backup(shelf, _), Source::Backup { name }) => {
-            let catalog = shelf.catalog().await?;
+            let mut catalog = shelf.catalog().await?;
             let backup = shelf.find(&catalog, name.parse().map_err(anyhow::Error::msg)?).await?;
             check_can_read(&image, backup.etcd_version.as_deref()).map_err(anyhow::Error::msg)?;
             let size = backup.details.as_ref().map_or(backup.size_bytes, |details| details.snapshot_bytes);
             blocking(move || check_room(room(&reader, &examined, 2)?, size)).await?;
             // With every disk gone, the newest backup is the best word on how far the cluster had come.
+            catalog.drop_future(Timestamp::now());
             let newest = shelf.find(&catalog, Choice::Latest).await.ok().and_then(|newest| newest.details);
             for origin in newest.iter().chain(&backup.details).map(|details| &details.origin) {
                 highest_revision = highest_revision.max(origin.revision);

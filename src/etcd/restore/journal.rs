@@ -1,6 +1,7 @@
 //! The founder's own note of its last restore. Only the command reads it, so nothing ever resumes by itself.
 
 use anyhow::Result;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -30,7 +31,7 @@ pub enum Source {
 pub enum Stage {
     /// The fence may be up on any member, and nothing else has changed.
     Fencing,
-    /// The old data may have been moved aside, so there is no withdrawing.
+    /// The old data may have been moved aside.
     Installing,
     Done,
     /// Called off. It is kept, so that members which missed that can be told again.
@@ -43,9 +44,13 @@ pub struct Journal {
     pub format_version: u32,
     pub source: Source,
     pub stage: Stage,
+    /// When it reached that stage.
+    pub since: Timestamp,
     pub fence: Fence,
     /// The name of the directory that an undo goes back to.
     pub old_data: Option<String>,
+    /// The highest revision that any member had when that was moved aside.
+    pub old_revision: Option<i64>,
 }
 
 impl Journal {

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{info, warn};
 
 use super::{
-    intent::{Course, Material, Rebuild, known_clusters},
+    intent::{Course, Material, Rebuild, known_clusters, revision_of},
     journal::{Journal, Source, Stage},
 };
 use crate::{
@@ -69,7 +69,7 @@ impl Run {
     }
 
     async fn note(&mut self, stage: Stage) -> Result<()> {
-        self.journal.stage = stage;
+        (self.journal.stage, self.journal.since) = (stage, Timestamp::now());
         let (journal, layout) = (self.journal.clone(), self.seen.layout.clone());
         self.on_host(move |writer| journal.write(writer, &layout)).await
     }
@@ -177,7 +177,7 @@ impl Run {
         (answers.iter().flatten().cloned().collect(), answers.into_iter().filter_map(Result::err).collect())
     }
 
-    /// Stops enough members. Ours goes last, so that its data, which an undo goes back to, has every write.
+    /// Stops enough members. Ours goes last, so that its data, which an undo goes back to, misses as little as it can.
     async fn fence(&mut self, rebuild: &Rebuild) -> Result<Instant> {
         let (me, request) = (self.seen.view.me().clone(), FenceRequest::Raise(self.journal.fence.clone()));
         let before = self.seen.view.clone();
@@ -241,6 +241,7 @@ impl Run {
         let aside = view.disk.has_files.then(|| layout.name_for_old_data(Timestamp::now()));
         if aside.is_some() || self.journal.stage == Stage::Fencing {
             self.journal.old_data = aside.clone();
+            self.journal.old_revision = view.etcds.keys().filter_map(|member| revision_of(&view, member)).max();
         }
         self.note(Stage::Installing).await?;
 

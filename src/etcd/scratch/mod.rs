@@ -32,6 +32,18 @@ const POLL: Duration = Duration::from_millis(100);
 const POD_PATIENCE: Duration = Duration::from_secs(120);
 const SLOWEST_DISK: u64 = 5 << 20;
 const STOP_PATIENCE: Duration = Duration::from_secs(40);
+/// What etcd and bbolt say of a bad database. Any other failure may be this node's, and is not held against the backup.
+const SIGNS_OF_DAMAGE: [&str; 9] = [
+    "expected sha256",
+    "missing hash",
+    "invalid database",
+    "checksum error",
+    "file size too small",
+    "freepages",
+    "invalid page",
+    "Page expected to be",
+    "failed to unmarshal",
+];
 
 /// The largest database that can be restored here: a snapshot and the copy made from it must both fit.
 pub fn room(host: &Host, layout: &Layout, copies: u64) -> Result<u64> {
@@ -167,11 +179,8 @@ pub async fn released(host: &Host, database: HostPath) -> Result<()> {
 fn check_pod(host: &Host, name: &str, is_late: bool) -> Result<()> {
     let logs = [pod::ETCD_CONTAINER, pod::RESTORE_CONTAINER].map(|container| PodLog::read(host, name, container));
     if let Some(line) = logs.iter().flatten().find_map(PodLog::fatal_line) {
-        let is_this_nodes_fault =
-            ["no space left", "bind: ", "unknown flag", "input/output error", "read-only file system"]
-                .iter()
-                .any(|words| line.contains(words));
-        return Err(if is_this_nodes_fault { anyhow!("the scratch pod failed: {line}") } else { Damaged(line).into() });
+        let is_damage = SIGNS_OF_DAMAGE.iter().any(|words| line.contains(words));
+        return Err(if is_damage { Damaged(line).into() } else { anyhow!("the scratch pod failed: {line}") });
     } else if is_late {
         match logs.iter().flatten().find_map(PodLog::last_line) {
             Some(line) => bail!("the scratch pod did not come up; its last words were: {line}"),
