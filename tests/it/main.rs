@@ -7,6 +7,7 @@ mod fixtures;
 mod lab;
 
 mod addons;
+mod backups;
 mod bad_input;
 mod boot;
 mod certificates;

@@ -1,0 +1,81 @@
+//! A restore that is killed at each of its steps.
+
+use std::time::Duration;
+
+use super::support::*;
+use crate::fixtures::*;
+use crate::lab::{eventually, throughout};
+
+const HOME: &str = "/mnt/master-main/kubeboot/etcd/main";
+
+#[test]
+fn a_restore_killed_at_each_step_resumes_when_run_again_and_never_by_itself() {
+    let mut masters = single(with_directory_store());
+    masters.etcd("a").put("key", "backed up");
+    let backup = back_up(masters.node("a"));
+    masters.etcd("a").put("key", "newer");
+
+    a_kill_before_the_fence_leaves_the_cluster_serving(&masters, &backup);
+    a_kill_behind_the_fence_goes_no_further_after_a_reboot_and_is_called_off(&mut masters, &backup);
+    the_swap_of_the_data_is_cut_short_after_each_write(&masters, &backup);
+    kill_restore_at(masters.node("a"), &backup, "starting cluster");
+    restore(masters.node("a"), &backup).expect_code(0).expect_says("already in place");
+    assert_eq!(masters.etcd("a").get("key"), "backed up");
+    assert_eq!(old_data(&masters, "a").len(), 1);
+
+    restore(masters.node("a"), "--undo").expect_code(0);
+    assert_eq!(masters.etcd("a").get("key"), "newer");
+}
+
+fn a_kill_before_the_fence_leaves_the_cluster_serving(masters: &Masters, backup: &str) {
+    let identity = masters.etcd("a").identity();
+    for step in ["downloading backup", "trying it out", "it serves"] {
+        kill_restore_at(masters.node("a"), backup, step);
+        assert_eq!((masters.etcd("a").get("key").as_str(), masters.etcd("a").identity()), ("newer", identity));
+    }
+}
+
+fn a_kill_behind_the_fence_goes_no_further_after_a_reboot_and_is_called_off(masters: &mut Masters, backup: &str) {
+    let identity = masters.etcd("a").identity();
+    let script = format!("until grep -qs token {HOME}/fences.yaml; do sleep 0.01; done; kill -KILL $pid");
+    interrupt_restore(masters.node("a"), backup, "stopping etcd", &script).expect_code(137);
+    masters.power_off("a");
+    masters.node("a").boot();
+    masters.start("a");
+    masters.agent("a").wait_for_log(&["etcd/main", "the restore of backup", "to finish"]);
+    wait_until_scratch_is_gone(masters, "a");
+    masters.kubeboot("a", "plan").expect_code(1).expect_says(&restore_command("--undo"));
+    expect_etcd_to_stay_down(masters);
+    assert!(old_data(masters, "a").is_empty());
+
+    restore(masters.node("a"), "--undo").expect_code(0).expect_says("call off");
+    masters.etcd("a").wait_until_serving();
+    assert_eq!((masters.etcd("a").get("key").as_str(), masters.etcd("a").identity()), ("newer", identity));
+}
+
+/// The writes follow each other too closely for a signal, so the command is held up, or made to fail, between them.
+fn the_swap_of_the_data_is_cut_short_after_each_write(masters: &Masters, backup: &str) {
+    let (node, data) = (masters.node("a"), masters.data_dir("a"));
+    let journal_is_written = format!(
+        "until grep -qs token {HOME}/fences.yaml; do sleep 0.01; done
+         flock {HOME} sh -c \"until grep -q installing {HOME}/restore.yaml; do sleep 0.05; done; kill -KILL $pid\""
+    );
+    interrupt_restore(node, backup, "stopping etcd", &journal_is_written).expect_code(137);
+    assert!(node.exists(&format!("{data}/member/wal")));
+
+    // The next write, made by hand.
+    node.sh(&format!("mv {data} $(dirname {data})/$(sed -n 's/^oldData: //p' {HOME}/restore.yaml)"));
+    expect_etcd_to_stay_down(masters);
+
+    let record = node.read(&format!("{HOME}/record.yaml"));
+    let last_write_fails = format!("rm -r {HOME}/scratch/data");
+    interrupt_restore(node, backup, "stopping etcd", &last_write_fails).expect_code(1).expect_says("cannot move");
+    assert_ne!(node.read(&format!("{HOME}/record.yaml")), record);
+    eventually("the status asks for the command", || masters.kubeboot("a", "plan").says("kubeboot backup restore"));
+    expect_etcd_to_stay_down(masters);
+}
+
+#[track_caller]
+fn expect_etcd_to_stay_down(masters: &Masters) {
+    throughout(Duration::from_secs(2), "no etcd is started", || !masters.node("a").exists(MAIN_LINK));
+}

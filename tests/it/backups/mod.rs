@@ -1,0 +1,10 @@
+//! Backups, restores and the database's upkeep.
+
+mod disaster;
+mod interruptions;
+mod protokube;
+mod quota;
+mod refusals;
+mod runbook;
+mod s3;
+mod support;

@@ -1,0 +1,136 @@
+//! What an operator types, and a client for what etcdctl cannot do.
+
+use std::time::Duration;
+
+use etcd_client::{Certificate, Client, ConnectOptions, Identity, TlsOptions};
+use serde_json::Value;
+
+use crate::fixtures::*;
+use crate::lab::{Etcd, Lab, Node, Output, eventually};
+
+/// Where `with_directory_store` keeps the backups of `main`.
+pub const SHELF: &str = "/share/backups/main";
+pub const FILLER: &str = "/mnt/master-main/filler";
+
+pub fn with_directory_store() -> Masters {
+    Masters::on(Platform::Metal).with("etcdBackupStore", "file:///share/backups")
+}
+
+/// Runs master a alone, until its first backup is verified.
+pub fn single(mut masters: Masters) -> Masters {
+    masters.add("a", "a");
+    let masters = masters.running();
+    wait_for_verified_backup(&masters);
+    masters
+}
+
+pub fn wait_for_verified_backup(masters: &Masters) {
+    masters.wait_for_log(&["backup/main: ok", "the newest verified is"]);
+}
+
+/// Gives the new backup's name.
+#[track_caller]
+pub fn back_up(node: &Node) -> String {
+    node.sh("kubeboot backup create main")
+}
+
+/// Oldest first.
+#[track_caller]
+pub fn list(node: &Node) -> Vec<Value> {
+    let listing = node.run("kubeboot backup list main -o json").expect_code(0).json();
+    listing["backups"].as_array().unwrap().clone()
+}
+
+#[track_caller]
+pub fn names(node: &Node) -> Vec<String> {
+    list(node).iter().map(|backup| backup["name"].as_str().unwrap().to_owned()).collect()
+}
+
+pub fn restore_command(what: &str) -> String {
+    format!("kubeboot backup restore main {what} --confirm {CLUSTER}")
+}
+
+pub fn restore(node: &Node, what: &str) -> Output {
+    node.run(&restore_command(what))
+}
+
+/// Kills a restore at once when it logs `words`.
+#[track_caller]
+pub fn kill_restore_at(node: &Node, what: &str, words: &str) {
+    interrupt_restore(node, what, words, "kill -KILL $pid").expect_code(137);
+}
+
+/// Runs `script`, with the restore's process ID in `$pid`, when the restore logs `words`.
+pub fn interrupt_restore(node: &Node, what: &str, words: &str, script: &str) -> Output {
+    node.run(&format!(
+        r#"exec 3< <(exec {} 2>&1)
+           pid=$!
+           while read -ru 3 line; do echo "$line"; if [[ $line == *'{words}'* ]]; then {script}; fi; done
+           wait $pid"#,
+        restore_command(what)
+    ))
+}
+
+#[track_caller]
+pub fn revision(etcd: &Etcd) -> i64 {
+    etcd.status().unwrap()["header"]["revision"].as_i64().unwrap()
+}
+
+/// The data directories that were moved aside on a master.
+pub fn old_data(masters: &Masters, member: &str) -> Vec<String> {
+    let found = masters.node(member).sh(&format!("compgen -G '{}.old-*' || true", masters.data_dir(member)));
+    found.lines().map(str::to_owned).collect()
+}
+
+#[track_caller]
+pub fn wait_until_scratch_is_gone(masters: &Masters, member: &str) {
+    let scratch = mount_point(&masters.volume(member).id) + "/kubeboot/etcd/main/scratch";
+    let script = format!("[[ ! -e {scratch} ]] && ! ls /etc/kubernetes/manifests | grep scratch");
+    eventually("the scratch space and its pod are gone", || masters.node(member).run(&script));
+}
+
+/// Fills `count` keys under `prefix` with 1 MB each of what does not compress.
+#[track_caller]
+pub fn put_noise(node: &Node, prefix: &str, count: usize) -> Output {
+    node.run(&format!(
+        r#"eval "$(kubeboot etcd env main)"
+           for n in $(seq {count}); do head -c 1000000 /dev/urandom | etcdctl put {prefix}$n >/dev/null; done"#
+    ))
+}
+
+/// Leaves this many MiB free on the volume, until `FILLER` is removed.
+pub fn fill_volume(node: &Node, free: u64) {
+    node.sh(&format!("fallocate -l $(($(df -m --output=avail /mnt/master-main | tail -1) - {free}))M {FILLER}"));
+}
+
+/// A runtime whose connections are made on the lab's network.
+pub struct Runtime {
+    pub handle: tokio::runtime::Handle,
+    _stop: tokio::sync::oneshot::Sender<()>,
+}
+
+impl Runtime {
+    pub fn on(lab: &Lab) -> Self {
+        let ((send, receive), (_stop, stopped)) = (std::sync::mpsc::channel(), tokio::sync::oneshot::channel());
+        lab.spawn_on_network(move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+            send.send(runtime.handle().clone()).unwrap();
+            runtime.block_on(stopped).ok();
+        });
+        Self { handle: receive.recv().unwrap(), _stop }
+    }
+
+    pub fn run<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> T {
+        futures::executor::block_on(self.handle.spawn(work)).unwrap()
+    }
+
+    pub fn etcd_client(&self, masters: &Masters, member: &str) -> Client {
+        let (node, client) = (masters.node(member), "/etc/kubernetes/pki/apiserver-etcd-client");
+        let tls = TlsOptions::new()
+            .domain_name(host_name(member))
+            .ca_certificate(Certificate::from_pem(node.read(&format!("{CA}.crt"))))
+            .identity(Identity::from_pem(node.read(&format!("{client}.crt")), node.read(&format!("{client}.key"))));
+        let options = ConnectOptions::new().with_tls(tls).with_connect_timeout(Duration::from_secs(30));
+        self.run(Client::connect([format!("https://{}:{}", node.ip(), Etcd::MAIN)], Some(options))).unwrap()
+    }
+}
