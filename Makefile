@@ -11,7 +11,7 @@ SCRIPTS := $(shell grep -rlE '^(.!/bin/(ba)?sh|. shellcheck shell)' .ci tests $(
 
 # Lab tests spend much of their time waiting, so one more than the cores run at once.
 JOBS ?= $(shell cores=$$(nproc); echo $$((cores < 8 ? cores + 1 : 8)))
-BENCHMARKS := first-manifest three-masters idle-master
+BENCHMARKS := first-manifest three-masters idle-master backup
 RUFF = $(VENV)/ruff --config tests/lab/pyproject.toml
 
 .PHONY: build setup test test-handover demo bench bench-channels lint

@@ -10,7 +10,7 @@ use crate::{
     host::Host,
     kubernetes::{ApiAccess, Unavailable},
     model::HostPath,
-    reconcile::{Action, Change, Condition, Executor, Patience, Plan, Planner, State},
+    reconcile::{Action, Change, Condition, Executor, Metric, Patience, Plan, Planner, State},
 };
 
 /// Above the engine's own limit, so that its message is the one shown.
@@ -80,6 +80,9 @@ fn into_plan(subjects: Vec<Subject>) -> Plan<Work, AddonCondition> {
         };
         if let Some(state) = state {
             plan.note(&name, AddonCondition::Reported(state, [vec![detail], notes].concat().join("; ")));
+        }
+        if let Some(addon) = name.strip_prefix("addon/") {
+            plan.measure(Metric::AddonDrift, addon, work.as_ref().is_some_and(|work| work.action() == "repair").into());
         }
         if let Some(work) = work {
             plan.act(name, work);

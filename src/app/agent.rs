@@ -1,8 +1,9 @@
 //! The running agent: every loop, each with its executor.
 
-use std::{fs::File, sync::Arc};
+use std::{fs::File, sync::Arc, time::Duration};
 
 use anyhow::Result;
+use tokio::time::timeout;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
@@ -14,24 +15,32 @@ use super::{
 use crate::{
     addons::AddonExecutor,
     backup::ShelfWriter,
-    cloud::StoreWriter,
+    cloud::{CallTally, StoreWriter},
     config::Settings,
     dns::{self, DnsExecutor, Provider, ZoneWriter},
     etcd::{self, EtcdExecutor, MaintenanceExecutor, PeerServer, Switchboard},
     host::HostWriter,
+    kubelet::{self, KubeletPlanner},
     model::ClusterKey,
     node::{self, NodeExecutor},
     pki::{self, PkiExecutor},
     reconcile::{Board, Driver, Executor, Finding, Planner, State},
+    status::{Monitor, StatusServer, events, journal, systemd},
     volumes::{self, disk::DiskExecutor},
 };
+
+/// A root disk that hangs must not keep the agent from ending.
+const JOURNAL_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Agent {
     pub(super) settings: Arc<Settings>,
     pub(super) driver: Driver,
     writer: HostWriter,
+    monitor: Monitor,
     tasks: TaskTracker,
+    /// Ends after the loops, so that their last changes are written down.
+    journal: (TaskTracker, CancellationToken),
     _lock: Arc<File>,
 }
 
@@ -42,9 +51,14 @@ impl Agent {
         let _lock = Arc::new(writer.lock_agent()?);
         let driver =
             Driver { board: Board::default(), sync_interval: settings.sync_interval, stop: CancellationToken::new() };
-        let agent = Self { settings, driver, writer, tasks: TaskTracker::new(), _lock };
+        let monitor = Monitor::new(driver.board.clone(), CallTally::default());
+        let journal = (TaskTracker::new(), CancellationToken::new());
+        journal.0.spawn(journal::keep(writer.clone(), driver.board.deeds(), journal.1.clone().cancelled_owned()));
+        let agent = Self { settings, driver, writer, monitor, tasks: TaskTracker::new(), journal, _lock };
         agent.driver.board.show(identity::SUBJECT, vec![Finding::new(identity::SUBJECT, State::Working, "starting")]);
         agent.tasks.spawn(agent.clone().start_loops());
+        agent.tasks.spawn(agent.clone().serve_status());
+        tokio::spawn(systemd::notify(agent.monitor.clone()));
         Ok(agent)
     }
 
@@ -53,15 +67,39 @@ impl Agent {
         self.driver.stop.cancel();
         self.tasks.close();
         self.tasks.wait().await;
+        self.journal.1.cancel();
+        self.journal.0.close();
+        timeout(JOURNAL_PATIENCE, self.journal.0.wait()).await.ok();
+    }
+
+    async fn serve_status(self) -> Option<()> {
+        let address = self.settings.status_address?;
+        let server = insist(&self.driver, "status-address", || StatusServer::bind(address)).await?;
+        self.driver.stop.run_until_cancelled(server.serve(self.monitor.clone())).await
     }
 
     fn spawn<P: Planner>(&self, name: &str, planner: P, executor: impl Executor<P::Action>) {
+        // Here and not in the task, so that the node cannot look ready before that has begun.
+        self.driver.board.show(name, vec![Finding::new(name, State::Working, "starting")]);
         self.tasks.spawn(self.driver.clone().run(name.to_owned(), planner, executor));
     }
 
     async fn start_loops(self) -> Option<()> {
-        let identity = insist(&self.driver, identity::SUBJECT, || Identity::find(&self.settings)).await?;
-        self.start_api_loops(ApiLoops::new(&self.settings, &identity.machine));
+        let deeds = self.driver.board.deeds();
+        let find = || Identity::find_counting(&self.settings, self.monitor.cloud_calls.clone());
+        let identity = insist(&self.driver, identity::SUBJECT, find).await?;
+        let api_loops = ApiLoops::new(&self.settings, &identity.machine);
+        if api_loops.node.is_some() || api_loops.addons.is_some() {
+            tokio::spawn(events::send(api_loops.api.clone(), identity.machine.node_names.clone(), deeds));
+        }
+        self.start_api_loops(api_loops);
+        if self.settings.start_kubelet && !self.settings.master {
+            self.spawn(
+                kubelet::SUBJECT,
+                KubeletPlanner { host: self.settings.host.clone(), volumes: None },
+                self.writer.clone(),
+            );
+        }
         if !wiring::is_needed(&self.settings) {
             return None;
         }
@@ -111,6 +149,9 @@ impl Agent {
             disk,
         ));
 
+        if let Some(planner) = wiring.kubelet() {
+            self.spawn(kubelet::SUBJECT, planner, self.writer.clone());
+        }
         self.spawn("specs", wiring.roster(), self.writer.clone());
         if let Some(planner) = wiring.pki() {
             let store = planner.store.as_ref().map(StoreWriter::new);

@@ -6,7 +6,7 @@ use anyhow::Result;
 use crate::cloud::aws::{Ec2, Instance, Session, this_instance};
 use crate::{
     backup::Place,
-    cloud::Machine,
+    cloud::{CallTally, Machine},
     config::{Cloud, Settings},
     host::{hostname, primary_address},
     model::{DnsName, StoreUrl},
@@ -26,6 +26,11 @@ pub struct Identity {
 
 impl Identity {
     pub async fn find(settings: &Settings) -> Result<Self> {
+        Self::find_counting(settings, CallTally::default()).await
+    }
+
+    #[cfg_attr(not(feature = "aws"), expect(unused_variables))]
+    pub async fn find_counting(settings: &Settings, calls: CallTally) -> Result<Self> {
         match settings.cloud {
             #[cfg(feature = "aws")]
             Cloud::Aws { .. } => {
@@ -34,7 +39,7 @@ impl Identity {
                 if let Some(name) = &settings.node_name {
                     instance.machine.node_names = vec![name.to_string()];
                 }
-                let session = Session::on_instance(&instance.region).await;
+                let session = Session::on_instance(&instance.region, calls).await;
                 Ok(Self { machine: instance.machine.clone(), instance: Some(instance), session: Some(session) })
             }
             _ => Ok(Self {
@@ -42,7 +47,7 @@ impl Identity {
                 #[cfg(feature = "aws")]
                 instance: None,
                 #[cfg(feature = "aws")]
-                session: if settings.names_an_aws_service() { Some(Session::elsewhere().await) } else { None },
+                session: if settings.names_an_aws_service() { Some(Session::elsewhere(calls).await) } else { None },
             }),
         }
     }

@@ -13,6 +13,7 @@ use super::{
 use crate::{
     config::Settings,
     dns, etcd,
+    kubelet::{self, KubeletPlanner},
     model::ClusterKey,
     node, pki,
     reconcile::{Finding, Report, State, preview},
@@ -41,6 +42,11 @@ pub async fn plan(settings: &Arc<Settings>) -> Report {
     let node = async { Some(preview(node::SUBJECT, &mut node?).await) };
     let addons = async { Some(preview(ADDONS, &mut addons?).await) };
     let (mut report, node, addons) = tokio::join!(storage, node, addons);
+    if settings.start_kubelet && !settings.master {
+        report.append(
+            preview(kubelet::SUBJECT, &mut KubeletPlanner { host: settings.host.clone(), volumes: None }).await,
+        );
+    }
     node.into_iter().chain(addons).for_each(|part| report.append(part));
     report
 }
@@ -102,6 +108,9 @@ impl Survey {
             report
         };
         join_all(wiring.keys().into_iter().map(controller)).await.into_iter().for_each(|part| report.append(part));
+        if let Some(mut planner) = wiring.kubelet().filter(|_| wiring.settings.master) {
+            report.append(preview(kubelet::SUBJECT, &mut planner).await);
+        }
         report.append(preview(dns::SUBJECT, &mut wiring.dns()).await);
         #[cfg(feature = "aws")]
         if let Some(mut planner) = wiring.ebs().filter(|_| wiring.inventory.borrow().is_some()) {

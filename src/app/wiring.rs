@@ -17,6 +17,7 @@ use crate::{
     config::{Cloud, DnsProvider, Settings},
     dns::{DnsPlanner, NameServer, Provider, Zone},
     etcd::{self, BackupPlanner, EtcdInputs, EtcdOutputs, EtcdPlanner, MaintenancePlanner, RosterPlanner, Switchboard},
+    kubelet::KubeletPlanner,
     model::{ClusterKey, Directory, DnsName, Seat, VolumeId, VolumeState},
     pki::PkiPlanner,
     volumes::{Inventory, disk::DiskPlanner},
@@ -122,6 +123,12 @@ impl Wiring {
             self.inventory.subscribe(),
             self.volumes.clone(),
         )
+    }
+
+    pub fn kubelet(&self) -> Option<KubeletPlanner> {
+        self.settings
+            .start_kubelet
+            .then(|| KubeletPlanner { host: self.settings.host.clone(), volumes: Some(self.volumes.subscribe()) })
     }
 
     pub fn roster(&self) -> RosterPlanner {

@@ -6,7 +6,7 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
 use crate::{
     backup::Choice,
-    config::{Fragment, Period, allow_bare_switch},
+    config::{Fragment, Period, ProtokubeFlags, allow_bare_switch},
     model::{ClusterKey, DnsName, HostPath, MemberName, VolumeId},
 };
 
@@ -32,6 +32,8 @@ pub struct Cli {
     pub output: Output,
     #[command(flatten)]
     pub settings: Fragment,
+    #[command(flatten)]
+    pub protokube: ProtokubeFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -46,6 +48,26 @@ pub enum Command {
     Run(RunArgs),
     /// Show what `run` would do and why. Exits 0 if converged, 1 if not, 2 if it cannot tell
     Plan,
+    /// Ask the running agent how each subject stands, and why. Exits as `plan` does
+    Status {
+        /// Wait until the node has converged
+        #[arg(long)]
+        wait: bool,
+        /// How long to wait
+        #[arg(long, value_name = "TIME", default_value = "5m", requires = "wait")]
+        timeout: Period,
+    },
+    /// Show what the agent and operators have changed on this node, when and why
+    History,
+    /// Check the config, the host's tools, the kernel and permissions
+    Doctor {
+        /// Check the image at --rootfs, with no network call. Fails if it holds keys, a member's identity or etcd data
+        #[arg(long)]
+        offline: bool,
+    },
+    /// Write man pages and completions under DIRECTORY, as they lie under /usr/share
+    #[command(hide = true)]
+    Manuals { directory: PathBuf },
     /// Look at etcd, or overrule the agent about it
     #[command(subcommand)]
     Etcd(EtcdCommand),
@@ -176,8 +198,12 @@ impl Cli {
         Self::from_arguments(std::env::args_os()).unwrap_or_else(|error| error.exit())
     }
 
+    pub fn definition() -> clap::Command {
+        Self::command().mut_args(allow_bare_switch)
+    }
+
     fn from_arguments(arguments: impl IntoIterator<Item = OsString>) -> Result<Self, clap::Error> {
-        let command = Self::command().mut_args(allow_bare_switch);
+        let command = Self::definition();
         let arguments: Vec<_> = arguments.into_iter().map(|argument| with_two_dashes(&command, argument)).collect();
         Self::from_arg_matches(&command.try_get_matches_from(arguments)?)
     }
@@ -186,7 +212,11 @@ impl Cli {
 /// Turns Go's spelling, `-master=true`, into ours.
 fn with_two_dashes(command: &clap::Command, argument: OsString) -> OsString {
     let name = argument.to_str().and_then(|text| text.strip_prefix('-')?.split('=').next());
-    if name.is_some_and(|name| command.get_arguments().any(|known| known.get_long() == Some(name))) {
+    if name.is_some_and(|name| {
+        command.get_arguments().any(|known| {
+            known.get_long().into_iter().chain(known.get_all_aliases().unwrap_or_default()).any(|long| long == name)
+        })
+    }) {
         [OsString::from("-"), argument].into_iter().collect()
     } else {
         argument

@@ -1,10 +1,7 @@
 //! `kubeboot backup …`, and `kubeboot etcd recover`, which is a restore too.
 
-use std::time::Duration;
-
 use anyhow::{Context as _, Result};
 use futures::{StreamExt, stream};
-use jiff::Timestamp;
 use serde_json::json;
 use tracing::warn;
 
@@ -81,27 +78,17 @@ fn cells(backup: &Summary) -> Vec<String> {
     let or_dash = |text: Option<String>| text.unwrap_or("-".to_owned());
     let verified = backup.verification.as_ref().map_or("no".to_owned(), |verdict| match &verdict.damage {
         Some(damage) => format!("DAMAGED: {damage}"),
-        None => format!("{} ago", age(verdict.at)),
+        None => format!("{} ago", output::age(verdict.at)),
     });
     vec![
         backup.name.to_string(),
-        age(backup.name.time),
+        output::age(backup.name.time),
         output::size(backup.size_bytes),
         or_dash(origin.map(|origin| origin.revision.to_string())),
         or_dash(origin.map(|origin| origin.keys.to_string())),
         or_dash(backup.etcd_version.clone()),
         verified,
     ]
-}
-
-/// In its largest unit.
-fn age(time: Timestamp) -> String {
-    let seconds = Duration::try_from(Timestamp::now().duration_since(time)).unwrap_or_default().as_secs();
-    let (length, unit) = [(86_400, 'd'), (3600, 'h'), (60, 'm')]
-        .into_iter()
-        .find(|(length, _)| seconds >= 2 * length)
-        .unwrap_or((1, 's'));
-    format!("{}{unit}", seconds / length)
 }
 
 pub async fn verify(context: &Context, key: ClusterKey, choice: Choice) -> Result<u8> {
@@ -158,6 +145,7 @@ pub async fn rebuild(
     if !context.dry_run {
         restore.run(planner, HostWriter::new(context.settings.host.clone())).await?;
     }
+    context.journal(&subject(key), &changes);
     match context.output {
         Output::Text => output::changes(Output::Text, context.dry_run, &changes),
         Output::Json => print(

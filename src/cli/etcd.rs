@@ -119,6 +119,7 @@ pub async fn found(context: &Context, key: ClusterKey, gone: &[MemberName], conf
     if !context.dry_run {
         EtcdExecutor { writer: HostWriter::new(context.settings.host.clone()), shelf: None }.execute(&action).await?;
     }
+    context.journal(&subject(&key), &[action.describe()]);
     output::changes(context.output, context.dry_run, &[action.describe().then("the founders' agents start etcd")]);
     Ok(DONE)
 }

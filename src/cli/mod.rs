@@ -3,9 +3,11 @@
 mod args;
 mod backup;
 mod etcd;
+mod manuals;
 mod output;
 mod pki;
 mod run;
+mod status;
 mod volume;
 
 use std::{process::ExitCode, sync::Arc};
@@ -17,6 +19,9 @@ use crate::{
     app::{self, Survey},
     config::{self, Settings},
     etcd::Request,
+    host::HostWriter,
+    reconcile::{Change, Deed},
+    status::journal,
 };
 
 const DONE: u8 = 0;
@@ -38,28 +43,46 @@ struct Context {
 
 pub async fn main() -> ExitCode {
     let cli = Cli::from_environment();
-    let cannot_tell = matches!(cli.command, Some(Command::Etcd(EtcdCommand::SafeToStop)));
+    let cannot_tell = matches!(
+        cli.command,
+        Some(Command::Etcd(EtcdCommand::SafeToStop) | Command::Status { .. } | Command::Doctor { .. })
+    );
     ExitCode::from(dispatch(cli).await.unwrap_or_else(|error| {
         output::complain(&error);
         if cannot_tell || error.is::<Usage>() { BAD_USAGE } else { FAILED }
     }))
 }
 
-async fn dispatch(Cli { command, run, config: file, dry_run, output, settings }: Cli) -> Result<u8> {
+async fn dispatch(Cli { command, run, config: file, dry_run, output, mut settings, protokube }: Cli) -> Result<u8> {
     let usage = |error: anyhow::Error| Usage(format!("{error:#}"));
-    // It must work on a laptop, which has no config.
-    if let Some(Command::Pki(PkiCommand::Init { directory })) = &command {
-        return pki::init(config::open_host(&settings).map_err(usage)?, directory, dry_run, output).await;
+    let warnings = protokube.apply(&mut settings).map_err(Usage)?;
+    let host = || config::open_host(&settings).map_err(usage);
+    // These work on a laptop or a build machine, which has no config.
+    match &command {
+        Some(Command::Pki(PkiCommand::Init { directory })) => {
+            return pki::init(host()?, directory, dry_run, output).await;
+        }
+        Some(Command::Manuals { directory }) => return manuals::write(host()?, directory),
+        Some(Command::Doctor { offline: true }) => return status::doctor_offline(settings, file.as_deref(), output),
+        _ => {}
     }
-    let needs_cloud = !matches!(command, Some(Command::Backup(BackupCommand::List { .. })));
+    let needs_cloud = !matches!(
+        command,
+        Some(Command::Backup(BackupCommand::List { .. }) | Command::Status { .. } | Command::History)
+    );
     let settings = Arc::new(config::load(settings, file.as_deref(), needs_cloud).map_err(usage)?);
-    output::start_logging(settings.verbosity);
+    output::start_logging(settings.verbosity, settings.log_format);
+    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let context = Context { settings, output, dry_run };
     match command.unwrap_or(Command::Run(RunArgs::default())) {
         Command::Run(after) if !dry_run => {
             run::run(&context, RunArgs { once: after.once.or(run.once), timeout: after.timeout.or(run.timeout) }).await
         }
         Command::Run(_) | Command::Plan => Ok(output::report(output, &app::plan(&context.settings).await)),
+        Command::Status { wait, timeout } => status::status(&context, wait.then_some(timeout.0)).await,
+        Command::History => status::history(&context.settings.host, output),
+        Command::Doctor { .. } => status::doctor(&context).await,
+        Command::Manuals { directory } => manuals::write(context.settings.host.clone(), &directory),
         Command::Etcd(EtcdCommand::Members { key }) => etcd::members(&context, key).await,
         Command::Etcd(EtcdCommand::Env { key }) => etcd::env(&context, key).await,
         Command::Etcd(EtcdCommand::SafeToStop) => etcd::safe_to_stop(&context).await,
@@ -89,6 +112,15 @@ impl Context {
             Usage("this command is for a master: pass --master, or set `master` in the config file".to_owned())
         );
         Survey::take(&self.settings).await
+    }
+
+    /// Notes what an operator's command has changed. The change stands even if that fails.
+    fn journal(&self, subject: &str, changes: &[Change]) {
+        let writer = HostWriter::new(self.settings.host.clone());
+        let mut deeds = changes.iter().filter(|_| !self.dry_run).map(|change| Deed::new(subject, change, None));
+        if let Err(error) = deeds.try_for_each(|deed| journal::append(&writer, deed)) {
+            tracing::warn!("this is not in the journal: {error:#}");
+        }
     }
 
     /// A dry run needs no confirmation, but refuses a wrong one.

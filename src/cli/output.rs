@@ -5,11 +5,16 @@ use std::{
     io::{IsTerminal, Write, stderr, stdout},
 };
 
+use jiff::Timestamp;
 use serde_json::json;
 use tracing_subscriber::EnvFilter;
 
 use super::args::Output;
-use crate::reconcile::{Change, Report};
+use crate::{
+    config::LogFormat,
+    model::join,
+    reconcile::{Change, Report},
+};
 
 /// Of the JSON that commands other than `plan` print.
 pub const FORMAT_VERSION: u32 = 1;
@@ -26,10 +31,34 @@ pub fn complain(error: &anyhow::Error) {
 /// Prints a report, and gives its exit code.
 pub fn report(output: Output, report: &Report) -> u8 {
     match output {
+        Output::Text if stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()) => {
+            print(coloured(&report.to_string()))
+        }
         Output::Text => print(report),
         Output::Json => print(report.to_json()),
     }
     report.exit_code()
+}
+
+/// Colours the lines of diffs, which a report indents by four spaces.
+fn coloured(report: &str) -> String {
+    let colour = |line: &str| match line.strip_prefix("    ").and_then(|rest| rest.chars().next()) {
+        Some('+') => format!("\x1b[32m{line}\x1b[0m"),
+        Some('-') => format!("\x1b[31m{line}\x1b[0m"),
+        Some('@') => format!("\x1b[36m{line}\x1b[0m"),
+        _ => line.to_owned(),
+    };
+    join(report.lines().map(colour), "\n")
+}
+
+/// In its largest unit.
+pub fn age(time: Timestamp) -> String {
+    let seconds = Timestamp::now().duration_since(time).as_secs().max(0);
+    let (length, unit) = [(86_400, 'd'), (3600, 'h'), (60, 'm')]
+        .into_iter()
+        .find(|(length, _)| seconds >= 2 * length)
+        .unwrap_or((1, 's'));
+    format!("{}{unit}", seconds / length)
 }
 
 /// Prints what a command has done or, in a dry run, would do.
@@ -64,9 +93,13 @@ pub fn table(rows: &[Vec<String>]) {
 }
 
 /// Libraries are silent unless RUST_LOG asks for them: some log requests, and all log each retry.
-pub fn start_logging(verbosity: u8) {
+pub fn start_logging(verbosity: u8, format: LogFormat) {
     let ours = if verbosity >= 4 { "kubeboot=debug,channels=debug" } else { "kubeboot=info,channels=info" };
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(ours));
     let logger = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).log_internal_errors(false);
-    logger.with_writer(stderr).with_ansi(stderr().is_terminal()).try_init().ok();
+    let logger = logger.with_writer(stderr);
+    match format {
+        LogFormat::Text => logger.with_ansi(stderr().is_terminal()).try_init().ok(),
+        LogFormat::Json => logger.json().flatten_event(true).try_init().ok(),
+    };
 }

@@ -4,10 +4,13 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::info;
+use tracing::{info, warn};
 
 use super::{Context, DONE, FAILED, Usage, args::RunArgs, output};
-use crate::app::{Agent, until_converged};
+use crate::{
+    app::{Agent, until_converged},
+    model::join,
+};
 
 const ONCE_TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -15,6 +18,10 @@ pub async fn run(context: &Context, RunArgs { once, timeout }: RunArgs) -> Resul
     let once = once.unwrap_or(false);
     ensure!(once || timeout.is_none(), Usage("--timeout needs --once".to_owned()));
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (fatal, minor): (Vec<_>, Vec<_>) =
+        context.settings.host.container_faults()?.into_iter().partition(|fault| fault.is_fatal);
+    minor.iter().for_each(|fault| warn!("{}: {}", fault.problem, fault.fix));
+    ensure!(fatal.is_empty(), Usage(join(fatal.iter().map(|fault| format!("{}: {}", fault.problem, fault.fix)), "; ")));
     let agent = Agent::start(context.settings.clone())?;
     let role = if context.settings.master { "a master" } else { "a worker" };
     info!("kubeboot {} is running as {role}", env!("CARGO_PKG_VERSION"));

@@ -7,7 +7,10 @@ use crate::{
     host::{HostWriter, blocking},
     model::{VolumeId, join},
     reconcile::Change,
-    volumes::disk::{examine_for_format, format_regardless},
+    volumes::{
+        disk::{examine_for_format, format_regardless},
+        subject,
+    },
 };
 
 pub async fn format(context: &Context, id: &VolumeId, confirm: &Confirm) -> Result<u8> {
@@ -30,6 +33,8 @@ pub async fn format(context: &Context, id: &VolumeId, confirm: &Confirm) -> Resu
         let summary = format!("erase volume {} and format {device} as {}", volume.id, volume.filesystem);
         Ok(Change::new("format", summary, format!("the operator says so; {contents}")).then("the agent mounts it"))
     });
-    output::changes(context.output, dry_run, &[change.await?]);
+    let changes = [change.await?];
+    context.journal(&subject(id), &changes);
+    output::changes(context.output, dry_run, &changes);
     Ok(DONE)
 }

@@ -7,6 +7,15 @@ pub mod aws;
 
 use std::net::IpAddr;
 
+/// Requests so far, by service.
+pub type CallTally = tokio::sync::watch::Sender<std::collections::BTreeMap<&'static str, Calls>>;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Calls {
+    pub sent: u64,
+    pub throttled: u64,
+}
+
 /// Who this machine is.
 #[derive(Clone, Debug)]
 pub struct Machine {

@@ -7,7 +7,9 @@ use serde::Deserialize;
 
 use super::{
     tables::{EtcdClusterEntry, VolumeEntry},
-    values::{Address, CloudKind, DnsKind, KubeconfigChoice, List, NameServer, Period, Switch},
+    values::{
+        Address, CloudKind, DnsKind, KubeconfigChoice, List, ListenAddress, LogFormat, NameServer, Period, Switch,
+    },
 };
 use crate::{
     addons::ChannelLocation,
@@ -75,6 +77,12 @@ settings! {
         sync_interval: Period = "TIME",
         /// Log more: 4 adds debug lines. RUST_LOG overrides it [default: 0]
         v: u8 = "LEVEL",
+        /// The format of logs [default: text]
+        log_format: LogFormat = "text|json",
+        /// Where /healthz, /readyz, /metrics and /status are served [default: 127.0.0.1:3985]
+        status_address: ListenAddress = "IP:PORT|none",
+        /// Where systemd runs, start kubelet.service once the volumes are mounted [default: true]
+        start_kubelet: Switch = "BOOL",
     }
     "Volumes" {
         /// What to format blank volumes with [default: ext4]

@@ -1,6 +1,7 @@
 //! From flags, variables and the config file to validated [`Settings`].
 
 mod fragment;
+mod protokube;
 mod settings;
 mod tables;
 mod validate;
@@ -10,9 +11,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 pub use fragment::{Fragment, allow_bare_switch};
+pub use protokube::ProtokubeFlags;
 pub use settings::*;
 pub use validate::no_ports;
-pub use values::Period;
+pub use values::{LogFormat, Period};
 
 use crate::{
     host::{Host, read_as_given},
@@ -37,6 +39,10 @@ pub fn load(flags: Fragment, file: Option<&Path>, needs_cloud: bool) -> Result<S
     }
     let host = open_host(&merged)?;
     validate::settings(merged, host, std::env::var("KUBECONFIG").ok()).map_err(|problem| anyhow!("{origin}{problem}"))
+}
+
+pub fn has_default_file(host: &Host) -> Result<bool> {
+    host.exists(&HostPath::new(DEFAULT_FILE))
 }
 
 fn parse_file(name: &str, text: &str) -> Result<Fragment> {

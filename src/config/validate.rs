@@ -10,7 +10,7 @@ use super::{
     Fragment,
     settings::*,
     tables::metal_volumes,
-    values::{CloudKind, DnsKind, List, Period, Switch},
+    values::{CloudKind, DnsKind, List, LogFormat, Period, Switch},
 };
 use crate::{
     host::Host,
@@ -54,6 +54,9 @@ pub fn settings(given: Fragment, host: Host, kubeconfig_variable: Option<String>
         internal_ip: given.internal_ip.map(|address| address.0),
         sync_interval: period(given.sync_interval, MINUTE),
         verbosity: given.v.unwrap_or(0),
+        log_format: given.log_format.unwrap_or(LogFormat::Text),
+        status_address: given.status_address.map_or(Some(([127, 0, 0, 1], 3985).into()), |address| address.0),
+        start_kubelet: given.start_kubelet.is_none_or(|switch| switch.0),
         etcd,
         backups: backups(&given)?,
         certificates: certificates(&given)?,

@@ -17,7 +17,7 @@ use crate::model::{HostPath, deserialize_from_str};
 
 /// Defines an enum whose values are fixed words, in any letter case.
 macro_rules! word_enum {
-    ($type:ident, $what:literal, { $($word:literal => $variant:ident),+ }) => {
+    ($type:ident, $what:literal, { $($word:literal => $variant:ident),+ } $(, $hint:expr)?) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum $type { $($variant),+ }
 
@@ -27,7 +27,7 @@ macro_rules! word_enum {
             fn from_str(text: &str) -> Result<Self, String> {
                 match text.trim().to_ascii_lowercase().as_str() {
                     $($word => Ok(Self::$variant),)+
-                    _ => Err(format!("{text:?} is not {}: use {}", $what, [$($word),+].join(" or "))),
+                    _ => Err(format!("{text:?} is not {}: use {}", $what, [$($word),+].join(" or ")) $(+ $hint(text))?),
                 }
             }
         }
@@ -36,8 +36,30 @@ macro_rules! word_enum {
     };
 }
 
-word_enum!(CloudKind, "a supported cloud", { "aws" => Aws, "metal" => Metal });
-word_enum!(DnsKind, "a DNS provider", { "hosts" => Hosts, "aws-route53" => Route53, "rfc2136" => Rfc2136, "none" => None });
+word_enum!(CloudKind, "a supported cloud", { "aws" => Aws, "metal" => Metal }, |_| "; on any other, use metal and list the devices under `volumes`");
+word_enum!(DnsKind, "a DNS provider", { "hosts" => Hosts, "aws-route53" => Route53, "rfc2136" => Rfc2136, "none" => None }, |given: &str| {
+    if given.contains("gossip") { "; in place of gossip, use hosts with --dns-api-name" } else { "" }
+});
+word_enum!(LogFormat, "a log format", { "text" => Text, "json" => Json });
+
+/// An address to listen on, or `none`.
+#[derive(Clone, Copy, Debug)]
+pub struct ListenAddress(pub Option<SocketAddr>);
+
+impl FromStr for ListenAddress {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let address = match text.trim() {
+            none if none.eq_ignore_ascii_case("none") => return Ok(Self(None)),
+            port if port.starts_with(':') => format!("0.0.0.0{port}").parse(),
+            address => address.replacen("localhost:", "127.0.0.1:", 1).parse(),
+        };
+        address.map(Some).map(Self).map_err(|_| format!("{text:?} is not IP:PORT, such as 127.0.0.1:3985, or none"))
+    }
+}
+
+deserialize_from_str!(ListenAddress);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Switch(pub bool);

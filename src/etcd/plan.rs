@@ -4,14 +4,19 @@ use super::{
     actions::{EtcdAction, EtcdCondition},
     backups::{Occasion, Take},
     client::Endpoint,
-    cluster::{Decision, Disk, Step, Timers, View, decide, holds_last_copy, relies_on_stop},
+    cluster::{Decision, Disk, Step, Timers, View, decide, holds_last_copy, majority, relies_on_stop},
     layout::Layout,
     member::{Credentials, Files, PodStep, plan_pod},
     peer::Dialer,
     record::{Record, Restart},
     subject,
 };
-use crate::{host::Entry, model::MemberName, reconcile::Plan, x509::Trust};
+use crate::{
+    host::Entry,
+    model::MemberName,
+    reconcile::{Metric, Plan},
+    x509::{Trust, Validity},
+};
 
 pub type EtcdPlan = Plan<EtcdAction, EtcdCondition>;
 
@@ -45,6 +50,7 @@ pub fn plan(seen: &Observation, timers: &Timers, lacks_backup: impl Fn(Occasion)
         return Plan::noting(name, EtcdCondition::ForeignManifest(layout.link()));
     }
     let mut plan = Plan::default();
+    measure(seen, &mut plan);
     if files.link.is_some() && !view.disk.should_run() && !holds_last_copy(view) {
         let reason = match &view.disk {
             Disk { fence: Some(_), .. } => "a restore is under way",
@@ -94,6 +100,26 @@ pub fn plan(seen: &Observation, timers: &Timers, lacks_backup: impl Fn(Occasion)
         plan.note(name, EtcdCondition::FrozenAddressing(view.own.addressing.clone()));
     }
     plan
+}
+
+fn measure(Observation { layout, view, credentials, .. }: &Observation, plan: &mut EtcdPlan) {
+    if view.disk.record.as_ref().is_some_and(Record::has_started) {
+        let voters = view.quorum.as_ref().map_or(view.own.members.clone(), |quorum| quorum.voters());
+        let healthy = voters.iter().filter(|voter| view.is_healthy(voter)).count();
+        plan.measure(Metric::QuorumMargin, &layout.key, healthy as f64 - majority(voters.len()) as f64);
+    }
+    if let Some(status) = view.status(view.me()) {
+        plan.measure(Metric::QuotaUse, &layout.key, status.db_size as f64 / view.quota() as f64);
+    }
+    for (side, credential) in credentials.iter().flat_map(|both| [("server", &both.clients), ("peer", &both.peers)]) {
+        if let Ok(validity) = Validity::of(&credential.identity) {
+            plan.measure(
+                Metric::CertificateExpiry,
+                format!("etcd/{}/{side}", layout.key),
+                validity.expires.as_second() as f64,
+            );
+        }
+    }
 }
 
 /// A change of members, an upgrade, and a restart that is an outage each follow a backup.

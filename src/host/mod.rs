@@ -5,6 +5,7 @@
 
 mod block;
 mod bulk;
+mod container;
 mod edit;
 mod files;
 mod mounts;
@@ -26,7 +27,7 @@ pub use bulk::Space;
 pub use edit::FileEdit;
 pub use files::{Entry, read_as_given};
 pub use mounts::MountEntry;
-pub use namespace::Output;
+pub use namespace::{CAP_SYS_ADMIN, Output, SYSTEM_PATH};
 pub use network::{has_address, hostname, primary_address};
 use nix::{
     errno::Errno,

@@ -21,7 +21,9 @@ use super::{Host, files::end_of};
 use crate::model::{HostPath, join};
 
 /// Service managers and containers often leave the `sbin` directories out of PATH.
-const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+pub const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+pub const CAP_SYS_ADMIN: u32 = 21;
+const CAP_SYS_RESOURCE: u32 = 24;
 const OUTPUT_LIMIT: u64 = 64 << 10;
 
 pub struct Output {
@@ -95,13 +97,21 @@ impl Host {
         })
     }
 
+    /// Runs a host tool that changes nothing.
+    pub fn query(&self, program: &str, arguments: &[&str]) -> Result<Output> {
+        self.run(program, arguments, None)
+    }
+
     /// Whether this process may grow a mounted ext4, which takes CAP_SYS_RESOURCE.
     pub fn can_grow_mounted_ext4(&self) -> Result<bool> {
-        const CAP_SYS_RESOURCE: u32 = 24;
+        self.has_capability(CAP_SYS_RESOURCE)
+    }
+
+    pub fn has_capability(&self, number: u32) -> Result<bool> {
         let status = std::fs::read_to_string("/proc/self/status").context("cannot read /proc/self/status")?;
         let mask = status.lines().find_map(|line| line.strip_prefix("CapEff:")).unwrap_or_default().trim();
         ensure!(!mask.is_empty(), "/proc/self/status lists no capabilities");
-        Ok(u64::from_str_radix(mask, 16)? >> CAP_SYS_RESOURCE & 1 == 1)
+        Ok(u64::from_str_radix(mask, 16)? >> number & 1 == 1)
     }
 }
 

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     host::FileEdit,
     model::{ClusterKey, Mount, Observed, Seat, VolumeId},
-    reconcile::Plan,
+    reconcile::{Metric, Plan},
     x509::{Authority, LeafSpec, Signer, Trust, Validity},
 };
 
@@ -137,6 +137,11 @@ fn warn_of_expiry(view: &View, outcome: &mut Outcome) {
         })
         .collect();
     dates.extend(view.seen.kops_api_client.as_deref().and_then(expires).map(|at| (KOPS_API_CLIENT.to_owned(), at)));
+    let api_client =
+        view.seen.api_client.certificate.as_deref().and_then(expires).map(|at| (format!("{API_CLIENT}.crt"), at));
+    for (what, at) in dates.clone().into_iter().chain(api_client) {
+        outcome.plan.measure(Metric::CertificateExpiry, what, at.as_second() as f64);
+    }
     for condition in dates.into_iter().filter_map(|(what, at)| expiry(view, what, at)) {
         outcome.plan.note(SUBJECT, condition);
     }

@@ -1,52 +1,173 @@
-//! The latest findings of every loop.
+//! The latest findings of every loop, how each loop fares, and the changes that they make.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
-use tokio::sync::watch;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tokio::{
+    sync::{broadcast, watch},
+    time::Instant,
+};
 use tracing::{info, warn};
 
-use super::{Finding, State};
+use super::{Change, Finding, Gauge, State};
+
+/// A listener that falls further behind than this misses the oldest changes.
+const BACKLOG: usize = 256;
 
 #[derive(Default)]
 pub struct Posting {
     pub findings: Vec<Finding>,
+    pub gauges: Vec<Gauge>,
+    pub tally: Tally,
     /// The findings of the last whole pass, so that a retry does not log them again.
     logged: Vec<Finding>,
+    /// When each subject entered each state that it is in.
+    since: BTreeMap<(String, State), Timestamp>,
 }
 
-#[derive(Clone, Default)]
-pub struct Board(watch::Sender<BTreeMap<String, Posting>>);
+#[derive(Clone, Copy, Default)]
+pub struct Tally {
+    pub passes: u64,
+    pub errors: u64,
+    pub time_spent: Duration,
+    pub last_success: Option<Timestamp>,
+}
+
+/// What a loop is at. It has stalled if it is not heard from by `until`.
+#[derive(Clone, Copy)]
+pub struct Pulse {
+    pub is_busy: bool,
+    pub until: Option<Instant>,
+}
+
+/// An action that was carried out, or that failed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Deed {
+    pub time: Timestamp,
+    pub subject: String,
+    pub action: String,
+    pub summary: String,
+    pub reason: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+impl Deed {
+    pub fn new(subject: &str, change: &Change, error: Option<String>) -> Self {
+        let Change { action, summary, reason, .. } = change.clone();
+        Self { time: Timestamp::now(), subject: subject.to_owned(), action: action.to_owned(), summary, reason, error }
+    }
+}
+
+#[derive(Clone)]
+pub struct Board {
+    postings: watch::Sender<BTreeMap<String, Posting>>,
+    pulses: watch::Sender<BTreeMap<String, Pulse>>,
+    deeds: broadcast::Sender<Deed>,
+}
+
+impl Default for Board {
+    fn default() -> Self {
+        Self { postings: Default::default(), pulses: Default::default(), deeds: broadcast::Sender::new(BACKLOG) }
+    }
+}
 
 impl Board {
+    fn edit(&self, name: &str, edit: impl FnOnce(&mut Posting)) {
+        self.postings.send_modify(|board| edit(board.entry(name.to_owned()).or_default()));
+    }
+
     /// Shows what a loop is doing now.
     pub fn show(&self, name: &str, findings: Vec<Finding>) {
-        self.0.send_modify(|board| board.entry(name.to_owned()).or_default().findings = findings);
+        self.edit(name, |posting| posting.set(findings));
     }
 
     /// Shows the outcome of a pass, and logs what is new in it.
     pub fn post(&self, name: &str, findings: Vec<Finding>) {
-        self.0.send_modify(|board| {
-            let posting = board.entry(name.to_owned()).or_default();
+        self.edit(name, |posting| {
             findings.iter().filter(|finding| !posting.logged.contains(finding)).for_each(log);
-            *posting = Posting { logged: findings.clone(), findings };
+            posting.since.retain(|(subject, state), _| {
+                findings.iter().any(|finding| finding.subject == *subject && finding.state == *state)
+            });
+            posting.logged = findings.clone();
+            posting.set(findings);
         });
     }
 
+    /// `gauges` is `None` if nothing could be observed, which keeps the last ones.
+    pub fn count_pass(&self, name: &str, time_spent: Duration, has_error: bool, gauges: Option<Vec<Gauge>>) {
+        self.edit(name, |posting| {
+            let Tally { passes, errors, time_spent: total, last_success } = &mut posting.tally;
+            (*passes, *errors, *total) = (*passes + 1, *errors + u64::from(has_error), *total + time_spent);
+            *last_success = (!has_error).then(Timestamp::now).or(*last_success);
+            posting.gauges = gauges.unwrap_or(std::mem::take(&mut posting.gauges));
+        });
+    }
+
+    pub fn beat(&self, name: &str, pulse: Pulse) {
+        self.pulses.send_modify(|pulses| pulses.extend([(name.to_owned(), pulse)]));
+    }
+
+    pub fn announce(&self, deed: Deed) {
+        self.deeds.send(deed).ok();
+    }
+
     pub fn remove(&self, name: &str) {
-        self.0.send_modify(|board| drop(board.remove(name)));
+        self.postings.send_modify(|board| drop(board.remove(name)));
+        self.pulses.send_modify(|pulses| pulses.retain(|other, _| other != name));
     }
 
     pub fn findings(&self) -> Vec<Finding> {
-        self.0.borrow().values().flat_map(|posting| posting.findings.clone()).collect()
+        self.dated_findings().into_iter().map(|(finding, _)| finding).collect()
+    }
+
+    /// Each with the time since which its subject has been in that state.
+    pub fn dated_findings(&self) -> Vec<(Finding, Timestamp)> {
+        let dated = |posting: &Posting, finding: &Finding| {
+            (
+                finding.clone(),
+                posting.since.get(&(finding.subject.clone(), finding.state)).copied().unwrap_or_else(Timestamp::now),
+            )
+        };
+        self.postings
+            .borrow()
+            .values()
+            .flat_map(|posting| posting.findings.iter().map(move |finding| dated(posting, finding)))
+            .collect()
     }
 
     /// Whether every loop that has begun has nothing more to do.
     pub fn is_settled(&self) -> bool {
-        self.0.borrow().values().flat_map(|posting| &posting.findings).all(|finding| finding.state.is_settled())
+        self.postings.borrow().values().flat_map(|posting| &posting.findings).all(|finding| finding.state.is_settled())
+    }
+
+    /// The loops that are in the middle of a pass.
+    pub fn busy(&self) -> Vec<String> {
+        self.pulses.borrow().iter().filter(|(_, pulse)| pulse.is_busy).map(|(name, _)| name.clone()).collect()
+    }
+
+    pub fn stalled(&self) -> Vec<String> {
+        let is_late = |pulse: &Pulse| pulse.until.is_some_and(|until| Instant::now() > until);
+        self.pulses.borrow().iter().filter(|(_, pulse)| is_late(pulse)).map(|(name, _)| name.clone()).collect()
     }
 
     pub fn watch(&self) -> watch::Receiver<BTreeMap<String, Posting>> {
-        self.0.subscribe()
+        self.postings.subscribe()
+    }
+
+    pub fn deeds(&self) -> broadcast::Receiver<Deed> {
+        self.deeds.subscribe()
+    }
+}
+
+impl Posting {
+    fn set(&mut self, findings: Vec<Finding>) {
+        for finding in &findings {
+            self.since.entry((finding.subject.clone(), finding.state)).or_insert_with(Timestamp::now);
+        }
+        self.findings = findings;
     }
 }
 

@@ -9,11 +9,13 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, info};
 
-use super::{Action, Board, Change, Executor, Finding, Patience, Plan, Planner, Report, State};
+use super::{Action, Board, Change, Deed, Executor, Finding, Patience, Plan, Planner, Pulse, Report, State};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 /// A wait is checked on at this fraction of its age: promptly when young, cheaply when old.
 const WAIT_FRACTION: u32 = 10;
+/// How far past its own deadline a loop may be before it counts as stalled.
+const STALL_SLACK: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Driver {
@@ -40,7 +42,11 @@ impl Driver {
         let mut last = Pass::default();
         let mut backoff = FIRST_BACKOFF;
         let mut unchanged_since = Instant::now();
-        while let Some(plan) = self.stop.run_until_cancelled(observe(&name, &mut planner)).await {
+        loop {
+            let started = Instant::now();
+            self.beat(&name, true, Some(P::DEADLINE));
+            let Some(mut plan) = self.stop.run_until_cancelled(observe(&name, &mut planner)).await else { break };
+            let gauges = plan.as_mut().ok().map(|plan| std::mem::take(&mut plan.gauges));
             let pass = match plan {
                 Ok(plan) => self.carry_out(&name, plan, &executor, &last).await,
                 Err(unknown) => Pass { findings: vec![unknown], setback: true, ..Pass::default() },
@@ -49,6 +55,8 @@ impl Driver {
                 break;
             }
             self.board.post(&name, pass.findings.clone());
+            let has_error = pass.findings.iter().any(|finding| matches!(finding.state, State::Failed | State::Unknown));
+            self.board.count_pass(&name, started.elapsed(), has_error, gauges);
             if pass.progressed || pass.findings != last.findings {
                 unchanged_since = Instant::now();
             }
@@ -69,6 +77,7 @@ impl Driver {
             };
             last = pass;
             if !pause.is_zero() {
+                self.beat(&name, false, Some(pause.min(self.sync_interval)));
                 tokio::select! {
                     () = self.stop.cancelled() => {}
                     () = sleep(pause.min(self.sync_interval)) => {}
@@ -77,6 +86,10 @@ impl Driver {
             }
         }
         self.board.remove(&name);
+    }
+
+    fn beat(&self, name: &str, is_busy: bool, limit: Option<Duration>) {
+        self.board.beat(name, Pulse { is_busy, until: limit.map(|limit| Instant::now() + limit + STALL_SLACK) });
     }
 
     async fn carry_out<A: Action>(
@@ -90,6 +103,12 @@ impl Driver {
         pass.findings.extend(plan.conditions.into_iter().map(|(subject, condition)| Finding::of(&subject, &condition)));
         let mut by_subject: BTreeMap<String, Vec<(A, Change)>> = BTreeMap::new();
         let mut under_way = pass.findings.clone();
+        // An action that may take as long as it takes, such as a format, must not be cut short by a watchdog.
+        let limits = plan
+            .actions
+            .iter()
+            .map(|(_, action)| if let Patience::Within(limit) = action.patience() { Some(limit) } else { None });
+        self.beat(name, true, limits.sum());
         for (subject, action) in plan.actions {
             let change = action.describe();
             under_way.push(Finding::new(&subject, State::Working, &change.summary));
@@ -131,6 +150,14 @@ impl Driver {
             let result = self.execute(&action, executor).await;
             if let Err(error) = &result {
                 outcome = Finding::new(&subject, State::Failed, format!("to {summary}: {error:#}"));
+            }
+            let is_news = if result.is_ok() { !repeated || failed_before } else { !last.findings.contains(&outcome) };
+            if is_news {
+                self.board.announce(Deed::new(
+                    &subject,
+                    &attempt.1,
+                    result.as_ref().err().map(|error| format!("{error:#}")),
+                ));
             }
             pass.attempted.push(attempt);
             pass.progressed |= result.is_ok() && !repeated;

@@ -36,7 +36,7 @@ impl Planner for World {
     async fn plan(&mut self) -> Result<Plan<&'static str, State>> {
         *self.passes.lock().unwrap() += 1;
         let actions = self.jobs.lock().unwrap().iter().map(|job| (job.to_string(), *job)).collect();
-        Ok(Plan { actions, conditions: Vec::new() })
+        Ok(Plan { actions, ..Plan::default() })
     }
 }
 

@@ -2,16 +2,18 @@
 
 mod board;
 mod driver;
+mod gauge;
 mod plan;
 mod report;
 
 use std::time::Duration;
 
 use anyhow::Result;
-pub use board::Board;
+pub use board::{Board, Deed, Pulse, Tally};
 pub use driver::{Driver, preview, surviving_panic};
+pub use gauge::{Gauge, Metric};
 pub use plan::{Action, Change, Condition, Finding, Patience, Plan, State, diff};
-pub use report::Report;
+pub use report::{Report, Verdict};
 
 /// The reading side of a subsystem. A dry run builds only this.
 pub trait Planner: Send + 'static {

@@ -2,7 +2,9 @@
 
 use std::{fmt, time::Duration};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+
+use super::{Gauge, Metric};
 
 /// Actions and conditions, each under its subject, such as `volume/main`.
 ///
@@ -11,11 +13,12 @@ use serde::Serialize;
 pub struct Plan<A, C> {
     pub actions: Vec<(String, A)>,
     pub conditions: Vec<(String, C)>,
+    pub gauges: Vec<Gauge>,
 }
 
 impl<A, C> Default for Plan<A, C> {
     fn default() -> Self {
-        Self { actions: Vec::new(), conditions: Vec::new() }
+        Self { actions: Vec::new(), conditions: Vec::new(), gauges: Vec::new() }
     }
 }
 
@@ -28,9 +31,13 @@ impl<A, C> Plan<A, C> {
         self.conditions.push((subject.into(), condition));
     }
 
+    pub fn measure(&mut self, metric: Metric, label: impl ToString, value: f64) {
+        self.gauges.push(Gauge { metric, label: label.to_string(), value });
+    }
+
     /// A plan with one condition and nothing to do.
     pub fn noting(subject: impl Into<String>, condition: C) -> Self {
-        Self { actions: Vec::new(), conditions: vec![(subject.into(), condition)] }
+        Self { conditions: vec![(subject.into(), condition)], ..Self::default() }
     }
 }
 
@@ -95,7 +102,7 @@ pub trait Condition: fmt::Display + Send + 'static {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
     Ok,
@@ -126,7 +133,7 @@ impl fmt::Display for State {
 }
 
 /// A condition in words.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding {
     pub subject: String,
     pub state: State,

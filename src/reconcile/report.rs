@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Action, Change, Condition, Finding, Plan, State};
 
@@ -21,12 +21,22 @@ pub struct PlannedChange {
     pub change: Change,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     Converged,
     Pending,
     Unknown,
+}
+
+impl Verdict {
+    pub fn exit_code(self) -> u8 {
+        match self {
+            Self::Converged => 0,
+            Self::Pending => 1,
+            Self::Unknown => 2,
+        }
+    }
 }
 
 impl Report {
@@ -77,11 +87,18 @@ impl Report {
     }
 
     pub fn exit_code(&self) -> u8 {
-        match self.verdict() {
-            Verdict::Converged => 0,
-            Verdict::Pending => 1,
-            Verdict::Unknown => 2,
+        self.verdict().exit_code()
+    }
+
+    /// The conditions, a line each.
+    pub fn table(&self) -> String {
+        let width = self.conditions.iter().map(|finding| finding.subject.len()).fold("SUBJECT".len(), usize::max);
+        let mut table = format!("{:width$}  {:7}  DETAIL\n", "SUBJECT", "STATE");
+        for Finding { subject, state, detail, remedy } in &self.conditions {
+            table += &format!("{subject:width$}  {state:7}  {detail}\n");
+            table.extend(remedy.iter().map(|remedy| format!("{:width$}  {:7}  {remedy}\n", "", "")));
         }
+        table
     }
 
     pub fn to_json(&self) -> serde_json::Value {
@@ -107,15 +124,7 @@ impl fmt::Display for Report {
             writeln!(f)?;
         }
         if !self.conditions.is_empty() {
-            let width = self.conditions.iter().map(|finding| finding.subject.len()).fold("SUBJECT".len(), usize::max);
-            writeln!(f, "{:width$}  {:7}  DETAIL", "SUBJECT", "STATE")?;
-            for Finding { subject, state, detail, remedy } in &self.conditions {
-                writeln!(f, "{subject:width$}  {state:7}  {detail}")?;
-                if let Some(remedy) = remedy {
-                    writeln!(f, "{:width$}  {:7}  {remedy}", "", "")?;
-                }
-            }
-            writeln!(f)?;
+            writeln!(f, "{}", self.table())?;
         }
         match (self.verdict(), self.actions.len()) {
             (Verdict::Converged, _) => write!(f, "No changes: the node is converged."),

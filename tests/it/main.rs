@@ -15,6 +15,7 @@ mod dns;
 mod host;
 mod lab_itself;
 mod membership;
+mod operating;
 mod single_member;
 mod taints;
 mod volumes;

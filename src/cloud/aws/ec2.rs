@@ -58,7 +58,9 @@ pub struct Ec2(Client);
 
 impl Ec2 {
     pub fn new(session: &Session) -> Self {
-        Self(Client::new(&session.0))
+        Self(Client::from_conf(
+            aws_sdk_ec2::config::Builder::from(&*session.0).interceptor(session.counter("ec2")).build(),
+        ))
     }
 
     /// The region's control-plane volumes whose tags `keep` accepts. One request, unless they fill a page.

@@ -5,6 +5,7 @@ mod imds;
 mod route53;
 mod s3;
 mod s3_objects;
+mod tally;
 
 use std::{sync::Arc, time::Duration};
 
@@ -23,6 +24,8 @@ pub use route53::{Route53, Route53Writer};
 pub use s3::{Store, StoreWriter};
 pub use s3_objects::{Download, Upload};
 
+use super::CallTally;
+
 /// Route 53 has no regions, and any region answers where a bucket is.
 const FALLBACK_REGION: &str = "us-east-1";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -30,21 +33,25 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Credentials and endpoints, shared by the clients.
 #[derive(Clone)]
-pub struct Session(Arc<SdkConfig>);
+pub struct Session(Arc<SdkConfig>, CallTally);
 
 impl Session {
-    pub async fn on_instance(region: &str) -> Self {
-        Self(loader().region(Region::new(region.to_owned())).load().await.into())
+    fn counter(&self, service: &'static str) -> tally::Counter {
+        tally::Counter { service, tally: self.1.clone() }
+    }
+
+    pub async fn on_instance(region: &str, calls: CallTally) -> Self {
+        Self(loader().region(Region::new(region.to_owned())).load().await.into(), calls)
     }
 
     /// Off EC2, credentials and the region come from the environment or a profile: nothing probes a metadata service.
-    pub async fn elsewhere() -> Self {
+    pub async fn elsewhere(calls: CallTally) -> Self {
         let region = RegionProviderChain::first_try(EnvironmentVariableRegionProvider::new());
         let region = region.or_else(ProfileFileRegionProvider::new()).or_else(FALLBACK_REGION);
         let credentials =
             CredentialsProviderChain::first_try("Environment", EnvironmentVariableCredentialsProvider::new());
         let credentials = credentials.or_else("Profile", ProfileFileCredentialsProvider::builder().build());
-        Self(loader().region(region).credentials_provider(credentials).load().await.into())
+        Self(loader().region(region).credentials_provider(credentials).load().await.into(), calls)
     }
 }
 

@@ -34,7 +34,14 @@ fn is_named(found: &str, name: &DnsName) -> bool {
 
 impl Route53 {
     pub fn new(session: &Session, zone_name: Option<DnsName>, zone_id: Option<String>) -> Self {
-        Self { client: Client::new(&session.0), zone_name, zone_id, zones: Arc::default(), pending: Arc::default() }
+        let config = aws_sdk_route53::config::Builder::from(&*session.0).interceptor(session.counter("route53"));
+        Self {
+            client: Client::from_conf(config.build()),
+            zone_name,
+            zone_id,
+            zones: Arc::default(),
+            pending: Arc::default(),
+        }
     }
 
     /// The inner error says why kubeboot cannot keep this name.

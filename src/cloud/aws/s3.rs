@@ -48,6 +48,7 @@ impl Store {
         let path_style = config.endpoint_url().is_some() || std::env::var_os("AWS_ENDPOINT_URL_S3").is_some();
         // Many of them reject the checksums that the SDK would add, and backups carry their own.
         let builder = Builder::from(config)
+            .interceptor(self.session.counter("s3"))
             .force_path_style(path_style)
             .request_checksum_calculation(RequestChecksumCalculation::WhenRequired);
         let client_in = |region| Client::from_conf(builder.clone().region(region).build());

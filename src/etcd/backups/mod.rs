@@ -21,7 +21,7 @@ use crate::{
     config::BackupSettings,
     host::HostWriter,
     model::ClusterKey,
-    reconcile::{Action, Change, Executor, Patience, Plan, Planner, changed, reached},
+    reconcile::{Action, Change, Executor, Metric, Patience, Plan, Planner, changed, reached},
 };
 
 /// How often a store that has no backup yet is looked at, while this node waits for another to take one.
@@ -119,6 +119,10 @@ impl Planner for BackupPlanner {
         let (due, newest) = (turn.due(&catalog, &self.settings), catalog.newest().map(|(name, _)| name));
 
         let mut plan = Plan::default();
+        for (metric, backup) in [(Metric::BackupTime, newest), (Metric::VerifiedBackupTime, catalog.newest_verified())]
+        {
+            plan.measure(metric, &self.shelf.key, backup.map_or(0, |name| name.time.as_second()) as f64);
+        }
         let is_on_duty = std::mem::take(&mut self.has_just_taken) || rank == 0;
         let mut chores =
             if is_on_duty && self.kept_up != newest { plan::upkeep(&catalog, &self.settings, now) } else { Vec::new() };

@@ -26,7 +26,7 @@ use super::{
 use crate::{
     host::{Host, HostWriter, blocking},
     model::{ClusterKey, MemberName},
-    reconcile::{Action, Change, Executor, Patience, Plan, Planner, changed},
+    reconcile::{Action, Change, Executor, Metric, Patience, Plan, Planner, changed},
 };
 
 pub fn subject(key: &ClusterKey) -> String {
@@ -75,6 +75,7 @@ impl Planner for MaintenancePlanner {
         let (host, layout) = (self.host.clone(), seen.layout.clone());
         let (space, is_abandoned) =
             blocking(move || Ok((host.space(&layout.mount.path)?, scratch::is_abandoned(&host, &layout)?))).await?;
+        plan.measure(Metric::VolumeUse, &seen.layout.key, 1.0 - space.free as f64 / space.total.max(1) as f64);
         if is_abandoned {
             plan.act(&name, MaintenanceAction::ClearScratch(seen.layout.clone()));
         }

@@ -1,0 +1,48 @@
+//! Man pages and shell completions, for whoever builds a package.
+
+use std::path::Path;
+
+use anyhow::Result;
+use clap::Command;
+use clap_complete::{Generator, Shell};
+
+use super::{
+    DONE,
+    args::{Cli, host_directory},
+};
+use crate::{
+    host::{Host, HostWriter, PUBLIC},
+    model::HostPath,
+};
+
+/// Writes them as they lie under /usr/share.
+pub fn write(host: Host, share: &Path) -> Result<u8> {
+    let (writer, share) = (HostWriter::new(host), host_directory(share)?);
+    for mut program in [Cli::definition(), channels::command()] {
+        let name = program.get_name().to_owned();
+        program = program.bin_name(&name).disable_help_subcommand(true);
+        program.build();
+        let places = [
+            (Shell::Bash, format!("bash-completion/completions/{name}")),
+            (Shell::Zsh, format!("zsh/vendor-completions/_{name}")),
+            (Shell::Fish, format!("fish/vendor_completions.d/{name}.fish")),
+        ];
+        for (shell, path) in places {
+            let mut script = Vec::new();
+            shell.try_generate(&program, &mut script)?;
+            writer.write(&share.join(path), &script, PUBLIC)?;
+        }
+        write_pages(&writer, &share.join("man/man1"), &program)?;
+    }
+    Ok(DONE)
+}
+
+fn write_pages(writer: &HostWriter, directory: &HostPath, command: &Command) -> Result<()> {
+    let (page, mut text) = (clap_mangen::Man::new(command.clone()), Vec::new());
+    page.render(&mut text)?;
+    writer.write(&directory.join(page.get_filename()), &text, PUBLIC)?;
+    command
+        .get_subcommands()
+        .filter(|inner| !inner.is_hide_set())
+        .try_for_each(|inner| write_pages(writer, directory, inner))
+}

@@ -1,0 +1,117 @@
+//! What `/status` and `/readyz` say.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    cloud::CallTally,
+    reconcile::{Board, Finding, Report, State, Verdict},
+};
+
+const FORMAT_VERSION: u32 = 1;
+/// Long enough for a loop that another has just woken to have begun its pass.
+const HANDOVER: Duration = Duration::from_millis(100);
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub format_version: u32,
+    pub version: String,
+    pub result: Verdict,
+    /// Loops that have not been heard from in time.
+    pub stalled: Vec<String>,
+    pub conditions: Vec<DatedFinding>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct DatedFinding {
+    #[serde(flatten)]
+    pub finding: Finding,
+    pub since: Timestamp,
+}
+
+#[derive(Clone)]
+pub struct Monitor {
+    pub board: Board,
+    pub cloud_calls: CallTally,
+    has_been_ready: Arc<AtomicBool>,
+}
+
+/// A node serves without its backups, and a store that is down must not take every master out of a load balancer.
+fn bears_on_readiness(subject: &str) -> bool {
+    !["backup/", "maintenance/"].iter().any(|prefix| subject.starts_with(prefix))
+}
+
+impl Monitor {
+    pub fn new(board: Board, cloud_calls: CallTally) -> Self {
+        Self { board, cloud_calls, has_been_ready: Arc::default() }
+    }
+
+    /// What keeps the node from being ready. Once it has been, routine work such as a renewal no longer counts.
+    pub async fn unready(&self) -> Vec<Finding> {
+        let has_been_ready = self.has_been_ready.load(Ordering::Relaxed);
+        let open = || {
+            let is_open = |finding: &Finding| {
+                !(finding.state.is_settled() || (has_been_ready && finding.state == State::Working))
+            };
+            let busy = self
+                .board
+                .busy()
+                .into_iter()
+                .filter(|_| !has_been_ready)
+                .map(|name| Finding::new(&name, State::Working, "looking"));
+            let findings: Vec<_> = self
+                .board
+                .findings()
+                .into_iter()
+                .filter(|finding| is_open(finding) && bears_on_readiness(&finding.subject))
+                .collect();
+            if findings.is_empty() {
+                busy.filter(|finding| bears_on_readiness(&finding.subject)).collect()
+            } else {
+                findings
+            }
+        };
+        let mut found = open();
+        // At first, every loop may be content only because the next has yet to hear of its work.
+        if found.is_empty() && !has_been_ready {
+            tokio::time::sleep(HANDOVER).await;
+            found = open();
+            self.has_been_ready.fetch_or(found.is_empty(), Ordering::Relaxed);
+        }
+        found
+    }
+
+    pub async fn status(&self) -> Status {
+        let (is_ready, stalled) = (self.unready().await.is_empty(), self.board.stalled());
+        let mut dated = self.board.dated_findings();
+        dated.sort_by_key(|(finding, _)| (place(&finding.subject), finding.subject.clone()));
+        let result = match Report::from_findings(dated.iter().map(|(finding, _)| finding.clone()).collect()).verdict() {
+            Verdict::Converged if !stalled.is_empty() => Verdict::Unknown,
+            Verdict::Converged if !is_ready => Verdict::Pending,
+            verdict => verdict,
+        };
+        let conditions = dated.into_iter().map(|(finding, since)| DatedFinding { finding, since }).collect();
+        Status {
+            format_version: FORMAT_VERSION,
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            result,
+            stalled,
+            conditions,
+        }
+    }
+}
+
+/// Causes come before their effects.
+fn place(subject: &str) -> usize {
+    let order = ["identity", "volume", "kubelet", "pki", "dns", "etcd", "maintenance", "backup", "node"];
+    order.iter().position(|prefix| subject.starts_with(prefix)).unwrap_or(order.len())
+}

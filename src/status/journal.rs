@@ -1,0 +1,104 @@
+//! The node's bounded journal of changes: one JSON object a line. Losing it loses nothing else.
+
+use std::io::{Seek, SeekFrom, Write};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use tokio::sync::broadcast::{Receiver, error::RecvError};
+use tracing::warn;
+
+use crate::{
+    host::{Host, HostWriter, blocking},
+    model::HostPath,
+    reconcile::Deed,
+};
+
+const DIRECTORY: &str = "/var/lib/kubeboot";
+/// The older, and the one that is written to. When that is full it replaces the older.
+const FILES: [&str; 2] = ["journal.1.jsonl", "journal.jsonl"];
+const FILE_LIMIT: u64 = 1 << 20;
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Line {
+    format_version: u32,
+    #[serde(flatten)]
+    deed: Deed,
+}
+
+pub fn append(writer: &HostWriter, deed: Deed) -> Result<()> {
+    let directory = HostPath::new(DIRECTORY);
+    let [older, current] = FILES.map(|name| directory.join(name));
+    // The agent and an operator's command may both write.
+    let _lock = writer.lock_directory(&directory)?;
+    if writer.host().metadata(&current)?.is_some_and(|file| file.len() >= FILE_LIMIT) {
+        writer.remove(&older)?;
+        writer.rename(&current, FILES[0])?;
+    }
+    let mut file = writer.open_private(&current)?;
+    file.seek(SeekFrom::End(0))?;
+    // The newline comes first, so that a line cut short by a crash does not spoil the next.
+    Ok(file.write_all(
+        format!("\n{}", serde_json::to_string(&Line { format_version: FORMAT_VERSION, deed })?).as_bytes(),
+    )?)
+}
+
+/// Oldest first. Lines that are damaged are passed over.
+pub fn read(host: &Host) -> Result<Vec<Deed>> {
+    let mut deeds = Vec::new();
+    for name in FILES {
+        let bytes = host.read_up_to(&HostPath::new(DIRECTORY).join(name), 8 * FILE_LIMIT)?.unwrap_or_default();
+        deeds.extend(
+            bytes
+                .split(|byte| *byte == b'\n')
+                .filter_map(|line| serde_json::from_slice::<Line>(line).ok())
+                .map(|line| line.deed),
+        );
+    }
+    Ok(deeds)
+}
+
+/// Writes down each deed until `stop`, and then those that are left.
+pub async fn keep(writer: HostWriter, mut deeds: Receiver<Deed>, stop: impl Future<Output = ()>) {
+    let (mut stop, mut is_failing) = (std::pin::pin!(stop), false);
+    loop {
+        let deed = tokio::select! {
+            biased;
+            deed = deeds.recv() => deed,
+            () = &mut stop => return,
+        };
+        let (writer, deed) = match deed {
+            Ok(deed) => (writer.clone(), deed),
+            Err(RecvError::Lagged(_)) => continue,
+            Err(RecvError::Closed) => return,
+        };
+        let written = blocking(move || append(&writer, deed)).await;
+        if let Err(error) = &written
+            && !is_failing
+        {
+            warn!("the journal is not being kept: {error:#}");
+        }
+        is_failing = written.is_err();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::reconcile::Change;
+
+    #[test]
+    fn it_stays_bounded_and_survives_a_torn_line() {
+        let root = tempfile::tempdir().unwrap();
+        let writer = HostWriter::new(Host::new(root.path(), false).unwrap());
+        let deed = |number: usize| Deed::new("x", &Change::new("write", number.to_string(), "y".repeat(100_000)), None);
+        (0..40).for_each(|number| append(&writer, deed(number)).unwrap());
+        let mut file = writer.open_private(&HostPath::new(DIRECTORY).join(FILES[1])).unwrap();
+        file.seek(SeekFrom::End(0)).unwrap();
+        file.write_all(b"\n{\"time\":").unwrap();
+        append(&writer, deed(40)).unwrap();
+        let kept: Vec<usize> = read(writer.host()).unwrap().iter().map(|deed| deed.summary.parse().unwrap()).collect();
+        assert_eq!(kept, Vec::from_iter(22..=40));
+    }
+}

@@ -1,0 +1,46 @@
+use crate::fixtures::*;
+use crate::lab::Lab;
+
+#[test]
+fn an_image_fails_for_a_missing_tool_a_key_an_identity_or_data() {
+    let node = Lab::new().boot(1);
+    let doctor = || node.run("kubeboot doctor --offline --rootfs /tmp/image");
+    node.sh("mkdir -p /tmp/image/usr/sbin; cp /usr/sbin/{blkid,wipefs,e2fsck,resize2fs} /tmp/image/usr/sbin");
+    doctor().expect_code(1).expect_says("lacks mkfs.ext4").expect_says("install e2fsprogs");
+    node.sh("cp /usr/sbin/mkfs.ext4 /tmp/image/usr/sbin");
+    // It must not ask the metadata service, which this lab lacks.
+    node.write(&format!("/tmp/image{CONFIG}"), "cloud: aws\nmaster: true\n");
+    doctor().expect_code(0);
+
+    for (plant, path, finding) in [
+        (
+            "kubeboot pki init /tmp/image/etc/kubernetes/pki/etcd",
+            "etc/kubernetes",
+            "a key: /etc/kubernetes/pki/etcd/ca.key",
+        ),
+        ("mkdir -p /tmp/image/mnt/master-main/var/etcd/data/member/wal", "mnt", "etcd data"),
+        ("mkdir -p /tmp/image/mnt/master-main/kubeboot/etcd/main", "mnt", "a member's identity"),
+        ("echo 'nodeName: n1' >>/tmp/image/etc/kubeboot/config.yaml", "etc/kubeboot", "a member's identity"),
+    ] {
+        node.sh(plant);
+        doctor().expect_code(1).expect_says(finding);
+        node.sh(&format!("rm -r /tmp/image/{path}"));
+        doctor().expect_code(0);
+    }
+}
+
+#[test]
+fn a_container_is_told_each_thing_that_it_lacks() {
+    let node = Site::metal().boot_master(1);
+    node.sh("mkdir /tmp/rootfs");
+    let run = |propagation: &str, wrapper: &str| {
+        node.run(&format!(
+            "unshare --mount --propagation {propagation} sh -ec 'mount --rbind / /tmp/rootfs
+               {wrapper} kubeboot run --once --timeout 1s --containerized --rootfs /tmp/rootfs'"
+        ))
+    };
+    run("private", "").expect_code(2).expect_says("mountPropagation: Bidirectional");
+    run("slave", "setpriv --bounding-set -sys_admin").expect_code(2).expect_says("privileged: true");
+    assert!(!is_mounted(&node, "main"));
+    run("slave", "unshare --pid --fork --mount-proc --propagation slave").expect_says("hostPID: true");
+}

@@ -1,0 +1,6 @@
+//! What an operator sees of the agent, and the ways in which one starts it.
+
+mod command_lines;
+mod doctor;
+mod roles;
+mod status;

@@ -1,0 +1,84 @@
+use serde_json::Value;
+
+use crate::fixtures::*;
+use crate::lab::{Node, eventually};
+
+/// The status code and the body.
+fn get(node: &Node, path: &str) -> (String, String) {
+    let reply = node.run(&format!("curl -sS -m 20 -w '%{{stderr}}%{{http_code}}' http://127.0.0.1:3985{path}"));
+    (reply.stderr, reply.stdout)
+}
+
+fn sample(metrics: &str, series: &str) -> f64 {
+    let line = metrics.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+    line.unwrap_or_else(|| panic!("no {series} in {metrics}")).parse().unwrap()
+}
+
+#[test]
+fn status_says_what_is_awaited_and_then_that_the_node_has_converged() {
+    let site = Site::aws();
+    let node = site.boot_master(1);
+    node.run("kubeboot status").expect_code(2).expect_says("no agent answers");
+    let mut agent =
+        node.spawn("kubeboot run --kubeconfig none --log-format json --etcd-backup-store file:///var/backups");
+
+    eventually("status names the wait", || node.run("kubeboot status").says("for kubelet to start etcd"));
+    node.run("kubeboot status").expect_code(1);
+    let (code, unready) = get(&node, "/readyz");
+    assert!(code == "503" && unready.contains("etcd/"), "{code} {unready}");
+    assert_eq!(get(&node, "/healthz").0, "200");
+
+    node.start_kubelet();
+    let status = node.run("kubeboot status --wait --timeout 100s -o json").expect_code(0).json();
+    let etcd = status["conditions"].as_array().unwrap().iter().find(|found| found["subject"] == "etcd/main").unwrap();
+    assert!(etcd["state"] == "ok" && etcd["since"].is_string(), "{status}");
+    assert_eq!(get(&node, "/readyz").0, "200");
+
+    let metrics = eventually("a backup is verified", || {
+        let (_, metrics) = get(&node, "/metrics");
+        (sample(&metrics, r#"kubeboot_backup_verified_timestamp_seconds{etcd="main"}"#) > 0.0).then_some(metrics)
+    });
+    assert_eq!(sample(&metrics, r#"kubeboot_etcd_quorum_margin{etcd="main"}"#), 0.0);
+    assert_eq!(sample(&metrics, r#"kubeboot_loop_errors_total{loop="etcd/main"}"#), 0.0);
+    for series in [
+        r#"kubeboot_cloud_calls_total{service="ec2"}"#,
+        r#"kubeboot_etcd_quota_used_ratio{etcd="main"}"#,
+        r#"kubeboot_etcd_volume_used_ratio{etcd="events"}"#,
+        r#"kubeboot_certificate_expiry_timestamp_seconds{certificate="/etc/kubernetes/pki/apiserver-etcd-client.crt"}"#,
+    ] {
+        assert!(sample(&metrics, series) > 0.0, "{series}");
+    }
+
+    assert_eq!(agent.terminate(), Some(0));
+    for line in agent.logs().lines() {
+        assert!(serde_json::from_str::<Value>(line).is_ok_and(|entry| entry["message"].is_string()), "{line}");
+    }
+    let history = node.run("kubeboot history").expect_says("found a new cluster").expect_says("it is new").text();
+    assert!(!(history + &agent.logs()).contains("PRIVATE KEY"));
+}
+
+#[test]
+fn the_endpoint_is_read_only_and_survives_slow_and_oversized_requests() {
+    let node = Site::metal().boot_master(1);
+    let _agent = node.spawn("kubeboot run");
+    eventually("it listens", || get(&node, "/healthz").0 == "200");
+    let code = |arguments: &str| node.run(&format!("curl -s -o /dev/null -w '%{{http_code}}' {arguments}")).stdout;
+    assert_eq!(code("-X POST http://127.0.0.1:3985/status"), "405");
+    assert_ne!(code("-H \"X: $(head -c 100000 /dev/zero | tr '\\0' a)\" http://127.0.0.1:3985/healthz"), "200");
+    assert_eq!(code(&format!("http://{}:3985/healthz", node.ip())), "000");
+    node.sh("for _ in {1..200}; do exec {idle}<>/dev/tcp/127.0.0.1/3985; done; curl -fsS -m 4 http://127.0.0.1:3985/healthz");
+}
+
+#[test]
+fn throttled_calls_are_counted_and_logged_once() {
+    let site = Site::aws();
+    let node = site.boot_master(1);
+    site.cloud().inject(crate::lab::Fault::throttle().of("DescribeVolumes"));
+    let agent = node.spawn("kubeboot run --kubeconfig none");
+    eventually("three are counted", || {
+        let throttles = r#"kubeboot_cloud_throttles_total{service="ec2"}"#;
+        let (_, metrics) = get(&node, "/metrics");
+        metrics.contains(throttles) && sample(&metrics, throttles) >= 3.0
+    });
+    assert_eq!(agent.logs().matches("RequestLimitExceeded").count(), 1, "{}", agent.logs());
+}
