@@ -32,7 +32,7 @@ test-handover: build
 
 # `make demo MASTERS=3` also destroys a master and shows the cluster heal. `KEEP=1` stays up for kubectl.
 demo: build
-	$(SUDO) env KEEP=$(KEEP) MASTERS=$(MASTERS) tests/lab/demo $(AGENT)
+	$(SUDO) env KEEP=$(KEEP) MASTERS=$(MASTERS) tests/lab/demo $(AGENT) $(dir $(AGENT))channels
 
 # `make bench RELEASE=1` measures an optimised build.
 bench: build

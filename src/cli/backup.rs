@@ -64,6 +64,9 @@ pub async fn list(context: &Context, key: ClusterKey) -> Result<u8> {
         })
     };
     let backups: Vec<_> = stream::iter(catalog.whole()).map(summary).buffered(READS).collect().await;
+    if backups.is_empty() {
+        warn!("{shelf} holds no backup, or does not exist");
+    }
     if context.output == Output::Json {
         print(json!({"formatVersion": FORMAT_VERSION, "backups": backups}));
     } else {
@@ -142,6 +145,11 @@ pub async fn rebuild(
     context.check(confirm, survey)?;
     let restore = Restore::plan(&planner, inspection, request).await.context("nothing was changed")?;
     let changes = restore.changes();
+    // The command may be cut short, and the journal must show that it was begun.
+    let begun = changes
+        .first()
+        .map(|first| Change::new("begin-restore", format!("begin to {}", first.summary), "the operator says so"));
+    context.journal(&subject(key), begun.as_slice());
     if !context.dry_run {
         restore.run(planner, HostWriter::new(context.settings.host.clone())).await?;
     }

@@ -107,8 +107,10 @@ pub enum EtcdCondition {
     NotPlain,
     #[error("{0} is a file and not kubeboot's link, so something else manages this etcd")]
     ForeignManifest(HostPath),
-    #[error("keeping {0}, with which the cluster was founded; the settings differ")]
-    FrozenAddressing(Addressing),
+    #[error(
+        "keeping {0}, with which the cluster was founded, though --cluster-id, --dns-internal-suffix and the ports now give {1}"
+    )]
+    FrozenAddressing(Addressing, Addressing),
     #[error("it uses plain HTTP: whoever can reach its ports can read and change everything in it")]
     PlainHttp { is_asked_for: bool },
     #[error("member {member} has moved to {announced}, but `peers` or the cloud still says {listed}")]
@@ -121,7 +123,7 @@ impl Condition for EtcdCondition {
             Self::Cluster(standing) => standing.state(),
             Self::NoCa | Self::NoDirectory => State::Waiting,
             Self::OtherCa { .. } | Self::NotPlain | Self::ForeignManifest(_) => State::Blocked,
-            Self::FrozenAddressing(_) | Self::PlainHttp { .. } | Self::Moved { .. } => State::Skipped,
+            Self::FrozenAddressing(..) | Self::PlainHttp { .. } | Self::Moved { .. } => State::Skipped,
         }
     }
 

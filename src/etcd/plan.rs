@@ -97,7 +97,7 @@ pub fn plan(seen: &Observation, timers: &Timers, lacks_backup: impl Fn(Occasion)
     if !view.own.addressing.tls {
         plan.note(name, EtcdCondition::PlainHttp { is_asked_for: !view.wish.addressing.tls });
     } else if view.own.addressing != view.wish.addressing {
-        plan.note(name, EtcdCondition::FrozenAddressing(view.own.addressing.clone()));
+        plan.note(name, EtcdCondition::FrozenAddressing(view.own.addressing.clone(), view.wish.addressing.clone()));
     }
     plan
 }

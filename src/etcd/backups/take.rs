@@ -74,7 +74,7 @@ impl Take {
         };
         let details = writer.store(name, origin, self.endpoint.snapshot().await?).await?;
         info!(
-            "backup/{}: stored {name}: revision {revision}, {keys} keys, {} KiB",
+            "backup/{}: stored {name}: revision {revision}, {keys} keys, {} KiB before compression",
             writer.shelf.key,
             details.snapshot_bytes >> 10
         );

@@ -175,6 +175,7 @@ impl Condition for Standing {
                 "bring the lost disks back; or, on a master that has its data: kubeboot etcd recover {key} --confirm {cluster}; \
                  or: kubeboot backup restore {key} latest --confirm {cluster}"
             ),
+            Self::Starting => "if this lasts, see kubelet's log; it can wait two minutes for an API server that has lost its etcd".to_owned(),
             Self::RunningWithoutData => "save it now, while it runs: etcdctl snapshot save".to_owned(),
             Self::Stranger(id, _) => format!("if it is not wanted: etcdctl member remove {id}"),
             Self::ImageRefused { .. } => "change --etcd-image".to_owned(),

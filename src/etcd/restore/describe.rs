@@ -23,7 +23,11 @@ pub fn changes(view: &View, layout: &Layout, Intent { journal, course }: &Intent
     let purpose = &journal.fence.purpose;
     let rebuild = match course {
         Course::Finish => {
-            return vec![Change::new("finish-restore", format!("finish {purpose}"), "its data is already in place")];
+            return vec![Change::new(
+                "finish-restore",
+                format!("finish {purpose}"),
+                "it was interrupted, and its data is already in place; this rolls nothing back, so run the command once more to restore afresh",
+            )];
         }
         Course::Withdraw => {
             return vec![Change::new(
@@ -75,6 +79,10 @@ pub fn changes(view: &View, layout: &Layout, Intent { journal, course }: &Intent
             ),
             "no data is deleted",
         )
-        .then(format!("the other members move their data aside and join{late}")),
+        .then(if view.etcds.len() > 1 {
+            format!("the other members move their data aside and join{late}")
+        } else {
+            "the cluster serves again".to_owned()
+        }),
     ]
 }

@@ -266,7 +266,9 @@ impl Run {
 
     async fn await_cluster(&mut self) -> Result<()> {
         let id = self.journal.fence.cluster_id;
-        info!("starting cluster {id}");
+        info!(
+            "starting cluster {id}; beside an API server that has lost its etcd, kubelet can take two minutes over that"
+        );
         let serves = |view: &View| {
             view.is_healthy(view.me()) && view.quorum.as_ref().is_some_and(|quorum| quorum.cluster_id == id)
         };
