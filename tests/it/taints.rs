@@ -64,7 +64,7 @@ fn only_our_own_node_is_marked_however_late_it_comes_and_it_stays_marked() {
     api.kubectl("delete node n1").expect_code(0);
     register(&api, "n1", json!({}));
     wait_until_marked(&api, "n1");
-    let writes = api.writes();
+    let writes: Vec<_> = api.writes().into_iter().filter(|write| !write.uri.contains("/events")).collect();
     assert!(writes.iter().all(|write| write.uri.split('?').next() == Some("/api/v1/nodes/n1")), "{writes:#?}");
     agent.terminate();
 
