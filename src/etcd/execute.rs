@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     backup::ShelfWriter,
-    host::{FileEdit, HostWriter, PUBLIC, blocking},
+    host::{FileEdit, HostWriter, PUBLIC},
     reconcile::Executor,
 };
 
@@ -39,12 +39,15 @@ impl Executor<EtcdAction> for EtcdExecutor {
         match action.clone() {
             EtcdAction::Pod(_, PodStep::Write(edit)) => self.writer.execute(&edit).await,
             EtcdAction::Pod(layout, PodStep::CreateDataDirectory) => {
-                self.on_host(move |writer| writer.on(&layout.mount).create_directory(&layout.data(), 0o700).map(drop))
+                self.writer
+                    .blocking(move |writer| writer.on(&layout.mount).create_directory(&layout.data(), 0o700).map(drop))
                     .await
             }
-            EtcdAction::Pod(layout, PodStep::Link { .. }) => self.on_host(move |writer| link(writer, &layout)).await,
+            EtcdAction::Pod(layout, PodStep::Link { .. }) => {
+                self.writer.blocking(move |writer| link(writer, &layout)).await
+            }
             EtcdAction::Pod(layout, PodStep::Unlink { .. }) => {
-                self.on_host(move |writer| writer.remove(&layout.link())).await
+                self.writer.blocking(move |writer| writer.remove(&layout.link())).await
             }
             EtcdAction::Pod(layout, PodStep::Restart { manifest, client_port }) => {
                 self.restart(layout, &manifest, client_port).await
@@ -54,7 +57,7 @@ impl Executor<EtcdAction> for EtcdExecutor {
                     !provided_stopped || !is_listening(new.addressing.client_port).await,
                     "etcd has started meanwhile"
                 );
-                self.on_host(move |writer| store(writer, &layout, old.as_deref(), &new, move_data_aside)).await
+                self.writer.blocking(move |writer| store(writer, &layout, old.as_deref(), &new, move_data_aside)).await
             }
             EtcdAction::Backup { take, .. } => {
                 self.back_up(take).await;
@@ -66,11 +69,6 @@ impl Executor<EtcdAction> for EtcdExecutor {
 }
 
 impl EtcdExecutor {
-    async fn on_host(&self, work: impl FnOnce(&HostWriter) -> Result<()> + Send + 'static) -> Result<()> {
-        let writer = self.writer.clone();
-        blocking(move || work(&writer)).await
-    }
-
     async fn back_up(&self, take: Take) {
         let Some(shelf) = self.shelf.clone() else { return };
         let backup = tokio::spawn(async move {
@@ -84,7 +82,7 @@ impl EtcdExecutor {
     /// kubelet takes up to 31 s to notice an edited manifest, but notices a link at once.
     async fn restart(&self, layout: Layout, manifest: &FileEdit, client_port: u16) -> Result<()> {
         let path = layout.link();
-        self.on_host(move |writer| writer.remove(&path)).await?;
+        self.writer.blocking(move |writer| writer.remove(&path)).await?;
         let stopped = async {
             while is_listening(client_port).await {
                 sleep(STOP_POLL).await;
@@ -96,7 +94,7 @@ impl EtcdExecutor {
             self.writer.execute(manifest).await
         };
         let replaced = replaced.await;
-        self.on_host(move |writer| link(writer, &layout)).await.and(replaced)
+        self.writer.blocking(move |writer| link(writer, &layout)).await.and(replaced)
     }
 }
 

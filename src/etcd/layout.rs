@@ -5,6 +5,8 @@ use crate::model::{ClusterKey, HostPath, Mount};
 pub const SPECS: &str = "k8s.io/etcd";
 pub const RECORDS: &str = "kubeboot/etcd";
 pub const DATA_PARENT: &str = "var/etcd";
+/// Under any data directory.
+pub const DATABASE: &str = "member/snap/db";
 const MANIFESTS: &str = "/etc/kubernetes/manifests";
 const RUN: &str = "/run/kubeboot";
 
@@ -84,7 +86,7 @@ impl Layout {
     }
 
     pub fn database(&self) -> HostPath {
-        self.data().join("member/snap/db")
+        self.data().join(DATABASE)
     }
 
     pub fn manifest(&self) -> HostPath {

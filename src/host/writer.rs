@@ -36,6 +36,15 @@ impl HostWriter {
         &self.host
     }
 
+    /// Runs blocking writes off the async threads.
+    pub async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let writer = self.clone();
+        super::blocking(move || work(&writer)).await
+    }
+
     /// A writer that refuses to write anywhere but on this volume.
     pub fn on(&self, mount: &Mount) -> Self {
         Self { host: self.host.clone(), device: Some(mount.device) }

@@ -11,7 +11,7 @@ use crate::{
     etcd::{
         cluster::{Holding, View, check_can_read, image_for_restore, majority},
         fence::Fence,
-        layout::{DATA_PARENT, Layout},
+        layout::{DATA_PARENT, DATABASE, Layout},
         member::read_revision,
         plan::Observation,
         record::Id,
@@ -204,9 +204,8 @@ async fn rebuild(
                 .filter(|journal| journal.stage == Stage::Installing && !view.disk.has_files)
                 .and_then(|journal| journal.old_data.as_ref());
             let name = if let Source::Undo { directory } = source { Some(directory) } else { moved };
-            let path = name.map_or(layout.database(), |name| {
-                layout.mount.path.join(DATA_PARENT).join(name).join("member/snap/db")
-            });
+            let path =
+                name.map_or(layout.database(), |name| layout.mount.path.join(DATA_PARENT).join(name).join(DATABASE));
             let revision = {
                 let path = path.clone();
                 blocking(move || examine_database(&reader, &examined, &path)).await?

@@ -24,7 +24,7 @@ use crate::{
         record::Record,
         scratch::{Recipe, Scratch, released},
     },
-    host::{HostWriter, PUBLIC, blocking},
+    host::{HostWriter, PUBLIC},
     model::{HostPath, MemberName, join},
 };
 
@@ -45,7 +45,8 @@ impl Run {
     pub async fn follow(mut self, course: Course) -> Result<()> {
         let lock = self.seen.layout.restore_lock();
         let _lock = self
-            .on_host(move |writer| writer.try_lock(&lock))
+            .writer
+            .blocking(move |writer| writer.try_lock(&lock))
             .await?
             .context("another restore of this cluster is running on this master")?;
         match course {
@@ -60,18 +61,10 @@ impl Run {
         self.await_cluster().await
     }
 
-    async fn on_host<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&HostWriter) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let writer = self.writer.clone();
-        blocking(move || work(&writer)).await
-    }
-
     async fn note(&mut self, stage: Stage) -> Result<()> {
         (self.journal.stage, self.journal.since) = (stage, Timestamp::now());
         let (journal, layout) = (self.journal.clone(), self.seen.layout.clone());
-        self.on_host(move |writer| journal.write(writer, &layout)).await
+        self.writer.blocking(move |writer| journal.write(writer, &layout)).await
     }
 
     /// Looks again and again until `is_done`. False if that takes longer than `patience`.
@@ -126,7 +119,8 @@ impl Run {
         };
         let read = source.clone();
         let revision = self
-            .on_host(move |writer| Ok(read_revision(writer.host(), &read)))
+            .writer
+            .blocking(move |writer| Ok(read_revision(writer.host(), &read)))
             .await?
             .or(rebuild.revision)
             .unwrap_or(0);
@@ -248,20 +242,21 @@ impl Run {
         let supersedes =
             rebuild.supersedes.union(&known_clusters(&view)).copied().filter(|id| *id != fence.cluster_id).collect();
         let record = restored_record(&view, &fence, rebuild.image.clone(), supersedes);
-        self.on_host(move |writer| {
-            let writer = writer.on(&layout.mount);
-            let _lock = writer.lock_directory(&layout.home())?;
-            let old = Record::read(writer.host(), &layout)?;
-            let top = fence::binding(writer.host(), &layout, old.as_ref())?.pop();
-            let is_ours = top.map(|top| top.token).or(old.map(|record| record.token)) == Some(fence.token);
-            ensure!(is_ours, "another restore has overtaken this one");
-            if let Some(name) = aside {
-                info!("the old data is kept at {}", writer.rename(&layout.data(), &name)?);
-            }
-            writer.write(&layout.record(), record.to_yaml().as_bytes(), PUBLIC)?;
-            writer.move_directory(&restored, &layout.data())
-        })
-        .await
+        self.writer
+            .blocking(move |writer| {
+                let writer = writer.on(&layout.mount);
+                let _lock = writer.lock_directory(&layout.home())?;
+                let old = Record::read(writer.host(), &layout)?;
+                let top = fence::binding(writer.host(), &layout, old.as_ref())?.pop();
+                let is_ours = top.map(|top| top.token).or(old.map(|record| record.token)) == Some(fence.token);
+                ensure!(is_ours, "another restore has overtaken this one");
+                if let Some(name) = aside {
+                    info!("the old data is kept at {}", writer.rename(&layout.data(), &name)?);
+                }
+                writer.write(&layout.record(), record.to_yaml().as_bytes(), PUBLIC)?;
+                writer.move_directory(&restored, &layout.data())
+            })
+            .await
     }
 
     async fn await_cluster(&mut self) -> Result<()> {

@@ -17,7 +17,12 @@ pub use pod::{Recipe, check_can_bump};
 use tokio::time::{Instant, sleep};
 use tracing::info;
 
-use super::{client::Endpoint, layout::Layout, member::Credential, pod_log::PodLog};
+use super::{
+    client::Endpoint,
+    layout::{DATABASE, Layout},
+    member::Credential,
+    pod_log::PodLog,
+};
 use crate::{
     backup::{Damaged, Shelf, Summary},
     host::{Host, HostWriter, PRIVATE, PUBLIC, blocking},
@@ -95,8 +100,8 @@ impl Scratch {
         &self,
         work: impl FnOnce(&HostWriter, &Layout) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (writer, layout) = (self.writer.clone(), self.layout.clone());
-        blocking(move || work(&writer, &layout)).await
+        let layout = self.layout.clone();
+        self.writer.blocking(move |writer| work(writer, &layout)).await
     }
 
     /// The restored data directory.
@@ -154,7 +159,7 @@ impl Scratch {
     /// Returns once the scratch etcd has let go of its database.
     pub async fn stop(&self) -> Result<()> {
         self.on_host(|writer, layout| writer.remove(&layout.scratch_link())).await?;
-        released(self.writer.host(), self.data().join("member/snap/db")).await
+        released(self.writer.host(), self.data().join(DATABASE)).await
     }
 
     pub async fn clear(&self) -> Result<()> {

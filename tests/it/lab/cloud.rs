@@ -124,10 +124,6 @@ impl Cloud {
         self.ask("attach", json!({"volume": volume.id, "node": node.number, "device": device}))
     }
 
-    pub fn detach(&self, volume: &Volume) {
-        self.ask("detach", json!({"volume": volume.id}))
-    }
-
     /// The node's number and the device name that was asked for, from the start of `attaching`.
     pub fn attached_to(&self, volume: &Volume) -> Option<(u8, String)> {
         self.ask("attached_to", json!({"volume": volume.id}))

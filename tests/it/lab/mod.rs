@@ -8,9 +8,6 @@
 //! node.run("KUBECONFIG=/root/kubeconfig channels get addons").expect_code(0);
 //! ```
 
-// The harness serves many test files, and none of them needs all of it.
-#![allow(dead_code, unused_imports)]
-
 mod api;
 mod cloud;
 mod disk;
@@ -32,14 +29,14 @@ use std::{env, fs, os::unix::process::CommandExt};
 use nix::sched::{CloneFlags, setns};
 
 pub use api::{Api, Request, User};
-pub use cloud::{Call, Cloud, InstanceOptions, Record, Tags, Volume, VolumeOptions};
+pub use cloud::{Cloud, InstanceOptions, Tags, Volume, VolumeOptions};
 pub use disk::Disk;
-pub use etcd::{Etcd, Member};
+pub use etcd::Etcd;
 pub use fault::Fault;
 pub use node::Node;
 pub use output::Output;
 pub use process::Process;
-pub use wait::{eventually, eventually_within, throughout};
+pub use wait::{eventually, throughout};
 pub use writer::Writer;
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/lab");
