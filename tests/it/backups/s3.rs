@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::support::*;
 use crate::fixtures::*;
-use crate::lab::{Cloud, Fault, eventually, throughout};
+use crate::lab::{Cloud, Etcd, Fault, eventually, throughout};
 
 const STORE: &str = "s3://backups/some/prefix";
 const SHELF: &str = "backups/some/prefix/main";
@@ -23,6 +23,8 @@ fn s3_holds_only_whole_backups_and_thins_them_out() {
     a_store_that_is_down_shows_in_the_status(&mut masters);
     retention_keeps_the_right_set_and_backs_off_when_denied(&mut masters);
     put_noise(masters.node("a"), "noise", 10).expect_code(0);
+    // Freed pages keep copies of the noise, as many as timing has it, and could add a third part.
+    masters.node("a").etcd(Etcd::MAIN).etcdctl("--command-timeout 60s defrag").expect_code(0);
     an_upload_that_is_cut_short_is_not_listed(&masters);
     let backup = a_large_backup_goes_up_in_parts_encrypted_and_verifies(&masters);
     list_needs_only_the_url(&masters, &backup);
