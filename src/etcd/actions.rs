@@ -49,7 +49,7 @@ impl Action for EtcdAction {
             Self::Pod(layout, PodStep::CreateDataDirectory) => {
                 Change::new("mkdir", format!("create {}", layout.data()), "etcd keeps its data there")
             }
-            Self::Pod(layout, PodStep::Link { reason }) => {
+            Self::Pod(layout, PodStep::Link { reason, .. }) => {
                 Change::new("link", format!("link {} to {}", layout.link(), layout.manifest()), *reason)
             }
             Self::Pod(layout, PodStep::Unlink { reason }) => {

@@ -43,7 +43,8 @@ impl Executor<EtcdAction> for EtcdExecutor {
                     .blocking(move |writer| writer.on(&layout.mount).create_directory(&layout.data(), 0o700).map(drop))
                     .await
             }
-            EtcdAction::Pod(layout, PodStep::Link { .. }) => {
+            EtcdAction::Pod(layout, PodStep::Link { after, .. }) => {
+                sleep(after).await;
                 self.writer.blocking(move |writer| link(writer, &layout)).await
             }
             EtcdAction::Pod(layout, PodStep::Unlink { .. }) => {

@@ -141,7 +141,8 @@ impl Planner for EtcdPlanner {
     type Action = EtcdAction;
     type Condition = EtcdCondition;
 
-    const RETRY: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(2));
+    /// Each pass shakes hands with every peer, and must leave the CPU to an etcd that is starting.
+    const RETRY: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(2));
 
     async fn plan(&mut self) -> Result<EtcdPlan> {
         let seen = match self.observe().await? {

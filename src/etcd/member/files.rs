@@ -1,13 +1,22 @@
 //! What must change for kubelet to run the pod that a record calls for.
 
+use std::time::Duration;
+
 use super::{
     Credentials, Files,
     pod::{self, AUTHORITIES, CONFIG, IDENTITIES},
 };
 use crate::{
-    etcd::{layout::Layout, record::Record},
+    etcd::{
+        layout::Layout,
+        record::{Phase, Record},
+    },
     host::FileEdit,
 };
+
+/// A founding etcd opens its peer port, asks its peers in order whether it has run before, and only then answers.
+/// Founders that start together wait a second for each other's answer. One that is ahead answers the rest at once.
+const HEAD_START: Duration = Duration::from_millis(200);
 
 #[derive(Clone)]
 pub enum PodStep {
@@ -15,6 +24,7 @@ pub enum PodStep {
     CreateDataDirectory,
     Link {
         reason: &'static str,
+        after: Duration,
     },
     Unlink {
         reason: &'static str,
@@ -55,6 +65,7 @@ pub fn plan_pod(
         steps.push(write(FileEdit::text(path(CONFIG), files.text(CONFIG), config, "etcd reads it at its next start")));
     }
 
+    let link = |reason| PodStep::Link { reason, after: start_delay(record) };
     let old = files.manifest.as_deref();
     let inherited = files.inherited_manifest.clone().filter(|_| record.pod.inherited);
     if let Some(theirs) =
@@ -74,14 +85,44 @@ pub fn plan_pod(
         if old.is_some() && (files.link.is_some() || !is_stopped) {
             steps.push(PodStep::Restart { manifest, client_port: record.addressing.client_port });
         } else {
-            steps.extend([PodStep::Write(manifest), PodStep::Link { reason: "kubelet starts etcd from it" }]);
+            steps.extend([PodStep::Write(manifest), link("kubelet starts etcd from it")]);
         }
     } else if !files.is_linked(layout) {
-        steps.push(PodStep::Link { reason: "kubelet starts etcd from it" });
+        steps.push(link("kubelet starts etcd from it"));
     } else if is_stopped && !files.linked_since_boot {
-        steps.push(PodStep::Link {
-            reason: "the link led nowhere when kubelet started, and a new one is noticed at once",
-        });
+        steps.push(link("the link led nowhere when kubelet started, and a new one is noticed at once"));
     }
     steps
+}
+
+fn start_delay(record: &Record) -> Duration {
+    let asked_first = record.initial_members.iter().min_by_key(|member| record.addressing.peer_url(member));
+    let follows = record.phase == Phase::Founder && !record.has_log && asked_first != Some(&record.member);
+    if follows { HEAD_START } else { Duration::ZERO }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::etcd::cluster::sample;
+
+    #[test]
+    fn only_a_founder_that_is_not_asked_first_waits_and_only_for_its_first_start() {
+        let delay = |member: &str, phase, has_log| {
+            // etcd sorts the URLs, in which `a-1.` comes before `a.`.
+            let initial_members = ["a", "a-1", "b"].map(|name| name.parse().unwrap()).into();
+            start_delay(&Record {
+                member: member.parse().unwrap(),
+                initial_members,
+                phase,
+                has_log,
+                ..sample::record(1)
+            })
+        };
+        assert_eq!(
+            ["a", "a-1", "b"].map(|name| delay(name, Phase::Founder, false)),
+            [HEAD_START, Duration::ZERO, HEAD_START]
+        );
+        assert_eq!([delay("b", Phase::Founder, true), delay("b", Phase::Joiner, false)], [Duration::ZERO; 2]);
+    }
 }
