@@ -52,6 +52,11 @@ pub(super) fn parse<T: DeserializeOwned>(url: &str, text: &str) -> Result<T> {
     serde_json::from_str(text).with_context(|| url.to_owned())
 }
 
+pub(super) fn refusal_if_later(url: &str, text: &str) -> Option<anyhow::Error> {
+    let Versioned { format_version } = serde_json::from_str(text).ok()?;
+    check_format_version(url, format_version, FORMAT_VERSION).err()
+}
+
 /// As protojson writes it, with 64-bit numbers as strings.
 pub(super) fn meta(origin: &Origin, time: Timestamp) -> String {
     let spec = json!({"memberCount": origin.member_count, "etcdVersion": origin.etcd_version});

@@ -68,8 +68,21 @@ impl ShelfWriter {
         Ok(())
     }
 
+    /// Deletes all but those that a later release took, or whose version cannot be read, and fails if there are any.
+    pub async fn expire(&self, names: &[BackupName]) -> Result<()> {
+        let mut kept = Vec::new();
+        for name in names {
+            match self.shelf.later_format(*name).await.unwrap_or_else(Some) {
+                Some(reason) => kept.push(reason),
+                None => self.delete(*name).await?,
+            }
+        }
+        let count = kept.len();
+        kept.into_iter().next().map_or(Ok(()), |first| Err(first.context(format!("kept {count} of them"))))
+    }
+
     /// The meta file goes first, so that what is left is never taken for a backup.
-    pub async fn delete(&self, name: BackupName) -> Result<()> {
+    async fn delete(&self, name: BackupName) -> Result<()> {
         let directory = self.shelf.full(&name.to_string());
         match self.shelf.place.clone() {
             Place::Directory(host, root) => {

@@ -223,11 +223,7 @@ impl Executor<BackupAction> for BackupExecutor {
                     let backup = shelf.find(&shelf.catalog().await?, Choice::Named(*name)).await?;
                     verifier.run(&self.host, &self.writer, &backup).await?;
                 }
-                BackupAction::Delete(names) => {
-                    for name in names {
-                        self.writer.delete(*name).await?;
-                    }
-                }
+                BackupAction::Delete(names) => self.writer.expire(names).await?,
             }
             anyhow::Ok(())
         };

@@ -63,6 +63,10 @@ fn retention_keeps_the_right_set_and_backs_off_when_denied(masters: &mut Masters
     let plant = |minutes| plant(&cloud, midnight, minutes);
     let mut kept = Vec::from([-8 * day, -6 * day, -4 * day, -2 * day, -2 * day + 60, -day].map(plant));
     let expired = [-10 * day, -8 * day + 60, -2 * day + 15].map(plant);
+    let later = plant(-11 * day);
+    cloud.put_object(&format!("{SHELF}/{later}/_kubeboot.json"), r#"{"formatVersion": 2}"#);
+    cloud.put_object(&format!("{SHELF}/{}/_kubeboot.json", expired[0]), "damaged");
+    kept.insert(0, later.clone());
     kept.extend(names(masters.node("a")).pop());
     // From a clock that was ahead. It must neither age the others nor be deleted.
     kept.push(plant(400 * day));
@@ -79,6 +83,7 @@ fn retention_keeps_the_right_set_and_backs_off_when_denied(masters: &mut Masters
 
     cloud.clear_faults();
     masters.start_agents("a");
+    masters.wait_for_log(&["backup/main", "kept 1 of them", &later, "has format version 2"]);
     eventually("the expired are gone", || names(masters.node("a")) == kept);
     let is_gone =
         |name: &String| !cloud.list_objects("backups").iter().any(|key| key.contains(&format!("main/{name}")));
@@ -86,6 +91,7 @@ fn retention_keeps_the_right_set_and_backs_off_when_denied(masters: &mut Masters
     assert!(bystanders.iter().all(|key| cloud.list_objects("backups").contains(key)));
     restore(masters.node("a"), "latest").expect_code(1).expect_says("dated after this node's clock");
     cloud.delete_object(&format!("{SHELF}/{}/_etcd_backup.meta", kept.last().unwrap()));
+    cloud.delete_object(&format!("{SHELF}/{later}/_kubeboot.json"));
 }
 
 fn an_upload_that_is_cut_short_is_not_listed(masters: &Masters) {
