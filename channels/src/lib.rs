@@ -43,6 +43,9 @@ pub use api::client;
 pub use cli::{command, main};
 pub use error::Error;
 pub use planner::{ChannelLocation, Planner};
+#[cfg(feature = "aws")]
+#[doc(hidden)]
+pub use source::AwsAnswerLimit;
 pub use subject::{State, Subject};
 pub use sync::Membership;
 pub use work::Work;

@@ -162,3 +162,28 @@ pub fn in_words(error: etcd_client::Error) -> anyhow::Error {
         other => other.into(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use http_body_util::Full;
+    use hyper::{Response, body::Bytes, server::conn::http2, service::service_fn};
+    use hyper_util::rt::{TokioExecutor, TokioIo};
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    /// The limit is the gRPC library's default, and the docs state it.
+    #[tokio::test]
+    async fn a_message_above_4_mib_is_refused_by_its_header() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let endpoint = Endpoint { address: listener.local_addr().unwrap(), name: String::new(), credential: None };
+        tokio::spawn(async move {
+            let header = Bytes::from([&[0], &((4u32 << 20) + 1).to_be_bytes()[..]].concat());
+            let answer = service_fn(move |_| std::future::ready(anyhow::Ok(Response::new(Full::new(header.clone())))));
+            let stream = TokioIo::new(listener.accept().await.unwrap().0);
+            http2::Builder::new(TokioExecutor::new()).serve_connection(stream, answer).await
+        });
+        let refusal = endpoint.status().await.unwrap_err().to_string();
+        assert!(refusal.contains("the limit is: 4194304 bytes"), "{refusal}");
+    }
+}

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use http_body_util::Limited;
 use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::ConfigExt;
@@ -9,9 +10,13 @@ use kube::{Client, Config};
 use tower::{BoxError, ServiceBuilder};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A page of 500 objects, each with the 256 KiB of annotations that Kubernetes allows.
+/// A watch that has carried this much breaks, and its owner starts another.
+pub(super) const MAX_ANSWER_BYTES: usize = 128 << 20;
 
 /// A client that goes straight to the API server, whatever `HTTPS_PROXY` says, and never retries
-/// by itself. It has no read timeout, which would cut watches short. Sends no request.
+/// by itself. It cuts off any answer at 128 MiB, but has no read timeout, which would cut watches
+/// short. Sends no request.
 pub fn client(config: Config) -> Result<Client, kube::Error> {
     let from_environment = |name| std::env::var(name).ok()?.parse::<http::Uri>().ok();
     if let Some(proxy) = &config.proxy_url
@@ -33,6 +38,7 @@ pub fn client(config: Config) -> Result<Client, kube::Error> {
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
         .map_err(BoxError::from)
+        .map_response(|answer: http::Response<_>| answer.map(|body| Limited::new(body, MAX_ANSWER_BYTES)))
         .service(legacy::Builder::new(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(tls));
     Ok(Client::new(service, config.default_namespace))
 }

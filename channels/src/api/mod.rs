@@ -9,12 +9,13 @@ use std::fmt;
 use std::time::Duration;
 
 use http::{Method, Request, header};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::{BodyExt, LengthLimitError};
 use kube::Client;
 use kube::core::Status;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 
+use client::MAX_ANSWER_BYTES;
 pub use client::client;
 pub(crate) use discovery::{Discovery, Unserved};
 pub(crate) use reader::Reader;
@@ -24,8 +25,6 @@ use crate::object::{ObjectId, Resource};
 
 /// More at once is no faster: the API server is the limit.
 pub(crate) const PARALLEL_REQUESTS: usize = 8;
-/// A page of 500 objects, each with the 256 KiB of annotations that Kubernetes allows.
-const MAX_ANSWER_BYTES: usize = 128 << 20;
 const MAX_RETRIES: u32 = 10;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
 
@@ -137,12 +136,12 @@ impl Call<'_> {
             .body(self.body.to_vec().into())
             .map_err(|error| ApiError::no_answer(&error))?;
         let (head, body) = client.send(request).await.map_err(|error| ApiError::no_answer(&error))?.into_parts();
-        match Limited::new(body, MAX_ANSWER_BYTES).collect().await {
+        match body.collect().await {
             Ok(body) => Ok((head, body.to_bytes())),
-            Err(error) if error.is::<LengthLimitError>() => {
+            Err(error) if anyhow::Chain::new(&error).any(|cause| cause.is::<LengthLimitError>()) => {
                 Err(ApiError::NoAnswer(format!("an answer larger than the limit of {} MiB", MAX_ANSWER_BYTES >> 20)))
             }
-            Err(error) => Err(ApiError::no_answer(&*error)),
+            Err(error) => Err(ApiError::no_answer(&error)),
         }
     }
 }

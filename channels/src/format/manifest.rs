@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use base64::prelude::*;
 use serde_json::{Map, Value};
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::{hash, is_namespace_name};
 use crate::object::{Kind, Object, ObjectId, Resource, items, text};
@@ -25,13 +26,15 @@ pub(crate) struct Manifest {
     /// A hash in the channel shows that this is the whole file.
     pub verified: bool,
     pub objects: Vec<Arc<Object>>,
+    /// Its share of the memory that all manifests may take.
+    pub _room: Option<OwnedSemaphorePermit>,
 }
 
 impl Manifest {
     pub fn parse(bytes: &[u8], verified: bool) -> Result<Self, Error> {
         let mut objects = Vec::new();
         yaml::read(bytes, |document| flatten(document.value, document.line, &document.entry_lines, &mut objects))?;
-        Ok(Self { content_hash: hash::content_hash(bytes), verified, objects })
+        Ok(Self { content_hash: hash::content_hash(bytes), verified, objects, _room: None })
     }
 }
 

@@ -152,6 +152,7 @@ async fn read_manifest(
     check_hash: bool,
 ) -> Result<Manifest, String> {
     let bytes = sources.fetch(&location).await?;
+    let room = sources.make_room(&location, bytes.len())?;
     parsing(move || {
         let file = location.short();
         let verdict = hash::verify(&expected, &bytes);
@@ -166,7 +167,7 @@ async fn read_manifest(
         if manifest.objects.is_empty() && !manifest.verified {
             return Err(format!("{file} holds no objects; to uninstall, give the empty file's hash as manifestHash"));
         }
-        Ok(manifest)
+        Ok(Manifest { _room: Some(room), ..manifest })
     })
     .await
 }

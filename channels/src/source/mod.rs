@@ -1,5 +1,7 @@
 //! Where channels and manifests come from: local files, HTTP and S3.
 
+#[cfg(feature = "aws")]
+mod aws_limit;
 mod downloads;
 mod location;
 #[cfg(feature = "aws")]
@@ -12,13 +14,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
 
+#[cfg(feature = "aws")]
+pub use aws_limit::AwsAnswerLimit;
 pub(crate) use downloads::{Download, Downloads, Fetched};
 pub(crate) use location::Location;
 
 /// The largest real manifests, with many CRDs, are about 5 MiB.
 const MAX_FILE_BYTES: usize = 32 << 20;
+/// A manifest that is read again counts twice, until its old copy is dropped.
+const MAX_HELD_BYTES: usize = 128 << 20;
 const PARALLEL_DOWNLOADS: usize = 32;
 const FETCH_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -28,6 +34,7 @@ type OpenFile = dyn Fn(&Path) -> io::Result<Box<dyn Read>> + Send + Sync;
 pub(crate) struct Sources {
     open: Arc<OpenFile>,
     places: Semaphore,
+    room: Arc<Semaphore>,
     http: OnceCell<reqwest::Client>,
     #[cfg(feature = "aws")]
     s3: s3::Buckets,
@@ -38,6 +45,7 @@ impl Sources {
         Self {
             open,
             places: Semaphore::new(PARALLEL_DOWNLOADS),
+            room: Arc::new(Semaphore::new(MAX_HELD_BYTES)),
             http: OnceCell::new(),
             #[cfg(feature = "aws")]
             s3: s3::Buckets::default(),
@@ -50,6 +58,13 @@ impl Sources {
         fetched
             .unwrap_or_else(|_| Err(anyhow!("no whole answer in {} s", FETCH_TIMEOUT.as_secs())))
             .map_err(|error| format!("cannot read {}: {error:#}", location.short()))
+    }
+
+    /// Counts a manifest against the limit for all of them, until the result is dropped.
+    pub fn make_room(&self, location: &Location, bytes: usize) -> Result<OwnedSemaphorePermit, String> {
+        self.room.clone().try_acquire_many_owned(bytes.try_into().unwrap_or(u32::MAX)).map_err(|_| {
+            format!("with {}, the manifests together pass the limit of {} MiB", location.short(), MAX_HELD_BYTES >> 20)
+        })
     }
 
     async fn by_scheme(&self, location: &Location) -> Result<Vec<u8>> {

@@ -10,7 +10,7 @@ use aws_sdk_s3::config::{Credentials, Region};
 use aws_sdk_s3::error::ProvideErrorMetadata;
 use tokio::sync::{Mutex, OnceCell};
 
-use super::{Location, check_size};
+use super::{AwsAnswerLimit, Location, check_size};
 
 #[derive(Default)]
 pub(super) struct Buckets {
@@ -70,5 +70,6 @@ async fn connect() -> Client {
     }
     let shared = loader.load().await;
     let own_endpoint = shared.endpoint_url().is_some() || variable("AWS_ENDPOINT_URL_S3").is_some();
-    Client::from_conf(aws_sdk_s3::config::Builder::from(&shared).force_path_style(own_endpoint).build())
+    let config = aws_sdk_s3::config::Builder::from(&shared).interceptor(AwsAnswerLimit);
+    Client::from_conf(config.force_path_style(own_endpoint).build())
 }

@@ -8,6 +8,7 @@ use aws_sdk_ec2::{
     error::ProvideErrorMetadata,
     types::{self, Filter, Tag, VolumeAttachmentState, VolumeState},
 };
+use channels::AwsAnswerLimit;
 use jiff::Timestamp;
 
 use super::{Session, failure};
@@ -62,9 +63,8 @@ pub struct Ec2(Client);
 
 impl Ec2 {
     pub fn new(session: &Session) -> Self {
-        Self(Client::from_conf(
-            aws_sdk_ec2::config::Builder::from(&*session.0).interceptor(session.counter("ec2")).build(),
-        ))
+        let config = aws_sdk_ec2::config::Builder::from(&*session.0).interceptor(session.counter("ec2"));
+        Self(Client::from_conf(config.interceptor(AwsAnswerLimit).build()))
     }
 
     /// The region's control-plane volumes whose tags `keep` accepts. One request, unless they fill a page.

@@ -8,6 +8,7 @@ use aws_sdk_route53::{
     error::ProvideErrorMetadata,
     types::{Change, ChangeAction, ChangeBatch, ChangeStatus, HostedZone, ResourceRecord, ResourceRecordSet, RrType},
 };
+use channels::AwsAnswerLimit;
 use tokio::{sync::Mutex, time::Instant};
 
 use super::{Session, failure};
@@ -42,7 +43,9 @@ fn is_named(found: &str, name: &DnsName) -> bool {
 
 impl Route53 {
     pub fn new(session: &Session, zone_name: Option<DnsName>, zone_id: Option<String>) -> Self {
-        let config = aws_sdk_route53::config::Builder::from(&*session.0).interceptor(session.counter("route53"));
+        let config = aws_sdk_route53::config::Builder::from(&*session.0)
+            .interceptor(session.counter("route53"))
+            .interceptor(AwsAnswerLimit);
         Self {
             client: Client::from_conf(config.build()),
             zone_name,

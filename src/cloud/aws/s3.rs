@@ -9,6 +9,7 @@ use aws_sdk_s3::{
     config::{Builder, RequestChecksumCalculation},
     error::ProvideErrorMetadata,
 };
+use channels::AwsAnswerLimit;
 use tokio::sync::OnceCell;
 
 use super::{Session, failure};
@@ -49,6 +50,7 @@ impl Store {
         // Many of them reject the checksums that the SDK would add, and backups carry their own.
         let builder = Builder::from(config)
             .interceptor(self.session.counter("s3"))
+            .interceptor(AwsAnswerLimit)
             .force_path_style(path_style)
             .request_checksum_calculation(RequestChecksumCalculation::WhenRequired);
         let client_in = |region| Client::from_conf(builder.clone().region(region).build());

@@ -65,3 +65,17 @@ fn a_source_that_is_huge_or_endless_holds_up_no_other() {
     }
     run_capped(&scene, "get addons --kubeconfig /root/7001.conf").expect_code(1).expect_says("the limit of 128 MiB");
 }
+
+#[test]
+fn the_manifest_that_passes_the_limit_for_all_together_fails_alone() {
+    let scene = Scene::new();
+    let padded = |n| {
+        let json = serde_json::json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": format!("m{n}"), "namespace": "NS"}});
+        addon(json.to_string() + &" ".repeat(26 << 20)).named(&format!("-{n}"))
+    };
+    scene.publish(&[0, 1, 2, 3, 4].map(padded));
+    let run = run_capped(&scene, "apply channel /srv/NS/channel.yaml --yes");
+    scene.node.sh(&scene.fill("rm -r /srv/NS"));
+    run.expect_code(1).expect_says("the manifests together pass the limit of 128 MiB");
+    assert_eq!((0..5).filter_map(|n| scene.value(&format!("m{n}"))).count(), 4);
+}

@@ -145,3 +145,19 @@ fn an_oversized_record_in_s3_is_refused() {
     }
     expect_refusal(&node, "backup list main --etcd-backup-store s3://store", &["_kubeboot.json", "larger than"]);
 }
+
+#[cfg(feature = "aws")]
+#[test]
+fn an_endless_answer_from_the_cloud_is_cut_off_at_the_limit() {
+    let lab = Lab::new();
+    let node = aws_master(&lab.cloud(), 1, Default::default());
+    node.write("/root/server.py", ENDLESS_SERVER);
+    let server = node.spawn("python3 /root/server.py");
+    server.wait_for_log(&["listening"]);
+    for (command, call) in
+        [("plan", "ec2:DescribeVolumes"), ("backup list main --etcd-backup-store s3://store", "s3:ListBucket")]
+    {
+        node.run(&format!("AWS_ENDPOINT_URL=http://127.0.0.1:3984 {CAPPED} {command} --cluster-id {CLUSTER}"))
+            .expect_says(&format!("{call}: an answer larger than the limit of 32 MiB"));
+    }
+}
