@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
 use super::checks::{Ledger, converged};
-use super::cluster::Cluster;
+use super::cluster::{Cluster, LAST_RESORTS};
 use super::faults;
 use super::schedule::{Blow, Kind, Life};
 use crate::fixtures::Platform;
@@ -31,6 +31,7 @@ struct Tally {
     foundings: usize,
     writes: usize,
     faults: BTreeMap<Kind, usize>,
+    last_resorts: BTreeMap<&'static str, usize>,
     failures: Vec<String>,
 }
 
@@ -60,6 +61,9 @@ impl Campaign {
                 tally.add(platform, took, blows);
                 tally.foundings += usize::from(is_founding);
                 tally.writes += ledger.writes() - writes_before;
+                for ((step, _), count) in LAST_RESORTS.into_iter().zip(std::mem::take(&mut cluster.last_resorts)) {
+                    *tally.last_resorts.entry(step).or_default() += count;
+                }
                 if !tally.failures.is_empty() {
                     return None;
                 } else if played == rounds {
@@ -191,12 +195,13 @@ impl Tally {
 
 impl fmt::Display for Campaign {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Tally { rounds, foundings, writes, faults, failures } = &*self.0.lock().unwrap();
+        let Tally { rounds, foundings, writes, faults, last_resorts, failures } = &*self.0.lock().unwrap();
         for (platform, (count, time)) in rounds {
             writeln!(f, "{count} rounds passed on {platform}, in {:.1?} each", *time / *count)?;
         }
         writeln!(f, "{foundings} foundings, {writes} acknowledged writes, {} faults:", faults.values().sum::<usize>())?;
         faults.iter().try_for_each(|(kind, count)| writeln!(f, "{count:5} {kind:?}"))?;
+        last_resorts.iter().try_for_each(|(step, count)| writeln!(f, "{count} {step}"))?;
         f.write_str(&failures.join("\n"))
     }
 }

@@ -7,7 +7,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::thread::{self, JoinHandle};
 
-use super::schedule::MEMBERS;
+use super::schedule::{LEARNER_TIMEOUT, MEMBERS};
 use crate::fixtures::{Masters, Platform};
 use crate::lab::Node;
 
@@ -15,6 +15,9 @@ const ZONE: &str = "example.com";
 const NAME_SERVER: u8 = 20;
 /// On metal the store is behind a symlink to this directory of /share.
 pub const STORE: &str = "mounted";
+/// Steps that only a long fault calls for, and how their reasons begin. The tally shows that a campaign reached them.
+pub const LAST_RESORTS: [(&str, &str); 2] =
+    [("takeovers from a silent leader's agent", "(work is waiting, and"), ("learners evicted", "(the learner ")];
 
 pub enum Names {
     Hosts,
@@ -29,6 +32,8 @@ pub struct Cluster {
     pub off: BTreeSet<&'static str>,
     /// The threads that will thaw them.
     pub frozen: BTreeMap<&'static str, JoinHandle<()>>,
+    /// How often the agents have given each of the `LAST_RESORTS` as a reason.
+    pub last_resorts: [usize; 2],
     /// Where the logs are kept if a round fails.
     evidence: PathBuf,
     /// How far each agent's log has been read.
@@ -38,7 +43,8 @@ pub struct Cluster {
 impl Cluster {
     /// Starts kubelet and the agent on three blank masters, and does not wait for them.
     pub fn start(platform: Platform, has_zone: bool, evidence: &Path) -> Self {
-        let masters = Masters::on(platform).with("syncInterval", "3s").with("etcdBackupInterval", "5s").three();
+        let masters = Masters::on(platform).with("syncInterval", "3s").with("etcdBackupInterval", "5s");
+        let masters = masters.with("etcdLearnerTimeout", LEARNER_TIMEOUT).three();
         let (masters, names) = match (has_zone, platform) {
             (false, _) => (masters, Names::Hosts),
             (true, Platform::Aws) => {
@@ -53,8 +59,8 @@ impl Cluster {
         };
         let store = if platform == Platform::Aws { "s3://state/backups" } else { "file:///share/store/backups" };
         let (masters, evidence) = (masters.with("etcdBackupStore", store), evidence.to_owned());
-        let (off, frozen, read) = Default::default();
-        let mut cluster = Self { masters, platform, names, off, frozen, evidence, read };
+        let (off, frozen, last_resorts, read) = Default::default();
+        let mut cluster = Self { masters, platform, names, off, frozen, last_resorts, evidence, read };
         fs::create_dir(cluster.masters.lab.share().join(STORE)).unwrap();
         cluster.point_store_at(STORE);
         MEMBERS.into_iter().for_each(|member| cluster.start_master(member));
@@ -96,7 +102,11 @@ impl Cluster {
             *read += added.len() as u64;
             news.extend(added);
         }
-        String::from_utf8_lossy(&news).into_owned()
+        let news = String::from_utf8_lossy(&news).into_owned();
+        for (count, (_, reason)) in self.last_resorts.iter_mut().zip(LAST_RESORTS) {
+            *count += news.matches(reason).count();
+        }
+        news
     }
 
     /// As `<member>.1` for its first node, and so on.

@@ -31,7 +31,7 @@ fn a_short_campaign_on_aws_passes() {
 
 /// The rounds are shared between the platforms, which run side by side, unless `KUBEBOOT_CHAOS_PLATFORM` names one.
 #[test]
-#[ignore = "takes about 20 minutes; `make chaos` runs it"]
+#[ignore = "takes about half an hour; `make chaos` runs it"]
 fn the_long_campaign() {
     let setting = |name: &str| env::var(format!("KUBEBOOT_CHAOS_{name}")).ok().filter(|value| !value.is_empty());
     let number = |name| setting(name).map(|value| value.parse::<u64>().expect("a seed or a count is a whole number"));

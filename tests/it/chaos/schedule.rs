@@ -12,6 +12,9 @@ use crate::fixtures::Platform;
 
 pub const MEMBERS: [&str; 3] = ["a", "b", "c"];
 const ROUNDS_IN_A_LIFE: Range<usize> = 6..16;
+pub const LEARNER_TIMEOUT: &str = "25s";
+/// In milliseconds. Longer than that timeout, and than the 30 s for which work waits on a silent leader's agent.
+const LINGERING: Range<u64> = 35_000..42_000;
 
 /// What agents log as they take each step. Faults that wait for these hit a repair however slow the machine is.
 const FOUNDING: &[&str] = &[": format /dev", "agree to found", "start cluster", ": link /etc"];
@@ -100,6 +103,17 @@ impl Blow {
         Self { kind, member: rng.choice(MEMBERS).unwrap(), cue, delay, lasts }
     }
 
+    /// Stalls the repair of `victim` until the others lose patience with it, or with another's agent.
+    fn lingering(rng: &mut Rng, victim: &'static str) -> Self {
+        let (kind, member, cue) = if rng.u8(..3) == 0 {
+            (rng.choice([Kind::PowerOff, Kind::Partition, Kind::Freeze]).unwrap(), victim, Some("as a learner"))
+        } else {
+            let others = Vec::from_iter(MEMBERS.into_iter().filter(|member| *member != victim));
+            (Kind::KillAgent, rng.choice(others).unwrap(), None)
+        };
+        Self { kind, member, cue, delay: Duration::ZERO, lasts: Duration::from_millis(rng.u64(LINGERING)) }
+    }
+
     fn repeats(&self, other: &Self) -> bool {
         self.kind == other.kind && (self.member == other.member || self.kind.strikes_all())
     }
@@ -110,6 +124,9 @@ impl fmt::Display for Blow {
         write!(f, "{:?}", self.kind)?;
         if !self.kind.strikes_all() {
             write!(f, " {}", self.member)?;
+        }
+        if self.lasts >= Duration::from_millis(LINGERING.start) {
+            write!(f, " for {} s", self.lasts.as_secs())?;
         }
         self.cue.map_or(Ok(()), |cue| write!(f, " at \"{}\"", cue.trim_matches([':', ' '])))
     }
@@ -147,6 +164,9 @@ fn round(rng: &mut Rng, platform: Platform, is_founding: bool) -> Vec<Blow> {
         (false, 0..7) => {
             let kind = rng.choice(grave).unwrap();
             blows.push(Blow::draw(rng, kind, &[]));
+            if kind.loses_data() && rng.bool() {
+                blows.push(Blow::lingering(rng, blows[0].member));
+            }
         }
         (false, 7) => {
             let blackout = Blow::draw(rng, Kind::PowerOff, &[]);
