@@ -124,6 +124,13 @@ impl Discovery {
         self.kinds.entry(kind).or_default().push(Arc::new(resource));
     }
 
+    /// Discovery can lag behind a CRD, so one that it lacks may define any kind of its group that it lacks too.
+    pub fn may_define(&self, crd: &str, kind: &Kind) -> bool {
+        let Some((plural, _)) = crd.split_once('.').filter(|(_, group)| *group == kind.group) else { return false };
+        let is_its = |resource: &Arc<Resource>| resource.plural == plural && resource.group == kind.group;
+        self.kinds.get(kind).map_or_else(|| !self.kinds.values().flatten().any(is_its), |own| own.iter().any(is_its))
+    }
+
     /// With no version, the preferred one.
     pub fn find(&self, kind: &Kind, version: Option<&str>) -> Result<Arc<Resource>, Unserved> {
         let versions = self.kinds.get(kind).map_or(&[][..], Vec::as_slice);

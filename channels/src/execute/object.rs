@@ -17,7 +17,7 @@ use crate::ownership;
 use crate::plan::{Apply, Cause, Job, Prune, Why};
 use crate::state::Stamp;
 
-/// With several API servers a CRD takes 5 s by design.
+/// With `--apiserver-count` above 1, a CRD takes 5 s by design.
 const ESTABLISH_TIMEOUT: Duration = Duration::from_secs(30);
 const DELETION_TIMEOUT: Duration = Duration::from_secs(30);
 /// An established CRD may take a moment more to be served.

@@ -120,6 +120,20 @@ impl Observation {
         })
     }
 
+    /// An object that is forgotten cannot protect its CRD, so a gap in discovery is not enough to show it gone.
+    pub fn seen_to_prune(&self, id: &ObjectId) -> Seen {
+        let hides_it = |(crd, seen): &(&ObjectId, &Seen)| {
+            crd.kind.is_crd()
+                && matches!(seen, Seen::Present(live) if !live.terminating)
+                && self.cluster.discovery.may_define(&crd.name, &id.kind)
+        };
+        let is_unserved = self.cluster.discovery.find(&id.kind, None) == Err(Unserved::NoSuchKind);
+        match is_unserved.then(|| self.objects.iter().find(hides_it)).flatten() {
+            Some((crd, _)) => Seen::Unknown(format!("{crd} exists, but the API server does not serve it")),
+            None => self.seen(id),
+        }
+    }
+
     /// Whether the channel offers something other than what was last applied in full.
     pub fn is_changing(&self, addon: &Addon) -> bool {
         let recorded = self.cluster.records.get(&addon.id).is_some_and(|record| record.satisfies(&addon.record));

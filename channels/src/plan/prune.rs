@@ -67,14 +67,10 @@ impl<'a> Claims<'a> {
         let others = observation.cluster.ledger.inventories.iter().filter(|(other, _)| other.name != addon.name);
         let listed = others.flat_map(|(_, inventory)| inventory.objects.keys());
         let mut objects = self.objects.iter().copied().chain(kept).chain(listed);
-        let defined_by = |object: &ObjectId| {
-            let resource = observation.cluster.discovery.find(&object.kind, None);
-            resource.is_ok_and(|resource| id.name == format!("{}.{}", resource.plural, resource.group))
-        };
         if id.kind.is_namespace() {
             self.homes.contains(id.name.as_str()) || objects.any(|object| object.namespace == id.name)
         } else {
-            id.kind.is_crd() && objects.any(defined_by)
+            id.kind.is_crd() && objects.any(|object| observation.cluster.discovery.may_define(&id.name, &object.kind))
         }
     }
 }
@@ -128,7 +124,7 @@ impl Leftovers {
         let mut ours = BTreeMap::new();
         let listed = observation.inventory(addon).into_iter().flat_map(|inventory| &inventory.objects);
         for (id, stamp) in listed.filter(|(id, _)| !claims.objects.contains(id)) {
-            match observation.seen(id) {
+            match observation.seen_to_prune(id) {
                 Seen::Present(live) if is_ours(stamp, &live) => {
                     ours.insert(id.clone(), live);
                 }

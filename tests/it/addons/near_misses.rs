@@ -61,9 +61,14 @@ fn a_namespace_or_crd_stays_for_the_sake_of_an_object_that_is_kept() {
     let widget = annotated(&WIDGET.replace("namespace: NS", "namespace: NS-data"), OPT_OUT);
     scene.install(&[addon(config_map("a", "1") + namespace + CRD + &widget)]);
     scene.publish(&[addon(config_map("a", "1"))]);
-    let prune = || drop(scene.run("apply channel CHANNEL --yes --prune-data").expect_says("or that are kept"));
-    let writes = scene.writes_during(prune);
-    assert!(writes.iter().all(|write| write.verb != "delete"), "{writes:?}");
+    // A server that has just started may not list the kind yet.
+    let _relay = scene.relay(7001, &scene.fill("--hide NS.example.com"));
+    for (kubeconfig, words) in [("7001", "exists, but the API server does not serve it"), ("agent", "or that are kept")]
+    {
+        let command = format!("apply channel CHANNEL --yes --prune-data --kubeconfig /root/{kubeconfig}.conf");
+        let writes = scene.writes_during(|| drop(scene.run(&command).expect_says(words)));
+        assert!(writes.iter().all(|write| write.verb != "delete"), "{writes:?}");
+    }
 }
 
 #[test]

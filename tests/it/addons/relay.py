@@ -21,6 +21,7 @@ parser.add_argument("--throttle", type=int, default=0, help="answer so many appl
 parser.add_argument("--delay", type=float, default=0, help="seconds before each file")
 parser.add_argument("--drop", help="hang up half way through files whose path holds this")
 parser.add_argument("--endless", action="store_true", help="never end .yaml files or the namespace list")
+parser.add_argument("--hide", help="leave this API group out of discovery")
 options = parser.parse_args()
 throttled = threading.Semaphore(options.throttle)
 trust = ssl.create_default_context(cafile="/share/kube/ca.crt")
@@ -77,6 +78,9 @@ class Relay(BaseHTTPRequestHandler):
         self.send_response(response.status)
         self.send_header("Content-Type", response.getheader("Content-Type", ""))
         self.end_headers()
+        if options.hide and self.path == "/apis":
+            groups = [group for group in json.load(response)["items"] if group["metadata"]["name"] != options.hide]
+            self.wfile.write(json.dumps({"items": groups}).encode())
         while chunk := response.read1():
             self.wfile.write(chunk)
 
