@@ -18,7 +18,7 @@ use crate::model::VolumeId;
 const ROLE_TAGS: [&str; 2] = ["k8s.io/role/master", "k8s.io/role/control-plane"];
 /// The starts of the codes with which EC2 turns an attach away.
 const REFUSALS: [&str; 5] =
-    ["RequestLimitExceeded", "UnauthorizedOperation", "IncorrectState", "AttachmentLimitExceeded", "InvalidVolume."];
+    ["RequestLimitExceeded", "UnauthorizedOperation", "IncorrectState", "AttachmentLimitExceeded", "InvalidVolume"];
 const PAGE_SIZE: i32 = 500;
 
 pub type Tags = BTreeMap<String, String>;

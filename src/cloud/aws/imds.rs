@@ -44,7 +44,7 @@ async fn read(client: &Client, path: &str) -> Result<Option<String>> {
         Err(ImdsError::ErrorResponse(refusal)) if refusal.response().status().as_u16() == 404 => Ok(None),
         Err(error) => Err(anyhow!(
             "cannot read {path} from the instance metadata service ({}); a container needs the host's network, or a hop limit of 2; \
-             with a proxy, set NO_PROXY=169.254.169.254; with IPv6 alone, AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE=IPv6",
+             with a proxy, set NO_PROXY=169.254.169.254; with no IPv4 address at all, enable its IPv6 endpoint and set AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE=IPv6",
             anyhow::Error::new(error).root_cause()
         )),
     }
