@@ -27,6 +27,13 @@ const PLACES: [&str; 11] = [
 /// In lowercase: of PEM, a kubeconfig, AWS's files and variables, and a TSIG key.
 const KEY_MARKS: [&str; 6] =
     ["private key-----", "client-key-data:", " token: ", "secret_access_key", "\tsecret \"", " secret \""];
+/// What the agent and kubelet leave on a machine that has run as a node.
+const SIGNS_OF_USE: [&str; 4] = [
+    "/run/kubeboot/agent.lock",
+    "/etc/kubernetes/manifests/etcd.manifest",
+    "/var/lib/kubeboot/journal.jsonl",
+    "/var/lib/kubelet/pods",
+];
 const MAX_DEPTH: usize = 8;
 const SMALL_FILE: u64 = 256 << 10;
 
@@ -62,11 +69,28 @@ pub fn check(host: &Host, settings: Option<&Settings>) -> Result<Vec<Finding>> {
     // A configured path may lie within a usual place.
     findings.sort_by(|one, other| one.detail.cmp(&other.detail));
     findings.dedup();
-    Ok(if findings.is_empty() {
-        vec![fine("image", "it holds no key, member identity or etcd data")]
-    } else {
-        findings
-    })
+    if findings.is_empty() {
+        return Ok(vec![fine("image", "it holds no key, member identity or etcd data")]);
+    }
+    if let Some(warning) = warning_of_use(host)? {
+        findings.iter_mut().for_each(|finding| finding.remedy = None);
+        findings.push(warning);
+    }
+    Ok(findings)
+}
+
+/// What an image must lose is what a master cannot do without.
+fn warning_of_use(host: &Host) -> Result<Option<Finding>> {
+    for sign in SIGNS_OF_USE {
+        if host.entry(&HostPath::new(sign))?.is_some() {
+            return Ok(Some(fault(
+                "image",
+                format!("this machine runs or has run as a node ({sign} exists), and --offline is for images"),
+                "remove nothing: a node needs its keys and data. Check it without --offline, and bake images from an unused machine",
+            )));
+        }
+    }
+    Ok(None)
 }
 
 fn search(host: &Host, path: &HostPath, depth: usize, findings: &mut Vec<Finding>) -> Result<()> {

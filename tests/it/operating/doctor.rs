@@ -30,10 +30,25 @@ fn an_image_fails_for_a_missing_tool_a_key_an_identity_or_data() {
         ("echo 'nodeName: n1' >>/tmp/image/etc/kubeboot/config.yaml", "etc/kubeboot", "a member's identity"),
     ] {
         node.sh(plant);
-        doctor().expect_code(1).expect_says(finding);
+        assert!(!doctor().expect_code(1).expect_says(finding).says("remove nothing"));
         node.sh(&format!("rm -r /tmp/image/{path}"));
         doctor().expect_code(0);
     }
+}
+
+#[test]
+fn a_master_that_is_taken_for_an_image_is_not_told_to_remove_its_keys() {
+    let node = Site::metal().boot_master(1);
+    let expect_warning = || {
+        let output = node.run("kubeboot doctor --offline").expect_code(1).expect_says("it holds a key");
+        assert!(!output.expect_says("has run as a node").expect_says("remove nothing").says("remove it"));
+    };
+    let _agent = node.spawn("kubeboot run");
+    wait_for_file(&node, MAIN_LINK);
+    expect_warning();
+    node.power_off();
+    node.boot();
+    expect_warning();
 }
 
 #[test]
