@@ -102,6 +102,17 @@ fn the_spec_on_the_volume_is_enough_without_a_tag() {
     node.start_kubelet();
     converge(&node);
     assert!(node.etcd(Etcd::EVENTS).members().unwrap().keys().eq(["b"]));
+
+    let specs = "/mnt/master-main/k8s.io/etcd";
+    for name in ["events.yml", "events.YAML", "Events.yaml", "events.yaml.txt", "events.yaml "] {
+        node.sh(&format!("mv {specs}/* '{specs}/{name}'"));
+        let cause = format!("{specs}/{name} is not read, since a spec must be named events.yaml");
+        plan(&node, "--kubeconfig none").expect_idle("etcd/events", "blocked", &cause);
+    }
+    node.sh(&format!("cd {specs}; mv * events.yaml; touch events.yml main.yaml.bak"));
+    let report = plan(&node, "--kubeconfig none");
+    report.expect_idle("volume/main", "skipped", "events.yml is ignored");
+    assert_eq!(report.result, "converged");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::spec::parse_spec;
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
         record::Record,
     },
     host::Host,
-    model::{ClusterKey, MemberName, MemberSpec, Mount, Ports},
+    model::{ClusterKey, HostPath, MemberName, MemberSpec, Mount, Ports},
 };
 
 #[derive(Default)]
@@ -26,6 +26,8 @@ pub struct Stored {
 
 pub struct Contents {
     pub clusters: BTreeMap<ClusterKey, Result<Stored, String>>,
+    /// Files that seem meant as specs, but are not named `<key>.yaml`.
+    pub misnamed: BTreeMap<ClusterKey, HostPath>,
     /// etcd data that kubeboot has no record of, in words.
     pub foreign: Option<String>,
 }
@@ -33,9 +35,19 @@ pub struct Contents {
 pub fn observe(host: &Host, mount: &Mount, known: &BTreeMap<ClusterKey, Ports>) -> Result<Contents> {
     let names = |directory| anyhow::Ok(host.list(&mount.path.join(directory))?.unwrap_or_default());
     let mut keys: Vec<ClusterKey> = names(RECORDS)?.iter().filter_map(|name| name.parse().ok()).collect();
-    for stem in names(SPECS)?.iter().filter(|name| !name.starts_with('.')).filter_map(|name| name.strip_suffix(".yaml"))
-    {
-        keys.push(stem.parse().map_err(|problem| anyhow!("{}/{SPECS}/{stem}.yaml: {problem}", mount.path))?);
+    let mut misnamed = BTreeMap::new();
+    for name in names(SPECS)?.iter().filter(|name| !name.starts_with('.')) {
+        let path = mount.path.join(SPECS).join(name);
+        match key_meant_by(name) {
+            Some(Ok(key)) => {
+                if path != Layout::new(mount, &key).spec() {
+                    misnamed.insert(key.clone(), path);
+                }
+                keys.push(key);
+            }
+            Some(Err(problem)) if name.ends_with(".yaml") => bail!("{path}: {problem}"),
+            _ => {}
+        }
     }
     keys.extend(
         mount
@@ -53,11 +65,19 @@ pub fn observe(host: &Host, mount: &Mount, known: &BTreeMap<ClusterKey, Ports>) 
     };
     let contents = Contents {
         clusters: keys.iter().map(|key| (key.clone(), stored(key))).collect(),
+        misnamed,
         foreign: foreign(host, mount)?,
     };
     // Finding nothing means something only if the volume was there throughout.
     ensure!(host.device_of(&mount.path)? == Some(mount.device), "the volume is no longer mounted at {}", mount.path);
     Ok(contents)
+}
+
+/// `None` for a file that is not meant as a spec, such as a copy in `main.yaml.bak`.
+fn key_meant_by(file_name: &str) -> Option<Result<ClusterKey, String>> {
+    let name = file_name.trim().to_ascii_lowercase();
+    let name = name.strip_suffix(".txt").unwrap_or(&name);
+    name.strip_suffix(".yaml").or(name.strip_suffix(".yml")).map(str::parse)
 }
 
 /// Without `ports`, nothing is inherited.

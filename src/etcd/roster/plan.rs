@@ -10,7 +10,7 @@ use crate::{
     config::no_ports,
     etcd::{layout::Layout, subject},
     host::FileEdit,
-    model::{ClusterKey, MemberName, Mount, Ports, Seat, VolumeId, join},
+    model::{ClusterKey, HostPath, MemberName, Mount, Ports, Seat, VolumeId, join},
     reconcile::{Condition, Plan, State},
 };
 
@@ -20,6 +20,10 @@ pub enum RosterCondition {
     Unreadable(String),
     #[error("{0}")]
     BadSpec(String),
+    #[error("{path} is not read, since a spec must be named {key}.yaml")]
+    Misnamed { key: ClusterKey, path: HostPath },
+    #[error("{path} is ignored: the spec is {key}.yaml beside it")]
+    Shadowed { key: ClusterKey, path: HostPath },
     #[error("it has no k8s.io/etcd/<key> tag and holds no spec, so no etcd runs on it")]
     NoSpec,
     #[error("the tag k8s.io/etcd/{key} of volume {volume} names member {tagged}, but the volume holds member {stored}")]
@@ -36,7 +40,7 @@ impl Condition for RosterCondition {
     fn state(&self) -> State {
         match self {
             Self::Unreadable(_) => State::Unknown,
-            Self::NoSpec => State::Skipped,
+            Self::NoSpec | Self::Shadowed { .. } => State::Skipped,
             _ => State::Blocked,
         }
     }
@@ -50,6 +54,7 @@ impl Condition for RosterCondition {
                 Self::Foreign { .. } => {
                     "nothing was changed; keep its own manager running it, or move those files off the volume"
                 }
+                Self::Misnamed { .. } => "nothing was changed; rename it, or move it away if it is no spec",
                 Self::Twice(_) => "a node runs one member of each cluster: take one volume away",
                 _ => return None,
             }
@@ -78,10 +83,18 @@ pub fn plan(volumes: &[(Mount, Result<Contents, String>)], known: &BTreeMap<Clus
         };
         let keys: BTreeSet<_> = mount.volume.claims.keys().chain(contents.clusters.keys()).collect();
         if keys.is_empty() {
-            plan.note(about_volume, RosterCondition::NoSpec);
+            plan.note(&about_volume, RosterCondition::NoSpec);
         }
         for key in keys {
-            let inherited = contents.clusters.get(key).and_then(|stored| stored.as_ref().ok()?.inherited.as_ref());
+            let stored = contents.clusters.get(key).and_then(|stored| stored.as_ref().ok());
+            if let Some((stored, path)) = stored.zip(contents.misnamed.get(key).cloned()) {
+                if stored.spec.is_none() {
+                    plan.note(subject(key), RosterCondition::Misnamed { key: key.clone(), path });
+                    continue;
+                }
+                plan.note(&about_volume, RosterCondition::Shadowed { key: key.clone(), path });
+            }
+            let inherited = stored.and_then(|stored| stored.inherited.as_ref());
             if let Some(record) =
                 inherited.filter(|record| mount.volume.claims.get(key).is_none_or(|spec| spec.member == record.member))
             {
