@@ -18,9 +18,9 @@ use crate::{
     dns::{DnsPlanner, NameServer, Provider, Zone},
     etcd::{self, BackupPlanner, EtcdInputs, EtcdOutputs, EtcdPlanner, MaintenancePlanner, RosterPlanner, Switchboard},
     kubelet::KubeletPlanner,
-    model::{ClusterKey, Directory, DnsName, Seat, VolumeId, VolumeState},
+    model::{ClusterKey, Directory, DnsName, Inventory, Seat, VolumeId, VolumeState},
     pki::PkiPlanner,
-    volumes::{Inventory, disk::DiskPlanner},
+    volumes::disk::DiskPlanner,
     x509::Trust,
 };
 #[cfg(feature = "aws")]
@@ -140,9 +140,11 @@ impl Wiring {
         RosterPlanner {
             host: self.settings.host.clone(),
             known,
+            inventory: self.inventory.subscribe(),
             volumes: self.volumes.subscribe(),
             seats: self.seats.clone(),
             lanes: BTreeMap::new(),
+            links_lane: Default::default(),
         }
     }
 

@@ -7,7 +7,7 @@ pub const RECORDS: &str = "kubeboot/etcd";
 pub const DATA_PARENT: &str = "var/etcd";
 /// Under any data directory.
 pub const DATABASE: &str = "member/snap/db";
-const MANIFESTS: &str = "/etc/kubernetes/manifests";
+pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
 const RUN: &str = "/run/kubeboot";
 
 #[derive(Clone, Debug)]

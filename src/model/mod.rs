@@ -22,7 +22,7 @@ pub use properties::seeded;
 pub use records::{RECORD_TTL, RecordChange, RecordSet, ZoneEntry};
 pub use shared::{Directory, Encryption, MemberNames, PeerName, S3Url, Seat, StoreUrl};
 pub use version::{Versioned, check_format_version};
-pub use volume::{Filesystem, LocalVolume, Mount, Source, VolumeState};
+pub use volume::{Filesystem, Inventory, LocalVolume, Mount, Source, VolumeState};
 
 /// What a look at the world found. `Unknown` never permits a destructive action.
 #[derive(Clone, Debug, PartialEq, Eq)]

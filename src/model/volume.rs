@@ -64,6 +64,21 @@ pub struct LocalVolume {
     pub claims: BTreeMap<ClusterKey, MemberSpec>,
 }
 
+impl LocalVolume {
+    /// Such a volume may be someone else's: kops gives every disk of a master the cluster's tags.
+    pub fn is_untagged(&self) -> bool {
+        matches!(self.source, Source::Ebs { .. }) && self.claims.is_empty()
+    }
+}
+
+/// The volumes that belong on this node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Inventory {
+    pub held: BTreeMap<VolumeId, LocalVolume>,
+    /// Those of our member that are not attached yet.
+    pub awaited: Vec<VolumeId>,
+}
+
 /// A volume that is ready for use.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mount {

@@ -8,17 +8,7 @@ pub mod disk;
 pub mod ebs;
 mod locate;
 
-use std::collections::BTreeMap;
-
-use crate::model::{LocalVolume, VolumeId};
-
-/// The volumes that belong on this node.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Inventory {
-    pub held: BTreeMap<VolumeId, LocalVolume>,
-    /// Those of our member that are not attached yet.
-    pub awaited: Vec<VolumeId>,
-}
+use crate::model::VolumeId;
 
 pub fn subject(id: &VolumeId) -> String {
     format!("volume/{id}")

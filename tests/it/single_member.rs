@@ -34,6 +34,38 @@ fn etcd_serves_only_mutual_tls_under_the_hosts_rsa_ca_and_outlives_the_agent() {
     }
     assert_eq!(node.sh("find /etc/kubernetes /mnt -name '*.key' -perm /077"), "");
     throughout(Duration::from_secs(2), "etcd serves without the agent", || etcd.is_serving());
+
+    a_volume_dropped_from_the_config_is_reported_and_its_etcd_left_running(&node);
+}
+
+fn a_volume_dropped_from_the_config_is_reported_and_its_etcd_left_running(node: &Node) {
+    let is_reported = || node.run("kubeboot plan --kubeconfig none").says("unattended");
+    converge(node);
+    // Still listed, but its device is not found.
+    node.sh("mv /dev/events /dev/away");
+    assert!(!is_reported());
+    node.sh(&format!("mv /dev/away /dev/events; sed -i '/id: events/d' {CONFIG}"));
+
+    let report = plan(node, "--kubeconfig none");
+    let remedy = &report.expect_idle("etcd/events", "blocked", "/mnt/master-events").remedy;
+    assert!(remedy.ends_with(&format!("rm {EVENTS_LINK}")), "{remedy}");
+    let agent = node.spawn("kubeboot run --kubeconfig none");
+    agent.wait_for_log(&["etcd/events", "unattended"]);
+    node.run("kubeboot status").expect_code(1).expect_says("unattended");
+    assert_eq!(agent.logs().matches("unattended").count(), 1, "{}", agent.logs());
+    assert!(node.exists(EVENTS_LINK) && node.etcd(Etcd::EVENTS).is_serving());
+
+    // With no record it is protokube's; a plain file is anyone's; and a link that leads nowhere runs nothing.
+    for change in [
+        "mv /mnt/master-events/kubeboot /mnt/master-events/aside".to_owned(),
+        format!(
+            "mv /mnt/master-events/{{aside,kubeboot}}; cp --remove-destination $(readlink {EVENTS_LINK}) {EVENTS_LINK}"
+        ),
+        format!("ln -sf /mnt/master-gone/k8s.io/manifests/etcd-events.manifest {EVENTS_LINK}"),
+    ] {
+        node.sh(&change);
+        assert!(!is_reported(), "{change}");
+    }
 }
 
 #[test]

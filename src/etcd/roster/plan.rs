@@ -34,6 +34,8 @@ pub enum RosterCondition {
     Foreign { volume: VolumeId, found: String },
     #[error("volumes {} each hold a member of this cluster", join(.0, " and "))]
     Twice(Vec<VolumeId>),
+    #[error("its member runs unattended: {link} leads to {volume}, which is no longer among the volumes in use")]
+    Unattended { link: HostPath, volume: HostPath },
 }
 
 impl Condition for RosterCondition {
@@ -56,6 +58,11 @@ impl Condition for RosterCondition {
                 }
                 Self::Misnamed { .. } => "nothing was changed; rename it, or move it away if it is no spec",
                 Self::Twice(_) => "a node runs one member of each cluster: take one volume away",
+                Self::Unattended { link, .. } => {
+                    return Some(format!(
+                        "put the volume back in the config file, or on AWS restore its tags; or, to stop that etcd if its cluster can spare it: rm {link}"
+                    ));
+                }
                 _ => return None,
             }
             .to_owned(),

@@ -17,10 +17,9 @@ use plan::{DiskAction, DiskCondition};
 use tokio::{sync::watch, time::Instant};
 use verdict::{Verdict, judge};
 
-use super::Inventory;
 use crate::{
     host::{Host, Lane},
-    model::{DnsName, HostPath, LocalVolume, VolumeId, VolumeState},
+    model::{DnsName, HostPath, Inventory, LocalVolume, VolumeId, VolumeState},
     reconcile::{Plan, Planner, changed},
 };
 

@@ -79,7 +79,7 @@ pub fn plan(volume: &LocalVolume, cluster: &DnsName, seen: Seen, missing_for: Du
     let noting = |condition, state| Outcome { plan: Plan::noting(&name, condition), state };
     let leaving = |device, why| noting(DiskCondition::SomeoneElses { device, why }, VolumeState::Stuck);
     match seen {
-        Seen::Claimed(device) if is_untagged(volume) => leaving(device, "it is in use".to_owned()),
+        Seen::Claimed(device) if volume.is_untagged() => leaving(device, "it is in use".to_owned()),
         Seen::Missing(what) if missing_for < DEVICE_PATIENCE => {
             noting(DiskCondition::Awaited(what), VolumeState::Coming)
         }
@@ -100,7 +100,7 @@ pub fn plan(volume: &LocalVolume, cluster: &DnsName, seen: Seen, missing_for: Du
                 Verdict::Refused(Refusal::Untagged) => return leaving(device, "it has no filesystem".to_owned()),
                 // A damaged filesystem may have held a spec.
                 Verdict::Refused(refusal)
-                    if is_untagged(volume) && !matches!(refusal, Refusal::BackupSuperblock(_)) =>
+                    if volume.is_untagged() && !matches!(refusal, Refusal::BackupSuperblock(_)) =>
                 {
                     return leaving(device, refusal.to_string());
                 }
@@ -124,13 +124,8 @@ pub fn plan(volume: &LocalVolume, cluster: &DnsName, seen: Seen, missing_for: Du
     }
 }
 
-/// Such a volume may be someone else's: kops gives every disk of a master the cluster's tags.
-fn is_untagged(volume: &LocalVolume) -> bool {
-    matches!(volume.source, Source::Ebs { .. }) && volume.claims.is_empty()
-}
-
 fn has_grown(volume: &LocalVolume, filesystem_size: u64, device_size: u64) -> bool {
-    !is_untagged(volume) && intent::offset(device_size) > filesystem_size.saturating_add(GROWTH_SLACK)
+    !volume.is_untagged() && intent::offset(device_size) > filesystem_size.saturating_add(GROWTH_SLACK)
 }
 
 fn plan_mounted(volume: &LocalVolume, mounted: MountedDevice) -> Outcome {

@@ -25,11 +25,11 @@ use tokio::{
 };
 use view::View;
 
-use super::{Inventory, locate::nvme_disks};
+use super::locate::nvme_disks;
 use crate::{
     cloud::aws::{AttachmentState, Ec2, Instance},
     host::{Host, blocking},
-    model::{ClusterKey, Directory, DnsName, Filesystem, VolumeId, VolumeState},
+    model::{ClusterKey, Directory, DnsName, Filesystem, Inventory, VolumeId, VolumeState},
     reconcile::{Plan, Planner, changed, publish},
 };
 

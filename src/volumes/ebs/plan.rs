@@ -13,9 +13,9 @@ use super::{
 };
 use crate::{
     cloud::aws::{AttachmentState, EbsVolume},
-    model::{LocalVolume, MemberName, Source, join},
+    model::{Inventory, LocalVolume, MemberName, Source, join},
     reconcile::Plan,
-    volumes::{Inventory, locate::slot, subject},
+    volumes::{locate::slot, subject},
 };
 
 /// kops' names first. The rest are valid on every HVM instance, and rarely used by others.

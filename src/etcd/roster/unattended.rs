@@ -1,0 +1,80 @@
+//! Members that kubelet still runs from a volume that is no longer among this node's.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+use crate::{
+    etcd::layout::{MANIFESTS, RECORDS},
+    host::{Entry, Host},
+    model::{ClusterKey, HostPath, Inventory, VolumeId, VolumeState},
+};
+
+pub struct Unattended {
+    pub key: ClusterKey,
+    pub link: HostPath,
+    pub volume: HostPath,
+}
+
+/// Where this node's volumes are. `None` while one is not mounted, since any link may lead to that one.
+pub fn all_mount_points(inventory: &Inventory, states: &BTreeMap<VolumeId, VolumeState>) -> Option<Vec<HostPath>> {
+    let mut paths = Vec::new();
+    for (id, volume) in &inventory.held {
+        match states.get(id)? {
+            VolumeState::Mounted(mount) => paths.push(mount.path.clone()),
+            // It may stay so for good.
+            VolumeState::Stuck if volume.is_untagged() => {}
+            _ => return None,
+        }
+    }
+    inventory.awaited.is_empty().then_some(paths)
+}
+
+/// The links that lead to a member with a record of kubeboot's, on none of the `attended` volumes.
+pub fn find(host: &Host, attended: &[HostPath]) -> Result<Vec<Unattended>> {
+    let (directory, mut found) = (HostPath::new(MANIFESTS), Vec::new());
+    for name in host.list(&directory)?.unwrap_or_default() {
+        let Some(key) = key_of_link(&name) else { continue };
+        let link = directory.join(&name);
+        if let Some(Entry::Symlink(target)) = host.entry(&link)?
+            && let Some(volume) = target.strip_suffix(&format!("/k8s.io/manifests/{name}")).map(HostPath::new)
+            && !attended.contains(&volume)
+            && host.exists(&volume.join(RECORDS).join(&key))?
+        {
+            found.push(Unattended { key, link, volume });
+        }
+    }
+    Ok(found)
+}
+
+fn key_of_link(name: &str) -> Option<ClusterKey> {
+    let stem = name.strip_suffix(".manifest")?;
+    if stem == "etcd" { "main" } else { stem.strip_prefix("etcd-")? }.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{LocalVolume, Source};
+
+    #[test]
+    fn only_a_volume_that_may_be_someone_elses_is_not_waited_for() {
+        let id: VolumeId = "v".parse().unwrap();
+        let is_known = |source: &Source, state: Option<VolumeState>| {
+            let volume = LocalVolume {
+                id: id.clone(),
+                source: source.clone(),
+                filesystem: Default::default(),
+                claims: [].into(),
+            };
+            let inventory = Inventory { held: [(id.clone(), volume)].into(), awaited: Vec::new() };
+            all_mount_points(&inventory, &state.map(|state| (id.clone(), state)).into_iter().collect()).is_some()
+        };
+        let ebs = Source::Ebs { device_name: None, snapshot: None, marked_formatted: false };
+        assert!(is_known(&ebs, Some(VolumeState::Stuck)));
+        assert!(!is_known(&ebs, Some(VolumeState::Coming)) && !is_known(&ebs, None));
+        assert!(!is_known(&Source::Device(HostPath::new("/dev/x")), Some(VolumeState::Stuck)));
+        let unattached = Inventory { held: [].into(), awaited: vec![id.clone()] };
+        assert_eq!(all_mount_points(&unattached, &[].into()), None);
+    }
+}
