@@ -16,7 +16,7 @@ use crate::{
     backup::{Choice, Shelf, ShelfWriter, Summary},
     etcd::{Request, Restore, backup_subject, subject},
     host::HostWriter,
-    model::ClusterKey,
+    model::{ClusterKey, size},
     reconcile::Change,
 };
 
@@ -84,7 +84,7 @@ fn cells(backup: &Summary) -> Vec<String> {
     vec![
         backup.name.to_string(),
         output::age(backup.name.time),
-        output::size(backup.size_bytes),
+        size(backup.size_bytes),
         or_dash(origin.map(|origin| origin.revision.to_string())),
         or_dash(origin.map(|origin| origin.keys.to_string())),
         or_dash(backup.etcd_version.clone()),
@@ -142,7 +142,7 @@ pub async fn rebuild(
     }
     context.check(confirm, survey)?;
     let restore = Restore::plan(&planner, inspection, request).await.context("nothing was changed")?;
-    let changes = restore.changes();
+    let mut changes = restore.changes();
     // The command may be cut short, and the journal must show that it was begun.
     let begun = changes
         .first()
@@ -150,6 +150,8 @@ pub async fn rebuild(
     context.journal(&subject(key), begun.as_slice());
     if !context.dry_run {
         restore.run(planner, HostWriter::new(context.settings.host.clone())).await?;
+        // It has waited for what follows.
+        changes.iter_mut().for_each(|change| change.then = None);
     }
     context.journal(&subject(key), &changes);
     match context.output {

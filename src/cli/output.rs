@@ -75,12 +75,6 @@ pub fn changes(output: Output, dry_run: bool, changes: &[Change]) {
     }
 }
 
-pub fn size(bytes: u64) -> String {
-    let (shift, unit) =
-        [(30, "GiB"), (20, "MiB")].into_iter().find(|(shift, _)| bytes >> shift > 0).unwrap_or((10, "KiB"));
-    format!("{:.1} {unit}", bytes as f64 / f64::from(1 << shift))
-}
-
 /// Columns as wide as their widest cell.
 pub fn table(rows: &[Vec<String>]) {
     let width = |column: usize| {

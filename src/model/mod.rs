@@ -57,6 +57,13 @@ pub fn join<T: std::fmt::Display>(items: impl IntoIterator<Item = T>, separator:
     items.join(separator)
 }
 
+/// A number of bytes, for a message.
+pub fn size(bytes: u64) -> String {
+    let (shift, unit) =
+        [(30, "GiB"), (20, "MiB")].into_iter().find(|(shift, _)| bytes >> shift > 0).unwrap_or((10, "KiB"));
+    format!("{:.1} {unit}", bytes as f64 / f64::from(1 << shift))
+}
+
 /// Implements `Deserialize` through `FromStr`, from inside the visitor so that YAML errors keep their line.
 macro_rules! deserialize_from_str {
     ($type:ty) => {

@@ -58,11 +58,8 @@ pub fn changes(view: &View, layout: &Layout, Intent { journal, course }: &Intent
         _ => String::new(),
     };
     let (answering, silent): (Vec<_>, Vec<_>) = view.etcds.keys().partition(|member| view.report(member).is_some());
-    let late = if silent.is_empty() {
-        String::new()
-    } else {
-        format!("; {} will do the same on returning", join(silent, " and "))
-    };
+    let late =
+        if silent.is_empty() { String::new() } else { format!("; {} will join on returning", join(silent, " and ")) };
     vec![
         Change::new(
             "restore",
@@ -77,12 +74,12 @@ pub fn changes(view: &View, layout: &Layout, Intent { journal, course }: &Intent
                 layout.data(),
                 view.own.addressing.key
             ),
-            "no data is deleted",
+            format!("no data is deleted{late}"),
         )
         .then(if view.etcds.len() > 1 {
-            format!("the other members move their data aside and join{late}")
+            "the other members move their data aside and join"
         } else {
-            "the cluster serves again".to_owned()
+            "the cluster serves again"
         }),
     ]
 }

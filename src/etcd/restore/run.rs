@@ -25,7 +25,7 @@ use crate::{
         scratch::{Recipe, Scratch, released},
     },
     host::{HostWriter, PUBLIC},
-    model::{HostPath, MemberName, join},
+    model::{HostPath, MemberName, join, size},
 };
 
 /// etcd's advice for Kubernetes: more revisions than a cluster can have made unseen.
@@ -112,7 +112,7 @@ impl Run {
     async fn prepare(&self, rebuild: &Rebuild, scratch: &Scratch) -> Result<()> {
         let source = match &rebuild.material {
             Material::Backup(shelf, backup) => {
-                info!("downloading backup {} ({} KiB), and checking its hashes", backup.name, backup.size_bytes >> 10);
+                info!("downloading backup {} ({}), and checking its hashes", backup.name, size(backup.size_bytes));
                 scratch.fetch(shelf, backup).await?
             }
             Material::Database(path) => path.clone(),

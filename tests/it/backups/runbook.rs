@@ -57,14 +57,16 @@ fn a_dry_run_shows_the_loss_and_changes_nothing(masters: &Masters, dry_run: &str
     let before = fingerprint(masters.node("a"));
     let shown = eventually("b's agent answers", || masters.node("a").run(dry_run));
     let shown = shown.expect_says("it ends at revision 2, and the cluster has reached 3");
-    shown.expect_says("stop etcd on a, b").expect_says("c will do the same on returning");
+    shown.expect_says("stop etcd on a, b").expect_says("c will join on returning").expect_says("then: ");
     assert_eq!(fingerprint(masters.node("a")), before);
 }
 
 fn a_restore_that_dies_on_one_master_is_run_on_another(masters: &Masters, restore: &str) {
     kill_restore_at(masters.node("b"), "latest", "stopping etcd");
     masters.agent("a").wait_for_log(&["etcd/main", "the restore of backup", "begun on b"]);
-    masters.node("a").run(restore).expect_code(0).expect_says("serves again");
+    let done = masters.node("a").run(restore).expect_code(0).expect_says("serves again");
+    let done = done.expect_says("c will join on returning").expect_says(" KiB)");
+    assert!(!done.says("then: ") && !done.says("(0 KiB)") && !done.says("(0.0 KiB)"), "{done}");
     masters.wait_for_voters("a,b");
     assert_eq!(["before", "after"].map(|key| masters.etcd("b").get(key)), ["1", ""]);
     masters.etcd("b").put("restored", "3");
