@@ -52,6 +52,7 @@ pub fn of_machine(settings: &Settings) -> Vec<Finding> {
     .concat()
 }
 
+/// A dry run only waits for these, as it does for a busy device or an attachment, and gives no remedy.
 fn missing_devices(settings: &Settings) -> Result<Vec<Finding>> {
     let (Cloud::Metal { volumes, .. }, true) = (&settings.cloud, settings.master) else { return Ok(Vec::new()) };
     let mut findings = Vec::new();

@@ -22,6 +22,4 @@ check() {
 
 # The start of a script that calls etcdctl.
 # shellcheck disable=SC2034  # the scripts use it
-ETCDCTL='etcdctl --endpoints https://127.0.0.1:4001 --cacert /etc/kubernetes/pki/etcd/ca.crt
-  --cert /etc/kubernetes/pki/apiserver-etcd-client.crt --key /etc/kubernetes/pki/apiserver-etcd-client.key'
-ETCDCTL=${ETCDCTL//$'\n'/}
+ETCDCTL="etcdctl --endpoints https://127.0.0.1:4001 ${CLIENT_TLS[*]}"

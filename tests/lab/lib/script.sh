@@ -6,6 +6,9 @@ lab_script=$(realpath "${BASH_SOURCE[0]%/*}/../lab")
 repository=${lab_script%/tests/lab/lab}
 export KUBEBOOT_LAB_TOOLS=${KUBEBOOT_LAB_TOOLS:-/var/cache/kubeboot-lab}
 CLUSTER=demo.example.com
+# With these, etcdctl on a master speaks as the API server does.
+CLIENT_TLS=(--cacert /etc/kubernetes/pki/etcd/ca.crt
+  --cert /etc/kubernetes/pki/apiserver-etcd-client.crt --key /etc/kubernetes/pki/apiserver-etcd-client.key)
 
 lab() { "$lab_script" "$@"; }
 
@@ -120,11 +123,9 @@ start_agent() { lab on "$1" sh -c 'setsid kubeboot run </dev/null >>/var/log/kub
 # shellcheck disable=SC2016  # the node's shell expands these
 await_voter() {
   lab on "$1" timeout 120 bash -c '
-    cd /etc/kubernetes
     for port in 4001 4002; do
-      until : </dev/tcp/127.0.0.1/$port && etcdctl --endpoints https://127.0.0.1:$port --cacert pki/etcd/ca.crt \
-        --cert pki/apiserver-etcd-client.crt --key pki/apiserver-etcd-client.key get health; do sleep 0.1; done
-    done &>/dev/null' || { lab on "$1" cat /var/log/kubeboot.log >&2 && false; }
+      until : </dev/tcp/127.0.0.1/$port && etcdctl --endpoints https://127.0.0.1:$port "$@" get health; do sleep 0.1; done
+    done &>/dev/null' bash "${CLIENT_TLS[@]}" || { lab on "$1" cat /var/log/kubeboot.log >&2 && false; }
 }
 
 # await_convergence N: until the plan of node N is empty.
