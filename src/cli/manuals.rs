@@ -15,6 +15,9 @@ use crate::{
     model::HostPath,
 };
 
+/// What the agent's page says beyond its command line.
+const AGENT_SECTIONS: &str = include_str!("manual_sections.roff");
+
 /// Writes them as they lie under /usr/share.
 pub fn write(host: Host, share: &Path) -> Result<u8> {
     let (writer, share) = (HostWriter::new(host), host_directory(share)?);
@@ -40,6 +43,9 @@ pub fn write(host: Host, share: &Path) -> Result<u8> {
 fn write_pages(writer: &HostWriter, directory: &HostPath, command: &Command) -> Result<()> {
     let (page, mut text) = (clap_mangen::Man::new(command.clone()), Vec::new());
     page.render(&mut text)?;
+    if page.get_filename() == "kubeboot.1" {
+        text.extend(AGENT_SECTIONS.as_bytes());
+    }
     writer.write(&directory.join(page.get_filename()), &text, PUBLIC)?;
     command
         .get_subcommands()

@@ -29,5 +29,7 @@ fn man_pages_and_completions_cover_both_programs() {
     let node = crate::lab::Lab::new().boot(1);
     node.sh("kubeboot manuals /tmp/share; for program in kubeboot channels; do bash -n /tmp/share/bash-completion/completions/$program; done");
     assert!(node.read("/tmp/share/man/man1/kubeboot-backup-restore.1").contains("undo"));
+    let page = node.read("/tmp/share/man/man1/kubeboot.1");
+    assert!(["\n.SH \"EXIT STATUS\"\n", "\n.SH FILES\n", CONFIG].iter().all(|part| page.contains(part)), "{page}");
     assert!(node.exists("/tmp/share/man/man1/channels-apply-channel.1"));
 }
