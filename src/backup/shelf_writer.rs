@@ -77,8 +77,8 @@ impl ShelfWriter {
                 None => self.delete(*name).await?,
             }
         }
-        let count = kept.len();
-        kept.into_iter().next().map_or(Ok(()), |first| Err(first.context(format!("kept {count} of them"))))
+        let outcome = format!("kept {} of them, which you may delete by hand", kept.len());
+        kept.into_iter().next().map_or(Ok(()), |first| Err(first.context(outcome)))
     }
 
     /// The meta file goes first, so that what is left is never taken for a backup.

@@ -44,7 +44,7 @@ impl Shelf {
         Ok(Summary { etcd_version, details, verification: damaged.or(verified), ..Summary::bare(name, entry) })
     }
 
-    /// The refusal for a backup that a later release took. A record that is merely damaged gives none.
+    /// The refusal for a backup that a later release took. Text that names no version gives none.
     pub async fn later_format(&self, name: BackupName) -> Result<Option<anyhow::Error>> {
         let path = format!("{name}/{DETAILS}");
         Ok(self.read(&path).await?.and_then(|text| details::refusal_if_later(&format!("{self}/{path}"), &text)))

@@ -65,6 +65,11 @@ pub struct LocalVolume {
 }
 
 impl LocalVolume {
+    /// The parent and the name of the directory where a device is mounted.
+    pub fn mount_place(&self) -> (HostPath, String) {
+        (HostPath::new("/mnt"), format!("master-{}", self.id))
+    }
+
     /// Such a volume may be someone else's: kops gives every disk of a master the cluster's tags.
     pub fn is_untagged(&self) -> bool {
         matches!(self.source, Source::Ebs { .. }) && self.claims.is_empty()

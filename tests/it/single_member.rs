@@ -141,7 +141,7 @@ fn the_spec_on_the_volume_is_enough_without_a_tag() {
         let cause = format!("{specs}/{name} is not read, since a spec must be named events.yaml");
         plan(&node, "--kubeconfig none").expect_idle("etcd/events", "blocked", &cause);
     }
-    node.sh(&format!("cd {specs}; mv * events.yaml; touch events.yml main.yaml.bak"));
+    node.sh(&format!("cd {specs}; mv * events.yaml; touch events.yml main.yaml.bak notes.yml"));
     let report = plan(&node, "--kubeconfig none");
     report.expect_idle("volume/main", "skipped", "events.yml is ignored");
     assert_eq!(report.result, "converged");

@@ -129,7 +129,9 @@ impl Observation {
         };
         let is_unserved = self.cluster.discovery.find(&id.kind, None) == Err(Unserved::NoSuchKind);
         match is_unserved.then(|| self.objects.iter().find(hides_it)).flatten() {
-            Some((crd, _)) => Seen::Unknown(format!("{crd} exists, but the API server does not serve it")),
+            Some((crd, _)) => Seen::Unknown(format!(
+                "{crd} exists, but the API server does not serve it; if it never will, delete it"
+            )),
             None => self.seen(id),
         }
     }

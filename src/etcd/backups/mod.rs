@@ -126,8 +126,12 @@ impl Planner for BackupPlanner {
         let is_on_duty = std::mem::take(&mut self.has_just_taken) || rank == 0;
         let mut chores =
             if is_on_duty && self.kept_up != newest { plan::upkeep(&catalog, &self.settings, now) } else { Vec::new() };
-        if is_on_duty && std::mem::replace(&mut self.kept_up, newest) != newest {
+        // Whoever is on duty tries again now, and reports what still fails.
+        if self.kept_up != newest {
             self.setbacks.send_replace(BTreeMap::new());
+        }
+        if is_on_duty {
+            self.kept_up = newest;
         }
         if now >= due {
             self.has_just_taken = true;

@@ -39,10 +39,10 @@ pub fn observe(host: &Host, mount: &Mount, known: &BTreeMap<ClusterKey, Ports>) 
     for name in names(SPECS)?.iter().filter(|name| !name.starts_with('.')) {
         let path = mount.path.join(SPECS).join(name);
         match key_meant_by(name) {
-            Some(Ok(key)) => {
-                if path != Layout::new(mount, &key).spec() {
-                    misnamed.insert(key.clone(), path);
-                }
+            Some(Ok(key)) if path == Layout::new(mount, &key).spec() => keys.push(key),
+            // A `notes.yml` is meant for no cluster.
+            Some(Ok(key)) if known.contains_key(&key) => {
+                misnamed.insert(key.clone(), path);
                 keys.push(key);
             }
             Some(Err(problem)) if name.ends_with(".yaml") => bail!("{path}: {problem}"),

@@ -22,8 +22,11 @@ pub fn all_mount_points(inventory: &Inventory, states: &BTreeMap<VolumeId, Volum
     for (id, volume) in &inventory.held {
         match states.get(id)? {
             VolumeState::Mounted(mount) => paths.push(mount.path.clone()),
-            // It may stay so for good.
-            VolumeState::Stuck if volume.is_untagged() => {}
+            // It may stay so for good, or be mounted and just now unreadable.
+            VolumeState::Stuck if volume.is_untagged() => {
+                let (parent, name) = volume.mount_place();
+                paths.push(parent.join(name));
+            }
             _ => return None,
         }
     }
@@ -60,7 +63,7 @@ mod tests {
     #[test]
     fn only_a_volume_that_may_be_someone_elses_is_not_waited_for() {
         let id: VolumeId = "v".parse().unwrap();
-        let is_known = |source: &Source, state: Option<VolumeState>| {
+        let known = |source: &Source, state: Option<VolumeState>| {
             let volume = LocalVolume {
                 id: id.clone(),
                 source: source.clone(),
@@ -68,12 +71,12 @@ mod tests {
                 claims: [].into(),
             };
             let inventory = Inventory { held: [(id.clone(), volume)].into(), awaited: Vec::new() };
-            all_mount_points(&inventory, &state.map(|state| (id.clone(), state)).into_iter().collect()).is_some()
+            all_mount_points(&inventory, &state.map(|state| (id.clone(), state)).into_iter().collect())
         };
         let ebs = Source::Ebs { device_name: None, snapshot: None, marked_formatted: false };
-        assert!(is_known(&ebs, Some(VolumeState::Stuck)));
-        assert!(!is_known(&ebs, Some(VolumeState::Coming)) && !is_known(&ebs, None));
-        assert!(!is_known(&Source::Device(HostPath::new("/dev/x")), Some(VolumeState::Stuck)));
+        assert_eq!(known(&ebs, Some(VolumeState::Stuck)), Some(vec![HostPath::new("/mnt/master-v")]));
+        assert_eq!([known(&ebs, Some(VolumeState::Coming)), known(&ebs, None)], [None, None]);
+        assert_eq!(known(&Source::Device(HostPath::new("/dev/x")), Some(VolumeState::Stuck)), None);
         let unattached = Inventory { held: [].into(), awaited: vec![id.clone()] };
         assert_eq!(all_mount_points(&unattached, &[].into()), None);
     }

@@ -97,7 +97,7 @@ pub fn observe(host: &Host, volume: &LocalVolume) -> Result<Seen> {
 
 fn mount_point(host: &Host, volume: &LocalVolume) -> Result<HostPath> {
     // The mount table shows real paths, and /mnt is a symlink on some systems.
-    let (parent, name) = (HostPath::new("/mnt"), format!("master-{}", volume.id));
+    let (parent, name) = volume.mount_place();
     let parent = if host.exists(&parent)? { host.resolve(&parent)? } else { parent };
     Ok(parent.join(name))
 }

@@ -28,6 +28,7 @@ fn s3_holds_only_whole_backups_and_thins_them_out() {
     an_upload_that_is_cut_short_is_not_listed(&masters);
     let backup = a_large_backup_goes_up_in_parts_encrypted_and_verifies(&masters);
     list_needs_only_the_url(&masters, &backup);
+    a_snapshot_may_pass_the_limit_on_other_answers(&masters);
     assert_eq!(masters.etcd_processes("a"), processes);
 }
 
@@ -136,4 +137,12 @@ fn list_needs_only_the_url(masters: &Masters, backup: &str) {
     let table = laptop.sh(&format!("{credentials} kubeboot backup list main --etcd-backup-store {STORE}"));
     let row: Vec<_> = table.lines().last().unwrap().split_whitespace().collect();
     assert_eq!([row[0], row[3], row[4], row[5], row[8]], [backup, "MiB", "11", "10", "ago"], "{table}");
+}
+
+fn a_snapshot_may_pass_the_limit_on_other_answers(masters: &Masters) {
+    let node = masters.node("a");
+    put_noise(node, "more", 25).expect_code(0);
+    back_up(node);
+    assert!(list(node).last().unwrap()["sizeBytes"].as_u64().unwrap() > 32 << 20);
+    masters.kubeboot("a", "backup verify main").expect_code(0);
 }
