@@ -14,12 +14,16 @@ use crate::{
     etcd::{EtcdExecutor, EtcdPlanner, Inspection, MemberRow, subject},
     host::HostWriter,
     model::{ClusterKey, MemberName, join},
-    reconcile::{Action, Executor},
+    reconcile::{Action, Executor, Finding},
 };
 
 pub fn planner(survey: &Survey, key: &ClusterKey) -> Result<EtcdPlanner> {
     let keys = survey.wiring.keys();
     if !keys.contains(key) {
+        let is_left_alone = |finding: &&Finding| finding.subject == subject(key) && !finding.state.is_settled();
+        if let Some(finding) = survey.report.conditions.iter().find(is_left_alone) {
+            bail!("{} is left alone on this node: {}", finding.subject, finding.detail);
+        }
         let others =
             if keys.is_empty() { survey.report.open_points() } else { format!("it has {}", join(&keys, ", ")) };
         bail!("this node has no member of etcd cluster {key}: {others}");
@@ -41,9 +45,11 @@ async fn inspect_each(survey: &Survey, key: Option<ClusterKey>) -> Result<Vec<(C
     try_join_all(keys.into_iter().map(async |key| Ok((key.clone(), inspect(survey, &key).await?)))).await
 }
 
-/// Exits 1 if a member does not serve.
+/// Exits 1 if a member does not serve, or a cluster may be missing from the list.
 pub async fn members(context: &Context, key: Option<ClusterKey>) -> Result<u8> {
-    let inspections = inspect_each(&context.survey().await?, key).await?;
+    let survey = context.survey().await?;
+    let doubt = survey.doubt().filter(|_| key.is_none());
+    let inspections = inspect_each(&survey, key).await?;
     let clusters: Vec<_> = inspections.iter().map(|(key, inspection)| (key, inspection.members())).collect();
     if context.output == Output::Json {
         let listed: Vec<_> = clusters.iter().map(|(key, members)| json!({"key": key, "members": members})).collect();
@@ -53,6 +59,9 @@ pub async fn members(context: &Context, key: Option<ClusterKey>) -> Result<u8> {
             ["CLUSTER", "MEMBER", "ID", "ROLE", "VERSION", "LAG", "SIZE", "ALARMS", "HEALTH"].map(String::from).into();
         let rows = clusters.iter().flat_map(|(key, members)| members.iter().map(move |member| cells(key, member)));
         output::table(&std::iter::once(heading).chain(rows).collect::<Vec<_>>());
+    }
+    if let Some(doubt) = doubt {
+        bail!("not every member on this node could be looked at: {doubt}");
     }
     Ok(if clusters.iter().flat_map(|(_, members)| members).all(|member| member.healthy) { DONE } else { FAILED })
 }

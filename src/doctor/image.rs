@@ -74,7 +74,7 @@ pub fn check(host: &Host, settings: Option<&Settings>) -> Result<Vec<Finding>> {
     }
     if let Some(warning) = warning_of_use(host)? {
         findings.iter_mut().for_each(|finding| finding.remedy = None);
-        findings.push(warning);
+        findings.insert(0, warning);
     }
     Ok(findings)
 }

@@ -1,18 +1,31 @@
 //! `kubeboot etcd members`, `env` and `safe-to-stop`. `found` is with the tests of founding.
 
 use crate::fixtures::*;
+use crate::lab::Node;
 
 #[test]
 fn the_etcd_commands_describe_a_cluster_in_health_and_in_trouble() {
     let mut masters = Masters::on(Platform::Metal).three().running();
     // The commands are for 3 a.m., when the agent may be down too.
     masters.stop_agents("a");
+    a_member_that_is_left_alone_is_named(masters.node("a"));
     let before = fingerprint(masters.node("a"));
     env_prints_lines_that_work(&masters);
     members_shows_roles_versions_and_sizes(&masters);
     masters.kubeboot("a", "etcd safe-to-stop").expect_code(0);
     a_peer_that_accepts_and_never_answers_is_reported_and_makes_stopping_unsafe(&masters);
     assert_eq!(fingerprint(masters.node("a")), before);
+}
+
+fn a_member_that_is_left_alone_is_named(node: &Node) {
+    let spec = "$(dirname /mnt/master-*/k8s.io/etcd/main.yaml)/events.yml";
+    node.sh(&format!("touch {spec}"));
+    for command in ["safe-to-stop", "members", "env events"] {
+        let output = node.run(&format!("kubeboot etcd {command}")).expect_says("events.yml is not read");
+        assert!(!output.succeeded(), "{output}");
+    }
+    node.run("kubeboot etcd members main").expect_code(0);
+    node.sh(&format!("rm {spec}"));
 }
 
 fn env_prints_lines_that_work(masters: &Masters) {
