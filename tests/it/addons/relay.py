@@ -79,7 +79,8 @@ class Relay(BaseHTTPRequestHandler):
         self.send_header("Content-Type", response.getheader("Content-Type", ""))
         self.end_headers()
         if options.hide and self.path == "/apis":
-            groups = [group for group in json.load(response)["items"] if group["metadata"]["name"] != options.hide]
+            groups = json.load(response)["items"]
+            groups = [group for group in groups if group["metadata"]["name"] != options.hide]
             self.wfile.write(json.dumps({"items": groups}).encode())
         while chunk := response.read1():
             self.wfile.write(chunk)
