@@ -18,8 +18,11 @@ const LINGERING: Range<u64> = 35_000..42_000;
 
 /// What agents log as they take each step. Faults that wait for these hit a repair however slow the machine is.
 const FOUNDING: &[&str] = &[": format /dev", "agree to found", "start cluster", ": link /etc"];
-const REJOINING: &[&str] = &["remove member", "as a learner", "join cluster", "promote learner"];
-const REFORMATTING: &[&str] = &[": format /dev", "remove member", "as a learner", "join cluster", "promote learner"];
+/// Any less of these would also match the wait that comes before them.
+const ADDING: &str = "as a learner (it is listed";
+const JOINING: &str = ": join cluster";
+const REJOINING: &[&str] = &["remove member", ADDING, JOINING, "promote learner"];
+const REFORMATTING: &[&str] = &[": format /dev", "remove member", ADDING, JOINING, "promote learner"];
 const REATTACHING: &[&str] = &[": attach ", "check and mount", ": link /etc"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -106,7 +109,7 @@ impl Blow {
     /// Stalls the repair of `victim` until the others lose patience with it, or with another's agent.
     fn lingering(rng: &mut Rng, victim: &'static str) -> Self {
         let (kind, member, cue) = if rng.u8(..3) == 0 {
-            (rng.choice([Kind::PowerOff, Kind::Partition, Kind::Freeze]).unwrap(), victim, Some("as a learner"))
+            (rng.choice([Kind::PowerOff, Kind::Partition, Kind::Freeze]).unwrap(), victim, Some(JOINING))
         } else {
             let others = Vec::from_iter(MEMBERS.into_iter().filter(|member| *member != victim));
             (Kind::KillAgent, rng.choice(others).unwrap(), None)
