@@ -10,8 +10,10 @@ use crate::{
     host::Host,
     kubernetes::{ApiAccess, Unavailable},
     model::HostPath,
-    reconcile::{Action, Change, Condition, Executor, Metric, Patience, Plan, Planner, State},
+    reconcile::{Action, Assessment, Change, Condition, Executor, Metric, Outcome, Patience, Plan, Planner},
 };
+
+const REMEDY: &str = "correct the channel or its manifest; `channels apply channel URL` shows each object";
 
 pub struct AddonPlanner {
     engine: channels::Planner,
@@ -67,12 +69,12 @@ fn into_plan(subjects: Vec<Subject>) -> Plan<Work, AddonCondition> {
     let mut plan = Plan::default();
     for Subject { name, state, detail, notes, work, .. } in subjects {
         let state = match state {
-            channels::State::Current => Some(State::Ok),
-            channels::State::Skipped => Some(State::Skipped),
-            channels::State::Unknown => Some(State::Unknown),
-            channels::State::Waiting => Some(State::Waiting),
+            channels::State::Current => Some(Assessment::Ok),
+            channels::State::Skipped => Some(Assessment::Skipped(None)),
+            channels::State::Unknown => Some(Assessment::Unknown),
+            channels::State::Waiting => Some(Assessment::Waiting(None)),
             // The driver reports on work itself.
-            channels::State::Failed if work.is_none() => Some(State::Failed),
+            channels::State::Failed if work.is_none() => Some(Assessment::failed(REMEDY)),
             channels::State::Failed | channels::State::Pending => None,
         };
         if let Some(state) = state {
@@ -90,7 +92,7 @@ fn into_plan(subjects: Vec<Subject>) -> Plan<Work, AddonCondition> {
 
 pub enum AddonCondition {
     Away(Unavailable),
-    Reported(State, String),
+    Reported(Assessment, String),
 }
 
 impl fmt::Display for AddonCondition {
@@ -103,10 +105,10 @@ impl fmt::Display for AddonCondition {
 }
 
 impl Condition for AddonCondition {
-    fn state(&self) -> State {
+    fn assess(&self) -> Assessment {
         match self {
-            Self::Away(_) => State::Waiting,
-            Self::Reported(state, _) => *state,
+            Self::Away(_) => Assessment::Waiting(None),
+            Self::Reported(assessment, _) => assessment.clone(),
         }
     }
 }
@@ -115,6 +117,10 @@ impl Action for Work {
     fn describe(&self) -> Change {
         let diff = Some(self.diff()).filter(|diff| !diff.is_empty());
         Change { diff, ..Change::new(self.action(), self.summary(), self.reason()) }
+    }
+
+    fn remedy(&self) -> String {
+        REMEDY.to_owned()
     }
 
     /// Each of its requests has a limit of its own.
@@ -134,7 +140,8 @@ impl AddonExecutor {
 }
 
 impl Executor<Work> for AddonExecutor {
-    async fn execute(&self, work: &Work) -> Result<()> {
-        Ok(work.execute(&self.api.connect().await?.client).await?)
+    async fn execute(&self, work: &Work) -> Result<Outcome> {
+        work.execute(&self.api.connect().await?.client).await?;
+        Ok(Outcome::Done)
     }
 }

@@ -8,7 +8,7 @@ use tokio::{sync::watch, time::Instant};
 use crate::{
     host::{Host, HostWriter, PUBLIC, blocking},
     model::{HostPath, VolumeId, VolumeState},
-    reconcile::{Action, Change, Condition, Executor, Plan, Planner, State, changed},
+    reconcile::{Action, Assessment, Change, Condition, Executor, Outcome, Plan, Planner, changed},
 };
 
 pub const SUBJECT: &str = "kubelet";
@@ -102,27 +102,32 @@ impl Action for StartKubelet {
     fn describe(&self) -> Change {
         Change::new("start-kubelet", format!("start {UNIT}"), "it has not run since the boot, and waits for no volume")
     }
+
+    fn remedy(&self) -> String {
+        format!("see why: systemctl status {UNIT}")
+    }
 }
 
 impl Condition for KubeletCondition {
-    fn state(&self) -> State {
-        if matches!(self, Self::ForVolumes) { State::Waiting } else { State::Skipped }
-    }
-
-    fn remedy(&self) -> Option<String> {
-        matches!(self, Self::NoUnit(_))
-            .then(|| "install kubelet or, if something else starts it, set --start-kubelet=false".to_owned())
+    fn assess(&self) -> Assessment {
+        match self {
+            Self::ForVolumes => Assessment::Waiting(None),
+            Self::NoUnit(_) => {
+                Assessment::skipped("install kubelet or, if something else starts it, set --start-kubelet=false")
+            }
+        }
     }
 }
 
 impl Executor<StartKubelet> for HostWriter {
-    async fn execute(&self, _: &StartKubelet) -> Result<()> {
+    async fn execute(&self, _: &StartKubelet) -> Result<Outcome> {
         let writer = self.clone();
         blocking(move || {
             writer.run("systemctl", &["start", "--no-block", UNIT])?.expect(&[0])?;
             writer.write(&HostPath::new(STAMP), b"", PUBLIC)
         })
-        .await
+        .await?;
+        Ok(Outcome::Done)
     }
 }
 

@@ -11,7 +11,7 @@ use crate::{
     config::Settings,
     kubernetes::ApiAccess,
     node::{Marks, NodePlanner},
-    reconcile::{Plan, Planner},
+    reconcile::{Outcome, Plan, Planner},
 };
 
 pub const ADDONS: &str = "addons";
@@ -58,6 +58,10 @@ impl<P: Planner> Planner for AfterLabels<P> {
             timeout(LABELS_FIRST, self.1.wait_for(|attended| *attended)).await.ok();
         }
         Ok(plan)
+    }
+
+    fn executed(&mut self, action: &P::Action, result: &Result<Outcome>) {
+        self.0.executed(action, result);
     }
 
     async fn triggered(&mut self) {

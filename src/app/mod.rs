@@ -5,6 +5,7 @@
 
 mod agent;
 mod api_loops;
+mod backups;
 mod identity;
 mod once;
 mod preview;

@@ -15,14 +15,14 @@ use crate::{
     dns, etcd, kubelet,
     model::ClusterKey,
     node, pki,
-    reconcile::{Finding, Report, State, preview},
+    reconcile::{Assessment, Finding, Report, State, preview},
     volumes,
 };
 
 /// What `run` would do.
 pub async fn plan(settings: &Arc<Settings>) -> Report {
     let unknown = |error: anyhow::Error| {
-        Report::from_findings(vec![Finding::new(identity::SUBJECT, State::Unknown, format!("{error:#}"))])
+        Report::from_findings(vec![Finding::new(identity::SUBJECT, Assessment::Unknown, format!("{error:#}"))])
     };
     let identity = match Identity::find(settings).await {
         Ok(identity) => identity,

@@ -9,7 +9,7 @@ use anyhow::Result;
 use tokio::{sync::watch, task::JoinHandle, time::sleep};
 use tokio_util::sync::CancellationToken;
 
-use crate::reconcile::{Driver, Finding, State, changed, surviving_panic};
+use crate::reconcile::{Assessment, Driver, Finding, changed, surviving_panic};
 
 const RETRY: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(5));
 
@@ -55,7 +55,7 @@ pub async fn insist<T, F: Future<Output = Result<T>>>(
             match surviving_panic(attempt()).await {
                 Ok(value) => return value,
                 Err(error) => {
-                    driver.board.post(subject, vec![Finding::new(subject, State::Unknown, format!("{error:#}"))])
+                    driver.board.post(subject, vec![Finding::new(subject, Assessment::Unknown, format!("{error:#}"))])
                 }
             }
             sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;

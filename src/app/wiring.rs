@@ -12,11 +12,11 @@ use tokio::sync::watch::Sender;
 
 use super::identity::Identity;
 use crate::{
-    backup::{Place, Shelf},
+    backup::Place,
     cloud::Store,
     config::{Cloud, DnsProvider, Settings},
     dns::{DnsPlanner, NameServer, Provider, Zone},
-    etcd::{self, BackupPlanner, EtcdInputs, EtcdOutputs, EtcdPlanner, MaintenancePlanner, RosterPlanner, Switchboard},
+    etcd::{self, EtcdInputs, EtcdOutputs, EtcdPlanner, RosterPlanner, Switchboard},
     kubelet::KubeletPlanner,
     model::{ClusterKey, Directory, DnsName, Inventory, Seat, VolumeId, VolumeState},
     pki::PkiPlanner,
@@ -35,7 +35,7 @@ pub struct Wiring {
     pub identity: Identity,
     pub cluster: DnsName,
     suffix: DnsName,
-    backup_store: Option<Place>,
+    pub(super) backup_store: Option<Place>,
     pub inventory: Sender<Option<Inventory>>,
     directory: Sender<Option<Directory>>,
     pub volumes: Sender<BTreeMap<VolumeId, VolumeState>>,
@@ -187,18 +187,6 @@ impl Wiring {
             shelf: self.shelf(&key),
         };
         EtcdPlanner::new(key, inputs, self.etcd.clone())
-    }
-
-    pub fn shelf(&self, key: &ClusterKey) -> Option<Shelf> {
-        Some(Shelf::new(self.backup_store.clone()?, key.clone()))
-    }
-
-    /// The loops that follow what this controller sees.
-    pub fn followers(&self, key: &ClusterKey, controller: &EtcdPlanner) -> (MaintenancePlanner, Option<BackupPlanner>) {
-        let backups = self
-            .shelf(key)
-            .map(|shelf| BackupPlanner::new(shelf, self.settings.backups.clone(), controller.sightings()));
-        (MaintenancePlanner::new(self.settings.host.clone(), controller.sightings()), backups)
     }
 
     pub fn dns(&self) -> DnsPlanner {

@@ -4,10 +4,11 @@ use std::{ffi::OsString, path::PathBuf};
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
+use super::etcd_args::EtcdCommand;
 use crate::{
     backup::Choice,
     config::{Fragment, Period, ProtokubeFlags, allow_bare_switch},
-    model::{ClusterKey, DnsName, HostPath, MemberName, VolumeId},
+    model::{ClusterKey, DnsName, HostPath, VolumeId},
 };
 
 /// Turns a bare machine into a Kubernetes control-plane node, and keeps it one.
@@ -91,45 +92,6 @@ pub struct RunArgs {
     /// How long --once may take [default: 5m]
     #[arg(long, value_name = "TIME")]
     pub timeout: Option<Period>,
-}
-
-#[derive(Subcommand)]
-pub enum EtcdCommand {
-    /// Show each member's ID, role, version, lag, size and alarms
-    Members {
-        /// The cluster, such as main [default: all on this node]
-        key: Option<ClusterKey>,
-    },
-    /// Print the variables with which etcdctl reaches this node's member
-    Env {
-        /// The cluster, such as main
-        key: ClusterKey,
-    },
-    /// Exit 0 only if every cluster keeps its quorum without this node
-    SafeToStop,
-    /// Found a new, empty cluster where the agent would not on its own
-    Found {
-        /// The cluster, such as main
-        key: ClusterKey,
-        /// The silent members, which you know to be gone for good
-        #[arg(long, value_delimiter = ',', value_name = "MEMBERS")]
-        gone: Vec<MemberName>,
-        #[command(flatten)]
-        confirm: Confirm,
-    },
-    /// Rebuild a cluster that has lost its quorum from this node's disk
-    Recover {
-        /// The cluster, such as main
-        key: ClusterKey,
-        /// The silent members, which you know to be gone for good
-        #[arg(long, value_delimiter = ',', value_name = "MEMBERS")]
-        gone: Vec<MemberName>,
-        /// Go ahead even if another master has newer data
-        #[arg(long)]
-        accept_older: bool,
-        #[command(flatten)]
-        confirm: Confirm,
-    },
 }
 
 #[derive(Subcommand)]

@@ -7,15 +7,30 @@ use serde_json::json;
 use super::{
     Context, DONE, FAILED,
     args::{Confirm, Output},
+    backup,
+    etcd_args::EtcdCommand,
     output::{self, FORMAT_VERSION, print},
 };
 use crate::{
     app::Survey,
-    etcd::{EtcdExecutor, EtcdPlanner, Inspection, MemberRow, subject},
+    etcd::{EtcdExecutor, EtcdPlanner, Inspection, MemberRow, Request, subject},
     host::HostWriter,
     model::{ClusterKey, MemberName, join},
     reconcile::{Action, Executor, Finding},
 };
+
+pub async fn dispatch(context: &Context, command: EtcdCommand) -> Result<u8> {
+    match command {
+        EtcdCommand::Members { key } => members(context, key).await,
+        EtcdCommand::Env { key } => env(context, key).await,
+        EtcdCommand::SafeToStop => safe_to_stop(context).await,
+        EtcdCommand::Found { key, gone, confirm } => found(context, key, &gone, &confirm).await,
+        EtcdCommand::Recover { key, gone, accept_older, confirm } => {
+            let request = Request::Recover { gone, accept_older };
+            backup::rebuild(context, &context.survey().await?, &key, request, &confirm).await
+        }
+    }
+}
 
 pub fn planner(survey: &Survey, key: &ClusterKey) -> Result<EtcdPlanner> {
     let keys = survey.wiring.keys();
@@ -46,7 +61,7 @@ async fn inspect_each(survey: &Survey, key: Option<ClusterKey>) -> Result<Vec<(C
 }
 
 /// Exits 1 if a member does not serve, or a cluster may be missing from the list.
-pub async fn members(context: &Context, key: Option<ClusterKey>) -> Result<u8> {
+async fn members(context: &Context, key: Option<ClusterKey>) -> Result<u8> {
     let survey = context.survey().await?;
     let doubt = survey.doubt().filter(|_| key.is_none());
     let inspections = inspect_each(&survey, key).await?;
@@ -84,7 +99,7 @@ fn cells(key: &ClusterKey, member: &MemberRow) -> Vec<String> {
     ]
 }
 
-pub async fn env(context: &Context, key: ClusterKey) -> Result<u8> {
+async fn env(context: &Context, key: ClusterKey) -> Result<u8> {
     let variables = inspect(&context.survey().await?, &key).await?.environment().with_context(|| subject(&key))?;
     match context.output {
         Output::Json => print(
@@ -97,7 +112,7 @@ pub async fn env(context: &Context, key: ClusterKey) -> Result<u8> {
     Ok(DONE)
 }
 
-pub async fn safe_to_stop(context: &Context) -> Result<u8> {
+async fn safe_to_stop(context: &Context) -> Result<u8> {
     let survey = context.survey().await?;
     let verdicts: Vec<_> = inspect_each(&survey, None)
         .await?
@@ -121,7 +136,7 @@ pub async fn safe_to_stop(context: &Context) -> Result<u8> {
     Ok(if is_safe { DONE } else { FAILED })
 }
 
-pub async fn found(context: &Context, key: ClusterKey, gone: &[MemberName], confirm: &Confirm) -> Result<u8> {
+async fn found(context: &Context, key: ClusterKey, gone: &[MemberName], confirm: &Confirm) -> Result<u8> {
     let survey = context.survey().await?;
     context.check(confirm, &survey)?;
     let action = inspect(&survey, &key).await?.found(gone)?;

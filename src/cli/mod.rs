@@ -3,6 +3,7 @@
 mod args;
 mod backup;
 mod etcd;
+mod etcd_args;
 mod manuals;
 mod output;
 mod pki;
@@ -13,12 +14,12 @@ mod volume;
 use std::{process::ExitCode, sync::Arc};
 
 use anyhow::{Result, ensure};
-use args::{BackupCommand, Cli, Command, Confirm, EtcdCommand, Output, PkiCommand, RunArgs, VolumeCommand};
+use args::{BackupCommand, Cli, Command, Confirm, Output, PkiCommand, RunArgs, VolumeCommand};
+use etcd_args::EtcdCommand;
 
 use crate::{
     app::{self, Survey},
     config::{self, Settings},
-    etcd::Request,
     host::HostWriter,
     reconcile::{Change, Deed},
     status::journal,
@@ -90,14 +91,7 @@ async fn dispatch(Cli { command, run, config: file, dry_run, output, mut setting
         Command::History => status::history(&context.settings.host, output),
         Command::Doctor { .. } => status::doctor(&context).await,
         Command::Manuals { directory } => manuals::write(context.settings.host.clone(), &directory),
-        Command::Etcd(EtcdCommand::Members { key }) => etcd::members(&context, key).await,
-        Command::Etcd(EtcdCommand::Env { key }) => etcd::env(&context, key).await,
-        Command::Etcd(EtcdCommand::SafeToStop) => etcd::safe_to_stop(&context).await,
-        Command::Etcd(EtcdCommand::Found { key, gone, confirm }) => etcd::found(&context, key, &gone, &confirm).await,
-        Command::Etcd(EtcdCommand::Recover { key, gone, accept_older, confirm }) => {
-            backup::rebuild(&context, &context.survey().await?, &key, Request::Recover { gone, accept_older }, &confirm)
-                .await
-        }
+        Command::Etcd(command) => etcd::dispatch(&context, command).await,
         Command::Backup(BackupCommand::Create { key }) => backup::create(&context, key).await,
         Command::Backup(BackupCommand::List { key }) => backup::list(&context, key).await,
         Command::Backup(BackupCommand::Verify { key, name }) => backup::verify(&context, key, name).await,

@@ -16,7 +16,7 @@ use crate::{
     config::{self, Fragment},
     doctor,
     host::Host,
-    reconcile::{Deed, Finding, Report, State, Verdict},
+    reconcile::{Assessment, Deed, Finding, Report, State, Verdict},
     status::{self, Status, journal},
 };
 
@@ -46,7 +46,8 @@ pub async fn status(context: &Context, wait: Option<Duration>) -> Result<u8> {
 fn print_status(status: &Status) {
     let mut rows = vec![["SUBJECT", "STATE", "FOR", "DETAIL"].map(String::from).to_vec()];
     for dated in &status.conditions {
-        let Finding { subject, state, detail, remedy } = dated.finding.clone();
+        let Finding { subject, state, detail, .. } = dated.finding.clone();
+        let remedy = dated.finding.remedy().map(str::to_owned);
         rows.push(vec![subject, state.to_string(), output::age(dated.since), detail]);
         rows.extend(remedy.map(|remedy| vec![String::new(), String::new(), String::new(), remedy]));
     }
@@ -87,7 +88,11 @@ pub async fn doctor(context: &Context) -> Result<u8> {
     // A dry run reads all that the agent reads: the cloud, the stores, the zone and the channels.
     let unread: Vec<_> = plan.conditions.into_iter().filter(|finding| finding.state == State::Unknown).collect();
     findings.extend(unread.is_empty().then(|| {
-        Finding::new("access", State::Ok, "a dry run could read all that it needs; writes to the cloud were not tried")
+        Finding::new(
+            "access",
+            Assessment::Ok,
+            "a dry run could read all that it needs; writes to the cloud were not tried",
+        )
     }));
     findings.extend(unread);
     Ok(print_checks(context.output, findings))

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     model::{DnsName, RecordChange, join},
-    reconcile::{Action, Change, Condition, State, diff},
+    reconcile::{Action, Assessment, Change, Condition, diff},
 };
 
 /// What kops creates records with, so that nobody caches "no such name".
@@ -54,6 +54,10 @@ impl Action for DnsAction {
             }
         }
     }
+
+    fn remedy(&self) -> String {
+        "check that /etc/hosts or the zone may be written".to_owned()
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -75,19 +79,13 @@ pub enum DnsCondition {
 }
 
 impl Condition for DnsCondition {
-    fn state(&self) -> State {
+    fn assess(&self) -> Assessment {
         match self {
-            Self::InPlace(_) => State::Ok,
-            Self::NoMasters(_) | Self::Spreading(_) | Self::Stale { .. } => State::Waiting,
-            Self::Shadowed { .. } | Self::Unkeepable { .. } => State::Blocked,
-            Self::Unchecked { .. } => State::Unknown,
-        }
-    }
-
-    fn remedy(&self) -> Option<String> {
-        match self {
-            Self::Shadowed { line, .. } => Some(format!("remove the name from line {line}, in place")),
-            _ => None,
+            Self::InPlace(_) => Assessment::Ok,
+            Self::NoMasters(_) | Self::Spreading(_) | Self::Stale { .. } => Assessment::Waiting(None),
+            Self::Shadowed { line, .. } => Assessment::Blocked(format!("remove the name from line {line}, in place")),
+            Self::Unkeepable { .. } => Assessment::blocked("correct the zone, or the DNS settings"),
+            Self::Unchecked { .. } => Assessment::Unknown,
         }
     }
 }

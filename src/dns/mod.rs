@@ -19,7 +19,7 @@ use anyhow::{Context, Result};
 use hosts::HostsFile;
 use lookup::look_up;
 pub use plan::SUBJECT;
-use plan::{DnsPlan, InZone, Outcome};
+use plan::{DnsPlan, InZone, Planned};
 pub use rfc2136::NameServer;
 use tokio::sync::watch;
 use wanted::{API_OWNER, Wanted};
@@ -28,7 +28,7 @@ pub use zone::{Confirmed, Zone, ZoneWriter};
 use crate::{
     host::{Host, HostWriter, PUBLIC, blocking},
     model::{ClusterKey, Directory, DnsName, HostPath, MemberNames},
-    reconcile::{Executor, Planner, changed, publish},
+    reconcile::{Executor, Outcome, Planner, changed, publish},
 };
 
 /// Lists that block advertisers make hosts files of several megabytes.
@@ -66,7 +66,7 @@ impl DnsPlanner {
         Wanted::new(&clusters, self.api_name.as_ref(), masters)
     }
 
-    async fn plan_zone(&mut self, zone: Option<&Zone>, wanted: &Wanted, file: &HostsFile) -> Result<Outcome> {
+    async fn plan_zone(&mut self, zone: Option<&Zone>, wanted: &Wanted, file: &HostsFile) -> Result<Planned> {
         // Looking a name up before it exists would leave "no such name" in the resolver's cache.
         let is_due = |name: &&wanted::Name| {
             if name.is_ours && zone.is_some() { self.confirmed.holds(name) } else { name.should_resolve }
@@ -129,7 +129,7 @@ pub struct DnsExecutor {
 }
 
 impl Executor<DnsAction> for DnsExecutor {
-    async fn execute(&self, action: &DnsAction) -> Result<()> {
+    async fn execute(&self, action: &DnsAction) -> Result<Outcome> {
         let (writer, path) = (self.writer.clone(), HostPath::new(hosts::PATH));
         match action.clone() {
             DnsAction::WriteHosts { old: Some(old), new } => {
@@ -137,6 +137,7 @@ impl Executor<DnsAction> for DnsExecutor {
             }
             DnsAction::WriteHosts { old: None, new } => blocking(move || writer.write(&path, &new.0, PUBLIC)).await,
             DnsAction::Publish(changes) => self.zone.as_ref().context("no zone is set")?.publish(&changes).await,
-        }
+        }?;
+        Ok(Outcome::Done)
     }
 }

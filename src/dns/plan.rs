@@ -17,14 +17,14 @@ pub const SUBJECT: &str = "dns";
 pub type DnsPlan = Plan<DnsAction, DnsCondition>;
 pub type Lookups = BTreeMap<DnsName, Result<Addresses, String>>;
 
-pub struct Outcome {
+pub struct Planned {
     pub plan: DnsPlan,
     /// Our own names that others may look up by now.
     pub published: BTreeSet<DnsName>,
 }
 
 /// `--dns hosts`.
-pub fn in_hosts_file(wanted: &Wanted, old: Option<HostsFile>) -> Outcome {
+pub fn in_hosts_file(wanted: &Wanted, old: Option<HostsFile>) -> Planned {
     let file = old.clone().unwrap_or_default();
     let mut entries = file.entries();
     let present = entries.clone();
@@ -68,7 +68,7 @@ pub fn in_zone(
     zone: Option<&BTreeMap<DnsName, InZone>>,
     file: &HostsFile,
     lookups: &Lookups,
-) -> Outcome {
+) -> Planned {
     let (mut plan, mut published, mut changes) = (DnsPlan::default(), BTreeSet::new(), Vec::new());
     for Name { name, addresses, .. } in wanted.known().filter(|name| name.is_ours) {
         match zone.and_then(|zone| zone.get(name)).cloned() {
@@ -125,7 +125,7 @@ fn note_conflicts(wanted: &Wanted, file: &HostsFile, ours_too: bool, plan: &mut 
     }
 }
 
-fn conclude(wanted: &Wanted, mut plan: DnsPlan, published: BTreeSet<DnsName>, place: &str) -> Outcome {
+fn conclude(wanted: &Wanted, mut plan: DnsPlan, published: BTreeSet<DnsName>, place: &str) -> Planned {
     for name in wanted.names.iter().filter(|name| name.is_ours && name.addresses.is_empty()) {
         plan.note(SUBJECT, DnsCondition::NoMasters(name.name.clone()));
     }
@@ -136,5 +136,5 @@ fn conclude(wanted: &Wanted, mut plan: DnsPlan, published: BTreeSet<DnsName>, pl
             DnsCondition::InPlace(format!("{count} {} {place}", if count == 1 { "name" } else { "names" })),
         );
     }
-    Outcome { plan, published }
+    Planned { plan, published }
 }

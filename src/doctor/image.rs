@@ -73,7 +73,9 @@ pub fn check(host: &Host, settings: Option<&Settings>) -> Result<Vec<Finding>> {
         return Ok(vec![fine("image", "it holds no key, member identity or etcd data")]);
     }
     if let Some(warning) = warning_of_use(host)? {
-        findings.iter_mut().for_each(|finding| finding.remedy = None);
+        for finding in &mut findings {
+            *finding = fault(&finding.subject, finding.detail.clone(), "leave it: this node is in use");
+        }
         findings.insert(0, warning);
     }
     Ok(findings)

@@ -11,26 +11,26 @@ use crate::{
     config::{Cloud, Settings},
     host::Host,
     model::Source,
-    reconcile::{Finding, State},
+    reconcile::{Assessment, Finding},
 };
 
 fn fine(subject: &str, detail: impl Into<String>) -> Finding {
-    Finding::new(subject, State::Ok, detail)
+    Finding::new(subject, Assessment::Ok, detail)
 }
 
 fn fault(subject: &str, detail: impl Into<String>, remedy: impl Into<String>) -> Finding {
-    Finding { remedy: Some(remedy.into()), ..Finding::new(subject, State::Blocked, detail) }
+    Finding::new(subject, Assessment::blocked(remedy), detail)
 }
 
 fn or_unknown(subject: &str, checked: Result<Vec<Finding>>) -> Vec<Finding> {
-    checked.unwrap_or_else(|error| vec![Finding::new(subject, State::Unknown, format!("{error:#}"))])
+    checked.unwrap_or_else(|error| vec![Finding::new(subject, Assessment::Unknown, format!("{error:#}"))])
 }
 
 /// An image may leave its config to cloud-init, and is then checked as a master's. Nothing here uses the network.
 pub fn of_image(host: &Host, settings: Option<&Settings>) -> Vec<Finding> {
     let config = match settings {
         Some(_) => fine("config", "it is valid"),
-        None => Finding::new("config", State::Skipped, "the image has none, so each node must be given one"),
+        None => Finding::new("config", Assessment::Skipped(None), "the image has none, so each node must be given one"),
     };
     [vec![config], or_unknown("tools", tools::check(host, settings)), or_unknown("image", image::check(host, settings))]
         .concat()
@@ -40,7 +40,11 @@ pub fn of_machine(settings: &Settings) -> Vec<Finding> {
     let host = &settings.host;
     let mut basics = vec![fine("config", "it is valid")];
     if settings.master && settings.backups.store.is_none() {
-        basics.push(Finding::new("config", State::Skipped, "no --etcd-backup-store is named, so no backups are taken"));
+        basics.push(Finding::new(
+            "config",
+            Assessment::Skipped(None),
+            "no --etcd-backup-store is named, so no backups are taken",
+        ));
     }
     [
         basics,

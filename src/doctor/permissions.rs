@@ -15,7 +15,7 @@ use crate::{
     host::{CAP_SYS_ADMIN, Host},
     kubernetes::{ApiAccess, Unavailable},
     model::join,
-    reconcile::{Finding, State},
+    reconcile::{Assessment, Finding},
 };
 
 const SUBJECT: &str = "kubernetes";
@@ -47,9 +47,15 @@ pub async fn in_kubernetes(settings: &Settings) -> Vec<Finding> {
     let client = match ApiAccess::new(settings.host.clone(), settings.kubeconfigs.clone()).connect().await {
         Ok(connection) => connection.client,
         Err(absent @ Unavailable::NoKubeconfig(_)) => {
-            return vec![Finding::new(SUBJECT, State::Skipped, format!("not checked: waiting {absent}"))];
+            return vec![Finding::new(SUBJECT, Assessment::Skipped(None), format!("not checked: waiting {absent}"))];
         }
-        Err(other) => return vec![Finding::new(SUBJECT, State::Blocked, format!("waiting {other}"))],
+        Err(other) => {
+            return vec![Finding::new(
+                SUBJECT,
+                Assessment::blocked("start the API server, or correct the kubeconfig"),
+                format!("waiting {other}"),
+            )];
+        }
     };
     let ask = async |(verb, group, resource, namespace): (&str, &str, &str, &str)| {
         let attributes = json!({"verb": verb, "group": group, "resource": resource, "namespace": namespace});

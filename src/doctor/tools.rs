@@ -9,7 +9,7 @@ use crate::{
     config::{Cloud, Settings},
     host::{Host, SYSTEM_PATH},
     model::{Filesystem, HostPath, Source, join},
-    reconcile::{Finding, State},
+    reconcile::{Assessment, Finding},
 };
 
 /// Those that this node would format with. A node with no device to format needs none of the tools.
@@ -59,7 +59,7 @@ pub fn check(host: &Host, settings: Option<&Settings>) -> Result<Vec<Finding>> {
     if !is_installed(host, "kubelet") {
         findings.push(Finding::new(
             "tools",
-            State::Skipped,
+            Assessment::Skipped(None),
             format!("kubelet is not in {SYSTEM_PATH}; etcd runs only under one"),
         ));
     }
@@ -78,7 +78,7 @@ pub fn kernel(settings: &Settings) -> Result<Vec<Finding>> {
     };
     let missing: Vec<_> = filesystems(Some(settings)).iter().map(ToString::to_string).filter(lacks).collect();
     Ok(vec![match &missing[..] {
-        _ if built_in.is_empty() => Finding::new("kernel", State::Unknown, "the rootfs has no /proc"),
+        _ if built_in.is_empty() => Finding::new("kernel", Assessment::Unknown, "the rootfs has no /proc"),
         [] => fine("kernel", format!("Linux {}", release.trim())),
         _ => fault(
             "kernel",

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     model::{HostPath, MemberName},
-    reconcile::{Action, Change, Condition, Patience, State, diff},
+    reconcile::{Action, Assessment, Change, Condition, Patience, diff},
     x509::Fingerprint,
 };
 
@@ -42,6 +42,10 @@ pub enum EtcdAction {
     },
 }
 
+fn shown(record: &Record) -> String {
+    record.to_yaml().unwrap_or_else(|error| format!("{error:#}\n"))
+}
+
 impl Action for EtcdAction {
     fn describe(&self) -> Change {
         match self {
@@ -63,8 +67,8 @@ impl Action for EtcdAction {
             Self::Store { layout, old, new, summary, reason, move_data_aside, .. } => {
                 let aside =
                     if *move_data_aside { format!(", after moving {} aside", layout.data()) } else { String::new() };
-                let old = old.as_ref().map(|record| record.to_yaml()).unwrap_or_default();
-                Change::new("record", format!("{summary}{aside}"), reason).with_diff(diff(&old, &new.to_yaml()))
+                let old = old.as_deref().map(shown).unwrap_or_default();
+                Change::new("record", format!("{summary}{aside}"), reason).with_diff(diff(&old, &shown(new)))
             }
             Self::Backup { before, .. } => {
                 let (next, why) = (before.summary(), before.reason());
@@ -79,6 +83,19 @@ impl Action for EtcdAction {
                     Step::MoveLeader { .. } => "move-leader",
                 };
                 Change::new(action, step.summary(), step.reason())
+            }
+        }
+    }
+
+    fn remedy(&self) -> String {
+        match self {
+            Self::Pod(_, PodStep::Restart { .. }) => "check that kubelet runs, and see its log".to_owned(),
+            Self::Pod(layout, _) | Self::Store { layout, .. } => {
+                format!("check that {} and the root disk are writable and have room", layout.mount.path)
+            }
+            Self::Backup { .. } => "check the backup store".to_owned(),
+            Self::Change { .. } => {
+                "etcd refuses changes while a member is down; see which: kubeboot etcd members".to_owned()
             }
         }
     }
@@ -119,29 +136,21 @@ pub enum EtcdCondition {
 }
 
 impl Condition for EtcdCondition {
-    fn state(&self) -> State {
+    fn assess(&self) -> Assessment {
         match self {
-            Self::Cluster(standing) => standing.state(),
-            Self::NoCa | Self::NoDirectory => State::Waiting,
-            Self::OtherCa { .. } | Self::NotPlain | Self::ForeignManifest(_) => State::Blocked,
-            Self::FrozenAddressing(..) | Self::PlainHttp { .. } | Self::Moved { .. } => State::Skipped,
-        }
-    }
-
-    fn remedy(&self) -> Option<String> {
-        match self {
-            Self::Cluster(standing) => standing.remedy(),
+            Self::Cluster(standing) => standing.assess(),
+            Self::NoCa | Self::NoDirectory => Assessment::Waiting(None),
             Self::OtherCa { .. } => {
-                Some("nothing was changed; install the cluster's CA, or a bundle that still holds it".to_owned())
+                Assessment::blocked("nothing was changed; install the cluster's CA, or a bundle that still holds it")
+            }
+            Self::NotPlain => Assessment::blocked("remove --etcd-plain-http"),
+            Self::ForeignManifest(_) => {
+                Assessment::blocked("nothing was changed; move that file away if kubeboot is to run this member")
             }
             Self::PlainHttp { is_asked_for: false } => {
-                Some("set --etcd-plain-http, without which a blank replacement cannot join".to_owned())
+                Assessment::skipped("set --etcd-plain-http, without which a blank replacement cannot join")
             }
-            Self::NotPlain => Some("remove --etcd-plain-http".to_owned()),
-            Self::ForeignManifest(_) => {
-                Some("nothing was changed; move that file away if kubeboot is to run this member".to_owned())
-            }
-            _ => None,
+            Self::FrozenAddressing(..) | Self::PlainHttp { .. } | Self::Moved { .. } => Assessment::Skipped(None),
         }
     }
 }

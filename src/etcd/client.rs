@@ -7,7 +7,7 @@ use etcd_client::{Certificate, Client, ConnectOptions, GetOptions, Identity, Sna
 use tokio::{net::TcpStream, time::timeout};
 
 use super::{
-    cluster::{Etcd, Member, Quorum, Status},
+    cluster::{Etcd, KvHash, Member, Quorum, Status},
     member::Credential,
     record::{Addressing, Id},
 };
@@ -60,6 +60,13 @@ impl Endpoint {
         let count = async { self.connect().await?.get("", Some(options)).await.map_err(in_words) };
         let reply = timeout(STALL_PATIENCE, count).await.context("etcd does not answer")??;
         Ok((reply.header().map_or(0, |header| header.revision()), reply.count()))
+    }
+
+    /// etcd reads its whole database for this.
+    pub async fn hash(&self, revision: i64) -> Result<KvHash> {
+        let hash = async { self.connect().await?.hash_kv(revision).await.map_err(in_words) };
+        let reply = timeout(STALL_PATIENCE, hash).await.context("etcd does not answer")??;
+        Ok(KvHash { compact_revision: reply.compact_version(), hash: reply.hash() })
     }
 
     pub async fn snapshot(&self) -> Result<Snapshot> {

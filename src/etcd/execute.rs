@@ -17,7 +17,7 @@ use super::{
 use crate::{
     backup::ShelfWriter,
     host::{FileEdit, HostWriter, PUBLIC},
-    reconcile::Executor,
+    reconcile::{Executor, Outcome},
 };
 
 /// The pod's grace period, after which kubelet kills it, and a little more.
@@ -35,9 +35,9 @@ pub struct EtcdExecutor {
 }
 
 impl Executor<EtcdAction> for EtcdExecutor {
-    async fn execute(&self, action: &EtcdAction) -> Result<()> {
+    async fn execute(&self, action: &EtcdAction) -> Result<Outcome> {
         match action.clone() {
-            EtcdAction::Pod(_, PodStep::Write(edit)) => self.writer.execute(&edit).await,
+            EtcdAction::Pod(_, PodStep::Write(edit)) => return self.writer.execute(&edit).await,
             EtcdAction::Pod(layout, PodStep::CreateDataDirectory) => {
                 self.writer
                     .blocking(move |writer| writer.on(&layout.mount).create_directory(&layout.data(), 0o700).map(drop))
@@ -65,7 +65,8 @@ impl Executor<EtcdAction> for EtcdExecutor {
                 Ok(())
             }
             EtcdAction::Change { step, endpoint, record } => change(&step, &endpoint, &record).await,
-        }
+        }?;
+        Ok(Outcome::Done)
     }
 }
 
@@ -92,7 +93,7 @@ impl EtcdExecutor {
         let replaced = async {
             ensure!(timeout(STOP_PATIENCE, stopped).await.is_ok(), "etcd did not stop; is kubelet running?");
             sleep(KUBELET_CLEAN_UP).await;
-            self.writer.execute(manifest).await
+            self.writer.execute(manifest).await.map(drop)
         };
         let replaced = replaced.await;
         self.writer.blocking(move |writer| link(writer, &layout)).await.and(replaced)
@@ -124,7 +125,7 @@ fn store(
         let kept = writer.rename(&layout.data(), &layout.name_for_old_data(Timestamp::now()))?;
         warn!("{}: the old data is kept at {kept}", subject(&layout.key));
     }
-    writer.write(&layout.record(), new.to_yaml().as_bytes(), PUBLIC)
+    writer.write(&layout.record(), new.to_yaml()?.as_bytes(), PUBLIC)
 }
 
 async fn change(step: &Step, endpoint: &Endpoint, record: &Record) -> Result<()> {

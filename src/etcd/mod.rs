@@ -12,6 +12,7 @@ mod cluster;
 mod controller;
 mod execute;
 mod fence;
+mod hashes;
 mod inspect;
 mod layout;
 mod maintenance;

@@ -192,9 +192,8 @@ impl Record {
         host.read_text(&path)?.map(|text| yaml::parse_versioned(&path, &text, FORMAT_VERSION)).transpose()
     }
 
-    pub fn to_yaml(&self) -> String {
-        // Plain data with string keys always serializes.
-        serde_yaml::to_string(self).unwrap_or_default()
+    pub fn to_yaml(&self) -> Result<String> {
+        Ok(serde_yaml::to_string(self)?)
     }
 
     pub fn has_started(&self) -> bool {
@@ -227,7 +226,7 @@ mod tests {
             include_str!("../../tests/formats/0.1.0/record-with-tls.yaml"),
         ] {
             let record: Record = yaml::parse_versioned("record.yaml", stored, FORMAT_VERSION).unwrap();
-            assert_eq!(record.to_yaml(), stored);
+            assert_eq!(record.to_yaml().unwrap(), stored);
         }
     }
 }

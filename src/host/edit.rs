@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{HostWriter, PRIVATE, PUBLIC, blocking};
 use crate::{
     model::{HostPath, Mount},
-    reconcile::{Action, Change, Executor, diff},
+    reconcile::{Action, Change, Executor, Outcome, diff},
 };
 
 #[derive(Clone, Debug)]
@@ -51,11 +51,16 @@ impl Action for FileEdit {
         let change = Change::new("write", format!("write {}{hidden}", self.path), &self.reason);
         Change { diff: self.shown_against.as_ref().map(|old| diff(old, &self.content)), ..change }
     }
+
+    fn remedy(&self) -> String {
+        format!("check that the filesystem of {} is writable and has room", self.path)
+    }
 }
 
 impl Executor<FileEdit> for HostWriter {
-    async fn execute(&self, edit: &FileEdit) -> Result<()> {
+    async fn execute(&self, edit: &FileEdit) -> Result<Outcome> {
         let (writer, edit) = (self.clone(), edit.clone());
-        blocking(move || edit.apply(&writer)).await
+        blocking(move || edit.apply(&writer)).await?;
+        Ok(Outcome::Done)
     }
 }

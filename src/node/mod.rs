@@ -20,7 +20,7 @@ use tokio::{
 
 use crate::{
     kubernetes::{ApiAccess, Connection, Unavailable},
-    reconcile::{Executor, Plan, Planner, publish},
+    reconcile::{Executor, Outcome, Plan, Planner, publish},
 };
 
 pub const SUBJECT: &str = "node";
@@ -144,7 +144,7 @@ impl Planner for NodePlanner {
 pub struct NodeExecutor(pub ApiAccess);
 
 impl Executor<Patch> for NodeExecutor {
-    async fn execute(&self, patch: &Patch) -> Result<()> {
+    async fn execute(&self, patch: &Patch) -> Result<Outcome> {
         let nodes = Api::<Node>::all(self.0.connect().await?.client);
         let params = PatchParams { field_manager: Some("kubeboot".to_owned()), ..PatchParams::default() };
         match nodes.patch(&patch.node, &params, &kube::api::Patch::Merge(&patch.body)).await {
@@ -156,6 +156,7 @@ impl Executor<Patch> for NodeExecutor {
                 status.message
             ),
             Err(error) => Err(in_words(error)),
-        }
+        }?;
+        Ok(Outcome::Done)
     }
 }

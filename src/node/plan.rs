@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::{
     kubernetes::Unavailable,
     model::{Label, Taint, join},
-    reconcile::{Action, Change, Condition, State},
+    reconcile::{Action, Assessment, Change, Condition},
 };
 
 #[derive(Clone)]
@@ -62,6 +62,10 @@ impl Action for Patch {
             "a control-plane node needs them",
         )
     }
+
+    fn remedy(&self) -> String {
+        "check that the API server answers, and that the credentials may patch nodes".to_owned()
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -77,26 +81,16 @@ pub enum NodeCondition {
 }
 
 impl Condition for NodeCondition {
-    fn state(&self) -> State {
+    fn assess(&self) -> Assessment {
         match self {
-            Self::Marked(_) => State::Ok,
-            Self::Away(_) | Self::Unregistered(_) => State::Waiting,
-            Self::Forbidden { .. } => State::Blocked,
+            Self::Marked(_) => Assessment::Ok,
+            Self::Away(Unavailable::NoKubeconfig(_)) => Assessment::waiting(
+                "name another with --kubeconfig, or turn taints and addons off with --kubeconfig none",
+            ),
+            Self::Away(_) => Assessment::Waiting(None),
+            Self::Unregistered(_) => Assessment::waiting("if it has another name, set --node-name"),
+            Self::Forbidden { .. } => Assessment::blocked("grant get, watch and patch on nodes"),
         }
-    }
-
-    fn remedy(&self) -> Option<String> {
-        Some(
-            match self {
-                Self::Away(Unavailable::NoKubeconfig(_)) => {
-                    "name another with --kubeconfig, or turn taints and addons off with --kubeconfig none"
-                }
-                Self::Unregistered(_) => "if it has another name, set --node-name",
-                Self::Forbidden { .. } => "grant get, watch and patch on nodes",
-                _ => return None,
-            }
-            .to_owned(),
-        )
     }
 }
 

@@ -6,7 +6,7 @@ use super::observe::HOST_CA;
 use crate::{
     host::FileEdit,
     model::{HostPath, Mount, VolumeId, join},
-    reconcile::{Action, Change, Condition, Plan, State},
+    reconcile::{Action, Assessment, Change, Condition, Plan},
     x509::{Authority, Fingerprint},
 };
 
@@ -68,31 +68,28 @@ impl Action for PkiAction {
             .then("install whichever CA reached the store first"),
         }
     }
+
+    fn remedy(&self) -> String {
+        "check that the place it writes to has room, and may be written".to_owned()
+    }
 }
 
 impl Condition for PkiCondition {
-    fn state(&self) -> State {
+    fn assess(&self) -> Assessment {
         match self {
-            Self::InUse(_) => State::Ok,
-            Self::Expiring { .. } => State::Skipped,
-            Self::OtherVolumes(_) | Self::NeedsShared => State::Waiting,
-            Self::Unreadable(_) | Self::StoreUnreadable(_) => State::Unknown,
-            _ => State::Blocked,
-        }
-    }
-
-    fn remedy(&self) -> Option<String> {
-        Some(match self {
-            Self::NeedsShared => {
+            Self::InUse(_) => Assessment::Ok,
+            Self::Expiring { .. } => Assessment::skipped("have its issuer renew it"),
+            Self::Expired { .. } => Assessment::blocked("have its issuer renew it"),
+            Self::OtherVolumes(_) => Assessment::Waiting(None),
+            Self::NeedsShared => Assessment::waiting(
                 "run `kubeboot pki init DIR` once (or `kubeboot pki export DIR` on a running master) and copy DIR \
-                                  to /etc/kubernetes/pki/etcd on every master; or set --state-store"
-                    .to_owned()
-            }
+                 to /etc/kubernetes/pki/etcd on every master; or set --state-store",
+            ),
+            Self::Unreadable(_) | Self::StoreUnreadable(_) => Assessment::Unknown,
             Self::PinnedElsewhere { .. } | Self::TwoCas(..) => {
-                format!("put the cluster's CA at {HOST_CA}.crt and .key")
+                Assessment::Blocked(format!("put the cluster's CA at {HOST_CA}.crt and .key"))
             }
-            Self::Expiring { .. } | Self::Expired { .. } => "have its issuer renew it".to_owned(),
-            _ => return None,
-        })
+            Self::Unusable(_) => Assessment::blocked("put a sound copy of that file in its place"),
+        }
     }
 }

@@ -21,7 +21,7 @@ use crate::{
     config::CertificateSettings,
     host::{Host, HostWriter, Lane, blocking},
     model::{ClusterKey, Observed, Seat, VolumeId, VolumeState},
-    reconcile::{Executor, Planner, changed, publish, reached},
+    reconcile::{Executor, Outcome, Planner, changed, publish, reached},
     x509::{Authority, Trust},
 };
 
@@ -140,14 +140,15 @@ pub struct PkiExecutor {
 }
 
 impl Executor<PkiAction> for PkiExecutor {
-    async fn execute(&self, action: &PkiAction) -> Result<()> {
+    async fn execute(&self, action: &PkiAction) -> Result<Outcome> {
         let writer = self.writer.clone();
         match action.clone() {
-            PkiAction::Write(edit) => writer.execute(&edit).await,
+            PkiAction::Write(edit) => return writer.execute(&edit).await,
             PkiAction::Confirm { volume, note } => blocking(move || writer.on(&volume).remove(&note)).await,
             PkiAction::Share { authority, .. } => {
                 self.store.as_ref().context("no state store is set")?.create(STORED_CA, authority.combined_pem()).await
             }
-        }
+        }?;
+        Ok(Outcome::Done)
     }
 }

@@ -10,7 +10,7 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use super::{Change, Finding, Gauge, State};
+use super::{Assessment, Change, Finding, Gauge, Outcome, State};
 
 /// A listener that falls further behind than this misses the oldest changes.
 const BACKLOG: usize = 256;
@@ -52,12 +52,41 @@ pub struct Deed {
     pub reason: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// Absent if it was done, or if it failed and held up what followed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ending: Option<Ending>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Ending {
+    /// It failed, and what followed went ahead.
+    Warned,
+    Running,
 }
 
 impl Deed {
     pub fn new(subject: &str, change: &Change, error: Option<String>) -> Self {
         let Change { action, summary, reason, .. } = change.clone();
-        Self { time: Timestamp::now(), subject: subject.to_owned(), action: action.to_owned(), summary, reason, error }
+        Self {
+            time: Timestamp::now(),
+            subject: subject.to_owned(),
+            action: action.to_owned(),
+            summary,
+            reason,
+            error,
+            ending: None,
+        }
+    }
+
+    pub fn of(subject: &str, change: &Change, result: &anyhow::Result<Outcome>) -> Self {
+        let (error, ending) = match result {
+            Ok(Outcome::Done) => (None, None),
+            Ok(Outcome::Warning(warning)) => (Some(warning.clone()), Some(Ending::Warned)),
+            Ok(Outcome::Running) => (None, Some(Ending::Running)),
+            Err(error) => (Some(format!("{error:#}")), None),
+        };
+        Self { ending, ..Self::new(subject, change, error) }
     }
 }
 
@@ -92,7 +121,7 @@ impl Board {
 
     /// Keeps the node from looking ready before this loop has made its first pass.
     pub fn expect(&self, name: &str) {
-        self.show(name, vec![Finding::new(name, State::Working, "starting")]);
+        self.show(name, vec![Finding::new(name, Assessment::Working, "starting")]);
     }
 
     /// Shows the outcome of a pass, and logs what is new in it.
@@ -192,8 +221,9 @@ impl Posting {
     }
 }
 
-fn log(Finding { subject, state, detail, remedy }: &Finding) {
-    let remedy = remedy.as_ref().map(|remedy| format!("; {remedy}")).unwrap_or_default();
+fn log(finding: &Finding) {
+    let Finding { subject, state, detail, .. } = finding;
+    let remedy = finding.remedy().map(|remedy| format!("; {remedy}")).unwrap_or_default();
     match state {
         State::Working => {}
         State::Ok | State::Waiting => info!("{subject}: {state}: {detail}{remedy}"),

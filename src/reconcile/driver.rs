@@ -7,9 +7,11 @@ use anyhow::{Result, anyhow};
 use futures::{FutureExt, future::join_all};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use tracing::{debug, info};
+use tracing::{debug, info, warn};
 
-use super::{Action, Board, Change, Deed, Executor, Finding, Patience, Plan, Planner, Pulse, Report, State};
+use super::{
+    Action, Assessment, Board, Change, Deed, Executor, Finding, Outcome, Patience, Plan, Planner, Pulse, Report, State,
+};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 /// A wait is checked on at this fraction of its age: promptly when young, cheaply when old.
@@ -57,7 +59,7 @@ impl Driver {
             let Some(mut plan) = self.stop.run_until_cancelled(observe(&name, &mut planner)).await else { break };
             let gauges = plan.as_mut().ok().map(|plan| std::mem::take(&mut plan.gauges));
             let pass = match plan {
-                Ok(plan) => self.carry_out(&name, plan, &executor, &last).await,
+                Ok(plan) => self.carry_out(&name, plan, &mut planner, &executor, &last).await,
                 Err(unknown) => Pass { findings: vec![unknown], setback: true, ..Pass::default() },
             };
             if self.stop.is_cancelled() {
@@ -101,16 +103,17 @@ impl Driver {
         self.board.beat(name, Pulse { is_busy, until: limit.map(|limit| Instant::now() + limit + STALL_SLACK) });
     }
 
-    async fn carry_out<A: Action>(
+    async fn carry_out<P: Planner>(
         &self,
         name: &str,
-        plan: Plan<A, impl super::Condition>,
-        executor: &impl Executor<A>,
+        plan: Plan<P::Action, P::Condition>,
+        planner: &mut P,
+        executor: &impl Executor<P::Action>,
         last: &Pass,
     ) -> Pass {
         let mut pass = Pass::default();
         pass.findings.extend(plan.conditions.into_iter().map(|(subject, condition)| Finding::of(&subject, &condition)));
-        let mut by_subject: BTreeMap<String, Vec<(A, Change)>> = BTreeMap::new();
+        let mut by_subject: BTreeMap<String, Vec<(P::Action, Change)>> = BTreeMap::new();
         let mut under_way = pass.findings.clone();
         // An action that may take as long as it takes, such as a format, must not be cut short by a watchdog.
         let limits = plan
@@ -120,7 +123,7 @@ impl Driver {
         self.beat(name, true, limits.sum());
         for (subject, action) in plan.actions {
             let change = action.describe();
-            under_way.push(Finding::new(&subject, State::Working, &change.summary));
+            under_way.push(Finding::new(&subject, Assessment::Working, &change.summary));
             by_subject.entry(subject).or_default().push((action, change));
         }
         // A failure stands until its retry has succeeded.
@@ -131,7 +134,10 @@ impl Driver {
             self.board.show(name, under_way);
         }
         let subjects = by_subject.into_iter().map(|(subject, steps)| self.run_steps(subject, steps, executor, last));
-        for part in join_all(subjects).await {
+        for (part, results) in join_all(subjects).await {
+            for (action, result) in &results {
+                planner.executed(action, result);
+            }
             pass.findings.extend(part.findings);
             pass.attempted.extend(part.attempted);
             pass.progressed |= part.progressed;
@@ -146,10 +152,11 @@ impl Driver {
         steps: Vec<(A, Change)>,
         executor: &impl Executor<A>,
         last: &Pass,
-    ) -> Pass {
+    ) -> (Pass, Vec<(A, Result<Outcome>)>) {
         let mut pass = Pass::default();
+        let mut results = Vec::new();
         let failed_before = last.findings.iter().any(|f| f.subject == subject && f.state == State::Failed);
-        let mut outcome = Finding::new(&subject, State::Working, "checking the result");
+        let mut outcome = Finding::new(&subject, Assessment::Working, "checking the result");
         for (action, change) in steps {
             if self.stop.is_cancelled() {
                 break;
@@ -161,31 +168,34 @@ impl Driver {
                 info!("{subject}: {summary} ({reason})");
             }
             let result = self.execute(&action, executor).await;
-            if let Err(error) = &result {
-                outcome = Finding::new(&subject, State::Failed, format!("to {summary}: {error:#}"));
+            match &result {
+                Err(error) => {
+                    let failed = Assessment::Failed(action.remedy());
+                    outcome = Finding::new(&subject, failed, format!("to {summary}: {error:#}"));
+                }
+                Ok(Outcome::Warning(warning)) => warn!("{subject}: failed to {summary}, and going on: {warning}"),
+                Ok(Outcome::Done | Outcome::Running) => {}
             }
             let is_news = if result.is_ok() { !repeated || failed_before } else { !last.findings.contains(&outcome) };
             if is_news {
-                self.board.announce(Deed::new(
-                    &subject,
-                    &attempt.1,
-                    result.as_ref().err().map(|error| format!("{error:#}")),
-                ));
+                self.board.announce(Deed::of(&subject, &attempt.1, &result));
             }
             pass.attempted.push(attempt);
             pass.progressed |= result.is_ok() && !repeated;
             pass.setback |= result.is_err() || (repeated && !failed_before);
-            if result.is_err() {
+            let has_failed = result.is_err();
+            results.push((action, result));
+            if has_failed {
                 break;
             }
         }
         // A retry that ends a failure is progress too.
         pass.progressed |= failed_before && outcome.state != State::Failed;
         pass.findings.push(outcome);
-        pass
+        (pass, results)
     }
 
-    async fn execute<A: Action>(&self, action: &A, executor: &impl Executor<A>) -> Result<()> {
+    async fn execute<A: Action>(&self, action: &A, executor: &impl Executor<A>) -> Result<Outcome> {
         let work = surviving_panic(Box::pin(executor.execute(action)));
         let result = match action.patience() {
             Patience::ToTheEnd => Some(work.await),
@@ -208,7 +218,7 @@ async fn observe<P: Planner>(name: &str, planner: &mut P) -> Result<Plan<P::Acti
     let started = Instant::now();
     let plan = within(P::DEADLINE, surviving_panic(Box::pin(planner.plan()))).await;
     debug!("{name}: planned in {:?}", started.elapsed());
-    plan.map_err(|error| Finding::new(name, State::Unknown, format!("{error:#}")))
+    plan.map_err(|error| Finding::new(name, Assessment::Unknown, format!("{error:#}")))
 }
 
 async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {

@@ -18,22 +18,26 @@ impl Action for &'static str {
         Change::new("job", *self, "it is listed")
     }
 
+    fn remedy(&self) -> String {
+        "try something else".to_owned()
+    }
+
     fn patience(&self) -> Patience {
         if *self == "mkfs" { Patience::ToTheEnd } else { Patience::Unlimited }
     }
 }
 
-impl Condition for State {
-    fn state(&self) -> State {
-        *self
+impl Condition for String {
+    fn assess(&self) -> Assessment {
+        Assessment::Ok
     }
 }
 
 impl Planner for World {
     type Action = &'static str;
-    type Condition = State;
+    type Condition = String;
 
-    async fn plan(&mut self) -> Result<Plan<&'static str, State>> {
+    async fn plan(&mut self) -> Result<Plan<&'static str, String>> {
         *self.passes.lock().unwrap() += 1;
         let actions = self.jobs.lock().unwrap().iter().map(|job| (job.to_string(), *job)).collect();
         Ok(Plan { actions, ..Plan::default() })
@@ -41,7 +45,7 @@ impl Planner for World {
 }
 
 impl Executor<&'static str> for World {
-    async fn execute(&self, job: &&'static str) -> Result<()> {
+    async fn execute(&self, job: &&'static str) -> Result<Outcome> {
         self.runs.lock().unwrap().push(job);
         match *job {
             "fails" => bail!("no luck"),
@@ -50,12 +54,12 @@ impl Executor<&'static str> for World {
                 bail!("no luck")
             }
             "panics" => panic!("on purpose"),
-            "never sticks" => return Ok(()),
+            "never sticks" => return Ok(Outcome::Done),
             "mkfs" | "fsck" => sleep(Duration::from_secs(500)).await,
             _ => {}
         }
         self.jobs.lock().unwrap().retain(|other| other != job);
-        Ok(())
+        Ok(Outcome::Done)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The shape that every subsystem has: observe, plan, execute, observe again.
 
 mod board;
+mod condition;
 mod driver;
 mod gauge;
 mod plan;
@@ -10,9 +11,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 pub use board::{Board, Deed, Pulse, Tally};
+pub use condition::{Assessment, Condition, Finding, State};
 pub use driver::{Driver, preview, surviving_panic};
 pub use gauge::{Gauge, Metric};
-pub use plan::{Action, Change, Condition, Finding, Patience, Plan, State, diff};
+pub use plan::{Action, Change, Outcome, Patience, Plan, diff};
 pub use report::{Report, Verdict};
 
 /// The reading side of a subsystem. A dry run builds only this.
@@ -28,6 +30,9 @@ pub trait Planner: Send + 'static {
     /// Observes, then hands what it saw to a pure planning function. An error means "unknown".
     fn plan(&mut self) -> impl Future<Output = Result<Plan<Self::Action, Self::Condition>>> + Send;
 
+    /// Hears how each action of its last plan ended. One that was never begun is not reported.
+    fn executed(&mut self, _action: &Self::Action, _result: &Result<Outcome>) {}
+
     /// Completes when there is a reason to plan again early. Must be cancel safe.
     fn triggered(&mut self) -> impl Future<Output = ()> + Send {
         std::future::pending()
@@ -36,7 +41,7 @@ pub trait Planner: Send + 'static {
 
 /// The writing side of a subsystem.
 pub trait Executor<A>: Send + Sync + 'static {
-    fn execute(&self, action: &A) -> impl Future<Output = Result<()>> + Send;
+    fn execute(&self, action: &A) -> impl Future<Output = Result<Outcome>> + Send;
 }
 
 /// Completes when the channel has a new value; never, once its sender is gone.

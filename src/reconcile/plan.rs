@@ -1,8 +1,8 @@
 //! What planners return. Logs and `kubeboot plan` print these same values.
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::{Gauge, Metric};
 
@@ -44,9 +44,22 @@ impl<A, C> Plan<A, C> {
 pub trait Action: Send + Sync + 'static {
     fn describe(&self) -> Change;
 
+    /// What the operator can do if it keeps failing.
+    fn remedy(&self) -> String;
+
     fn patience(&self) -> Patience {
         Patience::Within(Duration::from_secs(60))
     }
+}
+
+/// How an action ended, short of an error.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Done,
+    /// It failed, for this reason, and the actions after it go ahead. The planner decides when to try again.
+    Warning(String),
+    /// It goes on in the background.
+    Running,
 }
 
 /// How long the driver waits for an action.
@@ -90,64 +103,4 @@ impl Change {
 /// A unified diff of two texts.
 pub fn diff(old: &str, new: &str) -> String {
     similar::TextDiff::from_lines(old, new).unified_diff().context_radius(2).missing_newline_hint(false).to_string()
-}
-
-/// A typed reason for a subject's state. Its text should hold no age or counter: each new text is logged.
-pub trait Condition: fmt::Display + Send + 'static {
-    fn state(&self) -> State;
-
-    /// What the operator can type or change.
-    fn remedy(&self) -> Option<String> {
-        None
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum State {
-    Ok,
-    /// Left alone on purpose. It does not keep the node from converging.
-    Skipped,
-    /// An action is under way.
-    Working,
-    /// Expected to resolve by itself.
-    Waiting,
-    /// Needs the operator.
-    Blocked,
-    /// An action failed, and will be tried again.
-    Failed,
-    /// Could not be observed.
-    Unknown,
-}
-
-impl State {
-    pub fn is_settled(self) -> bool {
-        matches!(self, Self::Ok | Self::Skipped)
-    }
-}
-
-impl fmt::Display for State {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
-    }
-}
-
-/// A condition in words.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Finding {
-    pub subject: String,
-    pub state: State,
-    pub detail: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub remedy: Option<String>,
-}
-
-impl Finding {
-    pub fn new(subject: &str, state: State, detail: impl Into<String>) -> Self {
-        Self { subject: subject.to_owned(), state, detail: detail.into(), remedy: None }
-    }
-
-    pub fn of(subject: &str, condition: &impl Condition) -> Self {
-        Self { remedy: condition.remedy(), ..Self::new(subject, condition.state(), condition.to_string()) }
-    }
 }

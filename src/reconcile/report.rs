@@ -94,9 +94,10 @@ impl Report {
     pub fn table(&self) -> String {
         let width = self.conditions.iter().map(|finding| finding.subject.len()).fold("SUBJECT".len(), usize::max);
         let mut table = format!("{:width$}  {:7}  DETAIL\n", "SUBJECT", "STATE");
-        for Finding { subject, state, detail, remedy } in &self.conditions {
+        for finding in &self.conditions {
+            let Finding { subject, state, detail, .. } = finding;
             table += &format!("{subject:width$}  {state:7}  {detail}\n");
-            table.extend(remedy.iter().map(|remedy| format!("{:width$}  {:7}  {remedy}\n", "", "")));
+            table.extend(finding.remedy().map(|remedy| format!("{:width$}  {:7}  {remedy}\n", "", "")));
         }
         table
     }

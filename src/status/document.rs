@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     cloud::CallTally,
-    reconcile::{Board, Finding, Report, State, Verdict},
+    reconcile::{Assessment, Board, Finding, Report, State, Verdict},
 };
 
 pub(super) const FORMAT_VERSION: u32 = 1;
@@ -67,7 +67,7 @@ impl Monitor {
                 .busy()
                 .into_iter()
                 .filter(|_| !has_been_ready)
-                .map(|name| Finding::new(&name, State::Working, "looking"));
+                .map(|name| Finding::new(&name, Assessment::Working, "looking"));
             let findings: Vec<_> = self
                 .board
                 .findings()

@@ -39,7 +39,7 @@ struct Notice {
 }
 
 impl Notice {
-    fn of_deed(Deed { time, subject, action, summary, reason, error }: Deed) -> Option<Self> {
+    fn of_deed(Deed { time, subject, action, summary, reason, error, .. }: Deed) -> Option<Self> {
         let capitalised = action
             .split('-')
             .flat_map(|word| word.chars().enumerate().map(|(at, c)| if at == 0 { c.to_ascii_uppercase() } else { c }));
@@ -51,7 +51,9 @@ impl Notice {
         Some(Self { time, reason: String::from_iter(capitalised) + suffix, message, is_warning: error.is_some() })
     }
 
-    fn of_block((Finding { subject, detail, remedy, .. }, time): (Finding, Timestamp)) -> Option<Self> {
+    fn of_block((finding, time): (Finding, Timestamp)) -> Option<Self> {
+        let Finding { subject, detail, .. } = &finding;
+        let remedy = finding.remedy().map(str::to_owned);
         let message = join([format!("{subject}: {detail}")].into_iter().chain(remedy), "; ");
         Some(Self { time, reason: "Blocked".to_owned(), message, is_warning: true })
     }

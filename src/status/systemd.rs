@@ -44,14 +44,14 @@ fn status_line(stalled: &[String], findings: Vec<Finding>) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::reconcile::State;
+    use crate::reconcile::Assessment;
 
     #[test]
     fn the_status_line_names_a_stall_or_the_first_cause() {
         let findings = vec![
-            Finding::new("addons", State::Waiting, "for the API server"),
-            Finding::new("volume/events", State::Ok, "mounted"),
-            Finding::new("volume/main", State::Blocked, "it holds data"),
+            Finding::new("addons", Assessment::Waiting(None), "for the API server"),
+            Finding::new("volume/events", Assessment::Ok, "mounted"),
+            Finding::new("volume/main", Assessment::blocked("look at it"), "it holds data"),
         ];
         assert_eq!(status_line(&[], findings.clone()), "volume/main: blocked: it holds data");
         assert_eq!(status_line(&["dns".into()], findings), "dns: stalled");

@@ -21,7 +21,7 @@ use crate::{
     config::BackupSettings,
     host::HostWriter,
     model::ClusterKey,
-    reconcile::{Action, Change, Executor, Metric, Patience, Plan, Planner, changed, reached},
+    reconcile::{Action, Change, Executor, Metric, Outcome, Patience, Plan, Planner, changed, reached},
 };
 
 /// How often a store that has no backup yet is looked at, while this node waits for another to take one.
@@ -205,6 +205,10 @@ impl Action for BackupAction {
         }
     }
 
+    fn remedy(&self) -> String {
+        "check that the backup store answers, has room and may be written".to_owned()
+    }
+
     fn patience(&self) -> Patience {
         Patience::Unlimited
     }
@@ -218,7 +222,7 @@ pub struct BackupExecutor {
 
 impl Executor<BackupAction> for BackupExecutor {
     /// Upkeep that fails must not hold up the next backup, so it is reported as a setback and not as an error.
-    async fn execute(&self, action: &BackupAction) -> Result<()> {
+    async fn execute(&self, action: &BackupAction) -> Result<Outcome> {
         let shelf = &self.writer.shelf;
         let upkeep = async {
             match action {
@@ -238,6 +242,7 @@ impl Executor<BackupAction> for BackupExecutor {
                 Ok(())
             }
             (result, _) => result,
-        }
+        }?;
+        Ok(Outcome::Done)
     }
 }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use crate::{
     backup::{BackupName, Catalog, expired},
     config::BackupSettings,
-    reconcile::{Condition, State},
+    reconcile::{Assessment, Condition},
 };
 
 /// How much longer each further master waits before it stands in for the leader's agent, at least and at most.
@@ -75,22 +75,17 @@ pub fn standing(catalog: &Catalog) -> Vec<BackupCondition> {
 }
 
 impl Condition for BackupCondition {
-    fn state(&self) -> State {
+    fn assess(&self) -> Assessment {
         match self {
-            Self::Current { .. } => State::Ok,
-            Self::NoMember | Self::ForLeader => State::Waiting,
-            Self::Damaged(_) => State::Blocked,
-            Self::FromTheFuture(_) => State::Skipped,
-            Self::Setback(_) => State::Failed,
+            Self::Current { .. } => Assessment::Ok,
+            Self::NoMember | Self::ForLeader => Assessment::Waiting(None),
+            Self::Damaged(_) => {
+                Assessment::blocked("`kubeboot backup list` says why; then `kubeboot backup create` and `verify`")
+            }
+            Self::FromTheFuture(_) => {
+                Assessment::skipped("correct the clock that is wrong, and delete the backups that it misdated")
+            }
+            Self::Setback(_) => Assessment::failed("check the backup store; it is tried again after the next backup"),
         }
-    }
-
-    fn remedy(&self) -> Option<String> {
-        let remedy = match self {
-            Self::Damaged(_) => "`kubeboot backup list` says why; then `kubeboot backup create` and `verify`",
-            Self::FromTheFuture(_) => "correct the clock that is wrong, and delete the backups that it misdated",
-            _ => return None,
-        };
-        Some(remedy.to_owned())
     }
 }

@@ -6,7 +6,7 @@ use crate::{
         record::{Id, Record},
     },
     model::{ClusterKey, DnsName, Image, MemberName, join},
-    reconcile::{Condition, State},
+    reconcile::{Assessment, Condition},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -140,60 +140,52 @@ pub enum Standing {
 }
 
 impl Condition for Standing {
-    fn state(&self) -> State {
+    fn assess(&self) -> Assessment {
         match self {
-            Self::Serving { .. } => State::Ok,
-            Self::Crashed(_) => State::Failed,
-            Self::EarlierCluster { .. }
-            | Self::Disagreement(_)
-            | Self::SplitBrain(_)
-            | Self::QuorumLost { .. }
-            | Self::Occupied
-            | Self::RunningWithoutData
-            | Self::Stranger(..)
-            | Self::ImageRefused { .. }
-            | Self::RolledBack(_)
-            | Self::NoWayBack(_)
-            | Self::Alarm(_) => State::Blocked,
-            _ => State::Waiting,
-        }
-    }
-
-    fn remedy(&self) -> Option<String> {
-        Some(match self {
+            Self::Serving { .. } => Assessment::Ok,
             Self::ToFound { command: Some(command), .. } => {
                 let verb = if command.gone.len() == 1 { "is" } else { "are" };
- format!("if {} {verb} gone for good: {command}", join(&command.gone, " and "))
+                Assessment::waiting(format!("if {} {verb} gone for good: {command}", join(&command.gone, " and ")))
             }
-            Self::EarlierCluster { command, .. } => format!(
+            Self::EarlierCluster { command, .. } => Assessment::Blocked(format!(
                 "bring its disks back, or: kubeboot backup restore {} latest --confirm {}; to start empty instead: {command}",
                 command.key, command.cluster
-            ),
-            Self::Fenced { fence, key, cluster } => format!(
+            )),
+            Self::Fenced { fence, key, cluster } => Assessment::waiting(format!(
                 "if its command was interrupted, run it again on {}; or, there, call it off: kubeboot backup restore {key} --undo --confirm {cluster}",
                 fence.founder
+            )),
+            Self::Alarm(alarms) if alarms.contains("CORRUPT") => Assessment::blocked(
+                "kubeboot never disarms CORRUPT: replace that member's disk or restore a backup, then: etcdctl alarm disarm",
             ),
-            Self::Alarm(alarms) if alarms.contains("CORRUPT") => "kubeboot never disarms CORRUPT: replace that member's disk or restore a backup, then: etcdctl alarm disarm".to_owned(),
-            Self::Disagreement(_) | Self::ToAgree(_) => {
-                "give every master the same member list and etcd settings".to_owned()
-            }
+            Self::Alarm(_) => Assessment::blocked(
+                "the leader's agent clears NOSPACE if it can; otherwise delete keys, or raise quotaBytes under etcdClusters",
+            ),
+            Self::Disagreement(_) => Assessment::blocked("give every master the same member list and etcd settings"),
+            Self::ToAgree(_) => Assessment::waiting("give every master the same member list and etcd settings"),
             Self::SplitBrain(_) => {
-                "choose the cluster to keep; on the other side, move the data directories aside".to_owned()
+                Assessment::blocked("choose the cluster to keep; on the other side, move the data directories aside")
             }
-            Self::QuorumLost { key, cluster, .. } => format!(
+            Self::QuorumLost { key, cluster, .. } => Assessment::Blocked(format!(
                 "bring the lost disks back; or, on a master that has its data: kubeboot etcd recover {key} --confirm {cluster}; \
-                 or: kubeboot backup restore {key} latest --confirm {cluster}"
+     or: kubeboot backup restore {key} latest --confirm {cluster}"
+            )),
+            Self::Starting => Assessment::waiting(
+                "if this lasts, see kubelet's log; it can wait two minutes for an API server that has lost its etcd",
             ),
-            Self::Starting => "if this lasts, see kubelet's log; it can wait two minutes for an API server that has lost its etcd".to_owned(),
-            Self::RunningWithoutData => "save it now, while it runs: etcdctl snapshot save".to_owned(),
-            Self::Stranger(id, _) => format!("if it is not wanted: etcdctl member remove {id}"),
-            Self::ImageRefused { .. } => "change --etcd-image".to_owned(),
-            Self::RolledBack(_) => "correct the setting; to try the same one again, set it back first".to_owned(),
-            Self::NoWayBack(_) => {
-                "see the pod's log, and set --etcd-image to a working image of the new version".to_owned()
+            Self::Crashed(_) => Assessment::failed("see the pod's log under /var/log/pods"),
+            Self::Occupied => Assessment::blocked("stop what listens there, or move that data aside"),
+            Self::RunningWithoutData => Assessment::blocked("save it now, while it runs: etcdctl snapshot save"),
+            Self::Stranger(id, _) => Assessment::Blocked(format!("if it is not wanted: etcdctl member remove {id}")),
+            Self::ImageRefused { .. } => Assessment::blocked("change --etcd-image"),
+            Self::RolledBack(_) => {
+                Assessment::blocked("correct the setting; to try the same one again, set it back first")
             }
-            _ => return None,
-        })
+            Self::NoWayBack(_) => {
+                Assessment::blocked("see the pod's log, and set --etcd-image to a working image of the new version")
+            }
+            _ => Assessment::Waiting(None),
+        }
     }
 }
 

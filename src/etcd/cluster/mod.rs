@@ -2,6 +2,7 @@
 //!
 //! It decides one step at a time from a [`View`], so that resuming after a crash is the normal path.
 
+mod comparison;
 mod decision;
 mod founding;
 mod joining;
@@ -21,6 +22,7 @@ mod view;
 
 use std::collections::BTreeMap;
 
+pub use comparison::{Comparison, KvHash};
 pub use decision::{Decision, Standing, Step};
 pub use founding::found_by_override;
 pub use local::{Disk, Wish};

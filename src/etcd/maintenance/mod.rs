@@ -25,7 +25,7 @@ use super::{
 use crate::{
     host::{Host, HostWriter, blocking},
     model::{ClusterKey, MemberName},
-    reconcile::{Action, Change, Executor, Metric, Patience, Plan, Planner, changed},
+    reconcile::{Action, Change, Executor, Metric, Outcome, Patience, Plan, Planner, changed},
 };
 
 pub fn subject(key: &ClusterKey) -> String {
@@ -140,6 +140,10 @@ impl Action for MaintenanceAction {
         }
     }
 
+    fn remedy(&self) -> String {
+        "see which member is in trouble: kubeboot etcd members".to_owned()
+    }
+
     /// etcd would finish a defragmentation even if the request were given up.
     fn patience(&self) -> Patience {
         Patience::Unlimited
@@ -149,7 +153,7 @@ impl Action for MaintenanceAction {
 pub struct MaintenanceExecutor(pub HostWriter);
 
 impl Executor<MaintenanceAction> for MaintenanceExecutor {
-    async fn execute(&self, action: &MaintenanceAction) -> Result<()> {
+    async fn execute(&self, action: &MaintenanceAction) -> Result<Outcome> {
         match action {
             MaintenanceAction::ClearScratch(layout) => Scratch::take(&self.0, layout).await.map(drop),
             MaintenanceAction::Job { job, endpoint, cluster_id } => {
@@ -164,6 +168,7 @@ impl Executor<MaintenanceAction> for MaintenanceExecutor {
                     Job::Disarm => admin.disarm_no_space().await,
                 }
             }
-        }
+        }?;
+        Ok(Outcome::Done)
     }
 }

@@ -9,7 +9,7 @@ use crate::{
     etcd::cluster::Status,
     host::Space,
     model::{HostPath, MemberName},
-    reconcile::{Condition, State},
+    reconcile::{Assessment, Condition},
 };
 
 const MIB: u64 = 1 << 20;
@@ -49,19 +49,14 @@ pub enum MaintenanceCondition {
 }
 
 impl Condition for MaintenanceCondition {
-    fn state(&self) -> State {
-        if matches!(self, Self::Full { .. }) { State::Blocked } else { State::Skipped }
-    }
-
-    fn remedy(&self) -> Option<String> {
-        Some(
-            if matches!(self, Self::VolumeFilling { .. } | Self::NoRoom { .. }) {
-                "grow it, or remove old data under var/etcd"
-            } else {
-                "delete keys, or raise quotaBytes under etcdClusters"
+    fn assess(&self) -> Assessment {
+        match self {
+            Self::Full { .. } => Assessment::blocked("delete keys, or raise quotaBytes under etcdClusters"),
+            Self::NearQuota { .. } => Assessment::skipped("delete keys, or raise quotaBytes under etcdClusters"),
+            Self::VolumeFilling { .. } | Self::NoRoom { .. } => {
+                Assessment::skipped("grow it, or remove old data under var/etcd")
             }
-            .to_owned(),
-        )
+        }
     }
 }
 

@@ -2,12 +2,14 @@
 
 mod certificates;
 mod database;
+mod disk;
 mod files;
 mod observe;
 mod pod;
 
 pub use certificates::{Credential, Credentials};
 pub use database::read_revision;
+pub use disk::read_disk;
 pub use files::{PodStep, plan_pod};
-pub use observe::{Files, last_words, read_disk, read_files};
+pub use observe::{Files, last_words, read_files};
 pub use pod::{client_files, is_current};

@@ -1,42 +1,21 @@
-//! Reading the member's volume, its link and its pod's log.
+//! Reading the pod's files, its link and its log.
 
 use std::{
     collections::BTreeMap,
     time::{Duration, SystemTime},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
-use super::{
-    database::is_unused,
-    pod::{AUTHORITIES, CONFIG, IDENTITIES},
-};
+use super::pod::{AUTHORITIES, CONFIG, IDENTITIES};
 use crate::{
-    etcd::{cluster::Disk, fence, layout::Layout, pod_log::PodLog, record::Record},
+    etcd::{layout::Layout, pod_log::PodLog},
     host::{Entry, Host},
     model::HostPath,
 };
 
 /// An etcd that has logged nothing for this long, and does not listen, has exited.
 const QUIET: Duration = Duration::from_secs(2);
-
-pub fn read_disk(host: &Host, layout: &Layout) -> Result<Disk> {
-    // The record is written before etcd starts, so data is looked for first: the reverse could show data with no record.
-    let has_files = host.list(&layout.data())?.is_some_and(|names| !names.is_empty());
-    let record = Record::read(host, layout)?;
-    // The log is recorded after it appears, so it is looked for last: the reverse could show it as lost.
-    let has_log =
-        host.list(&layout.data().join("member/wal"))?.unwrap_or_default().iter().any(|name| name.ends_with(".wal"));
-    let has_data = has_log || (host.exists(&layout.database())? && !is_unused(host, &layout.database()));
-    let fence = fence::binding(host, layout, record.as_ref())?.pop();
-    // Finding nothing means something only if the volume was there throughout.
-    ensure!(
-        host.device_of(&layout.mount.path)? == Some(layout.mount.device),
-        "the volume is no longer mounted at {}",
-        layout.mount.path
-    );
-    Ok(Disk { record, has_files, has_log, has_data, fence })
-}
 
 /// The pod's files as they are now.
 #[derive(Default)]

@@ -253,7 +253,7 @@ impl Run {
                 if let Some(name) = aside {
                     info!("the old data is kept at {}", writer.rename(&layout.data(), &name)?);
                 }
-                writer.write(&layout.record(), record.to_yaml().as_bytes(), PUBLIC)?;
+                writer.write(&layout.record(), record.to_yaml()?.as_bytes(), PUBLIC)?;
                 writer.move_directory(&restored, &layout.data())
             })
             .await

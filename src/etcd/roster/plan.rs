@@ -11,7 +11,7 @@ use crate::{
     etcd::{layout::Layout, subject},
     host::FileEdit,
     model::{ClusterKey, HostPath, MemberName, Mount, Ports, Seat, VolumeId, join},
-    reconcile::{Condition, Plan, State},
+    reconcile::{Assessment, Condition, Plan},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -39,34 +39,25 @@ pub enum RosterCondition {
 }
 
 impl Condition for RosterCondition {
-    fn state(&self) -> State {
+    fn assess(&self) -> Assessment {
         match self {
-            Self::Unreadable(_) => State::Unknown,
-            Self::NoSpec | Self::Shadowed { .. } => State::Skipped,
-            _ => State::Blocked,
-        }
-    }
-
-    fn remedy(&self) -> Option<String> {
-        Some(
-            match self {
-                Self::OtherMember { .. } | Self::OtherCluster { .. } => {
-                    "nothing was changed; correct the tag, or check for swapped volumes"
-                }
-                Self::Foreign { .. } => {
-                    "nothing was changed; keep its own manager running it, or move those files off the volume"
-                }
-                Self::Misnamed { .. } => "nothing was changed; rename it, or move it away if it is no spec",
-                Self::Twice(_) => "a node runs one member of each cluster: take one volume away",
-                Self::Unattended { link, .. } => {
-                    return Some(format!(
-                        "put the volume back in the config file, or on AWS restore its tags; or, to stop that etcd if its cluster can spare it: rm {link}"
-                    ));
-                }
-                _ => return None,
+            Self::Unreadable(_) => Assessment::Unknown,
+            Self::NoSpec | Self::Shadowed { .. } => Assessment::Skipped(None),
+            Self::BadSpec(_) => Assessment::blocked("nothing was changed; correct that file or setting"),
+            Self::OtherMember { .. } | Self::OtherCluster { .. } => {
+                Assessment::blocked("nothing was changed; correct the tag, or check for swapped volumes")
             }
-            .to_owned(),
-        )
+            Self::Foreign { .. } => Assessment::blocked(
+                "nothing was changed; keep its own manager running it, or move those files off the volume",
+            ),
+            Self::Misnamed { .. } => {
+                Assessment::blocked("nothing was changed; rename it, or move it away if it is no spec")
+            }
+            Self::Twice(_) => Assessment::blocked("a node runs one member of each cluster: take one volume away"),
+            Self::Unattended { link, .. } => Assessment::Blocked(format!(
+                "put the volume back in the config file, or on AWS restore its tags; or, to stop that etcd if its cluster can spare it: rm {link}"
+            )),
+        }
     }
 }
 
@@ -105,10 +96,17 @@ pub fn plan(volumes: &[(Mount, Result<Contents, String>)], known: &BTreeMap<Clus
             if let Some(record) =
                 inherited.filter(|record| mount.volume.claims.get(key).is_none_or(|spec| spec.member == record.member))
             {
+                let text = match record.to_yaml() {
+                    Ok(text) => text,
+                    Err(error) => {
+                        plan.note(subject(key), RosterCondition::Unreadable(format!("{error:#}")));
+                        continue;
+                    }
+                };
                 let edit = FileEdit::text(
                     Layout::new(mount, key).record(),
                     None,
-                    record.to_yaml(),
+                    text,
                     "protokube ran this member, and kubeboot takes it over as it is",
                 );
                 plan.act(subject(key), edit.on(mount));

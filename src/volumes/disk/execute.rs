@@ -14,13 +14,13 @@ use super::{
 use crate::{
     host::{HostWriter, LockedDevice, blocking},
     model::{Filesystem, HostPath, LocalVolume},
-    reconcile::Executor,
+    reconcile::{Executor, Outcome},
 };
 
 pub struct DiskExecutor(pub HostWriter);
 
 impl Executor<DiskAction> for DiskExecutor {
-    async fn execute(&self, action: &DiskAction) -> Result<()> {
+    async fn execute(&self, action: &DiskAction) -> Result<Outcome> {
         let (writer, action) = (self.0.clone(), action.clone());
         blocking(move || match &action {
             DiskAction::Format { volume, device, verdict } => {
@@ -43,7 +43,8 @@ impl Executor<DiskAction> for DiskExecutor {
                 writer.run(tool, &[&writer.host().argument(operand)?])?.expect(&[0]).map(drop)
             }
         })
-        .await
+        .await?;
+        Ok(Outcome::Done)
     }
 }
 

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     model::{DnsName, Filesystem, HostPath, LocalVolume, Mount, Source, VolumeId, VolumeState},
-    reconcile::{Action, Change, Condition, Patience, Plan, State},
+    reconcile::{Action, Assessment, Change, Condition, Patience, Plan},
     volumes::subject,
 };
 
@@ -183,6 +183,10 @@ impl Action for DiskAction {
         }
     }
 
+    fn remedy(&self) -> String {
+        "see the kernel's log for disk errors, and run `kubeboot doctor` for missing tools".to_owned()
+    }
+
     fn patience(&self) -> Patience {
         match self {
             Self::Format { .. } | Self::Mount { grow_first: true, .. } => Patience::ToTheEnd,
@@ -192,43 +196,39 @@ impl Action for DiskAction {
 }
 
 impl Condition for DiskCondition {
-    fn state(&self) -> State {
+    fn assess(&self) -> Assessment {
         match self {
-            Self::Ready(_) => State::Ok,
-            Self::SomeoneElses { .. } => State::Skipped,
-            Self::Awaited(_) | Self::Claimed(_) => State::Waiting,
-            _ => State::Blocked,
-        }
-    }
-
-    fn remedy(&self) -> Option<String> {
-        Some(match self {
-            Self::Refused { refusal: Refusal::TooSmall(_), .. } => "use a volume of at least 512 MiB".to_owned(),
-            Self::Refused { id, cluster, .. } => {
-                format!(
-                    "repair or replace it; or, to erase all that it holds: kubeboot volume format {id} --confirm {cluster}"
-                )
+            Self::Ready(_) => Assessment::Ok,
+            Self::SomeoneElses { .. } => Assessment::Skipped(None),
+            Self::Awaited(_) | Self::Claimed(_) => Assessment::Waiting(None),
+            Self::Refused { refusal: Refusal::TooSmall(_), .. } => {
+                Assessment::blocked("use a volume of at least 512 MiB")
             }
-            Self::NeverAppeared(_) => "check that the volume is attached, and see the kernel's log".to_owned(),
-            Self::Unvouched(path) => {
-                format!("mount it; or, if it is meant to be a plain directory: touch {path}/{MARKER}")
+            Self::Refused { id, cluster, .. } => Assessment::Blocked(format!(
+                "repair or replace it; or, to erase all that it holds: kubeboot volume format {id} --confirm {cluster}"
+            )),
+            Self::NeverAppeared(_) => {
+                Assessment::blocked("check that the volume is attached, and see the kernel's log")
             }
-            Self::RootDisk(_) => "give etcd a device of its own, or a `directory`".to_owned(),
-            Self::Hidden { .. } => {
-                "remove the mount that covers it; a container needs the rootfs with rshared propagation".to_owned()
-            }
+            Self::Unvouched(path) => Assessment::Blocked(format!(
+                "mount it; or, if it is meant to be a plain directory: touch {path}/{MARKER}"
+            )),
+            Self::RootDisk(_) => Assessment::blocked("give etcd a device of its own, or a `directory`"),
+            Self::Hidden { .. } => Assessment::blocked(
+                "remove the mount that covers it; a container needs the rootfs with rshared propagation",
+            ),
             Self::ReadOnly { .. } => {
-                "see the kernel's log for disk errors, then unmount it so that it is checked".to_owned()
+                Assessment::blocked("see the kernel's log for disk errors, then unmount it so that it is checked")
             }
-            Self::TargetTaken(path) => format!("umount {path}"),
-            _ => return None,
-        })
+            Self::TargetTaken(path) => Assessment::Blocked(format!("umount {path}")),
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::{super::probe::Probe, *};
+    use crate::reconcile::State;
 
     #[test]
     fn an_untagged_ebs_volume_that_cannot_be_mounted_is_not_waited_for() {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use crate::{
     model::{MemberName, VolumeId, join},
-    reconcile::{Action, Change, Condition, State},
+    reconcile::{Action, Assessment, Change, Condition},
 };
 
 #[derive(Debug, PartialEq)]
@@ -68,30 +68,27 @@ impl Action for EbsAction {
             Self::Tag { volume, key, reason } => Change::new("tag", format!("tag {volume} with {key}"), *reason),
         }
     }
+
+    fn remedy(&self) -> String {
+        "check the volume's state in EC2, and the instance role's permissions".to_owned()
+    }
 }
 
 impl Condition for EbsCondition {
-    fn state(&self) -> State {
+    fn assess(&self) -> Assessment {
         match self {
-            Self::RootDisk(_) | Self::MultiAttach | Self::Untagged | Self::Outranked { .. } => State::Skipped,
-            Self::BadTag(_) | Self::Contested { .. } | Self::OtherMember { .. } | Self::StuckAttaching { .. } => {
-                State::Blocked
+            Self::RootDisk(_) | Self::MultiAttach | Self::Untagged | Self::Outranked { .. } => {
+                Assessment::Skipped(None)
             }
-            Self::PeersUnknown(_) => State::Unknown,
-            _ => State::Waiting,
-        }
-    }
-
-    fn remedy(&self) -> Option<String> {
-        Some(match self {
-            Self::BadTag(_) => "correct the tag".to_owned(),
+            Self::BadTag(_) => Assessment::blocked("correct the tag"),
             Self::Contested { .. } => {
-                "remove the tag from the copies, or choose one with --pinned-volumes ID".to_owned()
+                Assessment::blocked("remove the tag from the copies, or choose one with --pinned-volumes ID")
             }
             Self::OtherMember { volume, .. } | Self::StuckAttaching { volume, .. } => {
-                format!("detach it: aws ec2 detach-volume --volume-id {volume}")
+                Assessment::Blocked(format!("detach it: aws ec2 detach-volume --volume-id {volume}"))
             }
-            _ => return None,
-        })
+            Self::PeersUnknown(_) => Assessment::Unknown,
+            _ => Assessment::Waiting(None),
+        }
     }
 }

@@ -9,7 +9,7 @@ use crate::{
     cloud::aws::{AttachOutcome, Ec2Writer},
     host::{Host, HostWriter, PUBLIC, blocking},
     model::{HostPath, MemberName, VolumeId},
-    reconcile::Executor,
+    reconcile::{Executor, Outcome},
 };
 
 /// In /run, so that it outlives the agent but not the boot.
@@ -31,11 +31,12 @@ pub struct EbsExecutor {
 }
 
 impl Executor<EbsAction> for EbsExecutor {
-    async fn execute(&self, action: &EbsAction) -> Result<()> {
+    async fn execute(&self, action: &EbsAction) -> Result<Outcome> {
         match action {
             EbsAction::Attach { volume, member, device_names, .. } => self.attach(volume, member, device_names).await,
             EbsAction::Tag { volume, key, .. } => self.ec2.tag(volume, key, MARK_VALUE).await,
-        }
+        }?;
+        Ok(Outcome::Done)
     }
 }
 

@@ -67,7 +67,8 @@ impl Lab {
         let lab = Self(Arc::new(Guardian { dir, process }));
         let agent = Path::new(env!("CARGO_BIN_EXE_kubeboot"));
         // Cargo builds `channels` only when asked for it, as `make test` does.
-        let programs = [agent.to_owned(), agent.with_file_name("channels")];
+        let other_build = env::var_os("KUBEBOOT_LAB_AGENT").map(PathBuf::from);
+        let programs = [other_build.unwrap_or(agent.to_owned()), agent.with_file_name("channels")];
         let built = programs.iter().filter(|program| program.exists());
         Output::of(lab.command(&["up"]).args(built), b"").expect_code(0);
         lab

@@ -1,0 +1,27 @@
+//! Reading what the member's volume holds.
+
+use anyhow::{Result, ensure};
+
+use super::database::is_unused;
+use crate::{
+    etcd::{cluster::Disk, fence, layout::Layout, record::Record},
+    host::Host,
+};
+
+pub fn read_disk(host: &Host, layout: &Layout) -> Result<Disk> {
+    // The record is written before etcd starts, so data is looked for first: the reverse could show data with no record.
+    let has_files = host.list(&layout.data())?.is_some_and(|names| !names.is_empty());
+    let record = Record::read(host, layout)?;
+    // The log is recorded after it appears, so it is looked for last: the reverse could show it as lost.
+    let has_log =
+        host.list(&layout.data().join("member/wal"))?.unwrap_or_default().iter().any(|name| name.ends_with(".wal"));
+    let has_data = has_log || (host.exists(&layout.database())? && !is_unused(host, &layout.database()));
+    let fence = fence::binding(host, layout, record.as_ref())?.pop();
+    // Finding nothing means something only if the volume was there throughout.
+    ensure!(
+        host.device_of(&layout.mount.path)? == Some(layout.mount.device),
+        "the volume is no longer mounted at {}",
+        layout.mount.path
+    );
+    Ok(Disk { record, has_files, has_log, has_data, fence })
+}

@@ -1,0 +1,120 @@
+//! How a subject stands, and what the operator can do about it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A typed reason for a subject's state. Its text should hold no age or counter: each new text is logged.
+pub trait Condition: fmt::Display + Send + 'static {
+    fn assess(&self) -> Assessment;
+
+    fn state(&self) -> State {
+        self.assess().state()
+    }
+}
+
+/// A state with its remedy: what the operator can type or change. Nothing is blocked or failed without one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Assessment {
+    Ok,
+    Skipped(Option<String>),
+    Working,
+    Waiting(Option<String>),
+    Blocked(String),
+    Failed(String),
+    Unknown,
+}
+
+impl Assessment {
+    pub fn skipped(remedy: impl Into<String>) -> Self {
+        Self::Skipped(Some(remedy.into()))
+    }
+
+    pub fn waiting(remedy: impl Into<String>) -> Self {
+        Self::Waiting(Some(remedy.into()))
+    }
+
+    pub fn blocked(remedy: impl Into<String>) -> Self {
+        Self::Blocked(remedy.into())
+    }
+
+    pub fn failed(remedy: impl Into<String>) -> Self {
+        Self::Failed(remedy.into())
+    }
+
+    pub fn state(&self) -> State {
+        match self {
+            Self::Ok => State::Ok,
+            Self::Skipped(_) => State::Skipped,
+            Self::Working => State::Working,
+            Self::Waiting(_) => State::Waiting,
+            Self::Blocked(_) => State::Blocked,
+            Self::Failed(_) => State::Failed,
+            Self::Unknown => State::Unknown,
+        }
+    }
+
+    fn into_remedy(self) -> Option<String> {
+        match self {
+            Self::Skipped(remedy) | Self::Waiting(remedy) => remedy,
+            Self::Blocked(remedy) | Self::Failed(remedy) => Some(remedy),
+            Self::Ok | Self::Working | Self::Unknown => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Ok,
+    /// Left alone on purpose. It does not keep the node from converging.
+    Skipped,
+    /// An action is under way.
+    Working,
+    /// Expected to resolve by itself.
+    Waiting,
+    /// Needs the operator.
+    Blocked,
+    /// An action failed, and will be tried again.
+    Failed,
+    /// Could not be observed.
+    Unknown,
+}
+
+impl State {
+    pub fn is_settled(self) -> bool {
+        matches!(self, Self::Ok | Self::Skipped)
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// A condition in words.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Finding {
+    pub subject: String,
+    pub state: State,
+    pub detail: String,
+    /// Private, so that a finding can be made only from an [`Assessment`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    remedy: Option<String>,
+}
+
+impl Finding {
+    pub fn new(subject: &str, assessment: Assessment, detail: impl Into<String>) -> Self {
+        let state = assessment.state();
+        Self { subject: subject.to_owned(), state, detail: detail.into(), remedy: assessment.into_remedy() }
+    }
+
+    pub fn of(subject: &str, condition: &impl Condition) -> Self {
+        Self::new(subject, condition.assess(), condition.to_string())
+    }
+
+    pub fn remedy(&self) -> Option<&str> {
+        self.remedy.as_deref()
+    }
+}
