@@ -1,7 +1,7 @@
 //! `kubeboot etcd …`. These look for themselves, so they work with or without a running agent.
 
 use anyhow::{Context as _, Result, bail};
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use serde_json::json;
 
 use super::{
@@ -13,10 +13,10 @@ use super::{
 };
 use crate::{
     app::Survey,
-    etcd::{EtcdExecutor, EtcdPlanner, Inspection, MemberRow, Request, subject},
+    etcd::{EtcdExecutor, EtcdPlanner, Inspection, MemberRow, Rejoin, Request, Start, subject},
     host::HostWriter,
     model::{ClusterKey, MemberName, join},
-    reconcile::{Action, Executor, Finding},
+    reconcile::{Action, Change, Executor, Finding},
 };
 
 pub async fn dispatch(context: &Context, command: EtcdCommand) -> Result<u8> {
@@ -25,6 +25,8 @@ pub async fn dispatch(context: &Context, command: EtcdCommand) -> Result<u8> {
         EtcdCommand::Env { key } => env(context, key).await,
         EtcdCommand::SafeToStop => safe_to_stop(context).await,
         EtcdCommand::Found { key, gone, confirm } => found(context, key, &gone, &confirm).await,
+        EtcdCommand::Rejoin { key, confirm } => rejoin(context, key, &confirm).await,
+        EtcdCommand::Start { key, confirm } => start(context, key, &confirm).await,
         EtcdCommand::Recover { key, gone, accept_older, confirm } => {
             let request = Request::Recover { gone, accept_older };
             backup::rebuild(context, &context.survey().await?, &key, request, &confirm).await
@@ -65,7 +67,7 @@ async fn members(context: &Context, key: Option<ClusterKey>) -> Result<u8> {
     let survey = context.survey().await?;
     let doubt = survey.doubt().filter(|_| key.is_none());
     let inspections = inspect_each(&survey, key).await?;
-    let clusters: Vec<_> = inspections.iter().map(|(key, inspection)| (key, inspection.members())).collect();
+    let clusters = join_all(inspections.iter().map(async |(key, inspection)| (key, inspection.members().await))).await;
     if context.output == Output::Json {
         let listed: Vec<_> = clusters.iter().map(|(key, members)| json!({"key": key, "members": members})).collect();
         print(json!({"formatVersion": FORMAT_VERSION, "clusters": listed}));
@@ -83,9 +85,8 @@ async fn members(context: &Context, key: Option<ClusterKey>) -> Result<u8> {
 
 fn cells(key: &ClusterKey, member: &MemberRow) -> Vec<String> {
     let or_dash = |text: Option<String>| text.filter(|text| !text.is_empty()).unwrap_or("-".to_owned());
-    let size = member
-        .size_bytes
-        .map(|bytes| format!("{:.1}/{} MiB", bytes as f64 / f64::from(1 << 20), member.quota_bytes >> 20));
+    let quota = if member.quota_is_known { (member.quota_bytes >> 20).to_string() } else { "?".to_owned() };
+    let size = member.size_bytes.map(|bytes| format!("{:.1}/{quota} MiB", bytes as f64 / f64::from(1 << 20)));
     vec![
         key.to_string(),
         member.name.to_string(),
@@ -143,7 +144,36 @@ async fn found(context: &Context, key: ClusterKey, gone: &[MemberName], confirm:
     if !context.dry_run {
         EtcdExecutor { writer: HostWriter::new(context.settings.host.clone()), shelf: None }.execute(&action).await?;
     }
-    context.journal(&subject(&key), &[action.describe()]);
-    output::changes(context.output, context.dry_run, &[action.describe().then("the founders' agents start etcd")]);
+    report(context, &key, action.describe().then("the founders' agents start etcd"))
+}
+
+async fn rejoin(context: &Context, key: ClusterKey, confirm: &Confirm) -> Result<u8> {
+    let survey = context.survey().await?;
+    context.check(confirm, &survey)?;
+    let inspection = inspect(&survey, &key).await?;
+    if context.output == Output::Text {
+        inspection.holdings().into_iter().for_each(print);
+    }
+    let rejoin = Rejoin::plan(inspection).context("nothing was changed")?;
+    if !context.dry_run {
+        rejoin.run(&HostWriter::new(context.settings.host.clone())).await?;
+    }
+    report(context, &key, rejoin.describe())
+}
+
+async fn start(context: &Context, key: ClusterKey, confirm: &Confirm) -> Result<u8> {
+    let survey = context.survey().await?;
+    context.check(confirm, &survey)?;
+    let start = Start::plan(&inspect(&survey, &key).await?).context("nothing was changed")?;
+    if !context.dry_run {
+        start.run(&HostWriter::new(context.settings.host.clone())).await?;
+    }
+    report(context, &key, start.describe())
+}
+
+fn report(context: &Context, key: &ClusterKey, change: Change) -> Result<u8> {
+    let changes = [change];
+    context.journal(&subject(key), &changes);
+    output::changes(context.output, context.dry_run, &changes);
     Ok(DONE)
 }

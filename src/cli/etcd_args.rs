@@ -29,6 +29,20 @@ pub enum EtcdCommand {
         #[command(flatten)]
         confirm: Confirm,
     },
+    /// Move this member's data aside, and join the other members' cluster: the way out of a split
+    Rejoin {
+        /// The cluster, such as main
+        key: ClusterKey,
+        #[command(flatten)]
+        confirm: Confirm,
+    },
+    /// Start this member without waiting to hear whether the others hold newer data
+    Start {
+        /// The cluster, such as main
+        key: ClusterKey,
+        #[command(flatten)]
+        confirm: Confirm,
+    },
     /// Rebuild a cluster that has lost its quorum from this node's disk
     Recover {
         /// The cluster, such as main

@@ -5,13 +5,14 @@ use std::{net::IpAddr, time::Duration};
 use super::{
     backups::Take,
     client::Endpoint,
-    cluster::{Standing, Step},
+    cluster::{Commands, Standing, Step},
     layout::Layout,
     member::PodStep,
+    provenance::Provenance,
     record::{Addressing, Record},
 };
 use crate::{
-    model::{HostPath, MemberName},
+    model::{DnsName, HostPath, MemberName},
     reconcile::{Action, Assessment, Change, Condition, Patience, diff},
     x509::Fingerprint,
 };
@@ -26,6 +27,7 @@ pub enum EtcdAction {
         new: Box<Record>,
         summary: String,
         reason: String,
+        provenance: Option<Box<Provenance>>,
         move_data_aside: bool,
         provided_stopped: bool,
     },
@@ -68,7 +70,8 @@ impl Action for EtcdAction {
                 let aside =
                     if *move_data_aside { format!(", after moving {} aside", layout.data()) } else { String::new() };
                 let old = old.as_deref().map(shown).unwrap_or_default();
-                Change::new("record", format!("{summary}{aside}"), reason).with_diff(diff(&old, &shown(new)))
+                let diff = Some(diff(&old, &shown(new))).filter(|diff| !diff.is_empty());
+                Change { diff, ..Change::new("record", format!("{summary}{aside}"), reason) }
             }
             Self::Backup { before, .. } => {
                 let (next, why) = (before.summary(), before.reason());
@@ -81,6 +84,7 @@ impl Action for EtcdAction {
                     Step::Promote { .. } => "promote",
                     Step::Remove { .. } => "remove-member",
                     Step::MoveLeader { .. } => "move-leader",
+                    Step::Disarm { .. } => "disarm",
                 };
                 Change::new(action, step.summary(), step.reason())
             }
@@ -114,13 +118,19 @@ impl Action for EtcdAction {
 #[derive(Debug, thiserror::Error)]
 pub enum EtcdCondition {
     #[error("{0}")]
-    Cluster(Standing),
+    Cluster(Standing, Commands),
     #[error("for the cluster's CA")]
     NoCa,
     #[error("for the cloud to say where the masters are")]
     NoDirectory,
     #[error("the volume was set up with the CA {pinned}, but the node has {found}")]
     OtherCa { pinned: Fingerprint, found: Fingerprint },
+    #[error("the volume holds a member of cluster {held}, but this node is set to {configured}")]
+    OtherCluster { held: DnsName, configured: DnsName },
+    #[error("the machine at {address} also answers as member {member}, and is ignored")]
+    Rival { member: MemberName, address: IpAddr },
+    #[error("the members' quotas differ, and the smallest stops every write: {0}")]
+    UnequalQuotas(String),
     #[error("the cluster was founded with TLS, but --etcd-plain-http is set")]
     NotPlain,
     #[error("{0} is a file and not kubeboot's link, so something else manages this etcd")]
@@ -138,7 +148,14 @@ pub enum EtcdCondition {
 impl Condition for EtcdCondition {
     fn assess(&self) -> Assessment {
         match self {
-            Self::Cluster(standing) => standing.assess(),
+            Self::Cluster(standing, commands) => standing.assess(commands),
+            Self::OtherCluster { held, .. } => {
+                Assessment::Blocked(format!("nothing was changed; set --cluster-id to {held}"))
+            }
+            Self::Rival { address, .. } => {
+                Assessment::skipped(format!("if that machine is not wanted, power off {address}"))
+            }
+            Self::UnequalQuotas(_) => Assessment::skipped("give every master the same quotaBytes under etcdClusters"),
             Self::NoCa | Self::NoDirectory => Assessment::Waiting(None),
             Self::OtherCa { .. } => {
                 Assessment::blocked("nothing was changed; install the cluster's CA, or a bundle that still holds it")

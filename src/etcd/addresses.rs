@@ -1,58 +1,75 @@
-//! Where the other members of one cluster are.
+//! Where the members of one cluster are, and where else something may answer under their names.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
 };
 
-use super::cluster::{Etcd, Holding, Report, View};
+use super::cluster::{Lead, Placement};
 use crate::model::{ClusterKey, Directory, MemberName};
+
+/// Far more than a cluster has members, so only a peer that is at fault reaches it.
+const MAX_HEARSAY: usize = 32;
 
 #[derive(Default)]
 pub struct AddressBook {
     /// What the directory last said of each member. One that is leaving may no longer be in it.
     listed: BTreeMap<MemberName, IpAddr>,
-    /// Where members that kept their disks say they have moved.
-    announced: BTreeMap<MemberName, IpAddr>,
+    /// Where members that kept their disks were found instead.
+    accepted: BTreeMap<MemberName, IpAddr>,
+    claims: BTreeSet<(MemberName, IpAddr)>,
+    hearsay: BTreeSet<(MemberName, IpAddr)>,
 }
 
 impl AddressBook {
     pub fn consult(&mut self, directory: &Directory, key: &ClusterKey) {
         for (member, address) in directory.members(key) {
-            if self.listed.insert(member.clone(), address).is_some_and(|earlier| earlier != address) {
-                self.announced.remove(member);
+            // The directory may have turned to a copy, so the member is still asked for where it was.
+            if let Some(earlier) = self.listed.insert(member.clone(), address).filter(|earlier| *earlier != address) {
+                self.accepted.entry(member.clone()).or_insert(earlier);
             }
         }
+        self.accepted.retain(|member, address| self.listed.get(member) != Some(address));
     }
 
-    /// A blank node's word is not taken: it could be a second node under the name of a member that is merely cut off.
-    pub fn hear(&mut self, report: &Report) {
-        if matches!(report.holds, Holding::Member { .. }) {
-            self.announced.insert(report.member.clone(), report.address);
+    pub fn hear(&mut self, claims: BTreeSet<(MemberName, IpAddr)>) {
+        self.claims = claims;
+    }
+
+    /// Replaces what other agents said before.
+    pub fn overhear(&mut self, hearsay: BTreeSet<(MemberName, IpAddr)>) {
+        self.hearsay = hearsay.into_iter().take(MAX_HEARSAY).collect();
+    }
+
+    /// Every address at which to ask for `member`, with the best reason for each.
+    pub fn leads(&self, member: &MemberName) -> BTreeMap<IpAddr, Lead> {
+        let mut leads = BTreeMap::new();
+        for (known, lead) in [(&self.hearsay, Lead::Hearsay), (&self.claims, Lead::Claimed)] {
+            leads.extend(known.iter().filter(|(name, _)| name == member).map(|(_, address)| (*address, lead)));
         }
+        leads.extend(self.listed.get(member).map(|address| (*address, Lead::Listed)));
+        leads.extend(self.accepted.get(member).map(|address| (*address, Lead::Accepted)));
+        leads
     }
 
-    /// Falls back to the directory for members of which nothing answers. Gives their names.
-    pub fn doubt_the_silent(&mut self, view: &View) -> BTreeSet<MemberName> {
-        let silent = view.reports.iter().filter(|(_, report)| report.is_err()).map(|(member, _)| member);
-        let gone: BTreeSet<_> = silent
-            .filter(|member| !matches!(view.etcds.get(member), Some(Etcd::Answers(_) | Etcd::Mute(_))))
-            .cloned()
-            .collect();
-        self.announced.retain(|member, _| !gone.contains(member));
-        gone
+    /// Remembers where the members were found.
+    pub fn accept(&mut self, placement: &Placement) {
+        self.accepted.clear();
+        for site in placement.speakers.iter().filter(|site| !matches!(site.lead, Lead::Local | Lead::Listed)) {
+            self.accepted.insert(site.member.clone(), site.address);
+        }
     }
 
     pub fn get(&self, member: &MemberName) -> Option<IpAddr> {
-        self.announced.get(member).or(self.listed.get(member)).copied()
+        self.accepted.get(member).or(self.listed.get(member)).copied()
     }
 
-    /// Each member whose announced address differs from the listed one, with both.
+    pub fn all(&self) -> BTreeMap<MemberName, IpAddr> {
+        self.listed.clone().into_iter().chain(self.accepted.clone()).collect()
+    }
+
+    /// Each member that was found elsewhere than it is listed, with both addresses.
     pub fn moved(&self) -> impl Iterator<Item = (&MemberName, IpAddr, IpAddr)> {
-        let both = self
-            .announced
-            .iter()
-            .filter_map(|(member, announced)| Some((member, *announced, *self.listed.get(member)?)));
-        both.filter(|(_, announced, listed)| announced != listed)
+        self.accepted.iter().filter_map(|(member, found)| Some((member, *found, *self.listed.get(member)?)))
     }
 }

@@ -64,11 +64,20 @@ impl Admin {
         let mut maintenance = self.0.maintenance_client();
         let raised = maintenance.alarm(AlarmAction::Get, AlarmType::None, None).await.map_err(in_words)?;
         for alarm in raised.alarms().iter().filter(|alarm| alarm.alarm() == AlarmType::Nospace) {
-            let mut options = AlarmOptions::new();
-            options.with_member(alarm.member_id());
-            maintenance.alarm(AlarmAction::Deactivate, AlarmType::Nospace, Some(options)).await.map_err(in_words)?;
+            self.disarm(AlarmType::Nospace, Id(alarm.member_id())).await?;
         }
         Ok(())
+    }
+
+    pub async fn disarm_corrupt(&self, member: Id) -> Result<()> {
+        self.disarm(AlarmType::Corrupt, member).await
+    }
+
+    async fn disarm(&self, kind: AlarmType, member: Id) -> Result<()> {
+        let mut options = AlarmOptions::new();
+        options.with_member(member.0);
+        let disarmed = self.0.maintenance_client().alarm(AlarmAction::Deactivate, kind, Some(options)).await;
+        disarmed.map(drop).map_err(in_words)
     }
 
     pub async fn move_leader(&self, to: Id) -> Result<()> {

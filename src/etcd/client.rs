@@ -7,7 +7,7 @@ use etcd_client::{Certificate, Client, ConnectOptions, GetOptions, Identity, Sna
 use tokio::{net::TcpStream, time::timeout};
 
 use super::{
-    cluster::{Etcd, KvHash, Member, Quorum, Status},
+    cluster::{Etcd, KvHash, Member, Quorum, Status, Stranger},
     member::Credential,
     record::{Addressing, Id},
 };
@@ -64,7 +64,21 @@ impl Endpoint {
 
     /// etcd reads its whole database for this.
     pub async fn hash(&self, revision: i64) -> Result<KvHash> {
-        let hash = async { self.connect().await?.hash_kv(revision).await.map_err(in_words) };
+        let hash = async {
+            let mut client = self.connect().await?;
+            match client.hash_kv(revision).await.map_err(in_words) {
+                // An idle cluster may be compacted right up to its newest revision, which must then be asked for as 0.
+                Err(error) if error.to_string().ends_with("has been compacted") => {
+                    let reply = client.hash_kv(0).await.map_err(in_words)?;
+                    if reply.header().is_some_and(|header| header.revision() == revision) {
+                        Ok(reply)
+                    } else {
+                        Err(error)
+                    }
+                }
+                reply => reply,
+            }
+        };
         let reply = timeout(STALL_PATIENCE, hash).await.context("etcd does not answer")??;
         Ok(KvHash { compact_revision: reply.compact_version(), hash: reply.hash() })
     }
@@ -130,6 +144,7 @@ pub async fn status(client: &mut Client) -> Result<Status> {
         cluster_id: Id(header.cluster_id()),
         member_id: Id(header.member_id()),
         leader: Id(reply.leader()),
+        term: reply.raft_term(),
         version: reply.version().to_owned(),
         revision: header.revision(),
         applied_index: reply.raft_applied_index(),
@@ -138,15 +153,30 @@ pub async fn status(client: &mut Client) -> Result<Status> {
         learner: reply.is_learner(),
         serving: false,
         alarms,
+        corrupt: reply.errors().iter().filter_map(|error| corrupt_member(error)).collect(),
     })
+}
+
+/// From `memberID:123 alarm:CORRUPT`. The ID is left out if it is 0.
+fn corrupt_member(error: &str) -> Option<Id> {
+    let member = error.trim().strip_suffix("alarm:CORRUPT")?;
+    let id = member.trim().strip_prefix("memberID:").and_then(|id| id.parse().ok());
+    Some(Id(id.unwrap_or(0)))
 }
 
 /// etcd 3.4 lists members from memory, so a linearizable read comes first.
 async fn quorum(client: &mut Client, status: &Status, addressing: &Addressing) -> Result<Quorum> {
-    client.get("health", Some(GetOptions::new().with_count_only())).await?;
+    let revision = match client.get("health", Some(GetOptions::new().with_count_only())).await.map_err(in_words) {
+        Ok(reply) => reply.header().context("its answer has no header")?.revision(),
+        // etcd gives this refusal only after it has heard from a quorum.
+        Err(error) if error.to_string().ends_with("corrupt cluster") => self::status(client).await?.revision,
+        Err(error) => return Err(error),
+    };
     let mut quorum = Quorum {
         cluster_id: status.cluster_id,
         leader: status.leader,
+        term: status.term,
+        revision,
         members: Default::default(),
         strangers: Vec::new(),
     };
@@ -154,7 +184,11 @@ async fn quorum(client: &mut Client, status: &Status, addressing: &Addressing) -
         let member = Member { id: Id(listed.id()), learner: listed.is_learner(), started: !listed.name().is_empty() };
         match listed.peer_urls().iter().find_map(|url| addressing.member_at(url)) {
             Some(name) => drop(quorum.members.insert(name, member)),
-            None => quorum.strangers.push((member.id, listed.peer_urls().join(","))),
+            None => quorum.strangers.push(Stranger {
+                id: member.id,
+                url: listed.peer_urls().join(","),
+                learner: member.learner,
+            }),
         }
     }
     Ok(quorum)

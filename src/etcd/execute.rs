@@ -12,7 +12,7 @@ use tracing::warn;
 
 use super::{
     actions::EtcdAction, admin::Admin, backups::Take, client::Endpoint, cluster::Step, fence, layout::Layout,
-    member::PodStep, record::Record, subject,
+    member::PodStep, provenance::Provenance, record::Record, subject,
 };
 use crate::{
     backup::ShelfWriter,
@@ -53,17 +53,18 @@ impl Executor<EtcdAction> for EtcdExecutor {
             EtcdAction::Pod(layout, PodStep::Restart { manifest, client_port }) => {
                 self.restart(layout, &manifest, client_port).await
             }
-            EtcdAction::Store { layout, old, new, move_data_aside, provided_stopped, .. } => {
+            EtcdAction::Store { layout, old, new, provenance, move_data_aside, provided_stopped, .. } => {
                 ensure!(
                     !provided_stopped || !is_listening(new.addressing.client_port).await,
                     "etcd has started meanwhile"
                 );
-                self.writer.blocking(move |writer| store(writer, &layout, old.as_deref(), &new, move_data_aside)).await
+                self.writer
+                    .blocking(move |writer| {
+                        store(writer, &layout, old.as_deref(), &new, provenance.as_deref(), move_data_aside)
+                    })
+                    .await
             }
-            EtcdAction::Backup { take, .. } => {
-                self.back_up(take).await;
-                Ok(())
-            }
+            EtcdAction::Backup { take, .. } => return Ok(self.back_up(take).await),
             EtcdAction::Change { step, endpoint, record } => change(&step, &endpoint, &record).await,
         }?;
         Ok(Outcome::Done)
@@ -71,14 +72,21 @@ impl Executor<EtcdAction> for EtcdExecutor {
 }
 
 impl EtcdExecutor {
-    async fn back_up(&self, take: Take) {
-        let Some(shelf) = self.shelf.clone() else { return };
+    async fn back_up(&self, take: Take) -> Outcome {
+        let Some(shelf) = self.shelf.clone() else { return Outcome::Warning("no backup store is set".to_owned()) };
         let backup = tokio::spawn(async move {
-            if let Err(error) = take.run_unless_covered(&shelf).await {
+            let taken = take.run_unless_covered(&shelf).await;
+            if let Err(error) = &taken {
                 warn!("{}: going ahead without a backup: {error:#}", subject(&shelf.shelf.key));
             }
+            taken
         });
-        timeout(BACKUP_PATIENCE, backup).await.ok();
+        match timeout(BACKUP_PATIENCE, backup).await {
+            Ok(Ok(Ok(()))) => Outcome::Done,
+            Ok(Ok(Err(error))) => Outcome::Warning(format!("{error:#}")),
+            Ok(Err(panic)) => Outcome::Warning(panic.to_string()),
+            Err(_) => Outcome::Running,
+        }
     }
 
     /// kubelet takes up to 31 s to notice an edited manifest, but notices a link at once.
@@ -100,7 +108,7 @@ impl EtcdExecutor {
     }
 }
 
-async fn is_listening(port: u16) -> bool {
+pub async fn is_listening(port: u16) -> bool {
     TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await.is_ok()
 }
 
@@ -114,6 +122,7 @@ fn store(
     layout: &Layout,
     old: Option<&Record>,
     new: &Record,
+    provenance: Option<&Provenance>,
     move_data_aside: bool,
 ) -> Result<()> {
     let writer = writer.on(&layout.mount);
@@ -125,6 +134,12 @@ fn store(
         let kept = writer.rename(&layout.data(), &layout.name_for_old_data(Timestamp::now()))?;
         warn!("{}: the old data is kept at {kept}", subject(&layout.key));
     }
+    if let Some(provenance) = provenance {
+        writer.write(&layout.provenance(), provenance.to_yaml()?.as_bytes(), PUBLIC)?;
+    }
+    if old == Some(new) {
+        return Ok(());
+    }
     writer.write(&layout.record(), new.to_yaml()?.as_bytes(), PUBLIC)
 }
 
@@ -135,6 +150,7 @@ async fn change(step: &Step, endpoint: &Endpoint, record: &Record) -> Result<()>
         Step::Promote { id, .. } => admin.promote(*id).await,
         Step::Remove { member, id, .. } => admin.remove(*id, &record.addressing.peer_url(member)).await,
         Step::MoveLeader { id, .. } => admin.move_leader(*id).await,
+        Step::Disarm { id } => admin.disarm_corrupt(*id).await,
         Step::Store { .. } => bail!("a record is not stored through etcd"),
     }
 }
@@ -151,7 +167,7 @@ mod tests {
     #[test]
     fn a_spent_fence_does_not_bind_again_under_a_record_of_a_lower_epoch() {
         let root = tempfile::tempdir().unwrap();
-        let (writer, path) = (HostWriter::new(Host::new(root.path(), false).unwrap()), HostPath::new("/"));
+        let (writer, path) = (HostWriter::new(Host::new(root.path(), None, false).unwrap()), HostPath::new("/"));
         let source = Source::Directory(path.clone());
         let volume = LocalVolume { id: "v".parse().unwrap(), source, filesystem: Filesystem::Ext4, claims: [].into() };
         let device = writer.host().device_of(&path).unwrap().unwrap();
@@ -159,9 +175,9 @@ mod tests {
         let binding = |epoch| fence::binding(writer.host(), &layout, Some(&sample::record(epoch))).unwrap();
 
         fence::grant(&writer, &layout, FenceRequest::Raise(sample::fence(3))).unwrap();
-        store(&writer, &layout, None, &sample::record(3), false).unwrap();
+        store(&writer, &layout, None, &sample::record(3), None, false).unwrap();
         assert_eq!(binding(1), [sample::fence(3)]);
-        store(&writer, &layout, Some(&sample::record(3)), &sample::record(1), false).unwrap();
+        store(&writer, &layout, Some(&sample::record(3)), &sample::record(1), None, false).unwrap();
         assert_eq!(binding(1), []);
     }
 }

@@ -7,7 +7,8 @@ use super::{
     EtcdPlanner,
     actions::EtcdAction,
     backups::{Occasion, Take, Verifier},
-    cluster::{Etcd, RestartState, View, found_by_override, majority},
+    cluster::{Etcd, RestartState, Standing, Status, View, found_by_override, freeze},
+    hashes::Voters,
     member::client_files,
     observation::Observation,
     plan::action,
@@ -35,7 +36,9 @@ pub struct MemberRow {
     /// Raft entries that it has yet to apply, against the member that is furthest.
     pub lag: Option<u64>,
     pub size_bytes: Option<u64>,
+    /// This node's, unless `quota_is_known`.
     pub quota_bytes: u64,
+    pub quota_is_known: bool,
     pub alarms: Vec<String>,
     /// Why it is not healthy.
     pub problem: Option<String>,
@@ -52,8 +55,13 @@ impl EtcdPlanner {
 }
 
 impl Inspection {
-    pub fn members(&self) -> Vec<MemberRow> {
-        self.0.view.etcds.keys().map(|member| row(&self.0.view, member)).collect()
+    /// Compares the members' hashes too.
+    pub async fn members(&self) -> Vec<MemberRow> {
+        let mut view = self.0.view.clone();
+        if let Some(voters) = Voters::new(&view, &self.0.endpoints) {
+            view.comparison = Some(voters.compare_with_care().await);
+        }
+        view.etcds.keys().map(|member| row(&view, member)).collect()
     }
 
     /// The variables with which etcdctl reaches this node's member.
@@ -82,6 +90,9 @@ impl Inspection {
     /// Whether the cluster keeps its quorum without this node, and why.
     pub fn can_spare_us(&self) -> (bool, String) {
         let view = &self.0.view;
+        if view.sides.is_split() {
+            return (false, "more than one side serves: see kubeboot status".to_owned());
+        }
         let Some(quorum) = &view.quorum else {
             let is_unused = view.disk.record.is_none() && !view.disk.has_files;
             return (
@@ -94,7 +105,7 @@ impl Inspection {
             );
         };
         let voters = quorum.voters();
-        let count = voters.len() + quorum.strangers.len();
+        let count = quorum.size();
         let is_leaving = |voter| {
             view.report(voter).is_some_and(|report| report.restart == RestartState::Claimed || report.fence.is_some())
         };
@@ -109,9 +120,9 @@ impl Inspection {
         let words = format!(
             "{} of {count} voters would go on serving{names}, and a quorum is {}{trouble}",
             serving.len(),
-            majority(count)
+            quorum.needed()
         );
-        (serving.len() >= majority(count), words)
+        (serving.len() >= quorum.needed(), words)
     }
 
     pub fn backup(&self) -> Result<Take> {
@@ -132,17 +143,42 @@ impl Inspection {
     }
 }
 
-fn row(view: &View, member: &MemberName) -> MemberRow {
-    let (status, listed) =
-        (view.status(member), view.quorum.as_ref().map(|quorum| (quorum.leader, quorum.members.get(member))));
-    let furthest = view.etcds.keys().filter_map(|member| view.status(member)).map(|status| status.applied_index).max();
-    let problem = match view.etcds.get(member) {
+fn problem(view: &View, member: &MemberName) -> Option<String> {
+    if let Some(Standing::Split(_)) = freeze(view) {
+        return Some("the cluster is split: see kubeboot status".to_owned());
+    }
+    if let Some(damage) = view.report(member).and_then(|report| report.diagnosis.damage.clone()) {
+        return Some(damage);
+    }
+    if let Some(comparison) = view.comparison.as_ref().filter(|comparison| comparison.has_mismatch()) {
+        if comparison.contradicted().contains(member) {
+            return Some("its hash differs from the majority's".to_owned());
+        } else if comparison.majority_hash().is_none() && comparison.hashes.contains_key(member) {
+            return Some("the hashes differ, and no majority says which is right".to_owned());
+        }
+    }
+    match view.etcds.get(member) {
+        Some(Etcd::Answers(status)) if is_alarmed(view, status) => Some("etcd has raised CORRUPT for it".to_owned()),
         _ if view.is_healthy(member) => None,
         Some(Etcd::Answers(status)) if status.learner => Some("it is catching up".to_owned()),
         Some(Etcd::Answers(_)) => Some("it is not in touch with a quorum".to_owned()),
         Some(Etcd::Mute(why) | Etcd::Unreachable(why)) => Some(why.clone()),
         Some(Etcd::Stopped) | None => Some("its etcd is stopped".to_owned()),
-    };
+    }
+}
+
+/// An alarm that names no present member is everyone's.
+fn is_alarmed(view: &View, status: &Status) -> bool {
+    let is_listed = |id: &Id| view.quorum.as_ref().is_some_and(|quorum| quorum.contains(*id));
+    status.corrupt.iter().any(|id| *id == status.member_id || !is_listed(id))
+}
+
+fn row(view: &View, member: &MemberName) -> MemberRow {
+    let (status, listed) =
+        (view.status(member), view.quorum.as_ref().map(|quorum| (quorum.leader, quorum.members.get(member))));
+    let furthest = view.etcds.keys().filter_map(|member| view.status(member)).map(|status| status.applied_index).max();
+    let problem = problem(view, member);
+    let quota = view.report(member).and_then(|report| report.quota_bytes);
     MemberRow {
         name: member.clone(),
         id: listed.and_then(|(_, listed)| Some(listed?.id)).or(status.map(|status| status.member_id)),
@@ -159,7 +195,8 @@ fn row(view: &View, member: &MemberName) -> MemberRow {
         revision: status.map(|status| status.revision),
         lag: status.zip(furthest).map(|(status, furthest)| furthest - status.applied_index),
         size_bytes: status.map(|status| status.db_size),
-        quota_bytes: view.quota(),
+        quota_bytes: quota.unwrap_or(view.quota()),
+        quota_is_known: quota.is_some(),
         alarms: status.map(|status| status.alarms.clone()).unwrap_or_default(),
         problem,
     }

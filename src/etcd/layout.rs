@@ -34,6 +34,15 @@ impl Layout {
         self.home().join("record.yaml")
     }
 
+    pub fn provenance(&self) -> HostPath {
+        self.home().join("provenance.yaml")
+    }
+
+    /// An operator's word that the member may start unasked. It is in /run, so that no copy of the disk has it.
+    pub fn start_confirmation(&self) -> HostPath {
+        HostPath::new(RUN).join(format!("start-{}", self.key))
+    }
+
     pub fn fences(&self) -> HostPath {
         self.home().join("fences.yaml")
     }

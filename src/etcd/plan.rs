@@ -3,7 +3,10 @@
 use super::{
     actions::{EtcdAction, EtcdCondition},
     backups::{Occasion, Take},
-    cluster::{Decision, Disk, Step, Timers, View, decide, holds_last_copy, majority, relies_on_stop},
+    cluster::{
+        Commands, Decision, Disk, RestartState, Step, Timers, View, Wish, decide, holds_last_copy, is_held, margin,
+        relies_on_stop,
+    },
     member::{PodStep, plan_pod},
     observation::Observation,
     record::{Record, Restart},
@@ -11,6 +14,7 @@ use super::{
 };
 use crate::{
     host::Entry,
+    model::{DnsName, join},
     reconcile::{Metric, Plan},
     x509::{Trust, Validity},
 };
@@ -28,6 +32,21 @@ pub fn objection(record: Option<&Record>, trust: Option<&Trust>, plain_http: boo
     let (pinned, signer) = sides
         .find(|(pin, signer)| !signer.bundle().fingerprints.contains(pin) && trust.replaces.as_ref() != Some(pin))?;
     Some(EtcdCondition::OtherCa { pinned: pinned.clone(), found: signer.pin() })
+}
+
+/// A slip in `--cluster-id` would send this cluster's backups and names to another's.
+pub fn other_cluster(disk: &Disk, wish: &Wish) -> Option<EtcdCondition> {
+    let record = disk.record.as_ref().filter(|_| disk.has_data)?;
+    let named_by = |suffix: &DnsName| suffix.as_str().strip_prefix("internal.")?.parse::<DnsName>().ok();
+    let held = match &disk.provenance {
+        Some(provenance) => provenance.cluster.clone(),
+        // Release 0.1.0 did not store the name, but by default the members' names end in it.
+        None if named_by(&wish.addressing.suffix).as_ref() == Some(&wish.cluster) => {
+            named_by(&record.addressing.suffix)?
+        }
+        None => return None,
+    };
+    (held != wish.cluster).then(|| EtcdCondition::OtherCluster { held, configured: wish.cluster.clone() })
 }
 
 /// `lacks_backup` says whether a backup has yet to be attempted before a change of that kind.
@@ -49,11 +68,20 @@ pub fn plan(seen: &Observation, timers: &Timers, lacks_backup: impl Fn(Occasion)
         return plan;
     }
 
+    let is_held = is_held(view, timers);
+    if is_held && files.link.is_some() {
+        plan.act(name, EtcdAction::Pod(layout.clone(), PodStep::Unlink { reason: "this member must not start now" }));
+        return plan;
+    }
+
     let mut next = view.disk.clone();
     let mut has_data_directory = files.has_data_directory;
     let mut change = None;
     match repin(view).map_or_else(|| decide(view, timers), Decision::Do) {
-        Decision::Stand(standing) => plan.note(&name, EtcdCondition::Cluster(standing)),
+        Decision::Stand(standing) => {
+            let commands = Commands { key: layout.key.clone(), cluster: view.wish.cluster.clone() };
+            plan.note(&name, EtcdCondition::Cluster(standing, commands));
+        }
         Decision::Do(step) => {
             if let Some(take) = occasion(view, &step)
                 .filter(|occasion| lacks_backup(*occasion))
@@ -69,7 +97,7 @@ pub fn plan(seen: &Observation, timers: &Timers, lacks_backup: impl Fn(Occasion)
             }
         }
     }
-    if let Some(record) = next.record.as_ref().filter(|_| next.should_run()) {
+    if let Some(record) = next.record.as_ref().filter(|_| next.should_run() && !is_held) {
         let create = (!has_data_directory).then_some(PodStep::CreateDataDirectory);
         let steps = create.into_iter().chain(plan_pod(
             record,
@@ -82,19 +110,35 @@ pub fn plan(seen: &Observation, timers: &Timers, lacks_backup: impl Fn(Occasion)
     }
     // Last, so that a change that etcd refuses does not hold up a certificate's renewal.
     plan.actions.extend(change.map(|action| (name.clone(), action)));
-    if !view.own.addressing.tls {
-        plan.note(name, EtcdCondition::PlainHttp { is_asked_for: !view.wish.addressing.tls });
-    } else if view.own.addressing != view.wish.addressing {
-        plan.note(name, EtcdCondition::FrozenAddressing(view.own.addressing.clone(), view.wish.addressing.clone()));
-    }
+    plan.conditions.extend(warnings(view).into_iter().map(|warning| (name.clone(), warning)));
     plan
+}
+
+/// What the operator should know, though it holds nothing up.
+fn warnings(view: &View) -> Vec<EtcdCondition> {
+    let mut warnings = Vec::new();
+    if !view.own.addressing.tls {
+        warnings.push(EtcdCondition::PlainHttp { is_asked_for: !view.wish.addressing.tls });
+    } else if view.own.addressing != view.wish.addressing {
+        warnings.push(EtcdCondition::FrozenAddressing(view.own.addressing.clone(), view.wish.addressing.clone()));
+    }
+    if view.is_healthy(view.me()) {
+        let rivals = view.rivals.iter();
+        warnings
+            .extend(rivals.map(|rival| EtcdCondition::Rival { member: rival.member.clone(), address: rival.address }));
+    }
+    let quotas: Vec<_> = view.all_reports().filter_map(|report| Some((&report.member, report.quota_bytes?))).collect();
+    let is_rolling = view.all_reports().any(|report| report.restart != RestartState::Idle);
+    if !is_rolling && quotas.windows(2).any(|pair| pair[0].1 != pair[1].1) {
+        let each = quotas.iter().map(|(member, quota)| format!("{member} has {} MiB", quota >> 20));
+        warnings.push(EtcdCondition::UnequalQuotas(join(each, ", ")));
+    }
+    warnings
 }
 
 fn measure(Observation { layout, view, credentials, .. }: &Observation, plan: &mut EtcdPlan) {
     if view.disk.record.as_ref().is_some_and(Record::has_started) {
-        let voters = view.quorum.as_ref().map_or(view.own.members.clone(), |quorum| quorum.voters());
-        let healthy = voters.iter().filter(|voter| view.is_healthy(voter)).count();
-        plan.measure(Metric::QuorumMargin, &layout.key, healthy as f64 - majority(voters.len()) as f64);
+        plan.measure(Metric::QuorumMargin, &layout.key, margin(view) as f64);
     }
     if let Some(status) = view.status(view.me()) {
         plan.measure(Metric::QuotaUse, &layout.key, status.db_size as f64 / view.quota() as f64);
@@ -135,7 +179,7 @@ fn repin(view: &View) -> Option<Step> {
 pub fn action(seen: &Observation, step: Step) -> Option<EtcdAction> {
     let old = seen.view.disk.record.clone().map(Box::new);
     let asked = match step {
-        Step::Store { record, summary, reason, fresh_start } => {
+        Step::Store { record, summary, reason, fresh_start, provenance } => {
             let provided_stopped = relies_on_stop(&seen.view, &record);
             let move_data_aside = fresh_start && seen.view.disk.has_files;
             return Some(EtcdAction::Store {
@@ -144,6 +188,7 @@ pub fn action(seen: &Observation, step: Step) -> Option<EtcdAction> {
                 new: record,
                 summary,
                 reason,
+                provenance,
                 move_data_aside,
                 provided_stopped,
             });

@@ -87,6 +87,13 @@ pub struct Pod {
     pub inherited: bool,
 }
 
+impl Pod {
+    /// In bytes. etcd's own is 2 GiB.
+    pub fn quota(&self) -> u64 {
+        self.quota_bytes.unwrap_or(2 << 30)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Pins {
@@ -194,6 +201,11 @@ impl Record {
 
     pub fn to_yaml(&self) -> Result<String> {
         Ok(serde_yaml::to_string(self)?)
+    }
+
+    /// This record once its member has given up its identity.
+    pub fn retired(&self) -> Self {
+        Self { phase: Phase::Removed, restart: None, ..self.clone() }
     }
 
     pub fn has_started(&self) -> bool {

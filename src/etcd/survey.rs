@@ -1,4 +1,4 @@
-//! Asking every member's etcd, and then every member's agent.
+//! Asking every etcd, and then every agent, at every address where a member may be.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,102 +7,177 @@ use std::{
 };
 
 use futures::future::join_all;
-use tokio::{net::lookup_host, time::timeout};
+use tokio::{
+    net::{TcpStream, lookup_host},
+    time::timeout,
+};
 
 use super::{
     addresses::AddressBook,
     client::{Answer, Endpoint},
-    cluster::{Etcd, Quorum, Report},
+    cluster::{Lead, Placement, Report, Sides, Site, place},
     member::Credential,
-    peer::{self, Dialer, Greeting},
+    peer::{Dialer, Greeting},
 };
 use crate::model::MemberName;
 
 const LOOKUP_PATIENCE: Duration = Duration::from_secs(1);
-const NO_ADDRESS: &str = "no node is known to hold its volume";
+/// Most addresses other than a member's own are dead, and a node whose disks have moved must not wait on them.
+const KNOCK_TIMEOUT: Duration = Duration::from_millis(100);
+/// One look to learn of addresses, one to see both sides of a split, and one to confirm it.
+const MAX_LOOKS: usize = 3;
 
 pub struct Surveyor<'a> {
-    pub me: &'a MemberName,
+    pub own: &'a Report,
+    pub own_revision: Option<i64>,
+    /// Where our disk has run before.
+    pub earlier_addresses: Vec<IpAddr>,
     pub dialer: &'a Dialer,
-    pub book: &'a AddressBook,
+    pub book: &'a mut AddressBook,
     pub credential: Option<&'a Credential>,
     pub greeting: Greeting,
 }
 
-#[derive(Default)]
 pub struct Survey {
+    /// Those that were expected, and whoever else turned out to be a member.
+    pub members: BTreeSet<MemberName>,
+    pub placement: Placement,
+    pub sides: Sides,
     pub endpoints: BTreeMap<MemberName, Endpoint>,
-    pub etcds: BTreeMap<MemberName, Etcd>,
-    pub quorum: Option<Quorum>,
-    pub reports: BTreeMap<MemberName, Result<Report, String>>,
-    pub revisions: BTreeMap<MemberName, i64>,
+    /// Where each agent that answered looks for our member.
+    pub expected_by: BTreeMap<MemberName, IpAddr>,
+    /// The addresses at which nothing answered.
+    pub silent: BTreeSet<(MemberName, IpAddr)>,
+    /// Another agent has named an address that this look did not try.
+    has_new_leads: bool,
 }
 
 impl Surveyor<'_> {
-    /// Covers `expected`, and whoever else turns out to be a member.
-    pub async fn survey(&self, expected: &BTreeSet<MemberName>) -> Survey {
-        let mut survey = Survey::default();
-        self.ask_etcds(expected.iter().map(|member| (member.clone(), self.address(member))).collect(), &mut survey)
-            .await;
-
-        let members = survey.quorum.iter().flat_map(|quorum| quorum.members.keys());
-        let unasked: Vec<_> = members.filter(|member| !survey.endpoints.contains_key(member)).cloned().collect();
-        let addresses = join_all(unasked.iter().map(|member| self.address_of_member(member))).await;
-        self.ask_etcds(unasked.into_iter().zip(addresses).collect(), &mut survey).await;
-
-        let others: Vec<_> = survey.etcds.keys().filter(|member| *member != self.me).cloned().collect();
-        let reports = join_all(others.iter().map(|member| self.ask_agent(member, survey.endpoints.get(member)))).await;
-        for (member, answer) in others.into_iter().zip(reports) {
-            survey.revisions.extend(answer.as_ref().ok().and_then(|answer| Some((member.clone(), answer.revision?))));
-            survey.reports.insert(member, answer.map(|answer| answer.report));
+    pub async fn survey(&mut self, expected: &BTreeSet<MemberName>) -> Survey {
+        let mut survey = self.look(expected).await;
+        for _ in 1..MAX_LOOKS {
+            let is_in_doubt = survey.sides.is_split() && !survey.sides.is_confirmed;
+            if !is_in_doubt && !survey.has_new_leads {
+                break;
+            }
+            let earlier = survey.sides;
+            survey = self.look(expected).await;
+            survey.sides.confirm(&earlier);
         }
         survey
     }
 
-    fn address(&self, member: &MemberName) -> Option<IpAddr> {
-        if member == self.me { Some(Ipv4Addr::LOCALHOST.into()) } else { self.book.get(member) }
-    }
+    async fn look(&mut self, expected: &BTreeSet<MemberName>) -> Survey {
+        let mut tried = BTreeSet::new();
+        let mut sites = self.ask_etcds(expected, false, &mut tried).await;
+        let quorums = sites.iter().filter(|site| site.lead <= Lead::Listed).filter_map(|site| site.quorum.as_ref());
+        let mut members: BTreeSet<_> = quorums.flat_map(|quorum| quorum.members.keys().cloned()).collect();
+        sites.extend(self.ask_etcds(&(&members - expected), true, &mut tried).await);
+        members.extend(expected.iter().cloned());
 
-    /// etcd reaches this member by its name, so the name exists and may be looked up.
-    async fn address_of_member(&self, member: &MemberName) -> Option<IpAddr> {
-        match self.address(member) {
-            Some(address) => Some(address),
-            None => Some(
-                timeout(LOOKUP_PATIENCE, lookup_host((self.dialer.addressing.host(member), 0)))
-                    .await
-                    .ok()?
-                    .ok()?
-                    .next()?
-                    .ip(),
-            ),
+        let mut hearsay = BTreeSet::new();
+        let mut expected_by = BTreeMap::new();
+        let others: Vec<_> = sites.iter_mut().filter(|site| site.lead != Lead::Local).collect();
+        let answers = join_all(others.iter().map(|site| self.dialer.ask(&site.member, site.address, &self.greeting)));
+        for (answer, site) in answers.await.into_iter().zip(others) {
+            site.report = answer.map(|answer| {
+                site.revision = answer.revision;
+                if site.lead <= Lead::Listed {
+                    let expected = answer.addresses.get(&self.own.member);
+                    expected_by.extend(expected.map(|address| (site.member.clone(), *address)));
+                    hearsay.extend(answer.addresses.into_iter().chain(answer.claims));
+                }
+                answer.report
+            });
         }
+        hearsay.retain(|(member, address)| members.contains(member) && *address != self.own.address);
+        let has_new_leads = !hearsay.is_subset(&tried);
+        self.book.overhear(hearsay);
+
+        let mut silent = tried;
+        for site in sites.iter().filter(|site| site.answers()) {
+            silent.remove(&(site.member.clone(), site.address));
+        }
+        let placement = place(sites);
+        self.book.accept(&placement);
+        let speakers = placement.speakers.iter();
+        let endpoints =
+            speakers.map(|site| (site.member.clone(), self.endpoint(site.lead, &site.member, site.address)));
+        let (endpoints, sides) = (endpoints.collect(), Sides::of(&placement, &self.own.member));
+        Survey { members, placement, sides, endpoints, expected_by, silent, has_new_leads }
     }
 
-    async fn ask_etcds(&self, members: Vec<(MemberName, Option<IpAddr>)>, survey: &mut Survey) {
-        let endpoint = |member: &MemberName, address: IpAddr| Endpoint {
+    /// With `may_look_up`, DNS is asked for a member that has no address: etcd reaches it by name, so the name exists.
+    async fn ask_etcds(
+        &self,
+        members: &BTreeSet<MemberName>,
+        may_look_up: bool,
+        tried: &mut BTreeSet<(MemberName, IpAddr)>,
+    ) -> Vec<Site> {
+        let mut questions = Vec::new();
+        for member in members {
+            let mut leads = self.leads(member);
+            if may_look_up && self.book.get(member).is_none() {
+                leads.extend(self.look_up(member).await.map(|address| (address, Lead::Listed)));
+            }
+            for (address, lead) in leads {
+                tried.insert((member.clone(), address));
+                questions.push(self.ask_etcd(member, address, lead));
+            }
+        }
+        join_all(questions).await.into_iter().flatten().collect()
+    }
+
+    fn leads(&self, member: &MemberName) -> BTreeMap<IpAddr, Lead> {
+        let mut leads = self.book.leads(member);
+        if *member != self.own.member {
+            return leads;
+        }
+        // A true single master asks nobody.
+        if self.own.members.len() == 1 {
+            leads.clear();
+        } else {
+            leads.extend(self.earlier_addresses.iter().map(|address| (*address, Lead::Hearsay)));
+        }
+        leads.values_mut().for_each(|lead| *lead = Lead::Claimed.max(*lead));
+        leads.insert(self.own.address, Lead::Local);
+        leads
+    }
+
+    async fn look_up(&self, member: &MemberName) -> Option<IpAddr> {
+        let lookup = lookup_host((self.dialer.addressing.host(member), 0));
+        let mut found = timeout(LOOKUP_PATIENCE, lookup).await.ok()?.ok()?;
+        Some(found.next()?.ip())
+    }
+
+    fn endpoint(&self, lead: Lead, member: &MemberName, address: IpAddr) -> Endpoint {
+        let address = if lead == Lead::Local { Ipv4Addr::LOCALHOST.into() } else { address };
+        Endpoint {
             address: SocketAddr::new(address, self.dialer.addressing.client_port),
             name: self.dialer.addressing.host(member),
             credential: self.credential.filter(|_| self.dialer.addressing.tls).cloned(),
-        };
-        let mut asked = Vec::new();
-        for (member, address) in members {
-            match address {
-                Some(address) => asked.push((endpoint(&member, address), member)),
-                None => drop(survey.etcds.insert(member, Etcd::Unreachable(NO_ADDRESS.to_owned()))),
-            }
-        }
-        let answers = join_all(asked.iter().map(|(endpoint, _)| endpoint.ask(&self.dialer.addressing))).await;
-        for ((endpoint, member), Answer { etcd, quorum }) in asked.into_iter().zip(answers) {
-            // Our own member's word comes first, in case the members hold different clusters.
-            if quorum.is_some() && (survey.quorum.is_none() || member == *self.me) {
-                survey.quorum = quorum;
-            }
-            survey.etcds.insert(member.clone(), etcd);
-            survey.endpoints.insert(member, endpoint);
         }
     }
 
-    async fn ask_agent(&self, member: &MemberName, etcd: Option<&Endpoint>) -> Result<peer::Answer, String> {
-        self.dialer.ask(member, etcd.ok_or(NO_ADDRESS)?.address.ip(), &self.greeting).await
+    /// `None` if the address is not the member's own, and no machine is there.
+    async fn ask_etcd(&self, member: &MemberName, address: IpAddr, lead: Lead) -> Option<Site> {
+        let is_usual = lead == Lead::Local || (*member != self.own.member && self.book.get(member) == Some(address));
+        let has_called = lead == Lead::Claimed && *member != self.own.member;
+        if !is_usual && !has_called && !self.is_there(address).await {
+            return None;
+        }
+        let Answer { etcd, quorum } = self.endpoint(lead, member, address).ask(&self.dialer.addressing).await;
+        let (report, revision) =
+            if lead == Lead::Local { (Ok(self.own.clone()), self.own_revision) } else { (Err(String::new()), None) };
+        Some(Site { member: member.clone(), address, lead, etcd, quorum, report, revision })
+    }
+
+    /// A refusal is an answer too. The agents' port is tried, since etcd logs each connection that says nothing.
+    async fn is_there(&self, address: IpAddr) -> bool {
+        match timeout(KNOCK_TIMEOUT, TcpStream::connect((address, self.dialer.port))).await {
+            Ok(Ok(_)) => true,
+            Ok(Err(error)) => error.kind() == std::io::ErrorKind::ConnectionRefused,
+            Err(_) => false,
+        }
     }
 }

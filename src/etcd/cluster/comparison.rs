@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::majority;
+use super::is_majority;
 use crate::model::MemberName;
 
 /// etcd's hash of every revision from the last compaction on.
@@ -26,7 +26,7 @@ impl Comparison {
     /// The hash that a majority of all the voters have.
     pub fn majority_hash(&self) -> Option<KvHash> {
         let holders = |hash: &KvHash| self.hashes.values().filter(|other| *other == hash).count();
-        self.hashes.values().find(|hash| holders(hash) >= majority(self.voters)).copied()
+        self.hashes.values().find(|hash| is_majority(holders(hash), self.voters)).copied()
     }
 
     /// The members whose data differs from the majority's.

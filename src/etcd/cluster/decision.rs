@@ -1,12 +1,12 @@
 //! What the cluster planner decides: at most one step, and the member's state.
 
+use super::Standing;
 use crate::{
     etcd::{
-        fence::Fence,
+        provenance::Provenance,
         record::{Id, Record},
     },
-    model::{ClusterKey, DnsName, Image, MemberName, join},
-    reconcile::{Assessment, Condition},
+    model::MemberName,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -17,6 +17,8 @@ pub enum Step {
         summary: String,
         reason: String,
         fresh_start: bool,
+        /// Is written first, if given.
+        provenance: Option<Box<Provenance>>,
     },
     AddLearner {
         member: MemberName,
@@ -36,16 +38,39 @@ pub enum Step {
         id: Id,
         reason: &'static str,
     },
+    /// Disarms CORRUPT for a member that has left.
+    Disarm {
+        id: Id,
+    },
 }
 
 impl Step {
     pub fn store(record: Record, summary: impl Into<String>, reason: impl Into<String>) -> Self {
-        Self::Store { record: Box::new(record), summary: summary.into(), reason: reason.into(), fresh_start: false }
+        Self::Store {
+            record: Box::new(record),
+            summary: summary.into(),
+            reason: reason.into(),
+            fresh_start: false,
+            provenance: None,
+        }
     }
 
     /// Like `store`, after moving aside whatever the data directory holds.
     pub fn start(record: Record, summary: impl Into<String>, reason: impl Into<String>) -> Self {
-        Self::Store { record: Box::new(record), summary: summary.into(), reason: reason.into(), fresh_start: true }
+        Self::Store {
+            record: Box::new(record),
+            summary: summary.into(),
+            reason: reason.into(),
+            fresh_start: true,
+            provenance: None,
+        }
+    }
+
+    pub fn with_provenance(mut self, new: Provenance) -> Self {
+        if let Self::Store { provenance, .. } = &mut self {
+            *provenance = Some(new.into());
+        }
+        self
     }
 
     pub fn reason(&self) -> &str {
@@ -54,6 +79,7 @@ impl Step {
             Self::AddLearner { .. } => "it is listed, and ready to join",
             Self::Promote { .. } => "it has caught up",
             Self::MoveLeader { reason, .. } => reason,
+            Self::Disarm { .. } => "that member has left, and the others agree by hash",
         }
     }
 
@@ -64,127 +90,7 @@ impl Step {
             Self::Promote { member, id } => format!("promote learner {member} ({id})"),
             Self::Remove { member, id, .. } => format!("remove member {member} ({id})"),
             Self::MoveLeader { from, to, .. } => format!("move the leadership from {from} to {to}"),
-        }
-    }
-}
-
-/// The command that founds a cluster by the operator's word.
-#[derive(Clone, Debug, PartialEq)]
-pub struct FoundCommand {
-    pub key: ClusterKey,
-    pub cluster: DnsName,
-    pub gone: Vec<MemberName>,
-}
-
-impl std::fmt::Display for FoundCommand {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let gone = if self.gone.is_empty() { String::new() } else { format!(" --gone {}", join(&self.gone, ",")) };
-        write!(f, "kubeboot etcd found {}{gone} --confirm {}", self.key, self.cluster)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum Standing {
-    #[error("member {member} of cluster {cluster_id}, etcd {version}; voters: {voters}")]
-    Serving { member: MemberName, cluster_id: Id, version: String, voters: String },
-    #[error("to found the cluster: {members}")]
-    ToFound { members: String, command: Option<FoundCommand> },
-    #[error("not founding a cluster, since {sign}")]
-    EarlierCluster { sign: String, command: FoundCommand },
-    #[error("to learn whether there was an earlier cluster, before founding one: {0}")]
-    HistoryUnknown(String),
-    #[error("for {}, which was begun on {}, to finish", fence.purpose, fence.founder)]
-    Fenced { fence: Box<Fence>, key: ClusterKey, cluster: DnsName },
-    #[error("the members disagree: {0}")]
-    Disagreement(String),
-    #[error("all changes are frozen, since members hold different clusters: {0}")]
-    SplitBrain(String),
-    #[error("for kubelet to start etcd")]
-    Starting,
-    #[error("etcd exited: {0}")]
-    Crashed(String),
-    #[error("for etcd to answer ({0})")]
-    Mute(String),
-    #[error("for a quorum, without which nothing is changed: {0}")]
-    NoQuorum(String),
-    #[error("the cluster has lost its quorum for good, so nothing is changed: {members}")]
-    QuorumLost { members: String, key: ClusterKey, cluster: DnsName },
-    #[error("the volume holds etcd data with no record, or something else listens on etcd's port")]
-    Occupied,
-    #[error("etcd still runs, but its data directory has lost its log")]
-    RunningWithoutData,
-    #[error("to join cluster {0} as a learner")]
-    ToJoin(Id),
-    #[error("for the specs to agree before the membership changes: {0}")]
-    ToAgree(String),
-    #[error("for {0}")]
-    ForMembers(String),
-    #[error("for the agent beside the leader, {leader}, to {change}")]
-    ForLeader { leader: String, change: String },
-    #[error("for learner {member} to {}", if *started { "catch up" } else { "start: it has never started" })]
-    ForLearner { member: MemberName, started: bool },
-    #[error("the membership is left alone, since kubeboot did not add member {0} at {1}")]
-    Stranger(Id, String),
-    #[error("to restart etcd with its new settings, until {0}")]
-    ToRestart(String),
-    #[error("for the restarted etcd to become healthy")]
-    Restarting,
-    #[error("keeping the image {current}: {problem}")]
-    ImageRefused { current: Image, problem: String },
-    #[error("the new pod ({0}) did not become healthy, so the earlier one is back and the roll is stopped")]
-    RolledBack(Image),
-    #[error("the new pod ({0}) is not healthy, and etcd no longer allows the earlier version")]
-    NoWayBack(Image),
-    #[error("etcd has raised an alarm: {0}")]
-    Alarm(String),
-}
-
-impl Condition for Standing {
-    fn assess(&self) -> Assessment {
-        match self {
-            Self::Serving { .. } => Assessment::Ok,
-            Self::ToFound { command: Some(command), .. } => {
-                let verb = if command.gone.len() == 1 { "is" } else { "are" };
-                Assessment::waiting(format!("if {} {verb} gone for good: {command}", join(&command.gone, " and ")))
-            }
-            Self::EarlierCluster { command, .. } => Assessment::Blocked(format!(
-                "bring its disks back, or: kubeboot backup restore {} latest --confirm {}; to start empty instead: {command}",
-                command.key, command.cluster
-            )),
-            Self::Fenced { fence, key, cluster } => Assessment::waiting(format!(
-                "if its command was interrupted, run it again on {}; or, there, call it off: kubeboot backup restore {key} --undo --confirm {cluster}",
-                fence.founder
-            )),
-            Self::Alarm(alarms) if alarms.contains("CORRUPT") => Assessment::blocked(
-                "kubeboot never disarms CORRUPT: replace that member's disk or restore a backup, then: etcdctl alarm disarm",
-            ),
-            Self::Alarm(_) => Assessment::blocked(
-                "the leader's agent clears NOSPACE if it can; otherwise delete keys, or raise quotaBytes under etcdClusters",
-            ),
-            Self::Disagreement(_) => Assessment::blocked("give every master the same member list and etcd settings"),
-            Self::ToAgree(_) => Assessment::waiting("give every master the same member list and etcd settings"),
-            Self::SplitBrain(_) => {
-                Assessment::blocked("choose the cluster to keep; on the other side, move the data directories aside")
-            }
-            Self::QuorumLost { key, cluster, .. } => Assessment::Blocked(format!(
-                "bring the lost disks back; or, on a master that has its data: kubeboot etcd recover {key} --confirm {cluster}; \
-     or: kubeboot backup restore {key} latest --confirm {cluster}"
-            )),
-            Self::Starting => Assessment::waiting(
-                "if this lasts, see kubelet's log; it can wait two minutes for an API server that has lost its etcd",
-            ),
-            Self::Crashed(_) => Assessment::failed("see the pod's log under /var/log/pods"),
-            Self::Occupied => Assessment::blocked("stop what listens there, or move that data aside"),
-            Self::RunningWithoutData => Assessment::blocked("save it now, while it runs: etcdctl snapshot save"),
-            Self::Stranger(id, _) => Assessment::Blocked(format!("if it is not wanted: etcdctl member remove {id}")),
-            Self::ImageRefused { .. } => Assessment::blocked("change --etcd-image"),
-            Self::RolledBack(_) => {
-                Assessment::blocked("correct the setting; to try the same one again, set it back first")
-            }
-            Self::NoWayBack(_) => {
-                Assessment::blocked("see the pod's log, and set --etcd-image to a working image of the new version")
-            }
-            _ => Assessment::Waiting(None),
+            Self::Disarm { id } => format!("disarm the CORRUPT alarm of member {id}"),
         }
     }
 }
@@ -193,6 +99,15 @@ impl Condition for Standing {
 pub enum Decision {
     Do(Step),
     Stand(Standing),
+}
+
+impl Decision {
+    pub fn step(&self) -> Option<&Step> {
+        match self {
+            Self::Do(step) => Some(step),
+            Self::Stand(_) => None,
+        }
+    }
 }
 
 impl From<Step> for Decision {

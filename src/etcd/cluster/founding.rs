@@ -6,9 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{
-    Decision, Etcd, Guard, Holding, Standing, Step, View, decision::FoundCommand, holds_last_copy, without_quorum,
-};
+use super::{Decision, Etcd, Guard, Holding, Standing, Step, View, admission, health::without_quorum, holds_last_copy};
 use crate::{
     etcd::record::{FIRST_EPOCH, FORMAT_VERSION, Phase, Record},
     model::{MemberName, Observed, join},
@@ -32,6 +30,7 @@ pub fn start(view: &View) -> Option<Decision> {
     (view.quorum.is_some() || founders.iter().any(has_started) || founders.iter().all(is_ready)).then(|| {
         let summary = format!("start cluster {} with {}", record.cluster_id, join(founders, ", "));
         Step::start(Record { phase: Phase::Founder, ..record.clone() }, summary, "every founder has stored its token")
+            .with_provenance(admission::provenance(view))
             .into()
     })
 }
@@ -41,7 +40,11 @@ pub fn found(view: &View) -> Decision {
     if holds_last_copy(view) {
         return Standing::RunningWithoutData.into();
     }
-    if view.all_reports().any(|report| matches!(report.holds, Holding::Member { .. })) {
+    if let Some(usurper) = admission::usurper(view) {
+        return Standing::Displaced { member: view.me().clone(), address: usurper.address }.into();
+    }
+    let rival_has_data = view.rivals.iter().any(|rival| rival.member_id().is_some());
+    if rival_has_data || view.all_reports().any(|report| matches!(report.holds, Holding::Member { .. })) {
         return without_quorum(view).into();
     }
     if view.own.holds == Holding::Blank && matches!(view.etcds.get(view.me()), Some(Etcd::Answers(_) | Etcd::Mute(_))) {
@@ -70,12 +73,14 @@ pub fn found(view: &View) -> Decision {
         .collect();
     if holds_it || !unnamed.is_empty() || (proposal.is_none() && founders.first() != Some(view.me())) {
         let names: String = unnamed.iter().map(|member| format!("; {member}'s name is not published yet")).collect();
-        return Standing::ToFound { members: view.describe(founders) + &names, command: None }.into();
+        return Standing::ToFound { members: view.describe(founders) + &names, silent: Vec::new() }.into();
     }
     let record = proposal_record(view, token, epoch, founders.clone());
     let reason = format!("{}, and nothing shows an earlier cluster", view.describe(founders));
     if founders.len() == 1 {
-        return Step::start(Record { phase: Phase::Founder, ..record }, "found a new cluster", reason).into();
+        return Step::start(Record { phase: Phase::Founder, ..record }, "found a new cluster", reason)
+            .with_provenance(admission::provenance(view))
+            .into();
     }
     Step::store(record, format!("agree to found a new cluster with {}", join(founders, ", ")), reason).into()
 }
@@ -84,8 +89,6 @@ pub fn found(view: &View) -> Decision {
 fn objection(view: &View, epoch: u32, founders: &BTreeSet<MemberName>) -> Option<Standing> {
     let overridden = epoch > FIRST_EPOCH;
     let silent: Vec<_> = view.own.members.iter().filter(|member| view.report(member).is_none()).cloned().collect();
-    let command =
-        FoundCommand { key: view.own.addressing.key.clone(), cluster: view.wish.cluster.clone(), gone: silent.clone() };
 
     let former = view.all_reports().find(|report| match report.holds {
         Holding::Former { epoch: theirs, has_data, .. } => has_data || theirs >= epoch,
@@ -93,7 +96,7 @@ fn objection(view: &View, epoch: u32, founders: &BTreeSet<MemberName>) -> Option
     });
     let former = former.map(|report| format!("{} {}", report.member, report.holds));
     if let Some(sign) = former.or(view.earlier_cluster.present().filter(|_| !overridden).cloned()) {
-        return Some(Standing::EarlierCluster { sign, command });
+        return Some(Standing::EarlierCluster { sign, silent });
     }
     if let Observed::Unknown(why) = &view.earlier_cluster
         && !overridden
@@ -120,10 +123,7 @@ fn objection(view: &View, epoch: u32, founders: &BTreeSet<MemberName>) -> Option
     // A member whose etcd may be running is not blank, whatever its agent says.
     let is_blank = |member| view.report(member).is_some() && view.is_stopped(member);
     if !Guard::SilenceIsNotBlank.holds(founders.iter().all(is_blank)) {
-        return Some(Standing::ToFound {
-            members: view.describe(&view.own.members),
-            command: Some(command).filter(|_| !silent.is_empty()),
-        });
+        return Some(Standing::ToFound { members: view.describe(&view.own.members), silent });
     }
     None
 }

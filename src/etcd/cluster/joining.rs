@@ -1,6 +1,9 @@
 //! The joiner's side of a membership change, and following the cluster's decisions about us.
 
-use super::{Decision, Holding, Quorum, Standing, Step, View, holds_last_copy, membership, upgrade, version};
+use super::{
+    Decision, Holding, Quorum, Standing, Step, View, admission, divergence, holds_last_copy, membership, upgrade,
+    version,
+};
 use crate::{
     etcd::record::{FORMAT_VERSION, Phase, Pod, Record},
     model::Image,
@@ -10,6 +13,12 @@ use crate::{
 pub fn join(view: &View, quorum: &Quorum) -> Decision {
     if holds_last_copy(view) {
         return Standing::RunningWithoutData.into();
+    }
+    if let Some(usurper) = admission::usurper(view) {
+        return Standing::Displaced { member: view.me().clone(), address: usurper.address }.into();
+    }
+    if view.is_connected(view.me()) == Some(true) && view.is_stopped(view.me()) {
+        return Standing::StillConnected(view.me().clone()).into();
     }
     let old_id = view.disk.record.as_ref().map(|record| record.member_id);
     // An ID that has been used belongs to a log that we do not have.
@@ -27,11 +36,16 @@ pub fn join(view: &View, quorum: &Quorum) -> Decision {
         Holding::Member { token, epoch, cluster_id, supersedes, .. }
             if cluster_id == quorum.cluster_id && epoch >= least_epoch =>
         {
-            Some((token, epoch, supersedes))
+            Some((token, epoch, supersedes, &report.generations))
         }
         _ => None,
     });
-    let Some((token, epoch, supersedes)) = origin else { return Standing::ToJoin(quorum.cluster_id).into() };
+    let Some((token, epoch, supersedes, generations)) = origin else {
+        return Standing::ToJoin(quorum.cluster_id).into();
+    };
+    let mut provenance = admission::provenance(view);
+    provenance.generations.clear();
+    generations.iter().for_each(|token| provenance.add_generation(token));
     let record = Record {
         format_version: FORMAT_VERSION,
         member: view.me().clone(),
@@ -55,6 +69,7 @@ pub fn join(view: &View, quorum: &Quorum) -> Decision {
         format!("join cluster {} as learner {}", quorum.cluster_id, place.id),
         "the cluster has made room for this member",
     )
+    .with_provenance(provenance)
     .into()
 }
 
@@ -71,21 +86,24 @@ fn first_pod(view: &View) -> Pod {
     if upgrade::check(view, image, &wanted.image).is_ok() { wanted } else { Pod { image: image.clone(), ..wanted } }
 }
 
+/// Gives up an identity that the cluster has no more use for, unless our data may hold writes that it lacks.
+pub fn leave(view: &View, record: &Record) -> Option<Step> {
+    let quorum = view.quorum.as_ref().filter(|quorum| quorum.cluster_id == record.cluster_id)?;
+    if super::freeze(view).is_some() {
+        return None;
+    }
+    let reason = if !quorum.contains(record.member_id) {
+        "the cluster has removed it"
+    } else if view.is_stopped(view.me()) && divergence::is_left_behind(view, quorum) {
+        "its data is from before the cluster grew"
+    } else {
+        return None;
+    };
+    Some(Step::store(record.retired(), "stop this member, and keep its data", reason))
+}
+
 /// For a member that sees a quorum of its own cluster.
 pub fn follow(view: &View, record: &Record, quorum: &Quorum) -> Option<Step> {
-    if !quorum.contains(record.member_id) {
-        let removed = Record { phase: Phase::Removed, restart: None, ..record.clone() };
-        return Some(Step::store(removed, "stop this member, and keep its data", "the cluster has removed it"));
-    }
-    // Raft's words for a log that lacks entries which this member once acknowledged. It will never start again.
-    if view.last_words.as_ref().is_some_and(|words| words.contains("tocommit(")) {
-        let retired = Record { phase: Phase::Removed, restart: None, ..record.clone() };
-        return Some(Step::store(
-            retired,
-            "give up this member's identity, and keep its data",
-            "etcd says that its log was lost or rolled back",
-        ));
-    }
     let members = quorum.members.keys().cloned().collect();
     if record.phase == Phase::Joiner && !record.has_log && record.initial_members != members {
         let reason = "etcd joins only if it is given exactly the current members";

@@ -1,13 +1,16 @@
 //! What an agent knows without asking anyone.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
+
+use semver::Version;
 
 use crate::{
     etcd::{
         fence::Fence,
-        record::{Addressing, Pins, Pod, Record},
+        provenance::Provenance,
+        record::{Addressing, Id, Pins, Pod, Record},
     },
-    model::{DnsName, Image},
+    model::{DnsName, Image, MemberName},
 };
 
 /// The member's own volume.
@@ -21,11 +24,41 @@ pub struct Disk {
     pub has_data: bool,
     /// The highest that binds this member.
     pub fence: Option<Fence>,
+    pub provenance: Option<Provenance>,
+    /// `None` if there is none, or it makes no sense.
+    pub database: Option<Database>,
+    pub has_unreadable_database: bool,
+    /// Since the boot, an operator has said that this member may start without the others' word.
+    pub start_is_confirmed: bool,
+}
+
+/// What etcd's database file says. It can be a tenth of a second behind the log.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Database {
+    pub revision: i64,
+    /// The voters that kubeboot manages.
+    pub voters: BTreeMap<MemberName, Id>,
+    /// Strangers included.
+    pub voter_count: usize,
+    /// The cluster's version, which never falls.
+    pub version: Option<Version>,
 }
 
 impl Disk {
     pub fn lost_its_log(&self) -> bool {
         self.record.as_ref().is_some_and(|record| record.has_log) && !self.has_log
+    }
+
+    /// How many voters etcd would start with. `None` if it would not be one of them.
+    pub fn voter_count(&self, me: &MemberName) -> Option<usize> {
+        let record = self.record.as_ref().filter(|record| record.has_log)?;
+        match &self.database {
+            // Data that was restored by hand may know this member by another URL.
+            Some(database) if database.voter_count > 0 => {
+                (database.voters.contains_key(me) || database.voters.is_empty()).then_some(database.voter_count)
+            }
+            _ => Some(record.agreed_members.len()),
+        }
     }
 
     pub fn should_run(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::{Decision, Guard, Holding, Quorum, Report, RestartState, Standing, Step, Timers, View, majority};
+use super::{Decision, Guard, Holding, Quorum, Report, RestartState, Standing, Step, Timers, View, is_majority};
 use crate::{
     etcd::record::Record,
     model::{MemberName, join},
@@ -13,8 +13,8 @@ const LEADER_PATIENCE: Duration = Duration::from_secs(30);
 
 /// `None` if the membership is as it should be.
 pub fn decide(view: &View, record: &Record, quorum: &Quorum, timers: &Timers) -> Option<Decision> {
-    if let Some((id, url)) = quorum.strangers.first() {
-        return Some(Standing::Stranger(*id, url.clone()).into());
+    if let Some(stranger) = quorum.strangers.first() {
+        return Some(Standing::Stranger(stranger.id, stranger.url.clone()).into());
     }
     if let Some(step) = yield_to_agreed_list(view, quorum) {
         return Some(step.into());
@@ -49,10 +49,7 @@ fn next_change(view: &View, record: &Record, quorum: &Quorum, timers: &Timers) -
     let remove = |member: &MemberName, reason: &str| {
         Step::Remove { member: member.clone(), id: quorum.members[member].id, reason: reason.to_owned() }.into()
     };
-    let can_spare = |member: &MemberName| {
-        let healthy = voters.iter().filter(|voter| *voter != member && view.is_healthy(voter)).count();
-        Guard::KeepQuorumWhenRemoving.holds(healthy >= majority(voters.len() - usize::from(voters.contains(member))))
-    };
+    let can_spare = |member: &MemberName| quorum.can_remove(view, member);
 
     // It has spoken for itself, so no grace period is needed. A learner that never ran is meant to be blank.
     let mut wiped = quorum.members.iter().filter(|(name, member)| {
@@ -61,7 +58,13 @@ fn next_change(view: &View, record: &Record, quorum: &Quorum, timers: &Timers) -
             && view.is_stopped(name)
     });
     if let Some((name, _)) = wiped.find(|(name, _)| can_spare(name)) {
-        return Some(remove(name, "its agent reports that its data is gone"));
+        // The agent that answered may not be on the machine that runs this member. Only etcd knows.
+        let is_connected = if Guard::NeverRemoveTheConnected.applies() { view.is_connected(name) } else { Some(false) };
+        return Some(match is_connected {
+            Some(false) => remove(name, "its agent reports that its data is gone"),
+            Some(true) => Standing::StillConnected(name.clone()).into(),
+            None => Standing::ForMembers(format!("etcd to say whether {name} is still connected")).into(),
+        });
     }
 
     let resize = resize_is_agreed(view, &voters);
@@ -73,7 +76,7 @@ fn next_change(view: &View, record: &Record, quorum: &Quorum, timers: &Timers) -
     if let Some((name, learner)) = quorum.members.iter().find(|(_, member)| member.learner) {
         // The larger quorum may need it, and then it must not be about to restart.
         let is_steady = view.report(name).is_some_and(|report| report.restart != RestartState::Claimed)
-            || voters.iter().filter(|voter| view.is_healthy(voter)).count() >= majority(voters.len() + 1);
+            || quorum.can_grow_unaided(view);
         return Some(if has_caught_up(view, quorum, name) && is_steady {
             Step::Promote { member: name.clone(), id: learner.id }.into()
         } else if timers.learner_stalled >= view.wish.learner_timeout {
@@ -140,7 +143,7 @@ fn lists(view: &View, member: &MemberName, list: &BTreeSet<MemberName>) -> bool 
 /// A majority of the voters, and every voter that stays, must list the same members.
 fn is_agreed(view: &View, list: &BTreeSet<MemberName>, voters: &BTreeSet<MemberName>) -> bool {
     let agreeing = voters.iter().filter(|voter| lists(view, voter, list)).count();
-    agreeing >= majority(voters.len()) && voters.intersection(list).all(|voter| lists(view, voter, list))
+    is_majority(agreeing, voters.len()) && voters.intersection(list).all(|voter| lists(view, voter, list))
 }
 
 fn resize_is_agreed(view: &View, voters: &BTreeSet<MemberName>) -> bool {
@@ -152,7 +155,7 @@ fn resize_is_agreed(view: &View, voters: &BTreeSet<MemberName>) -> bool {
 fn is_returning(view: &View, record: &Record, voters: &BTreeSet<MemberName>, member: &MemberName) -> bool {
     let answering: Vec<_> = voters.iter().chain([member]).filter_map(|voter| view.report(voter)).collect();
     record.agreed_members.contains(member)
-        && answering.len() >= majority(voters.len() + 1)
+        && is_majority(answering.len(), voters.len() + 1)
         && answering.iter().all(|report| report.members.contains(member))
 }
 

@@ -1,39 +1,54 @@
-//! The pure planner of one etcd cluster: founding, joining, replacing, resizing and restarting.
+//! The pure planner of one etcd cluster: founding, joining, replacing, resizing, restarting and healing.
 //!
 //! It decides one step at a time from a [`View`], so that resuming after a crash is the normal path.
 
+mod admission;
 mod comparison;
+mod damage;
 mod decision;
+mod divergence;
+mod exit;
 mod founding;
+mod health;
 mod joining;
 mod local;
 mod membership;
+mod overrides;
+mod quorum;
 mod report;
 mod restart;
 #[cfg(test)]
 pub mod sample;
 #[cfg(test)]
 mod simulation;
+mod sites;
+mod split;
+mod standing;
 mod succession;
 mod timers;
 mod upgrade;
 mod version;
 mod view;
 
-use std::collections::BTreeMap;
-
+pub use admission::must_ask_first;
 pub use comparison::{Comparison, KvHash};
-pub use decision::{Decision, Standing, Step};
+pub use damage::is_suspected;
+pub use decision::{Decision, Step};
+use exit::Exit;
 pub use founding::found_by_override;
-pub use local::{Disk, Wish};
-pub use report::{Holding, Report, RestartState};
+pub use local::{Database, Disk, Wish};
+pub use overrides::{check_rejoin, check_start};
+pub use quorum::{Member, Quorum, Stranger, is_majority, majority, margin};
+pub use report::{Diagnosis, Holding, Report, RestartState};
+pub use sites::{Lead, Placement, Site, place};
+pub use split::Sides;
+pub use standing::{Commands, Standing};
 pub use succession::{image_for_restore, restored_record};
 pub use timers::Timers;
-pub use version::{check_can_read, of_image as version_of_image};
-pub use view::{Etcd, Member, Quorum, Status, View, majority};
+pub use version::{check_can_read, of_image as version_of_image, parse as parse_version};
+pub use view::{Etcd, Status, View};
 
-use super::record::{Id, Phase, Record};
-use crate::model::{MemberName, join};
+use super::record::Record;
 
 /// A safety check. The simulation takes each out in turn, to show that it would notice.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,36 +56,96 @@ enum Guard {
     SilenceIsNotBlank,
     OneRestartAtATime,
     KeepQuorumWhenRemoving,
+    CountStrangers,
+    OnlyTheListedId,
+    NeverRemoveTheConnected,
+    OneMachinePerMember,
+    AskBeforeServing,
+    NewestDataFirst,
+    KeepDivergedData,
+    FreezeOnSplit,
+    HealthyMajority,
 }
 
 impl Guard {
-    fn holds(self, condition: bool) -> bool {
+    fn applies(self) -> bool {
         #[cfg(test)]
         if simulation::is_taken_out(self) {
-            return true;
+            return false;
         }
-        condition
+        true
+    }
+
+    fn holds(self, condition: bool) -> bool {
+        condition || !self.applies()
     }
 }
 
 pub fn decide(view: &View, timers: &Timers) -> Decision {
-    if let Some(step) = view.disk.record.as_ref().and_then(|record| keep_record(view, record)) {
+    let running = view.disk.record.as_ref().filter(|_| view.disk.should_run());
+    if let Some(step) = running.and_then(|record| keep_record(view, record)) {
         return step.into();
     }
-    if let Some(decision) = succession::decide(view) {
-        return decision;
+    if let Some(step) = running.and_then(|record| succession::retire(view, record)) {
+        return step.into();
     }
-    if let Some(sides) = split_brain(view) {
-        return Standing::SplitBrain(sides).into();
+    if let Some(step) = running.and_then(|record| joining::leave(view, record)) {
+        return step.into();
     }
-    match (&view.disk.record, &view.own.holds) {
-        (Some(record), Holding::Member { .. }) => as_member(view, record, timers),
-        (_, Holding::Other) => Standing::Occupied.into(),
-        _ => founding::start(view).unwrap_or_else(|| match &view.quorum {
+    if let Some(objection) = admission::objection(view, timers) {
+        return objection.into();
+    }
+    if let Some(step) = running.and_then(|record| admission::note_start(view, record)) {
+        return step.into();
+    }
+    if let Some(standing) = freeze(view) {
+        return standing.into();
+    }
+    match (running, &view.own.holds) {
+        (Some(record), _) => as_member(view, record, timers),
+        (None, Holding::Other) => Standing::Occupied.into(),
+        (None, _) => founding::start(view).unwrap_or_else(|| match &view.quorum {
             Some(quorum) => joining::join(view, quorum),
             None => founding::found(view),
         }),
     }
+}
+
+/// Why nothing may be changed, on any master.
+pub fn freeze(view: &View) -> Option<Standing> {
+    if let Some(fenced) = succession::unfinished_restore(view) {
+        return Some(fenced);
+    }
+    if !Guard::FreezeOnSplit.applies() {
+        return None;
+    }
+    let split = split::seen(view).or_else(|| split::reported(view));
+    split.map(Standing::Split).or(view.sides.is_split().then_some(Standing::Unsettled))
+}
+
+/// What this agent tells its peers, beyond what its disk holds.
+pub fn diagnose(view: &View, timers: &Timers) -> Diagnosis {
+    let held = is_held(view, timers);
+    Diagnosis {
+        standby: held,
+        held,
+        damage: damage::own(view).filter(|_| view.disk.should_run()),
+        mismatch: view.comparison.as_ref().is_some_and(Comparison::has_mismatch),
+        split: split::seen(view),
+    }
+}
+
+/// Whether the pod must not start, although the record says that it should run.
+pub fn is_held(view: &View, timers: &Timers) -> bool {
+    admission::objection(view, timers).is_some()
+}
+
+/// Whether another machine has this member's place, so that this one must not publish the member's name.
+pub fn is_displaced(view: &View) -> bool {
+    if !view.is_stopped(view.me()) {
+        return false;
+    }
+    view.is_connected(view.me()) == Some(true) || admission::usurper(view).is_some()
 }
 
 /// Whether storing `next` rests on our etcd being stopped. kubelet may have started it since, so the executor looks again.
@@ -87,9 +162,6 @@ pub fn holds_last_copy(view: &View) -> bool {
 
 /// Brings the record up to what has happened.
 fn keep_record(view: &View, record: &Record) -> Option<Step> {
-    if !view.disk.should_run() {
-        return None;
-    }
     if view.disk.has_log && !record.has_log {
         let reason = "from now on it must never start as a new member";
         return Some(Step::store(
@@ -105,79 +177,34 @@ fn keep_record(view: &View, record: &Record) -> Option<Step> {
         .then(|| Step::store(actual, "record the IDs that etcd reports", "they differ from the record's"))
 }
 
-fn split_brain(view: &View) -> Option<String> {
-    let mut sides: BTreeMap<Id, Vec<&MemberName>> = BTreeMap::new();
-    for member in view.etcds.keys() {
-        let recorded = match view.holding(member) {
-            Some(Holding::Member { cluster_id, .. }) => Some(*cluster_id),
-            _ => None,
-        };
-        if let Some(id) = view
-            .status(member)
-            .map(|status| status.cluster_id)
-            .or(recorded)
-            .filter(|id| succession::heir_of(view, *id).is_none())
-        {
-            sides.entry(id).or_default().push(member);
-        }
-    }
-    (sides.len() > 1).then(|| join(sides.iter().map(|(id, members)| format!("{id} on {}", join(members, ", "))), "; "))
-}
-
 fn as_member(view: &View, record: &Record, timers: &Timers) -> Decision {
     let quorum = view.quorum.as_ref().filter(|quorum| quorum.cluster_id == record.cluster_id);
+    if let Some(decision) = damage::heal(view, record, quorum) {
+        return decision;
+    }
     if let Some(step) = quorum.and_then(|quorum| joining::follow(view, record, quorum)) {
+        return step.into();
+    }
+    if let Some(step) = quorum.and_then(|quorum| damage::disarm(view, quorum)) {
         return step.into();
     }
     let restart = restart::decide(view, record, timers);
     let membership = quorum.and_then(|quorum| membership::decide(view, record, quorum, timers));
-    match (restart, membership) {
-        (Some(Decision::Do(step)), _) | (_, Some(Decision::Do(step))) => step.into(),
-        (Some(Decision::Stand(standing)), _) if !matches!(standing, Standing::ToRestart(_)) => standing.into(),
-        _ if view.is_stopped(view.me()) => view.last_words.clone().map_or(Standing::Starting, Standing::Crashed).into(),
-        (restart, membership) => {
-            membership.or(restart.filter(|_| quorum.is_some())).unwrap_or_else(|| health(view, quorum).into())
-        }
+    if let Some(step) = [&restart, &membership].into_iter().flatten().find_map(Decision::step) {
+        return step.clone().into();
     }
-}
-
-fn health(view: &View, quorum: Option<&Quorum>) -> Standing {
-    // First, since etcd refuses even reads under CORRUPT, which would look like a lost quorum.
-    if let Some(status) = view.status(view.me()).filter(|status| !status.alarms.is_empty()) {
-        return Standing::Alarm(join(&status.alarms, ", "));
+    let awaits_turn = matches!(restart, Some(Decision::Stand(Standing::ToRestart(_))));
+    if let Some(restart) = restart.clone().filter(|_| !awaits_turn) {
+        return restart;
     }
-    let (quorum, status) = match (quorum, view.etcds.get(view.me())) {
-        (Some(quorum), Some(Etcd::Answers(status))) => (quorum, status),
-        (_, Some(Etcd::Mute(why) | Etcd::Unreachable(why))) if quorum.is_some() || view.etcds.len() == 1 => {
-            return Standing::Mute(why.clone());
-        }
-        _ => return without_quorum(view),
-    };
-    let voters = quorum.voters();
-    let ailing: Vec<_> = voters.iter().filter(|voter| !view.is_healthy(voter)).collect();
-    if !ailing.is_empty() {
-        return Standing::ForMembers(format!("every voter to serve: {}", view.describe(ailing)));
+    if view.is_stopped(view.me()) {
+        return view.last_words.clone().map_or(Standing::Starting, Standing::Crashed).into();
     }
-    // It started after our volume was read. The next pass records its log, and must not be a minute away.
-    if !view.disk.has_log {
-        return Standing::Starting;
+    if let Some(damage) = damage::elsewhere(view) {
+        return damage.into();
     }
-    let (member, version) = (view.me().clone(), status.version.clone());
-    Standing::Serving { member, cluster_id: quorum.cluster_id, version, voters: join(voters, ", ") }
-}
-
-fn without_quorum(view: &View) -> Standing {
-    let started = view.disk.record.as_ref().filter(|record| record.phase != Phase::Proposed);
-    let members = started.map_or(&view.own.members, |record| &record.agreed_members);
-    let vacant = members.iter().filter(|member| view.holding(member).is_some_and(Holding::is_vacant)).count();
-    let described = view.describe(view.etcds.keys());
-    if members.len() - vacant < majority(members.len()) {
-        Standing::QuorumLost {
-            members: described,
-            key: view.own.addressing.key.clone(),
-            cluster: view.wish.cluster.clone(),
-        }
-    } else {
-        Standing::NoQuorum(described)
+    if let Some(wait) = membership.or(restart).filter(|_| quorum.is_some()) {
+        return wait;
     }
+    health::of_member(view, quorum).into()
 }

@@ -31,6 +31,33 @@ pub struct Report {
     /// Set while it stays out of service for a restore.
     #[serde(default)]
     pub fence: Option<Fence>,
+    /// The voters that its database lists.
+    #[serde(default)]
+    pub voters: Option<BTreeSet<MemberName>>,
+    /// From its provenance.
+    #[serde(default)]
+    pub generations: Vec<String>,
+    /// Of the pod that it runs.
+    #[serde(default)]
+    pub quota_bytes: Option<u64>,
+    #[serde(default)]
+    pub diagnosis: Diagnosis,
+}
+
+/// What an agent concluded in its last pass.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Diagnosis {
+    /// It holds a member, and has not let its etcd start yet.
+    pub standby: bool,
+    /// It has found a reason not to.
+    pub held: bool,
+    /// Why its own data is bad.
+    pub damage: Option<String>,
+    /// It has found hashes that differ.
+    pub mismatch: bool,
+    /// A split that it sees for itself.
+    pub split: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -107,6 +134,14 @@ impl Holding {
         matches!(self, Self::Blank | Self::Former { .. })
     }
 
+    /// Of the member that it holds.
+    pub fn cluster_id(&self) -> Option<Id> {
+        match self {
+            Self::Member { cluster_id, .. } => Some(*cluster_id),
+            _ => None,
+        }
+    }
+
     pub fn epoch(&self) -> u32 {
         match self {
             Self::Proposal { epoch, .. } | Self::Member { epoch, .. } | Self::Former { epoch, .. } => *epoch,
@@ -131,6 +166,7 @@ impl std::fmt::Display for Holding {
 impl Report {
     pub fn new(spec: &MemberSpec, wish: &Wish, disk: &Disk, address: IpAddr, named: bool) -> Self {
         let record = disk.record.as_ref();
+        let database = disk.database.as_ref().filter(|database| database.voter_count > 0);
         Self {
             member: spec.member.clone(),
             members: spec.members.clone(),
@@ -139,6 +175,10 @@ impl Report {
             named,
             holds: Holding::of(disk),
             fence: disk.fence.clone(),
+            voters: database.map(|database| database.voters.keys().cloned().collect()),
+            generations: disk.provenance.iter().flat_map(|provenance| provenance.generations.clone()).collect(),
+            quota_bytes: record.map(|record| record.pod.quota()),
+            diagnosis: Diagnosis::default(),
             image: record.map(|record| record.pod.image.clone()),
             restart: record
                 .filter(|_| disk.should_run())

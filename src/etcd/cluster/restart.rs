@@ -94,7 +94,8 @@ fn obstacle(view: &View, record: &Record, wanted: &Pod) -> Option<Decision> {
         return until(format!("the failed restart of {} is resolved", halted.member));
     }
     // Restarting a member that is down, or alone, takes nothing from the others.
-    let is_alone = view.etcds.len() == 1 && record.agreed_members.len() == 1;
+    let has_company = view.quorum.as_ref().is_some_and(|quorum| quorum.size() > 1);
+    let is_alone = view.etcds.len() == 1 && record.agreed_members.len() == 1 && !has_company;
     if view.is_stopped(view.me()) || is_alone {
         return None;
     }
@@ -105,6 +106,9 @@ fn obstacle(view: &View, record: &Record, wanted: &Pod) -> Option<Decision> {
     let others: Vec<_> = view.own.members.iter().filter(|member| *member != view.me()).collect();
     if let Some(what) = others.iter().find_map(|member| holdup(view, quorum, member)) {
         return until(what);
+    }
+    if quorum.size() > view.own.members.len() && !quorum.can_stop(view, view.me()) {
+        return until("the voters that kubeboot did not add are gone, since the quorum may need this one".to_owned());
     }
     let heir = others.first().filter(|_| quorum.leader_name() == Some(view.me()))?;
     let (from, id) = (view.me().clone(), quorum.members[*heir].id);
@@ -166,7 +170,9 @@ fn may_go_back(view: &View, record: &Record, previous: &Pod) -> bool {
     let runs_old = |member| {
         view.is_healthy(member) && upgrade::version_of(view, member).as_ref().map(version::minor) == minor(previous)
     };
+    let stored = view.disk.database.as_ref().and_then(|database| database.version.as_ref()).map(version::minor);
     minor(previous) == minor(&record.pod)
-        || (view.pod_is_current && !view.pod_has_written)
+        || !view.disk.has_log
+        || (stored.is_some() && stored <= minor(previous))
         || view.etcds.keys().any(|member| member != view.me() && runs_old(member))
 }

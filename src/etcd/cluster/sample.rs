@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Disk, Etcd, Report, View, Wish, restored_record};
+use super::{Disk, Etcd, Report, View, Wish, place, restored_record};
 use crate::{
     etcd::{
         fence::Fence,
@@ -24,7 +24,7 @@ pub fn record(epoch: u32) -> Record {
 
 /// What a sees while it holds `record(epoch)`, no etcd runs, and the agents of b and c are silent.
 pub fn view(epoch: u32) -> View {
-    let disk = Disk { record: Some(record(epoch)), has_files: true, has_log: true, has_data: true, fence: None };
+    let disk = Disk { record: Some(record(epoch)), has_files: true, has_log: true, has_data: true, ..Disk::default() };
     View { disk, ..blank_view() }
 }
 
@@ -40,19 +40,10 @@ fn blank_view() -> View {
         restart_timeout: Duration::ZERO,
     };
     let spec: MemberSpec = "a/a,b,c".parse().unwrap();
+    let own = Report::new(&spec, &wish, &Disk::default(), [10, 0, 0, 1].into(), true);
     View {
-        own: Report::new(&spec, &wish, &Disk::default(), [10, 0, 0, 1].into(), true),
-        wish,
-        disk: Disk::default(),
         etcds: spec.members.into_iter().map(|member| (member, Etcd::Stopped)).collect(),
-        quorum: None,
-        reports: [].into(),
         earlier_cluster: Observed::Absent,
-        revisions: [].into(),
-        pod_is_current: false,
-        pod_is_linked: false,
-        pod_has_written: false,
-        last_words: None,
-        spare_token: String::new(),
+        ..View::new(wish, Disk::default(), own, &[].into(), place(Vec::new()))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Decision, Holding, Standing, Step, View, founding::proposal_record, joining::cluster_image};
+use super::{Guard, Holding, Standing, Step, View, founding::proposal_record, joining::cluster_image};
 use crate::{
     etcd::{
         fence::Fence,
@@ -11,20 +11,14 @@ use crate::{
     model::Image,
 };
 
-/// `None` unless a restore is under way, or has left this member behind.
-pub fn decide(view: &View) -> Option<Decision> {
-    let running = view.disk.record.as_ref().filter(|_| view.disk.should_run());
-    if let Some((record, heir)) = running.and_then(|record| Some((record, heir_of(view, record.cluster_id)?))) {
-        let retired = Record { phase: Phase::Removed, restart: None, ..record.clone() };
-        return Some(
-            Step::store(
-                retired,
-                "stop this member, and keep its data",
-                format!("the restored cluster {heir} has taken over"),
-            )
-            .into(),
-        );
-    }
+/// Gives up a member that a restore has left behind.
+pub fn retire(view: &View, record: &Record) -> Option<Step> {
+    let heir = heir_of(view, record.cluster_id)?;
+    let reason = format!("the restored cluster {heir} has taken over");
+    Some(Step::store(record.retired(), "stop this member, and keep its data", reason))
+}
+
+pub fn unfinished_restore(view: &View) -> Option<Standing> {
     let founded =
         view.all_reports().filter(|report| matches!(report.holds, Holding::Member { .. } | Holding::Proposal { .. }));
     let newest = founded.map(|report| report.holds.epoch()).max().unwrap_or(0);
@@ -34,18 +28,15 @@ pub fn decide(view: &View) -> Option<Decision> {
         .filter_map(|report| report.fence.as_ref())
         .filter(|fence| fence.epoch > newest)
         .max_by_key(|fence| fence.epoch)?;
-    Some(
-        Standing::Fenced {
-            fence: fence.clone().into(),
-            key: view.own.addressing.key.clone(),
-            cluster: view.wish.cluster.clone(),
-        }
-        .into(),
-    )
+    Some(Standing::Fenced(fence.clone().into()))
 }
 
 /// The cluster that some member holds, and that has taken over from this one.
 pub fn heir_of(view: &View, old: Id) -> Option<Id> {
+    // A restore leaves the old cluster no quorum. If it has one, it may still be taking writes.
+    if view.sides.has_quorum(old) && Guard::FreezeOnSplit.applies() {
+        return None;
+    }
     view.all_reports().find_map(|report| match &report.holds {
         Holding::Member { cluster_id, supersedes, .. } if supersedes.contains(&old) => Some(*cluster_id),
         _ => None,

@@ -32,11 +32,13 @@ pub struct Timers {
     pub learner_stalled: Duration,
     pub leader_silent: Duration,
     pub restarting: Duration,
+    pub waking: Duration,
     /// When each member was last seen as a learner. The one that has waited longest joins next.
     pub last_learner: BTreeMap<MemberName, Duration>,
     learner: Stopwatch<(Id, u64)>,
     leader: Stopwatch<Id>,
     restart: Stopwatch<Pod>,
+    wake: Stopwatch<()>,
 }
 
 impl Timers {
@@ -55,5 +57,6 @@ impl Timers {
         let applied =
             view.disk.record.as_ref().filter(|record| matches!(record.restart, Some(Restart::Applied { .. })));
         self.restarting = self.restart.elapsed(applied.map(|record| record.pod.clone()), now);
+        self.waking = self.wake.elapsed(view.is_waking.then_some(()), now);
     }
 }

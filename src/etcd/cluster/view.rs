@@ -1,12 +1,19 @@
 //! Everything that one agent saw of one etcd cluster in one pass.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
-use super::{Disk, Holding, Report, Wish};
+use jiff::Timestamp;
+
+use super::{Comparison, Disk, Exit, Holding, Placement, Quorum, Report, Sides, Site, Wish};
 use crate::{
     etcd::record::{FIRST_EPOCH, Id},
     model::{MemberName, Observed, join},
 };
+
+const NO_ADDRESS: &str = "no node is known to hold its volume";
 
 /// What a member's client port did.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,6 +31,7 @@ pub struct Status {
     pub cluster_id: Id,
     pub member_id: Id,
     pub leader: Id,
+    pub term: u64,
     pub version: String,
     pub revision: i64,
     pub applied_index: u64,
@@ -33,42 +41,8 @@ pub struct Status {
     /// A linearizable read succeeded.
     pub serving: bool,
     pub alarms: Vec<String>,
-}
-
-/// The membership, read after a linearizable read, and so no older than the start of this pass.
-#[derive(Clone, Debug)]
-pub struct Quorum {
-    pub cluster_id: Id,
-    pub leader: Id,
-    pub members: BTreeMap<MemberName, Member>,
-    /// Members whose peer URL is not of our making.
-    pub strangers: Vec<(Id, String)>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Member {
-    pub id: Id,
-    pub learner: bool,
-    /// It has run at least once.
-    pub started: bool,
-}
-
-impl Quorum {
-    pub fn voters(&self) -> BTreeSet<MemberName> {
-        self.members.iter().filter(|(_, member)| !member.learner).map(|(name, _)| name.clone()).collect()
-    }
-
-    pub fn leader_name(&self) -> Option<&MemberName> {
-        self.members.iter().find(|(_, member)| member.id == self.leader).map(|(name, _)| name)
-    }
-
-    pub fn contains(&self, id: Id) -> bool {
-        self.members.values().any(|member| member.id == id) || self.strangers.iter().any(|(other, _)| *other == id)
-    }
-}
-
-pub fn majority(of: usize) -> usize {
-    of / 2 + 1
+    /// The members for which CORRUPT is raised.
+    pub corrupt: BTreeSet<Id>,
 }
 
 #[derive(Clone, Debug)]
@@ -89,8 +63,18 @@ pub struct View {
     /// The manifest is linked, and is the one that the record calls for.
     pub pod_is_current: bool,
     pub pod_is_linked: bool,
-    /// etcd has written its database since the manifest was last written.
-    pub pod_has_written: bool,
+    /// Our member's etcd does not run, and no agent has let it start since the boot or since it was last stopped.
+    pub is_waking: bool,
+    /// The other machines that answer under a member's name, our own included.
+    pub rivals: Vec<Site>,
+    pub sides: Sides,
+    /// Where the leader's agent looks for our member.
+    pub expected_address: Option<IpAddr>,
+    /// The members that the quorum's etcd is connected to, wherever they run. It is asked only when that matters.
+    pub connected: Option<BTreeSet<Id>>,
+    /// The latest comparison of today's voters.
+    pub comparison: Option<Comparison>,
+    pub now: Timestamp,
     /// Why our etcd exited, from its log.
     pub last_words: Option<String>,
     /// The token to use if this agent proposes a cluster.
@@ -98,6 +82,45 @@ pub struct View {
 }
 
 impl View {
+    /// What the sites show of `members`. Everything else starts as unknown.
+    pub fn new(wish: Wish, disk: Disk, own: Report, members: &BTreeSet<MemberName>, placement: Placement) -> Self {
+        let mut etcds = BTreeMap::new();
+        let mut reports = BTreeMap::new();
+        let mut revisions = BTreeMap::new();
+        for member in members {
+            etcds.insert(member.clone(), Etcd::Unreachable(NO_ADDRESS.to_owned()));
+            reports.insert(member.clone(), Err(NO_ADDRESS.to_owned()));
+        }
+        let quorum = placement.quorum();
+        for site in placement.speakers {
+            revisions.extend(site.revision.map(|revision| (site.member.clone(), revision)));
+            etcds.insert(site.member.clone(), site.etcd);
+            reports.insert(site.member, site.report);
+        }
+        reports.remove(&own.member);
+        Self {
+            wish,
+            disk,
+            own,
+            etcds,
+            quorum,
+            reports,
+            revisions,
+            rivals: placement.rivals,
+            earlier_cluster: Observed::Unknown(String::new()),
+            pod_is_current: false,
+            pod_is_linked: false,
+            is_waking: false,
+            sides: Sides::default(),
+            expected_address: None,
+            connected: None,
+            comparison: None,
+            now: Timestamp::UNIX_EPOCH,
+            last_words: None,
+            spare_token: String::new(),
+        }
+    }
+
     pub fn me(&self) -> &MemberName {
         &self.own.member
     }
@@ -135,8 +158,27 @@ impl View {
 
     /// Whether the other voters are seen to be a quorum by themselves.
     pub fn can_do_without(&self, member: &MemberName) -> bool {
-        let voters = self.quorum.as_ref().map(Quorum::voters).unwrap_or_default();
-        voters.iter().filter(|voter| *voter != member && self.is_healthy(voter)).count() >= majority(voters.len())
+        self.quorum.as_ref().is_some_and(|quorum| quorum.can_stop(self, member))
+    }
+
+    /// Whether some machine runs the etcd that the quorum lists under this name. `None` if that is unknown.
+    pub fn is_connected(&self, member: &MemberName) -> Option<bool> {
+        let id = self.quorum.as_ref()?.id_of(member)?;
+        Some(self.connected.as_ref()?.contains(&id))
+    }
+
+    /// Whether a decision may turn on `connected`.
+    pub fn needs_connections(&self) -> bool {
+        let is_vacant = |member| self.holding(member).is_some_and(Holding::is_vacant);
+        self.quorum.as_ref().is_some_and(|quorum| self.is_waking || quorum.members.keys().any(is_vacant))
+    }
+
+    pub fn own_rivals(&self) -> impl Iterator<Item = &Site> {
+        self.rivals.iter().filter(|rival| rival.member == *self.me())
+    }
+
+    pub(super) fn exit(&self) -> Option<Exit> {
+        Exit::of(self.last_words.as_ref()?)
     }
 
     pub fn highest_epoch(&self) -> u32 {
@@ -144,9 +186,9 @@ impl View {
         self.all_reports().map(|report| report.holds.epoch()).chain(fences).fold(FIRST_EPOCH, u32::max)
     }
 
-    /// Of our member's database, in bytes. etcd's own is 2 GiB.
+    /// Of our member's database, in bytes.
     pub fn quota(&self) -> u64 {
-        self.disk.record.as_ref().and_then(|record| record.pod.quota_bytes).unwrap_or(2 << 30)
+        self.disk.record.as_ref().map_or(&self.wish.pod, |record| &record.pod).quota()
     }
 
     /// Checks that an operator's `--gone` names exactly the listed members whose agents are silent.

@@ -1,11 +1,15 @@
 //! What a controller tells its peers and the other loops, and what it hears back.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+};
 
 use super::{EtcdInputs, EtcdPlanner};
 use crate::{
     etcd::{
-        cluster::{Report, View, Wish},
+        cluster::{Holding, Report, View, Wish, is_displaced},
         fence,
         layout::Layout,
         member::{read_disk, read_revision},
@@ -18,23 +22,27 @@ use crate::{
 
 impl EtcdPlanner {
     pub(super) fn hear_peers(&mut self) {
-        for report in self.greetings.borrow_and_update().values() {
-            self.book.hear(report);
-        }
+        self.book.hear(claims(&self.greetings.borrow_and_update()));
     }
 
-    pub(super) fn follow_up(&mut self, view: &View) {
-        let silent = self.book.doubt_the_silent(view);
-        // Whatever one of them says next is news. One that has spoken since this pass began is heard first.
+    pub(super) fn follow_up(&mut self, view: &View, silent: &BTreeSet<(MemberName, IpAddr)>) {
+        // Forget what silent machines last said, so that their next call wakes this loop. One that has called since
+        // this pass began is heard first.
         let has_news = self.greetings.has_changed().unwrap_or(false);
         self.heard.send_if_modified(|heard| {
-            heard.retain(|member, _| has_news || !silent.contains(member));
+            heard.retain(|caller, _| has_news || !silent.contains(caller));
             false
         });
-        if !silent.is_empty() || self.book.moved().next().is_some() {
+        let is_missing = |member| view.report(member).is_none() && view.status(member).is_none();
+        if view.etcds.keys().any(is_missing) || self.book.moved().next().is_some() {
             self.outputs.refresh.notify_one();
         }
-        self.announce(view.me(), &view.own.addressing, &view.etcds.keys().cloned().collect(), Some(view));
+        self.addresses.send_replace(self.book.all());
+        if is_displaced(view) {
+            self.outputs.names.send_if_modified(|all| all.remove(&self.key).is_some());
+        } else {
+            self.announce(view.me(), &view.own.addressing, &view.etcds.keys().cloned().collect(), Some(view));
+        }
     }
 
     /// Tells the DNS loop which names this cluster needs. Until there is a `view`, none is withdrawn.
@@ -76,14 +84,26 @@ impl EtcdPlanner {
 
         let EtcdInputs { host, address, published, .. } = self.inputs.clone();
         let (spec, wish, addressing) = (seat.spec.clone(), wish.clone(), dialer.addressing.clone());
+        let diagnosis = self.diagnosis.subscribe();
+        let addresses = self.addresses.subscribe();
+        let heard = self.heard.subscribe();
         let answer = Arc::new(move || {
             let named = is_published(&published.borrow(), &addressing, &spec.member);
-            let report = Report::new(&spec, &wish, &read_disk(&host, &layout)?, address, named);
-            Ok(Answer { report, revision: read_revision(&host, &layout.database()) })
+            let mut report = Report::new(&spec, &wish, &read_disk(&host, &layout)?, address, named);
+            report.diagnosis = diagnosis.borrow().clone();
+            let revision = read_revision(&host, &layout.database());
+            Ok(Answer { report, revision, addresses: addresses.borrow().clone(), claims: claims(&heard.borrow()) })
         });
-        let listing = Listing { name, tls: dialer.tls.clone(), answer, fence, heard: self.heard.clone(), idle: false };
+        let (heard, lane) = (self.heard.clone(), self.peer_lane.clone());
+        let listing = Listing { name, tls: dialer.tls.clone(), answer, fence, heard, lane, idle: false };
         switchboard.send_modify(|listings| drop(listings.insert(self.key.clone(), listing)));
     }
+}
+
+/// A blank node's call counts for nothing: it could be a second node under the name of a member that is merely cut off.
+fn claims(heard: &BTreeMap<(MemberName, IpAddr), Report>) -> BTreeSet<(MemberName, IpAddr)> {
+    let holders = heard.iter().filter(|(_, report)| matches!(report.holds, Holding::Member { .. }));
+    holders.map(|(caller, _)| caller.clone()).collect()
 }
 
 pub(super) fn is_published(published: &BTreeSet<DnsName>, addressing: &Addressing, member: &MemberName) -> bool {

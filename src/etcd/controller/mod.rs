@@ -1,6 +1,7 @@
 //! The loop of one etcd cluster on this node.
 
 mod exchange;
+mod hash_check;
 mod history;
 mod observe;
 mod wish;
@@ -22,8 +23,8 @@ use super::{
     actions::{EtcdAction, EtcdCondition},
     addresses::AddressBook,
     backups::{COVERS, Occasion},
-    cluster::{Report, Timers},
-    member::Credentials,
+    cluster::{Diagnosis, Report, Timers, diagnose},
+    member::{Credentials, PodStep},
     observation::{Observation, Sightings},
     peer::{Heard, PeerTls, Switchboard},
     plan::{EtcdPlan, plan},
@@ -32,11 +33,16 @@ use super::{
 use crate::{
     backup::Shelf,
     config::EtcdSettings,
-    host::Host,
+    host::{Host, Lane},
     model::{ClusterKey, Directory, DnsName, MemberName, MemberNames, Seat},
-    reconcile::{Condition, Plan, Planner, changed, reached},
+    reconcile::{Condition, Outcome, Plan, Planner, changed, reached},
     x509::Trust,
 };
+
+/// How long changes go ahead after their backup has failed. It is short, so that a later change gets a try of its own.
+const AFTER_FAILED_BACKUP: Duration = Duration::from_secs(10);
+
+const HASH_INTERVAL: Duration = Duration::from_secs(600);
 
 /// What every controller on this node reads.
 #[derive(Clone)]
@@ -71,19 +77,26 @@ pub struct EtcdPlanner {
     inputs: EtcdInputs,
     outputs: EtcdOutputs,
     heard: Heard,
-    greetings: watch::Receiver<BTreeMap<MemberName, Report>>,
+    greetings: watch::Receiver<BTreeMap<(MemberName, IpAddr), Report>>,
+    /// What this agent last concluded, and where it looks for each member. Its answers to peers carry both.
+    diagnosis: watch::Sender<Diagnosis>,
+    addresses: watch::Sender<BTreeMap<MemberName, IpAddr>>,
+    /// For this loop's reads of the volume, and for those on behalf of peers.
+    lane: Lane,
+    peer_lane: Lane,
+    hash_check: hash_check::HashCheck,
     book: AddressBook,
     credentials: Option<Credentials>,
     /// Made from `credentials`.
     peer_tls: Option<PeerTls>,
     timers: Timers,
     history: history::History,
-    /// When a backup was last attempted before each kind of change.
+    /// Until when each kind of change needs no further backup.
     backed_up: BTreeMap<Occasion, Instant>,
     sightings: watch::Sender<Option<Arc<Observation>>>,
     started: Instant,
     /// The same from pass to pass, so that a failed write is retried and not planned anew.
-    spare_token: String,
+    spare_token: Option<String>,
     idle: bool,
 }
 
@@ -96,6 +109,11 @@ impl EtcdPlanner {
             outputs,
             heard,
             greetings,
+            diagnosis: Default::default(),
+            addresses: Default::default(),
+            lane: Lane::default(),
+            peer_lane: Lane::default(),
+            hash_check: Default::default(),
             book: AddressBook::default(),
             credentials: None,
             peer_tls: None,
@@ -104,7 +122,7 @@ impl EtcdPlanner {
             backed_up: BTreeMap::new(),
             sightings: watch::Sender::default(),
             started: Instant::now(),
-            spare_token: new_token(),
+            spare_token: None,
             idle: false,
         }
     }
@@ -124,13 +142,6 @@ impl EtcdPlanner {
     }
 }
 
-/// From the system's generator: machines that boot from one image must not agree by chance.
-fn new_token() -> String {
-    let mut bytes = fastrand::u128(..).to_be_bytes();
-    aws_lc_rs::rand::fill(&mut bytes).ok();
-    format!("kubeboot-{}", hex::encode(bytes))
-}
-
 impl Drop for EtcdPlanner {
     fn drop(&mut self) {
         self.stop_answering();
@@ -145,7 +156,14 @@ impl Planner for EtcdPlanner {
     const RETRY: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(2));
 
     async fn plan(&mut self) -> Result<EtcdPlan> {
-        let seen = match self.observe().await? {
+        let local = self.read_local().await?;
+        if local.must_unlink_first(self.inputs.address) {
+            let unlink = PodStep::Unlink { reason: "the other members must be asked before etcd starts" };
+            let mut plan = Plan::default();
+            plan.act(subject(&self.key), EtcdAction::Pod(local.layout, unlink));
+            return Ok(plan);
+        }
+        let mut seen = match self.observe_from(local).await? {
             Ok(seen) => seen,
             Err(objection) => {
                 self.stop_answering();
@@ -153,16 +171,15 @@ impl Planner for EtcdPlanner {
                 return Ok(Plan::noting(subject(&self.key), objection));
             }
         };
+        if self.outputs.switchboard.is_some() {
+            seen.view.comparison = self.hash_check.update(&seen, HASH_INTERVAL);
+        }
         self.timers.update(&seen.view, self.started.elapsed());
+        self.diagnosis.send_replace(diagnose(&seen.view, &self.timers));
         let lacks_backup = |occasion| {
-            self.inputs.shelf.is_some() && self.backed_up.get(&occasion).is_none_or(|at| at.elapsed() > COVERS)
+            self.inputs.shelf.is_some() && self.backed_up.get(&occasion).is_none_or(|until| Instant::now() > *until)
         };
         let mut plan = plan(&seen, &self.timers, lacks_backup);
-        for (_, action) in &plan.actions {
-            if let EtcdAction::Backup { take, .. } = action {
-                self.backed_up.insert(take.occasion, Instant::now());
-            }
-        }
         for (member, announced, listed) in self.book.moved().filter(|(member, ..)| seen.view.etcds.contains_key(member))
         {
             plan.note(subject(&self.key), EtcdCondition::Moved { member: member.clone(), announced, listed });
@@ -178,6 +195,14 @@ impl Planner for EtcdPlanner {
         Ok(plan)
     }
 
+    fn executed(&mut self, action: &EtcdAction, result: &Result<Outcome>) {
+        if let EtcdAction::Backup { take, .. } = action {
+            let covers =
+                if matches!(result, Ok(Outcome::Done | Outcome::Running)) { COVERS } else { AFTER_FAILED_BACKUP };
+            self.backed_up.insert(take.occasion, Instant::now() + covers);
+        }
+    }
+
     async fn triggered(&mut self) {
         let EtcdInputs { seats, trusts, directory, published, .. } = &mut self.inputs;
         tokio::select! {
@@ -186,6 +211,7 @@ impl Planner for EtcdPlanner {
             () = changed(directory) => {}
             () = changed(published) => {}
             () = changed(&mut self.greetings) => {}
+            () = self.hash_check.has_news() => {}
             () = reached(self.credentials.as_mut().and_then(|credentials| credentials.renew_at.take())) => {}
         }
     }

@@ -1,27 +1,57 @@
 //! One look at a cluster: our own volume, then every etcd, then every agent.
 
+use std::{collections::BTreeSet, net::IpAddr, time::SystemTime};
+
 use anyhow::{Context, Result};
 use jiff::Timestamp;
+use tracing::debug;
 
 use super::{EtcdPlanner, exchange::is_published, wish::wish};
 use crate::{
     etcd::{
         actions::EtcdCondition,
-        cluster::{Etcd, Holding, Report, View},
+        cluster::{Disk, Holding, Report, View, must_ask_first},
+        connections::active_peers,
+        execute::is_listening,
         layout::Layout,
-        member::{Credentials, is_current, last_words, read_disk, read_files, read_revision},
+        member::{Credentials, Files, is_current, last_words, read_disk, read_files, read_revision},
         observation::Observation,
         peer::{Dialer, Greeting, PeerTls},
-        plan::objection,
+        plan::{objection, other_cluster},
+        record::{Addressing, Id},
+        subject,
         survey::{Survey, Surveyor},
     },
-    host::blocking,
-    model::{Directory, Observed},
+    model::{Directory, MemberName, Observed, Seat},
+    x509::Trust,
 };
+
+/// What this node knows before it asks anyone.
+pub struct Local {
+    seat: Seat,
+    trust: Option<Trust>,
+    directory: Option<Directory>,
+    pub layout: Layout,
+    disk: Disk,
+    files: Files,
+    revision: Option<i64>,
+    is_waking: bool,
+}
+
+impl Local {
+    pub fn must_unlink_first(&self, address: IpAddr) -> bool {
+        self.is_waking && self.files.is_linked(&self.layout) && must_ask_first(&self.disk, &self.seat.spec, address)
+    }
+}
 
 impl EtcdPlanner {
     /// The inner error is why this member must be left alone for now.
     pub(in crate::etcd) async fn observe(&mut self) -> Result<Result<Observation, EtcdCondition>> {
+        let local = self.read_local().await?;
+        self.observe_from(local).await
+    }
+
+    pub(super) async fn read_local(&mut self) -> Result<Local> {
         let seat = self.inputs.seats.borrow_and_update().get(&self.key).cloned().context("its volume is gone")?;
         let trust = self.inputs.trusts.borrow_and_update().get(&self.key).cloned();
         let directory = self.inputs.directory.borrow_and_update().clone();
@@ -38,16 +68,33 @@ impl EtcdPlanner {
                 read_revision(&host, &examined.database()),
             ))
         };
-        let (disk, files, revision) = blocking(read).await?;
+        let (disk, files, revision) = self.lane.blocking(read).await?;
+        let was_let_start = files.is_linked(&layout) && files.linked_since_boot;
+        let is_waking = match &disk.record {
+            Some(record) if disk.should_run() && !was_let_start => !is_listening(record.addressing.client_port).await,
+            _ => false,
+        };
+        self.diagnosis.send_modify(|diagnosis| diagnosis.standby = is_waking);
+        Ok(Local { seat, trust, directory, layout, disk, files, revision, is_waking })
+    }
+
+    pub(super) async fn observe_from(&mut self, local: Local) -> Result<Result<Observation, EtcdCondition>> {
+        let Local { seat, trust, directory, layout, disk, files, revision, is_waking } = local;
         let record = disk.record.as_ref();
         let mut wish = wish(&self.inputs, &self.key, trust.as_ref())?;
+        if let Some(objection) = other_cluster(&disk, &wish) {
+            return Ok(Err(objection));
+        }
         let addressing = record.map_or(&wish.addressing, |record| &record.addressing).clone();
         if !addressing.tls {
             (wish.ca, wish.pod.trust) = (None, None);
         }
         let mut expected = seat.spec.members.clone();
         expected.extend(record.iter().flat_map(|record| record.agreed_members.clone()));
-        self.announce(&seat.spec.member, &addressing, &expected, None);
+        // Any other node asks first, since another machine may be the one that the name belongs to.
+        if seat.spec.members.len() == 1 || (disk.should_run() && !is_waking) {
+            self.announce(&seat.spec.member, &addressing, &expected, None);
+        }
         if record.is_some_and(|record| record.has_log) {
             self.outputs.founded.send_if_modified(|founded| founded.insert(self.key.clone()));
         }
@@ -57,61 +104,91 @@ impl EtcdPlanner {
         } else if directory.is_none() && !disk.should_run() {
             return Ok(Err(EtcdCondition::NoDirectory));
         }
+        let dialer = self.dialer(&seat, &addressing, trust.as_ref(), &files)?;
+        self.start_answering(&seat, &wish, &dialer);
+
+        let named = is_published(&self.inputs.published.borrow(), &addressing, &seat.spec.member);
+        let is_dry_run = self.outputs.switchboard.is_none();
+        let mut own = Report::new(&seat.spec, &wish, &disk, self.inputs.address, named || is_dry_run);
+        own.diagnosis = self.diagnosis.borrow().clone();
+        let asked_at = SystemTime::now();
+        let Survey { members, placement, sides, endpoints, expected_by, silent, .. } =
+            self.survey(&own, revision, &disk, &dialer, &expected).await;
+
+        let pod_is_linked = files.is_linked(&layout);
+        let pod_is_current = pod_is_linked
+            && files.manifest.as_ref().zip(record).is_some_and(|(text, record)| is_current(text, record, &layout));
+        let mut view = View {
+            sides,
+            is_waking,
+            pod_is_linked,
+            pod_is_current,
+            now: Timestamp::now(),
+            spare_token: self.spare_token()?,
+            ..View::new(wish, disk, own, &members, placement)
+        };
+        let leader = view.quorum.as_ref().and_then(|quorum| quorum.leader_name());
+        view.expected_address = leader.and_then(|leader| expected_by.get(leader)).copied();
+        if pod_is_current && view.is_stopped(view.me()) {
+            let (host, examined) = (self.inputs.host.clone(), layout.clone());
+            view.last_words = self.lane.blocking(move || Ok(last_words(&host, &examined, asked_at))).await?;
+        }
+        view.earlier_cluster = self.earlier_cluster(&view, directory).await;
+        let mut seen = Observation { layout, view, files, credentials: self.credentials.clone(), endpoints, dialer };
+        seen.view.connected = connected(&seen).await;
+        self.follow_up(&seen.view, &silent);
+        Ok(Ok(seen))
+    }
+
+    /// Chooses the certificates with which to ask.
+    fn dialer(&mut self, seat: &Seat, addressing: &Addressing, trust: Option<&Trust>, files: &Files) -> Result<Dialer> {
         let spec =
-            Credentials::spec(&addressing, &seat.spec.member, self.inputs.address, self.inputs.certificate_lifetime);
+            Credentials::spec(addressing, &seat.spec.member, self.inputs.address, self.inputs.certificate_lifetime);
         let choose =
             |trust| Credentials::choose(trust, &spec, files.identities(), self.credentials.as_ref(), Timestamp::now());
-        let credentials = trust.as_ref().filter(|_| addressing.tls).map(choose).transpose()?;
+        let credentials = trust.filter(|_| addressing.tls).map(choose).transpose()?;
         let [old, new] = [&self.credentials, &credentials].map(|both| both.as_ref().map(|both| &both.peers));
         if old != new {
             self.peer_tls = new.map(PeerTls::new).transpose()?;
         }
         self.credentials = credentials;
-        let tls = self.peer_tls.clone();
-        let dialer = Dialer { addressing: addressing.clone(), port: self.inputs.settings.peer_port, tls };
-        self.start_answering(&seat, &wish, &dialer);
+        Ok(Dialer { addressing: addressing.clone(), port: self.inputs.settings.peer_port, tls: self.peer_tls.clone() })
+    }
 
-        let named = is_published(&self.inputs.published.borrow(), &addressing, &seat.spec.member);
-        let own =
-            Report::new(&seat.spec, &wish, &disk, self.inputs.address, named || self.outputs.switchboard.is_none());
-        let surveyor = Surveyor {
-            me: &seat.spec.member,
-            dialer: &dialer,
-            book: &self.book,
-            credential: self.credentials.as_ref().map(|credentials| &credentials.clients),
-            greeting: Greeting { report: self.outputs.switchboard.as_ref().map(|_| own.clone()), waiting: !self.idle },
-        };
-        let asked_at = std::time::SystemTime::now();
-        let Survey { endpoints, etcds, quorum, reports, mut revisions } = surveyor.survey(&expected).await;
-        revisions.extend(revision.map(|revision| (own.member.clone(), revision)));
-
-        let pod_is_linked = files.is_linked(&layout);
-        let pod_is_current = pod_is_linked
-            && files.manifest.as_ref().zip(record).is_some_and(|(text, record)| is_current(text, record, &layout));
-        let (host, examined) = (self.inputs.host.clone(), layout.clone());
-        let has_exited = pod_is_current && etcds.get(&own.member) == Some(&Etcd::Stopped);
-        let mut view = View {
-            last_words: if has_exited {
-                blocking(move || Ok(last_words(&host, &examined, asked_at))).await?
-            } else {
-                None
-            },
-            earlier_cluster: Observed::Unknown(String::new()),
-            revisions,
-            pod_has_written: files.pod_has_written,
-            spare_token: self.spare_token.clone(),
-            wish,
-            disk,
+    async fn survey(
+        &mut self,
+        own: &Report,
+        own_revision: Option<i64>,
+        disk: &Disk,
+        dialer: &Dialer,
+        expected: &BTreeSet<MemberName>,
+    ) -> Survey {
+        let mut greeting = Greeting { waiting: !self.idle, ..Greeting::default() };
+        if self.outputs.switchboard.is_some() {
+            let place = if own.diagnosis.standby { &mut greeting.claim } else { &mut greeting.report };
+            *place = Some(own.clone());
+        }
+        let earlier = disk.provenance.iter().flat_map(|known| [Some(known.address), known.previous_address]);
+        let mut surveyor = Surveyor {
             own,
-            etcds,
-            quorum,
-            reports,
-            pod_is_current,
-            pod_is_linked,
+            own_revision,
+            earlier_addresses: earlier.flatten().collect(),
+            dialer,
+            book: &mut self.book,
+            credential: self.credentials.as_ref().map(|credentials| &credentials.clients),
+            greeting,
         };
-        view.earlier_cluster = self.earlier_cluster(&view, directory).await;
-        self.follow_up(&view);
-        Ok(Ok(Observation { layout, view, files, credentials: self.credentials.clone(), endpoints, dialer }))
+        surveyor.survey(expected).await
+    }
+
+    /// From the system's generator: machines that boot from one image must not agree by chance.
+    fn spare_token(&mut self) -> Result<String> {
+        if let Some(token) = &self.spare_token {
+            return Ok(token.clone());
+        }
+        let mut bytes = [0; 16];
+        aws_lc_rs::rand::fill(&mut bytes).ok().context("no random numbers are available")?;
+        Ok(self.spare_token.insert(format!("kubeboot-{}", hex::encode(bytes))).clone())
     }
 
     async fn earlier_cluster(&mut self, view: &View, directory: Option<Directory>) -> Observed<String> {
@@ -125,6 +202,20 @@ impl EtcdPlanner {
                 self.history.in_store(shelf).await
             }
             (None, Some(_)) => Observed::Unknown("the backup store was not asked".to_owned()),
+        }
+    }
+}
+
+/// Asks the leader's etcd or, if that cannot be reached from here, another voter's.
+async fn connected(seen: &Observation) -> Option<BTreeSet<Id>> {
+    let view = &seen.view;
+    let quorum = view.quorum.as_ref().filter(|_| view.needs_connections())?;
+    let asked = quorum.leader_name().into_iter().chain(quorum.members.keys()).find(|member| view.is_healthy(member))?;
+    match active_peers(seen.endpoints.get(asked)?).await {
+        Ok(peers) => Some(peers.into_iter().chain(quorum.id_of(asked)).collect()),
+        Err(error) => {
+            debug!("{}: cannot read the connections of {asked}: {error:#}", subject(&seen.layout.key));
+            None
         }
     }
 }

@@ -173,6 +173,8 @@ mod tests {
             cluster_id: Id(1),
             member_id: Id(1),
             leader: Id(1),
+            term: 1,
+            corrupt: [].into(),
             version: String::new(),
             revision,
             applied_index: 0,

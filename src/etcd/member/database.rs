@@ -1,11 +1,21 @@
-//! Reading the revision out of etcd's database file, for a member that cannot be asked.
+//! Reading the revision, the voters and the version out of etcd's database file, for a member that cannot be asked.
 //!
 //! The file is a bbolt B+ tree. A page has a header of 16 bytes, and then one element of 16 bytes for
 //! each entry. All numbers are in the machine's byte order, but for the revisions in keys.
 
-use std::{fs::File, os::unix::fs::FileExt};
+use std::{collections::BTreeMap, fs::File, os::unix::fs::FileExt};
 
-use crate::{backup::BBOLT_MAGIC, host::Host, model::HostPath};
+use serde::Deserialize;
+
+use crate::{
+    backup::BBOLT_MAGIC,
+    etcd::{
+        cluster::{Database, parse_version},
+        record::{Addressing, Id},
+    },
+    host::Host,
+    model::HostPath,
+};
 
 const HEADER: usize = 16;
 const ELEMENT: usize = 16;
@@ -14,36 +24,49 @@ const LEAF: u16 = 2;
 /// Bounds that only a damaged file, or one that etcd is rewriting, can reach.
 const MAX_DEPTH: usize = 16;
 const MAX_PAGE_BYTES: u64 = 64 << 20;
+/// The buckets that are read whole have a few dozen entries.
+const MAX_LEAVES: usize = 64;
+
+/// A member as the bucket `members` has it.
+#[derive(Deserialize)]
+struct StoredMember {
+    id: u64,
+    #[serde(rename = "peerURLs")]
+    peer_urls: Vec<String>,
+    #[serde(rename = "isLearner", default)]
+    is_learner: bool,
+}
 
 /// `None` if the file is missing or makes no sense.
 pub fn read_revision(host: &Host, path: &HostPath) -> Option<i64> {
-    let (tree, buckets) = open(host, path)?;
-    let bucket = |name: &[u8]| tree.last_leaf(entries(&buckets).find(|(key, _)| *key == name)?.1);
-    let revision = |bytes: &[u8]| at(bytes, 0).map(i64::from_be_bytes);
+    open(host, path)?.revision()
+}
 
-    let newest = entries(&bucket(b"key")?).last().and_then(|(key, _)| revision(key));
-    // Compaction may have removed the newest key, if that was a deletion.
-    let compacted = entries(&bucket(b"meta")?)
-        .filter(|(key, _)| key.ends_with(b"CompactRev"))
-        .filter_map(|(_, value)| revision(value))
-        .max();
-    Some(newest.max(compacted).unwrap_or(1))
+/// `None` if the file is missing or makes no sense.
+pub fn read_database(host: &Host, path: &HostPath, addressing: &Addressing) -> Option<Database> {
+    let tree = open(host, path)?;
+    let mut database = Database { revision: tree.revision()?, ..Database::default() };
+    for (_, value) in tree.read_bucket(b"members")? {
+        let member: StoredMember = serde_json::from_slice(&value).ok()?;
+        if !member.is_learner {
+            let name = member.peer_urls.iter().find_map(|url| addressing.member_at(url));
+            database.voters.extend(name.map(|name| (name, Id(member.id))));
+            database.voter_count += 1;
+        }
+    }
+    let version = tree.read_bucket(b"cluster")?.remove(&b"clusterVersion"[..]);
+    database.version = version.and_then(|text| parse_version(str::from_utf8(&text).ok()?));
+    Some(database)
 }
 
 /// Whether it can be read, and no key was ever put in it. Its size says nothing: etcd makes it 16 MiB at once.
 pub fn is_unused(host: &Host, path: &HostPath) -> bool {
-    let Some((tree, buckets)) = open(host, path) else { return false };
-    match entries(&buckets).find(|(name, _)| *name == b"key") {
-        // A leaf whose entries cannot be read gives revision 1 too.
-        Some((_, keys)) => {
-            tree.last_leaf(keys).is_some_and(|leaf| count(&leaf) == 0) && read_revision(host, path) == Some(1)
-        }
-        None => at(&buckets, 8) == Some(LEAF.to_ne_bytes()) && entries(&buckets).count() == count(&buckets),
-    }
+    let Some(tree) = open(host, path) else { return false };
+    let has_no_keys = tree.read_bucket(b"key").is_some_and(|keys| keys.is_empty());
+    has_no_keys && (!tree.buckets.contains_key(&b"key"[..]) || tree.revision() == Some(1))
 }
 
-/// Also gives the page that lists the buckets.
-fn open(host: &Host, path: &HostPath) -> Option<(Tree, Vec<u8>)> {
+fn open(host: &Host, path: &HostPath) -> Option<Tree> {
     let file = host.open_file(path).ok()??;
     let page_size = u64::from(u32::from_ne_bytes(at(&read(&file, 0, 80)?, HEADER + 8)?));
     let meta = |page: u64| {
@@ -53,14 +76,17 @@ fn open(host: &Host, path: &HostPath) -> Option<(Tree, Vec<u8>)> {
         Some((u64::from_ne_bytes(transaction), u64::from_ne_bytes(root)))
     };
     let (_, root) = meta(0).into_iter().chain(meta(1)).max()?;
-    let tree = Tree { file, page_size };
-    let buckets = tree.page(root)?;
-    Some((tree, buckets))
+    let mut tree = Tree { file, page_size, buckets: Entries::new() };
+    tree.buckets = tree.read_all(tree.page(root)?)?;
+    Some(tree)
 }
+
+type Entries = BTreeMap<Vec<u8>, Vec<u8>>;
 
 struct Tree {
     file: File,
     page_size: u64,
+    buckets: Entries,
 }
 
 impl Tree {
@@ -71,18 +97,64 @@ impl Tree {
     }
 
     /// A bucket's value names its root page or, if that is 0, holds its only page.
-    fn last_leaf(&self, bucket: &[u8]) -> Option<Vec<u8>> {
-        let mut page = match u64::from_ne_bytes(at(bucket, 0)?) {
-            0 => bucket.get(16..)?.to_vec(),
-            root => self.page(root)?,
+    fn root_of(&self, bucket: &[u8]) -> Option<Vec<u8>> {
+        match u64::from_ne_bytes(at(bucket, 0)?) {
+            0 => Some(bucket.get(16..)?.to_vec()),
+            root => self.page(root),
+        }
+    }
+
+    fn child(&self, branch: &[u8], index: usize) -> Option<Vec<u8>> {
+        self.page(u64::from_ne_bytes(at(branch, HEADER + index * ELEMENT + 8)?))
+    }
+
+    /// A bucket that does not exist is empty.
+    fn read_bucket(&self, name: &[u8]) -> Option<Entries> {
+        match self.buckets.get(name) {
+            Some(bucket) => self.read_all(self.root_of(bucket)?),
+            None => Some(Entries::new()),
+        }
+    }
+
+    /// Every entry of a tree that is one leaf, or one branch above a few. `None` for a larger one.
+    fn read_all(&self, root: Vec<u8>) -> Option<Entries> {
+        let mut all = Entries::new();
+        let mut add = |leaf: &[u8]| {
+            let is_whole = at(leaf, 8) == Some(LEAF.to_ne_bytes()) && entries(leaf).count() == count(leaf);
+            let size: usize = entries(leaf).map(|(key, value)| key.len() + value.len()).sum();
+            // Entries that overlap could add up to far more than the file holds.
+            (is_whole && size <= leaf.len())
+                .then(|| all.extend(entries(leaf).map(|(key, value)| (key.into(), value.into()))))
         };
+        if at(&root, 8) != Some(BRANCH.to_ne_bytes()) {
+            add(&root)?;
+        } else if count(&root) <= MAX_LEAVES {
+            for index in 0..count(&root) {
+                add(&self.child(&root, index)?)?;
+            }
+        } else {
+            return None;
+        }
+        Some(all)
+    }
+
+    fn revision(&self) -> Option<i64> {
+        let revision = |bytes: &[u8]| at(bytes, 0).map(i64::from_be_bytes);
+        let keys = self.last_leaf(self.buckets.get(&b"key"[..])?)?;
+        let newest = entries(&keys).last().and_then(|(key, _)| revision(key));
+        // Compaction may have removed the newest key, if that was a deletion.
+        let meta = self.read_bucket(b"meta")?;
+        let compactions = meta.iter().filter(|(key, _)| key.ends_with(b"CompactRev"));
+        let compacted = compactions.filter_map(|(_, value)| revision(value)).max();
+        Some(newest.max(compacted).unwrap_or(1))
+    }
+
+    fn last_leaf(&self, bucket: &[u8]) -> Option<Vec<u8>> {
+        let mut page = self.root_of(bucket)?;
         for _ in 0..MAX_DEPTH {
             match u16::from_ne_bytes(at(&page, 8)?) {
                 LEAF => return Some(page),
-                BRANCH => {
-                    page =
-                        self.page(u64::from_ne_bytes(at(&page, HEADER + count(&page).checked_sub(1)? * ELEMENT + 8)?))?
-                }
+                BRANCH => page = self.child(&page, count(&page).checked_sub(1)?)?,
                 _ => return None,
             }
         }
@@ -133,18 +205,40 @@ mod tests {
         [page, contents].concat()
     }
 
-    fn is_unused_with(keys: Vec<u8>) -> bool {
-        let inline = |page: Vec<u8>| [vec![0; 16], page].concat();
+    fn inline(page: Vec<u8>) -> Vec<u8> {
+        [vec![0; 16], page].concat()
+    }
+
+    /// Reads a file whose pages from the third on are `pages`. The first of them lists the buckets.
+    fn read_file<T>(pages: &[Vec<u8>], read: impl Fn(&Host, &HostPath) -> T) -> T {
         let mut file = [&[0; HEADER][..], &BBOLT_MAGIC.to_ne_bytes(), &[0; 4], &(PAGE as u32).to_ne_bytes()].concat();
         file.resize(HEADER + 16, 0);
         file.extend(2u64.to_ne_bytes());
         file.resize(2 * PAGE, 0);
-        file.extend(leaf(2, &[(b"key", &inline(keys)), (b"meta", &inline(leaf(0, &[])))]));
-        file.resize(3 * PAGE, 0);
+        for page in pages {
+            file.extend(page);
+            file.resize(file.len().next_multiple_of(PAGE), 0);
+        }
         let (root, path) = (tempfile::tempdir().unwrap(), HostPath::new("/db"));
         let host = Host::new(root.path(), false).unwrap();
         HostWriter::new(host.clone()).write(&path, &file, PUBLIC).unwrap();
-        is_unused(&host, &path)
+        read(&host, &path)
+    }
+
+    fn is_unused_with(keys: Vec<u8>) -> bool {
+        read_file(&[leaf(2, &[(b"key", &inline(keys)), (b"meta", &inline(leaf(0, &[])))])], is_unused)
+    }
+
+    #[test]
+    fn a_list_of_buckets_that_has_split_is_read_whole() {
+        let mut branch = [&[0; 8][..], &BRANCH.to_ne_bytes(), &2u16.to_ne_bytes(), &[0; 4]].concat();
+        for child in [3u64, 4] {
+            branch.extend([[0; 8], child.to_ne_bytes()].concat());
+        }
+        let keys = inline(leaf(1, &[(&7i64.to_be_bytes(), b"value")]));
+        let meta = inline(leaf(1, &[(b"finishedCompactRev", &9i64.to_be_bytes())]));
+        let pages = [branch, leaf(1, &[(b"key", &keys)]), leaf(1, &[(b"meta", &meta)])];
+        assert_eq!(read_file(&pages, read_revision), Some(9));
     }
 
     #[test]

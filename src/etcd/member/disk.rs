@@ -2,9 +2,9 @@
 
 use anyhow::{Result, ensure};
 
-use super::database::is_unused;
+use super::database::{is_unused, read_database};
 use crate::{
-    etcd::{cluster::Disk, fence, layout::Layout, record::Record},
+    etcd::{cluster::Disk, fence, layout::Layout, provenance::Provenance, record::Record},
     host::Host,
 };
 
@@ -15,7 +15,13 @@ pub fn read_disk(host: &Host, layout: &Layout) -> Result<Disk> {
     // The log is recorded after it appears, so it is looked for last: the reverse could show it as lost.
     let has_log =
         host.list(&layout.data().join("member/wal"))?.unwrap_or_default().iter().any(|name| name.ends_with(".wal"));
-    let has_data = has_log || (host.exists(&layout.database())? && !is_unused(host, &layout.database()));
+    let has_database = host.exists(&layout.database())?;
+    let has_data = has_log || (has_database && !is_unused(host, &layout.database()));
+    let database = record.as_ref().and_then(|record| read_database(host, &layout.database(), &record.addressing));
+    let has_unreadable_database = has_database && has_log && database.is_none();
+    let provenance = Provenance::read(host, layout)?;
+    let confirmed_id = host.read_text(&layout.start_confirmation())?;
+    let start_is_confirmed = record.as_ref().is_some_and(|record| confirmed_id == Some(record.member_id.to_string()));
     let fence = fence::binding(host, layout, record.as_ref())?.pop();
     // Finding nothing means something only if the volume was there throughout.
     ensure!(
@@ -23,5 +29,15 @@ pub fn read_disk(host: &Host, layout: &Layout) -> Result<Disk> {
         "the volume is no longer mounted at {}",
         layout.mount.path
     );
-    Ok(Disk { record, has_files, has_log, has_data, fence })
+    Ok(Disk {
+        record,
+        has_files,
+        has_log,
+        has_data,
+        fence,
+        provenance,
+        database,
+        has_unreadable_database,
+        start_is_confirmed,
+    })
 }

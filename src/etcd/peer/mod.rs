@@ -7,24 +7,32 @@ mod client;
 mod server;
 mod tls;
 
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
+
 pub use client::Dialer;
 use serde::{Deserialize, Serialize};
 pub use server::{Heard, Listing, PeerServer, Switchboard};
 pub use tls::PeerTls;
 
 use super::cluster::Report;
+use crate::model::MemberName;
 
 const REPORT_PATH: &str = "/v1/report/";
 const FENCE_PATH: &str = "/v1/fence/";
-/// A report is well under 2 KiB.
+/// A report is under 8 KiB.
 const BODY_LIMIT: usize = 64 << 10;
 
-/// What the asking agent says of itself. It only wakes the other: every decision rests on an answer.
+/// What the asking agent says of itself. It wakes the other, and makes it ask there: every decision rests on an answer.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Greeting {
     /// A dry run sends none.
     pub report: Option<Report>,
+    /// Stands in for `report` until its member may start. Release 0.1.0 would take a report's address on trust.
+    pub claim: Option<Report>,
     /// Whether it has work or a wait pending.
     pub waiting: bool,
 }
@@ -34,4 +42,10 @@ pub struct Answer {
     pub report: Report,
     /// From its database file.
     pub revision: Option<i64>,
+    /// Where it looks for each member.
+    #[serde(default)]
+    pub addresses: BTreeMap<MemberName, IpAddr>,
+    /// The machines that have called it as the holder of a member.
+    #[serde(default)]
+    pub claims: BTreeSet<(MemberName, IpAddr)>,
 }

@@ -30,7 +30,7 @@ use tracing::debug;
 use super::{Answer, BODY_LIMIT, FENCE_PATH, Greeting, PeerTls, REPORT_PATH};
 use crate::{
     etcd::{cluster::Report, fence::FenceRequest},
-    host::blocking,
+    host::Lane,
     http,
     model::{ClusterKey, MemberName},
 };
@@ -41,8 +41,8 @@ const MAX_CONNECTIONS: usize = 256;
 const MAX_HEARD: usize = 32;
 const TLS_HANDSHAKE: u8 = 0x16;
 
-/// What each peer last said of itself.
-pub type Heard = watch::Sender<BTreeMap<MemberName, Report>>;
+/// What each machine last said of itself.
+pub type Heard = watch::Sender<BTreeMap<(MemberName, IpAddr), Report>>;
 
 /// One member that this agent answers for.
 #[derive(Clone)]
@@ -54,6 +54,8 @@ pub struct Listing {
     pub answer: Arc<dyn Fn() -> Result<Answer> + Send + Sync>,
     pub fence: Arc<dyn Fn(FenceRequest) -> Result<()> + Send + Sync>,
     pub heard: Heard,
+    /// A volume that hangs ties up one thread, however often it is asked about.
+    pub lane: Lane,
     /// Whether the controller sleeps until the next sync, unless it is woken.
     pub idle: bool,
 }
@@ -137,7 +139,8 @@ async fn respond(
     let body = Limited::new(request.into_body(), BODY_LIMIT).collect().await;
     let body = body.map_err(|error| (StatusCode::PAYLOAD_TOO_LARGE, error.to_string()))?.to_bytes();
     let listing = listing.clone();
-    let answer = blocking(move || {
+    let lane = listing.lane.clone();
+    let answer = lane.blocking(move || {
         if is_fence {
             (listing.fence)(serde_json::from_slice(&body)?)?;
             listing.heard.send_modify(|_| {});
@@ -151,12 +154,13 @@ async fn respond(
 }
 
 /// A peer's wait wakes only an idle controller, or two that both wait would wake each other without end.
-fn hear(listing: &Listing, Greeting { report, waiting }: Greeting) {
-    let Some(report) = report else { return };
+fn hear(listing: &Listing, Greeting { report, claim, waiting }: Greeting) {
+    let Some(report) = report.or(claim) else { return };
     listing.heard.send_if_modified(|heard| {
         if heard.len() >= MAX_HEARD {
             heard.clear();
         }
-        heard.insert(report.member.clone(), report.clone()) != Some(report) || (waiting && listing.idle)
+        heard.insert((report.member.clone(), report.address), report.clone()) != Some(report)
+            || (waiting && listing.idle)
     });
 }

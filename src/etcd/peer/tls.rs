@@ -12,7 +12,7 @@ use crate::etcd::member::Credential;
 /// Both ends of the peer protocol for one etcd cluster. Each hears only holders of the peer CA's certificates.
 #[derive(Clone)]
 pub struct PeerTls {
-    pub(super) client: Arc<ClientConfig>,
+    pub client: Arc<ClientConfig>,
     pub(super) server: Arc<ServerConfig>,
 }
 

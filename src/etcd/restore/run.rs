@@ -99,13 +99,34 @@ impl Run {
             Ok(stopped_at) => sleep_until(stopped_at + KUBELET_CLEAN_UP).await,
             Err(error) if self.journal.stage == Stage::Fencing => {
                 return Err(match self.withdraw().await {
-                    Ok(()) => error.context("the restore is called off, and the cluster is as it was"),
+                    Ok(()) => error.context(self.what_is_left().await),
                     Err(other) => error.context(format!("{other:#}")),
                 });
             }
             Err(error) => return Err(error),
         }
         self.install(rebuild, scratch.data()).await
+    }
+
+    /// What has become of the cluster, now that this restore is called off.
+    async fn what_is_left(&mut self) -> String {
+        let old_clusters = known_clusters(&self.seen.view);
+        if self.watch(Duration::ZERO, |_| true).await.is_err() {
+            return "this restore is called off".to_owned();
+        }
+        let view = &self.seen.view;
+        let mut fences = view.all_reports().filter_map(|report| report.fence.as_ref());
+        if let Some(rival) = fences.find(|fence| fence.token != self.journal.fence.token) {
+            return format!(
+                "this restore is called off, but {} on {} is replacing the cluster",
+                rival.purpose, rival.founder
+            );
+        }
+        let is_replaced = view.all_reports().any(|report| report.holds.epoch() >= self.journal.fence.epoch);
+        if is_replaced || !known_clusters(view).is_subset(&old_clusters) {
+            return "this restore is called off, but another has replaced the cluster".to_owned();
+        }
+        "the restore is called off, and the cluster is as it was".to_owned()
     }
 
     /// Leaves the new cluster's data in the scratch space, having seen an etcd serve it.
@@ -244,6 +265,8 @@ impl Run {
         let record = restored_record(&view, &fence, rebuild.image.clone(), supersedes);
         self.writer
             .blocking(move |writer| {
+                // The operator has just said that this member is to start alone.
+                writer.write(&layout.start_confirmation(), record.member_id.to_string().as_bytes(), PUBLIC)?;
                 let writer = writer.on(&layout.mount);
                 let _lock = writer.lock_directory(&layout.home())?;
                 let old = Record::read(writer.host(), &layout)?;

@@ -1,0 +1,74 @@
+//! Whether our data may hold acknowledged writes that the serving cluster lacks. Only an operator sets such data aside.
+
+use super::{Exit, Guard, Holding, Quorum, View, succession};
+use crate::etcd::record::Record;
+
+/// Why our data fits no quorum that serves, in words.
+pub fn find(view: &View) -> Option<String> {
+    let record = view.disk.record.as_ref()?;
+    if !view.disk.has_data || view.is_healthy(view.me()) || !Guard::KeepDivergedData.applies() {
+        return None;
+    }
+    // A quorum that only a rival showed is none of our business.
+    view.quorum.as_ref()?;
+    let mut reasons = Vec::new();
+    for side in &view.sides.sides {
+        reasons.push(against(view, record, &side.quorum)?);
+    }
+    reasons.pop()
+}
+
+fn against(view: &View, record: &Record, quorum: &Quorum) -> Option<String> {
+    let me = view.me();
+    if quorum.cluster_id != record.cluster_id {
+        return of_another_cluster(view, record, quorum);
+    }
+    let revision = view.disk.database.as_ref().map_or(0, |database| database.revision);
+    if revision > quorum.revision {
+        return Some(format!("the data of {me} is at revision {revision}, which the serving members have not reached"));
+    }
+    if view.exit() == Some(Exit::Conflict) {
+        return Some(format!("the log of {me} has committed entries that the leader's lacks"));
+    }
+    if is_left_behind(view, quorum) && !is_ancestor(view, record) {
+        return Some(format!("the data of {me} makes it the only voter, and it may have taken writes alone"));
+    }
+    // kubeboot never shrinks a cluster to one voter, but --force-new-cluster and an old snapshot do.
+    let was_one_of_several = view.disk.voter_count(me).is_some_and(|voters| voters > 1);
+    if was_one_of_several && quorum.size() == 1 && !quorum.contains(record.member_id) {
+        let leader = quorum.leader_name().map_or(quorum.leader.to_string(), ToString::to_string);
+        return Some(format!("{leader} serves as the only voter, though the data of {me} lists more"));
+    }
+    None
+}
+
+fn of_another_cluster(view: &View, record: &Record, quorum: &Quorum) -> Option<String> {
+    let is_superseded = succession::heir_of(view, record.cluster_id).is_some();
+    let is_fenced_for_it = view.disk.fence.as_ref().is_some_and(|fence| fence.cluster_id == quorum.cluster_id);
+    // The record is out of date after an operator has restored every member's data directory by hand.
+    let id_in_data = view.disk.database.as_ref().and_then(|database| database.voters.get(view.me()));
+    let is_restored_by_hand = id_in_data.is_some_and(|id| quorum.contains(*id));
+    // A restore is known by its members' reports. While none answers, there is nothing to go by.
+    let is_vouched_for = view.all_reports().any(|report| report.holds.cluster_id() == Some(quorum.cluster_id));
+    let is_ours_the_heir = record.supersedes.contains(&quorum.cluster_id);
+    if is_superseded || is_fenced_for_it || is_restored_by_hand || !(is_vouched_for || is_ours_the_heir) {
+        return None;
+    }
+    Some(format!("{} holds data of cluster {}, and cluster {} serves", view.me(), record.cluster_id, quorum.cluster_id))
+}
+
+/// Whether our data would serve alone, beside a quorum of the same cluster that has more voters.
+pub fn is_left_behind(view: &View, quorum: &Quorum) -> bool {
+    view.disk.voter_count(view.me()) == Some(1) && quorum.size() > 1
+}
+
+/// Whether the cluster grew out of this very data, and it has not been started since: an old snapshot.
+fn is_ancestor(view: &View, record: &Record) -> bool {
+    let Some(newest) = view.own.generations.last() else { return false };
+    let has_inherited_it = view.reports.values().flatten().any(|report| {
+        matches!(report.holds, Holding::Member { cluster_id, .. } if cluster_id == record.cluster_id)
+            && report.generations.contains(newest)
+    });
+    // A record that lists more members than the data does shows that the data was altered by hand.
+    has_inherited_it && record.agreed_members.len() == 1
+}

@@ -1,0 +1,84 @@
+//! What etcd's last words say about its data.
+
+/// An exit that starting again will not mend.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Exit {
+    /// The log lacks entries that this member once acknowledged.
+    RolledBack,
+    BadLog,
+    BadDatabase,
+    /// The check at start found a peer with another hash. Either may be the damaged one.
+    Inconsistent,
+    /// The log has committed entries that the leader's lacks.
+    Conflict,
+}
+
+/// These blame the machine, whatever else the line says.
+const NOT_THE_DATA: [&str; 5] =
+    ["input/output error", "no space left", "permission denied", "read-only file system", "cannot allocate memory"];
+
+const MARKS: [(Exit, &[&str]); 5] = [
+    (Exit::Conflict, &["conflict with committed entry"]),
+    (Exit::RolledBack, &["tocommit("]),
+    (Exit::Inconsistent, &["data inconsistency"]),
+    (
+        Exit::BadDatabase,
+        &[
+            "invalid database",
+            "checksum error",
+            "file size too small",
+            "invalid page type",
+            "invalid freelist page",
+            "failed to get all reachable pages",
+            "page expected to be",
+            "failed to recover v3 backend",
+            "failed to unmarshal mvccpb",
+        ],
+    ),
+    (
+        Exit::BadLog,
+        &[
+            "crc mismatch",
+            "cannot be repaired",
+            "failed to repair wal",
+            "wal: file not found",
+            "wal: snapshot not found",
+            "wal: snapshot mismatch",
+            "wal: max entry size limit exceeded",
+            "wal: slice bounds out of range",
+            "unexpected block type",
+            "unmarshal should never fail",
+            "proto: ",
+            "state.commit",
+        ],
+    ),
+];
+
+impl Exit {
+    pub fn of(last_words: &str) -> Option<Self> {
+        let words = last_words.to_lowercase();
+        if NOT_THE_DATA.iter().any(|mark| words.contains(mark)) {
+            return None;
+        }
+        MARKS.iter().find(|(_, marks)| marks.iter().any(|mark| words.contains(mark))).map(|(exit, _)| *exit)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_words_that_blame_the_data_count() {
+        for (words, exit) in [
+            ("discovery failed: walpb: crc mismatch", Some(Exit::BadLog)),
+            ("failed to open database: invalid database", Some(Exit::BadDatabase)),
+            ("tocommit(9) is out of range [lastIndex(3)]", Some(Exit::RolledBack)),
+            ("failed to read WAL, cannot be repaired: read 0.wal: input/output error", None),
+            ("failed to open WAL: permission denied", None),
+            ("discovery failed: listen tcp 0.0.0.0:2380: bind: address already in use", None),
+        ] {
+            assert_eq!(Exit::of(words), exit, "{words}");
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! Whether an operator's `kubeboot etcd rejoin` or `start` may go ahead.
+
+use super::{Exit, Holding, Quorum, Standing, Timers, View, admission, is_majority};
+use crate::etcd::record::Id;
+
+/// The cluster that this member would join once its data is aside, or why that would lose too much.
+pub fn check_rejoin(view: &View) -> Result<Id, String> {
+    if let Some(fence) = &view.disk.fence {
+        return Err(format!("{}, which was begun on {}, has not finished", fence.purpose, fence.founder));
+    }
+    if let Some(other) = view.sides.sides.iter().find(|side| !side.includes_us) {
+        return Ok(other.quorum.cluster_id);
+    }
+    match &view.quorum {
+        Some(quorum) if quorum.can_stop(view, view.me()) || others_would_start(view, quorum) => Ok(quorum.cluster_id),
+        _ => Err(format!(
+            "no other members are seen to have a quorum without this one, so its data may be needed: {}",
+            view.describe(view.etcds.keys())
+        )),
+    }
+}
+
+/// etcd's check at start keeps a sound member down for as long as a damaged one answers it.
+fn others_would_start(view: &View, quorum: &Quorum) -> bool {
+    let is_sound = |voter: &&_| {
+        let Some(report) = view.report(voter) else { return false };
+        let exit = report.diagnosis.damage.as_deref().and_then(Exit::of);
+        let is_kept_down = matches!(report.holds, Holding::Member { .. }) && exit == Some(Exit::Inconsistent);
+        view.is_healthy(voter) || is_kept_down
+    };
+    let others = quorum.voters().iter().filter(|voter| *voter != view.me()).filter(is_sound).count();
+    is_majority(others, quorum.size())
+}
+
+/// What this member waits for, if the operator's word can stand in for it.
+pub fn check_start(view: &View) -> Result<String, String> {
+    match admission::objection(view, &Timers::default()) {
+        Some(wait @ (Standing::ToAsk { .. } | Standing::NewerDataFirst(_))) => Ok(format!("it was waiting {wait}")),
+        Some(other) => Err(other.to_string()),
+        None => Err("this member does not wait for the others' word".to_owned()),
+    }
+}

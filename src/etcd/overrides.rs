@@ -1,0 +1,113 @@
+//! `kubeboot etcd rejoin` and `start`. Each may be run again if it is cut short.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use tokio::time::{sleep, timeout};
+
+use super::{
+    Inspection,
+    cluster::{check_rejoin, check_start},
+    execute::is_listening,
+    layout::Layout,
+    record::{Id, Record},
+    scratch::released,
+};
+use crate::{
+    host::{HostWriter, PUBLIC},
+    reconcile::Change,
+};
+
+const STOP_TIMEOUT: Duration = Duration::from_secs(60);
+const STOP_POLL: Duration = Duration::from_millis(200);
+
+/// Gives up this member and its data. The agent then joins afresh.
+#[derive(Clone)]
+pub struct Rejoin {
+    layout: Layout,
+    record: Option<Record>,
+    client_port: u16,
+    cluster_id: Id,
+    old_data: String,
+}
+
+impl Rejoin {
+    pub fn plan(Inspection(seen): Inspection) -> Result<Self> {
+        let view = seen.view;
+        ensure!(view.disk.has_files, "this member holds no data, so its agent joins by itself: see kubeboot status");
+        Ok(Self {
+            cluster_id: check_rejoin(&view).map_err(anyhow::Error::msg)?,
+            client_port: view.own.addressing.client_port,
+            old_data: seen.layout.name_for_old_data(Timestamp::now()),
+            record: view.disk.record,
+            layout: seen.layout,
+        })
+    }
+
+    pub fn describe(&self) -> Change {
+        let summary = format!("stop this member, and move {} to {}", self.layout.data(), self.old_data);
+        Change::new("rejoin", summary, "the operator says so; writes that only this data holds leave the cluster")
+            .then(format!("the agent joins cluster {}; to follow it: kubeboot status --wait", self.cluster_id))
+    }
+
+    pub async fn run(&self, writer: &HostWriter) -> Result<()> {
+        let rejoin = self.clone();
+        writer.blocking(move |writer| rejoin.retire(writer)).await?;
+        let stopped = async {
+            while is_listening(self.client_port).await {
+                sleep(STOP_POLL).await;
+            }
+        };
+        timeout(STOP_TIMEOUT, stopped).await.context("etcd did not stop; start kubelet, and run this again")?;
+        released(writer.host(), self.layout.database()).await?;
+        let rejoin = self.clone();
+        writer.blocking(move |writer| rejoin.move_data_aside(writer)).await
+    }
+
+    /// The record goes first, or the agent would link the pod again.
+    fn retire(&self, writer: &HostWriter) -> Result<()> {
+        let volume = writer.on(&self.layout.mount);
+        let _lock = volume.lock_directory(&self.layout.home())?;
+        let path = self.layout.record();
+        ensure!(Record::read(writer.host(), &self.layout)? == self.record, "{path} has just changed; run this again");
+        let Some(record) = &self.record else { return Ok(()) };
+        volume.write(&path, record.retired().to_yaml()?.as_bytes(), PUBLIC)?;
+        writer.remove(&self.layout.link())
+    }
+
+    fn move_data_aside(&self, writer: &HostWriter) -> Result<()> {
+        let volume = writer.on(&self.layout.mount);
+        let _lock = volume.lock_directory(&self.layout.home())?;
+        // The agent may have moved it and joined already, if it could tell that nothing would be lost.
+        if Record::read(writer.host(), &self.layout)?.is_some_and(|record| record.has_started()) {
+            return Ok(());
+        }
+        volume.rename(&self.layout.data(), &self.old_data).map(drop)
+    }
+}
+
+/// Lets this member start without the others' word, until the next boot.
+pub struct Start {
+    layout: Layout,
+    member_id: Id,
+    reason: String,
+}
+
+impl Start {
+    pub fn plan(Inspection(seen): &Inspection) -> Result<Self> {
+        let reason = check_start(&seen.view).map_err(anyhow::Error::msg)?;
+        let record = seen.view.disk.record.as_ref().context("this node holds no member")?;
+        Ok(Self { layout: seen.layout.clone(), member_id: record.member_id, reason })
+    }
+
+    pub fn describe(&self) -> Change {
+        Change::new("start", "let this member start without the others' word", &self.reason)
+            .then("the agent starts etcd; if the others turn out to serve too, that is a split")
+    }
+
+    pub async fn run(&self, writer: &HostWriter) -> Result<()> {
+        let (path, id) = (self.layout.start_confirmation(), self.member_id.to_string());
+        writer.blocking(move |writer| writer.write(&path, id.as_bytes(), PUBLIC)).await
+    }
+}
