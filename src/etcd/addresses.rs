@@ -60,6 +60,10 @@ impl AddressBook {
         }
     }
 
+    pub fn trust_the_directory(&mut self) {
+        self.accepted.clear();
+    }
+
     pub fn get(&self, member: &MemberName) -> Option<IpAddr> {
         self.accepted.get(member).or(self.listed.get(member)).copied()
     }

@@ -65,7 +65,11 @@ impl EtcdPlanner {
                 let was_published =
                     earlier.and_then(|earlier| earlier.peers.get(&name)).is_some_and(|peer| peer.published);
                 let published = view.and_then(|view| view.report(member)).map_or(was_published, |report| report.named);
-                peers.insert(name, PeerName { address: self.book.get(member), published });
+                // The member runs somewhere else than its agent was found, so what is published may well be right.
+                let is_elsewhere =
+                    view.is_some_and(|view| view.is_connected(member) == Some(true) && view.is_stopped(member));
+                let address = self.book.get(member).filter(|_| !is_elsewhere);
+                peers.insert(name, PeerName { address, published });
             }
             let names = MemberNames {
                 own: (own.clone(), self.inputs.address),

@@ -92,7 +92,7 @@ impl EtcdPlanner {
         let mut expected = seat.spec.members.clone();
         expected.extend(record.iter().flat_map(|record| record.agreed_members.clone()));
         // Any other node asks first, since another machine may be the one that the name belongs to.
-        if seat.spec.members.len() == 1 || (disk.should_run() && !is_waking) {
+        if seat.spec.members.len() == 1 {
             self.announce(&seat.spec.member, &addressing, &expected, None);
         }
         if record.is_some_and(|record| record.has_log) {
@@ -100,6 +100,11 @@ impl EtcdPlanner {
         }
 
         if let Some(objection) = objection(record, trust.as_ref(), self.inputs.settings.plain_http) {
+            // An etcd that runs needs its peers' names, and with nobody to ask the directory must do.
+            if disk.should_run() && !is_waking {
+                self.book.trust_the_directory();
+                self.announce(&seat.spec.member, &addressing, &expected, None);
+            }
             return Ok(Err(objection));
         } else if directory.is_none() && !disk.should_run() {
             return Ok(Err(EtcdCondition::NoDirectory));

@@ -8,3 +8,5 @@ mod refusals;
 mod runbook;
 mod s3;
 mod support;
+
+pub use support::{Runtime, old_data};

@@ -4,15 +4,6 @@ use super::support::*;
 use crate::fixtures::*;
 use crate::lab::eventually;
 
-/// The commands under a heading. A test must take all of them, so none is added without being run.
-#[track_caller]
-pub fn commands<const N: usize>(heading: &str) -> [String; N] {
-    let runbook = include_str!("../../../docs/runbook.md");
-    let section = runbook.lines().skip_while(|line| line.trim_start_matches(['#', ' ']) != heading).skip(1);
-    let lines = section.take_while(|line| !line.starts_with('#')).filter_map(|line| line.strip_prefix("    "));
-    Vec::from_iter(lines.map(str::to_owned)).try_into().unwrap()
-}
-
 #[test]
 fn the_runbook_restores_without_one_master_and_undoes_that() {
     let masters = with_directory_store().three();
@@ -43,6 +34,7 @@ fn the_runbook_restores_without_one_master_and_undoes_that() {
     masters.node("b").run(&undo).expect_code(1).expect_says("an undo must run where it did");
     masters.node("a").run(&undo).expect_code(0);
     masters.wait_for_voters("a,b,c");
+    assert!(!masters.logs().contains("lost its quorum"), "{}", masters.logs());
     assert_eq!(["before", "after", "restored"].map(|key| masters.etcd("c").get(key)), ["1", "2", ""]);
 }
 
@@ -115,8 +107,6 @@ fn a_store_that_is_down_stops_no_repair(masters: &mut Masters) {
 }
 
 fn a_backup_comes_before_a_change_of_members(masters: &mut Masters) {
-    // The attempt that failed would cover this change too.
-    masters.start_agents("a");
     masters.replace_node_and_disks("b");
     masters.start("b");
     masters.wait_for_voters("a,b");

@@ -23,7 +23,7 @@ fn a_partition_changes_no_membership_on_either_side() {
 }
 
 #[test]
-fn members_of_different_clusters_freeze_all_changes_and_show_both_sides() {
+fn members_of_different_clusters_freeze_all_changes_until_one_side_rejoins() {
     let mut masters = Masters::on(Platform::Metal);
     masters.add("a", "a");
     masters.add("b", "b");
@@ -46,4 +46,11 @@ fn members_of_different_clusters_freeze_all_changes_and_show_both_sides() {
     assert_eq!(masters.etcd_processes("a,b"), processes);
     assert!(!masters.node("c").exists(MAIN_LINK));
     eventually("both sides still serve", || masters.etcd("a").is_serving() && masters.etcd("b").is_serving());
+
+    masters.etcd("a").put("kept", "by a");
+    let split = masters.wait_for_status("b", "blocked", "frozen");
+    masters.node("b").run(split.command()).expect_code(0);
+    masters.start_kubelets("c");
+    masters.wait_for_voters("a,b,c");
+    assert_eq!(masters.etcd("b").get("kept"), "by a");
 }

@@ -1,0 +1,124 @@
+//! Members whose files are damaged.
+
+use etcd_client::{AlarmAction, AlarmOptions, AlarmType};
+
+use super::*;
+use crate::backups::{Runtime, old_data};
+
+pub const DAMAGE_THE_LOG: &str =
+    "printf 'damage%.0s' {1..10} | dd of=$(ls member/wal/*.wal | tail -1) bs=1 seek=300 conv=notrunc";
+pub const DAMAGE_THE_DATABASE: &str = "dd if=/dev/urandom of=member/snap/db bs=4096 count=2 conv=notrunc";
+
+/// A script that changes the first byte of `text` wherever the database holds it.
+fn change_a_byte_of(text: &str) -> String {
+    format!(
+        "offsets=$(grep -obaF {text} member/snap/db | cut -d: -f1); [[ $offsets ]]
+         for offset in $offsets; do printf X | dd of=member/snap/db bs=1 seek=$offset conv=notrunc; done"
+    )
+}
+
+fn with_room(masters: Masters) -> Masters {
+    masters.volume("c").disk.grow_to_mib(1536);
+    masters
+}
+
+/// Waits until c votes under another ID than in `before`, and the others under theirs.
+#[track_caller]
+fn expect_c_replaced(masters: &Masters, before: &std::collections::BTreeMap<String, u64>) {
+    eventually("c has a new ID", || {
+        masters.etcd("a").members().is_ok_and(|now| now.get("c").is_some_and(|c| c.id != before["c"]))
+    });
+    let after = masters.wait_for_voters("a,b,c");
+    assert_eq!([after["a"], after["b"]], [before["a"], before["b"]]);
+}
+
+#[test]
+fn a_bad_log_or_database_is_healed_by_a_healthy_majority_and_only_so_often() {
+    let mut masters = with_room(three_masters(Platform::Metal)).running();
+    let writer = Writer::start(masters.node("a"));
+    without_a_majority_nothing_is_automatic(&mut masters);
+    for damage in [DAMAGE_THE_DATABASE, DAMAGE_THE_LOG] {
+        let before = masters.wait_for_voters("a,b,c");
+        masters.tamper("c", damage);
+        masters.start("c");
+        expect_c_replaced(&masters, &before);
+        masters.wait_for_status("c", "ok", "voters");
+    }
+    assert_eq!(old_data(&masters, "c").len(), 3);
+
+    let before = masters.wait_for_voters("a,b,c");
+    masters.tamper("c", DAMAGE_THE_LOG);
+    masters.start("c");
+    let blocked = masters.wait_for_status("c", "blocked", "after 3 replacements in a day");
+    masters.wait_for_status("a", "failed", "the data of c is bad");
+    masters.expect_membership_to_stay("a");
+    masters.node("c").run(blocked.command()).expect_code(0);
+    expect_c_replaced(&masters, &before);
+    expect_whole(&masters, &writer);
+}
+
+fn without_a_majority_nothing_is_automatic(masters: &mut Masters) {
+    let before = masters.wait_for_voters("a,b,c");
+    masters.power_off("b");
+    masters.tamper("c", DAMAGE_THE_LOG);
+    masters.start("c");
+    for member in ["a", "c"] {
+        let blocked = masters.wait_for_status(member, "blocked", "the data of c is bad, and no healthy majority");
+        assert!(blocked.remedy.starts_with("bring the other members back"), "{blocked:?}");
+    }
+    masters.kubeboot("c", &format!("etcd rejoin main --confirm {CLUSTER}")).expect_code(1).expect_says("may be needed");
+    assert!(old_data(masters, "c").is_empty());
+
+    masters.node("b").boot();
+    masters.start("b");
+    expect_c_replaced(masters, &before);
+    masters.wait_for_status("c", "ok", "voters");
+}
+
+#[test]
+fn one_changed_byte_is_found_on_schedule_and_the_api_server_reads_the_right_value_again() {
+    let masters = Masters::on(Platform::Metal).with_events().with("etcdHashInterval", "3s");
+    let mut masters = with_room(masters.with("syncInterval", "2s").three()).running();
+    let before = masters.wait_for_voters("a,b,c");
+    let node = masters.node("c").clone();
+    let api = node.start_api_server();
+    let kubectl = |arguments: &str| api.kubectl(&format!("-n default {arguments}"));
+    eventually("the value is stored", || kubectl("create configmap probe --from-literal value=precious-value"));
+    let read = || kubectl("get configmap probe -o jsonpath={.data.value}").stdout;
+
+    masters.stop_agents("c");
+    eventually("the byte is changed", || {
+        node.run(&format!("cd {}; {}", masters.data_dir("c"), change_a_byte_of("precious-value")))
+    });
+    assert_eq!(read(), "Xrecious-value");
+    masters.wait_for_status("a", "failed", "the data of c is bad: its hash differs");
+    masters.kubeboot("b", "etcd members main").expect_code(1).expect_says("its hash differs from the majority's");
+
+    masters.start_agents("c");
+    expect_c_replaced(&masters, &before);
+    eventually("the API server gives the right value", || read() == "precious-value");
+}
+
+#[test]
+fn on_aws_the_runbook_replaces_the_member_that_corrupt_names() {
+    let masters = three_masters(Platform::Aws).running();
+    let before = masters.wait_for_voters("a,b,c");
+    let runtime = Runtime::on(&masters.lab);
+    let mut client = runtime.etcd_client(&masters, "a");
+    let mut options = AlarmOptions::new();
+    options.with_member(before["c"]);
+    runtime.run(async move { client.alarm(AlarmAction::Activate, AlarmType::Corrupt, Some(options)).await.unwrap() });
+
+    let blocked = masters.wait_for_status("a", "blocked", "CORRUPT for member c");
+    let [members, rejoin, wait, members_again] = commands("A damaged member");
+    assert_eq!(blocked.remedy, format!("on c: {rejoin}"));
+    let table = masters.node("a").run(&members).expect_code(1).stdout;
+    let blamed: Vec<_> = table.lines().filter(|row| row.contains("raised CORRUPT")).collect();
+    assert!(blamed.len() == 1 && blamed[0].contains(&format!("{:x}", before["c"])), "{table}");
+
+    masters.node("c").run(&rejoin).expect_code(0);
+    masters.node("c").run(&wait).expect_code(0);
+    expect_c_replaced(&masters, &before);
+    masters.node("a").run(&members_again).expect_code(0);
+    masters.etcd("c").put("writes", "work again");
+}

@@ -1,0 +1,52 @@
+//! A roll from the last release: its agents work beside this one's, and can take a volume back.
+
+use super::*;
+
+/// Makes the master's next agent the released one.
+fn install_released(masters: &Masters, member: &str) {
+    masters.node(member).sh("ln -sf /share/released /root/bin/kubeboot");
+}
+
+#[test]
+#[ignore = "needs the released agent in KUBEBOOT_RELEASED_AGENT: run `make test-upgrade`"]
+fn agents_of_the_last_release_work_beside_new_ones() {
+    let mut masters = three_masters(Platform::Metal).with("etcdBackupStore", "file:///share/backups");
+    masters.lab.share_copy(std::env::var("KUBEBOOT_RELEASED_AGENT").unwrap(), "released");
+    ["a", "b", "c"].iter().for_each(|member| install_released(&masters, member));
+    masters = masters.running();
+    let (writer, processes) = (Writer::start(masters.node("a")), masters.etcd_processes("a,b,c"));
+
+    masters.node("a").sh("rm /root/bin/kubeboot");
+    masters.start_agents("a");
+    masters.wait_until_converged("a,b,c");
+    assert_eq!(masters.etcd_processes("a,b,c"), processes);
+
+    // An old leader's agent replaces a member for a new one, and the other way round.
+    for (leader, is_released) in [("b", false), ("a", true)] {
+        masters.make_leader(leader, "a,b,c");
+        masters.replace_node_and_disks("c");
+        if is_released {
+            install_released(&masters, "c");
+        }
+        masters.start("c");
+        masters.wait_for_status("c", "ok", "voters: a, b, c");
+    }
+
+    // An old leader's agent would believe whoever called under a member's name.
+    masters.make_leader("b", "a,b,c");
+    let ids = masters.wait_for_voters("a,b,c");
+    let mut copy = masters.boot_copy("c");
+    copy.start();
+    copy.wait_for_status("waiting", "the etcd that still runs as member c");
+    expect_no_etcd(&copy.node);
+    assert_eq!(masters.wait_for_voters("a,b,c"), ids);
+    copy.node.power_off();
+
+    masters.kubeboot("a", "backup create main").expect_code(0);
+    masters.kubeboot("b", "backup verify main").expect_code(0);
+    let process = masters.etcd_processes("a");
+    install_released(&masters, "a");
+    masters.start_agents("a");
+    expect_whole(&masters, &writer);
+    assert_eq!(masters.etcd_processes("a"), process);
+}
