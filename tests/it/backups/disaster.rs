@@ -8,7 +8,6 @@ use kube::runtime::{WatchStreamExt, watcher};
 use kube::{ResourceExt, config::Kubeconfig};
 use serde_json::json;
 
-use super::runbook::commands;
 use super::support::*;
 use crate::fixtures::*;
 use crate::lab::{Api, Etcd, User, eventually};
