@@ -2,7 +2,7 @@
 export KUBEBOOT_LAB_TOOLS ?= /var/cache/kubeboot-lab
 export CARGO_TARGET_DIR ?= $(CURDIR)/target
 
-SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=KUBEBOOT_LAB_TOOLS,KUBEBOOT_KOPS_CHANNELS,KUBEBOOT_KOPS_BINARY,KUBEBOOT_CHAOS_PLATFORM,KUBEBOOT_CHAOS_ROUNDS,KUBEBOOT_CHAOS_SEED,RUST_BACKTRACE)
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=KUBEBOOT_LAB_TOOLS,KUBEBOOT_KOPS_CHANNELS,KUBEBOOT_KOPS_BINARY,KUBEBOOT_RELEASED_AGENT,KUBEBOOT_CHAOS_PLATFORM,KUBEBOOT_CHAOS_ROUNDS,KUBEBOOT_CHAOS_SEED,RUST_BACKTRACE)
 AS_ROOT := $(if $(SUDO),--config 'target."cfg(all())".runner = "$(SUDO)"')
 PROFILE := $(if $(RELEASE),release,debug)
 AGENT := $(CARGO_TARGET_DIR)/$(PROFILE)/kubeboot
@@ -17,7 +17,7 @@ JOBS ?= $(shell cores=$$(nproc); echo $$((cores < 8 ? cores + 1 : 8)))
 BENCHMARKS := first-manifest boot backup idle-master scale
 RUFF = $(VENV)/ruff --config tests/lab/pyproject.toml
 
-.PHONY: build setup release packages image test test-packages test-handover chaos fuzz demo bench bench-channels lint
+.PHONY: build setup release packages image test test-packages test-handover test-upgrade chaos fuzz demo bench bench-channels lint
 
 build: setup
 	cargo build --locked $(if $(RELEASE),--release)
@@ -57,6 +57,17 @@ test-packages:
 # Needs kops' own `channels` program, in KUBEBOOT_KOPS_BINARY.
 test-handover: build
 	cargo test --locked $(AS_ROOT) --test it addons::handover -- --ignored
+
+# Builds the last release from the git history. It shares the built dependencies, so it goes first.
+LAST_RELEASE := 353af16
+RELEASED := $(CARGO_TARGET_DIR)/released
+test-upgrade: setup
+	rm -rf $(RELEASED) && mkdir -p $(RELEASED)/source
+	git archive $(LAST_RELEASE) | tar -xm -C $(RELEASED)/source
+	cargo build --locked --manifest-path $(RELEASED)/source/Cargo.toml --bin kubeboot
+	cp $(CARGO_TARGET_DIR)/debug/kubeboot $(RELEASED)
+	cargo clean --locked --package kubeboot --package channels
+	KUBEBOOT_RELEASED_AGENT=$(RELEASED)/kubeboot cargo test --locked $(AS_ROOT) --test it identity::released -- --ignored
 
 chaos: build
 	cargo test --locked $(if $(RELEASE),--release) $(AS_ROOT) --test it chaos::the_long_campaign -- --ignored --nocapture

@@ -176,3 +176,21 @@ fn may_go_back(view: &View, record: &Record, previous: &Pod) -> bool {
         || (stored.is_some() && stored <= minor(previous))
         || view.etcds.keys().any(|member| member != view.me() && runs_old(member))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::etcd::cluster::{Database, sample};
+
+    #[test]
+    fn the_way_back_from_a_minor_upgrade_is_open_only_while_the_database_shows_the_old_version() {
+        let previous = sample::record(1).pod;
+        let record = Record { pod: Pod { image: "etcd:3.6.5".parse().unwrap(), ..previous.clone() }, ..sample::record(1) };
+        let with_version = |stored: Option<&str>| {
+            let mut view = sample::view(1);
+            view.disk.database = Some(Database { version: stored.and_then(version::parse), ..Database::default() });
+            may_go_back(&view, &record, &previous)
+        };
+        assert_eq!([Some("3.5.0"), Some("3.6.0"), None].map(with_version), [true, false, false]);
+    }
+}

@@ -164,3 +164,37 @@ fn hear(listing: &Listing, Greeting { report, claim, waiting }: Greeting) {
             || (waiting && listing.idle)
     });
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Mutex, mpsc};
+
+    use super::*;
+    use crate::etcd::{cluster::sample, peer::Dialer, record::Addressing};
+
+    #[tokio::test]
+    async fn a_volume_that_hangs_ties_up_one_thread_however_often_it_is_asked_about() {
+        let (entered, entries) = mpsc::channel();
+        let (release, hang) = mpsc::channel::<()>();
+        let hang = Mutex::new(hang);
+        let answer = Arc::new(move || {
+            entered.send(())?;
+            hang.lock().unwrap().recv()?;
+            anyhow::bail!("released")
+        });
+        let addressing = Addressing { tls: false, ..sample::record(1).addressing };
+        let fence = Arc::new(|_| Ok(()));
+        let (heard, lane) = (Heard::default(), Lane::default());
+        let listing = Listing { name: String::new(), tls: None, answer, fence, heard, lane, idle: false };
+        let switchboard = Switchboard::new([(addressing.key.clone(), listing)].into());
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
+        let dialer = Dialer { addressing, port: listener.local_addr().unwrap().port(), tls: None };
+        tokio::spawn(PeerServer { listener, switchboard }.serve());
+
+        let me = "a".parse().unwrap();
+        let answers = futures::future::join_all((0..8).map(|_| dialer.check_own_agent(&me))).await;
+        assert!(answers.iter().all(Result::is_err));
+        assert_eq!(entries.try_iter().count(), 1);
+        drop(release);
+    }
+}
