@@ -28,8 +28,45 @@ impl Disk {
     }
 
     pub(super) fn unreadable(lab: &Lab, name: &str) -> Self {
-        lab.script(&["unreadable-disk", name]);
+        let disk = Self::fallible(lab, name);
+        disk.fail();
+        disk
+    }
+
+    /// A blank disk that can `fail`. It cannot grow, be yanked or be restored.
+    pub fn fallible(lab: &Lab, name: &str) -> Self {
+        lab.script(&["fallible-disk", name, &format!("{DEFAULT_MIB}M")]);
         Self::named(lab, name)
+    }
+
+    /// Every read and write fails until `mend`. The device stays, and keeps its size.
+    #[track_caller]
+    pub fn fail(&self) {
+        self.lab.script(&["fail", &self.name]);
+    }
+
+    #[track_caller]
+    pub fn mend(&self) {
+        self.lab.script(&["mend", &self.name]);
+    }
+
+    /// A new disk, plugged in nowhere, with the bytes that this one has now. A node that has it mounted pauses meanwhile.
+    #[track_caller]
+    pub fn copy(&self, name: &str) -> Self {
+        self.lab.script(&["copy-disk", &self.name, name]);
+        Self::named(&self.lab, name)
+    }
+
+    /// Puts the bytes of `copy` on this disk. Neither may be mounted.
+    #[track_caller]
+    pub fn restore_from(&self, copy: &Self) {
+        self.lab.script(&["restore-disk", &self.name, &copy.name]);
+    }
+
+    /// Shuts its mounted filesystem down, as the kernel does after an error. Writes that were not synced are lost.
+    #[track_caller]
+    pub fn shut_down_filesystem(&self) {
+        self.lab.script(&["shut-down", &self.name]);
     }
 
     /// Makes it appear on `node` as `device`, such as `/dev/xvdu`, now and after each boot.
@@ -43,6 +80,12 @@ impl Disk {
     #[track_caller]
     pub fn unplug(&self) {
         self.lab.script(&["unplug", &self.name]);
+    }
+
+    /// Unplugs it even if it is mounted. When it is plugged in again, it has another device number.
+    #[track_caller]
+    pub fn yank(&self) {
+        self.lab.script(&["yank", &self.name]);
     }
 
     pub fn grow_to_mib(&self, size: u64) {

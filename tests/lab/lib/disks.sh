@@ -13,18 +13,29 @@ disk() {
   echo "$disk.img"
 }
 
-# The loop device reads from a file on an XFS that has been shut down, which answers EIO.
-unreadable-disk() {
+# The disk's loop device lies on a second one, in NAME.lower.loop. While that is empty, all I/O fails.
+fallible-disk() {
   local disk=$state/disks/$1
-  truncate -s 300M "$disk.xfs"
-  mkfs.xfs -q "$disk.xfs"
-  mkdir "$disk.mnt"
-  # shellcheck disable=SC2016  # the inner shell expands these
-  unshare --mount sh -ec '
-    mount -o loop "$0.xfs" "$0.mnt"
-    truncate -s 512M "$0.mnt/disk"
-    losetup --find --show "$0.mnt/disk" >"$0.loop"
-    xfs_io -xc shutdown "$0.mnt"' "$disk"
+  truncate -s "$2" "$disk.img"
+  losetup --find --show "$disk.img" >"$disk.lower.loop"
+  losetup --find --show --direct-io=on "$(<"$disk.lower.loop")" >"$disk.loop"
+}
+
+fail() { limit_loop "$(<"$state/disks/$1.lower.loop")" 1; }
+
+mend() { limit_loop "$(<"$state/disks/$1.lower.loop")" 0; }
+
+# limit_loop DEVICE BYTES: 0 lifts the limit. losetup cannot change it on a device that is set up.
+limit_loop() {
+  /usr/bin/python3 - "$@" <<'END'
+import fcntl, struct, sys
+SET_STATUS, GET_STATUS, SIZE_LIMIT_OFFSET = 0x4C04, 0x4C05, 32
+with open(sys.argv[1], "rb") as device:
+    status = bytearray(232)
+    fcntl.ioctl(device, GET_STATUS, status)
+    struct.pack_into("Q", status, SIZE_LIMIT_OFFSET, int(sys.argv[2]))
+    fcntl.ioctl(device, SET_STATUS, status)
+END
 }
 
 plug() {
@@ -53,14 +64,91 @@ show_device() {
     mknod "$device" b $(tr : " " <"$real/dev")' sh "$device" "${loop##*/}" "$serial")
 }
 
-unplug() {
-  local disk=$state/disks/$1 n device loop
-  [[ -e $disk.plug ]] || return 0
-  read -r n device _ <"$disk.plug"
-  loop=$(<"$disk.loop")
+await_unmounted() {
+  local loop
+  loop=$(<"$state/disks/$1.loop")
   await "disk $1 to be unmounted" test ! -e "/sys/fs/ext4/${loop##*/}" -a ! -e "/sys/fs/xfs/${loop##*/}"
+}
+
+hide_device() {
+  local disk=$state/disks/$1 n device
+  read -r n device _ <"$disk.plug"
   ! is_up "$n" || (on "$n" rm -rf "$device" "/sys/block/${device##*/}")
   rm "$disk.plug"
+}
+
+unplug() {
+  [[ -e $state/disks/$1.plug ]] || return 0
+  await_unmounted "$1"
+  hide_device "$1"
+}
+
+# Whoever has the old loop device open keeps it, with no bytes in it, as after a surprise removal.
+yank() {
+  local disk=$state/disks/$1 old
+  old=$(<"$disk.loop")
+  limit_loop "$old" 1
+  hide_device "$1"
+  mv "$disk.loop" "$disk.yanked-${old##*/}.loop"
+  losetup --find --show "$disk.img" >"$disk.loop"
+}
+
+# Prints the number of the running node that has the disk, if there is one.
+running_node_of() {
+  local n
+  [[ -e $state/disks/$1.plug ]] || return 0
+  read -r n _ <"$state/disks/$1.plug"
+  ! is_up "$n" || echo "$n"
+}
+
+# Prints where node N has the disk mounted, if it has. It needs no process of the node, which may be frozen.
+mount_point_of() {
+  local loop
+  loop=$(<"$state/disks/$1.loop")
+  findmnt --task "$(<"$state/n$2/pid")" -nf -o TARGET -S "$(<"/sys/block/${loop##*/}/dev")" || true
+}
+
+# A node that runs is paused meanwhile, so that the copy is of one moment, as a snapshot is.
+copy-disk() {
+  local n point=
+  [[ ! -e $state/disks/$2.img ]] || die "there is a disk $2 already"
+  n=$(running_node_of "$1")
+  [[ ! $n ]] || point=$(mount_point_of "$1" "$n")
+  if [[ $point ]]; then
+    if [[ $(<"$(<"$state/cgroup")/n$n/cgroup.freeze") == 0 ]]; then
+      # shellcheck disable=SC2064  # $n is gone by then
+      trap "thaw $n" EXIT
+      freeze "$n"
+    fi
+    await "node $n to pause" grep -qx 'frozen 1' "$(<"$state/cgroup")/n$n/cgroup.events"
+    # A filesystem that has been shut down cannot be synced, and writes nothing more.
+    sync --file-system "/proc/$(<"$state/n$n/pid")/root$point" || true
+  elif [[ ! $n ]]; then
+    await_unmounted "$1"
+  fi
+  cp --sparse=always "$state/disks/$1.img" "$state/disks/$2.img"
+  disk "$2" 0
+}
+
+restore-disk() {
+  await_unmounted "$1"
+  # cp keeps the file, which the loop device has open.
+  cp --sparse=always "$state/disks/$2.img" "$state/disks/$1.img"
+  disk "$1" 0
+  blockdev --flushbufs "$(<"$state/disks/$1.loop")"
+}
+
+# The mount is found by the loop device's number, and checked again once open, so no other filesystem can be hit.
+shut-down() {
+  local n point loop
+  n=$(running_node_of "$1")
+  [[ $n ]] || die "disk $1 is in no running node"
+  point=$(mount_point_of "$1" "$n")
+  [[ $point ]] || die "disk $1 is not mounted"
+  loop=$(<"$state/disks/$1.loop")
+  exec 7<"/proc/$(<"$state/n$n/pid")/root$point"
+  [[ $(stat -Lc %d /dev/fd/7) == "$(stat -c %r "$loop")" ]] || die "$point is not on disk $1"
+  xfs_io -x -c shutdown /dev/fd/7
 }
 
 disks_of() {
