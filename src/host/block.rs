@@ -16,6 +16,8 @@ use super::{Host, HostWriter, Output};
 use crate::model::HostPath;
 
 const UDEV_PATIENCE: Duration = Duration::from_secs(1);
+/// Direct I/O must be aligned to the device's sectors, and no disk has larger ones.
+const DIRECT_READ_SIZE: usize = 4096;
 
 /// A block device, open for reading.
 pub struct BlockDevice {
@@ -47,6 +49,15 @@ impl BlockDevice {
             .read_exact_at(&mut bytes, offset)
             .with_context(|| format!("cannot read {} at byte {offset}", self.path))?;
         Ok(bytes)
+    }
+
+    /// Reads the first block from the disk itself. A plain read is answered from the page cache, even if the disk is dead.
+    pub fn check_readable(&self) -> Result<()> {
+        let direct = self.host.open_device_with(&self.path, OFlag::O_RDONLY | OFlag::O_DIRECT)?;
+        let mut buffer = vec![0; 2 * DIRECT_READ_SIZE];
+        let start = DIRECT_READ_SIZE - buffer.as_ptr().addr() % DIRECT_READ_SIZE;
+        let aligned = &mut buffer[start..start + DIRECT_READ_SIZE];
+        direct.file.read_exact_at(aligned, 0).with_context(|| format!("cannot read {}", self.path))
     }
 
     /// Whether the kernel has given the device to someone: a mount in any namespace, LVM, RAID or a mkfs.

@@ -8,6 +8,7 @@ mod bulk;
 mod container;
 mod edit;
 mod files;
+mod health;
 mod mounts;
 mod namespace;
 mod network;
@@ -26,7 +27,8 @@ pub use block::{BlockDevice, LockedDevice};
 pub use bulk::Space;
 pub use edit::FileEdit;
 pub use files::{Entry, read_as_given};
-pub use mounts::MountEntry;
+pub use health::FilesystemHealth;
+pub use mounts::{MountEntry, device_number_text};
 pub use namespace::{CAP_SYS_ADMIN, Output, SYSTEM_PATH};
 pub use network::{has_address, hostname, primary_address};
 use nix::{

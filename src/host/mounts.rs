@@ -1,15 +1,23 @@
 //! The host's mount table, and mounting.
 
-use std::path::Path;
+use std::{
+    path::Path,
+    thread::sleep,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result};
 use nix::{
-    mount::{MsFlags, mount},
-    sys::stat::makedev,
+    errno::Errno,
+    mount::{MntFlags, MsFlags, mount, umount2},
+    sys::stat::{major, makedev, minor},
 };
 
 use super::{Host, HostWriter};
 use crate::model::{Filesystem, HostPath};
+
+/// The agent's other loops may be in the middle of reading a file on the volume.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MountEntry {
@@ -18,6 +26,13 @@ pub struct MountEntry {
     /// False for a bind mount of a subdirectory.
     pub whole: bool,
     pub read_only: bool,
+    /// `None` for a kind that kubeboot does not mount.
+    pub filesystem: Option<Filesystem>,
+}
+
+/// `MAJOR:MINOR`, as the mount table and sysfs write it.
+pub fn device_number_text(number: u64) -> String {
+    format!("{}:{}", major(number), minor(number))
 }
 
 impl Host {
@@ -44,12 +59,30 @@ impl HostWriter {
         self.create_directory(target, 0o755)?;
         let (source, point) = (self.host.argument(device)?, self.host.argument(target)?);
         let kind = filesystem.to_string();
-        // XFS otherwise refuses a volume that was cloned from a snapshot of a mounted one.
-        let options = (filesystem == Filesystem::Xfs).then_some("nouuid");
+        let options = match filesystem {
+            // By default ext4 goes on writing after it has found damage.
+            Filesystem::Ext4 => "errors=remount-ro",
+            // XFS otherwise refuses a volume that was cloned from a snapshot of a mounted one.
+            Filesystem::Xfs => "nouuid",
+        };
         let flags = MsFlags::MS_NOATIME | MsFlags::MS_NODEV | MsFlags::MS_NOSUID;
         self.host.in_host_namespace(|| {
-            mount(Some(source.as_str()), point.as_str(), Some(kind.as_str()), flags, options)
+            mount(Some(source.as_str()), point.as_str(), Some(kind.as_str()), flags, Some(options))
                 .with_context(|| format!("cannot mount {device} as {filesystem} at {target}"))
+        })
+    }
+
+    /// Never lazily: that would hide a filesystem which someone still has open.
+    pub fn unmount(&self, target: &HostPath) -> Result<()> {
+        let point = self.host.argument(target)?;
+        let deadline = Instant::now() + BUSY_TIMEOUT;
+        self.host.in_host_namespace(|| {
+            loop {
+                match umount2(point.as_str(), MntFlags::UMOUNT_NOFOLLOW) {
+                    Err(Errno::EBUSY) if Instant::now() < deadline => sleep(Duration::from_millis(50)),
+                    result => return result.with_context(|| format!("cannot unmount {target}")),
+                }
+            }
         })
     }
 }
@@ -57,7 +90,7 @@ impl HostWriter {
 /// One line of mountinfo: `ID PARENT MAJOR:MINOR ROOT POINT OPTIONS … - TYPE SOURCE SUPER_OPTIONS`.
 fn parse_line(line: &str) -> Option<MountEntry> {
     let fields: Vec<_> = line.split(' ').collect();
-    let [_, _, number, root, point, options, .., super_options] = fields[..] else { return None };
+    let [_, _, number, root, point, options, .., kind, _source, super_options] = fields[..] else { return None };
     let (major, minor) = number.split_once(':')?;
     let point = point.replace("\\040", " ").replace("\\011", "\t").replace("\\012", "\n").replace("\\134", "\\");
     Some(MountEntry {
@@ -67,6 +100,7 @@ fn parse_line(line: &str) -> Option<MountEntry> {
         read_only: [options, super_options]
             .iter()
             .any(|list| list.split(',').any(|option| option == "ro" || option == "emergency_ro")),
+        filesystem: kind.parse().ok(),
     })
 }
 
@@ -80,7 +114,13 @@ mod tests {
             .unwrap();
         assert_eq!(
             entry,
-            MountEntry { device: makedev(7, 3), path: HostPath::new("/mnt/my disk"), whole: true, read_only: true }
+            MountEntry {
+                device: makedev(7, 3),
+                path: HostPath::new("/mnt/my disk"),
+                whole: true,
+                read_only: true,
+                filesystem: Some(Filesystem::Ext4)
+            }
         );
     }
 }

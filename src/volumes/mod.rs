@@ -7,6 +7,7 @@ pub mod disk;
 #[cfg(feature = "aws")]
 pub mod ebs;
 mod locate;
+mod remedies;
 
 use crate::model::VolumeId;
 

@@ -1,27 +1,42 @@
-//! One loop per volume: find its device, format it if it is new, check, mount and grow it.
+//! One loop per volume: find its device, format it if it is new, check, mount and grow it, and mount it again if it dies.
 
+mod actions;
+mod conditions;
 mod execute;
+mod failures;
+mod format;
 mod intent;
+mod mount;
 mod observe;
 mod plan;
+mod pods;
 mod probe;
 mod superblock;
 mod verdict;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
+use actions::{DiskAction, MountError};
 use anyhow::{Context, Result, bail};
+use conditions::DiskCondition;
 pub use execute::{DiskExecutor, format_regardless};
-use observe::{Seen, observe};
-use plan::{DiskAction, DiskCondition};
-use tokio::{sync::watch, time::Instant};
+use observe::{Seen, UnmountedDevice, observe};
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout},
+};
 use verdict::{Verdict, judge};
 
 use crate::{
     host::{Host, Lane},
     model::{DnsName, HostPath, Inventory, LocalVolume, VolumeId, VolumeState},
-    reconcile::{Plan, Planner, changed},
+    reconcile::{Outcome, Plan, Planner, changed},
 };
+
+/// Nothing announces that a filesystem has died, and etcd is down until that is noticed.
+const HEALTH_INTERVAL: Duration = Duration::from_secs(10);
+/// Shorter than the driver's deadline, which would end the pass without a word to the other loops.
+const OBSERVE_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub struct DiskPlanner {
     host: Host,
@@ -30,6 +45,7 @@ pub struct DiskPlanner {
     inventory: watch::Receiver<Option<Inventory>>,
     states: watch::Sender<BTreeMap<VolumeId, VolumeState>>,
     missing_since: Option<Instant>,
+    last_mount_error: Option<MountError>,
     lane: Lane,
 }
 
@@ -41,11 +57,36 @@ impl DiskPlanner {
         inventory: watch::Receiver<Option<Inventory>>,
         states: watch::Sender<BTreeMap<VolumeId, VolumeState>>,
     ) -> Self {
-        Self { host, cluster, id, inventory, states, missing_since: None, lane: Lane::default() }
+        Self {
+            host,
+            cluster,
+            id,
+            inventory,
+            states,
+            missing_since: None,
+            last_mount_error: None,
+            lane: Lane::default(),
+        }
     }
 
     fn publish(&self, state: VolumeState) {
         self.states.send_if_modified(|states| states.insert(self.id.clone(), state.clone()) != Some(state));
+    }
+
+    fn is_mounted(&self) -> bool {
+        self.states.borrow().get(&self.id).is_some_and(|state| state.mount().is_some())
+    }
+
+    async fn observe(&self, volume: LocalVolume) -> Result<Seen> {
+        let host = self.host.clone();
+        let Ok(seen) = timeout(OBSERVE_TIMEOUT, self.lane.blocking(move || observe(&host, &volume))).await else {
+            // A slow disk is no reason to take a mounted volume from its etcd. Any other is no longer waited for.
+            if !self.is_mounted() {
+                self.publish(VolumeState::Stuck);
+            }
+            bail!("reading it hangs; see `dmesg` for timeouts of the disk");
+        };
+        seen.inspect_err(|_| self.publish(VolumeState::Stuck))
     }
 }
 
@@ -57,35 +98,48 @@ impl Planner for DiskPlanner {
         let held =
             self.inventory.borrow_and_update().as_ref().and_then(|inventory| inventory.held.get(&self.id).cloned());
         let volume = held.context("it is no longer attached")?;
-        let (host, examined) = (self.host.clone(), volume.clone());
-        let seen = self.lane.blocking(move || observe(&host, &examined));
-        let seen = seen.await.inspect_err(|_| self.publish(VolumeState::Stuck)).context("leaving it untouched")?;
-        self.missing_since = matches!(seen, Seen::Missing(_)).then(|| self.missing_since.unwrap_or_else(Instant::now));
-        let missing_for = self.missing_since.map(|since| since.elapsed()).unwrap_or_default();
-        let outcome = plan::plan(&volume, &self.cluster, seen, missing_for);
-        self.publish(outcome.state);
-        Ok(outcome.plan)
+        let seen = self.observe(volume.clone()).await.context("leaving it untouched")?;
+        let is_missing = matches!(seen, Seen::Missing { .. });
+        self.missing_since = is_missing.then(|| self.missing_since.unwrap_or_else(Instant::now));
+        let inputs = plan::Inputs {
+            volume: &volume,
+            cluster: &self.cluster,
+            missing_for: self.missing_since.map(|since| since.elapsed()).unwrap_or_default(),
+            last_mount_error: self.last_mount_error,
+        };
+        let planned = plan::plan(&inputs, seen);
+        self.publish(planned.state);
+        Ok(planned.plan)
+    }
+
+    fn executed(&mut self, _action: &DiskAction, result: &Result<Outcome>) {
+        self.last_mount_error = result.as_ref().err().and_then(|error| error.downcast_ref().copied());
     }
 
     async fn triggered(&mut self) {
-        changed(&mut self.inventory).await;
+        timeout(HEALTH_INTERVAL, changed(&mut self.inventory)).await.ok();
     }
 }
 
 /// The device that `kubeboot volume format` would erase, and what it holds now, in words.
 pub fn examine_for_format(host: &Host, volume: &LocalVolume) -> Result<(HostPath, String)> {
     match observe(host, volume)? {
-        Seen::Unmounted { device, probe, .. } => Ok((
-            device,
-            match judge(volume, &probe) {
+        Seen::Unmounted(UnmountedDevice { device, probe, .. }) => {
+            let contents = match judge(volume, &probe) {
                 Verdict::Mountable { filesystem, .. } => format!("it holds an {filesystem} filesystem"),
                 Verdict::Blank | Verdict::Interrupted { .. } => "it holds nothing".to_owned(),
                 Verdict::Refused(refusal) => refusal.to_string(),
-            },
-        )),
-        Seen::Missing(what) => bail!("cannot find {what}"),
+            };
+            Ok((device, contents))
+        }
+        Seen::Missing { what, .. } => bail!("cannot find {what}"),
         Seen::Directory { path, .. } => bail!("volume {} is the directory {path}, not a device", volume.id),
         Seen::Mounted(mounted) => bail!("{} is mounted at {}, and so in use", mounted.device, mounted.entry.path),
-        Seen::Claimed(device) => bail!("{device} is in use by a mkfs, a mount in another namespace, LVM or RAID"),
+        Seen::Hidden { device, path, .. } => bail!("{device} is mounted at {path}, and so in use"),
+        Seen::Failing { error, .. } => bail!("its disk is failing: {error}"),
+        Seen::Dead(dead) => bail!("its dead filesystem is still mounted at {}; see `kubeboot status`", dead.entry.path),
+        Seen::Claimed { device, .. } => {
+            bail!("{device} is in use by a mkfs, a mount in another namespace, LVM or RAID")
+        }
     }
 }

@@ -3,11 +3,13 @@
 use anyhow::{Context, Result};
 
 use super::{
+    failures,
+    pods::links_into,
     probe::{Probe, probe},
     superblock,
 };
 use crate::{
-    host::{BlockDevice, Host, MountEntry},
+    host::{BlockDevice, FilesystemHealth, Host, MountEntry},
     model::{Filesystem, HostPath, LocalVolume, Source},
     volumes::locate::{describe_search, find_ebs_device},
 };
@@ -16,33 +18,65 @@ use crate::{
 pub const MARKER: &str = ".kubeboot-volume";
 
 pub enum Seen {
-    /// What was looked for.
-    Missing(String),
+    Missing {
+        /// What was looked for.
+        what: String,
+        failures: u32,
+    },
     Directory {
         path: HostPath,
         device: u64,
         vouched: bool,
     },
     Mounted(MountedDevice),
-    /// In use, but not by a mount that we can use.
-    Claimed(HostPath),
-    Unmounted {
+    /// Mounted, but the mount's path leads to something else.
+    Hidden {
         device: HostPath,
-        probe: Probe,
-        target: HostPath,
-        target_taken: bool,
-        can_grow_mounted_ext4: bool,
+        path: HostPath,
+        covered_at: Option<HostPath>,
     },
+    /// Mounted, and its disk fails reads.
+    Failing {
+        entry: MountEntry,
+        error: String,
+        is_dead: bool,
+    },
+    Dead(DeadMount),
+    /// In use, but not by a mount that we can use.
+    Claimed {
+        device: HostPath,
+        number: u64,
+    },
+    Unmounted(UnmountedDevice),
 }
 
 pub struct MountedDevice {
     pub device: HostPath,
     pub device_size: u64,
     pub entry: MountEntry,
-    /// Whether the path under the rootfs leads to this mount.
-    pub visible: bool,
+    pub has_errors: bool,
     pub filesystem: Option<(Filesystem, u64)>,
     pub can_grow_mounted_ext4: bool,
+}
+
+/// A filesystem that takes no more writes.
+#[derive(Clone, Debug)]
+pub struct DeadMount {
+    pub entry: MountEntry,
+    pub why: String,
+    /// It is at the volume's own mount point, where only kubeboot mounts.
+    pub is_ours: bool,
+    /// The static pods that still run from it.
+    pub links: Vec<HostPath>,
+}
+
+pub struct UnmountedDevice {
+    pub device: HostPath,
+    pub probe: Probe,
+    pub target: HostPath,
+    pub target_taken: bool,
+    pub can_grow_mounted_ext4: bool,
+    pub failures: u32,
 }
 
 pub fn find_device(host: &Host, volume: &LocalVolume) -> Result<Option<HostPath>> {
@@ -54,45 +88,101 @@ pub fn find_device(host: &Host, volume: &LocalVolume) -> Result<Option<HostPath>
 }
 
 pub fn observe(host: &Host, volume: &LocalVolume) -> Result<Seen> {
-    let Some(path) = find_device(host, volume)? else {
-        return Ok(match &volume.source {
-            Source::Directory(path) => directory(host, path)?,
-            Source::Device(path) => Seen::Missing(format!("the device {path}")),
-            Source::Ebs { device_name, .. } => Seen::Missing(describe_search(&volume.id, device_name.as_deref())),
-        });
+    let wanted = match &volume.source {
+        Source::Directory(path) => return directory(host, path),
+        Source::Device(path) => format!("the device {path}"),
+        Source::Ebs { device_name, .. } => describe_search(&volume.id, device_name.as_deref()),
     };
-    let device = host.open_device(&path)?;
+    let device = find_device(host, volume)?.map(|path| host.open_device(&path)).transpose()?;
+    // A disk that has been removed may keep its name for a while, with no bytes behind it.
+    let device = device.filter(|device| device.size > 0);
     let mounts = host.mounts()?;
     let target = mount_point(host, volume)?;
-    let can_grow_mounted_ext4 = host.can_grow_mounted_ext4()?;
-    // By number, since one device has many names.
-    let ours = mounts.iter().filter(|entry| entry.device == device.number && entry.whole);
-    if let Some(entry) =
-        ours.min_by_key(|entry| (entry.path.as_str() != "/", entry.path != target, entry.path.as_str().len()))
+    let at_target = mounts.iter().rfind(|entry| entry.path == target);
+
+    // A disk that was unplugged leaves our mount behind, and comes back under another number.
+    if let Some(entry) = at_target
+        && device.as_ref().is_none_or(|device| device.number != entry.device)
+        && entry.whole
+        && let FilesystemHealth::Dead(why) = health(host, &mounts, entry)?
     {
-        let visible = host.device_of(&entry.path)? == Some(device.number);
-        let filesystem = if visible { mounted_filesystem(host, &device, &entry.path)? } else { None };
-        let (device_size, entry) = (device.size, entry.clone());
-        return Ok(Seen::Mounted(MountedDevice {
-            device: path,
-            device_size,
-            entry,
-            visible,
-            filesystem,
-            can_grow_mounted_ext4,
-        }));
+        return dead(host, entry, why, true);
+    }
+    let Some(device) = device else {
+        return Ok(Seen::Missing { what: wanted, failures: failures::count(host, &volume.id)? });
+    };
+    // By number, since one device has many names.
+    let of_device = mounts.iter().filter(|entry| entry.device == device.number && entry.whole);
+    let preference =
+        |entry: &&MountEntry| (entry.path.as_str() != "/", entry.path != target, entry.path.as_str().len());
+    if let Some(entry) = of_device.min_by_key(preference) {
+        return mounted(host, &device, &mounts, entry, &target);
     }
     if device.is_claimed()? {
-        return Ok(Seen::Claimed(path));
+        return Ok(Seen::Claimed { device: device.path, number: device.number });
     }
-    let target_taken = mounts.iter().any(|entry| entry.path == target);
-    Ok(Seen::Unmounted {
+    Ok(Seen::Unmounted(UnmountedDevice {
         probe: probe(&device, &volume.id)?,
-        device: path,
+        device: device.path,
         target,
-        target_taken,
-        can_grow_mounted_ext4,
-    })
+        target_taken: at_target.is_some(),
+        can_grow_mounted_ext4: host.can_grow_mounted_ext4()?,
+        failures: failures::count(host, &volume.id)?,
+    }))
+}
+
+fn mounted(
+    host: &Host,
+    device: &BlockDevice,
+    mounts: &[MountEntry],
+    entry: &MountEntry,
+    target: &HostPath,
+) -> Result<Seen> {
+    let health = health(host, mounts, entry)?;
+    // A dead XFS cannot even say which device it is on.
+    let is_dead = matches!(health, FilesystemHealth::Dead(_));
+    if !is_dead && host.device_of(&entry.path)? != Some(device.number) {
+        let covered_at = covering(mounts, entry).map(|cover| cover.path.clone());
+        return Ok(Seen::Hidden { device: device.path.clone(), path: entry.path.clone(), covered_at });
+    }
+    if let Err(error) = device.check_readable() {
+        return Ok(Seen::Failing { entry: entry.clone(), error: format!("{error:#}"), is_dead });
+    }
+    if let FilesystemHealth::Dead(why) = health {
+        return dead(host, entry, why, entry.path == *target);
+    }
+    Ok(Seen::Mounted(MountedDevice {
+        device: device.path.clone(),
+        device_size: device.size,
+        entry: entry.clone(),
+        has_errors: health == FilesystemHealth::HasErrors,
+        filesystem: mounted_filesystem(host, device, &entry.path)?,
+        can_grow_mounted_ext4: host.can_grow_mounted_ext4()?,
+    }))
+}
+
+/// Examines only an ext4 or XFS that its path leads to, and never the root. Nothing is held against any other mount.
+fn health(host: &Host, mounts: &[MountEntry], entry: &MountEntry) -> Result<FilesystemHealth> {
+    let is_root = entry.path.as_str() == "/";
+    if is_root || entry.filesystem.is_none() || covering(mounts, entry).is_some() || !host.exists(&entry.path)? {
+        return Ok(FilesystemHealth::Sound);
+    }
+    host.filesystem_health(entry)
+}
+
+/// A later mount of something else, at the path of `entry` or above it.
+fn covering<'a>(mounts: &'a [MountEntry], entry: &MountEntry) -> Option<&'a MountEntry> {
+    let mut later = mounts.iter().rev().take_while(|other| *other != entry);
+    later
+        .find(|other| other.device != entry.device && other.path.as_str() != "/" && is_within(&entry.path, &other.path))
+}
+
+fn is_within(path: &HostPath, directory: &HostPath) -> bool {
+    path == directory || path.as_str().starts_with(&format!("{directory}/"))
+}
+
+fn dead(host: &Host, entry: &MountEntry, why: String, is_ours: bool) -> Result<Seen> {
+    Ok(Seen::Dead(DeadMount { entry: entry.clone(), why, is_ours, links: links_into(host, &entry.path)? }))
 }
 
 fn mount_point(host: &Host, volume: &LocalVolume) -> Result<HostPath> {
@@ -103,10 +193,20 @@ fn mount_point(host: &Host, volume: &LocalVolume) -> Result<HostPath> {
 }
 
 fn directory(host: &Host, path: &HostPath) -> Result<Seen> {
-    let Some(device) = host.device_of(path)? else { return Ok(Seen::Missing(format!("the directory {path}"))) };
+    let missing = || Seen::Missing { what: format!("the directory {path}"), failures: 0 };
+    if !host.exists(path)? {
+        return Ok(missing());
+    }
     let path = host.resolve(path)?;
-    let is_mount_point = path.as_str() != "/" && host.mounts()?.iter().any(|entry| entry.path == path);
-    Ok(Seen::Directory { vouched: is_mount_point || host.exists(&path.join(MARKER))?, path, device })
+    let mounts = host.mounts()?;
+    let own_mount = mounts.iter().rfind(|entry| entry.path == path && path.as_str() != "/");
+    if let Some(entry) = own_mount
+        && let FilesystemHealth::Dead(why) = health(host, &mounts, entry)?
+    {
+        return dead(host, entry, why, false);
+    }
+    let Some(device) = host.device_of(&path)? else { return Ok(missing()) };
+    Ok(Seen::Directory { vouched: own_mount.is_some() || host.exists(&path.join(MARKER))?, path, device })
 }
 
 fn mounted_filesystem(host: &Host, device: &BlockDevice, path: &HostPath) -> Result<Option<(Filesystem, u64)>> {

@@ -37,6 +37,14 @@ pub fn ext(bytes: &[u8]) -> Option<Superblock> {
     Some(Superblock { uuid: uuid_text(field(bytes, 104)?), size, log_size: 0, unfinished: false })
 }
 
+/// Whether the kernel has recorded errors in the ext4 whose first bytes these are.
+pub fn ext_has_errors(head: &[u8]) -> bool {
+    const STATE_ERRORS: u16 = 2;
+    let state = field(head, EXT_OFFSET + 58).map_or(0, u16::from_le_bytes);
+    let error_count = field(head, EXT_OFFSET + 404).map_or(0, u32::from_le_bytes);
+    state & STATE_ERRORS != 0 || error_count > 0
+}
+
 /// Reads an XFS superblock at the start of `bytes`.
 pub fn xfs(bytes: &[u8]) -> Option<Superblock> {
     let block_size = u64::from(u32::from_be_bytes(field(bytes, 4)?));

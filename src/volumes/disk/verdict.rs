@@ -31,6 +31,8 @@ pub enum Refusal {
     BackupSuperblock(u64),
     #[error("it has no filesystem, but holds data at byte {0}")]
     Data(u64),
+    #[error("it has no filesystem, but holds data at byte {0} that looks random")]
+    Noise(u64),
     #[error("it has no filesystem, but was made from snapshot {0}")]
     Snapshot(String),
     #[error("it has no filesystem, but its tag says that kubeboot formatted it before")]
@@ -42,11 +44,11 @@ pub enum Refusal {
 }
 
 pub fn judge(volume: &LocalVolume, probe: &Probe) -> Verdict {
-    let may_read_as_noise = matches!(volume.source, Source::Ebs { .. });
     if let Some(kind) = &probe.partition_table {
         // An Atari table has no magic number, so the noise of a new encrypted volume can pass for one.
         let all_noise = probe.samples.as_ref().is_some_and(|samples| samples.first_structured.is_none());
-        if !(kind == "atari" && may_read_as_noise && (all_noise || probe.intent.is_some())) {
+        let is_chance = all_noise || probe.intent.is_some();
+        if kind != "atari" || !is_chance {
             return Verdict::Refused(Refusal::PartitionTable(kind.clone()));
         }
     }
@@ -77,6 +79,7 @@ fn judge_unrecognised(volume: &LocalVolume, probe: &Probe, samples: &Samples) ->
         Source::Device(_) | Source::Directory(_) => samples.first_nonzero,
     };
     match data {
+        Some(offset) if samples.first_structured.is_none() => Err(Refusal::Noise(offset)),
         Some(offset) => Err(Refusal::Data(offset)),
         None if probe.size < MIN_SIZE => Err(Refusal::TooSmall(probe.size)),
         None => Ok(Verdict::Blank),
@@ -112,8 +115,9 @@ mod tests {
     #[test]
     fn noise_is_blank_only_on_ebs_even_if_it_resembles_an_atari_table() {
         let noise = reading(Samples { first_nonzero: Some(0), ..Samples::default() });
-        assert_eq!(judge(&metal(), &noise), Verdict::Refused(Refusal::Data(0)));
+        assert_eq!(judge(&metal(), &noise), Verdict::Refused(Refusal::Noise(0)));
         let atari = Probe { partition_table: Some("atari".into()), ..noise };
+        assert_eq!(judge(&metal(), &atari), Verdict::Refused(Refusal::Noise(0)));
         assert_eq!(judge(&ebs(), &atari), Verdict::Blank);
         let real = Probe { samples: Some(Samples { first_structured: Some(0), ..Samples::default() }), ..atari };
         assert_eq!(judge(&ebs(), &real), Verdict::Refused(Refusal::PartitionTable("atari".into())));

@@ -1,5 +1,7 @@
 //! What the EBS loop does and waits for.
 
+use std::fmt;
+
 use jiff::Timestamp;
 
 use crate::{
@@ -38,7 +40,7 @@ pub enum EbsCondition {
     #[error("it also claims {claim}, for which {chosen} is in use or pinned")]
     Outranked { claim: String, chosen: VolumeId },
     #[error("it is attached here, but belongs to member {theirs}, and this node is member {ours}")]
-    OtherMember { theirs: MemberName, ours: MemberName, volume: VolumeId },
+    OtherMember { theirs: MemberName, ours: MemberName, detach: DetachCommand },
     #[error("for a free volume of cluster {cluster} in zone {zone}: {found}")]
     NoneFree { cluster: String, zone: String, found: String },
     #[error("for instance {0} to release it")]
@@ -48,13 +50,31 @@ pub enum EbsCondition {
     #[error("for EC2 to attach it")]
     Attaching,
     #[error("it has been attaching for more than {minutes} min, since {since}")]
-    StuckAttaching { volume: VolumeId, since: Timestamp, minutes: i64 },
+    StuckAttaching { since: Timestamp, minutes: i64, detach: DetachCommand },
+    #[error("EC2 calls it attached, but this node has no device for it")]
+    NoDevice(DetachCommand),
     #[error("for EC2 to finish detaching it")]
     Detaching,
     #[error("for its other volumes to be attached first")]
     Queued,
     #[error("{0}")]
     PeersUnknown(String),
+}
+
+/// It names the region, so that it works from anywhere. It names the instance, so that it does no harm when it is
+/// typed after the volume has moved on.
+#[derive(Debug, PartialEq)]
+pub struct DetachCommand {
+    pub volume: VolumeId,
+    pub instance: String,
+    pub region: String,
+}
+
+impl fmt::Display for DetachCommand {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { volume, instance, region } = self;
+        write!(f, "aws ec2 detach-volume --volume-id {volume} --instance-id {instance} --region {region}")
+    }
 }
 
 impl Action for EbsAction {
@@ -70,7 +90,12 @@ impl Action for EbsAction {
     }
 
     fn remedy(&self) -> String {
-        "check the volume's state in EC2, and the instance role's permissions".to_owned()
+        match self {
+            Self::Attach { .. } => "allow the instance's role ec2:AttachVolume, and the use of the volume's KMS key; \
+                                    if the instance has no room for another volume, detach one"
+                .to_owned(),
+            Self::Tag { .. } => "allow the instance's role ec2:CreateTags on the cluster's volumes".to_owned(),
+        }
     }
 }
 
@@ -80,15 +105,26 @@ impl Condition for EbsCondition {
             Self::RootDisk(_) | Self::MultiAttach | Self::Untagged | Self::Outranked { .. } => {
                 Assessment::Skipped(None)
             }
-            Self::BadTag(_) => Assessment::blocked("correct the tag"),
-            Self::Contested { .. } => {
-                Assessment::blocked("remove the tag from the copies, or choose one with --pinned-volumes ID")
-            }
-            Self::OtherMember { volume, .. } | Self::StuckAttaching { volume, .. } => {
-                Assessment::Blocked(format!("detach it: aws ec2 detach-volume --volume-id {volume}"))
+            Self::BadTag(_) => Assessment::blocked(
+                "replace that tag with one such as k8s.io/etcd/main = a/a,b,c: this volume's member, then all members",
+            ),
+            Self::Contested { .. } => Assessment::blocked(
+                "remove the k8s.io/etcd/<key> tags from the copies, or restart the agent with --pinned-volumes ID",
+            ),
+            Self::OtherMember { detach, .. } => Assessment::blocked(format!(
+                "if its tag is wrong, correct that; otherwise see that it is not mounted, and detach it: {detach}"
+            )),
+            // Nothing on this node can be writing to it, so forcing loses nothing.
+            Self::StuckAttaching { detach, .. } | Self::NoDevice(detach) => {
+                Assessment::blocked(format!("detach it, and kubeboot attaches it again: {detach} --force"))
             }
             Self::PeersUnknown(_) => Assessment::Unknown,
-            _ => Assessment::Waiting(None),
+            Self::NoneFree { .. }
+            | Self::HeldElsewhere(_)
+            | Self::NotReady
+            | Self::Attaching
+            | Self::Detaching
+            | Self::Queued => Assessment::Waiting(None),
         }
     }
 }

@@ -25,9 +25,9 @@ use tokio::{
 };
 use view::View;
 
-use super::locate::nvme_disks;
+use super::locate::{find_ebs_device, nvme_disks};
 use crate::{
-    cloud::aws::{AttachmentState, Ec2, Instance},
+    cloud::aws::{AttachmentState, EbsVolume, Ec2, Instance},
     host::{Host, blocking},
     model::{ClusterKey, Directory, DnsName, Filesystem, Inventory, VolumeId, VolumeState},
     reconcile::{Plan, Planner, changed, publish},
@@ -67,6 +67,7 @@ pub struct Memory {
     /// An instance keeps its address for life, so each is asked for once.
     addresses: BTreeMap<String, IpAddr>,
     mounted: BTreeSet<VolumeId>,
+    stuck: BTreeSet<VolumeId>,
     last_look: Option<Instant>,
     /// When the directory last changed, or was last left alone for a while.
     doubted_since: Option<Instant>,
@@ -76,6 +77,30 @@ impl EbsPlanner {
     fn mounted(&mut self) -> BTreeSet<VolumeId> {
         let states = self.states.borrow_and_update();
         states.iter().filter(|(_, state)| matches!(state, VolumeState::Mounted(_))).map(|(id, _)| id.clone()).collect()
+    }
+
+    fn stuck(&self) -> BTreeSet<VolumeId> {
+        let states = self.states.borrow();
+        states.iter().filter(|(_, state)| **state == VolumeState::Stuck).map(|(id, _)| id.clone()).collect()
+    }
+
+    fn volumes_have_changed(&mut self) -> bool {
+        self.mounted() != self.memory.mounted || self.stuck() != self.memory.stuck
+    }
+
+    /// Of the volumes that their own loops have given up on, those that have no device here.
+    async fn without_device(&self, volumes: &[EbsVolume]) -> Result<BTreeSet<VolumeId>> {
+        let mut missing = BTreeSet::new();
+        for volume in volumes.iter().filter(|volume| self.memory.stuck.contains(&volume.id)) {
+            let ours = volume.attachments.iter().find(|attachment| attachment.instance == self.instance.id);
+            let name = ours.map(|attachment| attachment.device.clone());
+            let host = self.host.clone();
+            let id = volume.id.clone();
+            if blocking(move || find_ebs_device(&host, &id, name.as_deref())).await?.is_none() {
+                missing.insert(volume.id.clone());
+            }
+        }
+        Ok(missing)
     }
 
     async fn locate_masters(&mut self, view: &View) -> Result<Directory> {
@@ -122,6 +147,7 @@ impl Planner for EbsPlanner {
 
     async fn plan(&mut self) -> Result<Plan<EbsAction, EbsCondition>> {
         self.memory.mounted = self.mounted();
+        self.memory.stuck = self.stuck();
         self.memory.last_look = Some(Instant::now());
         let founded = self.founded.borrow_and_update().clone();
         let volumes = self.ec2.master_volumes(|found| tags::belongs_to(found, &self.cluster)).await?;
@@ -131,8 +157,10 @@ impl Planner for EbsPlanner {
             cluster: self.cluster.clone(),
             instance: self.instance.id.clone(),
             zone: self.instance.zone.clone(),
+            region: self.instance.region.clone(),
             filesystem: self.filesystem,
             pinned: self.pinned.clone(),
+            without_device: self.without_device(&volumes).await?,
             volumes,
             local_serials: disks.into_keys().collect(),
             mounted: self.memory.mounted.clone(),
@@ -178,7 +206,7 @@ impl Planner for EbsPlanner {
         loop {
             tokio::select! {
                 () = changed(&mut self.founded) => return,
-                () = changed(&mut self.states) => if self.mounted() != self.memory.mounted { return },
+                () = changed(&mut self.states) => if self.volumes_have_changed() { return },
                 () = self.refresh.notified() => break,
             }
         }

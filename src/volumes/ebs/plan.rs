@@ -55,8 +55,9 @@ pub fn plan(view: &View) -> Outcome {
         match (candidate.member(), member) {
             (Some(theirs), Some(ours)) if theirs != ours => {
                 if candidate.held {
-                    let (theirs, ours, volume) = (theirs.clone(), ours.clone(), id.clone());
-                    outcome.plan.note(subject(id), EbsCondition::OtherMember { theirs, ours, volume });
+                    let detach = view.detach_command(id);
+                    let condition = EbsCondition::OtherMember { theirs: theirs.clone(), ours: ours.clone(), detach };
+                    outcome.plan.note(subject(id), condition);
                 }
             }
             (Some(_), None) => {}
@@ -135,10 +136,13 @@ fn hold(view: &View, candidate: &Candidate, Outcome { plan, inventory }: &mut Ou
             if view.now.as_second() - since.as_second() > ATTACH_PATIENCE =>
         {
             let minutes = (view.now.as_second() - since.as_second()) / 60;
-            plan.note(subject(id), EbsCondition::StuckAttaching { volume: id.clone(), since, minutes });
+            plan.note(subject(id), EbsCondition::StuckAttaching { since, minutes, detach: view.detach_command(id) });
         }
         Some((AttachmentState::Attaching, _)) => plan.note(subject(id), EbsCondition::Attaching),
         Some((AttachmentState::Detaching, _)) => return plan.note(subject(id), EbsCondition::Detaching),
+        Some((AttachmentState::Attached, _)) if view.without_device.contains(id) => {
+            plan.note(subject(id), EbsCondition::NoDevice(view.detach_command(id)));
+        }
         _ => {}
     }
     if mounted && !candidate.claims.is_empty() {

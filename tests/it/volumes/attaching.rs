@@ -1,5 +1,6 @@
 //! What goes wrong between asking for an EBS volume and finding its device.
 
+use super::row::wait_for_row;
 use crate::fixtures::*;
 use crate::lab::{Fault, InstanceOptions, eventually};
 
@@ -33,7 +34,7 @@ fn a_volume_stuck_attaching_is_reported_with_its_age_and_never_detached() {
 }
 
 #[test]
-fn a_device_that_never_appears_times_out_by_name_and_holds_up_no_other() {
+fn a_device_that_never_appears_times_out_by_name_holds_up_no_other_and_has_a_remedy() {
     let site = Site::aws();
     let node = site.boot_master(1);
     site.cloud().inject(Fault::no_device().times(1));
@@ -42,6 +43,9 @@ fn a_device_that_never_appears_times_out_by_name_and_holds_up_no_other() {
     let serial = format!("serial {}", site.main.id.replace('-', ""));
     agent.wait_for_log(&["timed out", &serial, "/dev/xvdu"]);
     wait_for_file(&node, EVENTS_LINK);
+
+    wait_for_row(&node, &site.main.id, "blocked", "has no device for it").follow("aws ec2");
+    wait_for_file(&node, MAIN_LINK);
 }
 
 #[test]

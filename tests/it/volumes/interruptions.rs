@@ -25,7 +25,8 @@ fn recovers_from_a_power_cut(filesystem: &str, unfinish: &str) {
     let lab = Lab::new();
     let (node, disk) = master_with_one_disk(&lab, filesystem);
     let tool = format!("mkfs.{filesystem}");
-    wrap_tool(&node, &tool, &format!(r#""$real" "$@"; {unfinish}; touch /run/cut; sleep 600"#));
+    let cut_short = format!(r#""$real" "$@"; [[ $1 != -V ]] || exit 0; {unfinish}; touch /run/cut; sleep 600"#);
+    wrap_tool(&node, &tool, &cut_short);
     let _agent = node.spawn("kubeboot run");
     wait_for_file(&node, "/run/cut");
     node.power_off();

@@ -1,9 +1,8 @@
 //! Checking, mounting and growing filesystems that exist.
 
+use super::MAIN_TAG;
 use crate::fixtures::*;
 use crate::lab::{Lab, Node, eventually};
-
-const MAIN_TAG: &str = "tags: {k8s.io/etcd/main: a/a}";
 
 fn size_in_mib(node: &Node, id: &str) -> u64 {
     node.sh(&format!("df --output=size -m {} | tail -n1", mount_point(id))).parse().unwrap()

@@ -1,0 +1,148 @@
+//! What the disk loop does.
+
+use super::{observe::DeadMount, verdict::Verdict};
+use crate::{
+    model::{DnsName, Filesystem, HostPath, LocalVolume, Source, join},
+    reconcile::{Action, Change, Patience},
+    volumes::remedies::{format_command, quoted},
+};
+
+#[derive(Clone, Debug)]
+pub enum DiskAction {
+    /// `verdict` is the precondition: the executor must reach it again under the device's lock.
+    Format {
+        volume: LocalVolume,
+        device: HostPath,
+        verdict: Verdict,
+    },
+    Mount(MountAction),
+    Grow {
+        device: HostPath,
+        path: HostPath,
+        filesystem: Filesystem,
+        from: u64,
+        to: u64,
+    },
+    /// For this and the next, the executor must see the same mount dead again.
+    StopPods {
+        volume: LocalVolume,
+        dead: DeadMount,
+    },
+    Unmount {
+        volume: LocalVolume,
+        dead: DeadMount,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct MountAction {
+    pub cluster: DnsName,
+    pub volume: LocalVolume,
+    pub device: HostPath,
+    pub target: HostPath,
+    pub filesystem: Filesystem,
+    pub grow_first: bool,
+    /// It died while it was mounted, so a clean superblock proves nothing.
+    pub has_failed: bool,
+    /// Why the attempt before this one failed. It picks the remedy.
+    pub last_error: Option<MountError>,
+}
+
+/// The causes of a failed mount that each have a remedy of their own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum MountError {
+    #[error("the filesystem is damaged")]
+    Damaged,
+    #[error("the filesystem needs a check, and has features that this host's e2fsck does not know")]
+    CheckerTooOld,
+    #[error("the kernel refuses the filesystem, most likely for features that it does not know")]
+    KernelTooOld,
+}
+
+const SEE_DMESG_AND_DOCTOR: &str = "see `dmesg` for disk errors, and `kubeboot doctor` for missing tools";
+
+impl Action for DiskAction {
+    fn describe(&self) -> Change {
+        match self {
+            Self::Format { volume, device, verdict } => {
+                let reason = match (verdict, &volume.source) {
+                    (Verdict::Interrupted { .. }, _) => "an earlier format by kubeboot was interrupted",
+                    (_, Source::Ebs { .. }) => "it is new: no signature, snapshot, tag or trace shows an earlier use",
+                    _ => "it is new: it has no signature, and reads as zeros wherever an earlier use would show",
+                };
+                Change::new("format", format!("format {device} as {}", volume.filesystem), reason)
+            }
+            Self::Mount(MountAction { device, target, filesystem, grow_first, .. }) => {
+                let steps = if *grow_first { "check, grow and mount" } else { "check and mount" };
+                let reason = format!("its {filesystem} filesystem is not mounted");
+                Change::new("mount", format!("{steps} {device} at {target}"), reason)
+                    .then("read its etcd specs, and start a member for each")
+            }
+            Self::Grow { path, from, to, .. } => Change::new(
+                "grow",
+                format!("grow the filesystem at {path}"),
+                format!("it fills {} MiB of a volume of {} MiB", from >> 20, to >> 20),
+            ),
+            Self::StopPods { dead, .. } => Change::new(
+                "stop-pods",
+                format!("stop etcd by removing {}", join(&dead.links, " and ")),
+                format!("the filesystem at {} is dead: {}", dead.entry.path, dead.why),
+            ),
+            Self::Unmount { dead, .. } => {
+                let reason = format!("its filesystem is dead: {}", dead.why);
+                Change::new("unmount", format!("unmount {}", dead.entry.path), reason)
+                    .then("once etcd has stopped and the disk is there, check it and mount it again")
+            }
+        }
+    }
+
+    fn remedy(&self) -> String {
+        match self {
+            Self::Format { .. } | Self::Grow { .. } => SEE_DMESG_AND_DOCTOR.to_owned(),
+            Self::Mount(mount) => mount.remedy(),
+            Self::StopPods { .. } => "check that /etc/kubernetes/manifests is writable".to_owned(),
+            Self::Unmount { dead, .. } => {
+                // fuser and lsof find a filesystem by stat, which a dead XFS refuses.
+                let path = &dead.entry.path;
+                let (root, below) = (quoted(path.as_str()), quoted(&format!("{path}/*")));
+                format!(
+                    "unmount anything below it, and end the processes that this lists: \
+                     find /proc/[0-9]*/cwd /proc/[0-9]*/fd -lname {root} -o -lname {below}"
+                )
+            }
+        }
+    }
+
+    fn patience(&self) -> Patience {
+        match self {
+            Self::Format { .. } | Self::Mount(MountAction { grow_first: true, .. }) => Patience::ToTheEnd,
+            // A second attempt beside one that hangs would only tie up another thread.
+            Self::Mount(_) | Self::Grow { .. } | Self::StopPods { .. } | Self::Unmount { .. } => Patience::Unlimited,
+        }
+    }
+}
+
+impl MountAction {
+    fn remedy(&self) -> String {
+        let device = quoted(self.device.as_str());
+        match self.last_error {
+            None => SEE_DMESG_AND_DOCTOR.to_owned(),
+            Some(MountError::CheckerTooOld) => "install a newer e2fsprogs on this node".to_owned(),
+            Some(MountError::KernelTooOld) => {
+                "`dmesg` names the cause; for unknown features, boot a kernel as new as the one that made it".to_owned()
+            }
+            Some(MountError::Damaged) => {
+                let tool = match self.filesystem {
+                    Filesystem::Ext4 => "e2fsck -f",
+                    Filesystem::Xfs => "xfs_repair",
+                };
+                let erase = format_command(&self.volume.id, &self.cluster);
+                // The lock keeps the agent's own attempts off the device meanwhile.
+                format!(
+                    "if the other masters have a quorum, erase it: {erase}; \
+                     or take a snapshot or copy, then repair it: flock {device} {tool} {device}"
+                )
+            }
+        }
+    }
+}
