@@ -1,11 +1,17 @@
 //! How the agent treats its host: the rootfs prefix, containers and other agents.
 
 use crate::fixtures::*;
-use crate::lab::{Etcd, eventually};
+use crate::lab::{Etcd, Node, eventually};
 
 #[test]
 fn the_agent_boots_a_metal_node_from_inside_a_container() {
-    boots_from_a_container(&Site::metal());
+    let site = Site::metal();
+    let (node, run_agent) = boots_from_a_container(&site);
+
+    // A dead filesystem is unmounted in the host's namespace too.
+    site.main.disk.shut_down_filesystem();
+    node.sh(&run_agent);
+    node.etcd(Etcd::MAIN).put("after", "1");
 }
 
 #[test]
@@ -13,19 +19,22 @@ fn the_agent_boots_an_aws_node_from_inside_a_container() {
     boots_from_a_container(&Site::aws());
 }
 
-fn boots_from_a_container(site: &Site) {
+/// Returns the node, and the command that runs the agent on it until it has converged.
+fn boots_from_a_container(site: &Site) -> (Node, String) {
     let node = site.boot_master(1);
     node.start_kubelet();
     let image = node.import_agent_image();
     // The image has no shell, no mkfs and no mount.
-    node.sh(&format!(
+    let run_agent = format!(
         r#"ctr -n k8s.io run --rm --privileged --net-host --cpu-shares 0 --cgroup "" $(env | sed -n 's/^AWS_/--env &/p') \
              --rootfs-propagation rslave --mount type=bind,src=/,dst=/rootfs,options=rbind:rslave \
              {image} agent kubeboot run --once --containerized --kubeconfig none"#
-    ));
+    );
+    node.sh(&run_agent);
     assert!(is_mounted(&node, &site.main.id) && is_mounted(&node, &site.events.id));
     assert!(!node.read(MAIN_LINK).contains("/rootfs"));
     assert!(node.etcd(Etcd::MAIN).is_serving() && node.etcd(Etcd::EVENTS).is_serving());
+    (node, run_agent)
 }
 
 #[test]

@@ -85,7 +85,7 @@ fn errors_in_a_filesystem_that_goes_on_are_checked_at_the_operators_word(node: &
     // The kernel notices the damaged inode when it is looked up.
     node.sh("flock /dev/theirs sh -ec '
                touch /mnt/master-theirs/file
-               umount /mnt/master-theirs
+               until umount /mnt/master-theirs; do sleep 0.1; done
                debugfs -w -R \"sif file links_count 0\" /dev/theirs
                mount -o errors=continue /dev/theirs /mnt/master-theirs'");
     assert!(!node.run("stat /mnt/master-theirs/file").succeeded());

@@ -32,10 +32,11 @@ impl Row {
         self.remedy[position..].split("; ").next().unwrap()
     }
 
-    /// Types that command on the node.
+    /// Types that command on the node. It is typed again if it met the agent in the middle of a look at the volume.
     #[track_caller]
     pub fn follow(&self, start: &str) {
-        self.node.sh(self.command(start));
+        let attempt = || Some(self.node.run(self.command(start))).filter(|output| !output.says("busy"));
+        eventually("the volume is not busy", attempt).expect_code(0);
     }
 
     /// Types a command that lists paths under /proc, and kills the processes that they belong to.
