@@ -4,16 +4,15 @@ use std::{fmt, io, path::Path, time::Duration};
 
 use anyhow::Result;
 pub use channels::ChannelLocation;
-use channels::{Subject, Work};
+use channels::{Progress, Subject, Work};
+use tokio_util::task::TaskTracker;
 
 use crate::{
     host::Host,
     kubernetes::{ApiAccess, Unavailable},
     model::HostPath,
-    reconcile::{Action, Assessment, Change, Condition, Executor, Metric, Outcome, Patience, Plan, Planner},
+    reconcile::{Action, Assessment, Change, Condition, Driver, Executor, Metric, Outcome, Patience, Plan, Planner},
 };
-
-const REMEDY: &str = "correct the channel or its manifest; `channels apply channel URL` shows each object";
 
 pub struct AddonPlanner {
     engine: channels::Planner,
@@ -74,7 +73,7 @@ fn into_plan(subjects: Vec<Subject>) -> Plan<Work, AddonCondition> {
             channels::State::Unknown => Some(Assessment::Unknown),
             channels::State::Waiting => Some(Assessment::Waiting(None)),
             // The driver reports on work itself.
-            channels::State::Failed if work.is_none() => Some(Assessment::failed(REMEDY)),
+            channels::State::Failed if work.is_none() => Some(Assessment::failed(remedy(&name))),
             channels::State::Failed | channels::State::Pending => None,
         };
         if let Some(state) = state {
@@ -88,6 +87,15 @@ fn into_plan(subjects: Vec<Subject>) -> Plan<Work, AddonCondition> {
         }
     }
     plan
+}
+
+fn remedy(subject: &str) -> &'static str {
+    if subject.starts_with("channel/") {
+        "correct that file, which is read again by itself; or correct --channels, and restart the agent"
+    } else {
+        "correct what is named, in the cluster or in the addon's manifest, and give a changed manifest its new \
+         manifestHash; it is tried again by itself"
+    }
 }
 
 pub enum AddonCondition {
@@ -107,7 +115,8 @@ impl fmt::Display for AddonCondition {
 impl Condition for AddonCondition {
     fn assess(&self) -> Assessment {
         match self {
-            Self::Away(_) => Assessment::Waiting(None),
+            Self::Away(Unavailable::NoAnswer { .. }) => Assessment::Waiting(None),
+            Self::Away(_) => Assessment::waiting("put a usable one there, or name another with --kubeconfig"),
             Self::Reported(assessment, _) => assessment.clone(),
         }
     }
@@ -120,7 +129,7 @@ impl Action for Work {
     }
 
     fn remedy(&self) -> String {
-        REMEDY.to_owned()
+        format!("{}; to stop trying for an hour: channels pause {}", remedy(&subject_of(self)), self.addon())
     }
 
     /// Each of its requests has a limit of its own.
@@ -129,19 +138,26 @@ impl Action for Work {
     }
 }
 
-pub struct AddonExecutor {
-    api: ApiAccess,
+fn subject_of(work: &Work) -> String {
+    format!("addon/{}", work.addon())
 }
 
-impl AddonExecutor {
-    pub fn new(api: ApiAccess) -> Self {
-        Self { api }
-    }
+pub struct AddonExecutor {
+    pub api: ApiAccess,
+    pub driver: Driver,
+    /// The agent waits for these as it stops, so that the journal says how each job ended.
+    pub tasks: TaskTracker,
 }
 
 impl Executor<Work> for AddonExecutor {
     async fn execute(&self, work: &Work) -> Result<Outcome> {
-        work.execute(&self.api.connect().await?.client).await?;
-        Ok(Outcome::Done)
+        match work.start(&self.api.connect().await?.client).await? {
+            Progress::Done => Ok(Outcome::Done),
+            Progress::Running(job) => {
+                let ended = async { Ok(job.await?) };
+                self.tasks.spawn(self.driver.clone().follow(subject_of(work), work.describe(), ended));
+                Ok(Outcome::Running)
+            }
+        }
     }
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use tokio::{sync::watch, time::Instant};
 
 use crate::{
-    host::{Host, HostWriter, PUBLIC, blocking},
+    host::{Host, HostWriter, Lane, PUBLIC, blocking},
     model::{HostPath, VolumeId, VolumeState},
     reconcile::{Action, Assessment, Change, Condition, Executor, Outcome, Plan, Planner, changed},
 };
@@ -27,11 +27,13 @@ pub struct KubeletPlanner {
     first_mount: Option<Instant>,
     /// Nothing is left to do until the next boot.
     is_done: bool,
+    /// A systemd that hangs ties up one thread, and not one for each pass.
+    lane: Lane,
 }
 
 impl KubeletPlanner {
     pub fn new(host: Host, volumes: Option<watch::Receiver<Volumes>>) -> Self {
-        Self { host, volumes, first_mount: None, is_done: false }
+        Self { host, volumes, first_mount: None, is_done: false, lane: Lane::default() }
     }
 
     /// A volume that is stuck must not keep the others' etcd from starting.
@@ -81,7 +83,7 @@ impl Planner for KubeletPlanner {
         }
         let are_mounted = self.has_waited_for_volumes();
         let (host, mut plan) = (self.host.clone(), Plan::default());
-        match blocking(move || awaiting_start(&host)).await? {
+        match self.lane.blocking(move || awaiting_start(&host)).await? {
             None => self.is_done = true,
             Some(state) if state != "loaded" => plan.note(SUBJECT, KubeletCondition::NoUnit(state)),
             Some(_) if are_mounted => plan.act(SUBJECT, StartKubelet),
@@ -104,7 +106,7 @@ impl Action for StartKubelet {
     }
 
     fn remedy(&self) -> String {
-        format!("see why: systemctl status {UNIT}")
+        format!("if something else starts it, set --start-kubelet=false; or see why: journalctl -b -u {UNIT}")
     }
 }
 
@@ -112,8 +114,13 @@ impl Condition for KubeletCondition {
     fn assess(&self) -> Assessment {
         match self {
             Self::ForVolumes => Assessment::Waiting(None),
-            Self::NoUnit(_) => {
-                Assessment::skipped("install kubelet or, if something else starts it, set --start-kubelet=false")
+            Self::NoUnit(state) => {
+                let cure = match state.as_str() {
+                    "masked" => format!("run: systemctl unmask {UNIT}"),
+                    "not-found" => "install kubelet, and run: systemctl daemon-reload".to_owned(),
+                    _ => format!("correct what this shows: systemctl status {UNIT}"),
+                };
+                Assessment::skipped(format!("if something else starts it, set --start-kubelet=false; or {cure}"))
             }
         }
     }

@@ -48,4 +48,4 @@ pub use planner::{ChannelLocation, Planner};
 pub use source::AwsAnswerLimit;
 pub use subject::{State, Subject};
 pub use sync::Membership;
-pub use work::Work;
+pub use work::{BackgroundWork, Progress, Work};

@@ -1,10 +1,13 @@
 //! One addon's share of a plan: what it would do in words, and the way to have it done.
 
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::Client;
+use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::Error;
@@ -62,6 +65,11 @@ impl Work {
 
     pub(crate) fn job(&self) -> &Job {
         &self.batch.jobs[self.index]
+    }
+
+    /// The name of its addon.
+    pub fn addon(&self) -> &str {
+        &self.job().addon.name
     }
 
     /// One word for programs: `install`, `update`, `repair`, `prune`, `record` or `remove`.
@@ -135,24 +143,48 @@ impl Work {
     /// at the same time.
     ///
     /// After [`Planner::join`](crate::Planner::join), work that hangs is left running, so that it
-    /// holds up no repair; later plans say how it ended.
+    /// holds up no repair, and this returns `Ok`. [`start`](Self::start) tells the two apart.
     pub async fn execute(&self, client: &Client) -> Result<(), Error> {
-        self.outcome(client).await.unwrap_or(Ok(()))
+        self.start(client).await.map(drop)
     }
 
-    /// Nothing if it is left running.
-    pub(crate) async fn outcome(&self, client: &Client) -> Option<Result<(), Error>> {
+    /// Like [`execute`](Self::execute), but says whether the work is done or was left running.
+    pub async fn start(&self, client: &Client) -> Result<Progress, Error> {
         let running = Running::new(self);
         let writer = Writer::new(client);
-        let Some(term) = self.term.clone() else { return Some(running.run(writer).await.map_err(Error::new)) };
-
-        let job = tokio::spawn(term.run_until_cancelled_owned(running.run(writer)));
-        let ended = tokio::select! {
-            ended = job => ended,
-            () = self.batch.pace.stalled(STALL) => return None,
+        let Some(term) = self.term.clone() else {
+            running.run(writer).await.map_err(Error::new)?;
+            return Ok(Progress::Done);
         };
-        let result = ended.unwrap_or_else(|panic| Some(Err(panic.to_string())));
-        Some(result.unwrap_or_else(|| Err("stopped, since the lease is no longer ours".into())).map_err(Error::new))
+
+        let mut job = BackgroundWork(tokio::spawn(term.run_until_cancelled_owned(running.run(writer))));
+        tokio::select! {
+            ended = &mut job => ended.map(|()| Progress::Done),
+            () = self.batch.pace.stalled(STALL) => Ok(Progress::Running(job)),
+        }
+    }
+}
+
+/// How far [`Work::start`] got.
+pub enum Progress {
+    /// It has succeeded.
+    Done,
+    /// The API server is slow to answer, and the work goes on.
+    Running(BackgroundWork),
+}
+
+/// Work that was left running. Await it to learn how it ends; it also goes on if this is dropped.
+pub struct BackgroundWork(JoinHandle<Option<Result<(), String>>>);
+
+impl Future for BackgroundWork {
+    type Output = Result<(), Error>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.0).poll(context).map(|ended| match ended {
+            Ok(Some(result)) => result.map_err(Error::new),
+            Ok(None) => Err(Error::new("stopped, since the lease is no longer ours".into())),
+            Err(panic) => Err(Error::new(panic.to_string())),
+        })
     }
 }
 

@@ -18,7 +18,7 @@ use crate::{
     cloud::{CallTally, StoreWriter},
     config::Settings,
     dns::{self, DnsExecutor, Provider, ZoneWriter},
-    etcd::{self, EtcdExecutor, MaintenanceExecutor, PeerServer, Switchboard},
+    etcd::{self, EtcdExecutor, MaintenanceExecutor, PeerServer, RosterPlanner, Switchboard},
     host::HostWriter,
     kubelet,
     model::ClusterKey,
@@ -112,6 +112,7 @@ impl Agent {
         }
         let planner = wiring.dns();
         let zone = if let Provider::Zone(zone) = &planner.provider { Some(ZoneWriter::new(zone)) } else { None };
+        let planner = wiring.roster().guard_names(planner);
         self.spawn(dns::SUBJECT, planner, DnsExecutor { writer: self.writer.clone(), zone });
         if self.settings.master {
             self.start_master_loops(&wiring);
@@ -128,7 +129,8 @@ impl Agent {
         }
         if let Some(mut planner) = addons {
             self.tasks.spawn(planner.join().run(self.driver.stop.clone().cancelled_owned()));
-            self.spawn(ADDONS, AfterLabels(planner, node_attended), AddonExecutor::new(api));
+            let executor = AddonExecutor { api, driver: self.driver.clone(), tasks: self.tasks.clone() };
+            self.spawn(ADDONS, AfterLabels(planner, node_attended), executor);
         }
     }
 
@@ -146,7 +148,7 @@ impl Agent {
         if let Some(planner) = wiring.kubelet() {
             self.spawn(kubelet::SUBJECT, planner, self.writer.clone());
         }
-        self.spawn("specs", wiring.roster(), self.writer.clone());
+        self.spawn(RosterPlanner::SUBJECT, wiring.roster(), RosterPlanner::executor(self.writer.clone()));
         if let Some(planner) = wiring.pki() {
             let store = planner.store.as_ref().map(StoreWriter::new);
             self.spawn(pki::SUBJECT, planner, PkiExecutor { writer: self.writer.clone(), store });
@@ -166,6 +168,7 @@ impl Agent {
 async fn run_cluster(key: ClusterKey, driver: Driver, wiring: Wiring, writer: HostWriter) {
     let controller = wiring.etcd(key.clone());
     let (maintenance, backups) = wiring.followers(&key, &controller);
+    let controller = wiring.roster().guard_link(key.clone(), controller);
     let shelf = wiring.shelf(&key).map(|shelf| ShelfWriter::new(shelf, wiring.settings.backups.encryption));
     let backups = async {
         if let Some(planner) = backups {

@@ -55,8 +55,12 @@ pub struct Survey {
 }
 
 impl Survey {
+    /// For a command. A cluster that only waits for its volume has no member here, and the volume's row says why.
     pub async fn take(settings: &Arc<Settings>) -> Result<Self> {
-        Self::of(settings, Identity::find(settings).await?).await
+        let mut survey = Self::of(settings, Identity::find(settings).await?).await?;
+        let is_awaited = |finding: &Finding| finding.subject.starts_with("etcd/") && finding.state == State::Waiting;
+        survey.report.conditions.retain(|finding| !is_awaited(finding));
+        Ok(survey)
     }
 
     async fn of(settings: &Arc<Settings>, identity: Identity) -> Result<Self> {
@@ -76,7 +80,7 @@ impl Survey {
                 .await
                 .into_iter()
                 .for_each(|part| report.append(part));
-            report.append(preview("specs", &mut wiring.roster()).await);
+            report.append(preview(etcd::RosterPlanner::SUBJECT, &mut wiring.roster()).await);
             if let Some(mut planner) = wiring.pki() {
                 report.append(preview(pki::SUBJECT, &mut planner).await);
             }
@@ -95,8 +99,9 @@ impl Survey {
     async fn finish(self) -> Report {
         let Self { wiring, mut report } = self;
         let controller = async |key: ClusterKey| {
-            let mut controller = wiring.etcd(key.clone());
+            let controller = wiring.etcd(key.clone());
             let (mut maintenance, backups) = wiring.followers(&key, &controller);
+            let mut controller = wiring.roster().guard_link(key.clone(), controller);
             let mut report = preview(&etcd::subject(&key), &mut controller).await;
             report.append(preview(&etcd::maintenance_subject(&key), &mut maintenance).await);
             if let Some(mut planner) = backups {
@@ -108,7 +113,7 @@ impl Survey {
         if let Some(mut planner) = wiring.kubelet() {
             report.append(preview(kubelet::SUBJECT, &mut planner).await);
         }
-        report.append(preview(dns::SUBJECT, &mut wiring.dns()).await);
+        report.append(preview(dns::SUBJECT, &mut wiring.roster().guard_names(wiring.dns())).await);
         #[cfg(feature = "aws")]
         if let Some(mut planner) = wiring.ebs().filter(|_| wiring.inventory.borrow().is_some()) {
             let mut first = preview(volumes::ebs::SUBJECT, &mut planner).await;

@@ -1,12 +1,13 @@
 //! Starting and stopping loops as the things they look after come and go.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, btree_map::Entry},
     time::Duration,
 };
 
 use anyhow::Result;
-use tokio::{sync::watch, task::JoinHandle, time::sleep};
+use futures::{StreamExt, stream::FuturesUnordered};
+use tokio::{sync::watch, time::sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::reconcile::{Assessment, Driver, Finding, changed, surviving_panic};
@@ -14,33 +15,43 @@ use crate::reconcile::{Assessment, Driver, Finding, changed, surviving_panic};
 const RETRY: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(5));
 
 /// Keeps the loops of each of `wanted()` running. It is asked again whenever `source` changes.
+///
+/// Loops that are slow to stop, on a hung volume for one, hold up only their own successors.
 pub async fn loops_for_each<K: Ord + Clone, T, F: Future<Output = ()> + Send + 'static>(
     driver: Driver,
     mut source: watch::Receiver<T>,
     wanted: impl Fn() -> BTreeSet<K>,
     run: impl Fn(K, Driver) -> F,
 ) {
-    let mut running: BTreeMap<K, (CancellationToken, JoinHandle<()>)> = BTreeMap::new();
-    loop {
+    // A key stays here until its task has ended, so that it never has two.
+    let mut running: BTreeMap<K, CancellationToken> = BTreeMap::new();
+    let mut endings = FuturesUnordered::new();
+    while !driver.stop.is_cancelled() {
         source.mark_unchanged();
-        let is_over = driver.stop.is_cancelled();
-        let keys = if is_over { BTreeSet::new() } else { wanted() };
-        for key in &keys {
-            running.entry(key.clone()).or_insert_with(|| {
-                let stop = driver.stop.child_token();
-                (stop.clone(), tokio::spawn(run(key.clone(), Driver { stop, ..driver.clone() })))
+        let keys = wanted();
+        for (key, stop) in &running {
+            if !keys.contains(key) {
+                stop.cancel();
+            }
+        }
+        for key in keys {
+            let Entry::Vacant(place) = running.entry(key.clone()) else { continue };
+            let stop = place.insert(driver.stop.child_token()).clone();
+            let task = tokio::spawn(run(key.clone(), Driver { stop: stop.clone(), ..driver.clone() }));
+            endings.push(async move {
+                task.await.ok();
+                // One that was not asked to stop has panicked, and is started again after a pause.
+                stop.run_until_cancelled(sleep(RETRY.1)).await;
+                key
             });
         }
-        let gone: Vec<_> = running.extract_if(.., |key, _| !keys.contains(key)).collect();
-        for (_, (stop, task)) in gone {
-            stop.cancel();
-            task.await.ok();
+        tokio::select! {
+            () = driver.stop.cancelled() => {}
+            () = changed(&mut source) => {}
+            Some(key) = endings.next() => drop(running.remove(&key)),
         }
-        if is_over {
-            return;
-        }
-        driver.stop.run_until_cancelled(changed(&mut source)).await;
     }
+    while endings.next().await.is_some() {}
 }
 
 /// Tries until it succeeds, showing each failure under `subject`. `None` if the agent stops first.
@@ -66,4 +77,39 @@ pub async fn insist<T, F: Future<Output = Result<T>>>(
     let value = driver.stop.run_until_cancelled(retrying).await?;
     driver.board.remove(subject);
     Some(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::reconcile::Board;
+
+    const MINUTE: Duration = Duration::from_secs(60);
+
+    #[tokio::test(start_paused = true)]
+    async fn a_loop_that_is_slow_to_stop_holds_up_only_its_successor() {
+        let driver = Driver { board: Board::default(), sync_interval: MINUTE, stop: CancellationToken::new() };
+        let (keys, started) = (watch::Sender::new(BTreeSet::new()), watch::Sender::new(Vec::new()));
+        let (listed, log) = (keys.clone(), started.clone());
+        let run = move |key: &'static str, driver: Driver| {
+            log.send_modify(|started| started.push(key));
+            async move {
+                driver.stop.cancelled().await;
+                sleep(MINUTE * 10).await;
+            }
+        };
+        let task = tokio::spawn(loops_for_each(driver.clone(), keys.subscribe(), move || listed.borrow().clone(), run));
+        for wanted in [&["main"][..], &[], &["main", "events"]] {
+            keys.send_replace(wanted.iter().copied().collect());
+            sleep(MINUTE).await;
+        }
+        assert_eq!(*started.borrow(), ["main", "events"]);
+        sleep(MINUTE * 10).await;
+        assert_eq!(*started.borrow(), ["main", "events", "main"]);
+
+        driver.stop.cancel();
+        sleep(MINUTE).await;
+        assert!(!task.is_finished());
+        task.await.unwrap();
+    }
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Result, anyhow};
-use tokio::sync::watch::Sender;
+use tokio::sync::{Notify, watch::Sender};
 
 use super::identity::Identity;
 use crate::{
@@ -18,8 +18,9 @@ use crate::{
     dns::{DnsPlanner, NameServer, Provider, Zone},
     etcd::{self, EtcdInputs, EtcdOutputs, EtcdPlanner, RosterPlanner, Switchboard},
     kubelet::KubeletPlanner,
-    model::{ClusterKey, Directory, DnsName, Inventory, Seat, VolumeId, VolumeState},
+    model::{ClusterKey, Directory, DnsName, Inventory, Ports, Seat, VolumeId, VolumeState},
     pki::PkiPlanner,
+    reconcile::Planner,
     volumes::disk::DiskPlanner,
     x509::Trust,
 };
@@ -40,6 +41,8 @@ pub struct Wiring {
     directory: Sender<Option<Directory>>,
     pub volumes: Sender<BTreeMap<VolumeId, VolumeState>>,
     pub seats: Sender<BTreeMap<ClusterKey, Seat>>,
+    ports: Sender<BTreeMap<ClusterKey, Ports>>,
+    recheck_roster: Arc<Notify>,
     pub trusts: Sender<BTreeMap<ClusterKey, Trust>>,
     published: Sender<BTreeSet<DnsName>>,
     etcd: EtcdOutputs,
@@ -53,6 +56,14 @@ pub fn is_needed(settings: &Settings) -> bool {
 /// A worker's kubelet has no volume to wait for.
 pub fn worker_kubelet(settings: &Settings) -> Option<KubeletPlanner> {
     (settings.start_kubelet && !settings.master).then(|| KubeletPlanner::new(settings.host.clone(), None))
+}
+
+/// A worker runs no member, and so needs no port.
+fn configured_ports(settings: &Settings) -> BTreeMap<ClusterKey, Ports> {
+    if !settings.master {
+        return BTreeMap::new();
+    }
+    settings.etcd.clusters.iter().map(|(key, cluster)| (key.clone(), cluster.ports)).collect()
 }
 
 impl Wiring {
@@ -74,6 +85,8 @@ impl Wiring {
             suffix: suffix
                 .map_err(|problem| anyhow!("the cluster's name is too long for members' names: {problem}"))?,
             backup_store: identity.backup_store(&settings),
+            ports: Sender::new(configured_ports(&settings)),
+            recheck_roster: Arc::default(),
             settings,
             identity,
             cluster,
@@ -120,14 +133,15 @@ impl Wiring {
         held.into_keys().collect()
     }
 
-    pub fn disk(&self, id: VolumeId) -> DiskPlanner {
-        DiskPlanner::new(
+    pub fn disk(&self, id: VolumeId) -> impl Planner<Action = <DiskPlanner as Planner>::Action> + use<> {
+        let planner = DiskPlanner::new(
             self.settings.host.clone(),
             self.cluster.clone(),
-            id,
+            id.clone(),
             self.inventory.subscribe(),
             self.volumes.clone(),
-        )
+        );
+        self.roster().guard_format(id, planner)
     }
 
     pub fn kubelet(&self) -> Option<KubeletPlanner> {
@@ -136,16 +150,15 @@ impl Wiring {
     }
 
     pub fn roster(&self) -> RosterPlanner {
-        let known = self.settings.etcd.clusters.iter().map(|(key, cluster)| (key.clone(), cluster.ports)).collect();
-        RosterPlanner {
-            host: self.settings.host.clone(),
-            known,
-            inventory: self.inventory.subscribe(),
-            volumes: self.volumes.subscribe(),
-            seats: self.seats.clone(),
-            lanes: BTreeMap::new(),
-            links_lane: Default::default(),
-        }
+        RosterPlanner::new(
+            self.settings.host.clone(),
+            configured_ports(&self.settings),
+            self.inventory.subscribe(),
+            self.volumes.subscribe(),
+            self.seats.clone(),
+            self.ports.clone(),
+            self.recheck_roster.clone(),
+        )
     }
 
     pub fn pki(&self) -> Option<PkiPlanner> {

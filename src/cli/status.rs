@@ -16,7 +16,7 @@ use crate::{
     config::{self, Fragment},
     doctor,
     host::Host,
-    reconcile::{Assessment, Deed, Finding, Report, State, Verdict},
+    reconcile::{Finding, Report, Verdict},
     status::{self, Status, journal},
 };
 
@@ -63,13 +63,11 @@ pub fn history(host: &Host, format: Output) -> Result<u8> {
         print(json!({"formatVersion": FORMAT_VERSION, "changes": deeds}));
         return Ok(DONE);
     }
-    let row = |Deed { time, subject, summary, reason, error, .. }: Deed| {
-        let what = error.map_or(format!("{summary} ({reason})"), |error| format!("FAILED to {summary}: {error}"));
-        vec![time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string(), subject, what]
-    };
-    output::table(&Vec::from_iter(
-        [["TIME", "SUBJECT", "CHANGE"].map(String::from).to_vec()].into_iter().chain(deeds.into_iter().map(row)),
-    ));
+    let mut rows = vec![["TIME", "SUBJECT", "CHANGE"].map(String::from).to_vec()];
+    for deed in deeds {
+        rows.push(vec![deed.time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string(), deed.subject.clone(), deed.to_string()]);
+    }
+    output::table(&rows);
     Ok(DONE)
 }
 
@@ -85,16 +83,7 @@ pub async fn doctor(context: &Context) -> Result<u8> {
     let mut findings = doctor::of_machine(&context.settings);
     let (kubernetes, plan) = tokio::join!(doctor::in_kubernetes(&context.settings), app::plan(&context.settings));
     findings.extend(kubernetes);
-    // A dry run reads all that the agent reads: the cloud, the stores, the zone and the channels.
-    let unread: Vec<_> = plan.conditions.into_iter().filter(|finding| finding.state == State::Unknown).collect();
-    findings.extend(unread.is_empty().then(|| {
-        Finding::new(
-            "access",
-            Assessment::Ok,
-            "a dry run could read all that it needs; writes to the cloud were not tried",
-        )
-    }));
-    findings.extend(unread);
+    findings.extend(doctor::of_dry_run(plan.conditions));
     Ok(print_checks(context.output, findings))
 }
 

@@ -11,7 +11,7 @@ use crate::{
     config::{Cloud, Settings},
     host::Host,
     model::Source,
-    reconcile::{Assessment, Finding},
+    reconcile::{Assessment, Finding, State},
 };
 
 fn fine(subject: &str, detail: impl Into<String>) -> Finding {
@@ -56,6 +56,17 @@ pub fn of_machine(settings: &Settings) -> Vec<Finding> {
     .concat()
 }
 
+/// What a dry run could not read, and what will not mend by itself. Work that is merely to come is no fault.
+pub fn of_dry_run(mut findings: Vec<Finding>) -> Vec<Finding> {
+    findings.retain(|finding| matches!(finding.state, State::Blocked | State::Failed | State::Unknown));
+    // It reads all that the agent reads: the cloud, the stores, the zone and the channels.
+    if findings.iter().all(|finding| finding.state != State::Unknown) {
+        let detail = "a dry run could read all that it needs; writes to the cloud were not tried";
+        findings.insert(0, fine("access", detail));
+    }
+    findings
+}
+
 /// A dry run only waits for these, as it does for a busy device or an attachment, and gives no remedy.
 fn missing_devices(settings: &Settings) -> Result<Vec<Finding>> {
     let (Cloud::Metal { volumes, .. }, true) = (&settings.cloud, settings.master) else { return Ok(Vec::new()) };
@@ -64,7 +75,7 @@ fn missing_devices(settings: &Settings) -> Result<Vec<Finding>> {
         if let Source::Device(path) | Source::Directory(path) = &volume.source
             && settings.host.metadata(path)?.is_none()
         {
-            let remedy = format!("attach it, or correct volume {} in the config file", volume.id);
+            let remedy = format!("attach or create it, or correct the path of volume {} in the config file", volume.id);
             findings.push(fault("volumes", format!("{path} does not exist"), remedy));
         }
     }

@@ -15,6 +15,7 @@ use crate::{
     host::{CAP_SYS_ADMIN, Host},
     kubernetes::{ApiAccess, Unavailable},
     model::join,
+    node::GRANT_ROLES,
     reconcile::{Assessment, Finding},
 };
 
@@ -50,11 +51,8 @@ pub async fn in_kubernetes(settings: &Settings) -> Vec<Finding> {
             return vec![Finding::new(SUBJECT, Assessment::Skipped(None), format!("not checked: waiting {absent}"))];
         }
         Err(other) => {
-            return vec![Finding::new(
-                SUBJECT,
-                Assessment::blocked("start the API server, or correct the kubeconfig"),
-                format!("waiting {other}"),
-            )];
+            let remedy = "correct that file, or name another with --kubeconfig";
+            return vec![fault(SUBJECT, format!("waiting {other}"), remedy)];
         }
     };
     let ask = async |(verb, group, resource, namespace): (&str, &str, &str, &str)| {
@@ -76,11 +74,7 @@ pub async fn in_kubernetes(settings: &Settings) -> Vec<Finding> {
         SUBJECT,
         denied.map(|denied| match &Vec::from_iter(denied.into_iter().flatten())[..] {
             [] => vec![fine(SUBJECT, "the credentials may do what the agent needs")],
-            denied => vec![fault(
-                SUBJECT,
-                format!("the credentials may not {}", join(denied, ", ")),
-                "bind them to the roles in rbac/kubeboot.yaml",
-            )],
+            denied => vec![fault(SUBJECT, format!("the credentials may not {}", join(denied, ", ")), GRANT_ROLES)],
         }),
     )
 }

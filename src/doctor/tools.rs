@@ -83,7 +83,7 @@ pub fn kernel(settings: &Settings) -> Result<Vec<Finding>> {
         _ => fault(
             "kernel",
             format!("it has no driver for {}", join(missing, " or ")),
-            "install its modules, or set another --filesystem",
+            format!("install the kernel's modules for {}, or set another --filesystem", release.trim()),
         ),
     }])
 }

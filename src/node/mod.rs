@@ -11,7 +11,7 @@ use kube::{
     Api,
     api::{PatchParams, WatchEvent, WatchParams},
 };
-pub use plan::Marks;
+pub use plan::{GRANT_ROLES, Marks};
 use plan::{NodeCondition, Patch, patch_for};
 use tokio::{
     sync::watch,
@@ -148,15 +148,16 @@ impl Executor<Patch> for NodeExecutor {
         let nodes = Api::<Node>::all(self.0.connect().await?.client);
         let params = PatchParams { field_manager: Some("kubeboot".to_owned()), ..PatchParams::default() };
         match nodes.patch(&patch.node, &params, &kube::api::Patch::Merge(&patch.body)).await {
-            Ok(_) => Ok(()),
-            // Someone else changed it first. The next pass starts from their version.
-            Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
+            Ok(_) => Ok(Outcome::Done),
+            // The next pass starts from their version.
+            Err(kube::Error::Api(status)) if status.code == 409 => {
+                Ok(Outcome::Warning("someone else changed the Node first".to_owned()))
+            }
             Err(kube::Error::Api(status)) if status.code == 403 => bail!(
                 "the credentials lack the permission to patch nodes, or are a kubelet's, which may not change taints or roles: {}",
                 status.message
             ),
             Err(error) => Err(in_words(error)),
-        }?;
-        Ok(Outcome::Done)
+        }
     }
 }

@@ -9,6 +9,10 @@ use crate::{
     reconcile::{Action, Assessment, Change, Condition},
 };
 
+/// What to do about credentials that lack a permission.
+pub const GRANT_ROLES: &str = "give the agent a kubeconfig of the group kubeboot:agents, and as an administrator run: \
+                               kubectl apply -f /usr/share/kubeboot/rbac/kubeboot.yaml";
+
 #[derive(Clone)]
 pub struct Marks {
     pub taints: Vec<Taint>,
@@ -64,7 +68,7 @@ impl Action for Patch {
     }
 
     fn remedy(&self) -> String {
-        "check that the API server answers, and that the credentials may patch nodes".to_owned()
+        format!("if a permission is lacking, {GRANT_ROLES}")
     }
 }
 
@@ -87,9 +91,14 @@ impl Condition for NodeCondition {
             Self::Away(Unavailable::NoKubeconfig(_)) => Assessment::waiting(
                 "name another with --kubeconfig, or turn taints and addons off with --kubeconfig none",
             ),
+            Self::Away(Unavailable::BadKubeconfig(_)) => {
+                Assessment::waiting("correct that file, or name another with --kubeconfig")
+            }
             Self::Away(_) => Assessment::Waiting(None),
-            Self::Unregistered(_) => Assessment::waiting("if it has another name, set --node-name"),
-            Self::Forbidden { .. } => Assessment::blocked("grant get, watch and patch on nodes"),
+            Self::Unregistered(_) => {
+                Assessment::waiting("if `kubectl get nodes` lists it under another name, set --node-name")
+            }
+            Self::Forbidden { .. } => Assessment::blocked(GRANT_ROLES),
         }
     }
 }

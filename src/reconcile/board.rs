@@ -3,14 +3,13 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 use tokio::{
     sync::{broadcast, watch},
     time::Instant,
 };
 use tracing::{info, warn};
 
-use super::{Assessment, Change, Finding, Gauge, Outcome, State};
+use super::{Assessment, Deed, Finding, Gauge, State};
 
 /// A listener that falls further behind than this misses the oldest changes.
 const BACKLOG: usize = 256;
@@ -41,60 +40,15 @@ pub struct Pulse {
     pub until: Option<Instant>,
 }
 
-/// An action that was carried out, or that failed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Deed {
-    pub time: Timestamp,
-    pub subject: String,
-    pub action: String,
-    pub summary: String,
-    pub reason: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub error: Option<String>,
-    /// Absent if it was done, or if it failed and held up what followed.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub ending: Option<Ending>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Ending {
-    /// It failed, and what followed went ahead.
-    Warned,
-    Running,
-}
-
-impl Deed {
-    pub fn new(subject: &str, change: &Change, error: Option<String>) -> Self {
-        let Change { action, summary, reason, .. } = change.clone();
-        Self {
-            time: Timestamp::now(),
-            subject: subject.to_owned(),
-            action: action.to_owned(),
-            summary,
-            reason,
-            error,
-            ending: None,
-        }
-    }
-
-    pub fn of(subject: &str, change: &Change, result: &anyhow::Result<Outcome>) -> Self {
-        let (error, ending) = match result {
-            Ok(Outcome::Done) => (None, None),
-            Ok(Outcome::Warning(warning)) => (Some(warning.clone()), Some(Ending::Warned)),
-            Ok(Outcome::Running) => (None, Some(Ending::Running)),
-            Err(error) => (Some(format!("{error:#}")), None),
-        };
-        Self { ending, ..Self::new(subject, change, error) }
-    }
-}
+/// By action and outcome.
+type DeedCounts = BTreeMap<(String, &'static str), u64>;
 
 #[derive(Clone)]
 pub struct Board {
     postings: watch::Sender<BTreeMap<String, Posting>>,
     pulses: watch::Sender<BTreeMap<String, Pulse>>,
     deeds: broadcast::Sender<Deed>,
+    deed_counts: watch::Sender<DeedCounts>,
     blocks: broadcast::Sender<(Finding, Timestamp)>,
 }
 
@@ -104,6 +58,7 @@ impl Default for Board {
             postings: Default::default(),
             pulses: Default::default(),
             deeds: broadcast::Sender::new(BACKLOG),
+            deed_counts: Default::default(),
             blocks: broadcast::Sender::new(BACKLOG / 8),
         }
     }
@@ -156,7 +111,12 @@ impl Board {
     }
 
     pub fn announce(&self, deed: Deed) {
+        self.deed_counts.send_modify(|counts| *counts.entry((deed.action.clone(), deed.outcome())).or_default() += 1);
         self.deeds.send(deed).ok();
+    }
+
+    pub fn deed_counts(&self) -> DeedCounts {
+        self.deed_counts.borrow().clone()
     }
 
     pub fn remove(&self, name: &str) {

@@ -30,11 +30,25 @@ pub struct Driver {
 #[derive(Default)]
 struct Pass {
     findings: Vec<Finding>,
-    attempted: Vec<(String, Change)>,
+    attempted: Vec<Attempt>,
     /// An action succeeded that the pass before had not tried as well.
     progressed: bool,
     /// An action failed or did not stick, or the observation failed.
     setback: bool,
+}
+
+struct Attempt {
+    subject: String,
+    change: Change,
+    /// `None` if it failed.
+    outcome: Option<Outcome>,
+}
+
+impl Pass {
+    fn has_error(&self) -> bool {
+        self.findings.iter().any(|finding| matches!(finding.state, State::Failed | State::Unknown))
+            || self.attempted.iter().any(|attempt| matches!(attempt.outcome, Some(Outcome::Warning(_))))
+    }
 }
 
 impl Driver {
@@ -66,8 +80,7 @@ impl Driver {
                 break;
             }
             self.board.post(&name, pass.findings.clone());
-            let has_error = pass.findings.iter().any(|finding| matches!(finding.state, State::Failed | State::Unknown));
-            self.board.count_pass(&name, started.elapsed(), has_error, gauges);
+            self.board.count_pass(&name, started.elapsed(), pass.has_error(), gauges);
             if pass.progressed || pass.findings != last.findings {
                 unchanged_since = Instant::now();
             }
@@ -97,6 +110,13 @@ impl Driver {
             }
         }
         self.board.remove(&name);
+    }
+
+    /// Waits for an action that was left running, and records how it ends.
+    pub async fn follow(self, subject: String, change: Change, work: impl Future<Output = Result<()>>) {
+        let result = self.stop.run_until_cancelled(work).await;
+        let result = result.unwrap_or_else(|| Err(anyhow!("the agent stopped before it had ended")));
+        self.board.announce(Deed::of(&subject, &change, &result.map(|()| Outcome::Done)));
     }
 
     fn beat(&self, name: &str, is_busy: bool, limit: Option<Duration>) {
@@ -161,26 +181,28 @@ impl Driver {
             if self.stop.is_cancelled() {
                 break;
             }
-            let attempt = (subject.clone(), change);
-            let Change { summary, reason, .. } = &attempt.1;
-            let repeated = last.attempted.contains(&attempt);
+            let Change { summary, reason, .. } = &change;
+            let earlier = last.attempted.iter().find(|attempt| attempt.subject == subject && attempt.change == change);
+            let repeated = earlier.is_some();
             if !repeated {
                 info!("{subject}: {summary} ({reason})");
             }
             let result = self.execute(&action, executor).await;
-            match &result {
+            let is_news = match &result {
+                Ok(ended) => failed_before || earlier.is_none_or(|attempt| attempt.outcome.as_ref() != Some(ended)),
                 Err(error) => {
                     let failed = Assessment::Failed(action.remedy());
                     outcome = Finding::new(&subject, failed, format!("to {summary}: {error:#}"));
+                    !last.findings.contains(&outcome)
                 }
-                Ok(Outcome::Warning(warning)) => warn!("{subject}: failed to {summary}, and going on: {warning}"),
-                Ok(Outcome::Done | Outcome::Running) => {}
-            }
-            let is_news = if result.is_ok() { !repeated || failed_before } else { !last.findings.contains(&outcome) };
+            };
             if is_news {
-                self.board.announce(Deed::of(&subject, &attempt.1, &result));
+                if let Ok(Outcome::Warning(warning)) = &result {
+                    warn!("{subject}: failed to {summary}, and going on: {warning}");
+                }
+                self.board.announce(Deed::of(&subject, &change, &result));
             }
-            pass.attempted.push(attempt);
+            pass.attempted.push(Attempt { subject: subject.clone(), change, outcome: result.as_ref().ok().cloned() });
             pass.progressed |= result.is_ok() && !repeated;
             pass.setback |= result.is_err() || (repeated && !failed_before);
             let has_failed = result.is_err();

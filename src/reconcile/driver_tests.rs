@@ -54,6 +54,7 @@ impl Executor<&'static str> for World {
                 bail!("no luck")
             }
             "panics" => panic!("on purpose"),
+            "warns twice" if self.runs.lock().unwrap().len() <= 2 => return Ok(Outcome::Warning("no luck".to_owned())),
             "never sticks" => return Ok(Outcome::Done),
             "mkfs" | "fsck" => sleep(Duration::from_secs(500)).await,
             _ => {}
@@ -108,4 +109,18 @@ async fn retries_within_seconds_but_never_spins() {
 #[tokio::test(start_paused = true)]
 async fn stopping_waits_for_a_mkfs_and_for_nothing_else() {
     assert_eq!(*drive(&["fsck", "mkfs"], 1).await.0.jobs.lock().unwrap(), ["fsck"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_repeated_action_is_recorded_again_when_it_ends_differently() {
+    let world = World::default();
+    world.jobs.lock().unwrap().push("warns twice");
+    let driver =
+        Driver { board: Board::default(), sync_interval: Duration::from_secs(60), stop: CancellationToken::new() };
+    let mut deeds = driver.board.deeds();
+    tokio::spawn(driver.clone().run("test".into(), world.clone(), world));
+    sleep(Duration::from_secs(30)).await;
+    let outcomes = std::iter::from_fn(|| deeds.try_recv().ok()).map(|deed| deed.outcome());
+    assert_eq!(Vec::from_iter(outcomes), ["warned", "done"]);
+    assert_eq!(driver.board.watch().borrow()["test"].tally.errors, 2);
 }

@@ -2,6 +2,7 @@
 
 mod board;
 mod condition;
+mod deed;
 mod driver;
 mod gauge;
 mod plan;
@@ -10,8 +11,9 @@ mod report;
 use std::time::Duration;
 
 use anyhow::Result;
-pub use board::{Board, Deed, Pulse, Tally};
+pub use board::{Board, Pulse, Tally};
 pub use condition::{Assessment, Condition, Finding, State};
+pub use deed::{Deed, Ending};
 pub use driver::{Driver, preview, surviving_panic};
 pub use gauge::{Gauge, Metric};
 pub use plan::{Action, Change, Outcome, Patience, Plan, diff};

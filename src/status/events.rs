@@ -16,7 +16,7 @@ use tracing::{debug, warn};
 use crate::{
     kubernetes::ApiAccess,
     model::join,
-    reconcile::{Board, Deed, Finding},
+    reconcile::{Board, Deed, Ending, Finding},
 };
 
 /// These are in the log and the journal. As Events they would bury the rest.
@@ -39,14 +39,20 @@ struct Notice {
 }
 
 impl Notice {
-    fn of_deed(Deed { time, subject, action, summary, reason, error, .. }: Deed) -> Option<Self> {
+    fn of_deed(Deed { time, subject, action, summary, reason, error, ending }: Deed) -> Option<Self> {
         let capitalised = action
             .split('-')
             .flat_map(|word| word.chars().enumerate().map(|(at, c)| if at == 0 { c.to_ascii_uppercase() } else { c }));
-        let (suffix, message) = match &error {
-            Some(error) => ("Failed", format!("{subject}: failed to {summary}: {error}")),
-            None if MINOR.contains(&action.as_str()) => return None,
-            None => ("", format!("{subject}: {summary} ({reason})")),
+        let (suffix, message) = match (&error, ending) {
+            (Some(error), Some(Ending::Warned)) => {
+                ("Warned", format!("{subject}: failed to {summary}, and went on: {error}"))
+            }
+            (Some(error), _) => ("Failed", format!("{subject}: failed to {summary}: {error}")),
+            (None, _) if MINOR.contains(&action.as_str()) => return None,
+            (None, Some(Ending::Running)) => {
+                ("Running", format!("{subject}: began to {summary} ({reason}), and left it running"))
+            }
+            (None, _) => ("", format!("{subject}: {summary} ({reason})")),
         };
         Some(Self { time, reason: String::from_iter(capitalised) + suffix, message, is_warning: error.is_some() })
     }
@@ -123,4 +129,23 @@ async fn post(api: &ApiAccess, names: &[String], node: &mut Option<String>, noti
     }))?;
     Api::namespaced(client, "default").create(&PostParams::default(), &event).await?;
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::reconcile::{Change, Outcome};
+
+    #[test]
+    fn an_event_says_how_the_action_ended() {
+        let event = |action, result: Result<Outcome>| {
+            let notice = Notice::of_deed(Deed::of("x", &Change::new(action, "do it", "it is due"), &result))?;
+            Some(format!("{} {}", notice.reason, if notice.is_warning { "Warning" } else { "Normal" }))
+        };
+        assert_eq!(event("add-learner", Ok(Outcome::Done)).unwrap(), "AddLearner Normal");
+        assert_eq!(event("install", Ok(Outcome::Running)).unwrap(), "InstallRunning Normal");
+        assert_eq!(event("backup", Ok(Outcome::Warning("no room".into()))).unwrap(), "BackupWarned Warning");
+        assert_eq!(event("backup", Err(anyhow::anyhow!("no room"))).unwrap(), "BackupFailed Warning");
+        assert_eq!(event("backup", Ok(Outcome::Running)), None);
+    }
 }

@@ -90,7 +90,28 @@ pub async fn keep(writer: HostWriter, mut deeds: Receiver<Deed>, stop: impl Futu
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::reconcile::Change;
+    use crate::reconcile::{Change, Outcome};
+
+    #[test]
+    fn each_way_to_end_reads_back_as_itself() {
+        let root = tempfile::tempdir().unwrap();
+        let writer = HostWriter::new(Host::new(root.path(), false).unwrap());
+        let change = Change::new("backup", "take a backup", "one is due");
+        let warning = Outcome::Warning("no room".to_owned());
+        for result in [Ok(Outcome::Done), Ok(warning), Ok(Outcome::Running), Err(anyhow::anyhow!("no room"))] {
+            append(&writer, Deed::of("backup/main", &change, &result)).unwrap();
+        }
+        let lines = read(writer.host()).unwrap().into_iter().map(|deed| format!("{}: {deed}", deed.outcome()));
+        assert_eq!(
+            Vec::from_iter(lines),
+            [
+                "done: take a backup (one is due)",
+                "warned: FAILED to take a backup, and went on: no room",
+                "running: BEGAN to take a backup (one is due), and left it running",
+                "failed: FAILED to take a backup: no room",
+            ]
+        );
+    }
 
     #[test]
     fn it_stays_bounded_and_survives_a_torn_line() {

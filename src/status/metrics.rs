@@ -51,6 +51,12 @@ pub fn render(monitor: &Monitor) -> Result<String> {
     for finding in monitor.board.findings() {
         states.with_label_values(&[finding.subject, finding.state.to_string()]).set(1.0);
     }
+    let help = "Entries of the journal, by how the action ended.";
+    let changes = CounterVec::new(Opts::new("kubeboot_changes_total", help), &["action", "outcome"])?;
+    registry.register(Box::new(changes.clone()))?;
+    for ((action, outcome), count) in monitor.board.deed_counts() {
+        changes.with_label_values(&[action.as_str(), outcome]).inc_by(count as f64);
+    }
     let calls = counter("kubeboot_cloud_calls_total", "Requests to a cloud service.", "service")?;
     let throttles = counter("kubeboot_cloud_throttles_total", "Requests that a cloud service throttled.", "service")?;
     for (service, count) in monitor.cloud_calls.borrow().iter() {

@@ -15,7 +15,7 @@ use super::{EXIT_UNKNOWN, get};
 use crate::api::Writer;
 use crate::plan::Condition;
 use crate::source::open_regular;
-use crate::{Planner, State, Subject, execute};
+use crate::{Planner, Progress, State, Subject, execute};
 
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(30);
 const PASS_INTERVAL: Duration = Duration::from_millis(500);
@@ -125,10 +125,10 @@ pub(super) async fn carry_out(connection: &Connection, subjects: &[Subject]) -> 
     let one = async |subject: &Subject| {
         let line = Line::of(subject);
         let Some(work) = &subject.work else { return line };
-        match work.outcome(&connection.client).await {
-            None => Line { state: State::Waiting, detail: Condition::Applying.to_string(), ..line },
-            Some(Err(error)) => Line { state: State::Failed, detail: error.to_string(), ..line },
-            Some(Ok(())) => {
+        match work.start(&connection.client).await {
+            Ok(Progress::Running(_)) => Line { state: State::Waiting, detail: Condition::Applying.to_string(), ..line },
+            Err(error) => Line { state: State::Failed, detail: error.to_string(), ..line },
+            Ok(Progress::Done) => {
                 let state = subject.outlook;
                 let detail = if state == State::Current {
                     format!("{} ({})", work.summary(), work.reason())

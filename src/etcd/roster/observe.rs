@@ -1,35 +1,62 @@
 //! What a mounted volume holds of etcd: specs, records, and data that is someone else's.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, io};
 
 use anyhow::{Result, bail, ensure};
+use nix::errno::Errno;
 
-use super::spec::parse_spec;
+use super::{protokube::inherit, spec::parse_spec};
 use crate::{
     etcd::{
         layout::{DATA_PARENT, Layout, RECORDS, SPECS},
         record::Record,
     },
     host::Host,
-    model::{ClusterKey, HostPath, MemberName, MemberSpec, Mount, Ports},
+    model::{ClusterKey, HostPath, MemberSpec, Mount, Ports},
 };
 
 #[derive(Default)]
 pub struct Stored {
     /// The spec and its text.
     pub spec: Option<(MemberSpec, String)>,
-    pub recorded_member: Option<MemberName>,
-    pub is_plain: bool,
+    pub record: Option<Record>,
     /// The record to write for a member that protokube ran.
     pub inherited: Option<Record>,
 }
 
+impl Stored {
+    /// The ports of a member that exists.
+    pub fn ports(&self) -> Option<Ports> {
+        let addressing = &self.record.as_ref().or(self.inherited.as_ref())?.addressing;
+        Some(Ports { client: addressing.client_port, peer: addressing.peer_port, metrics: addressing.metrics_port })
+    }
+}
+
+/// Which of a member's files cannot be used, and why.
+#[derive(Clone, Debug)]
+pub enum Flaw {
+    /// The read itself failed, which says nothing about the file.
+    Unread(String),
+    Spec(String),
+    Record(String),
+    Takeover(String),
+}
+
+impl Flaw {
+    fn of(error: anyhow::Error, in_file: fn(String) -> Self) -> Self {
+        let problem = format!("{error:#}");
+        let is_unread = error.chain().any(|cause| cause.is::<io::Error>() || cause.is::<Errno>());
+        if is_unread { Self::Unread(problem) } else { in_file(problem) }
+    }
+}
+
+#[derive(Default)]
 pub struct Contents {
-    pub clusters: BTreeMap<ClusterKey, Result<Stored, String>>,
+    pub clusters: BTreeMap<ClusterKey, Result<Stored, Flaw>>,
     /// Files that seem meant as specs, but are not named `<key>.yaml`.
     pub misnamed: BTreeMap<ClusterKey, HostPath>,
-    /// etcd data that kubeboot has no record of, in words.
-    pub foreign: Option<String>,
+    /// etcd data that kubeboot has no record of: what it is, and where.
+    pub foreign: Vec<(&'static str, HostPath)>,
 }
 
 pub fn observe(host: &Host, mount: &Mount, known: &BTreeMap<ClusterKey, Ports>) -> Result<Contents> {
@@ -49,20 +76,14 @@ pub fn observe(host: &Host, mount: &Mount, known: &BTreeMap<ClusterKey, Ports>) 
             _ => {}
         }
     }
-    keys.extend(
-        mount
-            .volume
-            .claims
-            .keys()
-            .filter(|key| host.exists(&Layout::new(mount, key).manifest()).unwrap_or(false))
-            .cloned(),
-    );
+    for key in mount.volume.claims.keys() {
+        if host.exists(&Layout::new(mount, key).manifest())? {
+            keys.push(key.clone());
+        }
+    }
     // Where etcd-manager has been, its data is the newer.
     let is_managed = host.exists(&mount.path.join("state"))?;
-    let stored = |key| {
-        stored(host, &Layout::new(mount, key), known.get(key).copied().filter(|_| !is_managed))
-            .map_err(|error| format!("{error:#}"))
-    };
+    let stored = |key| stored(host, &Layout::new(mount, key), if is_managed { None } else { known.get(key).copied() });
     let contents = Contents {
         clusters: keys.iter().map(|key| (key.clone(), stored(key))).collect(),
         misnamed,
@@ -81,21 +102,23 @@ fn key_meant_by(file_name: &str) -> Option<Result<ClusterKey, String>> {
 }
 
 /// Without `ports`, nothing is inherited.
-fn stored(host: &Host, layout: &Layout, ports: Option<Ports>) -> Result<Stored> {
-    let path = layout.spec();
-    let parse = |text: String| parse_spec(&path, &text, &layout.key).map(|spec| (spec, text));
-    let spec = host.read_text(&path)?.map(parse).transpose()?;
-    let record = Record::read(host, layout)?;
-    let inherited = ports
-        .filter(|_| record.is_none())
-        .map(|ports| super::protokube::inherit(host, layout, ports))
-        .transpose()?
-        .flatten();
-    let is_plain = record.as_ref().is_some_and(|record| !record.addressing.tls);
-    Ok(Stored { spec, recorded_member: record.map(|record| record.member), is_plain, inherited })
+fn stored(host: &Host, layout: &Layout, ports: Option<Ports>) -> Result<Stored, Flaw> {
+    let spec = read_spec(host, layout).map_err(|error| Flaw::of(error, Flaw::Spec))?;
+    let record = Record::read(host, layout).map_err(|error| Flaw::of(error, Flaw::Record))?;
+    let inherited = match (&record, ports) {
+        (None, Some(ports)) => inherit(host, layout, ports).map_err(|error| Flaw::of(error, Flaw::Takeover))?,
+        _ => None,
+    };
+    Ok(Stored { spec, record, inherited })
 }
 
-fn foreign(host: &Host, mount: &Mount) -> Result<Option<String>> {
+fn read_spec(host: &Host, layout: &Layout) -> Result<Option<(MemberSpec, String)>> {
+    let path = layout.spec();
+    let Some(text) = host.read_text(&path)? else { return Ok(None) };
+    Ok(Some((parse_spec(&path, &text, &layout.key)?, text)))
+}
+
+fn foreign(host: &Host, mount: &Mount) -> Result<Vec<(&'static str, HostPath)>> {
     let is_filled = |relative: &str| {
         let path = mount.path.join(relative);
         anyhow::Ok(
@@ -103,11 +126,11 @@ fn foreign(host: &Host, mount: &Mount) -> Result<Option<String>> {
                 && host.list(&path)?.is_some_and(|names| !names.is_empty()),
         )
     };
-    let found = |whose: &str, relative: &str| Ok(Some(format!("{whose} ({})", mount.path.join(relative))));
+    let mut found = Vec::new();
     // Even an empty `state` means that etcd-manager has been here.
     for file in ["state", "myid"] {
         if host.exists(&mount.path.join(file))? {
-            return found("etcd-manager's files", file);
+            found.push(("etcd-manager's files", mount.path.join(file)));
         }
     }
     for (whose, directory) in [
@@ -117,7 +140,7 @@ fn foreign(host: &Host, mount: &Mount) -> Result<Option<String>> {
         ("an etcd data directory", "etcd/member"),
     ] {
         if is_filled(directory)? {
-            return found(whose, directory);
+            found.push((whose, mount.path.join(directory)));
         }
     }
     for name in host.list(&mount.path.join(DATA_PARENT))?.unwrap_or_default() {
@@ -126,11 +149,9 @@ fn foreign(host: &Host, mount: &Mount) -> Result<Option<String>> {
         let relative = format!("{DATA_PARENT}/{name}");
         // In this order: the record is written before etcd starts.
         if is_filled(&relative)? && !host.exists(&Layout::new(mount, &key).record())? {
-            return found(
-                "etcd data in protokube's layout, with neither its manifest nor a record of kubeboot's",
-                &relative,
-            );
+            let whose = "etcd data in protokube's layout, with neither its manifest nor a record of kubeboot's";
+            found.push((whose, mount.path.join(relative)));
         }
     }
-    Ok(None)
+    Ok(found)
 }

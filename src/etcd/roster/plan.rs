@@ -1,190 +1,225 @@
-//! Which etcd members this node runs, from the volumes' tags and specs.
+//! Which etcd members this node runs, from the volumes' tags and specs and from what else is on the machine.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    observe::{Contents, Stored},
-    spec::spec_text,
+    conditions::{Absence, Conflict, RosterCondition},
+    execute::Write,
+    neighbours::Neighbours,
+    observe::{Contents, Flaw, Stored},
+    offer::{Offer, offer},
 };
 use crate::{
-    config::no_ports,
     etcd::{layout::Layout, subject},
-    host::FileEdit,
-    model::{ClusterKey, HostPath, MemberName, Mount, Ports, Seat, VolumeId, join},
-    reconcile::{Assessment, Condition, Plan},
+    model::{ClusterKey, Mount, Ports, Seat, VolumeId},
+    reconcile::Plan,
 };
 
-#[derive(Debug, thiserror::Error)]
-pub enum RosterCondition {
-    #[error("{0}")]
-    Unreadable(String),
-    #[error("{0}")]
-    BadSpec(String),
-    #[error("{path} is not read, since a spec must be named {key}.yaml")]
-    Misnamed { key: ClusterKey, path: HostPath },
-    #[error("{path} is ignored: the spec is {key}.yaml beside it")]
-    Shadowed { key: ClusterKey, path: HostPath },
-    #[error("it has no k8s.io/etcd/<key> tag and holds no spec, so no etcd runs on it")]
-    NoSpec,
-    #[error("the tag k8s.io/etcd/{key} of volume {volume} names member {tagged}, but the volume holds member {stored}")]
-    OtherMember { key: ClusterKey, volume: VolumeId, tagged: MemberName, stored: MemberName },
-    #[error("volume {volume} is tagged for this cluster, but holds a member of etcd cluster {held} instead")]
-    OtherCluster { volume: VolumeId, held: ClusterKey },
-    #[error("not founding a cluster on volume {volume}: it holds {found}")]
-    Foreign { volume: VolumeId, found: String },
-    #[error("volumes {} each hold a member of this cluster", join(.0, " and "))]
-    Twice(Vec<VolumeId>),
-    #[error("its member runs unattended: {link} leads to {volume}, which is no longer among the volumes in use")]
-    Unattended { link: HostPath, volume: HostPath },
+pub struct View {
+    pub mounted: Vec<(Mount, Result<Contents, String>)>,
+    /// The clusters whose volume is not mounted.
+    pub away: BTreeMap<ClusterKey, (VolumeId, Absence)>,
+    /// The clusters that the volumes' tags ask for.
+    pub tagged: BTreeSet<ClusterKey>,
+    pub ports: BTreeMap<ClusterKey, Ports>,
+    pub neighbours: Result<Neighbours, String>,
+    /// The seats of the last pass.
+    pub seated: BTreeMap<ClusterKey, Seat>,
 }
 
-impl Condition for RosterCondition {
-    fn assess(&self) -> Assessment {
-        match self {
-            Self::Unreadable(_) => Assessment::Unknown,
-            Self::NoSpec | Self::Shadowed { .. } => Assessment::Skipped(None),
-            Self::BadSpec(_) => Assessment::blocked("nothing was changed; correct that file or setting"),
-            Self::OtherMember { .. } | Self::OtherCluster { .. } => {
-                Assessment::blocked("nothing was changed; correct the tag, or check for swapped volumes")
-            }
-            Self::Foreign { .. } => Assessment::blocked(
-                "nothing was changed; keep its own manager running it, or move those files off the volume",
-            ),
-            Self::Misnamed { .. } => {
-                Assessment::blocked("nothing was changed; rename it, or move it away if it is no spec")
-            }
-            Self::Twice(_) => Assessment::blocked("a node runs one member of each cluster: take one volume away"),
-            Self::Unattended { link, .. } => Assessment::Blocked(format!(
-                "put the volume back in the config file, or on AWS restore its tags; or, to stop that etcd if its cluster can spare it: rm {link}"
-            )),
-        }
-    }
-}
-
+#[derive(Default)]
 pub struct Outcome {
-    pub plan: Plan<FileEdit, RosterCondition>,
+    pub plan: Plan<Write, RosterCondition>,
     pub seats: BTreeMap<ClusterKey, Seat>,
 }
 
-/// `known` are the cluster keys that have ports.
-pub fn plan(volumes: &[(Mount, Result<Contents, String>)], known: &BTreeMap<ClusterKey, Ports>) -> Outcome {
-    let mut plan = Plan::default();
-    let mut offers: BTreeMap<ClusterKey, Vec<(Seat, Option<FileEdit>)>> = BTreeMap::new();
-    for (mount, contents) in volumes {
-        let about_volume = format!("volume/{}", mount.volume.id);
-        let contents = match contents {
-            Ok(contents) => contents,
-            Err(problem) => {
-                plan.note(about_volume, RosterCondition::Unreadable(problem.clone()));
-                continue;
-            }
-        };
-        let keys: BTreeSet<_> = mount.volume.claims.keys().chain(contents.clusters.keys()).collect();
-        if keys.is_empty() {
-            plan.note(&about_volume, RosterCondition::NoSpec);
-        }
-        for key in keys {
-            let stored = contents.clusters.get(key).and_then(|stored| stored.as_ref().ok());
-            if let Some((stored, path)) = stored.zip(contents.misnamed.get(key).cloned()) {
-                if stored.spec.is_none() {
-                    plan.note(subject(key), RosterCondition::Misnamed { key: key.clone(), path });
-                    continue;
-                }
-                plan.note(&about_volume, RosterCondition::Shadowed { key: key.clone(), path });
-            }
-            let inherited = stored.and_then(|stored| stored.inherited.as_ref());
-            if let Some(record) =
-                inherited.filter(|record| mount.volume.claims.get(key).is_none_or(|spec| spec.member == record.member))
-            {
-                let text = match record.to_yaml() {
-                    Ok(text) => text,
-                    Err(error) => {
-                        plan.note(subject(key), RosterCondition::Unreadable(format!("{error:#}")));
-                        continue;
-                    }
-                };
-                let edit = FileEdit::text(
-                    Layout::new(mount, key).record(),
-                    None,
-                    text,
-                    "protokube ran this member, and kubeboot takes it over as it is",
-                );
-                plan.act(subject(key), edit.on(mount));
-                continue;
-            }
-            let offer = if known.contains_key(key) {
-                offer(mount, key, contents)
-            } else {
-                Err(RosterCondition::BadSpec(format!("volume {}: {}", mount.volume.id, no_ports(key))))
-            };
-            match offer {
-                Ok(offer) => offers.entry(key.clone()).or_default().extend(offer),
-                Err(condition) => plan.note(subject(key), condition),
-            }
+pub fn plan(view: &View) -> Outcome {
+    let mut draft = Draft { view, outcome: Outcome::default(), offers: BTreeMap::new(), away: view.away.clone() };
+    for (mount, contents) in &view.mounted {
+        match contents {
+            Ok(contents) => draft.read_volume(mount, contents),
+            Err(problem) => draft.miss_volume(mount, problem),
         }
     }
-    let mut seats = BTreeMap::new();
-    for (key, mut offers) in offers {
-        if offers.len() > 1 {
-            plan.note(
-                subject(&key),
-                RosterCondition::Twice(offers.into_iter().map(|(seat, _)| seat.mount.volume.id).collect()),
-            );
-        } else if let Some((seat, edit)) = offers.pop() {
-            plan.actions.extend(edit.map(|edit| (subject(&key), edit)));
-            seats.insert(key, seat);
+    let offers = draft.one_offer_each();
+    let conflicts = draft.note_conflicts(&offers);
+    for (key, offer) in offers {
+        if draft.admits(&key, &offer, &conflicts) {
+            draft.accept(key, offer);
         }
     }
-    Outcome { plan, seats }
+    draft.finish()
 }
 
-/// The seat that this volume offers in one cluster, and the spec to write for it.
-fn offer(
-    mount: &Mount,
-    key: &ClusterKey,
-    contents: &Contents,
-) -> Result<Option<(Seat, Option<FileEdit>)>, RosterCondition> {
-    let (volume, layout, nothing) = (mount.volume.id.clone(), Layout::new(mount, key), Ok(Stored::default()));
-    let stored = contents
-        .clusters
-        .get(key)
-        .unwrap_or(&nothing)
-        .as_ref()
-        .map_err(|problem| RosterCondition::BadSpec(problem.clone()))?;
-    let on_volume = stored.spec.as_ref().map(|(spec, _)| spec);
-    let spec = match (mount.volume.claims.get(key).or(on_volume), &stored.recorded_member) {
-        (Some(spec), _) => spec,
-        (None, Some(_)) => {
-            return Err(RosterCondition::BadSpec(format!("{} is missing, and no tag replaces it", layout.spec())));
-        }
-        (None, None) => return Ok(None),
-    };
-    let mut members = stored
-        .recorded_member
-        .iter()
-        .chain(on_volume.map(|spec| &spec.member))
-        .chain(stored.inherited.iter().map(|record| &record.member));
-    if let Some(stored) = members.find(|member| **member != spec.member) {
-        return Err(RosterCondition::OtherMember {
-            key: key.clone(),
-            volume,
-            tagged: spec.member.clone(),
-            stored: stored.clone(),
-        });
-    }
-    if stored.recorded_member.is_none() {
-        if let Some(found) = &contents.foreign {
-            return Err(RosterCondition::Foreign { volume, found: found.clone() });
-        }
-        // Two swapped devices must not each get an empty cluster of the other's key.
-        let untagged = contents.clusters.keys().find(|held| !mount.volume.claims.contains_key(held));
-        if let Some(held) = untagged.filter(|_| on_volume.is_none()) {
-            return Err(RosterCondition::OtherCluster { volume, held: held.clone() });
-        }
-    }
-    let edit = (on_volume != Some(spec)).then(|| {
-        let old = stored.spec.as_ref().map(|(_, text)| text.as_str());
-        FileEdit::text(layout.spec(), old, spec_text(spec), format!("the tag k8s.io/etcd/{key} says {spec}")).on(mount)
-    });
-    Ok(Some((Seat { key: key.clone(), mount: mount.clone(), spec: spec.clone(), is_plain: stored.is_plain }, edit)))
+struct Draft<'a> {
+    view: &'a View,
+    outcome: Outcome,
+    offers: BTreeMap<ClusterKey, Vec<Offer>>,
+    away: BTreeMap<ClusterKey, (VolumeId, Absence)>,
 }
+
+impl Draft<'_> {
+    fn note(&mut self, key: &ClusterKey, condition: RosterCondition) {
+        self.outcome.plan.note(subject(key), condition);
+    }
+
+    fn note_volume(&mut self, mount: &Mount, condition: RosterCondition) {
+        self.outcome.plan.note(format!("volume/{}", mount.volume.id), condition);
+    }
+
+    fn read_volume(&mut self, mount: &Mount, contents: &Contents) {
+        let keys: BTreeSet<_> = mount.volume.claims.keys().chain(contents.clusters.keys()).collect();
+        if keys.is_empty() {
+            self.note_volume(mount, RosterCondition::NoSpec);
+        }
+        for key in keys {
+            match self.read_member(Layout::new(mount, key), contents) {
+                Ok(offer) => self.offers.entry(key.clone()).or_default().extend(offer),
+                Err(condition) => {
+                    if matches!(condition, RosterCondition::Unreadable(_)) {
+                        self.keep_seat(mount, key);
+                    }
+                    self.note(key, condition);
+                }
+            }
+        }
+    }
+
+    fn read_member(&mut self, layout: Layout, contents: &Contents) -> Result<Option<Offer>, RosterCondition> {
+        let key = layout.key.clone();
+        let nothing = Stored::default();
+        let stored = match contents.clusters.get(&key) {
+            None => &nothing,
+            Some(Ok(stored)) => stored,
+            Some(Err(flaw)) => return Err(explain(flaw.clone(), layout)),
+        };
+        if let Some(path) = contents.misnamed.get(&key).cloned() {
+            if stored.spec.is_none() {
+                return Err(RosterCondition::Misnamed { key, path, spec: layout.spec() });
+            }
+            self.note_volume(&layout.mount, RosterCondition::Shadowed { key: key.clone(), path });
+        }
+        if !self.view.ports.contains_key(&key) {
+            return Err(RosterCondition::NoPorts { volume: layout.mount.volume.id, key });
+        }
+        offer(&layout, stored, contents)
+    }
+
+    fn miss_volume(&mut self, mount: &Mount, problem: &str) {
+        self.note_volume(mount, RosterCondition::Unreadable(problem.to_owned()));
+        for key in mount.volume.claims.keys() {
+            self.away.insert(key.clone(), (mount.volume.id.clone(), Absence::Unread));
+        }
+        for key in self.view.seated.keys() {
+            self.keep_seat(mount, key);
+        }
+    }
+
+    /// A read that failed shows no change, so the member's controller goes on as long as the mount is the same.
+    fn keep_seat(&mut self, mount: &Mount, key: &ClusterKey) {
+        let Some(seat) = self.view.seated.get(key) else { return };
+        if seat.mount.path == mount.path && seat.mount.device == mount.device {
+            let offer = Offer { seat: seat.clone(), edit: None, is_takeover: false, is_member: true };
+            self.offers.entry(key.clone()).or_default().push(offer);
+        }
+    }
+
+    fn one_offer_each(&mut self) -> BTreeMap<ClusterKey, Offer> {
+        let mut single = BTreeMap::new();
+        for (key, mut offers) in std::mem::take(&mut self.offers) {
+            if offers.len() > 1 {
+                let volumes = offers.into_iter().map(|offer| offer.seat.mount.volume).collect();
+                self.note(&key, RosterCondition::Twice(volumes));
+            } else if let Some(offer) = offers.pop() {
+                single.insert(key, offer);
+            }
+        }
+        single
+    }
+
+    /// Gives the clusters that have a conflict. A volume need not be mounted for that.
+    fn note_conflicts(&mut self, offers: &BTreeMap<ClusterKey, Offer>) -> BTreeSet<ClusterKey> {
+        let view = self.view;
+        let wanted: BTreeSet<_> = view.tagged.iter().chain(view.away.keys()).chain(offers.keys()).collect();
+        let mut blocked = BTreeSet::new();
+        let neighbours = match &view.neighbours {
+            Ok(neighbours) => neighbours,
+            Err(problem) => {
+                self.outcome.plan.note(super::SUBJECT, RosterCondition::Unreadable(problem.clone()));
+                return blocked;
+            }
+        };
+        for key in wanted {
+            let Some(ports) = view.ports.get(key) else { continue };
+            let mut conflicts = neighbours.conflicts(key, *ports);
+            // Its etcd listens for a moment longer when protokube's link is taken away for a restart.
+            if offers.get(key).is_some_and(|offer| self.is_attended(key, offer)) {
+                conflicts.retain(|conflict| !matches!(conflict, Conflict::PortInUse { .. }));
+            }
+            for conflict in conflicts {
+                blocked.insert(key.clone());
+                self.note(key, RosterCondition::Conflict(conflict));
+            }
+        }
+        blocked
+    }
+
+    fn is_attended(&self, key: &ClusterKey, offer: &Offer) -> bool {
+        offer.is_member && self.view.seated.contains_key(key)
+    }
+
+    /// A member that runs keeps its controller beside any rival: it needs its backups and its certificates.
+    fn admits(&mut self, key: &ClusterKey, offer: &Offer, blocked: &BTreeSet<ClusterKey>) -> bool {
+        let Ok(neighbours) = &self.view.neighbours else {
+            return offer.is_member || self.view.seated.contains_key(key);
+        };
+        if neighbours.started.contains(key) || self.is_attended(key, offer) {
+            return true;
+        }
+        if blocked.contains(key) {
+            return false;
+        }
+        // Any new member brings a CA, a client certificate and names, to a machine that may be someone else's.
+        if let Some(sibling) = blocked.first()
+            && neighbours.is_new_to_us()
+            && !offer.is_member
+        {
+            self.note(key, RosterCondition::ForSibling(sibling.clone()));
+            return false;
+        }
+        true
+    }
+
+    fn accept(&mut self, key: ClusterKey, offer: Offer) {
+        if let Some(edit) = offer.edit {
+            self.outcome.plan.act(subject(&key), Write { volume: offer.seat.mount.volume.id.clone(), edit });
+        }
+        if !offer.is_takeover {
+            self.outcome.seats.insert(key, offer.seat);
+        }
+    }
+
+    /// A cluster without a controller keeps a row of its own.
+    fn finish(mut self) -> Outcome {
+        for (key, (volume, absence)) in std::mem::take(&mut self.away) {
+            let has_row = self.outcome.plan.conditions.iter().any(|(noted, _)| *noted == subject(&key));
+            if !has_row && !self.outcome.seats.contains_key(&key) {
+                self.note(&key, RosterCondition::ForVolume(volume, absence));
+            }
+        }
+        self.outcome
+    }
+}
+
+fn explain(flaw: Flaw, layout: Layout) -> RosterCondition {
+    match flaw {
+        Flaw::Unread(problem) => RosterCondition::Unreadable(problem),
+        Flaw::Spec(problem) => RosterCondition::BadSpec { path: layout.spec(), problem },
+        Flaw::Record(problem) => RosterCondition::BadRecord { layout: Box::new(layout), problem },
+        Flaw::Takeover(problem) => RosterCondition::BadTakeover { manifest: layout.manifest(), problem },
+    }
+}
+
+#[cfg(test)]
+#[path = "plan_tests.rs"]
+mod tests;

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -23,10 +23,14 @@ struct SpecFile {
     node_names: Vec<MemberName>,
 }
 
-pub fn spec_text(spec: &MemberSpec) -> String {
-    let (node_name, node_names) = (spec.member.clone(), spec.members.iter().cloned().collect());
-    serde_yaml::to_string(&SpecFile { format_version: Some(FORMAT_VERSION), cluster_key: None, node_name, node_names })
-        .unwrap_or_default()
+pub fn spec_text(spec: &MemberSpec) -> Result<String> {
+    let file = SpecFile {
+        format_version: Some(FORMAT_VERSION),
+        cluster_key: None,
+        node_name: spec.member.clone(),
+        node_names: spec.members.iter().cloned().collect(),
+    };
+    serde_yaml::to_string(&file).context("cannot write the spec as YAML")
 }
 
 pub fn parse_spec(path: impl Display, text: &str, key: &ClusterKey) -> Result<MemberSpec> {
@@ -58,7 +62,7 @@ mod tests {
         #[test]
         fn a_tag_a_written_spec_and_a_typed_one_agree(names in members(), newline in " *\r?\n(# note\r?\n)?") {
             let spec: MemberSpec = format!("{}/{}", names[0], join(&names, ",")).parse().unwrap();
-            prop_assert_eq!(read(&spec_text(&spec)), Ok(spec.clone()));
+            prop_assert_eq!(read(&spec_text(&spec).unwrap()), Ok(spec.clone()));
             for list in [format!("\t[{}]", join(&names, " ,\t")), join(names.iter().map(|name| format!("\n- ' {name} '")), "")] {
                 let typed = format!("nodeNames: {list}\nnodeName:   {}\n", names[0]).replace('\n', &newline);
                 prop_assert_eq!(read(&typed), Ok(spec.clone()));

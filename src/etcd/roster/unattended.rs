@@ -35,12 +35,12 @@ pub fn all_mount_points(inventory: &Inventory, states: &BTreeMap<VolumeId, Volum
 
 /// The links that lead to a member with a record of kubeboot's, on none of the `attended` volumes.
 pub fn find(host: &Host, attended: &[HostPath]) -> Result<Vec<Unattended>> {
-    let (directory, mut found) = (HostPath::new(MANIFESTS), Vec::new());
+    let directory = HostPath::new(MANIFESTS);
+    let mut found = Vec::new();
     for name in host.list(&directory)?.unwrap_or_default() {
-        let Some(key) = key_of_link(&name) else { continue };
         let link = directory.join(&name);
         if let Some(Entry::Symlink(target)) = host.entry(&link)?
-            && let Some(volume) = target.strip_suffix(&format!("/k8s.io/manifests/{name}")).map(HostPath::new)
+            && let Some((key, volume)) = parse_link(&link, &target)
             && !attended.contains(&volume)
             && host.exists(&volume.join(RECORDS).join(&key))?
         {
@@ -50,9 +50,14 @@ pub fn find(host: &Host, attended: &[HostPath]) -> Result<Vec<Unattended>> {
     Ok(found)
 }
 
-fn key_of_link(name: &str) -> Option<ClusterKey> {
+/// The cluster and the volume of a link such as kubeboot makes.
+pub fn parse_link(link: &HostPath, target: &str) -> Option<(ClusterKey, HostPath)> {
+    let (_, name) = link.split()?;
     let stem = name.strip_suffix(".manifest")?;
-    if stem == "etcd" { "main" } else { stem.strip_prefix("etcd-")? }.parse().ok()
+    let key: ClusterKey = if stem == "etcd" { "main" } else { stem.strip_prefix("etcd-")? }.parse().ok()?;
+    let volume = target.strip_suffix(&format!("/k8s.io/manifests/{name}"))?;
+    // `etcd-main.manifest` is no link of ours.
+    (key.cluster_name() == stem).then(|| (key, HostPath::new(volume)))
 }
 
 #[cfg(test)]

@@ -46,3 +46,36 @@ fn the_agent_plans_with_read_only_credentials_and_then_does_just_that() {
     assert!(scene.get(THE_WIDGET).is_some() && scene.record("").is_some());
     plan().expect_code(0);
 }
+
+#[test]
+fn the_journal_says_that_a_slow_job_was_left_running_and_then_how_it_ended() {
+    let scene = Scene::with_nodes(&[]);
+    scene.publish(&[addon(config_map("a", "1")), addon(config_map("Invalid", "1")).named("-bad")]);
+    let _relay = scene.relay(7009, "--hold /root/hold");
+    scene.node.sh("touch /root/hold");
+    let flags = FLAGS.replace("agent.conf", "7009.conf");
+    let mut agent = scene.node.spawn(&scene.fill(&format!("kubeboot run {flags}")));
+    let entries = |addon: &str| {
+        let history = scene.node.run("kubeboot history -o json").json();
+        let mut changes = history["changes"].as_array().unwrap().clone();
+        changes.retain(|change| change["subject"] == scene.fill(addon));
+        changes
+    };
+    for addon in ["addon/NS", "addon/NS-bad"] {
+        let first = eventually("it is in the journal", || entries(addon).first().cloned());
+        assert_eq!(first["ending"], "running", "{first}");
+    }
+
+    scene.node.sh("rm /root/hold");
+    let [good, bad] =
+        ["addon/NS", "addon/NS-bad"].map(|addon| eventually("it ends", || entries(addon).get(1).cloned()));
+    assert!(good["action"] == "install" && good["ending"].is_null() && good["error"].is_null(), "{good}");
+    assert!(bad["ending"].is_null() && bad["error"].to_string().contains("RFC 1123"), "{bad}");
+    scene.node.run("kubeboot history").expect_says("and left it running").expect_says("FAILED to apply");
+    let metrics = scene.node.fetch(3985, "/metrics").unwrap();
+    for outcome in ["running", "done", "failed"] {
+        let series = format!(r#"kubeboot_changes_total{{action="install",outcome="{outcome}"}}"#);
+        assert!(metrics.contains(&series), "{metrics}");
+    }
+    agent.terminate();
+}

@@ -22,6 +22,7 @@ parser.add_argument("--delay", type=float, default=0, help="seconds before each 
 parser.add_argument("--drop", help="hang up half way through files whose path holds this")
 parser.add_argument("--endless", action="store_true", help="never end .yaml files or the namespace list")
 parser.add_argument("--hide", help="leave this API group out of discovery")
+parser.add_argument("--hold", type=Path, help="hold applies back while this file exists")
 options = parser.parse_args()
 throttled = threading.Semaphore(options.throttle)
 trust = ssl.create_default_context(cafile="/share/kube/ca.crt")
@@ -33,6 +34,8 @@ class Relay(BaseHTTPRequestHandler):
         request = {"at": time.monotonic(), "path": self.path, "accept": self.headers.get("Accept")}
         sys.stdout.write(json.dumps(request) + "\n")
         sys.stdout.flush()
+        while options.hold and "force=true" in self.path and options.hold.exists():
+            time.sleep(0.05)
         if options.endless and self.path.split("?")[0].endswith((".yaml", "/namespaces")):
             self.answer_without_end()
         elif self.path.startswith("/srv/"):

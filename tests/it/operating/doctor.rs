@@ -74,3 +74,14 @@ fn a_missing_device_is_a_fault_and_a_missing_backup_store_a_warning() {
     node.run("kubeboot doctor").expect_code(0).expect_says("no backups are taken");
     node.run("rm /dev/events; kubeboot doctor").expect_code(1).expect_says("/dev/events does not exist");
 }
+
+#[test]
+fn what_blocks_a_dry_run_is_a_fault_such_as_an_expired_ca() {
+    let node = Site::metal().boot_master(1);
+    make_rsa_ca(&node, CA);
+    node.sh("for id in main events; do mkfs.ext4 -q /dev/$id; mount --mkdir /dev/$id /mnt/master-$id; done");
+    node.run("kubeboot doctor").expect_code(0);
+    node.sh(&format!("openssl x509 -in {CA}.crt -key {CA}.key -days -1 -out /tmp/ca.crt; mv /tmp/ca.crt {CA}.crt"));
+    let report = node.run("kubeboot doctor -o json").expect_code(1).expect_says("expired").json();
+    assert_eq!(report["fine"], false);
+}

@@ -3,5 +3,7 @@
 mod command_lines;
 mod doctor;
 mod iam;
+mod neighbours;
+mod remedies;
 mod roles;
 mod status;

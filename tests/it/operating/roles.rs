@@ -33,7 +33,9 @@ fn the_shipped_roles_are_enough_to_audit_and_to_run() {
     agent.wait_for_log(&["Events wait for the permission"]);
     api.kubectl("delete clusterrolebinding kubeboot:audit").expect_code(0);
     api.apply(&for_limited_user(include_str!("../../../packaging/rbac/kubeboot.yaml"), "kubeboot:agents"));
-    eventually("the doctor is content", || node.run(&format!("kubeboot doctor {flags}")).succeeded());
+    let doctor = || node.run(&format!("kubeboot doctor {flags}"));
+    eventually("the doctor is content with the role", || doctor().says("may do what the agent needs"));
+    doctor().expect_code(1).expect_says("volume/events");
     let before = api.requests().len();
     agent.wait_for_log(&["addon/node-viewer", "ok"]);
     agent.wait_for_log(&["node: ok"]);

@@ -1,0 +1,78 @@
+//! Writing specs, and the records of members that are taken over.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::Result;
+use tokio::sync::Mutex;
+
+use crate::{
+    host::{FileEdit, HostWriter, Lane},
+    model::VolumeId,
+    reconcile::{Action, Change, Executor, Outcome, Patience},
+};
+
+/// How long a write that hangs may hold up the other volumes' members.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(20);
+
+pub struct Write {
+    pub volume: VolumeId,
+    pub edit: FileEdit,
+}
+
+impl Action for Write {
+    fn describe(&self) -> Change {
+        self.edit.describe()
+    }
+
+    fn remedy(&self) -> String {
+        self.edit.remedy()
+    }
+
+    fn patience(&self) -> Patience {
+        Patience::Within(WRITE_TIMEOUT)
+    }
+}
+
+pub struct RosterExecutor {
+    pub writer: HostWriter,
+    /// A frozen volume ties up one thread, however often its write is tried again.
+    pub lanes: Mutex<BTreeMap<VolumeId, Lane>>,
+}
+
+impl Executor<Write> for RosterExecutor {
+    async fn execute(&self, write: &Write) -> Result<Outcome> {
+        let lane = self.lanes.lock().await.entry(write.volume.clone()).or_default().clone();
+        let (writer, edit) = (self.writer.clone(), write.edit.clone());
+        lane.blocking(move || edit.apply(&writer)).await?;
+        Ok(Outcome::Done)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+    use crate::{host::Host, model::HostPath};
+
+    #[tokio::test]
+    async fn a_write_that_is_given_up_behind_a_hung_one_never_takes_a_thread() {
+        let root = tempfile::tempdir().unwrap();
+        let host = Host::new(root.path(), false).unwrap();
+        let write = |volume: &str, path| Write {
+            volume: volume.parse().unwrap(),
+            edit: FileEdit::text(HostPath::new(path), None, String::new(), "it is due"),
+        };
+        let lane = Lane::default();
+        let (thaw, frozen) = std::sync::mpsc::channel::<()>();
+        assert!(lane.blocking(move || Ok(frozen.recv()?)).now_or_never().is_none());
+        let lanes = Mutex::new([("hung".parse().unwrap(), lane)].into());
+        let executor = RosterExecutor { writer: HostWriter::new(host.clone()), lanes };
+
+        assert!(executor.execute(&write("hung", "/given-up")).now_or_never().is_none());
+        executor.execute(&write("sound", "/beside")).await.unwrap();
+        thaw.send(()).unwrap();
+        executor.execute(&write("hung", "/later")).await.unwrap();
+        assert_eq!(host.list(&HostPath::new("/")).unwrap().unwrap(), ["beside", "later"]);
+    }
+}
