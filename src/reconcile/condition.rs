@@ -11,6 +11,11 @@ pub trait Condition: fmt::Display + Send + 'static {
     fn state(&self) -> State {
         self.assess().state()
     }
+
+    /// Whether it only follows from another subject's state, and so tells of no pending work by itself.
+    fn is_consequence(&self) -> bool {
+        false
+    }
 }
 
 /// A state with its remedy: what the operator can type or change. Nothing is blocked or failed without one.
@@ -102,16 +107,25 @@ pub struct Finding {
     /// Private, so that a finding can be made only from an [`Assessment`].
     #[serde(skip_serializing_if = "Option::is_none")]
     remedy: Option<String>,
+    #[serde(skip)]
+    pub(super) is_consequence: bool,
 }
 
 impl Finding {
     pub fn new(subject: &str, assessment: Assessment, detail: impl Into<String>) -> Self {
         let state = assessment.state();
-        Self { subject: subject.to_owned(), state, detail: detail.into(), remedy: assessment.into_remedy() }
+        Self {
+            subject: subject.to_owned(),
+            state,
+            detail: detail.into(),
+            remedy: assessment.into_remedy(),
+            is_consequence: false,
+        }
     }
 
     pub fn of(subject: &str, condition: &impl Condition) -> Self {
-        Self::new(subject, condition.assess(), condition.to_string())
+        let finding = Self::new(subject, condition.assess(), condition.to_string());
+        Self { is_consequence: condition.is_consequence(), ..finding }
     }
 
     pub fn remedy(&self) -> Option<&str> {

@@ -75,14 +75,16 @@ impl Report {
 
     /// Known pending work outranks an unknown.
     pub fn verdict(&self) -> Verdict {
-        let open: Vec<_> =
-            self.conditions.iter().map(|finding| finding.state).filter(|state| !state.is_settled()).collect();
-        if !self.actions.is_empty() || open.iter().any(|state| *state != State::Unknown) {
+        let open: Vec<_> = self.conditions.iter().filter(|finding| !finding.state.is_settled()).collect();
+        let is_work = |finding: &&Finding| finding.state != State::Unknown && !finding.is_consequence;
+        if !self.actions.is_empty() || open.iter().any(is_work) {
             Verdict::Pending
+        } else if open.iter().any(|finding| finding.state == State::Unknown) {
+            Verdict::Unknown
         } else if open.is_empty() {
             Verdict::Converged
         } else {
-            Verdict::Unknown
+            Verdict::Pending
         }
     }
 

@@ -161,6 +161,10 @@ impl Condition for RosterCondition {
             ),
         })
     }
+
+    fn is_consequence(&self) -> bool {
+        matches!(self, Self::ForVolume(..))
+    }
 }
 
 fn is_on_aws(volume: &LocalVolume) -> bool {

@@ -56,6 +56,10 @@ impl<C: Condition> Condition for GuardCondition<C> {
             Self::Unchecked { .. } => Assessment::Unknown,
         }
     }
+
+    fn is_consequence(&self) -> bool {
+        matches!(self, Self::Own(condition) if condition.is_consequence())
+    }
 }
 
 fn first_conflict(site: &Site, watched: &Watched, neighbours: &Neighbours) -> Option<Conflict> {

@@ -8,7 +8,7 @@ use crate::{
         },
     },
     model::HostPath,
-    reconcile::Condition,
+    reconcile::{Condition, Report, Verdict},
 };
 
 /// Two empty, mounted volumes on a machine with nothing else.
@@ -110,4 +110,15 @@ fn a_failed_read_keeps_the_seat_but_a_damaged_file_or_another_mount_does_not() {
     view.mounted[0].0.device += 1;
     assert_eq!(seats(&view), ["events"]);
     assert_eq!(rows(&view), ["volume/main unknown", "etcd/main waiting"]);
+}
+
+#[test]
+fn waiting_for_a_volume_that_cannot_be_read_is_not_known_to_be_pending_work() {
+    let mut view = blank_node();
+    view.mounted = vec![(mount("main", "main"), Err("I/O error".to_owned()))];
+    assert_eq!(Report::of(&plan(&view).plan).verdict(), Verdict::Unknown);
+
+    view.mounted.clear();
+    view.away.insert(key("main"), ("main".parse().unwrap(), Absence::Coming));
+    assert_eq!(Report::of(&plan(&view).plan).verdict(), Verdict::Pending);
 }

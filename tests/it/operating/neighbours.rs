@@ -86,6 +86,23 @@ fn a_rival_that_comes_later_is_reported_and_not_linked_over(node: &Node, manifes
     wait_for_file(node, MAIN_LINK);
 }
 
+#[cfg(feature = "aws")]
+#[test]
+fn on_aws_a_rival_pod_is_named_before_the_volumes_are_attached() {
+    let site = Site::aws();
+    let node = site.boot_master(1);
+    let manifest = format!("{MANIFESTS}/etcd.yaml");
+    node.write(&manifest, pod("etcd", json!({})));
+    plan(&node, "--kubeconfig none").expect_idle("etcd/main", "blocked", &manifest);
+    let agent = node.spawn(AGENT);
+    for volume in [&site.main, &site.events] {
+        agent.wait_for_log(&[&format!("volume/{}: waiting", volume.id), &manifest]);
+        assert_eq!(volume.disk.filesystem(), "");
+    }
+    node.sh(&format!("rm {manifest}"));
+    wait_for_file(&node, MAIN_LINK);
+}
+
 #[test]
 fn a_pod_that_is_down_or_a_process_that_listens_blocks_a_blank_master() {
     let site = Site::metal();

@@ -157,6 +157,22 @@ fn remedies_for_one_volume_too_many_or_too_few(node: &Node) {
     follow_remedy(node, "etcd/events", "unattended");
 }
 
+/// The lab has no `aws` program, so only the command's arguments are checked.
+#[cfg(feature = "aws")]
+#[test]
+fn on_aws_the_remedy_for_a_wrong_tag_names_the_volume_and_the_right_tag() {
+    let site = Site::aws();
+    let node = site.boot_master(1);
+    set_up_main(&node);
+    for (volume, key) in [(&site.main, "main"), (&site.events, "events")] {
+        site.cloud().tag(volume, &format!("k8s.io/etcd/{key}"), "b/b");
+    }
+    let remedy = remedy_for(&node, "etcd/main", "names member b");
+    let command = format!("aws ec2 create-tags --resources {} --tags ", site.main.id);
+    let tags = node.run(&format!("echo {}", remedy.split_once(&command).expect(&remedy).1)).json();
+    assert_eq!(tags, json!([{"Key": "k8s.io/etcd/main", "Value": "a/a"}]));
+}
+
 #[test]
 fn a_cluster_keeps_its_controller_through_a_failed_read_and_its_row_without_its_volume() {
     let node = Site::metal().boot_master(1);
