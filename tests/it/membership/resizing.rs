@@ -69,9 +69,13 @@ fn a_learner_that_cannot_run_is_reported_and_evicted_and_the_other_joiner_gets_i
     let mut masters = single_master(Masters::on(Platform::Metal).with("etcdLearnerTimeout", "10s"), Platform::Metal);
     let (writer, founder) = (Writer::start(masters.node("a")), masters.etcd_processes("a"));
     masters.add("b,c", "a,b,c");
-    let _squatter = masters.node("b").spawn("python3 -m http.server -b :: 2380");
-    masters.start("b");
+    masters.start_agents("b");
     masters.relist("a", "a,b,c");
+    // A port that is in use any earlier keeps b from joining at all.
+    wait_for_file(masters.node("b"), MAIN_LINK);
+    let squatter = masters.node("b").spawn("python3 -u -m http.server -b :: 2380");
+    squatter.wait_for_log(&["Serving"]);
+    masters.start_kubelets("b");
 
     masters.agent("a").wait_for_log(&["waiting", "learner b", "never started"]);
     masters.start("c");
