@@ -91,7 +91,8 @@ impl Survey {
     /// A volume that could not be looked at, or a member that is left alone.
     pub fn doubt(&self) -> Option<String> {
         let is_doubt = |finding: &&Finding| {
-            finding.state == State::Unknown || (finding.subject.starts_with("etcd/") && !finding.state.is_settled())
+            matches!(finding.state, State::Unknown | State::Failed)
+                || (finding.subject.starts_with("etcd/") && !finding.state.is_settled())
         };
         self.report.conditions.iter().find(is_doubt).map(|finding| format!("{}: {}", finding.subject, finding.detail))
     }

@@ -167,10 +167,16 @@ impl View {
         Some(self.connected.as_ref()?.contains(&id))
     }
 
-    /// Whether a decision may turn on `connected`.
-    pub fn needs_connections(&self) -> bool {
-        let is_vacant = |member| self.holding(member).is_some_and(Holding::is_vacant);
-        self.quorum.as_ref().is_some_and(|quorum| self.is_waking || quorum.members.keys().any(is_vacant))
+    /// The listed members for which a decision may turn on `connected`.
+    pub fn connections_in_question(&self) -> BTreeSet<Id> {
+        let mut ids = BTreeSet::new();
+        for (name, member) in self.quorum.iter().flat_map(|quorum| &quorum.members) {
+            let is_vacant = self.holding(name).is_some_and(Holding::is_vacant);
+            if is_vacant || (self.is_waking && name == self.me()) {
+                ids.insert(member.id);
+            }
+        }
+        ids
     }
 
     pub fn own_rivals(&self) -> impl Iterator<Item = &Site> {

@@ -1,30 +1,35 @@
 //! One look at a cluster: our own volume, then every etcd, then every agent.
 
-use std::{collections::BTreeSet, net::IpAddr, time::SystemTime};
+use std::{
+    collections::BTreeSet,
+    net::IpAddr,
+    time::{Duration, SystemTime},
+};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use tracing::debug;
 
 use super::{EtcdPlanner, exchange::is_published, wish::wish};
 use crate::{
     etcd::{
         actions::EtcdCondition,
         cluster::{Disk, Holding, Report, View, must_ask_first},
-        connections::active_peers,
+        connections::connected,
         execute::is_listening,
         layout::Layout,
         member::{Credentials, Files, is_current, last_words, read_disk, read_files, read_revision},
         observation::Observation,
         peer::{Dialer, Greeting, PeerTls},
         plan::{objection, other_cluster},
-        record::{Addressing, Id},
-        subject,
+        record::Addressing,
         survey::{Survey, Surveyor},
     },
     model::{Directory, MemberName, Observed, Seat},
     x509::Trust,
 };
+
+/// A new agent has found its CA well within this.
+const START_UP: Duration = Duration::from_secs(10);
 
 /// What this node knows before it asks anyone.
 pub struct Local {
@@ -101,7 +106,7 @@ impl EtcdPlanner {
 
         if let Some(objection) = objection(record, trust.as_ref(), self.inputs.settings.plain_http) {
             // An etcd that runs needs its peers' names, and with nobody to ask the directory must do.
-            if disk.should_run() && !is_waking {
+            if disk.should_run() && !is_waking && self.started.elapsed() > START_UP {
                 self.book.trust_the_directory();
                 self.announce(&seat.spec.member, &addressing, &expected, None);
             }
@@ -207,20 +212,6 @@ impl EtcdPlanner {
                 self.history.in_store(shelf).await
             }
             (None, Some(_)) => Observed::Unknown("the backup store was not asked".to_owned()),
-        }
-    }
-}
-
-/// Asks the leader's etcd or, if that cannot be reached from here, another voter's.
-async fn connected(seen: &Observation) -> Option<BTreeSet<Id>> {
-    let view = &seen.view;
-    let quorum = view.quorum.as_ref().filter(|_| view.needs_connections())?;
-    let asked = quorum.leader_name().into_iter().chain(quorum.members.keys()).find(|member| view.is_healthy(member))?;
-    match active_peers(seen.endpoints.get(asked)?).await {
-        Ok(peers) => Some(peers.into_iter().chain(quorum.id_of(asked)).collect()),
-        Err(error) => {
-            debug!("{}: cannot read the connections of {asked}: {error:#}", subject(&seen.layout.key));
-            None
         }
     }
 }

@@ -35,6 +35,9 @@ struct StoredMember {
     peer_urls: Vec<String>,
     #[serde(rename = "isLearner", default)]
     is_learner: bool,
+    /// Empty until the member has started.
+    #[serde(default)]
+    name: String,
 }
 
 /// `None` if the file is missing or makes no sense.
@@ -48,7 +51,8 @@ pub fn read_database(host: &Host, path: &HostPath, addressing: &Addressing) -> O
     let mut database = Database { revision: tree.revision()?, ..Database::default() };
     for (_, value) in tree.read_bucket(b"members")? {
         let member: StoredMember = serde_json::from_slice(&value).ok()?;
-        if !member.is_learner {
+        // etcd before 3.5.20 does not store a promotion here, so a learner that has started may well be a voter.
+        if !member.is_learner || !member.name.is_empty() {
             let name = member.peer_urls.iter().find_map(|url| addressing.member_at(url));
             database.voters.extend(name.map(|name| (name, Id(member.id))));
             database.voter_count += 1;

@@ -73,20 +73,21 @@ impl DiskPlanner {
         self.states.send_if_modified(|states| states.insert(self.id.clone(), state.clone()) != Some(state));
     }
 
-    fn is_mounted(&self) -> bool {
-        self.states.borrow().get(&self.id).is_some_and(|state| state.mount().is_some())
+    /// A look that is slow or fails is no reason to take a mounted volume from its etcd. Any other is no longer waited for.
+    fn give_up_unless_mounted(&self) {
+        let is_mounted = self.states.borrow().get(&self.id).is_some_and(|state| state.mount().is_some());
+        if !is_mounted {
+            self.publish(VolumeState::Stuck);
+        }
     }
 
     async fn observe(&self, volume: LocalVolume) -> Result<Seen> {
         let host = self.host.clone();
         let Ok(seen) = timeout(OBSERVE_TIMEOUT, self.lane.blocking(move || observe(&host, &volume))).await else {
-            // A slow disk is no reason to take a mounted volume from its etcd. Any other is no longer waited for.
-            if !self.is_mounted() {
-                self.publish(VolumeState::Stuck);
-            }
+            self.give_up_unless_mounted();
             bail!("reading it hangs; see `dmesg` for timeouts of the disk");
         };
-        seen.inspect_err(|_| self.publish(VolumeState::Stuck))
+        seen.inspect_err(|_| self.give_up_unless_mounted())
     }
 }
 

@@ -19,7 +19,7 @@ fn a_returning_machine_and_a_copied_disk_leave_the_live_cluster_untouched() {
     old.wait_for_status("blocked", &format!("the machine at {} is member c", masters.node("c").ip()));
     expect_no_etcd(&old.node);
     masters.expect_membership_to_stay("a");
-    an_agent_that_finds_only_the_old_machine_removes_nobody(&mut masters, &stale_config);
+    an_agent_that_finds_only_the_old_machine_removes_nobody(&mut masters, &mut old, &stale_config);
     old.node.power_off();
 
     let mut copy = masters.boot_copy("c");
@@ -36,8 +36,12 @@ fn a_returning_machine_and_a_copied_disk_leave_the_live_cluster_untouched() {
 }
 
 /// Nothing tells the leader's agent where c is now, but etcd is connected to it.
-fn an_agent_that_finds_only_the_old_machine_removes_nobody(masters: &mut Masters, stale_config: &str) {
+fn an_agent_that_finds_only_the_old_machine_removes_nobody(masters: &mut Masters, old: &mut Stray, stale_config: &str) {
     masters.stop_agents("a,b,c");
+    old.node.power_off();
+    old.node.boot();
+    old.start();
+    old.wait_for_status("waiting", "the etcd that still runs as member c");
     let node = masters.node("a");
     node.write("/root/stale.yaml", stale_config);
     let agent = node.spawn("kubeboot run --config /root/stale.yaml");

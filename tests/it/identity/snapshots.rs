@@ -78,9 +78,10 @@ fn old_snapshots_of_two_members_and_a_forced_single_member_overwrite_nothing() {
     let writer = Writer::start(masters.node("a"));
     writer.expect_all_in(&masters.etcd("a"));
 
-    masters.power_off("a");
+    masters.make_leader("a", "a,b,c");
     masters.revert("b", &snapshots[0]);
     masters.revert("c", &snapshots[1]);
+    masters.power_off("a");
     masters.node("a").boot();
     // Without its kubelet, a cannot win the election by luck.
     masters.start_agents("a");
