@@ -6,10 +6,10 @@ use clap::{Arg, Args, builder::ValueParser};
 use serde::Deserialize;
 
 use super::{
+    numbers::Number,
+    periods::{BackupInterval, Period, Retention},
     tables::{EtcdClusterEntry, VolumeEntry},
-    values::{
-        Address, CloudKind, DnsKind, KubeconfigChoice, List, ListenAddress, LogFormat, NameServer, Period, Switch,
-    },
+    values::{Address, CloudKind, DnsKind, KubeconfigChoice, List, ListenAddress, LogFormat, NameServer, Switch},
 };
 use crate::{
     addons::ChannelLocation,
@@ -82,7 +82,7 @@ settings! {
         /// How often an idle loop looks again [default: 1m]
         sync_interval: Period = "TIME",
         /// Log more: 4 adds debug lines. RUST_LOG overrides it [default: 0]
-        v: u8 = "LEVEL",
+        v: Number<u8> = "LEVEL",
         /// The format of logs [default: text]
         log_format: LogFormat = "text|json",
         /// Where /healthz, /readyz, /metrics and /status are served [default: 127.0.0.1:3985]
@@ -100,9 +100,9 @@ settings! {
         /// etcd's image [default: what the volume records, or etcd 3.5 for a new cluster]
         etcd_image: Image = "IMAGE",
         /// etcd's heartbeat interval in milliseconds [default: 100]
-        etcd_heartbeat_interval: NonZeroU16 = "MS",
+        etcd_heartbeat_interval: Number<NonZeroU16> = "MS",
         /// etcd's election timeout in milliseconds [default: 1000]
-        etcd_election_timeout: NonZeroU16 = "MS",
+        etcd_election_timeout: Number<NonZeroU16> = "MS",
         /// How long a learner may make no progress before it is evicted [default: 3m]
         etcd_learner_timeout: Period = "TIME",
         /// How long a changed pod has to become healthy [default: 3m]
@@ -110,17 +110,17 @@ settings! {
         /// Found clusters, and talk to peers, without TLS or authentication [default: false]
         etcd_plain_http: Switch = "BOOL",
         /// The port on which agents ask each other [default: 3984]
-        peer_port: NonZeroU16 = "PORT",
+        peer_port: Number<NonZeroU16> = "PORT",
     }
     "Backups" {
         /// Where backups go, as s3://BUCKET/PREFIX or file:///PATH; each cluster under /<key>
         etcd_backup_store: StoreUrl = "URL",
         /// How often to take one [default: 15m]
-        etcd_backup_interval: Period = "TIME",
+        etcd_backup_interval: BackupInterval = "TIME",
         /// How often to prove that the newest restores [default: 24h]
         etcd_backup_verify_interval: Period = "TIME",
         /// How long to keep daily backups [default: 90d]
-        etcd_backup_retention: Period = "TIME",
+        etcd_backup_retention: Retention = "TIME",
         /// How S3 encrypts them; aes256 and kms override the bucket's own key [default: bucket]
         etcd_backup_encryption: Encryption = "aes256|kms|bucket",
     }

@@ -3,6 +3,8 @@
 mod fragment;
 #[cfg(any(test, fuzzing))]
 pub mod laws;
+mod numbers;
+mod periods;
 mod protokube;
 mod settings;
 mod tables;
@@ -13,10 +15,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 pub use fragment::{Fragment, allow_bare_switch};
+pub use periods::Period;
 pub use protokube::ProtokubeFlags;
 pub use settings::*;
 pub use validate::no_ports;
-pub use values::{LogFormat, Period};
+pub use values::LogFormat;
 
 use crate::{
     host::{Host, read_as_given},

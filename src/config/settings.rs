@@ -15,6 +15,9 @@ use crate::{
     },
 };
 
+/// The copy of /etc/hosts that the DNS loop keeps and etcd's pods mount. A mount of /etc/hosts itself would miss a new file.
+pub const ETCD_HOSTS_FILE: &str = "/etc/kubernetes/etcd-hosts";
+
 #[derive(Debug)]
 pub struct Settings {
     pub host: Host,

@@ -7,6 +7,7 @@ use std::{
 
 use serde::{Deserialize, Deserializer};
 
+use super::numbers::Number;
 use crate::{
     model::{Filesystem, HostPath, Image, LocalVolume, Source, VolumeId, claims_from_tags},
     yaml::{UniqueMap, checked},
@@ -78,8 +79,8 @@ pub fn clash(earlier: &LocalVolume, later: &LocalVolume) -> Option<String> {
 #[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "keys and values")]
 pub struct EtcdClusterEntry {
     pub image: Option<Image>,
-    pub client_port: Option<NonZeroU16>,
-    pub peer_port: Option<NonZeroU16>,
-    pub metrics_port: Option<NonZeroU16>,
-    pub quota_bytes: Option<NonZeroU64>,
+    pub client_port: Option<Number<NonZeroU16>>,
+    pub peer_port: Option<Number<NonZeroU16>>,
+    pub metrics_port: Option<Number<NonZeroU16>>,
+    pub quota_bytes: Option<Number<NonZeroU64>>,
 }

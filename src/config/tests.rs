@@ -59,6 +59,36 @@ fn crlf_case_and_stray_spaces_give_the_clean_result() {
 }
 
 #[test]
+fn every_number_reads_the_same_in_quotes() {
+    let plain = "v: <4>\netcdHeartbeatInterval: <200>\netcdElectionTimeout: <2000>\npeerPort: <3999>\n\
+                 etcdClusters: {x: {clientPort: <1>, peerPort: <2>, metricsPort: <3>, quotaBytes: <8589934592>}}\n";
+    let quoted = |quote| read(&format!("{MASTER}{}", plain.replace(['<', '>'], quote))).unwrap();
+    assert_eq!(quoted("\"").etcd.election_ms, 2000);
+    assert_eq!(format!("{:?}", quoted("\"")), format!("{:?}", quoted("")));
+    assert_eq!(read(&format!("{MASTER}peerPort: 0x1000")).unwrap().etcd.peer_port, 4096);
+    for wrong in ["0", "'0'", "-1", "65536", "1.5", "1s", "'1,000'", "[1]"] {
+        let message = read(&format!("{MASTER}peerPort: {wrong}")).unwrap_err();
+        assert!(message.contains("line 4: peerPort: ") && message.contains("from 1 to 65535"), "{message}");
+    }
+}
+
+#[test]
+fn minutes_and_months_are_not_guessed_where_a_mix_up_costs_backups() {
+    let backups = |line: &str| read(&format!("{MASTER}{line}")).map(|settings| settings.backups);
+    for unclear in ["6m", "6 m", "1y6m", "120m", "3m 2w"] {
+        let message = backups(&format!("etcdBackupRetention: {unclear}")).unwrap_err();
+        assert!(message.contains("line 4: etcdBackupRetention: ") && message.contains("`months`"), "{message}");
+    }
+    for (clear, minutes) in [("6months", 263_001), ("6M", 263_001), ("180d", 259_200), ("90min", 90), ("1h30m", 90)] {
+        let retention = backups(&format!("etcdBackupRetention: {clear}")).unwrap().retention;
+        assert_eq!(retention.as_secs() / 60, minutes, "{clear}");
+    }
+    assert!(backups("etcdBackupInterval: 15M").unwrap_err().contains("`m` for minutes"));
+    assert_eq!(backups("etcdBackupInterval: 15m").unwrap().interval.as_secs(), 900);
+    assert!(backups("etcdBackupInterval: 1month").is_ok());
+}
+
+#[test]
 fn every_wrong_key_is_reported_at_once() {
     let text = "cloud: gce\nmastr: true\nv: 4\nvolumes:\n- id: a\n  devise: /x\ndns: hosts\ntaints: [a:Never]\n";
     let message = read(text).unwrap_err();

@@ -1,18 +1,14 @@
 //! Defaults, and the checks that span several settings.
 
-use std::{
-    collections::BTreeMap,
-    fmt,
-    num::{NonZeroU16, NonZeroU64},
-    str::FromStr,
-    time::Duration,
-};
+use std::{collections::BTreeMap, fmt, num::NonZeroU16, str::FromStr, time::Duration};
 
 use super::{
     Fragment,
+    numbers::Number,
+    periods::Period,
     settings::*,
     tables::{clash, metal_volumes},
-    values::{CloudKind, DnsKind, List, LogFormat, Period, Switch},
+    values::{CloudKind, DnsKind, List, LogFormat, Switch},
 };
 use crate::{
     host::Host,
@@ -73,7 +69,7 @@ pub fn settings(given: Fragment, host: Host, kubeconfig_variable: Option<String>
         master: is_on(given.master),
         internal_ip: given.internal_ip.map(|address| address.0),
         sync_interval: period(given.sync_interval, MINUTE),
-        verbosity: given.v.unwrap_or(0),
+        verbosity: given.v.map_or(0, |level| level.0),
         log_format: given.log_format.unwrap_or(LogFormat::Text),
         status_address: given.status_address.map_or(Some(([127, 0, 0, 1], 3985).into()), |address| address.0),
         start_kubelet: given.start_kubelet.is_none_or(|switch| switch.0),
@@ -153,8 +149,8 @@ fn clusters(given: &Fragment, peer_port: u16, problems: &mut Problems) -> BTreeM
     let mut clusters = BTreeMap::new();
     for (key, entry) in entries {
         let known = well_known(&key);
-        let mut port = |name: &str, set: Option<NonZeroU16>, default: Option<u16>| {
-            let number = set.map(NonZeroU16::get).or(default)?;
+        let mut port = |name: &str, set: Option<Number<NonZeroU16>>, default: Option<u16>| {
+            let number = set.map(|port| port.0.get()).or(default)?;
             let other = taken.insert(number, format!("etcdClusters.{key}.{name}"));
             problems
                 .0
@@ -170,15 +166,16 @@ fn clusters(given: &Fragment, peer_port: u16, problems: &mut Problems) -> BTreeM
             continue;
         };
         let (ports, image) = (Ports { client, peer, metrics }, entry.image.or_else(|| given.etcd_image.clone()));
-        clusters.insert(key, ClusterSettings { ports, image, quota_bytes: entry.quota_bytes.map(NonZeroU64::get) });
+        clusters
+            .insert(key, ClusterSettings { ports, image, quota_bytes: entry.quota_bytes.map(|bytes| bytes.0.get()) });
     }
     clusters
 }
 
 fn etcd(given: &Fragment, problems: &mut Problems) -> EtcdSettings {
-    let peer_port = given.peer_port.map_or(3984, NonZeroU16::get);
-    let heartbeat_ms = given.etcd_heartbeat_interval.map_or(100, NonZeroU16::get);
-    let election_ms = given.etcd_election_timeout.map_or(1000, NonZeroU16::get);
+    let peer_port = given.peer_port.map_or(3984, |port| port.0.get());
+    let heartbeat_ms = given.etcd_heartbeat_interval.map_or(100, |ms| ms.0.get());
+    let election_ms = given.etcd_election_timeout.map_or(1000, |ms| ms.0.get());
     problems.require(
         election_ms / 5 >= heartbeat_ms && election_ms <= 50_000,
         "etcd needs --etcd-election-timeout to be at least five heartbeat intervals, and at most 50000",
@@ -200,9 +197,9 @@ fn backups(given: &Fragment, problems: &mut Problems) -> BackupSettings {
     }
     BackupSettings {
         store: given.etcd_backup_store.clone(),
-        interval: period(given.etcd_backup_interval, 15 * MINUTE),
+        interval: given.etcd_backup_interval.map_or(15 * MINUTE, |interval| interval.0),
         verify_interval: period(given.etcd_backup_verify_interval, DAY),
-        retention: period(given.etcd_backup_retention, 90 * DAY),
+        retention: given.etcd_backup_retention.map_or(90 * DAY, |retention| retention.0),
         encryption: given.etcd_backup_encryption.unwrap_or(Encryption::Bucket),
     }
 }

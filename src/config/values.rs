@@ -5,7 +5,6 @@ use std::{
     marker::PhantomData,
     net::{IpAddr, SocketAddr},
     str::FromStr,
-    time::Duration,
 };
 
 use serde::{
@@ -76,24 +75,6 @@ impl FromStr for Switch {
     }
 }
 
-/// A duration such as `90s` or `1m30s`.
-#[derive(Clone, Copy, Debug)]
-pub struct Period(pub Duration);
-
-impl FromStr for Period {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        // The upper bound keeps every sum of a time and a period from overflowing.
-        let sane = Duration::from_millis(100)..=Duration::from_secs(20 * 366 * 86_400);
-        match humantime::parse_duration(text.trim()) {
-            Ok(period) if sane.contains(&period) => Ok(Self(period)),
-            Ok(_) => Err(format!("{text:?} is not between 100ms and 20 years")),
-            Err(_) => Err(format!("{text:?} is not a duration such as 30s or 1m")),
-        }
-    }
-}
-
 /// An address at which other machines can reach a node.
 #[derive(Clone, Copy, Debug)]
 pub struct Address(pub IpAddr);
@@ -135,7 +116,6 @@ impl FromStr for KubeconfigChoice {
 }
 
 deserialize_from_str!(Switch);
-deserialize_from_str!(Period);
 deserialize_from_str!(Address);
 deserialize_from_str!(NameServer);
 deserialize_from_str!(KubeconfigChoice);
