@@ -28,8 +28,9 @@ pub fn check_alone(from: &Image, to: &Image) -> Result<Option<(Version, Version)
             .ok_or_else(|| format!("the tag of {image} shows no etcd version, so the change cannot be checked"))
     };
     let (old, new) = (version(from)?, version(to)?);
-    if new < old {
-        Err(format!("{new} would be a downgrade from {old}"))
+    // etcd's storage changes only between minors, so a bad patch can be backed out.
+    if minor(&new) < minor(&old) {
+        Err(format!("{new} would be a downgrade from {old}; only the patch may be lowered"))
     } else if new.major != old.major || new.minor - old.minor > 1 {
         Err(format!("{new} would skip a minor version; upgrade from {old} to {}.{} first", old.major, old.minor + 1))
     } else {
@@ -52,12 +53,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_steps_forward_of_at_most_one_minor_pass() {
+    fn only_another_patch_or_the_next_minor_passes() {
         let check = |from: &str, to: &str| check_alone(&from.parse().unwrap(), &to.parse().unwrap());
         assert!(check("host:5000/etcd:3.4.23-0", "other/etcd:v3.5.16@sha256:ab").is_ok());
         assert!(check("etcd:latest", "etcd:latest").is_ok());
         assert!(check("etcd:3.5.16", "etcd:3.4.23").unwrap_err().contains("downgrade"));
-        assert!(check("etcd:3.5.16", "etcd:3.5.9").unwrap_err().contains("downgrade"));
+        assert!(check("etcd:3.5.33", "registry.k8s.io/etcd:v3.5.31").is_ok());
+        assert!(check("etcd:4.0.0", "etcd:3.7.1").unwrap_err().contains("downgrade"));
         assert!(check("etcd:3.4.23", "etcd:3.6.5").unwrap_err().contains("to 3.5 first"));
         assert!(check("etcd:3.5.16", "host:5000/etcd").unwrap_err().contains("no etcd version"));
     }
