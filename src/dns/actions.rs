@@ -1,10 +1,12 @@
 //! What the DNS loop does and waits for.
 
 use super::{
+    etcd_hosts::Detached,
     hosts::{self, HostsFile},
     wanted::Addresses,
 };
 use crate::{
+    config::ETCD_HOSTS_FILE,
     model::{DnsName, RecordChange, join},
     reconcile::{Action, Assessment, Change, Condition, diff},
 };
@@ -15,8 +17,10 @@ const LONG_HOSTS_FILE: usize = 256 << 10;
 
 #[derive(Clone)]
 pub enum DnsAction {
-    /// `old` is `None` if there is no such file.
-    WriteHosts { old: Option<HostsFile>, new: HostsFile },
+    /// `old` is `None` if there is no such file. `with_copy` writes etcd's copy too.
+    WriteHosts { old: Option<HostsFile>, new: HostsFile, with_copy: bool },
+    /// Writes etcd's copy alone.
+    CopyHosts(HostsFile),
     /// All in one request to each zone: Route 53 refuses a second while it works on the first.
     Publish(Vec<RecordChange>),
 }
@@ -34,7 +38,7 @@ pub fn in_words(addresses: &Addresses) -> String {
 impl Action for DnsAction {
     fn describe(&self) -> Change {
         match self {
-            Self::WriteHosts { old, new } => {
+            Self::WriteHosts { old, new, .. } => {
                 let is_long = new.0.len() > LONG_HOSTS_FILE;
                 let old = old.as_ref().map(|old| old.excerpt(is_long)).unwrap_or_default();
                 Change::new(
@@ -43,6 +47,9 @@ impl Action for DnsAction {
                     "its names or addresses differ",
                 )
                 .with_diff(diff(&old, &new.excerpt(is_long)))
+            }
+            Self::CopyHosts(_) => {
+                Change::new("write", format!("copy {} to {ETCD_HOSTS_FILE}", hosts::PATH), "etcd reads that copy")
             }
             Self::Publish(changes) => {
                 let summary =
@@ -56,7 +63,18 @@ impl Action for DnsAction {
     }
 
     fn remedy(&self) -> String {
-        "check that /etc/hosts or the zone may be written".to_owned()
+        match self {
+            Self::WriteHosts { .. } | Self::CopyHosts(_) => {
+                "make that file writable: check `df` for room, `findmnt -T` for a read-only mount, and `lsattr` for the \
+                 immutable flag"
+                    .to_owned()
+            }
+            Self::Publish(_) => {
+                "let this node change the zone: on Route 53, grant its role route53:ChangeResourceRecordSets; on an \
+                 RFC 2136 server, allow updates with the key in --dns-tsig-key-file"
+                    .to_owned()
+            }
+        }
     }
 }
 
@@ -76,16 +94,32 @@ pub enum DnsCondition {
     Unkeepable { name: DnsName, problem: String },
     #[error("cannot check how {name} resolves: {problem}")]
     Unchecked { name: DnsName, problem: String },
+    #[error("{0}")]
+    ZoneUnreadable(String),
+    #[error("the hosts file was replaced under the running etcd of {}, which will not see a member move", .0.key)]
+    Detached(Detached),
 }
 
 impl Condition for DnsCondition {
     fn assess(&self) -> Assessment {
         match self {
             Self::InPlace(_) => Assessment::Ok,
-            Self::NoMasters(_) | Self::Spreading(_) | Self::Stale { .. } => Assessment::Waiting(None),
-            Self::Shadowed { line, .. } => Assessment::Blocked(format!("remove the name from line {line}, in place")),
-            Self::Unkeepable { .. } => Assessment::blocked("correct the zone, or the DNS settings"),
-            Self::Unchecked { .. } => Assessment::Unknown,
+            Self::NoMasters(_) | Self::Spreading(_) => Assessment::Waiting(None),
+            Self::Stale { name, .. } => Assessment::waiting(format!(
+                "if this lasts, correct the record of {name} in the zone that the servers in /etc/resolv.conf answer from"
+            )),
+            Self::Shadowed { name, line, .. } => {
+                Assessment::blocked(format!("remove {name} from line {line} of {}", hosts::PATH))
+            }
+            Self::Unkeepable { name, .. } => Assessment::blocked(format!(
+                "delete any CNAME, alias or routed record at {name}; if the zone is at fault, name one that holds it in \
+                 --dns-zone-name or --dns-zone-id, and restart the agent"
+            )),
+            Self::Detached(Detached { pid, .. }) => Assessment::blocked(format!(
+                "on one master at a time, run `kubeboot etcd safe-to-stop && kill {pid}`: kubelet starts etcd again \
+                 with the present file. With fewer than three members, run only the kill, which is a short outage"
+            )),
+            Self::Unchecked { .. } | Self::ZoneUnreadable(_) => Assessment::Unknown,
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The loop that keeps members' names, and the API's, in /etc/hosts or in a zone.
 
 mod actions;
+mod etcd_hosts;
 mod hosts;
 mod lookup;
 mod plan;
@@ -19,13 +20,14 @@ use anyhow::{Context, Result};
 use hosts::HostsFile;
 use lookup::look_up;
 pub use plan::SUBJECT;
-use plan::{DnsPlan, InZone, Planned};
+use plan::{DnsPlan, Files, InZone, Planned};
 pub use rfc2136::NameServer;
 use tokio::sync::watch;
 use wanted::{API_OWNER, Wanted};
 pub use zone::{Confirmed, Zone, ZoneWriter};
 
 use crate::{
+    config::ETCD_HOSTS_FILE,
     host::{Host, HostWriter, PUBLIC, blocking},
     model::{ClusterKey, Directory, DnsName, HostPath, MemberNames},
     reconcile::{Executor, Outcome, Planner, changed, publish},
@@ -66,14 +68,14 @@ impl DnsPlanner {
         Wanted::new(&clusters, self.api_name.as_ref(), masters)
     }
 
-    async fn plan_zone(&mut self, zone: Option<&Zone>, wanted: &Wanted, file: &HostsFile) -> Result<Planned> {
+    async fn plan_zone(&mut self, zone: Option<&Zone>, wanted: &Wanted, files: &Files) -> Result<Planned> {
         // Looking a name up before it exists would leave "no such name" in the resolver's cache.
         let is_due = |name: &&wanted::Name| {
             if name.is_ours && zone.is_some() { self.confirmed.holds(name) } else { name.should_resolve }
         };
         let mut lookups =
             look_up(&self.host, wanted.known().filter(is_due).map(|name| name.name.clone()).collect()).await;
-        let Some(zone) = zone else { return Ok(plan::in_zone(wanted, None, file, &lookups)) };
+        let Some(zone) = zone else { return Ok(plan::in_zone(wanted, None, files, &lookups)) };
         let mut entries = BTreeMap::new();
         for name in wanted.known().filter(|name| name.is_ours) {
             let entry = match self.confirmed.read(zone, name, lookups.get(&name.name)).await {
@@ -89,8 +91,18 @@ impl DnsPlanner {
             .known()
             .filter(|name| name.should_resolve && self.confirmed.holds(name) && !lookups.contains_key(&name.name));
         lookups.extend(look_up(&self.host, new.map(|name| name.name.clone()).collect()).await);
-        Ok(plan::in_zone(wanted, Some(&entries), file, &lookups))
+        Ok(plan::in_zone(wanted, Some(&entries), files, &lookups))
     }
+}
+
+fn read_files(host: &Host, runs_etcd: bool) -> Result<Files> {
+    let read = |path: &str| anyhow::Ok(host.read_up_to(&HostPath::new(path), HOSTS_LIMIT)?.map(HostsFile));
+    let mut files = Files { hosts: read(hosts::PATH)?, ..Files::default() };
+    if runs_etcd {
+        files.etcd_copy = Some(read(ETCD_HOSTS_FILE)?.unwrap_or_default());
+        files.detached = etcd_hosts::find_detached(host)?;
+    }
+    Ok(files)
 }
 
 impl Planner for DnsPlanner {
@@ -105,14 +117,26 @@ impl Planner for DnsPlanner {
             return Ok(DnsPlan::default());
         }
         let host = self.host.clone();
-        let file = blocking(move || host.read_up_to(&HostPath::new(hosts::PATH), HOSTS_LIMIT)).await?.map(HostsFile);
-        let outcome = match self.provider.clone() {
-            Provider::Hosts => plan::in_hosts_file(&wanted, file),
-            Provider::Zone(zone) => self.plan_zone(Some(&zone), &wanted, &file.unwrap_or_default()).await?,
-            Provider::None => self.plan_zone(None, &wanted, &file.unwrap_or_default()).await?,
+        let runs_etcd = wanted.names.iter().any(|name| name.owner != API_OWNER);
+        let files = blocking(move || read_files(&host, runs_etcd)).await?;
+        let planned = match self.provider.clone() {
+            Provider::Hosts => Ok(plan::in_hosts_file(&wanted, &files)),
+            Provider::Zone(zone) => self.plan_zone(Some(&zone), &wanted, &files).await,
+            Provider::None => self.plan_zone(None, &wanted, &files).await,
         };
-        publish(&self.published, outcome.published);
-        Ok(outcome.plan)
+        match planned {
+            Ok(planned) => {
+                publish(&self.published, planned.published);
+                Ok(planned.plan)
+            }
+            // etcd's copy must not wait for a zone that is down.
+            Err(error) => {
+                let Some(copy) = files.refresh_copy() else { return Err(error) };
+                let mut plan = DnsPlan::noting(SUBJECT, DnsCondition::ZoneUnreadable(format!("{error:#}")));
+                plan.act(SUBJECT, copy);
+                Ok(plan)
+            }
+        }
     }
 
     async fn triggered(&mut self) {
@@ -130,14 +154,26 @@ pub struct DnsExecutor {
 
 impl Executor<DnsAction> for DnsExecutor {
     async fn execute(&self, action: &DnsAction) -> Result<Outcome> {
-        let (writer, path) = (self.writer.clone(), HostPath::new(hosts::PATH));
         match action.clone() {
-            DnsAction::WriteHosts { old: Some(old), new } => {
-                blocking(move || writer.rewrite_in_place(&path, &old.0, &new.0)).await
+            DnsAction::WriteHosts { old, new, with_copy } => {
+                self.writer.blocking(move |writer| write_hosts(writer, old.as_ref(), &new, with_copy)).await?;
             }
-            DnsAction::WriteHosts { old: None, new } => blocking(move || writer.write(&path, &new.0, PUBLIC)).await,
-            DnsAction::Publish(changes) => self.zone.as_ref().context("no zone is set")?.publish(&changes).await,
-        }?;
+            DnsAction::CopyHosts(content) => {
+                self.writer.blocking(move |writer| etcd_hosts::write_copy(writer, &content)).await?;
+            }
+            DnsAction::Publish(changes) => self.zone.as_ref().context("no zone is set")?.publish(&changes).await?,
+        }
         Ok(Outcome::Done)
     }
+}
+
+/// A file that cannot be written does not keep the names from the other.
+fn write_hosts(writer: &HostWriter, old: Option<&HostsFile>, new: &HostsFile, with_copy: bool) -> Result<()> {
+    let copied = if with_copy { etcd_hosts::write_copy(writer, new) } else { Ok(()) };
+    let path = HostPath::new(hosts::PATH);
+    match old {
+        Some(old) => writer.rewrite_in_place(&path, &old.0, &new.0)?,
+        None => writer.write(&path, &new.0, PUBLIC)?,
+    }
+    copied
 }

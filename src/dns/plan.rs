@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     actions::{DnsAction, DnsCondition},
+    etcd_hosts::Detached,
     hosts::{self, Entry, HostsFile},
     wanted::{Addresses, Name, Wanted},
 };
@@ -17,6 +18,25 @@ pub const SUBJECT: &str = "dns";
 pub type DnsPlan = Plan<DnsAction, DnsCondition>;
 pub type Lookups = BTreeMap<DnsName, Result<Addresses, String>>;
 
+/// The hosts files as they are now.
+#[derive(Default)]
+pub struct Files {
+    /// `None` if there is no /etc/hosts.
+    pub hosts: Option<HostsFile>,
+    /// `None` on a node that runs no etcd.
+    pub etcd_copy: Option<HostsFile>,
+    pub detached: Vec<Detached>,
+}
+
+impl Files {
+    /// For when /etc/hosts is to stay as it is.
+    pub fn refresh_copy(&self) -> Option<DnsAction> {
+        let copy = self.etcd_copy.as_ref()?;
+        let hosts = self.hosts.clone().unwrap_or_default();
+        (copy.0 != hosts.0).then_some(DnsAction::CopyHosts(hosts))
+    }
+}
+
 pub struct Planned {
     pub plan: DnsPlan,
     /// Our own names that others may look up by now.
@@ -24,24 +44,37 @@ pub struct Planned {
 }
 
 /// `--dns hosts`.
-pub fn in_hosts_file(wanted: &Wanted, old: Option<HostsFile>) -> Planned {
-    let file = old.clone().unwrap_or_default();
-    let mut entries = file.entries();
-    let present = entries.clone();
+pub fn in_hosts_file(wanted: &Wanted, files: &Files) -> Planned {
+    let file = files.hosts.clone().unwrap_or_default();
+    let in_file = file.entries();
+    let in_copy = files.etcd_copy.as_ref().map_or_else(|| in_file.clone(), HostsFile::entries);
+    let mut entries = in_file.clone();
     entries.retain(|entry| match wanted.names.iter().find(|name| name.name == entry.name) {
         Some(name) => name.addresses.is_empty(),
         None => !wanted.complete.contains(&entry.owner),
     });
     entries.extend(wanted.known().flat_map(entries_of));
+    // A new /etc/hosts may lack our block. The copy still knows the addresses that nobody can tell us just now.
+    for name in wanted.names.iter().filter(|name| name.addresses.is_empty()) {
+        if !in_file.iter().any(|entry| entry.name == name.name) {
+            entries.extend(in_copy.iter().filter(|entry| entry.name == name.name).cloned());
+        }
+    }
 
     let mut plan = Plan::default();
     let new = file.with(&entries);
     note_conflicts(wanted, &new, false, &mut plan);
+    note_detached(wanted, files, &mut plan);
     if new.0 != file.0 {
-        plan.act(SUBJECT, DnsAction::WriteHosts { old, new });
+        plan.act(
+            SUBJECT,
+            DnsAction::WriteHosts { old: files.hosts.clone(), new, with_copy: files.etcd_copy.is_some() },
+        );
+    } else if let Some(copy) = files.refresh_copy() {
+        plan.act(SUBJECT, copy);
     }
     // etcd caches the file for seconds, so its peers' names should be there before it starts.
-    let is_written = |name: &Name| entries_of(name).all(|entry| present.contains(&entry));
+    let is_written = |name: &Name| entries_of(name).all(|entry| in_file.contains(&entry) && in_copy.contains(&entry));
     let published = wanted
         .known()
         .filter(|own| own.is_ours && wanted.known().filter(|name| name.owner == own.owner).all(is_written));
@@ -63,12 +96,8 @@ pub enum InZone {
 }
 
 /// `--dns aws-route53` and `rfc2136`; and, with no `zone`, `none`.
-pub fn in_zone(
-    wanted: &Wanted,
-    zone: Option<&BTreeMap<DnsName, InZone>>,
-    file: &HostsFile,
-    lookups: &Lookups,
-) -> Planned {
+pub fn in_zone(wanted: &Wanted, zone: Option<&BTreeMap<DnsName, InZone>>, files: &Files, lookups: &Lookups) -> Planned {
+    let file = &files.hosts.clone().unwrap_or_default();
     let (mut plan, mut published, mut changes) = (DnsPlan::default(), BTreeSet::new(), Vec::new());
     for Name { name, addresses, .. } in wanted.known().filter(|name| name.is_ours) {
         match zone.and_then(|zone| zone.get(name)).cloned() {
@@ -83,6 +112,7 @@ pub fn in_zone(
         }
     }
     note_conflicts(wanted, file, true, &mut plan);
+    note_detached(wanted, files, &mut plan);
     let is_due = |name: &&Name| {
         name.should_resolve && (!name.is_ours || published.contains(&name.name)) && file.mentions(&name.name).is_empty()
     };
@@ -94,6 +124,9 @@ pub fn in_zone(
             Some(Err(problem)) => plan.note(SUBJECT, DnsCondition::Unchecked { name: name.clone(), problem }),
             _ => {}
         }
+    }
+    if let Some(copy) = files.refresh_copy() {
+        plan.act(SUBJECT, copy);
     }
     if !changes.is_empty() {
         plan.act(SUBJECT, DnsAction::Publish(changes));
@@ -125,6 +158,15 @@ fn note_conflicts(wanted: &Wanted, file: &HostsFile, ours_too: bool, plan: &mut 
     }
 }
 
+/// An etcd with no peer looks up no name.
+fn note_detached(wanted: &Wanted, files: &Files, plan: &mut DnsPlan) {
+    for etcd in &files.detached {
+        if wanted.names.iter().any(|name| name.owner == etcd.key.as_str() && !name.is_ours) {
+            plan.note(SUBJECT, DnsCondition::Detached(etcd.clone()));
+        }
+    }
+}
+
 fn conclude(wanted: &Wanted, mut plan: DnsPlan, published: BTreeSet<DnsName>, place: &str) -> Planned {
     for name in wanted.names.iter().filter(|name| name.is_ours && name.addresses.is_empty()) {
         plan.note(SUBJECT, DnsCondition::NoMasters(name.name.clone()));
@@ -137,4 +179,27 @@ fn conclude(wanted: &Wanted, mut plan: DnsPlan, published: BTreeSet<DnsName>, pl
         );
     }
     Planned { plan, published }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{MemberNames, PeerName};
+
+    #[test]
+    fn a_peer_whose_address_is_unknown_keeps_its_line_when_the_hosts_file_is_replaced() {
+        let peers = [("etcd-b.x".parse().unwrap(), PeerName { address: None, published: true })].into();
+        let names = MemberNames { own: ("etcd-a.x".parse().unwrap(), [10, 0, 0, 1].into()), peers, complete: true };
+        let wanted = Wanted::new(&[("main".parse().unwrap(), names)].into(), None, [].into());
+        let files = Files {
+            hosts: Some(HostsFile(b"127.0.0.1 localhost\n".to_vec())),
+            etcd_copy: Some(HostsFile(b"10.0.0.2 etcd-b.x # kubeboot:main\n".to_vec())),
+            detached: Vec::new(),
+        };
+
+        let actions = in_hosts_file(&wanted, &files).plan.actions;
+        let [(_, DnsAction::WriteHosts { new, with_copy: true, .. })] = &actions[..] else { panic!("no single write") };
+        let addresses: Vec<_> = new.entries().iter().map(|entry| entry.address.to_string()).collect();
+        assert_eq!(addresses, ["10.0.0.1", "10.0.0.2"]);
+    }
 }

@@ -104,7 +104,34 @@ fn start_delay(record: &Record) -> Duration {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::etcd::cluster::sample;
+    use crate::{
+        etcd::cluster::sample,
+        host::Entry,
+        model::{Filesystem, HostPath, LocalVolume, Mount, Source},
+        reconcile::Action,
+    };
+
+    #[test]
+    fn a_running_pod_of_the_first_release_gets_the_checks_in_its_file_and_no_restart() {
+        let record = include_str!("../../../tests/formats/0.1.0/volume/kubeboot/etcd/main/record.yaml");
+        let config = include_str!("../../../tests/formats/0.1.0/volume/kubeboot/etcd/main/pod/etcd.yaml");
+        let manifest = include_str!("../../../tests/formats/0.1.0/volume/k8s.io/manifests/etcd.manifest");
+        let path = HostPath::new("/mnt/master-main");
+        let source = Source::Directory(path.clone());
+        let volume =
+            LocalVolume { id: "main".parse().unwrap(), source, filesystem: Filesystem::Ext4, claims: [].into() };
+        let layout = Layout::new(&Mount { volume, path, device: 1 }, &"main".parse().unwrap());
+        let files = Files {
+            texts: [(CONFIG, config.to_owned())].into(),
+            manifest: Some(manifest.to_owned()),
+            link: Some(Entry::Symlink(layout.manifest().to_string())),
+            ..Files::default()
+        };
+
+        let steps = plan_pod(&serde_yaml::from_str(record).unwrap(), &layout, &files, None, false);
+        let [PodStep::Write(edit)] = &steps[..] else { panic!("more than a write was planned") };
+        assert!(edit.describe().diff.unwrap().contains("+experimental-initial-corrupt-check: true"));
+    }
 
     #[test]
     fn only_a_founder_that_is_not_asked_first_waits_and_only_for_its_first_start() {

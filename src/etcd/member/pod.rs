@@ -3,14 +3,17 @@
 //! etcd's settings are in a file and not in flags, so that `initial-cluster-state` can turn to
 //! `existing` once there is a log, without a restart.
 
+use semver::Version;
 use serde_json::{Value, json};
 
 use crate::{
+    config::ETCD_HOSTS_FILE,
     etcd::{
+        cluster::version_of_image,
         layout::Layout,
         record::{Phase, Record},
     },
-    model::{HostPath, join},
+    model::{HostPath, Image, join},
     x509::sha256,
 };
 
@@ -22,6 +25,10 @@ pub const IDENTITIES: [&str; 2] = ["server.pem", "peer.pem"];
 const FILES_IN_POD: &str = "/etc/etcd";
 const DATA_IN_POD: &str = "/var/lib/etcd";
 const DIGEST_ANNOTATION: &str = "kubeboot/pod-digest";
+/// Leads the digest. An agent that keeps no copy of /etc/hosts does not know it, and so writes its own pod.
+const TEMPLATE: &str = "v2";
+/// Its pods mount /etc/hosts itself. They stay until their settings change.
+const FIRST_TEMPLATE: &str = "v1";
 /// Whether this one process works. Restarting it would mend neither a lost quorum nor an alarm.
 const HEALTH_PATH: &str = "/health?exclude=NOSPACE&exclude=CORRUPT&serializable=true";
 
@@ -30,7 +37,7 @@ pub fn client_files(layout: &Layout) -> [HostPath; 2] {
     [AUTHORITIES[0], IDENTITIES[0]].map(|name| layout.pod_files().join(name))
 }
 
-/// Only keys that etcd 3.4 to 3.6 all know.
+/// But for the corruption checks, only keys that etcd 3.4 to 3.7 all know.
 pub fn config(record: &Record) -> String {
     let Record { addressing, member, pod, .. } = record;
     let listen = |port: u16| format!("{}://0.0.0.0:{port}", addressing.scheme());
@@ -60,6 +67,9 @@ pub fn config(record: &Record) -> String {
     if let Some(quota) = pod.quota_bytes {
         config["quota-backend-bytes"] = quota.into();
     }
+    for (key, value) in corruption_checks(&pod.image) {
+        config[key] = value;
+    }
     for (side, key) in
         ["client-transport-security", "peer-transport-security"].into_iter().enumerate().filter(|_| addressing.tls)
     {
@@ -68,6 +78,26 @@ pub fn config(record: &Record) -> String {
         config[key] = json!({"cert-file": identity, "key-file": identity, "trusted-ca-file": authorities, "client-cert-auth": true});
     }
     to_yaml(&config)
+}
+
+/// Has etcd compare its hash with its peers' when it starts, and after each compaction.
+///
+/// They are no part of the digest, so they begin with a restart that is due anyway.
+fn corruption_checks(image: &Image) -> Vec<(&'static str, Value)> {
+    let Some(version) = version_of_image(image) else { return Vec::new() };
+    let at_start = ("experimental-initial-corrupt-check", json!(true));
+    let after_compaction = ("experimental-compact-hash-check-enabled", json!(true));
+    // Before 3.4.28 and 3.5.10 the checks give false alarms: after a compaction, and beside a member of another cluster.
+    if version >= Version::new(3, 6, 0) {
+        // 3.6 refuses to start with both spellings, and 3.7 knows only this one.
+        vec![("feature-gates", json!("InitialCorruptCheck=true,CompactHashCheck=true"))]
+    } else if version >= Version::new(3, 5, 10) {
+        vec![at_start, after_compaction]
+    } else if version >= Version::new(3, 4, 28) && version < Version::new(3, 5, 0) {
+        vec![at_start]
+    } else {
+        Vec::new()
+    }
 }
 
 pub fn manifest(record: &Record, layout: &Layout) -> String {
@@ -83,7 +113,7 @@ pub fn manifest(record: &Record, layout: &Layout) -> String {
             "name": name,
             "namespace": "kube-system",
             "labels": {"k8s-app": name, "component": "etcd", "tier": "control-plane"},
-            "annotations": {DIGEST_ANNOTATION: digest(record, layout)},
+            "annotations": {DIGEST_ANNOTATION: format!("{TEMPLATE}-{}", digest(record, layout))},
         },
         "spec": {
             "hostNetwork": true,
@@ -108,7 +138,7 @@ pub fn manifest(record: &Record, layout: &Layout) -> String {
             "volumes": [
                 {"name": "data", "hostPath": {"path": layout.data(), "type": "Directory"}},
                 {"name": "files", "hostPath": {"path": layout.pod_files(), "type": "Directory"}},
-                {"name": "hosts", "hostPath": {"path": "/etc/hosts", "type": "FileOrCreate"}},
+                {"name": "hosts", "hostPath": {"path": ETCD_HOSTS_FILE, "type": "FileOrCreate"}},
             ],
         },
     }))
@@ -127,18 +157,53 @@ fn digest(record: &Record, layout: &Layout) -> String {
         layout.data()
     );
     let identity = if record.phase == Phase::Joiner { record.member_id.to_string() } else { String::new() };
-    format!("v1-{:.32}", sha256((input + &identity).as_bytes()))
+    format!("{:.32}", sha256((input + &identity).as_bytes()))
 }
 
 /// Compares digests and not text, so that a release with another template does not restart etcd.
 pub fn is_current(manifest: &str, record: &Record, layout: &Layout) -> bool {
-    serde_saphyr::from_str::<Value>(manifest).is_ok_and(|pod| {
-        let expected = if record.pod.inherited { Value::Null } else { digest(record, layout).into() };
-        pod["metadata"]["annotations"][DIGEST_ANNOTATION] == expected && pod["spec"]["volumes"].is_array()
-    })
+    let Ok(pod) = serde_saphyr::from_str::<Value>(manifest) else { return false };
+    if !pod["spec"]["volumes"].is_array() {
+        return false;
+    }
+    let found = &pod["metadata"]["annotations"][DIGEST_ANNOTATION];
+    if record.pod.inherited {
+        return found.is_null();
+    }
+    let digest = digest(record, layout);
+    [TEMPLATE, FIRST_TEMPLATE].iter().any(|template| *found == format!("{template}-{digest}"))
 }
 
 /// This writer quotes the strings that YAML 1.1 would read as something else.
 fn to_yaml(value: &Value) -> String {
     serde_saphyr::to_string(value).unwrap_or_else(|_| value.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::etcd::cluster::sample;
+
+    fn checks_for(image: &str) -> Vec<String> {
+        let mut record = sample::record(1);
+        record.pod.image = image.parse().unwrap();
+        let is_check = |line: &&str| line.starts_with("experimental-") || line.starts_with("feature-gates");
+        let mut checks: Vec<_> = config(&record).lines().filter(is_check).map(|line| line.replace('"', "")).collect();
+        checks.sort();
+        checks
+    }
+
+    #[test]
+    fn each_version_gets_the_corruption_checks_that_it_runs_soundly_in_its_own_spelling() {
+        let at_start = "experimental-initial-corrupt-check: true";
+        let after_compaction = "experimental-compact-hash-check-enabled: true";
+        let gates = "feature-gates: InitialCorruptCheck=true,CompactHashCheck=true";
+        for image in ["etcd:3.4.27", "etcd:v3.5.0", "etcd:3.5.9-0", "etcd:latest"] {
+            assert!(checks_for(image).is_empty(), "{image}");
+        }
+        assert_eq!(checks_for("etcd:3.4.28"), [at_start]);
+        assert_eq!(checks_for("etcd:3.5.10-0"), [after_compaction, at_start]);
+        assert_eq!(checks_for("etcd:3.6.0-0"), [gates]);
+        assert_eq!(checks_for("etcd:v3.7.1"), [gates]);
+    }
 }

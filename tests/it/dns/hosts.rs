@@ -71,6 +71,40 @@ fn an_older_tools_entry_that_shadows_ours_is_reported_with_its_line() {
 }
 
 #[test]
+fn a_replaced_hosts_file_reaches_a_running_etcd_and_an_older_pod_that_misses_it_is_reported() {
+    let mut masters = Masters::on(Platform::Metal).with("syncInterval", "2s").three();
+    masters.start("a,b");
+    masters.start_agents("c");
+    let (a, c) = (masters.node("a").clone(), masters.node("c").clone());
+    wait_for_file(&c, MAIN_LINK);
+    // As the first release wrote it.
+    c.sh(&format!("sed -i --follow-symlinks 's|: v2-|: v1-|; s|/etc/kubernetes/etcd-hosts|/etc/hosts|' {MAIN_LINK}"));
+    let older_pod = c.read(MAIN_LINK);
+    masters.start_kubelets("c");
+    masters.wait_for_voters("a,b,c");
+    masters.wait_until_converged("c");
+    let processes = masters.etcd_processes("a,b,c");
+    let etcd_sees_the_new_file = |node: &Node| node.run("grep newcomer /proc/$(pgrep -x etcd)/root/etc/hosts");
+
+    for node in [&a, &c] {
+        node.sh("sed -i '/kubeboot/d; 1i 10.0.0.9 newcomer' /etc/hosts");
+    }
+    eventually("a's etcd sees the new file", || etcd_sees_the_new_file(&a));
+    a.sh(&format!("grep {} /proc/{}/root/etc/hosts", host_name("b"), processes[0]));
+    masters.wait_until_converged("a");
+    masters.agent("c").wait_for_log(&["dns: blocked", "replaced under the running etcd of main"]);
+    assert_eq!(masters.etcd_processes("a,b,c"), processes);
+
+    let remedy = eventually("the remedy is given", || {
+        plan(&c, "").conditions.into_iter().find(|found| found.subject == "dns").map(|found| found.remedy)
+    });
+    c.sh(remedy.split('`').nth(1).unwrap());
+    eventually("c's etcd sees the new file", || etcd_sees_the_new_file(&c));
+    masters.wait_until_converged("c");
+    assert_eq!(c.read(MAIN_LINK), older_pod);
+}
+
+#[test]
 fn a_worker_on_aws_keeps_the_api_name_pointing_at_the_current_masters() {
     let mut masters = Masters::on(Platform::Aws).with("dnsApiName", API_NAME).with("syncInterval", "1s");
     masters.add("a,b", "a,b");

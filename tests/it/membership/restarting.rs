@@ -101,3 +101,29 @@ fn a_pod_that_does_not_come_up_is_taken_back_and_the_roll_stops() {
     assert_eq!(outages, ["a"]);
     writer.expect_all_in(&masters.etcd("a"));
 }
+
+#[test]
+fn a_single_master_goes_to_a_lower_patch_with_etcds_checks_on_and_its_exit_is_read_from_any_log_directory() {
+    let mut masters = Masters::on(Platform::Metal);
+    masters.add("a", "a");
+    let node = masters.node("a").clone();
+    node.sh("mkdir -p /srv/pod-logs; echo 'podLogsDir: /srv/pod-logs' >>/etc/kubelet.yaml");
+    let mut masters = masters.running();
+    masters.etcd("a").put("kept", "yes");
+
+    let lower = "lab.invalid/etcd:3.5.10";
+    node.sh(&format!("ctr -n k8s.io images tag {} {lower}", etcd_image("3.5")));
+    masters.settings["etcdImage"] = json!(lower);
+    masters.start_agents("a");
+    masters.agent("a").wait_for_log(&["let the next member restart"]);
+    assert!(node.read(MAIN_LINK).contains(lower));
+    assert_eq!(masters.etcd("a").get("kept"), "yes");
+    let log = node.sh("cat /srv/pod-logs/*/etcd/*.log");
+    for sign in ["initial corruption checking passed", r#""compact-check-time-enabled":true"#] {
+        assert!(log.contains(sign), "no {sign} in {log}");
+    }
+
+    // etcd refuses a data directory that has this name in it.
+    node.sh(&format!("touch {}/proxy; kill -KILL $(pgrep -x etcd)", masters.data_dir("a")));
+    masters.agent("a").wait_for_log(&["etcd/main", "invalid datadir"]);
+}
