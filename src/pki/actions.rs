@@ -2,7 +2,10 @@
 
 use jiff::Timestamp;
 
-use super::observe::HOST_CA;
+use super::{
+    expiry::Renewal,
+    observe::{HOST_CA, VOLUME_CA},
+};
 use crate::{
     host::FileEdit,
     model::{HostPath, Mount, VolumeId, join},
@@ -11,6 +14,8 @@ use crate::{
 };
 
 pub const SUBJECT: &str = "pki";
+
+const HOST_CA_DIRECTORY: &str = "/etc/kubernetes/pki/etcd";
 
 pub type PkiPlan = Plan<PkiAction, PkiCondition>;
 
@@ -47,10 +52,18 @@ pub enum PkiCondition {
     Unreadable(String),
     #[error("the state store cannot be read: {0}")]
     StoreUnreadable(String),
+    #[error("the CA stays out of the state store until volume {} is read", join(.0, " and "))]
+    NotSharedYet(Vec<VolumeId>),
+    #[error("the CA stays out of the state store, since volume {volume} was set up with another, {pin}")]
+    NotShared { volume: VolumeId, pin: Fingerprint },
+    #[error("{url} holds {}, which a new master would install", if *.is_same_key { "an old certificate of the CA" } else { "another CA" })]
+    StoreOutdated { url: String, is_same_key: bool },
     #[error("{what} expires at {at}, and kubeboot does not renew it")]
-    Expiring { what: String, at: Timestamp },
+    Expiring { what: String, at: Timestamp, renewal: Renewal },
     #[error("{what} expired at {at}")]
-    Expired { what: String, at: Timestamp },
+    Expired { what: String, at: Timestamp, renewal: Renewal },
+    #[error("{what} is not valid until {at}")]
+    NotYetValid { what: String, at: Timestamp, renewal: Renewal },
 }
 
 impl Action for PkiAction {
@@ -70,7 +83,13 @@ impl Action for PkiAction {
     }
 
     fn remedy(&self) -> String {
-        "check that the place it writes to has room, and may be written".to_owned()
+        match self {
+            Self::Write(edit) => edit.remedy(),
+            Self::Confirm { volume, .. } => format!("check that {} is mounted and writable", volume.path),
+            Self::Share { url, .. } => {
+                format!("check that the bucket exists, and grant this node's role s3:PutObject on {url}")
+            }
+        }
     }
 }
 
@@ -78,18 +97,30 @@ impl Condition for PkiCondition {
     fn assess(&self) -> Assessment {
         match self {
             Self::InUse(_) => Assessment::Ok,
-            Self::Expiring { .. } => Assessment::skipped("have its issuer renew it"),
-            Self::Expired { .. } => Assessment::blocked("have its issuer renew it"),
-            Self::OtherVolumes(_) => Assessment::Waiting(None),
-            Self::NeedsShared => Assessment::waiting(
-                "run `kubeboot pki init DIR` once (or `kubeboot pki export DIR` on a running master) and copy DIR \
-                 to /etc/kubernetes/pki/etcd on every master; or set --state-store",
-            ),
+            Self::Expiring { renewal, .. } => Assessment::skipped(renewal.in_time()),
+            Self::Expired { renewal, .. } | Self::NotYetValid { renewal, .. } => Assessment::blocked(renewal.overdue()),
+            Self::OtherVolumes(_) => Assessment::waiting(format!(
+                "if that volume cannot be brought back, copy ca.crt and ca.key from {HOST_CA_DIRECTORY} on another master"
+            )),
+            Self::NeedsShared => Assessment::waiting(format!(
+                "run `kubeboot pki init DIR` once (or `kubeboot pki export DIR` on a running master) and copy ca.crt and \
+                 ca.key from DIR to {HOST_CA_DIRECTORY} on every master; or set --state-store"
+            )),
             Self::Unreadable(_) | Self::StoreUnreadable(_) => Assessment::Unknown,
-            Self::PinnedElsewhere { .. } | Self::TwoCas(..) => {
-                Assessment::Blocked(format!("put the cluster's CA at {HOST_CA}.crt and .key"))
+            Self::NotSharedYet(_) => Assessment::Skipped(None),
+            Self::PinnedElsewhere { .. } | Self::NotShared { .. } => Assessment::blocked(format!(
+                "copy that CA's ca.crt and ca.key to {HOST_CA_DIRECTORY}, from another master or from your backup"
+            )),
+            Self::TwoCas(..) => Assessment::blocked(format!(
+                "if one volume belongs to another cluster, detach it; else join both {VOLUME_CA} files' certificates in \
+                 {HOST_CA}.crt, and put the key of one in {HOST_CA}.key"
+            )),
+            Self::StoreOutdated { url, .. } => {
+                Assessment::skipped(format!("run `cat {HOST_CA}.crt {HOST_CA}.key | aws s3 cp - {url}`"))
             }
-            Self::Unusable(_) => Assessment::blocked("put a sound copy of that file in its place"),
+            Self::Unusable(_) => Assessment::blocked(
+                "put the certificate and its unencrypted key there, as PEM, from another master or from your backup",
+            ),
         }
     }
 }

@@ -1,9 +1,13 @@
 //! The loop that settles etcd's CAs and issues the API server's client certificate.
 
 mod actions;
+mod expiry;
 mod observe;
 mod plan;
 mod shared;
+mod store;
+#[cfg(test)]
+mod tests;
 mod view;
 
 use std::{collections::BTreeMap, time::Duration};
@@ -52,7 +56,7 @@ pub struct Memory {
 }
 
 impl PkiPlanner {
-    /// A CA in the store never changes, so it is read once.
+    /// A CA in the store is read once, unless the operator has been asked to replace it.
     async fn read_store(&mut self, needed: bool) -> Option<(String, Observed<Authority>)> {
         let store = self.store.as_ref()?;
         let url = store.url(STORED_CA);
@@ -119,6 +123,9 @@ impl Planner for PkiPlanner {
             }
             view.store = self.read_store(needed).await;
             outcome = plan::plan(&view)?;
+            if outcome.plan.conditions.iter().any(|(_, found)| matches!(found, PkiCondition::StoreOutdated { .. })) {
+                self.memory.stored = None;
+            }
         }
         self.memory.renew_at = outcome.renew_at;
         publish(&self.trusts, outcome.trusts);

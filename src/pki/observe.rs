@@ -17,6 +17,8 @@ pub const HOST_CA: &str = "/etc/kubernetes/pki/etcd/ca";
 pub const API_CLIENT: &str = "/etc/kubernetes/pki/apiserver-etcd-client";
 /// Where kops' nodeup puts the API server's client certificate.
 pub const KOPS_API_CLIENT: &str = "/srv/kubernetes/kube-apiserver/etcd-client.crt";
+pub const KOPS_CLIENTS_CA: &str = "etcd-clients-ca";
+pub const KOPS_PEERS_CA: &str = "etcd-peers-ca";
 pub const VOLUME_CA: &str = "kubeboot/pki/ca.pem";
 pub const VOLUME_NOTE: &str = "kubeboot/pki/provisional.yaml";
 
@@ -111,12 +113,17 @@ fn on_volume(host: &Host, mount: Mount, pins: PinReader) -> Result<OnVolume> {
     Ok(OnVolume { ca: ca.transpose()?, provisional: provisional.transpose()?, pins: pins(host, &mount)?, mount })
 }
 
+/// The stem of the two files of one of kops' CAs.
+pub fn kops_ca(key: &ClusterKey, name: &str) -> String {
+    format!("/etc/kubernetes/pki/etcd-manager-{key}/{name}")
+}
+
 fn kops_trust(host: &Host, key: &ClusterKey) -> Result<Option<Trust>> {
     let read = |name: &str| {
-        let stem = format!("/etc/kubernetes/pki/etcd-manager-{key}/{name}");
+        let stem = kops_ca(key, name);
         Pair::read(host, &stem)?.authority().with_context(|| format!("{stem}.{{crt,key}}"))
     };
-    match (read("etcd-clients-ca")?, read("etcd-peers-ca")?) {
+    match (read(KOPS_CLIENTS_CA)?, read(KOPS_PEERS_CA)?) {
         (Some(clients), Some(peers)) => {
             Ok(Some(Trust { clients: Signer::Authority(clients), peers: Signer::Authority(peers), replaces: None }))
         }

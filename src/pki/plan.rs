@@ -3,24 +3,22 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use super::{
     actions::{PkiAction, PkiCondition, PkiPlan, SUBJECT},
-    observe::{API_CLIENT, KOPS_API_CLIENT, Pair},
+    expiry,
+    observe::{API_CLIENT, Pair},
     shared::{Shared, choose},
     view::View,
 };
 use crate::{
     host::FileEdit,
     model::ClusterKey,
-    reconcile::Metric,
     x509::{Authority, LeafSpec, Signer, Trust, Validity},
 };
 
 const CLIENT_SUBJECT: &str = "pki/apiserver";
-/// How early to warn about a certificate that someone else must renew.
-const WARNING: SignedDuration = SignedDuration::from_hours(30 * 24);
 
 #[derive(Default)]
 pub struct Outcome {
@@ -62,7 +60,7 @@ pub fn plan(view: &View) -> Result<Outcome> {
     if let Some(Signer::Authority(authority)) = lead.map(|(_, trust)| trust.clients.clone()) {
         api_client(view, &authority, &mut outcome)?;
     }
-    warn_of_expiry(view, &mut outcome);
+    expiry::check_all(view, &outcome.trusts, &mut outcome.plan);
     Ok(outcome)
 }
 
@@ -74,9 +72,9 @@ fn api_client(view: &View, authority: &Authority, outcome: &mut Outcome) -> Resu
         && let Ok(Validity { expires, issued_by_kubeboot: false }) = Validity::of(text)
         && authority.verify(text, view.now, None).is_ok()
     {
-        outcome.plan.conditions.extend(
-            expiry(view, certificate_path.to_string(), expires).map(|found| (CLIENT_SUBJECT.to_owned(), found)),
-        );
+        if let Some(condition) = expiry::of_foreign(certificate_path.as_str(), expires, view.now) {
+            outcome.plan.note(CLIENT_SUBJECT, condition);
+        }
         return Ok(());
     }
     let spec = LeafSpec {
@@ -99,35 +97,4 @@ fn api_client(view: &View, authority: &Authority, outcome: &mut Outcome) -> Resu
         }
     }
     Ok(())
-}
-
-/// Covers the certificates that kubeboot uses but cannot renew.
-fn warn_of_expiry(view: &View, outcome: &mut Outcome) {
-    let expires = |text: &str| Validity::of(text).ok().map(|validity| validity.expires);
-    let signers = outcome.trusts.values().flat_map(|trust| [&trust.clients, &trust.peers]);
-    let mut dates: BTreeMap<_, _> = signers
-        .filter_map(|signer| match signer {
-            Signer::Authority(authority) => Some((format!("the CA {}", authority.fingerprint), authority.expires)),
-            Signer::Supplied { identity, .. } => {
-                Some(("a certificate of --tls-cert or --peer-cert".to_owned(), expires(identity)?))
-            }
-        })
-        .collect();
-    dates.extend(view.seen.kops_api_client.as_deref().and_then(expires).map(|at| (KOPS_API_CLIENT.to_owned(), at)));
-    let api_client =
-        view.seen.api_client.certificate.as_deref().and_then(expires).map(|at| (format!("{API_CLIENT}.crt"), at));
-    for (what, at) in dates.clone().into_iter().chain(api_client) {
-        outcome.plan.measure(Metric::CertificateExpiry, what, at.as_second() as f64);
-    }
-    for condition in dates.into_iter().filter_map(|(what, at)| expiry(view, what, at)) {
-        outcome.plan.note(SUBJECT, condition);
-    }
-}
-
-fn expiry(view: &View, what: String, at: Timestamp) -> Option<PkiCondition> {
-    if at <= view.now {
-        Some(PkiCondition::Expired { what, at })
-    } else {
-        (at.duration_since(view.now) < WARNING).then_some(PkiCondition::Expiring { what, at })
-    }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::{
     actions::{PkiAction, PkiCondition, PkiPlan, SUBJECT},
     observe::{HOST_CA, OnVolume, Pair, Provisional, VOLUME_CA, VOLUME_NOTE},
+    store,
     view::View,
 };
 use crate::{
@@ -24,19 +25,11 @@ pub struct Shared {
     pub replaces: Option<Fingerprint>,
 }
 
-fn readable(view: &View) -> impl Iterator<Item = &OnVolume> + Clone {
-    view.seen.volumes.values().flatten()
-}
-
-fn all_seen(view: &View) -> bool {
-    view.away.is_empty() && view.seen.volumes.values().all(Result::is_ok)
-}
-
 /// The CA to use now, if there is one. `Ok(None)` means that the plan is getting one.
 pub fn choose(view: &View, plan: &mut PkiPlan) -> Result<Option<Shared>, PkiCondition> {
-    let provisional = readable(view).find_map(|volume| Some(volume.provisional.as_ref()?.fingerprint.clone()));
+    let provisional = view.readable_volumes().find_map(|volume| Some(volume.provisional.as_ref()?.fingerprint.clone()));
     let mut stored: Vec<_> =
-        readable(view).filter_map(|volume| Some((&volume.mount.volume.id, volume.ca.as_ref()?))).collect();
+        view.readable_volumes().filter_map(|volume| Some((&volume.mount.volume.id, volume.ca.as_ref()?))).collect();
     if stored.iter().any(|(_, ca)| Some(&ca.fingerprint) != provisional.as_ref()) {
         stored.retain(|(_, ca)| Some(&ca.fingerprint) != provisional.as_ref());
     }
@@ -66,10 +59,8 @@ pub fn choose(view: &View, plan: &mut PkiPlan) -> Result<Option<Shared>, PkiCond
     if stored.iter().any(|(_, ca)| authority.bundle.fingerprints.contains(&ca.fingerprint)) {
         keep_on_volumes(view, &authority, replaces.as_ref(), plan);
     }
-    confirm(view, replaces.as_ref(), plan);
-    if let Some((url, Observed::Absent)) = &view.store {
-        plan.act("pki/store", PkiAction::Share { authority: authority.clone(), url: url.clone() });
-    }
+    confirm(view, &authority, replaces.as_ref(), plan);
+    store::reconcile(view, &authority, plan);
     Ok(Some(Shared { authority, replaces }))
 }
 
@@ -100,21 +91,23 @@ fn keep_on_volumes(view: &View, ca: &Authority, replaces: Option<&Fingerprint>, 
         }
         None => volume.pins.iter().all(|pin| ca.bundle.fingerprints.contains(pin) || Some(pin) == replaces),
     };
-    for OnVolume { mount, .. } in readable(view).filter(|volume| view.has_seat(&volume.mount)).filter(lacks_it) {
+    for OnVolume { mount, .. } in view.readable_volumes().filter(|volume| view.has_seat(&volume.mount)).filter(lacks_it)
+    {
         let edit = FileEdit::secret(mount.path.join(VOLUME_CA), ca.combined_pem(), "the CA must outlive this node");
         plan.act(format!("pki/{}", mount.volume.id), PkiAction::Write(edit.on(mount)));
     }
 }
 
-fn confirm(view: &View, replaces: Option<&Fingerprint>, plan: &mut PkiPlan) {
+fn confirm(view: &View, ca: &Authority, replaces: Option<&Fingerprint>, plan: &mut PkiPlan) {
     let uses = |volume: &OnVolume, old: &Fingerprint| {
         volume.pins.contains(old) || volume.ca.as_ref().is_some_and(|ca| ca.fingerprint == *old)
     };
     let lingers = replaces.is_some_and(|old| {
-        view.seen.host_ca.fingerprints().contains(old) || readable(view).any(|volume| uses(volume, old))
+        view.seen.host_ca.fingerprints().contains(old) || view.readable_volumes().any(|volume| uses(volume, old))
     });
-    if all_seen(view) && !lingers {
-        for OnVolume { mount, .. } in readable(view).filter(|volume| volume.provisional.is_some()) {
+    let is_contradicted = view.pinned_to_another(&ca.bundle.fingerprints).is_some();
+    if view.unread_volumes().is_empty() && !lingers && !is_contradicted {
+        for OnVolume { mount, .. } in view.readable_volumes().filter(|volume| volume.provisional.is_some()) {
             plan.act(SUBJECT, PkiAction::Confirm { volume: mount.clone(), note: mount.path.join(VOLUME_NOTE) });
         }
     }
@@ -124,29 +117,29 @@ fn make(view: &View, plan: &mut PkiPlan) -> Result<(), PkiCondition> {
     if let Some((_, Observed::Unknown(why))) = &view.store {
         return Err(PkiCondition::StoreUnreadable(why.clone()));
     }
-    let separate: Vec<_> =
-        view.seen.separate.values().flatten().flat_map(|trust| [trust.clients.pin(), trust.peers.pin()]).collect();
-    for volume in readable(view) {
-        if let Some(pin) = volume.pins.iter().find(|pin| !separate.contains(pin)) {
-            return Err(PkiCondition::PinnedElsewhere { volume: volume.mount.volume.id.clone(), pin: pin.clone() });
-        }
+    if let Some((volume, pin)) = view.pinned_to_another(&[]) {
+        return Err(PkiCondition::PinnedElsewhere { volume, pin });
     }
     let coming: Vec<_> = view.away.iter().filter(|(_, coming)| **coming).map(|(id, _)| id.clone()).collect();
     if !coming.is_empty() && view.waited < VOLUME_PATIENCE {
         return Err(PkiCondition::OtherVolumes(coming));
     }
-    if let Some((url, _)) = &view.store {
+    let unread = view.unread_volumes();
+    // The store's CA is final, so while a volume is unread only a single master goes ahead, with a provisional one.
+    if let Some((url, _)) = &view.store
+        && unread.is_empty()
+    {
         plan.act(SUBJECT, PkiAction::Share { authority: view.spare.clone(), url: url.clone() });
         return Ok(());
     }
     if view.seats.values().any(|seat| seat.spec.members.len() > 1) {
-        return Err(PkiCondition::NeedsShared);
+        return Err(if view.store.is_some() { PkiCondition::OtherVolumes(unread) } else { PkiCondition::NeedsShared });
     }
-    let home = readable(view).map(|volume| &volume.mount).find(|mount| view.has_seat(mount));
+    let home = view.readable_volumes().map(|volume| &volume.mount).find(|mount| view.has_seat(mount));
     let mount = home.ok_or_else(|| PkiCondition::Unreadable("no volume can hold the CA".to_owned()))?;
-    if !all_seen(view) {
+    if !unread.is_empty() {
         let note = Provisional { format_version: 1, fingerprint: view.spare.fingerprint.clone() };
-        let text = serde_yaml::to_string(&note).map_err(|error| PkiCondition::Unusable(error.to_string()))?;
+        let text = serde_yaml::to_string(&note).map_err(|error| PkiCondition::Unreadable(error.to_string()))?;
         let reason = "a volume is away, and a CA that it turns out to hold will take over";
         plan.act(SUBJECT, PkiAction::Write(FileEdit::text(mount.path.join(VOLUME_NOTE), None, text, reason).on(mount)));
     }

@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 
-use super::observe::Seen;
+use super::observe::{OnVolume, Seen};
 use crate::{
     model::{ClusterKey, Mount, Observed, Seat, VolumeId},
-    x509::Authority,
+    x509::{Authority, Fingerprint},
 };
 
 pub struct View {
@@ -26,6 +26,29 @@ pub struct View {
 }
 
 impl View {
+    pub fn readable_volumes(&self) -> impl Iterator<Item = &OnVolume> + Clone {
+        self.seen.volumes.values().flatten()
+    }
+
+    /// The volumes that are away or unreadable, and so may hold any CA.
+    pub fn unread_volumes(&self) -> Vec<VolumeId> {
+        let unreadable = self.seen.volumes.iter().filter(|(_, read)| read.is_err()).map(|(id, _)| id);
+        self.away.keys().chain(unreadable).cloned().collect()
+    }
+
+    /// A volume that was set up with a CA which is neither among `known` nor some cluster's own.
+    pub fn pinned_to_another(&self, known: &[Fingerprint]) -> Option<(VolumeId, Fingerprint)> {
+        let mut known = known.to_vec();
+        for trust in self.seen.separate.values().flatten() {
+            known.extend_from_slice(&trust.clients.bundle().fingerprints);
+            known.extend_from_slice(&trust.peers.bundle().fingerprints);
+        }
+        self.readable_volumes().find_map(|volume| {
+            let pin = volume.pins.iter().find(|pin| !known.contains(pin))?;
+            Some((volume.mount.volume.id.clone(), pin.clone()))
+        })
+    }
+
     pub fn has_seat(&self, mount: &Mount) -> bool {
         self.seats.values().any(|seat| seat.mount.volume.id == mount.volume.id)
     }

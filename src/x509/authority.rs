@@ -8,6 +8,8 @@ use time::OffsetDateTime;
 use super::{Bundle, Fingerprint, belongs_to, key_in, new_key, parse};
 
 const CA_LIFETIME: Duration = Duration::from_secs(10 * 365 * 86_400);
+/// The start of 2026. A clock that says less is wrong, as on a machine that has not reached a time server yet.
+const EARLIEST_TRUE_TIME: Timestamp = Timestamp::constant(1_767_225_600, 0);
 /// Certificates start early, in case a peer's clock is behind.
 const CLOCK_SKEW: Duration = Duration::from_secs(3600);
 
@@ -16,7 +18,10 @@ const CLOCK_SKEW: Duration = Duration::from_secs(3600);
 pub struct Authority {
     pub bundle: Bundle,
     pub fingerprint: Fingerprint,
+    pub starts: Timestamp,
     pub expires: Timestamp,
+    /// Its key can sign a new certificate for it.
+    pub is_self_signed: bool,
     pub key_pem: String,
     /// The certificate in the bundle that the key belongs to.
     pub(super) certificate: Vec<u8>,
@@ -33,11 +38,14 @@ impl Authority {
         ensure!(found.is_ca() || found.version().0 == 0, "the certificate is not a CA's");
         let (fingerprint, certificate) = (Fingerprint::of(&found), der.clone());
         let expires = Timestamp::from_second(found.validity().not_after.timestamp()).unwrap_or(Timestamp::MAX);
-        Ok(Self { bundle, fingerprint, expires, key_pem, certificate })
+        let starts = Timestamp::from_second(found.validity().not_before.timestamp()).unwrap_or(Timestamp::MIN);
+        let is_self_signed = found.subject() == found.issuer();
+        Ok(Self { bundle, fingerprint, starts, expires, is_self_signed, key_pem, certificate })
     }
 
     pub fn generate(now: Timestamp) -> Result<Self> {
-        let mut params = params("etcd-ca", now, CA_LIFETIME)?;
+        let clock_lag = Duration::try_from(EARLIEST_TRUE_TIME.duration_since(now)).unwrap_or_default();
+        let mut params = params("etcd-ca", now, CA_LIFETIME + clock_lag)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages =
             vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign, KeyUsagePurpose::DigitalSignature];

@@ -37,3 +37,11 @@ fn the_key_picks_its_certificate_from_a_bundle() {
     assert!(parsed.bundle.fingerprints.contains(&old.fingerprint));
     assert!(Authority::parse(&bundle, &other.key_pem).is_err());
 }
+
+#[test]
+fn a_ca_made_under_a_clock_that_is_decades_behind_is_valid_then_and_once_the_clock_is_set() {
+    let ca = Authority::generate(Timestamp::UNIX_EPOCH).unwrap();
+    assert!(ca.starts <= Timestamp::UNIX_EPOCH);
+    assert!(ca.expires > day(8 * 365));
+    assert_eq!(Authority::generate(day(0)).unwrap().expires, day(3650));
+}

@@ -1,0 +1,38 @@
+//! The CA in the state store. It is created once and never overwritten, and every new master installs it.
+
+use super::{
+    actions::{PkiAction, PkiCondition, PkiPlan},
+    expiry,
+    view::View,
+};
+use crate::{model::Observed, x509::Authority};
+
+const SUBJECT: &str = "pki/store";
+
+/// Offers the CA that this node uses to an empty store, and checks the one in a store that is not.
+pub fn reconcile(view: &View, ca: &Authority, plan: &mut PkiPlan) {
+    match &view.store {
+        Some((url, Observed::Absent)) => share(view, ca, url, plan),
+        Some((url, Observed::Present(stored))) => {
+            let is_same_key = stored.fingerprint == ca.fingerprint;
+            let is_trusted = ca.bundle.fingerprints.contains(&stored.fingerprint);
+            let missed_renewal = is_same_key && expiry::is_sound(ca, view.now) && !expiry::is_sound(stored, view.now);
+            if !is_trusted || missed_renewal {
+                plan.note(SUBJECT, PkiCondition::StoreOutdated { url: url.clone(), is_same_key });
+            }
+        }
+        Some((_, Observed::Unknown(_))) | None => {}
+    }
+}
+
+/// Only once every volume has shown that this is the cluster's CA.
+fn share(view: &View, ca: &Authority, url: &str, plan: &mut PkiPlan) {
+    let unread = view.unread_volumes();
+    if let Some((volume, pin)) = view.pinned_to_another(&ca.bundle.fingerprints) {
+        plan.note(SUBJECT, PkiCondition::NotShared { volume, pin });
+    } else if !unread.is_empty() {
+        plan.note(SUBJECT, PkiCondition::NotSharedYet(unread));
+    } else {
+        plan.act(SUBJECT, PkiAction::Share { authority: ca.clone(), url: url.to_owned() });
+    }
+}

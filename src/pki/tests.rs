@@ -1,0 +1,131 @@
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{
+    actions::{PkiAction, PkiPlan},
+    observe::{OnVolume, Pair, Provisional, Seen},
+    plan::plan,
+    view::View,
+};
+use crate::{
+    model::{Filesystem, HostPath, LocalVolume, Mount, Observed, Seat, Source},
+    reconcile::Report,
+    x509::Authority,
+};
+
+const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
+
+fn new_ca() -> Authority {
+    Authority::generate(NOW).unwrap()
+}
+
+fn blank(id: &str) -> OnVolume {
+    let path = HostPath::new(&format!("/mnt/{id}"));
+    let source = Source::Directory(path.clone());
+    let volume = LocalVolume { id: id.parse().unwrap(), source, filesystem: Filesystem::Ext4, claims: [].into() };
+    OnVolume { mount: Mount { volume, path, device: 1 }, ca: None, provisional: None, pins: Vec::new() }
+}
+
+/// A master with a blank `main` and an empty state store, which has waited long.
+fn master(spec: &str) -> View {
+    let main = blank("main");
+    let seat =
+        Seat { key: "main".parse().unwrap(), mount: main.mount.clone(), spec: spec.parse().unwrap(), is_plain: false };
+    View {
+        seen: Seen {
+            host_ca: Pair::default(),
+            api_client: Pair::default(),
+            kops_api_client: None,
+            separate: [].into(),
+            volumes: [("main".parse().unwrap(), Ok(main))].into(),
+        },
+        seats: [(seat.key.clone(), seat)].into(),
+        away: [].into(),
+        waited: Duration::from_secs(3600),
+        store: Some(("s3://state/ca.pem".to_owned(), Observed::Absent)),
+        spare: new_ca(),
+        lifetime: Duration::from_secs(86_400),
+        now: NOW,
+    }
+}
+
+fn install(view: &mut View, ca: &Authority) {
+    view.seen.host_ca = Pair { certificate: Some(ca.bundle.pem()), key: Some(ca.key_pem.clone()) };
+}
+
+fn add_events(view: &mut View, read: Result<OnVolume, String>) {
+    view.seen.volumes.insert("events".parse().unwrap(), read);
+}
+
+fn planned(view: &View) -> PkiPlan {
+    plan(view).unwrap().plan
+}
+
+fn shares(view: &View) -> bool {
+    planned(view).actions.iter().any(|(_, action)| matches!(action, PkiAction::Share { .. }))
+}
+
+fn says(view: &View, words: &str) -> bool {
+    Report::of(&planned(view)).to_string().contains(words)
+}
+
+#[test]
+fn no_ca_enters_the_store_while_a_volume_is_away_unreadable_or_pinned_to_another() {
+    let doubts: [fn(&mut View); 4] = [
+        |view| view.away = [("events".parse().unwrap(), true)].into(),
+        |view| view.away = [("events".parse().unwrap(), false)].into(),
+        |view| add_events(view, Err("I/O error".to_owned())),
+        |view| add_events(view, Ok(OnVolume { pins: vec![new_ca().fingerprint], ..blank("events") })),
+    ];
+    for (spec, has_ca) in [("a/a", false), ("a/a", true), ("a/a,b,c", false), ("a/a,b,c", true)] {
+        for doubt in doubts {
+            let mut view = master(spec);
+            if has_ca {
+                install(&mut view, &new_ca());
+            }
+            assert!(shares(&view));
+            doubt(&mut view);
+            assert!(!shares(&view), "{spec} {has_ca}");
+        }
+    }
+}
+
+#[test]
+fn a_single_master_goes_ahead_with_a_ca_that_stays_provisional_while_a_pin_contradicts_it() {
+    let mut view = master("a/a");
+    view.away = [("events".parse().unwrap(), false)].into();
+    assert!(says(&view, "write /mnt/main/kubeboot/pki/provisional.yaml"));
+
+    let ca = view.spare.clone();
+    let note = Provisional { format_version: 1, fingerprint: ca.fingerprint.clone() };
+    let main = OnVolume { ca: Some(ca.clone()), provisional: Some(note), ..blank("main") };
+    view.seen.volumes.insert("main".parse().unwrap(), Ok(main));
+    install(&mut view, &ca);
+    view.away.clear();
+    add_events(&mut view, Ok(OnVolume { pins: vec![new_ca().fingerprint], ..blank("events") }));
+    assert!(!says(&view, "the CA is final"));
+    add_events(&mut view, Ok(blank("events")));
+    assert!(says(&view, "the CA is final") && shares(&view));
+}
+
+#[test]
+fn a_store_that_holds_another_ca_is_reported() {
+    let mut view = master("a/a,b,c");
+    let ca = new_ca();
+    install(&mut view, &ca);
+    view.store = Some(("s3://state/ca.pem".to_owned(), Observed::Present(ca)));
+    assert!(!says(&view, "pki/store"));
+    install(&mut view, &new_ca());
+    assert!(says(&view, "s3://state/ca.pem holds another CA"));
+}
+
+#[test]
+fn a_ca_outside_its_dates_blocks_and_one_near_its_end_only_warns() {
+    let mut view = master("a/a");
+    install(&mut view, &new_ca());
+    for (days, expected) in [(-1, "blocked  the CA"), (3640, "skipped  the CA"), (3651, "blocked  the CA")] {
+        view.now = NOW + SignedDuration::from_hours(24 * days);
+        assert!(says(&view, expected) && says(&view, "-signkey /etc/kubernetes/pki/etcd/ca.key"), "{days}");
+    }
+}
