@@ -54,8 +54,6 @@ pub enum PkiCondition {
     StoreUnreadable(String),
     #[error("the CA stays out of the state store until volume {} is read", join(.0, " and "))]
     NotSharedYet(Vec<VolumeId>),
-    #[error("the CA stays out of the state store, since volume {volume} was set up with another, {pin}")]
-    NotShared { volume: VolumeId, pin: Fingerprint },
     #[error("{url} holds {}, which a new master would install", if *.is_same_key { "an old certificate of the CA" } else { "another CA" })]
     StoreOutdated { url: String, is_same_key: bool },
     #[error("{what} expires at {at}, and kubeboot does not renew it")]
@@ -108,7 +106,7 @@ impl Condition for PkiCondition {
             )),
             Self::Unreadable(_) | Self::StoreUnreadable(_) => Assessment::Unknown,
             Self::NotSharedYet(_) => Assessment::Skipped(None),
-            Self::PinnedElsewhere { .. } | Self::NotShared { .. } => Assessment::blocked(format!(
+            Self::PinnedElsewhere { .. } => Assessment::blocked(format!(
                 "copy that CA's ca.crt and ca.key to {HOST_CA_DIRECTORY}, from another master or from your backup"
             )),
             Self::TwoCas(..) => Assessment::blocked(format!(

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     host::FileEdit,
     model::ClusterKey,
-    x509::{Authority, LeafSpec, Signer, Trust, Validity},
+    x509::{Authority, Fingerprint, LeafSpec, Signer, Trust, Validity},
 };
 
 const CLIENT_SUBJECT: &str = "pki/apiserver";
@@ -42,7 +42,7 @@ pub fn plan(view: &View) -> Result<Outcome> {
     if !sharing.is_empty() {
         match choose(view, &mut outcome.plan) {
             Ok(Some(Shared { authority, replaces })) => {
-                outcome.plan.note(SUBJECT, PkiCondition::InUse(authority.fingerprint.clone()));
+                outcome.plan.note(SUBJECT, check_pins(view, &authority, replaces.as_ref()));
                 let signer = Signer::Authority(authority);
                 let trust = Trust { clients: signer.clone(), peers: signer, replaces };
                 outcome.trusts.extend(sharing.into_iter().map(|key| (key.clone(), trust.clone())));
@@ -62,6 +62,16 @@ pub fn plan(view: &View) -> Result<Outcome> {
     }
     expiry::check_all(view, &outcome.trusts, &mut outcome.plan);
     Ok(outcome)
+}
+
+/// A cluster whose volume accepts the CA goes ahead with it, even if another volume does not.
+fn check_pins(view: &View, authority: &Authority, replaces: Option<&Fingerprint>) -> PkiCondition {
+    let mut known = authority.bundle.fingerprints.clone();
+    known.extend(replaces.cloned());
+    match view.pinned_to_another(&known) {
+        Some((volume, pin)) => PkiCondition::PinnedElsewhere { volume, pin },
+        None => PkiCondition::InUse(authority.fingerprint.clone()),
+    }
 }
 
 fn api_client(view: &View, authority: &Authority, outcome: &mut Outcome) -> Result<()> {

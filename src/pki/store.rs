@@ -11,6 +11,10 @@ const SUBJECT: &str = "pki/store";
 
 /// Offers the CA that this node uses to an empty store, and checks the one in a store that is not.
 pub fn reconcile(view: &View, ca: &Authority, plan: &mut PkiPlan) {
+    // This node's CA is in doubt, so it is neither stored nor held against the store's.
+    if view.pinned_to_another(&ca.bundle.fingerprints).is_some() {
+        return;
+    }
     match &view.store {
         Some((url, Observed::Absent)) => share(view, ca, url, plan),
         Some((url, Observed::Present(stored))) => {
@@ -28,11 +32,9 @@ pub fn reconcile(view: &View, ca: &Authority, plan: &mut PkiPlan) {
 /// Only once every volume has shown that this is the cluster's CA.
 fn share(view: &View, ca: &Authority, url: &str, plan: &mut PkiPlan) {
     let unread = view.unread_volumes();
-    if let Some((volume, pin)) = view.pinned_to_another(&ca.bundle.fingerprints) {
-        plan.note(SUBJECT, PkiCondition::NotShared { volume, pin });
-    } else if !unread.is_empty() {
-        plan.note(SUBJECT, PkiCondition::NotSharedYet(unread));
-    } else {
+    if unread.is_empty() {
         plan.act(SUBJECT, PkiAction::Share { authority: ca.clone(), url: url.to_owned() });
+    } else {
+        plan.note(SUBJECT, PkiCondition::NotSharedYet(unread));
     }
 }

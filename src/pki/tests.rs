@@ -104,7 +104,7 @@ fn a_single_master_goes_ahead_with_a_ca_that_stays_provisional_while_a_pin_contr
     install(&mut view, &ca);
     view.away.clear();
     add_events(&mut view, Ok(OnVolume { pins: vec![new_ca().fingerprint], ..blank("events") }));
-    assert!(!says(&view, "the CA is final"));
+    assert!(!says(&view, "the CA is final") && says(&view, "blocked  volume events was set up with the CA"));
     add_events(&mut view, Ok(blank("events")));
     assert!(says(&view, "the CA is final") && shares(&view));
 }

@@ -61,7 +61,6 @@ fn the_state_store_gets_no_ca_until_every_volume_is_read() {
     masters.settings["stateStore"] = "s3://state/demo".into();
     masters.start_agents("a");
     masters.agent("a").wait_for_log(&["record.yaml has format version 99"]);
-    masters.agent("a").wait_for_log(&["etcd/events", "for the cluster's CA"]);
     remedy_for(&node, "before making a CA, since it may hold one");
     assert_eq!(masters.cloud().list_objects("state").len(), 0);
 

@@ -66,6 +66,7 @@ fn a_volume_refuses_another_ca_but_takes_a_bundle_that_holds_its_own() {
     make_rsa_ca(&node, CA);
     let agent = node.spawn("kubeboot run");
     agent.wait_for_log(&["etcd/main", "blocked", "CA"]);
+    agent.wait_for_log(&["pki: blocked", "was set up with the CA", "copy that CA's ca.crt and ca.key"]);
     assert!(!node.exists(MAIN_LINK));
 
     node.sh(&format!("cat /share/first.crt {CA}.crt >/tmp/bundle; mv /tmp/bundle {CA}.crt"));
