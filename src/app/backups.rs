@@ -2,14 +2,15 @@
 
 use super::wiring::Wiring;
 use crate::{
-    backup::Shelf,
+    backup::{Scope, Shelf},
     etcd::{BackupPlanner, EtcdPlanner, MaintenancePlanner},
     model::ClusterKey,
 };
 
 impl Wiring {
     pub fn shelf(&self, key: &ClusterKey) -> Option<Shelf> {
-        Some(Shelf::new(self.backup_store.clone()?, key.clone()))
+        let scope = Scope::Own { name: self.cluster.to_string(), lineage: None };
+        Some(Shelf::new(self.backup_store.clone()?, key.clone(), scope))
     }
 
     /// The loops that follow what this controller sees.

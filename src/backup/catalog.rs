@@ -1,17 +1,17 @@
 //! Which backups a shelf holds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
 use super::{BackupName, CLUSTER_CREATED, DAMAGED, DETAILS, META, SNAPSHOT, VERIFIED};
 
 /// How far the masters' clocks may differ.
-const SKEW: SignedDuration = SignedDuration::from_mins(5);
+pub(super) const SKEW: SignedDuration = SignedDuration::from_mins(5);
 /// Twenty-eight years of backups that are never thinned out.
 pub(super) const MAX_BACKUPS: usize = 1_000_000;
 
-/// What the names of a backup's files show.
+/// What a listing shows of one backup.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Entry {
     pub size: Option<u64>,
@@ -19,13 +19,47 @@ pub struct Entry {
     pub has_details: bool,
     pub verified: bool,
     pub damaged: bool,
+    /// From its record.
+    pub keys: Option<i64>,
+}
+
+impl Entry {
+    pub fn is_whole(&self) -> bool {
+        self.has_meta && self.size.is_some()
+    }
+}
+
+/// Why a backup is neither counted nor deleted.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Claim {
+    /// It is of the cluster with this name.
+    Cluster(String),
+    /// It has our name, and this etcd cluster ID, which is not ours.
+    Namesake(String),
+    /// It names no cluster, and may be another's. It can still be restored.
+    Unnamed,
+    /// Its record cannot be read, for this reason.
+    Unreadable(String),
+}
+
+impl Claim {
+    /// What `--from-cluster` must say for such a backup.
+    pub fn source(&self) -> Option<&str> {
+        match self {
+            Self::Cluster(source) | Self::Namesake(source) => Some(source),
+            Self::Unnamed | Self::Unreadable(_) => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
-    /// Unfinished ones too.
+    /// The cluster's own, with the unfinished ones.
     pub entries: BTreeMap<BackupName, Entry>,
+    pub others: BTreeMap<BackupName, (Entry, Claim)>,
     pub cluster_was_created: bool,
+    /// Why it is unclear which backup is the latest.
+    pub doubt: Option<String>,
 }
 
 impl Catalog {
@@ -52,10 +86,17 @@ impl Catalog {
 
     /// Oldest first.
     pub fn whole(&self) -> impl DoubleEndedIterator<Item = (BackupName, Entry)> {
-        self.entries
-            .iter()
-            .filter(|(_, entry)| entry.has_meta && entry.size.is_some())
-            .map(|(name, entry)| (*name, *entry))
+        self.entries.iter().filter(|(_, entry)| entry.is_whole()).map(|(name, entry)| (*name, *entry))
+    }
+
+    /// Oldest first.
+    pub fn whole_others(&self) -> impl DoubleEndedIterator<Item = (BackupName, &Claim)> {
+        self.others.iter().filter(|(_, (entry, _))| entry.is_whole()).map(|(name, (_, claim))| (*name, claim))
+    }
+
+    /// The other clusters that have backups here, as `--from-cluster` names them.
+    pub fn other_sources(&self) -> BTreeSet<&str> {
+        self.whole_others().filter_map(|(_, claim)| claim.source()).collect()
     }
 
     pub fn newest(&self) -> Option<(BackupName, Entry)> {
@@ -67,6 +108,10 @@ impl Catalog {
         let newest = self.newest().map(|(name, _)| name);
         self.entries.retain(|name, _| !is_future(name, now));
         newest.filter(|name| is_future(name, now))
+    }
+
+    pub fn keys_of(&self, name: BackupName) -> Option<i64> {
+        self.entries.get(&name)?.keys
     }
 
     pub fn newest_verified(&self) -> Option<BackupName> {

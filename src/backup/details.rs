@@ -13,7 +13,14 @@ pub(super) const FORMAT_VERSION: u32 = 1;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Origin {
+    /// The `--cluster-id`. The first release did not record it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster_name: Option<String>,
+    /// etcd's.
     pub cluster_id: String,
+    /// The etcd clusters that this one was restored over.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub supersedes: Vec<String>,
     pub member: String,
     pub member_count: usize,
     pub etcd_version: String,
@@ -22,6 +29,35 @@ pub struct Origin {
     pub keys: i64,
     /// `schedule`, `command`, `membership` or `restart`.
     pub occasion: String,
+    /// Absent if the members were not compared, or no majority agreed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agreed_hash: Option<AgreedHash>,
+}
+
+/// etcd's hash of its keys, as a majority of the voters had it, the backup's own member among them.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AgreedHash {
+    pub revision: i64,
+    pub compact_revision: i64,
+    pub hash: u32,
+}
+
+/// The part of a record that a catalog needs. It is read from any version, so that a later one still shows its owner.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(super) struct Label {
+    pub cluster_name: Option<String>,
+    pub cluster_id: Option<String>,
+    pub supersedes: Vec<String>,
+    pub keys: Option<i64>,
+}
+
+impl Label {
+    /// A damaged record says no more than a missing one.
+    pub fn parse(text: &str) -> Self {
+        serde_json::from_str(text).unwrap_or_default()
+    }
 }
 
 /// kubeboot's own record of a backup. etcd-manager would reject further keys in its meta file.

@@ -4,10 +4,14 @@
 //! meta file. A backup exists only when that does.
 
 mod catalog;
+mod deadline;
 mod details;
+mod directory;
 #[cfg(test)]
 mod laws;
+mod mount_check;
 mod name;
+mod ownership;
 mod pack;
 mod retention;
 mod shelf;
@@ -16,12 +20,17 @@ mod sink;
 mod summary;
 mod unpack;
 
-pub use catalog::Catalog;
-pub use details::{Details, Origin, Verdict};
+#[cfg(test)]
+pub use catalog::Entry;
+pub use catalog::{Catalog, Claim};
+pub use deadline::{SnapshotAbandoned, Stalled};
+pub use details::{AgreedHash, Details, Origin, Verdict};
+pub use mount_check::{Sign, Unmounted};
 pub use name::{BackupName, Choice};
+pub use ownership::{Lineage, Scope};
 pub use pack::Chunks;
 pub use retention::expired;
-pub use shelf::{Place, Shelf};
+pub use shelf::{Place, READS, Shelf};
 pub use shelf_writer::ShelfWriter;
 pub use summary::Summary;
 pub use unpack::{BBOLT_MAGIC, Damaged};

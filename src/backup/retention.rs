@@ -53,7 +53,8 @@ mod tests {
 
     use super::{super::catalog::Entry, *};
 
-    const WHOLE: Entry = Entry { size: Some(1), has_meta: true, has_details: true, verified: false, damaged: false };
+    const WHOLE: Entry =
+        Entry { size: Some(1), has_meta: true, has_details: true, verified: false, damaged: false, keys: None };
     const NINETY_DAYS: Duration = Duration::from_secs(90 * 86_400);
 
     fn at(second: i64) -> BackupName {

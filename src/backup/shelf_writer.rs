@@ -6,17 +6,17 @@ use serde_json::json;
 use tracing::debug;
 
 use super::{
-    BackupName, CLUSTER_CREATED, Chunks, DAMAGED, DETAILS, Details, META, Origin, Place, SNAPSHOT, Shelf, VERIFIED,
-    Verdict,
-    details::{self, FORMAT_VERSION},
+    BackupName, CLUSTER_CREATED, Chunks, DAMAGED, DETAILS, Details, META, Origin, Place, SNAPSHOT, Shelf,
+    SnapshotAbandoned, Stalled, VERIFIED, Verdict,
+    details::{self, FORMAT_VERSION, Label},
+    directory::StoreFile,
     pack::pack,
-    shelf::check_parent,
-    sink::Sink,
+    sink::{FileSink, Sink},
 };
 #[cfg(feature = "aws")]
 use crate::cloud::aws::StoreWriter;
 use crate::{
-    host::{HostWriter, PRIVATE, blocking},
+    host::{HostWriter, PRIVATE},
     model::Encryption,
 };
 
@@ -33,27 +33,50 @@ impl ShelfWriter {
     }
 
     /// Stores a snapshot as it streams in. Nothing is listed unless all of it arrives and its hash is right.
-    pub async fn store(&self, name: BackupName, origin: Origin, snapshot: impl Chunks) -> Result<Details> {
+    ///
+    /// The snapshot is opened only once the store has shown that it answers.
+    pub async fn store<C: Chunks>(
+        &self,
+        name: BackupName,
+        origin: Origin,
+        open_snapshot: impl Future<Output = Result<C>>,
+    ) -> Result<Details> {
         let mut sink = self.create(&format!("{name}/{SNAPSHOT}")).await?;
         let stored = async {
-            let (snapshot_bytes, sha256) = pack(snapshot, &mut sink).await?;
+            let packed = pack(open_snapshot.await?, &mut sink).await;
+            let (snapshot_bytes, sha256) = match packed {
+                Err(error) if error.is::<Stalled>() => return Err(error.context(SnapshotAbandoned)),
+                packed => packed?,
+            };
             sink.finish().await?;
             let details = Details { format_version: FORMAT_VERSION, origin, snapshot_bytes, sha256 };
-            if self.shelf.read(CLUSTER_CREATED).await?.is_none() {
-                self.put(CLUSTER_CREATED, json!({"timestamp": name.time.as_nanosecond()}).to_string()).await?;
-            }
-            self.put(&format!("{name}/{DETAILS}"), serde_json::to_string_pretty(&details)?).await?;
-            self.put(&format!("{name}/{META}"), details::meta(&details.origin, name.time)).await?;
+            self.publish(name, &details).await?;
             anyhow::Ok(details)
         };
         let stored = stored.await;
-        // Retention clears away whatever this cannot.
-        if stored.is_err()
-            && let Err(error) = sink.abandon().await.and(self.delete(name).await)
-        {
-            debug!("cannot clear away the unfinished backup {name}: {error:#}");
+        if let Err(failure) = &stored {
+            // Retention clears away whatever this cannot. A store that hangs is not waited for again.
+            let mut cleared = sink.abandon().await;
+            if !failure.is::<Stalled>() {
+                cleared = cleared.and(self.delete(name).await);
+            }
+            if let Err(error) = cleared {
+                debug!("cannot clear away the unfinished backup {name}: {error:#}");
+            }
         }
         stored.with_context(|| self.shelf.to_string())
+    }
+
+    /// The record goes first, so that another cluster never finds the mark of a founding without its owner.
+    async fn publish(&self, name: BackupName, details: &Details) -> Result<()> {
+        let record = serde_json::to_string_pretty(details)?;
+        let label = Label::parse(&record);
+        self.put(&format!("{name}/{DETAILS}"), record).await?;
+        self.shelf.labels.lock().await.insert(name, label);
+        if self.shelf.read(CLUSTER_CREATED).await?.is_none() {
+            self.put(CLUSTER_CREATED, json!({"timestamp": name.time.as_nanosecond()}).to_string()).await?;
+        }
+        self.put(&format!("{name}/{META}"), details::meta(&details.origin, name.time)).await
     }
 
     pub async fn record_verdict(&self, name: BackupName, damage: Option<String>) -> Result<()> {
@@ -72,9 +95,10 @@ impl ShelfWriter {
     pub async fn expire(&self, names: &[BackupName]) -> Result<()> {
         let mut kept = Vec::new();
         for name in names {
-            match self.shelf.later_format(*name).await.unwrap_or_else(Some) {
-                Some(reason) => kept.push(reason),
-                None => self.delete(*name).await?,
+            match self.shelf.later_format(*name).await {
+                Ok(None) => self.delete(*name).await?,
+                Err(error) if error.is::<Stalled>() => return Err(error),
+                Ok(Some(reason)) | Err(reason) => kept.push(reason),
             }
         }
         let outcome = format!("kept {} of them, which you may delete by hand", kept.len());
@@ -87,7 +111,9 @@ impl ShelfWriter {
         match self.shelf.place.clone() {
             Place::Directory(host, root) => {
                 let (writer, directory) = (HostWriter::new(host), root.join(directory));
-                blocking(move || writer.remove(&directory.join(META)).and_then(|()| writer.remove_tree(&directory)))
+                self.shelf
+                    .writes
+                    .run(move || writer.remove(&directory.join(META)).and_then(|()| writer.remove_tree(&directory)))
                     .await
             }
             #[cfg(feature = "aws")]
@@ -103,7 +129,9 @@ impl ShelfWriter {
     async fn remove(&self, path: &str) -> Result<()> {
         let full = self.shelf.full(path);
         match self.shelf.place.clone() {
-            Place::Directory(host, root) => blocking(move || HostWriter::new(host).remove(&root.join(full))).await,
+            Place::Directory(host, root) => {
+                self.shelf.writes.run(move || HostWriter::new(host).remove(&root.join(full))).await
+            }
             #[cfg(feature = "aws")]
             Place::S3(store) => StoreWriter::new(&store).delete(&full).await,
         }
@@ -113,7 +141,10 @@ impl ShelfWriter {
         let full = self.shelf.full(path);
         match self.shelf.place.clone() {
             Place::Directory(host, root) => {
-                blocking(move || HostWriter::new(host).write(&root.join(full), content.as_bytes(), PRIVATE)).await
+                self.shelf
+                    .writes
+                    .run(move || HostWriter::new(host).write(&root.join(full), content.as_bytes(), PRIVATE))
+                    .await
             }
             #[cfg(feature = "aws")]
             Place::S3(store) => StoreWriter::new(&store).put(&full, content, self.encryption).await,
@@ -124,10 +155,9 @@ impl ShelfWriter {
         let full = self.shelf.full(path);
         match self.shelf.place.clone() {
             Place::Directory(host, root) => {
-                let create = move || {
-                    check_parent(&host, &root).and_then(|()| HostWriter::new(host).open_private(&root.join(full)))
-                };
-                blocking(create).await.map(Sink::File)
+                let create = move || HostWriter::new(host).open_private(&root.join(full));
+                let file = StoreFile::open(&self.shelf.writes, create).await?;
+                Ok(Sink::File(FileSink::new(file)))
             }
             #[cfg(feature = "aws")]
             Place::S3(store) => {

@@ -1,14 +1,15 @@
 //! Finding one backup, and reading its small files.
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
-    BackupName, Catalog, Choice, DAMAGED, DETAILS, Details, META, Shelf, VERIFIED, Verdict,
+    BackupName, Catalog, Choice, Claim, DAMAGED, DETAILS, Details, META, Shelf, VERIFIED, Verdict,
     catalog::{Entry, is_future},
     details,
 };
+use crate::model::join;
 
 /// All that is known of one backup without downloading it.
 #[derive(Clone, Serialize)]
@@ -26,6 +27,11 @@ impl Summary {
     /// Of a backup whose small files cannot be read.
     pub fn bare(name: BackupName, entry: Entry) -> Self {
         Self { name, size_bytes: entry.size.unwrap_or(0), etcd_version: None, details: None, verification: None }
+    }
+
+    /// What a verification found wrong with it.
+    pub fn damage(&self) -> Option<&str> {
+        self.verification.as_ref()?.damage.as_deref()
     }
 }
 
@@ -59,19 +65,46 @@ impl Shelf {
         self.read(&path).await?.map(|text| details::parse(&format!("{self}/{path}"), &text)).transpose()
     }
 
+    /// Refuses another cluster's backup, and `latest` where it is unclear which that is.
     pub async fn find(&self, catalog: &Catalog, choice: Choice) -> Result<Summary> {
-        let (name, entry) = match choice {
-            Choice::Latest => catalog.newest().ok_or_else(|| anyhow!("{self} holds no backup"))?,
-            Choice::Named(wanted) => catalog
-                .whole()
-                .find(|(name, _)| *name == wanted)
-                .ok_or_else(|| anyhow!("{self} holds no whole backup named {wanted}"))?,
+        let name = match choice {
+            Choice::Latest => self.latest(catalog)?,
+            Choice::Named(name) => name,
+        };
+        let entry = match catalog.others.get(&name) {
+            None => catalog.entries.get(&name),
+            Some((entry, Claim::Unnamed)) => Some(entry),
+            Some((_, Claim::Unreadable(why))) => bail!("{why}"),
+            Some((_, Claim::Cluster(source))) => {
+                bail!("backup {name} is of cluster {source}; if you mean that one, add --from-cluster {source}")
+            }
+            Some((_, Claim::Namesake(id))) => bail!(
+                "backup {name} has this cluster's name, but is of another etcd cluster, {id}; if you mean that one, add --from-cluster {id}"
+            ),
+        };
+        let entry = entry.filter(|entry| entry.is_whole());
+        self.summary(name, *entry.ok_or_else(|| anyhow!("{self} holds no whole backup named {name}"))?).await
+    }
+
+    fn latest(&self, catalog: &Catalog) -> Result<BackupName> {
+        if let Some(doubt) = &catalog.doubt {
+            bail!("{doubt}, so it is unclear which backup is the latest; name one");
+        }
+        let sources = catalog.other_sources();
+        let name = match catalog.newest() {
+            Some((name, _)) => name,
+            None if !sources.is_empty() => bail!(
+                "{self} holds no backup of this cluster; to use one of {}, name it with --from-cluster",
+                join(sources, " or ")
+            ),
+            // No backup here names a cluster, as in a store that only an earlier release wrote.
+            None => catalog.whole_others().next_back().ok_or_else(|| anyhow!("{self} holds no backup"))?.0,
         };
         // Either clock may be the wrong one, so neither this backup nor the one before can be assumed.
         ensure!(
-            choice != Choice::Latest || !is_future(&name, Timestamp::now()),
+            !is_future(&name, Timestamp::now()),
             "backup {name} is dated after this node's clock, so it is unclear which is the latest; name one"
         );
-        self.summary(name, entry).await
+        Ok(name)
     }
 }

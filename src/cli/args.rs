@@ -105,6 +105,8 @@ pub enum BackupCommand {
     List {
         /// The cluster, such as main
         key: ClusterKey,
+        #[command(flatten)]
+        source: BackupSource,
     },
     /// Restore a backup into scratch space, and compare it with its record
     Verify {
@@ -113,6 +115,8 @@ pub enum BackupCommand {
         /// The backup
         #[arg(default_value = "latest")]
         name: Choice,
+        #[command(flatten)]
+        source: BackupSource,
     },
     /// Restore the whole cluster, and return when it serves again. Run it again if it is interrupted
     Restore {
@@ -122,8 +126,10 @@ pub enum BackupCommand {
         #[arg(required_unless_present = "undo")]
         name: Option<Choice>,
         /// Go back to the data that the last restore on this master moved aside, or call off an unfinished one
-        #[arg(long, conflicts_with = "name")]
+        #[arg(long, conflicts_with_all = ["name", "from_cluster"])]
         undo: bool,
+        #[command(flatten)]
+        source: BackupSource,
         #[command(flatten)]
         confirm: Confirm,
     },
@@ -146,6 +152,13 @@ pub enum PkiCommand {
     Init { directory: PathBuf },
     /// Write the CA that this master uses to DIRECTORY/ca.crt and ca.key
     Export { directory: PathBuf },
+}
+
+#[derive(Args)]
+pub struct BackupSource {
+    /// Use the backups of another cluster, given by its name or its etcd cluster ID
+    #[arg(long, value_name = "CLUSTER")]
+    pub from_cluster: Option<DnsName>,
 }
 
 #[derive(Args)]

@@ -1,29 +1,37 @@
 //! `kubeboot backup …`, and `kubeboot etcd recover`, which is a restore too.
 
-use anyhow::{Context as _, Result};
-use futures::{StreamExt, stream};
+use anyhow::{Context as _, Result, bail};
 use serde_json::json;
 use tracing::warn;
 
 use super::{
     Context, DONE, Usage,
-    args::{Confirm, Output},
+    args::{BackupCommand, BackupSource, Confirm, Output},
+    backup_list,
     etcd::{inspect, planner},
     output::{self, FORMAT_VERSION, print},
 };
 use crate::{
-    app::{Identity, Survey},
-    backup::{Choice, Shelf, ShelfWriter, Summary},
+    app::Survey,
+    backup::{Choice, Scope, Shelf, ShelfWriter, Sign},
     etcd::{Request, Restore, backup_subject, subject},
     host::HostWriter,
-    model::{ClusterKey, size},
+    model::ClusterKey,
     reconcile::Change,
 };
 
-/// How many backups' small files are read at once.
-const READS: usize = 16;
+pub async fn dispatch(context: &Context, command: BackupCommand) -> Result<u8> {
+    match command {
+        BackupCommand::Create { key } => create(context, key).await,
+        BackupCommand::List { key, source } => backup_list::list(context, key, &source).await,
+        BackupCommand::Verify { key, name, source } => verify(context, key, name, &source).await,
+        BackupCommand::Restore { key, name, source, confirm, .. } => {
+            restore(context, key, name, &source, &confirm).await
+        }
+    }
+}
 
-fn no_store() -> Usage {
+pub fn no_store() -> Usage {
     Usage("no backup store is named: pass --etcd-backup-store, or set `etcdBackupStore` in the config file".to_owned())
 }
 
@@ -31,7 +39,26 @@ fn shelf(survey: &Survey, key: &ClusterKey) -> Result<Shelf> {
     Ok(survey.wiring.shelf(key).ok_or_else(no_store)?)
 }
 
-pub async fn create(context: &Context, key: ClusterKey) -> Result<u8> {
+/// The shelf to read from: this cluster's, or the one that `--from-cluster` names.
+fn source_shelf(survey: &Survey, key: &ClusterKey, source: &BackupSource) -> Result<Shelf> {
+    let own = shelf(survey, key)?;
+    Ok(match &source.from_cluster {
+        Some(cluster) => own.with_scope(Scope::Source(cluster.to_string())),
+        None => own,
+    })
+}
+
+/// The operator may well mean an empty directory, so that only earns a warning.
+async fn check_mounted(shelf: &Shelf) -> Result<()> {
+    match shelf.find_unmounted().await? {
+        Some(unmounted) if matches!(unmounted.sign, Sign::Empty(_)) => warn!("{unmounted}"),
+        Some(unmounted) => bail!("{unmounted} ({})", unmounted.remedy()),
+        None => {}
+    }
+    Ok(())
+}
+
+async fn create(context: &Context, key: ClusterKey) -> Result<u8> {
     let survey = context.survey().await?;
     let shelf = shelf(&survey, &key)?;
     let take = inspect(&survey, &key).await?.backup().with_context(|| subject(&key))?;
@@ -40,7 +67,11 @@ pub async fn create(context: &Context, key: ClusterKey) -> Result<u8> {
         output::changes(context.output, true, &change);
         return Ok(DONE);
     }
-    let name = take.run(&ShelfWriter::new(shelf, context.settings.backups.encryption)).await?;
+    let taken = async {
+        check_mounted(&shelf).await?;
+        take.run(&ShelfWriter::new(shelf, context.settings.backups.encryption)).await
+    };
+    let name = context.journal_failure(&backup_subject(&key), &change[0], taken.await)?;
     context.journal(&backup_subject(&key), &change);
     match context.output {
         Output::Text => print(name),
@@ -49,54 +80,14 @@ pub async fn create(context: &Context, key: ClusterKey) -> Result<u8> {
     Ok(DONE)
 }
 
-/// It needs nothing but the store, so it works from a laptop.
-pub async fn list(context: &Context, key: ClusterKey) -> Result<u8> {
-    let place = Identity::find(&context.settings).await?.backup_store(&context.settings);
-    let shelf = Shelf::new(place.ok_or_else(no_store)?, key);
-    let catalog = shelf.catalog().await?;
-    // One unreadable record must not hide the other backups.
-    let summary = async |(name, entry)| {
-        shelf.summary(name, entry).await.unwrap_or_else(|error| {
-            warn!("{error:#}");
-            Summary::bare(name, entry)
-        })
-    };
-    let backups: Vec<_> = stream::iter(catalog.whole()).map(summary).buffered(READS).collect().await;
-    if backups.is_empty() {
-        warn!("{shelf} holds no backup, or does not exist");
-    }
-    if context.output == Output::Json {
-        print(json!({"formatVersion": FORMAT_VERSION, "backups": backups}));
-    } else {
-        let heading = ["NAME", "AGE", "SIZE", "REVISION", "KEYS", "ETCD", "VERIFIED"].map(String::from).into();
-        output::table(&std::iter::once(heading).chain(backups.iter().map(cells)).collect::<Vec<_>>());
-    }
-    Ok(DONE)
-}
-
-fn cells(backup: &Summary) -> Vec<String> {
-    let origin = backup.details.as_ref().map(|details| &details.origin);
-    let or_dash = |text: Option<String>| text.unwrap_or("-".to_owned());
-    let verified = backup.verification.as_ref().map_or("no".to_owned(), |verdict| match &verdict.damage {
-        Some(damage) => format!("DAMAGED: {damage}"),
-        None => format!("{} ago", output::age(verdict.at)),
-    });
-    vec![
-        backup.name.to_string(),
-        output::age(backup.name.time),
-        size(backup.size_bytes),
-        or_dash(origin.map(|origin| origin.revision.to_string())),
-        or_dash(origin.map(|origin| origin.keys.to_string())),
-        or_dash(backup.etcd_version.clone()),
-        verified,
-    ]
-}
-
-pub async fn verify(context: &Context, key: ClusterKey, choice: Choice) -> Result<u8> {
+async fn verify(context: &Context, key: ClusterKey, choice: Choice, source: &BackupSource) -> Result<u8> {
     let survey = context.survey().await?;
-    let shelf = shelf(&survey, &key)?;
+    let shelf = source_shelf(&survey, &key, source)?;
+    // A backup that cannot be found or read is named as such, whatever state the member is in.
+    let inspection = inspect(&survey, &key).await;
+    let shelf = inspection.as_ref().map_or(shelf.clone(), |inspection| inspection.own_part_of(&shelf));
     let backup = shelf.find(&shelf.catalog().await?, choice).await?;
-    let verifier = inspect(&survey, &key).await?.verifier();
+    let verifier = inspection?.verifier();
     let mut change =
         Change::new("verify-backup", format!("restore {} into scratch space", backup.name), "the operator says so");
     if !context.dry_run {
@@ -104,24 +95,38 @@ pub async fn verify(context: &Context, key: ClusterKey, choice: Choice) -> Resul
             HostWriter::new(context.settings.host.clone()),
             ShelfWriter::new(shelf, context.settings.backups.encryption),
         );
-        let contents = verifier.run(&host, &writer, &backup).await.with_context(|| backup.name.to_string())?;
+        let verified = verifier.run(&host, &writer, &backup).await;
+        let contents = context
+            .journal_failure(&backup_subject(&key), &change, verified)
+            .with_context(|| backup.name.to_string())?;
         let against = if backup.details.is_some() {
             "which agrees with its record"
         } else {
             "and it has no record to compare with"
         };
+        let verdict = if contents.is_verified {
+            "verified"
+        } else {
+            "not marked verified, since no quorum can compare its hashes"
+        };
         change.reason =
-            format!("verified: it serves {} keys at revision {}, {against}", contents.keys, contents.revision);
+            format!("{verdict}: it serves {} keys at revision {}, {against}", contents.keys, contents.revision);
     }
     output::changes(context.output, context.dry_run, &[change]);
     Ok(DONE)
 }
 
 /// `choice` is `None` for an undo.
-pub async fn restore(context: &Context, key: ClusterKey, choice: Option<Choice>, confirm: &Confirm) -> Result<u8> {
+async fn restore(
+    context: &Context,
+    key: ClusterKey,
+    choice: Option<Choice>,
+    source: &BackupSource,
+    confirm: &Confirm,
+) -> Result<u8> {
     let survey = context.survey().await?;
     let request = match choice {
-        Some(choice) => Request::Backup(shelf(&survey, &key)?, choice),
+        Some(choice) => Request::Backup(source_shelf(&survey, &key, source)?, choice),
         None => Request::Undo,
     };
     rebuild(context, &survey, &key, request, confirm).await
@@ -149,7 +154,11 @@ pub async fn rebuild(
         .map(|first| Change::new("begin-restore", format!("begin to {}", first.summary), "the operator says so"));
     context.journal(&subject(key), begun.as_slice());
     if !context.dry_run {
-        restore.run(planner, HostWriter::new(context.settings.host.clone())).await?;
+        let restored = restore.run(planner, HostWriter::new(context.settings.host.clone())).await;
+        match changes.first() {
+            Some(first) => context.journal_failure(&subject(key), first, restored)?,
+            None => restored?,
+        }
         // It has waited for what follows.
         changes.iter_mut().for_each(|change| change.then = None);
     }

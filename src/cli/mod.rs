@@ -2,6 +2,7 @@
 
 mod args;
 mod backup;
+mod backup_list;
 mod etcd;
 mod etcd_args;
 mod manuals;
@@ -92,12 +93,7 @@ async fn dispatch(Cli { command, run, config: file, dry_run, output, mut setting
         Command::Doctor { .. } => status::doctor(&context).await,
         Command::Manuals { directory } => manuals::write(context.settings.host.clone(), &directory),
         Command::Etcd(command) => etcd::dispatch(&context, command).await,
-        Command::Backup(BackupCommand::Create { key }) => backup::create(&context, key).await,
-        Command::Backup(BackupCommand::List { key }) => backup::list(&context, key).await,
-        Command::Backup(BackupCommand::Verify { key, name }) => backup::verify(&context, key, name).await,
-        Command::Backup(BackupCommand::Restore { key, name, confirm, .. }) => {
-            backup::restore(&context, key, name, &confirm).await
-        }
+        Command::Backup(command) => backup::dispatch(&context, command).await,
         Command::Volume(VolumeCommand::Format { id, confirm }) => volume::format(&context, &id, &confirm).await,
         Command::Pki(PkiCommand::Export { directory } | PkiCommand::Init { directory }) => {
             pki::export(&context, &directory).await
@@ -117,9 +113,23 @@ impl Context {
 
     /// Notes what an operator's command has changed. The change stands even if that fails.
     fn journal(&self, subject: &str, changes: &[Change]) {
+        self.append_to_journal(changes.iter().map(|change| Deed::new(subject, change, None)));
+    }
+
+    /// Notes that an operator's command has failed, if it has, and passes its result on.
+    fn journal_failure<T>(&self, subject: &str, change: &Change, result: Result<T>) -> Result<T> {
+        if let Err(error) = &result {
+            self.append_to_journal([Deed::new(subject, change, Some(format!("{error:#}")))]);
+        }
+        result
+    }
+
+    fn append_to_journal(&self, deeds: impl IntoIterator<Item = Deed>) {
+        if self.dry_run {
+            return;
+        }
         let writer = HostWriter::new(self.settings.host.clone());
-        let mut deeds = changes.iter().filter(|_| !self.dry_run).map(|change| Deed::new(subject, change, None));
-        if let Err(error) = deeds.try_for_each(|deed| journal::append(&writer, deed)) {
+        if let Err(error) = deeds.into_iter().try_for_each(|deed| journal::append(&writer, deed)) {
             tracing::warn!("this is not in the journal: {error:#}");
         }
     }

@@ -16,7 +16,8 @@ use crate::model::Encryption;
 
 /// S3 takes at most 10,000 parts, so this allows 80 GB.
 const PART_SIZE: usize = 8 << 20;
-const PART_TIMEOUT: Duration = Duration::from_secs(300);
+/// S3 may take minutes to join the parts. The caller sets a shorter limit on sending each.
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(300);
 
 impl Store {
     /// Calls `found` with the name and size of each object under `directory`, a page at a time.
@@ -119,10 +120,13 @@ impl Upload {
         Ok(())
     }
 
+    /// Sends the last part.
+    pub async fn flush(&mut self) -> Result<()> {
+        if self.buffer.is_empty() { Ok(()) } else { self.send_part().await }
+    }
+
     pub async fn finish(&mut self) -> Result<()> {
-        if !self.buffer.is_empty() {
-            self.send_part().await?;
-        }
+        self.flush().await?;
         let parts = CompletedMultipartUpload::builder().set_parts(Some(self.parts.clone())).build();
         let request = self.store.client().await?.complete_multipart_upload().bucket(self.store.bucket()).key(&self.key);
         let reply =
@@ -138,6 +142,6 @@ impl Upload {
 
 /// One failed part must not cost the whole upload, and sending it twice does no harm.
 fn patient() -> Builder {
-    let timeouts = TimeoutConfig::builder().connect_timeout(CONNECT_TIMEOUT).operation_timeout(PART_TIMEOUT).build();
+    let timeouts = TimeoutConfig::builder().connect_timeout(CONNECT_TIMEOUT).operation_timeout(UPLOAD_TIMEOUT).build();
     Builder::new().timeout_config(timeouts).retry_config(aws_config::retry::RetryConfig::standard())
 }

@@ -2,52 +2,59 @@
 //!
 //! The agent beside the leader does this. Another stands in when a backup is overdue.
 
+mod actions;
+mod agreement;
+mod attempts;
+mod conditions;
+mod lineage;
 mod plan;
 mod take;
 mod verify;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
+use actions::{BackupAction, BackupExecutor, Job};
 use anyhow::Result;
+use attempts::Attempts;
+use conditions::BackupCondition;
 use jiff::Timestamp;
-use plan::{BackupCondition, Chore, Turn};
-pub use take::{COVERS, Occasion, Take, none_under_way};
-use tokio::{sync::watch, time::Instant};
+pub use lineage::lineage;
+use plan::{Chore, Turn};
+pub use take::{COVERS, Occasion, Take, hold_off_snapshots};
+use tokio::time::Instant;
 pub use verify::Verifier;
 
 use super::observation::{Observation, Sightings};
 use crate::{
-    backup::{BackupName, Catalog, Choice, Shelf, ShelfWriter},
+    backup::{BackupName, Catalog, Lineage, Shelf, ShelfWriter, Unmounted},
     config::BackupSettings,
     host::HostWriter,
     model::ClusterKey,
-    reconcile::{Action, Change, Executor, Metric, Outcome, Patience, Plan, Planner, changed, reached},
+    reconcile::{Condition, Metric, Outcome, Plan, Planner, changed, reached},
 };
 
-/// How often a store that has no backup yet is looked at, while this node waits for another to take one.
+/// How often the store is listed while something is amiss, since another master or a command may put that right.
 const RELIST: Duration = Duration::from_secs(2);
+
+type BackupPlan = Plan<BackupAction, BackupCondition>;
 
 pub fn subject(key: &ClusterKey) -> String {
     format!("backup/{key}")
 }
 
-/// Why each kind of upkeep last failed. It is not retried at once: that would download a backup, or be denied, each minute.
-type Setbacks = watch::Sender<BTreeMap<&'static str, String>>;
-
 pub struct BackupPlanner {
     shelf: Shelf,
     settings: BackupSettings,
     sightings: Sightings,
-    setbacks: Setbacks,
+    attempts: Attempts,
     /// An idle node lists the store only when a backup is due.
     listed: Option<(Catalog, Instant)>,
+    is_settled: bool,
     /// A backup from a clock that is ahead must put off neither the others nor their upkeep.
     misdated: Option<BackupName>,
     due: Option<Timestamp>,
-    serving_since: Option<Timestamp>,
-    has_just_taken: bool,
-    /// The newest backup when upkeep was last done.
-    kept_up: Option<BackupName>,
+    /// The cluster in which this node's member serves, and since when.
+    serving: Option<(Lineage, Timestamp)>,
 }
 
 impl BackupPlanner {
@@ -56,37 +63,54 @@ impl BackupPlanner {
             shelf,
             settings,
             sightings,
-            setbacks: Setbacks::default(),
+            attempts: Attempts::default(),
             listed: None,
+            is_settled: false,
             misdated: None,
             due: None,
-            serving_since: None,
-            has_just_taken: false,
-            kept_up: None,
+            serving: None,
         }
     }
 
     pub fn executor(&self, host: HostWriter) -> BackupExecutor {
-        BackupExecutor {
-            host,
-            writer: ShelfWriter::new(self.shelf.clone(), self.settings.encryption),
-            setbacks: self.setbacks.clone(),
+        BackupExecutor { host, writer: ShelfWriter::new(self.shelf.clone(), self.settings.encryption) }
+    }
+
+    /// Follows the cluster through a restore. `None` unless this node's member serves.
+    fn take_turn(&mut self, seen: &Observation, now: Timestamp) -> Option<Turn> {
+        let rank = rank(seen)?;
+        let lineage = lineage(&seen.view)?;
+        let since = match &self.serving {
+            Some((known, since)) if known.current == lineage.current => *since,
+            _ => now,
+        };
+        let serving = Some((lineage.clone(), since));
+        if self.serving != serving {
+            self.serving = serving;
+            self.shelf = self.shelf.with_lineage(Some(Lineage { serving_at: Some(since), ..lineage }));
+            self.listed = None;
         }
+        Some(Turn { rank, since })
     }
 
     async fn catalog(&mut self, turn: Turn, now: Timestamp) -> Result<Catalog> {
-        let is_current = |(catalog, at): &(Catalog, Instant)| {
-            now < turn.due(catalog, &self.settings) && (catalog.newest().is_some() || at.elapsed() < RELIST)
-        };
-        let listed = match self.listed.take().filter(is_current) {
-            Some(listed) => listed,
-            None => {
-                let mut catalog = self.shelf.catalog().await?;
-                self.misdated = catalog.drop_future(Timestamp::now());
-                (catalog, Instant::now())
-            }
-        };
-        Ok(self.listed.insert(listed).0.clone())
+        if let Some((catalog, at)) = &self.listed
+            && now < turn.due(catalog, &self.settings)
+            && (self.is_settled || at.elapsed() < RELIST)
+        {
+            return Ok(catalog.clone());
+        }
+        self.listed = None;
+        let mut catalog = self.shelf.catalog().await?;
+        self.misdated = catalog.drop_future(Timestamp::now());
+        self.listed = Some((catalog.clone(), Instant::now()));
+        Ok(catalog)
+    }
+
+    fn measure(&self, catalog: &Catalog, plan: &mut BackupPlan) {
+        let second = |backup: Option<BackupName>| backup.map_or(0, |name| name.time.as_second()) as f64;
+        plan.measure(Metric::BackupTime, &self.shelf.key, second(catalog.newest().map(|(name, _)| name)));
+        plan.measure(Metric::VerifiedBackupTime, &self.shelf.key, second(catalog.newest_verified()));
     }
 }
 
@@ -104,145 +128,65 @@ impl Planner for BackupPlanner {
     const DEADLINE: Duration = Duration::from_secs(120);
     const RETRY: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
 
-    async fn plan(&mut self) -> Result<Plan<BackupAction, BackupCondition>> {
-        let (name, now) = (subject(&self.shelf.key), Timestamp::now());
+    async fn plan(&mut self) -> Result<BackupPlan> {
+        let name = subject(&self.shelf.key);
+        let now = Timestamp::now();
         self.due = None;
         let seen = self.sightings.borrow_and_update().clone();
-        let Some((take, rank, seen)) =
-            seen.and_then(|seen| Some((Take::new(&seen, Occasion::Schedule)?, rank(&seen)?, seen)))
-        else {
-            self.serving_since = None;
+        let ready =
+            seen.and_then(|seen| Some((Take::new(&seen, Occasion::Schedule)?, self.take_turn(&seen, now)?, seen)));
+        let Some((take, turn, seen)) = ready else {
+            self.serving = None;
             return Ok(Plan::noting(name, BackupCondition::NoMember));
         };
-        let turn = Turn { rank, since: *self.serving_since.get_or_insert(now) };
-        let catalog = self.catalog(turn, now).await?;
-        let (due, newest) = (turn.due(&catalog, &self.settings), catalog.newest().map(|(name, _)| name));
-
+        let catalog = match self.catalog(turn, now).await {
+            Ok(catalog) => catalog,
+            Err(error) => return Ok(Plan::noting(name, BackupCondition::Unmounted(error.downcast::<Unmounted>()?))),
+        };
+        let newest = catalog.newest().map(|(name, _)| name);
         let mut plan = Plan::default();
-        for (metric, backup) in [(Metric::BackupTime, newest), (Metric::VerifiedBackupTime, catalog.newest_verified())]
-        {
-            plan.measure(metric, &self.shelf.key, backup.map_or(0, |name| name.time.as_second()) as f64);
+        self.measure(&catalog, &mut plan);
+
+        let upkeep = plan::upkeep(&catalog, &self.settings, now);
+        let mut jobs = Vec::new();
+        for chore in self.attempts.outstanding(upkeep, newest, turn.rank == 0) {
+            jobs.push(match chore {
+                Chore::Verify(backup) => Job::Verify(Verifier::new(&seen).into(), backup),
+                Chore::Delete(backups) => Job::Delete(backups),
+            });
         }
-        let is_on_duty = std::mem::take(&mut self.has_just_taken) || rank == 0;
-        let mut chores =
-            if is_on_duty && self.kept_up != newest { plan::upkeep(&catalog, &self.settings, now) } else { Vec::new() };
-        // Whoever is on duty tries again now, and reports what still fails.
-        if self.kept_up != newest {
-            self.setbacks.send_replace(BTreeMap::new());
-        }
-        if is_on_duty {
-            self.kept_up = newest;
-        }
+        let due = self.attempts.postpone(turn.due(&catalog, &self.settings), self.settings.interval);
         if now >= due {
-            self.has_just_taken = true;
-            chores.push(Chore::Take);
+            jobs.push(Job::Take(take));
         }
-        if chores.is_empty() {
+
+        if jobs.is_empty() {
+            let mut conditions = conditions::standing(&catalog, &self.shelf.key);
+            conditions.extend(self.attempts.failures().map(BackupCondition::Failed));
+            conditions.extend(self.misdated.map(BackupCondition::FromTheFuture));
             self.due = Some(due);
-            let setbacks: Vec<_> = self.setbacks.borrow().values().cloned().map(BackupCondition::Setback).collect();
-            plan.conditions.extend(
-                plan::standing(&catalog)
-                    .into_iter()
-                    .chain(setbacks)
-                    .chain(self.misdated.map(BackupCondition::FromTheFuture))
-                    .map(|condition| (name.clone(), condition)),
-            );
-        } else {
-            self.listed = None;
+            self.is_settled = conditions.iter().all(|condition| condition.state().is_settled());
+            conditions.into_iter().for_each(|condition| plan.note(&name, condition));
         }
-        for chore in chores {
-            plan.act(
-                &name,
-                match chore {
-                    Chore::Take => {
-                        BackupAction::Take { take: take.clone(), store: self.shelf.to_string(), after: newest }
-                    }
-                    Chore::Verify(backup) => BackupAction::Verify(Verifier::new(&seen), backup),
-                    Chore::Delete(backups) => BackupAction::Delete(backups),
-                },
-            );
+        for job in jobs {
+            plan.act(&name, BackupAction { job, shelf: self.shelf.clone(), newest });
         }
         Ok(plan)
     }
 
+    fn executed(&mut self, action: &BackupAction, result: &Result<Outcome>) {
+        self.listed = None;
+        self.attempts.record(action, result, Timestamp::now());
+    }
+
     async fn triggered(&mut self) {
         // After a failure only the backoff decides, however often the controller looks.
-        if self.due.is_none() && self.serving_since.is_some() {
+        if self.due.is_none() && self.serving.is_some() {
             return std::future::pending().await;
         }
         tokio::select! {
             () = changed(&mut self.sightings) => {}
             () = reached(self.due) => {}
         }
-    }
-}
-
-pub enum BackupAction {
-    Take { take: Take, store: String, after: Option<BackupName> },
-    Verify(Verifier, BackupName),
-    Delete(Vec<BackupName>),
-}
-
-impl Action for BackupAction {
-    fn describe(&self) -> Change {
-        match self {
-            Self::Take { store, after, .. } => Change::new(
-                "backup",
-                format!("take a backup to {store}"),
-                after.map_or("there is none".to_owned(), |name| format!("the newest is {name}")),
-            ),
-            Self::Verify(_, name) => Change::new(
-                "verify-backup",
-                format!("restore {name} into scratch space"),
-                "no recent backup is verified",
-            ),
-            Self::Delete(names) => Change::new(
-                "delete-backups",
-                format!("delete {} old backups", names.len()),
-                "retention no longer keeps them",
-            )
-            .with_diff(names.iter().map(|name| format!("-{name}\n")).collect()),
-        }
-    }
-
-    fn remedy(&self) -> String {
-        "check that the backup store answers, has room and may be written".to_owned()
-    }
-
-    fn patience(&self) -> Patience {
-        Patience::Unlimited
-    }
-}
-
-pub struct BackupExecutor {
-    host: HostWriter,
-    writer: ShelfWriter,
-    setbacks: Setbacks,
-}
-
-impl Executor<BackupAction> for BackupExecutor {
-    /// Upkeep that fails must not hold up the next backup, so it is reported as a setback and not as an error.
-    async fn execute(&self, action: &BackupAction) -> Result<Outcome> {
-        let shelf = &self.writer.shelf;
-        let upkeep = async {
-            match action {
-                BackupAction::Take { take, .. } => drop(take.run(&self.writer).await?),
-                BackupAction::Verify(verifier, name) => {
-                    let backup = shelf.find(&shelf.catalog().await?, Choice::Named(*name)).await?;
-                    verifier.run(&self.host, &self.writer, &backup).await?;
-                }
-                BackupAction::Delete(names) => self.writer.expire(names).await?,
-            }
-            anyhow::Ok(())
-        };
-        match (upkeep.await, action) {
-            (Err(error), BackupAction::Verify(..) | BackupAction::Delete(_)) => {
-                let Change { action, summary, .. } = action.describe();
-                self.setbacks.send_modify(|setbacks| drop(setbacks.insert(action, format!("to {summary}: {error:#}"))));
-                Ok(())
-            }
-            (result, _) => result,
-        }?;
-        Ok(Outcome::Done)
     }
 }

@@ -7,7 +7,6 @@ use jiff::Timestamp;
 use crate::{
     backup::{BackupName, Catalog, expired},
     config::BackupSettings,
-    reconcile::{Assessment, Condition},
 };
 
 /// How much longer each further master waits before it stands in for the leader's agent, at least and at most.
@@ -24,7 +23,6 @@ pub struct Turn {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Chore {
-    Take,
     Verify(BackupName),
     Delete(Vec<BackupName>),
 }
@@ -40,52 +38,49 @@ impl Turn {
 
 /// What follows a new backup, in order.
 pub fn upkeep(catalog: &Catalog, settings: &BackupSettings, now: Timestamp) -> Vec<Chore> {
-    let is_fresh = |verified: BackupName| now < verified.time + settings.verify_interval;
-    let unchecked = catalog.newest().filter(|(_, entry)| !entry.verified && !entry.damaged);
-    let verify =
-        unchecked.filter(|_| !catalog.newest_verified().is_some_and(is_fresh)).map(|(name, _)| Chore::Verify(name));
-    let old = expired(catalog, settings.retention);
-    verify.into_iter().chain((!old.is_empty()).then_some(Chore::Delete(old))).collect()
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum BackupCondition {
-    #[error("the newest is {newest}; {}", verified.map_or("none is verified yet".to_owned(), |name| format!("the newest verified is {name}")))]
-    Current { newest: BackupName, verified: Option<BackupName> },
-    #[error("for this node's member to serve")]
-    NoMember,
-    #[error("for the agent beside the leader to take the first backup")]
-    ForLeader,
-    #[error("backup {0} did not restore, and no later one is verified")]
-    Damaged(BackupName),
-    #[error("backup {0} is dated after this node's clock, and is not counted")]
-    FromTheFuture(BackupName),
-    /// It is tried again after the next backup.
-    #[error("{0}")]
-    Setback(String),
-}
-
-pub fn standing(catalog: &Catalog) -> Vec<BackupCondition> {
-    let Some((newest, _)) = catalog.newest() else { return vec![BackupCondition::ForLeader] };
-    let verified = catalog.newest_verified();
-    match catalog.whole().rfind(|(name, entry)| entry.damaged && Some(*name) > verified) {
-        Some((name, _)) => vec![BackupCondition::Damaged(name)],
-        None => vec![BackupCondition::Current { newest, verified }],
+    let mut chores = Vec::new();
+    if let Some((newest, entry)) = catalog.newest()
+        && !entry.verified
+        && !entry.damaged
+        && !is_covered(catalog, newest, settings.verify_interval, now)
+    {
+        chores.push(Chore::Verify(newest));
     }
+    let old = expired(catalog, settings.retention);
+    if !old.is_empty() {
+        chores.push(Chore::Delete(old));
+    }
+    chores
 }
 
-impl Condition for BackupCondition {
-    fn assess(&self) -> Assessment {
-        match self {
-            Self::Current { .. } => Assessment::Ok,
-            Self::NoMember | Self::ForLeader => Assessment::Waiting(None),
-            Self::Damaged(_) => {
-                Assessment::blocked("`kubeboot backup list` says why; then `kubeboot backup create` and `verify`")
-            }
-            Self::FromTheFuture(_) => {
-                Assessment::skipped("correct the clock that is wrong, and delete the backups that it misdated")
-            }
-            Self::Setback(_) => Assessment::failed("check the backup store; it is tried again after the next backup"),
-        }
+/// Whether a recent verification speaks for `newest` too. That of a new, nearly empty cluster soon proves little.
+fn is_covered(catalog: &Catalog, newest: BackupName, interval: Duration, now: Timestamp) -> bool {
+    let Some(verified) = catalog.newest_verified() else { return false };
+    let has_outgrown_it = match (catalog.keys_of(newest), catalog.keys_of(verified)) {
+        (Some(keys), Some(verified_keys)) => keys > verified_keys.saturating_mul(2),
+        _ => false,
+    };
+    now < verified.time + interval && !has_outgrown_it
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backup::Entry;
+
+    fn is_covered_with(verified_keys: i64, keys: i64, now: i64) -> bool {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let entry =
+            |keys, verified| Entry { size: Some(1), has_meta: true, verified, keys: Some(keys), ..Entry::default() };
+        let newest = BackupName::at(at(10));
+        let entries = [(BackupName::at(at(0)), entry(verified_keys, true)), (newest, entry(keys, false))].into();
+        is_covered(&Catalog { entries, ..Catalog::default() }, newest, Duration::from_secs(100), at(now))
+    }
+
+    #[test]
+    fn a_verification_lasts_until_it_is_old_or_the_keys_have_doubled() {
+        assert!(is_covered_with(0, 0, 20) && is_covered_with(400, 800, 20));
+        assert!(!is_covered_with(0, 1, 20) && !is_covered_with(400, 801, 20));
+        assert!(!is_covered_with(400, 400, 100));
     }
 }

@@ -1,27 +1,59 @@
 //! Taking one backup from a member.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
-use tokio::{sync::RwLock, time::sleep};
-use tracing::info;
+use tokio::{
+    sync::{RwLock, RwLockReadGuard, RwLockWriteGuard},
+    time::timeout,
+};
+use tracing::{info, warn};
 
+use super::{
+    agreement::{Witnesses, agreed_hash, choose_source},
+    lineage,
+};
 use crate::{
-    backup::{BackupName, Choice, Origin, ShelfWriter},
-    etcd::{client::Endpoint, observation::Observation},
+    backup::{BackupName, Choice, Chunks, Lineage, Origin, ShelfWriter},
+    etcd::{
+        client::{Endpoint, Snapshot},
+        cluster::Comparison,
+        hashes::Voters,
+        observation::Observation,
+    },
+    model::MemberName,
 };
 
 /// One backup covers all the steps of a resize or a roll that follow within this time.
 pub const COVERS: Duration = Duration::from_secs(300);
 
-/// Held for reading by each backup that this process is taking.
-static UNDER_WAY: RwLock<()> = RwLock::const_new(());
+/// A change waits only 30 s for its backup, and the snapshot must have begun by then.
+const COMPARE_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// Waits for this process's backups to end. It holds none up.
-pub async fn none_under_way() {
-    while UNDER_WAY.try_write().is_err() {
-        sleep(Duration::from_secs(1)).await;
+/// Held for reading by each snapshot that this process has open.
+static SNAPSHOTS: RwLock<()> = RwLock::const_new(());
+
+/// Waits until this process has no snapshot open. None is opened from this call until the guard is dropped.
+pub async fn hold_off_snapshots() -> RwLockWriteGuard<'static, ()> {
+    SNAPSHOTS.write().await
+}
+
+struct OpenSnapshot {
+    snapshot: Snapshot,
+    _counted: RwLockReadGuard<'static, ()>,
+}
+
+impl OpenSnapshot {
+    async fn open(endpoint: &Endpoint) -> Result<Self> {
+        let _counted = SNAPSHOTS.read().await;
+        Ok(Self { snapshot: endpoint.snapshot().await?, _counted })
+    }
+}
+
+impl Chunks for OpenSnapshot {
+    async fn next(&mut self) -> Result<Option<Vec<u8>>> {
+        self.snapshot.next().await
     }
 }
 
@@ -42,8 +74,11 @@ impl Occasion {
 /// A backup that is about to be taken.
 #[derive(Clone)]
 pub struct Take {
-    endpoint: Endpoint,
-    member: String,
+    /// Where it is taken from, unless the hashes speak for another member.
+    preferred: MemberName,
+    endpoints: BTreeMap<MemberName, Endpoint>,
+    witnesses: Box<Witnesses>,
+    lineage: Box<Lineage>,
     member_count: usize,
     pub occasion: Occasion,
 }
@@ -51,44 +86,71 @@ pub struct Take {
 impl Take {
     /// Only from a member that serves, since another may be far behind. Ours may be down when it is upgraded.
     pub fn new(seen: &Observation, occasion: Occasion) -> Option<Self> {
-        let voters = seen.view.quorum.as_ref()?.voters();
+        let view = &seen.view;
+        let voters = view.quorum.as_ref()?.voters();
         let others = voters.iter().filter(|_| occasion == Occasion::Restart);
-        let member = [seen.view.me()].into_iter().chain(others).find(|member| seen.view.is_healthy(member))?;
-        let endpoint = seen.endpoints.get(member)?.clone();
-        Some(Self { endpoint, member: member.to_string(), member_count: voters.len(), occasion })
+        let preferred = [view.me()].into_iter().chain(others).find(|member| view.is_healthy(member))?;
+        let endpoint = seen.endpoints.get(preferred)?.clone();
+        Some(Self {
+            preferred: preferred.clone(),
+            endpoints: seen.endpoints.clone(),
+            witnesses: Box::new(Witnesses { voters: Voters::new(view, &seen.endpoints)?, endpoint }),
+            lineage: Box::new(lineage(view)?),
+            member_count: voters.len(),
+            occasion,
+        })
+    }
+
+    /// `None` if that takes too long for a change that is waiting.
+    async fn compare(&self) -> Option<Comparison> {
+        match self.occasion {
+            Occasion::Schedule | Occasion::Command => Some(self.witnesses.compare().await),
+            Occasion::Membership | Occasion::Restart => timeout(COMPARE_TIMEOUT, self.witnesses.compare()).await.ok(),
+        }
     }
 
     pub async fn run(&self, writer: &ShelfWriter) -> Result<BackupName> {
-        let _under_way = UNDER_WAY.read().await;
+        let key = &writer.shelf.key;
+        let comparison = self.compare().await;
+        let member = comparison.as_ref().map_or(&self.preferred, |hashes| choose_source(hashes, &self.preferred));
+        if *member != self.preferred {
+            warn!("backup/{key}: {} lacks the majority's hash, so the backup comes from {member}", self.preferred);
+        }
+        let endpoint = self.endpoints.get(member).with_context(|| format!("the address of {member} is unknown"))?;
+
         let name = BackupName::at(Timestamp::now());
-        let (status, (revision, keys)) = (self.endpoint.status().await?, self.endpoint.count_keys(None).await?);
+        let status = endpoint.status().await?;
         ensure!(!status.alarms.iter().any(|alarm| alarm == "CORRUPT"), "etcd says that its data is corrupt");
+        let cluster_id = status.cluster_id.to_string();
+        ensure!(self.lineage.current.as_ref() == Some(&cluster_id), "{member} now belongs to cluster {cluster_id}");
+        let (revision, keys) = endpoint.count_keys(None).await?;
         let origin = Origin {
-            cluster_id: status.cluster_id.to_string(),
-            member: self.member.clone(),
+            cluster_name: writer.shelf.owner().map(str::to_owned),
+            supersedes: self.lineage.ids.iter().filter(|id| **id != cluster_id).cloned().collect(),
+            cluster_id,
+            member: member.to_string(),
             member_count: self.member_count,
             etcd_version: status.version,
             revision,
             keys,
             occasion: self.occasion.word(),
+            agreed_hash: comparison.as_ref().and_then(agreed_hash),
         };
-        let details = writer.store(name, origin, self.endpoint.snapshot().await?).await?;
-        info!(
-            "backup/{}: stored {name}: revision {revision}, {keys} keys, {} KiB before compression",
-            writer.shelf.key,
-            details.snapshot_bytes >> 10
-        );
+        let details = writer.store(name, origin, OpenSnapshot::open(endpoint)).await?;
+        let size = details.snapshot_bytes >> 10;
+        info!("backup/{key}: stored {name}: revision {revision}, {keys} keys, {size} KiB before compression");
         Ok(name)
     }
 
     /// Like `run`, unless another master has just taken one for the same change.
     pub async fn run_unless_covered(&self, writer: &ShelfWriter) -> Result<()> {
-        let catalog = writer.shelf.catalog().await?;
+        let shelf = writer.shelf.with_lineage(Some(*self.lineage.clone()));
+        let catalog = shelf.catalog().await?;
         let is_recent = |name: &BackupName| {
             Timestamp::now().duration_since(name.time).abs() < SignedDuration::try_from(COVERS).unwrap_or_default()
         };
-        if let Some((name, _)) = catalog.newest().filter(|(name, _)| is_recent(name)) {
-            let newest = writer.shelf.find(&catalog, Choice::Named(name)).await?;
+        if let Some((name, _)) = catalog.newest().filter(|(name, entry)| is_recent(name) && !entry.damaged) {
+            let newest = shelf.find(&catalog, Choice::Named(name)).await?;
             if newest.details.is_some_and(|details| details.origin.occasion == self.occasion.word()) {
                 return Ok(());
             }

@@ -2,10 +2,12 @@
 
 use anyhow::{Context, Result, ensure};
 
+use super::agreement::{Witnesses, matches_hash};
 use crate::{
     backup::{Damaged, Origin, ShelfWriter, Summary},
     etcd::{
         client::Endpoint,
+        hashes::Voters,
         layout::Layout,
         observation::Observation,
         scratch::{Recipe, Scratch},
@@ -19,21 +21,30 @@ use crate::{
 pub struct Verifier {
     layout: Layout,
     image: Image,
+    /// `None` without a quorum.
+    witnesses: Option<Witnesses>,
 }
 
 /// What the restored copy held.
 pub struct Contents {
     pub revision: i64,
     pub keys: i64,
+    /// False if its record has no hash, and no cluster runs to be asked.
+    pub is_verified: bool,
 }
 
 impl Verifier {
     pub fn new(seen: &Observation) -> Self {
         let pod = seen.view.disk.record.as_ref().map_or(&seen.view.wish.pod, |record| &record.pod);
-        Self { layout: seen.layout.clone(), image: pod.image.clone() }
+        let serving = seen.endpoints.iter().find(|(member, _)| seen.view.is_healthy(member));
+        let witnesses = Voters::new(&seen.view, &seen.endpoints)
+            .zip(serving)
+            .map(|(voters, (_, endpoint))| Witnesses { voters, endpoint: endpoint.clone() });
+        Self { layout: seen.layout.clone(), image: pod.image.clone(), witnesses }
     }
 
     /// Records a pass, or damage, beside the backup. Any other failure says nothing about it.
+    /// Nothing is written beside a backup that was named as another cluster's.
     pub async fn run(&self, host: &HostWriter, writer: &ShelfWriter, backup: &Summary) -> Result<Contents> {
         crate::etcd::cluster::check_can_read(&self.image, backup.etcd_version.as_deref())
             .map_err(anyhow::Error::msg)?;
@@ -48,23 +59,49 @@ impl Verifier {
                 token: "scratch".to_owned(),
                 bump: None,
             };
-            compare(&scratch.serve(&recipe).await?, backup.details.as_ref().map(|details| &details.origin)).await
+            let restored = scratch.serve(&recipe).await?;
+            let origin = backup.details.as_ref().map(|details| &details.origin);
+            let (revision, keys) = compare(&restored, origin).await?;
+            let is_verified = self.check_hash(&restored, origin).await?;
+            anyhow::Ok(Contents { revision, keys, is_verified })
         };
         let outcome = outcome.await;
         let cleared = scratch.clear().await;
-        match outcome.as_ref().map_err(|error| error.downcast_ref::<Damaged>()) {
-            Ok(_) => {
-                writer.record_verdict(backup.name, None).await.context("it restores, but that cannot be recorded")?
-            }
-            Err(Some(Damaged(damage))) => drop(writer.record_verdict(backup.name, Some(damage.clone())).await),
-            Err(None) => {}
+        if writer.shelf.owner().is_some() {
+            record(writer, backup, &outcome).await?;
         }
         outcome.and_then(|contents| cleared.map(|()| contents))
     }
+
+    /// Whether the members' hashes speak for the copy. False if there is nobody to ask.
+    async fn check_hash(&self, restored: &Endpoint, origin: Option<&Origin>) -> Result<bool> {
+        if let Some(agreed) = origin.and_then(|origin| origin.agreed_hash) {
+            // Even if a compaction came between, its member agreed with the majority just before the snapshot.
+            matches_hash(restored, &agreed).await?;
+            return Ok(true);
+        }
+        let Some(witnesses) = &self.witnesses else { return Ok(false) };
+        witnesses.vouch_for(restored, origin).await.context("it restores, but does not count as verified")?;
+        Ok(true)
+    }
 }
 
+async fn record(writer: &ShelfWriter, backup: &Summary, outcome: &Result<Contents>) -> Result<()> {
+    match outcome.as_ref().map_err(|error| error.downcast_ref::<Damaged>()) {
+        Ok(contents) if contents.is_verified => {
+            writer.record_verdict(backup.name, None).await.context("it restores, but that cannot be recorded")?;
+        }
+        // The damage is the news, whether or not it can be recorded.
+        Err(Some(Damaged(damage))) => drop(writer.record_verdict(backup.name, Some(damage.clone())).await),
+        Ok(_) | Err(None) => {}
+    }
+    Ok(())
+}
+
+/// Gives the copy's revision and its number of keys.
+///
 /// The snapshot may hold writes that came just after its record was made, so keys are counted at the recorded revision.
-async fn compare(restored: &Endpoint, recorded: Option<&Origin>) -> Result<Contents> {
+async fn compare(restored: &Endpoint, recorded: Option<&Origin>) -> Result<(i64, i64)> {
     let (revision, keys) = restored.count_keys(None).await?;
     if let Some(recorded) = recorded {
         ensure!(
@@ -80,5 +117,5 @@ async fn compare(restored: &Endpoint, recorded: Option<&Origin>) -> Result<Conte
             Damaged(format!("it restores with {then} keys, and {} were recorded", recorded.keys))
         );
     }
-    Ok(Contents { revision, keys })
+    Ok((revision, keys))
 }

@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, Result, anyhow, bail};
 use tokio::time::{Instant, timeout};
 
-use crate::{backup::Shelf, model::Observed};
+use crate::{
+    backup::{Catalog, Claim, Shelf, Unmounted},
+    model::Observed,
+};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 /// Founding waits in a tight loop, which must not list the store each time.
@@ -23,10 +26,28 @@ impl History {
         }
         let catalog =
             timeout(PATIENCE, shelf.catalog()).await.ok().with_context(|| format!("{shelf} does not answer")).flatten();
-        let sign = catalog.map(|catalog| match catalog.newest() {
-            Some((name, _)) => Some(format!("{shelf} holds backups, the newest being {name}")),
-            None => catalog.cluster_was_created.then(|| format!("{shelf} says that a cluster was created")),
-        });
+        let sign = match catalog {
+            Ok(catalog) => sign_in(&catalog, shelf),
+            Err(error) => match error.downcast_ref::<Unmounted>() {
+                Some(unmounted) => Err(anyhow!("{error:#} ({})", unmounted.remedy())),
+                None => Err(error),
+            },
+        };
         self.0.insert((sign.into(), Instant::now())).0.clone()
     }
+}
+
+/// Another cluster's backups are no sign. Those that may be ours are.
+fn sign_in(catalog: &Catalog, shelf: &Shelf) -> Result<Option<String>> {
+    if let Some((name, _)) = catalog.newest() {
+        return Ok(Some(format!("{shelf} holds backups, the newest being {name}")));
+    }
+    for (name, claim) in catalog.whole_others().rev() {
+        match claim {
+            Claim::Unreadable(why) => bail!("{why}"),
+            Claim::Unnamed => return Ok(Some(format!("{shelf} holds backup {name}, which names no cluster"))),
+            Claim::Cluster(_) | Claim::Namesake(_) => {}
+        }
+    }
+    Ok(catalog.cluster_was_created.then(|| format!("{shelf} says that a cluster was created")))
 }

@@ -3,29 +3,29 @@
 //! It is apart from the controller, so that a slow defragmentation holds up no repair. The agent
 //! beside the leader works on every member, which keeps the work to one at a time.
 
+mod actions;
+mod conditions;
 mod plan;
 
 use std::time::Duration;
 
+use actions::MaintenanceAction;
+pub use actions::MaintenanceExecutor;
 use anyhow::Result;
+use conditions::{MaintenanceCondition, Problem};
 use futures::future::join_all;
-use plan::{Attempts, Job, MaintenanceCondition};
+use plan::{Attempts, Job};
 use tokio::time::Instant;
 
 use super::{
-    admin::Admin,
-    backups::none_under_way,
-    client::Endpoint,
     cluster::{Etcd, RestartState, Status},
-    layout::Layout,
     observation::{Observation, Sightings},
-    record::Id,
-    scratch::{self, Scratch},
+    scratch,
 };
 use crate::{
-    host::{Host, HostWriter, blocking},
+    host::{Host, Lane, Space},
     model::{ClusterKey, MemberName},
-    reconcile::{Action, Change, Executor, Metric, Outcome, Patience, Plan, Planner, changed},
+    reconcile::{Metric, Outcome, Plan, Planner, changed},
 };
 
 pub fn subject(key: &ClusterKey) -> String {
@@ -34,6 +34,8 @@ pub fn subject(key: &ClusterKey) -> String {
 
 pub struct MaintenancePlanner {
     host: Host,
+    /// A volume that hangs then costs one thread, and not one for each pass.
+    lane: Lane,
     sightings: Sightings,
     attempts: Attempts,
     started: Instant,
@@ -41,14 +43,40 @@ pub struct MaintenancePlanner {
 
 impl MaintenancePlanner {
     pub fn new(host: Host, sightings: Sightings) -> Self {
-        Self { host, sightings, attempts: Attempts::default(), started: Instant::now() }
+        Self { host, lane: Lane::default(), sightings, attempts: Attempts::default(), started: Instant::now() }
+    }
+
+    async fn next_job(&mut self, seen: &Observation, space: Space) -> Result<Option<Job>, Problem> {
+        let view = &seen.view;
+        let quota = view.quota();
+        let statuses: Vec<_> = view.etcds.keys().filter_map(|member| view.status(member)).collect();
+        if !statuses.iter().any(|status| plan::may_need_work(status, quota)) {
+            self.attempts.end_round();
+            return Ok(None);
+        }
+        if view.quorum.as_ref().and_then(|quorum| quorum.leader_name()) != Some(view.me()) {
+            return Ok(None);
+        }
+        let Some(members) = ask_again(seen).await else {
+            return if statuses.into_iter().any(plan::has_no_space) { Err(Problem::NotAtRest) } else { Ok(None) };
+        };
+        match plan::without_room(&members, quota, &seen.layout.mount.path, space) {
+            Some(outcome) => outcome.map(Some),
+            None => self.attempts.next(&members, quota, self.started.elapsed()),
+        }
     }
 }
 
-/// Every voter's status as it is now, the leader last; `None` unless the work is ours and the cluster is at rest.
+fn action(seen: &Observation, job: Job) -> Option<MaintenanceAction> {
+    let member = if let Job::Defragment { member, .. } = &job { member } else { seen.view.me() };
+    let endpoint = seen.endpoints.get(member)?.clone();
+    Some(MaintenanceAction::Job { endpoint, cluster_id: seen.view.quorum.as_ref()?.cluster_id, job })
+}
+
+/// Every voter's status as it is now, the leader last; `None` unless the cluster is at rest.
 async fn ask_again(seen: &Observation) -> Option<Vec<(MemberName, Status)>> {
     let view = &seen.view;
-    let quorum = view.quorum.as_ref().filter(|quorum| quorum.leader_name() == Some(view.me()))?;
+    let quorum = view.quorum.as_ref()?;
     if view.all_reports().any(|report| report.restart == RestartState::Claimed || report.fence.is_some()) {
         return None;
     }
@@ -70,105 +98,39 @@ impl Planner for MaintenancePlanner {
     async fn plan(&mut self) -> Result<Plan<MaintenanceAction, MaintenanceCondition>> {
         let mut plan = Plan::default();
         let Some(seen) = self.sightings.borrow_and_update().clone() else { return Ok(plan) };
-        let (view, name, quota) = (&seen.view, subject(&seen.layout.key), seen.view.quota());
-        let (host, layout) = (self.host.clone(), seen.layout.clone());
-        let (space, is_abandoned) =
-            blocking(move || Ok((host.space(&layout.mount.path)?, scratch::is_abandoned(&host, &layout)?))).await?;
-        plan.measure(Metric::VolumeUse, &seen.layout.key, 1.0 - space.free as f64 / space.total.max(1) as f64);
-        if is_abandoned {
-            plan.act(&name, MaintenanceAction::ClearScratch(seen.layout.clone()));
-        }
-        for warning in plan::warnings(view.me(), view.status(view.me()), quota, &seen.layout.mount.path, space) {
-            plan.note(&name, warning);
-        }
+        let Observation { view, layout, .. } = &*seen;
+        let name = subject(&layout.key);
+        let (space, is_abandoned) = {
+            let (host, layout) = (self.host.clone(), layout.clone());
+            let look = move || Ok((host.space(&layout.mount.path)?, scratch::is_abandoned(&host, &layout)?));
+            self.lane.blocking(look).await?
+        };
+        plan.measure(Metric::VolumeUse, &layout.key, 1.0 - space.free as f64 / space.total.max(1) as f64);
 
-        let has_work =
-            view.etcds.keys().filter_map(|member| view.status(member)).any(|status| plan::may_need_work(status, quota));
-        if !has_work {
-            self.attempts.next(&[], quota, self.started.elapsed()).ok();
-        } else if let Some(members) = ask_again(&seen).await {
-            let room = plan::check_room(&members, &seen.layout.mount.path, space);
-            match room.and_then(|()| self.attempts.next(&members, quota, self.started.elapsed())) {
-                Err(condition) => plan.note(name, condition),
-                Ok(None) => {}
-                Ok(Some(job)) => {
-                    let member = if let Job::Defragment { member, .. } = &job { member } else { view.me() };
-                    if let Some((endpoint, quorum)) = seen.endpoints.get(member).zip(view.quorum.as_ref()) {
-                        plan.act(
-                            name,
-                            MaintenanceAction::Job { endpoint: endpoint.clone(), cluster_id: quorum.cluster_id, job },
-                        );
-                    }
-                }
-            }
+        let mut problems =
+            conditions::warnings(view.me(), view.status(view.me()), view.quota(), &layout.mount.path, space);
+        match self.next_job(&seen, space).await {
+            Ok(job) => plan.actions.extend(job.and_then(|job| action(&seen, job)).map(|action| (name.clone(), action))),
+            Err(problem) => problems.push(problem),
+        }
+        // It waits for kubelet and may fail, which must not keep etcd from taking writes.
+        if is_abandoned && plan.actions.is_empty() {
+            plan.act(&name, MaintenanceAction::ClearScratch(layout.clone()));
+        }
+        for problem in problems {
+            plan.note(&name, MaintenanceCondition { key: layout.key.clone(), problem });
         }
         Ok(plan)
     }
 
-    async fn triggered(&mut self) {
-        changed(&mut self.sightings).await;
-    }
-}
-
-pub enum MaintenanceAction {
-    Job { job: Job, endpoint: Endpoint, cluster_id: Id },
-    ClearScratch(Layout),
-}
-
-impl Action for MaintenanceAction {
-    fn describe(&self) -> Change {
-        match self {
-            Self::ClearScratch(layout) => Change::new(
-                "clear-scratch",
-                format!("remove {} and its pod", layout.scratch()),
-                "a verification or a restore was cut short",
-            ),
-            Self::Job { job: Job::Compact { revision }, .. } => Change::new(
-                "compact",
-                format!("compact the history before revision {revision}"),
-                "etcd has raised NOSPACE",
-            )
-            .then("defragment each member, and disarm the alarm"),
-            Self::Job { job: Job::Defragment { member, size, in_use }, .. } => Change::new(
-                "defragment",
-                format!("defragment {member}"),
-                format!("it uses {} of its {} KiB", in_use >> 10, size >> 10),
-            ),
-            Self::Job { job: Job::Disarm, .. } => {
-                Change::new("disarm", "disarm the NOSPACE alarm", "every member is within its quota again")
-            }
+    fn executed(&mut self, action: &MaintenanceAction, result: &Result<Outcome>) {
+        if let MaintenanceAction::Job { job, .. } = action {
+            let error = result.as_ref().err().map(|error| format!("{error:#}"));
+            self.attempts.record(job, error, self.started.elapsed());
         }
     }
 
-    fn remedy(&self) -> String {
-        "see which member is in trouble: kubeboot etcd members".to_owned()
-    }
-
-    /// etcd would finish a defragmentation even if the request were given up.
-    fn patience(&self) -> Patience {
-        Patience::Unlimited
-    }
-}
-
-pub struct MaintenanceExecutor(pub HostWriter);
-
-impl Executor<MaintenanceAction> for MaintenanceExecutor {
-    async fn execute(&self, action: &MaintenanceAction) -> Result<Outcome> {
-        match action {
-            MaintenanceAction::ClearScratch(layout) => Scratch::take(&self.0, layout).await.map(drop),
-            MaintenanceAction::Job { job, endpoint, cluster_id } => {
-                if matches!(job, Job::Defragment { .. }) {
-                    // The member would serve nothing until the snapshot had been read to its end.
-                    none_under_way().await;
-                }
-                let admin = Admin::connect(endpoint, *cluster_id).await?;
-                match job {
-                    Job::Compact { revision } => admin.compact(*revision).await,
-                    Job::Defragment { .. } => admin.defragment().await,
-                    Job::Disarm => admin.disarm_no_space().await,
-                }
-            }
-        }?;
-        Ok(Outcome::Done)
+    async fn triggered(&mut self) {
+        changed(&mut self.sightings).await;
     }
 }

@@ -5,6 +5,7 @@ use super::{
     journal::Source,
 };
 use crate::{
+    backup::{Shelf, Summary},
     etcd::{cluster::View, layout::Layout},
     model::join,
     reconcile::Change,
@@ -17,6 +18,20 @@ pub fn members(view: &View) -> Vec<String> {
         format!("{}{revision}", view.describe([member]))
     };
     view.etcds.keys().map(line).collect()
+}
+
+/// Its name, and whatever should make the operator think twice.
+fn backup_in_words(shelf: &Shelf, backup: &Summary) -> String {
+    let mut words = format!("backup {}", backup.name);
+    match backup.details.as_ref().and_then(|details| details.origin.cluster_name.as_deref()) {
+        None => words += " (which names no cluster)",
+        Some(cluster) if shelf.owner().is_none() => words += &format!(" of cluster {cluster}"),
+        Some(_) => {}
+    }
+    if let Some(damage) = backup.damage() {
+        words += &format!(" (DAMAGED: {damage})");
+    }
+    words
 }
 
 pub fn changes(view: &View, layout: &Layout, Intent { journal, course }: &Intent) -> Vec<Change> {
@@ -39,8 +54,8 @@ pub fn changes(view: &View, layout: &Layout, Intent { journal, course }: &Intent
         Course::Rebuild(rebuild) => rebuild,
     };
     let (source, since) = match &rebuild.material {
-        Material::Backup(_, backup) => {
-            (format!("backup {}", backup.name), format!("every write since {}", backup.name.time))
+        Material::Backup(shelf, backup) => {
+            (backup_in_words(shelf, backup), format!("every write since {}", backup.name.time))
         }
         Material::Database(path) => (path.to_string(), "every write that it lacks".to_owned()),
     };

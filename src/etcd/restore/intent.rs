@@ -7,8 +7,9 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::journal::{FORMAT_VERSION, Journal, Source, Stage};
 use crate::{
-    backup::{Choice, Shelf, Summary},
+    backup::{BackupName, Choice, Shelf, Summary},
     etcd::{
+        backups::lineage,
         cluster::{Holding, View, check_can_read, image_for_restore, majority},
         fence::Fence,
         layout::{DATA_PARENT, DATABASE, Layout},
@@ -81,6 +82,10 @@ pub async fn work_out(host: &Host, seen: &Observation, request: Request) -> Resu
     let Observation { view, layout, .. } = seen;
     let (reader, examined) = (host.clone(), layout.clone());
     let last = blocking(move || Journal::read(&reader, &examined)).await?;
+    let request = match request {
+        Request::Backup(shelf, choice) => Request::Backup(shelf.with_lineage(lineage(view)), choice),
+        other => other,
+    };
     let highest_epoch = view.highest_epoch();
     // One that a later restore has overtaken is over, finished or not.
     let last = last.filter(|journal| {
@@ -108,7 +113,7 @@ pub async fn work_out(host: &Host, seen: &Observation, request: Request) -> Resu
             }
         }
         (Request::Backup(shelf, choice), _) => {
-            Source::Backup { name: shelf.find(&shelf.catalog().await?, *choice).await?.name.to_string() }
+            Source::Backup { name: choose_backup(shelf, *choice).await?.to_string() }
         }
         (Request::Recover { .. }, _) => Source::Recover,
     };
@@ -146,6 +151,17 @@ pub async fn work_out(host: &Host, seen: &Observation, request: Request) -> Resu
         old_data: last.and_then(|journal| journal.old_data),
     };
     Ok(Intent { journal, course: Course::Rebuild(rebuild.into()) })
+}
+
+async fn choose_backup(shelf: &Shelf, choice: Choice) -> Result<BackupName> {
+    let backup = shelf.find(&shelf.catalog().await?, choice).await?;
+    // Wrong data may well restore, so only its name can ask for it.
+    if choice == Choice::Latest
+        && let Some(damage) = backup.damage()
+    {
+        bail!("the latest backup, {}, is damaged: {damage}; name one", backup.name);
+    }
+    Ok(backup.name)
 }
 
 fn is_over(view: &View, journal: &Journal) -> bool {
@@ -194,7 +210,10 @@ async fn rebuild(
             let newest = shelf.find(&catalog, Choice::Latest).await.ok().and_then(|newest| newest.details);
             for origin in newest.iter().chain(&backup.details).map(|details| &details.origin) {
                 highest_revision = highest_revision.max(origin.revision);
-                supersedes.extend(origin.cluster_id.parse::<Id>());
+                // A cluster whose backup is only borrowed lives on, and keeps its members and its backups.
+                if shelf.owner().is_some() && catalog.entries.contains_key(&backup.name) {
+                    supersedes.extend(origin.cluster_id.parse::<Id>());
+                }
             }
             let revision = backup.details.as_ref().map(|details| details.origin.revision);
             (Material::Backup(shelf, backup.into()), revision)

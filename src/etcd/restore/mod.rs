@@ -12,8 +12,8 @@ use anyhow::Result;
 use intent::Intent;
 pub use intent::Request;
 
-use super::{EtcdPlanner, Inspection};
-use crate::{host::HostWriter, reconcile::Change};
+use super::{EtcdPlanner, Inspection, backups::lineage};
+use crate::{backup::Shelf, host::HostWriter, reconcile::Change};
 
 /// A restore that has passed every check that needs no write.
 pub struct Restore {
@@ -25,6 +25,11 @@ impl Inspection {
     /// What each member holds, and at which revision.
     pub fn holdings(&self) -> Vec<String> {
         describe::members(&self.0.view)
+    }
+
+    /// `shelf`, less the backups of any other cluster that has this one's name.
+    pub fn own_part_of(&self, shelf: &Shelf) -> Shelf {
+        shelf.with_lineage(lineage(&self.0.view))
     }
 }
 

@@ -1,10 +1,13 @@
 //! Backups, restores and the database's upkeep.
 
 mod disaster;
+mod hashes;
+mod hung_store;
 mod interruptions;
 mod protokube;
 mod quota;
 mod refusals;
 mod runbook;
 mod s3;
+mod sharing;
 mod support;

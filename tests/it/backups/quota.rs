@@ -34,6 +34,27 @@ fn a_full_database_is_compacted_defragmented_and_disarmed() {
     assert_eq!(alarms(&masters), "");
 }
 
+#[test]
+fn a_truly_full_database_takes_writes_once_its_remedy_is_followed() {
+    let mut masters = Masters::on(Platform::Metal).with("etcdClusters", json!({"main": {"quotaBytes": 8 << 20}}));
+    masters.add("a", "a");
+    let mut masters = masters.with("syncInterval", "1s").running();
+    let runtime = Runtime::on(&masters.lab);
+    let client = runtime.etcd_client(&masters, "a");
+    let line = eventually("it is truly full", || {
+        while put(&runtime, &client, "key") {}
+        masters.logs().lines().find(|line| line.contains("truly full")).map(str::to_owned)
+    });
+
+    let setting: serde_json::Value = serde_yaml::from_str(line.split('`').nth(1).unwrap()).unwrap();
+    masters.settings["etcdClusters"] = setting["etcdClusters"].clone();
+    masters.start_agents("a");
+    masters.wait_for_log(&["etcd/main", "let the next member restart"]);
+    eventually("writes resume", || masters.etcd("a").etcdctl(&format!("put again {}", "x".repeat(100_000))));
+    masters.kubeboot("a", "status --wait").expect_code(0);
+    assert_eq!(alarms(&masters), "");
+}
+
 /// Whether a new key of 50 kB was taken.
 fn put(runtime: &Runtime, client: &Client, prefix: &str) -> bool {
     let (mut client, key) = (client.clone(), format!("{prefix}{}", jiff::Timestamp::now().as_nanosecond()));

@@ -46,6 +46,13 @@ pub fn names(node: &Node) -> Vec<String> {
     list(node).iter().map(|backup| backup["name"].as_str().unwrap().to_owned()).collect()
 }
 
+pub fn edit_record(node: &Node, backup: &str, edit: impl FnOnce(&mut Value)) {
+    let path = format!("{SHELF}/{backup}/_kubeboot.json");
+    let mut record = serde_json::from_str(&node.read(&path)).unwrap();
+    edit(&mut record);
+    node.write(&path, record.to_string());
+}
+
 pub fn restore_command(what: &str) -> String {
     format!("kubeboot backup restore main {what} --confirm {CLUSTER}")
 }

@@ -1,0 +1,171 @@
+//! Which of the backups in a store are a cluster's own.
+//!
+//! A backup names its cluster, and gives etcd's cluster ID. Older ones give only the ID, and etcd-manager's neither.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+
+use super::{
+    BackupName, Catalog,
+    catalog::{Claim, SKEW, is_future},
+    details::Label,
+};
+
+/// Whose backups are wanted.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Scope {
+    /// Everyone's, for a listing on a machine that knows of no cluster.
+    All,
+    /// This cluster's. It has no lineage while its disks are blank.
+    Own { name: String, lineage: Option<Lineage> },
+    /// Those of the cluster that the operator has named, by its name or by its etcd cluster ID.
+    Source(String),
+}
+
+/// The etcd cluster IDs that a cluster has had.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Lineage {
+    /// The one that has a quorum.
+    pub current: Option<String>,
+    /// That one, and those that it was restored over.
+    pub ids: BTreeSet<String>,
+    /// A time at which the current one was seen to serve.
+    pub serving_at: Option<Timestamp>,
+}
+
+/// The label of each backup that has a record, or why that cannot be read.
+pub(super) type Labels = BTreeMap<BackupName, Result<Label, String>>;
+type Known<'a> = BTreeMap<BackupName, &'a Label>;
+
+/// Moves every entry that is outside `scope` from `catalog.entries` to `catalog.others`.
+pub(super) fn divide(catalog: &mut Catalog, labels: &Labels, scope: &Scope, now: Timestamp) {
+    let known: Known = labels.iter().filter_map(|(name, label)| Some((*name, label.as_ref().ok()?))).collect();
+    let mut claims = match scope {
+        Scope::All => BTreeMap::new(),
+        Scope::Own { name, lineage } => claims_of_others(&known, name, lineage.as_ref(), now),
+        Scope::Source(source) => claims_beside(&known, source),
+    };
+    let is_shared = !claims.is_empty();
+    // The mark names nobody. Another cluster's backups explain it.
+    catalog.cluster_was_created &= !is_shared;
+
+    for (name, mut entry) in std::mem::take(&mut catalog.entries) {
+        let label = known.get(&name);
+        entry.keys = label.and_then(|label| label.keys);
+        let is_anonymous = label.is_none_or(|label| label.cluster_id.is_none());
+        let claim = match (labels.get(&name), claims.remove(&name)) {
+            (Some(Err(why)), _) => Some(Claim::Unreadable(why.clone())),
+            (_, Some(claim)) => Some(claim),
+            _ if is_anonymous && (is_shared || matches!(scope, Scope::Source(_))) => Some(Claim::Unnamed),
+            _ => None,
+        };
+        match claim {
+            Some(claim) => drop(catalog.others.insert(name, (entry, claim))),
+            None => drop(catalog.entries.insert(name, entry)),
+        }
+    }
+    catalog.doubt = doubt_about_latest(catalog, &known, scope);
+}
+
+fn claims_beside(known: &Known, source: &str) -> BTreeMap<BackupName, Claim> {
+    let mut claims = BTreeMap::new();
+    for (name, label) in known {
+        if label.cluster_name.as_deref() != Some(source) && label.cluster_id.as_deref() != Some(source) {
+            claims.insert(*name, label.cluster_name.clone().map_or(Claim::Unnamed, Claim::Cluster));
+        }
+    }
+    claims
+}
+
+fn claims_of_others(
+    known: &Known,
+    our_name: &str,
+    lineage: Option<&Lineage>,
+    now: Timestamp,
+) -> BTreeMap<BackupName, Claim> {
+    let our_ids = lineage.map(|lineage| own_ids(known, our_name, lineage, now));
+    let names = names_by_id(known, our_name, lineage);
+    let mut claims = BTreeMap::new();
+    for (backup, label) in known {
+        let id = label.cluster_id.as_deref();
+        let name = label.cluster_name.as_deref().or_else(|| names.get(id?).copied());
+        if let Some(other) = name.filter(|name| *name != our_name) {
+            claims.insert(*backup, Claim::Cluster(other.to_owned()));
+        } else if let (Some(id), Some(our_ids)) = (id, &our_ids)
+            && !our_ids.contains(id)
+        {
+            let claim = if label.cluster_name.is_some() { Claim::Namesake(id.to_owned()) } else { Claim::Unnamed };
+            claims.insert(*backup, claim);
+        }
+    }
+    claims
+}
+
+/// The name that goes with each etcd cluster ID, for the backups that give only the ID. Ours wins where two do.
+fn names_by_id<'a>(known: &Known<'a>, our_name: &'a str, lineage: Option<&'a Lineage>) -> BTreeMap<&'a str, &'a str> {
+    let mut names = BTreeMap::new();
+    names.extend(lineage.and_then(|lineage| lineage.current.as_deref()).map(|id| (id, our_name)));
+    for label in known.values() {
+        let Some(name) = label.cluster_name.as_deref() else { continue };
+        for id in label.cluster_id.iter().chain(&label.supersedes) {
+            if name == our_name || !names.contains_key(id.as_str()) {
+                names.insert(id.as_str(), name);
+            }
+        }
+    }
+    names
+}
+
+fn own_ids(known: &Known, our_name: &str, lineage: &Lineage, now: Timestamp) -> BTreeSet<String> {
+    let mut ids = lineage.ids.clone();
+    // A cluster that was restored onto blank disks knows its earlier IDs only from the backups.
+    for label in known.values().rev() {
+        let is_in_lineage = label.cluster_id.as_ref().is_some_and(|id| ids.contains(id));
+        if is_in_lineage && label.cluster_name.as_deref() == Some(our_name) {
+            ids.extend(label.supersedes.iter().cloned());
+        }
+    }
+    let Some(current) = &lineage.current else { return ids };
+    let first_backup = known.iter().find(|(_, label)| label.cluster_id.as_ref() == Some(current));
+    let first_backup = first_backup.map(|(name, _)| name.time);
+    let Some(began) = first_backup.into_iter().chain(lineage.serving_at).min() else { return ids };
+    // An earlier cluster that still takes backups was copied and not replaced, so they stay its own.
+    for (name, label) in known {
+        let is_later = name.time.duration_since(began) > SKEW && !is_future(name, now);
+        if let Some(id) = label.cluster_id.as_ref().filter(|id| is_later && *id != current) {
+            ids.remove(id);
+        }
+    }
+    ids
+}
+
+/// Why the newest of `catalog.entries` may not be the backup that the operator means by `latest`.
+fn doubt_about_latest(catalog: &Catalog, known: &Known, scope: &Scope) -> Option<String> {
+    let newest = catalog.newest().map(|(name, _)| name);
+    let lineage = if let Scope::Own { lineage, .. } = scope { lineage.as_ref() } else { None };
+    for (name, claim) in catalog.whole_others().filter(|(name, _)| Some(*name) > newest) {
+        let supersedes = known.get(&name).map_or(&[][..], |label| &label.supersedes);
+        let is_successor = lineage.is_some_and(|lineage| supersedes.iter().any(|id| lineage.ids.contains(id)));
+        match claim {
+            Claim::Unreadable(why) => return Some(format!("the record of backup {name} cannot be read ({why})")),
+            Claim::Namesake(id) if is_successor => {
+                return Some(format!("backup {name} is of etcd cluster {id}, which was restored from this one"));
+            }
+            _ => {}
+        }
+    }
+    if lineage.is_some() {
+        return None;
+    }
+    // One cluster's IDs follow each other. Those of two clusters take turns.
+    let mut ids: Vec<_> = catalog.whole().filter_map(|(name, _)| known.get(&name)?.cluster_id.as_deref()).collect();
+    ids.dedup();
+    let last = ids.pop()?;
+    let other = ids.last().filter(|_| ids.contains(&last))?;
+    Some(format!("etcd clusters {other} and {last} have both been taking backups"))
+}
+
+#[cfg(test)]
+#[path = "ownership_tests.rs"]
+mod tests;

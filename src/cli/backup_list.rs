@@ -1,0 +1,95 @@
+//! `kubeboot backup list`. It needs nothing but the store, so it works from a laptop.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use futures::{StreamExt, stream};
+use serde_json::json;
+use tracing::warn;
+
+use super::{
+    Context, DONE,
+    args::{BackupSource, Output},
+    backup::no_store,
+    output::{self, FORMAT_VERSION, print},
+};
+use crate::{
+    app::Identity,
+    backup::{READS, Scope, Shelf, Summary},
+    model::{ClusterKey, size},
+};
+
+pub async fn list(context: &Context, key: ClusterKey, source: &BackupSource) -> Result<u8> {
+    let identity = Identity::find(&context.settings).await?;
+    let place = identity.backup_store(&context.settings).ok_or_else(no_store)?;
+    let scope = match &source.from_cluster {
+        Some(cluster) => Scope::Source(cluster.to_string()),
+        None => match identity.cluster(&context.settings).await {
+            Ok(cluster) => Scope::Own { name: cluster.to_string(), lineage: None },
+            Err(_) => Scope::All,
+        },
+    };
+    let shelf = Shelf::new(place, key, scope);
+    let catalog = shelf.catalog().await?;
+    for other in catalog.other_sources() {
+        warn!("the backups of {other} are left out; to list them, add --from-cluster {other}");
+    }
+    let mut listed: BTreeMap<_, _> = catalog.whole().collect();
+    for (name, (entry, claim)) in &catalog.others {
+        if entry.is_whole() && claim.source().is_none() {
+            listed.insert(*name, *entry);
+        }
+    }
+    // One unreadable record must not hide the other backups.
+    let summary = async |(name, entry)| {
+        shelf.summary(name, entry).await.unwrap_or_else(|error| {
+            warn!("{error:#}");
+            Summary::bare(name, entry)
+        })
+    };
+    let backups: Vec<_> = stream::iter(listed).map(summary).buffered(READS).collect().await;
+    if backups.is_empty() {
+        warn!("{shelf} holds no backup, or does not exist");
+    }
+    match context.output {
+        Output::Json => print(json!({"formatVersion": FORMAT_VERSION, "backups": backups})),
+        Output::Text => print_table(&backups),
+    }
+    Ok(DONE)
+}
+
+/// The column of clusters appears only where they differ.
+fn print_table(backups: &[Summary]) {
+    let clusters: BTreeSet<_> = backups.iter().map(cluster_of).collect();
+    let mut rows =
+        vec![["NAME", "AGE", "SIZE", "REVISION", "KEYS", "ETCD", "VERIFIED", "CLUSTER"].map(String::from).to_vec()];
+    rows.extend(backups.iter().map(cells));
+    if clusters.len() < 2 {
+        rows.iter_mut().for_each(|row| drop(row.pop()));
+    }
+    output::table(&rows);
+}
+
+fn cluster_of(backup: &Summary) -> String {
+    let Some(details) = &backup.details else { return "-".to_owned() };
+    format!("{} ({})", details.origin.cluster_name.as_deref().unwrap_or("-"), details.origin.cluster_id)
+}
+
+fn cells(backup: &Summary) -> Vec<String> {
+    let origin = backup.details.as_ref().map(|details| &details.origin);
+    let or_dash = |text: Option<String>| text.unwrap_or("-".to_owned());
+    let verified = backup.verification.as_ref().map_or("no".to_owned(), |verdict| match &verdict.damage {
+        Some(damage) => format!("DAMAGED: {damage}"),
+        None => format!("{} ago", output::age(verdict.at)),
+    });
+    vec![
+        backup.name.to_string(),
+        output::age(backup.name.time),
+        size(backup.size_bytes),
+        or_dash(origin.map(|origin| origin.revision.to_string())),
+        or_dash(origin.map(|origin| origin.keys.to_string())),
+        or_dash(backup.etcd_version.clone()),
+        verified,
+        cluster_of(backup),
+    ]
+}

@@ -1,0 +1,95 @@
+//! What the backup loop does, and the executor that does it.
+
+use anyhow::Result;
+
+use super::{Take, Verifier};
+use crate::{
+    backup::{BackupName, Choice, Shelf, ShelfWriter},
+    host::HostWriter,
+    reconcile::{Action, Change, Executor, Outcome, Patience},
+};
+
+pub struct BackupAction {
+    pub(super) job: Job,
+    pub(super) shelf: Shelf,
+    /// The newest backup when this was planned.
+    pub(super) newest: Option<BackupName>,
+}
+
+pub(super) enum Job {
+    Take(Take),
+    Verify(Box<Verifier>, BackupName),
+    Delete(Vec<BackupName>),
+}
+
+impl Action for BackupAction {
+    fn describe(&self) -> Change {
+        match &self.job {
+            Job::Take(_) => Change::new(
+                "backup",
+                format!("take a backup to {}", self.shelf),
+                self.newest.map_or("there is none".to_owned(), |name| format!("the newest is {name}")),
+            ),
+            Job::Verify(_, name) => Change::new(
+                "verify-backup",
+                format!("restore {name} into scratch space"),
+                "no recent backup of this size is verified",
+            ),
+            Job::Delete(names) => Change::new(
+                "delete-backups",
+                format!("delete {} old backups", names.len()),
+                "retention no longer keeps them",
+            )
+            .with_diff(names.iter().map(|name| format!("-{name}\n")).collect()),
+        }
+    }
+
+    fn remedy(&self) -> String {
+        let (shelf, key) = (&self.shelf, &self.shelf.key);
+        match &self.job {
+            Job::Take(_) => format!(
+                "check that {shelf} answers, has room and may be written; to try at once: kubeboot backup create {key}"
+            ),
+            Job::Verify(_, name) => format!(
+                "the next backup is tried in its place; to try this one again: kubeboot backup verify {key} {name}"
+            ),
+            Job::Delete(_) => {
+                format!(
+                    "let this node delete from {shelf}, or delete them by hand; it tries again after the next backup"
+                )
+            }
+        }
+    }
+
+    /// A large backup takes long. Each of its steps has a deadline of its own.
+    fn patience(&self) -> Patience {
+        Patience::Unlimited
+    }
+}
+
+pub struct BackupExecutor {
+    pub(super) host: HostWriter,
+    pub(super) writer: ShelfWriter,
+}
+
+impl Executor<BackupAction> for BackupExecutor {
+    /// Upkeep that fails must not hold up the next backup, so it ends in a warning.
+    async fn execute(&self, action: &BackupAction) -> Result<Outcome> {
+        let upkeep = match &action.job {
+            Job::Take(take) => return take.run(&self.writer).await.map(|_| Outcome::Done),
+            Job::Verify(verifier, name) => self.verify(verifier, &action.shelf, *name).await,
+            Job::Delete(names) => self.writer.expire(names).await,
+        };
+        Ok(match upkeep {
+            Ok(()) => Outcome::Done,
+            Err(error) => Outcome::Warning(format!("{error:#}")),
+        })
+    }
+}
+
+impl BackupExecutor {
+    async fn verify(&self, verifier: &Verifier, shelf: &Shelf, name: BackupName) -> Result<()> {
+        let backup = shelf.find(&shelf.catalog().await?, Choice::Named(name)).await?;
+        verifier.run(&self.host, &self.writer, &backup).await.map(drop)
+    }
+}

@@ -1,0 +1,92 @@
+//! What maintenance does, and the executor that does it.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::time::timeout;
+
+use super::{conditions::after_failed_defragmentation, plan::Job};
+use crate::{
+    etcd::{admin::Admin, backups::hold_off_snapshots, client::Endpoint, layout::Layout, record::Id, scratch::Scratch},
+    host::HostWriter,
+    reconcile::{Action, Change, Executor, Outcome, Patience},
+};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Far more than a full database takes. A member that dies meanwhile would otherwise be waited for without end.
+const JOB_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+
+pub enum MaintenanceAction {
+    Job { job: Job, endpoint: Endpoint, cluster_id: Id },
+    ClearScratch(Layout),
+}
+
+impl Action for MaintenanceAction {
+    fn describe(&self) -> Change {
+        match self {
+            Self::ClearScratch(layout) => Change::new(
+                "clear-scratch",
+                format!("remove {} and its pod", layout.scratch()),
+                "a verification or a restore was cut short",
+            ),
+            Self::Job { job: Job::Compact { revision }, .. } => Change::new(
+                "compact",
+                format!("compact the history before revision {revision}"),
+                "etcd has raised NOSPACE",
+            )
+            .then("defragment each member, and disarm the alarm"),
+            Self::Job { job: Job::Defragment { member, size, in_use }, .. } => Change::new(
+                "defragment",
+                format!("defragment {member}"),
+                format!("it uses {} of its {} KiB", in_use >> 10, size >> 10),
+            ),
+            Self::Job { job: Job::Disarm, .. } => {
+                Change::new("disarm", "disarm the NOSPACE alarm", "every member is within its quota again")
+            }
+        }
+    }
+
+    fn remedy(&self) -> String {
+        match self {
+            Self::ClearScratch(_) => {
+                "see that kubelet runs, since it must stop the scratch pod: systemctl status kubelet".to_owned()
+            }
+            Self::Job { job: Job::Defragment { member, .. }, .. } => after_failed_defragmentation(member),
+            Self::Job { .. } => "see which member is in trouble: kubeboot etcd members".to_owned(),
+        }
+    }
+
+    /// A defragmentation first waits for a backup, however large.
+    fn patience(&self) -> Patience {
+        Patience::Unlimited
+    }
+}
+
+pub struct MaintenanceExecutor(pub HostWriter);
+
+impl Executor<MaintenanceAction> for MaintenanceExecutor {
+    async fn execute(&self, action: &MaintenanceAction) -> Result<Outcome> {
+        match action {
+            MaintenanceAction::ClearScratch(layout) => drop(Scratch::take(&self.0, layout).await?),
+            MaintenanceAction::Job { job, endpoint, cluster_id } => run(job, endpoint, *cluster_id).await?,
+        }
+        Ok(Outcome::Done)
+    }
+}
+
+async fn run(job: &Job, endpoint: &Endpoint, cluster_id: Id) -> Result<()> {
+    // The member would serve nothing until a snapshot had been read to its end.
+    let held = if matches!(job, Job::Defragment { .. }) { Some(hold_off_snapshots().await) } else { None };
+    let admin =
+        timeout(CONNECT_TIMEOUT, Admin::connect(endpoint, cluster_id)).await.context("etcd does not answer")??;
+    // Other clusters' backups must not wait for this one's defragmentation.
+    drop(held);
+    let request = async {
+        match job {
+            Job::Compact { revision } => admin.compact(*revision).await,
+            Job::Defragment { .. } => admin.defragment().await,
+            Job::Disarm => admin.disarm_no_space().await,
+        }
+    };
+    timeout(JOB_TIMEOUT, request).await.context("etcd has not finished")?
+}
