@@ -167,7 +167,7 @@ mod tests {
     #[test]
     fn a_spent_fence_does_not_bind_again_under_a_record_of_a_lower_epoch() {
         let root = tempfile::tempdir().unwrap();
-        let (writer, path) = (HostWriter::new(Host::new(root.path(), None, false).unwrap()), HostPath::new("/"));
+        let (writer, path) = (HostWriter::new(Host::new(root.path(), false).unwrap()), HostPath::new("/"));
         let source = Source::Directory(path.clone());
         let volume = LocalVolume { id: "v".parse().unwrap(), source, filesystem: Filesystem::Ext4, claims: [].into() };
         let device = writer.host().device_of(&path).unwrap().unwrap();
