@@ -1,199 +1,137 @@
-//! An agent's pass, one request at a time, so that the world can change between any two.
+//! An agent's loop. It mirrors the controller: what it remembers between passes, and what it tells its peers.
 
-use std::{collections::BTreeSet, time::Duration};
-
-use super::world::World;
-use crate::{
-    etcd::{
-        cluster::{
-            Decision, Disk, Member, Report, Standing, Step, Timers, View, Wish, decide, holds_last_copy, relies_on_stop,
-        },
-        record::{Addressing, Id, Phase},
-    },
-    model::{MemberName, MemberSpec},
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    time::Duration,
 };
 
+use super::{
+    checks::{Admission, Outset},
+    hash_check::HashCheck,
+    machine::MachineId,
+    survey::{Observation, Survey},
+    world::{Checked, World},
+};
+use crate::{
+    etcd::{
+        addresses::AddressBook,
+        cluster::{Diagnosis, Standing, Timers, diagnose, is_displaced, must_ask_first},
+    },
+    model::MemberName,
+};
+
+/// How long an agent rests while nothing changes. Only its timers can then tell it anything new.
+const REST: Duration = Duration::from_secs(15);
+
+#[derive(Default)]
 pub struct Agent {
     token: String,
-    timers: Timers,
-    pass: Option<Pass>,
+    pub timers: Timers,
+    book: AddressBook,
+    hash_check: HashCheck,
+    /// Those that have called, and hold a member.
+    pub claims: BTreeSet<(MemberName, IpAddr)>,
+    pub addresses: BTreeMap<MemberName, IpAddr>,
+    pub diagnosis: Diagnosis,
     pub standing: Option<Standing>,
+    pass: Option<Pass>,
+    /// The world's count of changes and its time, when the last undisturbed pass began.
+    pub rested_at: Option<(u32, Duration)>,
 }
 
 struct Pass {
-    view: View,
-    unasked: BTreeSet<MemberName>,
-    /// The world's count of faults when it began.
-    began_at: u32,
+    survey: Survey,
+    seen: Option<Observation>,
+    outset: Outset,
 }
 
 impl Agent {
-    pub fn new(random: &mut fastrand::Rng) -> Self {
-        Self { token: format!("token-{}", random.u64(..)), timers: Timers::default(), pass: None, standing: None }
+    pub fn new(random: &mut fastrand::Rng) -> Box<Self> {
+        Box::new(Self { token: format!("token-{}", random.u64(..)), ..Self::default() })
+    }
+
+    /// Whether that is news.
+    pub fn hear(&mut self, caller: (MemberName, IpAddr), holds_member: bool) -> bool {
+        if holds_member { self.claims.insert(caller) } else { self.claims.remove(&caller) }
+    }
+
+    pub fn is_in_a_pass(&self) -> bool {
+        self.pass.is_some()
     }
 }
 
 impl World {
-    fn wish(&self, name: &MemberName) -> Wish {
-        let (key, suffix) = ("main".parse().unwrap(), "x".parse().unwrap());
-        Wish {
-            cluster: "x".parse().unwrap(),
-            addressing: Addressing { key, tls: true, suffix, client_port: 1, peer_port: 2, metrics_port: 3 },
-            pod: self.nodes[name].wanted_pod.clone(),
-            image_is_set: true,
-            ca: None,
-            learner_timeout: Duration::from_secs(60),
-            restart_timeout: Duration::from_secs(60),
-        }
-    }
-
-    fn report(&self, name: &MemberName) -> Report {
-        let node = &self.nodes[name];
-        let spec = MemberSpec { member: name.clone(), members: node.members.clone() };
-        Report::new(&spec, &self.wish(name), &node.disk, [10, 0, 0, 1].into(), true)
-    }
-
-    fn begin_pass(&self, name: &MemberName, agent: &Agent) -> Pass {
-        let node = &self.nodes[name];
-        let agreed = node.disk.record.iter().flat_map(|record| &record.agreed_members);
-        let view = View {
-            wish: self.wish(name),
-            disk: node.disk.clone(),
-            own: self.report(name),
-            etcds: Default::default(),
-            quorum: None,
-            reports: Default::default(),
-            earlier_cluster: crate::model::Observed::Absent,
-            revisions: Default::default(),
-            pod_is_current: node.linked.is_some()
-                && node.linked.as_ref() == node.disk.record.as_ref().map(|record| &record.pod),
-            pod_is_linked: node.linked.is_some(),
-            pod_has_written: false,
-            last_words: None,
-            spare_token: agent.token.clone(),
-        };
-        Pass { view, unasked: node.members.iter().chain(agreed).cloned().collect(), began_at: self.faults }
-    }
-
     /// Makes the agent's next request. `lossy` may lose it or its reply.
-    pub fn run_agent(&mut self, name: &MemberName, lossy: bool) -> Result<(), String> {
-        let Some(mut agent) = self.node(name).agent.take() else { return Ok(()) };
-        let mut pass = agent.pass.take().unwrap_or_else(|| self.begin_pass(name, &agent));
-        let is_lost = lossy && self.random.u8(..20) == 0;
-        let view = &mut pass.view;
-        let mut result = Ok(());
-        if let Some(member) = pass.unasked.pop_first() {
-            let (etcd, quorum) = self.ask_etcd(name, &member);
-            view.etcds
-                .insert(member.clone(), if is_lost { crate::etcd::cluster::Etcd::Mute(String::new()) } else { etcd });
-            if let Some(quorum) = quorum.filter(|_| !is_lost && (view.quorum.is_none() || member == *name)) {
-                pass.unasked.extend(quorum.members.keys().filter(|member| !view.etcds.contains_key(member)).cloned());
-                view.quorum = Some(quorum);
-            }
-            agent.pass = Some(pass);
-        } else if let Some(member) =
-            view.etcds.keys().find(|member| *member != name && !view.reports.contains_key(member))
-        {
-            let answers = !is_lost && self.reaches(name, member) && self.nodes[member].agent.is_some();
-            view.reports.insert(member.clone(), if answers { Ok(self.report(member)) } else { Err(String::new()) });
-            agent.pass = Some(pass);
-        } else {
-            agent.timers.update(view, self.now);
-            result = self.act(name, &mut agent, &pass, is_lost);
-        }
-        self.node(name).agent = Some(agent);
-        result
+    pub fn run_agent(&mut self, id: MachineId, lossy: bool) -> Checked {
+        let Some(mut agent) = self[id].agent.take() else { return Ok(()) };
+        let result = self.advance(id, &mut agent, lossy);
+        self[id].agent = Some(agent);
+        result?;
+        self.settle()
     }
 
-    /// Mirrors the controller: the step, then the pod. A lost reply changes nothing, since no result is used.
-    fn act(
-        &mut self,
-        name: &MemberName,
-        agent: &mut Agent,
-        Pass { view, began_at, .. }: &Pass,
-        is_lost: bool,
-    ) -> Result<(), String> {
-        agent.standing = None;
-        if view.pod_is_linked && !view.disk.should_run() && !holds_last_copy(view) {
-            return self.keeping_quorum(*began_at, "unlinking a pod", |world| {
-                (world.node(name).linked, world.node(name).running) = (None, false);
-            });
-        }
-        match decide(view, &agent.timers) {
-            Decision::Stand(standing) => agent.standing = Some(standing),
-            Decision::Do(_) if is_lost => return Ok(()),
-            Decision::Do(step) => {
-                self.history.push(format!("{name}: {}", step.summary()));
-                self.take_step(name, step, view, *began_at)?;
+    fn advance(&mut self, id: MachineId, agent: &mut Agent, lossy: bool) -> Checked {
+        let Some(pass) = &mut agent.pass else {
+            let is_resting =
+                agent.rested_at.is_some_and(|(changes, at)| changes == self.changes && self.now < at + REST);
+            if !is_resting {
+                self.begin_pass(id, agent);
             }
-        }
-        let node = &self.nodes[name];
-        let pod = node.disk.record.as_ref().filter(|_| node.disk.should_run()).map(|record| record.pod.clone());
-        if pod.is_none() || pod == node.linked {
-            return Ok(());
-        }
-        self.keeping_quorum(node.decided_at, "a restart", |world| {
-            (world.node(name).linked, world.node(name).running) = (pod, false)
-        })
-    }
-
-    fn take_step(&mut self, name: &MemberName, step: Step, view: &View, began_at: u32) -> Result<(), String> {
-        if let Step::Store { record, fresh_start, .. } = step {
-            if self.nodes[name].disk.record != view.disk.record
-                || (relies_on_stop(view, &record) && self.nodes[name].running)
-            {
-                return Ok(());
-            }
-            if fresh_start
-                && record.phase == Phase::Founder
-                && self.clusters_on_disks().iter().any(|id| *id != record.cluster_id)
-            {
-                return Err(format!("{name} founds a cluster while data exists"));
-            }
-            let node = self.node(name);
-            if fresh_start {
-                (node.disk, node.log) = (Disk::default(), None);
-            }
-            (node.disk.record, node.decided_at) = (Some(*record), began_at);
-            return Ok(());
-        }
-        let asked = if let Step::MoveLeader { from, .. } = &step { from } else { name };
-        let ours = view.disk.record.as_ref().map(|record| record.cluster_id);
-        let Some(id) = self.serves(asked).filter(|id| Some(*id) == ours && self.reaches(name, asked)) else {
             return Ok(());
         };
-        let new_id = Id(self.random.u64(1..));
-        self.keeping_quorum(began_at, &step.summary(), |world| {
-            let cluster = world.clusters.get_mut(&id).unwrap();
-            match &step {
-                Step::AddLearner { member } if !cluster.members.values().any(|member| member.learner) => {
-                    cluster.members.entry(member.clone()).or_insert(Member {
-                        id: new_id,
-                        learner: true,
-                        started: false,
-                    });
-                }
-                Step::Promote { id, .. } => cluster
-                    .members
-                    .values_mut()
-                    .filter(|member| member.id == *id)
-                    .for_each(|member| member.learner = false),
-                Step::Remove { id, .. } => cluster.members.retain(|_, member| member.id != *id),
-                Step::MoveLeader { id, .. } => cluster.leader = *id,
-                _ => {}
-            }
-        })
+        let is_lost = lossy && self.one_in(40);
+        pass.outset.has_lost_a_reply |= is_lost;
+        if pass.seen.is_none() {
+            pass.seen = pass.survey.advance(self, &mut agent.book, is_lost);
+            return Ok(());
+        }
+        let Pass { seen, outset, .. } = agent.pass.take().unwrap();
+        let mut seen = seen.unwrap();
+        seen.view.spare_token = agent.token.clone();
+        agent.rested_at = (!outset.has_lost_a_reply).then_some((outset.changes, self.now));
+        self.conclude(id, agent, &mut seen, &outset)?;
+        agent.standing = self.carry_out(id, &seen, &agent.timers, &outset, is_lost)?;
+        Ok(())
     }
 
-    /// No agent can foresee a fault that strikes between its look and its action, so that excuses the loss.
-    fn keeping_quorum(&mut self, looked_at: u32, what: &str, action: impl FnOnce(&mut Self)) -> Result<(), String> {
-        let voters = |id: &Id| self.clusters[id].members.values().filter(|member| !member.learner).count();
-        let protected: Vec<_> =
-            self.clusters.keys().copied().filter(|id| voters(id) >= 3 && self.quorum_of(*id).is_some()).collect();
-        action(self);
-        if looked_at == self.faults && protected.iter().any(|id| self.quorum_of(*id).is_none()) {
-            return Err(format!("the quorum is lost by {what}"));
+    fn begin_pass(&mut self, id: MachineId, agent: &mut Agent) {
+        agent.book.hear(agent.claims.clone());
+        let mut survey = Survey::begin(&self[id], &mut agent.book);
+        agent.diagnosis.standby = survey.is_waking;
+        survey.own.diagnosis = agent.diagnosis.clone();
+        survey.greets = true;
+        if !self[id].is_mounted {
+            self[id].is_mounted = true;
+            self[id].admission = Some(Admission::unasked(self.faults, &self[id]));
+            self.changes += 1;
         }
+        let machine = &mut self[id];
+        if survey.is_waking
+            && machine.linked.is_some()
+            && must_ask_first(&survey.disk, &machine.spec(), machine.address)
+        {
+            machine.unlink();
+            self.note(id, "unlinks the pod, to ask first");
+            return;
+        }
+        agent.pass = Some(Pass { survey, seen: None, outset: self.outset(id) });
+    }
+
+    /// Updates what the agent remembers and publishes.
+    fn conclude(&mut self, id: MachineId, agent: &mut Agent, seen: &mut Observation, outset: &Outset) -> Checked {
+        agent.claims.retain(|caller| !seen.silent.contains(caller));
+        agent.addresses = agent.book.all();
+        if !is_displaced(&seen.view) && self[id].hosts != agent.addresses {
+            self.check_addresses(id, &seen.view, &agent.addresses, outset)?;
+            self[id].hosts = agent.addresses.clone();
+            self.changes += 1;
+        }
+        agent.hash_check.update(self, id, seen);
+        agent.timers.update(&seen.view, self.now);
+        let diagnosis = diagnose(&seen.view, &agent.timers);
+        self.changes += u32::from(diagnosis != agent.diagnosis);
+        agent.diagnosis = diagnosis;
         Ok(())
     }
 }

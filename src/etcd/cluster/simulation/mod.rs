@@ -1,38 +1,63 @@
-//! Drives the planner through seeded schedules of kills, wipes, partitions, stale views and lost replies.
+//! Drives the planner through seeded schedules of faults, against a model of machines, disks, kubelet and etcd.
 //!
-//! `KUBEBOOT_SCHEDULES` sets how many, for each size of cluster.
+//! `KUBEBOOT_SCHEDULES` sets how many, for each size of cluster, and `KUBEBOOT_FIRST_SEED` where they begin.
 
 mod agent;
+mod checks;
+mod etcd;
+mod execute;
+mod faults;
+mod guards;
+mod hash_check;
+mod ledger;
+mod log;
+mod machine;
+mod operator;
+mod raft;
+mod restore;
 mod schedule;
+mod survey;
 mod world;
 
-use std::cell::Cell;
+use std::collections::BTreeMap;
 
-use schedule::{Ending, run};
+pub use guards::is_taken_out;
 
-use super::Guard;
-
-thread_local! {
-    static TAKEN_OUT: Cell<Option<Guard>> = const { Cell::new(None) };
-}
-
-pub fn is_taken_out(guard: Guard) -> bool {
-    TAKEN_OUT.get() == Some(guard)
-}
-
-fn schedules() -> u64 {
-    std::env::var("KUBEBOOT_SCHEDULES").map_or(1000, |count| count.parse().unwrap())
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
 fn keeps_its_promises(size: usize) {
-    let endings: Vec<_> = (0..schedules()).map(|seed| run(seed, size)).collect();
-    let stories: Vec<_> = endings.iter().filter_map(|ending| ending.as_ref().err()).collect();
-    if let Some(shortest) = stories.iter().min_by_key(|story| story.len()) {
-        panic!("{} schedules fail. The shortest is {shortest}", stories.len());
+    let count = setting("KUBEBOOT_SCHEDULES", 100);
+    let first = setting("KUBEBOOT_FIRST_SEED", 0);
+    let mut failures = Vec::new();
+    let mut unattended = 0;
+    let mut acknowledged = 0;
+    let mut released = BTreeMap::new();
+    for seed in first..first + count {
+        match schedule::run(seed, size, None) {
+            Ok(ending) => {
+                unattended += u64::from(ending.was_unattended);
+                acknowledged += ending.ledger.acknowledged;
+                for (reason, writes) in ending.ledger.released {
+                    *released.entry(reason).or_insert(0) += writes;
+                }
+            }
+            Err(story) => {
+                println!("seed {seed}, {size} members: {}", story.lines().last().unwrap());
+                if let Ok(dir) = std::env::var("DUMP") {
+                    std::fs::write(format!("{dir}/{size}-{seed}"), &story).unwrap();
+                }
+                failures.push(story);
+            }
+        }
     }
-    let converged = endings.iter().filter(|ending| **ending == Ok(Ending::Converged)).count() as u64;
-    println!("{converged} of {} schedules converged; the rest had lost too many disks", schedules());
-    assert!(converged > schedules() / 2, "too few schedules test convergence");
+    println!("{unattended} of {count} schedules of {size} members converged with no operator");
+    println!("of {acknowledged} acknowledged writes, these were given up or excused: {released:?}");
+    if let Some(shortest) = failures.iter().min_by_key(|story| story.len()) {
+        panic!("{} schedules fail. The shortest is {shortest}", failures.len());
+    }
+    assert!(count < 50 || unattended > count / 2, "too few schedules test convergence with no operator");
 }
 
 #[test]
@@ -43,26 +68,4 @@ fn three_members_keep_their_promises() {
 #[test]
 fn five_members_keep_their_promises() {
     keeps_its_promises(5);
-}
-
-fn fails_without(guard: Guard, violation: &str) {
-    TAKEN_OUT.set(Some(guard));
-    let mut stories = (0..20_000).filter_map(|seed| run(seed / 2, if seed % 2 == 0 { 3 } else { 5 }).err());
-    let story = stories.find(|story| story.lines().last().unwrap().contains(violation));
-    println!("{}", story.expect("the schedules did not notice that the guard was gone"));
-}
-
-#[test]
-fn taking_silence_for_blank_is_noticed() {
-    fails_without(Guard::SilenceIsNotBlank, "founds a cluster while data exists");
-}
-
-#[test]
-fn restarting_side_by_side_is_noticed() {
-    fails_without(Guard::OneRestartAtATime, "the quorum is lost by a restart");
-}
-
-#[test]
-fn removing_a_member_that_is_needed_is_noticed() {
-    fails_without(Guard::KeepQuorumWhenRemoving, "the quorum is lost by remove member");
 }

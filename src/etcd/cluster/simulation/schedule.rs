@@ -1,57 +1,77 @@
-//! One seeded schedule: a storm of faults, then calm.
+//! One seeded schedule: a storm of faults, then calm, with clients writing throughout.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    time::Duration,
+};
 
 use super::{
     agent::Agent,
-    world::{BROKEN, Node, World},
+    faults::Fault,
+    ledger::Ledger,
+    log::Log,
+    machine::{Machine, MachineId, Volume, address, is_stranger, machine_at},
+    world::{Checked, World},
 };
 use crate::{
-    etcd::{
-        cluster::{Disk, Standing, majority},
-        record::Pod,
-    },
+    etcd::{cluster::Standing, record::Pod},
     model::MemberName,
 };
 
-const STORM_STEPS: usize = 1000;
-/// Each is a second long, and gives every agent one request.
-const CALM_ROUNDS: usize = 3000;
+const STORM_STEPS: usize = 500;
+/// In each round of calm, every agent may make a whole pass.
+const ROUND: Duration = Duration::from_secs(4);
+/// Longer than any of the agents' timeouts.
+const OPERATOR_DELAY: Duration = Duration::from_secs(120);
+const MAX_VISITS: u32 = 16;
 
-#[derive(Debug, PartialEq)]
-pub enum Ending {
-    Converged,
-    /// Too many disks were wiped. The agents must then change nothing.
-    DataLost,
+pub struct Ending {
+    /// Whether the agents converged with no operator.
+    pub was_unattended: bool,
+    pub ledger: Ledger,
 }
 
-struct Schedule {
-    world: World,
-    names: Vec<MemberName>,
-    /// What the operator wants. Nodes learn of it one by one.
-    members: BTreeSet<MemberName>,
-    pod: Pod,
-    resizes: bool,
+pub struct Schedule {
+    pub world: World,
+    faults: Vec<Fault>,
+    pub names: Vec<MemberName>,
+    pub changes_size: bool,
+    /// What the operator wants. Machines learn of it one by one.
+    pub members: BTreeSet<MemberName>,
+    pub directory: BTreeMap<MemberName, IpAddr>,
+    pub pod: Pod,
+    pub snapshots: Vec<(MemberName, Volume)>,
 }
 
-/// An error is the broken promise, after the story that led to it.
-pub fn run(seed: u64, size: usize) -> Result<Ending, String> {
-    let mut schedule = Schedule::new(seed, size);
-    let ending = schedule.storm().and_then(|()| schedule.calm());
-    ending.map_err(|violation| {
-        format!("seed {seed}, {size} members:\n{}\n{violation}", schedule.world.history.join("\n"))
-    })
+/// Without `faults`, the seed picks them. An error is the broken promise, after the story that led to it.
+pub fn run(seed: u64, size: usize, faults: Option<&[Fault]>) -> Result<Ending, String> {
+    let mut schedule = Schedule::new(seed, size, faults);
+    match schedule.play(size) {
+        Ok(was_unattended) => Ok(Ending { was_unattended, ledger: schedule.world.ledger }),
+        Err(violation) => {
+            let story = schedule.world.story.join("\n");
+            Err(format!("seed {seed}, {size} members:\n{story}\n{}{violation}", schedule.world.describe()))
+        }
+    }
+}
+
+fn pick_faults(world: &mut World) -> Vec<Fault> {
+    let mut faults = Fault::PLAIN.to_vec();
+    for _ in 0..world.random.usize(..4) {
+        faults.extend(*world.random.choice(Fault::GROUPS).unwrap());
+    }
+    faults
 }
 
 impl Schedule {
-    fn new(seed: u64, size: usize) -> Self {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let resizes = random.bool();
-        let names: Vec<MemberName> = ["a", "b", "c", "d", "e"][..if resizes { 5 } else { size }]
-            .iter()
-            .map(|name| name.parse().unwrap())
-            .collect();
-        let members: BTreeSet<_> = names[..size].iter().cloned().collect();
+    fn new(seed: u64, size: usize, faults: Option<&[Fault]>) -> Self {
+        let mut world = World::new(seed);
+        let faults = faults.map_or_else(|| pick_faults(&mut world), <[Fault]>::to_vec);
+        let resizes = world.one_in(3);
+        let starts_alone = world.one_in(4);
+        let names = &["a", "b", "c", "d", "e"][..if resizes { 5 } else { size }];
+        let names: Vec<MemberName> = names.iter().map(|name| name.parse().unwrap()).collect();
         let pod = Pod {
             image: "etcd:3.5.16".parse().unwrap(),
             heartbeat_ms: 100,
@@ -60,178 +80,214 @@ impl Schedule {
             trust: None,
             inherited: false,
         };
-        let node = |name: &MemberName| Node {
-            agent: None,
-            powered: true,
-            side: false,
-            kubelet_works: true,
-            members: if members.contains(name) { members.clone() } else { names.iter().cloned().collect() },
-            wanted_pod: pod.clone(),
-            disk: Disk::default(),
-            log: None,
-            linked: None,
-            running: false,
-            decided_at: 0,
+        let mut schedule = Self {
+            world,
+            faults,
+            changes_size: resizes || starts_alone,
+            members: names[..if starts_alone { 1 } else { size }].iter().cloned().collect(),
+            directory: names.iter().cloned().zip((0..).map(address)).collect(),
+            names: names.clone(),
+            pod,
+            snapshots: Vec::new(),
         };
-        let nodes = names.iter().map(|name| (name.clone(), node(name))).collect();
-        let world =
-            World { random, now: Duration::ZERO, nodes, clusters: Default::default(), faults: 0, history: Vec::new() };
-        Self { world, names, members, pod, resizes }
+        for name in names {
+            schedule.add_machine(name);
+        }
+        schedule
     }
 
-    fn storm(&mut self) -> Result<(), String> {
-        let steps_per_fault = self.world.random.choice([15, 40, 120]).unwrap();
+    pub fn add_machine(&mut self, name: MemberName) -> MachineId {
+        let id = self.world.machines.len();
+        let members =
+            if self.members.contains(&name) { self.members.clone() } else { self.names.iter().cloned().collect() };
+        self.world.machines.push(Machine::new(id, name, members, self.pod.clone()));
+        self.world[id].directory.peers = self.directory.clone();
+        id
+    }
+
+    pub fn is_listed(&self, id: MachineId) -> bool {
+        self.directory.get(&self.world[id].name) == Some(&address(id))
+    }
+
+    /// The machines that are meant to be the members.
+    pub fn listed(&self) -> Vec<MachineId> {
+        self.members.iter().map(|name| machine_at(self.directory[name])).collect()
+    }
+
+    /// Only disks with a recorded log are worth a snapshot.
+    fn take_snapshots(&mut self) {
+        for id in self.listed() {
+            let machine = &self.world[id];
+            if machine.volume.has_recorded_log() && self.world.data(id).damage.is_none() {
+                self.snapshots.push((machine.name.clone(), machine.volume.clone()));
+            }
+        }
+    }
+
+    /// The newest backup, which is empty if none was taken.
+    pub fn backup(&self) -> Log {
+        let newest = self.snapshots.last().and_then(|(_, volume)| volume.data.as_ref());
+        newest.map(|data| data.log.clone()).unwrap_or_default()
+    }
+
+    /// True if no operator was needed.
+    fn play(&mut self, size: usize) -> Result<bool, String> {
+        // The storm strikes some clusters as they are founded, some as they grow, and the rest once they serve.
+        if self.members.len() < size || !self.world.one_in(4) {
+            self.converge_unattended()?;
+        }
+        if self.members.len() < size {
+            self.members = self.names[..size].iter().cloned().collect();
+            self.world.note(0, format!("the list is to have {size} members"));
+            if self.world.random.bool() {
+                self.converge_unattended()?;
+            }
+        }
+        self.storm()?;
+        self.calm()
+    }
+
+    fn converge_unattended(&mut self) -> Checked {
+        self.mend_all();
+        if !self.await_convergence()? {
+            return Err("no convergence, though there was no fault".to_owned());
+        }
+        self.take_snapshots();
+        Ok(())
+    }
+
+    fn storm(&mut self) -> Checked {
+        let steps_per_fault = self.world.random.choice([15, 40, 100]).unwrap();
         for _ in 0..STORM_STEPS {
-            let name = self.world.random.choice(&self.names).unwrap().clone();
-            self.world.now += Duration::from_millis(self.world.random.u64(..200));
-            if self.world.random.u32(..steps_per_fault) == 0 {
-                self.disturb(&name);
+            let id = self.world.random.usize(self.world.ids());
+            self.world.now += Duration::from_millis(self.world.random.u64(..400));
+            if self.world.one_in(steps_per_fault) {
+                let fault = *self.world.random.choice(&self.faults).unwrap();
+                self.strike(fault, id);
+                self.world.settle()?;
             }
-            match self.world.random.u8(..24) {
-                0 => self.mend(&name),
-                1..4 => self.world.run_kubelet(&name)?,
-                _ => (0..self.world.random.u8(1..6)).try_for_each(|_| self.world.run_agent(&name, true))?,
+            match self.world.random.u8(..100) {
+                0 => self.take_snapshots(),
+                1 => self.world.leaders().into_iter().for_each(|leader| self.world.check_for_corruption(leader)),
+                2..8 => self.mend(id),
+                8..22 => self.world.write(id)?,
+                22..36 => self.world.run_kubelet(id)?,
+                36..48 => self.world.run_restore(id),
+                _ => (0..self.world.random.u8(1..20)).try_for_each(|_| self.world.run_agent(id, true))?,
             }
-            self.settle()?;
+            self.world.settle()?;
         }
         Ok(())
     }
 
-    fn settle(&mut self) -> Result<(), String> {
-        self.world.publish_members();
-        self.world.elect_leaders();
-        if self.world.clusters_on_disks().len() > 1 { Err("there are two clusters".to_owned()) } else { Ok(()) }
-    }
-
-    fn disturb(&mut self, name: &MemberName) {
-        let choice = self.world.random.u8(..14);
-        // On metal, nothing tells masters that are all blank of data on one that their list leaves out.
-        let may_wipe = !self.resizes || *name != self.names[0];
-        let node = self.world.nodes.get_mut(name).unwrap();
-        let what = match choice {
-            0 | 1 => {
-                node.agent = None;
-                "its agent is killed"
-            }
-            2 => {
-                (node.agent, node.powered, node.running) = (None, false, false);
-                "it loses power"
-            }
-            3..6 => {
-                (node.running, node.kubelet_works) = (false, false);
-                "its etcd dies"
-            }
-            6 | 7 => {
-                node.side = true;
-                "it is cut off"
-            }
-            8 if may_wipe => {
-                (node.agent, node.running, node.linked, node.log, node.disk) =
-                    (None, false, None, None, Disk::default());
-                "its disk is replaced"
-            }
-            9 if may_wipe && node.disk.record.as_ref().is_some_and(|record| record.has_log) => {
-                (node.running, node.log, node.disk) =
-                    (false, None, Disk { record: node.disk.record.take(), ..Disk::default() });
-                "its data directory is removed"
-            }
-            10 | 11 => {
-                (self.pod.heartbeat_ms, self.pod.election_ms) =
-                    (self.pod.heartbeat_ms + 1, if self.world.random.u8(..4) == 0 { BROKEN } else { 1000 });
-                self.world.nodes.values_mut().for_each(|node| node.wanted_pod = self.pod.clone());
-                return self
-                    .world
-                    .history
-                    .push(format!("every pod is to change, with election timeout {}", self.pod.election_ms));
-            }
-            12 | 13 if self.resizes && !self.world.clusters.is_empty() => {
-                self.members = self.names[..if self.members.len() == 3 { 5 } else { 3 }].iter().cloned().collect();
-                return self.world.history.push(format!("the list is to have {} members", self.members.len()));
-            }
-            _ => return,
-        };
-        self.world.faults += 1;
-        self.world.history.push(format!("{name}: {what}"));
-    }
-
-    fn mend(&mut self, name: &MemberName) {
-        let node = self.world.nodes.get_mut(name).unwrap();
+    /// Ends a machine's faults, and brings its settings up to date.
+    pub fn mend(&mut self, id: MachineId) {
+        let agent = Agent::new(&mut self.world.random);
+        let machine = &mut self.world.machines[id];
+        if machine.is_shelved {
+            return;
+        }
         // Coming back to one side is leaving the other.
-        self.world.faults += u32::from(node.side);
-        (node.powered, node.side, node.kubelet_works, node.wanted_pod) = (true, false, true, self.pod.clone());
-        node.agent.get_or_insert_with(|| Agent::new(&mut self.world.random));
-        if self.members.contains(name) {
-            node.members = self.members.clone();
+        let is_fault = machine.is_cut_off;
+        let mut is_news = is_fault || !machine.is_powered || !machine.kubelet_works;
+        machine.is_powered = true;
+        machine.is_cut_off = false;
+        machine.kubelet_works = true;
+        machine.wish.pod = self.pod.clone();
+        if machine.agent.is_none() && !is_stranger(&machine.name) {
+            machine.agent = Some(agent);
+            is_news = true;
+        }
+        if !machine.is_in_copied_cluster {
+            is_news |= machine.directory.peers != self.directory;
+            machine.directory.peers = self.directory.clone();
+            if self.members.contains(&machine.name) {
+                is_news |= machine.members != self.members;
+                machine.members = self.members.clone();
+            }
+        }
+        self.world.faults += u32::from(is_fault);
+        if is_news {
+            self.world.note(id, "is mended");
         }
     }
 
-    fn calm(&mut self) -> Result<Ending, String> {
-        self.world.history.push("the faults stop".to_owned());
+    pub fn mend_all(&mut self) {
+        for id in self.world.ids() {
+            self.mend(id);
+        }
+    }
+
+    fn calm(&mut self) -> Result<bool, String> {
+        self.world.note(0, "the faults stop");
         self.pod.election_ms = 1000;
-        for name in self.names.clone() {
-            self.mend(&name);
-        }
-        let is_lost = self.is_lost();
-        let mut content_for = 0;
-        for _ in 0..if is_lost { CALM_ROUNDS / 20 } else { CALM_ROUNDS } {
-            self.world.now += Duration::from_secs(1);
-            for name in &self.names {
-                self.world.run_agent(name, false)?;
-                self.world.run_kubelet(name)?;
-            }
-            self.settle()?;
-            // Long enough for every agent to have made a whole pass since.
-            content_for = if self.has_converged() { content_for + 1 } else { 0 };
-            if content_for > 25 {
-                return Ok(Ending::Converged);
+        self.mend_all();
+        let mut visits = 0;
+        while !self.await_convergence()? {
+            visits += 1;
+            let faults = self.world.faults;
+            self.follow_a_remedy();
+            if visits > MAX_VISITS || (visits > 3 && self.world.faults == faults) {
+                return Err("no convergence".to_owned());
             }
         }
-        let standings =
-            self.world.nodes.iter().map(|(name, node)| format!("{name}: {:?}", node.agent.as_ref().unwrap().standing));
-        if is_lost {
-            Ok(Ending::DataLost)
-        } else {
-            Err(format!("no convergence: {:#?}\n{:?}", Vec::from_iter(standings), self.world.clusters))
+        self.world.check_writes(self.world.leaders()[0])?;
+        Ok(visits == 0)
+    }
+
+    /// False if it is time for the operator.
+    fn await_convergence(&mut self) -> Result<bool, String> {
+        let mut deadline = self.world.now + OPERATOR_DELAY;
+        let limit = self.world.now + 4 * OPERATOR_DELAY;
+        while self.world.now < deadline.min(limit) {
+            let told = self.world.story.len();
+            self.round()?;
+            if self.has_converged() {
+                return Ok(true);
+            }
+            if self.world.story.len() > told {
+                deadline = self.world.now + OPERATOR_DELAY;
+            }
         }
+        Ok(false)
     }
 
-    /// Whether a cluster has been started of which no majority of the voters is left.
-    fn is_lost(&self) -> bool {
-        let nodes = &self.world.nodes;
-        let mut remembered = nodes
-            .values()
-            .filter_map(|node| node.disk.record.as_ref())
-            .filter(|record| record.phase != crate::etcd::record::Phase::Proposed);
-        remembered.any(|record| {
-            let holds = |name: &MemberName, id| {
-                nodes[name].disk.record.as_ref().is_some_and(|held| held.member_id == id)
-                    && !nodes[name].disk.lost_its_log()
-            };
-            let voters: Vec<_> = match self.world.clusters.get(&record.cluster_id) {
-                Some(cluster) => cluster
-                    .members
-                    .iter()
-                    .filter(|(_, member)| !member.learner)
-                    .map(|(name, member)| (name, member.id))
-                    .collect(),
-                None => record
-                    .initial_members
-                    .iter()
-                    .map(|name| (name, record.addressing.founder_id(name, &record.token)))
-                    .collect(),
-            };
-            voters.iter().filter(|(name, id)| holds(name, *id)).count() < majority(voters.len())
-        })
+    fn round(&mut self) -> Checked {
+        self.world.now += ROUND;
+        self.world.settle()?;
+        for id in self.world.ids() {
+            self.world.run_agent(id, false)?;
+            while self.world[id].agent.as_ref().is_some_and(|agent| agent.is_in_a_pass()) {
+                self.world.run_agent(id, false)?;
+            }
+            // kubelet backs off from a pod that keeps crashing.
+            if self.world[id].last_words.is_none() || self.world.one_in(5) {
+                self.world.run_kubelet(id)?;
+            }
+            self.world.run_restore(id);
+            self.world.settle()?;
+        }
+        let id = self.world.random.usize(self.world.ids());
+        self.world.write(id)
     }
 
+    /// One cluster serves, on sound data, as it is listed. Every agent has seen that, and has nothing more to do.
     fn has_converged(&self) -> bool {
-        self.members.iter().all(|name| {
-            let node = &self.world.nodes[name];
-            let is_as_listed =
-                self.world.serves(name).is_some_and(|id| self.world.clusters[&id].members.keys().eq(&self.members));
-            is_as_listed
-                && node.linked.as_ref() == Some(&self.pod)
-                && matches!(node.agent.as_ref().unwrap().standing, Some(Standing::Serving { .. }))
-        })
+        let world = &self.world;
+        let [leader] = world.leaders()[..] else { return false };
+        let membership = &world.data(leader).log.membership;
+        let is_content = |id: MachineId| {
+            let machine = &world[id];
+            let Some(agent) = &machine.agent else { return false };
+            machine.leader() == Some(leader)
+                && world.data(id).damage.is_none()
+                && machine.linked.as_ref() == Some(&self.pod)
+                && !machine.restore.as_ref().is_some_and(|restore| restore.is_running())
+                && matches!(agent.standing, Some(Standing::Serving { .. }))
+                && agent.rested_at.is_some_and(|(changes, _)| changes == world.changes)
+        };
+        membership.members.keys().eq(&self.members)
+            && world.followers(leader).len() == self.members.len()
+            && self.listed().into_iter().all(is_content)
     }
 }

@@ -1,0 +1,94 @@
+//! Takes each of the planner's guards out in turn, to show that the schedules would notice.
+
+use std::cell::Cell;
+
+use super::{
+    faults::Fault::{self, *},
+    schedule::run,
+};
+use crate::etcd::cluster::Guard;
+
+thread_local! {
+    static TAKEN_OUT: Cell<Option<Guard>> = const { Cell::new(None) };
+}
+
+pub fn is_taken_out(guard: Guard) -> bool {
+    TAKEN_OUT.get() == Some(guard)
+}
+
+/// Looks for a schedule of these faults that breaks the promise without the guard, and passes with it.
+fn fails_without(guard: Guard, faults: &[Fault], violation: &str) {
+    for seed in 0..super::setting("TRIES", 2000) {
+        TAKEN_OUT.set(Some(guard));
+        let story = run(seed, 3, Some(faults)).err().unwrap_or_default();
+        TAKEN_OUT.set(None);
+        if story.lines().last().is_some_and(|line| line.contains(violation)) {
+            println!("{story}");
+            if let Err(story) = run(seed, 3, Some(faults)) {
+                panic!("it fails with the guard too: {story}");
+            }
+            return;
+        }
+    }
+    panic!("the schedules did not notice that the guard was gone");
+}
+
+#[test]
+fn taking_silence_for_blank_is_noticed() {
+    fails_without(Guard::SilenceIsNotBlank, &[WipeDisk, CutOff], "founds a cluster while data exists");
+}
+
+#[test]
+fn restarting_side_by_side_is_noticed() {
+    fails_without(Guard::OneRestartAtATime, &[ChangePod], "the quorum is lost by a restart");
+}
+
+#[test]
+fn removing_a_member_that_is_needed_is_noticed() {
+    fails_without(Guard::KeepQuorumWhenRemoving, &[Resize, Resize, KillEtcd], "the quorum is lost by remove member");
+}
+
+#[test]
+fn overlooking_a_voter_that_we_did_not_add_is_noticed() {
+    fails_without(Guard::CountStrangers, &[AddStranger, ChangePod, DamageData], "the quorum is lost by");
+}
+
+#[test]
+fn taking_a_returning_machine_for_the_member_is_noticed() {
+    fails_without(Guard::OnlyTheListedId, &[Replace, Return, Return, CutOff, KillEtcd], "takes a former member");
+}
+
+#[test]
+fn removing_a_member_on_a_namesakes_word_is_noticed() {
+    fails_without(Guard::NeverRemoveTheConnected, &[Replace, KillAgent], "removes a member whose etcd serves");
+}
+
+#[test]
+fn starting_a_copy_beside_its_original_is_noticed() {
+    fails_without(Guard::OneMachinePerMember, &[CopyOne], "starts a second etcd");
+}
+
+#[test]
+fn serving_alone_on_an_old_snapshot_is_noticed() {
+    fails_without(Guard::AskBeforeServing, &[PutBackOne], "serves on data from before the cluster grew");
+}
+
+#[test]
+fn letting_old_snapshots_form_the_quorum_is_noticed() {
+    fails_without(Guard::NewestDataFirst, &[PutBackMost], "old data outvotes the newer");
+}
+
+#[test]
+fn giving_up_diverged_data_is_noticed() {
+    fails_without(Guard::KeepDivergedData, &[ForceNewCluster, CutOff], "sets aside an acknowledged write");
+}
+
+#[test]
+fn changing_members_during_a_split_is_noticed() {
+    fails_without(Guard::FreezeOnSplit, &[CopyAll, WipeDisk], "changes the membership during a split");
+}
+
+#[test]
+fn healing_without_a_healthy_majority_is_noticed() {
+    fails_without(Guard::HealthyMajority, &[DamageData, KillEtcd], "the quorum is lost by unlinking");
+}

@@ -1,0 +1,162 @@
+//! An operator who reads each master's status once the agents have had their time, and follows its remedy.
+
+use super::{
+    ledger::Release,
+    machine::{MachineId, address, is_stranger},
+    schedule::Schedule,
+};
+use crate::etcd::cluster::{Standing, check_rejoin, check_start};
+
+impl Schedule {
+    fn standing(&self, id: MachineId) -> Option<&Standing> {
+        self.world[id].agent.as_ref()?.standing.as_ref()
+    }
+
+    /// Follows one remedy, the least drastic first.
+    pub fn follow_a_remedy(&mut self) {
+        let faults = self.world.faults;
+        let remedies = [
+            Self::switch_off_copies,
+            Self::settle_restores,
+            Self::remove_strangers,
+            Self::rejoin_the_wrong,
+            Self::start_unheard,
+            Self::rebuild,
+        ];
+        for remedy in remedies {
+            if self.world.faults == faults {
+                remedy(self);
+            }
+        }
+    }
+
+    fn masters_that(&self, shows: impl Fn(&Standing) -> bool) -> Vec<MachineId> {
+        let masters = self.world.ids().filter(|id| self.is_listed(*id));
+        masters.filter(|id| self.standing(*id).is_some_and(&shows)).collect()
+    }
+
+    /// The leader of the side with the most listed machines, and then with the newest data.
+    fn side_to_keep(&self) -> Option<MachineId> {
+        self.world.leaders().into_iter().max_by_key(|leader| {
+            let listed = self.world.followers(*leader).into_iter().filter(|id| self.is_listed(*id)).count();
+            (listed, self.world.data(*leader).log.revision)
+        })
+    }
+
+    /// Keeps one machine for each name, and points every master at it.
+    fn switch_off_copies(&mut self) {
+        let kept_side = self.side_to_keep();
+        let held = self.world.writes_in_use();
+        for name in self.names.clone() {
+            let mut namesakes: Vec<_> = self.world.ids().filter(|id| self.world[*id].name == name).collect();
+            namesakes.retain(|id| !self.world[*id].is_shelved);
+            namesakes
+                .sort_by_key(|id| (kept_side.is_some() && self.world[*id].leader() == kept_side, self.is_listed(*id)));
+            let kept = namesakes.pop().unwrap();
+            self.directory.insert(name, address(kept));
+            self.world[kept].is_in_copied_cluster = false;
+            for id in namesakes {
+                self.world[id].power_off();
+                self.world[id].is_shelved = true;
+                self.world.note_fault(id, "the operator switches it off");
+            }
+        }
+        self.world.ledger.release(held & !self.world.writes_in_use(), Release::SwitchedOff);
+        self.mend_all();
+    }
+
+    fn settle_restores(&mut self) {
+        if self.masters_that(|standing| matches!(standing, Standing::Fenced(_))).is_empty() {
+            return;
+        }
+        let journals = self.world.ids().filter(|id| self.is_listed(*id) && self.world[*id].restore.is_some());
+        match self.world.random.choice(Vec::from_iter(journals)) {
+            Some(id) if self.world.random.bool() => self.world.call_off_restore(id),
+            Some(id) => self.restore_on(id),
+            // The master on which it was begun has lost its journal.
+            None => self.restore_on(self.listed()[0]),
+        }
+    }
+
+    fn restore_on(&mut self, id: MachineId) {
+        let backup = self.backup();
+        self.world.begin_restore(id, backup);
+    }
+
+    fn remove_strangers(&mut self) {
+        for id in self.masters_that(|standing| matches!(standing, Standing::Stranger(..) | Standing::Corrupt(None))) {
+            let Some(leader) = self.world[id].leader() else { continue };
+            let standing = self.standing(id).cloned();
+            self.world.change_members(leader, |membership| match standing {
+                Some(Standing::Stranger(stranger, _)) => membership.remove(stranger),
+                _ => membership.corrupt.clear(),
+            });
+            return self.world.note_fault(id, "the operator removes the stranger or the alarm with etcdctl");
+        }
+    }
+
+    /// `rejoin` on each master that is outside the side to keep, or whose data the operator knows to be wrong.
+    fn rejoin_the_wrong(&mut self) {
+        let Some(leader) = self.side_to_keep() else { return };
+        let advised = self.masters_that(|standing| {
+            use Standing::*;
+            matches!(standing, Split(_) | ToHeal { .. } | DamagedAgain { .. } | OtherDamaged { .. } | Mismatch(_))
+                || matches!(standing, Corrupt(Some(_)) | Crashed(_) | Mute(_) | Occupied)
+        });
+        if advised.is_empty() {
+            return;
+        }
+        for id in self.world.ids().filter(|id| self.is_listed(*id)).collect::<Vec<_>>() {
+            let machine = &self.world[id];
+            let Some(data) = machine.volume.data.as_ref().filter(|_| !is_stranger(&machine.name)) else { continue };
+            if (machine.leader() != Some(leader) || data.damage.is_some()) && self.rejoin(id, leader) {
+                return;
+            }
+        }
+    }
+
+    fn rejoin(&mut self, id: MachineId, kept: MachineId) -> bool {
+        if check_rejoin(&self.world.inspect(id).view).is_err() {
+            return false;
+        }
+        let given_up = self.world[id].writes() & !self.world[kept].writes();
+        self.world.ledger.release(given_up, Release::Rejoin);
+        let machine = &mut self.world[id];
+        machine.unlink();
+        machine.volume.record = machine.volume.record.as_ref().map(|record| record.retired());
+        machine.volume.data = None;
+        self.world.note_fault(id, "the operator runs rejoin");
+        true
+    }
+
+    /// `start`, on the master with the newest data.
+    fn start_unheard(&mut self) {
+        let newest = self.listed().into_iter().filter_map(|id| self.world[id].volume.revision()).max();
+        for id in self.masters_that(|standing| matches!(standing, Standing::ToAsk { .. })) {
+            if self.world[id].volume.revision() == newest && check_start(&self.world.inspect(id).view).is_ok() {
+                let machine = &mut self.world[id];
+                machine.start_confirmation = machine.volume.record.as_ref().map(|record| record.member_id);
+                return self.world.note_fault(id, "the operator runs start");
+            }
+        }
+    }
+
+    /// `recover` on the master with the newest sound data, or else `restore`.
+    fn rebuild(&mut self) {
+        let advised = self.masters_that(|standing| {
+            use Standing::*;
+            matches!(standing, QuorumLost(_) | DamagedAlone { .. } | EarlierCluster { .. } | Mismatch(_))
+        });
+        if advised.is_empty() {
+            return;
+        }
+        let mut sound = self.listed();
+        sound.retain(|id| self.world[*id].volume.data.as_ref().is_some_and(|data| data.damage.is_none()));
+        match sound.into_iter().max_by_key(|id| self.world[*id].volume.revision()) {
+            Some(id) if self.world.leaders().is_empty() => {
+                self.world.begin_restore(id, self.world.data(id).log.clone())
+            }
+            _ => self.restore_on(self.listed()[0]),
+        }
+    }
+}
