@@ -174,6 +174,9 @@ impl Standing {
             Self::QuorumLost(_) => Assessment::Blocked(format!(
                 "bring the lost disks back; or, on a master that has its data: {recover}; or: {restore}"
             )),
+            Self::NoQuorum(_) => Assessment::waiting(format!(
+                "if this lasts while every master is up, then on the one with the newest data: {recover}"
+            )),
             Self::Starting => Assessment::waiting(
                 "if this lasts, see kubelet's log; it can wait two minutes for an API server that has lost its etcd",
             ),
@@ -203,7 +206,6 @@ impl Standing {
             Self::ToFound { .. }
             | Self::HistoryUnknown(_)
             | Self::Unsettled
-            | Self::NoQuorum(_)
             | Self::ToJoin(_)
             | Self::ForMembers(_)
             | Self::ForLeader { .. }
