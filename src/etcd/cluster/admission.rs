@@ -72,7 +72,7 @@ fn unheard_members(view: &View, record: &Record) -> Option<Standing> {
     if !has_small_quorum(&view.disk, view.me(), &view.own.members) || !Guard::AskBeforeServing.applies() {
         return None;
     }
-    let voters = view.own.voters.as_ref().unwrap_or(&record.agreed_members);
+    let voters = view.own.voters.as_ref().filter(|voters| !voters.is_empty()).unwrap_or(&record.agreed_members);
     let knows_no_more = |member: &MemberName| match view.report(member) {
         None => false,
         Some(Report { holds: Holding::Blank | Holding::Proposal { .. }, .. }) => true,

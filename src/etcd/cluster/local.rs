@@ -1,6 +1,9 @@
 //! What an agent knows without asking anyone.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use semver::Version;
 
@@ -8,7 +11,7 @@ use crate::{
     etcd::{
         fence::Fence,
         provenance::Provenance,
-        record::{Addressing, Id, Pins, Pod, Record},
+        record::{Addressing, Id, Phase, Pins, Pod, Record},
     },
     model::{DnsName, Image, MemberName},
 };
@@ -59,6 +62,17 @@ impl Disk {
             }
             _ => Some(record.agreed_members.len()),
         }
+    }
+
+    /// `None` if the database does not say.
+    pub fn known_voters(&self) -> Option<BTreeSet<MemberName>> {
+        let record = self.record.as_ref()?;
+        let is_empty = match &self.database {
+            Some(database) if database.voter_count > 0 => return Some(database.voters.keys().cloned().collect()),
+            Some(database) => database.revision <= 1,
+            None => !record.has_log && !self.has_data,
+        };
+        (record.phase == Phase::Joiner && is_empty).then(BTreeSet::new)
     }
 
     pub fn should_run(&self) -> bool {

@@ -31,7 +31,7 @@ pub struct Report {
     /// Set while it stays out of service for a restore.
     #[serde(default)]
     pub fence: Option<Fence>,
-    /// The voters that its database lists.
+    /// The voters that its database lists. Empty for a joiner that has yet to hear from the leader.
     #[serde(default)]
     pub voters: Option<BTreeSet<MemberName>>,
     /// From its provenance.
@@ -166,7 +166,6 @@ impl std::fmt::Display for Holding {
 impl Report {
     pub fn new(spec: &MemberSpec, wish: &Wish, disk: &Disk, address: IpAddr, named: bool) -> Self {
         let record = disk.record.as_ref();
-        let database = disk.database.as_ref().filter(|database| database.voter_count > 0);
         Self {
             member: spec.member.clone(),
             members: spec.members.clone(),
@@ -175,7 +174,7 @@ impl Report {
             named,
             holds: Holding::of(disk),
             fence: disk.fence.clone(),
-            voters: database.map(|database| database.voters.keys().cloned().collect()),
+            voters: disk.known_voters(),
             generations: disk.provenance.iter().flat_map(|provenance| provenance.generations.clone()).collect(),
             quota_bytes: record.map(|record| record.pod.quota()),
             diagnosis: Diagnosis::default(),
