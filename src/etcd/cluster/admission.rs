@@ -82,10 +82,26 @@ fn unheard_members(view: &View, record: &Record) -> Option<Standing> {
     };
     let newcomers = view.own.members.iter().filter(|member| *member != view.me() && !voters.contains(member));
     let unheard: Vec<_> = newcomers.filter(|member| !knows_no_more(member)).collect();
-    if unheard.is_empty() {
+    if unheard.is_empty() || !could_form_old_quorum(view, voters) {
         return None;
     }
     Some(Standing::ToAsk { voters: voters.clone(), others: view.describe(unheard) })
+}
+
+/// Whether our start could give these voters a quorum by themselves. If not it is harmless, and the grown cluster may
+/// need our vote.
+fn could_form_old_quorum(view: &View, voters: &BTreeSet<MemberName>) -> bool {
+    let rank = |member| (view.revisions.get(member), Reverse(member));
+    let may_vote_with_us = |member| {
+        let Some(report) = view.report(member) else { return true };
+        let knows_more = report.voters.as_ref().is_some_and(|theirs| !theirs.is_subset(voters));
+        let waits_for_us = report.diagnosis.held && view.is_stopped(member) && rank(member) < rank(view.me());
+        !knows_more && !waits_for_us
+    };
+    let others = voters.iter().filter(|member| *member != view.me() && may_vote_with_us(*member)).count();
+    let size = view.disk.voter_count(view.me()).unwrap_or(voters.len());
+    let strangers = size.saturating_sub(voters.len());
+    is_majority(1 + others + strangers, size)
 }
 
 /// Members on old snapshots could outvote the one that holds the newest writes. So until there is a quorum, too few of
