@@ -16,7 +16,7 @@ use super::{
 use crate::{
     etcd::{
         addresses::AddressBook,
-        cluster::{Diagnosis, Standing, Timers, diagnose, is_displaced, must_ask_first},
+        cluster::{Diagnosis, Standing, Timers, View, diagnose, is_displaced, must_ask_first},
     },
     model::MemberName,
 };
@@ -118,14 +118,33 @@ impl World {
         agent.pass = Some(Pass { survey, seen: None, outset: self.outset(id) });
     }
 
+    fn publish_names(
+        &mut self,
+        id: MachineId,
+        view: &View,
+        mut hosts: BTreeMap<MemberName, IpAddr>,
+        outset: &Outset,
+    ) -> Checked {
+        // A name is left as it is while its member runs somewhere else than its agent was found.
+        for (member, address) in &self[id].hosts {
+            if view.is_connected(member) == Some(true) && view.is_stopped(member) {
+                hosts.insert(member.clone(), *address);
+            }
+        }
+        if self[id].hosts != hosts {
+            self.check_addresses(id, view, &hosts, outset)?;
+            self[id].hosts = hosts;
+            self.changes += 1;
+        }
+        Ok(())
+    }
+
     /// Updates what the agent remembers and publishes.
     fn conclude(&mut self, id: MachineId, agent: &mut Agent, seen: &mut Observation, outset: &Outset) -> Checked {
         agent.claims.retain(|caller| !seen.silent.contains(caller));
         agent.addresses = agent.book.all();
-        if !is_displaced(&seen.view) && self[id].hosts != agent.addresses {
-            self.check_addresses(id, &seen.view, &agent.addresses, outset)?;
-            self[id].hosts = agent.addresses.clone();
-            self.changes += 1;
+        if !is_displaced(&seen.view) {
+            self.publish_names(id, &seen.view, agent.addresses.clone(), outset)?;
         }
         agent.hash_check.update(self, id, seen);
         agent.timers.update(&seen.view, self.now);

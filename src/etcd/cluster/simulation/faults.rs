@@ -67,6 +67,7 @@ impl Schedule {
         if self.world[id].is_shelved != (fault == Fault::Return) {
             return;
         }
+        self.may_need_operator |= !Fault::PLAIN.contains(&fault) && fault != Fault::MoveDisk;
         let held = self.world.writes_in_use();
         self.apply(fault, id);
         self.world.ledger.release(held & !self.world.writes_in_use(), Release::Destroyed);
@@ -167,7 +168,6 @@ impl Schedule {
         if self.world.machines.len() >= MAX_MACHINES {
             return None;
         }
-        self.world.has_copies = true;
         let new = self.add_machine(self.world[id].name.clone());
         self.world[new].members = self.world[id].members.clone();
         self.world[new].volume = volume;
@@ -183,6 +183,7 @@ impl Schedule {
             return;
         }
         let Some(new) = self.add_namesake(id, Volume::default()) else { return };
+        self.world.has_copies = true;
         self.list(new);
         if !self.world.one_in(3) {
             self.world[id].power_off();
@@ -222,6 +223,7 @@ impl Schedule {
     fn copy(&mut self, id: MachineId) -> Option<MachineId> {
         let volume = self.snapshot_of(id, true)?;
         let copy = self.add_namesake(id, volume)?;
+        self.world.has_copies = true;
         // An image of the whole machine brings its link and its hosts file along.
         if self.world.random.bool() {
             self.world[copy].linked = self.world[copy].volume.record.as_ref().map(|record| record.pod.clone());

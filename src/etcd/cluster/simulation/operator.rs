@@ -1,11 +1,16 @@
 //! An operator who reads each master's status once the agents have had their time, and follows its remedy.
 
+use std::collections::BTreeSet;
+
 use super::{
     ledger::Release,
-    machine::{MachineId, address, is_stranger},
+    machine::{Machine, MachineId, address, is_stranger},
     schedule::Schedule,
 };
-use crate::etcd::cluster::{Standing, check_rejoin, check_start};
+use crate::etcd::{
+    cluster::{Standing, check_rejoin, check_start},
+    record::Record,
+};
 
 impl Schedule {
     fn standing(&self, id: MachineId) -> Option<&Standing> {
@@ -21,6 +26,7 @@ impl Schedule {
             Self::remove_strangers,
             Self::rejoin_the_wrong,
             Self::start_unheard,
+            Self::retry_pod,
             Self::rebuild,
         ];
         for remedy in remedies {
@@ -44,7 +50,7 @@ impl Schedule {
     }
 
     /// Keeps one machine for each name, and points every master at it.
-    fn switch_off_copies(&mut self) {
+    pub fn switch_off_copies(&mut self) {
         let kept_side = self.side_to_keep();
         let held = self.world.writes_in_use();
         for name in self.names.clone() {
@@ -141,13 +147,44 @@ impl Schedule {
         }
     }
 
+    /// A sound pod can be rolled back when its etcd is kept down by something else.
+    fn retry_pod(&mut self) {
+        if let Some(id) = self.masters_that(|standing| matches!(standing, Standing::RolledBack(_))).pop() {
+            self.pod.heartbeat_ms += 1;
+            self.mend_all();
+            self.world.note_fault(id, "the operator changes the pod again");
+        }
+    }
+
+    /// Whether too few of the voters that the newest data lists still hold their own.
+    pub fn is_quorum_lost(&self) -> bool {
+        let machines = || self.world.machines.iter().filter(|machine| !machine.is_shelved);
+        let is_intact = |machine: &&Machine| machine.volume.record.as_ref().is_none_or(Record::has_started);
+        let sound = || {
+            machines().filter(is_intact).filter_map(|one| one.volume.data.as_ref()).filter(|data| data.is_readable())
+        };
+        let Some(newest) =
+            sound().max_by_key(|data| (data.log.revision, data.log.index)).filter(|data| data.log.index > 0)
+        else {
+            return machines().any(|machine| machine.volume.record.as_ref().is_some_and(Record::has_started));
+        };
+        let mut left: BTreeSet<_> =
+            sound().filter(|data| newest.log.extends(&data.log)).map(|data| data.member_id).collect();
+        // A founder that has yet to start has lost nothing.
+        let records = machines().filter_map(|machine| machine.volume.record.as_ref());
+        left.extend(records.filter(|record| !record.has_log).map(|record| record.member_id));
+        !newest.log.membership.is_quorum(&left)
+    }
+
     /// `recover` on the master with the newest sound data, or else `restore`.
     fn rebuild(&mut self) {
         let advised = self.masters_that(|standing| {
             use Standing::*;
             matches!(standing, QuorumLost(_) | DamagedAlone { .. } | EarlierCluster { .. } | Mismatch(_))
         });
-        if advised.is_empty() {
+        // The wait for a quorum names `recover` too, but agents must not lean on that while a quorum is left.
+        let waiting = self.masters_that(|standing| matches!(standing, Standing::NoQuorum(_)));
+        if advised.is_empty() && (waiting.is_empty() || !self.is_quorum_lost()) {
             return;
         }
         let mut sound = self.listed();

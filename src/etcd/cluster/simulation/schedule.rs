@@ -37,6 +37,8 @@ pub struct Schedule {
     faults: Vec<Fault>,
     pub names: Vec<MemberName>,
     pub changes_size: bool,
+    /// After plain faults and moved disks, agents must converge by themselves for as long as a quorum is left.
+    pub may_need_operator: bool,
     /// What the operator wants. Machines learn of it one by one.
     pub members: BTreeSet<MemberName>,
     pub directory: BTreeMap<MemberName, IpAddr>,
@@ -83,6 +85,7 @@ impl Schedule {
         let mut schedule = Self {
             world,
             faults,
+            may_need_operator: false,
             changes_size: resizes || starts_alone,
             members: names[..if starts_alone { 1 } else { size }].iter().cloned().collect(),
             directory: names.iter().cloned().zip((0..).map(address)).collect(),
@@ -222,12 +225,27 @@ impl Schedule {
         self.world.note(0, "the faults stop");
         self.pod.election_ms = 1000;
         self.mend_all();
+        self.may_need_operator |= self.is_quorum_lost();
         let mut visits = 0;
-        while !self.await_convergence()? {
-            visits += 1;
+        let mut idle_visits = 0;
+        loop {
+            let has_converged = self.await_convergence()?;
             let faults = self.world.faults;
+            if has_converged {
+                // A displaced machine says to switch it off, but holds nothing up.
+                self.switch_off_copies();
+                if self.world.faults == faults {
+                    break;
+                }
+                continue;
+            }
+            if !self.may_need_operator {
+                return Err("no convergence without an operator".to_owned());
+            }
             self.follow_a_remedy();
-            if visits > MAX_VISITS || (visits > 3 && self.world.faults == faults) {
+            visits += 1;
+            idle_visits += u32::from(self.world.faults == faults);
+            if visits > MAX_VISITS || idle_visits > 3 {
                 return Err("no convergence".to_owned());
             }
         }
