@@ -58,6 +58,9 @@ impl Action for EtcdAction {
             Self::Pod(layout, PodStep::Link { reason, .. }) => {
                 Change::new("link", format!("link {} to {}", layout.link(), layout.manifest()), *reason)
             }
+            Self::Pod(layout, PodStep::Hold { .. }) => {
+                Self::Pod(layout.clone(), PodStep::Unlink { reason: "this member must not start now" }).describe()
+            }
             Self::Pod(layout, PodStep::Unlink { reason }) => {
                 Change::new("unlink", format!("remove the link {}", layout.link()), *reason)
             }

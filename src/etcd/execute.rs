@@ -50,6 +50,10 @@ impl Executor<EtcdAction> for EtcdExecutor {
             EtcdAction::Pod(layout, PodStep::Unlink { .. }) => {
                 self.writer.blocking(move |writer| writer.remove(&layout.link())).await
             }
+            EtcdAction::Pod(layout, PodStep::Hold { client_port }) => {
+                ensure!(!is_listening(client_port).await, "etcd has started meanwhile");
+                self.writer.blocking(move |writer| writer.remove(&layout.link())).await
+            }
             EtcdAction::Pod(layout, PodStep::Restart { manifest, client_port }) => {
                 self.restart(layout, &manifest, client_port).await
             }

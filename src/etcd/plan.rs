@@ -70,7 +70,8 @@ pub fn plan(seen: &Observation, timers: &Timers, lacks_backup: impl Fn(Occasion)
 
     let is_held = is_held(view, timers);
     if is_held && files.link.is_some() {
-        plan.act(name, EtcdAction::Pod(layout.clone(), PodStep::Unlink { reason: "this member must not start now" }));
+        let client_port = view.own.addressing.client_port;
+        plan.act(name, EtcdAction::Pod(layout.clone(), PodStep::Hold { client_port }));
         return plan;
     }
 

@@ -29,6 +29,10 @@ pub enum PodStep {
     Unlink {
         reason: &'static str,
     },
+    /// Like `Unlink`, unless kubelet has started etcd meanwhile.
+    Hold {
+        client_port: u16,
+    },
     /// Stops the pod, replaces its manifest and starts it again.
     Restart {
         manifest: FileEdit,

@@ -23,8 +23,15 @@ impl World {
     ) -> Result<Option<Standing>, String> {
         let view = &seen.view;
         let is_held = is_held(view, timers);
-        if view.pod_is_linked && (is_held || (!view.disk.should_run() && !holds_last_copy(view))) {
+        if view.pod_is_linked && !view.disk.should_run() && !holds_last_copy(view) {
             self.unlink(id, view, outset)?;
+            return Ok(None);
+        }
+        if view.pod_is_linked && is_held {
+            // The executor looks again whether etcd is stopped.
+            if self[id].etcd.is_none() {
+                self.unlink(id, view, outset)?;
+            }
             return Ok(None);
         }
         let mut next = view.disk.clone();
