@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeSet, net::IpAddr, time::Duration};
 
 use super::{
-    Disk, Guard, Holding, Report, Site, Standing, Step, Timers, View, divergence, is_majority,
+    Disk, Exit, Guard, Holding, Report, Site, Standing, Step, Timers, View, divergence, is_majority,
     quorum::is_smaller_quorum,
 };
 use crate::{
@@ -32,6 +32,10 @@ pub fn objection(view: &View, timers: &Timers) -> Option<Standing> {
     }
     if let Some(duplicate) = duplicate(view, record) {
         return Some(duplicate);
+    }
+    // This etcd keeps itself down. Its last words are the only evidence, and they would go with its link.
+    if view.exit() == Some(Exit::Conflict) {
+        return None;
     }
     if let Some(reason) = divergence::find(view) {
         return Some(Standing::Split(reason));
