@@ -57,9 +57,10 @@ fn of_another_cluster(view: &View, record: &Record, quorum: &Quorum) -> Option<S
     Some(format!("{} holds data of cluster {}, and cluster {} serves", view.me(), record.cluster_id, quorum.cluster_id))
 }
 
-/// Whether our data would serve alone, beside a quorum of the same cluster that has more voters.
+/// Whether our data would serve alone, beside a quorum of the same cluster that has other voters.
 pub fn is_left_behind(view: &View, quorum: &Quorum) -> bool {
-    view.disk.voter_count(view.me()) == Some(1) && quorum.size() > 1
+    let has_other_voters = quorum.size() > 1 || !quorum.voters().contains(view.me());
+    view.disk.voter_count(view.me()) == Some(1) && has_other_voters
 }
 
 /// Whether the cluster grew out of this very data, and it has not been started since: an old snapshot.
