@@ -148,7 +148,9 @@ impl Standing {
             Self::StillConnected(_) => {
                 Assessment::waiting("if this lasts, two machines have that name: power off the one that is not wanted")
             }
-            Self::ToAsk { .. } => Assessment::waiting(format!("if they hold no newer data of this cluster: {start}")),
+            Self::ToAsk { .. } => Assessment::waiting(format!(
+                "if they hold no newer data of this cluster: {start}; if they do, but form no quorum, there: {recover}"
+            )),
             Self::NewerDataFirst(_) => Assessment::waiting(format!("it waits a minute at most; to start now: {start}")),
             Self::ToHeal { .. } => Assessment::waiting(format!("to go ahead regardless: {rejoin}")),
             Self::OtherDamaged { member, .. } => {
