@@ -76,7 +76,10 @@ pub fn heal(view: &View, record: &Record, quorum: Option<&Quorum>) -> Option<Dec
 }
 
 fn holdup(view: &View, quorum: &Quorum) -> Option<String> {
-    let others_agree = view.comparison.as_ref().and_then(Comparison::majority_hash).is_some();
+    // A comparison in which we were of the majority is from before the damage, which may be a peer's.
+    let others_agree = view.comparison.as_ref().is_some_and(|comparison| {
+        comparison.majority_hash().is_some_and(|majority| comparison.hashes.get(view.me()) != Some(&majority))
+    });
     if !Guard::HealthyMajority.holds(others_agree) {
         return Some("the other members agree by hash".to_owned());
     }
