@@ -22,7 +22,9 @@ use crate::{
 };
 
 /// How long an agent rests while nothing changes. Only its timers can then tell it anything new.
-const REST: Duration = Duration::from_secs(15);
+const REST: Duration = Duration::from_secs(20);
+/// The same for one that waits for nothing.
+const IDLE_REST: Duration = Duration::from_secs(90);
 
 #[derive(Default)]
 pub struct Agent {
@@ -73,8 +75,9 @@ impl World {
 
     fn advance(&mut self, id: MachineId, agent: &mut Agent, lossy: bool) -> Checked {
         let Some(pass) = &mut agent.pass else {
+            let rest = if matches!(agent.standing, Some(Standing::Serving { .. })) { IDLE_REST } else { REST };
             let is_resting =
-                agent.rested_at.is_some_and(|(changes, at)| changes == self.changes && self.now < at + REST);
+                agent.rested_at.is_some_and(|(changes, at)| changes == self.changes && self.now < at + rest);
             if !is_resting {
                 self.begin_pass(id, agent);
             }

@@ -150,6 +150,23 @@ impl World {
         Ok(())
     }
 
+    /// Sound data that etcd's check at start keeps down must be kept, unless the others were seen to agree without it.
+    pub fn check_healing(&self, id: MachineId, view: &View) -> Checked {
+        let is_blamed = view.last_words.as_ref().is_some_and(|words| words.contains("inconsistency"));
+        let Some(ours) = self[id].volume.data.as_ref().filter(|data| is_blamed && data.damage.is_none()) else {
+            return Ok(());
+        };
+        let comparison = view.comparison.as_ref().filter(|comparison| !comparison.hashes.contains_key(view.me()));
+        let mut sound: Vec<_> = self.ids().filter(|other| *other != id && self[*other].serves()).collect();
+        sound.retain(|other| self.data(*other).damage.is_none());
+        if ours.log.membership.is_quorum(&self.member_ids(&sound))
+            || comparison.is_some_and(|one| one.majority_hash().is_some())
+        {
+            return Ok(());
+        }
+        Err(format!("{} gives up sound data with no sound majority", self.label(id)))
+    }
+
     pub fn check_change(&self, id: MachineId, leader: MachineId, view: &View, step: &Step, outset: &Outset) -> Checked {
         if matches!(step, Step::MoveLeader { .. } | Step::Disarm { .. }) {
             return Ok(());

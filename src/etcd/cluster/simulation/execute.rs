@@ -93,6 +93,9 @@ impl World {
             return Ok(false);
         }
         self.note(id, format!("{summary} ({reason})"));
+        if record.phase == Phase::Removed && provenance.is_some() {
+            self.check_healing(id, view)?;
+        }
         if fresh_start && record.phase == Phase::Founder {
             self.check_founding(id, &record)?;
         }

@@ -9,7 +9,7 @@ use crate::etcd::{
 };
 
 /// Shorter than the agent's, so that a schedule need not last ten minutes.
-const INTERVAL: Duration = Duration::from_secs(90);
+const INTERVAL: Duration = Duration::from_secs(30);
 const RECHECK: Duration = Duration::from_secs(2);
 const FRESH: Duration = Duration::from_secs(60);
 

@@ -22,7 +22,7 @@ pub enum Release {
     SwitchedOff,
     /// Faults wiped, damaged, replaced or rolled back the last data that held it.
     Destroyed,
-    /// It is on a fork among several voters, whose revision the cluster had reached by the time it was found.
+    /// It is on a fork, held by a learner or one of several voters, whose revision the cluster had reached by the time it was found.
     ForkBehind,
     /// It is on a fork, and stays on the disk of a member that is no longer listed.
     ForkUnlisted,
@@ -137,8 +137,11 @@ impl World {
             self.ledger.release(lost, Release::Destroyed);
             return Ok(());
         }
-        let is_among_several = ours.log.membership.voter_count() > 1 && quorum.size() > 1;
-        if ours.cluster_id == quorum.cluster_id && is_among_several && ours.log.revision <= quorum.revision {
+        // An only voter gives a fork away, on either side.
+        let membership = &ours.log.membership;
+        let is_learner = membership.get(ours.member_id).is_some_and(|member| member.learner);
+        let is_hidden = is_learner || (membership.voter_count() > 1 && quorum.size() > 1);
+        if ours.cluster_id == quorum.cluster_id && is_hidden && ours.log.revision <= quorum.revision {
             self.ledger.release(lost, Release::ForkBehind);
             return Ok(());
         }

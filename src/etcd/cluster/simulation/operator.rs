@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{
     ledger::Release,
-    machine::{Machine, MachineId, address, is_stranger},
+    machine::{Data, Machine, MachineId, address, is_stranger},
     schedule::Schedule,
 };
 use crate::etcd::{
@@ -27,6 +27,7 @@ impl Schedule {
             Self::rejoin_the_wrong,
             Self::start_unheard,
             Self::retry_pod,
+            Self::finish_growing,
             Self::rebuild,
         ];
         for remedy in remedies {
@@ -156,6 +157,25 @@ impl Schedule {
         }
     }
 
+    /// Whether the list has shrunk while those that leave were half of the voters, which cannot then agree on it.
+    pub fn has_shrunk_too_soon(&self) -> bool {
+        self.world.leaders().into_iter().any(|leader| {
+            let membership = &self.world.data(leader).log.membership;
+            let voters = membership.members.iter().filter(|(_, member)| !member.learner);
+            2 * voters.filter(|(name, _)| !self.members.contains(name)).count() >= membership.voter_count()
+        })
+    }
+
+    /// Gives every master the same list again.
+    fn finish_growing(&mut self) {
+        let waiting = self.masters_that(|standing| matches!(standing, Standing::ToAgree(_))).pop();
+        if let Some(id) = waiting.filter(|_| self.has_shrunk_too_soon()) {
+            self.members = self.names.iter().cloned().collect();
+            self.mend_all();
+            self.world.note_fault(id, "the operator lists every master again");
+        }
+    }
+
     /// Whether too few of the voters that the newest data lists still hold their own.
     pub fn is_quorum_lost(&self) -> bool {
         let machines = || self.world.machines.iter().filter(|machine| !machine.is_shelved);
@@ -168,8 +188,11 @@ impl Schedule {
         else {
             return machines().any(|machine| machine.volume.record.as_ref().is_some_and(Record::has_started));
         };
-        let mut left: BTreeSet<_> =
-            sound().filter(|data| newest.log.extends(&data.log)).map(|data| data.member_id).collect();
+        // An only voter from before the cluster grew must never start, so its vote is lost too.
+        let has_grown = newest.log.membership.voter_count() > 1;
+        let can_vote =
+            |data: &&Data| newest.log.extends(&data.log) && !(has_grown && data.log.membership.voter_count() == 1);
+        let mut left: BTreeSet<_> = sound().filter(can_vote).map(|data| data.member_id).collect();
         // A founder that has yet to start has lost nothing.
         let records = machines().filter_map(|machine| machine.volume.record.as_ref());
         left.extend(records.filter(|record| !record.has_log).map(|record| record.member_id));

@@ -69,8 +69,8 @@ fn pick_faults(world: &mut World) -> Vec<Fault> {
 impl Schedule {
     fn new(seed: u64, size: usize, faults: Option<&[Fault]>) -> Self {
         let mut world = World::new(seed);
+        let resizes = faults.map_or_else(|| world.one_in(3), |faults| faults.contains(&Fault::Resize));
         let faults = faults.map_or_else(|| pick_faults(&mut world), <[Fault]>::to_vec);
-        let resizes = world.one_in(3);
         let starts_alone = world.one_in(4);
         let names = &["a", "b", "c", "d", "e"][..if resizes { 5 } else { size }];
         let names: Vec<MemberName> = names.iter().map(|name| name.parse().unwrap()).collect();
@@ -239,6 +239,7 @@ impl Schedule {
                 }
                 continue;
             }
+            self.may_need_operator |= self.has_shrunk_too_soon();
             if !self.may_need_operator {
                 return Err("no convergence without an operator".to_owned());
             }
