@@ -50,6 +50,10 @@ impl Executor<EtcdAction> for EtcdExecutor {
             EtcdAction::Pod(layout, PodStep::Unlink { .. }) => {
                 self.writer.blocking(move |writer| writer.remove(&layout.link())).await
             }
+            EtcdAction::Pod(layout, PodStep::Hold { client_port }) => {
+                ensure!(!is_listening(client_port).await, "etcd has started meanwhile");
+                self.writer.blocking(move |writer| writer.remove(&layout.link())).await
+            }
             EtcdAction::Pod(layout, PodStep::Restart { manifest, client_port }) => {
                 self.restart(layout, &manifest, client_port).await
             }
@@ -167,7 +171,7 @@ mod tests {
     #[test]
     fn a_spent_fence_does_not_bind_again_under_a_record_of_a_lower_epoch() {
         let root = tempfile::tempdir().unwrap();
-        let (writer, path) = (HostWriter::new(Host::new(root.path(), None, false).unwrap()), HostPath::new("/"));
+        let (writer, path) = (HostWriter::new(Host::new(root.path(), false).unwrap()), HostPath::new("/"));
         let source = Source::Directory(path.clone());
         let volume = LocalVolume { id: "v".parse().unwrap(), source, filesystem: Filesystem::Ext4, claims: [].into() };
         let device = writer.host().device_of(&path).unwrap().unwrap();

@@ -148,7 +148,9 @@ impl Standing {
             Self::StillConnected(_) => {
                 Assessment::waiting("if this lasts, two machines have that name: power off the one that is not wanted")
             }
-            Self::ToAsk { .. } => Assessment::waiting(format!("if they hold no newer data of this cluster: {start}")),
+            Self::ToAsk { .. } => Assessment::waiting(format!(
+                "if they hold no newer data of this cluster: {start}; if they do, but form no quorum, there: {recover}"
+            )),
             Self::NewerDataFirst(_) => Assessment::waiting(format!("it waits a minute at most; to start now: {start}")),
             Self::ToHeal { .. } => Assessment::waiting(format!("to go ahead regardless: {rejoin}")),
             Self::OtherDamaged { member, .. } => {
@@ -173,6 +175,9 @@ impl Standing {
             ),
             Self::QuorumLost(_) => Assessment::Blocked(format!(
                 "bring the lost disks back; or, on a master that has its data: {recover}; or: {restore}"
+            )),
+            Self::NoQuorum(_) => Assessment::waiting(format!(
+                "if this lasts while every master is up, then on the one with the newest data: {recover}"
             )),
             Self::Starting => Assessment::waiting(
                 "if this lasts, see kubelet's log; it can wait two minutes for an API server that has lost its etcd",
@@ -203,7 +208,6 @@ impl Standing {
             Self::ToFound { .. }
             | Self::HistoryUnknown(_)
             | Self::Unsettled
-            | Self::NoQuorum(_)
             | Self::ToJoin(_)
             | Self::ForMembers(_)
             | Self::ForLeader { .. }

@@ -1,0 +1,222 @@
+//! An operator who reads each master's status once the agents have had their time, and follows its remedy.
+
+use std::collections::BTreeSet;
+
+use super::{
+    ledger::Release,
+    machine::{Data, Machine, MachineId, address, is_stranger},
+    schedule::Schedule,
+};
+use crate::etcd::{
+    cluster::{Standing, check_rejoin, check_start},
+    record::Record,
+};
+
+impl Schedule {
+    fn standing(&self, id: MachineId) -> Option<&Standing> {
+        self.world[id].agent.as_ref()?.standing.as_ref()
+    }
+
+    /// Follows one remedy, the least drastic first.
+    pub fn follow_a_remedy(&mut self) {
+        let faults = self.world.faults;
+        let remedies = [
+            Self::switch_off_copies,
+            Self::settle_restores,
+            Self::remove_strangers,
+            Self::rejoin_the_wrong,
+            Self::start_unheard,
+            Self::retry_pod,
+            Self::finish_growing,
+            Self::rebuild,
+        ];
+        for remedy in remedies {
+            if self.world.faults == faults {
+                remedy(self);
+            }
+        }
+    }
+
+    fn masters_that(&self, shows: impl Fn(&Standing) -> bool) -> Vec<MachineId> {
+        let masters = self.world.ids().filter(|id| self.is_listed(*id));
+        masters.filter(|id| self.standing(*id).is_some_and(&shows)).collect()
+    }
+
+    /// The leader of the side with the most listed machines, and then with the newest data.
+    fn side_to_keep(&self) -> Option<MachineId> {
+        self.world.leaders().into_iter().max_by_key(|leader| {
+            let listed = self.world.followers(*leader).into_iter().filter(|id| self.is_listed(*id)).count();
+            (listed, self.world.data(*leader).log.revision)
+        })
+    }
+
+    /// Keeps one machine for each name, and points every master at it.
+    pub fn switch_off_copies(&mut self) {
+        let kept_side = self.side_to_keep();
+        let held = self.world.writes_in_use();
+        for name in self.names.clone() {
+            let mut namesakes: Vec<_> = self.world.ids().filter(|id| self.world[*id].name == name).collect();
+            namesakes.retain(|id| !self.world[*id].is_shelved);
+            namesakes
+                .sort_by_key(|id| (kept_side.is_some() && self.world[*id].leader() == kept_side, self.is_listed(*id)));
+            let kept = namesakes.pop().unwrap();
+            self.directory.insert(name, address(kept));
+            self.world[kept].is_in_copied_cluster = false;
+            for id in namesakes {
+                self.world[id].power_off();
+                self.world[id].is_shelved = true;
+                self.world.note_fault(id, "the operator switches it off");
+            }
+        }
+        self.world.ledger.release(held & !self.world.writes_in_use(), Release::SwitchedOff);
+        self.mend_all();
+    }
+
+    fn settle_restores(&mut self) {
+        if self.masters_that(|standing| matches!(standing, Standing::Fenced(_))).is_empty() {
+            return;
+        }
+        let journals = self.world.ids().filter(|id| self.is_listed(*id) && self.world[*id].restore.is_some());
+        match self.world.random.choice(Vec::from_iter(journals)) {
+            Some(id) if self.world.random.bool() => self.world.call_off_restore(id),
+            Some(id) => self.restore_on(id),
+            // The master on which it was begun has lost its journal.
+            None => self.restore_on(self.listed()[0]),
+        }
+    }
+
+    fn restore_on(&mut self, id: MachineId) {
+        let backup = self.backup();
+        self.world.begin_restore(id, backup);
+    }
+
+    fn remove_strangers(&mut self) {
+        for id in self.masters_that(|standing| matches!(standing, Standing::Stranger(..) | Standing::Corrupt(None))) {
+            let Some(leader) = self.world[id].leader() else { continue };
+            let standing = self.standing(id).cloned();
+            self.world.change_members(leader, |membership| match standing {
+                Some(Standing::Stranger(stranger, _)) => membership.remove(stranger),
+                _ => membership.corrupt.clear(),
+            });
+            return self.world.note_fault(id, "the operator removes the stranger or the alarm with etcdctl");
+        }
+    }
+
+    /// `rejoin` on each master that is outside the side to keep, or whose data the operator knows to be wrong.
+    fn rejoin_the_wrong(&mut self) {
+        let Some(leader) = self.side_to_keep() else { return };
+        let advised = self.masters_that(|standing| {
+            use Standing::*;
+            matches!(standing, Split(_) | ToHeal { .. } | DamagedAgain { .. } | OtherDamaged { .. } | Mismatch(_))
+                || matches!(standing, Corrupt(Some(_)) | Crashed(_) | Mute(_) | Occupied)
+        });
+        if advised.is_empty() {
+            return;
+        }
+        for id in self.world.ids().filter(|id| self.is_listed(*id)).collect::<Vec<_>>() {
+            let machine = &self.world[id];
+            let Some(data) = machine.volume.data.as_ref().filter(|_| !is_stranger(&machine.name)) else { continue };
+            if (machine.leader() != Some(leader) || data.damage.is_some()) && self.rejoin(id, leader) {
+                return;
+            }
+        }
+    }
+
+    fn rejoin(&mut self, id: MachineId, kept: MachineId) -> bool {
+        if check_rejoin(&self.world.inspect(id).view).is_err() {
+            return false;
+        }
+        let given_up = self.world[id].writes() & !self.world[kept].writes();
+        self.world.ledger.release(given_up, Release::Rejoin);
+        let machine = &mut self.world[id];
+        machine.unlink();
+        machine.volume.record = machine.volume.record.as_ref().map(|record| record.retired());
+        machine.volume.data = None;
+        self.world.note_fault(id, "the operator runs rejoin");
+        true
+    }
+
+    /// `start`, on the master with the newest data.
+    fn start_unheard(&mut self) {
+        let newest = self.listed().into_iter().filter_map(|id| self.world[id].volume.revision()).max();
+        for id in self.masters_that(|standing| matches!(standing, Standing::ToAsk { .. })) {
+            if self.world[id].volume.revision() == newest && check_start(&self.world.inspect(id).view).is_ok() {
+                let machine = &mut self.world[id];
+                machine.start_confirmation = machine.volume.record.as_ref().map(|record| record.member_id);
+                return self.world.note_fault(id, "the operator runs start");
+            }
+        }
+    }
+
+    /// A sound pod can be rolled back when its etcd is kept down by something else.
+    fn retry_pod(&mut self) {
+        if let Some(id) = self.masters_that(|standing| matches!(standing, Standing::RolledBack(_))).pop() {
+            self.pod.heartbeat_ms += 1;
+            self.mend_all();
+            self.world.note_fault(id, "the operator changes the pod again");
+        }
+    }
+
+    /// Whether the list has shrunk while those that leave were half of the voters, which cannot then agree on it.
+    pub fn has_shrunk_too_soon(&self) -> bool {
+        self.world.leaders().into_iter().any(|leader| {
+            let membership = &self.world.data(leader).log.membership;
+            let voters = membership.members.iter().filter(|(_, member)| !member.learner);
+            2 * voters.filter(|(name, _)| !self.members.contains(name)).count() >= membership.voter_count()
+        })
+    }
+
+    /// Gives every master the same list again.
+    fn finish_growing(&mut self) {
+        let waiting = self.masters_that(|standing| matches!(standing, Standing::ToAgree(_))).pop();
+        if let Some(id) = waiting.filter(|_| self.has_shrunk_too_soon()) {
+            self.members = self.names.iter().cloned().collect();
+            self.mend_all();
+            self.world.note_fault(id, "the operator lists every master again");
+        }
+    }
+
+    /// Whether too few of the voters that the newest data lists still hold their own.
+    pub fn is_quorum_lost(&self) -> bool {
+        let machines = || self.world.machines.iter().filter(|machine| !machine.is_shelved);
+        let is_intact = |machine: &&Machine| machine.volume.record.as_ref().is_none_or(Record::has_started);
+        let sound = || {
+            machines().filter(is_intact).filter_map(|one| one.volume.data.as_ref()).filter(|data| data.is_readable())
+        };
+        let Some(newest) =
+            sound().max_by_key(|data| (data.log.revision, data.log.index)).filter(|data| data.log.index > 0)
+        else {
+            return machines().any(|machine| machine.volume.record.as_ref().is_some_and(Record::has_started));
+        };
+        // An only voter from before the cluster grew must never start, so its vote is lost too.
+        let has_grown = newest.log.membership.voter_count() > 1;
+        let can_vote =
+            |data: &&Data| newest.log.extends(&data.log) && !(has_grown && data.log.membership.voter_count() == 1);
+        let mut left: BTreeSet<_> = sound().filter(can_vote).map(|data| data.member_id).collect();
+        // A founder that has yet to start has lost nothing.
+        let records = machines().filter_map(|machine| machine.volume.record.as_ref());
+        left.extend(records.filter(|record| !record.has_log).map(|record| record.member_id));
+        !newest.log.membership.is_quorum(&left)
+    }
+
+    /// `recover` on the master with the newest sound data, or else `restore`.
+    fn rebuild(&mut self) {
+        let advised = self.masters_that(|standing| {
+            use Standing::*;
+            matches!(standing, QuorumLost(_) | DamagedAlone { .. } | EarlierCluster { .. } | Mismatch(_))
+        });
+        // The wait for a quorum names `recover` too, but agents must not lean on that while a quorum is left.
+        let waiting = self.masters_that(|standing| matches!(standing, Standing::NoQuorum(_)));
+        if advised.is_empty() && (waiting.is_empty() || !self.is_quorum_lost()) {
+            return;
+        }
+        let mut sound = self.listed();
+        sound.retain(|id| self.world[*id].volume.data.as_ref().is_some_and(|data| data.damage.is_none()));
+        match sound.into_iter().max_by_key(|id| self.world[*id].volume.revision()) {
+            Some(id) if self.world.leaders().is_empty() => {
+                self.world.begin_restore(id, self.world.data(id).log.clone())
+            }
+            _ => self.restore_on(self.listed()[0]),
+        }
+    }
+}
