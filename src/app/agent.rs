@@ -177,7 +177,11 @@ async fn run_cluster(key: ClusterKey, driver: Driver, wiring: Wiring, writer: Ho
         }
     };
     tokio::join!(
-        driver.clone().run(etcd::subject(&key), controller, EtcdExecutor { writer: writer.clone(), shelf }),
+        driver.clone().run(
+            etcd::subject(&key),
+            controller,
+            EtcdExecutor { writer: writer.clone(), backups: shelf.map(|shelf| (shelf, driver.clone())) }
+        ),
         driver.clone().run(etcd::maintenance_subject(&key), maintenance, MaintenanceExecutor(writer.clone())),
         backups,
     );

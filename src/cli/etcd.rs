@@ -142,7 +142,7 @@ async fn found(context: &Context, key: ClusterKey, gone: &[MemberName], confirm:
     context.check(confirm, &survey)?;
     let action = inspect(&survey, &key).await?.found(gone)?;
     if !context.dry_run {
-        EtcdExecutor { writer: HostWriter::new(context.settings.host.clone()), shelf: None }.execute(&action).await?;
+        EtcdExecutor { writer: HostWriter::new(context.settings.host.clone()), backups: None }.execute(&action).await?;
     }
     report(context, &key, action.describe().then("the founders' agents start etcd"))
 }

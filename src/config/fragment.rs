@@ -107,6 +107,8 @@ settings! {
         etcd_learner_timeout: Period = "TIME",
         /// How long a changed pod has to become healthy [default: 3m]
         etcd_restart_timeout: Period = "TIME",
+        /// How often the members' hashes are compared [default: 10m]
+        etcd_hash_interval: Period = "TIME",
         /// Found clusters, and talk to peers, without TLS or authentication [default: false]
         etcd_plain_http: Switch = "BOOL",
         /// The port on which agents ask each other [default: 3984]

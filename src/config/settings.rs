@@ -15,9 +15,6 @@ use crate::{
     },
 };
 
-/// The copy of /etc/hosts that the DNS loop keeps and etcd's pods mount. A mount of /etc/hosts itself would miss a new file.
-pub const ETCD_HOSTS_FILE: &str = "/etc/kubernetes/etcd-hosts";
-
 #[derive(Debug)]
 pub struct Settings {
     pub host: Host,
@@ -71,6 +68,7 @@ pub struct EtcdSettings {
     pub clusters: BTreeMap<ClusterKey, ClusterSettings>,
     pub heartbeat_ms: u16,
     pub election_ms: u16,
+    pub hash_interval: Duration,
     pub learner_timeout: Duration,
     pub restart_timeout: Duration,
     pub plain_http: bool,

@@ -184,6 +184,7 @@ fn etcd(given: &Fragment, problems: &mut Problems) -> EtcdSettings {
         clusters: clusters(given, peer_port, problems),
         heartbeat_ms,
         election_ms,
+        hash_interval: period(given.etcd_hash_interval, 10 * MINUTE),
         learner_timeout: period(given.etcd_learner_timeout, POD_PATIENCE),
         restart_timeout: period(given.etcd_restart_timeout, POD_PATIENCE),
         plain_http: is_on(given.etcd_plain_http),

@@ -6,8 +6,7 @@ use super::{
     wanted::Addresses,
 };
 use crate::{
-    config::ETCD_HOSTS_FILE,
-    model::{DnsName, RecordChange, join},
+    model::{DnsName, ETCD_HOSTS_FILE, RecordChange, join},
     reconcile::{Action, Assessment, Change, Condition, diff},
 };
 

@@ -7,9 +7,8 @@ use anyhow::{Context, Result};
 
 use super::hosts::{self, HostsFile};
 use crate::{
-    config::ETCD_HOSTS_FILE,
     host::{Host, HostWriter},
-    model::{ClusterKey, HostPath},
+    model::{ClusterKey, ETCD_HOSTS_FILE, HostPath},
 };
 
 /// Far above what the few mounts of a container take.

@@ -27,9 +27,8 @@ use wanted::{API_OWNER, Wanted};
 pub use zone::{Confirmed, Zone, ZoneWriter};
 
 use crate::{
-    config::ETCD_HOSTS_FILE,
     host::{Host, HostWriter, PUBLIC, blocking},
-    model::{ClusterKey, Directory, DnsName, HostPath, MemberNames},
+    model::{ClusterKey, Directory, DnsName, ETCD_HOSTS_FILE, HostPath, MemberNames},
     reconcile::{Executor, Outcome, Planner, changed, publish},
 };
 

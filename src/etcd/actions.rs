@@ -160,9 +160,9 @@ impl Condition for EtcdCondition {
             }
             Self::UnequalQuotas(_) => Assessment::skipped("give every master the same quotaBytes under etcdClusters"),
             Self::NoCa | Self::NoDirectory => Assessment::Waiting(None),
-            Self::OtherCa { .. } => {
-                Assessment::blocked("nothing was changed; install the cluster's CA, or a bundle that still holds it")
-            }
+            Self::OtherCa { .. } => Assessment::blocked(
+                "nothing was changed; put that CA, or a bundle that still holds it, in /etc/kubernetes/pki/etcd",
+            ),
             Self::NotPlain => Assessment::blocked("remove --etcd-plain-http"),
             Self::ForeignManifest(_) => {
                 Assessment::blocked("nothing was changed; move that file away if kubeboot is to run this member")

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     backup::ShelfWriter,
     host::{FileEdit, HostWriter, PUBLIC},
-    reconcile::{Executor, Outcome},
+    reconcile::{Action, Change, Driver, Executor, Outcome},
 };
 
 /// The pod's grace period, after which kubelet kills it, and a little more.
@@ -31,7 +31,8 @@ const BACKUP_PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct EtcdExecutor {
     pub writer: HostWriter,
-    pub shelf: Option<ShelfWriter>,
+    /// With the driver that journals how a backup ends, if that is left running.
+    pub backups: Option<(ShelfWriter, Driver)>,
 }
 
 impl Executor<EtcdAction> for EtcdExecutor {
@@ -68,7 +69,7 @@ impl Executor<EtcdAction> for EtcdExecutor {
                     })
                     .await
             }
-            EtcdAction::Backup { take, .. } => return Ok(self.back_up(take).await),
+            EtcdAction::Backup { take, .. } => return Ok(self.back_up(take, action.describe()).await),
             EtcdAction::Change { step, endpoint, record } => change(&step, &endpoint, &record).await,
         }?;
         Ok(Outcome::Done)
@@ -76,20 +77,20 @@ impl Executor<EtcdAction> for EtcdExecutor {
 }
 
 impl EtcdExecutor {
-    async fn back_up(&self, take: Take) -> Outcome {
-        let Some(shelf) = self.shelf.clone() else { return Outcome::Warning("no backup store is set".to_owned()) };
-        let backup = tokio::spawn(async move {
-            let taken = take.run_unless_covered(&shelf).await;
-            if let Err(error) = &taken {
-                warn!("{}: going ahead without a backup: {error:#}", subject(&shelf.shelf.key));
+    async fn back_up(&self, take: Take, change: Change) -> Outcome {
+        let Some((shelf, driver)) = self.backups.clone() else {
+            return Outcome::Warning("no backup store is set".to_owned());
+        };
+        let subject = subject(&shelf.shelf.key);
+        let job = tokio::spawn(async move { take.run_unless_covered(&shelf).await });
+        let mut backup = Box::pin(async move { job.await? });
+        match timeout(BACKUP_PATIENCE, &mut backup).await {
+            Ok(Ok(())) => Outcome::Done,
+            Ok(Err(error)) => Outcome::Warning(format!("going ahead without a backup: {error:#}")),
+            Err(_) => {
+                tokio::spawn(driver.follow(subject, change, backup));
+                Outcome::Running
             }
-            taken
-        });
-        match timeout(BACKUP_PATIENCE, backup).await {
-            Ok(Ok(Ok(()))) => Outcome::Done,
-            Ok(Ok(Err(error))) => Outcome::Warning(format!("{error:#}")),
-            Ok(Err(panic)) => Outcome::Warning(panic.to_string()),
-            Err(_) => Outcome::Running,
         }
     }
 

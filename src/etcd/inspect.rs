@@ -71,7 +71,7 @@ impl Inspection {
             .disk
             .record
             .as_ref()
-            .filter(|_| view.disk.should_run())
+            .filter(|_| view.disk.should_run() || !view.is_stopped(view.me()))
             .ok_or(anyhow!("this node runs no member of it yet"))?
             .addressing;
         let endpoint = format!("{}://127.0.0.1:{}", addressing.scheme(), addressing.client_port);

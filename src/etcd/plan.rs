@@ -106,6 +106,7 @@ pub fn plan(seen: &Observation, timers: &Timers, lacks_backup: impl Fn(Occasion)
             files,
             seen.credentials.as_ref(),
             view.is_stopped(view.me()),
+            view.quorum.is_some(),
         ));
         plan.actions.extend(steps.map(|step| (name.clone(), EtcdAction::Pod(layout.clone(), step))));
     }

@@ -20,7 +20,7 @@ pub use path::HostPath;
 #[cfg(test)]
 pub use properties::seeded;
 pub use records::{RECORD_TTL, RecordChange, RecordSet, ZoneEntry};
-pub use shared::{Directory, Encryption, MemberNames, PeerName, S3Url, Seat, StoreUrl};
+pub use shared::{Directory, ETCD_HOSTS_FILE, Encryption, MemberNames, PeerName, S3Url, Seat, StoreUrl};
 pub use version::{Versioned, check_format_version};
 pub use volume::{Filesystem, Inventory, LocalVolume, Mount, Source, VolumeState};
 

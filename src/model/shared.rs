@@ -7,6 +7,9 @@ use std::{
 
 use super::{ClusterKey, DnsName, MemberName, MemberSpec, Mount};
 
+/// The copy of /etc/hosts that the DNS loop keeps and etcd's pods mount. A mount of /etc/hosts itself would miss a new file.
+pub const ETCD_HOSTS_FILE: &str = "/etc/kubernetes/etcd-hosts";
+
 /// This node's place in one etcd cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Seat {

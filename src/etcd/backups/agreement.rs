@@ -12,7 +12,7 @@ use crate::{
     model::MemberName,
 };
 
-/// The voters of the running cluster, and one of them to ask for its revision.
+/// The voters of the running cluster, and one of them to ask for the cluster's ID.
 #[derive(Clone)]
 pub struct Witnesses {
     pub voters: Voters,
@@ -20,20 +20,6 @@ pub struct Witnesses {
 }
 
 impl Witnesses {
-    pub async fn compare(&self) -> Comparison {
-        let comparison = self.voters.compare().await;
-        if !comparison.hashes.is_empty() {
-            return comparison;
-        }
-        // Older etcds refuse a revision that was just compacted, but give the same hash as "the newest".
-        // That is sound only if nothing was written meanwhile.
-        let newest = self.voters.compare_at(0).await;
-        match self.endpoint.count_keys(None).await {
-            Ok((revision, _)) if revision == comparison.revision => Comparison { revision, ..newest },
-            _ => comparison,
-        }
-    }
-
     /// For a backup with no hash in its record. Fails with [`Damaged`] if the majority contradicts the copy.
     pub async fn vouch_for(&self, restored: &Endpoint, origin: Option<&Origin>) -> Result<()> {
         let cluster_id = self.endpoint.status().await?.cluster_id.to_string();
@@ -48,7 +34,7 @@ impl Witnesses {
         if origin.is_some_and(|origin| origin.cluster_name.is_some()) {
             bail!("no majority of the members agreed by hash when it was taken, and none vouches for it now");
         }
-        let comparison = self.compare().await;
+        let comparison = self.voters.compare().await;
         ensure!(comparison.majority_hash().is_some(), "no majority of the members agrees by hash");
         if let Some(origin) = of_this_cluster {
             let is_contradicted = comparison.contradicted().iter().any(|member| member.to_string() == origin.member);

@@ -12,6 +12,8 @@ pub enum BackupCondition {
     Current { newest: BackupName, verified: String },
     #[error("for this node's member to serve")]
     NoMember,
+    #[error("for the split to end, since nothing says which side is the cluster")]
+    Split,
     #[error("for the agent beside the leader to take the first backup")]
     ForLeader,
     #[error("backup {name} is damaged, and no later one is verified")]
@@ -41,6 +43,7 @@ impl Condition for BackupCondition {
     fn assess(&self) -> Assessment {
         match self {
             Self::Current { .. } => Assessment::Ok,
+            Self::Split => Assessment::waiting("see the etcd row; `kubeboot backup create` still saves this side"),
             Self::NoMember | Self::ForLeader => Assessment::Waiting(None),
             Self::Damaged { key, .. } => Assessment::blocked(format!(
                 "`kubeboot backup list {key}` says why; then: kubeboot backup create {key} && kubeboot backup verify {key}"

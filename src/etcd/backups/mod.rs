@@ -133,6 +133,11 @@ impl Planner for BackupPlanner {
         let now = Timestamp::now();
         self.due = None;
         let seen = self.sightings.borrow_and_update().clone();
+        // The side that will be given up must not leave the newest backup, nor thin out the other's.
+        if seen.as_ref().is_some_and(|seen| seen.view.sides.is_split()) {
+            self.serving = None;
+            return Ok(Plan::noting(name, BackupCondition::Split));
+        }
         let ready =
             seen.and_then(|seen| Some((Take::new(&seen, Occasion::Schedule)?, self.take_turn(&seen, now)?, seen)));
         let Some((take, turn, seen)) = ready else {

@@ -104,8 +104,10 @@ impl Take {
     /// `None` if that takes too long for a change that is waiting.
     async fn compare(&self) -> Option<Comparison> {
         match self.occasion {
-            Occasion::Schedule | Occasion::Command => Some(self.witnesses.compare().await),
-            Occasion::Membership | Occasion::Restart => timeout(COMPARE_TIMEOUT, self.witnesses.compare()).await.ok(),
+            Occasion::Schedule | Occasion::Command => Some(self.witnesses.voters.compare().await),
+            Occasion::Membership | Occasion::Restart => {
+                timeout(COMPARE_TIMEOUT, self.witnesses.voters.compare()).await.ok()
+            }
         }
     }
 

@@ -47,6 +47,12 @@ pub struct Database {
     pub version: Option<Version>,
 }
 
+impl Database {
+    pub fn strangers(&self) -> usize {
+        self.voter_count.saturating_sub(self.voters.len())
+    }
+}
+
 impl Disk {
     pub fn lost_its_log(&self) -> bool {
         self.record.as_ref().is_some_and(|record| record.has_log) && !self.has_log

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Guard, View};
+use super::{Database, Guard, View};
 use crate::{etcd::record::Id, model::MemberName};
 
 /// The membership, read after a linearizable read, and so no older than the start of this pass.
@@ -111,4 +111,19 @@ pub fn margin(view: &View) -> i64 {
         Some(quorum) => quorum.healthy(view) as i64 - quorum.needed() as i64,
         None => -(majority(view.own.members.len()) as i64),
     }
+}
+
+/// Whether `stopped` are a majority both of the listed members and of the voters.
+pub fn stops_every_quorum(view: &View, stopped: &BTreeSet<MemberName>) -> bool {
+    let covers = |members: &BTreeSet<MemberName>, size| is_majority(members.intersection(stopped).count(), size);
+    // The list may have been edited on a master that is cut off from the others.
+    let covers_the_voters = match (&view.quorum, &view.disk.record) {
+        (Some(quorum), _) => covers(&quorum.voters(), quorum.size()),
+        (None, Some(record)) => {
+            let strangers = view.disk.database.as_ref().map_or(0, Database::strangers);
+            covers(&record.agreed_members, record.agreed_members.len() + strangers)
+        }
+        (None, None) => true,
+    };
+    covers(&view.own.members, view.own.members.len()) && covers_the_voters
 }

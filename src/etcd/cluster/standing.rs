@@ -149,7 +149,7 @@ impl Standing {
                 Assessment::waiting("if this lasts, two machines have that name: power off the one that is not wanted")
             }
             Self::ToAsk { .. } => Assessment::waiting(format!(
-                "if they hold no newer data of this cluster: {start}; if they do, but form no quorum, there: {recover}"
+                "if they hold newer data but form no quorum, there: {recover}; if they hold none, here: {start}"
             )),
             Self::NewerDataFirst(_) => Assessment::waiting(format!("it waits a minute at most; to start now: {start}")),
             Self::ToHeal { .. } => Assessment::waiting(format!("to go ahead regardless: {rejoin}")),
@@ -186,14 +186,15 @@ impl Standing {
                 "mend what it names; if that is its data, and the other members serve: {rejoin}"
             )),
             Self::Mute(_) => Assessment::waiting(format!(
-                "if this lasts, see its log under /var/log/pods; if its data is at fault, and the others serve: {rejoin}"
+                "if this lasts, see its log under /var/log/containers; if its data is at fault, and the others serve: {rejoin}"
             )),
             Self::Occupied => Assessment::Blocked(format!(
                 "stop what listens there, or put the record back; to move that data aside and join the others: {rejoin}"
             )),
-            Self::RunningWithoutData => {
-                Assessment::Blocked(format!("save it now, while it runs: kubeboot backup create {}", commands.key))
-            }
+            Self::RunningWithoutData => Assessment::Blocked(format!(
+                "save it now, while it runs: {}",
+                commands.etcdctl(&format!("snapshot save /root/{}.db", commands.key))
+            )),
             Self::Stranger(id, _) => Assessment::Blocked(format!(
                 "if it is not wanted: {}",
                 commands.etcdctl(&format!("member remove {id}"))

@@ -42,8 +42,6 @@ use crate::{
 /// How long changes go ahead after their backup has failed. It is short, so that a later change gets a try of its own.
 const AFTER_FAILED_BACKUP: Duration = Duration::from_secs(10);
 
-const HASH_INTERVAL: Duration = Duration::from_secs(600);
-
 /// What every controller on this node reads.
 #[derive(Clone)]
 pub struct EtcdInputs {
@@ -172,7 +170,7 @@ impl Planner for EtcdPlanner {
             }
         };
         if self.outputs.switchboard.is_some() {
-            seen.view.comparison = self.hash_check.update(&seen, HASH_INTERVAL);
+            seen.view.comparison = self.hash_check.update(&seen, self.inputs.settings.hash_interval);
         }
         self.timers.update(&seen.view, self.started.elapsed());
         self.diagnosis.send_replace(diagnose(&seen.view, &self.timers));

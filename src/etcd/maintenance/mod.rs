@@ -77,7 +77,8 @@ fn action(seen: &Observation, job: Job) -> Option<MaintenanceAction> {
 async fn ask_again(seen: &Observation) -> Option<Vec<(MemberName, Status)>> {
     let view = &seen.view;
     let quorum = view.quorum.as_ref()?;
-    if view.all_reports().any(|report| report.restart == RestartState::Claimed || report.fence.is_some()) {
+    let is_busy = view.all_reports().any(|report| report.restart == RestartState::Claimed || report.fence.is_some());
+    if is_busy || view.sides.is_split() {
         return None;
     }
     let ask = async |member: &MemberName| match seen.endpoints.get(member)?.ask(&view.own.addressing).await.etcd {

@@ -47,6 +47,7 @@ pub fn plan_pod(
     files: &Files,
     credentials: Option<&Credentials>,
     is_stopped: bool,
+    has_quorum: bool,
 ) -> Vec<PodStep> {
     let (path, write) = (|name| layout.pod_files().join(name), |edit: FileEdit| PodStep::Write(edit.on(&layout.mount)));
     let mut steps = Vec::new();
@@ -64,7 +65,7 @@ pub fn plan_pod(
             }
         }
     }
-    let config = pod::config(record);
+    let config = config(record, files, is_stopped, has_quorum);
     if files.text(CONFIG) != Some(&config) {
         steps.push(write(FileEdit::text(path(CONFIG), files.text(CONFIG), config, "etcd reads it at its next start")));
     }
@@ -97,6 +98,18 @@ pub fn plan_pod(
         steps.push(link("the link led nowhere when kubelet started, and a new one is noticed at once"));
     }
     steps
+}
+
+/// Members that start together would each wait 7 s for every other one to answer its check, and a damaged member
+/// would keep a sound one down. So the check at start is left out until there is a quorum to compare with.
+fn config(record: &Record, files: &Files, is_stopped: bool, has_quorum: bool) -> String {
+    let unchecked = pod::config(record, false);
+    let is_cold_start = record.agreed_members.len() > 1 && !has_quorum;
+    if is_cold_start && (is_stopped || files.text(CONFIG) == Some(&unchecked)) {
+        unchecked
+    } else {
+        pod::config(record, true)
+    }
 }
 
 fn start_delay(record: &Record) -> Duration {
@@ -132,9 +145,20 @@ mod tests {
             ..Files::default()
         };
 
-        let steps = plan_pod(&serde_yaml::from_str(record).unwrap(), &layout, &files, None, false);
+        let steps = plan_pod(&serde_yaml::from_str(record).unwrap(), &layout, &files, None, false, true);
         let [PodStep::Write(edit)] = &steps[..] else { panic!("more than a write was planned") };
         assert!(edit.describe().diff.unwrap().contains("+experimental-initial-corrupt-check: true"));
+    }
+
+    #[test]
+    fn the_check_at_start_is_left_out_from_a_cold_start_until_there_is_a_quorum() {
+        let record = sample::record(1);
+        let checks = |was_checking, is_stopped, has_quorum| {
+            let files = Files { texts: [(CONFIG, pod::config(&record, was_checking))].into(), ..Files::default() };
+            config(&record, &files, is_stopped, has_quorum).contains("initial-corrupt-check: true")
+        };
+        assert!(!checks(true, true, false) && !checks(false, false, false));
+        assert!(checks(false, false, true) && checks(true, true, true) && checks(true, false, false));
     }
 
     #[test]

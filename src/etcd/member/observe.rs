@@ -27,8 +27,6 @@ pub struct Files {
     pub link: Option<Entry>,
     pub linked_since_boot: bool,
     pub has_data_directory: bool,
-    /// etcd has written its database since the manifest was last written.
-    pub pod_has_written: bool,
 }
 
 impl Files {
@@ -62,14 +60,7 @@ pub fn read_files(host: &Host, layout: &Layout) -> Result<Files> {
         link: host.entry(&layout.link())?,
         linked_since_boot: host.exists(&layout.link_stamp())?,
         has_data_directory: host.exists(&layout.data())?,
-        pod_has_written: modified(host, &layout.database())? >= modified(host, &layout.manifest())?,
     })
-}
-
-/// `None` only if there is no such file: one that cannot be examined must not pass for an untouched database.
-fn modified(host: &Host, path: &HostPath) -> Result<Option<SystemTime>> {
-    let Some(metadata) = host.metadata(path)? else { return Ok(None) };
-    Ok(Some(metadata.modified()?))
 }
 
 /// Why an etcd that does not listen has exited, if it has run since its pod was linked.

@@ -7,13 +7,12 @@ use semver::Version;
 use serde_json::{Value, json};
 
 use crate::{
-    config::ETCD_HOSTS_FILE,
     etcd::{
         cluster::version_of_image,
         layout::Layout,
         record::{Phase, Record},
     },
-    model::{HostPath, Image, join},
+    model::{ETCD_HOSTS_FILE, HostPath, Image, join},
     x509::sha256,
 };
 
@@ -38,7 +37,7 @@ pub fn client_files(layout: &Layout) -> [HostPath; 2] {
 }
 
 /// But for the corruption checks, only keys that etcd 3.4 to 3.7 all know.
-pub fn config(record: &Record) -> String {
+pub fn config(record: &Record, check_at_start: bool) -> String {
     let Record { addressing, member, pod, .. } = record;
     let listen = |port: u16| format!("{}://0.0.0.0:{port}", addressing.scheme());
     // etcd reads this list only if it has no log. Given its peers then, it would vote under its old ID with its memory gone.
@@ -67,7 +66,7 @@ pub fn config(record: &Record) -> String {
     if let Some(quota) = pod.quota_bytes {
         config["quota-backend-bytes"] = quota.into();
     }
-    for (key, value) in corruption_checks(&pod.image) {
+    for (key, value) in corruption_checks(&pod.image, check_at_start) {
         config[key] = value;
     }
     for (side, key) in
@@ -83,14 +82,14 @@ pub fn config(record: &Record) -> String {
 /// Has etcd compare its hash with its peers' when it starts, and after each compaction.
 ///
 /// They are no part of the digest, so they begin with a restart that is due anyway.
-fn corruption_checks(image: &Image) -> Vec<(&'static str, Value)> {
+fn corruption_checks(image: &Image, check_at_start: bool) -> Vec<(&'static str, Value)> {
     let Some(version) = version_of_image(image) else { return Vec::new() };
-    let at_start = ("experimental-initial-corrupt-check", json!(true));
+    let at_start = ("experimental-initial-corrupt-check", json!(check_at_start));
     let after_compaction = ("experimental-compact-hash-check-enabled", json!(true));
     // Before 3.4.28 and 3.5.10 the checks give false alarms: after a compaction, and beside a member of another cluster.
     if version >= Version::new(3, 6, 0) {
         // 3.6 refuses to start with both spellings, and 3.7 knows only this one.
-        vec![("feature-gates", json!("InitialCorruptCheck=true,CompactHashCheck=true"))]
+        vec![("feature-gates", json!(format!("InitialCorruptCheck={check_at_start},CompactHashCheck=true")))]
     } else if version >= Version::new(3, 5, 10) {
         vec![at_start, after_compaction]
     } else if version >= Version::new(3, 4, 28) && version < Version::new(3, 5, 0) {
@@ -188,7 +187,8 @@ mod tests {
         let mut record = sample::record(1);
         record.pod.image = image.parse().unwrap();
         let is_check = |line: &&str| line.starts_with("experimental-") || line.starts_with("feature-gates");
-        let mut checks: Vec<_> = config(&record).lines().filter(is_check).map(|line| line.replace('"', "")).collect();
+        let mut checks: Vec<_> =
+            config(&record, true).lines().filter(is_check).map(|line| line.replace('"', "")).collect();
         checks.sort();
         checks
     }

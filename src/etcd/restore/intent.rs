@@ -10,7 +10,7 @@ use crate::{
     backup::{BackupName, Choice, Shelf, Summary},
     etcd::{
         backups::lineage,
-        cluster::{Holding, View, check_can_read, image_for_restore, majority},
+        cluster::{Holding, View, check_can_read, image_for_restore, stops_every_quorum},
         fence::Fence,
         layout::{DATA_PARENT, DATABASE, Layout},
         member::read_revision,
@@ -64,16 +64,9 @@ pub struct Intent {
 impl Rebuild {
     /// Whether stopping these members leaves the old cluster without a quorum, and bars a rival restore.
     pub fn is_enough(&self, view: &View, fenced: &BTreeSet<MemberName>) -> bool {
-        let is_majority_of =
-            |members: &BTreeSet<MemberName>| members.intersection(fenced).count() >= majority(members.len());
         match &self.gone {
             Some(gone) => view.own.members.iter().all(|member| fenced.contains(member) || gone.contains(member)),
-            None => {
-                // The list may have been edited on a master that is cut off from the others.
-                let agreed = view.disk.record.as_ref().map(|record| record.agreed_members.clone());
-                let voters = view.quorum.as_ref().map(|quorum| quorum.voters()).or(agreed);
-                is_majority_of(&view.own.members) && voters.is_none_or(|voters| is_majority_of(&voters))
-            }
+            None => stops_every_quorum(view, fenced),
         }
     }
 }

@@ -69,3 +69,13 @@ fn editing_the_member_list_of_a_master_that_is_cut_off_gives_it_no_majority() {
     assert!(!rebuild.is_enough(&view, &members("a")));
     assert!(rebuild.is_enough(&view, &members("a,b")));
 }
+
+#[test]
+fn voters_that_kubeboot_did_not_add_count_against_a_restore() {
+    let mut view = sample::view(1);
+    let two_of_ours = members("a,b");
+    assert!(stops_every_quorum(&view, &two_of_ours));
+    let voters = members("a,b,c").into_iter().map(|name| (name, Id(1))).collect();
+    view.disk.database = Some(crate::etcd::cluster::Database { voters, voter_count: 5, ..Default::default() });
+    assert!(!stops_every_quorum(&view, &two_of_ours));
+}

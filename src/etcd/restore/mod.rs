@@ -8,11 +8,11 @@ mod intent;
 mod journal;
 mod run;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use intent::Intent;
 pub use intent::Request;
 
-use super::{EtcdPlanner, Inspection, backups::lineage};
+use super::{EtcdPlanner, Inspection, backups::lineage, cluster::is_displaced};
 use crate::{backup::Shelf, host::HostWriter, reconcile::Change};
 
 /// A restore that has passed every check that needs no write.
@@ -35,6 +35,8 @@ impl Inspection {
 
 impl Restore {
     pub async fn plan(planner: &EtcdPlanner, inspection: Inspection, request: Request) -> Result<Self> {
+        // Its fences would stop the live cluster.
+        ensure!(!is_displaced(&inspection.0.view), "another machine runs this node's member: see kubeboot status");
         inspection.0.dialer.check_own_agent(inspection.0.view.me()).await?;
         Ok(Self { intent: intent::work_out(planner.host(), &inspection.0, request).await?, inspection })
     }

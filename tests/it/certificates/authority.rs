@@ -37,6 +37,7 @@ fn a_cluster_whose_ca_has_expired_comes_back_by_its_remedy() {
         let node = masters.node(member);
         masters.agent(member).wait_for_log(&["pki: blocked", "expired at"]);
         let remedy = remedy_for(node, "expired at");
+        node.run("kubeboot doctor").expect_code(1).expect_says("expired at");
         assert!(remedy.ends_with("reboot it"), "{remedy}");
         node.sh(remedy.split('`').nth(3).unwrap());
     }

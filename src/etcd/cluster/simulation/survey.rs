@@ -212,7 +212,7 @@ impl Survey {
         if view.pod_is_current && machine.linked_since_boot && view.is_stopped(view.me()) {
             view.last_words = machine.last_words.map(str::to_owned);
         }
-        if let Some(quorum) = view.quorum.as_ref().filter(|_| view.needs_connections()) {
+        if let Some(quorum) = view.quorum.as_ref().filter(|_| !view.connections_in_question().is_empty()) {
             let asked =
                 quorum.leader_name().into_iter().chain(quorum.members.keys()).find(|name| view.is_healthy(name));
             view.connected = asked.and_then(|member| world.connections(self.at, speakers[member]));
