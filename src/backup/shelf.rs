@@ -40,7 +40,7 @@ pub enum Place {
 pub struct Shelf {
     pub(super) place: Place,
     pub key: ClusterKey,
-    pub(super) scope: Scope,
+    scope: Arc<Scope>,
     /// Apart, since a frozen filesystem can still be read.
     reads: StoreLane,
     pub(super) writes: StoreLane,
@@ -60,16 +60,23 @@ impl fmt::Display for Shelf {
 
 impl Shelf {
     pub fn new(place: Place, key: ClusterKey, scope: Scope) -> Self {
-        Self { place, key, scope, reads: StoreLane::default(), writes: StoreLane::default(), labels: Arc::default() }
+        Self {
+            place,
+            key,
+            scope: scope.into(),
+            reads: StoreLane::default(),
+            writes: StoreLane::default(),
+            labels: Arc::default(),
+        }
     }
 
     pub fn with_scope(&self, scope: Scope) -> Self {
-        Self { scope, ..self.clone() }
+        Self { scope: scope.into(), ..self.clone() }
     }
 
     /// The same shelf, for a cluster that knows its etcd cluster IDs and so can tell a namesake's backups from its own.
     pub fn with_lineage(&self, lineage: Option<Lineage>) -> Self {
-        match &self.scope {
+        match &*self.scope {
             Scope::Own { name, .. } => self.with_scope(Scope::Own { name: name.clone(), lineage }),
             Scope::All | Scope::Source(_) => self.clone(),
         }
@@ -77,7 +84,7 @@ impl Shelf {
 
     /// The name of the cluster that this shelf belongs to. `None` if it was opened to read another's backups.
     pub fn owner(&self) -> Option<&str> {
-        match &self.scope {
+        match &*self.scope {
             Scope::Own { name, .. } => Some(name),
             Scope::All | Scope::Source(_) => None,
         }
