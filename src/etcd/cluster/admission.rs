@@ -27,8 +27,13 @@ fn has_small_quorum(disk: &Disk, me: &MemberName, listed: &BTreeSet<MemberName>)
 /// Why our stopped etcd must not start.
 pub fn objection(view: &View, timers: &Timers) -> Option<Standing> {
     let record = view.disk.record.as_ref()?;
-    if !view.disk.should_run() || !view.is_stopped(view.me()) {
+    if !view.disk.should_run() {
         return None;
+    }
+    if !view.is_stopped(view.me()) {
+        // It was stopped when this pass began, so an unclear answer must not let it past the questions below.
+        let is_in_doubt = view.is_waking && !view.pod_is_linked;
+        return is_in_doubt.then(|| Standing::Mute("its port gave no clear answer".to_owned()));
     }
     if let Some(duplicate) = duplicate(view, record) {
         return Some(duplicate);
