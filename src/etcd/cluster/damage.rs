@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::SignedDuration;
 
-use super::{Comparison, Decision, Exit, Guard, Quorum, Standing, Step, View, admission};
+use super::{Comparison, Decision, Exit, Guard, Quorum, Report, RestartState, Standing, Step, View, admission};
 use crate::{
     etcd::record::{Id, Record, Restart},
     model::{MemberName, join},
@@ -82,6 +82,15 @@ fn holdup(view: &View, quorum: &Quorum) -> Option<String> {
     });
     if !Guard::HealthyMajority.holds(others_agree) {
         return Some("the other members agree by hash".to_owned());
+    }
+    // Like a claim to restart, the damage is told first. Of a heal and a restart, one then sees the other.
+    if view.own.diagnosis.damage.is_none() {
+        return Some("its peers can know of it".to_owned());
+    }
+    let is_about_to_restart =
+        |report: &&Report| report.restart == RestartState::Claimed && view.is_healthy(&report.member);
+    if let Some(report) = view.reports.values().flatten().find(is_about_to_restart) {
+        return Some(format!("{} has restarted", report.member));
     }
     let goes_first = |member: &&MemberName| {
         let Some(report) = view.report(member) else { return false };

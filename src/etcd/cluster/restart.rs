@@ -124,7 +124,8 @@ fn holdup(view: &View, quorum: &Quorum, member: &MemberName) -> Option<String> {
     };
     if !Guard::OneRestartAtATime.holds(!goes_first) {
         Some(format!("{member} has restarted"))
-    } else if !view.is_healthy(member) {
+    } else if !view.is_healthy(member) || report.holds.is_vacant() || report.diagnosis.damage.is_some() {
+        // A member that is about to give up its data still serves.
         Some(format!("{member} is healthy"))
     } else {
         (report.members != view.own.members).then(|| format!("{member} lists the same members"))
