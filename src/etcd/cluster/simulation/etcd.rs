@@ -77,7 +77,8 @@ impl World {
         if is_refused {
             return Ok(None);
         }
-        if self.used_ids.contains(&record.member_id) {
+        // Two blank machines of one name can take the same learner's place, and a cluster that is put back offers it again.
+        if self.used_ids.contains(&record.member_id) && !self.has_copies {
             return Err(format!("{} starts empty under an ID that has voted", self.label(id)));
         }
         if record.phase != Phase::Founder {

@@ -10,6 +10,7 @@ use super::{
     survey::Observation,
     world::{Checked, World},
 };
+use crate::etcd::cluster::Holding;
 
 /// Why an acknowledged write is no longer owed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,6 +27,8 @@ pub enum Release {
     ForkBehind,
     /// It is on a fork, and stays on the disk of a member that is no longer listed.
     ForkUnlisted,
+    /// The old cluster took it after a restore, whose fences a copy, a snapshot or a resize had got round.
+    OutlivedRestore,
 }
 
 #[derive(Default)]
@@ -74,14 +77,18 @@ impl World {
         self.ledger.owed & !self[id].writes()
     }
 
-    /// Raft keeps one history for as long as each member has one disk, which forgets nothing.
+    /// There is one history for as long as each member has one disk, which forgets nothing, and fences hold.
+    fn may_fork(&self) -> bool {
+        self.has_copies || self.has_missed_voters
+    }
+
     fn note_fork(&mut self, leader: MachineId) -> Checked {
         if self.owed_beyond(leader) == 0 || self.ledger.has_forked {
             return Ok(());
         }
         self.ledger.has_forked = true;
         self.note(leader, "leads without an acknowledged write");
-        if self.has_copies { Ok(()) } else { Err("the history forks, though no disk was copied".to_owned()) }
+        if self.may_fork() { Ok(()) } else { Err("the history forks, though no disk was copied".to_owned()) }
     }
 
     /// A quorum that lacks an acknowledged write must not form if its agents could have known better.
@@ -123,18 +130,26 @@ impl World {
     /// An agent must not move data aside that holds a write which the cluster it joins lacks.
     pub fn check_setting_aside(&mut self, id: MachineId, seen: &Observation) -> Checked {
         let (Some(ours), Some(quorum)) = (&self[id].volume.data, &seen.view.quorum) else { return Ok(()) };
-        let members = self.machines.iter().filter(|machine| {
-            let data = machine.volume.data.as_ref().filter(|_| machine.address != self[id].address);
+        let is_member = |other: &MachineId| {
+            let data = self[*other].volume.data.as_ref().filter(|_| *other != id);
             data.is_some_and(|data| data.cluster_id == quorum.cluster_id && quorum.contains(data.member_id))
-        });
-        let kept = members.fold(0, |kept, machine| kept | machine.writes());
+        };
+        let members: Vec<_> = seen.speakers.values().copied().filter(is_member).collect();
+        let kept = members.iter().fold(0, |kept, other| kept | self[*other].writes());
         let lost = self[id].writes() & self.ledger.owed & !kept;
         if lost == 0 {
             return Ok(());
         }
-        if !self.ledger.has_forked && !seen.speakers.values().any(|other| self[*other].serves()) {
+        if !self.ledger.has_forked && !members.iter().any(|other| self[*other].serves()) {
             // The others had it when they were asked, and have been destroyed since.
             self.ledger.release(lost, Release::Destroyed);
+            return Ok(());
+        }
+        let is_superseded = seen.view.all_reports().any(|report| {
+            matches!(&report.holds, Holding::Member { supersedes, .. } if supersedes.contains(&ours.cluster_id))
+        });
+        if is_superseded && self.may_fork() {
+            self.ledger.release(lost, Release::OutlivedRestore);
             return Ok(());
         }
         // An only voter gives a fork away, on either side.

@@ -3,7 +3,9 @@
 //! `KUBEBOOT_SCHEDULES` sets how many, for each size of cluster, and `KUBEBOOT_FIRST_SEED` where they begin.
 
 mod agent;
+mod calm;
 mod checks;
+mod copies;
 mod etcd;
 mod execute;
 mod faults;

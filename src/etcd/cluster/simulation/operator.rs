@@ -37,7 +37,7 @@ impl Schedule {
         }
     }
 
-    fn masters_that(&self, shows: impl Fn(&Standing) -> bool) -> Vec<MachineId> {
+    pub fn masters_that(&self, shows: impl Fn(&Standing) -> bool) -> Vec<MachineId> {
         let masters = self.world.ids().filter(|id| self.is_listed(*id));
         masters.filter(|id| self.standing(*id).is_some_and(&shows)).collect()
     }
@@ -116,7 +116,8 @@ impl Schedule {
         for id in self.world.ids().filter(|id| self.is_listed(*id)).collect::<Vec<_>>() {
             let machine = &self.world[id];
             let Some(data) = machine.volume.data.as_ref().filter(|_| !is_stranger(&machine.name)) else { continue };
-            if (machine.leader() != Some(leader) || data.damage.is_some()) && self.rejoin(id, leader) {
+            let is_wrong = data.damage.is_some() || data.log.membership.corrupt.contains(&data.member_id);
+            if (machine.leader() != Some(leader) || is_wrong) && self.rejoin(id, leader) {
                 return;
             }
         }
@@ -126,7 +127,8 @@ impl Schedule {
         if check_rejoin(&self.world.inspect(id).view).is_err() {
             return false;
         }
-        let given_up = self.world[id].writes() & !self.world[kept].writes();
+        let others = self.world.followers(kept).into_iter().filter(|other| *other != id);
+        let given_up = others.fold(self.world[id].writes(), |writes, other| writes & !self.world[other].writes());
         self.world.ledger.release(given_up, Release::Rejoin);
         let machine = &mut self.world[id];
         machine.unlink();

@@ -171,6 +171,14 @@ impl World {
         self[id].restore = (asked.len() < seen.view.etcds.len()).then_some(restore);
     }
 
+    /// Whether this data lists other voters than the command went by, and they keep a quorum despite its fences.
+    fn escapes(&self, id: MachineId, command: &Command) -> bool {
+        let Some(data) = &self[id].volume.data else { return false };
+        let members = data.log.membership.members.iter();
+        let voters: BTreeSet<_> = members.filter(|(_, member)| !member.learner).map(|(name, _)| name.clone()).collect();
+        !command.electorates.contains(&voters) && is_majority(voters.difference(&command.fenced).count(), voters.len())
+    }
+
     fn install(&mut self, id: MachineId, view: &View, restore: &Restore, command: &Command) {
         let Restore { fence, source, .. } = restore;
         let is_overtaken = view.all_reports().filter_map(|one| one.fence.as_ref()).any(|one| one.epoch > fence.epoch);
@@ -183,6 +191,7 @@ impl World {
         let revision = view.revisions.values().fold(source.revision, |highest, one| highest.max(*one)) + REVISION_LEAP;
         let log = Entry::first(Membership::alone(view.me(), record.member_id), revision, source.writes);
 
+        self.has_missed_voters |= self.ids().any(|other| self.escapes(other, command));
         self.ledger.release(!source.writes, Release::Restore);
         let machine = &mut self[id];
         machine.etcd = None;

@@ -212,7 +212,10 @@ impl Survey {
         if view.pod_is_current && machine.linked_since_boot && view.is_stopped(view.me()) {
             view.last_words = machine.last_words.map(str::to_owned);
         }
-        if let Some(quorum) = view.quorum.as_ref().filter(|_| view.needs_connections()) {
+        let is_vacant = |member| view.holding(member).is_some_and(Holding::is_vacant);
+        if let Some(quorum) = &view.quorum
+            && (view.is_waking || quorum.members.keys().any(is_vacant))
+        {
             let asked =
                 quorum.leader_name().into_iter().chain(quorum.members.keys()).find(|name| view.is_healthy(name));
             view.connected = asked.and_then(|member| world.connections(self.at, speakers[member]));

@@ -30,8 +30,10 @@ pub struct World {
     /// Counts every change but a client's write. While it stands still, agents and Raft have nothing new to do.
     pub changes: u32,
     pub settled_at: u32,
-    /// Some member's data has been copied, put back or forced, or its machine has been replaced.
+    /// Some member's data has been copied, put back or forced, or a second machine has taken its name.
     pub has_copies: bool,
+    /// A restore went ahead amid a resize, and left a quorum of voters that its master did not know of.
+    pub has_missed_voters: bool,
     pub story: Vec<String>,
 }
 
@@ -62,6 +64,7 @@ impl World {
             changes: 0,
             settled_at: 0,
             has_copies: false,
+            has_missed_voters: false,
             story: Vec::new(),
         }
     }
