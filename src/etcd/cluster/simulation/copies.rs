@@ -71,7 +71,7 @@ impl Schedule {
         let copy = self.add_namesake(id, volume)?;
         self.world.has_copies = true;
         // An image of the whole machine brings its link and its hosts file along.
-        if self.world.random.bool() {
+        if self.world.random.bool() && self.world[copy].disk().should_run() {
             self.world[copy].linked = self.world[copy].volume.record.as_ref().map(|record| record.pod.clone());
             self.world[copy].hosts = self.world[id].hosts.clone();
         }

@@ -75,6 +75,9 @@ impl World {
             _ => listed.is_none() || !peer.is_some_and(|log| log.membership.members.keys().eq(&record.initial_members)),
         };
         if is_refused {
+            if record.phase == Phase::Founder && listed.is_some() {
+                self.exit(id, "member has already been bootstrapped");
+            }
             return Ok(None);
         }
         // Two blank machines of one name can take the same learner's place, and a cluster that is put back offers it again.

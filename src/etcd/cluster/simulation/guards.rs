@@ -8,6 +8,9 @@ use super::{
 };
 use crate::etcd::cluster::Guard;
 
+/// Each test stops at its first hit, which as a rule is among the first hundred.
+const MAX_SCHEDULES: u64 = 2000;
+
 thread_local! {
     static TAKEN_OUT: Cell<Option<Guard>> = const { Cell::new(None) };
 }
@@ -18,7 +21,7 @@ pub fn is_taken_out(guard: Guard) -> bool {
 
 /// Looks for a schedule of these faults that breaks the promise without the guard, and passes with it.
 fn fails_without(guard: Guard, size: usize, faults: &[Fault], violation: &str) {
-    for seed in 0..super::setting("TRIES", 2000) {
+    for seed in 0..MAX_SCHEDULES {
         TAKEN_OUT.set(Some(guard));
         let story = run(seed, size, Some(faults)).err().unwrap_or_default();
         TAKEN_OUT.set(None);

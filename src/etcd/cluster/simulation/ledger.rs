@@ -36,7 +36,7 @@ pub struct Ledger {
     pub acknowledged: u32,
     owed: Writes,
     /// Two quorums have had histories of which neither holds the other.
-    has_forked: bool,
+    pub has_forked: bool,
     pub released: BTreeMap<Release, u32>,
 }
 

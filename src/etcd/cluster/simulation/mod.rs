@@ -47,9 +47,6 @@ fn keeps_its_promises(size: usize) {
             }
             Err(story) => {
                 println!("seed {seed}, {size} members: {}", story.lines().last().unwrap());
-                if let Ok(dir) = std::env::var("DUMP") {
-                    std::fs::write(format!("{dir}/{size}-{seed}"), &story).unwrap();
-                }
                 failures.push(story);
             }
         }

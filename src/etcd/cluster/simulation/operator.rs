@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{
     ledger::Release,
-    machine::{Data, Machine, MachineId, address, is_stranger},
+    machine::{Data, Machine, MachineId, address},
     schedule::Schedule,
 };
 use crate::etcd::{
@@ -115,8 +115,13 @@ impl Schedule {
         }
         for id in self.world.ids().filter(|id| self.is_listed(*id)).collect::<Vec<_>>() {
             let machine = &self.world[id];
-            let Some(data) = machine.volume.data.as_ref().filter(|_| !is_stranger(&machine.name)) else { continue };
-            let is_wrong = data.damage.is_some() || data.log.membership.corrupt.contains(&data.member_id);
+            let data = machine.volume.data.as_ref();
+            // An etcd that crashes before it writes a log still leaves files to move aside.
+            if data.is_none() && !matches!(self.standing(id), Some(Standing::Crashed(_))) {
+                continue;
+            }
+            let is_wrong =
+                data.is_some_and(|data| data.damage.is_some() || data.log.membership.corrupt.contains(&data.member_id));
             if (machine.leader() != Some(leader) || is_wrong) && self.rejoin(id, leader) {
                 return;
             }
@@ -201,6 +206,11 @@ impl Schedule {
         !newest.log.membership.is_quorum(&left)
     }
 
+    /// The members of one history can keep those of another down, by telling them that they were removed.
+    fn is_stuck_on_a_fork(&self) -> bool {
+        self.world.ledger.has_forked && self.world.leaders().is_empty()
+    }
+
     /// `recover` on the master with the newest sound data, or else `restore`.
     fn rebuild(&mut self) {
         let advised = self.masters_that(|standing| {
@@ -209,7 +219,11 @@ impl Schedule {
         });
         // The wait for a quorum names `recover` too, but agents must not lean on that while a quorum is left.
         let waiting = self.masters_that(|standing| matches!(standing, Standing::NoQuorum(_)));
-        if advised.is_empty() && (waiting.is_empty() || !self.is_quorum_lost()) {
+        let is_lost = !waiting.is_empty() && (self.is_quorum_lost() || self.is_stuck_on_a_fork());
+        // `start` was tried first, so the others hold newer data.
+        let asking = self.masters_that(|standing| matches!(standing, Standing::ToAsk { .. }));
+        let is_stalled = !asking.is_empty() && self.world.leaders().is_empty();
+        if advised.is_empty() && !is_lost && !is_stalled {
             return;
         }
         let mut sound = self.listed();
