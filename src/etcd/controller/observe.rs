@@ -36,11 +36,14 @@ pub struct Local {
     files: Files,
     revision: Option<i64>,
     is_waking: bool,
+    /// A link from before the boot leads to a member that must not run, and kubelet has not started it yet.
+    has_stale_link: bool,
 }
 
 impl Local {
     pub fn must_unlink_first(&self, address: IpAddr) -> bool {
-        self.is_waking && self.files.is_linked(&self.layout) && must_ask_first(&self.disk, &self.seat.spec, address)
+        let must_ask = self.is_waking && must_ask_first(&self.disk, &self.seat.spec, address);
+        self.files.is_linked(&self.layout) && (must_ask || self.has_stale_link)
     }
 }
 
@@ -74,12 +77,18 @@ impl EtcdPlanner {
             Some(record) if disk.should_run() && !was_let_start => !is_listening(record.addressing.client_port).await,
             _ => false,
         };
+        let has_stale_link = match &disk.record {
+            Some(record) if !disk.should_run() && files.is_linked(&layout) && !files.linked_since_boot => {
+                !is_listening(record.addressing.client_port).await
+            }
+            _ => false,
+        };
         self.diagnosis.send_modify(|diagnosis| diagnosis.standby = is_waking);
-        Ok(Local { seat, trust, directory, layout, disk, files, revision, is_waking })
+        Ok(Local { seat, trust, directory, layout, disk, files, revision, is_waking, has_stale_link })
     }
 
     pub(super) async fn observe_from(&mut self, local: Local) -> Result<Result<Observation, EtcdCondition>> {
-        let Local { seat, trust, directory, layout, disk, files, revision, is_waking } = local;
+        let Local { seat, trust, directory, layout, disk, files, revision, is_waking, .. } = local;
         let record = disk.record.as_ref();
         let mut wish = wish(&self.inputs, &self.key, trust.as_ref())?;
         if let Some(objection) = other_cluster(&disk, &wish) {
