@@ -75,9 +75,13 @@ impl World {
             _ => listed.is_none() || !peer.is_some_and(|log| log.membership.members.keys().eq(&record.initial_members)),
         };
         if is_refused {
+            if record.phase == Phase::Founder && listed.is_some() {
+                self.exit(id, "member has already been bootstrapped");
+            }
             return Ok(None);
         }
-        if self.used_ids.contains(&record.member_id) {
+        // Two blank machines of one name can take the same learner's place, and a cluster that is put back offers it again.
+        if self.used_ids.contains(&record.member_id) && !self.has_copies {
             return Err(format!("{} starts empty under an ID that has voted", self.label(id)));
         }
         if record.phase != Phase::Founder {

@@ -3,7 +3,9 @@
 //! `KUBEBOOT_SCHEDULES` sets how many, for each size of cluster, and `KUBEBOOT_FIRST_SEED` where they begin.
 
 mod agent;
+mod calm;
 mod checks;
+mod copies;
 mod etcd;
 mod execute;
 mod faults;
@@ -45,9 +47,6 @@ fn keeps_its_promises(size: usize) {
             }
             Err(story) => {
                 println!("seed {seed}, {size} members: {}", story.lines().last().unwrap());
-                if let Ok(dir) = std::env::var("DUMP") {
-                    std::fs::write(format!("{dir}/{size}-{seed}"), &story).unwrap();
-                }
                 failures.push(story);
             }
         }
