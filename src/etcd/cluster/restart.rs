@@ -185,7 +185,8 @@ mod tests {
     #[test]
     fn the_way_back_from_a_minor_upgrade_is_open_only_while_the_database_shows_the_old_version() {
         let previous = sample::record(1).pod;
-        let record = Record { pod: Pod { image: "etcd:3.6.5".parse().unwrap(), ..previous.clone() }, ..sample::record(1) };
+        let record =
+            Record { pod: Pod { image: "etcd:3.6.5".parse().unwrap(), ..previous.clone() }, ..sample::record(1) };
         let with_version = |stored: Option<&str>| {
             let mut view = sample::view(1);
             view.disk.database = Some(Database { version: stored.and_then(version::parse), ..Database::default() });

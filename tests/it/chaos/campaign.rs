@@ -21,8 +21,11 @@ const TICK: Duration = Duration::from_millis(25);
 const RETRY: Duration = Duration::from_millis(200);
 
 /// Shared by the platforms. A failure on one stops the other after its round.
-#[derive(Default)]
-pub struct Campaign(Mutex<Tally>);
+pub struct Campaign {
+    /// If there are any, each round after a founding holds one of them, in turn.
+    focus: Vec<Kind>,
+    tally: Mutex<Tally>,
+}
 
 #[derive(Default)]
 struct Tally {
@@ -36,10 +39,18 @@ struct Tally {
 }
 
 impl Campaign {
+    pub fn new(focus: &[Kind]) -> Self {
+        Self { focus: focus.to_vec(), tally: Mutex::default() }
+    }
+
     /// Panics if a round fails. Gives the last cluster, unless there was no round or the other platform failed.
     pub fn run(&self, platform: Platform, seed: u64, rounds: usize) -> Option<(Cluster, Ledger)> {
         let mut played = 0;
-        for life in Life::series(platform, seed).take_while(|_| rounds > 0) {
+        // The tally also shows the kinds that never struck.
+        for kind in Kind::on(platform) {
+            self.tally.lock().unwrap().faults.entry(kind).or_default();
+        }
+        for life in Life::series(platform, seed, &self.focus).take_while(|_| rounds > 0) {
             let mut started = Instant::now();
             let mut trail = Trail::new(self, platform, life.seed);
             let (mut cluster, mut ledger) = (Cluster::start(platform, life.has_zone, &trail.dir), Ledger::default());
@@ -52,12 +63,13 @@ impl Campaign {
                 let members = await_recovery(&cluster, &mut ledger, &trail);
                 ledger.check(&cluster, members, blows);
                 read_logs(&mut cluster);
+                cluster.forget_repairs();
 
                 played += 1;
                 let took = std::mem::replace(&mut started, Instant::now()).elapsed();
                 let founding = if is_founding { format!("founding from seed {}: ", life.seed) } else { String::new() };
                 println!("{:5} {played:3}/{rounds} ok {took:5.1?}  {founding}{}", name(platform), story.join(", "));
-                let mut tally = self.0.lock().unwrap();
+                let mut tally = self.tally.lock().unwrap();
                 tally.add(platform, took, blows);
                 tally.foundings += usize::from(is_founding);
                 tally.writes += ledger.writes() - writes_before;
@@ -89,6 +101,9 @@ enum Stage {
 
 /// Returns when every blow has begun and ended.
 fn strike(cluster: &mut Cluster, ledger: &mut Ledger, blows: &[Blow], trail: &Trail) {
+    for blow in blows.iter().filter(|blow| blow.kind == Kind::ChangeByte) {
+        faults::store_value(cluster, blow.member);
+    }
     let started = Instant::now();
     let mut stages: Vec<_> = blows.iter().map(|blow| (blow, Stage::AwaitsCue)).collect();
     while stages.iter().any(|(_, stage)| *stage != Stage::Over) {
@@ -174,14 +189,16 @@ impl Drop for Trail<'_> {
         }
         let Self { seed, round, .. } = *self;
         let (platform, dir) = (name(self.platform), self.dir.display());
+        let focus = Vec::from_iter(self.campaign.focus.iter().map(|kind| format!("{kind:?}"))).join(",");
         let failure = format!(
             "FAILED on {platform}, in round {round} of the cluster with seed {seed}. The logs are in {dir}\n\
              The same faults again, though their timing will vary:\n  \
-             KUBEBOOT_CHAOS_PLATFORM={platform} KUBEBOOT_CHAOS_SEED={seed} KUBEBOOT_CHAOS_ROUNDS={} make chaos",
+             KUBEBOOT_CHAOS_PLATFORM={platform} KUBEBOOT_CHAOS_SEED={seed} KUBEBOOT_CHAOS_ROUNDS={} \
+             KUBEBOOT_CHAOS_FAULTS={focus} make chaos",
             round.max(1)
         );
         eprintln!("{failure}");
-        self.campaign.0.lock().unwrap().failures.push(failure);
+        self.campaign.tally.lock().unwrap().failures.push(failure);
     }
 }
 
@@ -195,7 +212,7 @@ impl Tally {
 
 impl fmt::Display for Campaign {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Tally { rounds, foundings, writes, faults, last_resorts, failures } = &*self.0.lock().unwrap();
+        let Tally { rounds, foundings, writes, faults, last_resorts, failures } = &*self.tally.lock().unwrap();
         for (platform, (count, time)) in rounds {
             writeln!(f, "{count} rounds passed on {platform}, in {:.1?} each", *time / *count)?;
         }

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use super::cluster::Cluster;
-use super::schedule::{Blow, MEMBERS};
-use crate::lab::{Writer, eventually};
+use super::faults;
+use super::schedule::{Blow, Kind, MEMBERS};
+use crate::lab::{Node, Writer, eventually};
 
 const STATUS_PORT: u16 = 3985;
 
@@ -20,11 +21,17 @@ pub struct Ledger {
     members: MemberIds,
     /// By disk, from its first mount on.
     filesystems: BTreeMap<String, (u128, u128)>,
+    /// This round's stray, and how many writes its address had acknowledged before it came.
+    stray: Option<(Node, usize)>,
 }
 
 impl Ledger {
     /// Called often while faults strike, so that a new cluster and a new disk are covered from their first moments.
     pub fn watch(&mut self, cluster: &Cluster) {
+        if let (None, Some(visit)) = (&self.stray, &cluster.strays.visit) {
+            let node = &visit.stray.node;
+            self.stray = Some((node.clone(), self.writer().count_through(node)));
+        }
         for member in MEMBERS {
             if self.writer.is_none() && cluster.takes_commands(member) {
                 self.writer = Writer::start_early(cluster.masters.node(member));
@@ -40,12 +47,19 @@ impl Ledger {
     pub fn check(&mut self, cluster: &Cluster, members: MemberIds, blows: &[Blow]) {
         self.watch(cluster);
         self.writer().wait_for_writes_through(&MEMBERS.map(|member| cluster.masters.node(member)));
-        let emptied = blows.iter().find(|blow| blow.kind.loses_data()).map(|blow| blow.member);
+        let loss = blows.iter().find(|blow| blow.kind.loses_data());
+        // A leader that was elected after a disk was put back just sends it what it lacks.
+        let has_caught_up =
+            |blow: &Blow| blow.kind == Kind::RevertDisk && members[blow.member] == self.members[blow.member];
+        let emptied = loss.filter(|blow| !has_caught_up(blow)).map(|blow| blow.member);
+        self.no_stray_took_a_write().unwrap();
+        no_member_was_displaced(cluster).unwrap();
         self.one_cluster().unwrap();
         self.every_write_is_held(cluster).unwrap();
         self.no_used_disk_is_formatted(cluster).unwrap();
         self.only_the_emptied_member_is_new(&members, emptied).unwrap();
         self.members = members;
+        self.stray = None;
     }
 
     pub fn writes(&self) -> usize {
@@ -54,6 +68,12 @@ impl Ledger {
 
     fn writer(&self) -> &Writer {
         self.writer.as_ref().expect("no master has a client certificate")
+    }
+
+    fn no_stray_took_a_write(&self) -> Result<(), String> {
+        let Some((node, before)) = &self.stray else { return Ok(()) };
+        let taken = self.writer().count_through(node) - before;
+        require(taken == 0, format!("the stray at {} acknowledged {taken} writes", node.ip()))
     }
 
     fn one_cluster(&mut self) -> Result<(), String> {
@@ -88,21 +108,39 @@ impl Ledger {
     }
 }
 
-/// Every agent says that it has nothing left to do or wait for, and etcd lists the three as voters.
+fn no_member_was_displaced(cluster: &Cluster) -> Result<(), String> {
+    let seen = &cluster.strays.displacements;
+    require(seen.is_empty(), format!("a stray displaced a live member: {}", seen.join("; ")))
+}
+
+pub fn status_of(node: &Node) -> std::io::Result<Value> {
+    Ok(serde_json::from_str(&node.fetch(STATUS_PORT, "/status")?)?)
+}
+
+/// Every agent says that it has nothing left to do or wait for, the hashes agree, and etcd lists the three as voters.
 pub fn converged(cluster: &Cluster) -> Result<MemberIds, String> {
     for member in MEMBERS {
-        let status = cluster.masters.node(member).fetch(STATUS_PORT, "/status");
-        let status: Value =
-            status.and_then(|text| Ok(serde_json::from_str(&text)?)).map_err(|error| format!("{member}: {error}"))?;
+        let status = status_of(cluster.masters.node(member)).map_err(|error| format!("{member}: {error}"))?;
         let conditions = status["conditions"].as_array().unwrap().iter().filter(|one| one["state"] != "ok");
         let open =
             Vec::from_iter(conditions.map(|one| format!("{} {} {}", one["subject"], one["state"], one["detail"])));
         require(status["result"] == "converged", format!("{member}: {}", open.join("; ")))?;
     }
+    hashes_agree(cluster)?;
     let listed = cluster.masters.etcd("a").members()?;
     let voters = listed.iter().filter(|(_, member)| !member.learner).map(|(name, _)| name);
     require(listed.len() == MEMBERS.len() && voters.eq(MEMBERS), format!("etcd lists {listed:x?}"))?;
     Ok(listed.into_iter().map(|(name, member)| (name, member.id)).collect())
+}
+
+fn hashes_agree(cluster: &Cluster) -> Result<(), String> {
+    let status = cluster.masters.etcd("a").status()?;
+    let revision = status["header"]["revision"].as_u64().unwrap();
+    let mut hashes = Vec::new();
+    for member in MEMBERS {
+        hashes.push(cluster.masters.etcd(member).hash(revision)?);
+    }
+    require(hashes.iter().all(|hash| *hash == hashes[0]), format!("the hashes differ: {hashes:x?}"))
 }
 
 fn require(holds: bool, otherwise: String) -> Result<(), String> {
@@ -120,11 +158,19 @@ pub fn expect_each_to_notice_harm(cluster: &mut Cluster, ledger: &mut Ledger) {
     members.insert("b".into(), 1);
     expect(ledger.only_the_emptied_member_is_new(&members, None), "the members went");
 
+    ledger.stray = Some((cluster.masters.node("a").clone(), 0));
+    expect(ledger.no_stray_took_a_write(), "the stray at");
+
     eventually("the keys are deleted", || cluster.masters.etcd("a").etcdctl("del --prefix /written/"));
     expect(ledger.every_write_is_held(cluster), "lacks acknowledged writes");
 
     cluster.masters.kill_agent("a");
     expect(converged(cluster).map(drop), "a: ");
+
+    cluster.masters.kill_agent("c");
+    faults::store_value(cluster, "c");
+    cluster.masters.node("c").sh(&format!("cd {}; {}", cluster.masters.data_dir("c"), faults::change_value()));
+    eventually("the hashes differ", || hashes_agree(cluster).is_err_and(|why| why.contains("the hashes differ")));
 
     cluster.masters.destroy("c");
     let (disk, node) = (&cluster.masters.volume("c").disk, cluster.masters.node("c"));

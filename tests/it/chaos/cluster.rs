@@ -8,13 +8,15 @@ use std::path::{Path, PathBuf};
 use std::thread::{self, JoinHandle};
 
 use super::schedule::{LEARNER_TIMEOUT, MEMBERS};
-use crate::fixtures::{Masters, Platform};
-use crate::lab::Node;
+use super::strays::Strays;
+use crate::fixtures::{Masters, Platform, mount_point};
+use crate::lab::{Disk, Node};
 
 const ZONE: &str = "example.com";
 const NAME_SERVER: u8 = 20;
-/// On metal the store is behind a symlink to this directory of /share.
-pub const STORE: &str = "mounted";
+const FILE_SERVER: u8 = 19;
+/// On metal every node mounts the store here, and reaches it through the symlink /share/store.
+pub const STORE: &str = "/mnt/store";
 /// Steps that only a long fault calls for, and how their reasons begin. The tally shows that a campaign reached them.
 pub const LAST_RESORTS: [(&str, &str); 2] =
     [("takeovers from a silent leader's agent", "(work is waiting, and"), ("learners evicted", "(the learner ")];
@@ -29,6 +31,11 @@ pub struct Cluster {
     pub masters: Masters,
     pub platform: Platform,
     pub names: Names,
+    /// The file server's disk, on metal.
+    pub store: Option<Disk>,
+    pub strays: Strays,
+    /// Of the disk that this round puts back.
+    pub snapshot: Option<Disk>,
     pub off: BTreeSet<&'static str>,
     /// The threads that will thaw them.
     pub frozen: BTreeMap<&'static str, JoinHandle<()>>,
@@ -59,9 +66,10 @@ impl Cluster {
         };
         let store = if platform == Platform::Aws { "s3://state/backups" } else { "file:///share/store/backups" };
         let (masters, evidence) = (masters.with("etcdBackupStore", store), evidence.to_owned());
-        let (off, frozen, last_resorts, read) = Default::default();
-        let mut cluster = Self { masters, platform, names, off, frozen, last_resorts, evidence, read };
-        fs::create_dir(cluster.masters.lab.share().join(STORE)).unwrap();
+        let store = (platform == Platform::Metal).then(|| start_file_server(&masters));
+        let (strays, snapshot, off, frozen, last_resorts, read) = Default::default();
+        let mut cluster =
+            Self { masters, platform, names, store, strays, snapshot, off, frozen, last_resorts, evidence, read };
         cluster.point_store_at(STORE);
         MEMBERS.into_iter().for_each(|member| cluster.start_master(member));
         cluster
@@ -69,11 +77,36 @@ impl Cluster {
 
     /// On a node that has just booted.
     pub fn start_master(&mut self, member: &str) {
-        if let Names::Bind(server) = &self.names {
-            self.masters.node(member).write("/etc/resolv.conf", format!("nameserver {}\n", server.ip()));
-        }
+        self.connect(self.masters.node(member));
         self.masters.start(member);
         self.off.remove(member);
+    }
+
+    /// Gives a node that has just booted its name server and its backup store.
+    pub fn connect(&self, node: &Node) {
+        if let Names::Bind(server) = &self.names {
+            node.write("/etc/resolv.conf", format!("nameserver {}\n", server.ip()));
+        }
+        if let Some(store) = &self.store {
+            store.lend(node, STORE);
+        }
+    }
+
+    /// As if a day had passed and an operator had tidied up: an agent heals and remounts only three times a day.
+    pub fn forget_repairs(&self) {
+        for member in MEMBERS {
+            let volume = mount_point(&self.masters.volume(member).id);
+            // What is changed here is synced, or else the next power cut would undo it.
+            self.masters.node(member).sh(&format!(
+                "rm -rf /run/kubeboot/failures-*.yaml {volume}/var/etcd/*.old-*
+                 sync {volume}/var/etcd
+                 cd {volume}/kubeboot/etcd/main
+                 if grep -q ^heals: provenance.yaml; then
+                   sed -i '/^heals:/,/^[^-]/{{/^heals:/d;/^-/d}}' provenance.yaml
+                   sync provenance.yaml .
+                 fi"
+            ));
+        }
     }
 
     pub fn point_store_at(&self, directory: &str) {
@@ -111,15 +144,29 @@ impl Cluster {
 
     /// As `<member>.1` for its first node, and so on.
     pub fn keep_logs_of(&self, member: &str) {
-        let mut places = (1..).map(|count| self.evidence.join(format!("{member}.{count}")));
-        self.masters.node(member).copy_logs(&places.find(|place| !place.exists()).unwrap());
+        self.keep_logs(self.masters.node(member), member);
     }
+
+    pub fn keep_logs(&self, node: &Node, name: &str) {
+        let mut places = (1..).map(|count| self.evidence.join(format!("{name}.{count}")));
+        node.copy_logs(&places.find(|place| !place.exists()).unwrap());
+    }
+}
+
+fn start_file_server(masters: &Masters) -> Disk {
+    let (server, disk) = (masters.lab.boot(FILE_SERVER), masters.lab.disk("store"));
+    disk.plug(&server, "/dev/store");
+    server.sh("mkfs.ext4 -q /dev/store; mount /dev/store /mnt; mkdir -p /mnt/backups/main");
+    disk
 }
 
 impl Drop for Cluster {
     fn drop(&mut self) {
         if thread::panicking() {
             MEMBERS.into_iter().for_each(|member| self.keep_logs_of(member));
+            if let Some(visit) = &self.strays.visit {
+                self.keep_logs(&visit.stray.node, "stray");
+            }
             fs::copy(self.masters.lab.cloud_log(), self.evidence.join("cloud.log")).ok();
         }
         for thaw in std::mem::take(&mut self.frozen).into_values() {

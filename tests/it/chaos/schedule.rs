@@ -21,20 +21,38 @@ const FOUNDING: &[&str] = &[": format /dev", "agree to found", "start cluster", 
 /// Any less of these would also match the wait that comes before them.
 const ADDING: &str = "as a learner (it is listed";
 const JOINING: &str = ": join cluster";
-const REJOINING: &[&str] = &["remove member", ADDING, JOINING, "promote learner"];
-const REFORMATTING: &[&str] = &[": format /dev", "remove member", ADDING, JOINING, "promote learner"];
+const PROMOTING: &str = "promote learner";
+const REJOINING: &[&str] = &["remove member", ADDING, JOINING, PROMOTING];
+const REFORMATTING: &[&str] = &[": format /dev", "remove member", ADDING, JOINING, PROMOTING];
 const REATTACHING: &[&str] = &[": attach ", "check and mount", ": link /etc"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     KillAgent,
     PowerOff,
+    /// A power-off in which the volume loses what was not synced.
+    PowerCut,
+    /// The same for all three, at one moment.
+    PowerCutAll,
     /// A new instance, at a new address, for the same volume. On metal that would take a change to `peers`.
     ReplaceNode,
     /// A new node with a blank disk.
     WipeDisk,
     /// etcd's log is gone, and the volume is mounted and kubelet runs before the agent does.
     LoseLog,
+    DamageLog,
+    DamageDatabase,
+    /// In a value, where only a hash shows it.
+    ChangeByte,
+    /// A snapshot is taken as it begins, and put back as it ends.
+    RevertDisk,
+    /// A snapshot boots on another machine, beside the live member.
+    CopyDisk,
+    /// A new machine with a blank disk, at a new address. The old one is only powered off.
+    ReplaceMachine,
+    /// That old machine is powered on again.
+    ReturnMachine,
+    KillFilesystem,
     /// From both other members.
     Partition,
     /// From one other member, while the third reaches both.
@@ -43,33 +61,55 @@ pub enum Kind {
     FillDisk,
     LoseDns,
     LoseStore,
+    HangStore,
     Throttle,
     StaleAnswers,
     LoseReplies,
 }
 
 impl Kind {
-    pub fn on(platform: Platform) -> impl Iterator<Item = Self> + Clone {
+    pub fn on(platform: Platform) -> impl Iterator<Item = Self> {
+        let mut kinds =
+            [Self::grave(platform), Self::passing(platform), vec![Self::CopyDisk, Self::PowerCutAll]].concat();
+        if platform == Platform::Metal {
+            kinds.push(Self::ReturnMachine);
+        }
+        kinds.into_iter()
+    }
+
+    /// Those that cost a member its machine or its data. A round has one at most.
+    fn grave(platform: Platform) -> Vec<Self> {
         use Kind::*;
-        let anywhere =
-            [KillAgent, PowerOff, WipeDisk, LoseLog, Partition, CutLink, Freeze, FillDisk, LoseDns, LoseStore];
-        let on_aws = [ReplaceNode, Throttle, StaleAnswers, LoseReplies];
-        anywhere.into_iter().chain(on_aws.into_iter().filter(move |_| platform == Platform::Aws))
+        let replacement = if platform == Platform::Aws { ReplaceNode } else { ReplaceMachine };
+        vec![replacement, WipeDisk, LoseLog, DamageLog, DamageDatabase, ChangeByte, RevertDisk]
+    }
+
+    /// Those that any round may have several of.
+    fn passing(platform: Platform) -> Vec<Self> {
+        use Kind::*;
+        let mut kinds = vec![KillAgent, PowerOff, PowerCut, Partition, CutLink, Freeze];
+        kinds.extend([FillDisk, KillFilesystem, LoseDns, LoseStore, HangStore]);
+        if platform == Platform::Aws {
+            kinds.extend([Throttle, StaleAnswers, LoseReplies]);
+        }
+        kinds
     }
 
     pub fn loses_data(self) -> bool {
-        matches!(self, Self::WipeDisk | Self::LoseLog)
+        use Kind::*;
+        matches!(self, WipeDisk | LoseLog | DamageLog | DamageDatabase | ChangeByte | RevertDisk | ReplaceMachine)
     }
 
     pub fn strikes_all(self) -> bool {
-        matches!(self, Self::LoseDns | Self::LoseStore | Self::Throttle | Self::StaleAnswers | Self::LoseReplies)
+        use Kind::*;
+        matches!(self, PowerCutAll | LoseDns | LoseStore | HangStore | Throttle | StaleAnswers | LoseReplies)
     }
 
     /// The steps of the repair that it calls for.
     fn repair(self) -> &'static [&'static str] {
         match self {
-            Self::WipeDisk => REFORMATTING,
-            Self::LoseLog => REJOINING,
+            Self::WipeDisk | Self::ReplaceMachine => REFORMATTING,
+            Self::LoseLog | Self::DamageLog | Self::DamageDatabase | Self::ChangeByte => REJOINING,
             Self::ReplaceNode => REATTACHING,
             _ => &[],
         }
@@ -79,9 +119,13 @@ impl Kind {
     fn lengths(self) -> Range<u64> {
         match self {
             Self::KillAgent | Self::PowerOff | Self::ReplaceNode | Self::WipeDisk => 0..1500,
+            Self::PowerCut | Self::PowerCutAll | Self::ReplaceMachine | Self::KillFilesystem => 0..1500,
+            Self::DamageLog | Self::DamageDatabase | Self::ChangeByte => 0..1500,
+            // Time for a second machine's etcd to start and take a write, if it were let.
+            Self::CopyDisk | Self::ReturnMachine => 4000..7000,
             Self::Partition | Self::CutLink | Self::Freeze => 500..4000,
             // Longer than the time between two backups, and between two syncs.
-            Self::LoseStore => 6000..8000,
+            Self::LoseStore | Self::HangStore => 6000..8000,
             Self::LoseDns => 3500..5500,
             _ => 1500..4500,
         }
@@ -106,6 +150,24 @@ impl Blow {
         Self { kind, member: rng.choice(MEMBERS).unwrap(), cue, delay, lasts }
     }
 
+    pub fn lingers(&self) -> bool {
+        self.lasts >= Duration::from_millis(LINGERING.start)
+    }
+
+    /// Whether the promises still hold if `other` strikes in the same round.
+    fn allows(&self, other: &Self) -> bool {
+        if other.kind.strikes_all() {
+            return true;
+        }
+        match self.kind {
+            // A second machine rightly takes the place of a member that is off or cut off.
+            Kind::CopyDisk | Kind::ReplaceMachine => other.member != self.member,
+            // A member that forgets its writes could form a quorum with one that never got them.
+            Kind::RevertDisk => other.kind == Kind::KillAgent,
+            _ => true,
+        }
+    }
+
     /// Stalls the repair of `victim` until the others lose patience with it, or with another's agent.
     fn lingering(rng: &mut Rng, victim: &'static str) -> Self {
         let (kind, member, cue) = if rng.u8(..3) == 0 {
@@ -128,7 +190,7 @@ impl fmt::Display for Blow {
         if !self.kind.strikes_all() {
             write!(f, " {}", self.member)?;
         }
-        if self.lasts >= Duration::from_millis(LINGERING.start) {
+        if self.lingers() {
             write!(f, " for {} s", self.lasts.as_secs())?;
         }
         self.cue.map_or(Ok(()), |cue| write!(f, " at \"{}\"", cue.trim_matches([':', ' '])))
@@ -146,44 +208,90 @@ pub struct Life {
 }
 
 impl Life {
-    pub fn series(platform: Platform, seed: u64) -> impl Iterator<Item = Self> {
-        iter::successors(Some(Self::draw(platform, seed)), move |life| Some(Self::draw(platform, life.next_seed)))
+    /// After each founding, the rounds hold the kinds of `focus` in turn, and no lingering fault. It may be empty.
+    pub fn series(platform: Platform, seed: u64, focus: &[Kind]) -> impl Iterator<Item = Self> {
+        let first = Self::draw(platform, seed, focus);
+        iter::successors(Some(first), move |life| Some(Self::draw(platform, life.next_seed, focus)))
     }
 
-    fn draw(platform: Platform, seed: u64) -> Self {
+    fn draw(platform: Platform, seed: u64, focus: &[Kind]) -> Self {
         let rng = &mut Rng::with_seed(if platform == Platform::Aws { !seed } else { seed });
-        let rounds = (0..rng.usize(ROUNDS_IN_A_LIFE)).map(|index| round(rng, platform, index == 0)).collect();
+        let mut wanted = focus.iter().filter(|kind| Kind::on(platform).any(|known| known == **kind)).cycle();
+        let mut rounds = vec![founding_round(rng, platform)];
+        for _ in 1..rng.usize(ROUNDS_IN_A_LIFE).max(focus.len() + 1) {
+            rounds.push(match wanted.next() {
+                Some(kind) => round_with(rng, platform, *kind),
+                None => round(rng, platform),
+            });
+        }
         Self { seed, has_zone: rng.u8(..4) > 0, rounds, next_seed: rng.u32(..).into() }
     }
 }
 
-fn round(rng: &mut Rng, platform: Platform, is_founding: bool) -> Vec<Blow> {
-    let (grave, mut passing): (Vec<_>, Vec<_>) = Kind::on(platform).partition(|kind| !kind.repair().is_empty());
-    // The agent's own death is what its design is most about.
-    passing.extend([Kind::KillAgent; 2]);
+fn founding_round(rng: &mut Rng, platform: Platform) -> Vec<Blow> {
     let mut blows = Vec::new();
-    match (is_founding, rng.u8(..20)) {
-        (true, 0..4) => blows.push(Blow::draw(rng, Kind::WipeDisk, FOUNDING)),
-        (false, 0..7) => {
-            let kind = rng.choice(grave).unwrap();
-            blows.push(Blow::draw(rng, kind, &[]));
-            if kind.loses_data() && rng.bool() {
-                blows.push(Blow::lingering(rng, blows[0].member));
-            }
-        }
-        (false, 7) => {
-            let blackout = Blow::draw(rng, Kind::PowerOff, &[]);
-            blows.extend(MEMBERS.map(|member| Blow { member, ..blackout }));
-        }
+    match rng.u8(..20) {
+        0..4 => blows.push(Blow::draw(rng, Kind::WipeDisk, FOUNDING)),
+        4..7 => blows.push(Blow::draw(rng, Kind::PowerCutAll, FOUNDING)),
         _ => {}
     }
-    let cues = if is_founding { FOUNDING } else { blows.first().map_or(&[][..], |blow| blow.kind.repair()) };
-    for _ in 0..rng.u8(1..=3) + u8::from(is_founding) {
-        let kind = *rng.choice(&passing).unwrap();
-        let blow = Blow::draw(rng, kind, cues);
-        if !blows.iter().any(|other| blow.repeats(other)) {
-            blows.push(blow);
+    for _ in 0..rng.u8(2..=4) {
+        add_passing(rng, platform, &mut blows, FOUNDING);
+    }
+    blows
+}
+
+fn round_with(rng: &mut Rng, platform: Platform, kind: Kind) -> Vec<Blow> {
+    loop {
+        let blows = round(rng, platform);
+        if blows.iter().any(|blow| blow.kind == kind) && !blows.iter().any(Blow::lingers) {
+            return blows;
+        }
+    }
+}
+
+fn round(rng: &mut Rng, platform: Platform) -> Vec<Blow> {
+    let mut blows = match rng.u8(..20) {
+        0..9 => grave_blows(rng, platform),
+        9..11 => vec![Blow::draw(rng, Kind::CopyDisk, &[])],
+        11 => vec![Blow::draw(rng, Kind::PowerCutAll, &[])],
+        12 => {
+            let blackout = Blow::draw(rng, Kind::PowerOff, &[]);
+            MEMBERS.map(|member| Blow { member, ..blackout }).to_vec()
+        }
+        _ => Vec::new(),
+    };
+    let cues = blows.first().map_or(&[][..], |blow| blow.kind.repair());
+    for _ in 0..rng.u8(1..=3) {
+        add_passing(rng, platform, &mut blows, cues);
+    }
+    blows
+}
+
+fn grave_blows(rng: &mut Rng, platform: Platform) -> Vec<Blow> {
+    let kind = rng.choice(Kind::grave(platform)).unwrap();
+    let first = Blow::draw(rng, kind, &[]);
+    let mut blows = vec![first];
+    if kind == Kind::ReplaceMachine {
+        blows.push(Blow { member: first.member, cue: Some(PROMOTING), ..Blow::draw(rng, Kind::ReturnMachine, &[]) });
+    }
+    if kind.loses_data() && rng.u8(..3) == 0 {
+        let lingering = Blow::lingering(rng, first.member);
+        if first.allows(&lingering) {
+            blows.push(lingering);
         }
     }
     blows
+}
+
+/// Adds nothing if the blow that it draws does not go with the others.
+fn add_passing(rng: &mut Rng, platform: Platform, blows: &mut Vec<Blow>, cues: &[&'static str]) {
+    let mut kinds = Kind::passing(platform);
+    // The agent's own death is what its design is most about.
+    kinds.extend([Kind::KillAgent; 2]);
+    let kind = rng.choice(kinds).unwrap();
+    let blow = Blow::draw(rng, kind, cues);
+    if blows.iter().all(|other| other.allows(&blow) && !blow.repeats(other)) {
+        blows.push(blow);
+    }
 }

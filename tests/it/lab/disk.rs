@@ -2,6 +2,8 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::process::Command;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use super::{Lab, Node, Output};
 
@@ -67,6 +69,22 @@ impl Disk {
     #[track_caller]
     pub fn shut_down_filesystem(&self) {
         self.lab.script(&["shut-down", &self.name]);
+    }
+
+    /// Freezes its mounted filesystem until the returned thread ends. A process that writes to it cannot even be killed.
+    pub fn hang_for(&self, period: Duration) -> JoinHandle<()> {
+        self.lab.script(&["hang", &self.name]);
+        let disk = self.clone();
+        thread::spawn(move || {
+            thread::sleep(period);
+            disk.lab.script(&["resume", &disk.name]);
+        })
+    }
+
+    /// Mounts its filesystem on one more node, as from a file server, until that node is powered off.
+    #[track_caller]
+    pub fn lend(&self, node: &Node, path: &str) {
+        self.lab.script(&["lend", &self.name, &node.number.to_string(), path]);
     }
 
     /// Makes it appear on `node` as `device`, such as `/dev/xvdu`, now and after each boot.

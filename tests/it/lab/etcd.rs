@@ -82,6 +82,12 @@ impl Etcd {
         Ok(self.etcdctl("endpoint status -w json").outcome()?.json()[0]["Status"].take())
     }
 
+    /// A hash of every key and value up to `revision`.
+    pub fn hash(&self, revision: u64) -> Result<u64, String> {
+        let reply = self.etcdctl(&format!("endpoint hashkv --rev {revision} -w json")).outcome()?.json();
+        reply[0]["HashKV"]["hash"].as_u64().ok_or_else(|| format!("no hash in {reply}"))
+    }
+
     pub fn is_leader(&self) -> bool {
         self.status().is_ok_and(|status| status["leader"] == status["header"]["member_id"])
     }

@@ -42,6 +42,11 @@ impl Fault {
         Self::new("lost-reply")
     }
 
+    /// The call gets no answer until the fault is lifted.
+    pub fn hang() -> Self {
+        Self::new("hang")
+    }
+
     /// A Describe call gets the answer that the same call got last time.
     pub fn stale() -> Self {
         Self::new("stale")

@@ -81,6 +81,13 @@ impl Lab {
         node
     }
 
+    /// Powers the nodes off at one moment. What was written to their disks and not synced is lost.
+    #[track_caller]
+    pub fn cut_power(&self, nodes: &[&Node]) {
+        let numbers = nodes.iter().map(|node| node.number.to_string());
+        Output::of(self.command(&["power-cut"]).args(numbers), b"").expect_code(0);
+    }
+
     /// A blank disk of 512 MiB, plugged in nowhere.
     pub fn disk(&self, name: &str) -> Disk {
         Disk::blank(self, name)

@@ -78,13 +78,16 @@ impl Writer {
         self.acknowledged.lock().unwrap().values().copied().collect()
     }
 
+    /// Of the writes that this node's address has acknowledged.
+    pub fn count_through(&self, node: &Node) -> usize {
+        let prefix = format!("{PREFIX}{}/", node.number);
+        self.acknowledged.lock().unwrap().keys().filter(|key| key.starts_with(&prefix)).count()
+    }
+
     /// Waits for one more write through each of them.
     #[track_caller]
     pub fn wait_for_writes_through(&self, nodes: &[&Node]) {
-        let count = |node: &&Node| {
-            let prefix = format!("{PREFIX}{}/", node.number);
-            self.acknowledged.lock().unwrap().keys().filter(|key| key.starts_with(&prefix)).count()
-        };
+        let count = |node: &&Node| self.count_through(node);
         let before: Vec<_> = nodes.iter().map(count).collect();
         eventually("each node acknowledges a write", || {
             nodes.iter().map(count).zip(&before).all(|(now, then)| now > *then)

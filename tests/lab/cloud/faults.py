@@ -27,6 +27,7 @@ REFUSALS = {
 OTHER_KINDS = {
     "read-only",
     "lost-reply",
+    "hang",
     "stale",
     "stuck-attaching",
     "no-device",

@@ -4,6 +4,7 @@ import logging
 import re
 import socket
 import threading
+import time
 from collections.abc import Iterable
 from typing import Any
 
@@ -67,6 +68,8 @@ class Proxy:
 
     def serve(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         call = call_of(Request(environ))
+        while self._hangs(call):
+            time.sleep(0.1)
         with self._lock:
             try:
                 response = self._answer(call)
@@ -80,6 +83,10 @@ class Proxy:
         if lost:
             environ["werkzeug.socket"].shutdown(socket.SHUT_RDWR)
         return response(environ, start_response)
+
+    def _hangs(self, call: Call) -> bool:
+        with self._lock:
+            return self._faults.strikes("hang", call)
 
     def _answer(self, call: Call) -> Response:
         self._faults.refuse(call)

@@ -120,7 +120,7 @@ copy-disk() {
       trap "thaw $n" EXIT
       freeze "$n"
     fi
-    await "node $n to pause" grep -qx 'frozen 1' "$(<"$state/cgroup")/n$n/cgroup.events"
+    await_frozen "$n"
     # A filesystem that has been shut down cannot be synced, and writes nothing more.
     sync --file-system "/proc/$(<"$state/n$n/pid")/root$point" || true
   elif [[ ! $n ]]; then
@@ -138,8 +138,9 @@ restore-disk() {
   blockdev --flushbufs "$(<"$state/disks/$1.loop")"
 }
 
+# Opens the disk's mounted filesystem as descriptor 7.
 # The mount is found by the loop device's number, and checked again once open, so no other filesystem can be hit.
-shut-down() {
+open_filesystem() {
   local n point loop
   n=$(running_node_of "$1")
   [[ $n ]] || die "disk $1 is in no running node"
@@ -148,7 +149,42 @@ shut-down() {
   loop=$(<"$state/disks/$1.loop")
   exec 7<"/proc/$(<"$state/n$n/pid")/root$point"
   [[ $(stat -Lc %d /dev/fd/7) == "$(stat -c %r "$loop")" ]] || die "$point is not on disk $1"
+}
+
+shut-down() (
+  open_filesystem "$1"
   xfs_io -x -c shutdown /dev/fd/7
+)
+
+# NAME.hung tells `down` to resume it, since a process that waits for it cannot be killed.
+hang() (
+  open_filesystem "$1"
+  touch "$state/disks/$1.hung"
+  fsfreeze --freeze /dev/fd/7
+)
+
+resume() (
+  open_filesystem "$1"
+  fsfreeze --unfreeze /dev/fd/7
+  rm "$state/disks/$1.hung"
+)
+
+resume_disks() {
+  local mark
+  # A new process, because `||` would switch off `set -e` in a function.
+  for mark in "$state"/disks/*.hung; do "$self" resume "$(basename "$mark" .hung)" || true; done
+}
+
+# The nodes share one kernel, and so one instance of the filesystem.
+lend() {
+  local loop
+  loop=$(<"$state/disks/$1.loop")
+  # shellcheck disable=SC2016  # the node's shell expands these
+  (on "$2" sh -ec '
+    mknod /dev/lent b $(tr : " " <"/sys/devices/virtual/block/$1/dev")
+    mkdir -p "$2"
+    mount /dev/lent "$2"
+    rm /dev/lent' sh "${loop##*/}" "$3")
 }
 
 disks_of() {

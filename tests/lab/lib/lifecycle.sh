@@ -70,6 +70,7 @@ down() {
     rmdir "$state" 2>/dev/null || true
     return
   fi
+  resume_disks
   remove_cgroup "$(<"$state/cgroup")"
   release_disks
   rm -rf --one-file-system "$state"

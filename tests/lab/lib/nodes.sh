@@ -60,6 +60,24 @@ power-off() {
   remove_cgroup "$(<"$state/cgroup")/n$1"
 }
 
+# The nodes are frozen first, so that no process sees its filesystem die.
+power-cut() {
+  local n plugged
+  for n; do freeze "$n"; done
+  for n; do
+    await_frozen "$n"
+    for plugged in $(disks_of "$n"); do
+      [[ ! $(mount_point_of "$plugged" "$n") ]] || shut-down "$plugged"
+    done
+  done
+  for n; do
+    power-off "$n"
+    for plugged in $(disks_of "$n"); do await_unmounted "$plugged"; done
+  done
+}
+
+await_frozen() { await "node $1 to pause" grep -qx 'frozen 1' "$(<"$state/cgroup")/n$1/cgroup.events"; }
+
 freeze() { echo 1 >"$(<"$state/cgroup")/n$1/cgroup.freeze"; }
 
 thaw() { echo 0 >"$(<"$state/cgroup")/n$1/cgroup.freeze"; }
