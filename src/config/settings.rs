@@ -68,6 +68,7 @@ pub struct EtcdSettings {
     pub clusters: BTreeMap<ClusterKey, ClusterSettings>,
     pub heartbeat_ms: u16,
     pub election_ms: u16,
+    pub hash_interval: Duration,
     pub learner_timeout: Duration,
     pub restart_timeout: Duration,
     pub plain_http: bool,

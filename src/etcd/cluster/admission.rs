@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeSet, net::IpAddr, time::Duration};
 
 use super::{
-    Disk, Guard, Holding, Report, Site, Standing, Step, Timers, View, divergence, is_majority,
+    Disk, Exit, Guard, Holding, Report, Site, Standing, Step, Timers, View, divergence, is_majority,
     quorum::is_smaller_quorum,
 };
 use crate::{
@@ -32,6 +32,10 @@ pub fn objection(view: &View, timers: &Timers) -> Option<Standing> {
     }
     if let Some(duplicate) = duplicate(view, record) {
         return Some(duplicate);
+    }
+    // This etcd keeps itself down. Its last words are the only evidence, and they would go with its link.
+    if view.exit() == Some(Exit::Conflict) {
+        return None;
     }
     if let Some(reason) = divergence::find(view) {
         return Some(Standing::Split(reason));
@@ -72,7 +76,7 @@ fn unheard_members(view: &View, record: &Record) -> Option<Standing> {
     if !has_small_quorum(&view.disk, view.me(), &view.own.members) || !Guard::AskBeforeServing.applies() {
         return None;
     }
-    let voters = view.own.voters.as_ref().unwrap_or(&record.agreed_members);
+    let voters = view.own.voters.as_ref().filter(|voters| !voters.is_empty()).unwrap_or(&record.agreed_members);
     let knows_no_more = |member: &MemberName| match view.report(member) {
         None => false,
         Some(Report { holds: Holding::Blank | Holding::Proposal { .. }, .. }) => true,
@@ -82,10 +86,26 @@ fn unheard_members(view: &View, record: &Record) -> Option<Standing> {
     };
     let newcomers = view.own.members.iter().filter(|member| *member != view.me() && !voters.contains(member));
     let unheard: Vec<_> = newcomers.filter(|member| !knows_no_more(member)).collect();
-    if unheard.is_empty() {
+    if unheard.is_empty() || !could_form_old_quorum(view, voters) {
         return None;
     }
     Some(Standing::ToAsk { voters: voters.clone(), others: view.describe(unheard) })
+}
+
+/// Whether our start could give these voters a quorum by themselves. If not it is harmless, and the grown cluster may
+/// need our vote.
+fn could_form_old_quorum(view: &View, voters: &BTreeSet<MemberName>) -> bool {
+    let rank = |member| (view.revisions.get(member), Reverse(member));
+    let may_vote_with_us = |member| {
+        let Some(report) = view.report(member) else { return true };
+        let knows_more = report.voters.as_ref().is_some_and(|theirs| !theirs.is_subset(voters));
+        let waits_for_us = report.diagnosis.held && view.is_stopped(member) && rank(member) < rank(view.me());
+        !knows_more && !waits_for_us
+    };
+    let others = voters.iter().filter(|member| *member != view.me() && may_vote_with_us(*member)).count();
+    let size = view.disk.voter_count(view.me()).unwrap_or(voters.len());
+    let strangers = size.saturating_sub(voters.len());
+    is_majority(1 + others + strangers, size)
 }
 
 /// Members on old snapshots could outvote the one that holds the newest writes. So until there is a quorum, too few of

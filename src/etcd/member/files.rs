@@ -29,6 +29,10 @@ pub enum PodStep {
     Unlink {
         reason: &'static str,
     },
+    /// Like `Unlink`, unless kubelet has started etcd meanwhile.
+    Hold {
+        client_port: u16,
+    },
     /// Stops the pod, replaces its manifest and starts it again.
     Restart {
         manifest: FileEdit,
@@ -43,6 +47,7 @@ pub fn plan_pod(
     files: &Files,
     credentials: Option<&Credentials>,
     is_stopped: bool,
+    has_quorum: bool,
 ) -> Vec<PodStep> {
     let (path, write) = (|name| layout.pod_files().join(name), |edit: FileEdit| PodStep::Write(edit.on(&layout.mount)));
     let mut steps = Vec::new();
@@ -60,7 +65,7 @@ pub fn plan_pod(
             }
         }
     }
-    let config = pod::config(record);
+    let config = config(record, files, is_stopped, has_quorum);
     if files.text(CONFIG) != Some(&config) {
         steps.push(write(FileEdit::text(path(CONFIG), files.text(CONFIG), config, "etcd reads it at its next start")));
     }
@@ -95,6 +100,18 @@ pub fn plan_pod(
     steps
 }
 
+/// Members that start together would each wait 7 s for every other one to answer its check, and a damaged member
+/// would keep a sound one down. So the check at start is left out until there is a quorum to compare with.
+fn config(record: &Record, files: &Files, is_stopped: bool, has_quorum: bool) -> String {
+    let unchecked = pod::config(record, false);
+    let is_cold_start = record.agreed_members.len() > 1 && !has_quorum;
+    if is_cold_start && (is_stopped || files.text(CONFIG) == Some(&unchecked)) {
+        unchecked
+    } else {
+        pod::config(record, true)
+    }
+}
+
 fn start_delay(record: &Record) -> Duration {
     let asked_first = record.initial_members.iter().min_by_key(|member| record.addressing.peer_url(member));
     let follows = record.phase == Phase::Founder && !record.has_log && asked_first != Some(&record.member);
@@ -104,7 +121,45 @@ fn start_delay(record: &Record) -> Duration {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::etcd::cluster::sample;
+    use crate::{
+        etcd::cluster::sample,
+        host::Entry,
+        model::{Filesystem, HostPath, LocalVolume, Mount, Source},
+        reconcile::Action,
+    };
+
+    #[test]
+    fn a_running_pod_of_the_first_release_gets_the_checks_in_its_file_and_no_restart() {
+        let record = include_str!("../../../tests/formats/0.1.0/volume/kubeboot/etcd/main/record.yaml");
+        let config = include_str!("../../../tests/formats/0.1.0/volume/kubeboot/etcd/main/pod/etcd.yaml");
+        let manifest = include_str!("../../../tests/formats/0.1.0/volume/k8s.io/manifests/etcd.manifest");
+        let path = HostPath::new("/mnt/master-main");
+        let source = Source::Directory(path.clone());
+        let volume =
+            LocalVolume { id: "main".parse().unwrap(), source, filesystem: Filesystem::Ext4, claims: [].into() };
+        let layout = Layout::new(&Mount { volume, path, device: 1 }, &"main".parse().unwrap());
+        let files = Files {
+            texts: [(CONFIG, config.to_owned())].into(),
+            manifest: Some(manifest.to_owned()),
+            link: Some(Entry::Symlink(layout.manifest().to_string())),
+            ..Files::default()
+        };
+
+        let steps = plan_pod(&serde_yaml::from_str(record).unwrap(), &layout, &files, None, false, true);
+        let [PodStep::Write(edit)] = &steps[..] else { panic!("more than a write was planned") };
+        assert!(edit.describe().diff.unwrap().contains("+experimental-initial-corrupt-check: true"));
+    }
+
+    #[test]
+    fn the_check_at_start_is_left_out_from_a_cold_start_until_there_is_a_quorum() {
+        let record = sample::record(1);
+        let checks = |was_checking, is_stopped, has_quorum| {
+            let files = Files { texts: [(CONFIG, pod::config(&record, was_checking))].into(), ..Files::default() };
+            config(&record, &files, is_stopped, has_quorum).contains("initial-corrupt-check: true")
+        };
+        assert!(!checks(true, true, false) && !checks(false, false, false));
+        assert!(checks(false, false, true) && checks(true, true, true) && checks(true, false, false));
+    }
 
     #[test]
     fn only_a_founder_that_is_not_asked_first_waits_and_only_for_its_first_start() {

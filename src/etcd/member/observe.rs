@@ -27,8 +27,6 @@ pub struct Files {
     pub link: Option<Entry>,
     pub linked_since_boot: bool,
     pub has_data_directory: bool,
-    /// etcd has written its database since the manifest was last written.
-    pub pod_has_written: bool,
 }
 
 impl Files {
@@ -62,7 +60,6 @@ pub fn read_files(host: &Host, layout: &Layout) -> Result<Files> {
         link: host.entry(&layout.link())?,
         linked_since_boot: host.exists(&layout.link_stamp())?,
         has_data_directory: host.exists(&layout.data())?,
-        pod_has_written: host.modified(&layout.database()) >= host.modified(&layout.manifest()),
     })
 }
 

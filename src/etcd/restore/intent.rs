@@ -7,9 +7,10 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::journal::{FORMAT_VERSION, Journal, Source, Stage};
 use crate::{
-    backup::{Choice, Shelf, Summary},
+    backup::{BackupName, Choice, Shelf, Summary},
     etcd::{
-        cluster::{Holding, View, check_can_read, image_for_restore, majority},
+        backups::lineage,
+        cluster::{Holding, View, check_can_read, image_for_restore, stops_every_quorum},
         fence::Fence,
         layout::{DATA_PARENT, DATABASE, Layout},
         member::read_revision,
@@ -63,16 +64,9 @@ pub struct Intent {
 impl Rebuild {
     /// Whether stopping these members leaves the old cluster without a quorum, and bars a rival restore.
     pub fn is_enough(&self, view: &View, fenced: &BTreeSet<MemberName>) -> bool {
-        let is_majority_of =
-            |members: &BTreeSet<MemberName>| members.intersection(fenced).count() >= majority(members.len());
         match &self.gone {
             Some(gone) => view.own.members.iter().all(|member| fenced.contains(member) || gone.contains(member)),
-            None => {
-                // The list may have been edited on a master that is cut off from the others.
-                let agreed = view.disk.record.as_ref().map(|record| record.agreed_members.clone());
-                let voters = view.quorum.as_ref().map(|quorum| quorum.voters()).or(agreed);
-                is_majority_of(&view.own.members) && voters.is_none_or(|voters| is_majority_of(&voters))
-            }
+            None => stops_every_quorum(view, fenced),
         }
     }
 }
@@ -81,6 +75,10 @@ pub async fn work_out(host: &Host, seen: &Observation, request: Request) -> Resu
     let Observation { view, layout, .. } = seen;
     let (reader, examined) = (host.clone(), layout.clone());
     let last = blocking(move || Journal::read(&reader, &examined)).await?;
+    let request = match request {
+        Request::Backup(shelf, choice) => Request::Backup(shelf.with_lineage(lineage(view)), choice),
+        other => other,
+    };
     let highest_epoch = view.highest_epoch();
     // One that a later restore has overtaken is over, finished or not.
     let last = last.filter(|journal| {
@@ -108,7 +106,7 @@ pub async fn work_out(host: &Host, seen: &Observation, request: Request) -> Resu
             }
         }
         (Request::Backup(shelf, choice), _) => {
-            Source::Backup { name: shelf.find(&shelf.catalog().await?, *choice).await?.name.to_string() }
+            Source::Backup { name: choose_backup(shelf, *choice).await?.to_string() }
         }
         (Request::Recover { .. }, _) => Source::Recover,
     };
@@ -146,6 +144,17 @@ pub async fn work_out(host: &Host, seen: &Observation, request: Request) -> Resu
         old_data: last.and_then(|journal| journal.old_data),
     };
     Ok(Intent { journal, course: Course::Rebuild(rebuild.into()) })
+}
+
+async fn choose_backup(shelf: &Shelf, choice: Choice) -> Result<BackupName> {
+    let backup = shelf.find(&shelf.catalog().await?, choice).await?;
+    // Wrong data may well restore, so only its name can ask for it.
+    if choice == Choice::Latest
+        && let Some(damage) = backup.damage()
+    {
+        bail!("the latest backup, {}, is damaged: {damage}; name one", backup.name);
+    }
+    Ok(backup.name)
 }
 
 fn is_over(view: &View, journal: &Journal) -> bool {
@@ -194,7 +203,10 @@ async fn rebuild(
             let newest = shelf.find(&catalog, Choice::Latest).await.ok().and_then(|newest| newest.details);
             for origin in newest.iter().chain(&backup.details).map(|details| &details.origin) {
                 highest_revision = highest_revision.max(origin.revision);
-                supersedes.extend(origin.cluster_id.parse::<Id>());
+                // A cluster whose backup is only borrowed lives on, and keeps its members and its backups.
+                if shelf.owner().is_some() && catalog.entries.contains_key(&backup.name) {
+                    supersedes.extend(origin.cluster_id.parse::<Id>());
+                }
             }
             let revision = backup.details.as_ref().map(|details| details.origin.revision);
             (Material::Backup(shelf, backup.into()), revision)
