@@ -51,7 +51,7 @@ impl Cluster {
     /// Starts kubelet and the agent on three blank masters, and does not wait for them.
     pub fn start(platform: Platform, has_zone: bool, evidence: &Path) -> Self {
         let masters = Masters::on(platform).with("syncInterval", "3s").with("etcdBackupInterval", "5s");
-        let masters = masters.with("etcdLearnerTimeout", LEARNER_TIMEOUT).three();
+        let masters = masters.with("etcdLearnerTimeout", LEARNER_TIMEOUT).with("etcdHashInterval", "10s").three();
         let (masters, names) = match (has_zone, platform) {
             (false, _) => (masters, Names::Hosts),
             (true, Platform::Aws) => {

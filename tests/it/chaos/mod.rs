@@ -16,6 +16,7 @@ use campaign::Campaign;
 use schedule::{Blow, Kind, Life};
 
 use crate::fixtures::Platform;
+use crate::lab::Lab;
 
 const DEFAULT_ROUNDS: u64 = 200;
 
@@ -28,6 +29,18 @@ fn a_short_campaign_on_metal_passes_checks_that_notice_real_harm() {
 #[test]
 fn a_short_campaign_on_aws_passes() {
     Campaign::new(&[Kind::PowerCutAll]).run(Platform::Aws, 55, 2).unwrap();
+}
+
+#[test]
+fn a_power_cut_drops_what_was_not_synced_and_nothing_else() {
+    let lab = Lab::new();
+    let node = lab.boot(1);
+    lab.disk("main").plug(&node, "/dev/main");
+    node.sh("mkfs.ext4 -q /dev/main; mount /dev/main /mnt; echo old >/mnt/file; sync /mnt/file /mnt");
+    node.sh("echo new 1<>/mnt/file");
+    lab.cut_power(&[&node]);
+    node.boot();
+    assert_eq!(node.sh("mount /dev/main /mnt; cat /mnt/file"), "old");
 }
 
 /// The rounds are shared between the platforms, which run side by side, unless `KUBEBOOT_CHAOS_PLATFORM` names one.
