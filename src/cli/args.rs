@@ -139,7 +139,7 @@ pub enum BackupCommand {
 pub enum VolumeCommand {
     /// Erase and format a volume that the agent would not
     Format {
-        /// Its EBS ID, or its `id` in the config file
+        /// Its EBS ID, its `id` in the config file, or the key of the etcd cluster that it is tagged for
         id: VolumeId,
         #[command(flatten)]
         confirm: Confirm,

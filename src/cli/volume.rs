@@ -1,11 +1,13 @@
 //! `kubeboot volume format`.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, anyhow};
 
 use super::{Context, DONE, Usage, args::Confirm, output};
 use crate::{
     host::{HostWriter, blocking},
-    model::{VolumeId, join},
+    model::{LocalVolume, VolumeId, join},
     reconcile::Change,
     volumes::{
         disk::{examine_for_format, format_regardless},
@@ -17,13 +19,11 @@ pub async fn format(context: &Context, id: &VolumeId, confirm: &Confirm) -> Resu
     let survey = context.survey().await?;
     context.check(confirm, &survey)?;
     let inventory = survey.wiring.inventory.borrow().clone();
-    let mut held = inventory
+    let held = inventory
         .ok_or_else(|| anyhow!("cannot tell which volumes this node holds: {}", survey.report.open_points()))?
         .held;
-    let Some(volume) = held.remove(id) else {
-        let known = if held.is_empty() { "none".to_owned() } else { join(held.keys(), ", ") };
-        return Err(Usage(format!("this node holds no volume {id}; it holds {known}")).into());
-    };
+    let volume = choose(&held, id)?.clone();
+    let subject = subject(&volume.id);
     let (host, dry_run) = (context.settings.host.clone(), context.dry_run);
     let change = blocking(move || {
         let (device, contents) = examine_for_format(&host, &volume)?;
@@ -34,7 +34,24 @@ pub async fn format(context: &Context, id: &VolumeId, confirm: &Confirm) -> Resu
         Ok(Change::new("format", summary, format!("the operator says so; {contents}")).then("the agent mounts it"))
     });
     let changes = [change.await?];
-    context.journal(&subject(id), &changes);
+    context.journal(&subject, &changes);
     output::changes(context.output, dry_run, &changes);
     Ok(DONE)
+}
+
+/// The volume with this ID, or else the only one that is tagged for the etcd cluster of this key.
+fn choose<'a>(held: &'a BTreeMap<VolumeId, LocalVolume>, name: &VolumeId) -> Result<&'a LocalVolume, Usage> {
+    if let Some(volume) = held.get(name) {
+        return Ok(volume);
+    }
+    let is_tagged = |volume: &&LocalVolume| volume.claims.keys().any(|key| key.as_str() == name.as_str());
+    let tagged: Vec<_> = held.values().filter(is_tagged).collect();
+    match tagged[..] {
+        [volume] if volume.claims.len() == 1 => Ok(volume),
+        [volume] => Err(Usage(format!("volume {} holds other etcd clusters too; name it by its ID", volume.id))),
+        _ => {
+            let known = if held.is_empty() { "none".to_owned() } else { join(held.keys(), ", ") };
+            Err(Usage(format!("this node holds no volume {name}; it holds {known}")))
+        }
+    }
 }

@@ -100,11 +100,12 @@ impl Endpoint {
             Err(error) => return Answer { etcd: self.explain_silence(error.to_string()).await, quorum: None },
         };
         // Without a leader the read could only time out, and a learner refuses it.
-        let quorum = if status.leader != Id(0) && !status.learner {
-            timeout(ANSWER_PATIENCE, quorum(&mut client, &status, addressing)).await.ok().and_then(Result::ok)
-        } else {
-            None
-        };
+        if status.leader == Id(0) || status.learner {
+            return Answer { etcd: Etcd::Answers(status), quorum: None };
+        }
+        let read = timeout(ANSWER_PATIENCE, quorum(&mut client, &status, addressing)).await;
+        status.denies_us = matches!(&read, Ok(Err(error)) if error.to_string().ends_with("permission denied"));
+        let quorum = read.ok().and_then(Result::ok);
         status.serving = quorum.is_some();
         Answer { etcd: Etcd::Answers(status), quorum }
     }
@@ -152,6 +153,7 @@ pub async fn status(client: &mut Client) -> Result<Status> {
         db_in_use: reply.raft_used_db_size().unsigned_abs(),
         learner: reply.is_learner(),
         serving: false,
+        denies_us: false,
         alarms,
         corrupt: reply.errors().iter().filter_map(|error| corrupt_member(error)).collect(),
     })

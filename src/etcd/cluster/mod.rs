@@ -117,6 +117,9 @@ pub fn freeze(view: &View) -> Option<Standing> {
     if let Some(fenced) = succession::unfinished_restore(view) {
         return Some(fenced);
     }
+    if view.is_denied() {
+        return Some(Standing::AuthenticationIsOn);
+    }
     if !Guard::FreezeOnSplit.applies() {
         return None;
     }

@@ -24,6 +24,8 @@ pub enum Standing {
     Disagreement(String),
     #[error("all changes are frozen, since {0}")]
     Split(String),
+    #[error("all changes are frozen, since etcd's own authentication is on and refuses this agent")]
+    AuthenticationIsOn,
     #[error("for the members to agree on their leader and their member list")]
     Unsettled,
     #[error("this node serves nothing, since the machine at {address} is member {member}")]
@@ -141,6 +143,10 @@ impl Standing {
             Self::ToAgree(_) => Assessment::waiting(SAME_SETTINGS),
             Self::Split(_) => Assessment::Blocked(format!(
                 "choose the side to keep, and power off any copies of machines; on each other master: {rejoin}"
+            )),
+            Self::AuthenticationIsOn => Assessment::Blocked(format!(
+                "kubeboot does not support it; turn it off, with the password of etcd's root: {}",
+                commands.etcdctl("--user root auth disable")
             )),
             Self::Displaced { address, .. } => Assessment::Blocked(format!(
                 "power this node off; or, to use it instead, power off {address} and point the other masters here"

@@ -40,6 +40,8 @@ pub struct Status {
     pub learner: bool,
     /// A linearizable read succeeded.
     pub serving: bool,
+    /// etcd's own authentication is on, and refused that read.
+    pub denies_us: bool,
     pub alarms: Vec<String>,
     /// The members for which CORRUPT is raised.
     pub corrupt: BTreeSet<Id>,
@@ -82,6 +84,11 @@ pub struct View {
 }
 
 impl View {
+    /// Whether etcd's own authentication keeps us from seeing any quorum that there is.
+    pub fn is_denied(&self) -> bool {
+        self.etcds.values().any(|etcd| matches!(etcd, Etcd::Answers(status) if status.denies_us))
+    }
+
     /// What the sites show of `members`. Everything else starts as unknown.
     pub fn new(wish: Wish, disk: Disk, own: Report, members: &BTreeSet<MemberName>, placement: Placement) -> Self {
         let mut etcds = BTreeMap::new();

@@ -10,6 +10,7 @@ fn members(size: u64, in_use: u64, revision: i64, alarms: &[&str]) -> Vec<(Membe
         leader: Id(1),
         term: 1,
         corrupt: [].into(),
+        denies_us: false,
         version: String::new(),
         revision,
         applied_index: 0,

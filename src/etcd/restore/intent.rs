@@ -250,6 +250,7 @@ fn check_recovery(view: &View, gone: &[MemberName], our_revision: i64) -> Result
     if let Some(quorum) = &view.quorum {
         bail!("cluster {} has a quorum, so there is nothing to recover", quorum.cluster_id);
     }
+    ensure!(!view.is_denied(), "etcd's own authentication is on, so kubeboot cannot tell whether it has a quorum");
     view.check_gone(gone).map_err(anyhow::Error::msg)?;
     let ahead: Vec<_> = view
         .etcds

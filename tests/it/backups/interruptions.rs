@@ -1,5 +1,6 @@
-//! A restore that is killed at each of its steps.
+//! A restore that is killed at each of its steps, or overtaken by another.
 
+use std::thread;
 use std::time::Duration;
 
 use super::support::*;
@@ -19,7 +20,8 @@ fn a_restore_killed_at_each_step_resumes_when_run_again_and_never_by_itself() {
     a_kill_behind_the_fence_goes_no_further_after_a_reboot_and_is_called_off(&mut masters, &backup);
     the_swap_of_the_data_is_cut_short_after_each_write(&masters, &backup);
     kill_restore_at(masters.node("a"), &backup, "starting cluster");
-    restore(masters.node("a"), &backup).expect_code(0).expect_says("already in place");
+    let [_, again, ..] = commands::<5>("A stuck restore");
+    masters.node("a").run(&again).expect_code(0).expect_says("already in place");
     assert_eq!(masters.etcd("a").get("key"), "backed up");
     assert_eq!(old_data(&masters, "a").len(), 1);
 
@@ -44,12 +46,15 @@ fn a_kill_behind_the_fence_goes_no_further_after_a_reboot_and_is_called_off(mast
     masters.start("a");
     masters.agent("a").wait_for_log(&["etcd/main", "the restore of backup", "to finish"]);
     wait_until_scratch_is_gone(masters, "a");
-    masters.kubeboot("a", "plan").expect_code(1).expect_says(&restore_command("--undo"));
+    let [status, _again, undo, wait, members] = commands("A stuck restore");
+    masters.node("a").run(&status).expect_code(1).expect_says("which was begun on a, to finish");
+    masters.kubeboot("a", "plan").expect_code(1).expect_says(&undo);
     expect_etcd_to_stay_down(masters);
     assert!(old_data(masters, "a").is_empty());
 
-    restore(masters.node("a"), "--undo").expect_code(0).expect_says("call off");
-    masters.etcd("a").wait_until_serving();
+    masters.node("a").run(&undo).expect_code(0).expect_says("call off");
+    masters.node("a").run(&wait).expect_code(0);
+    masters.node("a").run(&members).expect_code(0);
     assert_eq!((masters.etcd("a").get("key").as_str(), masters.etcd("a").identity()), ("newer", identity));
 }
 
@@ -78,4 +83,23 @@ fn the_swap_of_the_data_is_cut_short_after_each_write(masters: &Masters, backup:
 #[track_caller]
 fn expect_etcd_to_stay_down(masters: &Masters) {
     throughout(Duration::from_secs(2), "no etcd is started", || !masters.node("a").exists(MAIN_LINK));
+}
+
+#[test]
+fn of_two_restores_at_once_the_loser_says_that_the_other_replaces_the_cluster() {
+    let masters = with_directory_store().three().running();
+    wait_for_verified_backup(&masters);
+    let (winner, loser) = (masters.node("a"), masters.node("b"));
+    let pause = "kill -STOP $pid; touch /share/paused; until [[ -e /share/won ]]; do sleep 0.1; done; kill -CONT $pid";
+    let (won, lost) = thread::scope(|scope| {
+        let losing = scope.spawn(|| interrupt_restore(loser, "latest", "it serves", pause));
+        wait_for_file(winner, "/share/paused");
+        let won = interrupt_restore(winner, "latest", "starting cluster", "touch /share/won");
+        winner.sh("touch /share/won");
+        (won, losing.join().unwrap())
+    });
+    won.expect_code(0);
+    let lost = lost.expect_code(1).expect_says("this restore is called off, but");
+    assert!(!lost.says("as it was"), "{lost}");
+    masters.wait_for_voters("a,b,c");
 }

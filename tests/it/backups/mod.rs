@@ -1,6 +1,7 @@
 //! Backups, restores and the database's upkeep.
 
 mod disaster;
+mod drill;
 mod hashes;
 mod hung_store;
 mod interruptions;

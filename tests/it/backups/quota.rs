@@ -36,7 +36,7 @@ fn a_full_database_is_compacted_defragmented_and_disarmed() {
 
 #[test]
 fn a_truly_full_database_takes_writes_once_its_remedy_is_followed() {
-    let mut masters = Masters::on(Platform::Metal).with("etcdClusters", json!({"main": {"quotaBytes": 8 << 20}}));
+    let mut masters = Masters::on(Platform::Aws).with("etcdClusters", json!({"main": {"quotaBytes": 8 << 20}}));
     masters.add("a", "a");
     let mut masters = masters.with("syncInterval", "1s").running();
     let runtime = Runtime::on(&masters.lab);
@@ -46,12 +46,16 @@ fn a_truly_full_database_takes_writes_once_its_remedy_is_followed() {
         masters.logs().lines().find(|line| line.contains("truly full")).map(str::to_owned)
     });
 
+    let [members, status, wait, members_again] = commands("NOSPACE");
+    masters.node("a").run(&members).expect_says("NOSPACE").expect_says("/8 MiB");
+    masters.node("a").run(&status).expect_code(1).expect_says("truly full");
     let setting: serde_json::Value = serde_yaml::from_str(line.split('`').nth(1).unwrap()).unwrap();
     masters.settings["etcdClusters"] = setting["etcdClusters"].clone();
     masters.start_agents("a");
     masters.wait_for_log(&["etcd/main", "let the next member restart"]);
     eventually("writes resume", || masters.etcd("a").etcdctl(&format!("put again {}", "x".repeat(100_000))));
-    masters.kubeboot("a", "status --wait").expect_code(0);
+    masters.node("a").run(&wait).expect_code(0);
+    masters.node("a").run(&members_again).expect_code(0);
     assert_eq!(alarms(&masters), "");
 }
 

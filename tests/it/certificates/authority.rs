@@ -69,3 +69,24 @@ fn the_state_store_gets_no_ca_until_every_volume_is_read() {
     wait_for_file(&node, &format!("{CA}.crt"));
     assert_eq!(masters.cloud().list_objects("state").len(), 1);
 }
+
+#[test]
+fn on_aws_the_runbook_mends_a_node_that_has_another_ca() {
+    let mut masters = Masters::on(Platform::Aws).with("syncInterval", "2s").three().running();
+    let ids = masters.wait_for_voters("a,b,c");
+    masters.replace_node("c");
+    masters.node("c").sh("kubeboot pki init /etc/kubernetes/pki/etcd");
+    masters.start("c");
+    masters.wait_for_status("c", "blocked", "the volume was set up with the CA");
+
+    let [status, export, make_directory, install, wait, members] = commands("A CA mismatch");
+    let (working, wrong) = (masters.node("a"), masters.node("c"));
+    wrong.run(&status).expect_code(1).expect_says("but the node has");
+    working.sh(&format!("{export}; cp -a /root/etcd-ca /share"));
+    wrong.sh(&format!("cp -a /share/etcd-ca /root; {make_directory}; {install}"));
+    wrong.run(&wait).expect_code(0);
+    wrong.run(&members).expect_code(0);
+    assert_eq!(masters.wait_for_voters("a,b,c"), ids);
+    masters.etcd("c").put("the API server's certificate", "works");
+    assert_eq!(wrong.sh(&format!("stat -c %a {CA}.key {CA}.key.~1~")), "600\n600");
+}

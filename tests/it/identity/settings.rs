@@ -12,6 +12,23 @@ fn foreign_voters_unequal_quotas_and_a_mistyped_cluster_id_are_shown_and_cost_no
     let members = masters.kubeboot("a", "etcd members main -o json").json();
     let quota = |index: usize| members["clusters"][0]["members"][index]["quotaBytes"].as_u64().unwrap() >> 20;
     assert_eq!([0, 1, 2].map(quota), [2048, 2048, 1024]);
+    etcds_own_authentication_is_named_and_freezes_every_change(&mut masters);
+}
+
+fn etcds_own_authentication_is_named_and_freezes_every_change(masters: &mut Masters) {
+    masters.wait_until_converged("a,b,c");
+    let processes = masters.etcd_processes("a,b,c");
+    for step in ["user add root:secret", "user grant-role root root", "auth enable"] {
+        masters.etcd("a").etcdctl(step).expect_code(0);
+    }
+    masters.start_agents("a");
+    let blocked = masters.wait_for_status("a", "blocked", "etcd's own authentication is on");
+    throughout(Duration::from_secs(3), "no etcd restarts", || masters.etcd_processes("a,b,c") == processes);
+    let recover = format!("etcd recover main --confirm {CLUSTER}");
+    masters.kubeboot("a", &recover).expect_code(1).expect_says("authentication");
+
+    masters.node("a").run(&blocked.command().replace("--user root", "--user root:secret")).expect_code(0);
+    masters.agent("a").wait_for_log(&["this one is healthy again"]);
 }
 
 fn a_mistyped_cluster_id_blocks(masters: &mut Masters) {

@@ -83,10 +83,10 @@ fn volume_format_erases_a_refused_disk_only_when_confirmed() {
 fn a_new_ebs_volume_may_read_as_noise_but_one_from_a_snapshot_is_not_new() {
     let lab = Lab::new();
     let cloud = lab.cloud();
-    let encrypted = cloud.volume(&volume_tags("main", "a/a"));
+    let encrypted = cloud.volume(&volume_tags("events", "a/a"));
     encrypted.disk.fill_with_noise();
     let options = VolumeOptions { from_snapshot: true, ..Default::default() };
-    let restored = cloud.volume_with(&volume_tags("events", "a/a"), options);
+    let restored = cloud.volume_with(&volume_tags("main", "a/a"), options);
     let zeros = restored.disk.checksum();
 
     let node = aws_master(&cloud, 1, Default::default());
@@ -95,7 +95,8 @@ fn a_new_ebs_volume_may_read_as_noise_but_one_from_a_snapshot_is_not_new() {
     agent.wait_for_log(&[&restored.id, "snapshot snap-", "kubeboot volume format"]);
     assert_eq!(restored.disk.checksum(), zeros);
 
-    node.sh(&format!("kubeboot volume format {} --confirm {CLUSTER}", restored.id));
+    let [format] = commands("A lost disk");
+    node.run(&format).expect_code(0).expect_says(&restored.id);
     wait_for_mount(&node, &restored.id);
 }
 

@@ -113,7 +113,10 @@ fn the_remedies_for_ebs_volumes_work_as_printed() {
 
     wait_for_row(&node, &copy.id, "blocked", "remove the k8s.io/etcd/<key> tags from the copies");
     cloud.untag(&copy, "k8s.io/etcd/main");
-    wait_for_row(&node, &site.main.id, "blocked", "attaching for more than").follow("aws ec2");
+    let stuck = wait_for_row(&node, &site.main.id, "blocked", "attaching for more than");
+    let [status, _wait] = commands("A stuck attachment");
+    node.run(&status).expect_code(1).expect_says(stuck.command("aws ec2"));
+    stuck.follow("aws ec2");
     wait_for_row(&node, &site.main.id, "ok", "ext4");
 
     wait_for_row(&node, &site.events.id, "blocked", "this volume's member, then all members");

@@ -120,6 +120,7 @@ impl World {
             serving: self[id].serves(),
             alarms: membership.corrupt.iter().map(|_| "CORRUPT".to_owned()).collect(),
             corrupt: membership.corrupt.clone(),
+            denies_us: false,
         };
         let quorum = status.serving.then(|| quorum(&status, membership));
         (Etcd::Answers(status), quorum)
