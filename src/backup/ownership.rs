@@ -158,12 +158,25 @@ fn doubt_about_latest(catalog: &Catalog, known: &Known, scope: &Scope) -> Option
     if lineage.is_some() {
         return None;
     }
+    if let Some(id) = unvouched_newest(catalog, known) {
+        return Some(format!("the newest backup names no cluster, and its etcd cluster {id} may be another's"));
+    }
     // One cluster's IDs follow each other. Those of two clusters take turns.
     let mut ids: Vec<_> = catalog.whole().filter_map(|(name, _)| known.get(&name)?.cluster_id.as_deref()).collect();
     ids.dedup();
     let last = ids.pop()?;
     let other = ids.last().filter(|_| ids.contains(&last))?;
     Some(format!("etcd clusters {other} and {last} have both been taking backups"))
+}
+
+/// The etcd cluster ID of the newest backup, if others name the cluster and none of those goes with that ID.
+fn unvouched_newest<'a>(catalog: &Catalog, known: &Known<'a>) -> Option<&'a String> {
+    let newest = known.get(&catalog.newest()?.0).filter(|label| label.cluster_name.is_none())?;
+    let id = newest.cluster_id.as_ref()?;
+    let labels = catalog.whole().filter_map(|(name, _)| known.get(&name));
+    let named: Vec<_> = labels.filter(|label| label.cluster_name.is_some()).collect();
+    let is_vouched_for = named.iter().any(|label| label.cluster_id.as_ref() == Some(id));
+    (!named.is_empty() && !is_vouched_for).then_some(id)
 }
 
 #[cfg(test)]

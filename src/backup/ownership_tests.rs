@@ -100,3 +100,10 @@ fn latest_is_in_doubt_behind_a_successor_or_a_record_that_cannot_be_read() {
 fn a_named_source_gives_only_its_own() {
     assert_eq!(owners("- :1 prod:1 test:9", &Scope::Source("test".to_owned())), "uuco");
 }
+
+#[test]
+fn blank_disks_doubt_a_newer_backup_that_names_no_cluster_and_has_an_id_of_its_own() {
+    assert!(divided("prod:1 :9", &blank()).doubt.unwrap().contains("9 may be another's"));
+    assert_eq!(divided("prod:1 :1", &blank()).doubt, None);
+    assert_eq!(divided(":1 :9", &blank()).doubt, None);
+}

@@ -97,8 +97,10 @@ impl Shelf {
                 "{self} holds no backup of this cluster; to use one of {}, name it with --from-cluster",
                 join(sources, " or ")
             ),
-            // No backup here names a cluster, as in a store that only an earlier release wrote.
-            None => catalog.whole_others().next_back().ok_or_else(|| anyhow!("{self} holds no backup"))?.0,
+            None if catalog.whole_others().next().is_some() => {
+                bail!("{self} holds no backup that is known to be of that cluster; name one")
+            }
+            None => bail!("{self} holds no backup"),
         };
         // Either clock may be the wrong one, so neither this backup nor the one before can be assumed.
         ensure!(

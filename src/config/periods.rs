@@ -4,6 +4,8 @@ use std::{str::FromStr, time::Duration};
 
 use crate::model::deserialize_from_str;
 
+const DAY: Duration = Duration::from_secs(86_400);
+
 /// A duration such as `90s` or `1m30s`.
 #[derive(Clone, Copy, Debug)]
 pub struct Period(pub Duration);
@@ -31,8 +33,9 @@ impl FromStr for Retention {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let Period(period) = text.parse()?;
-        // Beside hours, as in Go's 2160h0m0s, it can only mean minutes.
-        if has_unit(text, "m") && !has_unit(text, "h") {
+        // Beside hours, as in Go's 2160h0m0s, or in numbers that make a day, it can only mean minutes.
+        let is_days_in_minutes = period >= DAY && text.trim().trim_end_matches('m').parse::<u64>().is_ok();
+        if has_unit(text, "m") && !has_unit(text, "h") && !is_days_in_minutes {
             return Err(format!(
                 "in {text:?}, `m` would be minutes, and all older backups would be deleted: write `months`, as in \
                  6months, or `min` if you do mean minutes"

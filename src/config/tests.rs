@@ -75,11 +75,13 @@ fn every_number_reads_the_same_in_quotes() {
 #[test]
 fn minutes_and_months_are_not_guessed_where_a_mix_up_costs_backups() {
     let backups = |line: &str| read(&format!("{MASTER}{line}")).map(|settings| settings.backups);
-    for unclear in ["6m", "6 m", "1y6m", "120m", "3m 2w"] {
+    for unclear in ["6m", "6 m", "1y6m", "120m", "3m 2w", "6m15d"] {
         let message = backups(&format!("etcdBackupRetention: {unclear}")).unwrap_err();
         assert!(message.contains("line 4: etcdBackupRetention: ") && message.contains("`months`"), "{message}");
     }
-    for (clear, minutes) in [("6months", 263_001), ("6M", 263_001), ("180d", 259_200), ("90min", 90), ("1h30m", 90)] {
+    for (clear, minutes) in
+        [("6months", 263_001), ("6M", 263_001), ("180d", 259_200), ("90min", 90), ("1h30m", 90), ("2880m", 2880)]
+    {
         let retention = backups(&format!("etcdBackupRetention: {clear}")).unwrap().retention;
         assert_eq!(retention.as_secs() / 60, minutes, "{clear}");
     }

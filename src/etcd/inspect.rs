@@ -157,8 +157,10 @@ fn problem(view: &View, member: &MemberName) -> Option<String> {
             return Some("the hashes differ, and no majority says which is right".to_owned());
         }
     }
+    let is_unchecked = view.comparison.as_ref().is_some_and(|comparison| comparison.unchecked().contains(member));
     match view.etcds.get(member) {
         Some(Etcd::Answers(status)) if is_alarmed(view, status) => Some("etcd has raised CORRUPT for it".to_owned()),
+        _ if is_unchecked => Some("it gave no hash that can be compared with the others'".to_owned()),
         _ if view.is_healthy(member) => None,
         Some(Etcd::Answers(status)) if status.learner => Some("it is catching up".to_owned()),
         Some(Etcd::Answers(_)) => Some("it is not in touch with a quorum".to_owned()),

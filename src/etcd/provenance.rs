@@ -8,7 +8,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::layout::Layout;
+use super::{layout::Layout, record::Id};
 use crate::{host::Host, model::DnsName, yaml};
 
 const FORMAT_VERSION: u32 = 1;
@@ -32,6 +32,15 @@ pub struct Provenance {
     /// When damaged data was lately given up without an operator.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub heals: Vec<Timestamp>,
+    /// The ID under which a member that joined was seen to be a voter. Its database may not show the promotion.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub promoted: Option<Id>,
+    /// The member whose data was found to hold writes that the serving members lack.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub diverged: Option<Id>,
+    /// A restored cluster beside which this member's went on serving.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outlived: Option<Id>,
 }
 
 impl Provenance {
@@ -43,6 +52,9 @@ impl Provenance {
             previous_address: None,
             generations: Vec::new(),
             heals: Vec::new(),
+            promoted: None,
+            diverged: None,
+            outlived: None,
         }
     }
 

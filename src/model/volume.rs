@@ -100,6 +100,8 @@ pub enum VolumeState {
     Coming,
     /// Missing, refused or failing.
     Stuck,
+    /// Someone else's disk, which only has the cluster's tags.
+    Foreign,
     Mounted(Mount),
 }
 

@@ -56,6 +56,8 @@ pub enum PkiCondition {
     NotSharedYet(Vec<VolumeId>),
     #[error("{url} holds {}, which a new master would install", if *.is_same_key { "an old certificate of the CA" } else { "another CA" })]
     StoreOutdated { url: String, is_same_key: bool },
+    #[error("{0} holds another CA than this node, whose volumes use neither yet")]
+    StoreDiffers(String),
     #[error("{what} expires at {at}, and kubeboot does not renew it")]
     Expiring { what: String, at: Timestamp, renewal: Renewal },
     #[error("{what} expired at {at}")]
@@ -116,6 +118,10 @@ impl Condition for PkiCondition {
             Self::StoreOutdated { url, .. } => {
                 Assessment::skipped(format!("run `cat {HOST_CA}.crt {HOST_CA}.key | aws s3 cp - {url}`"))
             }
+            // The store's may be the only right one, so a blank master never advises overwriting it.
+            Self::StoreDiffers(_) => Assessment::skipped(format!(
+                "if the other masters use the store's, move ca.crt and ca.key out of {HOST_CA_DIRECTORY}"
+            )),
             Self::Unusable(_) => Assessment::blocked(
                 "put the certificate and its unencrypted key there, as PEM, from another master or from your backup",
             ),

@@ -89,6 +89,7 @@ impl Planner for PkiPlanner {
         for (id, state) in self.volumes.borrow_and_update().iter() {
             match state {
                 VolumeState::Mounted(mount) => mounts.push(mount.clone()),
+                VolumeState::Foreign => {}
                 other => drop(away.insert(id.clone(), *other == VolumeState::Coming)),
             }
         }

@@ -21,7 +21,10 @@ pub fn reconcile(view: &View, ca: &Authority, plan: &mut PkiPlan) {
             let is_same_key = stored.fingerprint == ca.fingerprint;
             let is_trusted = ca.bundle.fingerprints.contains(&stored.fingerprint);
             let missed_renewal = is_same_key && expiry::is_sound(ca, view.now) && !expiry::is_sound(stored, view.now);
-            if !is_trusted || missed_renewal {
+            let is_in_use = view.readable_volumes().any(|volume| volume.pins.contains(&ca.fingerprint));
+            if !is_trusted && !is_in_use {
+                plan.note(SUBJECT, PkiCondition::StoreDiffers(url.clone()));
+            } else if !is_trusted || missed_renewal {
                 plan.note(SUBJECT, PkiCondition::StoreOutdated { url: url.clone(), is_same_key });
             }
         }

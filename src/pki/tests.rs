@@ -116,8 +116,11 @@ fn a_store_that_holds_another_ca_is_reported() {
     install(&mut view, &ca);
     view.store = Some(("s3://state/ca.pem".to_owned(), Observed::Present(ca)));
     assert!(!says(&view, "pki/store"));
-    install(&mut view, &new_ca());
-    assert!(says(&view, "s3://state/ca.pem holds another CA"));
+    let ours = new_ca();
+    install(&mut view, &ours);
+    assert!(says(&view, "s3://state/ca.pem holds another CA") && !says(&view, "aws s3 cp"));
+    add_events(&mut view, Ok(OnVolume { pins: vec![ours.fingerprint], ..blank("events") }));
+    assert!(says(&view, "s3://state/ca.pem holds another CA") && says(&view, "aws s3 cp"));
 }
 
 #[test]

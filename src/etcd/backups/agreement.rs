@@ -77,7 +77,7 @@ mod tests {
 
     fn source_for_a(hashes: &[(&str, u32)]) -> String {
         let hashes = hashes.iter().map(|&(name, hash)| (name.parse().unwrap(), KvHash { compact_revision: 0, hash }));
-        let comparison = Comparison { revision: 1, voters: 3, hashes: hashes.collect() };
+        let comparison = Comparison { revision: 1, voters: 3, hashes: hashes.collect(), failed: [].into() };
         choose_source(&comparison, &"a".parse().unwrap()).to_string()
     }
 

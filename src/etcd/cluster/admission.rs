@@ -38,8 +38,8 @@ pub fn objection(view: &View, timers: &Timers) -> Option<Standing> {
     if let Some(duplicate) = duplicate(view, record) {
         return Some(duplicate);
     }
-    // This etcd keeps itself down. Its last words are the only evidence, and they would go with its link.
-    if view.exit() == Some(Exit::Conflict) {
+    // This etcd keeps itself down. Its last words would go with its link, so they are noted first.
+    if view.exit() == Some(Exit::Conflict) && !divergence::is_remembered(view) {
         return None;
     }
     if let Some(reason) = divergence::find(view) {

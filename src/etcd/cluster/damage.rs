@@ -26,13 +26,17 @@ pub fn own(view: &View) -> Option<String> {
         Some(Exit::BadDatabase) => "its database is damaged",
         Some(Exit::Inconsistent) => "its hash differs from a peer's",
         None if view.disk.has_unreadable_database => "its database is damaged",
-        Some(Exit::Conflict) | None => return None,
+        Some(Exit::Conflict | Exit::Machine) | None => return None,
     };
     Some(format!("{what}; etcd exited: {words}"))
 }
 
 pub fn contradicted(view: &View) -> BTreeSet<MemberName> {
     view.comparison.as_ref().map(Comparison::contradicted).unwrap_or_default()
+}
+
+pub fn unchecked(view: &View) -> BTreeSet<MemberName> {
+    view.comparison.as_ref().map(Comparison::unchecked).unwrap_or_default()
 }
 
 /// The IDs for which CORRUPT is raised. etcd gives 0 if it cannot tell which member is wrong.
@@ -45,7 +49,7 @@ fn alarmed(view: &View) -> BTreeSet<Id> {
 pub fn is_suspected(view: &View) -> bool {
     let is_reported = view.reports.values().flatten().any(|report| report.diagnosis.mismatch);
     let has_mismatch = view.comparison.as_ref().is_some_and(Comparison::has_mismatch);
-    is_reported || has_mismatch || own(view).is_some() || !alarmed(view).is_empty()
+    is_reported || has_mismatch || !unchecked(view).is_empty() || own(view).is_some() || !alarmed(view).is_empty()
 }
 
 /// `None` unless our own data is bad.

@@ -1,6 +1,6 @@
 //! Whether our data may hold acknowledged writes that the serving cluster lacks. Only an operator sets such data aside.
 
-use super::{Exit, Guard, Holding, Quorum, View, succession};
+use super::{Exit, Guard, Holding, Quorum, Step, View, admission, succession};
 use crate::etcd::record::Record;
 
 /// Why our data fits no quorum that serves, in words.
@@ -8,6 +8,9 @@ pub fn find(view: &View) -> Option<String> {
     let record = view.disk.record.as_ref()?;
     if !view.disk.has_data || view.is_healthy(view.me()) || !Guard::KeepDivergedData.applies() {
         return None;
+    }
+    if is_remembered(view) {
+        return Some(format!("the data of {} was found to hold writes that the others lack", view.me()));
     }
     // A quorum that only a rival showed is none of our business.
     view.quorum.as_ref()?;
@@ -18,12 +21,44 @@ pub fn find(view: &View) -> Option<String> {
     reasons.pop()
 }
 
+/// Whether an earlier finding still stands. Without a quorum to clash with, the operator may start the member.
+pub fn is_remembered(view: &View) -> bool {
+    let (Some(record), Some(provenance)) = (&view.disk.record, &view.disk.provenance) else { return false };
+    let is_overruled = view.disk.start_is_confirmed && view.quorum.is_none();
+    view.disk.should_run() && provenance.diverged == Some(record.member_id) && !is_overruled
+}
+
+/// Stores a finding whose evidence would pass: the others' revision goes on rising, and last words are lost.
+pub fn remember(view: &View, record: &Record) -> Option<Step> {
+    let mut provenance = admission::provenance(view);
+    let is_noted = provenance.diverged == Some(record.member_id);
+    if is_noted {
+        if !view.is_healthy(view.me()) {
+            return None;
+        }
+        provenance.diverged = None;
+        let step = Step::store(record.clone(), "forget that this member's data had diverged", "it serves again");
+        return Some(step.with_provenance(provenance));
+    }
+    let reason = find(view)?;
+    let quorum = view.quorum.as_ref().filter(|quorum| quorum.cluster_id == record.cluster_id)?;
+    if revision(view) <= quorum.revision && view.exit() != Some(Exit::Conflict) {
+        return None;
+    }
+    provenance.diverged = Some(record.member_id);
+    Some(Step::store(record.clone(), "note that this member's data has diverged", reason).with_provenance(provenance))
+}
+
+fn revision(view: &View) -> i64 {
+    view.disk.database.as_ref().map_or(0, |database| database.revision)
+}
+
 fn against(view: &View, record: &Record, quorum: &Quorum) -> Option<String> {
     let me = view.me();
     if quorum.cluster_id != record.cluster_id {
         return of_another_cluster(view, record, quorum);
     }
-    let revision = view.disk.database.as_ref().map_or(0, |database| database.revision);
+    let revision = revision(view);
     if revision > quorum.revision {
         return Some(format!("the data of {me} is at revision {revision}, which the serving members have not reached"));
     }
@@ -34,7 +69,7 @@ fn against(view: &View, record: &Record, quorum: &Quorum) -> Option<String> {
         return Some(format!("the data of {me} makes it the only voter, and it may have taken writes alone"));
     }
     // kubeboot never shrinks a cluster to one voter, but --force-new-cluster and an old snapshot do.
-    let was_one_of_several = view.disk.voter_count(me).is_some_and(|voters| voters > 1);
+    let was_one_of_several = view.disk.voter_count(me).is_some_and(|voters| voters > 1) && view.disk.has_voted(me);
     if was_one_of_several && quorum.size() == 1 && !quorum.contains(record.member_id) {
         let leader = quorum.leader_name().map_or(quorum.leader.to_string(), ToString::to_string);
         return Some(format!("{leader} serves as the only voter, though the data of {me} lists more"));

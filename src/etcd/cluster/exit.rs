@@ -1,6 +1,6 @@
 //! What etcd's last words say about its data.
 
-/// An exit that starting again will not mend.
+/// What an exit blames.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Exit {
     /// The log lacks entries that this member once acknowledged.
@@ -11,6 +11,8 @@ pub enum Exit {
     Inconsistent,
     /// The log has committed entries that the leader's lacks.
     Conflict,
+    /// The disk, the memory or a permission, and not the data.
+    Machine,
 }
 
 /// These blame the machine, whatever else the line says.
@@ -58,7 +60,7 @@ impl Exit {
     pub fn of(last_words: &str) -> Option<Self> {
         let words = last_words.to_lowercase();
         if NOT_THE_DATA.iter().any(|mark| words.contains(mark)) {
-            return None;
+            return Some(Self::Machine);
         }
         MARKS.iter().find(|(_, marks)| marks.iter().any(|mark| words.contains(mark))).map(|(exit, _)| *exit)
     }
@@ -74,8 +76,8 @@ mod tests {
             ("discovery failed: walpb: crc mismatch", Some(Exit::BadLog)),
             ("failed to open database: invalid database", Some(Exit::BadDatabase)),
             ("tocommit(9) is out of range [lastIndex(3)]", Some(Exit::RolledBack)),
-            ("failed to read WAL, cannot be repaired: read 0.wal: input/output error", None),
-            ("failed to open WAL: permission denied", None),
+            ("failed to read WAL, cannot be repaired: read 0.wal: input/output error", Some(Exit::Machine)),
+            ("failed to open WAL: permission denied", Some(Exit::Machine)),
             ("discovery failed: listen tcp 0.0.0.0:2380: bind: address already in use", None),
         ] {
             assert_eq!(Exit::of(words), exit, "{words}");

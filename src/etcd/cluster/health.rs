@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Etcd, Holding, Quorum, Standing, View, is_majority};
+use super::{Etcd, Holding, Quorum, Standing, View, damage, is_majority};
 use crate::{
     etcd::record::Phase,
     model::{MemberName, join},
@@ -23,6 +23,9 @@ pub fn of_member(view: &View, quorum: Option<&Quorum>) -> Standing {
     let ailing: Vec<_> = voters.iter().filter(|voter| !view.is_healthy(voter)).collect();
     if !ailing.is_empty() {
         return Standing::ForMembers(format!("every voter to serve: {}", view.describe(ailing)));
+    }
+    if let Some(member) = damage::unchecked(view).pop_first() {
+        return Standing::Unchecked(member);
     }
     // It started after our volume was read. The next pass records its log, and must not be a minute away.
     if !view.disk.has_log {

@@ -43,6 +43,8 @@ pub struct Database {
     pub voters: BTreeMap<MemberName, Id>,
     /// Strangers included.
     pub voter_count: usize,
+    /// Those of the voters that it lists as learners, and that may or may not have been promoted.
+    pub unproven: BTreeSet<Id>,
     /// The cluster's version, which never falls.
     pub version: Option<Version>,
 }
@@ -68,6 +70,17 @@ impl Disk {
             }
             _ => Some(record.agreed_members.len()),
         }
+    }
+
+    /// Whether this member is known to have been a voter, and not only a learner.
+    pub fn has_voted(&self, me: &MemberName) -> bool {
+        let Some(record) = &self.record else { return false };
+        let was_seen = self.provenance.as_ref().is_some_and(|provenance| provenance.promoted == Some(record.member_id));
+        let is_stored = self
+            .database
+            .as_ref()
+            .is_some_and(|database| database.voters.get(me).is_some_and(|id| !database.unproven.contains(id)));
+        record.phase != Phase::Joiner || was_seen || is_stored
     }
 
     /// `None` if the database does not say.

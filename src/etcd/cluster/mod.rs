@@ -7,6 +7,8 @@ mod comparison;
 mod damage;
 mod decision;
 mod divergence;
+#[cfg(test)]
+mod divergence_tests;
 mod exit;
 mod founding;
 mod health;
@@ -90,6 +92,12 @@ pub fn decide(view: &View, timers: &Timers) -> Decision {
     if let Some(step) = running.and_then(|record| succession::retire(view, record)) {
         return step.into();
     }
+    if let Some(step) = running.and_then(|record| succession::note_outliving(view, record)) {
+        return step.into();
+    }
+    if let Some(step) = running.and_then(|record| divergence::remember(view, record)) {
+        return step.into();
+    }
     if let Some(step) = running.and_then(|record| joining::leave(view, record)) {
         return step.into();
     }
@@ -142,6 +150,11 @@ pub fn diagnose(view: &View, timers: &Timers) -> Diagnosis {
 /// Whether the pod must not start, although the record says that it should run.
 pub fn is_held(view: &View, timers: &Timers) -> bool {
     admission::objection(view, timers).is_some()
+}
+
+/// Whether our data may hold acknowledged writes that the serving members lack.
+pub fn has_diverged(view: &View) -> bool {
+    divergence::find(view).is_some()
 }
 
 /// Whether another machine has this member's place, so that this one must not publish the member's name.

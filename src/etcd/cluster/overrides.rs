@@ -1,6 +1,6 @@
 //! Whether an operator's `kubeboot etcd rejoin` or `start` may go ahead.
 
-use super::{Exit, Holding, Quorum, Standing, Timers, View, admission, is_majority};
+use super::{Exit, Holding, Quorum, Standing, Timers, View, admission, divergence, is_majority};
 use crate::etcd::record::Id;
 
 /// The cluster that this member would join once its data is aside, or why that would lose too much.
@@ -36,6 +36,9 @@ fn others_would_start(view: &View, quorum: &Quorum) -> bool {
 pub fn check_start(view: &View) -> Result<String, String> {
     match admission::objection(view, &Timers::default()) {
         Some(wait @ (Standing::ToAsk { .. } | Standing::NewerDataFirst(_))) => Ok(format!("it was waiting {wait}")),
+        Some(split @ Standing::Split(_)) if view.quorum.is_none() && divergence::is_remembered(view) => {
+            Ok(format!("no other side serves; before, {split}"))
+        }
         Some(other) => Err(other.to_string()),
         None => Err("this member does not wait for the others' word".to_owned()),
     }

@@ -14,7 +14,7 @@ use crate::{
 pub struct Side {
     pub quorum: Quorum,
     /// Its members' names, with their addresses where those are not the usual ones.
-    places: BTreeSet<String>,
+    pub(super) places: BTreeSet<String>,
     pub includes_us: bool,
 }
 

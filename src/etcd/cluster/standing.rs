@@ -49,6 +49,8 @@ pub enum Standing {
     DamagedAgain { member: MemberName, damage: String, times: usize },
     #[error("the hashes of {0} differ, and no majority says which is right")]
     Mismatch(String),
+    #[error("for a hash from {0} that can be compared with the others'")]
+    Unchecked(MemberName),
     #[error(
         "etcd has raised the alarm CORRUPT for {}, and takes no writes",
         .0.as_ref().map_or("no present member".to_owned(), |member| format!("member {member}"))
@@ -142,7 +144,8 @@ impl Standing {
             Self::Disagreement(_) => Assessment::blocked(SAME_SETTINGS),
             Self::ToAgree(_) => Assessment::waiting(SAME_SETTINGS),
             Self::Split(_) => Assessment::Blocked(format!(
-                "choose the side to keep, and power off any copies of machines; on each other master: {rejoin}"
+                "choose the side to keep, and power off any copies of machines; if its etcd is kept down, there: \
+                 {recover}; otherwise, on each other master: {rejoin}"
             )),
             Self::AuthenticationIsOn => Assessment::Blocked(format!(
                 "kubeboot does not support it; turn it off, with the password of etcd's root: {}",
@@ -171,6 +174,9 @@ impl Standing {
             Self::Mismatch(_) => Assessment::Blocked(format!(
                 "bring every member back; or, on the one that you know to be wrong: {rejoin}; or: {restore}"
             )),
+            Self::Unchecked(member) => {
+                Assessment::waiting(format!("if this lasts, it may have lost writes; on {member}: {rejoin}"))
+            }
             Self::Corrupt(Some(member)) => Assessment::Blocked(format!("on {member}: {rejoin}")),
             Self::Corrupt(None) => Assessment::Blocked(format!(
                 "once `kubeboot etcd members` finds no hash that differs: {}",

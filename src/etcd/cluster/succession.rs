@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Guard, Holding, Standing, Step, View, founding::proposal_record, joining::cluster_image};
+use super::{Guard, Holding, Standing, Step, View, admission, founding::proposal_record, joining::cluster_image};
 use crate::{
     etcd::{
         fence::Fence,
@@ -37,10 +37,30 @@ pub fn heir_of(view: &View, old: Id) -> Option<Id> {
     if view.sides.has_quorum(old) && Guard::FreezeOnSplit.applies() {
         return None;
     }
-    view.all_reports().find_map(|report| match &report.holds {
+    let is_ours = view.disk.should_run() && view.disk.record.as_ref().is_some_and(|record| record.cluster_id == old);
+    let outlived = view.disk.provenance.as_ref().and_then(|provenance| provenance.outlived);
+    restored_over(view, old).find(|heir| !is_ours || outlived != Some(*heir))
+}
+
+fn restored_over(view: &View, old: Id) -> impl Iterator<Item = Id> {
+    view.all_reports().filter_map(move |report| match &report.holds {
         Holding::Member { cluster_id, supersedes, .. } if supersedes.contains(&old) => Some(*cluster_id),
         _ => None,
     })
+}
+
+/// Notes that our cluster serves beside one that was restored over it, so that a mere election does not retire it.
+pub fn note_outliving(view: &View, record: &Record) -> Option<Step> {
+    if !view.is_healthy(view.me()) || !view.sides.is_split() || !view.sides.is_confirmed {
+        return None;
+    }
+    let heir = restored_over(view, record.cluster_id).max()?;
+    let mut provenance = admission::provenance(view);
+    if provenance.outlived.replace(heir) == Some(heir) {
+        return None;
+    }
+    let summary = format!("note that this cluster has outlived the restore of cluster {heir}");
+    Some(Step::store(record.clone(), summary, "it may hold writes that the other lacks").with_provenance(provenance))
 }
 
 /// The image that is set, else the one in use here or on another master.

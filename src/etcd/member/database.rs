@@ -56,6 +56,9 @@ pub fn read_database(host: &Host, path: &HostPath, addressing: &Addressing) -> O
             let name = member.peer_urls.iter().find_map(|url| addressing.member_at(url));
             database.voters.extend(name.map(|name| (name, Id(member.id))));
             database.voter_count += 1;
+            if member.is_learner {
+                database.unproven.insert(Id(member.id));
+            }
         }
     }
     let version = tree.read_bucket(b"cluster")?.remove(&b"clusterVersion"[..]);

@@ -10,7 +10,7 @@ use crate::{
     backup::{BackupName, Choice, Shelf, Summary},
     etcd::{
         backups::lineage,
-        cluster::{Holding, View, check_can_read, image_for_restore, stops_every_quorum},
+        cluster::{Holding, View, check_can_read, has_diverged, image_for_restore, stops_every_quorum},
         fence::Fence,
         layout::{DATA_PARENT, DATABASE, Layout},
         member::read_revision,
@@ -247,7 +247,10 @@ fn examine_database(host: &Host, layout: &Layout, path: &HostPath) -> Result<i64
 
 /// A silent agent may sit beside a healthy member, so etcd itself is asked first.
 fn check_recovery(view: &View, gone: &[MemberName], our_revision: i64) -> Result<()> {
-    if let Some(quorum) = &view.quorum {
+    // In a split, this is how the operator keeps the side whose etcd is held back.
+    if let Some(quorum) = &view.quorum
+        && !has_diverged(view)
+    {
         bail!("cluster {} has a quorum, so there is nothing to recover", quorum.cluster_id);
     }
     ensure!(!view.is_denied(), "etcd's own authentication is on, so kubeboot cannot tell whether it has a quorum");

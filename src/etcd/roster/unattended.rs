@@ -23,7 +23,7 @@ pub fn all_mount_points(inventory: &Inventory, states: &BTreeMap<VolumeId, Volum
         match states.get(id)? {
             VolumeState::Mounted(mount) => paths.push(mount.path.clone()),
             // It may stay so for good, or be mounted and just now unreadable.
-            VolumeState::Stuck if volume.is_untagged() => {
+            VolumeState::Stuck | VolumeState::Foreign if volume.is_untagged() => {
                 let (parent, name) = volume.mount_place();
                 paths.push(parent.join(name));
             }

@@ -40,6 +40,10 @@ pub enum DiskCondition {
     Failing { path: HostPath, error: String },
     #[error("the filesystem at {0} still takes writes, but the kernel has found errors in it")]
     HasErrors(HostPath),
+    #[error(
+        "the filesystem at {0}, which kubeboot did not mount, still takes writes, but the kernel has found errors in it"
+    )]
+    DirectoryHasErrors(HostPath),
     #[error("the filesystem at {path}, which kubeboot did not mount, is dead: {why}")]
     DeadElsewhere { path: HostPath, why: String, source_kind: SourceKind },
     #[error("not mounting {device}: it was mounted again {MAX_REMOUNTS} times, and its filesystem died each time")]
@@ -98,6 +102,9 @@ impl Condition for DiskCondition {
                 "see `dmesg`; {REPLACE}; or, to try this one again: rm {}",
                 failures::path(id)
             )),
+            Self::DirectoryHasErrors(_) => {
+                Assessment::blocked("when this etcd may stop: unmount it, check it with e2fsck, and mount it again")
+            }
             Self::HasErrors(path) => Assessment::blocked(format!(
                 "when this etcd may stop for a minute, have kubeboot check it and mount it again: umount {}",
                 word(path)

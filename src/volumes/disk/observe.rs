@@ -27,6 +27,7 @@ pub enum Seen {
         path: HostPath,
         device: u64,
         vouched: bool,
+        has_errors: bool,
     },
     Mounted(MountedDevice),
     /// Mounted, but the mount's path leads to something else.
@@ -200,13 +201,16 @@ fn directory(host: &Host, path: &HostPath) -> Result<Seen> {
     let path = host.resolve(path)?;
     let mounts = host.mounts()?;
     let own_mount = mounts.iter().rfind(|entry| entry.path == path && path.as_str() != "/");
-    if let Some(entry) = own_mount
-        && let FilesystemHealth::Dead(why) = health(host, &mounts, entry)?
-    {
-        return dead(host, entry, why, false);
+    let mut has_errors = false;
+    if let Some(entry) = own_mount {
+        match health(host, &mounts, entry)? {
+            FilesystemHealth::Dead(why) => return dead(host, entry, why, false),
+            health => has_errors = health == FilesystemHealth::HasErrors,
+        }
     }
     let Some(device) = host.device_of(&path)? else { return Ok(missing()) };
-    Ok(Seen::Directory { vouched: own_mount.is_some() || host.exists(&path.join(MARKER))?, path, device })
+    let vouched = own_mount.is_some() || host.exists(&path.join(MARKER))?;
+    Ok(Seen::Directory { path, device, vouched, has_errors })
 }
 
 fn mounted_filesystem(host: &Host, device: &BlockDevice, path: &HostPath) -> Result<Option<(Filesystem, u64)>> {

@@ -51,10 +51,14 @@ pub fn plan(inputs: &Inputs, seen: Seen) -> DiskPlan {
             inputs.noting(DiskCondition::Claimed { device, number }, VolumeState::Coming)
         }
         Seen::Directory { path, vouched: false, .. } => inputs.stuck(DiskCondition::Unvouched(path)),
-        Seen::Directory { path, device, vouched: true } => inputs.noting(
-            DiskCondition::Ready(format!("the directory {path}")),
-            VolumeState::Mounted(Mount { volume: volume.clone(), path, device }),
-        ),
+        Seen::Directory { path, device, vouched: true, has_errors } => {
+            let condition = if has_errors {
+                DiskCondition::DirectoryHasErrors(path.clone())
+            } else {
+                DiskCondition::Ready(format!("the directory {path}"))
+            };
+            inputs.noting(condition, VolumeState::Mounted(Mount { volume: volume.clone(), path, device }))
+        }
         Seen::Hidden { device, path, covered_at } => inputs.stuck(DiskCondition::Hidden { device, path, covered_at }),
         Seen::Failing { entry, error, is_dead } => {
             // The errors may pass. An etcd whose filesystem has survived them is still looked after.
@@ -78,7 +82,7 @@ impl Inputs<'_> {
     }
 
     fn leaving(&self, device: HostPath, why: impl ToString) -> DiskPlan {
-        self.stuck(DiskCondition::SomeoneElses { device, why: why.to_string() })
+        self.noting(DiskCondition::SomeoneElses { device, why: why.to_string() }, VolumeState::Foreign)
     }
 
     fn mounted(&self, entry: &MountEntry) -> VolumeState {

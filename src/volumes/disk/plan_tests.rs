@@ -45,7 +45,7 @@ fn an_untagged_ebs_volume_that_cannot_be_mounted_is_not_waited_for() {
     for seen in [claimed, unmounted(blank(), 0), unmounted(swap, 0)] {
         let DiskPlan { plan, state } = planned(source.clone(), seen);
         assert!(plan.actions.is_empty());
-        assert_eq!((plan.conditions[0].1.state(), state), (State::Skipped, VolumeState::Stuck));
+        assert_eq!((plan.conditions[0].1.state(), state), (State::Skipped, VolumeState::Foreign));
     }
 }
 

@@ -81,7 +81,11 @@ impl EbsPlanner {
 
     fn stuck(&self) -> BTreeSet<VolumeId> {
         let states = self.states.borrow();
-        states.iter().filter(|(_, state)| **state == VolumeState::Stuck).map(|(id, _)| id.clone()).collect()
+        states
+            .iter()
+            .filter(|(_, state)| matches!(state, VolumeState::Stuck | VolumeState::Foreign))
+            .map(|(id, _)| id.clone())
+            .collect()
     }
 
     fn volumes_have_changed(&mut self) -> bool {

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::support::*;
 use crate::fixtures::*;
-use crate::lab::{Fault, Tags};
+use crate::lab::{Fault, Tags, etcd_image};
 
 const BUCKET: &str = "example-bucket";
 

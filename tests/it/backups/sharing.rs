@@ -84,6 +84,7 @@ fn a_namesake_is_told_by_its_id_and_a_backup_that_names_no_cluster_restores(mast
 
     restore(&node, NAMESAKES).expect_code(1).expect_says("--from-cluster abc123");
     restore(&node, "latest --from-cluster abc123 --dry-run").expect_code(0).expect_says(NAMESAKES);
+    restore(&node, "latest --from-cluster abc124").expect_code(1).expect_says("holds no backup");
     restore(&node, "latest --dry-run").expect_code(0).expect_says(&format!("{backup} (which names no cluster)"));
 
     node.sh(&format!(

@@ -52,6 +52,10 @@ fn the_state_store_gets_no_ca_until_every_volume_is_read() {
     let mut masters = Masters::on(Platform::Aws).with_events().with("syncInterval", "1s");
     masters.add("a", "a,b,c");
     let node = masters.node("a").clone();
+    // Someone else's disk is never read, and must not be waited for.
+    let mut tags = volume_tags("main", "a/a");
+    tags.remove("k8s.io/etcd/main");
+    masters.cloud().attach(&masters.cloud().volume(&tags), &node, "/dev/xvdf");
     masters.settings.as_object_mut().unwrap().remove("stateStore");
     masters.start_agents("a");
     masters.agent("a").wait_for_log(&["a CA that all masters share"]);

@@ -58,7 +58,7 @@ fn started_by_the_operator_it_is_a_split_that_the_runbook_ends(masters: &mut Mas
     expect_no_etcd(masters.node("a"));
     assert!(old_data(masters, "a").is_empty());
 
-    let [status, dry_run, rejoin, wait, members] = commands("A split");
+    let [status, dry_run, rejoin, _recover, wait, members] = commands("A split");
     masters.node("a").run(&status).expect_code(1).expect_says(&rejoin);
     masters.node("b").run(&rejoin).expect_code(1).expect_says("its data may be needed");
     masters.node("a").run(&dry_run).expect_code(0).expect_says("; revision ").expect_says("would: ");
@@ -111,4 +111,39 @@ fn a_member_that_was_forced_to_be_alone_does_not_start(masters: &mut Masters) {
 
     masters.node("c").run(split.command()).expect_code(0);
     assert_ne!(masters.wait_for_voters("a,b,c")["c"], before["c"]);
+}
+
+#[test]
+fn the_newest_data_is_kept_however_far_a_rolled_back_majority_runs_on() {
+    let mut masters = three_masters(Platform::Metal).running();
+    let snapshots = ["b", "c"].map(|member| masters.snapshot(member));
+    masters.etcd("a").put("acknowledged", "yes");
+    eventually("a's database holds it", || {
+        masters.node("a").run(&format!("grep -qa acknowledged {}/member/snap/db", masters.data_dir("a")))
+    });
+    masters.power_off("a");
+    masters.revert("b", &snapshots[0]);
+    masters.revert("c", &snapshots[1]);
+    masters.start("b,c");
+    masters.etcd("b").wait_until_serving();
+
+    masters.node("a").boot();
+    masters.start("a");
+    masters.wait_for_status("a", "blocked", "was found to hold writes that the others lack");
+    for key in ["one", "two", "three"] {
+        masters.etcd("b").put(key, "past a's revision");
+    }
+    masters.power_off("a");
+    masters.node("a").boot();
+    masters.start("a");
+    for member in ["a", "b"] {
+        masters.wait_for_status(member, "blocked", "was found to hold writes that the others lack");
+    }
+    expect_no_etcd(masters.node("a"));
+
+    let [_, _, _, recover, wait, _] = commands("A split");
+    masters.node("a").run(&recover).expect_code(0);
+    masters.node("a").run(&wait).expect_code(0);
+    masters.wait_for_voters("a,b,c");
+    assert_eq!(["acknowledged", "one"].map(|key| masters.etcd("c").get(key)), ["yes", ""]);
 }

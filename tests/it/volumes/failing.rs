@@ -93,7 +93,7 @@ fn only_the_pods_of_the_dead_volume_are_stopped(node: &Node, disk: &Disk) {
     node.write("/run/kubeboot/scratch-ours.manifest", r#"{"path": "/mnt/master-main/scratch"}"#);
     node.write("/run/kubeboot/scratch-other.manifest", r#"{"path": "/mnt/master-main2/scratch"}"#);
     node.sh("cd /etc/kubernetes/manifests
-             ln -s /mnt/master-main2/pod.yaml theirs.yaml
+             ln -s /mnt/master-main/pod.yaml theirs.yaml
              for key in ours other; do ln -s /run/kubeboot/scratch-$key.manifest kubeboot-scratch-$key.manifest; done");
     disk.shut_down_filesystem();
     assert_eq!(plan(node, "").actions_for("volume/main"), ["stop-pods", "unmount"]);

@@ -37,7 +37,8 @@ impl HashCheck {
             return;
         }
 
-        let mut next = Comparison { revision: quorum.revision, voters: quorum.size(), hashes: Default::default() };
+        let mut next =
+            Comparison { revision: quorum.revision, voters: quorum.size(), hashes: [].into(), failed: [].into() };
         let mut age = Duration::MAX;
         if let Some((comparison, at)) = &self.latest {
             age = world.now - *at;

@@ -80,7 +80,7 @@ impl Data {
             revision: self.log.revision,
             voters: managed.map(|(name, member)| (name.clone(), member.id)).collect(),
             voter_count: membership.voter_count(),
-            version: None,
+            ..Database::default()
         }
     }
 }
