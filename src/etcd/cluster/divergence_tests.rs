@@ -26,7 +26,7 @@ fn serve(view: &mut View, voters: &[&str], revision: i64) {
     let known = &view.disk.database.as_ref().unwrap().voters;
     let voter = |voter: &&str| (name(voter), Member { id: known[&name(voter)], learner: false, started: true });
     let members = voters.iter().map(voter).collect();
-    let cluster_id = fence(EPOCH).cluster_id;
+    let cluster_id = view.disk.record.as_ref().unwrap().cluster_id;
     let quorum = Quorum { cluster_id, leader: Id(2), term: 2, revision, members, strangers: Vec::new() };
     view.sides.sides = vec![Side { quorum: quorum.clone(), places: [].into(), includes_us: false }];
     view.quorum = Some(quorum);

@@ -8,7 +8,7 @@ use super::{
     schedule::Schedule,
 };
 use crate::etcd::{
-    cluster::{Standing, check_rejoin, check_start},
+    cluster::{Standing, check_rejoin, check_start, has_diverged},
     record::Record,
 };
 
@@ -29,6 +29,7 @@ impl Schedule {
             Self::retry_pod,
             Self::finish_growing,
             Self::rebuild,
+            Self::keep_the_diverged,
         ];
         for remedy in remedies {
             if self.world.faults == faults {
@@ -209,6 +210,15 @@ impl Schedule {
     /// The members of one history can keep those of another down, by telling them that they were removed.
     fn is_stuck_on_a_fork(&self) -> bool {
         self.world.ledger.has_forked && self.world.leaders().is_empty()
+    }
+
+    /// `recover` on a master whose data the others lack, once no other side is left to join.
+    fn keep_the_diverged(&mut self) {
+        let mut diverged = self.masters_that(|standing| matches!(standing, Standing::Split(_)));
+        diverged.retain(|id| has_diverged(&self.world.inspect(*id).view) && self.world.data(*id).damage.is_none());
+        if let Some(id) = diverged.into_iter().max_by_key(|id| self.world[*id].volume.revision()) {
+            self.world.begin_restore(id, self.world.data(id).log.clone());
+        }
     }
 
     /// `recover` on the master with the newest sound data, or else `restore`.
