@@ -46,7 +46,7 @@ pub use report::{Diagnosis, Holding, Report, RestartState};
 pub use sites::{Lead, Placement, Site, place};
 pub use split::Sides;
 pub use standing::{Commands, Standing};
-pub use succession::{image_for_restore, restored_record};
+pub use succession::{image_for_restore, known_clusters, restored_record};
 pub use timers::Timers;
 pub use version::{check_can_read, of_image as version_of_image, parse as parse_version};
 pub use view::{Etcd, Status, View};

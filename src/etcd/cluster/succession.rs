@@ -63,6 +63,22 @@ pub fn note_outliving(view: &View, record: &Record) -> Option<Step> {
     Some(Step::store(record.clone(), summary, "it may hold writes that the other lacks").with_provenance(provenance))
 }
 
+/// Every cluster that a member holds, has held, or has promised itself to.
+pub fn known_clusters(view: &View) -> BTreeSet<Id> {
+    let mut known: BTreeSet<_> =
+        view.etcds.keys().filter_map(|member| view.status(member)).map(|status| status.cluster_id).collect();
+    known.extend(view.disk.record.iter().flat_map(|record| &record.supersedes));
+    for report in view.all_reports() {
+        known.extend(report.fence.as_ref().map(|fence| fence.cluster_id));
+        match &report.holds {
+            Holding::Member { cluster_id, supersedes, .. } => known.extend(supersedes.iter().chain([cluster_id])),
+            Holding::Former { cluster_id, .. } => known.extend([cluster_id]),
+            _ => {}
+        }
+    }
+    known
+}
+
 /// The image that is set, else the one in use here or on another master.
 pub fn image_for_restore(view: &View) -> Image {
     let in_use = view.own.image.as_ref().or(cluster_image(view));

@@ -10,7 +10,7 @@ use crate::{
     backup::{BackupName, Choice, Shelf, Summary},
     etcd::{
         backups::lineage,
-        cluster::{Holding, View, check_can_read, has_diverged, image_for_restore, stops_every_quorum},
+        cluster::{Holding, View, check_can_read, has_diverged, image_for_restore, known_clusters, stops_every_quorum},
         fence::Fence,
         layout::{DATA_PARENT, DATABASE, Layout},
         member::read_revision,
@@ -271,22 +271,6 @@ fn check_recovery(view: &View, gone: &[MemberName], our_revision: i64) -> Result
 /// By its etcd's word, else by its disk's.
 pub fn revision_of(view: &View, member: &MemberName) -> Option<i64> {
     view.status(member).map(|status| status.revision).or_else(|| view.revisions.get(member).copied())
-}
-
-/// Every cluster that a member holds, has held, or has promised itself to.
-pub fn known_clusters(view: &View) -> BTreeSet<Id> {
-    let mut known: BTreeSet<_> =
-        view.etcds.keys().filter_map(|member| view.status(member)).map(|status| status.cluster_id).collect();
-    known.extend(view.disk.record.iter().flat_map(|record| &record.supersedes));
-    for report in view.all_reports() {
-        known.extend(report.fence.as_ref().map(|fence| fence.cluster_id));
-        match &report.holds {
-            Holding::Member { cluster_id, supersedes, .. } => known.extend(supersedes.iter().chain([cluster_id])),
-            Holding::Former { cluster_id, .. } => known.extend([cluster_id]),
-            _ => {}
-        }
-    }
-    known
 }
 
 #[cfg(test)]

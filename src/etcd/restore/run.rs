@@ -9,14 +9,14 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{info, warn};
 
 use super::{
-    intent::{Course, Material, Rebuild, known_clusters, revision_of},
+    intent::{Course, Material, Rebuild, revision_of},
     journal::{Journal, Source, Stage},
 };
 use crate::{
     backup::Damaged,
     etcd::{
         EtcdPlanner,
-        cluster::{View, restored_record},
+        cluster::{View, known_clusters, restored_record},
         execute::KUBELET_CLEAN_UP,
         fence::{self, FenceRequest},
         member::read_revision,

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     etcd::{
-        cluster::{Holding, View, image_for_restore, is_majority, restored_record},
+        cluster::{View, image_for_restore, is_majority, known_clusters, restored_record},
         fence::Fence,
         record::Id,
     },
@@ -200,19 +200,4 @@ impl World {
         machine.volume.record = Some(record);
         self.note_fault(id, format!("the restored cluster {} is installed", fence.cluster_id));
     }
-}
-
-fn known_clusters(view: &View) -> BTreeSet<Id> {
-    let statuses = view.etcds.keys().filter_map(|member| view.status(member));
-    let mut known: BTreeSet<_> = statuses.map(|status| status.cluster_id).collect();
-    known.extend(view.disk.record.iter().flat_map(|record| &record.supersedes));
-    for report in view.all_reports() {
-        known.extend(report.fence.as_ref().map(|fence| fence.cluster_id));
-        match &report.holds {
-            Holding::Member { cluster_id, supersedes, .. } => known.extend(supersedes.iter().chain([cluster_id])),
-            Holding::Former { cluster_id, .. } => known.extend([cluster_id]),
-            _ => {}
-        }
-    }
-    known
 }
