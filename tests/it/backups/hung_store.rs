@@ -4,32 +4,19 @@ use serde_json::json;
 
 use super::support::*;
 use crate::fixtures::*;
-use crate::lab::{Cloud, Node, eventually};
+use crate::lab::{Cloud, Disk, eventually};
 
 const STORE: &str = "/mnt/store";
 
-/// Thaws the store even if the test fails: nothing can kill a process that waits for it.
-struct Frozen(Node);
-
-impl Frozen {
-    /// Freezes the store as soon as a new snapshot has begun to arrive.
-    fn during_a_backup(node: &Node) -> Self {
-        let frozen = Self(node.clone());
-        node.sh(&format!(
-            "{IS_THE_LABS_DISK}; touch /root/mark
-             until [[ $(find {STORE}/backups -name etcd.backup.gz -newer /root/mark -size -5M) ]]; do sleep 0.01; done
-             fsfreeze -f {STORE}"
-        ));
-        frozen
-    }
-}
-
-const IS_THE_LABS_DISK: &str = "[[ $(mountpoint -d /mnt/store) == $(mountpoint -x /dev/store) ]] || exit 1";
-
-impl Drop for Frozen {
-    fn drop(&mut self) {
-        self.0.run(&format!("{IS_THE_LABS_DISK}; fsfreeze -u {STORE}"));
-    }
+/// Freezes the store as soon as a new snapshot has begun to arrive.
+fn hang_during_a_backup(store: &Disk) {
+    store.hang_after(&format!(
+        "touch /root/mark
+         until [[ $(find {STORE}/backups -name etcd.backup.gz -newer /root/mark -size -5M) ]]; do
+           ((SECONDS < 90)) || exit 1
+           sleep 0.01
+         done"
+    ));
 }
 
 #[test]
@@ -41,7 +28,8 @@ fn a_frozen_store_fails_the_backup_and_etcd_goes_on_taking_writes() {
     masters.add("a", "a");
     masters.volume("a").disk.grow_to_mib(1024);
     let node = masters.node("a").clone();
-    masters.lab.disk("store").plug(&node, "/dev/store");
+    let store = masters.lab.disk("store");
+    store.plug(&node, "/dev/store");
     node.sh(&format!("mkfs.ext4 -q /dev/store; mkdir {STORE}"));
     masters.start("a");
     a_bare_mount_point_is_no_empty_store(&masters);
@@ -51,7 +39,7 @@ fn a_frozen_store_fails_the_backup_and_etcd_goes_on_taking_writes() {
     put_noise(&node, "noise", 30).expect_code(0);
     masters.settings["etcdBackupInterval"] = "15s".into();
     masters.start_agents("a");
-    let frozen = Frozen::during_a_backup(&node);
+    hang_during_a_backup(&store);
     let listed = names(&node);
     eventually("the database is full", || put_noise(&node, "churn", 4).says("database space exceeded"));
 
@@ -64,7 +52,7 @@ fn a_frozen_store_fails_the_backup_and_etcd_goes_on_taking_writes() {
     eventually("one thread waits for the store", || node.run(stuck_threads).stdout.trim() == "1");
     assert_eq!(names(&node), listed);
 
-    drop(frozen);
+    store.resume();
     eventually("backups resume", || names(&node).last() > listed.last());
 }
 

@@ -77,8 +77,19 @@ impl Disk {
         let disk = self.clone();
         thread::spawn(move || {
             thread::sleep(period);
-            disk.lab.script(&["resume", &disk.name]);
+            disk.resume();
         })
+    }
+
+    /// Freezes its mounted filesystem as soon as `script` has run on its node, until `resume` or the end of the lab.
+    #[track_caller]
+    pub fn hang_after(&self, script: &str) {
+        self.lab.script(&["hang", &self.name, "bash", "-c", script]);
+    }
+
+    #[track_caller]
+    pub fn resume(&self) {
+        self.lab.script(&["resume", &self.name]);
     }
 
     /// Mounts its filesystem on one more node, as from a file server, until that node is powered off.

@@ -160,6 +160,7 @@ shut-down() (
 hang() (
   open_filesystem "$1"
   touch "$state/disks/$1.hung"
+  (($# == 1)) || (on "$(running_node_of "$1")" "${@:2}") 7<&-
   fsfreeze --freeze /dev/fd/7
 )
 
