@@ -10,7 +10,7 @@ use crate::{
     backup::{BackupName, Choice, Shelf, Summary},
     etcd::{
         backups::lineage,
-        cluster::{Holding, View, check_can_read, has_diverged, image_for_restore, known_clusters, stops_every_quorum},
+        cluster::{View, check_can_read, has_diverged, image_for_restore, known_clusters, stops_every_quorum},
         fence::Fence,
         layout::{DATA_PARENT, DATABASE, Layout},
         member::read_revision,
