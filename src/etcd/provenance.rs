@@ -32,9 +32,6 @@ pub struct Provenance {
     /// When damaged data was lately given up without an operator.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub heals: Vec<Timestamp>,
-    /// The ID under which a member that joined was seen to be a voter. Its database may not show the promotion.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub promoted: Option<Id>,
     /// The member whose data was found to hold writes that the serving members lack.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub diverged: Option<Id>,
@@ -52,7 +49,6 @@ impl Provenance {
             previous_address: None,
             generations: Vec::new(),
             heals: Vec::new(),
-            promoted: None,
             diverged: None,
             outlived: None,
         }

@@ -59,18 +59,12 @@ fn data_that_was_found_ahead_stays_held_when_the_others_pass_it_or_lose_their_qu
 #[test]
 fn a_learner_that_the_only_voter_evicted_is_no_split_but_a_voter_that_it_dropped_is() {
     let mut view = stopped_member();
-    let record = view.disk.record.as_mut().unwrap();
-    record.phase = Phase::Joiner;
-    let record = record.clone();
-    view.disk.database.as_mut().unwrap().unproven.insert(record.member_id);
-    serve(&mut view, &["b"], 11);
-    assert!(!has_diverged(&view));
-
-    serve(&mut view, &["a", "b"], 11);
-    let step = joining::follow(&view, &record, view.quorum.as_ref().unwrap());
-    store_provenance(&mut view, step);
+    view.disk.record.as_mut().unwrap().phase = Phase::Joiner;
     serve(&mut view, &["b"], 11);
     assert!(has_diverged(&view));
+
+    view.disk.database.as_mut().unwrap().voters.remove(&name("a"));
+    assert!(!has_diverged(&view));
 }
 
 #[test]

@@ -113,12 +113,6 @@ pub fn follow(view: &View, record: &Record, quorum: &Quorum) -> Option<Step> {
             reason,
         ));
     }
-    if quorum.voters().contains(view.me()) && quorum.contains(record.member_id) && !view.disk.has_voted(view.me()) {
-        let mut provenance = admission::provenance(view);
-        provenance.promoted = Some(record.member_id);
-        let step = Step::store(record.clone(), "note that this member is a voter", "its database does not say so");
-        return Some(step.with_provenance(provenance));
-    }
     let agreed = Record { agreed_members: view.own.members.clone(), ..record.clone() };
     (quorum.voters() == view.own.members && agreed != *record)
         .then(|| Step::store(agreed, "record the new member list", "the resize is complete"))

@@ -35,7 +35,8 @@ pub struct Disk {
     pub start_is_confirmed: bool,
 }
 
-/// What etcd's database file says. It can be a tenth of a second behind the log.
+/// What etcd's database file says. It can be a tenth of a second behind the log, and a promotion shows only with the
+/// next write.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Database {
     pub revision: i64,
@@ -43,8 +44,6 @@ pub struct Database {
     pub voters: BTreeMap<MemberName, Id>,
     /// Strangers included.
     pub voter_count: usize,
-    /// Those of the voters that it lists as learners, and that may or may not have been promoted.
-    pub unproven: BTreeSet<Id>,
     /// The cluster's version, which never falls.
     pub version: Option<Version>,
 }
@@ -75,12 +74,8 @@ impl Disk {
     /// Whether this member is known to have been a voter, and not only a learner.
     pub fn has_voted(&self, me: &MemberName) -> bool {
         let Some(record) = &self.record else { return false };
-        let was_seen = self.provenance.as_ref().is_some_and(|provenance| provenance.promoted == Some(record.member_id));
-        let is_stored = self
-            .database
-            .as_ref()
-            .is_some_and(|database| database.voters.get(me).is_some_and(|id| !database.unproven.contains(id)));
-        record.phase != Phase::Joiner || was_seen || is_stored
+        let is_stored = self.database.as_ref().is_some_and(|database| database.voters.contains_key(me));
+        record.phase != Phase::Joiner || is_stored
     }
 
     /// `None` if the database does not say.

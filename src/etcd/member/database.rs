@@ -35,9 +35,13 @@ struct StoredMember {
     peer_urls: Vec<String>,
     #[serde(rename = "isLearner", default)]
     is_learner: bool,
-    /// Empty until the member has started.
+}
+
+/// Raft's membership, as the bucket `meta` has it.
+#[derive(Default, Deserialize)]
+struct ConfState {
     #[serde(default)]
-    name: String,
+    voters: Vec<u64>,
 }
 
 /// `None` if the file is missing or makes no sense.
@@ -49,17 +53,10 @@ pub fn read_revision(host: &Host, path: &HostPath) -> Option<i64> {
 pub fn read_database(host: &Host, path: &HostPath, addressing: &Addressing) -> Option<Database> {
     let tree = open(host, path)?;
     let mut database = Database { revision: tree.revision()?, ..Database::default() };
-    for (_, value) in tree.read_bucket(b"members")? {
-        let member: StoredMember = serde_json::from_slice(&value).ok()?;
-        // etcd before 3.5.20 does not store a promotion here, so a learner that has started may well be a voter.
-        if !member.is_learner || !member.name.is_empty() {
-            let name = member.peer_urls.iter().find_map(|url| addressing.member_at(url));
-            database.voters.extend(name.map(|name| (name, Id(member.id))));
-            database.voter_count += 1;
-            if member.is_learner {
-                database.unproven.insert(Id(member.id));
-            }
-        }
+    for voter in tree.voters()? {
+        let name = voter.peer_urls.iter().find_map(|url| addressing.member_at(url));
+        database.voters.extend(name.map(|name| (name, Id(voter.id))));
+        database.voter_count += 1;
     }
     let version = tree.read_bucket(b"cluster")?.remove(&b"clusterVersion"[..]);
     database.version = version.and_then(|text| parse_version(str::from_utf8(&text).ok()?));
@@ -156,6 +153,25 @@ impl Tree {
         Some(newest.max(compacted).unwrap_or(1))
     }
 
+    /// Raft's own list counts, since the bucket `members` goes wrong in etcd 3.5: it misses promotions, and after
+    /// a crash it keeps some of the members that --force-new-cluster drops.
+    fn voters(&self) -> Option<Vec<StoredMember>> {
+        let mut members = Vec::new();
+        for value in self.read_bucket(b"members")?.values() {
+            members.push(serde_json::from_slice::<StoredMember>(value).ok()?);
+        }
+        let stored = self.read_bucket(b"meta")?.remove(&b"confState"[..]).unwrap_or_default();
+        let voters = serde_json::from_slice::<ConfState>(&stored).unwrap_or_default().voters;
+        // etcd 3.4 stores no such list, and a restore leaves the old cluster's. `members` is right in both cases.
+        let is_current = !voters.is_empty() && voters.iter().all(|id| members.iter().any(|member| member.id == *id));
+        if is_current {
+            members.retain(|member| voters.contains(&member.id));
+        } else {
+            members.retain(|member| !member.is_learner);
+        }
+        Some(members)
+    }
+
     fn last_leaf(&self, bucket: &[u8]) -> Option<Vec<u8>> {
         let mut page = self.root_of(bucket)?;
         for _ in 0..MAX_DEPTH {
@@ -246,6 +262,30 @@ mod tests {
         let meta = inline(leaf(1, &[(b"finishedCompactRev", &9i64.to_be_bytes())]));
         let pages = [branch, leaf(1, &[(b"key", &keys)]), leaf(1, &[(b"meta", &meta)])];
         assert_eq!(read_file(&pages, read_revision), Some(9));
+    }
+
+    /// `members` lists 1 and 2 as voters, and 3 as a learner.
+    fn voters_with(conf_state: &str) -> Vec<u64> {
+        let members = leaf(
+            3,
+            &[
+                (b"1", br#"{"id":1,"peerURLs":[]}"#),
+                (b"2", br#"{"id":2,"peerURLs":[]}"#),
+                (b"3", br#"{"id":3,"peerURLs":[],"isLearner":true}"#),
+            ],
+        );
+        let meta = leaf(1, &[(b"confState", conf_state.as_bytes())]);
+        let buckets = leaf(2, &[(b"members", &inline(members)), (b"meta", &inline(meta))]);
+        let voters = read_file(&[buckets], |host, path| open(host, path)?.voters()).unwrap();
+        voters.iter().map(|voter| voter.id).collect()
+    }
+
+    #[test]
+    fn rafts_list_of_voters_counts_unless_it_is_missing_or_of_another_cluster() {
+        assert_eq!(voters_with(r#"{"voters":[1,2,3],"auto_leave":false}"#), [1, 2, 3]);
+        assert_eq!(voters_with(r#"{"voters":[2],"auto_leave":false}"#), [2]);
+        assert_eq!(voters_with(r#"{"voters":[7],"auto_leave":false}"#), [1, 2]);
+        assert_eq!(voters_with(""), [1, 2]);
     }
 
     #[test]

@@ -17,6 +17,7 @@ fn a_snapshot_from_before_the_cluster_grew_acknowledges_nothing_alone() {
     masters.start("b,c");
     masters.wait_for_voters("a,b,c");
     let writer = Writer::start(masters.node("b"));
+    the_founder_of_a_grown_cluster_reboots_as_the_same_member(&mut masters, &writer);
 
     boot_cut_off(&mut masters, &snapshot);
     throughout(Duration::from_secs(3), "a serves nothing", || !masters.etcd("a").is_serving());
@@ -26,6 +27,15 @@ fn a_snapshot_from_before_the_cluster_grew_acknowledges_nothing_alone() {
     drop(writer);
 
     started_by_the_operator_it_is_a_split_that_the_runbook_ends(&mut masters, &snapshot);
+}
+
+fn the_founder_of_a_grown_cluster_reboots_as_the_same_member(masters: &mut Masters, writer: &Writer) {
+    let before = masters.wait_for_voters("a,b,c");
+    masters.power_off("a");
+    masters.node("a").boot();
+    masters.start("a");
+    expect_whole(masters, writer);
+    assert_eq!(masters.wait_for_voters("a,b,c"), before);
 }
 
 fn boot_cut_off(masters: &mut Masters, snapshot: &Disk) -> Condition {
@@ -131,7 +141,7 @@ fn the_newest_data_is_kept_however_far_a_rolled_back_majority_runs_on() {
     masters.start("a");
     masters.wait_for_status("a", "blocked", "was found to hold writes that the others lack");
     for key in ["one", "two", "three"] {
-        masters.etcd("b").put(key, "past a's revision");
+        masters.etcd("b").put(key, "past the revision of a");
     }
     masters.power_off("a");
     masters.node("a").boot();
