@@ -105,7 +105,9 @@ fn could_form_old_quorum(view: &View, voters: &BTreeSet<MemberName>) -> bool {
         let Some(report) = view.report(member) else { return true };
         let knows_more = report.voters.as_ref().is_some_and(|theirs| !theirs.is_subset(voters));
         let waits_for_us = report.diagnosis.held && view.is_stopped(member) && rank(member) < rank(view.me());
-        !knows_more && !waits_for_us
+        let has_rival = view.rivals.iter().any(|rival| rival.member == *member);
+        let has_no_vote = report.holds.is_vacant() && view.is_stopped(member) && !has_rival;
+        !knows_more && !waits_for_us && !has_no_vote
     };
     let others = voters.iter().filter(|member| *member != view.me() && may_vote_with_us(*member)).count();
     let size = view.disk.voter_count(view.me()).unwrap_or(voters.len());

@@ -110,10 +110,10 @@ impl World {
             self.changes += 1;
         }
         let machine = &mut self[id];
-        if survey.is_waking
-            && machine.linked.is_some()
-            && must_ask_first(&survey.disk, &machine.spec(), machine.address)
-        {
+        let must_ask = survey.is_waking && must_ask_first(&survey.disk, &machine.spec(), machine.address);
+        let must_not_run = survey.disk.record.is_some() && !survey.disk.should_run();
+        let has_stale_link = must_not_run && !machine.linked_since_boot && machine.etcd.is_none();
+        if machine.linked.is_some() && (must_ask || has_stale_link) {
             machine.unlink();
             self.note(id, "unlinks the pod, to ask first");
             return;

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::etcd::{
     cluster::{Standing, check_rejoin, check_start, has_diverged},
-    record::Record,
+    record::{Phase, Record},
 };
 
 impl Schedule {
@@ -43,10 +43,11 @@ impl Schedule {
         masters.filter(|id| self.standing(*id).is_some_and(&shows)).collect()
     }
 
-    /// The leader of the side with the most listed machines, and then with the newest data.
+    /// The leader of the side with the most listed members, and then with the newest data.
     fn side_to_keep(&self) -> Option<MachineId> {
+        let members = self.listed();
         self.world.leaders().into_iter().max_by_key(|leader| {
-            let listed = self.world.followers(*leader).into_iter().filter(|id| self.is_listed(*id)).count();
+            let listed = self.world.followers(*leader).into_iter().filter(|id| members.contains(id)).count();
             (listed, self.world.data(*leader).log.revision)
         })
     }
@@ -194,7 +195,8 @@ impl Schedule {
         let Some(newest) =
             sound().max_by_key(|data| (data.log.revision, data.log.index)).filter(|data| data.log.index > 0)
         else {
-            return machines().any(|machine| machine.volume.record.as_ref().is_some_and(Record::has_started));
+            let mut records = machines().filter_map(|machine| machine.volume.record.as_ref());
+            return records.any(|record| record.phase != Phase::Proposed);
         };
         // An only voter from before the cluster grew must never start, so its vote is lost too.
         let has_grown = newest.log.membership.voter_count() > 1;
