@@ -3,6 +3,8 @@
 //! It decides one step at a time from a [`View`], so that resuming after a crash is the normal path.
 
 mod admission;
+#[cfg(test)]
+mod admission_tests;
 mod comparison;
 mod damage;
 mod decision;
@@ -39,7 +41,7 @@ pub use decision::{Decision, Step};
 use exit::Exit;
 pub use founding::found_by_override;
 pub use local::{Database, Disk, Wish};
-pub use overrides::{check_rejoin, check_start};
+pub use overrides::{check_rejoin, check_restore, check_start};
 use quorum::is_majority;
 pub use quorum::{Member, Quorum, Stranger, margin, stops_every_quorum};
 pub use report::{Diagnosis, Holding, Report, RestartState};

@@ -1,6 +1,6 @@
-//! Whether an operator's `kubeboot etcd rejoin` or `start` may go ahead.
+//! Whether an operator's `rejoin`, `start` or restore may go ahead.
 
-use super::{Exit, Holding, Quorum, Standing, Timers, View, admission, divergence, is_majority};
+use super::{Exit, Holding, Quorum, Standing, Timers, View, admission, divergence, is_displaced, is_majority};
 use crate::etcd::record::Id;
 
 /// The cluster that this member would join once its data is aside, or why that would lose too much.
@@ -42,4 +42,18 @@ pub fn check_start(view: &View) -> Result<String, String> {
         Some(other) => Err(other.to_string()),
         None => Err("this member does not wait for the others' word".to_owned()),
     }
+}
+
+/// A restore that is run on a copy would fence the live cluster.
+pub fn check_restore(view: &View) -> Result<(), String> {
+    // An etcd that a fence has just stopped closes its client port first, and stays connected for a moment.
+    let is_ours_leaving = match (&view.disk.fence, &view.disk.record, &view.quorum) {
+        (Some(_), Some(record), Some(quorum)) => quorum.contains(record.member_id),
+        _ => false,
+    };
+    let is_copy = if is_ours_leaving { admission::usurper(view).is_some() } else { is_displaced(view) };
+    if is_copy {
+        return Err("another machine runs this node's member: see kubeboot status".to_owned());
+    }
+    Ok(())
 }

@@ -8,11 +8,11 @@ mod intent;
 mod journal;
 mod run;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use intent::Intent;
 pub use intent::Request;
 
-use super::{EtcdPlanner, Inspection, backups::lineage, cluster::is_displaced};
+use super::{EtcdPlanner, Inspection, backups::lineage, cluster::check_restore};
 use crate::{backup::Shelf, host::HostWriter, reconcile::Change};
 
 /// A restore that has passed every check that needs no write.
@@ -35,8 +35,7 @@ impl Inspection {
 
 impl Restore {
     pub async fn plan(planner: &EtcdPlanner, inspection: Inspection, request: Request) -> Result<Self> {
-        // Its fences would stop the live cluster.
-        ensure!(!is_displaced(&inspection.0.view), "another machine runs this node's member: see kubeboot status");
+        check_restore(&inspection.0.view).map_err(anyhow::Error::msg)?;
         inspection.0.dialer.check_own_agent(inspection.0.view.me()).await?;
         Ok(Self { intent: intent::work_out(planner.host(), &inspection.0, request).await?, inspection })
     }
