@@ -91,6 +91,6 @@ fn on_aws_the_runbook_mends_a_node_that_has_another_ca() {
     wrong.run(&wait).expect_code(0);
     wrong.run(&members).expect_code(0);
     assert_eq!(masters.wait_for_voters("a,b,c"), ids);
-    masters.etcd("c").put("the API server's certificate", "works");
+    masters.etcd("c").put("the certificate of the API server", "works");
     assert_eq!(wrong.sh(&format!("stat -c %a {CA}.key {CA}.key.~1~")), "600\n600");
 }

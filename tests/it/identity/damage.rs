@@ -87,10 +87,11 @@ fn one_changed_byte_is_found_on_schedule_and_the_api_server_reads_the_right_valu
     let read = || kubectl("get configmap probe -o jsonpath={.data.value}").stdout;
 
     masters.stop_agents("c");
-    eventually("the byte is changed", || {
-        node.run(&format!("cd {}; {}", masters.data_dir("c"), change_a_byte_of("precious-value")))
+    // etcd may move the page between the search and the change.
+    eventually("the API server gives the wrong value", || {
+        node.run(&format!("cd {}; {}", masters.data_dir("c"), change_a_byte_of("precious-value")));
+        read() == "Xrecious-value"
     });
-    assert_eq!(read(), "Xrecious-value");
     masters.wait_for_status("a", "failed", "the data of c is bad: its hash differs");
     masters.kubeboot("b", "etcd members main").expect_code(1).expect_says("its hash differs from the majority's");
 
