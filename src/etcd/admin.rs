@@ -50,6 +50,12 @@ impl Admin {
         excusing(cluster.member_remove(id.0).await.map(drop).map_err(in_words), "member not found")
     }
 
+    /// Removes a member that serves. etcd refuses that for five seconds after another member has connected.
+    pub async fn remove_serving(&self, id: Id) -> Result<()> {
+        let remove = || async { self.0.cluster_client().member_remove(id.0).await.map(drop) };
+        excusing(once_settled(remove, "unhealthy cluster").await, "member not found")
+    }
+
     pub async fn compact(&self, revision: i64) -> Result<()> {
         let compacted = self.0.kv_client().compact(revision, Some(CompactionOptions::new().with_physical())).await;
         excusing(compacted.map(drop).map_err(in_words), "has been compacted")

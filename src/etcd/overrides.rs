@@ -8,9 +8,13 @@ use tokio::time::{sleep, timeout};
 
 use super::{
     Inspection,
-    cluster::{check_rejoin, check_start},
+    admin::Admin,
+    client::Endpoint,
+    cluster::{Holding, Report, check_not_displaced, check_rejoin, check_start},
     execute::is_listening,
     layout::Layout,
+    observation::Observation,
+    peer::Dialer,
     record::{Id, Record},
     scratch::released,
 };
@@ -19,6 +23,7 @@ use crate::{
     reconcile::Change,
 };
 
+const DEPARTURE_TIMEOUT: Duration = Duration::from_secs(30);
 const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 const STOP_POLL: Duration = Duration::from_millis(200);
 
@@ -30,11 +35,50 @@ pub struct Rejoin {
     client_port: u16,
     cluster_id: Id,
     old_data: String,
+    departure: Option<Departure>,
+    dialer: Dialer,
+    report: Report,
+}
+
+/// A voter that serves leaves the member list before it stops. etcd orders such changes, so that the command cannot
+/// cost the quorum by being run on several masters at once.
+#[derive(Clone)]
+struct Departure {
+    cluster_id: Id,
+    own_id: Id,
+    own_endpoint: Endpoint,
+    heir_id: Id,
+    heir_endpoint: Endpoint,
+}
+
+impl Departure {
+    fn plan(Observation { view, endpoints, .. }: &Observation) -> Option<Self> {
+        if !view.is_healthy(view.me()) || view.sides.is_split() {
+            return None;
+        }
+        let quorum = view.quorum.as_ref()?;
+        let heir = quorum.members.keys().find(|member| *member != view.me() && view.is_healthy(member))?;
+        Some(Self {
+            cluster_id: quorum.cluster_id,
+            own_id: quorum.id_of(view.me())?,
+            own_endpoint: endpoints.get(view.me())?.clone(),
+            heir_id: quorum.id_of(heir)?,
+            heir_endpoint: endpoints.get(heir)?.clone(),
+        })
+    }
+
+    async fn run(&self) -> Result<()> {
+        // This does nothing unless our member leads.
+        Admin::connect(&self.own_endpoint, self.cluster_id).await?.move_leader(self.heir_id).await?;
+        Admin::connect(&self.heir_endpoint, self.cluster_id).await?.remove_serving(self.own_id).await
+    }
 }
 
 impl Rejoin {
     pub fn plan(Inspection(seen): Inspection) -> Result<Self> {
+        let departure = Departure::plan(&seen);
         let view = seen.view;
+        check_not_displaced(&view).map_err(anyhow::Error::msg)?;
         ensure!(view.disk.has_files, "this member holds no data, so its agent joins by itself: see kubeboot status");
         Ok(Self {
             cluster_id: check_rejoin(&view).map_err(anyhow::Error::msg)?,
@@ -42,6 +86,9 @@ impl Rejoin {
             old_data: seen.layout.name_for_old_data(Timestamp::now()),
             record: view.disk.record,
             layout: seen.layout,
+            departure,
+            dialer: seen.dialer,
+            report: view.own,
         })
     }
 
@@ -52,8 +99,14 @@ impl Rejoin {
     }
 
     pub async fn run(&self, writer: &HostWriter) -> Result<()> {
+        if let Some(departure) = &self.departure {
+            let departed = timeout(DEPARTURE_TIMEOUT, departure.run()).await.context("timed out").flatten();
+            departed.context("this member could not leave the member list, so its data stays; run this again")?;
+        }
         let rejoin = self.clone();
         writer.blocking(move |writer| rejoin.retire(writer)).await?;
+        // Or `status` would go on saying `ok` until the next sync.
+        self.dialer.wake_own_agent(Report { holds: Holding::Other, ..self.report.clone() }).await;
         let stopped = async {
             while is_listening(self.client_port).await {
                 sleep(STOP_POLL).await;
@@ -70,9 +123,12 @@ impl Rejoin {
         let volume = writer.on(&self.layout.mount);
         let _lock = volume.lock_directory(&self.layout.home())?;
         let path = self.layout.record();
-        ensure!(Record::read(writer.host(), &self.layout)? == self.record, "{path} has just changed; run this again");
-        let Some(record) = &self.record else { return Ok(()) };
-        volume.write(&path, record.retired().to_yaml()?.as_bytes(), PUBLIC)?;
+        let stored = Record::read(writer.host(), &self.layout)?;
+        let retired = self.record.as_ref().map(Record::retired);
+        // The agent may have seen the departure first.
+        ensure!(stored == self.record || stored == retired, "{path} has just changed; run this again");
+        let Some(retired) = retired else { return Ok(()) };
+        volume.write(&path, retired.to_yaml()?.as_bytes(), PUBLIC)?;
         writer.remove(&self.layout.link())
     }
 

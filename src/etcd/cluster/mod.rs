@@ -41,7 +41,7 @@ pub use decision::{Decision, Step};
 use exit::Exit;
 pub use founding::found_by_override;
 pub use local::{Database, Disk, Wish};
-pub use overrides::{check_rejoin, check_restore, check_start};
+pub use overrides::{check_not_displaced, check_rejoin, check_start};
 use quorum::is_majority;
 pub use quorum::{Member, Quorum, Stranger, margin, stops_every_quorum};
 pub use report::{Diagnosis, Holding, Report, RestartState};

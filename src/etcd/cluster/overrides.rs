@@ -44,8 +44,8 @@ pub fn check_start(view: &View) -> Result<String, String> {
     }
 }
 
-/// A restore that is run on a copy would fence the live cluster.
-pub fn check_restore(view: &View) -> Result<(), String> {
+/// On a copy, a restore would fence the live cluster, and `rejoin` would lead nowhere.
+pub fn check_not_displaced(view: &View) -> Result<(), String> {
     // An etcd that a fence has just stopped closes its client port first, and stays connected for a moment.
     let is_ours_leaving = match (&view.disk.fence, &view.disk.record, &view.quorum) {
         (Some(_), Some(record), Some(quorum)) => quorum.contains(record.member_id),

@@ -144,8 +144,8 @@ impl Standing {
             Self::Disagreement(_) => Assessment::blocked(SAME_SETTINGS),
             Self::ToAgree(_) => Assessment::waiting(SAME_SETTINGS),
             Self::Split(_) => Assessment::Blocked(format!(
-                "choose the side to keep, and power off any copies of machines; if its etcd is kept down, there: \
-                 {recover}; otherwise, on each other master: {rejoin}"
+                "power off any copies of machines, and choose the data to keep; to keep that of members that serve, \
+                 on each other master: {rejoin}; to give up theirs for a member that is kept down, there: {recover}"
             )),
             Self::AuthenticationIsOn => Assessment::Blocked(format!(
                 "kubeboot does not support it; turn it off, with the password of etcd's root: {}",
@@ -189,7 +189,8 @@ impl Standing {
                 "bring the lost disks back; or, on a master that has its data: {recover}; or: {restore}"
             )),
             Self::NoQuorum(_) => Assessment::waiting(format!(
-                "if this lasts while every master is up, then on the one with the newest data: {recover}"
+                "bring back any master that is down; if that cannot be done or does not help, then on the one with \
+                 the newest data: {recover}"
             )),
             Self::Starting => Assessment::waiting(
                 "if this lasts, see kubelet's log; it can wait two minutes for an API server that has lost its etcd",

@@ -6,13 +6,14 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use http_body_util::Full;
 use hyper::{Request, header::HOST};
+use rustls::CertificateError;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::TlsConnector;
 
 use super::{Answer, BODY_LIMIT, FENCE_PATH, Greeting, PeerTls, REPORT_PATH};
 use crate::{
-    etcd::{fence::FenceRequest, record::Addressing},
+    etcd::{cluster::Report, fence::FenceRequest, record::Addressing},
     http,
     model::MemberName,
 };
@@ -48,6 +49,13 @@ impl Dialer {
         answer.map(drop).map_err(|why| anyhow!("the agent on this master must be running, and does not answer ({why})"))
     }
 
+    /// An agent that does not answer needs no waking: it looks when it starts.
+    pub async fn wake_own_agent(&self, report: Report) {
+        let me = report.member.clone();
+        let greeting = Greeting { report: None, claim: Some(report), waiting: true };
+        let _ = self.ask(&me, Ipv4Addr::LOCALHOST.into(), &greeting).await;
+    }
+
     async fn post<T: DeserializeOwned>(
         &self,
         member: &MemberName,
@@ -76,6 +84,10 @@ impl Dialer {
 }
 
 fn refusal(error: std::io::Error) -> anyhow::Error {
+    let tls_error = error.get_ref().and_then(|inner| inner.downcast_ref());
+    if let Some(rustls::Error::InvalidCertificate(CertificateError::NotValidForNameContext { .. })) = tls_error {
+        return anyhow!("its certificate is for another name; do both have one cluster ID and DNS suffix? {error}");
+    }
     match error.kind() {
         std::io::ErrorKind::InvalidData => anyhow!("TLS failed; do both use one CA? {error}"),
         _ => anyhow!("its agent is not ready for this cluster, or does not use TLS"),

@@ -96,8 +96,9 @@ pub async fn work_out(host: &Host, seen: &Observation, request: Request) -> Resu
             return Ok(Intent { journal: journal.clone(), course: Course::Withdraw });
         }
         (Request::Undo, _) => {
-            let journal =
-                last.as_ref().context("the last restore was not run on this master; an undo must run where it did")?;
+            let journal = last
+                .as_ref()
+                .context("this master has no restore to undo; if one ran elsewhere, an undo must run where it did")?;
             Source::Undo {
                 directory: journal
                     .old_data
@@ -260,12 +261,14 @@ fn check_recovery(view: &View, gone: &[MemberName], our_revision: i64) -> Result
         .keys()
         .filter(|member| revision_of(view, member).is_some_and(|revision| revision > our_revision))
         .collect();
-    ensure!(
-        ahead.is_empty(),
-        "{} has newer data than this master; recover there, or pass --accept-older",
+    if ahead.is_empty() {
+        return Ok(());
+    }
+    let to_keep_it = if view.quorum.is_some() { "run `kubeboot etcd rejoin` here" } else { "recover there" };
+    bail!(
+        "there is newer data on {}; to keep it, {to_keep_it}; to give it up, pass --accept-older",
         join(ahead, " and ")
-    );
-    Ok(())
+    )
 }
 
 /// By its etcd's word, else by its disk's.

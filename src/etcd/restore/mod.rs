@@ -12,7 +12,7 @@ use anyhow::Result;
 use intent::Intent;
 pub use intent::Request;
 
-use super::{EtcdPlanner, Inspection, backups::lineage, cluster::check_restore};
+use super::{EtcdPlanner, Inspection, backups::lineage, cluster::check_not_displaced};
 use crate::{backup::Shelf, host::HostWriter, reconcile::Change};
 
 /// A restore that has passed every check that needs no write.
@@ -35,7 +35,7 @@ impl Inspection {
 
 impl Restore {
     pub async fn plan(planner: &EtcdPlanner, inspection: Inspection, request: Request) -> Result<Self> {
-        check_restore(&inspection.0.view).map_err(anyhow::Error::msg)?;
+        check_not_displaced(&inspection.0.view).map_err(anyhow::Error::msg)?;
         inspection.0.dialer.check_own_agent(inspection.0.view.me()).await?;
         Ok(Self { intent: intent::work_out(planner.host(), &inspection.0, request).await?, inspection })
     }

@@ -2,6 +2,7 @@
 
 mod copies;
 mod damage;
+mod rejoining;
 mod released;
 mod settings;
 mod snapshots;

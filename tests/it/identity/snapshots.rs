@@ -119,7 +119,9 @@ fn a_member_that_was_forced_to_be_alone_does_not_start(masters: &mut Masters) {
     expect_no_etcd(masters.node("c"));
     assert!(masters.etcd("a").members().unwrap().iter().all(|(name, member)| before[name] == member.id));
 
-    masters.node("c").run(split.command()).expect_code(0);
+    let recover = split.command_with("recover");
+    masters.node("c").run(recover).expect_code(1).expect_says("to keep it, run `kubeboot etcd rejoin` here");
+    masters.node("c").run(split.command_with("rejoin")).expect_code(0);
     assert_ne!(masters.wait_for_voters("a,b,c")["c"], before["c"]);
 }
 

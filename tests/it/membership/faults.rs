@@ -49,7 +49,7 @@ fn members_of_different_clusters_freeze_all_changes_until_one_side_rejoins() {
 
     masters.etcd("a").put("kept", "by a");
     let split = masters.wait_for_status("b", "blocked", "frozen");
-    masters.node("b").run(split.command()).expect_code(0);
+    masters.node("b").run(split.command_with("rejoin")).expect_code(0);
     masters.start_kubelets("c");
     masters.wait_for_voters("a,b,c");
     assert_eq!(masters.etcd("b").get("kept"), "by a");
