@@ -32,7 +32,7 @@ static TARGET: LazyLock<String> = LazyLock::new(|| std::env::var("FUZZ_TARGET").
 fn spec_file(text: &str) {
     let read = |text: &str| spec::parse_spec("main.yaml", text, &"main".parse().unwrap());
     match read(text) {
-        Ok(spec) => assert_eq!(read(&spec::spec_text(&spec)).unwrap(), spec),
+        Ok(spec) => assert_eq!(read(&spec::spec_text(&spec).unwrap()).unwrap(), spec),
         Err(error) => assert!(error.to_string().starts_with("main.yaml")),
     }
 }
