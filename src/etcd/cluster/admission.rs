@@ -82,10 +82,16 @@ fn unheard_members(view: &View, record: &Record) -> Option<Standing> {
         return None;
     }
     let voters = view.own.voters.as_ref().filter(|voters| !voters.is_empty()).unwrap_or(&record.agreed_members);
+    let is_behind_us = |member: &MemberName| match (view.revisions.get(member), view.revisions.get(view.me())) {
+        (Some(theirs), Some(ours)) => theirs < ours,
+        _ => false,
+    };
     let knows_no_more = |member: &MemberName| match view.report(member) {
         None => false,
         Some(Report { holds: Holding::Blank | Holding::Proposal { .. }, .. }) => true,
         Some(Report { holds: Holding::Former { cluster_id, .. }, .. }) if *cluster_id != record.cluster_id => true,
+        // A member that left when the cluster shrank still lists the voters of that time.
+        Some(Report { holds: Holding::Former { .. }, .. }) if is_behind_us(member) => true,
         Some(Report { voters: Some(theirs), .. }) => theirs.is_subset(voters),
         Some(report) => report.holds.is_vacant(),
     };
@@ -123,8 +129,12 @@ fn newer_data(view: &View, record: &Record, timers: &Timers) -> Option<Standing>
     }
     let size = view.disk.voter_count(view.me())?;
     let voters = view.own.voters.as_ref()?;
+    // A voter that joined after our data was written can still count our vote.
+    let counts_on_us = |report: &Report| {
+        report.voters.as_ref().is_some_and(|theirs| theirs.contains(&report.member) && theirs.contains(view.me()))
+    };
     let mut candidates = Vec::new();
-    for report in view.all_reports().filter(|report| voters.contains(&report.member)) {
+    for report in view.all_reports().filter(|report| voters.contains(&report.member) || counts_on_us(report)) {
         let is_sound = report.holds.cluster_id() == Some(record.cluster_id) && report.diagnosis.damage.is_none();
         if let Some(revision) = view.revisions.get(&report.member).filter(|_| is_sound) {
             candidates.push((*revision, report));

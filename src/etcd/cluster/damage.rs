@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use jiff::SignedDuration;
 
-use super::{Comparison, Decision, Exit, Guard, Quorum, Report, RestartState, Standing, Step, View, admission};
+use super::{
+    Comparison, Decision, Exit, Guard, Holding, Quorum, Report, RestartState, Standing, Step, View, admission,
+};
 use crate::{
     etcd::record::{Id, Record, Restart},
     model::{MemberName, join},
@@ -145,8 +147,14 @@ pub fn elsewhere(view: &View) -> Option<Standing> {
     if let Some(comparison) = view.comparison.as_ref().filter(|comparison| comparison.has_mismatch()) {
         return Some(Standing::Mismatch(join(comparison.hashes.keys(), ", ")));
     }
-    let id = alarmed(view).pop_last()?;
-    Some(Standing::Corrupt(name_of(view, id)))
+    let member = name_of(view, alarmed(view).pop_last()?);
+    // Once that member has given up its data, the stranger that holds up its removal is what must be shown.
+    let awaits_removal = member.as_ref().and_then(|member| view.holding(member)).is_some_and(Holding::is_vacant);
+    let has_stranger = view.quorum.as_ref().is_some_and(|quorum| !quorum.strangers.is_empty());
+    if awaits_removal && has_stranger {
+        return None;
+    }
+    Some(Standing::Corrupt(member))
 }
 
 fn name_of(view: &View, id: Id) -> Option<MemberName> {

@@ -12,7 +12,7 @@ use crate::{
     model::MemberName,
 };
 
-/// `None` if the pod is as it should be.
+/// `None` if the pod is as it should be, or if a restart is overdue for a cause that the rest of the view must name.
 pub fn decide(view: &View, record: &Record, timers: &Timers) -> Option<Decision> {
     let wanted = view.wish.pod_replacing(&record.pod.image);
     let with_restart = |restart| Record { restart, ..record.clone() };
@@ -21,14 +21,14 @@ pub fn decide(view: &View, record: &Record, timers: &Timers) -> Option<Decision>
         Some(Restart::Applied { .. } | Restart::GoingBack) if is_back => {
             Step::store(with_restart(None), "let the next member restart", "this one is healthy again").into()
         }
-        Some(Restart::Applied { previous }) => await_new_pod(view, record, previous, timers),
+        Some(Restart::Applied { previous }) => await_new_pod(view, record, previous, timers)?,
         Some(Restart::GoingBack) if wanted == record.pod || record.rejected_pod.as_ref() == Some(&wanted) => {
-            Standing::Restarting.into()
+            await_earlier_pod(view, record, timers)?.into()
         }
         Some(Restart::Claimed | Restart::GoingBack) => {
             match (wanted != record.pod).then(|| obstacle(view, record, &wanted)) {
                 Some(None) => apply(view, record, wanted, record.pod.clone()).into(),
-                _ if record.restart == Some(Restart::GoingBack) => Standing::Restarting.into(),
+                _ if record.restart == Some(Restart::GoingBack) => await_earlier_pod(view, record, timers)?.into(),
                 _ => Step::store(with_restart(None), "put the restart off", "the way is no longer clear").into(),
             }
         }
@@ -132,7 +132,7 @@ fn holdup(view: &View, quorum: &Quorum, member: &MemberName) -> Option<String> {
     }
 }
 
-fn await_new_pod(view: &View, record: &Record, previous: &Pod, timers: &Timers) -> Decision {
+fn await_new_pod(view: &View, record: &Record, previous: &Pod, timers: &Timers) -> Option<Decision> {
     let may_go_back = may_go_back(view, record, previous);
     let baseline = if may_go_back { previous } else { &record.pod };
     let wanted = view.wish.pod_replacing(&record.pod.image);
@@ -142,14 +142,17 @@ fn await_new_pod(view: &View, record: &Record, previous: &Pod, timers: &Timers) 
         && (is_idle || record.agreed_members.len() < 3)
         && check_image(view, record, baseline, &wanted).is_ok()
     {
-        return apply(view, record, wanted, baseline.clone()).into();
+        return Some(apply(view, record, wanted, baseline.clone()).into());
+    }
+    if timers.restarting < view.wish.restart_timeout {
+        return Some(Standing::Restarting.into());
     }
     // A pod that runs, and only lacks its peers, is not at fault.
-    let is_at_fault = is_idle || view.etcds.len() == 1;
-    if timers.restarting < view.wish.restart_timeout || !is_at_fault {
-        return Standing::Restarting.into();
-    } else if !may_go_back {
-        return Standing::NoWayBack(record.pod.image.clone()).into();
+    if !is_idle && view.etcds.len() > 1 {
+        return None;
+    }
+    if !may_go_back {
+        return Some(Standing::NoWayBack(record.pod.image.clone()).into());
     }
     let back = Record {
         pod: previous.clone(),
@@ -157,12 +160,18 @@ fn await_new_pod(view: &View, record: &Record, previous: &Pod, timers: &Timers) 
         rejected_pod: Some(record.pod.clone()),
         ..record.clone()
     };
-    Step::store(
-        back,
-        format!("go back to the earlier pod ({})", previous.image),
-        "the new one did not become healthy in time",
-    )
-    .into()
+    let summary = format!("go back to the earlier pod ({})", previous.image);
+    Some(Step::store(back, summary, "the new one did not become healthy in time").into())
+}
+
+fn await_earlier_pod(view: &View, record: &Record, timers: &Timers) -> Option<Standing> {
+    if timers.restarting < view.wish.restart_timeout {
+        return Some(Standing::Restarting);
+    }
+    // With no last words to go by, the pod is the likely cause, and only a change of setting brings another.
+    let is_silent = view.is_stopped(view.me()) && view.last_words.is_none();
+    let rejected = record.rejected_pod.as_ref().filter(|_| is_silent)?;
+    Some(Standing::RolledBack(rejected.image.clone()))
 }
 
 /// The cluster's version rises once every member has run the new minor, and then there is no going back.
@@ -182,6 +191,18 @@ fn may_go_back(view: &View, record: &Record, previous: &Pod) -> bool {
 mod tests {
     use super::*;
     use crate::etcd::cluster::{Database, sample};
+
+    #[test]
+    fn a_way_back_that_is_overdue_blames_the_pod_unless_etcd_has_named_a_cause() {
+        let mut view = sample::view(1);
+        let rejected_pod = Some(view.wish.pod.clone());
+        let record = Record { restart: Some(Restart::GoingBack), rejected_pod, ..sample::record(1) };
+        let decision = decide(&view, &record, &Timers::default());
+        assert!(matches!(decision, Some(Decision::Stand(Standing::RolledBack(_)))));
+
+        view.last_words = Some("entry 9 conflict with committed entry".to_owned());
+        assert!(decide(&view, &record, &Timers::default()).is_none());
+    }
 
     #[test]
     fn the_way_back_from_a_minor_upgrade_is_open_only_while_the_database_shows_the_old_version() {

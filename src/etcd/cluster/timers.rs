@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::View;
 use crate::{
-    etcd::record::{Id, Pod, Restart},
+    etcd::record::{Id, Pod, Record, Restart},
     model::MemberName,
 };
 
@@ -54,9 +54,10 @@ impl Timers {
         let silent = quorum.filter(|quorum| quorum.leader_name().is_some_and(|leader| view.report(leader).is_none()));
         self.leader_silent = self.leader.elapsed(silent.map(|quorum| quorum.leader), now);
 
-        let applied =
-            view.disk.record.as_ref().filter(|record| matches!(record.restart, Some(Restart::Applied { .. })));
-        self.restarting = self.restart.elapsed(applied.map(|record| record.pod.clone()), now);
+        let is_restarting =
+            |record: &&Record| matches!(record.restart, Some(Restart::Applied { .. } | Restart::GoingBack));
+        let restarting = view.disk.record.as_ref().filter(is_restarting);
+        self.restarting = self.restart.elapsed(restarting.map(|record| record.pod.clone()), now);
         self.waking = self.wake.elapsed(view.is_waking.then_some(()), now);
     }
 }

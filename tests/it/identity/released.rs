@@ -37,7 +37,7 @@ fn agents_of_the_last_release_work_beside_new_ones() {
     let ids = masters.wait_for_voters("a,b,c");
     let mut copy = masters.boot_copy("c");
     copy.start();
-    copy.wait_for_status("waiting", "the etcd that still runs as member c");
+    copy.wait_for_status("blocked", "this node serves nothing");
     expect_no_etcd(&copy.node);
     assert_eq!(masters.wait_for_voters("a,b,c"), ids);
     copy.node.power_off();

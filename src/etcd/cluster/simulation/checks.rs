@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    machine::{Machine, MachineId, machine_at},
+    machine::{Machine, MachineId, is_stranger, machine_at},
     world::{Checked, World},
 };
 use crate::{
@@ -26,6 +26,7 @@ pub struct Outset {
     pub faults: u32,
     pub changes: u32,
     pub has_lost_a_reply: bool,
+    directory: BTreeMap<MemberName, IpAddr>,
     /// The leaders of the quorums that serve on machines which the agent is told of, and reaches.
     leaders_in_sight: BTreeSet<MachineId>,
 }
@@ -57,7 +58,8 @@ impl Admission {
 impl World {
     pub fn outset(&self, id: MachineId) -> Outset {
         let leaders_in_sight = self.leaders_in_sight(id);
-        Outset { faults: self.faults, changes: self.changes, has_lost_a_reply: false, leaders_in_sight }
+        let directory = self[id].directory.peers.clone();
+        Outset { faults: self.faults, changes: self.changes, has_lost_a_reply: false, directory, leaders_in_sight }
     }
 
     /// The machines that this one's settings name for its members.
@@ -98,10 +100,11 @@ impl World {
         Ok(())
     }
 
-    /// Data on a machine that was replaced, or that comes back from a snapshot, was not there to be asked about.
+    /// Data on a stranger, on a machine that was replaced, or that comes back from a snapshot, was not there to be asked about.
     pub fn check_founding(&self, id: MachineId, record: &Record) -> Checked {
         let asked: Vec<_> = if self.has_copies { self.listed_by(id).collect() } else { self.ids().collect() };
-        let mut held = asked.iter().filter_map(|other| self[*other].volume.data.as_ref());
+        let managed = asked.iter().filter(|other| !is_stranger(&self[**other].name));
+        let mut held = managed.filter_map(|other| self[*other].volume.data.as_ref());
         if held.any(|data| data.cluster_id != record.cluster_id && !data.is_altered && data.log.index > 0) {
             return Err(format!("{} founds a cluster while data exists", self.label(id)));
         }
@@ -139,7 +142,7 @@ impl World {
     ) -> Checked {
         let Some(quorum) = view.quorum.as_ref().filter(|_| self.is_undisturbed(outset)) else { return Ok(()) };
         for (member, address) in addresses {
-            let listed = self[id].directory.peers.get(member);
+            let listed = outset.directory.get(member);
             let has_turned = listed != Some(address) && self[id].hosts.get(member) == listed;
             let Some(data) = self[machine_at(*address)].volume.data.as_ref().filter(|_| has_turned) else { continue };
             if self[id].serves() && !view.sides.is_split() && !quorum.contains(data.member_id) {

@@ -8,7 +8,7 @@ use super::{
     schedule::Schedule,
 };
 use crate::etcd::{
-    cluster::{Standing, check_rejoin, check_start, has_diverged},
+    cluster::{Exit, Standing, check_rejoin, check_start, has_diverged},
     record::{Phase, Record},
 };
 
@@ -206,24 +206,36 @@ impl Schedule {
         // A founder that has yet to start has lost nothing.
         let records = machines().filter_map(|machine| machine.volume.record.as_ref());
         left.extend(records.filter(|record| !record.has_log).map(|record| record.member_id));
-        !newest.log.membership.is_quorum(&left)
+        // A candidate counts the votes by its own list, which a snapshot may have put back.
+        let can_win =
+            |data: &Data| data.log.membership.is_voter(data.member_id) && data.log.membership.is_quorum(&left);
+        !newest.log.membership.is_quorum(&left) || !sound().filter(can_vote).any(can_win)
     }
 
-    /// The members of one history can keep those of another down, by telling them that they were removed.
+    /// The members of one history can keep those of another down, by a conflict or by saying that they were removed.
     fn is_stuck_on_a_fork(&self) -> bool {
-        self.world.ledger.has_forked && self.world.leaders().is_empty()
+        let has_conflict = |machine: &Machine| machine.last_words.and_then(Exit::of) == Some(Exit::Conflict);
+        let has_forked = self.world.ledger.has_forked || self.world.machines.iter().any(has_conflict);
+        has_forked && self.world.leaders().is_empty()
+    }
+
+    /// A restored cluster can lose its only voter while the old one is still fenced.
+    fn is_stuck_behind_a_fence(&self) -> bool {
+        self.world.leaders().is_empty() && self.listed().into_iter().any(|id| self.world[id].disk().fence.is_some())
     }
 
     /// `recover` on a master whose data the others lack, once no other side is left to join.
     fn keep_the_diverged(&mut self) {
         let mut diverged = self.masters_that(|standing| matches!(standing, Standing::Split(_)));
+        let is_stalled = !diverged.is_empty() && self.world.leaders().is_empty();
         diverged.retain(|id| has_diverged(&self.world.inspect(*id).view) && self.world.data(*id).damage.is_none());
         if let Some(id) = diverged.into_iter().max_by_key(|id| self.world[*id].volume.revision()) {
             self.world.begin_restore(id, self.world.data(id).log.clone());
+        } else if is_stalled {
+            self.recover_or_restore();
         }
     }
 
-    /// `recover` on the master with the newest sound data, or else `restore`.
     fn rebuild(&mut self) {
         let advised = self.masters_that(|standing| {
             use Standing::*;
@@ -231,13 +243,18 @@ impl Schedule {
         });
         // The wait for a quorum names `recover` too, but agents must not lean on that while a quorum is left.
         let waiting = self.masters_that(|standing| matches!(standing, Standing::NoQuorum(_)));
-        let is_lost = !waiting.is_empty() && (self.is_quorum_lost() || self.is_stuck_on_a_fork());
+        let is_stuck = self.is_quorum_lost() || self.is_stuck_on_a_fork() || self.is_stuck_behind_a_fence();
+        let is_lost = !waiting.is_empty() && is_stuck;
         // `start` was tried first, so the others hold newer data.
         let asking = self.masters_that(|standing| matches!(standing, Standing::ToAsk { .. }));
         let is_stalled = !asking.is_empty() && self.world.leaders().is_empty();
-        if advised.is_empty() && !is_lost && !is_stalled {
-            return;
+        if !advised.is_empty() || is_lost || is_stalled {
+            self.recover_or_restore();
         }
+    }
+
+    /// `recover` on the master with the newest sound data, or else `restore`.
+    fn recover_or_restore(&mut self) {
         let mut sound = self.listed();
         sound.retain(|id| self.world[*id].volume.data.as_ref().is_some_and(|data| data.damage.is_none()));
         match sound.into_iter().max_by_key(|id| self.world[*id].volume.revision()) {
