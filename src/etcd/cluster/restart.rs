@@ -168,10 +168,10 @@ fn await_earlier_pod(view: &View, record: &Record, timers: &Timers) -> Option<St
     if timers.restarting < view.wish.restart_timeout {
         return Some(Standing::Restarting);
     }
-    // With no last words to go by, the pod is the likely cause, and only a change of setting brings another.
+    // If etcd has run, its state or its last words name the cause better.
     let is_silent = view.is_stopped(view.me()) && view.last_words.is_none();
     let rejected = record.rejected_pod.as_ref().filter(|_| is_silent)?;
-    Some(Standing::RolledBack(rejected.image.clone()))
+    Some(Standing::NeitherPodStarts(rejected.image.clone()))
 }
 
 /// The cluster's version rises once every member has run the new minor, and then there is no going back.
@@ -193,12 +193,12 @@ mod tests {
     use crate::etcd::cluster::{Database, sample};
 
     #[test]
-    fn a_way_back_that_is_overdue_blames_the_pod_unless_etcd_has_named_a_cause() {
+    fn a_way_back_that_is_overdue_says_so_unless_etcd_has_named_a_cause() {
         let mut view = sample::view(1);
         let rejected_pod = Some(view.wish.pod.clone());
         let record = Record { restart: Some(Restart::GoingBack), rejected_pod, ..sample::record(1) };
         let decision = decide(&view, &record, &Timers::default());
-        assert!(matches!(decision, Some(Decision::Stand(Standing::RolledBack(_)))));
+        assert!(matches!(decision, Some(Decision::Stand(Standing::NeitherPodStarts(_)))));
 
         view.last_words = Some("entry 9 conflict with committed entry".to_owned());
         assert!(decide(&view, &record, &Timers::default()).is_none());

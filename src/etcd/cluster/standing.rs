@@ -90,6 +90,8 @@ pub enum Standing {
     ImageRefused { current: Image, problem: String },
     #[error("the new pod ({0}) did not become healthy, so the earlier one is back and the roll is stopped")]
     RolledBack(Image),
+    #[error("neither the new pod ({0}) nor the earlier one has started")]
+    NeitherPodStarts(Image),
     #[error("the new pod ({0}) is not healthy, and etcd no longer allows the earlier version")]
     NoWayBack(Image),
     #[error("etcd has raised an alarm: {0}")]
@@ -216,6 +218,9 @@ impl Standing {
             Self::RolledBack(_) => {
                 Assessment::blocked("correct the setting; to try the same one again, set it back first")
             }
+            Self::NeitherPodStarts(_) => Assessment::Blocked(format!(
+                "see kubelet's log, and correct the setting; if that does not help, and the other members serve: {rejoin}"
+            )),
             Self::NoWayBack(_) => {
                 Assessment::blocked("see the pod's log, and set --etcd-image to a working image of the new version")
             }

@@ -35,8 +35,9 @@ impl Schedule {
                 continue;
             }
             self.may_need_operator |= self.has_shrunk_too_soon();
-            let is_rolled_back = !self.masters_that(|standing| matches!(standing, Standing::RolledBack(_))).is_empty();
-            self.may_need_operator |= was_restarting && is_rolled_back;
+            let rolled_back = self
+                .masters_that(|standing| matches!(standing, Standing::RolledBack(_) | Standing::NeitherPodStarts(_)));
+            self.may_need_operator |= was_restarting && !rolled_back.is_empty();
             if !self.may_need_operator {
                 return Err("no convergence without an operator".to_owned());
             }

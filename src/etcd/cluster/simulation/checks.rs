@@ -115,7 +115,8 @@ impl World {
         if self.has_copies || self.founded.len() < 2 {
             return Ok(());
         }
-        let held = self.machines.iter().filter_map(|machine| Some(machine.volume.data.as_ref()?.cluster_id));
+        let managed = self.machines.iter().filter(|machine| !is_stranger(&machine.name));
+        let held = managed.filter_map(|machine| Some(machine.volume.data.as_ref()?.cluster_id));
         let founded: BTreeSet<_> = held.filter(|cluster_id| self.founded.contains_key(cluster_id)).collect();
         if founded.len() > 1 { Err("there are two clusters".to_owned()) } else { Ok(()) }
     }

@@ -30,6 +30,7 @@ impl Schedule {
             Self::finish_growing,
             Self::rebuild,
             Self::keep_the_diverged,
+            Self::try_a_third_pod,
         ];
         for remedy in remedies {
             if self.world.faults == faults {
@@ -110,7 +111,7 @@ impl Schedule {
         let advised = self.masters_that(|standing| {
             use Standing::*;
             matches!(standing, Split(_) | ToHeal { .. } | DamagedAgain { .. } | OtherDamaged { .. } | Mismatch(_))
-                || matches!(standing, Corrupt(Some(_)) | Crashed(_) | Mute(_) | Occupied)
+                || matches!(standing, Corrupt(Some(_)) | Crashed(_) | Mute(_) | Occupied | NeitherPodStarts(_))
         });
         if advised.is_empty() {
             return;
@@ -160,10 +161,21 @@ impl Schedule {
     /// A sound pod can be rolled back when its etcd is kept down by something else.
     fn retry_pod(&mut self) {
         if let Some(id) = self.masters_that(|standing| matches!(standing, Standing::RolledBack(_))).pop() {
-            self.pod.heartbeat_ms += 1;
-            self.mend_all();
-            self.world.note_fault(id, "the operator changes the pod again");
+            self.change_pod_again(id);
         }
+    }
+
+    /// When two pods have failed, the other masters' remedies are the likelier cure, so this one comes last.
+    fn try_a_third_pod(&mut self) {
+        if let Some(id) = self.masters_that(|standing| matches!(standing, Standing::NeitherPodStarts(_))).pop() {
+            self.change_pod_again(id);
+        }
+    }
+
+    fn change_pod_again(&mut self, id: MachineId) {
+        self.pod.heartbeat_ms += 1;
+        self.mend_all();
+        self.world.note_fault(id, "the operator changes the pod again");
     }
 
     /// Whether the list has shrunk while those that leave were half of the voters, which cannot then agree on it.
@@ -203,9 +215,10 @@ impl Schedule {
         let can_vote =
             |data: &&Data| newest.log.extends(&data.log) && !(has_grown && data.log.membership.voter_count() == 1);
         let mut left: BTreeSet<_> = sound().filter(can_vote).map(|data| data.member_id).collect();
-        // A founder that has yet to start has lost nothing.
+        // A founder that has yet to start has lost nothing, unless its copy has used the ID.
         let records = machines().filter_map(|machine| machine.volume.record.as_ref());
-        left.extend(records.filter(|record| !record.has_log).map(|record| record.member_id));
+        let unstarted = records.filter(|record| !record.has_log).map(|record| record.member_id);
+        left.extend(unstarted.filter(|member_id| !self.world.used_ids.contains(member_id)));
         // A candidate counts the votes by its own list, which a snapshot may have put back.
         let can_win =
             |data: &Data| data.log.membership.is_voter(data.member_id) && data.log.membership.is_quorum(&left);
