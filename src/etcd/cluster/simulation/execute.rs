@@ -98,6 +98,7 @@ impl World {
         }
         if fresh_start && record.phase == Phase::Founder {
             self.check_founding(id, &record)?;
+            self.excuse_strangers_writes();
         }
         if fresh_start && view.disk.has_files {
             self.check_setting_aside(id, seen)?;

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use super::{
     log::Writes,
-    machine::{Machine, MachineId},
+    machine::{Machine, MachineId, is_stranger},
     survey::Observation,
     world::{Checked, World},
 };
@@ -29,6 +29,8 @@ pub enum Release {
     ForkUnlisted,
     /// The old cluster took it after a restore, whose fences a copy, a snapshot or a resize had got round.
     OutlivedRestore,
+    /// Every master lost its data and a new cluster was founded. It stays on a voter that kubeboot did not add.
+    LeftOnStranger,
 }
 
 #[derive(Default)]
@@ -161,6 +163,13 @@ impl World {
             return Ok(());
         }
         Err(format!("{} sets aside an acknowledged write that the cluster lacks", self.label(id)))
+    }
+
+    /// Blank masters have nothing that tells them of a stranger, so they cannot ask it before they found a cluster.
+    pub fn excuse_strangers_writes(&mut self) {
+        let masters = self.machines.iter().filter(|machine| !is_stranger(&machine.name));
+        let on_masters = masters.fold(0, |all, machine| all | machine.writes());
+        self.ledger.release(self.writes_in_use() & !on_masters, Release::LeftOnStranger);
     }
 
     /// What the machines hold that have not been switched off for good.
