@@ -64,6 +64,10 @@ impl Site {
         self.status().is_some() || self.report.is_ok()
     }
 
+    fn is_blank(&self) -> bool {
+        matches!(&self.report, Ok(Report { holds: Holding::Blank | Holding::Proposal { .. }, .. }))
+    }
+
     /// One machine may have several addresses, but its agent gives only one as its own.
     fn is_same_machine(&self, other: &Self) -> bool {
         match (&self.report, &other.report) {
@@ -88,6 +92,8 @@ pub fn place(mut sites: Vec<Site>) -> Placement {
         Lead::Local => 0,
         _ if site.runs_listed_member(quorum.as_ref()) => 1,
         Lead::Listed if site.answers() => 2,
+        // Its word would let a cluster be founded, while the silent machine that is listed may hold the disk.
+        Lead::Accepted if quorum.is_none() && site.is_blank() => 5,
         Lead::Accepted if site.answers() => 3,
         Lead::Listed => 4,
         _ => 5,
@@ -114,5 +120,34 @@ impl Placement {
     /// Our own member's word comes first. If others disagree with it, that shows as a split.
     pub fn quorum(&self) -> Option<Quorum> {
         self.speakers.iter().find_map(|site| site.quorum.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::etcd::cluster::sample;
+
+    #[test]
+    fn a_blank_machine_at_the_old_address_does_not_speak_for_a_member_that_is_silent_at_the_new_one() {
+        let blank = Report { holds: Holding::Blank, ..sample::view(3).own };
+        let old = Site {
+            member: blank.member.clone(),
+            address: [10, 0, 0, 1].into(),
+            lead: Lead::Accepted,
+            etcd: Etcd::Stopped,
+            quorum: None,
+            report: Ok(blank),
+            revision: None,
+        };
+        let new = Site {
+            address: [10, 0, 0, 2].into(),
+            lead: Lead::Listed,
+            etcd: Etcd::Unreachable("timed out".to_owned()),
+            report: Err("timed out".to_owned()),
+            ..old.clone()
+        };
+        let placement = place(vec![old, new]);
+        assert!(matches!(placement.speakers[..], [Site { lead: Lead::Listed, .. }]));
     }
 }

@@ -27,6 +27,8 @@ pub struct Outset {
     pub changes: u32,
     pub has_lost_a_reply: bool,
     directory: BTreeMap<MemberName, IpAddr>,
+    /// The machines that its settings named for its members.
+    listed: Vec<MachineId>,
     /// The leaders of the quorums that serve on machines which the agent is told of, and reaches.
     leaders_in_sight: BTreeSet<MachineId>,
 }
@@ -57,9 +59,14 @@ impl Admission {
 
 impl World {
     pub fn outset(&self, id: MachineId) -> Outset {
-        let leaders_in_sight = self.leaders_in_sight(id);
-        let directory = self[id].directory.peers.clone();
-        Outset { faults: self.faults, changes: self.changes, has_lost_a_reply: false, directory, leaders_in_sight }
+        Outset {
+            faults: self.faults,
+            changes: self.changes,
+            has_lost_a_reply: false,
+            directory: self[id].directory.peers.clone(),
+            listed: self.listed_by(id).collect(),
+            leaders_in_sight: self.leaders_in_sight(id),
+        }
     }
 
     /// The machines that this one's settings name for its members.
@@ -101,8 +108,8 @@ impl World {
     }
 
     /// Data on a stranger, on a machine that was replaced, or that comes back from a snapshot, was not there to be asked about.
-    pub fn check_founding(&self, id: MachineId, record: &Record) -> Checked {
-        let asked: Vec<_> = if self.has_copies { self.listed_by(id).collect() } else { self.ids().collect() };
+    pub fn check_founding(&self, id: MachineId, record: &Record, outset: &Outset) -> Checked {
+        let asked = if self.has_copies { outset.listed.clone() } else { self.ids().collect() };
         let managed = asked.iter().filter(|other| !is_stranger(&self[**other].name));
         let mut held = managed.filter_map(|other| self[*other].volume.data.as_ref());
         if held.any(|data| data.cluster_id != record.cluster_id && !data.is_altered && data.log.index > 0) {

@@ -60,6 +60,10 @@ impl World {
             self.faults += 1;
         }
         let is_retired = view.disk.record.as_ref().is_some_and(|record| record.phase == Phase::Removed);
+        // No agent can foresee a quorum that kubelet brings about between a retirement and its unlinking.
+        if is_retired && self[id].retired_without_quorum && self[id].serves() {
+            self.faults += 1;
+        }
         let looked_at = if is_retired { self[id].decided_at } else { outset.faults };
         self.keeping_quorum(looked_at, "unlinking a pod", |world| world[id].unlink())
     }
@@ -97,14 +101,16 @@ impl World {
             self.check_healing(id, view)?;
         }
         if fresh_start && record.phase == Phase::Founder {
-            self.check_founding(id, &record)?;
+            self.check_founding(id, &record, outset)?;
             self.excuse_strangers_writes();
         }
         if fresh_start && view.disk.has_files {
             self.check_setting_aside(id, seen)?;
             self[id].volume.data = None;
         }
+        let has_quorum = self.leaders().into_iter().any(|leader| self.data(leader).cluster_id == record.cluster_id);
         let machine = &mut self[id];
+        machine.retired_without_quorum = record.phase == Phase::Removed && !has_quorum;
         machine.volume.drop_spent_fences();
         if let Some(provenance) = provenance {
             machine.volume.provenance = Some(*provenance);

@@ -145,6 +145,7 @@ pub struct Machine {
     pub admission: Option<Admission>,
     /// The world's count of faults when its agent began the pass that last changed its record.
     pub decided_at: u32,
+    pub retired_without_quorum: bool,
 }
 
 impl Machine {
@@ -183,6 +184,7 @@ impl Machine {
             restore: None,
             admission: None,
             decided_at: 0,
+            retired_without_quorum: false,
         }
     }
 

@@ -232,6 +232,13 @@ impl Schedule {
         has_forked && self.world.leaders().is_empty()
     }
 
+    /// A wrong value keeps down whichever of two etcds starts second, so a vote is lost too.
+    fn is_stuck_on_damage(&self) -> bool {
+        let unstarted = self.masters_that(|standing| matches!(standing, Standing::NeitherPodStarts(_)));
+        let mut held = self.listed().into_iter().filter_map(|id| self.world[id].volume.data.as_ref());
+        !unstarted.is_empty() && self.world.leaders().is_empty() && held.any(|data| data.damage.is_some())
+    }
+
     /// A restored cluster can lose its only voter while the old one is still fenced.
     fn is_stuck_behind_a_fence(&self) -> bool {
         self.world.leaders().is_empty() && self.listed().into_iter().any(|id| self.world[id].disk().fence.is_some())
@@ -256,7 +263,10 @@ impl Schedule {
         });
         // The wait for a quorum names `recover` too, but agents must not lean on that while a quorum is left.
         let waiting = self.masters_that(|standing| matches!(standing, Standing::NoQuorum(_)));
-        let is_stuck = self.is_quorum_lost() || self.is_stuck_on_a_fork() || self.is_stuck_behind_a_fence();
+        let is_stuck = self.is_quorum_lost()
+            || self.is_stuck_on_a_fork()
+            || self.is_stuck_on_damage()
+            || self.is_stuck_behind_a_fence();
         let is_lost = !waiting.is_empty() && is_stuck;
         // `start` was tried first, so the others hold newer data.
         let asking = self.masters_that(|standing| matches!(standing, Standing::ToAsk { .. }));
