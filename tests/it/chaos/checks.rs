@@ -167,6 +167,8 @@ pub fn expect_each_to_notice_harm(cluster: &mut Cluster, ledger: &mut Ledger) {
     cluster.masters.kill_agent("a");
     expect(converged(cluster).map(drop), "a: ");
 
+    // Each write moves the database's last page, which would take the value away from under the change.
+    ledger.writer = None;
     cluster.masters.kill_agent("c");
     faults::store_value(cluster, "c");
     cluster.masters.node("c").sh(&format!("cd {}; {}", cluster.masters.data_dir("c"), faults::change_value()));
