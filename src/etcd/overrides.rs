@@ -56,6 +56,10 @@ impl Departure {
         if !view.is_healthy(view.me()) || view.sides.is_split() {
             return None;
         }
+        // etcd would refuse. The voter that is kept down by our wrong data can start only once we have stopped.
+        if !view.can_do_without(view.me()) {
+            return None;
+        }
         let quorum = view.quorum.as_ref()?;
         let heir = quorum.members.keys().find(|member| *member != view.me() && view.is_healthy(member))?;
         Some(Self {
@@ -94,7 +98,11 @@ impl Rejoin {
 
     pub fn describe(&self) -> Change {
         let summary = format!("stop this member, and move {} to {}", self.layout.data(), self.old_data);
-        Change::new("rejoin", summary, "the operator says so; writes that only this data holds leave the cluster")
+        let effect = match self.departure {
+            Some(_) => "it is removed from the member list first",
+            None => "writes that only this data holds leave the cluster",
+        };
+        Change::new("rejoin", summary, format!("the operator says so; {effect}"))
             .then(format!("the agent joins cluster {}; to follow it: kubeboot status --wait", self.cluster_id))
     }
 

@@ -90,7 +90,7 @@ fn unheard_members(view: &View, record: &Record) -> Option<Standing> {
         None => false,
         Some(Report { holds: Holding::Blank | Holding::Proposal { .. }, .. }) => true,
         Some(Report { holds: Holding::Former { cluster_id, .. }, .. }) if *cluster_id != record.cluster_id => true,
-        // A member that left when the cluster shrank still lists the voters of that time.
+        // A former member still lists the voters of its time, as after a shrink. It has no write that we lack.
         Some(Report { holds: Holding::Former { .. }, .. }) if is_behind_us(member) => true,
         Some(Report { voters: Some(theirs), .. }) => theirs.is_subset(voters),
         Some(report) => report.holds.is_vacant(),

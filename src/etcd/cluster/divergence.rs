@@ -68,7 +68,8 @@ fn against(view: &View, record: &Record, quorum: &Quorum) -> Option<String> {
     if is_left_behind(view, quorum) && !is_ancestor(view, record) {
         return Some(format!("the data of {me} makes it the only voter, and it may have taken writes alone"));
     }
-    // kubeboot never shrinks a cluster to one voter, but --force-new-cluster and an old snapshot do.
+    // No agent shrinks a cluster to one voter, but --force-new-cluster and an old snapshot do.
+    // So may `rejoin` on two masters at once, and then this stands until each has moved its data aside.
     let was_one_of_several = view.disk.voter_count(me).is_some_and(|voters| voters > 1) && view.disk.has_voted(me);
     if was_one_of_several && quorum.size() == 1 && !quorum.contains(record.member_id) {
         let leader = quorum.leader_name().map_or(quorum.leader.to_string(), ToString::to_string);

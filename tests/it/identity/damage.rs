@@ -101,6 +101,41 @@ fn one_changed_byte_is_found_on_schedule_and_the_api_server_reads_the_right_valu
 }
 
 #[test]
+fn rejoin_frees_a_sound_member_that_a_damaged_one_keeps_down() {
+    let masters = three_masters(Platform::Metal).with("etcdBackupStore", "file:///share/backups");
+    let mut masters = with_room(masters).running();
+    // etcd's check at start asks only the peers in its Raft snapshot. Those who join a restored cluster get one.
+    eventually("there is a backup", || masters.kubeboot("c", "backup create main"));
+    masters.kubeboot("c", &format!("backup restore main latest --confirm {CLUSTER}")).expect_code(0);
+    let before = masters.wait_for_voters("a,b,c");
+    masters.make_leader("a", "a,b,c");
+    // etcd reads its latest write from memory, and a write that is not yet stored could undo the change.
+    for (key, value) in [("probe", "precious-value"), ("later", "later-value")] {
+        masters.etcd("a").put(key, value);
+        for member in ["b", "c"] {
+            let search = format!("grep -qa {value} {}/member/snap/db", masters.data_dir(member));
+            eventually("the database holds the value", || masters.node(member).run(&search));
+        }
+    }
+    let config = "/mnt/master-main/kubeboot/etcd/main/pod/etcd.yaml";
+    eventually("b checks at its start", || masters.node("b").run(&format!("grep 'corrupt-check: true' {config}")));
+
+    masters.stop_agents("c");
+    eventually("c gives the wrong value", || {
+        masters.node("c").run(&format!("cd {}; {}", masters.data_dir("c"), change_a_byte_of("precious-value")));
+        masters.etcd("c").get("probe") == "Xrecious-value"
+    });
+    masters.node("b").sh(&format!("kill -KILL {}", masters.etcd_processes("b")[0]));
+    masters.agent("b").wait_for_log(&["etcd/main", "data inconsistency"]);
+
+    // The command may refuse if it looks while kubelet is trying b again.
+    eventually("c rejoins", || masters.kubeboot("c", &format!("etcd rejoin main --confirm {CLUSTER}")));
+    masters.start_agents("c");
+    expect_c_replaced(&masters, &before);
+    eventually("c gives the right value", || masters.etcd("c").etcdctl("get probe").stdout.contains("precious-value"));
+}
+
+#[test]
 fn on_aws_the_runbook_replaces_the_member_that_corrupt_names() {
     let masters = three_masters(Platform::Aws).running();
     let before = masters.wait_for_voters("a,b,c");
