@@ -148,11 +148,12 @@ pub fn elsewhere(view: &View) -> Option<Standing> {
         return Some(Standing::Mismatch(join(comparison.hashes.keys(), ", ")));
     }
     let member = name_of(view, alarmed(view).pop_last()?);
-    // Once that member has given up its data, the stranger that holds up its removal is what must be shown.
-    let awaits_removal = member.as_ref().and_then(|member| view.holding(member)).is_some_and(Holding::is_vacant);
-    let has_stranger = view.quorum.as_ref().is_some_and(|quorum| !quorum.strangers.is_empty());
-    if awaits_removal && has_stranger {
-        return None;
+    // Once that member has given up its data, only a stranger holds up its removal.
+    if let Some(member) = &member
+        && view.holding(member).is_some_and(Holding::is_vacant)
+        && let Some(stranger) = view.quorum.as_ref().and_then(|quorum| quorum.strangers.first())
+    {
+        return Some(Standing::CorruptBesideStranger { member: member.clone(), stranger: stranger.id });
     }
     Some(Standing::Corrupt(member))
 }

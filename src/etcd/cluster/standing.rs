@@ -56,6 +56,11 @@ pub enum Standing {
         .0.as_ref().map_or("no present member".to_owned(), |member| format!("member {member}"))
     )]
     Corrupt(Option<MemberName>),
+    #[error(
+        "etcd has raised the alarm CORRUPT for member {member}, and takes no writes; {member} cannot be replaced \
+         beside member {stranger}, which kubeboot did not add"
+    )]
+    CorruptBesideStranger { member: MemberName, stranger: Id },
     #[error("for kubelet to start etcd")]
     Starting,
     #[error("etcd exited: {0}")]
@@ -183,6 +188,10 @@ impl Standing {
             Self::Corrupt(None) => Assessment::Blocked(format!(
                 "once `kubeboot etcd members` finds no hash that differs: {}",
                 commands.etcdctl("alarm disarm")
+            )),
+            Self::CorruptBesideStranger { stranger, .. } => Assessment::Blocked(format!(
+                "remove that member, at least until the alarm has gone: {}",
+                commands.etcdctl(&format!("member remove {stranger}"))
             )),
             Self::Alarm(_) => Assessment::blocked(
                 "the leader's agent clears NOSPACE if it can; else delete keys, or raise quotaBytes under etcdClusters",

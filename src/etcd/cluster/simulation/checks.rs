@@ -109,10 +109,6 @@ impl World {
 
     /// Data on a stranger, on a machine that was replaced, or that comes back from a snapshot, was not there to be asked about.
     pub fn check_founding(&self, id: MachineId, record: &Record, outset: &Outset) -> Checked {
-        // The first to start founds the cluster, and the others only follow.
-        if self.founded.contains_key(&record.cluster_id) {
-            return Ok(());
-        }
         let asked = if self.has_copies { outset.listed.clone() } else { self.ids().collect() };
         let managed = asked.iter().filter(|other| !is_stranger(&self[**other].name));
         let mut held = managed.filter_map(|other| self[*other].volume.data.as_ref());

@@ -100,7 +100,8 @@ impl World {
         if record.phase == Phase::Removed && provenance.is_some() {
             self.check_healing(id, view)?;
         }
-        if fresh_start && record.phase == Phase::Founder {
+        // The first to start founds the cluster, and the others only follow.
+        if fresh_start && record.phase == Phase::Founder && !self.founded.contains_key(&record.cluster_id) {
             self.check_founding(id, &record, outset)?;
             self.excuse_strangers_writes();
         }

@@ -94,11 +94,14 @@ impl Schedule {
     }
 
     fn remove_strangers(&mut self) {
-        for id in self.masters_that(|standing| matches!(standing, Standing::Stranger(..) | Standing::Corrupt(None))) {
+        use Standing::{Corrupt, CorruptBesideStranger, Stranger};
+        let advised = self
+            .masters_that(|standing| matches!(standing, Stranger(..) | CorruptBesideStranger { .. } | Corrupt(None)));
+        for id in advised {
             let Some(leader) = self.world[id].leader() else { continue };
             let standing = self.standing(id).cloned();
             self.world.change_members(leader, |membership| match standing {
-                Some(Standing::Stranger(stranger, _)) => membership.remove(stranger),
+                Some(Stranger(stranger, _) | CorruptBesideStranger { stranger, .. }) => membership.remove(stranger),
                 _ => membership.corrupt.clear(),
             });
             return self.world.note_fault(id, "the operator removes the stranger or the alarm with etcdctl");
@@ -241,10 +244,21 @@ impl Schedule {
 
     /// A restored cluster can lose its only voter while the old one is still fenced.
     fn is_stuck_behind_a_fence(&self) -> bool {
-        self.world.leaders().is_empty() && self.listed().into_iter().any(|id| self.world[id].disk().fence.is_some())
+        let listed = self.listed();
+        let has_a_voter = |cluster_id| {
+            let mut held = listed.iter().filter_map(|id| self.world[*id].volume.data.as_ref());
+            held.any(|data| {
+                let is_voter = data.log.membership.is_voter(data.member_id);
+                data.cluster_id == cluster_id && data.damage.is_none() && is_voter
+            })
+        };
+        let mut fences = listed.iter().filter_map(|id| self.world[*id].disk().fence);
+        self.world.leaders().is_empty() && fences.any(|fence| !has_a_voter(fence.cluster_id))
     }
 
     /// `recover` on a master whose data the others lack, once no other side is left to join.
+    ///
+    /// In a split where no side serves and none is known to be ahead, the operator keeps the newest sound data.
     fn keep_the_diverged(&mut self) {
         let mut diverged = self.masters_that(|standing| matches!(standing, Standing::Split(_)));
         let is_stalled = !diverged.is_empty() && self.world.leaders().is_empty();
