@@ -10,6 +10,7 @@ mod quota;
 mod refusals;
 mod runbook;
 mod s3;
+mod safety;
 mod sharing;
 mod support;
 
