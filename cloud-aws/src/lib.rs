@@ -1,0 +1,1 @@
+//! Clients for EC2, its metadata service and Route 53.

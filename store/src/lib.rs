@@ -1,0 +1,1 @@
+//! Object storage for kubeboot and `channels`.
