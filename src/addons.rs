@@ -11,7 +11,10 @@ use crate::{
     host::Host,
     kubernetes::{ApiAccess, Unavailable},
     model::HostPath,
-    reconcile::{Action, Assessment, Change, Condition, Driver, Executor, Metric, Outcome, Patience, Plan, Planner},
+    reconcile::{
+        Action, Assessment, Change, Condition, Driver, Executor, Metric, Outcome, Patience, Plan,
+        Planner,
+    },
 };
 
 pub struct AddonPlanner {
@@ -21,13 +24,22 @@ pub struct AddonPlanner {
 }
 
 impl AddonPlanner {
-    pub fn new(host: Host, api: ApiAccess, channels: Vec<ChannelLocation>, node_name: String) -> Self {
+    pub fn new(
+        host: Host,
+        api: ApiAccess,
+        channels: Vec<ChannelLocation>,
+        node_name: String,
+    ) -> Self {
         let open = move |path: &Path| {
             let file = host.open_file(&HostPath::new(&path.to_string_lossy()));
             let file = file.map_err(|error| io::Error::other(error.root_cause().to_string()))?;
             file.ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, "no such file"))
         };
-        Self { engine: channels::Planner::new(channels, open), api, node_name }
+        Self {
+            engine: channels::Planner::new(channels, open),
+            api,
+            node_name,
+        }
     }
 
     /// For an agent that keeps running: watch for drift, and share the work with other agents.
@@ -52,9 +64,10 @@ impl Planner for AddonPlanner {
         };
         match self.engine.plan(&connection.client).await {
             Ok(subjects) => Ok(into_plan(subjects)),
-            Err(error) if error.is_unavailable() => {
-                away(Unavailable::NoAnswer { url: connection.url, cause: error.to_string() })
-            }
+            Err(error) if error.is_unavailable() => away(Unavailable::NoAnswer {
+                url: connection.url,
+                cause: error.to_string(),
+            }),
             Err(error) => Err(error.into()),
         }
     }
@@ -66,7 +79,15 @@ impl Planner for AddonPlanner {
 
 fn into_plan(subjects: Vec<Subject>) -> Plan<Work, AddonCondition> {
     let mut plan = Plan::default();
-    for Subject { name, state, detail, notes, work, .. } in subjects {
+    for Subject {
+        name,
+        state,
+        detail,
+        notes,
+        work,
+        ..
+    } in subjects
+    {
         let state = match state {
             channels::State::Current => Some(Assessment::Ok),
             channels::State::Skipped => Some(Assessment::Skipped(None)),
@@ -77,10 +98,19 @@ fn into_plan(subjects: Vec<Subject>) -> Plan<Work, AddonCondition> {
             channels::State::Failed | channels::State::Pending => None,
         };
         if let Some(state) = state {
-            plan.note(&name, AddonCondition::Reported(state, [vec![detail], notes].concat().join("; ")));
+            plan.note(
+                &name,
+                AddonCondition::Reported(state, [vec![detail], notes].concat().join("; ")),
+            );
         }
         if let Some(addon) = name.strip_prefix("addon/") {
-            plan.measure(Metric::AddonDrift, addon, work.as_ref().is_some_and(|work| work.action() == "repair").into());
+            plan.measure(
+                Metric::AddonDrift,
+                addon,
+                work.as_ref()
+                    .is_some_and(|work| work.action() == "repair")
+                    .into(),
+            );
         }
         if let Some(work) = work {
             plan.act(name, work);
@@ -116,7 +146,9 @@ impl Condition for AddonCondition {
     fn assess(&self) -> Assessment {
         match self {
             Self::Away(Unavailable::NoAnswer { .. }) => Assessment::Waiting(None),
-            Self::Away(_) => Assessment::waiting("put a usable one there, or name another with --kubeconfig"),
+            Self::Away(_) => {
+                Assessment::waiting("put a usable one there, or name another with --kubeconfig")
+            }
             Self::Reported(assessment, _) => assessment.clone(),
         }
     }
@@ -125,11 +157,18 @@ impl Condition for AddonCondition {
 impl Action for Work {
     fn describe(&self) -> Change {
         let diff = Some(self.diff()).filter(|diff| !diff.is_empty());
-        Change { diff, ..Change::new(self.action(), self.summary(), self.reason()) }
+        Change {
+            diff,
+            ..Change::new(self.action(), self.summary(), self.reason())
+        }
     }
 
     fn remedy(&self) -> String {
-        format!("{}; to stop trying for an hour: channels pause {}", remedy(&subject_of(self)), self.addon())
+        format!(
+            "{}; to stop trying for an hour: channels pause {}",
+            remedy(&subject_of(self)),
+            self.addon()
+        )
     }
 
     /// Each of its requests has a limit of its own.
@@ -155,7 +194,11 @@ impl Executor<Work> for AddonExecutor {
             Progress::Done => Ok(Outcome::Done),
             Progress::Running(job) => {
                 let ended = async { Ok(job.await?) };
-                self.tasks.spawn(self.driver.clone().follow(subject_of(work), work.describe(), ended));
+                self.tasks.spawn(self.driver.clone().follow(
+                    subject_of(work),
+                    work.describe(),
+                    ended,
+                ));
                 Ok(Outcome::Running)
             }
         }

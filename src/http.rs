@@ -23,8 +23,16 @@ pub async fn send(
     let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
     let read = async move {
         let (head, body) = sender.send_request(request).await?.into_parts();
-        let body = Limited::new(body, limit).collect().await.map_err(|error| anyhow!("{error}"))?.to_bytes();
-        ensure!(head.status.is_success(), "{:.200}", String::from_utf8_lossy(&body).replace(char::is_control, " "));
+        let body = Limited::new(body, limit)
+            .collect()
+            .await
+            .map_err(|error| anyhow!("{error}"))?
+            .to_bytes();
+        ensure!(
+            head.status.is_success(),
+            "{:.200}",
+            String::from_utf8_lossy(&body).replace(char::is_control, " ")
+        );
         Ok(body)
     };
     tokio::join!(read, connection).0

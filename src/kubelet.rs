@@ -33,12 +33,20 @@ pub struct KubeletPlanner {
 
 impl KubeletPlanner {
     pub fn new(host: Host, volumes: Option<watch::Receiver<Volumes>>) -> Self {
-        Self { host, volumes, first_mount: None, is_done: false, lane: Lane::default() }
+        Self {
+            host,
+            volumes,
+            first_mount: None,
+            is_done: false,
+            lane: Lane::default(),
+        }
     }
 
     /// A volume that is stuck must not keep the others' etcd from starting.
     fn has_waited_for_volumes(&mut self) -> bool {
-        let Some(volumes) = &mut self.volumes else { return true };
+        let Some(volumes) = &mut self.volumes else {
+            return true;
+        };
         let states = volumes.borrow_and_update();
         if !states.values().any(|state| state.mount().is_some()) {
             return false;
@@ -64,11 +72,22 @@ fn awaiting_start(host: &Host) -> Result<Option<String>> {
         return Ok(None);
     }
     let shown = host
-        .query("systemctl", &["show", "--property=LoadState,InactiveExitTimestampMonotonic", UNIT])?
+        .query(
+            "systemctl",
+            &[
+                "show",
+                "--property=LoadState,InactiveExitTimestampMonotonic",
+                UNIT,
+            ],
+        )?
         .expect(&[0])?
         .stdout;
     let property = |name: &str| {
-        shown.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('=')).unwrap_or_default().to_owned()
+        shown
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix('='))
+            .unwrap_or_default()
+            .to_owned()
     };
     Ok((property("InactiveExitTimestampMonotonic") == "0").then(|| property("LoadState")))
 }
@@ -102,11 +121,17 @@ impl Planner for KubeletPlanner {
 
 impl Action for StartKubelet {
     fn describe(&self) -> Change {
-        Change::new("start-kubelet", format!("start {UNIT}"), "it has not run since the boot, and waits for no volume")
+        Change::new(
+            "start-kubelet",
+            format!("start {UNIT}"),
+            "it has not run since the boot, and waits for no volume",
+        )
     }
 
     fn remedy(&self) -> String {
-        format!("if something else starts it, set --start-kubelet=false; or see why: journalctl -b -u {UNIT}")
+        format!(
+            "if something else starts it, set --start-kubelet=false; or see why: journalctl -b -u {UNIT}"
+        )
     }
 }
 
@@ -120,7 +145,9 @@ impl Condition for KubeletCondition {
                     "not-found" => "install kubelet, and run: systemctl daemon-reload".to_owned(),
                     _ => format!("correct what this shows: systemctl status {UNIT}"),
                 };
-                Assessment::skipped(format!("if something else starts it, set --start-kubelet=false; or {cure}"))
+                Assessment::skipped(format!(
+                    "if something else starts it, set --start-kubelet=false; or {cure}"
+                ))
             }
         }
     }
@@ -130,7 +157,9 @@ impl Executor<StartKubelet> for HostWriter {
     async fn execute(&self, _: &StartKubelet) -> Result<Outcome> {
         let writer = self.clone();
         blocking(move || {
-            writer.run("systemctl", &["start", "--no-block", UNIT])?.expect(&[0])?;
+            writer
+                .run("systemctl", &["start", "--no-block", UNIT])?
+                .expect(&[0])?;
             writer.write(&HostPath::new(STAMP), b"", PUBLIC)
         })
         .await?;
@@ -145,16 +174,36 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_volume_that_never_comes_holds_kubelet_back_only_for_a_while() {
-        let (main, events): (VolumeId, VolumeId) = ("main".parse().unwrap(), "events".parse().unwrap());
-        let volumes = watch::Sender::new(Volumes::from([&main, &events].map(|id| (id.clone(), VolumeState::Coming))));
-        let mut planner = KubeletPlanner::new(Host::new("/".as_ref(), false).unwrap(), Some(volumes.subscribe()));
+        let (main, events): (VolumeId, VolumeId) =
+            ("main".parse().unwrap(), "events".parse().unwrap());
+        let volumes = watch::Sender::new(Volumes::from(
+            [&main, &events].map(|id| (id.clone(), VolumeState::Coming)),
+        ));
+        let mut planner = KubeletPlanner::new(
+            Host::new("/".as_ref(), false).unwrap(),
+            Some(volumes.subscribe()),
+        );
         tokio::time::advance(PATIENCE).await;
         assert!(!planner.has_waited_for_volumes());
 
         let (path, filesystem) = (HostPath::new("/srv/main"), Default::default());
         let source = Source::Directory(path.clone());
-        let volume = LocalVolume { id: main.clone(), source, filesystem, claims: BTreeMap::new() };
-        volumes.send_modify(|states| states.extend([(main, VolumeState::Mounted(Mount { volume, path, device: 1 }))]));
+        let volume = LocalVolume {
+            id: main.clone(),
+            source,
+            filesystem,
+            claims: BTreeMap::new(),
+        };
+        volumes.send_modify(|states| {
+            states.extend([(
+                main,
+                VolumeState::Mounted(Mount {
+                    volume,
+                    path,
+                    device: 1,
+                }),
+            )])
+        });
         assert!(!planner.has_waited_for_volumes());
         tokio::time::advance(PATIENCE).await;
         assert!(planner.has_waited_for_volumes());

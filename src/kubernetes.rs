@@ -50,31 +50,52 @@ impl Connection {
         let cause = match error {
             kube::Error::Api(status) if status.code < 500 => return None,
             kube::Error::Api(status) => status.message.clone(),
-            other => anyhow::Chain::new(other).last().map(ToString::to_string).unwrap_or_default(),
+            other => anyhow::Chain::new(other)
+                .last()
+                .map(ToString::to_string)
+                .unwrap_or_default(),
         };
-        Some(Unavailable::NoAnswer { url: self.url.clone(), cause })
+        Some(Unavailable::NoAnswer {
+            url: self.url.clone(),
+            cause,
+        })
     }
 }
 
 impl ApiAccess {
     pub fn new(host: Host, candidates: Vec<HostPath>) -> Self {
-        Self { host, candidates, cached: Arc::default() }
+        Self {
+            host,
+            candidates,
+            cached: Arc::default(),
+        }
     }
 
     /// Reads the kubeconfig again, and reuses the client if nothing changed. Sends no request.
     pub async fn connect(&self) -> Result<Connection, Unavailable> {
         let bad = |error: anyhow::Error| Unavailable::BadKubeconfig(format!("{error:#}"));
         let (host, candidates) = (self.host.clone(), self.candidates.clone());
-        let loaded = blocking(move || candidates.iter().find_map(|path| load(&host, path).transpose()).transpose());
+        let loaded = blocking(move || {
+            candidates
+                .iter()
+                .find_map(|path| load(&host, path).transpose())
+                .transpose()
+        });
         let loaded = loaded.await.map_err(bad)?;
-        let Loaded { path, kubeconfig, texts } =
-            loaded.ok_or_else(|| Unavailable::NoKubeconfig(join(&self.candidates, " or ")))?;
+        let Loaded {
+            path,
+            kubeconfig,
+            texts,
+        } = loaded.ok_or_else(|| Unavailable::NoKubeconfig(join(&self.candidates, " or ")))?;
 
         let mut cached = self.cached.lock().await;
         if let Some((_, connection)) = cached.as_ref().filter(|(known, _)| *known == texts) {
             return Ok(connection.clone());
         }
-        let connection = open(kubeconfig).await.with_context(|| path.to_string()).map_err(bad)?;
+        let connection = open(kubeconfig)
+            .await
+            .with_context(|| path.to_string())
+            .map_err(bad)?;
         *cached = Some((texts, connection.clone()));
         Ok(connection)
     }
@@ -82,8 +103,15 @@ impl ApiAccess {
 
 async fn open(kubeconfig: Kubeconfig) -> Result<Connection> {
     let config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
-    let url = config.cluster_url.to_string().trim_end_matches('/').to_owned();
-    Ok(Connection { client: channels::client(config)?, url })
+    let url = config
+        .cluster_url
+        .to_string()
+        .trim_end_matches('/')
+        .to_owned();
+    Ok(Connection {
+        client: channels::client(config)?,
+        url,
+    })
 }
 
 struct Loaded {
@@ -94,13 +122,20 @@ struct Loaded {
 
 /// Reads a kubeconfig and inlines the files it names, since those are host paths too.
 fn load(host: &Host, path: &HostPath) -> Result<Option<Loaded>> {
-    let Some(text) = host.read_text(path)? else { return Ok(None) };
+    let Some(text) = host.read_text(path)? else {
+        return Ok(None);
+    };
     // The parser's message would quote the file, which holds keys.
-    let mut kubeconfig =
-        Kubeconfig::from_yaml(&text).ok().with_context(|| format!("{path} is not a valid kubeconfig"))?;
-    let current = kubeconfig.contexts.iter().find(|named| Some(&named.name) == kubeconfig.current_context.as_ref());
-    let current =
-        current.and_then(|named| named.context.clone()).with_context(|| format!("{path} has no current context"))?;
+    let mut kubeconfig = Kubeconfig::from_yaml(&text)
+        .ok()
+        .with_context(|| format!("{path} is not a valid kubeconfig"))?;
+    let current = kubeconfig
+        .contexts
+        .iter()
+        .find(|named| Some(&named.name) == kubeconfig.current_context.as_ref());
+    let current = current
+        .and_then(|named| named.context.clone())
+        .with_context(|| format!("{path} has no current context"))?;
 
     let mut texts = vec![text];
     let mut inline = |name: Option<String>| -> Result<Option<String>> {
@@ -109,27 +144,43 @@ fn load(host: &Host, path: &HostPath) -> Result<Option<Loaded>> {
             Some((directory, _)) if !name.starts_with('/') => directory.join(name),
             _ => HostPath::new(&name),
         };
-        let content = host.read_text(&file)?.with_context(|| format!("{path} names {file}, which does not exist"))?;
+        let content = host
+            .read_text(&file)?
+            .with_context(|| format!("{path} names {file}, which does not exist"))?;
         texts.push(content.clone());
         Ok(Some(content))
     };
-    let clusters = kubeconfig.clusters.iter_mut().filter(|named| named.name == current.cluster);
+    let clusters = kubeconfig
+        .clusters
+        .iter_mut()
+        .filter(|named| named.name == current.cluster);
     for cluster in clusters.filter_map(|named| named.cluster.as_mut()) {
         if let Some(pem) = inline(cluster.certificate_authority.take())? {
-            cluster.certificate_authority_data.get_or_insert(STANDARD.encode(pem));
+            cluster
+                .certificate_authority_data
+                .get_or_insert(STANDARD.encode(pem));
         }
     }
-    let users = kubeconfig.auth_infos.iter_mut().filter(|named| Some(&named.name) == current.user.as_ref());
+    let users = kubeconfig
+        .auth_infos
+        .iter_mut()
+        .filter(|named| Some(&named.name) == current.user.as_ref());
     for user in users.filter_map(|named| named.auth_info.as_mut()) {
         if let Some(pem) = inline(user.client_certificate.take())? {
-            user.client_certificate_data.get_or_insert(STANDARD.encode(pem));
+            user.client_certificate_data
+                .get_or_insert(STANDARD.encode(pem));
         }
         if let Some(pem) = inline(user.client_key.take())? {
-            user.client_key_data.get_or_insert(STANDARD.encode(pem).into());
+            user.client_key_data
+                .get_or_insert(STANDARD.encode(pem).into());
         }
         if let Some(token) = inline(user.token_file.take())? {
             user.token = Some(token.trim().into());
         }
     }
-    Ok(Some(Loaded { path: path.clone(), kubeconfig, texts }))
+    Ok(Some(Loaded {
+        path: path.clone(),
+        kubeconfig,
+        texts,
+    }))
 }

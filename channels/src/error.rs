@@ -13,11 +13,17 @@ pub struct Error {
 
 impl Error {
     pub(crate) fn new(message: String) -> Self {
-        Self { message, unavailable: false }
+        Self {
+            message,
+            unavailable: false,
+        }
     }
 
     pub(crate) fn of(error: ApiError) -> Self {
-        Self { message: error.to_string(), unavailable: matches!(error.code(), 0 | 500..) }
+        Self {
+            message: error.to_string(),
+            unavailable: matches!(error.code(), 0 | 500..),
+        }
     }
 
     /// Whether the API server is away or still starting, rather than refusing.

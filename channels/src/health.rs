@@ -30,7 +30,11 @@ impl Health {
 
     /// With the object's name before the detail.
     pub fn about(mut self, object: &ObjectId) -> Self {
-        if let Self::Unknown(text) | Self::Progressing(text) | Self::Unhealthy(text) | Self::Stalled(text) = &mut self {
+        if let Self::Unknown(text)
+        | Self::Progressing(text)
+        | Self::Unhealthy(text)
+        | Self::Stalled(text) = &mut self
+        {
             *text = format!("{object}: {text}");
         }
         self
@@ -39,15 +43,20 @@ impl Health {
     pub fn detail(&self) -> &str {
         match self {
             Self::Healthy => "",
-            Self::Unknown(text) | Self::Progressing(text) | Self::Unhealthy(text) | Self::Stalled(text) => text,
+            Self::Unknown(text)
+            | Self::Progressing(text)
+            | Self::Unhealthy(text)
+            | Self::Stalled(text) => text,
         }
     }
 }
 
 /// Whether more than the metadata is worth fetching.
 pub(crate) fn has_status(kind: &Kind) -> bool {
-    matches!(kind.group.as_str(), "apps" | "batch" | "apiregistration.k8s.io" | "gateway.networking.k8s.io")
-        || kind.pair() == ("", "Pod")
+    matches!(
+        kind.group.as_str(),
+        "apps" | "batch" | "apiregistration.k8s.io" | "gateway.networking.k8s.io"
+    ) || kind.pair() == ("", "Pod")
         || Stage::of(kind, false) == Stage::Custom
 }
 
@@ -58,9 +67,19 @@ pub(crate) fn of(kind: &Kind, object: &Value) -> Health {
         let found = items(object, "/status/conditions")
             .iter()
             .find(|found| found["type"] == name && found["status"] == state)?;
-        Some(format!("{name}={state} {}", text(found, "/reason")).trim_end().to_owned())
+        Some(
+            format!("{name}={state} {}", text(found, "/reason"))
+                .trim_end()
+                .to_owned(),
+        )
     };
-    let is_workload = matches!(kind.pair(), ("apps", "Deployment" | "DaemonSet" | "StatefulSet" | "ReplicaSet"));
+    let is_workload = matches!(
+        kind.pair(),
+        (
+            "apps",
+            "Deployment" | "DaemonSet" | "StatefulSet" | "ReplicaSet"
+        )
+    );
     let observed = number("/status/observedGeneration").or(is_workload.then_some(0));
     if observed.is_some() && observed < number("/metadata/generation") {
         return Health::Progressing("its controller has not seen the latest change".into());
@@ -72,30 +91,53 @@ pub(crate) fn of(kind: &Kind, object: &Value) -> Health {
         () if !on_delete && updated < to_update => {
             Health::Progressing(format!("{updated} of {to_update} pods updated"))
         }
-        () if available < wanted => Health::Progressing(format!("{available} of {wanted} pods available")),
+        () if available < wanted => {
+            Health::Progressing(format!("{available} of {wanted} pods available"))
+        }
         () if old > 0 => Health::Progressing(format!("{old} old pods left")),
         () => Health::Healthy,
     };
     match kind.pair() {
-        ("apps", "Deployment") => condition("Progressing", "False").map(Health::Stalled).unwrap_or_else(|| {
-            let updated = status("updatedReplicas");
-            rollout(replicas, replicas, updated, status("availableReplicas"), status("replicas") - updated)
-        }),
+        ("apps", "Deployment") => condition("Progressing", "False")
+            .map(Health::Stalled)
+            .unwrap_or_else(|| {
+                let updated = status("updatedReplicas");
+                rollout(
+                    replicas,
+                    replicas,
+                    updated,
+                    status("availableReplicas"),
+                    status("replicas") - updated,
+                )
+            }),
         ("apps", "DaemonSet") => {
             let wanted = status("desiredNumberScheduled");
-            rollout(wanted, wanted, status("updatedNumberScheduled"), status("numberAvailable"), 0)
+            rollout(
+                wanted,
+                wanted,
+                status("updatedNumberScheduled"),
+                status("numberAvailable"),
+                0,
+            )
         }
         ("apps", "StatefulSet") => {
             let held_back = number("/spec/updateStrategy/rollingUpdate/partition").unwrap_or(0);
-            rollout(replicas, replicas - held_back, status("updatedReplicas"), status("readyReplicas"), 0)
+            rollout(
+                replicas,
+                replicas - held_back,
+                status("updatedReplicas"),
+                status("readyReplicas"),
+                0,
+            )
         }
         ("apps", "ReplicaSet") => rollout(replicas, 0, 0, status("availableReplicas"), 0),
         ("batch", "Job") if condition("Complete", "True").is_some() => Health::Healthy,
-        ("batch", "Job") => {
-            condition("Failed", "True").map_or(Health::Progressing("not complete".into()), Health::Stalled)
-        }
+        ("batch", "Job") => condition("Failed", "True")
+            .map_or(Health::Progressing("not complete".into()), Health::Stalled),
         ("", "Pod") if text(object, "/status/phase") == "Succeeded" => Health::Healthy,
-        ("", "Pod") if text(object, "/status/phase") == "Pending" => Health::Progressing("pending".into()),
+        ("", "Pod") if text(object, "/status/phase") == "Pending" => {
+            Health::Progressing("pending".into())
+        }
         _ => READINESS_CONDITIONS
             .iter()
             .find_map(|name| condition(name, "False"))
@@ -112,31 +154,61 @@ mod tests {
     fn word(kind: &str, spec: Value, mut status: Value) -> &'static str {
         status["observedGeneration"] = 2.into();
         let (group, kind) = kind.split_once('/').unwrap();
-        of(&Kind::new(group, kind), &json!({"metadata": {"generation": 2}, "spec": spec, "status": status})).word()
+        of(
+            &Kind::new(group, kind),
+            &json!({"metadata": {"generation": 2}, "spec": spec, "status": status}),
+        )
+        .word()
     }
 
     #[test]
     fn a_workload_is_healthy_once_its_new_pods_are_available() {
         let two = || json!({"replicas": 2});
         assert_eq!(
-            word("apps/Deployment", two(), json!({"replicas": 2, "updatedReplicas": 2, "availableReplicas": 2})),
+            word(
+                "apps/Deployment",
+                two(),
+                json!({"replicas": 2, "updatedReplicas": 2, "availableReplicas": 2})
+            ),
             "healthy"
         );
         assert_eq!(
-            word("apps/Deployment", two(), json!({"replicas": 3, "updatedReplicas": 2, "availableReplicas": 2})),
+            word(
+                "apps/Deployment",
+                two(),
+                json!({"replicas": 3, "updatedReplicas": 2, "availableReplicas": 2})
+            ),
             "progressing"
         );
-        assert_eq!(word("apps/StatefulSet", two(), json!({"updatedReplicas": 2, "readyReplicas": 1})), "progressing");
+        assert_eq!(
+            word(
+                "apps/StatefulSet",
+                two(),
+                json!({"updatedReplicas": 2, "readyReplicas": 1})
+            ),
+            "progressing"
+        );
 
         let old_pods = || json!({"desiredNumberScheduled": 3, "numberAvailable": 3});
         assert_eq!(word("apps/DaemonSet", json!({}), old_pods()), "progressing");
-        assert_eq!(word("apps/DaemonSet", json!({"updateStrategy": {"type": "OnDelete"}}), old_pods()), "healthy");
+        assert_eq!(
+            word(
+                "apps/DaemonSet",
+                json!({"updateStrategy": {"type": "OnDelete"}}),
+                old_pods()
+            ),
+            "healthy"
+        );
     }
 
     #[test]
     fn a_failed_job_is_unhealthy() {
         assert_eq!(
-            word("batch/Job", json!({}), json!({"conditions": [{"type": "Failed", "status": "True"}]})),
+            word(
+                "batch/Job",
+                json!({}),
+                json!({"conditions": [{"type": "Failed", "status": "True"}]})
+            ),
             "unhealthy"
         );
     }

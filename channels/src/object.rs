@@ -13,7 +13,10 @@ pub(crate) struct Kind {
 
 impl Kind {
     pub fn new(group: &str, name: &str) -> Self {
-        Self { group: group.into(), name: name.into() }
+        Self {
+            group: group.into(),
+            name: name.into(),
+        }
     }
 
     pub fn pair(&self) -> (&str, &str) {
@@ -41,7 +44,10 @@ impl Kind {
     pub fn holds_data(&self) -> bool {
         self.is_namespace()
             || self.is_crd()
-            || matches!(self.pair(), ("", "PersistentVolumeClaim" | "PersistentVolume"))
+            || matches!(
+                self.pair(),
+                ("", "PersistentVolumeClaim" | "PersistentVolume")
+            )
     }
 }
 
@@ -55,7 +61,11 @@ pub(crate) struct ObjectId {
 
 impl ObjectId {
     pub fn new(kind: Kind, namespace: &str, name: &str) -> Self {
-        Self { kind, namespace: namespace.into(), name: name.into() }
+        Self {
+            kind,
+            namespace: namespace.into(),
+            name: name.into(),
+        }
     }
 }
 
@@ -71,18 +81,30 @@ impl fmt::Display for ObjectId {
 /// Stored as `group/Kind/namespace/name`; no part can hold a slash.
 impl serde::Serialize for ObjectId {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self { kind, namespace, name } = self;
-        serializer.collect_str(&format_args!("{}/{}/{namespace}/{name}", kind.group, kind.name))
+        let Self {
+            kind,
+            namespace,
+            name,
+        } = self;
+        serializer.collect_str(&format_args!(
+            "{}/{}/{namespace}/{name}",
+            kind.group, kind.name
+        ))
     }
 }
 
 impl<'de> serde::Deserialize<'de> for ObjectId {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match String::deserialize(deserializer)?.split('/').collect::<Vec<_>>()[..] {
+        match String::deserialize(deserializer)?
+            .split('/')
+            .collect::<Vec<_>>()[..]
+        {
             [group, kind, namespace, name] if !name.is_empty() => {
                 Ok(Self::new(Kind::new(group, kind), namespace, name))
             }
-            _ => Err(serde::de::Error::custom("expected group/Kind/namespace/name")),
+            _ => Err(serde::de::Error::custom(
+                "expected group/Kind/namespace/name",
+            )),
         }
     }
 }
@@ -141,7 +163,9 @@ impl Stage {
             ("apps" | "batch", _)
             | ("", "Pod" | "ReplicationController")
             | ("rbac.authorization.k8s.io", "RoleBinding" | "ClusterRoleBinding") => Self::Workload,
-            (group, _) if from_crd || (group.contains('.') && !group.ends_with(".k8s.io")) => Self::Custom,
+            (group, _) if from_crd || (group.contains('.') && !group.ends_with(".k8s.io")) => {
+                Self::Custom
+            }
             _ => Self::Configuration,
         }
     }
@@ -149,10 +173,16 @@ impl Stage {
 
 /// The text at a JSON pointer, or nothing.
 pub(crate) fn text<'a>(value: &'a Value, pointer: &str) -> &'a str {
-    value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+    value
+        .pointer(pointer)
+        .and_then(Value::as_str)
+        .unwrap_or_default()
 }
 
 /// The items of the list at a JSON pointer, or none.
 pub(crate) fn items<'a>(value: &'a Value, pointer: &str) -> &'a [Value] {
-    value.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+    value
+        .pointer(pointer)
+        .and_then(Value::as_array)
+        .map_or(&[], Vec::as_slice)
 }

@@ -23,12 +23,18 @@ fn is_ours(entry: &ManagedFieldsEntry) -> bool {
 
 /// Whether this entry is `kubectl apply`'s, under any of the names that it has had, or that kops gave it.
 fn is_client_side(entry: &ManagedFieldsEntry) -> bool {
-    let applied = |set: &FieldsV1| set.0["f:metadata"]["f:annotations"].get(format!("f:{LAST_APPLIED}")).is_some();
+    let applied = |set: &FieldsV1| {
+        set.0["f:metadata"]["f:annotations"]
+            .get(format!("f:{LAST_APPLIED}"))
+            .is_some()
+    };
     entry.operation.as_deref() == Some("Update")
         && entry.subresource.is_none()
         && match entry.manager.as_deref() {
             Some("kubectl-client-side-apply") => true,
-            Some("kubectl" | "before-first-apply" | MANAGER) => entry.fields_v1.as_ref().is_some_and(applied),
+            Some("kubectl" | "before-first-apply" | MANAGER) => {
+                entry.fields_v1.as_ref().is_some_and(applied)
+            }
             _ => false,
         }
 }
@@ -43,21 +49,35 @@ pub(crate) fn applied_client_side(metadata: &ObjectMeta) -> bool {
 
 pub(crate) fn stamp(metadata: &ObjectMeta) -> Stamp {
     let ours = encode(&entries(metadata).find(|entry| is_ours(entry)));
-    Stamp { uid: metadata.uid.clone().unwrap_or_default(), fields: hash::sha256(ours.as_bytes())[..12].into() }
+    Stamp {
+        uid: metadata.uid.clone().unwrap_or_default(),
+        fields: hash::sha256(ours.as_bytes())[..12].into(),
+    }
 }
 
 /// The manager that wrote last, other than us and those who report status.
 pub(crate) fn last_editor(metadata: &ObjectMeta) -> Option<&str> {
-    let editors = entries(metadata).filter(|entry| !is_ours(entry) && entry.subresource.as_deref() != Some("status"));
-    editors.max_by_key(|entry| entry.time.as_ref().map(|time| time.0))?.manager.as_deref()
+    let editors = entries(metadata)
+        .filter(|entry| !is_ours(entry) && entry.subresource.as_deref() != Some("status"));
+    editors
+        .max_by_key(|entry| entry.time.as_ref().map(|time| time.0))?
+        .manager
+        .as_deref()
 }
 
 /// The fields that are ours, and those that are anyone else's.
 pub(crate) fn field_sets(metadata: &ObjectMeta, adopting: bool) -> (Value, Value) {
     let (mut ours, mut others) = (Value::Null, Value::Null);
     for entry in entries(metadata) {
-        let into = if is_ours(entry) || (adopting && is_client_side(entry)) { &mut ours } else { &mut others };
-        unite(into, entry.fields_v1.as_ref().map_or(&Value::Null, |set| &set.0));
+        let into = if is_ours(entry) || (adopting && is_client_side(entry)) {
+            &mut ours
+        } else {
+            &mut others
+        };
+        unite(
+            into,
+            entry.fields_v1.as_ref().map_or(&Value::Null, |set| &set.0),
+        );
     }
     (ours, others)
 }
@@ -69,7 +89,10 @@ pub(crate) fn adoption(metadata: &ObjectMeta) -> Option<Value> {
         manager: Some(MANAGER.into()),
         operation: Some("Apply".into()),
         fields_v1: Some(FieldsV1(field_sets(metadata, true).0)),
-        ..entries(metadata).find(|entry| is_ours(entry)).unwrap_or(client_side).clone()
+        ..entries(metadata)
+            .find(|entry| is_ours(entry))
+            .unwrap_or(client_side)
+            .clone()
     };
     let kept = entries(metadata).filter(|entry| !is_ours(entry) && !is_client_side(entry));
     let all: Vec<_> = [&adopted].into_iter().chain(kept).collect();

@@ -61,10 +61,23 @@ impl Planner {
         channels: Vec<ChannelLocation>,
         open: impl Fn(&Path) -> io::Result<R> + Send + Sync + 'static,
     ) -> Self {
-        let sources = Sources::new(Arc::new(move |path: &Path| Ok(Box::new(open(path)?) as Box<dyn Read>)));
+        let sources = Sources::new(Arc::new(move |path: &Path| {
+            Ok(Box::new(open(path)?) as Box<dyn Read>)
+        }));
         let shared = Arc::<Shared>::default();
-        let library = Library::new(channels.into_iter().map(|channel| channel.0).collect(), sources, &shared.trigger);
-        Self { library, policy: Policy::default(), shows_diffs: true, shared, standing: None, wake_at: None }
+        let library = Library::new(
+            channels.into_iter().map(|channel| channel.0).collect(),
+            sources,
+            &shared.trigger,
+        );
+        Self {
+            library,
+            policy: Policy::default(),
+            shows_diffs: true,
+            shared,
+            standing: None,
+            wake_at: None,
+        }
     }
 
     /// For a process that keeps running: from now on the planner watches for drift, and hands out
@@ -87,8 +100,18 @@ impl Planner {
 
     /// Completes when there is a reason to plan again. Cancel safe.
     pub async fn triggered(&self) {
-        let pause = self.wake_at.map(|at| Timestamp::now().duration_until(at).try_into().unwrap_or_default());
-        tokio::time::timeout(pause.unwrap_or(std::time::Duration::MAX), self.shared.trigger.notified()).await.ok();
+        let pause = self.wake_at.map(|at| {
+            Timestamp::now()
+                .duration_until(at)
+                .try_into()
+                .unwrap_or_default()
+        });
+        tokio::time::timeout(
+            pause.unwrap_or(std::time::Duration::MAX),
+            self.shared.trigger.notified(),
+        )
+        .await
+        .ok();
     }
 
     async fn decide(&mut self, client: &Client) -> Result<Vec<Verdict>, Error> {
@@ -108,28 +131,53 @@ impl Planner {
     }
 
     fn subjects(&self, verdicts: Vec<Verdict>) -> Vec<Subject> {
-        subject::from_verdicts(verdicts, &self.shared, self.standing.as_ref().map(Standing::term))
+        subject::from_verdicts(
+            verdicts,
+            &self.shared,
+            self.standing.as_ref().map(Standing::term),
+        )
     }
 
     async fn observe(&mut self, client: &Client) -> Result<Observation, ApiError> {
         let reader = Reader::new(client);
-        let catalog = async { Ok(self.library.read(&sync::oldest_version(&reader).await?).await) };
+        let catalog = async {
+            Ok(self
+                .library
+                .read(&sync::oldest_version(&reader).await?)
+                .await)
+        };
         let (catalog, cluster) = tokio::try_join!(catalog, Cluster::read(&reader))?;
-        Ok(Observation::read(&reader, catalog, cluster, client.default_namespace(), self.shows_diffs).await)
+        Ok(Observation::read(
+            &reader,
+            catalog,
+            cluster,
+            client.default_namespace(),
+            self.shows_diffs,
+        )
+        .await)
     }
 
     fn remember(&mut self, verdicts: &[Verdict]) {
-        self.wake_at = verdicts.iter().flat_map(|verdict| &verdict.conditions).filter_map(Condition::expiry).min();
+        self.wake_at = verdicts
+            .iter()
+            .flat_map(|verdict| &verdict.conditions)
+            .filter_map(Condition::expiry)
+            .min();
         let mut memory = self.shared.memory();
         let earlier = std::mem::take(&mut memory.needs_crd_since);
         for verdict in verdicts {
             let since = earlier.get(&verdict.name).copied();
-            let since = verdict.conditions.iter().find_map(|condition| match condition {
-                Condition::NeedsCrd { .. } => Some(since.unwrap_or_else(Timestamp::now)),
-                Condition::Applying => since,
-                _ => None,
-            });
-            memory.needs_crd_since.extend(since.map(|since| (verdict.name.clone(), since)));
+            let since = verdict
+                .conditions
+                .iter()
+                .find_map(|condition| match condition {
+                    Condition::NeedsCrd { .. } => Some(since.unwrap_or_else(Timestamp::now)),
+                    Condition::Applying => since,
+                    _ => None,
+                });
+            memory
+                .needs_crd_since
+                .extend(since.map(|since| (verdict.name.clone(), since)));
         }
     }
 }

@@ -26,7 +26,10 @@ pub(crate) struct AddonId {
 
 impl AddonId {
     pub fn new(namespace: &str, name: &str) -> Self {
-        Self { name: name.into(), namespace: namespace.into() }
+        Self {
+            name: name.into(),
+            namespace: namespace.into(),
+        }
     }
 
     pub fn inventory_key(&self) -> String {
@@ -67,9 +70,16 @@ impl Record {
     /// A short name for the release, for people.
     pub fn label(&self) -> String {
         let hash: String = self.manifest_hash.chars().take(12).collect();
-        let parts: Vec<&str> =
-            [&self.version, &self.id, &hash].into_iter().map(String::as_str).filter(|part| !part.is_empty()).collect();
-        if parts.is_empty() { "unversioned".into() } else { parts.join(" ") }
+        let parts: Vec<&str> = [&self.version, &self.id, &hash]
+            .into_iter()
+            .map(String::as_str)
+            .filter(|part| !part.is_empty())
+            .collect();
+        if parts.is_empty() {
+            "unversioned".into()
+        } else {
+            parts.join(" ")
+        }
     }
 }
 
@@ -85,7 +95,11 @@ pub(crate) struct Inventory {
 
 impl Default for Inventory {
     fn default() -> Self {
-        Self { format: FORMAT, content_hash: String::new(), objects: BTreeMap::new() }
+        Self {
+            format: FORMAT,
+            content_hash: String::new(),
+            objects: BTreeMap::new(),
+        }
     }
 }
 
@@ -109,7 +123,10 @@ pub(crate) struct Pause {
 
 impl Pause {
     pub fn until(until: Timestamp) -> Self {
-        Self { format: FORMAT, until }
+        Self {
+            format: FORMAT,
+            until,
+        }
     }
 }
 
@@ -127,16 +144,29 @@ impl Ledger {
         let mut ledger = Self::default();
         for (key, json) in data {
             let (name, problem) = if let Some(name) = key.strip_prefix("pause.") {
-                (name, decode(json).map(|pause: Pause| ledger.pauses.insert(name.into(), pause.until)).err())
-            } else if let Some((namespace, name)) = key.strip_prefix("inventory.").and_then(|rest| rest.split_once('.'))
+                (
+                    name,
+                    decode(json)
+                        .map(|pause: Pause| ledger.pauses.insert(name.into(), pause.until))
+                        .err(),
+                )
+            } else if let Some((namespace, name)) = key
+                .strip_prefix("inventory.")
+                .and_then(|rest| rest.split_once('.'))
             {
                 let id = AddonId::new(namespace, name);
-                (name, decode(json).map(|inventory| ledger.inventories.insert(id, inventory)).err())
+                (
+                    name,
+                    decode(json)
+                        .map(|inventory| ledger.inventories.insert(id, inventory))
+                        .err(),
+                )
             } else {
                 continue;
             };
             if let Some(problem) = problem {
-                let problem = format!("key {key} of ConfigMap {SYSTEM_NAMESPACE}/{LEDGER} {problem}");
+                let problem =
+                    format!("key {key} of ConfigMap {SYSTEM_NAMESPACE}/{LEDGER} {problem}");
                 ledger.unreadable.insert(name.into(), problem);
             }
         }
@@ -155,10 +185,13 @@ fn decode<T: DeserializeOwned>(json: &str) -> Result<T, String> {
         format: u64,
     }
     let damaged = |_| "is damaged; remove the key".to_owned();
-    match serde_json::from_str::<Header>(json).map_err(damaged)?.format {
-        format if format > FORMAT.into() => {
-            Err(format!("has format {format}, from a later release; upgrade this program, which reads up to {FORMAT}"))
-        }
+    match serde_json::from_str::<Header>(json)
+        .map_err(damaged)?
+        .format
+    {
+        format if format > FORMAT.into() => Err(format!(
+            "has format {format}, from a later release; upgrade this program, which reads up to {FORMAT}"
+        )),
         _ => serde_json::from_str(json).map_err(damaged),
     }
 }
@@ -178,23 +211,46 @@ mod tests {
 
     #[test]
     fn what_a_release_stored_reads_back_whole() {
-        let stored = fixture(include_str!("../../tests/formats/0.1.0/addon-inventory.json"));
+        let stored = fixture(include_str!(
+            "../../tests/formats/0.1.0/addon-inventory.json"
+        ));
         let ledger = Ledger::parse(&stored);
-        let inventories = ledger.inventories.iter().map(|(id, inventory)| (id.inventory_key(), encode(inventory)));
-        let pauses = ledger.pauses.iter().map(|(name, until)| (pause_key(name), encode(&Pause::until(*until))));
-        assert_eq!(inventories.chain(pauses).collect::<BTreeMap<_, _>>(), stored);
-        let paused_at = |now| ledger.paused_until("hello.example.kubeboot.io", now).is_some();
+        let inventories = ledger
+            .inventories
+            .iter()
+            .map(|(id, inventory)| (id.inventory_key(), encode(inventory)));
+        let pauses = ledger
+            .pauses
+            .iter()
+            .map(|(name, until)| (pause_key(name), encode(&Pause::until(*until))));
+        assert_eq!(
+            inventories.chain(pauses).collect::<BTreeMap<_, _>>(),
+            stored
+        );
+        let paused_at = |now| {
+            ledger
+                .paused_until("hello.example.kubeboot.io", now)
+                .is_some()
+        };
         assert!(paused_at(Timestamp::UNIX_EPOCH) && !paused_at(Timestamp::MAX));
 
         for (key, json) in fixture(include_str!("../../tests/formats/0.1.0/addon-records.json")) {
             assert!(key.starts_with(RECORD_PREFIX));
-            assert_eq!(encode(&serde_json::from_str::<Record>(&json).unwrap()), json);
+            assert_eq!(
+                encode(&serde_json::from_str::<Record>(&json).unwrap()),
+                json
+            );
         }
     }
 
     #[test]
     fn a_later_format_is_told_from_damage() {
-        let ledger = Ledger::parse(&fixture(r#"{"pause.later": "{\"format\": 2}", "inventory.a.broken": "{"}"#));
-        assert!(ledger.unreadable["later"].contains("has format 2") && ledger.unreadable["broken"].contains("damaged"));
+        let ledger = Ledger::parse(&fixture(
+            r#"{"pause.later": "{\"format\": 2}", "inventory.a.broken": "{"}"#,
+        ));
+        assert!(
+            ledger.unreadable["later"].contains("has format 2")
+                && ledger.unreadable["broken"].contains("damaged")
+        );
     }
 }

@@ -53,20 +53,40 @@ pub(crate) fn from_verdicts(
     shared: &Arc<Shared>,
     term: Option<CancellationToken>,
 ) -> Vec<Subject> {
-    let has_job: Vec<_> = verdicts.iter().map(|verdict| verdict.job.is_some()).collect();
-    let batch = Arc::new(Batch::new(verdicts.iter_mut().filter_map(|verdict| verdict.job.take()).collect()));
-    let mut all_work = (0..).map(|index| Work::new(batch.clone(), index, shared.clone(), term.clone()));
-    let subject =
-        |(verdict, has_job): (Verdict, bool)| Subject::new(verdict, has_job.then(|| all_work.next()).flatten());
+    let has_job: Vec<_> = verdicts
+        .iter()
+        .map(|verdict| verdict.job.is_some())
+        .collect();
+    let batch = Arc::new(Batch::new(
+        verdicts
+            .iter_mut()
+            .filter_map(|verdict| verdict.job.take())
+            .collect(),
+    ));
+    let mut all_work =
+        (0..).map(|index| Work::new(batch.clone(), index, shared.clone(), term.clone()));
+    let subject = |(verdict, has_job): (Verdict, bool)| {
+        Subject::new(verdict, has_job.then(|| all_work.next()).flatten())
+    };
     verdicts.into_iter().zip(has_job).map(subject).collect()
 }
 
 impl Subject {
     fn new(verdict: Verdict, work: Option<Work>) -> Self {
-        let least = if work.is_some() { State::Pending } else { State::Current };
-        let state = verdict.conditions.iter().map(Condition::state).fold(least, State::max);
-        let (reasons, remarks): (Vec<_>, Vec<_>) =
-            verdict.conditions.iter().partition(|condition| condition.state() == state && state != State::Current);
+        let least = if work.is_some() {
+            State::Pending
+        } else {
+            State::Current
+        };
+        let state = verdict
+            .conditions
+            .iter()
+            .map(Condition::state)
+            .fold(least, State::max);
+        let (reasons, remarks): (Vec<_>, Vec<_>) = verdict
+            .conditions
+            .iter()
+            .partition(|condition| condition.state() == state && state != State::Current);
         let mut reasons: Vec<_> = reasons.into_iter().map(ToString::to_string).collect();
         if reasons.len() > DETAILS_SHOWN {
             let more = reasons.split_off(DETAILS_SHOWN).len();
@@ -80,13 +100,31 @@ impl Subject {
         };
         let name = format!(
             "{}/{}",
-            if verdict.is_channel { "channel" } else { "addon" },
+            if verdict.is_channel {
+                "channel"
+            } else {
+                "addon"
+            },
             verdict.name.trim_start_matches('/')
         );
         let notes = remarks.into_iter().map(ToString::to_string).collect();
-        let lasting = verdict.conditions.iter().filter(|condition| !matches!(condition, Condition::Failed(_)));
-        let outlook =
-            lasting.map(Condition::state).max().filter(|state| *state > State::Pending).unwrap_or(State::Current);
-        Self { name, state, detail, notes, work, withheld: verdict.withheld, outlook }
+        let lasting = verdict
+            .conditions
+            .iter()
+            .filter(|condition| !matches!(condition, Condition::Failed(_)));
+        let outlook = lasting
+            .map(Condition::state)
+            .max()
+            .filter(|state| *state > State::Pending)
+            .unwrap_or(State::Current);
+        Self {
+            name,
+            state,
+            detail,
+            notes,
+            work,
+            withheld: verdict.withheld,
+            outlook,
+        }
     }
 }

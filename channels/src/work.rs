@@ -45,10 +45,17 @@ impl Step {
         let mut diff = apply.diff();
         let hidden = diff.lines().count().saturating_sub(BRIEF_LINES);
         if brief && hidden > 1 && !matches!(apply.why, Why::Differs { .. }) {
-            diff = diff.split_inclusive('\n').take(BRIEF_LINES).collect::<String>()
+            diff = diff
+                .split_inclusive('\n')
+                .take(BRIEF_LINES)
+                .collect::<String>()
                 + &format!("+… and {hidden} more lines\n");
         }
-        Self { action: apply.verb(), object: apply.target.id.to_string(), diff }
+        Self {
+            action: apply.verb(),
+            object: apply.target.id.to_string(),
+            diff,
+        }
     }
 }
 
@@ -59,8 +66,18 @@ impl std::fmt::Display for Step {
 }
 
 impl Work {
-    pub(crate) fn new(batch: Arc<Batch>, index: usize, shared: Arc<Shared>, term: Option<CancellationToken>) -> Self {
-        Self { batch, index, shared, term }
+    pub(crate) fn new(
+        batch: Arc<Batch>,
+        index: usize,
+        shared: Arc<Shared>,
+        term: Option<CancellationToken>,
+    ) -> Self {
+        Self {
+            batch,
+            index,
+            shared,
+            term,
+        }
     }
 
     pub(crate) fn job(&self) -> &Job {
@@ -92,8 +109,14 @@ impl Work {
             [only] => Some(format!("{verb} {only}")),
             _ => Some(format!("{verb} {} objects", ids.len())),
         };
-        let applies = count("apply", job.applies.iter().map(|apply| &apply.target.id).collect());
-        let prunes = count("delete", job.prunes().iter().map(|prune| &prune.id).collect());
+        let applies = count(
+            "apply",
+            job.applies.iter().map(|apply| &apply.target.id).collect(),
+        );
+        let prunes = count(
+            "delete",
+            job.prunes().iter().map(|prune| &prune.id).collect(),
+        );
         match (applies, prunes) {
             (Some(applies), Some(prunes)) => format!("{applies} and {prunes}"),
             (Some(only), None) | (None, Some(only)) => only,
@@ -109,7 +132,9 @@ impl Work {
             Cause::Update { from, to } => format!("{from} is installed, and the channel has {to}"),
             Cause::NewContent => "its manifest has changed".into(),
             Cause::Drift => "the cluster differs from its manifest".into(),
-            Cause::Bookkeeping if self.job().prunes().is_empty() => "its inventory is out of date".into(),
+            Cause::Bookkeeping if self.job().prunes().is_empty() => {
+                "its inventory is out of date".into()
+            }
             Cause::Bookkeeping => "no longer in its manifest".into(),
             Cause::Removal => "on request".into(),
         }
@@ -122,9 +147,21 @@ impl Work {
 
     pub(crate) fn steps(&self, brief: bool) -> Vec<Step> {
         let job = self.job();
-        let plain = |action, object| Step { action, object, diff: String::new() };
-        let mut steps: Vec<_> = job.applies.iter().map(|apply| Step::of(apply, brief)).collect();
-        steps.extend(job.prunes().iter().map(|prune| plain("delete", prune.id.to_string())));
+        let plain = |action, object| Step {
+            action,
+            object,
+            diff: String::new(),
+        };
+        let mut steps: Vec<_> = job
+            .applies
+            .iter()
+            .map(|apply| Step::of(apply, brief))
+            .collect();
+        steps.extend(
+            job.prunes()
+                .iter()
+                .map(|prune| plain("delete", prune.id.to_string())),
+        );
         if let Some(finish) = &job.finish {
             let nodes = finish.mark_nodes.map(|which| match which {
                 Nodes::ControlPlane => "control-plane nodes",
@@ -133,7 +170,10 @@ impl Work {
             });
             steps.extend(nodes.map(|nodes| plain("mark", format!("{nodes} for a rolling update"))));
             if let Edit::Set(record) = &finish.record {
-                steps.push(plain("record", format!("{} on Namespace {}", record.label(), job.addon.namespace)));
+                steps.push(plain(
+                    "record",
+                    format!("{} on Namespace {}", record.label(), job.addon.namespace),
+                ));
             }
         }
         steps
@@ -157,7 +197,9 @@ impl Work {
             return Ok(Progress::Done);
         };
 
-        let mut job = BackgroundWork(tokio::spawn(term.run_until_cancelled_owned(running.run(writer))));
+        let mut job = BackgroundWork(tokio::spawn(
+            term.run_until_cancelled_owned(running.run(writer)),
+        ));
         tokio::select! {
             ended = &mut job => ended.map(|()| Progress::Done),
             () = self.batch.pace.stalled(STALL) => Ok(Progress::Running(job)),
@@ -180,11 +222,15 @@ impl Future for BackgroundWork {
     type Output = Result<(), Error>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        Pin::new(&mut self.0).poll(context).map(|ended| match ended {
-            Ok(Some(result)) => result.map_err(Error::new),
-            Ok(None) => Err(Error::new("stopped, since the lease is no longer ours".into())),
-            Err(panic) => Err(Error::new(panic.to_string())),
-        })
+        Pin::new(&mut self.0)
+            .poll(context)
+            .map(|ended| match ended {
+                Ok(Some(result)) => result.map_err(Error::new),
+                Ok(None) => Err(Error::new(
+                    "stopped, since the lease is no longer ours".into(),
+                )),
+                Err(panic) => Err(Error::new(panic.to_string())),
+            })
     }
 }
 
@@ -193,20 +239,35 @@ struct Running(Work);
 
 impl Running {
     fn new(work: &Work) -> Self {
-        work.shared.memory().running.insert(work.job().addon.name.clone());
-        Self(Work::new(work.batch.clone(), work.index, work.shared.clone(), None))
+        work.shared
+            .memory()
+            .running
+            .insert(work.job().addon.name.clone());
+        Self(Work::new(
+            work.batch.clone(),
+            work.index,
+            work.shared.clone(),
+            None,
+        ))
     }
 
     async fn run(self, writer: Writer) -> Result<(), String> {
         let result = self.0.batch.run(self.0.index, &writer).await;
-        self.0.shared.memory().job_ended(self.0.job(), &result, Timestamp::now());
+        self.0
+            .shared
+            .memory()
+            .job_ended(self.0.job(), &result, Timestamp::now());
         result
     }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.0.shared.memory().running.remove(&self.0.job().addon.name);
+        self.0
+            .shared
+            .memory()
+            .running
+            .remove(&self.0.job().addon.name);
         self.0.shared.trigger.notify_one();
     }
 }

@@ -15,7 +15,8 @@ mod yaml;
 
 use std::sync::LazyLock;
 
-static TARGET: LazyLock<String> = LazyLock::new(|| std::env::var("FUZZ_TARGET").expect("set FUZZ_TARGET"));
+static TARGET: LazyLock<String> =
+    LazyLock::new(|| std::env::var("FUZZ_TARGET").expect("set FUZZ_TARGET"));
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     match TARGET.as_str() {

@@ -27,7 +27,8 @@ use std::sync::LazyLock;
 
 use stand_ins::{addons, host};
 
-static TARGET: LazyLock<String> = LazyLock::new(|| std::env::var("FUZZ_TARGET").expect("set FUZZ_TARGET"));
+static TARGET: LazyLock<String> =
+    LazyLock::new(|| std::env::var("FUZZ_TARGET").expect("set FUZZ_TARGET"));
 
 fn spec_file(text: &str) {
     let read = |text: &str| spec::parse_spec("main.yaml", text, &"main".parse().unwrap());

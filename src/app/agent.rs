@@ -49,12 +49,27 @@ impl Agent {
     pub fn start(settings: Arc<Settings>) -> Result<Self> {
         let writer = HostWriter::new(settings.host.clone());
         let _lock = Arc::new(writer.lock_agent()?);
-        let driver =
-            Driver { board: Board::default(), sync_interval: settings.sync_interval, stop: CancellationToken::new() };
+        let driver = Driver {
+            board: Board::default(),
+            sync_interval: settings.sync_interval,
+            stop: CancellationToken::new(),
+        };
         let monitor = Monitor::new(driver.board.clone(), CallTally::default());
         let journal = (TaskTracker::new(), CancellationToken::new());
-        journal.0.spawn(journal::keep(writer.clone(), driver.board.deeds(), journal.1.clone().cancelled_owned()));
-        let agent = Self { settings, driver, writer, monitor, tasks: TaskTracker::new(), journal, _lock };
+        journal.0.spawn(journal::keep(
+            writer.clone(),
+            driver.board.deeds(),
+            journal.1.clone().cancelled_owned(),
+        ));
+        let agent = Self {
+            settings,
+            driver,
+            writer,
+            monitor,
+            tasks: TaskTracker::new(),
+            journal,
+            _lock,
+        };
         agent.driver.board.expect(identity::SUBJECT);
         agent.tasks.spawn(agent.clone().start_loops());
         agent.tasks.spawn(agent.clone().serve_status());
@@ -74,12 +89,19 @@ impl Agent {
 
     async fn serve_status(self) -> Option<()> {
         let address = self.settings.status_address?;
-        let server = insist(&self.driver, "status-address", || StatusServer::bind(address)).await?;
-        self.driver.stop.run_until_cancelled(server.serve(self.monitor.clone())).await
+        let server = insist(&self.driver, "status-address", || {
+            StatusServer::bind(address)
+        })
+        .await?;
+        self.driver
+            .stop
+            .run_until_cancelled(server.serve(self.monitor.clone()))
+            .await
     }
 
     fn spawn<P: Planner>(&self, name: &str, planner: P, executor: impl Executor<P::Action>) {
-        self.tasks.spawn(self.driver.clone().run(name.to_owned(), planner, executor));
+        self.tasks
+            .spawn(self.driver.clone().run(name.to_owned(), planner, executor));
     }
 
     async fn start_loops(self) -> Option<()> {
@@ -98,46 +120,97 @@ impl Agent {
             return None;
         }
         let switchboard = Switchboard::default();
-        let wire = || Wiring::new(self.settings.clone(), identity.clone(), Some(switchboard.clone()));
+        let wire = || {
+            Wiring::new(
+                self.settings.clone(),
+                identity.clone(),
+                Some(switchboard.clone()),
+            )
+        };
         let wiring = insist(&self.driver, identity::SUBJECT, wire).await?;
 
         #[cfg(feature = "aws")]
         if let Some(planner) = wiring.ebs() {
-            let (ec2, instance) = (crate::cloud::aws::Ec2Writer::new(&planner.ec2), planner.instance.id.clone());
+            let (ec2, instance) = (
+                crate::cloud::aws::Ec2Writer::new(&planner.ec2),
+                planner.instance.id.clone(),
+            );
             self.spawn(
                 volumes::ebs::SUBJECT,
                 planner,
-                volumes::ebs::EbsExecutor { ec2, writer: self.writer.clone(), instance },
+                volumes::ebs::EbsExecutor {
+                    ec2,
+                    writer: self.writer.clone(),
+                    instance,
+                },
             );
         }
         let planner = wiring.dns();
-        let zone = if let Provider::Zone(zone) = &planner.provider { Some(ZoneWriter::new(zone)) } else { None };
+        let zone = if let Provider::Zone(zone) = &planner.provider {
+            Some(ZoneWriter::new(zone))
+        } else {
+            None
+        };
         let planner = wiring.roster().guard_names(planner);
-        self.spawn(dns::SUBJECT, planner, DnsExecutor { writer: self.writer.clone(), zone });
+        self.spawn(
+            dns::SUBJECT,
+            planner,
+            DnsExecutor {
+                writer: self.writer.clone(),
+                zone,
+            },
+        );
         if self.settings.master {
             self.start_master_loops(&wiring);
-            let bind = || PeerServer::bind(identity.machine.address, self.settings.etcd.peer_port, switchboard.clone());
+            let bind = || {
+                PeerServer::bind(
+                    identity.machine.address,
+                    self.settings.etcd.peer_port,
+                    switchboard.clone(),
+                )
+            };
             let server = insist(&self.driver, "peer-port", bind).await?;
             self.driver.stop.run_until_cancelled(server.serve()).await;
         }
         Some(())
     }
 
-    fn start_api_loops(&self, ApiLoops { api, node, addons, node_attended }: ApiLoops) {
+    fn start_api_loops(
+        &self,
+        ApiLoops {
+            api,
+            node,
+            addons,
+            node_attended,
+        }: ApiLoops,
+    ) {
         if let Some(planner) = node {
             self.spawn(node::SUBJECT, planner, NodeExecutor(api.clone()));
         }
         if let Some(mut planner) = addons {
-            self.tasks.spawn(planner.join().run(self.driver.stop.clone().cancelled_owned()));
-            let executor = AddonExecutor { api, driver: self.driver.clone(), tasks: self.tasks.clone() };
+            self.tasks.spawn(
+                planner
+                    .join()
+                    .run(self.driver.stop.clone().cancelled_owned()),
+            );
+            let executor = AddonExecutor {
+                api,
+                driver: self.driver.clone(),
+                tasks: self.tasks.clone(),
+            };
             self.spawn(ADDONS, AfterLabels(planner, node_attended), executor);
         }
     }
 
     fn start_master_loops(&self, wiring: &Wiring) {
         let (tracked, wired, writer) = (wiring.clone(), wiring.clone(), self.writer.clone());
-        let disk =
-            move |id, driver: Driver| driver.run(volumes::subject(&id), wired.disk(id), DiskExecutor(writer.clone()));
+        let disk = move |id, driver: Driver| {
+            driver.run(
+                volumes::subject(&id),
+                wired.disk(id),
+                DiskExecutor(writer.clone()),
+            )
+        };
         self.tasks.spawn(loops_for_each(
             self.driver.clone(),
             wiring.inventory.subscribe(),
@@ -148,10 +221,21 @@ impl Agent {
         if let Some(planner) = wiring.kubelet() {
             self.spawn(kubelet::SUBJECT, planner, self.writer.clone());
         }
-        self.spawn(RosterPlanner::SUBJECT, wiring.roster(), RosterPlanner::executor(self.writer.clone()));
+        self.spawn(
+            RosterPlanner::SUBJECT,
+            wiring.roster(),
+            RosterPlanner::executor(self.writer.clone()),
+        );
         if let Some(planner) = wiring.pki() {
             let store = planner.store.as_ref().map(StoreWriter::new);
-            self.spawn(pki::SUBJECT, planner, PkiExecutor { writer: self.writer.clone(), store });
+            self.spawn(
+                pki::SUBJECT,
+                planner,
+                PkiExecutor {
+                    writer: self.writer.clone(),
+                    store,
+                },
+            );
         }
 
         let (tracked, wired, writer) = (wiring.clone(), wiring.clone(), self.writer.clone());
@@ -169,20 +253,32 @@ async fn run_cluster(key: ClusterKey, driver: Driver, wiring: Wiring, writer: Ho
     let controller = wiring.etcd(key.clone());
     let (maintenance, backups) = wiring.followers(&key, &controller);
     let controller = wiring.roster().guard_link(key.clone(), controller);
-    let shelf = wiring.shelf(&key).map(|shelf| ShelfWriter::new(shelf, wiring.settings.backups.encryption));
+    let shelf = wiring
+        .shelf(&key)
+        .map(|shelf| ShelfWriter::new(shelf, wiring.settings.backups.encryption));
     let backups = async {
         if let Some(planner) = backups {
             let executor = planner.executor(writer.clone());
-            driver.clone().run(etcd::backup_subject(&key), planner, executor).await;
+            driver
+                .clone()
+                .run(etcd::backup_subject(&key), planner, executor)
+                .await;
         }
     };
     tokio::join!(
         driver.clone().run(
             etcd::subject(&key),
             controller,
-            EtcdExecutor { writer: writer.clone(), backups: shelf.map(|shelf| (shelf, driver.clone())) }
+            EtcdExecutor {
+                writer: writer.clone(),
+                backups: shelf.map(|shelf| (shelf, driver.clone()))
+            }
         ),
-        driver.clone().run(etcd::maintenance_subject(&key), maintenance, MaintenanceExecutor(writer.clone())),
+        driver.clone().run(
+            etcd::maintenance_subject(&key),
+            maintenance,
+            MaintenanceExecutor(writer.clone())
+        ),
         backups,
     );
 }

@@ -30,15 +30,30 @@ impl ApiLoops {
     pub fn new(settings: &Settings, machine: &Machine) -> Self {
         let api = ApiAccess::new(settings.host.clone(), settings.kubeconfigs.clone());
         let is_on = !settings.kubeconfigs.is_empty();
-        let marks = Marks { taints: settings.taints.clone(), labels: settings.labels.clone() };
-        let has_marks = is_on && settings.master && !(marks.taints.is_empty() && marks.labels.is_empty());
+        let marks = Marks {
+            taints: settings.taints.clone(),
+            labels: settings.labels.clone(),
+        };
+        let has_marks =
+            is_on && settings.master && !(marks.taints.is_empty() && marks.labels.is_empty());
         let (attended, node_attended) = watch::channel(!has_marks);
-        let node = has_marks.then(|| NodePlanner::new(api.clone(), machine.node_names.clone(), marks, attended));
+        let node = has_marks
+            .then(|| NodePlanner::new(api.clone(), machine.node_names.clone(), marks, attended));
         let addons = (is_on && !settings.channels.is_empty()).then(|| {
             let node_name = machine.node_names.first().cloned().unwrap_or_default();
-            AddonPlanner::new(settings.host.clone(), api.clone(), settings.channels.clone(), node_name)
+            AddonPlanner::new(
+                settings.host.clone(),
+                api.clone(),
+                settings.channels.clone(),
+                node_name,
+            )
         });
-        Self { api, node, addons, node_attended }
+        Self {
+            api,
+            node,
+            addons,
+            node_attended,
+        }
     }
 }
 
@@ -55,7 +70,9 @@ impl<P: Planner> Planner for AfterLabels<P> {
     async fn plan(&mut self) -> Result<Plan<P::Action, P::Condition>> {
         let plan = self.0.plan().await?;
         if !plan.actions.is_empty() {
-            timeout(LABELS_FIRST, self.1.wait_for(|attended| *attended)).await.ok();
+            timeout(LABELS_FIRST, self.1.wait_for(|attended| *attended))
+                .await
+                .ok();
         }
         Ok(plan)
     }

@@ -9,15 +9,25 @@ use crate::{
 
 impl Wiring {
     pub fn shelf(&self, key: &ClusterKey) -> Option<Shelf> {
-        let scope = Scope::Own { name: self.cluster.to_string(), lineage: None };
+        let scope = Scope::Own {
+            name: self.cluster.to_string(),
+            lineage: None,
+        };
         Some(Shelf::new(self.backup_store.clone()?, key.clone(), scope))
     }
 
     /// The loops that follow what this controller sees.
-    pub fn followers(&self, key: &ClusterKey, controller: &EtcdPlanner) -> (MaintenancePlanner, Option<BackupPlanner>) {
-        let backups = self
-            .shelf(key)
-            .map(|shelf| BackupPlanner::new(shelf, self.settings.backups.clone(), controller.sightings()));
-        (MaintenancePlanner::new(self.settings.host.clone(), controller.sightings()), backups)
+    pub fn followers(
+        &self,
+        key: &ClusterKey,
+        controller: &EtcdPlanner,
+    ) -> (MaintenancePlanner, Option<BackupPlanner>) {
+        let backups = self.shelf(key).map(|shelf| {
+            BackupPlanner::new(shelf, self.settings.backups.clone(), controller.sightings())
+        });
+        (
+            MaintenancePlanner::new(self.settings.host.clone(), controller.sightings()),
+            backups,
+        )
     }
 }

@@ -40,14 +40,22 @@ impl Identity {
                     instance.machine.node_names = vec![name.to_string()];
                 }
                 let session = Session::on_instance(&instance.region, calls).await;
-                Ok(Self { machine: instance.machine.clone(), instance: Some(instance), session: Some(session) })
+                Ok(Self {
+                    machine: instance.machine.clone(),
+                    instance: Some(instance),
+                    session: Some(session),
+                })
             }
             _ => Ok(Self {
                 machine: on_metal(settings)?,
                 #[cfg(feature = "aws")]
                 instance: None,
                 #[cfg(feature = "aws")]
-                session: if settings.names_an_aws_service() { Some(Session::elsewhere(calls).await) } else { None },
+                session: if settings.names_an_aws_service() {
+                    Some(Session::elsewhere(calls).await)
+                } else {
+                    None
+                },
             }),
         }
     }
@@ -56,7 +64,10 @@ impl Identity {
         match settings.backups.store.clone()? {
             StoreUrl::Directory(path) => Some(Place::Directory(settings.host.clone(), path)),
             #[cfg(feature = "aws")]
-            StoreUrl::S3(url) => Some(Place::S3(crate::cloud::Store::new(self.session.as_ref()?, url))),
+            StoreUrl::S3(url) => Some(Place::S3(crate::cloud::Store::new(
+                self.session.as_ref()?,
+                url,
+            ))),
             #[cfg(not(feature = "aws"))]
             StoreUrl::S3(_) => None,
         }
@@ -75,19 +86,31 @@ impl Identity {
 }
 
 fn on_metal(settings: &Settings) -> Result<Machine> {
-    let name = settings.node_name.as_ref().map_or_else(hostname, |name| Ok(name.to_string()))?.to_ascii_lowercase();
+    let name = settings
+        .node_name
+        .as_ref()
+        .map_or_else(hostname, |name| Ok(name.to_string()))?
+        .to_ascii_lowercase();
     let address = match settings.internal_ip.or_else(|| listed_address(settings)) {
         Some(address) => address,
         None if settings.master => primary_address()?,
         // Nothing on a worker uses it.
         None => std::net::Ipv4Addr::LOCALHOST.into(),
     };
-    Ok(Machine { node_names: vec![name], address })
+    Ok(Machine {
+        node_names: vec![name],
+        address,
+    })
 }
 
 /// What `peers` says of this node's own member, which is where the others will look for it.
 fn listed_address(settings: &Settings) -> Option<std::net::IpAddr> {
-    let Cloud::Metal { volumes, peers } = &settings.cloud else { return None };
-    let listed = volumes.iter().flat_map(|volume| volume.claims.values()).find_map(|spec| peers.get(&spec.member))?;
+    let Cloud::Metal { volumes, peers } = &settings.cloud else {
+        return None;
+    };
+    let listed = volumes
+        .iter()
+        .flat_map(|volume| volume.claims.values())
+        .find_map(|spec| peers.get(&spec.member))?;
     crate::host::has_address(*listed).then_some(*listed)
 }

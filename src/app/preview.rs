@@ -22,7 +22,11 @@ use crate::{
 /// What `run` would do.
 pub async fn plan(settings: &Arc<Settings>) -> Report {
     let unknown = |error: anyhow::Error| {
-        Report::from_findings(vec![Finding::new(identity::SUBJECT, Assessment::Unknown, format!("{error:#}"))])
+        Report::from_findings(vec![Finding::new(
+            identity::SUBJECT,
+            Assessment::Unknown,
+            format!("{error:#}"),
+        )])
     };
     let identity = match Identity::find(settings).await {
         Ok(identity) => identity,
@@ -44,7 +48,9 @@ pub async fn plan(settings: &Arc<Settings>) -> Report {
     if let Some(mut planner) = wiring::worker_kubelet(settings) {
         report.append(preview(kubelet::SUBJECT, &mut planner).await);
     }
-    node.into_iter().chain(addons).for_each(|part| report.append(part));
+    node.into_iter()
+        .chain(addons)
+        .for_each(|part| report.append(part));
     report
 }
 
@@ -58,8 +64,13 @@ impl Survey {
     /// For a command. A cluster that only waits for its volume has no member here, and the volume's row says why.
     pub async fn take(settings: &Arc<Settings>) -> Result<Self> {
         let mut survey = Self::of(settings, Identity::find(settings).await?).await?;
-        let is_awaited = |finding: &Finding| finding.subject.starts_with("etcd/") && finding.state == State::Waiting;
-        survey.report.conditions.retain(|finding| !is_awaited(finding));
+        let is_awaited = |finding: &Finding| {
+            finding.subject.starts_with("etcd/") && finding.state == State::Waiting
+        };
+        survey
+            .report
+            .conditions
+            .retain(|finding| !is_awaited(finding));
         Ok(survey)
     }
 
@@ -71,7 +82,10 @@ impl Survey {
         if let Some(mut planner) = wiring.ebs() {
             let first = preview(volumes::ebs::SUBJECT, &mut planner).await;
             if wiring.inventory.borrow().is_none() {
-                return Ok(Self { wiring, report: first });
+                return Ok(Self {
+                    wiring,
+                    report: first,
+                });
             }
         }
         if settings.master {
@@ -94,7 +108,11 @@ impl Survey {
             matches!(finding.state, State::Unknown | State::Failed)
                 || (finding.subject.starts_with("etcd/") && !finding.state.is_settled())
         };
-        self.report.conditions.iter().find(is_doubt).map(|finding| format!("{}: {}", finding.subject, finding.detail))
+        self.report
+            .conditions
+            .iter()
+            .find(is_doubt)
+            .map(|finding| format!("{}: {}", finding.subject, finding.detail))
     }
 
     async fn finish(self) -> Report {
@@ -110,7 +128,10 @@ impl Survey {
             }
             report
         };
-        join_all(wiring.keys().into_iter().map(controller)).await.into_iter().for_each(|part| report.append(part));
+        join_all(wiring.keys().into_iter().map(controller))
+            .await
+            .into_iter()
+            .for_each(|part| report.append(part));
         if let Some(mut planner) = wiring.kubelet() {
             report.append(preview(kubelet::SUBJECT, &mut planner).await);
         }

@@ -35,9 +35,17 @@ pub async fn loops_for_each<K: Ord + Clone, T, F: Future<Output = ()> + Send + '
             }
         }
         for key in keys {
-            let Entry::Vacant(place) = running.entry(key.clone()) else { continue };
+            let Entry::Vacant(place) = running.entry(key.clone()) else {
+                continue;
+            };
             let stop = place.insert(driver.stop.child_token()).clone();
-            let task = tokio::spawn(run(key.clone(), Driver { stop: stop.clone(), ..driver.clone() }));
+            let task = tokio::spawn(run(
+                key.clone(),
+                Driver {
+                    stop: stop.clone(),
+                    ..driver.clone()
+                },
+            ));
             endings.push(async move {
                 task.await.ok();
                 // One that was not asked to stop has panicked, and is started again after a pause.
@@ -65,9 +73,14 @@ pub async fn insist<T, F: Future<Output = Result<T>>>(
         loop {
             match surviving_panic(attempt()).await {
                 Ok(value) => return value,
-                Err(error) => {
-                    driver.board.post(subject, vec![Finding::new(subject, Assessment::Unknown, format!("{error:#}"))])
-                }
+                Err(error) => driver.board.post(
+                    subject,
+                    vec![Finding::new(
+                        subject,
+                        Assessment::Unknown,
+                        format!("{error:#}"),
+                    )],
+                ),
             }
             sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
             pause = (pause * 2).min(RETRY.1);
@@ -88,8 +101,15 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_loop_that_is_slow_to_stop_holds_up_only_its_successor() {
-        let driver = Driver { board: Board::default(), sync_interval: MINUTE, stop: CancellationToken::new() };
-        let (keys, started) = (watch::Sender::new(BTreeSet::new()), watch::Sender::new(Vec::new()));
+        let driver = Driver {
+            board: Board::default(),
+            sync_interval: MINUTE,
+            stop: CancellationToken::new(),
+        };
+        let (keys, started) = (
+            watch::Sender::new(BTreeSet::new()),
+            watch::Sender::new(Vec::new()),
+        );
         let (listed, log) = (keys.clone(), started.clone());
         let run = move |key: &'static str, driver: Driver| {
             log.send_modify(|started| started.push(key));
@@ -98,7 +118,12 @@ mod tests {
                 sleep(MINUTE * 10).await;
             }
         };
-        let task = tokio::spawn(loops_for_each(driver.clone(), keys.subscribe(), move || listed.borrow().clone(), run));
+        let task = tokio::spawn(loops_for_each(
+            driver.clone(),
+            keys.subscribe(),
+            move || listed.borrow().clone(),
+            run,
+        ));
         for wanted in [&["main"][..], &[], &["main", "events"]] {
             keys.send_replace(wanted.iter().copied().collect());
             sleep(MINUTE).await;

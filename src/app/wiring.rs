@@ -50,12 +50,14 @@ pub struct Wiring {
 
 /// Whether this node has any of these loops. A worker has only the API's name to keep.
 pub fn is_needed(settings: &Settings) -> bool {
-    settings.master || (settings.dns.api_name.is_some() && !matches!(settings.dns.provider, DnsProvider::None))
+    settings.master
+        || (settings.dns.api_name.is_some() && !matches!(settings.dns.provider, DnsProvider::None))
 }
 
 /// A worker's kubelet has no volume to wait for.
 pub fn worker_kubelet(settings: &Settings) -> Option<KubeletPlanner> {
-    (settings.start_kubelet && !settings.master).then(|| KubeletPlanner::new(settings.host.clone(), None))
+    (settings.start_kubelet && !settings.master)
+        .then(|| KubeletPlanner::new(settings.host.clone(), None))
 }
 
 /// A worker runs no member, and so needs no port.
@@ -63,27 +65,59 @@ fn configured_ports(settings: &Settings) -> BTreeMap<ClusterKey, Ports> {
     if !settings.master {
         return BTreeMap::new();
     }
-    settings.etcd.clusters.iter().map(|(key, cluster)| (key.clone(), cluster.ports)).collect()
+    settings
+        .etcd
+        .clusters
+        .iter()
+        .map(|(key, cluster)| (key.clone(), cluster.ports))
+        .collect()
 }
 
 impl Wiring {
-    pub async fn new(settings: Arc<Settings>, identity: Identity, switchboard: Option<Switchboard>) -> Result<Self> {
+    pub async fn new(
+        settings: Arc<Settings>,
+        identity: Identity,
+        switchboard: Option<Switchboard>,
+    ) -> Result<Self> {
         let cluster = identity.cluster(&settings).await?;
-        let suffix = settings.dns.suffix.clone().map_or_else(|| format!("internal.{cluster}").parse(), Ok);
+        let suffix = settings
+            .dns
+            .suffix
+            .clone()
+            .map_or_else(|| format!("internal.{cluster}").parse(), Ok);
         let (inventory, directory) = match &settings.cloud {
             Cloud::Metal { volumes, peers } => {
-                let held = volumes.iter().map(|volume| (volume.id.clone(), volume.clone())).collect();
+                let held = volumes
+                    .iter()
+                    .map(|volume| (volume.id.clone(), volume.clone()))
+                    .collect();
                 let mut peers = peers.clone();
-                for spec in volumes.iter().flat_map(|volume| volume.claims.values()).filter(|_| settings.master) {
-                    peers.entry(spec.member.clone()).or_insert(identity.machine.address);
+                for spec in volumes
+                    .iter()
+                    .flat_map(|volume| volume.claims.values())
+                    .filter(|_| settings.master)
+                {
+                    peers
+                        .entry(spec.member.clone())
+                        .or_insert(identity.machine.address);
                 }
-                (Some(Inventory { held, awaited: Vec::new() }), Some(Directory { peers, ..Directory::default() }))
+                (
+                    Some(Inventory {
+                        held,
+                        awaited: Vec::new(),
+                    }),
+                    Some(Directory {
+                        peers,
+                        ..Directory::default()
+                    }),
+                )
             }
             Cloud::Aws { .. } => (None, None),
         };
         Ok(Self {
-            suffix: suffix
-                .map_err(|problem| anyhow!("the cluster's name is too long for members' names: {problem}"))?,
+            suffix: suffix.map_err(|problem| {
+                anyhow!("the cluster's name is too long for members' names: {problem}")
+            })?,
             backup_store: identity.backup_store(&settings),
             ports: Sender::new(configured_ports(&settings)),
             recheck_roster: Arc::default(),
@@ -96,13 +130,22 @@ impl Wiring {
             seats: Sender::default(),
             trusts: Sender::default(),
             published: Sender::default(),
-            etcd: EtcdOutputs { switchboard, ..EtcdOutputs::default() },
+            etcd: EtcdOutputs {
+                switchboard,
+                ..EtcdOutputs::default()
+            },
         })
     }
 
     #[cfg(feature = "aws")]
     pub fn ebs(&self) -> Option<EbsPlanner> {
-        let Cloud::Aws { filesystem, pinned_volumes } = &self.settings.cloud else { return None };
+        let Cloud::Aws {
+            filesystem,
+            pinned_volumes,
+        } = &self.settings.cloud
+        else {
+            return None;
+        };
         Some(EbsPlanner {
             host: self.settings.host.clone(),
             ec2: Ec2::new(self.identity.session.as_ref()?),
@@ -125,15 +168,26 @@ impl Wiring {
         let Inventory { held, awaited } = self.inventory.borrow().clone().unwrap_or_default();
         self.volumes.send_if_modified(|states| {
             let state = |id: &VolumeId| {
-                states.get(id).filter(|_| held.contains_key(id)).cloned().unwrap_or(VolumeState::Coming)
+                states
+                    .get(id)
+                    .filter(|_| held.contains_key(id))
+                    .cloned()
+                    .unwrap_or(VolumeState::Coming)
             };
-            let tracked = held.keys().chain(&awaited).map(|id| (id.clone(), state(id))).collect();
+            let tracked = held
+                .keys()
+                .chain(&awaited)
+                .map(|id| (id.clone(), state(id)))
+                .collect();
             std::mem::replace(states, tracked) != *states
         });
         held.into_keys().collect()
     }
 
-    pub fn disk(&self, id: VolumeId) -> impl Planner<Action = <DiskPlanner as Planner>::Action> + use<> {
+    pub fn disk(
+        &self,
+        id: VolumeId,
+    ) -> impl Planner<Action = <DiskPlanner as Planner>::Action> + use<> {
         let planner = DiskPlanner::new(
             self.settings.host.clone(),
             self.cluster.clone(),
@@ -145,8 +199,9 @@ impl Wiring {
     }
 
     pub fn kubelet(&self) -> Option<KubeletPlanner> {
-        (self.settings.start_kubelet && self.settings.master)
-            .then(|| KubeletPlanner::new(self.settings.host.clone(), Some(self.volumes.subscribe())))
+        (self.settings.start_kubelet && self.settings.master).then(|| {
+            KubeletPlanner::new(self.settings.host.clone(), Some(self.volumes.subscribe()))
+        })
     }
 
     pub fn roster(&self) -> RosterPlanner {
@@ -176,7 +231,10 @@ impl Wiring {
 
     fn state_store(&self) -> Option<Store> {
         #[cfg(feature = "aws")]
-        return Some(Store::new(self.identity.session.as_ref()?, self.settings.certificates.state_store.clone()?));
+        return Some(Store::new(
+            self.identity.session.as_ref()?,
+            self.settings.certificates.state_store.clone()?,
+        ));
         #[cfg(not(feature = "aws"))]
         None
     }
@@ -205,7 +263,11 @@ impl Wiring {
     pub fn dns(&self) -> DnsPlanner {
         DnsPlanner {
             host: self.settings.host.clone(),
-            provider: if self.settings.master { self.dns_provider() } else { Provider::Hosts },
+            provider: if self.settings.master {
+                self.dns_provider()
+            } else {
+                Provider::Hosts
+            },
             api_name: self.settings.dns.api_name.clone(),
             names: self.etcd.names.subscribe(),
             directory: self.directory.subscribe(),
@@ -217,14 +279,20 @@ impl Wiring {
     fn dns_provider(&self) -> Provider {
         match self.settings.dns.provider.clone() {
             DnsProvider::Hosts => Provider::Hosts,
-            DnsProvider::Rfc2136 { zone_name, server, key_file } => Provider::Zone(Zone::Rfc2136(NameServer {
+            DnsProvider::Rfc2136 {
+                zone_name,
+                server,
+                key_file,
+            } => Provider::Zone(Zone::Rfc2136(NameServer {
                 host: self.settings.host.clone(),
                 address: server,
                 zone: zone_name,
                 key_file,
             })),
             #[cfg(feature = "aws")]
-            DnsProvider::Route53 { zone_name, zone_id } if let Some(session) = &self.identity.session => {
+            DnsProvider::Route53 { zone_name, zone_id }
+                if let Some(session) = &self.identity.session =>
+            {
                 Provider::Zone(Zone::Route53(Route53::new(session, zone_name, zone_id)))
             }
             DnsProvider::Route53 { .. } | DnsProvider::None => Provider::None,

@@ -66,7 +66,10 @@ impl Catalog {
     /// Takes note of a file, by its path under the cluster's directory.
     pub(super) fn add(&mut self, path: &str, size: u64) {
         self.cluster_was_created |= path == CLUSTER_CREATED;
-        let Some((name, file)) = path.split_once('/').and_then(|(name, file)| Some((name.parse().ok()?, file))) else {
+        let Some((name, file)) = path
+            .split_once('/')
+            .and_then(|(name, file)| Some((name.parse().ok()?, file)))
+        else {
             return;
         };
         // One too many is kept, to show that there were.
@@ -86,17 +89,25 @@ impl Catalog {
 
     /// Oldest first.
     pub fn whole(&self) -> impl DoubleEndedIterator<Item = (BackupName, Entry)> {
-        self.entries.iter().filter(|(_, entry)| entry.is_whole()).map(|(name, entry)| (*name, *entry))
+        self.entries
+            .iter()
+            .filter(|(_, entry)| entry.is_whole())
+            .map(|(name, entry)| (*name, *entry))
     }
 
     /// Oldest first.
     pub fn whole_others(&self) -> impl DoubleEndedIterator<Item = (BackupName, &Claim)> {
-        self.others.iter().filter(|(_, (entry, _))| entry.is_whole()).map(|(name, (_, claim))| (*name, claim))
+        self.others
+            .iter()
+            .filter(|(_, (entry, _))| entry.is_whole())
+            .map(|(name, (_, claim))| (*name, claim))
     }
 
     /// The other clusters that have backups here, as `--from-cluster` names them.
     pub fn other_sources(&self) -> BTreeSet<&str> {
-        self.whole_others().filter_map(|(_, claim)| claim.source()).collect()
+        self.whole_others()
+            .filter_map(|(_, claim)| claim.source())
+            .collect()
     }
 
     pub fn newest(&self) -> Option<(BackupName, Entry)> {
@@ -115,7 +126,9 @@ impl Catalog {
     }
 
     pub fn newest_verified(&self) -> Option<BackupName> {
-        self.whole().rfind(|(_, entry)| entry.verified && !entry.damaged).map(|(name, _)| name)
+        self.whole()
+            .rfind(|(_, entry)| entry.verified && !entry.damaged)
+            .map(|(name, _)| name)
     }
 }
 

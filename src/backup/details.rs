@@ -83,7 +83,8 @@ pub struct Verdict {
 }
 
 pub(super) fn parse<T: DeserializeOwned>(url: &str, text: &str) -> Result<T> {
-    let Versioned { format_version } = serde_json::from_str(text).with_context(|| url.to_owned())?;
+    let Versioned { format_version } =
+        serde_json::from_str(text).with_context(|| url.to_owned())?;
     check_format_version(url, format_version, FORMAT_VERSION)?;
     serde_json::from_str(text).with_context(|| url.to_owned())
 }
@@ -101,5 +102,9 @@ pub(super) fn meta(origin: &Origin, time: Timestamp) -> String {
 }
 
 pub(super) fn version_in_meta(text: &str) -> Option<String> {
-    Some(serde_json::from_str::<Value>(text).ok()?["etcdVersion"].as_str()?.to_owned())
+    Some(
+        serde_json::from_str::<Value>(text).ok()?["etcdVersion"]
+            .as_str()?
+            .to_owned(),
+    )
 }

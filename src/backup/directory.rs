@@ -18,15 +18,25 @@ const BATCH: usize = 100;
 pub(super) struct StoreLane(Lane);
 
 impl StoreLane {
-    pub async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    pub async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         within(CALL_TIMEOUT, self.0.blocking(work)).await
     }
 
     /// Calls `found` with the path and size of each file that is one directory below `shelf`.
-    pub async fn list(&self, host: &Host, shelf: &HostPath, mut found: impl FnMut(&str, u64)) -> Result<()> {
+    pub async fn list(
+        &self,
+        host: &Host,
+        shelf: &HostPath,
+        mut found: impl FnMut(&str, u64),
+    ) -> Result<()> {
         let names = {
             let (host, shelf) = (host.clone(), shelf.clone());
-            self.run(move || host.list(&shelf)).await?.unwrap_or_default()
+            self.run(move || host.list(&shelf))
+                .await?
+                .unwrap_or_default()
         };
         for batch in names.chunks(BATCH) {
             let (host, shelf, batch) = (host.clone(), shelf.clone(), batch.to_vec());
@@ -42,11 +52,16 @@ fn files_in(host: &Host, shelf: &HostPath, names: &[String]) -> Result<Vec<(Stri
     let mut files = Vec::new();
     for name in names {
         let directory = shelf.join(name);
-        if !host.metadata(&directory)?.is_some_and(|found| found.is_dir()) {
+        if !host
+            .metadata(&directory)?
+            .is_some_and(|found| found.is_dir())
+        {
             continue;
         }
         for file in host.list(&directory)?.unwrap_or_default() {
-            let size = host.metadata(&directory.join(&file))?.map_or(0, |found| found.len());
+            let size = host
+                .metadata(&directory.join(&file))?
+                .map_or(0, |found| found.len());
             files.push((format!("{name}/{file}"), size));
         }
     }
@@ -61,9 +76,15 @@ pub(super) struct StoreFile {
 }
 
 impl StoreFile {
-    pub async fn open(lane: &StoreLane, open: impl FnOnce() -> Result<File> + Send + 'static) -> Result<Self> {
+    pub async fn open(
+        lane: &StoreLane,
+        open: impl FnOnce() -> Result<File> + Send + 'static,
+    ) -> Result<Self> {
         let file = lane.run(open).await?;
-        Ok(Self { file: Some(Arc::new(file)), lane: lane.clone() })
+        Ok(Self {
+            file: Some(Arc::new(file)),
+            lane: lane.clone(),
+        })
     }
 
     pub async fn run<T: Send + 'static>(
@@ -106,9 +127,14 @@ mod tests {
             lane.run(move || Ok(started.fetch_add(1, Ordering::Relaxed)))
         }));
 
-        let (hung, later, ()) = tokio::join!(biased; hung, later, tokio::time::advance(CALL_TIMEOUT * 2));
+        let (hung, later, ()) =
+            tokio::join!(biased; hung, later, tokio::time::advance(CALL_TIMEOUT * 2));
         assert!(hung.unwrap_err().is::<Stalled>());
-        assert!(later.into_iter().all(|result| result.unwrap_err().is::<Stalled>()));
+        assert!(
+            later
+                .into_iter()
+                .all(|result| result.unwrap_err().is::<Stalled>())
+        );
         drop(thaw);
         lane.run(|| Ok(())).await.unwrap();
         assert_eq!(started.load(Ordering::Relaxed), 0);

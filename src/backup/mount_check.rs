@@ -29,12 +29,19 @@ pub struct Unmounted {
 
 impl Unmounted {
     pub fn remedy(&self) -> String {
-        format!("mount it; or, if it is meant to be a plain directory: mkdir -p {}", self.shelf)
+        format!(
+            "mount it; or, if it is meant to be a plain directory: mkdir -p {}",
+            self.shelf
+        )
     }
 }
 
 /// Why the store at `root` seems not to be mounted. One that has the cluster's directory is taken to be.
-pub(super) fn find_unmounted(host: &Host, root: &HostPath, key: &ClusterKey) -> Result<Option<Unmounted>> {
+pub(super) fn find_unmounted(
+    host: &Host,
+    root: &HostPath,
+    key: &ClusterKey,
+) -> Result<Option<Unmounted>> {
     let shelf = root.join(key);
     if host.exists(&shelf)? {
         return Ok(None);
@@ -42,10 +49,15 @@ pub(super) fn find_unmounted(host: &Host, root: &HostPath, key: &ClusterKey) -> 
     let parent = root.split().map_or(root.clone(), |(parent, _)| parent);
     let nearest = if host.exists(root)? { root } else { &parent };
     let Some(names) = host.list(nearest)? else {
-        return Ok(Some(Unmounted { sign: Sign::NoParent(parent), shelf }));
+        return Ok(Some(Unmounted {
+            sign: Sign::NoParent(parent),
+            shelf,
+        }));
     };
     let mounted: Vec<_> = host.mounts()?.into_iter().map(|mount| mount.path).collect();
-    let fstab = host.read_text(&HostPath::new("/etc/fstab"))?.unwrap_or_default();
+    let fstab = host
+        .read_text(&HostPath::new("/etc/fstab"))?
+        .unwrap_or_default();
     let sign = judge(&host.resolve(nearest)?, names.is_empty(), &mounted, &fstab);
     Ok(sign.map(|sign| Unmounted { sign, shelf }))
 }
@@ -54,7 +66,9 @@ pub(super) fn find_unmounted(host: &Host, root: &HostPath, key: &ClusterKey) -> 
 fn judge(directory: &HostPath, is_empty: bool, mounted: &[HostPath], fstab: &str) -> Option<Sign> {
     // The root is always mounted, and is left out.
     let holds_it = |point: &HostPath| format!("{directory}/").starts_with(&format!("{point}/"));
-    if let Some(point) = mount_points(fstab).find(|point| holds_it(point) && !mounted.contains(point)) {
+    if let Some(point) =
+        mount_points(fstab).find(|point| holds_it(point) && !mounted.contains(point))
+    {
         return Some(Sign::InFstab(point));
     }
     let is_on_root = !mounted.iter().any(holds_it);
@@ -63,18 +77,32 @@ fn judge(directory: &HostPath, is_empty: bool, mounted: &[HostPath], fstab: &str
 }
 
 fn mount_points(fstab: &str) -> impl Iterator<Item = HostPath> {
-    let entries = fstab.lines().filter(|line| !line.trim_start().starts_with('#'));
-    entries.filter_map(|line| line.split_whitespace().nth(1)?.replace("\\040", " ").parse().ok())
+    let entries = fstab
+        .lines()
+        .filter(|line| !line.trim_start().starts_with('#'));
+    entries.filter_map(|line| {
+        line.split_whitespace()
+            .nth(1)?
+            .replace("\\040", " ")
+            .parse()
+            .ok()
+    })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const FSTAB: &str = "/dev/sda1 / ext4\n# old /srv nfs\n/swap none swap\nfiler:/x /mnt/my\\040nfs/ nfs noauto\n";
+    const FSTAB: &str =
+        "/dev/sda1 / ext4\n# old /srv nfs\n/swap none swap\nfiler:/x /mnt/my\\040nfs/ nfs noauto\n";
 
     fn sign(directory: &str, is_empty: bool, mounted: &str) -> Option<Sign> {
-        judge(&HostPath::new(directory), is_empty, &[HostPath::new("/"), HostPath::new(mounted)], FSTAB)
+        judge(
+            &HostPath::new(directory),
+            is_empty,
+            &[HostPath::new("/"), HostPath::new(mounted)],
+            FSTAB,
+        )
     }
 
     #[test]
@@ -88,7 +116,10 @@ mod tests {
 
     #[test]
     fn an_empty_directory_is_suspect_only_on_the_root_filesystem() {
-        assert_eq!(sign("/backups", true, "/proc"), Some(Sign::Empty(HostPath::new("/backups"))));
+        assert_eq!(
+            sign("/backups", true, "/proc"),
+            Some(Sign::Empty(HostPath::new("/backups")))
+        );
         assert_eq!(sign("/backups/etcd", true, "/backups"), None);
         assert_eq!(sign("/srv", true, "/proc"), None);
     }

@@ -21,7 +21,12 @@ impl BackupName {
 
 impl fmt::Display for BackupName {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}-{:06}", self.time.strftime("%Y-%m-%dT%H:%M:%SZ"), self.sequence)
+        write!(
+            f,
+            "{}-{:06}",
+            self.time.strftime("%Y-%m-%dT%H:%M:%SZ"),
+            self.sequence
+        )
     }
 }
 
@@ -29,13 +34,20 @@ impl FromStr for BackupName {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let parts = text
-            .rsplit_once('-')
-            .and_then(|(time, sequence)| Some(Self { time: time.parse().ok()?, sequence: sequence.parse().ok()? }));
+        let parts = text.rsplit_once('-').and_then(|(time, sequence)| {
+            Some(Self {
+                time: time.parse().ok()?,
+                sequence: sequence.parse().ok()?,
+            })
+        });
         // Only the one spelling, since the name becomes a path.
         parts
             .filter(|name| name.to_string() == text)
-            .ok_or_else(|| format!("\"{text:.80}\" is not a backup's name, such as 2026-01-02T03:04:05Z-000001"))
+            .ok_or_else(|| {
+                format!(
+                    "\"{text:.80}\" is not a backup's name, such as 2026-01-02T03:04:05Z-000001"
+                )
+            })
     }
 }
 
@@ -58,7 +70,10 @@ impl FromStr for Choice {
     fn from_str(text: &str) -> Result<Self, String> {
         match text.trim().trim_end_matches('/') {
             "latest" => Ok(Self::Latest),
-            name => name.parse().map(Self::Named).map_err(|problem| problem + ", or `latest`"),
+            name => name
+                .parse()
+                .map(Self::Named)
+                .map_err(|problem| problem + ", or `latest`"),
         }
     }
 }

@@ -18,7 +18,10 @@ pub enum Scope {
     /// Everyone's, for a listing on a machine that knows of no cluster.
     All,
     /// This cluster's. It has no lineage while its disks are blank.
-    Own { name: String, lineage: Option<Lineage> },
+    Own {
+        name: String,
+        lineage: Option<Lineage>,
+    },
     /// Those of the cluster that the operator has named, by its name or by its etcd cluster ID.
     Source(String),
 }
@@ -40,7 +43,10 @@ type Known<'a> = BTreeMap<BackupName, &'a Label>;
 
 /// Moves every entry that is outside `scope` from `catalog.entries` to `catalog.others`.
 pub(super) fn divide(catalog: &mut Catalog, labels: &Labels, scope: &Scope, now: Timestamp) {
-    let known: Known = labels.iter().filter_map(|(name, label)| Some((*name, label.as_ref().ok()?))).collect();
+    let known: Known = labels
+        .iter()
+        .filter_map(|(name, label)| Some((*name, label.as_ref().ok()?)))
+        .collect();
     let mut claims = match scope {
         Scope::All => BTreeMap::new(),
         Scope::Own { name, lineage } => claims_of_others(&known, name, lineage.as_ref(), now),
@@ -57,7 +63,9 @@ pub(super) fn divide(catalog: &mut Catalog, labels: &Labels, scope: &Scope, now:
         let claim = match (labels.get(&name), claims.remove(&name)) {
             (Some(Err(why)), _) => Some(Claim::Unreadable(why.clone())),
             (_, Some(claim)) => Some(claim),
-            _ if is_anonymous && (is_shared || matches!(scope, Scope::Source(_))) => Some(Claim::Unnamed),
+            _ if is_anonymous && (is_shared || matches!(scope, Scope::Source(_))) => {
+                Some(Claim::Unnamed)
+            }
             _ => None,
         };
         match claim {
@@ -71,8 +79,16 @@ pub(super) fn divide(catalog: &mut Catalog, labels: &Labels, scope: &Scope, now:
 fn claims_beside(known: &Known, source: &str) -> BTreeMap<BackupName, Claim> {
     let mut claims = BTreeMap::new();
     for (name, label) in known {
-        if label.cluster_name.as_deref() != Some(source) && label.cluster_id.as_deref() != Some(source) {
-            claims.insert(*name, label.cluster_name.clone().map_or(Claim::Unnamed, Claim::Cluster));
+        if label.cluster_name.as_deref() != Some(source)
+            && label.cluster_id.as_deref() != Some(source)
+        {
+            claims.insert(
+                *name,
+                label
+                    .cluster_name
+                    .clone()
+                    .map_or(Claim::Unnamed, Claim::Cluster),
+            );
         }
     }
     claims
@@ -89,13 +105,20 @@ fn claims_of_others(
     let mut claims = BTreeMap::new();
     for (backup, label) in known {
         let id = label.cluster_id.as_deref();
-        let name = label.cluster_name.as_deref().or_else(|| names.get(id?).copied());
+        let name = label
+            .cluster_name
+            .as_deref()
+            .or_else(|| names.get(id?).copied());
         if let Some(other) = name.filter(|name| *name != our_name) {
             claims.insert(*backup, Claim::Cluster(other.to_owned()));
         } else if let (Some(id), Some(our_ids)) = (id, &our_ids)
             && !our_ids.contains(id)
         {
-            let claim = if label.cluster_name.is_some() { Claim::Namesake(id.to_owned()) } else { Claim::Unnamed };
+            let claim = if label.cluster_name.is_some() {
+                Claim::Namesake(id.to_owned())
+            } else {
+                Claim::Unnamed
+            };
             claims.insert(*backup, claim);
         }
     }
@@ -103,11 +126,21 @@ fn claims_of_others(
 }
 
 /// The name that goes with each etcd cluster ID, for the backups that give only the ID. Ours wins where two do.
-fn names_by_id<'a>(known: &Known<'a>, our_name: &'a str, lineage: Option<&'a Lineage>) -> BTreeMap<&'a str, &'a str> {
+fn names_by_id<'a>(
+    known: &Known<'a>,
+    our_name: &'a str,
+    lineage: Option<&'a Lineage>,
+) -> BTreeMap<&'a str, &'a str> {
     let mut names = BTreeMap::new();
-    names.extend(lineage.and_then(|lineage| lineage.current.as_deref()).map(|id| (id, our_name)));
+    names.extend(
+        lineage
+            .and_then(|lineage| lineage.current.as_deref())
+            .map(|id| (id, our_name)),
+    );
     for label in known.values() {
-        let Some(name) = label.cluster_name.as_deref() else { continue };
+        let Some(name) = label.cluster_name.as_deref() else {
+            continue;
+        };
         for id in label.cluster_id.iter().chain(&label.supersedes) {
             if name == our_name || !names.contains_key(id.as_str()) {
                 names.insert(id.as_str(), name);
@@ -126,14 +159,24 @@ fn own_ids(known: &Known, our_name: &str, lineage: &Lineage, now: Timestamp) -> 
             ids.extend(label.supersedes.iter().cloned());
         }
     }
-    let Some(current) = &lineage.current else { return ids };
-    let first_backup = known.iter().find(|(_, label)| label.cluster_id.as_ref() == Some(current));
+    let Some(current) = &lineage.current else {
+        return ids;
+    };
+    let first_backup = known
+        .iter()
+        .find(|(_, label)| label.cluster_id.as_ref() == Some(current));
     let first_backup = first_backup.map(|(name, _)| name.time);
-    let Some(began) = first_backup.into_iter().chain(lineage.serving_at).min() else { return ids };
+    let Some(began) = first_backup.into_iter().chain(lineage.serving_at).min() else {
+        return ids;
+    };
     // An earlier cluster that still takes backups was copied and not replaced, so they stay its own.
     for (name, label) in known {
         let is_later = name.time.duration_since(began) > SKEW && !is_future(name, now);
-        if let Some(id) = label.cluster_id.as_ref().filter(|id| is_later && *id != current) {
+        if let Some(id) = label
+            .cluster_id
+            .as_ref()
+            .filter(|id| is_later && *id != current)
+        {
             ids.remove(id);
         }
     }
@@ -143,14 +186,28 @@ fn own_ids(known: &Known, our_name: &str, lineage: &Lineage, now: Timestamp) -> 
 /// Why the newest of `catalog.entries` may not be the backup that the operator means by `latest`.
 fn doubt_about_latest(catalog: &Catalog, known: &Known, scope: &Scope) -> Option<String> {
     let newest = catalog.newest().map(|(name, _)| name);
-    let lineage = if let Scope::Own { lineage, .. } = scope { lineage.as_ref() } else { None };
-    for (name, claim) in catalog.whole_others().filter(|(name, _)| Some(*name) > newest) {
+    let lineage = if let Scope::Own { lineage, .. } = scope {
+        lineage.as_ref()
+    } else {
+        None
+    };
+    for (name, claim) in catalog
+        .whole_others()
+        .filter(|(name, _)| Some(*name) > newest)
+    {
         let supersedes = known.get(&name).map_or(&[][..], |label| &label.supersedes);
-        let is_successor = lineage.is_some_and(|lineage| supersedes.iter().any(|id| lineage.ids.contains(id)));
+        let is_successor =
+            lineage.is_some_and(|lineage| supersedes.iter().any(|id| lineage.ids.contains(id)));
         match claim {
-            Claim::Unreadable(why) => return Some(format!("the record of backup {name} cannot be read ({why})")),
+            Claim::Unreadable(why) => {
+                return Some(format!(
+                    "the record of backup {name} cannot be read ({why})"
+                ));
+            }
             Claim::Namesake(id) if is_successor => {
-                return Some(format!("backup {name} is of etcd cluster {id}, which was restored from this one"));
+                return Some(format!(
+                    "backup {name} is of etcd cluster {id}, which was restored from this one"
+                ));
             }
             _ => {}
         }
@@ -159,23 +216,36 @@ fn doubt_about_latest(catalog: &Catalog, known: &Known, scope: &Scope) -> Option
         return None;
     }
     if let Some(id) = unvouched_newest(catalog, known) {
-        return Some(format!("the newest backup names no cluster, and its etcd cluster {id} may be another's"));
+        return Some(format!(
+            "the newest backup names no cluster, and its etcd cluster {id} may be another's"
+        ));
     }
     // One cluster's IDs follow each other. Those of two clusters take turns.
-    let mut ids: Vec<_> = catalog.whole().filter_map(|(name, _)| known.get(&name)?.cluster_id.as_deref()).collect();
+    let mut ids: Vec<_> = catalog
+        .whole()
+        .filter_map(|(name, _)| known.get(&name)?.cluster_id.as_deref())
+        .collect();
     ids.dedup();
     let last = ids.pop()?;
     let other = ids.last().filter(|_| ids.contains(&last))?;
-    Some(format!("etcd clusters {other} and {last} have both been taking backups"))
+    Some(format!(
+        "etcd clusters {other} and {last} have both been taking backups"
+    ))
 }
 
 /// The etcd cluster ID of the newest backup, if others name the cluster and none of those goes with that ID.
 fn unvouched_newest<'a>(catalog: &Catalog, known: &Known<'a>) -> Option<&'a String> {
-    let newest = known.get(&catalog.newest()?.0).filter(|label| label.cluster_name.is_none())?;
+    let newest = known
+        .get(&catalog.newest()?.0)
+        .filter(|label| label.cluster_name.is_none())?;
     let id = newest.cluster_id.as_ref()?;
     let labels = catalog.whole().filter_map(|(name, _)| known.get(&name));
-    let named: Vec<_> = labels.filter(|label| label.cluster_name.is_some()).collect();
-    let is_vouched_for = named.iter().any(|label| label.cluster_id.as_ref() == Some(id));
+    let named: Vec<_> = labels
+        .filter(|label| label.cluster_name.is_some())
+        .collect();
+    let is_vouched_for = named
+        .iter()
+        .any(|label| label.cluster_id.as_ref() == Some(id));
     (!named.is_empty() && !is_vouched_for).then_some(id)
 }
 

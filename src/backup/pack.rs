@@ -32,7 +32,11 @@ pub(super) struct SnapshotCheck {
 
 impl SnapshotCheck {
     pub fn new() -> Self {
-        Self { hasher: Hasher::new(&SHA256), tail: Vec::new(), length: 0 }
+        Self {
+            hasher: Hasher::new(&SHA256),
+            tail: Vec::new(),
+            length: 0,
+        }
     }
 
     pub fn feed(&mut self, bytes: &[u8]) {
@@ -61,7 +65,10 @@ pub(super) async fn pack(mut snapshot: impl Chunks, sink: &mut Sink) -> Result<(
         anyhow::Ok(())
     };
     let compress = blocking(move || {
-        let (mut check, mut encoder) = (SnapshotCheck::new(), GzEncoder::new(Vec::new(), Compression::new(LEVEL)));
+        let (mut check, mut encoder) = (
+            SnapshotCheck::new(),
+            GzEncoder::new(Vec::new(), Compression::new(LEVEL)),
+        );
         while let Some(chunk) = to_compress.blocking_recv() {
             check.feed(&chunk);
             encoder.write_all(&chunk)?;
@@ -84,7 +91,10 @@ pub(super) async fn pack(mut snapshot: impl Chunks, sink: &mut Sink) -> Result<(
     let (read, check, sha256) = tokio::join!(read, compress, write);
     let (sha256, (), check) = (sha256?, read?, check?);
     let length = check.length;
-    ensure!(check.passes(), "the snapshot that etcd sent does not match its hash");
+    ensure!(
+        check.passes(),
+        "the snapshot that etcd sent does not match its hash"
+    );
     Ok((length, sha256))
 }
 

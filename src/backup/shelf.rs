@@ -71,13 +71,19 @@ impl Shelf {
     }
 
     pub fn with_scope(&self, scope: Scope) -> Self {
-        Self { scope: scope.into(), ..self.clone() }
+        Self {
+            scope: scope.into(),
+            ..self.clone()
+        }
     }
 
     /// The same shelf, for a cluster that knows its etcd cluster IDs and so can tell a namesake's backups from its own.
     pub fn with_lineage(&self, lineage: Option<Lineage>) -> Self {
         match &*self.scope {
-            Scope::Own { name, .. } => self.with_scope(Scope::Own { name: name.clone(), lineage }),
+            Scope::Own { name, .. } => self.with_scope(Scope::Own {
+                name: name.clone(),
+                lineage,
+            }),
             Scope::All | Scope::Source(_) => self.clone(),
         }
     }
@@ -97,9 +103,18 @@ impl Shelf {
 
     /// Fails with [`Unmounted`] where an empty answer might come from a bare mount point.
     pub async fn catalog(&self) -> Result<Catalog> {
-        let mut catalog = self.list().await.with_context(|| format!("cannot list {self}"))?;
-        ensure!(catalog.entries.len() <= MAX_BACKUPS, "{self} holds more than the limit of {MAX_BACKUPS} backups");
-        let labels = self.read_labels(&mut catalog).await.with_context(|| format!("cannot read {self}"))?;
+        let mut catalog = self
+            .list()
+            .await
+            .with_context(|| format!("cannot list {self}"))?;
+        ensure!(
+            catalog.entries.len() <= MAX_BACKUPS,
+            "{self} holds more than the limit of {MAX_BACKUPS} backups"
+        );
+        let labels = self
+            .read_labels(&mut catalog)
+            .await
+            .with_context(|| format!("cannot read {self}"))?;
         ownership::divide(&mut catalog, &labels, &self.scope, Timestamp::now());
         Ok(catalog)
     }
@@ -107,7 +122,11 @@ impl Shelf {
     pub async fn find_unmounted(&self) -> Result<Option<Unmounted>> {
         let key = self.key.clone();
         match self.place.clone() {
-            Place::Directory(host, root) => self.reads.run(move || find_unmounted(&host, &root, &key)).await,
+            Place::Directory(host, root) => {
+                self.reads
+                    .run(move || find_unmounted(&host, &root, &key))
+                    .await
+            }
             #[cfg(feature = "aws")]
             Place::S3(_) => Ok(None),
         }
@@ -120,7 +139,9 @@ impl Shelf {
         let mut catalog = Catalog::default();
         let found = |path: &str, size| catalog.add(path, size);
         match &self.place {
-            Place::Directory(host, root) => self.reads.list(host, &root.join(&self.key), found).await?,
+            Place::Directory(host, root) => {
+                self.reads.list(host, &root.join(&self.key), found).await?
+            }
             #[cfg(feature = "aws")]
             Place::S3(store) => store.list(self.key.as_str(), found).await?,
         }
@@ -133,7 +154,11 @@ impl Shelf {
         let mut unread = Vec::new();
         let mut cache = self.labels.lock().await;
         cache.retain(|name, _| catalog.entries.contains_key(name));
-        for (name, _) in catalog.entries.iter().filter(|(_, entry)| entry.has_details) {
+        for (name, _) in catalog
+            .entries
+            .iter()
+            .filter(|(_, entry)| entry.has_details)
+        {
             match cache.get(name) {
                 Some(label) => drop(labels.insert(*name, Ok(label.clone()))),
                 None => unread.push(*name),
@@ -161,9 +186,15 @@ impl Shelf {
     pub(super) async fn read(&self, path: &str) -> Result<Option<String>> {
         let full = self.full(path);
         match self.place.clone() {
-            Place::Directory(host, root) => self.reads.run(move || host.read_text(&root.join(full))).await,
+            Place::Directory(host, root) => {
+                self.reads
+                    .run(move || host.read_text(&root.join(full)))
+                    .await
+            }
             #[cfg(feature = "aws")]
-            Place::S3(store) => within(CALL_TIMEOUT, store.read(&full)).await.with_context(|| store.url(&full)),
+            Place::S3(store) => within(CALL_TIMEOUT, store.read(&full))
+                .await
+                .with_context(|| store.url(&full)),
         }
     }
 
@@ -172,7 +203,10 @@ impl Shelf {
         match self.place.clone() {
             Place::Directory(host, root) => {
                 let path = root.join(full);
-                let open = move || host.open_file(&path)?.with_context(|| format!("{path} does not exist"));
+                let open = move || {
+                    host.open_file(&path)?
+                        .with_context(|| format!("{path} does not exist"))
+                };
                 StoreFile::open(&self.reads, open).await.map(Source::File)
             }
             #[cfg(feature = "aws")]

@@ -6,8 +6,8 @@ use serde_json::json;
 use tracing::debug;
 
 use super::{
-    BackupName, CLUSTER_CREATED, Chunks, DAMAGED, DETAILS, Details, META, Origin, Place, SNAPSHOT, Shelf,
-    SnapshotAbandoned, Stalled, VERIFIED, Verdict,
+    BackupName, CLUSTER_CREATED, Chunks, DAMAGED, DETAILS, Details, META, Origin, Place, SNAPSHOT,
+    Shelf, SnapshotAbandoned, Stalled, VERIFIED, Verdict,
     details::{self, FORMAT_VERSION, Label},
     directory::StoreFile,
     pack::pack,
@@ -49,7 +49,12 @@ impl ShelfWriter {
                 packed => packed?,
             };
             sink.finish().await?;
-            let details = Details { format_version: FORMAT_VERSION, origin, snapshot_bytes, sha256 };
+            let details = Details {
+                format_version: FORMAT_VERSION,
+                origin,
+                snapshot_bytes,
+                sha256,
+            };
             self.publish(name, &details).await?;
             anyhow::Ok(details)
         };
@@ -74,15 +79,31 @@ impl ShelfWriter {
         self.put(&format!("{name}/{DETAILS}"), record).await?;
         self.shelf.labels.lock().await.insert(name, label);
         if self.shelf.read(CLUSTER_CREATED).await?.is_none() {
-            self.put(CLUSTER_CREATED, json!({"timestamp": name.time.as_nanosecond()}).to_string()).await?;
+            self.put(
+                CLUSTER_CREATED,
+                json!({"timestamp": name.time.as_nanosecond()}).to_string(),
+            )
+            .await?;
         }
-        self.put(&format!("{name}/{META}"), details::meta(&details.origin, name.time)).await
+        self.put(
+            &format!("{name}/{META}"),
+            details::meta(&details.origin, name.time),
+        )
+        .await
     }
 
     pub async fn record_verdict(&self, name: BackupName, damage: Option<String>) -> Result<()> {
         let file = if damage.is_some() { DAMAGED } else { VERIFIED };
-        let verdict = Verdict { format_version: FORMAT_VERSION, at: Timestamp::now(), damage };
-        self.put(&format!("{name}/{file}"), serde_json::to_string_pretty(&verdict)?).await?;
+        let verdict = Verdict {
+            format_version: FORMAT_VERSION,
+            at: Timestamp::now(),
+            damage,
+        };
+        self.put(
+            &format!("{name}/{file}"),
+            serde_json::to_string_pretty(&verdict)?,
+        )
+        .await?;
         // Damage outranks, so a pass must take an earlier finding away.
         let earlier = format!("{name}/{DAMAGED}");
         if file == VERIFIED && self.shelf.read(&earlier).await?.is_some() {
@@ -102,7 +123,9 @@ impl ShelfWriter {
             }
         }
         let outcome = format!("kept {} of them, which you may delete by hand", kept.len());
-        kept.into_iter().next().map_or(Ok(()), |first| Err(first.context(outcome)))
+        kept.into_iter()
+            .next()
+            .map_or(Ok(()), |first| Err(first.context(outcome)))
     }
 
     /// The meta file goes first, so that what is left is never taken for a backup.
@@ -113,7 +136,11 @@ impl ShelfWriter {
                 let (writer, directory) = (HostWriter::new(host), root.join(directory));
                 self.shelf
                     .writes
-                    .run(move || writer.remove(&directory.join(META)).and_then(|()| writer.remove_tree(&directory)))
+                    .run(move || {
+                        writer
+                            .remove(&directory.join(META))
+                            .and_then(|()| writer.remove_tree(&directory))
+                    })
                     .await
             }
             #[cfg(feature = "aws")]
@@ -130,7 +157,10 @@ impl ShelfWriter {
         let full = self.shelf.full(path);
         match self.shelf.place.clone() {
             Place::Directory(host, root) => {
-                self.shelf.writes.run(move || HostWriter::new(host).remove(&root.join(full))).await
+                self.shelf
+                    .writes
+                    .run(move || HostWriter::new(host).remove(&root.join(full)))
+                    .await
             }
             #[cfg(feature = "aws")]
             Place::S3(store) => StoreWriter::new(&store).delete(&full).await,
@@ -143,11 +173,17 @@ impl ShelfWriter {
             Place::Directory(host, root) => {
                 self.shelf
                     .writes
-                    .run(move || HostWriter::new(host).write(&root.join(full), content.as_bytes(), PRIVATE))
+                    .run(move || {
+                        HostWriter::new(host).write(&root.join(full), content.as_bytes(), PRIVATE)
+                    })
                     .await
             }
             #[cfg(feature = "aws")]
-            Place::S3(store) => StoreWriter::new(&store).put(&full, content, self.encryption).await,
+            Place::S3(store) => {
+                StoreWriter::new(&store)
+                    .put(&full, content, self.encryption)
+                    .await
+            }
         }
     }
 
@@ -160,9 +196,10 @@ impl ShelfWriter {
                 Ok(Sink::File(FileSink::new(file)))
             }
             #[cfg(feature = "aws")]
-            Place::S3(store) => {
-                StoreWriter::new(&store).upload(&full, self.encryption).await.map(|upload| Sink::S3(upload.into()))
-            }
+            Place::S3(store) => StoreWriter::new(&store)
+                .upload(&full, self.encryption)
+                .await
+                .map(|upload| Sink::S3(upload.into())),
         }
     }
 }

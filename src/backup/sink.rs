@@ -58,13 +58,19 @@ pub(super) struct FileSink {
 
 impl FileSink {
     pub fn new(file: StoreFile) -> Self {
-        Self { file, unsynced: 0, waited: Duration::ZERO }
+        Self {
+            file,
+            unsynced: 0,
+            waited: Duration::ZERO,
+        }
     }
 
     async fn write(&mut self, bytes: Vec<u8>) -> Result<()> {
         let began = Instant::now();
         self.unsynced += bytes.len();
-        self.file.run(move |mut file| file.write_all(&bytes)).await?;
+        self.file
+            .run(move |mut file| file.write_all(&bytes))
+            .await?;
         self.waited += began.elapsed();
         // A store that trickles would hold the snapshot open for hours.
         ensure!(self.waited <= PART_TIMEOUT, Stalled(PART_TIMEOUT));

@@ -26,7 +26,13 @@ pub struct Summary {
 impl Summary {
     /// Of a backup whose small files cannot be read.
     pub fn bare(name: BackupName, entry: Entry) -> Self {
-        Self { name, size_bytes: entry.size.unwrap_or(0), etcd_version: None, details: None, verification: None }
+        Self {
+            name,
+            size_bytes: entry.size.unwrap_or(0),
+            etcd_version: None,
+            details: None,
+            verification: None,
+        }
     }
 
     /// What a verification found wrong with it.
@@ -45,15 +51,27 @@ impl Shelf {
         )?;
         let etcd_version = match &details {
             Some(details) => Some(details.origin.etcd_version.clone()),
-            None => self.read(&format!("{name}/{META}")).await?.as_deref().and_then(details::version_in_meta),
+            None => self
+                .read(&format!("{name}/{META}"))
+                .await?
+                .as_deref()
+                .and_then(details::version_in_meta),
         };
-        Ok(Summary { etcd_version, details, verification: damaged.or(verified), ..Summary::bare(name, entry) })
+        Ok(Summary {
+            etcd_version,
+            details,
+            verification: damaged.or(verified),
+            ..Summary::bare(name, entry)
+        })
     }
 
     /// The refusal for a backup that a later release took. Text that names no version gives none.
     pub async fn later_format(&self, name: BackupName) -> Result<Option<anyhow::Error>> {
         let path = format!("{name}/{DETAILS}");
-        Ok(self.read(&path).await?.and_then(|text| details::refusal_if_later(&format!("{self}/{path}"), &text)))
+        Ok(self
+            .read(&path)
+            .await?
+            .and_then(|text| details::refusal_if_later(&format!("{self}/{path}"), &text)))
     }
 
     async fn read_json<T: serde::de::DeserializeOwned>(
@@ -61,8 +79,13 @@ impl Shelf {
         name: BackupName,
         file: Option<&str>,
     ) -> Result<Option<T>> {
-        let Some(path) = file.map(|file| format!("{name}/{file}")) else { return Ok(None) };
-        self.read(&path).await?.map(|text| details::parse(&format!("{self}/{path}"), &text)).transpose()
+        let Some(path) = file.map(|file| format!("{name}/{file}")) else {
+            return Ok(None);
+        };
+        self.read(&path)
+            .await?
+            .map(|text| details::parse(&format!("{self}/{path}"), &text))
+            .transpose()
     }
 
     /// Refuses another cluster's backup, and `latest` where it is unclear which that is.
@@ -76,14 +99,20 @@ impl Shelf {
             Some((entry, Claim::Unnamed)) => Some(entry),
             Some((_, Claim::Unreadable(why))) => bail!("{why}"),
             Some((_, Claim::Cluster(source))) => {
-                bail!("backup {name} is of cluster {source}; if you mean that one, add --from-cluster {source}")
+                bail!(
+                    "backup {name} is of cluster {source}; if you mean that one, add --from-cluster {source}"
+                )
             }
             Some((_, Claim::Namesake(id))) => bail!(
                 "backup {name} has this cluster's name, but is of another etcd cluster, {id}; if you mean that one, add --from-cluster {id}"
             ),
         };
         let entry = entry.filter(|entry| entry.is_whole());
-        self.summary(name, *entry.ok_or_else(|| anyhow!("{self} holds no whole backup named {name}"))?).await
+        self.summary(
+            name,
+            *entry.ok_or_else(|| anyhow!("{self} holds no whole backup named {name}"))?,
+        )
+        .await
     }
 
     fn latest(&self, catalog: &Catalog) -> Result<BackupName> {

@@ -33,7 +33,9 @@ struct Incoming {
 impl Read for Incoming {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.current.is_empty() {
-            let Some(chunk) = self.chunks.blocking_recv() else { return Ok(0) };
+            let Some(chunk) = self.chunks.blocking_recv() else {
+                return Ok(0);
+            };
             self.current = chunk;
         }
         (&mut self.current).reader().read(buffer)
@@ -55,15 +57,29 @@ impl Shelf {
             }
             anyhow::Ok(hex::encode(hasher.finish()))
         };
-        let recorded = backup.details.as_ref().map_or(u64::MAX, |details| details.snapshot_bytes);
+        let recorded = backup
+            .details
+            .as_ref()
+            .map_or(u64::MAX, |details| details.snapshot_bytes);
         let (sha256, unpacked) = tokio::join!(
             download,
-            blocking(move || decompress(Incoming { chunks, current: Bytes::new() }, file, recorded, room))
+            blocking(move || decompress(
+                Incoming {
+                    chunks,
+                    current: Bytes::new()
+                },
+                file,
+                recorded,
+                room
+            ))
         );
         // A download that broke off looks like damage to the decoder, so it is asked first.
         let (sha256, ()) = (sha256?, unpacked?);
         ensure!(
-            backup.details.as_ref().is_none_or(|details| details.sha256 == sha256),
+            backup
+                .details
+                .as_ref()
+                .is_none_or(|details| details.sha256 == sha256),
             Damaged("it does not match its recorded checksum".to_owned())
         );
         Ok(())
@@ -71,28 +87,44 @@ impl Shelf {
 }
 
 fn decompress(incoming: Incoming, mut file: File, recorded: u64, room: u64) -> Result<()> {
-    let (mut decoder, mut check, mut block) = (MultiGzDecoder::new(incoming), SnapshotCheck::new(), vec![0; BLOCK]);
+    let (mut decoder, mut check, mut block) = (
+        MultiGzDecoder::new(incoming),
+        SnapshotCheck::new(),
+        vec![0; BLOCK],
+    );
     loop {
-        let length = decoder.read(&mut block).map_err(|error| Damaged(format!("it does not decompress ({error})")))?;
+        let length = decoder
+            .read(&mut block)
+            .map_err(|error| Damaged(format!("it does not decompress ({error})")))?;
         if length == 0 {
             break;
         }
         check.feed(&block[..length]);
         ensure!(
             check.length <= recorded,
-            Damaged(format!("it decompresses to more than its recorded {recorded} bytes"))
+            Damaged(format!(
+                "it decompresses to more than its recorded {recorded} bytes"
+            ))
         );
         ensure!(
             check.length <= room,
             "there is not enough free space: the volume has room to restore {} MiB",
             room >> 20
         );
-        file.write_all(&block[..length]).context("cannot write the snapshot")?;
+        file.write_all(&block[..length])
+            .context("cannot write the snapshot")?;
     }
-    ensure!(check.passes(), Damaged("the snapshot does not match the hash at its end".to_owned()));
+    ensure!(
+        check.passes(),
+        Damaged("the snapshot does not match the hash at its end".to_owned())
+    );
     // etcdutl would fail on it too, but in the words that it has for any file that it cannot open.
     let mut magic = [0; 4];
-    file.read_exact_at(&mut magic, MAGIC_OFFSET).context("cannot read the snapshot back")?;
-    ensure!(magic == BBOLT_MAGIC.to_ne_bytes(), Damaged("it holds no etcd database".to_owned()));
+    file.read_exact_at(&mut magic, MAGIC_OFFSET)
+        .context("cannot read the snapshot back")?;
+    ensure!(
+        magic == BBOLT_MAGIC.to_ne_bytes(),
+        Damaged("it holds no etcd database".to_owned())
+    );
     Ok(())
 }

@@ -17,14 +17,25 @@ use crate::{
 /// KUBEBOOT_* variable. A flag beats a variable, which beats the file. Only the file has `volumes`, `peers`
 /// and `etcdClusters`. A package puts the manual in /usr/share/doc/kubeboot.
 #[derive(Parser)]
-#[command(name = "kubeboot", version, args_override_self = true, max_term_width = 120)]
+#[command(
+    name = "kubeboot",
+    version,
+    args_override_self = true,
+    max_term_width = 120
+)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Option<Command>,
     #[command(flatten)]
     pub run: RunArgs,
     /// The config file [default: /etc/kubeboot/config.yaml, if it exists]
-    #[arg(long, global = true, value_name = "FILE", env = "KUBEBOOT_CONFIG", hide_env = true)]
+    #[arg(
+        long,
+        global = true,
+        value_name = "FILE",
+        env = "KUBEBOOT_CONFIG",
+        hide_env = true
+    )]
     pub config: Option<PathBuf>,
     /// Show what would be done, and change nothing
     #[arg(long, global = true, num_args = 0..=1, require_equals = true, default_missing_value = "true", default_value = "false", hide_default_value = true, hide_possible_values = true, value_name = "BOOL", action = clap::ArgAction::Set)]
@@ -180,17 +191,26 @@ impl Cli {
 
     fn from_arguments(arguments: impl IntoIterator<Item = OsString>) -> Result<Self, clap::Error> {
         let command = Self::definition();
-        let arguments: Vec<_> = arguments.into_iter().map(|argument| with_two_dashes(&command, argument)).collect();
+        let arguments: Vec<_> = arguments
+            .into_iter()
+            .map(|argument| with_two_dashes(&command, argument))
+            .collect();
         Self::from_arg_matches(&command.try_get_matches_from(arguments)?)
     }
 }
 
 /// Turns Go's spelling, `-master=true`, into ours.
 fn with_two_dashes(command: &clap::Command, argument: OsString) -> OsString {
-    let name = argument.to_str().and_then(|text| text.strip_prefix('-')?.split('=').next());
+    let name = argument
+        .to_str()
+        .and_then(|text| text.strip_prefix('-')?.split('=').next());
     if name.is_some_and(|name| {
         command.get_arguments().any(|known| {
-            known.get_long().into_iter().chain(known.get_all_aliases().unwrap_or_default()).any(|long| long == name)
+            known
+                .get_long()
+                .into_iter()
+                .chain(known.get_all_aliases().unwrap_or_default())
+                .any(|long| long == name)
         })
     }) {
         [OsString::from("-"), argument].into_iter().collect()
@@ -201,7 +221,10 @@ fn with_two_dashes(command: &clap::Command, argument: OsString) -> OsString {
 
 /// A directory that the command line names, as a host path.
 pub fn host_directory(given: &std::path::Path) -> anyhow::Result<HostPath> {
-    std::path::absolute(given)?.to_string_lossy().parse().map_err(anyhow::Error::msg)
+    std::path::absolute(given)?
+        .to_string_lossy()
+        .parse()
+        .map_err(anyhow::Error::msg)
 }
 
 #[cfg(test)]
@@ -209,16 +232,22 @@ mod tests {
     use super::*;
 
     fn settings(line: &str) -> String {
-        format!("{:?}", Cli::from_arguments(line.split(' ').map(OsString::from)).unwrap().settings)
+        format!(
+            "{:?}",
+            Cli::from_arguments(line.split(' ').map(OsString::from))
+                .unwrap()
+                .settings
+        )
     }
 
     #[test]
     fn every_spelling_of_a_flag_means_the_same() {
         let plain = settings("kubeboot plan --master --cluster-id a.b --v 4");
         assert!(plain.contains("master: Some(Switch(true))"), "{plain}");
-        for line in
-            ["kubeboot -master=true -cluster-id=a.b -v=4", "kubeboot --master=false --master -cluster-id a.b -v 4 run"]
-        {
+        for line in [
+            "kubeboot -master=true -cluster-id=a.b -v=4",
+            "kubeboot --master=false --master -cluster-id a.b -v 4 run",
+        ] {
             assert_eq!(settings(line), plain, "{line}");
         }
     }

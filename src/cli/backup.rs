@@ -25,9 +25,13 @@ pub async fn dispatch(context: &Context, command: BackupCommand) -> Result<u8> {
         BackupCommand::Create { key } => create(context, key).await,
         BackupCommand::List { key, source } => backup_list::list(context, key, &source).await,
         BackupCommand::Verify { key, name, source } => verify(context, key, name, &source).await,
-        BackupCommand::Restore { key, name, source, confirm, .. } => {
-            restore(context, key, name, &source, &confirm).await
-        }
+        BackupCommand::Restore {
+            key,
+            name,
+            source,
+            confirm,
+            ..
+        } => restore(context, key, name, &source, &confirm).await,
     }
 }
 
@@ -61,15 +65,26 @@ async fn check_mounted(shelf: &Shelf) -> Result<()> {
 async fn create(context: &Context, key: ClusterKey) -> Result<u8> {
     let survey = context.survey().await?;
     let shelf = shelf(&survey, &key)?;
-    let take = inspect(&survey, &key).await?.backup().with_context(|| subject(&key))?;
-    let change = [Change::new("backup", format!("take a backup to {shelf}"), "the operator says so")];
+    let take = inspect(&survey, &key)
+        .await?
+        .backup()
+        .with_context(|| subject(&key))?;
+    let change = [Change::new(
+        "backup",
+        format!("take a backup to {shelf}"),
+        "the operator says so",
+    )];
     if context.dry_run {
         output::changes(context.output, true, &change);
         return Ok(DONE);
     }
     let taken = async {
         check_mounted(&shelf).await?;
-        take.run(&ShelfWriter::new(shelf, context.settings.backups.encryption)).await
+        take.run(&ShelfWriter::new(
+            shelf,
+            context.settings.backups.encryption,
+        ))
+        .await
     };
     let name = context.journal_failure(&backup_subject(&key), &change[0], taken.await)?;
     context.journal(&backup_subject(&key), &change);
@@ -80,16 +95,26 @@ async fn create(context: &Context, key: ClusterKey) -> Result<u8> {
     Ok(DONE)
 }
 
-async fn verify(context: &Context, key: ClusterKey, choice: Choice, source: &BackupSource) -> Result<u8> {
+async fn verify(
+    context: &Context,
+    key: ClusterKey,
+    choice: Choice,
+    source: &BackupSource,
+) -> Result<u8> {
     let survey = context.survey().await?;
     let shelf = source_shelf(&survey, &key, source)?;
     // A backup that cannot be found or read is named as such, whatever state the member is in.
     let inspection = inspect(&survey, &key).await;
-    let shelf = inspection.as_ref().map_or(shelf.clone(), |inspection| inspection.own_part_of(&shelf));
+    let shelf = inspection
+        .as_ref()
+        .map_or(shelf.clone(), |inspection| inspection.own_part_of(&shelf));
     let backup = shelf.find(&shelf.catalog().await?, choice).await?;
     let verifier = inspection?.verifier();
-    let mut change =
-        Change::new("verify-backup", format!("restore {} into scratch space", backup.name), "the operator says so");
+    let mut change = Change::new(
+        "verify-backup",
+        format!("restore {} into scratch space", backup.name),
+        "the operator says so",
+    );
     if !context.dry_run {
         let (host, writer) = (
             HostWriter::new(context.settings.host.clone()),
@@ -109,8 +134,10 @@ async fn verify(context: &Context, key: ClusterKey, choice: Choice, source: &Bac
         } else {
             "not marked verified, since no quorum can compare its hashes"
         };
-        change.reason =
-            format!("{verdict}: it serves {} keys at revision {}, {against}", contents.keys, contents.revision);
+        change.reason = format!(
+            "{verdict}: it serves {} keys at revision {}, {against}",
+            contents.keys, contents.revision
+        );
     }
     output::changes(context.output, context.dry_run, &[change]);
     Ok(DONE)
@@ -146,15 +173,23 @@ pub async fn rebuild(
         holdings.iter().for_each(print);
     }
     context.check(confirm, survey)?;
-    let restore = Restore::plan(&planner, inspection, request).await.context("nothing was changed")?;
+    let restore = Restore::plan(&planner, inspection, request)
+        .await
+        .context("nothing was changed")?;
     let mut changes = restore.changes();
     // The command may be cut short, and the journal must show that it was begun.
-    let begun = changes
-        .first()
-        .map(|first| Change::new("begin-restore", format!("begin to {}", first.summary), "the operator says so"));
+    let begun = changes.first().map(|first| {
+        Change::new(
+            "begin-restore",
+            format!("begin to {}", first.summary),
+            "the operator says so",
+        )
+    });
     context.journal(&subject(key), begun.as_slice());
     if !context.dry_run {
-        let restored = restore.run(planner, HostWriter::new(context.settings.host.clone())).await;
+        let restored = restore
+            .run(planner, HostWriter::new(context.settings.host.clone()))
+            .await;
         match changes.first() {
             Some(first) => context.journal_failure(&subject(key), first, restored)?,
             None => restored?,

@@ -21,11 +21,16 @@ use crate::{
 
 pub async fn list(context: &Context, key: ClusterKey, source: &BackupSource) -> Result<u8> {
     let identity = Identity::find(&context.settings).await?;
-    let place = identity.backup_store(&context.settings).ok_or_else(no_store)?;
+    let place = identity
+        .backup_store(&context.settings)
+        .ok_or_else(no_store)?;
     let scope = match &source.from_cluster {
         Some(cluster) => Scope::Source(cluster.to_string()),
         None => match identity.cluster(&context.settings).await {
-            Ok(cluster) => Scope::Own { name: cluster.to_string(), lineage: None },
+            Ok(cluster) => Scope::Own {
+                name: cluster.to_string(),
+                lineage: None,
+            },
             Err(_) => Scope::All,
         },
     };
@@ -47,7 +52,11 @@ pub async fn list(context: &Context, key: ClusterKey, source: &BackupSource) -> 
             Summary::bare(name, entry)
         })
     };
-    let backups: Vec<_> = stream::iter(listed).map(summary).buffered(READS).collect().await;
+    let backups: Vec<_> = stream::iter(listed)
+        .map(summary)
+        .buffered(READS)
+        .collect()
+        .await;
     if backups.is_empty() {
         warn!("{shelf} holds no backup, or does not exist");
     }
@@ -61,8 +70,13 @@ pub async fn list(context: &Context, key: ClusterKey, source: &BackupSource) -> 
 /// The column of clusters appears only where they differ.
 fn print_table(backups: &[Summary]) {
     let clusters: BTreeSet<_> = backups.iter().map(cluster_of).collect();
-    let mut rows =
-        vec![["NAME", "AGE", "SIZE", "REVISION", "KEYS", "ETCD", "VERIFIED", "CLUSTER"].map(String::from).to_vec()];
+    let mut rows = vec![
+        [
+            "NAME", "AGE", "SIZE", "REVISION", "KEYS", "ETCD", "VERIFIED", "CLUSTER",
+        ]
+        .map(String::from)
+        .to_vec(),
+    ];
     rows.extend(backups.iter().map(cells));
     if clusters.len() < 2 {
         rows.iter_mut().for_each(|row| drop(row.pop()));
@@ -71,17 +85,26 @@ fn print_table(backups: &[Summary]) {
 }
 
 fn cluster_of(backup: &Summary) -> String {
-    let Some(details) = &backup.details else { return "-".to_owned() };
-    format!("{} ({})", details.origin.cluster_name.as_deref().unwrap_or("-"), details.origin.cluster_id)
+    let Some(details) = &backup.details else {
+        return "-".to_owned();
+    };
+    format!(
+        "{} ({})",
+        details.origin.cluster_name.as_deref().unwrap_or("-"),
+        details.origin.cluster_id
+    )
 }
 
 fn cells(backup: &Summary) -> Vec<String> {
     let origin = backup.details.as_ref().map(|details| &details.origin);
     let or_dash = |text: Option<String>| text.unwrap_or("-".to_owned());
-    let verified = backup.verification.as_ref().map_or("no".to_owned(), |verdict| match &verdict.damage {
-        Some(damage) => format!("DAMAGED: {damage}"),
-        None => format!("{} ago", output::age(verdict.at)),
-    });
+    let verified = backup
+        .verification
+        .as_ref()
+        .map_or("no".to_owned(), |verdict| match &verdict.damage {
+            Some(damage) => format!("DAMAGED: {damage}"),
+            None => format!("{} ago", output::age(verdict.at)),
+        });
     vec![
         backup.name.to_string(),
         output::age(backup.name.time),

@@ -27,7 +27,12 @@ pub async fn dispatch(context: &Context, command: EtcdCommand) -> Result<u8> {
         EtcdCommand::Found { key, gone, confirm } => found(context, key, &gone, &confirm).await,
         EtcdCommand::Rejoin { key, confirm } => rejoin(context, key, &confirm).await,
         EtcdCommand::Start { key, confirm } => start(context, key, &confirm).await,
-        EtcdCommand::Recover { key, gone, accept_older, confirm } => {
+        EtcdCommand::Recover {
+            key,
+            gone,
+            accept_older,
+            confirm,
+        } => {
             let request = Request::Recover { gone, accept_older };
             backup::rebuild(context, &context.survey().await?, &key, request, &confirm).await
         }
@@ -37,29 +42,50 @@ pub async fn dispatch(context: &Context, command: EtcdCommand) -> Result<u8> {
 pub fn planner(survey: &Survey, key: &ClusterKey) -> Result<EtcdPlanner> {
     let keys = survey.wiring.keys();
     if !keys.contains(key) {
-        let is_left_alone = |finding: &&Finding| finding.subject == subject(key) && !finding.state.is_settled();
+        let is_left_alone =
+            |finding: &&Finding| finding.subject == subject(key) && !finding.state.is_settled();
         if let Some(finding) = survey.report.conditions.iter().find(is_left_alone) {
-            bail!("{} is left alone on this node: {}", finding.subject, finding.detail);
+            bail!(
+                "{} is left alone on this node: {}",
+                finding.subject,
+                finding.detail
+            );
         }
-        let others =
-            if keys.is_empty() { survey.report.open_points() } else { format!("it has {}", join(&keys, ", ")) };
+        let others = if keys.is_empty() {
+            survey.report.open_points()
+        } else {
+            format!("it has {}", join(&keys, ", "))
+        };
         bail!("this node has no member of etcd cluster {key}: {others}");
     }
     Ok(survey.wiring.etcd(key.clone()))
 }
 
 pub async fn inspect(survey: &Survey, key: &ClusterKey) -> Result<Inspection> {
-    planner(survey, key)?.inspect().await.with_context(|| subject(key))
+    planner(survey, key)?
+        .inspect()
+        .await
+        .with_context(|| subject(key))
 }
 
 /// Of the one cluster, or of all, `main` first.
-async fn inspect_each(survey: &Survey, key: Option<ClusterKey>) -> Result<Vec<(ClusterKey, Inspection)>> {
+async fn inspect_each(
+    survey: &Survey,
+    key: Option<ClusterKey>,
+) -> Result<Vec<(ClusterKey, Inspection)>> {
     let mut keys = key.map_or_else(|| Vec::from_iter(survey.wiring.keys()), |key| vec![key]);
     keys.sort_by_key(ClusterKey::rank);
     if keys.is_empty() {
-        bail!("this node has no etcd member: {}", survey.report.open_points());
+        bail!(
+            "this node has no etcd member: {}",
+            survey.report.open_points()
+        );
     }
-    try_join_all(keys.into_iter().map(async |key| Ok((key.clone(), inspect(survey, &key).await?)))).await
+    try_join_all(
+        keys.into_iter()
+            .map(async |key| Ok((key.clone(), inspect(survey, &key).await?))),
+    )
+    .await
 }
 
 /// Exits 1 if a member does not serve, or a cluster may be missing from the list.
@@ -67,26 +93,58 @@ async fn members(context: &Context, key: Option<ClusterKey>) -> Result<u8> {
     let survey = context.survey().await?;
     let doubt = survey.doubt().filter(|_| key.is_none());
     let inspections = inspect_each(&survey, key).await?;
-    let clusters = join_all(inspections.iter().map(async |(key, inspection)| (key, inspection.members().await))).await;
+    let clusters = join_all(
+        inspections
+            .iter()
+            .map(async |(key, inspection)| (key, inspection.members().await)),
+    )
+    .await;
     if context.output == Output::Json {
-        let listed: Vec<_> = clusters.iter().map(|(key, members)| json!({"key": key, "members": members})).collect();
+        let listed: Vec<_> = clusters
+            .iter()
+            .map(|(key, members)| json!({"key": key, "members": members}))
+            .collect();
         print(json!({"formatVersion": FORMAT_VERSION, "clusters": listed}));
     } else {
-        let heading =
-            ["CLUSTER", "MEMBER", "ID", "ROLE", "VERSION", "LAG", "SIZE", "ALARMS", "HEALTH"].map(String::from).into();
-        let rows = clusters.iter().flat_map(|(key, members)| members.iter().map(move |member| cells(key, member)));
+        let heading = [
+            "CLUSTER", "MEMBER", "ID", "ROLE", "VERSION", "LAG", "SIZE", "ALARMS", "HEALTH",
+        ]
+        .map(String::from)
+        .into();
+        let rows = clusters
+            .iter()
+            .flat_map(|(key, members)| members.iter().map(move |member| cells(key, member)));
         output::table(&std::iter::once(heading).chain(rows).collect::<Vec<_>>());
     }
     if let Some(doubt) = doubt {
         bail!("not every member on this node could be looked at: {doubt}");
     }
-    Ok(if clusters.iter().flat_map(|(_, members)| members).all(|member| member.healthy) { DONE } else { FAILED })
+    Ok(
+        if clusters
+            .iter()
+            .flat_map(|(_, members)| members)
+            .all(|member| member.healthy)
+        {
+            DONE
+        } else {
+            FAILED
+        },
+    )
 }
 
 fn cells(key: &ClusterKey, member: &MemberRow) -> Vec<String> {
-    let or_dash = |text: Option<String>| text.filter(|text| !text.is_empty()).unwrap_or("-".to_owned());
-    let quota = if member.quota_is_known { (member.quota_bytes >> 20).to_string() } else { "?".to_owned() };
-    let size = member.size_bytes.map(|bytes| format!("{:.1}/{quota} MiB", bytes as f64 / f64::from(1 << 20)));
+    let or_dash = |text: Option<String>| {
+        text.filter(|text| !text.is_empty())
+            .unwrap_or("-".to_owned())
+    };
+    let quota = if member.quota_is_known {
+        (member.quota_bytes >> 20).to_string()
+    } else {
+        "?".to_owned()
+    };
+    let size = member
+        .size_bytes
+        .map(|bytes| format!("{:.1}/{quota} MiB", bytes as f64 / f64::from(1 << 20)));
     vec![
         key.to_string(),
         member.name.to_string(),
@@ -101,14 +159,20 @@ fn cells(key: &ClusterKey, member: &MemberRow) -> Vec<String> {
 }
 
 async fn env(context: &Context, key: ClusterKey) -> Result<u8> {
-    let variables = inspect(&context.survey().await?, &key).await?.environment().with_context(|| subject(&key))?;
+    let variables = inspect(&context.survey().await?, &key)
+        .await?
+        .environment()
+        .with_context(|| subject(&key))?;
     match context.output {
         Output::Json => print(
             json!({"formatVersion": FORMAT_VERSION, "variables": std::collections::BTreeMap::from_iter(variables)}),
         ),
-        Output::Text => variables
-            .iter()
-            .for_each(|(name, value)| print(format_args!("export {name}='{}'", value.replace('\'', r"'\''")))),
+        Output::Text => variables.iter().for_each(|(name, value)| {
+            print(format_args!(
+                "export {name}='{}'",
+                value.replace('\'', r"'\''")
+            ))
+        }),
     }
     Ok(DONE)
 }
@@ -126,25 +190,45 @@ async fn safe_to_stop(context: &Context) -> Result<u8> {
         bail!("cannot tell, since not every member on this node could be looked at: {doubt}");
     }
     if context.output == Output::Json {
-        let clusters: Vec<_> =
-            verdicts.iter().map(|(key, (safe, detail))| json!({"key": key, "safe": safe, "detail": detail})).collect();
+        let clusters: Vec<_> = verdicts
+            .iter()
+            .map(|(key, (safe, detail))| json!({"key": key, "safe": safe, "detail": detail}))
+            .collect();
         print(json!({"formatVersion": FORMAT_VERSION, "safe": is_safe, "clusters": clusters}));
     } else {
         for (key, (safe, detail)) in &verdicts {
-            print(format_args!("{}: {}: {detail}", subject(key), if *safe { "safe" } else { "not safe" }));
+            print(format_args!(
+                "{}: {}: {detail}",
+                subject(key),
+                if *safe { "safe" } else { "not safe" }
+            ));
         }
     }
     Ok(if is_safe { DONE } else { FAILED })
 }
 
-async fn found(context: &Context, key: ClusterKey, gone: &[MemberName], confirm: &Confirm) -> Result<u8> {
+async fn found(
+    context: &Context,
+    key: ClusterKey,
+    gone: &[MemberName],
+    confirm: &Confirm,
+) -> Result<u8> {
     let survey = context.survey().await?;
     context.check(confirm, &survey)?;
     let action = inspect(&survey, &key).await?.found(gone)?;
     if !context.dry_run {
-        EtcdExecutor { writer: HostWriter::new(context.settings.host.clone()), backups: None }.execute(&action).await?;
+        EtcdExecutor {
+            writer: HostWriter::new(context.settings.host.clone()),
+            backups: None,
+        }
+        .execute(&action)
+        .await?;
     }
-    report(context, &key, action.describe().then("the founders' agents start etcd"))
+    report(
+        context,
+        &key,
+        action.describe().then("the founders' agents start etcd"),
+    )
 }
 
 async fn rejoin(context: &Context, key: ClusterKey, confirm: &Confirm) -> Result<u8> {
@@ -156,7 +240,9 @@ async fn rejoin(context: &Context, key: ClusterKey, confirm: &Confirm) -> Result
     }
     let rejoin = Rejoin::plan(inspection).context("nothing was changed")?;
     if !context.dry_run {
-        rejoin.run(&HostWriter::new(context.settings.host.clone())).await?;
+        rejoin
+            .run(&HostWriter::new(context.settings.host.clone()))
+            .await?;
     }
     report(context, &key, rejoin.describe())
 }
@@ -166,7 +252,9 @@ async fn start(context: &Context, key: ClusterKey, confirm: &Confirm) -> Result<
     context.check(confirm, &survey)?;
     let start = Start::plan(&inspect(&survey, &key).await?).context("nothing was changed")?;
     if !context.dry_run {
-        start.run(&HostWriter::new(context.settings.host.clone())).await?;
+        start
+            .run(&HostWriter::new(context.settings.host.clone()))
+            .await?;
     }
     report(context, &key, start.describe())
 }

@@ -28,7 +28,10 @@ pub fn write(host: Host, share: &Path) -> Result<u8> {
         let places = [
             (Shell::Bash, format!("bash-completion/completions/{name}")),
             (Shell::Zsh, format!("zsh/vendor-completions/_{name}")),
-            (Shell::Fish, format!("fish/vendor_completions.d/{name}.fish")),
+            (
+                Shell::Fish,
+                format!("fish/vendor_completions.d/{name}.fish"),
+            ),
         ];
         for (shell, path) in places {
             let mut script = Vec::new();

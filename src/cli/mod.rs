@@ -47,15 +47,33 @@ pub async fn main() -> ExitCode {
     let cli = Cli::from_environment();
     let cannot_tell = matches!(
         cli.command,
-        Some(Command::Etcd(EtcdCommand::SafeToStop) | Command::Status { .. } | Command::Doctor { .. })
+        Some(
+            Command::Etcd(EtcdCommand::SafeToStop)
+                | Command::Status { .. }
+                | Command::Doctor { .. }
+        )
     );
     ExitCode::from(dispatch(cli).await.unwrap_or_else(|error| {
         output::complain(&error);
-        if cannot_tell || error.is::<Usage>() { BAD_USAGE } else { FAILED }
+        if cannot_tell || error.is::<Usage>() {
+            BAD_USAGE
+        } else {
+            FAILED
+        }
     }))
 }
 
-async fn dispatch(Cli { command, run, config: file, dry_run, output, mut settings, protokube }: Cli) -> Result<u8> {
+async fn dispatch(
+    Cli {
+        command,
+        run,
+        config: file,
+        dry_run,
+        output,
+        mut settings,
+        protokube,
+    }: Cli,
+) -> Result<u8> {
     let usage = |error: anyhow::Error| Usage(format!("{error:#}"));
     let mut warnings = protokube.apply(&mut settings).map_err(Usage)?;
     let host = || config::open_host(&settings).map_err(usage);
@@ -65,36 +83,61 @@ async fn dispatch(Cli { command, run, config: file, dry_run, output, mut setting
             return pki::init(host()?, directory, dry_run, output).await;
         }
         Some(Command::Manuals { directory }) => return manuals::write(host()?, directory),
-        Some(Command::Doctor { offline: true }) => return status::doctor_offline(settings, file.as_deref(), output),
+        Some(Command::Doctor { offline: true }) => {
+            return status::doctor_offline(settings, file.as_deref(), output);
+        }
         _ => {}
     }
     let needs_cloud = !matches!(
         command,
-        Some(Command::Backup(BackupCommand::List { .. }) | Command::Status { .. } | Command::History)
+        Some(
+            Command::Backup(BackupCommand::List { .. }) | Command::Status { .. } | Command::History
+        )
     );
-    let settings = Arc::new(match config::load(settings.clone(), file.as_deref(), needs_cloud) {
-        // A slip in the file must not hide the agent that still runs on its last version.
-        Err(error) if matches!(command, Some(Command::Status { .. } | Command::History)) => {
-            warnings.push(format!("going on without the config file: {error:#}"));
-            config::without_file(settings).map_err(usage)?
-        }
-        loaded => loaded.map_err(usage)?,
-    });
+    let settings = Arc::new(
+        match config::load(settings.clone(), file.as_deref(), needs_cloud) {
+            // A slip in the file must not hide the agent that still runs on its last version.
+            Err(error) if matches!(command, Some(Command::Status { .. } | Command::History)) => {
+                warnings.push(format!("going on without the config file: {error:#}"));
+                config::without_file(settings).map_err(usage)?
+            }
+            loaded => loaded.map_err(usage)?,
+        },
+    );
     output::start_logging(settings.verbosity, settings.log_format);
-    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    let context = Context { settings, output, dry_run };
+    warnings
+        .iter()
+        .for_each(|warning| tracing::warn!("{warning}"));
+    let context = Context {
+        settings,
+        output,
+        dry_run,
+    };
     match command.unwrap_or(Command::Run(RunArgs::default())) {
         Command::Run(after) if !dry_run => {
-            run::run(&context, RunArgs { once: after.once.or(run.once), timeout: after.timeout.or(run.timeout) }).await
+            run::run(
+                &context,
+                RunArgs {
+                    once: after.once.or(run.once),
+                    timeout: after.timeout.or(run.timeout),
+                },
+            )
+            .await
         }
-        Command::Run(_) | Command::Plan => Ok(output::report(output, &app::plan(&context.settings).await)),
-        Command::Status { wait, timeout } => status::status(&context, wait.then_some(timeout.0)).await,
+        Command::Run(_) | Command::Plan => {
+            Ok(output::report(output, &app::plan(&context.settings).await))
+        }
+        Command::Status { wait, timeout } => {
+            status::status(&context, wait.then_some(timeout.0)).await
+        }
         Command::History => status::history(&context.settings.host, output),
         Command::Doctor { .. } => status::doctor(&context).await,
         Command::Manuals { directory } => manuals::write(context.settings.host.clone(), &directory),
         Command::Etcd(command) => etcd::dispatch(&context, command).await,
         Command::Backup(command) => backup::dispatch(&context, command).await,
-        Command::Volume(VolumeCommand::Format { id, confirm }) => volume::format(&context, &id, &confirm).await,
+        Command::Volume(VolumeCommand::Format { id, confirm }) => {
+            volume::format(&context, &id, &confirm).await
+        }
         Command::Pki(PkiCommand::Export { directory } | PkiCommand::Init { directory }) => {
             pki::export(&context, &directory).await
         }
@@ -106,14 +149,21 @@ impl Context {
     async fn survey(&self) -> Result<Survey> {
         ensure!(
             self.settings.master,
-            Usage("this command is for a master: pass --master, or set `master` in the config file".to_owned())
+            Usage(
+                "this command is for a master: pass --master, or set `master` in the config file"
+                    .to_owned()
+            )
         );
         Survey::take(&self.settings).await
     }
 
     /// Notes what an operator's command has changed. The change stands even if that fails.
     fn journal(&self, subject: &str, changes: &[Change]) {
-        self.append_to_journal(changes.iter().map(|change| Deed::new(subject, change, None)));
+        self.append_to_journal(
+            changes
+                .iter()
+                .map(|change| Deed::new(subject, change, None)),
+        );
     }
 
     /// Notes that an operator's command has failed, if it has, and passes its result on.
@@ -129,7 +179,10 @@ impl Context {
             return;
         }
         let writer = HostWriter::new(self.settings.host.clone());
-        if let Err(error) = deeds.into_iter().try_for_each(|deed| journal::append(&writer, deed)) {
+        if let Err(error) = deeds
+            .into_iter()
+            .try_for_each(|deed| journal::append(&writer, deed))
+        {
             tracing::warn!("this is not in the journal: {error:#}");
         }
     }
@@ -138,13 +191,14 @@ impl Context {
     fn check(&self, Confirm { confirm }: &Confirm, survey: &Survey) -> Result<()> {
         let cluster = &survey.wiring.cluster;
         match confirm {
-            Some(named) if named != cluster => {
-                Err(Usage(format!("--confirm names {named}, but this node belongs to {cluster}; nothing was changed"))
-                    .into())
-            }
-            None if !self.dry_run => {
-                Err(Usage(format!("nothing was changed; to go ahead, add --confirm {cluster}")).into())
-            }
+            Some(named) if named != cluster => Err(Usage(format!(
+                "--confirm names {named}, but this node belongs to {cluster}; nothing was changed"
+            ))
+            .into()),
+            None if !self.dry_run => Err(Usage(format!(
+                "nothing was changed; to go ahead, add --confirm {cluster}"
+            ))
+            .into()),
             _ => Ok(()),
         }
     }

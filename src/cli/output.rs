@@ -32,7 +32,10 @@ pub fn complain(error: &anyhow::Error) {
 /// Prints a report, and gives its exit code.
 pub fn report(output: Output, report: &Report) -> u8 {
     match output {
-        Output::Text if stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()) => {
+        Output::Text
+            if stdout().is_terminal()
+                && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()) =>
+        {
             print(coloured(&report.to_string()))
         }
         Output::Text => print(report),
@@ -43,7 +46,10 @@ pub fn report(output: Output, report: &Report) -> u8 {
 
 /// Colours the lines of diffs, which a report indents by four spaces.
 fn coloured(report: &str) -> String {
-    let colour = |line: &str| match line.strip_prefix("    ").and_then(|rest| rest.chars().next()) {
+    let colour = |line: &str| match line
+        .strip_prefix("    ")
+        .and_then(|rest| rest.chars().next())
+    {
         Some('+') => format!("\x1b[32m{line}\x1b[0m"),
         Some('-') => format!("\x1b[31m{line}\x1b[0m"),
         Some('@') => format!("\x1b[36m{line}\x1b[0m"),
@@ -65,10 +71,21 @@ pub fn age(time: Timestamp) -> String {
 /// Prints what a command has done or, in a dry run, would do.
 pub fn changes(output: Output, dry_run: bool, changes: &[Change]) {
     if output == Output::Json {
-        return print(json!({"formatVersion": FORMAT_VERSION, "dryRun": dry_run, "actions": changes}));
+        return print(
+            json!({"formatVersion": FORMAT_VERSION, "dryRun": dry_run, "actions": changes}),
+        );
     }
-    for Change { summary, reason, then, .. } in changes {
-        print(format_args!("{}: {summary} ({reason})", if dry_run { "would" } else { "done" }));
+    for Change {
+        summary,
+        reason,
+        then,
+        ..
+    } in changes
+    {
+        print(format_args!(
+            "{}: {summary} ({reason})",
+            if dry_run { "would" } else { "done" }
+        ));
         if let Some(next) = then {
             print(format_args!("then: {next}"));
         }
@@ -78,26 +95,46 @@ pub fn changes(output: Output, dry_run: bool, changes: &[Change]) {
 /// Columns as wide as their widest cell.
 pub fn table(rows: &[Vec<String>]) {
     let width = |column: usize| {
-        rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max().unwrap_or(0)
+        rows.iter()
+            .filter_map(|row| row.get(column))
+            .map(|cell| cell.chars().count())
+            .max()
+            .unwrap_or(0)
     };
     for row in rows {
-        let cells: String =
-            row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}  ", width(column))).collect();
+        let cells: String = row
+            .iter()
+            .enumerate()
+            .map(|(column, cell)| format!("{cell:0$}  ", width(column)))
+            .collect();
         print(cells.trim_end());
     }
 }
 
 /// Libraries are silent unless RUST_LOG asks for them, since all log each retry.
 pub fn start_logging(verbosity: u8, format: LogFormat) {
-    let ours = if verbosity >= 4 { "kubeboot=debug,channels=debug" } else { "kubeboot=info,channels=info" };
+    let ours = if verbosity >= 4 {
+        "kubeboot=debug,channels=debug"
+    } else {
+        "kubeboot=info,channels=info"
+    };
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(ours));
     // Below this level libraries log whole requests, with the keys and backups in them.
-    let discreet =
-        Targets::new().with_default(Level::INFO).with_targets([("kubeboot", Level::TRACE), ("channels", Level::TRACE)]);
-    let lines = tracing_subscriber::fmt::layer().with_target(false).log_internal_errors(false).with_writer(stderr);
+    let discreet = Targets::new()
+        .with_default(Level::INFO)
+        .with_targets([("kubeboot", Level::TRACE), ("channels", Level::TRACE)]);
+    let lines = tracing_subscriber::fmt::layer()
+        .with_target(false)
+        .log_internal_errors(false)
+        .with_writer(stderr);
     let lines = match format {
         LogFormat::Text => lines.with_ansi(stderr().is_terminal()).boxed(),
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
-    tracing_subscriber::registry().with(lines).with(filter).with(discreet).try_init().ok();
+    tracing_subscriber::registry()
+        .with(lines)
+        .with(filter)
+        .with(discreet)
+        .try_init()
+        .ok();
 }

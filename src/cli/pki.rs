@@ -17,28 +17,55 @@ use crate::{
 };
 
 pub async fn init(host: Host, directory: &Path, dry_run: bool, output: Output) -> Result<u8> {
-    write(host, directory, &Authority::generate(Timestamp::now())?, dry_run, output).await
+    write(
+        host,
+        directory,
+        &Authority::generate(Timestamp::now())?,
+        dry_run,
+        output,
+    )
+    .await
 }
 
 pub async fn export(context: &Context, directory: &Path) -> Result<u8> {
     let survey = context.survey().await?;
     let trusts = survey.wiring.trusts.borrow().clone();
-    let mut signers = trusts.values().flat_map(|trust| [&trust.clients, &trust.peers]);
+    let mut signers = trusts
+        .values()
+        .flat_map(|trust| [&trust.clients, &trust.peers]);
     match signers.next() {
         Some(first @ Signer::Authority(authority)) if signers.all(|other| other == first) => {
-            write(context.settings.host.clone(), directory, authority, context.dry_run, context.output).await
+            write(
+                context.settings.host.clone(),
+                directory,
+                authority,
+                context.dry_run,
+                context.output,
+            )
+            .await
         }
         Some(_) => {
-            bail!("this node uses kops' CAs or supplied certificates, not one shared CA; copy those files instead")
+            bail!(
+                "this node uses kops' CAs or supplied certificates, not one shared CA; copy those files instead"
+            )
         }
         None => bail!("this node uses no CA yet: {}", survey.report.open_points()),
     }
 }
 
-async fn write(host: Host, directory: &Path, authority: &Authority, dry_run: bool, output: Output) -> Result<u8> {
+async fn write(
+    host: Host,
+    directory: &Path,
+    authority: &Authority,
+    dry_run: bool,
+    output: Output,
+) -> Result<u8> {
     let directory = host_directory(directory)?;
     let [certificate, key] = ["ca.crt", "ca.key"].map(|name| directory.join(name));
-    for (path, content) in [(&certificate, authority.bundle.pem()), (&key, authority.key_pem.clone())] {
+    for (path, content) in [
+        (&certificate, authority.bundle.pem()),
+        (&key, authority.key_pem.clone()),
+    ] {
         ensure!(
             host.read_text(path)?.is_none_or(|found| found == content),
             "{path} exists, and a CA is never overwritten"
@@ -59,7 +86,10 @@ async fn write(host: Host, directory: &Path, authority: &Authority, dry_run: boo
     output::changes(
         output,
         dry_run,
-        &[first, second.then("copy both files to /etc/kubernetes/pki/etcd on every master")],
+        &[
+            first,
+            second.then("copy both files to /etc/kubernetes/pki/etcd on every master"),
+        ],
     );
     Ok(DONE)
 }

@@ -24,14 +24,17 @@ const POLL: Duration = Duration::from_millis(500);
 
 /// With `wait`, asks again until the node has converged or that time is up, and waits for an agent too.
 pub async fn status(context: &Context, wait: Option<Duration>) -> Result<u8> {
-    let address = context
-        .settings
-        .status_address
-        .ok_or(Usage("--status-address is none, so there is no agent to ask".to_owned()))?;
+    let address = context.settings.status_address.ok_or(Usage(
+        "--status-address is none, so there is no agent to ask".to_owned(),
+    ))?;
     let deadline = Instant::now() + wait.unwrap_or_default();
     let status = loop {
         let status = status::fetch(address).await;
-        if status.as_ref().is_ok_and(|status| status.result == Verdict::Converged) || Instant::now() >= deadline {
+        if status
+            .as_ref()
+            .is_ok_and(|status| status.result == Verdict::Converged)
+            || Instant::now() >= deadline
+        {
             break status?;
         }
         sleep(POLL).await;
@@ -44,15 +47,36 @@ pub async fn status(context: &Context, wait: Option<Duration>) -> Result<u8> {
 }
 
 fn print_status(status: &Status) {
-    let mut rows = vec![["SUBJECT", "STATE", "FOR", "DETAIL"].map(String::from).to_vec()];
+    let mut rows = vec![
+        ["SUBJECT", "STATE", "FOR", "DETAIL"]
+            .map(String::from)
+            .to_vec(),
+    ];
     for dated in &status.conditions {
-        let Finding { subject, state, detail, .. } = dated.finding.clone();
+        let Finding {
+            subject,
+            state,
+            detail,
+            ..
+        } = dated.finding.clone();
         let remedy = dated.finding.remedy().map(str::to_owned);
-        rows.push(vec![subject, state.to_string(), output::age(dated.since), detail]);
+        rows.push(vec![
+            subject,
+            state.to_string(),
+            output::age(dated.since),
+            detail,
+        ]);
         rows.extend(remedy.map(|remedy| vec![String::new(), String::new(), String::new(), remedy]));
     }
     rows.extend(status.stalled.iter().map(|name| {
-        [name, "stalled", "", "this loop has stopped making passes; restart the agent"].map(String::from).to_vec()
+        [
+            name,
+            "stalled",
+            "",
+            "this loop has stopped making passes; restart the agent",
+        ]
+        .map(String::from)
+        .to_vec()
     }));
     output::table(&rows);
 }
@@ -65,7 +89,11 @@ pub fn history(host: &Host, format: Output) -> Result<u8> {
     }
     let mut rows = vec![["TIME", "SUBJECT", "CHANGE"].map(String::from).to_vec()];
     for deed in deeds {
-        rows.push(vec![deed.time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string(), deed.subject.clone(), deed.to_string()]);
+        rows.push(vec![
+            deed.time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string(),
+            deed.subject.clone(),
+            deed.to_string(),
+        ]);
     }
     output::table(&rows);
     Ok(DONE)
@@ -75,13 +103,22 @@ pub fn doctor_offline(flags: Fragment, file: Option<&Path>, format: Output) -> R
     let usage = |error: anyhow::Error| Usage(format!("{error:#}"));
     let host = config::open_host(&flags).map_err(usage)?;
     let has_config = file.is_some() || config::has_default_file(&host)?;
-    let settings = has_config.then(|| config::load(flags, file, false)).transpose().map_err(usage)?;
-    Ok(print_checks(format, doctor::of_image(&host, settings.as_ref())))
+    let settings = has_config
+        .then(|| config::load(flags, file, false))
+        .transpose()
+        .map_err(usage)?;
+    Ok(print_checks(
+        format,
+        doctor::of_image(&host, settings.as_ref()),
+    ))
 }
 
 pub async fn doctor(context: &Context) -> Result<u8> {
     let mut findings = doctor::of_machine(&context.settings);
-    let (kubernetes, plan) = tokio::join!(doctor::in_kubernetes(&context.settings), app::plan(&context.settings));
+    let (kubernetes, plan) = tokio::join!(
+        doctor::in_kubernetes(&context.settings),
+        app::plan(&context.settings)
+    );
     findings.extend(kubernetes);
     findings.extend(doctor::of_dry_run(plan.conditions));
     Ok(print_checks(context.output, findings))

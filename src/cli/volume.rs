@@ -20,7 +20,12 @@ pub async fn format(context: &Context, id: &VolumeId, confirm: &Confirm) -> Resu
     context.check(confirm, &survey)?;
     let inventory = survey.wiring.inventory.borrow().clone();
     let held = inventory
-        .ok_or_else(|| anyhow!("cannot tell which volumes this node holds: {}", survey.report.open_points()))?
+        .ok_or_else(|| {
+            anyhow!(
+                "cannot tell which volumes this node holds: {}",
+                survey.report.open_points()
+            )
+        })?
         .held;
     let volume = choose(&held, id)?.clone();
     let subject = subject(&volume.id);
@@ -30,8 +35,16 @@ pub async fn format(context: &Context, id: &VolumeId, confirm: &Confirm) -> Resu
         if !dry_run {
             format_regardless(&HostWriter::new(host), &volume, &device)?;
         }
-        let summary = format!("erase volume {} and format {device} as {}", volume.id, volume.filesystem);
-        Ok(Change::new("format", summary, format!("the operator says so; {contents}")).then("the agent mounts it"))
+        let summary = format!(
+            "erase volume {} and format {device} as {}",
+            volume.id, volume.filesystem
+        );
+        Ok(Change::new(
+            "format",
+            summary,
+            format!("the operator says so; {contents}"),
+        )
+        .then("the agent mounts it"))
     });
     let changes = [change.await?];
     context.journal(&subject, &changes);
@@ -40,18 +53,35 @@ pub async fn format(context: &Context, id: &VolumeId, confirm: &Confirm) -> Resu
 }
 
 /// The volume with this ID, or else the only one that is tagged for the etcd cluster of this key.
-fn choose<'a>(held: &'a BTreeMap<VolumeId, LocalVolume>, name: &VolumeId) -> Result<&'a LocalVolume, Usage> {
+fn choose<'a>(
+    held: &'a BTreeMap<VolumeId, LocalVolume>,
+    name: &VolumeId,
+) -> Result<&'a LocalVolume, Usage> {
     if let Some(volume) = held.get(name) {
         return Ok(volume);
     }
-    let is_tagged = |volume: &&LocalVolume| volume.claims.keys().any(|key| key.as_str() == name.as_str());
+    let is_tagged = |volume: &&LocalVolume| {
+        volume
+            .claims
+            .keys()
+            .any(|key| key.as_str() == name.as_str())
+    };
     let tagged: Vec<_> = held.values().filter(is_tagged).collect();
     match tagged[..] {
         [volume] if volume.claims.len() == 1 => Ok(volume),
-        [volume] => Err(Usage(format!("volume {} holds other etcd clusters too; name it by its ID", volume.id))),
+        [volume] => Err(Usage(format!(
+            "volume {} holds other etcd clusters too; name it by its ID",
+            volume.id
+        ))),
         _ => {
-            let known = if held.is_empty() { "none".to_owned() } else { join(held.keys(), ", ") };
-            Err(Usage(format!("this node holds no volume {name}; it holds {known}")))
+            let known = if held.is_empty() {
+                "none".to_owned()
+            } else {
+                join(held.keys(), ", ")
+            };
+            Err(Usage(format!(
+                "this node holds no volume {name}; it holds {known}"
+            )))
         }
     }
 }

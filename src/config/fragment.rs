@@ -9,13 +9,16 @@ use super::{
     numbers::Number,
     periods::{BackupInterval, Period, Retention},
     tables::{EtcdClusterEntry, VolumeEntry},
-    values::{Address, CloudKind, DnsKind, KubeconfigChoice, List, ListenAddress, LogFormat, NameServer, Switch},
+    values::{
+        Address, CloudKind, DnsKind, KubeconfigChoice, List, ListenAddress, LogFormat, NameServer,
+        Switch,
+    },
 };
 use crate::{
     addons::ChannelLocation,
     model::{
-        ClusterKey, DnsName, Encryption, Filesystem, HostPath, Image, Label, MemberName, S3Url, StoreUrl, Taint,
-        VolumeId,
+        ClusterKey, DnsName, Encryption, Filesystem, HostPath, Image, Label, MemberName, S3Url,
+        StoreUrl, Taint, VolumeId,
     },
     yaml::UniqueMap,
 };
@@ -57,7 +60,10 @@ fn trimmed<T: FromStr<Err: fmt::Display>>(text: &str) -> Result<T, String> {
 pub fn allow_bare_switch(argument: Arg) -> Arg {
     let switch: ValueParser = clap::value_parser!(Switch).into();
     if argument.get_value_parser().type_id() == switch.type_id() {
-        argument.num_args(0..=1).require_equals(true).default_missing_value("true")
+        argument
+            .num_args(0..=1)
+            .require_equals(true)
+            .default_missing_value("true")
     } else {
         argument
     }

@@ -17,17 +17,31 @@ pub fn config_file(text: &str) {
     let settings = match read(text) {
         Ok(settings) => settings,
         Err(message) => {
-            return assert!(!message.is_empty() && message.lines().all(|line| line.len() < 1000), "{message}");
+            return assert!(
+                !message.is_empty() && message.lines().all(|line| line.len() < 1000),
+                "{message}"
+            );
         }
     };
-    let ports = settings.etcd.clusters.values().flat_map(|of| [of.ports.client, of.ports.peer, of.ports.metrics]);
+    let ports = settings
+        .etcd
+        .clusters
+        .values()
+        .flat_map(|of| [of.ports.client, of.ports.peer, of.ports.metrics]);
     assert!(are_distinct(ports.chain([settings.etcd.peer_port, 0])));
     if let Cloud::Metal { volumes, peers } = &settings.cloud {
         let claims = || volumes.iter().flat_map(|volume| &volume.claims);
-        assert!(are_distinct(volumes.iter().map(|volume| &volume.id)) && are_distinct(claims().map(|(key, _)| key)));
+        assert!(
+            are_distinct(volumes.iter().map(|volume| &volume.id))
+                && are_distinct(claims().map(|(key, _)| key))
+        );
         for (key, spec) in claims() {
             assert!(settings.etcd.clusters.contains_key(key));
-            assert!(spec.members.iter().all(|member| *member == spec.member || peers.contains_key(member)));
+            assert!(
+                spec.members
+                    .iter()
+                    .all(|member| *member == spec.member || peers.contains_key(member))
+            );
         }
     }
 }

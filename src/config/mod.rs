@@ -33,10 +33,16 @@ const DEFAULT_FILE: &str = "/etc/kubeboot/config.yaml";
 pub fn load(flags: Fragment, file: Option<&Path>, needs_cloud: bool) -> Result<Settings> {
     let source = match file {
         Some(path) => Some((path.display().to_string(), read_as_given(path)?)),
-        None => open_host(&flags)?.read_text(&HostPath::new(DEFAULT_FILE))?.map(|text| (DEFAULT_FILE.to_owned(), text)),
+        None => open_host(&flags)?
+            .read_text(&HostPath::new(DEFAULT_FILE))?
+            .map(|text| (DEFAULT_FILE.to_owned(), text)),
     };
     match source {
-        Some((name, text)) => settle(flags.or(yaml::parse_settings(&name, &text)?), &format!("{name}: "), needs_cloud),
+        Some((name, text)) => settle(
+            flags.or(yaml::parse_settings(&name, &text)?),
+            &format!("{name}: "),
+            needs_cloud,
+        ),
         None => settle(flags, "", needs_cloud),
     }
 }
@@ -51,8 +57,12 @@ fn settle(mut merged: Fragment, origin: &str, needs_cloud: bool) -> Result<Setti
         merged.cloud.get_or_insert(values::CloudKind::Metal);
     }
     let host = open_host(&merged)?;
-    validate::settings(merged, host, std::env::var("KUBECONFIG").ok())
-        .map_err(|problems| anyhow!(join(problems.iter().map(|problem| format!("{origin}{problem}")), "\n")))
+    validate::settings(merged, host, std::env::var("KUBECONFIG").ok()).map_err(|problems| {
+        anyhow!(join(
+            problems.iter().map(|problem| format!("{origin}{problem}")),
+            "\n"
+        ))
+    })
 }
 
 pub fn has_default_file(host: &Host) -> Result<bool> {

@@ -36,7 +36,10 @@ impl<T: Whole> FromStr for Number<T> {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        text.trim().parse().map(Self).map_err(|_| format!("{text:?} is not {}", T::EXPECTED))
+        text.trim()
+            .parse()
+            .map(Self)
+            .map_err(|_| format!("{text:?} is not {}", T::EXPECTED))
     }
 }
 

@@ -34,7 +34,8 @@ impl FromStr for Retention {
     fn from_str(text: &str) -> Result<Self, String> {
         let Period(period) = text.parse()?;
         // Beside hours, as in Go's 2160h0m0s, or in numbers that make a day, it can only mean minutes.
-        let is_days_in_minutes = period >= DAY && text.trim().trim_end_matches('m').parse::<u64>().is_ok();
+        let is_days_in_minutes =
+            period >= DAY && text.trim().trim_end_matches('m').parse::<u64>().is_ok();
         if has_unit(text, "m") && !has_unit(text, "h") && !is_days_in_minutes {
             return Err(format!(
                 "in {text:?}, `m` would be minutes, and all older backups would be deleted: write `months`, as in \
@@ -64,7 +65,8 @@ impl FromStr for BackupInterval {
 }
 
 fn has_unit(text: &str, unit: &str) -> bool {
-    text.split(|c: char| !c.is_alphabetic()).any(|word| word == unit)
+    text.split(|c: char| !c.is_alphabetic())
+        .any(|word| word == unit)
 }
 
 deserialize_from_str!(Period);

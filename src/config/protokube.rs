@@ -46,11 +46,19 @@ impl ProtokubeFlags {
                 "--manage-etcd=false: a kubeboot master always manages etcd; to leave that to etcd-manager, run `channels apply channel --interval` instead",
             ),
             (
-                self.remove_dns_names.as_ref().is_some_and(|names| !names.is_empty()),
+                self.remove_dns_names
+                    .as_ref()
+                    .is_some_and(|names| !names.is_empty()),
                 "--remove-dns-names: kubeboot deletes no records; delete them from the zone yourself",
             ),
         ];
-        let refused = join(refusals.into_iter().filter(|(applies, _)| *applies).map(|(_, refusal)| refusal), "\n");
+        let refused = join(
+            refusals
+                .into_iter()
+                .filter(|(applies, _)| *applies)
+                .map(|(_, refusal)| refusal),
+            "\n",
+        );
         if !refused.is_empty() {
             return Err(refused);
         }
@@ -71,22 +79,54 @@ impl ProtokubeFlags {
                     .transpose()
                     .map_err(|problem| format!("--zone: {problem}"))?;
                 settings.dns_zone_name = settings.dns_zone_name.take().or(name);
-                settings.dns_zone_id = settings.dns_zone_id.take().or(Some(id.to_owned()).filter(|id| id != "*"));
+                settings.dns_zone_id = settings
+                    .dns_zone_id
+                    .take()
+                    .or(Some(id.to_owned()).filter(|id| id != "*"));
             }
-            _ => return Err("--zone names several zones; name one, or none to use the longest that matches".to_owned()),
+            _ => {
+                return Err(
+                    "--zone names several zones; name one, or none to use the longest that matches"
+                        .to_owned(),
+                );
+            }
         }
         let idle = [
-            (self.manage_etcd.is_some(), "--manage-etcd", "masters, and only they, manage etcd"),
-            (self.initialize_rbac.is_some(), "--initialize-rbac", "roles belong in an addon of --channels"),
+            (
+                self.manage_etcd.is_some(),
+                "--manage-etcd",
+                "masters, and only they, manage etcd",
+            ),
+            (
+                self.initialize_rbac.is_some(),
+                "--initialize-rbac",
+                "roles belong in an addon of --channels",
+            ),
             (
                 self.bootstrap_master_node_labels.is_some(),
                 "--bootstrap-master-node-labels",
                 "a master gets the labels of --node-labels",
             ),
-            (self.tls_auth.is_some(), "--tls-auth", "with TLS, clients always need a certificate"),
-            (self.dns_update_interval.is_some(), "--dns-update-interval", "names are written as soon as they differ"),
-            (self.etcd_backup_image.is_some(), "--etcd-backup-image", "the agent takes backups itself"),
-            (self.logtostderr.is_some(), "--logtostderr", "logs always go to standard error"),
+            (
+                self.tls_auth.is_some(),
+                "--tls-auth",
+                "with TLS, clients always need a certificate",
+            ),
+            (
+                self.dns_update_interval.is_some(),
+                "--dns-update-interval",
+                "names are written as soon as they differ",
+            ),
+            (
+                self.etcd_backup_image.is_some(),
+                "--etcd-backup-image",
+                "the agent takes backups itself",
+            ),
+            (
+                self.logtostderr.is_some(),
+                "--logtostderr",
+                "logs always go to standard error",
+            ),
         ];
         Ok(idle
             .into_iter()

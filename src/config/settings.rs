@@ -10,8 +10,8 @@ use crate::{
     addons::ChannelLocation,
     host::Host,
     model::{
-        ClusterKey, DnsName, Encryption, Filesystem, HostPath, Image, Label, LocalVolume, MemberName, Ports, S3Url,
-        StoreUrl, Taint, VolumeId,
+        ClusterKey, DnsName, Encryption, Filesystem, HostPath, Image, Label, LocalVolume,
+        MemberName, Ports, S3Url, StoreUrl, Taint, VolumeId,
     },
 };
 
@@ -45,7 +45,8 @@ impl Settings {
         let backs_up_to_s3 = matches!(self.backups.store, Some(StoreUrl::S3(_)));
         backs_up_to_s3
             || self.master
-                && (self.certificates.state_store.is_some() || matches!(self.dns.provider, DnsProvider::Route53 { .. }))
+                && (self.certificates.state_store.is_some()
+                    || matches!(self.dns.provider, DnsProvider::Route53 { .. }))
     }
 }
 

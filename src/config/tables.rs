@@ -32,32 +32,63 @@ struct RawVolume {
 
 impl<'de> Deserialize<'de> for VolumeEntry {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        checked(input, |RawVolume { id, device, directory, filesystem, tags }| {
-            let source = match (device, directory) {
-                (Some(device), None) => Source::Device(device),
-                (None, Some(directory)) => Source::Directory(directory),
-                _ => return Err(format!("volume {id} needs exactly one of `device` and `directory`")),
-            };
-            // Within braces YAML reads a/a,b,c as a/a and two more keys, which would found a cluster of one.
-            let valued = |(key, value): (String, Option<String>)| match value {
-                Some(value) => Ok((key, value)),
-                None => {
-                    Err(format!("volume {id}: tag {key:?} has no value; put a list of members in quotes: \"a/a,b,c\""))
+        checked(
+            input,
+            |RawVolume {
+                 id,
+                 device,
+                 directory,
+                 filesystem,
+                 tags,
+             }| {
+                let source = match (device, directory) {
+                    (Some(device), None) => Source::Device(device),
+                    (None, Some(directory)) => Source::Directory(directory),
+                    _ => {
+                        return Err(format!(
+                            "volume {id} needs exactly one of `device` and `directory`"
+                        ));
+                    }
+                };
+                // Within braces YAML reads a/a,b,c as a/a and two more keys, which would found a cluster of one.
+                let valued = |(key, value): (String, Option<String>)| match value {
+                    Some(value) => Ok((key, value)),
+                    None => Err(format!(
+                        "volume {id}: tag {key:?} has no value; put a list of members in quotes: \"a/a,b,c\""
+                    )),
+                };
+                let tags: BTreeMap<_, _> = tags
+                    .unwrap_or_default()
+                    .0
+                    .into_iter()
+                    .map(valued)
+                    .collect::<Result<_, _>>()?;
+                let claims =
+                    claims_from_tags(&tags).map_err(|problem| format!("volume {id}: {problem}"))?;
+                if claims.is_empty() && !tags.is_empty() {
+                    return Err(format!(
+                        "volume {id}: none of its tags is of the form k8s.io/etcd/<key>"
+                    ));
                 }
-            };
-            let tags: BTreeMap<_, _> = tags.unwrap_or_default().0.into_iter().map(valued).collect::<Result<_, _>>()?;
-            let claims = claims_from_tags(&tags).map_err(|problem| format!("volume {id}: {problem}"))?;
-            if claims.is_empty() && !tags.is_empty() {
-                return Err(format!("volume {id}: none of its tags is of the form k8s.io/etcd/<key>"));
-            }
-            Ok(Self { volume: LocalVolume { id, source, filesystem: Filesystem::default(), claims }, filesystem })
-        })
+                Ok(Self {
+                    volume: LocalVolume {
+                        id,
+                        source,
+                        filesystem: Filesystem::default(),
+                        claims,
+                    },
+                    filesystem,
+                })
+            },
+        )
     }
 }
 
 pub fn metal_volumes(entries: Vec<VolumeEntry>, default: Filesystem) -> Vec<LocalVolume> {
-    let volume =
-        |VolumeEntry { volume, filesystem }| LocalVolume { filesystem: filesystem.unwrap_or(default), ..volume };
+    let volume = |VolumeEntry { volume, filesystem }| LocalVolume {
+        filesystem: filesystem.unwrap_or(default),
+        ..volume
+    };
     entries.into_iter().map(volume).collect()
 }
 
@@ -69,14 +100,24 @@ pub fn clash(earlier: &LocalVolume, later: &LocalVolume) -> Option<String> {
     } else if earlier.source == later.source {
         Some(format!("{} name the same device or directory", both()))
     } else {
-        let key = later.claims.keys().find(|key| earlier.claims.contains_key(key))?;
-        Some(format!("{} both have the tag k8s.io/etcd/{key}; a node holds one member of each cluster", both()))
+        let key = later
+            .claims
+            .keys()
+            .find(|key| earlier.claims.contains_key(key))?;
+        Some(format!(
+            "{} both have the tag k8s.io/etcd/{key}; a node holds one member of each cluster",
+            both()
+        ))
     }
 }
 
 /// One of `etcdClusters`.
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "keys and values")]
+#[serde(
+    rename_all = "camelCase",
+    deny_unknown_fields,
+    expecting = "keys and values"
+)]
 pub struct EtcdClusterEntry {
     pub image: Option<Image>,
     pub client_port: Option<Number<NonZeroU16>>,

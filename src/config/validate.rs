@@ -15,7 +15,11 @@ use crate::{
     model::{ClusterKey, Encryption, HostPath, Ports, StoreUrl, join},
 };
 
-const USUAL_KUBECONFIGS: [&str; 3] = ["/etc/kubernetes/admin.conf", "/var/lib/kops/kubeconfig", "/root/.kube/config"];
+const USUAL_KUBECONFIGS: [&str; 3] = [
+    "/etc/kubernetes/admin.conf",
+    "/var/lib/kops/kubeconfig",
+    "/root/.kube/config",
+];
 const DEFAULT_TAINTS: &str = "node-role.kubernetes.io/control-plane:NoSchedule";
 const DEFAULT_LABELS: &str = "node-role.kubernetes.io/control-plane,kops.k8s.io/kops-controller-pki,\
                               node.kubernetes.io/exclude-from-external-load-balancers";
@@ -34,7 +38,10 @@ impl Problems {
     }
 
     fn require_aws_build(&mut self, what: &str) {
-        self.require(cfg!(feature = "aws"), &format!("{what} needs the `aws` cargo feature, which this build lacks"));
+        self.require(
+            cfg!(feature = "aws"),
+            &format!("{what} needs the `aws` cargo feature, which this build lacks"),
+        );
     }
 
     fn take<T>(&mut self, checked: Result<T, impl Into<String>>) -> Option<T> {
@@ -50,19 +57,39 @@ fn period(setting: Option<Period>, default: Duration) -> Duration {
     setting.map_or(default, |period| period.0)
 }
 
-fn list<T: FromStr<Err: fmt::Display>>(setting: Option<List<T>>, default: &str) -> Result<Vec<T>, String> {
-    setting.map_or_else(|| default.parse(), Ok).map(|list| list.0)
+fn list<T: FromStr<Err: fmt::Display>>(
+    setting: Option<List<T>>,
+    default: &str,
+) -> Result<Vec<T>, String> {
+    setting
+        .map_or_else(|| default.parse(), Ok)
+        .map(|list| list.0)
 }
 
-pub fn settings(given: Fragment, host: Host, kubeconfig_variable: Option<String>) -> Result<Settings, Vec<String>> {
+pub fn settings(
+    given: Fragment,
+    host: Host,
+    kubeconfig_variable: Option<String>,
+) -> Result<Settings, Vec<String>> {
     let mut problems = Problems::default();
     let cloud = cloud(&given, &mut problems);
     let (etcd, backups) = (etcd(&given, &mut problems), backups(&given, &mut problems));
-    let (certificates, dns) = (certificates(&given, &mut problems), dns(&given, &mut problems));
-    let kubeconfigs = problems.take(kubeconfigs(&given, kubeconfig_variable)).unwrap_or_default();
-    let taints = problems.take(list(given.taints, DEFAULT_TAINTS)).unwrap_or_default();
-    let labels = problems.take(list(given.node_labels, DEFAULT_LABELS)).unwrap_or_default();
-    let Some(cloud) = cloud.filter(|_| problems.0.is_empty()) else { return Err(problems.0) };
+    let (certificates, dns) = (
+        certificates(&given, &mut problems),
+        dns(&given, &mut problems),
+    );
+    let kubeconfigs = problems
+        .take(kubeconfigs(&given, kubeconfig_variable))
+        .unwrap_or_default();
+    let taints = problems
+        .take(list(given.taints, DEFAULT_TAINTS))
+        .unwrap_or_default();
+    let labels = problems
+        .take(list(given.node_labels, DEFAULT_LABELS))
+        .unwrap_or_default();
+    let Some(cloud) = cloud.filter(|_| problems.0.is_empty()) else {
+        return Err(problems.0);
+    };
     Ok(Settings {
         host,
         cloud,
@@ -71,14 +98,20 @@ pub fn settings(given: Fragment, host: Host, kubeconfig_variable: Option<String>
         sync_interval: period(given.sync_interval, MINUTE),
         verbosity: given.v.map_or(0, |level| level.0),
         log_format: given.log_format.unwrap_or(LogFormat::Text),
-        status_address: given.status_address.map_or(Some(([127, 0, 0, 1], 3985).into()), |address| address.0),
+        status_address: given
+            .status_address
+            .map_or(Some(([127, 0, 0, 1], 3985).into()), |address| address.0),
         start_kubelet: given.start_kubelet.is_none_or(|switch| switch.0),
         etcd,
         backups,
         certificates,
         dns,
         kubeconfigs,
-        taints: if given.apply_taints.is_none_or(|switch| switch.0) { taints } else { Vec::new() },
+        taints: if given.apply_taints.is_none_or(|switch| switch.0) {
+            taints
+        } else {
+            Vec::new()
+        },
         labels,
         channels: given.channels.map(|list| list.0).unwrap_or_default(),
         cluster_id: given.cluster_id,
@@ -87,7 +120,8 @@ pub fn settings(given: Fragment, host: Host, kubeconfig_variable: Option<String>
 }
 
 fn cloud(given: &Fragment, problems: &mut Problems) -> Option<Cloud> {
-    let unnamed = "no cloud is named: pass --cloud aws or --cloud metal, or set `cloud` in the config file";
+    let unnamed =
+        "no cloud is named: pass --cloud aws or --cloud metal, or set `cloud` in the config file";
     Some(match problems.take(given.cloud.ok_or(unnamed))? {
         CloudKind::Aws => {
             problems.require_aws_build("--cloud aws");
@@ -97,7 +131,11 @@ fn cloud(given: &Fragment, problems: &mut Problems) -> Option<Cloud> {
             );
             Cloud::Aws {
                 filesystem: given.filesystem.unwrap_or_default(),
-                pinned_volumes: given.pinned_volumes.clone().map(|list| list.0).unwrap_or_default(),
+                pinned_volumes: given
+                    .pinned_volumes
+                    .clone()
+                    .map(|list| list.0)
+                    .unwrap_or_default(),
             }
         }
         CloudKind::Metal => metal(given, problems),
@@ -105,9 +143,16 @@ fn cloud(given: &Fragment, problems: &mut Problems) -> Option<Cloud> {
 }
 
 fn metal(given: &Fragment, problems: &mut Problems) -> Cloud {
-    let volumes = metal_volumes(given.volumes.clone().unwrap_or_default(), given.filesystem.unwrap_or_default());
-    let peers: BTreeMap<_, _> =
-        given.peers.iter().flat_map(|peers| &peers.0).map(|(name, ip)| (name.clone(), ip.0)).collect();
+    let volumes = metal_volumes(
+        given.volumes.clone().unwrap_or_default(),
+        given.filesystem.unwrap_or_default(),
+    );
+    let peers: BTreeMap<_, _> = given
+        .peers
+        .iter()
+        .flat_map(|peers| &peers.0)
+        .map(|(name, ip)| (name.clone(), ip.0))
+        .collect();
     problems.require(
         given.cluster_id.is_some() || !(is_on(given.master) || given.dns_api_name.is_some()),
         "on metal, a master or --dns-api-name needs --cluster-id, or `clusterId` in the config file",
@@ -117,21 +162,37 @@ fn metal(given: &Fragment, problems: &mut Problems) -> Cloud {
         "`volumes` are listed, and only a master uses them: set `master: true`, or `master: false` to leave them alone",
     );
     for (index, volume) in volumes.iter().enumerate() {
-        problems.0.extend(volumes[..index].iter().find_map(|earlier| clash(earlier, volume)));
+        problems.0.extend(
+            volumes[..index]
+                .iter()
+                .find_map(|earlier| clash(earlier, volume)),
+        );
         for (key, spec) in &volume.claims {
             let tag = format!("volume {}: tag k8s.io/etcd/{key}", volume.id);
-            let has_entry = given.etcd_clusters.as_ref().is_some_and(|entries| entries.0.contains_key(key));
-            problems.require(has_entry || well_known(key).is_some(), &format!("{tag}: {}", no_ports(key)));
+            let has_entry = given
+                .etcd_clusters
+                .as_ref()
+                .is_some_and(|entries| entries.0.contains_key(key));
+            problems.require(
+                has_entry || well_known(key).is_some(),
+                &format!("{tag}: {}", no_ports(key)),
+            );
             let others = spec.members.iter().filter(|name| **name != spec.member);
             let unplaced = join(others.filter(|name| !peers.contains_key(name)), ", ");
-            problems.require(unplaced.is_empty(), &format!("{tag}: `peers` gives no address for {unplaced}"));
+            problems.require(
+                unplaced.is_empty(),
+                &format!("{tag}: `peers` gives no address for {unplaced}"),
+            );
         }
     }
     Cloud::Metal { volumes, peers }
 }
 
 fn well_known(key: &ClusterKey) -> Option<Ports> {
-    Ports::WELL_KNOWN.into_iter().find(|(name, _)| *name == key.as_str()).map(|(_, ports)| ports)
+    Ports::WELL_KNOWN
+        .into_iter()
+        .find(|(name, _)| *name == key.as_str())
+        .map(|(_, ports)| ports)
 }
 
 pub fn no_ports(key: &ClusterKey) -> String {
@@ -140,9 +201,16 @@ pub fn no_ports(key: &ClusterKey) -> String {
     )
 }
 
-fn clusters(given: &Fragment, peer_port: u16, problems: &mut Problems) -> BTreeMap<ClusterKey, ClusterSettings> {
+fn clusters(
+    given: &Fragment,
+    peer_port: u16,
+    problems: &mut Problems,
+) -> BTreeMap<ClusterKey, ClusterSettings> {
     let mut entries = given.etcd_clusters.clone().unwrap_or_default().0;
-    for key in Ports::WELL_KNOWN.iter().filter_map(|(key, _)| key.parse().ok()) {
+    for key in Ports::WELL_KNOWN
+        .iter()
+        .filter_map(|(key, _)| key.parse().ok())
+    {
         entries.entry(key).or_default();
     }
     let mut taken = BTreeMap::from([(peer_port, "--peer-port".to_owned())]);
@@ -152,22 +220,43 @@ fn clusters(given: &Fragment, peer_port: u16, problems: &mut Problems) -> BTreeM
         let mut port = |name: &str, set: Option<Number<NonZeroU16>>, default: Option<u16>| {
             let number = set.map(|port| port.0.get()).or(default)?;
             let other = taken.insert(number, format!("etcdClusters.{key}.{name}"));
-            problems
-                .0
-                .extend(other.map(|other| format!("etcdClusters.{key}.{name} and {other} are both port {number}")));
+            problems.0.extend(other.map(|other| {
+                format!("etcdClusters.{key}.{name} and {other} are both port {number}")
+            }));
             Some(number)
         };
         let (Some(client), Some(peer), Some(metrics)) = (
-            port("clientPort", entry.client_port, known.map(|ports| ports.client)),
+            port(
+                "clientPort",
+                entry.client_port,
+                known.map(|ports| ports.client),
+            ),
             port("peerPort", entry.peer_port, known.map(|ports| ports.peer)),
-            port("metricsPort", entry.metrics_port, known.map(|ports| ports.metrics)),
+            port(
+                "metricsPort",
+                entry.metrics_port,
+                known.map(|ports| ports.metrics),
+            ),
         ) else {
             problems.0.push(no_ports(&key));
             continue;
         };
-        let (ports, image) = (Ports { client, peer, metrics }, entry.image.or_else(|| given.etcd_image.clone()));
-        clusters
-            .insert(key, ClusterSettings { ports, image, quota_bytes: entry.quota_bytes.map(|bytes| bytes.0.get()) });
+        let (ports, image) = (
+            Ports {
+                client,
+                peer,
+                metrics,
+            },
+            entry.image.or_else(|| given.etcd_image.clone()),
+        );
+        clusters.insert(
+            key,
+            ClusterSettings {
+                ports,
+                image,
+                quota_bytes: entry.quota_bytes.map(|bytes| bytes.0.get()),
+            },
+        );
     }
     clusters
 }
@@ -198,38 +287,73 @@ fn backups(given: &Fragment, problems: &mut Problems) -> BackupSettings {
     }
     BackupSettings {
         store: given.etcd_backup_store.clone(),
-        interval: given.etcd_backup_interval.map_or(15 * MINUTE, |interval| interval.0),
+        interval: given
+            .etcd_backup_interval
+            .map_or(15 * MINUTE, |interval| interval.0),
         verify_interval: period(given.etcd_backup_verify_interval, DAY),
-        retention: given.etcd_backup_retention.map_or(90 * DAY, |retention| retention.0),
+        retention: given
+            .etcd_backup_retention
+            .map_or(90 * DAY, |retention| retention.0),
         encryption: given.etcd_backup_encryption.unwrap_or(Encryption::Bucket),
     }
 }
 
 fn certificates(given: &Fragment, problems: &mut Problems) -> CertificateSettings {
     let files = |paths: [&Option<HostPath>; 3], stem: &str| match paths.map(Clone::clone) {
-        [Some(ca), Some(certificate), Some(key)] => Ok(Some(SuppliedFiles { ca, certificate, key })),
+        [Some(ca), Some(certificate), Some(key)] => Ok(Some(SuppliedFiles {
+            ca,
+            certificate,
+            key,
+        })),
         [None, None, None] => Ok(None),
-        _ => Err(format!("--{stem}-ca, --{stem}-cert and --{stem}-key go together")),
+        _ => Err(format!(
+            "--{stem}-ca, --{stem}-cert and --{stem}-key go together"
+        )),
     };
     let clients = files([&given.tls_ca, &given.tls_cert, &given.tls_key], "tls");
     let has_clients = !matches!(clients, Ok(None));
     let clients = problems.take(clients).flatten();
-    let peers = problems.take(files([&given.peer_ca, &given.peer_cert, &given.peer_key], "peer")).flatten();
-    problems.require(has_clients || peers.is_none(), "the --peer-* files need the --tls-* files too");
-    problems.require(!(has_clients && is_on(given.etcd_plain_http)), "--etcd-plain-http contradicts the --tls-* files");
+    let peers = problems
+        .take(files(
+            [&given.peer_ca, &given.peer_cert, &given.peer_key],
+            "peer",
+        ))
+        .flatten();
+    problems.require(
+        has_clients || peers.is_none(),
+        "the --peer-* files need the --tls-* files too",
+    );
+    problems.require(
+        !(has_clients && is_on(given.etcd_plain_http)),
+        "--etcd-plain-http contradicts the --tls-* files",
+    );
     if given.state_store.is_some() {
         problems.require_aws_build("--state-store");
     }
     let lifetime = period(given.certificate_lifetime, 365 * DAY);
-    problems.require(lifetime >= Duration::from_secs(10), "--certificate-lifetime must be at least 10s");
+    problems.require(
+        lifetime >= Duration::from_secs(10),
+        "--certificate-lifetime must be at least 10s",
+    );
     let supplied = clients.map(|clients| [clients.clone(), peers.unwrap_or(clients)]);
-    CertificateSettings { state_store: given.state_store.clone(), lifetime, supplied }
+    CertificateSettings {
+        state_store: given.state_store.clone(),
+        lifetime,
+        supplied,
+    }
 }
 
 fn dns(given: &Fragment, problems: &mut Problems) -> DnsSettings {
     let zone_name = given.dns_zone_name.clone();
-    let zone_id = given.dns_zone_id.as_ref().map(|id| id.trim().trim_start_matches("/hostedzone/").to_owned());
-    let implied = if zone_name.is_some() || zone_id.is_some() { DnsKind::Route53 } else { DnsKind::Hosts };
+    let zone_id = given
+        .dns_zone_id
+        .as_ref()
+        .map(|id| id.trim().trim_start_matches("/hostedzone/").to_owned());
+    let implied = if zone_name.is_some() || zone_id.is_some() {
+        DnsKind::Route53
+    } else {
+        DnsKind::Hosts
+    };
     let provider = match given.dns.unwrap_or(implied) {
         DnsKind::Hosts => DnsProvider::Hosts,
         DnsKind::None => DnsProvider::None,
@@ -239,16 +363,28 @@ fn dns(given: &Fragment, problems: &mut Problems) -> DnsSettings {
         }
         DnsKind::Rfc2136 => {
             let server = problems.take(given.dns_server.ok_or("--dns rfc2136 needs --dns-server"));
-            let key_file =
-                problems.take(given.dns_tsig_key_file.clone().ok_or("--dns rfc2136 needs --dns-tsig-key-file"));
-            server.zip(key_file).map_or(DnsProvider::None, |(server, key_file)| DnsProvider::Rfc2136 {
-                zone_name,
-                server: server.0,
-                key_file,
-            })
+            let key_file = problems.take(
+                given
+                    .dns_tsig_key_file
+                    .clone()
+                    .ok_or("--dns rfc2136 needs --dns-tsig-key-file"),
+            );
+            server
+                .zip(key_file)
+                .map_or(DnsProvider::None, |(server, key_file)| {
+                    DnsProvider::Rfc2136 {
+                        zone_name,
+                        server: server.0,
+                        key_file,
+                    }
+                })
         }
     };
-    DnsSettings { provider, suffix: given.dns_internal_suffix.clone(), api_name: given.dns_api_name.clone() }
+    DnsSettings {
+        provider,
+        suffix: given.dns_internal_suffix.clone(),
+        api_name: given.dns_api_name.clone(),
+    }
 }
 
 fn kubeconfigs(given: &Fragment, variable: Option<String>) -> Result<Vec<HostPath>, String> {
@@ -256,7 +392,12 @@ fn kubeconfigs(given: &Fragment, variable: Option<String>) -> Result<Vec<HostPat
         (Some(choice), _) => Ok(choice.0.iter().cloned().collect()),
         (None, Some(list)) => {
             let paths = list.split(':').filter(|path| !path.is_empty());
-            paths.map(|path| path.parse().map_err(|problem| format!("KUBECONFIG: {problem}"))).collect()
+            paths
+                .map(|path| {
+                    path.parse()
+                        .map_err(|problem| format!("KUBECONFIG: {problem}"))
+                })
+                .collect()
         }
         (None, None) => Ok(USUAL_KUBECONFIGS.map(HostPath::new).into()),
     }

@@ -54,7 +54,10 @@ impl FromStr for ListenAddress {
             port if port.starts_with(':') => format!("0.0.0.0{port}").parse(),
             address => address.replacen("localhost:", "127.0.0.1:", 1).parse(),
         };
-        address.map(Some).map(Self).map_err(|_| format!("{text:?} is not IP:PORT, such as 127.0.0.1:3985, or none"))
+        address
+            .map(Some)
+            .map(Self)
+            .map_err(|_| format!("{text:?} is not IP:PORT, such as 127.0.0.1:3985, or none"))
     }
 }
 
@@ -98,8 +101,12 @@ impl FromStr for NameServer {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
-        let address = text.parse().or_else(|_| text.parse().map(|ip| SocketAddr::new(ip, 53)));
-        address.map(Self).map_err(|_| format!("{text:?} is not an IP address with an optional port"))
+        let address = text
+            .parse()
+            .or_else(|_| text.parse().map(|ip| SocketAddr::new(ip, 53)));
+        address
+            .map(Self)
+            .map_err(|_| format!("{text:?} is not an IP address with an optional port"))
     }
 }
 
@@ -111,7 +118,11 @@ impl FromStr for KubeconfigChoice {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        if text.trim().eq_ignore_ascii_case("none") { Ok(Self(None)) } else { text.trim().parse().map(Some).map(Self) }
+        if text.trim().eq_ignore_ascii_case("none") {
+            Ok(Self(None))
+        } else {
+            text.trim().parse().map(Some).map(Self)
+        }
     }
 }
 
@@ -128,8 +139,14 @@ impl<T: FromStr<Err: fmt::Display>> FromStr for List<T> {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
-        items.map(|item| item.parse().map_err(|error| format!("{error}"))).collect::<Result<_, _>>().map(Self)
+        let items = text
+            .split(',')
+            .map(str::trim)
+            .filter(|item| !item.is_empty());
+        items
+            .map(|item| item.parse().map_err(|error| format!("{error}")))
+            .collect::<Result<_, _>>()
+            .map(Self)
     }
 }
 
@@ -139,7 +156,9 @@ impl<'de, T: FromStr<Err: fmt::Display>> Deserialize<'de> for List<T> {
 
         impl<'de, T: FromStr<Err: fmt::Display>> Deserialize<'de> for Item<T> {
             fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-                input.deserialize_str(crate::model::FromStrVisitor(PhantomData)).map(Self)
+                input
+                    .deserialize_str(crate::model::FromStrVisitor(PhantomData))
+                    .map(Self)
             }
         }
 

@@ -17,7 +17,11 @@ const LONG_HOSTS_FILE: usize = 256 << 10;
 #[derive(Clone)]
 pub enum DnsAction {
     /// `old` is `None` if there is no such file. `with_copy` writes etcd's copy too.
-    WriteHosts { old: Option<HostsFile>, new: HostsFile, with_copy: bool },
+    WriteHosts {
+        old: Option<HostsFile>,
+        new: HostsFile,
+        with_copy: bool,
+    },
     /// Writes etcd's copy alone.
     CopyHosts(HostsFile),
     /// All in one request to each zone: Route 53 refuses a second while it works on the first.
@@ -27,7 +31,10 @@ pub enum DnsAction {
 pub fn in_words(addresses: &Addresses) -> String {
     if addresses.is_empty() {
         "nothing".to_owned()
-    } else if addresses.iter().all(|address| PLACEHOLDERS.contains(&address.to_string().as_str())) {
+    } else if addresses
+        .iter()
+        .all(|address| PLACEHOLDERS.contains(&address.to_string().as_str()))
+    {
         format!("kops' placeholder {}", join(addresses, " and "))
     } else {
         join(addresses, " and ")
@@ -39,7 +46,10 @@ impl Action for DnsAction {
         match self {
             Self::WriteHosts { old, new, .. } => {
                 let is_long = new.0.len() > LONG_HOSTS_FILE;
-                let old = old.as_ref().map(|old| old.excerpt(is_long)).unwrap_or_default();
+                let old = old
+                    .as_ref()
+                    .map(|old| old.excerpt(is_long))
+                    .unwrap_or_default();
                 Change::new(
                     "write",
                     format!("write kubeboot's block in {}", hosts::PATH),
@@ -47,16 +57,27 @@ impl Action for DnsAction {
                 )
                 .with_diff(diff(&old, &new.excerpt(is_long)))
             }
-            Self::CopyHosts(_) => {
-                Change::new("write", format!("copy {} to {ETCD_HOSTS_FILE}", hosts::PATH), "etcd reads that copy")
-            }
+            Self::CopyHosts(_) => Change::new(
+                "write",
+                format!("copy {} to {ETCD_HOSTS_FILE}", hosts::PATH),
+                "etcd reads that copy",
+            ),
             Self::Publish(changes) => {
-                let summary =
-                    changes.iter().map(|change| format!("{} at {}", change.name, in_words(&change.addresses)));
-                let reason = changes
+                let summary = changes
                     .iter()
-                    .map(|change| format!("zone {} has {}", change.found.zone, in_words(&change.found.addresses())));
-                Change::new("publish", format!("point {}", join(summary, ", ")), join(reason, "; "))
+                    .map(|change| format!("{} at {}", change.name, in_words(&change.addresses)));
+                let reason = changes.iter().map(|change| {
+                    format!(
+                        "zone {} has {}",
+                        change.found.zone,
+                        in_words(&change.found.addresses())
+                    )
+                });
+                Change::new(
+                    "publish",
+                    format!("point {}", join(summary, ", ")),
+                    join(reason, "; "),
+                )
             }
         }
     }
@@ -85,10 +106,27 @@ pub enum DnsCondition {
     NoMasters(DnsName),
     #[error("for the change to {0} to reach all of the zone's servers")]
     Spreading(DnsName),
-    #[error("for {name} to resolve to {}: it is stale, and gives {}", in_words(wanted), in_words(found))]
-    Stale { name: DnsName, wanted: Addresses, found: Addresses },
-    #[error("{name} is shadowed: line {line} of {} says {found}, in conflict with {}", hosts::PATH, in_words(wanted))]
-    Shadowed { name: DnsName, line: usize, found: std::net::IpAddr, wanted: Addresses },
+    #[error(
+        "for {name} to resolve to {}: it is stale, and gives {}",
+        in_words(wanted),
+        in_words(found)
+    )]
+    Stale {
+        name: DnsName,
+        wanted: Addresses,
+        found: Addresses,
+    },
+    #[error(
+        "{name} is shadowed: line {line} of {} says {found}, in conflict with {}",
+        hosts::PATH,
+        in_words(wanted)
+    )]
+    Shadowed {
+        name: DnsName,
+        line: usize,
+        found: std::net::IpAddr,
+        wanted: Addresses,
+    },
     #[error("cannot keep {name}: {problem}")]
     Unkeepable { name: DnsName, problem: String },
     #[error("cannot check how {name} resolves: {problem}")]

@@ -23,7 +23,9 @@ pub async fn look_up(host: &Host, names: Vec<DnsName>) -> Lookups {
     if names.is_empty() {
         return Lookups::new();
     }
-    let resolver = resolver(host.clone()).await.map_err(|error| format!("{error:#}"));
+    let resolver = resolver(host.clone())
+        .await
+        .map_err(|error| format!("{error:#}"));
     let one = async |name: DnsName| {
         let found = match &resolver {
             Ok(resolver) => addresses(resolver, &name).await,
@@ -31,17 +33,29 @@ pub async fn look_up(host: &Host, names: Vec<DnsName>) -> Lookups {
         };
         (name, found)
     };
-    join_all(names.into_iter().map(one)).await.into_iter().collect()
+    join_all(names.into_iter().map(one))
+        .await
+        .into_iter()
+        .collect()
 }
 
 /// A new one for each pass, so that nothing is cached here, least of all "no such name".
 async fn resolver(host: Host) -> Result<TokioResolver> {
     let path = HostPath::new("/etc/resolv.conf");
-    let text = blocking(move || host.read_text(&path)?.with_context(|| format!("{path} does not exist"))).await?;
+    let text = blocking(move || {
+        host.read_text(&path)?
+            .with_context(|| format!("{path} does not exist"))
+    })
+    .await?;
     let (config, mut options) = parse_resolv_conf(text).context("/etc/resolv.conf")?;
-    (options.use_hosts_file, options.ip_strategy) = (ResolveHosts::Never, LookupIpStrategy::Ipv4AndIpv6);
+    (options.use_hosts_file, options.ip_strategy) =
+        (ResolveHosts::Never, LookupIpStrategy::Ipv4AndIpv6);
     (options.timeout, options.attempts, options.cache_size) = (PATIENCE, 0, 0);
-    Ok(TokioResolver::builder_with_config(config, TokioRuntimeProvider::default()).with_options(options).build()?)
+    Ok(
+        TokioResolver::builder_with_config(config, TokioRuntimeProvider::default())
+            .with_options(options)
+            .build()?,
+    )
 }
 
 async fn addresses(resolver: &TokioResolver, name: &DnsName) -> Result<Addresses, String> {

@@ -67,17 +67,39 @@ impl DnsPlanner {
         Wanted::new(&clusters, self.api_name.as_ref(), masters)
     }
 
-    async fn plan_zone(&mut self, zone: Option<&Zone>, wanted: &Wanted, files: &Files) -> Result<Planned> {
+    async fn plan_zone(
+        &mut self,
+        zone: Option<&Zone>,
+        wanted: &Wanted,
+        files: &Files,
+    ) -> Result<Planned> {
         // Looking a name up before it exists would leave "no such name" in the resolver's cache.
         let is_due = |name: &&wanted::Name| {
-            if name.is_ours && zone.is_some() { self.confirmed.holds(name) } else { name.should_resolve }
+            if name.is_ours && zone.is_some() {
+                self.confirmed.holds(name)
+            } else {
+                name.should_resolve
+            }
         };
-        let mut lookups =
-            look_up(&self.host, wanted.known().filter(is_due).map(|name| name.name.clone()).collect()).await;
-        let Some(zone) = zone else { return Ok(plan::in_zone(wanted, None, files, &lookups)) };
+        let mut lookups = look_up(
+            &self.host,
+            wanted
+                .known()
+                .filter(is_due)
+                .map(|name| name.name.clone())
+                .collect(),
+        )
+        .await;
+        let Some(zone) = zone else {
+            return Ok(plan::in_zone(wanted, None, files, &lookups));
+        };
         let mut entries = BTreeMap::new();
         for name in wanted.known().filter(|name| name.is_ours) {
-            let entry = match self.confirmed.read(zone, name, lookups.get(&name.name)).await {
+            let entry = match self
+                .confirmed
+                .read(zone, name, lookups.get(&name.name))
+                .await
+            {
                 // etcd waits for its members' names, which the API's must not hold up.
                 Err(error) if name.owner == API_OWNER && !entries.is_empty() => {
                     InZone::Unkeepable(format!("{error:#}"))
@@ -86,17 +108,25 @@ impl DnsPlanner {
             };
             entries.insert(name.name.clone(), entry);
         }
-        let new = wanted
-            .known()
-            .filter(|name| name.should_resolve && self.confirmed.holds(name) && !lookups.contains_key(&name.name));
+        let new = wanted.known().filter(|name| {
+            name.should_resolve && self.confirmed.holds(name) && !lookups.contains_key(&name.name)
+        });
         lookups.extend(look_up(&self.host, new.map(|name| name.name.clone()).collect()).await);
         Ok(plan::in_zone(wanted, Some(&entries), files, &lookups))
     }
 }
 
 fn read_files(host: &Host, runs_etcd: bool) -> Result<Files> {
-    let read = |path: &str| anyhow::Ok(host.read_up_to(&HostPath::new(path), HOSTS_LIMIT)?.map(HostsFile));
-    let mut files = Files { hosts: read(hosts::PATH)?, ..Files::default() };
+    let read = |path: &str| {
+        anyhow::Ok(
+            host.read_up_to(&HostPath::new(path), HOSTS_LIMIT)?
+                .map(HostsFile),
+        )
+    };
+    let mut files = Files {
+        hosts: read(hosts::PATH)?,
+        ..Files::default()
+    };
     if runs_etcd {
         files.etcd_copy = Some(read(ETCD_HOSTS_FILE)?.unwrap_or_default());
         files.detached = etcd_hosts::find_detached(host)?;
@@ -130,8 +160,11 @@ impl Planner for DnsPlanner {
             }
             // etcd's copy must not wait for a zone that is down.
             Err(error) => {
-                let Some(copy) = files.refresh_copy() else { return Err(error) };
-                let mut plan = DnsPlan::noting(SUBJECT, DnsCondition::ZoneUnreadable(format!("{error:#}")));
+                let Some(copy) = files.refresh_copy() else {
+                    return Err(error);
+                };
+                let mut plan =
+                    DnsPlan::noting(SUBJECT, DnsCondition::ZoneUnreadable(format!("{error:#}")));
                 plan.act(SUBJECT, copy);
                 Ok(plan)
             }
@@ -154,21 +187,44 @@ pub struct DnsExecutor {
 impl Executor<DnsAction> for DnsExecutor {
     async fn execute(&self, action: &DnsAction) -> Result<Outcome> {
         match action.clone() {
-            DnsAction::WriteHosts { old, new, with_copy } => {
-                self.writer.blocking(move |writer| write_hosts(writer, old.as_ref(), &new, with_copy)).await?;
+            DnsAction::WriteHosts {
+                old,
+                new,
+                with_copy,
+            } => {
+                self.writer
+                    .blocking(move |writer| write_hosts(writer, old.as_ref(), &new, with_copy))
+                    .await?;
             }
             DnsAction::CopyHosts(content) => {
-                self.writer.blocking(move |writer| etcd_hosts::write_copy(writer, &content)).await?;
+                self.writer
+                    .blocking(move |writer| etcd_hosts::write_copy(writer, &content))
+                    .await?;
             }
-            DnsAction::Publish(changes) => self.zone.as_ref().context("no zone is set")?.publish(&changes).await?,
+            DnsAction::Publish(changes) => {
+                self.zone
+                    .as_ref()
+                    .context("no zone is set")?
+                    .publish(&changes)
+                    .await?
+            }
         }
         Ok(Outcome::Done)
     }
 }
 
 /// A file that cannot be written does not keep the names from the other.
-fn write_hosts(writer: &HostWriter, old: Option<&HostsFile>, new: &HostsFile, with_copy: bool) -> Result<()> {
-    let copied = if with_copy { etcd_hosts::write_copy(writer, new) } else { Ok(()) };
+fn write_hosts(
+    writer: &HostWriter,
+    old: Option<&HostsFile>,
+    new: &HostsFile,
+    with_copy: bool,
+) -> Result<()> {
+    let copied = if with_copy {
+        etcd_hosts::write_copy(writer, new)
+    } else {
+        Ok(())
+    };
     let path = HostPath::new(hosts::PATH);
     match old {
         Some(old) => writer.rewrite_in_place(&path, &old.0, &new.0)?,

@@ -9,20 +9,33 @@ const FUDGE: u16 = 300;
 
 /// No error quotes the text, since it holds the secret.
 pub fn parse_key(text: &str) -> Result<TSigner> {
-    let code = text.lines().map(str::trim_start).filter(|line| !line.starts_with('#') && !line.starts_with("//"));
+    let code = text
+        .lines()
+        .map(str::trim_start)
+        .filter(|line| !line.starts_with('#') && !line.starts_with("//"));
     let words: Vec<_> = code
         .flat_map(|line| line.split(|c: char| c.is_whitespace() || "\"{};".contains(c)))
         .filter(|word| !word.is_empty())
         .collect();
     let after = |keyword: &str| {
-        let found = words.windows(2).find(|pair| pair[0].eq_ignore_ascii_case(keyword)).map(|pair| pair[1]);
+        let found = words
+            .windows(2)
+            .find(|pair| pair[0].eq_ignore_ascii_case(keyword))
+            .map(|pair| pair[1]);
         found.with_context(|| {
             format!("it has no `{keyword}`; expected: key \"NAME\" {{ algorithm hmac-sha256; secret \"BASE64\"; }};")
         })
     };
-    let name = Name::from_ascii(after("key")?).ok().context("the key's name is not a DNS name")?;
-    let secret = STANDARD.decode(after("secret")?).ok().context("its secret is not base64")?;
-    let algorithm = Name::from_ascii(after("algorithm")?.to_ascii_lowercase()).ok().map(TsigAlgorithm::from_name);
+    let name = Name::from_ascii(after("key")?)
+        .ok()
+        .context("the key's name is not a DNS name")?;
+    let secret = STANDARD
+        .decode(after("secret")?)
+        .ok()
+        .context("its secret is not base64")?;
+    let algorithm = Name::from_ascii(after("algorithm")?.to_ascii_lowercase())
+        .ok()
+        .map(TsigAlgorithm::from_name);
     let signer = algorithm.and_then(|algorithm| TSigner::new(secret, algorithm, name, FUDGE).ok());
     signer.context("its algorithm is not hmac-sha256, hmac-sha384 or hmac-sha512")
 }
@@ -35,14 +48,26 @@ mod tests {
     fn a_key_is_read_and_a_bad_one_is_not_quoted() {
         let key = parse_key("# our key\r\nkey \"lab\" {\r\n\talgorithm HMAC-SHA256;\r\n\tsecret \"c2VjcmV0\";\r\n};")
             .unwrap();
-        assert_eq!((key.key(), key.signer_name().to_ascii().as_str()), (&b"secret"[..], "lab."));
+        assert_eq!(
+            (key.key(), key.signer_name().to_ascii().as_str()),
+            (&b"secret"[..], "lab.")
+        );
         for (text, fault) in [
             ("c2VjcmV0", "no `key`"),
-            ("key k { algorithm hmac-md5; secret c2VjcmV0; }", "algorithm"),
-            ("key k { algorithm hmac-sha256; secret c2VjcmV0!; }", "base64"),
+            (
+                "key k { algorithm hmac-md5; secret c2VjcmV0; }",
+                "algorithm",
+            ),
+            (
+                "key k { algorithm hmac-sha256; secret c2VjcmV0!; }",
+                "base64",
+            ),
         ] {
             let message = parse_key(text).err().unwrap().to_string();
-            assert!(message.contains(fault) && !message.contains("c2Vj"), "{message}");
+            assert!(
+                message.contains(fault) && !message.contains("c2Vj"),
+                "{message}"
+            );
         }
     }
 }

@@ -31,9 +31,21 @@ pub struct Wanted {
 }
 
 impl Wanted {
-    pub fn new(clusters: &BTreeMap<ClusterKey, MemberNames>, api_name: Option<&DnsName>, masters: Addresses) -> Self {
+    pub fn new(
+        clusters: &BTreeMap<ClusterKey, MemberNames>,
+        api_name: Option<&DnsName>,
+        masters: Addresses,
+    ) -> Self {
         let mut wanted = Self::default();
-        for (key, MemberNames { own: (name, address), peers, complete }) in clusters {
+        for (
+            key,
+            MemberNames {
+                own: (name, address),
+                peers,
+                complete,
+            },
+        ) in clusters
+        {
             let owner = key.to_string();
             let should_resolve = !peers.is_empty();
             wanted.names.push(Name {

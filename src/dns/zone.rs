@@ -39,11 +39,18 @@ struct Confirmation {
 
 impl Confirmed {
     pub fn holds(&self, name: &Name) -> bool {
-        self.0.get(&name.name).is_some_and(|known| known.entry.addresses() == name.addresses)
+        self.0
+            .get(&name.name)
+            .is_some_and(|known| known.entry.addresses() == name.addresses)
     }
 
     /// Asks the zone only if the name is not confirmed, or `lookup` gives new cause for doubt.
-    pub async fn read(&mut self, zone: &Zone, name: &Name, lookup: Option<&Lookup>) -> Result<InZone> {
+    pub async fn read(
+        &mut self,
+        zone: &Zone,
+        name: &Name,
+        lookup: Option<&Lookup>,
+    ) -> Result<InZone> {
         let is_confirmed = self.holds(name);
         if let Some(known) = self.0.get_mut(&name.name).filter(|_| is_confirmed) {
             let agrees = lookup.is_some_and(|found| found.as_ref() == Ok(&name.addresses));
@@ -55,15 +62,25 @@ impl Confirmed {
         self.0.remove(&name.name);
         let found = match zone {
             #[cfg(feature = "aws")]
-            Zone::Route53(route53) if route53.is_spreading(&name.name).await? => return Ok(InZone::Spreading),
+            Zone::Route53(route53) if route53.is_spreading(&name.name).await? => {
+                return Ok(InZone::Spreading);
+            }
             #[cfg(feature = "aws")]
             Zone::Route53(route53) => route53.read(&name.name).await?,
             Zone::Rfc2136(server) => server.read(&name.name).await?,
         };
-        if let Some(entry) = found.as_ref().ok().filter(|entry| entry.addresses() == name.addresses) {
+        if let Some(entry) = found
+            .as_ref()
+            .ok()
+            .filter(|entry| entry.addresses() == name.addresses)
+        {
             self.0.insert(
                 name.name.clone(),
-                Confirmation { entry: entry.clone(), at: Instant::now(), lookup: lookup.cloned() },
+                Confirmation {
+                    entry: entry.clone(),
+                    at: Instant::now(),
+                    lookup: lookup.cloned(),
+                },
             );
         }
         Ok(found.map_or_else(InZone::Unkeepable, InZone::Found))
@@ -95,7 +112,9 @@ impl ZoneWriter {
         for changes in by_zone.into_values() {
             match self {
                 #[cfg(feature = "aws")]
-                Self::Route53(writer) => outcome = outcome.and(writer.change(&changes[0].found.zone, &changes).await),
+                Self::Route53(writer) => {
+                    outcome = outcome.and(writer.change(&changes[0].found.zone, &changes).await)
+                }
                 Self::Rfc2136(updater) => {
                     for change in changes {
                         outcome = outcome.and(updater.update(change).await);

@@ -25,8 +25,14 @@ const PLACES: [&str; 11] = [
     "/root/.aws",
 ];
 /// In lowercase: of PEM, a kubeconfig, AWS's files and variables, and a TSIG key.
-const KEY_MARKS: [&str; 6] =
-    ["private key-----", "client-key-data:", " token: ", "secret_access_key", "\tsecret \"", " secret \""];
+const KEY_MARKS: [&str; 6] = [
+    "private key-----",
+    "client-key-data:",
+    " token: ",
+    "secret_access_key",
+    "\tsecret \"",
+    " secret \"",
+];
 /// What the agent and kubelet leave on a machine that has run as a node.
 const SIGNS_OF_USE: [&str; 4] = [
     "/run/kubeboot/agent.lock",
@@ -41,18 +47,33 @@ pub fn check(host: &Host, settings: Option<&Settings>) -> Result<Vec<Finding>> {
     let mut places: Vec<_> = PLACES.into_iter().map(HostPath::new).collect();
     let mut findings = Vec::new();
     if let Some(settings) = settings {
-        places.extend(settings.certificates.supplied.iter().flatten().map(|files| files.key.clone()));
+        places.extend(
+            settings
+                .certificates
+                .supplied
+                .iter()
+                .flatten()
+                .map(|files| files.key.clone()),
+        );
         places.extend(settings.kubeconfigs.iter().cloned());
         if let DnsProvider::Rfc2136 { key_file, .. } = &settings.dns.provider
             && host.exists(key_file)?
         {
-            findings.push(fault("image", format!("it holds a key: {key_file}"), "deliver it when the node boots"));
+            findings.push(fault(
+                "image",
+                format!("it holds a key: {key_file}"),
+                "deliver it when the node boots",
+            ));
         }
         let mut is_personal = settings.node_name.is_some() || settings.internal_ip.is_some();
         if let Cloud::Metal { volumes, .. } = &settings.cloud {
             is_personal |= volumes.iter().any(|volume| !volume.claims.is_empty());
             places.extend(volumes.iter().filter_map(|volume| {
-                if let Source::Directory(path) = &volume.source { Some(path.clone()) } else { None }
+                if let Source::Directory(path) = &volume.source {
+                    Some(path.clone())
+                } else {
+                    None
+                }
             }));
         }
         if is_personal {
@@ -70,11 +91,18 @@ pub fn check(host: &Host, settings: Option<&Settings>) -> Result<Vec<Finding>> {
     findings.sort_by(|one, other| one.detail.cmp(&other.detail));
     findings.dedup();
     if findings.is_empty() {
-        return Ok(vec![fine("image", "it holds no key, member identity or etcd data")]);
+        return Ok(vec![fine(
+            "image",
+            "it holds no key, member identity or etcd data",
+        )]);
     }
     if let Some(warning) = warning_of_use(host)? {
         for finding in &mut findings {
-            *finding = fault(&finding.subject, finding.detail.clone(), "leave it: this node is in use");
+            *finding = fault(
+                &finding.subject,
+                finding.detail.clone(),
+                "leave it: this node is in use",
+            );
         }
         findings.insert(0, warning);
     }
@@ -87,7 +115,9 @@ fn warning_of_use(host: &Host) -> Result<Option<Finding>> {
         if host.entry(&HostPath::new(sign))?.is_some() {
             return Ok(Some(fault(
                 "image",
-                format!("this machine runs or has run as a node ({sign} exists), and --offline is for images"),
+                format!(
+                    "this machine runs or has run as a node ({sign} exists), and --offline is for images"
+                ),
                 "remove nothing: a node needs its keys and data. Check it without --offline, and bake images from an unused machine",
             )));
         }
@@ -96,17 +126,26 @@ fn warning_of_use(host: &Host) -> Result<Option<Finding>> {
 }
 
 fn search(host: &Host, path: &HostPath, depth: usize, findings: &mut Vec<Finding>) -> Result<()> {
-    let mut found =
-        |what: &str| findings.push(fault("image", format!("it holds {what}: {path}"), "remove it from the image"));
+    let mut found = |what: &str| {
+        findings.push(fault(
+            "image",
+            format!("it holds {what}: {path}"),
+            "remove it from the image",
+        ))
+    };
     let ends_with = |endings: &[&str]| endings.iter().any(|ending| path.as_str().ends_with(ending));
     match host.entry(path)? {
         None => return Ok(()),
-        Some(Entry::Symlink(target)) if target.contains("/k8s.io/manifests/") => found("a member's identity"),
+        Some(Entry::Symlink(target)) if target.contains("/k8s.io/manifests/") => {
+            found("a member's identity")
+        }
         // A place may be a link to where it really is. Links further down are not followed, since they may loop.
         Some(Entry::Symlink(_)) if depth < MAX_DEPTH => {}
         Some(_) => match host.metadata(path)? {
             Some(_) if ends_with(&["/member/wal", "/member/snap/db"]) => found("etcd data"),
-            Some(_) if ends_with(&["/kubeboot/etcd", "/k8s.io/etcd"]) => found("a member's identity"),
+            Some(_) if ends_with(&["/kubeboot/etcd", "/k8s.io/etcd"]) => {
+                found("a member's identity")
+            }
             Some(directory) if directory.is_dir() && depth > 0 => {
                 for name in host.list(path)?.unwrap_or_default() {
                     search(host, &path.join(name), depth - 1, findings)?;

@@ -23,17 +23,31 @@ fn fault(subject: &str, detail: impl Into<String>, remedy: impl Into<String>) ->
 }
 
 fn or_unknown(subject: &str, checked: Result<Vec<Finding>>) -> Vec<Finding> {
-    checked.unwrap_or_else(|error| vec![Finding::new(subject, Assessment::Unknown, format!("{error:#}"))])
+    checked.unwrap_or_else(|error| {
+        vec![Finding::new(
+            subject,
+            Assessment::Unknown,
+            format!("{error:#}"),
+        )]
+    })
 }
 
 /// An image may leave its config to cloud-init, and is then checked as a master's. Nothing here uses the network.
 pub fn of_image(host: &Host, settings: Option<&Settings>) -> Vec<Finding> {
     let config = match settings {
         Some(_) => fine("config", "it is valid"),
-        None => Finding::new("config", Assessment::Skipped(None), "the image has none, so each node must be given one"),
+        None => Finding::new(
+            "config",
+            Assessment::Skipped(None),
+            "the image has none, so each node must be given one",
+        ),
     };
-    [vec![config], or_unknown("tools", tools::check(host, settings)), or_unknown("image", image::check(host, settings))]
-        .concat()
+    [
+        vec![config],
+        or_unknown("tools", tools::check(host, settings)),
+        or_unknown("image", image::check(host, settings)),
+    ]
+    .concat()
 }
 
 pub fn of_machine(settings: &Settings) -> Vec<Finding> {
@@ -58,9 +72,17 @@ pub fn of_machine(settings: &Settings) -> Vec<Finding> {
 
 /// What a dry run could not read, and what will not mend by itself. Work that is merely to come is no fault.
 pub fn of_dry_run(mut findings: Vec<Finding>) -> Vec<Finding> {
-    findings.retain(|finding| matches!(finding.state, State::Blocked | State::Failed | State::Unknown));
+    findings.retain(|finding| {
+        matches!(
+            finding.state,
+            State::Blocked | State::Failed | State::Unknown
+        )
+    });
     // It reads all that the agent reads: the cloud, the stores, the zone and the channels.
-    if findings.iter().all(|finding| finding.state != State::Unknown) {
+    if findings
+        .iter()
+        .all(|finding| finding.state != State::Unknown)
+    {
         let detail = "a dry run could read all that it needs; writes to the cloud were not tried";
         findings.insert(0, fine("access", detail));
     }
@@ -69,13 +91,18 @@ pub fn of_dry_run(mut findings: Vec<Finding>) -> Vec<Finding> {
 
 /// A dry run only waits for these, as it does for a busy device or an attachment, and gives no remedy.
 fn missing_devices(settings: &Settings) -> Result<Vec<Finding>> {
-    let (Cloud::Metal { volumes, .. }, true) = (&settings.cloud, settings.master) else { return Ok(Vec::new()) };
+    let (Cloud::Metal { volumes, .. }, true) = (&settings.cloud, settings.master) else {
+        return Ok(Vec::new());
+    };
     let mut findings = Vec::new();
     for volume in volumes {
         if let Source::Device(path) | Source::Directory(path) = &volume.source
             && settings.host.metadata(path)?.is_none()
         {
-            let remedy = format!("attach or create it, or correct the path of volume {} in the config file", volume.id);
+            let remedy = format!(
+                "attach or create it, or correct the path of volume {} in the config file",
+                volume.id
+            );
             findings.push(fault("volumes", format!("{path} does not exist"), remedy));
         }
     }

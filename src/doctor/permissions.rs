@@ -23,12 +23,23 @@ const SUBJECT: &str = "kubernetes";
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub(super) fn on_host(host: &Host) -> Result<Vec<Finding>> {
-    let mut faults: Vec<_> =
-        host.container_faults()?.into_iter().map(|found| fault("privileges", found.problem, found.fix)).collect();
+    let mut faults: Vec<_> = host
+        .container_faults()?
+        .into_iter()
+        .map(|found| fault("privileges", found.problem, found.fix))
+        .collect();
     if faults.is_empty() && !host.has_capability(CAP_SYS_ADMIN)? {
-        faults.push(fault("privileges", "mounting takes CAP_SYS_ADMIN, which this process lacks", "run it as root"));
+        faults.push(fault(
+            "privileges",
+            "mounting takes CAP_SYS_ADMIN, which this process lacks",
+            "run it as root",
+        ));
     }
-    Ok(if faults.is_empty() { vec![fine("privileges", "it may mount")] } else { faults })
+    Ok(if faults.is_empty() {
+        vec![fine("privileges", "it may mount")]
+    } else {
+        faults
+    })
 }
 
 /// Asks the API server what the credentials may do, which changes nothing.
@@ -39,16 +50,26 @@ pub async fn in_kubernetes(settings: &Settings) -> Vec<Finding> {
         needs.extend(["get", "watch", "patch"].map(|verb| (verb, "", "nodes", "")));
     }
     if !settings.channels.is_empty() {
-        needs.extend([("patch", "", "namespaces", ""), ("create", "coordination.k8s.io", "leases", "kube-system")]);
+        needs.extend([
+            ("patch", "", "namespaces", ""),
+            ("create", "coordination.k8s.io", "leases", "kube-system"),
+        ]);
     }
     if settings.kubeconfigs.is_empty() || needs.is_empty() {
         return Vec::new();
     }
     needs.push(("create", "", "events", "default"));
-    let client = match ApiAccess::new(settings.host.clone(), settings.kubeconfigs.clone()).connect().await {
+    let client = match ApiAccess::new(settings.host.clone(), settings.kubeconfigs.clone())
+        .connect()
+        .await
+    {
         Ok(connection) => connection.client,
         Err(absent @ Unavailable::NoKubeconfig(_)) => {
-            return vec![Finding::new(SUBJECT, Assessment::Skipped(None), format!("not checked: waiting {absent}"))];
+            return vec![Finding::new(
+                SUBJECT,
+                Assessment::Skipped(None),
+                format!("not checked: waiting {absent}"),
+            )];
         }
         Err(other) => {
             let remedy = "correct that file, or name another with --kubeconfig";
@@ -56,14 +77,19 @@ pub async fn in_kubernetes(settings: &Settings) -> Vec<Finding> {
         }
     };
     let ask = async |(verb, group, resource, namespace): (&str, &str, &str, &str)| {
-        let attributes = json!({"verb": verb, "group": group, "resource": resource, "namespace": namespace});
-        let review: SelfSubjectAccessReview =
-            serde_json::from_value(json!({"metadata": {}, "spec": {"resourceAttributes": attributes}}))?;
+        let attributes =
+            json!({"verb": verb, "group": group, "resource": resource, "namespace": namespace});
+        let review: SelfSubjectAccessReview = serde_json::from_value(
+            json!({"metadata": {}, "spec": {"resourceAttributes": attributes}}),
+        )?;
         let answer = Api::all(client.clone())
             .create(&PostParams::default(), &review)
             .await
             .context("cannot ask the API server")?;
-        anyhow::Ok((!answer.status.is_some_and(|status| status.allowed)).then(|| format!("{verb} {resource}")))
+        anyhow::Ok(
+            (!answer.status.is_some_and(|status| status.allowed))
+                .then(|| format!("{verb} {resource}")),
+        )
     };
     let denied = timeout(PATIENCE, try_join_all(needs.into_iter().map(ask)))
         .await
@@ -72,9 +98,15 @@ pub async fn in_kubernetes(settings: &Settings) -> Vec<Finding> {
         .flatten();
     or_unknown(
         SUBJECT,
-        denied.map(|denied| match &Vec::from_iter(denied.into_iter().flatten())[..] {
-            [] => vec![fine(SUBJECT, "the credentials may do what the agent needs")],
-            denied => vec![fault(SUBJECT, format!("the credentials may not {}", join(denied, ", ")), GRANT_ROLES)],
-        }),
+        denied.map(
+            |denied| match &Vec::from_iter(denied.into_iter().flatten())[..] {
+                [] => vec![fine(SUBJECT, "the credentials may do what the agent needs")],
+                denied => vec![fault(
+                    SUBJECT,
+                    format!("the credentials may not {}", join(denied, ", ")),
+                    GRANT_ROLES,
+                )],
+            },
+        ),
     )
 }

@@ -48,11 +48,18 @@ pub fn check(host: &Host, settings: Option<&Settings>) -> Result<Vec<Finding>> {
         });
     }
     let check = |(package, programs): (&str, &[&str])| {
-        let missing: Vec<_> = programs.iter().filter(|program| !is_installed(host, program)).collect();
+        let missing: Vec<_> = programs
+            .iter()
+            .filter(|program| !is_installed(host, program))
+            .collect();
         if missing.is_empty() {
             fine("tools", join(programs, ", "))
         } else {
-            fault("tools", format!("the host lacks {}", join(missing, ", ")), format!("install {package}"))
+            fault(
+                "tools",
+                format!("the host lacks {}", join(missing, ", ")),
+                format!("install {package}"),
+            )
         }
     };
     let mut findings: Vec<_> = needed.into_iter().map(check).collect();
@@ -68,22 +75,46 @@ pub fn check(host: &Host, settings: Option<&Settings>) -> Result<Vec<Finding>> {
 
 /// Opening the rootfs has already shown that the kernel has `openat2`.
 pub fn kernel(settings: &Settings) -> Result<Vec<Finding>> {
-    let read = |path: &str| anyhow::Ok(settings.host.read_text(&HostPath::new(path))?.unwrap_or_default());
-    let (release, built_in) = (read("/proc/sys/kernel/osrelease")?, read("/proc/filesystems")?);
-    let modules =
-        settings.host.read_up_to(&HostPath::new("/lib/modules").join(release.trim()).join("modules.dep"), 16 << 20)?;
+    let read = |path: &str| {
+        anyhow::Ok(
+            settings
+                .host
+                .read_text(&HostPath::new(path))?
+                .unwrap_or_default(),
+        )
+    };
+    let (release, built_in) = (
+        read("/proc/sys/kernel/osrelease")?,
+        read("/proc/filesystems")?,
+    );
+    let modules = settings.host.read_up_to(
+        &HostPath::new("/lib/modules")
+            .join(release.trim())
+            .join("modules.dep"),
+        16 << 20,
+    )?;
     let modules = String::from_utf8_lossy(&modules.unwrap_or_default()).into_owned();
     let lacks = |name: &String| {
-        !built_in.split_whitespace().any(|known| known == name) && !modules.contains(&format!("/{name}.ko"))
+        !built_in.split_whitespace().any(|known| known == name)
+            && !modules.contains(&format!("/{name}.ko"))
     };
-    let missing: Vec<_> = filesystems(Some(settings)).iter().map(ToString::to_string).filter(lacks).collect();
+    let missing: Vec<_> = filesystems(Some(settings))
+        .iter()
+        .map(ToString::to_string)
+        .filter(lacks)
+        .collect();
     Ok(vec![match &missing[..] {
-        _ if built_in.is_empty() => Finding::new("kernel", Assessment::Unknown, "the rootfs has no /proc"),
+        _ if built_in.is_empty() => {
+            Finding::new("kernel", Assessment::Unknown, "the rootfs has no /proc")
+        }
         [] => fine("kernel", format!("Linux {}", release.trim())),
         _ => fault(
             "kernel",
             format!("it has no driver for {}", join(missing, " or ")),
-            format!("install the kernel's modules for {}, or set another --filesystem", release.trim()),
+            format!(
+                "install the kernel's modules for {}, or set another --filesystem",
+                release.trim()
+            ),
         ),
     }])
 }

@@ -45,40 +45,71 @@ pub enum EtcdAction {
 }
 
 fn shown(record: &Record) -> String {
-    record.to_yaml().unwrap_or_else(|error| format!("{error:#}\n"))
+    record
+        .to_yaml()
+        .unwrap_or_else(|error| format!("{error:#}\n"))
 }
 
 impl Action for EtcdAction {
     fn describe(&self) -> Change {
         match self {
             Self::Pod(_, PodStep::Write(edit)) => edit.describe(),
-            Self::Pod(layout, PodStep::CreateDataDirectory) => {
-                Change::new("mkdir", format!("create {}", layout.data()), "etcd keeps its data there")
-            }
-            Self::Pod(layout, PodStep::Link { reason, .. }) => {
-                Change::new("link", format!("link {} to {}", layout.link(), layout.manifest()), *reason)
-            }
-            Self::Pod(layout, PodStep::Hold { .. }) => {
-                Self::Pod(layout.clone(), PodStep::Unlink { reason: "this member must not start now" }).describe()
-            }
-            Self::Pod(layout, PodStep::Unlink { reason }) => {
-                Change::new("unlink", format!("remove the link {}", layout.link()), *reason)
-            }
+            Self::Pod(layout, PodStep::CreateDataDirectory) => Change::new(
+                "mkdir",
+                format!("create {}", layout.data()),
+                "etcd keeps its data there",
+            ),
+            Self::Pod(layout, PodStep::Link { reason, .. }) => Change::new(
+                "link",
+                format!("link {} to {}", layout.link(), layout.manifest()),
+                *reason,
+            ),
+            Self::Pod(layout, PodStep::Hold { .. }) => Self::Pod(
+                layout.clone(),
+                PodStep::Unlink {
+                    reason: "this member must not start now",
+                },
+            )
+            .describe(),
+            Self::Pod(layout, PodStep::Unlink { reason }) => Change::new(
+                "unlink",
+                format!("remove the link {}", layout.link()),
+                *reason,
+            ),
             Self::Pod(layout, PodStep::Restart { manifest, .. }) => Change {
                 action: "restart",
                 summary: format!("stop etcd, write {} and start it again", layout.manifest()),
                 ..manifest.describe()
             },
-            Self::Store { layout, old, new, summary, reason, move_data_aside, .. } => {
-                let aside =
-                    if *move_data_aside { format!(", after moving {} aside", layout.data()) } else { String::new() };
+            Self::Store {
+                layout,
+                old,
+                new,
+                summary,
+                reason,
+                move_data_aside,
+                ..
+            } => {
+                let aside = if *move_data_aside {
+                    format!(", after moving {} aside", layout.data())
+                } else {
+                    String::new()
+                };
                 let old = old.as_deref().map(shown).unwrap_or_default();
                 let diff = Some(diff(&old, &shown(new))).filter(|diff| !diff.is_empty());
-                Change { diff, ..Change::new("record", format!("{summary}{aside}"), reason) }
+                Change {
+                    diff,
+                    ..Change::new("record", format!("{summary}{aside}"), reason)
+                }
             }
             Self::Backup { before, .. } => {
                 let (next, why) = (before.summary(), before.reason());
-                Change::new("backup", "take a backup", format!("it is about to {next}, since {why}")).then(next)
+                Change::new(
+                    "backup",
+                    "take a backup",
+                    format!("it is about to {next}, since {why}"),
+                )
+                .then(next)
             }
             Self::Change { step, .. } => {
                 let action = match step {
@@ -96,13 +127,19 @@ impl Action for EtcdAction {
 
     fn remedy(&self) -> String {
         match self {
-            Self::Pod(_, PodStep::Restart { .. }) => "check that kubelet runs, and see its log".to_owned(),
+            Self::Pod(_, PodStep::Restart { .. }) => {
+                "check that kubelet runs, and see its log".to_owned()
+            }
             Self::Pod(layout, _) | Self::Store { layout, .. } => {
-                format!("check that {} and the root disk are writable and have room", layout.mount.path)
+                format!(
+                    "check that {} and the root disk are writable and have room",
+                    layout.mount.path
+                )
             }
             Self::Backup { .. } => "check the backup store".to_owned(),
             Self::Change { .. } => {
-                "etcd refuses changes while a member is down; see which: kubeboot etcd members".to_owned()
+                "etcd refuses changes while a member is down; see which: kubeboot etcd members"
+                    .to_owned()
             }
         }
     }
@@ -127,7 +164,10 @@ pub enum EtcdCondition {
     #[error("for the cloud to say where the masters are")]
     NoDirectory,
     #[error("the volume was set up with the CA {pinned}, but the node has {found}")]
-    OtherCa { pinned: Fingerprint, found: Fingerprint },
+    OtherCa {
+        pinned: Fingerprint,
+        found: Fingerprint,
+    },
     #[error("the volume holds a member of cluster {held}, but this node is set to {configured}")]
     OtherCluster { held: DnsName, configured: DnsName },
     #[error("the machine at {address} also answers as member {member}, and is ignored")]
@@ -144,8 +184,14 @@ pub enum EtcdCondition {
     FrozenAddressing(Addressing, Addressing),
     #[error("it uses plain HTTP: whoever can reach its ports can read and change everything in it")]
     PlainHttp { is_asked_for: bool },
-    #[error("member {member} has moved to {announced}, but `peers` or the cloud still says {listed}")]
-    Moved { member: MemberName, announced: IpAddr, listed: IpAddr },
+    #[error(
+        "member {member} has moved to {announced}, but `peers` or the cloud still says {listed}"
+    )]
+    Moved {
+        member: MemberName,
+        announced: IpAddr,
+        listed: IpAddr,
+    },
 }
 
 impl Condition for EtcdCondition {
@@ -155,22 +201,28 @@ impl Condition for EtcdCondition {
             Self::OtherCluster { held, .. } => {
                 Assessment::Blocked(format!("nothing was changed; set --cluster-id to {held}"))
             }
-            Self::Rival { address, .. } => {
-                Assessment::skipped(format!("if that machine is not wanted, power off {address}"))
+            Self::Rival { address, .. } => Assessment::skipped(format!(
+                "if that machine is not wanted, power off {address}"
+            )),
+            Self::UnequalQuotas(_) => {
+                Assessment::skipped("give every master the same quotaBytes under etcdClusters")
             }
-            Self::UnequalQuotas(_) => Assessment::skipped("give every master the same quotaBytes under etcdClusters"),
             Self::NoCa | Self::NoDirectory => Assessment::Waiting(None),
             Self::OtherCa { .. } => Assessment::blocked(
                 "nothing was changed; put that CA, or a bundle that still holds it, in /etc/kubernetes/pki/etcd",
             ),
             Self::NotPlain => Assessment::blocked("remove --etcd-plain-http"),
-            Self::ForeignManifest(_) => {
-                Assessment::blocked("nothing was changed; move that file away if kubeboot is to run this member")
+            Self::ForeignManifest(_) => Assessment::blocked(
+                "nothing was changed; move that file away if kubeboot is to run this member",
+            ),
+            Self::PlainHttp {
+                is_asked_for: false,
+            } => Assessment::skipped(
+                "set --etcd-plain-http, without which a blank replacement cannot join",
+            ),
+            Self::FrozenAddressing(..) | Self::PlainHttp { .. } | Self::Moved { .. } => {
+                Assessment::Skipped(None)
             }
-            Self::PlainHttp { is_asked_for: false } => {
-                Assessment::skipped("set --etcd-plain-http, without which a blank replacement cannot join")
-            }
-            Self::FrozenAddressing(..) | Self::PlainHttp { .. } | Self::Moved { .. } => Assessment::Skipped(None),
         }
     }
 }

@@ -25,11 +25,16 @@ impl AddressBook {
     pub fn consult(&mut self, directory: &Directory, key: &ClusterKey) {
         for (member, address) in directory.members(key) {
             // The directory may have turned to a copy, so the member is still asked for where it was.
-            if let Some(earlier) = self.listed.insert(member.clone(), address).filter(|earlier| *earlier != address) {
+            if let Some(earlier) = self
+                .listed
+                .insert(member.clone(), address)
+                .filter(|earlier| *earlier != address)
+            {
                 self.accepted.entry(member.clone()).or_insert(earlier);
             }
         }
-        self.accepted.retain(|member, address| self.listed.get(member) != Some(address));
+        self.accepted
+            .retain(|member, address| self.listed.get(member) != Some(address));
     }
 
     pub fn hear(&mut self, claims: BTreeSet<(MemberName, IpAddr)>) {
@@ -44,18 +49,38 @@ impl AddressBook {
     /// Every address at which to ask for `member`, with the best reason for each.
     pub fn leads(&self, member: &MemberName) -> BTreeMap<IpAddr, Lead> {
         let mut leads = BTreeMap::new();
-        for (known, lead) in [(&self.hearsay, Lead::Hearsay), (&self.claims, Lead::Claimed)] {
-            leads.extend(known.iter().filter(|(name, _)| name == member).map(|(_, address)| (*address, lead)));
+        for (known, lead) in [
+            (&self.hearsay, Lead::Hearsay),
+            (&self.claims, Lead::Claimed),
+        ] {
+            leads.extend(
+                known
+                    .iter()
+                    .filter(|(name, _)| name == member)
+                    .map(|(_, address)| (*address, lead)),
+            );
         }
-        leads.extend(self.listed.get(member).map(|address| (*address, Lead::Listed)));
-        leads.extend(self.accepted.get(member).map(|address| (*address, Lead::Accepted)));
+        leads.extend(
+            self.listed
+                .get(member)
+                .map(|address| (*address, Lead::Listed)),
+        );
+        leads.extend(
+            self.accepted
+                .get(member)
+                .map(|address| (*address, Lead::Accepted)),
+        );
         leads
     }
 
     /// Remembers where the members were found.
     pub fn accept(&mut self, placement: &Placement) {
         self.accepted.clear();
-        for site in placement.speakers.iter().filter(|site| !matches!(site.lead, Lead::Local | Lead::Listed)) {
+        for site in placement
+            .speakers
+            .iter()
+            .filter(|site| !matches!(site.lead, Lead::Local | Lead::Listed))
+        {
             self.accepted.insert(site.member.clone(), site.address);
         }
     }
@@ -65,15 +90,24 @@ impl AddressBook {
     }
 
     pub fn get(&self, member: &MemberName) -> Option<IpAddr> {
-        self.accepted.get(member).or(self.listed.get(member)).copied()
+        self.accepted
+            .get(member)
+            .or(self.listed.get(member))
+            .copied()
     }
 
     pub fn all(&self) -> BTreeMap<MemberName, IpAddr> {
-        self.listed.clone().into_iter().chain(self.accepted.clone()).collect()
+        self.listed
+            .clone()
+            .into_iter()
+            .chain(self.accepted.clone())
+            .collect()
     }
 
     /// Each member that was found elsewhere than it is listed, with both addresses.
     pub fn moved(&self) -> impl Iterator<Item = (&MemberName, IpAddr, IpAddr)> {
-        self.accepted.iter().filter_map(|(member, found)| Some((member, *found, *self.listed.get(member)?)))
+        self.accepted
+            .iter()
+            .filter_map(|(member, found)| Some((member, *found, *self.listed.get(member)?)))
     }
 }

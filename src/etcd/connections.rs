@@ -35,37 +35,61 @@ pub async fn connected(seen: &Observation) -> Option<BTreeSet<Id>> {
     if in_question.is_empty() {
         return None;
     }
-    let asked = quorum.leader_name().into_iter().chain(quorum.members.keys()).find(|member| view.is_healthy(member))?;
+    let asked = quorum
+        .leader_name()
+        .into_iter()
+        .chain(quorum.members.keys())
+        .find(|member| view.is_healthy(member))?;
     let endpoint = seen.endpoints.get(asked)?;
     let read = async || {
         let streams = streams(endpoint).await;
-        streams.inspect_err(|error| debug!("{}: cannot read its connections: {error:#}", endpoint.name)).ok()
+        streams
+            .inspect_err(|error| {
+                debug!("{}: cannot read its connections: {error:#}", endpoint.name)
+            })
+            .ok()
     };
     let mut streams = read().await?;
     // The stream of a machine that lost power stays open for most of a minute, but only a live one answers the leader.
-    if quorum.leader_name() == Some(asked) && in_question.iter().any(|id| streams.contains_key(id)) {
+    if quorum.leader_name() == Some(asked) && in_question.iter().any(|id| streams.contains_key(id))
+    {
         sleep(Duration::from_millis(view.wish.pod.election_ms.into()).min(LONGEST_LISTEN)).await;
         let earlier = std::mem::replace(&mut streams, read().await?);
         streams.retain(|id, received| earlier.get(id) != Some(received));
         // Nobody owes heartbeat answers to a leader that has stepped down.
-        endpoint.status().await.ok().filter(|status| status.leader == quorum.leader && status.term == quorum.term)?;
+        endpoint
+            .status()
+            .await
+            .ok()
+            .filter(|status| status.leader == quorum.leader && status.term == quorum.term)?;
     }
     Some(streams.into_keys().chain(quorum.id_of(asked)).collect())
 }
 
 async fn streams(endpoint: &Endpoint) -> Result<Streams> {
     let fetch = async {
-        let request = Request::get("/metrics").header(HOST, &endpoint.name).body(Full::default())?;
+        let request = Request::get("/metrics")
+            .header(HOST, &endpoint.name)
+            .body(Full::default())?;
         let stream = TcpStream::connect(endpoint.address).await?;
         stream.set_nodelay(true)?;
-        let Some(credential) = &endpoint.credential else { return http::send(stream, request, METRICS_LIMIT).await };
+        let Some(credential) = &endpoint.credential else {
+            return http::send(stream, request, METRICS_LIMIT).await;
+        };
         let connector = TlsConnector::from(PeerTls::new(credential)?.client);
-        let stream = connector.connect(endpoint.name.clone().try_into()?, stream).await?;
+        let stream = connector
+            .connect(endpoint.name.clone().try_into()?, stream)
+            .await?;
         http::send(stream, request, METRICS_LIMIT).await
     };
-    let metrics = timeout(TIMEOUT, fetch).await.context("etcd does not answer")??;
+    let metrics = timeout(TIMEOUT, fetch)
+        .await
+        .context("etcd does not answer")??;
     let metrics = String::from_utf8_lossy(&metrics);
-    ensure!(metrics.contains("etcd_server_has_leader"), "these are not etcd's metrics");
+    ensure!(
+        metrics.contains("etcd_server_has_leader"),
+        "these are not etcd's metrics"
+    );
     Ok(parse(&metrics))
 }
 
@@ -73,14 +97,22 @@ fn parse(metrics: &str) -> Streams {
     let received = samples(metrics, "etcd_network_peer_received_bytes_total", "From");
     let mut active = samples(metrics, "etcd_network_active_peers", "Remote");
     active.retain(|_, value| value != "0");
-    active.into_keys().map(|id| (id, received.get(&id).cloned().unwrap_or_default())).collect()
+    active
+        .into_keys()
+        .map(|id| (id, received.get(&id).cloned().unwrap_or_default()))
+        .collect()
 }
 
 /// From lines such as `name{Local="1a",label="2b"} 1`: each value, by the ID in `label`.
 fn samples(metrics: &str, name: &str, label: &str) -> BTreeMap<Id, String> {
     let sample = |line: &str| {
-        let (labels, value) = line.strip_prefix(name)?.strip_prefix('{')?.split_once("} ")?;
-        let id = labels.split(',').find_map(|pair| pair.strip_prefix(label)?.strip_prefix('='))?;
+        let (labels, value) = line
+            .strip_prefix(name)?
+            .strip_prefix('{')?
+            .split_once("} ")?;
+        let id = labels
+            .split(',')
+            .find_map(|pair| pair.strip_prefix(label)?.strip_prefix('='))?;
         Some((id.trim_matches('"').parse().ok()?, value.to_owned()))
     };
     metrics.lines().filter_map(sample).collect()

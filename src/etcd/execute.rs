@@ -11,8 +11,8 @@ use tokio::{
 use tracing::warn;
 
 use super::{
-    actions::EtcdAction, admin::Admin, backups::Take, client::Endpoint, cluster::Step, fence, layout::Layout,
-    member::PodStep, provenance::Provenance, record::Record, subject,
+    actions::EtcdAction, admin::Admin, backups::Take, client::Endpoint, cluster::Step, fence,
+    layout::Layout, member::PodStep, provenance::Provenance, record::Record, subject,
 };
 use crate::{
     backup::ShelfWriter,
@@ -41,36 +41,75 @@ impl Executor<EtcdAction> for EtcdExecutor {
             EtcdAction::Pod(_, PodStep::Write(edit)) => return self.writer.execute(&edit).await,
             EtcdAction::Pod(layout, PodStep::CreateDataDirectory) => {
                 self.writer
-                    .blocking(move |writer| writer.on(&layout.mount).create_directory(&layout.data(), 0o700).map(drop))
+                    .blocking(move |writer| {
+                        writer
+                            .on(&layout.mount)
+                            .create_directory(&layout.data(), 0o700)
+                            .map(drop)
+                    })
                     .await
             }
             EtcdAction::Pod(layout, PodStep::Link { after, .. }) => {
                 sleep(after).await;
-                self.writer.blocking(move |writer| link(writer, &layout)).await
+                self.writer
+                    .blocking(move |writer| link(writer, &layout))
+                    .await
             }
             EtcdAction::Pod(layout, PodStep::Unlink { .. }) => {
-                self.writer.blocking(move |writer| writer.remove(&layout.link())).await
+                self.writer
+                    .blocking(move |writer| writer.remove(&layout.link()))
+                    .await
             }
             EtcdAction::Pod(layout, PodStep::Hold { client_port }) => {
-                ensure!(!is_listening(client_port).await, "etcd has started meanwhile");
-                self.writer.blocking(move |writer| writer.remove(&layout.link())).await
+                ensure!(
+                    !is_listening(client_port).await,
+                    "etcd has started meanwhile"
+                );
+                self.writer
+                    .blocking(move |writer| writer.remove(&layout.link()))
+                    .await
             }
-            EtcdAction::Pod(layout, PodStep::Restart { manifest, client_port }) => {
-                self.restart(layout, &manifest, client_port).await
-            }
-            EtcdAction::Store { layout, old, new, provenance, move_data_aside, provided_stopped, .. } => {
+            EtcdAction::Pod(
+                layout,
+                PodStep::Restart {
+                    manifest,
+                    client_port,
+                },
+            ) => self.restart(layout, &manifest, client_port).await,
+            EtcdAction::Store {
+                layout,
+                old,
+                new,
+                provenance,
+                move_data_aside,
+                provided_stopped,
+                ..
+            } => {
                 ensure!(
                     !provided_stopped || !is_listening(new.addressing.client_port).await,
                     "etcd has started meanwhile"
                 );
                 self.writer
                     .blocking(move |writer| {
-                        store(writer, &layout, old.as_deref(), &new, provenance.as_deref(), move_data_aside)
+                        store(
+                            writer,
+                            &layout,
+                            old.as_deref(),
+                            &new,
+                            provenance.as_deref(),
+                            move_data_aside,
+                        )
                     })
                     .await
             }
-            EtcdAction::Backup { take, .. } => return Ok(self.back_up(take, action.describe()).await),
-            EtcdAction::Change { step, endpoint, record } => change(&step, &endpoint, &record).await,
+            EtcdAction::Backup { take, .. } => {
+                return Ok(self.back_up(take, action.describe()).await);
+            }
+            EtcdAction::Change {
+                step,
+                endpoint,
+                record,
+            } => change(&step, &endpoint, &record).await,
         }?;
         Ok(Outcome::Done)
     }
@@ -97,24 +136,34 @@ impl EtcdExecutor {
     /// kubelet takes up to 31 s to notice an edited manifest, but notices a link at once.
     async fn restart(&self, layout: Layout, manifest: &FileEdit, client_port: u16) -> Result<()> {
         let path = layout.link();
-        self.writer.blocking(move |writer| writer.remove(&path)).await?;
+        self.writer
+            .blocking(move |writer| writer.remove(&path))
+            .await?;
         let stopped = async {
             while is_listening(client_port).await {
                 sleep(STOP_POLL).await;
             }
         };
         let replaced = async {
-            ensure!(timeout(STOP_PATIENCE, stopped).await.is_ok(), "etcd did not stop; is kubelet running?");
+            ensure!(
+                timeout(STOP_PATIENCE, stopped).await.is_ok(),
+                "etcd did not stop; is kubelet running?"
+            );
             sleep(KUBELET_CLEAN_UP).await;
             self.writer.execute(manifest).await.map(drop)
         };
         let replaced = replaced.await;
-        self.writer.blocking(move |writer| link(writer, &layout)).await.and(replaced)
+        self.writer
+            .blocking(move |writer| link(writer, &layout))
+            .await
+            .and(replaced)
     }
 }
 
 pub async fn is_listening(port: u16) -> bool {
-    TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await.is_ok()
+    TcpStream::connect((Ipv4Addr::LOCALHOST, port))
+        .await
+        .is_ok()
 }
 
 fn link(writer: &HostWriter, layout: &Layout) -> Result<()> {
@@ -133,14 +182,22 @@ fn store(
     let writer = writer.on(&layout.mount);
     // An operator's command may be at work beside the agent.
     let _lock = writer.lock_directory(&layout.home())?;
-    ensure!(Record::read(writer.host(), layout)?.as_ref() == old, "{} changed since it was read", layout.record());
+    ensure!(
+        Record::read(writer.host(), layout)?.as_ref() == old,
+        "{} changed since it was read",
+        layout.record()
+    );
     fence::drop_spent(&writer, layout, old)?;
     if move_data_aside {
         let kept = writer.rename(&layout.data(), &layout.name_for_old_data(Timestamp::now()))?;
         warn!("{}: the old data is kept at {kept}", subject(&layout.key));
     }
     if let Some(provenance) = provenance {
-        writer.write(&layout.provenance(), provenance.to_yaml()?.as_bytes(), PUBLIC)?;
+        writer.write(
+            &layout.provenance(),
+            provenance.to_yaml()?.as_bytes(),
+            PUBLIC,
+        )?;
     }
     if old == Some(new) {
         return Ok(());
@@ -153,7 +210,9 @@ async fn change(step: &Step, endpoint: &Endpoint, record: &Record) -> Result<()>
     match step {
         Step::AddLearner { member } => admin.add_learner(&record.addressing.peer_url(member)).await,
         Step::Promote { id, .. } => admin.promote(*id).await,
-        Step::Remove { member, id, .. } => admin.remove(*id, &record.addressing.peer_url(member)).await,
+        Step::Remove { member, id, .. } => {
+            admin.remove(*id, &record.addressing.peer_url(member)).await
+        }
         Step::MoveLeader { id, .. } => admin.move_leader(*id).await,
         Step::Disarm { id } => admin.disarm_corrupt(*id).await,
         Step::Store { .. } => bail!("a record is not stored through etcd"),
@@ -172,17 +231,41 @@ mod tests {
     #[test]
     fn a_spent_fence_does_not_bind_again_under_a_record_of_a_lower_epoch() {
         let root = tempfile::tempdir().unwrap();
-        let (writer, path) = (HostWriter::new(Host::new(root.path(), false).unwrap()), HostPath::new("/"));
+        let (writer, path) = (
+            HostWriter::new(Host::new(root.path(), false).unwrap()),
+            HostPath::new("/"),
+        );
         let source = Source::Directory(path.clone());
-        let volume = LocalVolume { id: "v".parse().unwrap(), source, filesystem: Filesystem::Ext4, claims: [].into() };
+        let volume = LocalVolume {
+            id: "v".parse().unwrap(),
+            source,
+            filesystem: Filesystem::Ext4,
+            claims: [].into(),
+        };
         let device = writer.host().device_of(&path).unwrap().unwrap();
-        let layout = Layout::new(&Mount { volume, path, device }, &"main".parse().unwrap());
-        let binding = |epoch| fence::binding(writer.host(), &layout, Some(&sample::record(epoch))).unwrap();
+        let layout = Layout::new(
+            &Mount {
+                volume,
+                path,
+                device,
+            },
+            &"main".parse().unwrap(),
+        );
+        let binding =
+            |epoch| fence::binding(writer.host(), &layout, Some(&sample::record(epoch))).unwrap();
 
         fence::grant(&writer, &layout, FenceRequest::Raise(sample::fence(3))).unwrap();
         store(&writer, &layout, None, &sample::record(3), None, false).unwrap();
         assert_eq!(binding(1), [sample::fence(3)]);
-        store(&writer, &layout, Some(&sample::record(3)), &sample::record(1), None, false).unwrap();
+        store(
+            &writer,
+            &layout,
+            Some(&sample::record(3)),
+            &sample::record(1),
+            None,
+            false,
+        )
+        .unwrap();
         assert_eq!(binding(1), []);
     }
 }

@@ -52,8 +52,13 @@ struct FenceFile {
 /// The fences that bind a member with this record, the highest last.
 pub fn binding(host: &Host, layout: &Layout, record: Option<&Record>) -> Result<Vec<Fence>> {
     let path = layout.fences();
-    let file = host.read_text(&path)?.map(|text| yaml::parse_versioned::<FenceFile>(&path, &text, FORMAT_VERSION));
-    let mut fences = file.transpose()?.map(|file| file.fences).unwrap_or_default();
+    let file = host
+        .read_text(&path)?
+        .map(|text| yaml::parse_versioned::<FenceFile>(&path, &text, FORMAT_VERSION));
+    let mut fences = file
+        .transpose()?
+        .map(|file| file.fences)
+        .unwrap_or_default();
     fences.retain(|fence| record.is_none_or(|record| record.epoch < fence.epoch));
     Ok(fences)
 }
@@ -68,12 +73,24 @@ pub fn grant(writer: &HostWriter, layout: &Layout, request: FenceRequest) -> Res
         FenceRequest::Withdraw { token } => fences.retain(|fence| fence.token != token),
         FenceRequest::Raise(new) => {
             fences.retain(|fence| fence.token != new.token);
-            ensure!(new.token.len() + new.purpose.len() <= MAX_TEXT, "a fence's text is limited to {MAX_TEXT} bytes");
-            ensure!(fences.len() < MAX_FENCES, "it holds the limit of {MAX_FENCES} fences");
-            let is_newer = record.as_ref().is_none_or(|record| record.epoch < new.epoch || record.token == new.token);
+            ensure!(
+                new.token.len() + new.purpose.len() <= MAX_TEXT,
+                "a fence's text is limited to {MAX_TEXT} bytes"
+            );
+            ensure!(
+                fences.len() < MAX_FENCES,
+                "it holds the limit of {MAX_FENCES} fences"
+            );
+            let is_newer = record
+                .as_ref()
+                .is_none_or(|record| record.epoch < new.epoch || record.token == new.token);
             ensure!(is_newer, "it already belongs to a cluster that is no older");
             if let Some(other) = fences.last().filter(|other| other.epoch >= new.epoch) {
-                anyhow::bail!("it has promised itself to {} on {}", other.purpose, other.founder);
+                anyhow::bail!(
+                    "it has promised itself to {} on {}",
+                    other.purpose,
+                    other.founder
+                );
             }
             fences.push(new);
         }
@@ -84,10 +101,17 @@ pub fn grant(writer: &HostWriter, layout: &Layout, request: FenceRequest) -> Res
 /// Drops the fences that `record` has outgrown, lest they bind again under a later record of a lower epoch.
 pub fn drop_spent(writer: &HostWriter, layout: &Layout, record: Option<&Record>) -> Result<()> {
     let kept = binding(writer.host(), layout, record)?;
-    if kept == binding(writer.host(), layout, None)? { Ok(()) } else { write(writer, layout, kept) }
+    if kept == binding(writer.host(), layout, None)? {
+        Ok(())
+    } else {
+        write(writer, layout, kept)
+    }
 }
 
 fn write(writer: &HostWriter, layout: &Layout, fences: Vec<Fence>) -> Result<()> {
-    let text = serde_yaml::to_string(&FenceFile { format_version: FORMAT_VERSION, fences })?;
+    let text = serde_yaml::to_string(&FenceFile {
+        format_version: FORMAT_VERSION,
+        fences,
+    })?;
     writer.write(&layout.fences(), text.as_bytes(), PUBLIC)
 }

@@ -35,12 +35,20 @@ impl Voters {
     /// Compares them at the newest revision that all have applied.
     pub async fn compare(&self) -> Comparison {
         let statuses = join_all(self.serving.values().map(Endpoint::status)).await;
-        let mut revisions: Vec<_> = statuses.iter().flatten().map(|status| status.revision).collect();
+        let mut revisions: Vec<_> = statuses
+            .iter()
+            .flatten()
+            .map(|status| status.revision)
+            .collect();
         revisions.sort_unstable();
-        let comparison = self.compare_at(revisions.first().copied().unwrap_or(1)).await;
+        let comparison = self
+            .compare_at(revisions.first().copied().unwrap_or(1))
+            .await;
         // A member that has lost writes may stand at a revision which the others have compacted.
         match revisions.iter().rev().nth(self.count / 2) {
-            Some(&of_majority) if !comparison.failed.is_empty() && of_majority > comparison.revision => {
+            Some(&of_majority)
+                if !comparison.failed.is_empty() && of_majority > comparison.revision =>
+            {
                 self.compare_at(of_majority).await
             }
             _ => comparison,
@@ -59,7 +67,12 @@ impl Voters {
 
     /// A member fails if it does not answer, has not reached `revision`, or has compacted it.
     pub async fn compare_at(&self, revision: i64) -> Comparison {
-        let answers = join_all(self.serving.values().map(|endpoint| endpoint.hash(revision))).await;
+        let answers = join_all(
+            self.serving
+                .values()
+                .map(|endpoint| endpoint.hash(revision)),
+        )
+        .await;
         let mut hashes = BTreeMap::new();
         let mut failed = BTreeSet::new();
         for (member, answer) in self.serving.keys().zip(answers) {
@@ -69,6 +82,11 @@ impl Voters {
                 failed.insert(member.clone());
             }
         }
-        Comparison { revision, voters: self.count, hashes, failed }
+        Comparison {
+            revision,
+            voters: self.count,
+            hashes,
+            failed,
+        }
     }
 }

@@ -47,10 +47,11 @@ pub struct MemberRow {
 impl EtcdPlanner {
     pub async fn inspect(&mut self) -> Result<Inspection> {
         let seen = self.observe().await?;
-        seen.map(Inspection).map_err(|objection| match objection.state() {
-            crate::reconcile::State::Waiting => anyhow!("waiting {objection}"),
-            _ => anyhow!("{objection}"),
-        })
+        seen.map(Inspection)
+            .map_err(|objection| match objection.state() {
+                crate::reconcile::State::Waiting => anyhow!("waiting {objection}"),
+                _ => anyhow!("{objection}"),
+            })
     }
 }
 
@@ -74,7 +75,11 @@ impl Inspection {
             .filter(|_| view.disk.should_run() || !view.is_stopped(view.me()))
             .ok_or(anyhow!("this node runs no member of it yet"))?
             .addressing;
-        let endpoint = format!("{}://127.0.0.1:{}", addressing.scheme(), addressing.client_port);
+        let endpoint = format!(
+            "{}://127.0.0.1:{}",
+            addressing.scheme(),
+            addressing.client_port
+        );
         let mut variables = vec![("ETCDCTL_ENDPOINTS", endpoint)];
         if addressing.tls {
             let [authorities, identity] = client_files(layout).map(|path| path.to_string());
@@ -91,7 +96,10 @@ impl Inspection {
     pub fn can_spare_us(&self) -> (bool, String) {
         let view = &self.0.view;
         if view.sides.is_split() {
-            return (false, "more than one side serves: see kubeboot status".to_owned());
+            return (
+                false,
+                "more than one side serves: see kubeboot status".to_owned(),
+            );
         }
         let Some(quorum) = &view.quorum else {
             let is_unused = view.disk.record.is_none() && !view.disk.has_files;
@@ -107,16 +115,30 @@ impl Inspection {
         let voters = quorum.voters();
         let count = quorum.size();
         let is_leaving = |voter| {
-            view.report(voter).is_some_and(|report| report.restart == RestartState::Claimed || report.fence.is_some())
+            view.report(voter).is_some_and(|report| {
+                report.restart == RestartState::Claimed || report.fence.is_some()
+            })
         };
         let (serving, ailing): (Vec<_>, Vec<_>) = voters
             .iter()
             .filter(|voter| *voter != view.me())
             .partition(|voter| view.is_healthy(voter) && !is_leaving(voter));
-        let names = if serving.is_empty() { String::new() } else { format!(" ({})", join(&serving, ", ")) };
-        let trouble = if ailing.is_empty() { String::new() } else { format!("; {}", view.describe(ailing)) };
-        let trouble =
-            trouble + if voters.iter().any(is_leaving) { "; a restart or a restore is under way" } else { "" };
+        let names = if serving.is_empty() {
+            String::new()
+        } else {
+            format!(" ({})", join(&serving, ", "))
+        };
+        let trouble = if ailing.is_empty() {
+            String::new()
+        } else {
+            format!("; {}", view.describe(ailing))
+        };
+        let trouble = trouble
+            + if voters.iter().any(is_leaving) {
+                "; a restart or a restore is under way"
+            } else {
+                ""
+            };
         let words = format!(
             "{} of {count} voters would go on serving{names}, and a quorum is {}{trouble}",
             serving.len(),
@@ -127,8 +149,12 @@ impl Inspection {
 
     pub fn backup(&self) -> Result<Take> {
         let view = &self.0.view;
-        Take::new(&self.0, Occasion::Command)
-            .ok_or_else(|| anyhow!("this node's member does not serve: {}", view.describe(view.etcds.keys())))
+        Take::new(&self.0, Occasion::Command).ok_or_else(|| {
+            anyhow!(
+                "this node's member does not serve: {}",
+                view.describe(view.etcds.keys())
+            )
+        })
     }
 
     pub fn verifier(&self) -> Verifier {
@@ -137,8 +163,8 @@ impl Inspection {
 
     /// `kubeboot etcd found`.
     pub fn found(&self, gone: &[MemberName]) -> Result<EtcdAction> {
-        let step =
-            found_by_override(&self.0.view, gone).map_err(|refusal| anyhow!("not founding a cluster: {refusal}"))?;
+        let step = found_by_override(&self.0.view, gone)
+            .map_err(|refusal| anyhow!("not founding a cluster: {refusal}"))?;
         action(&self.0, step).ok_or(anyhow!("there is nothing to store"))
     }
 }
@@ -147,20 +173,34 @@ fn problem(view: &View, member: &MemberName) -> Option<String> {
     if let Some(Standing::Split(_)) = freeze(view) {
         return Some("the cluster is split: see kubeboot status".to_owned());
     }
-    if let Some(damage) = view.report(member).and_then(|report| report.diagnosis.damage.clone()) {
+    if let Some(damage) = view
+        .report(member)
+        .and_then(|report| report.diagnosis.damage.clone())
+    {
         return Some(damage);
     }
-    if let Some(comparison) = view.comparison.as_ref().filter(|comparison| comparison.has_mismatch()) {
+    if let Some(comparison) = view
+        .comparison
+        .as_ref()
+        .filter(|comparison| comparison.has_mismatch())
+    {
         if comparison.contradicted().contains(member) {
             return Some("its hash differs from the majority's".to_owned());
         } else if comparison.majority_hash().is_none() && comparison.hashes.contains_key(member) {
             return Some("the hashes differ, and no majority says which is right".to_owned());
         }
     }
-    let is_unchecked = view.comparison.as_ref().is_some_and(|comparison| comparison.unchecked().contains(member));
+    let is_unchecked = view
+        .comparison
+        .as_ref()
+        .is_some_and(|comparison| comparison.unchecked().contains(member));
     match view.etcds.get(member) {
-        Some(Etcd::Answers(status)) if is_alarmed(view, status) => Some("etcd has raised CORRUPT for it".to_owned()),
-        _ if is_unchecked => Some("it gave no hash that can be compared with the others'".to_owned()),
+        Some(Etcd::Answers(status)) if is_alarmed(view, status) => {
+            Some("etcd has raised CORRUPT for it".to_owned())
+        }
+        _ if is_unchecked => {
+            Some("it gave no hash that can be compared with the others'".to_owned())
+        }
         _ if view.is_healthy(member) => None,
         Some(Etcd::Answers(status)) if status.learner => Some("it is catching up".to_owned()),
         Some(Etcd::Answers(_)) => Some("it is not in touch with a quorum".to_owned()),
@@ -171,19 +211,37 @@ fn problem(view: &View, member: &MemberName) -> Option<String> {
 
 /// An alarm that names no present member is everyone's.
 fn is_alarmed(view: &View, status: &Status) -> bool {
-    let is_listed = |id: &Id| view.quorum.as_ref().is_some_and(|quorum| quorum.contains(*id));
-    status.corrupt.iter().any(|id| *id == status.member_id || !is_listed(id))
+    let is_listed = |id: &Id| {
+        view.quorum
+            .as_ref()
+            .is_some_and(|quorum| quorum.contains(*id))
+    };
+    status
+        .corrupt
+        .iter()
+        .any(|id| *id == status.member_id || !is_listed(id))
 }
 
 fn row(view: &View, member: &MemberName) -> MemberRow {
-    let (status, listed) =
-        (view.status(member), view.quorum.as_ref().map(|quorum| (quorum.leader, quorum.members.get(member))));
-    let furthest = view.etcds.keys().filter_map(|member| view.status(member)).map(|status| status.applied_index).max();
+    let (status, listed) = (
+        view.status(member),
+        view.quorum
+            .as_ref()
+            .map(|quorum| (quorum.leader, quorum.members.get(member))),
+    );
+    let furthest = view
+        .etcds
+        .keys()
+        .filter_map(|member| view.status(member))
+        .map(|status| status.applied_index)
+        .max();
     let problem = problem(view, member);
     let quota = view.report(member).and_then(|report| report.quota_bytes);
     MemberRow {
         name: member.clone(),
-        id: listed.and_then(|(_, listed)| Some(listed?.id)).or(status.map(|status| status.member_id)),
+        id: listed
+            .and_then(|(_, listed)| Some(listed?.id))
+            .or(status.map(|status| status.member_id)),
         role: match listed {
             None => "unknown",
             Some((_, None)) => "none",
@@ -195,11 +253,15 @@ fn row(view: &View, member: &MemberName) -> MemberRow {
         version: status.map(|status| status.version.clone()),
         cluster_id: status.map(|status| status.cluster_id),
         revision: status.map(|status| status.revision),
-        lag: status.zip(furthest).map(|(status, furthest)| furthest - status.applied_index),
+        lag: status
+            .zip(furthest)
+            .map(|(status, furthest)| furthest - status.applied_index),
         size_bytes: status.map(|status| status.db_size),
         quota_bytes: quota.unwrap_or(view.quota()),
         quota_is_known: quota.is_some(),
-        alarms: status.map(|status| status.alarms.clone()).unwrap_or_default(),
+        alarms: status
+            .map(|status| status.alarms.clone())
+            .unwrap_or_default(),
         problem,
     }
 }

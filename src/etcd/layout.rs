@@ -18,11 +18,17 @@ pub struct Layout {
 
 impl Layout {
     pub fn new(mount: &Mount, key: &ClusterKey) -> Self {
-        Self { mount: mount.clone(), key: key.clone() }
+        Self {
+            mount: mount.clone(),
+            key: key.clone(),
+        }
     }
 
     pub fn spec(&self) -> HostPath {
-        self.mount.path.join(SPECS).join(format!("{}.yaml", self.key))
+        self.mount
+            .path
+            .join(SPECS)
+            .join(format!("{}.yaml", self.key))
     }
 
     /// kubeboot's own files for this member.
@@ -83,11 +89,19 @@ impl Layout {
     }
 
     fn data_name(&self) -> String {
-        if self.key.is_main() { "data".to_owned() } else { format!("data-{}", self.key) }
+        if self.key.is_main() {
+            "data".to_owned()
+        } else {
+            format!("data-{}", self.key)
+        }
     }
 
     pub fn name_for_old_data(&self, now: jiff::Timestamp) -> String {
-        format!("{}.old-{}", self.data_name(), now.strftime("%Y%m%dT%H%M%SZ"))
+        format!(
+            "{}.old-{}",
+            self.data_name(),
+            now.strftime("%Y%m%dT%H%M%SZ")
+        )
     }
 
     pub fn data(&self) -> HostPath {
@@ -99,7 +113,10 @@ impl Layout {
     }
 
     pub fn manifest(&self) -> HostPath {
-        self.mount.path.join(format!("k8s.io/manifests/{}.manifest", self.key.cluster_name()))
+        self.mount.path.join(format!(
+            "k8s.io/manifests/{}.manifest",
+            self.key.cluster_name()
+        ))
     }
 
     /// A symlink to the manifest, so that etcd cannot start without its volume.

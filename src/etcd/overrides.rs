@@ -52,7 +52,11 @@ struct Departure {
 }
 
 impl Departure {
-    fn plan(Observation { view, endpoints, .. }: &Observation) -> Option<Self> {
+    fn plan(
+        Observation {
+            view, endpoints, ..
+        }: &Observation,
+    ) -> Option<Self> {
         if !view.is_healthy(view.me()) || view.sides.is_split() {
             return None;
         }
@@ -61,7 +65,10 @@ impl Departure {
             return None;
         }
         let quorum = view.quorum.as_ref()?;
-        let heir = quorum.members.keys().find(|member| *member != view.me() && view.is_healthy(member))?;
+        let heir = quorum
+            .members
+            .keys()
+            .find(|member| *member != view.me() && view.is_healthy(member))?;
         Some(Self {
             cluster_id: quorum.cluster_id,
             own_id: quorum.id_of(view.me())?,
@@ -73,8 +80,14 @@ impl Departure {
 
     async fn run(&self) -> Result<()> {
         // This does nothing unless our member leads.
-        Admin::connect(&self.own_endpoint, self.cluster_id).await?.move_leader(self.heir_id).await?;
-        Admin::connect(&self.heir_endpoint, self.cluster_id).await?.remove_serving(self.own_id).await
+        Admin::connect(&self.own_endpoint, self.cluster_id)
+            .await?
+            .move_leader(self.heir_id)
+            .await?;
+        Admin::connect(&self.heir_endpoint, self.cluster_id)
+            .await?
+            .remove_serving(self.own_id)
+            .await
     }
 }
 
@@ -83,7 +96,10 @@ impl Rejoin {
         let departure = Departure::plan(&seen);
         let view = seen.view;
         check_not_displaced(&view).map_err(anyhow::Error::msg)?;
-        ensure!(view.disk.has_files, "this member holds no data, so its agent joins by itself: see kubeboot status");
+        ensure!(
+            view.disk.has_files,
+            "this member holds no data, so its agent joins by itself: see kubeboot status"
+        );
         Ok(Self {
             cluster_id: check_rejoin(&view).map_err(anyhow::Error::msg)?,
             client_port: view.own.addressing.client_port,
@@ -97,33 +113,53 @@ impl Rejoin {
     }
 
     pub fn describe(&self) -> Change {
-        let summary = format!("stop this member, and move {} to {}", self.layout.data(), self.old_data);
+        let summary = format!(
+            "stop this member, and move {} to {}",
+            self.layout.data(),
+            self.old_data
+        );
         let effect = match self.departure {
             Some(_) => "it is removed from the member list first",
             None => "writes that only this data holds leave the cluster",
         };
-        Change::new("rejoin", summary, format!("the operator says so; {effect}"))
-            .then(format!("the agent joins cluster {}; to follow it: kubeboot status --wait", self.cluster_id))
+        Change::new("rejoin", summary, format!("the operator says so; {effect}")).then(format!(
+            "the agent joins cluster {}; to follow it: kubeboot status --wait",
+            self.cluster_id
+        ))
     }
 
     pub async fn run(&self, writer: &HostWriter) -> Result<()> {
         if let Some(departure) = &self.departure {
-            let departed = timeout(DEPARTURE_TIMEOUT, departure.run()).await.context("timed out").flatten();
-            departed.context("this member could not leave the member list, so its data stays; run this again")?;
+            let departed = timeout(DEPARTURE_TIMEOUT, departure.run())
+                .await
+                .context("timed out")
+                .flatten();
+            departed.context(
+                "this member could not leave the member list, so its data stays; run this again",
+            )?;
         }
         let rejoin = self.clone();
         writer.blocking(move |writer| rejoin.retire(writer)).await?;
         // Or `status` would go on saying `ok` until the next sync.
-        self.dialer.wake_own_agent(Report { holds: Holding::Other, ..self.report.clone() }).await;
+        self.dialer
+            .wake_own_agent(Report {
+                holds: Holding::Other,
+                ..self.report.clone()
+            })
+            .await;
         let stopped = async {
             while is_listening(self.client_port).await {
                 sleep(STOP_POLL).await;
             }
         };
-        timeout(STOP_TIMEOUT, stopped).await.context("etcd did not stop; start kubelet, and run this again")?;
+        timeout(STOP_TIMEOUT, stopped)
+            .await
+            .context("etcd did not stop; start kubelet, and run this again")?;
         released(writer.host(), self.layout.database()).await?;
         let rejoin = self.clone();
-        writer.blocking(move |writer| rejoin.move_data_aside(writer)).await
+        writer
+            .blocking(move |writer| rejoin.move_data_aside(writer))
+            .await
     }
 
     /// The record goes first, or the agent would link the pod again.
@@ -134,8 +170,13 @@ impl Rejoin {
         let stored = Record::read(writer.host(), &self.layout)?;
         let retired = self.record.as_ref().map(Record::retired);
         // The agent may have seen the departure first.
-        ensure!(stored == self.record || stored == retired, "{path} has just changed; run this again");
-        let Some(retired) = retired else { return Ok(()) };
+        ensure!(
+            stored == self.record || stored == retired,
+            "{path} has just changed; run this again"
+        );
+        let Some(retired) = retired else {
+            return Ok(());
+        };
         volume.write(&path, retired.to_yaml()?.as_bytes(), PUBLIC)?;
         writer.remove(&self.layout.link())
     }
@@ -161,17 +202,32 @@ pub struct Start {
 impl Start {
     pub fn plan(Inspection(seen): &Inspection) -> Result<Self> {
         let reason = check_start(&seen.view).map_err(anyhow::Error::msg)?;
-        let record = seen.view.disk.record.as_ref().context("this node holds no member")?;
-        Ok(Self { layout: seen.layout.clone(), member_id: record.member_id, reason })
+        let record = seen
+            .view
+            .disk
+            .record
+            .as_ref()
+            .context("this node holds no member")?;
+        Ok(Self {
+            layout: seen.layout.clone(),
+            member_id: record.member_id,
+            reason,
+        })
     }
 
     pub fn describe(&self) -> Change {
-        Change::new("start", "let this member start without the others' word", &self.reason)
-            .then("the agent starts etcd; if the others turn out to serve too, that is a split")
+        Change::new(
+            "start",
+            "let this member start without the others' word",
+            &self.reason,
+        )
+        .then("the agent starts etcd; if the others turn out to serve too, that is a split")
     }
 
     pub async fn run(&self, writer: &HostWriter) -> Result<()> {
         let (path, id) = (self.layout.start_confirmation(), self.member_id.to_string());
-        writer.blocking(move |writer| writer.write(&path, id.as_bytes(), PUBLIC)).await
+        writer
+            .blocking(move |writer| writer.write(&path, id.as_bytes(), PUBLIC))
+            .await
     }
 }

@@ -4,8 +4,8 @@ use super::{
     actions::{EtcdAction, EtcdCondition},
     backups::{Occasion, Take},
     cluster::{
-        Commands, Decision, Disk, RestartState, Step, Timers, View, Wish, decide, holds_last_copy, is_held, margin,
-        relies_on_stop,
+        Commands, Decision, Disk, RestartState, Step, Timers, View, Wish, decide, holds_last_copy,
+        is_held, margin, relies_on_stop,
     },
     member::{PodStep, plan_pod},
     observation::Observation,
@@ -22,22 +22,40 @@ use crate::{
 pub type EtcdPlan = Plan<EtcdAction, EtcdCondition>;
 
 /// Why nothing may be done for this member, not even asking its peers.
-pub fn objection(record: Option<&Record>, trust: Option<&Trust>, plain_http: bool) -> Option<EtcdCondition> {
+pub fn objection(
+    record: Option<&Record>,
+    trust: Option<&Trust>,
+    plain_http: bool,
+) -> Option<EtcdCondition> {
     if plain_http || record.is_some_and(|record| !record.addressing.tls) {
-        return record.is_some_and(|record| record.addressing.tls).then_some(EtcdCondition::NotPlain);
+        return record
+            .is_some_and(|record| record.addressing.tls)
+            .then_some(EtcdCondition::NotPlain);
     }
-    let Some(trust) = trust else { return Some(EtcdCondition::NoCa) };
+    let Some(trust) = trust else {
+        return Some(EtcdCondition::NoCa);
+    };
     let pins = record?.ca.as_ref()?;
     let mut sides = [(&pins.clients, &trust.clients), (&pins.peers, &trust.peers)].into_iter();
-    let (pinned, signer) = sides
-        .find(|(pin, signer)| !signer.bundle().fingerprints.contains(pin) && trust.replaces.as_ref() != Some(pin))?;
-    Some(EtcdCondition::OtherCa { pinned: pinned.clone(), found: signer.pin() })
+    let (pinned, signer) = sides.find(|(pin, signer)| {
+        !signer.bundle().fingerprints.contains(pin) && trust.replaces.as_ref() != Some(pin)
+    })?;
+    Some(EtcdCondition::OtherCa {
+        pinned: pinned.clone(),
+        found: signer.pin(),
+    })
 }
 
 /// A slip in `--cluster-id` would send this cluster's backups and names to another's.
 pub fn other_cluster(disk: &Disk, wish: &Wish) -> Option<EtcdCondition> {
     let record = disk.record.as_ref().filter(|_| disk.has_data)?;
-    let named_by = |suffix: &DnsName| suffix.as_str().strip_prefix("internal.")?.parse::<DnsName>().ok();
+    let named_by = |suffix: &DnsName| {
+        suffix
+            .as_str()
+            .strip_prefix("internal.")?
+            .parse::<DnsName>()
+            .ok()
+    };
     let held = match &disk.provenance {
         Some(provenance) => provenance.cluster.clone(),
         // Release 0.1.0 did not store the name, but by default the members' names end in it.
@@ -46,12 +64,24 @@ pub fn other_cluster(disk: &Disk, wish: &Wish) -> Option<EtcdCondition> {
         }
         None => return None,
     };
-    (held != wish.cluster).then(|| EtcdCondition::OtherCluster { held, configured: wish.cluster.clone() })
+    (held != wish.cluster).then(|| EtcdCondition::OtherCluster {
+        held,
+        configured: wish.cluster.clone(),
+    })
 }
 
 /// `lacks_backup` says whether a backup has yet to be attempted before a change of that kind.
-pub fn plan(seen: &Observation, timers: &Timers, lacks_backup: impl Fn(Occasion) -> bool) -> EtcdPlan {
-    let Observation { layout, view, files, .. } = seen;
+pub fn plan(
+    seen: &Observation,
+    timers: &Timers,
+    lacks_backup: impl Fn(Occasion) -> bool,
+) -> EtcdPlan {
+    let Observation {
+        layout,
+        view,
+        files,
+        ..
+    } = seen;
     let name = subject(&layout.key);
     if files.link == Some(Entry::Other) {
         return Plan::noting(name, EtcdCondition::ForeignManifest(layout.link()));
@@ -64,14 +94,20 @@ pub fn plan(seen: &Observation, timers: &Timers, lacks_backup: impl Fn(Occasion)
             disk if disk.lost_its_log() => "the member has lost its log",
             _ => "the volume holds no member to run",
         };
-        plan.act(name, EtcdAction::Pod(layout.clone(), PodStep::Unlink { reason }));
+        plan.act(
+            name,
+            EtcdAction::Pod(layout.clone(), PodStep::Unlink { reason }),
+        );
         return plan;
     }
 
     let is_held = is_held(view, timers);
     if is_held && files.link.is_some() {
         let client_port = view.own.addressing.client_port;
-        plan.act(name, EtcdAction::Pod(layout.clone(), PodStep::Hold { client_port }));
+        plan.act(
+            name,
+            EtcdAction::Pod(layout.clone(), PodStep::Hold { client_port }),
+        );
         return plan;
     }
 
@@ -80,7 +116,10 @@ pub fn plan(seen: &Observation, timers: &Timers, lacks_backup: impl Fn(Occasion)
     let mut change = None;
     match repin(view).map_or_else(|| decide(view, timers), Decision::Do) {
         Decision::Stand(standing) => {
-            let commands = Commands { key: layout.key.clone(), cluster: view.wish.cluster.clone() };
+            let commands = Commands {
+                key: layout.key.clone(),
+                cluster: view.wish.cluster.clone(),
+            };
             plan.note(&name, EtcdCondition::Cluster(standing, commands));
         }
         Decision::Do(step) => {
@@ -89,16 +128,29 @@ pub fn plan(seen: &Observation, timers: &Timers, lacks_backup: impl Fn(Occasion)
                 .and_then(|occasion| Take::new(seen, occasion))
             {
                 change = Some(EtcdAction::Backup { take, before: step });
-            } else if let Step::Store { record, fresh_start, .. } = &step {
-                next = Disk { record: Some(*record.clone()), ..if *fresh_start { Disk::default() } else { next } };
+            } else if let Step::Store {
+                record,
+                fresh_start,
+                ..
+            } = &step
+            {
+                next = Disk {
+                    record: Some(*record.clone()),
+                    ..if *fresh_start { Disk::default() } else { next }
+                };
                 has_data_directory &= !(*fresh_start && view.disk.has_files);
-                plan.actions.extend(action(seen, step).map(|action| (name.clone(), action)));
+                plan.actions
+                    .extend(action(seen, step).map(|action| (name.clone(), action)));
             } else {
                 change = action(seen, step);
             }
         }
     }
-    if let Some(record) = next.record.as_ref().filter(|_| next.should_run() && !is_held) {
+    if let Some(record) = next
+        .record
+        .as_ref()
+        .filter(|_| next.should_run() && !is_held)
+    {
         let create = (!has_data_directory).then_some(PodStep::CreateDataDirectory);
         let steps = create.into_iter().chain(plan_pod(
             record,
@@ -108,11 +160,17 @@ pub fn plan(seen: &Observation, timers: &Timers, lacks_backup: impl Fn(Occasion)
             view.is_stopped(view.me()),
             view.quorum.is_some(),
         ));
-        plan.actions.extend(steps.map(|step| (name.clone(), EtcdAction::Pod(layout.clone(), step))));
+        plan.actions
+            .extend(steps.map(|step| (name.clone(), EtcdAction::Pod(layout.clone(), step))));
     }
     // Last, so that a change that etcd refuses does not hold up a certificate's renewal.
-    plan.actions.extend(change.map(|action| (name.clone(), action)));
-    plan.conditions.extend(warnings(view).into_iter().map(|warning| (name.clone(), warning)));
+    plan.actions
+        .extend(change.map(|action| (name.clone(), action)));
+    plan.conditions.extend(
+        warnings(view)
+            .into_iter()
+            .map(|warning| (name.clone(), warning)),
+    );
     plan
 }
 
@@ -120,32 +178,61 @@ pub fn plan(seen: &Observation, timers: &Timers, lacks_backup: impl Fn(Occasion)
 fn warnings(view: &View) -> Vec<EtcdCondition> {
     let mut warnings = Vec::new();
     if !view.own.addressing.tls {
-        warnings.push(EtcdCondition::PlainHttp { is_asked_for: !view.wish.addressing.tls });
+        warnings.push(EtcdCondition::PlainHttp {
+            is_asked_for: !view.wish.addressing.tls,
+        });
     } else if view.own.addressing != view.wish.addressing {
-        warnings.push(EtcdCondition::FrozenAddressing(view.own.addressing.clone(), view.wish.addressing.clone()));
+        warnings.push(EtcdCondition::FrozenAddressing(
+            view.own.addressing.clone(),
+            view.wish.addressing.clone(),
+        ));
     }
     if view.is_healthy(view.me()) {
         let rivals = view.rivals.iter();
-        warnings
-            .extend(rivals.map(|rival| EtcdCondition::Rival { member: rival.member.clone(), address: rival.address }));
+        warnings.extend(rivals.map(|rival| EtcdCondition::Rival {
+            member: rival.member.clone(),
+            address: rival.address,
+        }));
     }
-    let quotas: Vec<_> = view.all_reports().filter_map(|report| Some((&report.member, report.quota_bytes?))).collect();
-    let is_rolling = view.all_reports().any(|report| report.restart != RestartState::Idle);
+    let quotas: Vec<_> = view
+        .all_reports()
+        .filter_map(|report| Some((&report.member, report.quota_bytes?)))
+        .collect();
+    let is_rolling = view
+        .all_reports()
+        .any(|report| report.restart != RestartState::Idle);
     if !is_rolling && quotas.windows(2).any(|pair| pair[0].1 != pair[1].1) {
-        let each = quotas.iter().map(|(member, quota)| format!("{member} has {} MiB", quota >> 20));
+        let each = quotas
+            .iter()
+            .map(|(member, quota)| format!("{member} has {} MiB", quota >> 20));
         warnings.push(EtcdCondition::UnequalQuotas(join(each, ", ")));
     }
     warnings
 }
 
-fn measure(Observation { layout, view, credentials, .. }: &Observation, plan: &mut EtcdPlan) {
+fn measure(
+    Observation {
+        layout,
+        view,
+        credentials,
+        ..
+    }: &Observation,
+    plan: &mut EtcdPlan,
+) {
     if view.disk.record.as_ref().is_some_and(Record::has_started) {
         plan.measure(Metric::QuorumMargin, &layout.key, margin(view) as f64);
     }
     if let Some(status) = view.status(view.me()) {
-        plan.measure(Metric::QuotaUse, &layout.key, status.db_size as f64 / view.quota() as f64);
+        plan.measure(
+            Metric::QuotaUse,
+            &layout.key,
+            status.db_size as f64 / view.quota() as f64,
+        );
     }
-    for (side, credential) in credentials.iter().flat_map(|both| [("server", &both.clients), ("peer", &both.peers)]) {
+    for (side, credential) in credentials
+        .iter()
+        .flat_map(|both| [("server", &both.clients), ("peer", &both.peers)])
+    {
         if let Ok(validity) = Validity::of(&credential.identity) {
             plan.measure(
                 Metric::CertificateExpiry,
@@ -162,7 +249,8 @@ fn occasion(view: &View, step: &Step) -> Option<Occasion> {
         Step::AddLearner { .. } | Step::Remove { .. } => Some(Occasion::Membership),
         Step::Store { record, .. } if record.restart == Some(Restart::Claimed) => {
             let is_upgrade = view.wish.pod_replacing(&record.pod.image).image != record.pod.image;
-            (is_upgrade || record.pod.inherited || record.agreed_members.len() < 3).then_some(Occasion::Restart)
+            (is_upgrade || record.pod.inherited || record.agreed_members.len() < 3)
+                .then_some(Occasion::Restart)
         }
         _ => None,
     }
@@ -170,9 +258,16 @@ fn occasion(view: &View, step: &Step) -> Option<Occasion> {
 
 /// Follows a rotation of the CA. `objection` has checked that the old one is still trusted.
 fn repin(view: &View) -> Option<Step> {
-    let record = view.disk.record.as_ref().filter(|record| record.addressing.tls && record.ca != view.wish.ca)?;
+    let record = view
+        .disk
+        .record
+        .as_ref()
+        .filter(|record| record.addressing.tls && record.ca != view.wish.ca)?;
     Some(Step::store(
-        Record { ca: view.wish.ca.clone(), ..record.clone() },
+        Record {
+            ca: view.wish.ca.clone(),
+            ..record.clone()
+        },
         "record the CA that now signs",
         "it takes over from the recorded one",
     ))
@@ -181,7 +276,13 @@ fn repin(view: &View) -> Option<Step> {
 pub fn action(seen: &Observation, step: Step) -> Option<EtcdAction> {
     let old = seen.view.disk.record.clone().map(Box::new);
     let asked = match step {
-        Step::Store { record, summary, reason, fresh_start, provenance } => {
+        Step::Store {
+            record,
+            summary,
+            reason,
+            fresh_start,
+            provenance,
+        } => {
             let provided_stopped = relies_on_stop(&seen.view, &record);
             let move_data_aside = fresh_start && seen.view.disk.has_files;
             return Some(EtcdAction::Store {
@@ -198,5 +299,9 @@ pub fn action(seen: &Observation, step: Step) -> Option<EtcdAction> {
         Step::MoveLeader { ref from, .. } => from,
         _ => seen.view.me(),
     };
-    Some(EtcdAction::Change { endpoint: seen.endpoints.get(asked)?.clone(), step, record: old? })
+    Some(EtcdAction::Change {
+        endpoint: seen.endpoints.get(asked)?.clone(),
+        step,
+        record: old?,
+    })
 }

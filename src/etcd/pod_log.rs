@@ -34,12 +34,18 @@ impl PodLog {
     pub fn read(host: &Host, pod: &str, container: &str) -> Option<Self> {
         let mut logs = in_pod_directories(host, pod, container);
         logs.extend(linked_logs(host, pod, container));
-        let (written, log) = logs.into_iter().filter_map(|log| Some((host.modified(&log)?, log))).max()?;
+        let (written, log) = logs
+            .into_iter()
+            .filter_map(|log| Some((host.modified(&log)?, log)))
+            .max()?;
         let mut tail = host.read_end(&log, TAIL).ok()?;
         if tail.contains(STACK_FRAME) {
             tail = host.read_end(&log, TAIL_OF_DUMP).ok()?;
         }
-        Some(Self { written, text: tail.lines().filter_map(unframe).collect() })
+        Some(Self {
+            written,
+            text: tail.lines().filter_map(unframe).collect(),
+        })
     }
 
     /// The first, since what follows it is its consequence.
@@ -48,7 +54,10 @@ impl PodLog {
     }
 
     pub fn last_line(&self) -> Option<String> {
-        self.text.lines().rfind(|line| !line.trim().is_empty()).map(message)
+        self.text
+            .lines()
+            .rfind(|line| !line.trim().is_empty())
+            .map(message)
     }
 }
 
@@ -61,9 +70,15 @@ fn in_pod_directories(host: &Host, pod: &str, container: &str) -> Vec<HostPath> 
     let pods = HostPath::new(POD_LOGS);
     let prefix = format!("kube-system_{pod}-");
     let mut logs = Vec::new();
-    for name in names_in(host, &pods).iter().filter(|name| name.starts_with(&prefix)) {
+    for name in names_in(host, &pods)
+        .iter()
+        .filter(|name| name.starts_with(&prefix))
+    {
         let directory = pods.join(name).join(container);
-        for file in names_in(host, &directory).iter().filter(|file| file.ends_with(".log")) {
+        for file in names_in(host, &directory)
+            .iter()
+            .filter(|file| file.ends_with(".log"))
+        {
             logs.push(directory.join(file));
         }
     }
@@ -74,11 +89,19 @@ fn in_pod_directories(host: &Host, pod: &str, container: &str) -> Vec<HostPath> 
 fn linked_logs(host: &Host, pod: &str, container: &str) -> Vec<HostPath> {
     let links = HostPath::new(LOG_LINKS);
     let is_ours = |name: &&String| {
-        let Some((pod_and_node, rest)) = name.split_once("_kube-system_") else { return false };
-        let Some((found, _id)) = rest.rsplit_once('-') else { return false };
+        let Some((pod_and_node, rest)) = name.split_once("_kube-system_") else {
+            return false;
+        };
+        let Some((found, _id)) = rest.rsplit_once('-') else {
+            return false;
+        };
         pod_and_node.starts_with(&format!("{pod}-")) && found == container
     };
-    names_in(host, &links).iter().filter(is_ours).map(|name| links.join(name)).collect()
+    names_in(host, &links)
+        .iter()
+        .filter(is_ours)
+        .map(|name| links.join(name))
+        .collect()
 }
 
 /// The output in one entry of a log. Runtimes split long lines, and only the last part ends in a newline.
@@ -90,7 +113,9 @@ fn unframe(entry: &str) -> Option<String> {
     }
 
     if entry.starts_with('{') {
-        return serde_json::from_str::<DockerEntry>(entry).ok().map(|entry| entry.log);
+        return serde_json::from_str::<DockerEntry>(entry)
+            .ok()
+            .map(|entry| entry.log);
     }
     // The CRI's form is `TIME STREAM FLAG TEXT`.
     match entry.splitn(4, ' ').collect::<Vec<_>>()[..] {
@@ -101,16 +126,28 @@ fn unframe(entry: &str) -> Option<String> {
 }
 
 fn is_fatal(line: &str) -> bool {
-    FATAL_STARTS.iter().any(|start| line.starts_with(start)) || FATAL_LEVELS.iter().any(|level| line.contains(level))
+    FATAL_STARTS.iter().any(|start| line.starts_with(start))
+        || FATAL_LEVELS.iter().any(|level| line.contains(level))
 }
 
 /// Without its timestamp, each crash of a loop reads the same and is logged once.
 fn message(line: &str) -> String {
-    let message = serde_json::from_str::<serde_json::Value>(line).ok().and_then(|entry| {
-        let error = entry["error"].as_str().map(|error| format!(": {error}")).unwrap_or_default();
-        Some(format!("{}{error}", entry["msg"].as_str()?))
-    });
-    message.as_deref().unwrap_or(line).chars().filter(|c| !c.is_control()).take(400).collect()
+    let message = serde_json::from_str::<serde_json::Value>(line)
+        .ok()
+        .and_then(|entry| {
+            let error = entry["error"]
+                .as_str()
+                .map(|error| format!(": {error}"))
+                .unwrap_or_default();
+            Some(format!("{}{error}", entry["msg"].as_str()?))
+        });
+    message
+        .as_deref()
+        .unwrap_or(line)
+        .chars()
+        .filter(|c| !c.is_control())
+        .take(400)
+        .collect()
 }
 
 #[cfg(test)]
@@ -120,7 +157,8 @@ mod tests {
     use super::*;
     use crate::host::{HostWriter, PUBLIC};
 
-    const ZAP_FATAL: &str = r#"{"level":"fatal","ts":1,"msg":"discovery failed","error":"no peers"}"#;
+    const ZAP_FATAL: &str =
+        r#"{"level":"fatal","ts":1,"msg":"discovery failed","error":"no peers"}"#;
     const HARMLESS: &str = r#"{"level":"warn","msg":"slow request","key":"/panic: at the disco"}"#;
 
     fn cri(line: &str) -> String {
@@ -128,16 +166,25 @@ mod tests {
     }
 
     fn docker(line: &str) -> String {
-        format!("{}\n", json!({"log": format!("{line}\n"), "stream": "stderr", "time": "2026-01-02T03:04:05Z"}))
+        format!(
+            "{}\n",
+            json!({"log": format!("{line}\n"), "stream": "stderr", "time": "2026-01-02T03:04:05Z"})
+        )
     }
 
     /// As kubelet leaves it with a `podLogsDir` of its own, beside a later log of the events cluster.
     fn read_back(content: &str) -> PodLog {
         let root = tempfile::tempdir().unwrap();
         let writer = HostWriter::new(Host::new(root.path(), false).unwrap());
-        for (name, content) in [("etcd", content), ("etcd-events", &cri("panic: another cluster"))] {
-            let log = HostPath::new(&format!("/data/logs/kube-system_{name}-n1_uid/{name}/0.log"));
-            let link = HostPath::new(LOG_LINKS).join(format!("{name}-n1_kube-system_{name}-0abc.log"));
+        for (name, content) in [
+            ("etcd", content),
+            ("etcd-events", &cri("panic: another cluster")),
+        ] {
+            let log = HostPath::new(&format!(
+                "/data/logs/kube-system_{name}-n1_uid/{name}/0.log"
+            ));
+            let link =
+                HostPath::new(LOG_LINKS).join(format!("{name}-n1_kube-system_{name}-0abc.log"));
             writer.write(&log, content.as_bytes(), PUBLIC).unwrap();
             writer.link(&link, &log).unwrap();
         }
@@ -147,10 +194,14 @@ mod tests {
     #[test]
     fn the_fatal_line_is_found_before_a_long_dump_in_either_form_of_log() {
         for frame in [cri, docker] {
-            let dump = (frame("goroutine 7 [select]:") + &frame("\t/src/server.go:12 +0x1a")).repeat(5000);
+            let dump =
+                (frame("goroutine 7 [select]:") + &frame("\t/src/server.go:12 +0x1a")).repeat(5000);
             for (line, expected) in [
                 (ZAP_FATAL, "discovery failed: no peers"),
-                ("panic: tocommit(9) is out of range", "panic: tocommit(9) is out of range"),
+                (
+                    "panic: tocommit(9) is out of range",
+                    "panic: tocommit(9) is out of range",
+                ),
                 ("fatal error: fault", "fatal error: fault"),
             ] {
                 let log = read_back(&format!("{}{}{dump}", frame(HARMLESS), frame(line)));
@@ -167,7 +218,10 @@ mod tests {
         let in_cri = format!("2026-01-02T03:04:05Z stderr P {start}\n{}", cri(end));
         let in_docker = format!("{}\n{}", json!({"log": start}), docker(end));
         for content in [in_cri, in_docker] {
-            assert_eq!(read_back(&content).fatal_line().unwrap(), "discovery failed: no peers");
+            assert_eq!(
+                read_back(&content).fatal_line().unwrap(),
+                "discovery failed: no peers"
+            );
         }
     }
 }

@@ -56,7 +56,9 @@ impl Provenance {
 
     pub fn read(host: &Host, layout: &Layout) -> Result<Option<Self>> {
         let path = layout.provenance();
-        host.read_text(&path)?.map(|text| yaml::parse_versioned(&path, &text, FORMAT_VERSION)).transpose()
+        host.read_text(&path)?
+            .map(|text| yaml::parse_versioned(&path, &text, FORMAT_VERSION))
+            .transpose()
     }
 
     pub fn to_yaml(&self) -> Result<String> {

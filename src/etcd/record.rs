@@ -127,17 +127,31 @@ impl Addressing {
     }
 
     pub fn peer_url(&self, member: &MemberName) -> String {
-        format!("{}://{}:{}", self.scheme(), self.host(member), self.peer_port)
+        format!(
+            "{}://{}:{}",
+            self.scheme(),
+            self.host(member),
+            self.peer_port
+        )
     }
 
     pub fn client_url(&self, member: &MemberName) -> String {
-        format!("{}://{}:{}", self.scheme(), self.host(member), self.client_port)
+        format!(
+            "{}://{}:{}",
+            self.scheme(),
+            self.host(member),
+            self.client_port
+        )
     }
 
     /// The inverse of `peer_url`.
     pub fn member_at(&self, url: &str) -> Option<MemberName> {
         let label = url.split_once("://")?.1.split_once('.')?.0;
-        let member = label.strip_prefix(&self.key.cluster_name())?.strip_prefix('-')?.parse().ok()?;
+        let member = label
+            .strip_prefix(&self.key.cluster_name())?
+            .strip_prefix('-')?
+            .parse()
+            .ok()?;
         (self.peer_url(&member) == url).then_some(member)
     }
 
@@ -148,15 +162,32 @@ impl Addressing {
 
     /// The ID that etcd derives for a cluster with these founders.
     pub fn cluster_id(&self, founders: &BTreeSet<MemberName>, token: &str) -> Id {
-        let ids: BTreeSet<_> = founders.iter().map(|member| self.founder_id(member, token)).collect();
-        Id::hash(&ids.iter().flat_map(|id| id.0.to_be_bytes()).collect::<Vec<_>>())
+        let ids: BTreeSet<_> = founders
+            .iter()
+            .map(|member| self.founder_id(member, token))
+            .collect();
+        Id::hash(
+            &ids.iter()
+                .flat_map(|id| id.0.to_be_bytes())
+                .collect::<Vec<_>>(),
+        )
     }
 }
 
 impl fmt::Display for Addressing {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { suffix, client_port, peer_port, metrics_port, .. } = self;
-        write!(f, "{}://*.{suffix} on ports {client_port}, {peer_port} and {metrics_port}", self.scheme())
+        let Self {
+            suffix,
+            client_port,
+            peer_port,
+            metrics_port,
+            ..
+        } = self;
+        write!(
+            f,
+            "{}://*.{suffix} on ports {client_port}, {peer_port} and {metrics_port}",
+            self.scheme()
+        )
     }
 }
 
@@ -167,7 +198,12 @@ pub struct Id(pub u64);
 impl Id {
     fn hash(bytes: &[u8]) -> Self {
         let sum = digest(&SHA1_FOR_LEGACY_USE_ONLY, bytes);
-        Self(sum.as_ref().iter().take(8).fold(0, |id, byte| id << 8 | u64::from(*byte)))
+        Self(
+            sum.as_ref()
+                .iter()
+                .take(8)
+                .fold(0, |id, byte| id << 8 | u64::from(*byte)),
+        )
     }
 }
 
@@ -196,7 +232,9 @@ deserialize_from_str!(Id);
 impl Record {
     pub fn read(host: &Host, layout: &Layout) -> Result<Option<Self>> {
         let path = layout.record();
-        host.read_text(&path)?.map(|text| yaml::parse_versioned(&path, &text, FORMAT_VERSION)).transpose()
+        host.read_text(&path)?
+            .map(|text| yaml::parse_versioned(&path, &text, FORMAT_VERSION))
+            .transpose()
     }
 
     pub fn to_yaml(&self) -> Result<String> {
@@ -205,7 +243,11 @@ impl Record {
 
     /// This record once its member has given up its identity.
     pub fn retired(&self) -> Self {
-        Self { phase: Phase::Removed, restart: None, ..self.clone() }
+        Self {
+            phase: Phase::Removed,
+            restart: None,
+            ..self.clone()
+        }
     }
 
     pub fn has_started(&self) -> bool {
@@ -217,13 +259,21 @@ impl Record {
 pub fn recorded(host: &Host, mount: &Mount) -> Result<Vec<(ClusterKey, Record)>> {
     let names = host.list(&mount.path.join(RECORDS))?.unwrap_or_default();
     let keys = names.iter().filter_map(|name| name.parse().ok());
-    keys.filter_map(|key| Some(Record::read(host, &Layout::new(mount, &key)).transpose()?.map(|record| (key, record))))
-        .collect()
+    keys.filter_map(|key| {
+        Some(
+            Record::read(host, &Layout::new(mount, &key))
+                .transpose()?
+                .map(|record| (key, record)),
+        )
+    })
+    .collect()
 }
 
 /// The CA fingerprints that this volume's members were set up with.
 pub fn pins(host: &Host, mount: &Mount) -> Result<Vec<Fingerprint>> {
-    let pins = recorded(host, mount)?.into_iter().filter_map(|(_, record)| record.ca);
+    let pins = recorded(host, mount)?
+        .into_iter()
+        .filter_map(|(_, record)| record.ca);
     Ok(pins.flat_map(|pins| [pins.clients, pins.peers]).collect())
 }
 
@@ -237,7 +287,8 @@ mod tests {
             include_str!("../../tests/formats/0.1.0/volume/kubeboot/etcd/main/record.yaml"),
             include_str!("../../tests/formats/0.1.0/record-with-tls.yaml"),
         ] {
-            let record: Record = yaml::parse_versioned("record.yaml", stored, FORMAT_VERSION).unwrap();
+            let record: Record =
+                yaml::parse_versioned("record.yaml", stored, FORMAT_VERSION).unwrap();
             assert_eq!(record.to_yaml().unwrap(), stored);
         }
     }

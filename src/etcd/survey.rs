@@ -70,15 +70,30 @@ impl Surveyor<'_> {
     async fn look(&mut self, expected: &BTreeSet<MemberName>) -> Survey {
         let mut tried = BTreeSet::new();
         let mut sites = self.ask_etcds(expected, false, &mut tried).await;
-        let quorums = sites.iter().filter(|site| site.lead <= Lead::Listed).filter_map(|site| site.quorum.as_ref());
-        let mut members: BTreeSet<_> = quorums.flat_map(|quorum| quorum.members.keys().cloned()).collect();
-        sites.extend(self.ask_etcds(&(&members - expected), true, &mut tried).await);
+        let quorums = sites
+            .iter()
+            .filter(|site| site.lead <= Lead::Listed)
+            .filter_map(|site| site.quorum.as_ref());
+        let mut members: BTreeSet<_> = quorums
+            .flat_map(|quorum| quorum.members.keys().cloned())
+            .collect();
+        sites.extend(
+            self.ask_etcds(&(&members - expected), true, &mut tried)
+                .await,
+        );
         members.extend(expected.iter().cloned());
 
         let mut hearsay = BTreeSet::new();
         let mut expected_by = BTreeMap::new();
-        let others: Vec<_> = sites.iter_mut().filter(|site| site.lead != Lead::Local).collect();
-        let answers = join_all(others.iter().map(|site| self.dialer.ask(&site.member, site.address, &self.greeting)));
+        let others: Vec<_> = sites
+            .iter_mut()
+            .filter(|site| site.lead != Lead::Local)
+            .collect();
+        let answers = join_all(
+            others
+                .iter()
+                .map(|site| self.dialer.ask(&site.member, site.address, &self.greeting)),
+        );
         for (answer, site) in answers.await.into_iter().zip(others) {
             site.report = answer.map(|answer| {
                 site.revision = answer.revision;
@@ -90,7 +105,8 @@ impl Surveyor<'_> {
                 answer.report
             });
         }
-        hearsay.retain(|(member, address)| members.contains(member) && *address != self.own.address);
+        hearsay
+            .retain(|(member, address)| members.contains(member) && *address != self.own.address);
         let has_new_leads = !hearsay.is_subset(&tried);
         self.book.overhear(hearsay);
 
@@ -101,10 +117,22 @@ impl Surveyor<'_> {
         let placement = place(sites);
         self.book.accept(&placement);
         let speakers = placement.speakers.iter();
-        let endpoints =
-            speakers.map(|site| (site.member.clone(), self.endpoint(site.lead, &site.member, site.address)));
+        let endpoints = speakers.map(|site| {
+            (
+                site.member.clone(),
+                self.endpoint(site.lead, &site.member, site.address),
+            )
+        });
         let (endpoints, sides) = (endpoints.collect(), Sides::of(&placement, &self.own.member));
-        Survey { members, placement, sides, endpoints, expected_by, silent, has_new_leads }
+        Survey {
+            members,
+            placement,
+            sides,
+            endpoints,
+            expected_by,
+            silent,
+            has_new_leads,
+        }
     }
 
     /// With `may_look_up`, DNS is asked for a member that has no address: etcd reaches it by name, so the name exists.
@@ -118,7 +146,11 @@ impl Surveyor<'_> {
         for member in members {
             let mut leads = self.leads(member);
             if may_look_up && self.book.get(member).is_none() {
-                leads.extend(self.look_up(member).await.map(|address| (address, Lead::Listed)));
+                leads.extend(
+                    self.look_up(member)
+                        .await
+                        .map(|address| (address, Lead::Listed)),
+                );
             }
             for (address, lead) in leads {
                 tried.insert((member.clone(), address));
@@ -137,9 +169,15 @@ impl Surveyor<'_> {
         if self.own.members.len() == 1 {
             leads.clear();
         } else {
-            leads.extend(self.earlier_addresses.iter().map(|address| (*address, Lead::Hearsay)));
+            leads.extend(
+                self.earlier_addresses
+                    .iter()
+                    .map(|address| (*address, Lead::Hearsay)),
+            );
         }
-        leads.values_mut().for_each(|lead| *lead = Lead::Claimed.max(*lead));
+        leads
+            .values_mut()
+            .for_each(|lead| *lead = Lead::Claimed.max(*lead));
         leads.insert(self.own.address, Lead::Local);
         leads
     }
@@ -151,30 +189,57 @@ impl Surveyor<'_> {
     }
 
     fn endpoint(&self, lead: Lead, member: &MemberName, address: IpAddr) -> Endpoint {
-        let address = if lead == Lead::Local { Ipv4Addr::LOCALHOST.into() } else { address };
+        let address = if lead == Lead::Local {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            address
+        };
         Endpoint {
             address: SocketAddr::new(address, self.dialer.addressing.client_port),
             name: self.dialer.addressing.host(member),
-            credential: self.credential.filter(|_| self.dialer.addressing.tls).cloned(),
+            credential: self
+                .credential
+                .filter(|_| self.dialer.addressing.tls)
+                .cloned(),
         }
     }
 
     /// `None` if the address is not the member's own, and no machine is there.
     async fn ask_etcd(&self, member: &MemberName, address: IpAddr, lead: Lead) -> Option<Site> {
-        let is_usual = lead == Lead::Local || (*member != self.own.member && self.book.get(member) == Some(address));
+        let is_usual = lead == Lead::Local
+            || (*member != self.own.member && self.book.get(member) == Some(address));
         let has_called = lead == Lead::Claimed && *member != self.own.member;
         if !is_usual && !has_called && !self.is_there(address).await {
             return None;
         }
-        let Answer { etcd, quorum } = self.endpoint(lead, member, address).ask(&self.dialer.addressing).await;
-        let (report, revision) =
-            if lead == Lead::Local { (Ok(self.own.clone()), self.own_revision) } else { (Err(String::new()), None) };
-        Some(Site { member: member.clone(), address, lead, etcd, quorum, report, revision })
+        let Answer { etcd, quorum } = self
+            .endpoint(lead, member, address)
+            .ask(&self.dialer.addressing)
+            .await;
+        let (report, revision) = if lead == Lead::Local {
+            (Ok(self.own.clone()), self.own_revision)
+        } else {
+            (Err(String::new()), None)
+        };
+        Some(Site {
+            member: member.clone(),
+            address,
+            lead,
+            etcd,
+            quorum,
+            report,
+            revision,
+        })
     }
 
     /// A refusal is an answer too. The agents' port is tried, since etcd logs each connection that says nothing.
     async fn is_there(&self, address: IpAddr) -> bool {
-        match timeout(KNOCK_TIMEOUT, TcpStream::connect((address, self.dialer.port))).await {
+        match timeout(
+            KNOCK_TIMEOUT,
+            TcpStream::connect((address, self.dialer.port)),
+        )
+        .await
+        {
             Ok(Ok(_)) => true,
             Ok(Err(error)) => error.kind() == std::io::ErrorKind::ConnectionRefused,
             Err(_) => false,

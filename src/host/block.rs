@@ -34,11 +34,24 @@ impl Host {
     }
 
     fn open_device_with(&self, path: &HostPath, access: OFlag) -> Result<BlockDevice> {
-        let mut file = self.open(path, access | OFlag::O_NONBLOCK).with_context(|| format!("cannot open {path}"))?;
+        let mut file = self
+            .open(path, access | OFlag::O_NONBLOCK)
+            .with_context(|| format!("cannot open {path}"))?;
         let metadata = file.metadata()?;
-        ensure!(metadata.file_type().is_block_device(), "{path} is not a block device");
-        let size = file.seek(SeekFrom::End(0)).with_context(|| format!("cannot find the size of {path}"))?;
-        Ok(BlockDevice { host: self.clone(), file, path: path.clone(), number: metadata.rdev(), size })
+        ensure!(
+            metadata.file_type().is_block_device(),
+            "{path} is not a block device"
+        );
+        let size = file
+            .seek(SeekFrom::End(0))
+            .with_context(|| format!("cannot find the size of {path}"))?;
+        Ok(BlockDevice {
+            host: self.clone(),
+            file,
+            path: path.clone(),
+            number: metadata.rdev(),
+            size,
+        })
     }
 }
 
@@ -53,11 +66,16 @@ impl BlockDevice {
 
     /// Reads the first block from the disk itself. A plain read is answered from the page cache, even if the disk is dead.
     pub fn check_readable(&self) -> Result<()> {
-        let direct = self.host.open_device_with(&self.path, OFlag::O_RDONLY | OFlag::O_DIRECT)?;
+        let direct = self
+            .host
+            .open_device_with(&self.path, OFlag::O_RDONLY | OFlag::O_DIRECT)?;
         let mut buffer = vec![0; 2 * DIRECT_READ_SIZE];
         let start = DIRECT_READ_SIZE - buffer.as_ptr().addr() % DIRECT_READ_SIZE;
         let aligned = &mut buffer[start..start + DIRECT_READ_SIZE];
-        direct.file.read_exact_at(aligned, 0).with_context(|| format!("cannot read {}", self.path))
+        direct
+            .file
+            .read_exact_at(aligned, 0)
+            .with_context(|| format!("cannot read {}", self.path))
     }
 
     /// Whether the kernel has given the device to someone: a mount in any namespace, LVM, RAID or a mkfs.
@@ -73,14 +91,27 @@ impl BlockDevice {
     pub fn signatures(&self) -> Result<BTreeMap<String, String>> {
         const NOTHING: i32 = 2;
         const AMBIVALENT: i32 = 8;
-        let output = self.host.run("blkid", &["-p", "-o", "export", &self.host.argument(&self.path)?], None)?;
+        let output = self.host.run(
+            "blkid",
+            &["-p", "-o", "export", &self.host.argument(&self.path)?],
+            None,
+        )?;
         let output = output.expect(&[0, NOTHING, AMBIVALENT])?;
         if output.code == Some(AMBIVALENT) {
             return Ok([("TYPE".to_owned(), "several overlapping".to_owned())].into());
         }
-        ensure!(output.code == Some(0) || output.stderr.trim().is_empty(), "blkid: {}", output.stderr.trim());
-        let pairs = output.stdout.lines().filter_map(|line| line.split_once('='));
-        Ok(pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect())
+        ensure!(
+            output.code == Some(0) || output.stderr.trim().is_empty(),
+            "blkid: {}",
+            output.stderr.trim()
+        );
+        let pairs = output
+            .stdout
+            .lines()
+            .filter_map(|line| line.split_once('='));
+        Ok(pairs
+            .map(|(key, value)| (key.to_owned(), value.to_owned()))
+            .collect())
     }
 }
 
@@ -97,10 +128,19 @@ impl HostWriter {
         let deadline = Instant::now() + UDEV_PATIENCE;
         loop {
             match lock.try_lock() {
-                Ok(()) => return Ok(LockedDevice { device: self.host.open_device(path)?, lock }),
-                Err(TryLockError::WouldBlock) if Instant::now() < deadline => sleep(Duration::from_millis(10)),
+                Ok(()) => {
+                    return Ok(LockedDevice {
+                        device: self.host.open_device(path)?,
+                        lock,
+                    });
+                }
+                Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
+                    sleep(Duration::from_millis(10))
+                }
                 Err(TryLockError::WouldBlock) => bail!("another process holds the lock on {path}"),
-                Err(TryLockError::Error(error)) => return Err(error).with_context(|| format!("cannot lock {path}")),
+                Err(TryLockError::Error(error)) => {
+                    return Err(error).with_context(|| format!("cannot lock {path}"));
+                }
             }
         }
     }
@@ -109,22 +149,33 @@ impl HostWriter {
 impl LockedDevice {
     /// Writes and syncs, provided that nobody has claimed the device.
     pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        let BlockDevice { host, path, number, .. } = &self.device;
+        let BlockDevice {
+            host, path, number, ..
+        } = &self.device;
         let writable = host.open_device_with(path, OFlag::O_RDWR | OFlag::O_EXCL)?;
         ensure!(writable.number == *number, "{path} is now another device");
-        let written = writable.file.write_all_at(bytes, offset).and_then(|()| writable.file.sync_all());
+        let written = writable
+            .file
+            .write_all_at(bytes, offset)
+            .and_then(|()| writable.file.sync_all());
         written.with_context(|| format!("cannot write {path} at byte {offset}"))
     }
 
     /// Flushes what any process has written to the device.
     pub fn sync(&self) -> Result<()> {
-        self.lock.sync_all().with_context(|| format!("cannot sync {}", self.device.path))
+        self.lock
+            .sync_all()
+            .with_context(|| format!("cannot sync {}", self.device.path))
     }
 
     /// Runs `program BEFORE… DEVICE AFTER…`. The tool keeps the lock even if the agent is killed.
     pub fn run(&self, program: &str, before: &[&str], after: &[&str]) -> Result<Output> {
         let BlockDevice { host, path, .. } = &self.device;
         let device = host.argument(path)?;
-        host.run(program, &[before, &[device.as_str()], after].concat(), Some(&self.lock))
+        host.run(
+            program,
+            &[before, &[device.as_str()], after].concat(),
+            Some(&self.lock),
+        )
     }
 }

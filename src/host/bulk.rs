@@ -26,7 +26,10 @@ impl Host {
         let usage = fstatvfs(self.open(directory, OFlag::O_DIRECTORY)?)
             .with_context(|| format!("cannot examine {directory}"))?;
         let bytes = |blocks: u64| blocks.saturating_mul(usage.fragment_size());
-        Ok(Space { free: bytes(usage.blocks_available()), total: bytes(usage.blocks()) })
+        Ok(Space {
+            free: bytes(usage.blocks_available()),
+            total: bytes(usage.blocks()),
+        })
     }
 
     /// Whether some process has this file locked, as etcd has its database for as long as it runs.
@@ -34,7 +37,9 @@ impl Host {
         match self.open_file(path)?.map(|file| file.try_lock_shared()) {
             None | Some(Ok(())) => Ok(false),
             Some(Err(TryLockError::WouldBlock)) => Ok(true),
-            Some(Err(TryLockError::Error(error))) => Err(error).with_context(|| format!("cannot examine {path}")),
+            Some(Err(TryLockError::Error(error))) => {
+                Err(error).with_context(|| format!("cannot examine {path}"))
+            }
         }
     }
 }
@@ -44,8 +49,15 @@ impl HostWriter {
     pub fn open_private(&self, path: &HostPath) -> Result<File> {
         let (parent, name) = path.split().context("the root directory is not a file")?;
         let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
-        let opened = openat(self.create_directory(&parent, 0o700)?, name, flags, Mode::from_bits_truncate(PRIVATE));
-        Ok(opened.with_context(|| format!("cannot open {path}"))?.into())
+        let opened = openat(
+            self.create_directory(&parent, 0o700)?,
+            name,
+            flags,
+            Mode::from_bits_truncate(PRIVATE),
+        );
+        Ok(opened
+            .with_context(|| format!("cannot open {path}"))?
+            .into())
     }
 
     /// A lock that lasts as long as the returned file. `None` if another process has it.
@@ -54,16 +66,22 @@ impl HostWriter {
         match file.try_lock() {
             Ok(()) => Ok(Some(file)),
             Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(error).with_context(|| format!("cannot lock {path}")),
+            Err(TryLockError::Error(error)) => {
+                Err(error).with_context(|| format!("cannot lock {path}"))
+            }
         }
     }
 
     /// Moves a directory within its filesystem. The kernel refuses to replace one that is not empty.
     pub fn move_directory(&self, from: &HostPath, to: &HostPath) -> Result<()> {
-        let ((old_parent, old_name), (new_parent, new_name)) =
-            from.split().zip(to.split()).context("cannot move the root directory")?;
-        let (old_parent, new_parent) =
-            (self.create_directory(&old_parent, 0o755)?, self.create_directory(&new_parent, 0o755)?);
+        let ((old_parent, old_name), (new_parent, new_name)) = from
+            .split()
+            .zip(to.split())
+            .context("cannot move the root directory")?;
+        let (old_parent, new_parent) = (
+            self.create_directory(&old_parent, 0o755)?,
+            self.create_directory(&new_parent, 0o755)?,
+        );
         renameat(&old_parent, old_name, &new_parent, new_name)
             .with_context(|| format!("cannot move {from} to {to}"))?;
         Ok(new_parent.sync_all()?)
@@ -73,7 +91,10 @@ impl HostWriter {
     pub fn remove_tree(&self, path: &HostPath) -> Result<()> {
         let (parent, name) = path.split().context("cannot remove the root directory")?;
         // The name is resolved by the kernel, which at the rootfs would take `..` for the directory above it.
-        ensure!(name != "..", "cannot remove {path}: it does not end in a name");
+        ensure!(
+            name != "..",
+            "cannot remove {path}: it does not end in a name"
+        );
         if self.host.entry(path)?.is_none() {
             return Ok(());
         }

@@ -32,15 +32,22 @@ pub enum Entry {
 impl Host {
     /// A regular file. A pipe may never end, and merely opening a device can act on it.
     pub fn open_file(&self, path: &HostPath) -> Result<Option<File>> {
-        ensure!(self.metadata(path)?.is_none_or(|found| found.is_file()), "{path} is not a regular file");
+        ensure!(
+            self.metadata(path)?.is_none_or(|found| found.is_file()),
+            "{path} is not a regular file"
+        );
         // Should a pipe take its place just now, opening that must not hang.
         self.try_open(path, OFlag::O_RDONLY | OFlag::O_NONBLOCK)
     }
 
     /// A regular file of at most `limit` bytes.
     pub fn read_up_to(&self, path: &HostPath, limit: u64) -> Result<Option<Vec<u8>>> {
-        let Some(file) = self.open_file(path)? else { return Ok(None) };
-        read_limited(&file, limit).with_context(|| format!("cannot read {path}")).map(Some)
+        let Some(file) = self.open_file(path)? else {
+            return Ok(None);
+        };
+        read_limited(&file, limit)
+            .with_context(|| format!("cannot read {path}"))
+            .map(Some)
     }
 
     /// A small UTF-8 file, without its byte order mark.
@@ -52,11 +59,16 @@ impl Host {
 
     /// A directory's names, sorted; `None` if there is no such directory.
     pub fn list(&self, path: &HostPath) -> Result<Option<Vec<String>>> {
-        let Some(directory) = self.try_open(path, OFlag::O_DIRECTORY)? else { return Ok(None) };
+        let Some(directory) = self.try_open(path, OFlag::O_DIRECTORY)? else {
+            return Ok(None);
+        };
         let mut names = Vec::new();
         for entry in Dir::from_fd(directory.into())?.iter() {
             let entry = entry.with_context(|| format!("cannot list {path}"))?;
-            ensure!(names.len() < MAX_NAMES + 2, "{path} holds more than the limit of {MAX_NAMES} entries");
+            ensure!(
+                names.len() < MAX_NAMES + 2,
+                "{path} holds more than the limit of {MAX_NAMES} entries"
+            );
             names.push(entry.file_name().to_string_lossy().into_owned());
         }
         names.retain(|name| name != "." && name != "..");
@@ -65,7 +77,9 @@ impl Host {
     }
 
     pub fn entry(&self, path: &HostPath) -> Result<Option<Entry>> {
-        let Some(file) = self.try_open(path, OFlag::O_PATH | OFlag::O_NOFOLLOW)? else { return Ok(None) };
+        let Some(file) = self.try_open(path, OFlag::O_PATH | OFlag::O_NOFOLLOW)? else {
+            return Ok(None);
+        };
         match readlinkat(&file, "") {
             Ok(target) => Ok(Some(Entry::Symlink(target.to_string_lossy().into_owned()))),
             Err(Errno::ENOENT | Errno::EINVAL) => Ok(Some(Entry::Other)),
@@ -78,7 +92,10 @@ impl Host {
     }
 
     pub fn metadata(&self, path: &HostPath) -> Result<Option<Metadata>> {
-        Ok(self.try_open(path, OFlag::O_PATH)?.map(|file| file.metadata()).transpose()?)
+        Ok(self
+            .try_open(path, OFlag::O_PATH)?
+            .map(|file| file.metadata())
+            .transpose()?)
     }
 
     pub fn modified(&self, path: &HostPath) -> Option<std::time::SystemTime> {
@@ -87,20 +104,32 @@ impl Host {
 
     /// The last `limit` bytes of a file, as text.
     pub fn read_end(&self, path: &HostPath, limit: u64) -> Result<String> {
-        end_of(&mut self.open_file(path)?.with_context(|| format!("{path} does not exist"))?, limit)
+        end_of(
+            &mut self
+                .open_file(path)?
+                .with_context(|| format!("{path} does not exist"))?,
+            limit,
+        )
     }
 
     /// The `st_dev` of a directory.
     pub fn device_of(&self, directory: &HostPath) -> Result<Option<u64>> {
-        let Some(file) = self.try_open(directory, OFlag::O_PATH | OFlag::O_DIRECTORY)? else { return Ok(None) };
+        let Some(file) = self.try_open(directory, OFlag::O_PATH | OFlag::O_DIRECTORY)? else {
+            return Ok(None);
+        };
         Ok(Some(file.metadata()?.dev()))
     }
 
     /// The number of the block device at `path`.
     pub fn block_device_number(&self, path: &HostPath) -> Result<Option<u64>> {
-        let Some(file) = self.try_open(path, OFlag::O_PATH)? else { return Ok(None) };
+        let Some(file) = self.try_open(path, OFlag::O_PATH)? else {
+            return Ok(None);
+        };
         let metadata = file.metadata()?;
-        ensure!(metadata.file_type().is_block_device(), "{path} is not a block device");
+        ensure!(
+            metadata.file_type().is_block_device(),
+            "{path} is not a block device"
+        );
         Ok(Some(metadata.rdev()))
     }
 }
@@ -109,10 +138,16 @@ impl Host {
 pub fn read_as_given(path: &Path) -> Result<String> {
     let read = || {
         // Opening a pipe would wait for a writer, perhaps for ever. Reading must wait for one that is there.
-        let file = File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(path)?;
+        let file = File::options()
+            .read(true)
+            .custom_flags(OFlag::O_NONBLOCK.bits())
+            .open(path)?;
         fcntl(&file, FcntlArg::F_SETFL(OFlag::empty()))?;
         let bytes = read_limited(&file, SMALL_FILE_LIMIT)?;
-        ensure!(!bytes.is_empty() || !file.metadata()?.file_type().is_fifo(), "it is a pipe that nothing writes to");
+        ensure!(
+            !bytes.is_empty() || !file.metadata()?.file_type().is_fifo(),
+            "it is a pipe that nothing writes to"
+        );
         decode(bytes)
     };
     read().with_context(|| format!("cannot read {}", path.display()))
@@ -121,19 +156,30 @@ pub fn read_as_given(path: &Path) -> Result<String> {
 fn read_limited(file: &File, limit: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     file.take(limit.saturating_add(1)).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= limit, "it is larger than the limit of {} KiB", limit >> 10);
+    ensure!(
+        bytes.len() as u64 <= limit,
+        "it is larger than the limit of {} KiB",
+        limit >> 10
+    );
     Ok(bytes)
 }
 
 pub(super) fn end_of(file: &mut File, limit: u64) -> Result<String> {
     let mut bytes = Vec::new();
-    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(limit)))?;
+    file.seek(SeekFrom::Start(
+        file.metadata()?.len().saturating_sub(limit),
+    ))?;
     file.take(limit).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 fn decode(bytes: Vec<u8>) -> Result<String> {
-    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    let text = String::from_utf8(bytes)
+        .ok()
+        .filter(|text| !text.contains('\0'));
     let text = text.context("it is not UTF-8 text; save it as UTF-8")?;
-    Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
+    Ok(text
+        .strip_prefix('\u{feff}')
+        .map(str::to_owned)
+        .unwrap_or(text))
 }

@@ -26,9 +26,13 @@ impl Host {
             return Ok(FilesystemHealth::Dead("its device is gone".to_owned()));
         }
         // This changes no file. An ext4 that was shut down still answers stat and readdir from its caches.
-        let synced = self.open(&mount.path, OFlag::O_DIRECTORY).and_then(|root| root.sync_all());
+        let synced = self
+            .open(&mount.path, OFlag::O_DIRECTORY)
+            .and_then(|root| root.sync_all());
         match synced {
-            Err(error) if means_dead(&error) => return Ok(FilesystemHealth::Dead(format!("fsync fails: {error}"))),
+            Err(error) if means_dead(&error) => {
+                return Ok(FilesystemHealth::Dead(format!("fsync fails: {error}")));
+            }
             other => other.with_context(|| format!("cannot sync {}", mount.path))?,
         }
         if mount.filesystem != Some(Filesystem::Ext4) || self.ext4_error_count(mount.device)? == 0 {
@@ -36,7 +40,9 @@ impl Host {
         }
         // On older kernels only a write shows that the journal has aborted. This file has no name, and is gone at once.
         match self.open(&mount.path, OFlag::O_TMPFILE | OFlag::O_WRONLY) {
-            Err(error) if means_dead(&error) => Ok(FilesystemHealth::Dead(format!("writes fail: {error}"))),
+            Err(error) if means_dead(&error) => {
+                Ok(FilesystemHealth::Dead(format!("writes fail: {error}")))
+            }
             _ => Ok(FilesystemHealth::HasErrors),
         }
     }
@@ -51,11 +57,20 @@ impl Host {
 
     /// The errors that the kernel has recorded since the last full check.
     fn ext4_error_count(&self, number: u64) -> Result<u64> {
-        let Some(Entry::Symlink(device)) = self.entry(&sysfs_entry(number))? else { return Ok(0) };
+        let Some(Entry::Symlink(device)) = self.entry(&sysfs_entry(number))? else {
+            return Ok(0);
+        };
         let name = device.rsplit('/').next().unwrap_or_default();
-        let path = HostPath::new("/sys/fs/ext4").join(name).join("errors_count");
-        let Some(count) = self.read_text(&path)? else { return Ok(0) };
-        count.trim().parse().with_context(|| format!("{path} holds no number"))
+        let path = HostPath::new("/sys/fs/ext4")
+            .join(name)
+            .join("errors_count");
+        let Some(count) = self.read_text(&path)? else {
+            return Ok(0);
+        };
+        count
+            .trim()
+            .parse()
+            .with_context(|| format!("{path} holds no number"))
     }
 }
 
@@ -65,5 +80,8 @@ fn sysfs_entry(number: u64) -> HostPath {
 
 /// A full filesystem, or a process that is short of memory or descriptors, gives other errors.
 fn means_dead(error: &io::Error) -> bool {
-    matches!(error.raw_os_error().map(Errno::from_raw), Some(Errno::EIO | Errno::EROFS | Errno::EUCLEAN))
+    matches!(
+        error.raw_os_error().map(Errno::from_raw),
+        Some(Errno::EIO | Errno::EROFS | Errno::EUCLEAN)
+    )
 }

@@ -52,22 +52,39 @@ pub struct Host {
 
 impl Host {
     pub fn new(rootfs: &Path, containerized: bool) -> Result<Self> {
-        let hint = if containerized { "; mount the host's / there" } else { "" };
-        let prefix =
-            rootfs.canonicalize().with_context(|| format!("cannot open the rootfs {}{hint}", rootfs.display()))?;
-        let host = Self { prefix: prefix.into(), containerized };
-        host.open(&HostPath::new("/"), OFlag::O_DIRECTORY).with_context(|| {
-            format!("cannot open the rootfs {} (kubeboot needs Linux 5.6 or later)", rootfs.display())
-        })?;
+        let hint = if containerized {
+            "; mount the host's / there"
+        } else {
+            ""
+        };
+        let prefix = rootfs
+            .canonicalize()
+            .with_context(|| format!("cannot open the rootfs {}{hint}", rootfs.display()))?;
+        let host = Self {
+            prefix: prefix.into(),
+            containerized,
+        };
+        host.open(&HostPath::new("/"), OFlag::O_DIRECTORY)
+            .with_context(|| {
+                format!(
+                    "cannot open the rootfs {} (kubeboot needs Linux 5.6 or later)",
+                    rootfs.display()
+                )
+            })?;
         Ok(host)
     }
 
     /// Opens `path` as if the prefix were `/`: neither `..` nor a symlink can leave it.
     fn open(&self, path: &HostPath, flags: OFlag) -> io::Result<File> {
         let root = File::open(&self.prefix)?;
-        let how = OpenHow::new().flags(flags | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_IN_ROOT);
-        let mut attempts = std::iter::repeat_with(|| openat2(&root, path.as_str(), how)).take(RESOLVE_ATTEMPTS);
-        let opened = attempts.find(|result| !matches!(result, Err(Errno::EAGAIN))).unwrap_or(Err(Errno::EAGAIN));
+        let how = OpenHow::new()
+            .flags(flags | OFlag::O_CLOEXEC)
+            .resolve(ResolveFlag::RESOLVE_IN_ROOT);
+        let mut attempts =
+            std::iter::repeat_with(|| openat2(&root, path.as_str(), how)).take(RESOLVE_ATTEMPTS);
+        let opened = attempts
+            .find(|result| !matches!(result, Err(Errno::EAGAIN)))
+            .unwrap_or(Err(Errno::EAGAIN));
         Ok(opened?.into())
     }
 
@@ -82,14 +99,20 @@ impl Host {
 
     /// `path` with every symlink resolved.
     pub fn resolve(&self, path: &HostPath) -> Result<HostPath> {
-        let file = self.open(path, OFlag::O_PATH).with_context(|| format!("cannot open {path}"))?;
-        let real =
-            std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).context("cannot read /proc/self/fd")?;
-        self.unprefixed(&real).with_context(|| format!("{path} lies outside the rootfs"))
+        let file = self
+            .open(path, OFlag::O_PATH)
+            .with_context(|| format!("cannot open {path}"))?;
+        let real = std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))
+            .context("cannot read /proc/self/fd")?;
+        self.unprefixed(&real)
+            .with_context(|| format!("{path} lies outside the rootfs"))
     }
 
     fn unprefixed(&self, real: &Path) -> Option<HostPath> {
-        real.strip_prefix(&self.prefix).ok()?.to_str().map(HostPath::new)
+        real.strip_prefix(&self.prefix)
+            .ok()?
+            .to_str()
+            .map(HostPath::new)
     }
 
     /// The name by which host commands and mount(2) reach `path`.
@@ -104,7 +127,9 @@ impl Host {
 }
 
 /// Runs blocking host calls off the async threads.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
     tokio::task::spawn_blocking(work).await?
 }
 
@@ -113,7 +138,10 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send
 pub struct Lane(Arc<tokio::sync::Mutex<()>>);
 
 impl Lane {
-    pub async fn blocking<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    pub async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let turn = self.0.clone().lock_owned().await;
         blocking(move || {
             let _turn = turn;

@@ -44,10 +44,15 @@ impl Host {
         } else {
             std::fs::read("/proc/self/mountinfo").context("cannot read /proc/self/mountinfo")?
         };
-        let mut entries: Vec<_> = String::from_utf8_lossy(&table).lines().filter_map(parse_line).collect();
+        let mut entries: Vec<_> = String::from_utf8_lossy(&table)
+            .lines()
+            .filter_map(parse_line)
+            .collect();
         if !self.containerized {
             entries.retain_mut(|entry| {
-                self.unprefixed(Path::new(entry.path.as_str())).map(|path| entry.path = path).is_some()
+                self.unprefixed(Path::new(entry.path.as_str()))
+                    .map(|path| entry.path = path)
+                    .is_some()
             });
         }
         Ok(entries)
@@ -55,7 +60,12 @@ impl Host {
 }
 
 impl HostWriter {
-    pub fn mount(&self, device: &HostPath, target: &HostPath, filesystem: Filesystem) -> Result<()> {
+    pub fn mount(
+        &self,
+        device: &HostPath,
+        target: &HostPath,
+        filesystem: Filesystem,
+    ) -> Result<()> {
         self.create_directory(target, 0o755)?;
         let (source, point) = (self.host.argument(device)?, self.host.argument(target)?);
         let kind = filesystem.to_string();
@@ -67,8 +77,14 @@ impl HostWriter {
         };
         let flags = MsFlags::MS_NOATIME | MsFlags::MS_NODEV | MsFlags::MS_NOSUID;
         self.host.in_host_namespace(|| {
-            mount(Some(source.as_str()), point.as_str(), Some(kind.as_str()), flags, Some(options))
-                .with_context(|| format!("cannot mount {device} as {filesystem} at {target}"))
+            mount(
+                Some(source.as_str()),
+                point.as_str(),
+                Some(kind.as_str()),
+                flags,
+                Some(options),
+            )
+            .with_context(|| format!("cannot mount {device} as {filesystem} at {target}"))
         })
     }
 
@@ -79,7 +95,9 @@ impl HostWriter {
         self.host.in_host_namespace(|| {
             loop {
                 match umount2(point.as_str(), MntFlags::UMOUNT_NOFOLLOW) {
-                    Err(Errno::EBUSY) if Instant::now() < deadline => sleep(Duration::from_millis(50)),
+                    Err(Errno::EBUSY) if Instant::now() < deadline => {
+                        sleep(Duration::from_millis(50))
+                    }
                     result => return result.with_context(|| format!("cannot unmount {target}")),
                 }
             }
@@ -90,16 +108,35 @@ impl HostWriter {
 /// One line of mountinfo: `ID PARENT MAJOR:MINOR ROOT POINT OPTIONS … - TYPE SOURCE SUPER_OPTIONS`.
 fn parse_line(line: &str) -> Option<MountEntry> {
     let fields: Vec<_> = line.split(' ').collect();
-    let [_, _, number, root, point, options, .., kind, _source, super_options] = fields[..] else { return None };
+    let [
+        _,
+        _,
+        number,
+        root,
+        point,
+        options,
+        ..,
+        kind,
+        _source,
+        super_options,
+    ] = fields[..]
+    else {
+        return None;
+    };
     let (major, minor) = number.split_once(':')?;
-    let point = point.replace("\\040", " ").replace("\\011", "\t").replace("\\012", "\n").replace("\\134", "\\");
+    let point = point
+        .replace("\\040", " ")
+        .replace("\\011", "\t")
+        .replace("\\012", "\n")
+        .replace("\\134", "\\");
     Some(MountEntry {
         device: makedev(major.parse().ok()?, minor.parse().ok()?),
         path: HostPath::new(&point),
         whole: root == "/",
-        read_only: [options, super_options]
-            .iter()
-            .any(|list| list.split(',').any(|option| option == "ro" || option == "emergency_ro")),
+        read_only: [options, super_options].iter().any(|list| {
+            list.split(',')
+                .any(|option| option == "ro" || option == "emergency_ro")
+        }),
         filesystem: kind.parse().ok(),
     })
 }
@@ -110,8 +147,10 @@ mod tests {
 
     #[test]
     fn reads_escapes_and_a_filesystem_that_turned_read_only() {
-        let entry = parse_line("9 1 7:3 / /mnt/my\\040disk rw,noatime shared:5 - ext4 /dev/loop3 ro,errors=remount-ro")
-            .unwrap();
+        let entry = parse_line(
+            "9 1 7:3 / /mnt/my\\040disk rw,noatime shared:5 - ext4 /dev/loop3 ro,errors=remount-ro",
+        )
+        .unwrap();
         assert_eq!(
             entry,
             MountEntry {

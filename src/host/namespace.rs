@@ -40,22 +40,39 @@ impl Output {
         if self.code.is_some_and(|code| good.contains(&code)) {
             return Ok(self);
         }
-        let lines: Vec<_> =
-            self.stdout.lines().chain(self.stderr.lines()).map(str::trim).filter(|line| !line.is_empty()).collect();
-        let ending = self.code.map_or("was killed".to_owned(), |code| format!("exited with {code}"));
-        bail!("`{}` {ending}: {}", self.command, join(&lines[lines.len().saturating_sub(5)..], " "))
+        let lines: Vec<_> = self
+            .stdout
+            .lines()
+            .chain(self.stderr.lines())
+            .map(str::trim)
+            .filter(|line| !line.is_empty())
+            .collect();
+        let ending = self.code.map_or("was killed".to_owned(), |code| {
+            format!("exited with {code}")
+        });
+        bail!(
+            "`{}` {ending}: {}",
+            self.command,
+            join(&lines[lines.len().saturating_sub(5)..], " ")
+        )
     }
 }
 
 impl Host {
-    pub(super) fn in_host_namespace<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    pub(super) fn in_host_namespace<T: Send>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send,
+    ) -> Result<T> {
         if !self.containerized {
             return work();
         }
         let advice = "cannot enter the host's mount namespace; the container must be privileged, with the host's / at the rootfs";
         // The namespace file is a magic link, which `open` refuses to follow.
-        let directory = self.open(&HostPath::new("/proc/1/ns"), OFlag::O_DIRECTORY).context(advice)?;
-        let namespace = openat(&directory, "mnt", OFlag::O_CLOEXEC, Mode::empty()).context(advice)?;
+        let directory = self
+            .open(&HostPath::new("/proc/1/ns"), OFlag::O_DIRECTORY)
+            .context(advice)?;
+        let namespace =
+            openat(&directory, "mnt", OFlag::O_CLOEXEC, Mode::empty()).context(advice)?;
         // setns needs a thread with filesystem attributes of its own, and that thread must not be reused.
         std::thread::scope(|scope| {
             let thread = scope.spawn(|| {
@@ -64,12 +81,19 @@ impl Host {
                     .context(advice)?;
                 work()
             });
-            thread.join().map_err(|_| anyhow!("the host namespace thread panicked"))?
+            thread
+                .join()
+                .map_err(|_| anyhow!("the host namespace thread panicked"))?
         })
     }
 
     /// Runs a host tool to its end. `inherit` stays open for as long as the tool lives.
-    pub(super) fn run(&self, program: &str, arguments: &[&str], inherit: Option<&File>) -> Result<Output> {
+    pub(super) fn run(
+        &self,
+        program: &str,
+        arguments: &[&str],
+        inherit: Option<&File>,
+    ) -> Result<Output> {
         // Unlike pipes, these keep working if the agent dies first.
         let capture = || memfd_create("output", MFdFlags::MFD_CLOEXEC).map(File::from);
         let (mut stdout, mut stderr) = (capture()?, capture()?);
@@ -78,15 +102,25 @@ impl Host {
         command
             .args(arguments)
             .env_clear()
-            .env("PATH", join(path.iter().map(String::as_str).chain([SYSTEM_PATH]), ":"))
+            .env(
+                "PATH",
+                join(path.iter().map(String::as_str).chain([SYSTEM_PATH]), ":"),
+            )
             .env("LC_ALL", "C")
-            .stdin(inherit.map(File::try_clone).transpose()?.map_or(Stdio::null(), Stdio::from))
+            .stdin(
+                inherit
+                    .map(File::try_clone)
+                    .transpose()?
+                    .map_or(Stdio::null(), Stdio::from),
+            )
             .stdout(stdout.try_clone()?)
             .stderr(stderr.try_clone()?)
             // Ctrl-C reaches the whole foreground group, and must not cut a mkfs short.
             .process_group(0);
         let status = self.in_host_namespace(move || match command.status() {
-            Err(error) if error.kind() == ErrorKind::NotFound => bail!("{program} is not installed on the host"),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                bail!("{program} is not installed on the host")
+            }
             status => status.with_context(|| format!("cannot run {program}")),
         })?;
         Ok(Output {
@@ -108,8 +142,13 @@ impl Host {
     }
 
     pub fn has_capability(&self, number: u32) -> Result<bool> {
-        let status = std::fs::read_to_string("/proc/self/status").context("cannot read /proc/self/status")?;
-        let mask = status.lines().find_map(|line| line.strip_prefix("CapEff:")).unwrap_or_default().trim();
+        let status = std::fs::read_to_string("/proc/self/status")
+            .context("cannot read /proc/self/status")?;
+        let mask = status
+            .lines()
+            .find_map(|line| line.strip_prefix("CapEff:"))
+            .unwrap_or_default()
+            .trim();
         ensure!(!mask.is_empty(), "/proc/self/status lists no capabilities");
         Ok(u64::from_str_radix(mask, 16)? >> number & 1 == 1)
     }

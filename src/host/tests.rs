@@ -25,7 +25,10 @@ fn no_path_leaves_the_rootfs() {
         assert_eq!(writer.host().read_text(&path).unwrap(), None, "{escape}");
         let _ = writer.write(&path, b"overwritten", PUBLIC);
     }
-    assert_eq!(fs::read_to_string(top.path().join("outside/secret")).unwrap(), "secret");
+    assert_eq!(
+        fs::read_to_string(top.path().join("outside/secret")).unwrap(),
+        "secret"
+    );
     assert_eq!(fs::read_dir(top.path().join("outside")).unwrap().count(), 1);
 }
 
@@ -62,11 +65,16 @@ proptest! {
 fn an_absolute_symlink_is_followed_inside_the_rootfs() {
     let (_top, writer) = sandbox();
     let (file, link) = (HostPath::new("/real/file"), HostPath::new("/etc/link"));
-    writer.write(&file, "\u{feff}text".as_bytes(), PUBLIC).unwrap();
+    writer
+        .write(&file, "\u{feff}text".as_bytes(), PUBLIC)
+        .unwrap();
     writer.link(&link, &file).unwrap();
     assert_eq!(writer.host().read_text(&link).unwrap().unwrap(), "text");
     assert_eq!(writer.host().resolve(&link).unwrap(), file);
-    assert_eq!(writer.host().entry(&link).unwrap(), Some(Entry::Symlink("/real/file".into())));
+    assert_eq!(
+        writer.host().entry(&link).unwrap(),
+        Some(Entry::Symlink("/real/file".into()))
+    );
     assert_eq!(writer.host().entry(&file).unwrap(), Some(Entry::Other));
 }
 
@@ -74,14 +82,34 @@ fn an_absolute_symlink_is_followed_inside_the_rootfs() {
 fn nothing_is_written_to_a_bare_mount_point() {
     let (top, writer) = sandbox();
     let path = HostPath::new("/mnt/master-main");
-    let bare = writer.create_directory(&path, 0o755).unwrap().metadata().unwrap().dev();
+    let bare = writer
+        .create_directory(&path, 0o755)
+        .unwrap()
+        .metadata()
+        .unwrap()
+        .dev();
     let source = Source::Directory(path.clone());
-    let volume =
-        LocalVolume { id: "main".parse().unwrap(), source, filesystem: Filesystem::Ext4, claims: Default::default() };
-    let on_volume = writer.on(&Mount { volume, path: path.clone(), device: bare + 1 });
-    let error = on_volume.write(&path.join("k8s.io/etcd/main.yaml"), b"", PUBLIC).unwrap_err();
+    let volume = LocalVolume {
+        id: "main".parse().unwrap(),
+        source,
+        filesystem: Filesystem::Ext4,
+        claims: Default::default(),
+    };
+    let on_volume = writer.on(&Mount {
+        volume,
+        path: path.clone(),
+        device: bare + 1,
+    });
+    let error = on_volume
+        .write(&path.join("k8s.io/etcd/main.yaml"), b"", PUBLIC)
+        .unwrap_err();
     assert!(error.to_string().contains("not on the volume"), "{error}");
-    assert_eq!(fs::read_dir(top.path().join("root/mnt/master-main")).unwrap().count(), 0);
+    assert_eq!(
+        fs::read_dir(top.path().join("root/mnt/master-main"))
+            .unwrap()
+            .count(),
+        0
+    );
 }
 
 #[test]
@@ -90,17 +118,30 @@ fn rewriting_in_place_keeps_the_inode_and_yields_to_another_writer() {
     let (path, real) = (HostPath::new("/hosts"), top.path().join("root/hosts"));
     writer.write(&path, b"one two", PUBLIC).unwrap();
     let inode = fs::metadata(&real).unwrap().ino();
-    writer.rewrite_in_place(&path, b"one two", b"one 2 and three").unwrap();
-    writer.rewrite_in_place(&path, b"one 2 and three", b"one").unwrap();
+    writer
+        .rewrite_in_place(&path, b"one two", b"one 2 and three")
+        .unwrap();
+    writer
+        .rewrite_in_place(&path, b"one 2 and three", b"one")
+        .unwrap();
     assert!(writer.rewrite_in_place(&path, b"stale", b"lost").is_err());
-    assert_eq!((fs::read(&real).unwrap(), fs::metadata(&real).unwrap().ino()), (b"one".to_vec(), inode));
+    assert_eq!(
+        (fs::read(&real).unwrap(), fs::metadata(&real).unwrap().ino()),
+        (b"one".to_vec(), inode)
+    );
 }
 
 #[test]
 fn a_second_agent_is_refused_until_the_first_ends() {
     let (_top, writer) = sandbox();
     let first = writer.lock_agent().unwrap();
-    assert!(writer.lock_agent().unwrap_err().to_string().contains("already running"));
+    assert!(
+        writer
+            .lock_agent()
+            .unwrap_err()
+            .to_string()
+            .contains("already running")
+    );
     first.unlock().unwrap();
     writer.lock_agent().unwrap();
 }

@@ -47,14 +47,21 @@ impl HostWriter {
 
     /// A writer that refuses to write anywhere but on this volume.
     pub fn on(&self, mount: &Mount) -> Self {
-        Self { host: self.host.clone(), device: Some(mount.device) }
+        Self {
+            host: self.host.clone(),
+            device: Some(mount.device),
+        }
     }
 
     /// Creates `path` with `mode`, and its parents as needed.
     pub fn create_directory(&self, path: &HostPath, mode: u32) -> Result<File> {
         if let Some(directory) = self.host.try_open(path, OFlag::O_DIRECTORY)? {
-            let on_volume = self.device.is_none() || self.device == Some(directory.metadata()?.dev());
-            ensure!(on_volume, "{path} is not on the volume; is it still mounted?");
+            let on_volume =
+                self.device.is_none() || self.device == Some(directory.metadata()?.dev());
+            ensure!(
+                on_volume,
+                "{path} is not on the volume; is it still mounted?"
+            );
             return Ok(directory);
         }
         let (parent, name) = path.split().context("the rootfs is gone")?;
@@ -63,14 +70,21 @@ impl HostWriter {
             Ok(()) | Err(Errno::EEXIST) => parent.sync_all()?,
             Err(error) => return Err(error).with_context(|| format!("cannot create {path}")),
         }
-        self.host.open(path, OFlag::O_DIRECTORY).with_context(|| format!("cannot open {path}"))
+        self.host
+            .open(path, OFlag::O_DIRECTORY)
+            .with_context(|| format!("cannot open {path}"))
     }
 
     /// Replaces a file atomically.
     pub fn write(&self, path: &HostPath, content: &[u8], mode: u32) -> Result<()> {
         self.replace(path, |directory, temporary| {
             let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-            let mut file = File::from(openat(directory, temporary, flags, Mode::from_bits_truncate(PRIVATE))?);
+            let mut file = File::from(openat(
+                directory,
+                temporary,
+                flags,
+                Mode::from_bits_truncate(PRIVATE),
+            )?);
             file.write_all(content)?;
             file.set_permissions(Permissions::from_mode(mode))?;
             Ok(file.sync_all()?)
@@ -79,10 +93,16 @@ impl HostWriter {
 
     /// Points a symlink at `target`, atomically.
     pub fn link(&self, path: &HostPath, target: &HostPath) -> Result<()> {
-        self.replace(path, |directory, temporary| Ok(symlinkat(target.as_str(), directory, temporary)?))
+        self.replace(path, |directory, temporary| {
+            Ok(symlinkat(target.as_str(), directory, temporary)?)
+        })
     }
 
-    fn replace(&self, path: &HostPath, create: impl FnOnce(&File, &str) -> Result<()>) -> Result<()> {
+    fn replace(
+        &self,
+        path: &HostPath,
+        create: impl FnOnce(&File, &str) -> Result<()>,
+    ) -> Result<()> {
         let (parent, name) = path.split().context("cannot replace the root directory")?;
         let directory = self.create_directory(&parent, 0o755)?;
         // kubelet runs every file in its directory that does not start with a dot.
@@ -104,7 +124,9 @@ impl HostWriter {
         let rewrite = || {
             let file = self.host.open(path, OFlag::O_RDWR | OFlag::O_NONBLOCK)?;
             let mut current = Vec::new();
-            (&file).take(old.len() as u64 + 1).read_to_end(&mut current)?;
+            (&file)
+                .take(old.len() as u64 + 1)
+                .read_to_end(&mut current)?;
             ensure!(current == old, "someone else changed it just now");
             // Append first, so that a full disk fails before any existing byte has moved.
             if let Some(growth) = new.get(old.len()..)
@@ -134,10 +156,18 @@ impl HostWriter {
     /// Gives a file or directory a new name in its own directory, never over another.
     pub fn rename(&self, path: &HostPath, new_name: &str) -> Result<HostPath> {
         let (parent, name) = path.split().context("cannot rename the root directory")?;
-        ensure!(!new_name.contains('/'), "cannot rename {path} to {new_name}, which is in another directory");
+        ensure!(
+            !new_name.contains('/'),
+            "cannot rename {path} to {new_name}, which is in another directory"
+        );
         let directory = self.create_directory(&parent, 0o755)?;
-        ensure!(self.host.entry(&parent.join(new_name))?.is_none(), "{} exists already", parent.join(new_name));
-        renameat(&directory, name, &directory, new_name).with_context(|| format!("cannot rename {path}"))?;
+        ensure!(
+            self.host.entry(&parent.join(new_name))?.is_none(),
+            "{} exists already",
+            parent.join(new_name)
+        );
+        renameat(&directory, name, &directory, new_name)
+            .with_context(|| format!("cannot rename {path}"))?;
         directory.sync_all()?;
         Ok(parent.join(new_name))
     }
@@ -145,7 +175,9 @@ impl HostWriter {
     /// Waits for a directory's lock. It lasts as long as the returned file.
     pub fn lock_directory(&self, path: &HostPath) -> Result<File> {
         let directory = self.create_directory(path, 0o700)?;
-        directory.lock().with_context(|| format!("cannot lock {path}"))?;
+        directory
+            .lock()
+            .with_context(|| format!("cannot lock {path}"))?;
         Ok(directory)
     }
 
@@ -153,8 +185,16 @@ impl HostWriter {
     pub fn lock_agent(&self) -> Result<File> {
         let path = HostPath::new("/run/kubeboot/agent.lock");
         let Some(mut file) = self.try_lock(&path)? else {
-            let holder = self.host.read_text(&path).ok().flatten().unwrap_or_default();
-            bail!("another kubeboot agent (pid {}) is already running on this host: it holds {path}", holder.trim());
+            let holder = self
+                .host
+                .read_text(&path)
+                .ok()
+                .flatten()
+                .unwrap_or_default();
+            bail!(
+                "another kubeboot agent (pid {}) is already running on this host: it holds {path}",
+                holder.trim()
+            );
         };
         file.set_len(0)?;
         writeln!(file, "{}", std::process::id())?;

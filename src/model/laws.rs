@@ -15,7 +15,9 @@ fn reads_back<T: FromStr + fmt::Display + fmt::Debug + PartialEq>(text: &str) ->
 fn is_inert(name: impl fmt::Display) -> bool {
     let name = name.to_string();
     name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        && name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
 }
 
 pub fn names(text: &str) {
@@ -23,7 +25,10 @@ pub fn names(text: &str) {
     assert!(reads_back::<ClusterKey>(text).is_none_or(is_inert));
     assert!(reads_back::<MemberName>(text).is_none_or(is_inert));
     assert!(reads_back::<DnsName>(text).is_none_or(is_inert));
-    assert!(reads_back::<Image>(text).is_none_or(|image| !image.to_string().contains(char::is_whitespace)));
+    assert!(
+        reads_back::<Image>(text)
+            .is_none_or(|image| !image.to_string().contains(char::is_whitespace))
+    );
     reads_back::<Label>(text);
     reads_back::<Taint>(text);
 }
@@ -31,9 +36,18 @@ pub fn names(text: &str) {
 /// Each line of `text` is a tag, as `KEY=VALUE`.
 pub fn tags(text: &str) {
     let pairs = text.lines().filter_map(|line| line.split_once('='));
-    let tags: std::collections::BTreeMap<_, _> = pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
-    let Ok(claims) = claims_from_tags(&tags) else { return };
-    assert_eq!(claims.len(), tags.keys().filter(|key| key.trim().starts_with("k8s.io/etcd/")).count());
+    let tags: std::collections::BTreeMap<_, _> = pairs
+        .map(|(key, value)| (key.to_owned(), value.to_owned()))
+        .collect();
+    let Ok(claims) = claims_from_tags(&tags) else {
+        return;
+    };
+    assert_eq!(
+        claims.len(),
+        tags.keys()
+            .filter(|key| key.trim().starts_with("k8s.io/etcd/"))
+            .count()
+    );
     for (key, spec) in &claims {
         assert!(spec.members.contains(&spec.member) && spec.members.len() <= 9);
         assert_eq!(reads_back(&spec.to_string()).as_ref(), Some(spec));
@@ -44,8 +58,16 @@ pub fn tags(text: &str) {
 }
 
 pub fn host_path(text: &str) {
-    let Some(path) = reads_back::<HostPath>(text) else { return };
-    let parts = |text: &str| Vec::from_iter(std::path::Path::new(text).iter().map(std::ffi::OsString::from));
+    let Some(path) = reads_back::<HostPath>(text) else {
+        return;
+    };
+    let parts = |text: &str| {
+        Vec::from_iter(
+            std::path::Path::new(text)
+                .iter()
+                .map(std::ffi::OsString::from),
+        )
+    };
     assert_eq!(parts(path.as_str()), parts(text));
     assert!(path.as_str().starts_with('/') && !path.as_str().contains(['\0', '\n']));
     match path.split() {

@@ -24,18 +24,28 @@ impl FromStr for Label {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (key, value) = text.split_once('=').map_or((text.trim(), ""), |(key, value)| (key.trim(), value.trim()));
+        let (key, value) = text
+            .split_once('=')
+            .map_or((text.trim(), ""), |(key, value)| (key.trim(), value.trim()));
         let is_name = |name: &str| super::names::is_word(name, 63, "-_.");
         let key_is_valid = match key.split_once('/') {
             Some((domain, name)) => {
-                domain.parse::<DnsName>().is_ok_and(|parsed| parsed.as_str() == domain) && is_name(name)
+                domain
+                    .parse::<DnsName>()
+                    .is_ok_and(|parsed| parsed.as_str() == domain)
+                    && is_name(name)
             }
             None => is_name(key),
         };
         if key_is_valid && (value.is_empty() || is_name(value)) {
-            Ok(Self { key: key.to_owned(), value: value.to_owned() })
+            Ok(Self {
+                key: key.to_owned(),
+                value: value.to_owned(),
+            })
         } else {
-            Err(format!("{text:?} is not a valid Kubernetes KEY or KEY=VALUE"))
+            Err(format!(
+                "{text:?} is not a valid Kubernetes KEY or KEY=VALUE"
+            ))
         }
     }
 }
@@ -45,17 +55,25 @@ impl FromStr for Taint {
 
     fn from_str(text: &str) -> Result<Self, String> {
         match text.rsplit_once(':') {
-            Some((label, effect)) if EFFECTS.contains(&effect.trim()) => {
-                Ok(Self { label: label.parse()?, effect: effect.trim().to_owned() })
-            }
-            _ => Err(format!("{text:?} is not KEY[=VALUE]:EFFECT with one of the effects {}", EFFECTS.join(", "))),
+            Some((label, effect)) if EFFECTS.contains(&effect.trim()) => Ok(Self {
+                label: label.parse()?,
+                effect: effect.trim().to_owned(),
+            }),
+            _ => Err(format!(
+                "{text:?} is not KEY[=VALUE]:EFFECT with one of the effects {}",
+                EFFECTS.join(", ")
+            )),
         }
     }
 }
 
 impl fmt::Display for Label {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        if self.value.is_empty() { f.write_str(&self.key) } else { write!(f, "{}={}", self.key, self.value) }
+        if self.value.is_empty() {
+            f.write_str(&self.key)
+        } else {
+            write!(f, "{}={}", self.key, self.value)
+        }
     }
 }
 

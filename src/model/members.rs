@@ -27,10 +27,16 @@ impl MemberSpec {
             }
         }
         if members.len() > MAX_MEMBERS {
-            return Err(format!("{} members are listed; the limit is {MAX_MEMBERS}", members.len()));
+            return Err(format!(
+                "{} members are listed; the limit is {MAX_MEMBERS}",
+                members.len()
+            ));
         }
         if !members.contains(&member) {
-            return Err(format!("member {member} is not among the listed members [{}]", join(&members, ", ")));
+            return Err(format!(
+                "member {member} is not among the listed members [{}]",
+                join(&members, ", ")
+            ));
         }
         Ok(Self { member, members })
     }
@@ -41,8 +47,16 @@ impl FromStr for MemberSpec {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (member, listed) = text.split_once('/').ok_or("expected MEMBER/MEMBER,MEMBER,… such as a/a,b,c")?;
-        Self::new(member.parse()?, listed.split(',').map(str::parse).collect::<Result<_, _>>()?)
+        let (member, listed) = text
+            .split_once('/')
+            .ok_or("expected MEMBER/MEMBER,MEMBER,… such as a/a,b,c")?;
+        Self::new(
+            member.parse()?,
+            listed
+                .split(',')
+                .map(str::parse)
+                .collect::<Result<_, _>>()?,
+        )
     }
 }
 
@@ -53,12 +67,19 @@ impl fmt::Display for MemberSpec {
 }
 
 /// The etcd members that a volume's tags assign to it.
-pub fn claims_from_tags(tags: &BTreeMap<String, String>) -> Result<BTreeMap<ClusterKey, MemberSpec>, String> {
+pub fn claims_from_tags(
+    tags: &BTreeMap<String, String>,
+) -> Result<BTreeMap<ClusterKey, MemberSpec>, String> {
     let mut claims = BTreeMap::new();
     for (tag, value) in tags {
-        let Some(key) = tag.trim().strip_prefix(ETCD_TAG_PREFIX) else { continue };
+        let Some(key) = tag.trim().strip_prefix(ETCD_TAG_PREFIX) else {
+            continue;
+        };
         let named = |problem: String| format!("tag {tag:?} = {value:?}: {problem}");
-        if claims.insert(key.parse().map_err(named)?, value.parse().map_err(named)?).is_some() {
+        if claims
+            .insert(key.parse().map_err(named)?, value.parse().map_err(named)?)
+            .is_some()
+        {
             return Err(named("another tag names the same etcd cluster".to_owned()));
         }
     }
@@ -77,10 +98,38 @@ pub struct Ports {
 impl Ports {
     /// Client and peer ports are kops'.
     pub const WELL_KNOWN: [(&str, Self); 4] = [
-        ("main", Self { client: 4001, peer: 2380, metrics: 3980 }),
-        ("events", Self { client: 4002, peer: 2381, metrics: 3981 }),
-        ("cilium", Self { client: 4003, peer: 2382, metrics: 3982 }),
-        ("leases", Self { client: 4004, peer: 2383, metrics: 3983 }),
+        (
+            "main",
+            Self {
+                client: 4001,
+                peer: 2380,
+                metrics: 3980,
+            },
+        ),
+        (
+            "events",
+            Self {
+                client: 4002,
+                peer: 2381,
+                metrics: 3981,
+            },
+        ),
+        (
+            "cilium",
+            Self {
+                client: 4003,
+                peer: 2382,
+                metrics: 3982,
+            },
+        ),
+        (
+            "leases",
+            Self {
+                client: 4004,
+                peer: 2383,
+                metrics: 3983,
+            },
+        ),
     ];
 }
 
@@ -94,7 +143,10 @@ mod tests {
 
     #[test]
     fn stray_spaces_and_order_do_not_matter() {
-        assert_eq!(claims(" k8s.io/etcd/main ", " b / c, a ,b\r"), claims("k8s.io/etcd/main", "b/a,b,c"));
+        assert_eq!(
+            claims(" k8s.io/etcd/main ", " b / c, a ,b\r"),
+            claims("k8s.io/etcd/main", "b/a,b,c")
+        );
     }
 
     #[test]
@@ -107,8 +159,15 @@ mod tests {
             ("../a", "not a member name"),
         ] {
             let message = claims("k8s.io/etcd/main", value).unwrap_err();
-            assert!(message.contains("k8s.io/etcd/main") && message.contains(fault), "{message}");
+            assert!(
+                message.contains("k8s.io/etcd/main") && message.contains(fault),
+                "{message}"
+            );
         }
-        assert!(claims("k8s.io/etcd/../../x", "a/a").unwrap_err().contains("not an etcd cluster key"));
+        assert!(
+            claims("k8s.io/etcd/../../x", "a/a")
+                .unwrap_err()
+                .contains("not an etcd cluster key")
+        );
     }
 }

@@ -20,7 +20,9 @@ pub use path::HostPath;
 #[cfg(test)]
 pub use properties::seeded;
 pub use records::{RECORD_TTL, RecordChange, RecordSet, ZoneEntry};
-pub use shared::{Directory, ETCD_HOSTS_FILE, Encryption, MemberNames, PeerName, S3Url, Seat, StoreUrl};
+pub use shared::{
+    Directory, ETCD_HOSTS_FILE, Encryption, MemberNames, PeerName, S3Url, Seat, StoreUrl,
+};
 pub use version::{Versioned, check_format_version};
 pub use volume::{Filesystem, Inventory, LocalVolume, Mount, Source, VolumeState};
 
@@ -59,8 +61,10 @@ pub fn join<T: std::fmt::Display>(items: impl IntoIterator<Item = T>, separator:
 
 /// A number of bytes, for a message.
 pub fn size(bytes: u64) -> String {
-    let (shift, unit) =
-        [(30, "GiB"), (20, "MiB")].into_iter().find(|(shift, _)| bytes >> shift > 0).unwrap_or((10, "KiB"));
+    let (shift, unit) = [(30, "GiB"), (20, "MiB")]
+        .into_iter()
+        .find(|(shift, _)| bytes >> shift > 0)
+        .unwrap_or((10, "KiB"));
     format!("{:.1} {unit}", bytes as f64 / f64::from(1 << shift))
 }
 

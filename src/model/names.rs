@@ -108,7 +108,11 @@ impl ClusterKey {
 
     /// `etcd` or `etcd-<key>`: the stem of the pod's and the members' names.
     pub fn cluster_name(&self) -> String {
-        if self.is_main() { "etcd".to_owned() } else { format!("etcd-{self}") }
+        if self.is_main() {
+            "etcd".to_owned()
+        } else {
+            format!("etcd-{self}")
+        }
     }
 
     /// The name by which etcd knows `member`.
@@ -128,7 +132,9 @@ mod tests {
 
     #[test]
     fn a_name_cannot_be_a_path_an_option_or_yaml() {
-        for bad in ["", "..", "a/b", "../x", "-a", "--force", "a b", "a\nb: c", "a,b", "{a}", "é", "$(X)"] {
+        for bad in [
+            "", "..", "a/b", "../x", "-a", "--force", "a b", "a\nb: c", "a,b", "{a}", "é", "$(X)",
+        ] {
             assert!(bad.parse::<MemberName>().is_err(), "{bad:?}");
             assert!(bad.parse::<ClusterKey>().is_err(), "{bad:?}");
             assert!(bad.parse::<VolumeId>().is_err(), "{bad:?}");
@@ -138,6 +144,12 @@ mod tests {
 
     #[test]
     fn stray_spaces_case_and_dots_leave_a_dns_name() {
-        assert_eq!(" .Internal.Example.COM. ".parse::<DnsName>().unwrap().as_str(), "internal.example.com");
+        assert_eq!(
+            " .Internal.Example.COM. "
+                .parse::<DnsName>()
+                .unwrap()
+                .as_str(),
+            "internal.example.com"
+        );
     }
 }

@@ -4,7 +4,11 @@ use super::*;
 
 /// The same cases on every run. `PROPTEST_RNG_SEED` and `PROPTEST_CASES` give others.
 pub fn seeded() -> ProptestConfig {
-    ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
+    ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    }
 }
 
 proptest! {

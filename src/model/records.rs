@@ -24,7 +24,11 @@ pub struct ZoneEntry {
 
 impl ZoneEntry {
     pub fn addresses(&self) -> BTreeSet<IpAddr> {
-        self.sets.iter().flat_map(|set| &set.addresses).copied().collect()
+        self.sets
+            .iter()
+            .flat_map(|set| &set.addresses)
+            .copied()
+            .collect()
     }
 }
 

@@ -32,13 +32,22 @@ pub struct Directory {
 
 impl Directory {
     pub fn members(&self, key: &ClusterKey) -> impl Iterator<Item = (&MemberName, IpAddr)> {
-        let attached =
-            self.addresses.iter().filter(move |((of, _), _)| of == key).map(|((_, member), ip)| (member, ip));
-        attached.chain(&self.peers).map(|(member, ip)| (member, *ip))
+        let attached = self
+            .addresses
+            .iter()
+            .filter(move |((of, _), _)| of == key)
+            .map(|((_, member), ip)| (member, ip));
+        attached
+            .chain(&self.peers)
+            .map(|(member, ip)| (member, *ip))
     }
 
     pub fn masters(&self) -> BTreeSet<IpAddr> {
-        self.addresses.values().chain(self.peers.values()).copied().collect()
+        self.addresses
+            .values()
+            .chain(self.peers.values())
+            .copied()
+            .collect()
     }
 }
 
@@ -73,7 +82,10 @@ impl std::str::FromStr for S3Url {
         let rest = text.strip_prefix("s3://").unwrap_or_default();
         let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
         if super::names::is_word(bucket, 255, "-._") {
-            Ok(Self { bucket: bucket.to_owned(), prefix: prefix.trim_matches('/').to_owned() })
+            Ok(Self {
+                bucket: bucket.to_owned(),
+                prefix: prefix.trim_matches('/').to_owned(),
+            })
         } else {
             Err(format!("{text:?} is not of the form s3://BUCKET/PREFIX"))
         }
@@ -97,7 +109,8 @@ impl std::str::FromStr for StoreUrl {
             return text.parse().map(Self::S3);
         }
         let path = text.strip_prefix("file://").unwrap_or(text).parse();
-        path.map(Self::Directory).map_err(|_| format!("{text:?} is neither s3://BUCKET/PREFIX nor file:///PATH"))
+        path.map(Self::Directory)
+            .map_err(|_| format!("{text:?} is neither s3://BUCKET/PREFIX nor file:///PATH"))
     }
 }
 
@@ -120,7 +133,9 @@ impl std::str::FromStr for Encryption {
             "aes256" => Ok(Self::Aes256),
             "kms" => Ok(Self::Kms),
             "bucket" => Ok(Self::Bucket),
-            _ => Err(format!("{text:?} is not a kind of encryption: use aes256, kms or bucket")),
+            _ => Err(format!(
+                "{text:?} is not a kind of encryption: use aes256, kms or bucket"
+            )),
         }
     }
 }

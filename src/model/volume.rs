@@ -16,7 +16,9 @@ impl FromStr for Filesystem {
         match text.to_ascii_lowercase().as_str() {
             "ext4" => Ok(Self::Ext4),
             "xfs" => Ok(Self::Xfs),
-            _ => Err(format!("{text:?} is not a supported filesystem: use ext4 or xfs")),
+            _ => Err(format!(
+                "{text:?} is not a supported filesystem: use ext4 or xfs"
+            )),
         }
     }
 }
@@ -50,7 +52,13 @@ pub enum Source {
 impl Source {
     #[cfg(feature = "aws")]
     pub fn names_device(&self) -> bool {
-        matches!(self, Self::Ebs { device_name: Some(_), .. })
+        matches!(
+            self,
+            Self::Ebs {
+                device_name: Some(_),
+                ..
+            }
+        )
     }
 }
 

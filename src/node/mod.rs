@@ -41,8 +41,20 @@ pub struct NodePlanner {
 }
 
 impl NodePlanner {
-    pub fn new(api: ApiAccess, names: Vec<String>, marks: Marks, attended: watch::Sender<bool>) -> Self {
-        Self { api, names, marks, watched: None, watch_refusal: None, attended }
+    pub fn new(
+        api: ApiAccess,
+        names: Vec<String>,
+        marks: Marks,
+        attended: watch::Sender<bool>,
+    ) -> Self {
+        Self {
+            api,
+            names,
+            marks,
+            watched: None,
+            watch_refusal: None,
+            attended,
+        }
     }
 
     async fn find(&self, connection: &Connection) -> Result<Result<Node, NodeCondition>> {
@@ -60,7 +72,10 @@ impl NodePlanner {
                 Ok(None) => {}
                 // The credentials may be good for just one of the names.
                 Err(kube::Error::Api(status)) if status.code == 403 => {
-                    refusal = Some(NodeCondition::Forbidden { verb: "get", message: status.message });
+                    refusal = Some(NodeCondition::Forbidden {
+                        verb: "get",
+                        message: status.message,
+                    });
                 }
                 Err(error) => {
                     return connection
@@ -70,19 +85,27 @@ impl NodePlanner {
                 }
             }
         }
-        Ok(Err(refusal.unwrap_or_else(|| NodeCondition::Unregistered(self.names.clone()))))
+        Ok(Err(refusal.unwrap_or_else(|| {
+            NodeCondition::Unregistered(self.names.clone())
+        })))
     }
 
     /// Completes when the Node may need something. A watch starts with the current state, so nothing is missed.
     async fn watch(&mut self, nodes: Api<Node>, name: &str) -> kube::Result<()> {
-        let mut events =
-            nodes.watch(&WatchParams::default().fields(&format!("metadata.name={name}")), "0").await?.boxed();
+        let mut events = nodes
+            .watch(
+                &WatchParams::default().fields(&format!("metadata.name={name}")),
+                "0",
+            )
+            .await?
+            .boxed();
         if self.watch_refusal.take().is_some() {
             return Ok(());
         }
         while let Some(event) = events.try_next().await? {
             match event {
-                WatchEvent::Added(node) | WatchEvent::Modified(node) if patch_for(&node, &self.marks).is_none() => {}
+                WatchEvent::Added(node) | WatchEvent::Modified(node)
+                    if patch_for(&node, &self.marks).is_none() => {}
                 WatchEvent::Bookmark(_) => {}
                 WatchEvent::Error(status) => return Err(kube::Error::Api(status)),
                 _ => return Ok(()),
@@ -111,14 +134,26 @@ impl Planner for NodePlanner {
         let mut plan = Plan::default();
         match self.api.connect().await {
             Err(away) => plan.note(SUBJECT, NodeCondition::Away(away)),
-            Ok(connection) => match self.find(&connection).await?.map(|node| (patch_for(&node, &self.marks), node)) {
+            Ok(connection) => match self
+                .find(&connection)
+                .await?
+                .map(|node| (patch_for(&node, &self.marks), node))
+            {
                 Err(condition) => plan.note(SUBJECT, condition),
                 Ok((Some(patch), _)) => plan.act(SUBJECT, patch),
                 Ok((None, node)) => {
                     let name = node.metadata.name.unwrap_or_default();
                     let refusal =
-                        self.watch_refusal.clone().map(|message| NodeCondition::Forbidden { verb: "watch", message });
-                    plan.note(SUBJECT, refusal.unwrap_or(NodeCondition::Marked(name.clone())));
+                        self.watch_refusal
+                            .clone()
+                            .map(|message| NodeCondition::Forbidden {
+                                verb: "watch",
+                                message,
+                            });
+                    plan.note(
+                        SUBJECT,
+                        refusal.unwrap_or(NodeCondition::Marked(name.clone())),
+                    );
                     self.watched = Some((Api::all(connection.client), name));
                 }
             },
@@ -129,7 +164,9 @@ impl Planner for NodePlanner {
     }
 
     async fn triggered(&mut self) {
-        let Some((nodes, name)) = self.watched.clone() else { return std::future::pending().await };
+        let Some((nodes, name)) = self.watched.clone() else {
+            return std::future::pending().await;
+        };
         if let Err(error) = self.watch(nodes, &name).await {
             if let kube::Error::Api(status) = error
                 && status.code == 403
@@ -146,13 +183,19 @@ pub struct NodeExecutor(pub ApiAccess);
 impl Executor<Patch> for NodeExecutor {
     async fn execute(&self, patch: &Patch) -> Result<Outcome> {
         let nodes = Api::<Node>::all(self.0.connect().await?.client);
-        let params = PatchParams { field_manager: Some("kubeboot".to_owned()), ..PatchParams::default() };
-        match nodes.patch(&patch.node, &params, &kube::api::Patch::Merge(&patch.body)).await {
+        let params = PatchParams {
+            field_manager: Some("kubeboot".to_owned()),
+            ..PatchParams::default()
+        };
+        match nodes
+            .patch(&patch.node, &params, &kube::api::Patch::Merge(&patch.body))
+            .await
+        {
             Ok(_) => Ok(Outcome::Done),
             // The next pass starts from their version.
-            Err(kube::Error::Api(status)) if status.code == 409 => {
-                Ok(Outcome::Warning("someone else changed the Node first".to_owned()))
-            }
+            Err(kube::Error::Api(status)) if status.code == 409 => Ok(Outcome::Warning(
+                "someone else changed the Node first".to_owned(),
+            )),
             Err(kube::Error::Api(status)) if status.code == 403 => bail!(
                 "the credentials lack the permission to patch nodes, or are a kubelet's, which may not change taints or roles: {}",
                 status.message

@@ -32,13 +32,29 @@ pub fn patch_for(node: &Node, marks: &Marks) -> Option<Patch> {
     let mut body = json!({"metadata": {}});
     let mut adds = Vec::new();
 
-    let mut taints = node.spec.as_ref().and_then(|spec| spec.taints.clone()).unwrap_or_default();
-    for taint @ Taint { label: Label { key, value }, effect } in &marks.taints {
+    let mut taints = node
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.taints.clone())
+        .unwrap_or_default();
+    for taint @ Taint {
+        label: Label { key, value },
+        effect,
+    } in &marks.taints
+    {
         let is_same_kind = |found: &v1::Taint| found.key == *key && found.effect == *effect;
-        if !taints.iter().any(|found| is_same_kind(found) && found.value.as_deref().unwrap_or_default() == value) {
+        if !taints
+            .iter()
+            .any(|found| is_same_kind(found) && found.value.as_deref().unwrap_or_default() == value)
+        {
             taints.retain(|found| !is_same_kind(found));
             let value = Some(value.clone()).filter(|value| !value.is_empty());
-            taints.push(v1::Taint { key: key.clone(), value, effect: effect.clone(), time_added: None });
+            taints.push(v1::Taint {
+                key: key.clone(),
+                value,
+                effect: effect.clone(),
+                time_added: None,
+            });
             adds.push(format!("the taint {taint}"));
         }
     }
@@ -48,18 +64,31 @@ pub fn patch_for(node: &Node, marks: &Marks) -> Option<Patch> {
         body["spec"] = json!({"taints": taints});
     }
 
-    let has =
-        |label: &&Label| node.metadata.labels.as_ref().and_then(|labels| labels.get(&label.key)) == Some(&label.value);
+    let has = |label: &&Label| {
+        node.metadata
+            .labels
+            .as_ref()
+            .and_then(|labels| labels.get(&label.key))
+            == Some(&label.value)
+    };
     for label in marks.labels.iter().filter(|label| !has(label)) {
         body["metadata"]["labels"][&label.key] = json!(label.value);
         adds.push(format!("the label {label}"));
     }
-    (!adds.is_empty()).then(|| Patch { node: node.metadata.name.clone().unwrap_or_default(), body, adds })
+    (!adds.is_empty()).then(|| Patch {
+        node: node.metadata.name.clone().unwrap_or_default(),
+        body,
+        adds,
+    })
 }
 
 impl Action for Patch {
     fn describe(&self) -> Change {
-        let action = if self.body.get("spec").is_some() { "taint" } else { "label" };
+        let action = if self.body.get("spec").is_some() {
+            "taint"
+        } else {
+            "label"
+        };
         Change::new(
             action,
             format!("give Node {} {}", self.node, join(&self.adds, ", ")),
@@ -95,9 +124,9 @@ impl Condition for NodeCondition {
                 Assessment::waiting("correct that file, or name another with --kubeconfig")
             }
             Self::Away(_) => Assessment::Waiting(None),
-            Self::Unregistered(_) => {
-                Assessment::waiting("if `kubectl get nodes` lists it under another name, set --node-name")
-            }
+            Self::Unregistered(_) => Assessment::waiting(
+                "if `kubectl get nodes` lists it under another name, set --node-name",
+            ),
             Self::Forbidden { .. } => Assessment::blocked(GRANT_ROLES),
         }
     }
@@ -112,9 +141,15 @@ mod tests {
         let other = json!({"key": "a", "effect": "NoExecute", "timeAdded": "2020-01-01T00:00:00Z"});
         let wrong = json!({"key": "a", "value": "old", "effect": "NoSchedule"});
         let node = json!({"metadata": {"name": "n", "resourceVersion": "7", "labels": {"x": ""}}, "spec": {"taints": [wrong, other]}});
-        let marks = Marks { taints: vec!["a=new:NoSchedule".parse().unwrap()], labels: vec!["x".parse().unwrap()] };
+        let marks = Marks {
+            taints: vec!["a=new:NoSchedule".parse().unwrap()],
+            labels: vec!["x".parse().unwrap()],
+        };
         let patch = patch_for(&serde_json::from_value(node).unwrap(), &marks).unwrap();
         let ours = json!({"key": "a", "value": "new", "effect": "NoSchedule"});
-        assert_eq!(patch.body, json!({"metadata": {"resourceVersion": "7"}, "spec": {"taints": [other, ours]}}));
+        assert_eq!(
+            patch.body,
+            json!({"metadata": {"resourceVersion": "7"}, "spec": {"taints": [other, ours]}})
+        );
     }
 }

@@ -59,20 +59,34 @@ pub enum PkiCondition {
     #[error("{0} holds another CA than this node, whose volumes use neither yet")]
     StoreDiffers(String),
     #[error("{what} expires at {at}, and kubeboot does not renew it")]
-    Expiring { what: String, at: Timestamp, renewal: Renewal },
+    Expiring {
+        what: String,
+        at: Timestamp,
+        renewal: Renewal,
+    },
     #[error("{what} expired at {at}")]
-    Expired { what: String, at: Timestamp, renewal: Renewal },
+    Expired {
+        what: String,
+        at: Timestamp,
+        renewal: Renewal,
+    },
     #[error("{what} is not valid until {at}")]
-    NotYetValid { what: String, at: Timestamp, renewal: Renewal },
+    NotYetValid {
+        what: String,
+        at: Timestamp,
+        renewal: Renewal,
+    },
 }
 
 impl Action for PkiAction {
     fn describe(&self) -> Change {
         match self {
             Self::Write(edit) => edit.describe(),
-            Self::Confirm { note, .. } => {
-                Change::new("remove", format!("remove {note}"), "every volume has been seen, so the CA is final")
-            }
+            Self::Confirm { note, .. } => Change::new(
+                "remove",
+                format!("remove {note}"),
+                "every volume has been seen, so the CA is final",
+            ),
             Self::Share { url, .. } => Change::new(
                 "share-ca",
                 format!("store the CA at {url} (secret, not shown)"),
@@ -85,9 +99,13 @@ impl Action for PkiAction {
     fn remedy(&self) -> String {
         match self {
             Self::Write(edit) => edit.remedy(),
-            Self::Confirm { volume, .. } => format!("check that {} is mounted and writable", volume.path),
+            Self::Confirm { volume, .. } => {
+                format!("check that {} is mounted and writable", volume.path)
+            }
             Self::Share { url, .. } => {
-                format!("check that the bucket exists, and grant this node's role s3:PutObject on {url}")
+                format!(
+                    "check that the bucket exists, and grant this node's role s3:PutObject on {url}"
+                )
             }
         }
     }
@@ -98,7 +116,9 @@ impl Condition for PkiCondition {
         match self {
             Self::InUse(_) => Assessment::Ok,
             Self::Expiring { renewal, .. } => Assessment::skipped(renewal.in_time()),
-            Self::Expired { renewal, .. } | Self::NotYetValid { renewal, .. } => Assessment::blocked(renewal.overdue()),
+            Self::Expired { renewal, .. } | Self::NotYetValid { renewal, .. } => {
+                Assessment::blocked(renewal.overdue())
+            }
             Self::OtherVolumes(_) => Assessment::waiting(format!(
                 "if that volume cannot be brought back, copy ca.crt and ca.key from {HOST_CA_DIRECTORY} on another master"
             )),
@@ -115,9 +135,9 @@ impl Condition for PkiCondition {
                 "if one volume belongs to another cluster, detach it; else join both {VOLUME_CA} files' certificates in \
                  {HOST_CA}.crt, and put the key of one in {HOST_CA}.key"
             )),
-            Self::StoreOutdated { url, .. } => {
-                Assessment::skipped(format!("run `cat {HOST_CA}.crt {HOST_CA}.key | aws s3 cp - {url}`"))
-            }
+            Self::StoreOutdated { url, .. } => Assessment::skipped(format!(
+                "run `cat {HOST_CA}.crt {HOST_CA}.key | aws s3 cp - {url}`"
+            )),
             // The store's may be the only right one, so a blank master never advises overwriting it.
             Self::StoreDiffers(_) => Assessment::skipped(format!(
                 "if the other masters use the store's, move ca.crt and ca.key out of {HOST_CA_DIRECTORY}"

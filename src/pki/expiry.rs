@@ -49,9 +49,13 @@ impl Renewal {
                  mv {stem}.new {stem}.crt`"
             ),
             Self::ForeignCa { stem } => {
-                format!("on every master put a new certificate for the same key in its place in {stem}.crt")
+                format!(
+                    "on every master put a new certificate for the same key in its place in {stem}.crt"
+                )
             }
-            Self::ForeignLeaf => "have its issuer sign a new one, and put that in its place".to_owned(),
+            Self::ForeignLeaf => {
+                "have its issuer sign a new one, and put that in its place".to_owned()
+            }
         }
     }
 
@@ -59,14 +63,24 @@ impl Renewal {
     pub fn in_time(&self) -> String {
         match self {
             Self::ForeignLeaf => self.step(),
-            _ => format!("{}; the members then restart in turn; restart each API server afterwards", self.step()),
+            _ => format!(
+                "{}; the members then restart in turn; restart each API server afterwards",
+                self.step()
+            ),
         }
     }
 
     /// Once it does not. etcd reads its CAs only at its start, and members that cannot talk cannot take turns.
     pub fn overdue(&self) -> String {
-        let reboot = if matches!(self, Self::ForeignLeaf) { "" } else { ", and then reboot it" };
-        format!("if `date` is wrong, set the clock; else {}{reboot}", self.step())
+        let reboot = if matches!(self, Self::ForeignLeaf) {
+            ""
+        } else {
+            ", and then reboot it"
+        };
+        format!(
+            "if `date` is wrong, set the clock; else {}{reboot}",
+            self.step()
+        )
     }
 }
 
@@ -80,11 +94,18 @@ pub fn check_all(view: &View, trusts: &BTreeMap<ClusterKey, Trust>, plan: &mut P
     let mut authorities = BTreeMap::new();
     let mut leaves = BTreeMap::new();
     for (key, trust) in trusts {
-        for (signer, kops_name) in [(&trust.clients, KOPS_CLIENTS_CA), (&trust.peers, KOPS_PEERS_CA)] {
+        for (signer, kops_name) in [
+            (&trust.clients, KOPS_CLIENTS_CA),
+            (&trust.peers, KOPS_PEERS_CA),
+        ] {
             match signer {
                 Signer::Authority(ca) => {
                     let is_kops = view.seen.separate.contains_key(key);
-                    let stem = if is_kops { kops_ca(key, kops_name) } else { HOST_CA.to_owned() };
+                    let stem = if is_kops {
+                        kops_ca(key, kops_name)
+                    } else {
+                        HOST_CA.to_owned()
+                    };
                     authorities.insert(format!("the CA {}", ca.fingerprint), (ca, stem));
                 }
                 Signer::Supplied { identity, .. } => note_soonest(&mut leaves, SUPPLIED, identity),
@@ -99,7 +120,14 @@ pub fn check_all(view: &View, trusts: &BTreeMap<ClusterKey, Trust>, plan: &mut P
         measure(plan, &what, ca.expires);
         let renewal = Renewal::of_ca(ca, stem);
         if view.now < ca.starts {
-            plan.note(SUBJECT, PkiCondition::NotYetValid { what, at: ca.starts, renewal });
+            plan.note(
+                SUBJECT,
+                PkiCondition::NotYetValid {
+                    what,
+                    at: ca.starts,
+                    renewal,
+                },
+            );
         } else if let Some(condition) = of(what, ca.expires, renewal, view.now) {
             plan.note(SUBJECT, condition);
         }
@@ -110,13 +138,21 @@ pub fn check_all(view: &View, trusts: &BTreeMap<ClusterKey, Trust>, plan: &mut P
             plan.note(SUBJECT, condition);
         }
     }
-    if let Some(Ok(validity)) = view.seen.api_client.certificate.as_deref().map(Validity::of) {
+    if let Some(Ok(validity)) = view
+        .seen
+        .api_client
+        .certificate
+        .as_deref()
+        .map(Validity::of)
+    {
         measure(plan, &format!("{API_CLIENT}.crt"), validity.expires);
     }
 }
 
 fn note_soonest(leaves: &mut BTreeMap<&str, Timestamp>, what: &'static str, certificate: &str) {
-    let Ok(Validity { expires, .. }) = Validity::of(certificate) else { return };
+    let Ok(Validity { expires, .. }) = Validity::of(certificate) else {
+        return;
+    };
     let soonest = leaves.entry(what).or_insert(expires);
     *soonest = expires.min(*soonest);
 }

@@ -62,7 +62,9 @@ impl PkiPlanner {
         let url = store.url(STORED_CA);
         let found = match &self.memory.stored {
             Some((found @ Observed::Present(_), _)) => found.clone(),
-            Some((found @ Observed::Unknown(_), at)) if !needed && at.elapsed() < STORE_RECHECK => found.clone(),
+            Some((found @ Observed::Unknown(_), at)) if !needed && at.elapsed() < STORE_RECHECK => {
+                found.clone()
+            }
             _ => {
                 let read = async {
                     let text = tokio::time::timeout(STORE_PATIENCE, store.read(STORED_CA))
@@ -71,7 +73,14 @@ impl PkiPlanner {
                         .context("no answer")??;
                     text.map(|text| Authority::parse(&text, &text)).transpose()
                 };
-                self.memory.stored.insert((read.await.with_context(|| url.clone()).into(), Instant::now())).0.clone()
+                self.memory
+                    .stored
+                    .insert((
+                        read.await.with_context(|| url.clone()).into(),
+                        Instant::now(),
+                    ))
+                    .0
+                    .clone()
             }
         };
         Some((url, found))
@@ -96,27 +105,49 @@ impl Planner for PkiPlanner {
         if seats.is_empty() {
             return Ok(PkiPlan::default());
         }
-        let (host, keys, supplied, pins) =
-            (self.host.clone(), seats.keys().cloned().collect(), self.settings.supplied.clone(), self.pins);
-        let seen =
-            self.memory.lane.blocking(move || observe::observe(&host, mounts, keys, supplied.as_ref(), pins)).await?;
+        let (host, keys, supplied, pins) = (
+            self.host.clone(),
+            seats.keys().cloned().collect(),
+            self.settings.supplied.clone(),
+            self.pins,
+        );
+        let seen = self
+            .memory
+            .lane
+            .blocking(move || observe::observe(&host, mounts, keys, supplied.as_ref(), pins))
+            .await?;
         let now = Timestamp::now();
-        let spare = self.memory.spare.take().map_or_else(|| Authority::generate(now), Ok)?;
+        let spare = self
+            .memory
+            .spare
+            .take()
+            .map_or_else(|| Authority::generate(now), Ok)?;
         let mut view = View {
             seen,
             seats,
             away,
-            waited: self.memory.needed_since.get_or_insert_with(Instant::now).elapsed(),
-            store: self
-                .store
-                .as_ref()
-                .map(|store| (store.url(STORED_CA), Observed::Unknown("not asked yet".to_owned()))),
+            waited: self
+                .memory
+                .needed_since
+                .get_or_insert_with(Instant::now)
+                .elapsed(),
+            store: self.store.as_ref().map(|store| {
+                (
+                    store.url(STORED_CA),
+                    Observed::Unknown("not asked yet".to_owned()),
+                )
+            }),
             spare: self.memory.spare.insert(spare).clone(),
             lifetime: self.settings.lifetime,
             now,
         };
         let mut outcome = plan::plan(&view)?;
-        if self.store.is_some() && view.seats.keys().any(|key| !view.seen.separate.contains_key(key)) {
+        if self.store.is_some()
+            && view
+                .seats
+                .keys()
+                .any(|key| !view.seen.separate.contains_key(key))
+        {
             // etcd goes ahead with what the node has, however slow the store is.
             let needed = outcome.trusts.len() < view.seats.len();
             if !needed {
@@ -124,7 +155,12 @@ impl Planner for PkiPlanner {
             }
             view.store = self.read_store(needed).await;
             outcome = plan::plan(&view)?;
-            if outcome.plan.conditions.iter().any(|(_, found)| matches!(found, PkiCondition::StoreOutdated { .. })) {
+            if outcome
+                .plan
+                .conditions
+                .iter()
+                .any(|(_, found)| matches!(found, PkiCondition::StoreOutdated { .. }))
+            {
                 self.memory.stored = None;
             }
         }
@@ -152,9 +188,15 @@ impl Executor<PkiAction> for PkiExecutor {
         let writer = self.writer.clone();
         match action.clone() {
             PkiAction::Write(edit) => return writer.execute(&edit).await,
-            PkiAction::Confirm { volume, note } => blocking(move || writer.on(&volume).remove(&note)).await,
+            PkiAction::Confirm { volume, note } => {
+                blocking(move || writer.on(&volume).remove(&note)).await
+            }
             PkiAction::Share { authority, .. } => {
-                self.store.as_ref().context("no state store is set")?.create(STORED_CA, authority.combined_pem()).await
+                self.store
+                    .as_ref()
+                    .context("no state store is set")?
+                    .create(STORED_CA, authority.combined_pem())
+                    .await
             }
         }?;
         Ok(Outcome::Done)

@@ -36,7 +36,10 @@ impl Pair {
 
     pub fn read(host: &Host, stem: &str) -> Result<Self> {
         let [certificate, key] = Self::paths(stem);
-        Ok(Self { certificate: host.read_text(&certificate)?, key: host.read_text(&key)? })
+        Ok(Self {
+            certificate: host.read_text(&certificate)?,
+            key: host.read_text(&key)?,
+        })
     }
 
     pub fn authority(&self) -> Result<Option<Authority>> {
@@ -49,7 +52,10 @@ impl Pair {
     }
 
     pub fn fingerprints(&self) -> Vec<Fingerprint> {
-        let bundle = self.certificate.as_deref().and_then(|text| Bundle::parse(text).ok());
+        let bundle = self
+            .certificate
+            .as_deref()
+            .and_then(|text| Bundle::parse(text).ok());
         bundle.map(|bundle| bundle.fingerprints).unwrap_or_default()
     }
 }
@@ -91,26 +97,46 @@ pub fn observe(
 ) -> Result<Seen> {
     let in_words = |error: anyhow::Error| format!("{error:#}");
     let separate = |key: ClusterKey| {
-        let trust = supplied.map_or_else(|| kops_trust(host, &key), |files| supplied_trust(host, files).map(Some));
+        let trust = supplied.map_or_else(
+            || kops_trust(host, &key),
+            |files| supplied_trust(host, files).map(Some),
+        );
         Some((key, trust.map_err(in_words).transpose()?))
     };
     Ok(Seen {
         host_ca: Pair::read(host, HOST_CA)?,
         api_client: Pair::read(host, API_CLIENT)?,
-        kops_api_client: host.read_text(&HostPath::new(KOPS_API_CLIENT)).ok().flatten(),
+        kops_api_client: host
+            .read_text(&HostPath::new(KOPS_API_CLIENT))
+            .ok()
+            .flatten(),
         separate: keys.into_iter().filter_map(separate).collect(),
         volumes: mounts
             .into_iter()
-            .map(|mount| (mount.volume.id.clone(), on_volume(host, mount, pins).map_err(in_words)))
+            .map(|mount| {
+                (
+                    mount.volume.id.clone(),
+                    on_volume(host, mount, pins).map_err(in_words),
+                )
+            })
             .collect(),
     })
 }
 
 fn on_volume(host: &Host, mount: Mount, pins: PinReader) -> Result<OnVolume> {
     let (ca_path, note_path) = (mount.path.join(VOLUME_CA), mount.path.join(VOLUME_NOTE));
-    let ca = host.read_text(&ca_path)?.map(|text| Authority::parse(&text, &text).with_context(|| ca_path.to_string()));
-    let provisional = host.read_text(&note_path)?.map(|text| yaml::parse_versioned(&note_path, &text, 1));
-    Ok(OnVolume { ca: ca.transpose()?, provisional: provisional.transpose()?, pins: pins(host, &mount)?, mount })
+    let ca = host
+        .read_text(&ca_path)?
+        .map(|text| Authority::parse(&text, &text).with_context(|| ca_path.to_string()));
+    let provisional = host
+        .read_text(&note_path)?
+        .map(|text| yaml::parse_versioned(&note_path, &text, 1));
+    Ok(OnVolume {
+        ca: ca.transpose()?,
+        provisional: provisional.transpose()?,
+        pins: pins(host, &mount)?,
+        mount,
+    })
 }
 
 /// The stem of the two files of one of kops' CAs.
@@ -121,22 +147,39 @@ pub fn kops_ca(key: &ClusterKey, name: &str) -> String {
 fn kops_trust(host: &Host, key: &ClusterKey) -> Result<Option<Trust>> {
     let read = |name: &str| {
         let stem = kops_ca(key, name);
-        Pair::read(host, &stem)?.authority().with_context(|| format!("{stem}.{{crt,key}}"))
+        Pair::read(host, &stem)?
+            .authority()
+            .with_context(|| format!("{stem}.{{crt,key}}"))
     };
     match (read(KOPS_CLIENTS_CA)?, read(KOPS_PEERS_CA)?) {
-        (Some(clients), Some(peers)) => {
-            Ok(Some(Trust { clients: Signer::Authority(clients), peers: Signer::Authority(peers), replaces: None }))
-        }
+        (Some(clients), Some(peers)) => Ok(Some(Trust {
+            clients: Signer::Authority(clients),
+            peers: Signer::Authority(peers),
+            replaces: None,
+        })),
         (None, None) => Ok(None),
-        _ => bail!("/etc/kubernetes/pki/etcd-manager-{key} has only one of etcd-clients-ca and etcd-peers-ca"),
+        _ => bail!(
+            "/etc/kubernetes/pki/etcd-manager-{key} has only one of etcd-clients-ca and etcd-peers-ca"
+        ),
     }
 }
 
 fn supplied_trust(host: &Host, [clients, peers]: &[SuppliedFiles; 2]) -> Result<Trust> {
-    let read = |path: &HostPath| host.read_text(path)?.with_context(|| format!("{path} does not exist"));
-    let signer = |SuppliedFiles { ca, certificate, key }: &SuppliedFiles| {
+    let read = |path: &HostPath| {
+        host.read_text(path)?
+            .with_context(|| format!("{path} does not exist"))
+    };
+    let signer = |SuppliedFiles {
+                      ca,
+                      certificate,
+                      key,
+                  }: &SuppliedFiles| {
         Signer::supplied(&read(ca)?, &read(certificate)?, &read(key)?)
             .with_context(|| format!("{ca}, {certificate} and {key}"))
     };
-    Ok(Trust { clients: signer(clients)?, peers: signer(peers)?, replaces: None })
+    Ok(Trust {
+        clients: signer(clients)?,
+        peers: signer(peers)?,
+        replaces: None,
+    })
 }

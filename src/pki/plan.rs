@@ -29,23 +29,49 @@ pub struct Outcome {
 
 pub fn plan(view: &View) -> Result<Outcome> {
     let mut outcome = Outcome::default();
-    for (id, problem) in view.seen.volumes.iter().filter_map(|(id, read)| Some((id, read.as_ref().err()?))) {
-        outcome.plan.note(format!("pki/{id}"), PkiCondition::Unreadable(problem.clone()));
+    for (id, problem) in view
+        .seen
+        .volumes
+        .iter()
+        .filter_map(|(id, read)| Some((id, read.as_ref().err()?)))
+    {
+        outcome.plan.note(
+            format!("pki/{id}"),
+            PkiCondition::Unreadable(problem.clone()),
+        );
     }
     for (key, separate) in &view.seen.separate {
         match separate {
             Ok(trust) => drop(outcome.trusts.insert(key.clone(), trust.clone())),
-            Err(problem) => outcome.plan.note(format!("pki/{key}"), PkiCondition::Unusable(problem.clone())),
+            Err(problem) => outcome.plan.note(
+                format!("pki/{key}"),
+                PkiCondition::Unusable(problem.clone()),
+            ),
         }
     }
-    let sharing: Vec<_> = view.seats.keys().filter(|key| !view.seen.separate.contains_key(key)).collect();
+    let sharing: Vec<_> = view
+        .seats
+        .keys()
+        .filter(|key| !view.seen.separate.contains_key(key))
+        .collect();
     if !sharing.is_empty() {
         match choose(view, &mut outcome.plan) {
-            Ok(Some(Shared { authority, replaces })) => {
-                outcome.plan.note(SUBJECT, check_pins(view, &authority, replaces.as_ref()));
+            Ok(Some(Shared {
+                authority,
+                replaces,
+            })) => {
+                outcome
+                    .plan
+                    .note(SUBJECT, check_pins(view, &authority, replaces.as_ref()));
                 let signer = Signer::Authority(authority);
-                let trust = Trust { clients: signer.clone(), peers: signer, replaces };
-                outcome.trusts.extend(sharing.into_iter().map(|key| (key.clone(), trust.clone())));
+                let trust = Trust {
+                    clients: signer.clone(),
+                    peers: signer,
+                    replaces,
+                };
+                outcome
+                    .trusts
+                    .extend(sharing.into_iter().map(|key| (key.clone(), trust.clone())));
             }
             Ok(None) => {}
             Err(condition) => outcome.plan.note(SUBJECT, condition),
@@ -76,10 +102,16 @@ fn check_pins(view: &View, authority: &Authority, replaces: Option<&Fingerprint>
 
 fn api_client(view: &View, authority: &Authority, outcome: &mut Outcome) -> Result<()> {
     let Pair { certificate, key } = &view.seen.api_client;
-    let identity = certificate.as_ref().zip(key.as_ref()).map(|(certificate, key)| format!("{certificate}\n{key}"));
+    let identity = certificate
+        .as_ref()
+        .zip(key.as_ref())
+        .map(|(certificate, key)| format!("{certificate}\n{key}"));
     let [certificate_path, key_path] = Pair::paths(API_CLIENT);
     if let Some(text) = &identity
-        && let Ok(Validity { expires, issued_by_kubeboot: false }) = Validity::of(text)
+        && let Ok(Validity {
+            expires,
+            issued_by_kubeboot: false,
+        }) = Validity::of(text)
         && authority.verify(text, view.now, None).is_ok()
     {
         if let Some(condition) = expiry::of_foreign(certificate_path.as_str(), expires, view.now) {
@@ -98,11 +130,18 @@ fn api_client(view: &View, authority: &Authority, outcome: &mut Outcome) -> Resu
             // Keeping the key means that the API server never reads a mismatched pair.
             let (new_certificate, new_key) = authority.issue(&spec, key.as_deref(), view.now)?;
             if key.as_ref() != Some(&new_key) {
-                outcome.plan.act(CLIENT_SUBJECT, PkiAction::Write(FileEdit::secret(key_path, new_key, &reason)));
+                outcome.plan.act(
+                    CLIENT_SUBJECT,
+                    PkiAction::Write(FileEdit::secret(key_path, new_key, &reason)),
+                );
             }
             outcome.plan.act(
                 CLIENT_SUBJECT,
-                PkiAction::Write(FileEdit::certificate(certificate_path, new_certificate, reason)),
+                PkiAction::Write(FileEdit::certificate(
+                    certificate_path,
+                    new_certificate,
+                    reason,
+                )),
             );
         }
     }

@@ -27,10 +27,17 @@ pub struct Shared {
 
 /// The CA to use now, if there is one. `Ok(None)` means that the plan is getting one.
 pub fn choose(view: &View, plan: &mut PkiPlan) -> Result<Option<Shared>, PkiCondition> {
-    let provisional = view.readable_volumes().find_map(|volume| Some(volume.provisional.as_ref()?.fingerprint.clone()));
-    let mut stored: Vec<_> =
-        view.readable_volumes().filter_map(|volume| Some((&volume.mount.volume.id, volume.ca.as_ref()?))).collect();
-    if stored.iter().any(|(_, ca)| Some(&ca.fingerprint) != provisional.as_ref()) {
+    let provisional = view
+        .readable_volumes()
+        .find_map(|volume| Some(volume.provisional.as_ref()?.fingerprint.clone()));
+    let mut stored: Vec<_> = view
+        .readable_volumes()
+        .filter_map(|volume| Some((&volume.mount.volume.id, volume.ca.as_ref()?)))
+        .collect();
+    if stored
+        .iter()
+        .any(|(_, ca)| Some(&ca.fingerprint) != provisional.as_ref())
+    {
         stored.retain(|(_, ca)| Some(&ca.fingerprint) != provisional.as_ref());
     }
     let in_store = view.store.as_ref().and_then(|(_, found)| found.present());
@@ -43,10 +50,15 @@ pub fn choose(view: &View, plan: &mut PkiPlan) -> Result<Option<Shared>, PkiCond
     let authority = match (pair.authority(), fallback) {
         (Ok(Some(on_host)), _) if !yields => on_host,
         (Err(error), _) if !yields && !fallback.is_some_and(|ca| is_half_of(pair, ca)) => {
-            return Err(PkiCondition::Unusable(format!("{HOST_CA}.{{crt,key}}: {error:#}")));
+            return Err(PkiCondition::Unusable(format!(
+                "{HOST_CA}.{{crt,key}}: {error:#}"
+            )));
         }
         (_, Some(ca)) => {
-            if let Some((other, _)) = stored.iter().find(|(_, other)| other.fingerprint != ca.fingerprint) {
+            if let Some((other, _)) = stored
+                .iter()
+                .find(|(_, other)| other.fingerprint != ca.fingerprint)
+            {
                 return Err(PkiCondition::TwoCas(stored[0].0.clone(), (*other).clone()));
             }
             install(pair, ca, plan);
@@ -56,12 +68,18 @@ pub fn choose(view: &View, plan: &mut PkiPlan) -> Result<Option<Shared>, PkiCond
     };
 
     let replaces = provisional.filter(|ours| *ours != authority.fingerprint);
-    if stored.iter().any(|(_, ca)| authority.bundle.fingerprints.contains(&ca.fingerprint)) {
+    if stored
+        .iter()
+        .any(|(_, ca)| authority.bundle.fingerprints.contains(&ca.fingerprint))
+    {
         keep_on_volumes(view, &authority, replaces.as_ref(), plan);
     }
     confirm(view, &authority, replaces.as_ref(), plan);
     store::reconcile(view, &authority, plan);
-    Ok(Some(Shared { authority, replaces }))
+    Ok(Some(Shared {
+        authority,
+        replaces,
+    }))
 }
 
 /// Whether the host has just one of this CA's two files, as after an interrupted install.
@@ -76,25 +94,50 @@ fn is_half_of(pair: &Pair, ca: &Authority) -> bool {
 fn install(pair: &Pair, ca: &Authority, plan: &mut PkiPlan) {
     let [certificate, key] = Pair::paths(HOST_CA);
     let reason = format!("the host lacks the cluster's CA, {}", ca.fingerprint);
-    plan.act(SUBJECT, PkiAction::Write(FileEdit::secret(key, ca.key_pem.clone(), &reason)));
+    plan.act(
+        SUBJECT,
+        PkiAction::Write(FileEdit::secret(key, ca.key_pem.clone(), &reason)),
+    );
     if !pair.fingerprints().contains(&ca.fingerprint) {
-        plan.act(SUBJECT, PkiAction::Write(FileEdit::certificate(certificate, ca.bundle.pem(), reason)));
+        plan.act(
+            SUBJECT,
+            PkiAction::Write(FileEdit::certificate(certificate, ca.bundle.pem(), reason)),
+        );
     }
 }
 
 /// Copies a CA of our own making to each etcd volume, since the node is disposable.
-fn keep_on_volumes(view: &View, ca: &Authority, replaces: Option<&Fingerprint>, plan: &mut PkiPlan) {
+fn keep_on_volumes(
+    view: &View,
+    ca: &Authority,
+    replaces: Option<&Fingerprint>,
+    plan: &mut PkiPlan,
+) {
     let lacks_it = |volume: &&OnVolume| match &volume.ca {
         // The copy follows a rotation, or a new node would install the old CA.
         Some(held) => {
-            Some(&held.fingerprint) == replaces || (held != ca && ca.bundle.fingerprints.contains(&held.fingerprint))
+            Some(&held.fingerprint) == replaces
+                || (held != ca && ca.bundle.fingerprints.contains(&held.fingerprint))
         }
-        None => volume.pins.iter().all(|pin| ca.bundle.fingerprints.contains(pin) || Some(pin) == replaces),
+        None => volume
+            .pins
+            .iter()
+            .all(|pin| ca.bundle.fingerprints.contains(pin) || Some(pin) == replaces),
     };
-    for OnVolume { mount, .. } in view.readable_volumes().filter(|volume| view.has_seat(&volume.mount)).filter(lacks_it)
+    for OnVolume { mount, .. } in view
+        .readable_volumes()
+        .filter(|volume| view.has_seat(&volume.mount))
+        .filter(lacks_it)
     {
-        let edit = FileEdit::secret(mount.path.join(VOLUME_CA), ca.combined_pem(), "the CA must outlive this node");
-        plan.act(format!("pki/{}", mount.volume.id), PkiAction::Write(edit.on(mount)));
+        let edit = FileEdit::secret(
+            mount.path.join(VOLUME_CA),
+            ca.combined_pem(),
+            "the CA must outlive this node",
+        );
+        plan.act(
+            format!("pki/{}", mount.volume.id),
+            PkiAction::Write(edit.on(mount)),
+        );
     }
 }
 
@@ -103,12 +146,22 @@ fn confirm(view: &View, ca: &Authority, replaces: Option<&Fingerprint>, plan: &m
         volume.pins.contains(old) || volume.ca.as_ref().is_some_and(|ca| ca.fingerprint == *old)
     };
     let lingers = replaces.is_some_and(|old| {
-        view.seen.host_ca.fingerprints().contains(old) || view.readable_volumes().any(|volume| uses(volume, old))
+        view.seen.host_ca.fingerprints().contains(old)
+            || view.readable_volumes().any(|volume| uses(volume, old))
     });
     let is_contradicted = view.pinned_to_another(&ca.bundle.fingerprints).is_some();
     if view.unread_volumes().is_empty() && !lingers && !is_contradicted {
-        for OnVolume { mount, .. } in view.readable_volumes().filter(|volume| volume.provisional.is_some()) {
-            plan.act(SUBJECT, PkiAction::Confirm { volume: mount.clone(), note: mount.path.join(VOLUME_NOTE) });
+        for OnVolume { mount, .. } in view
+            .readable_volumes()
+            .filter(|volume| volume.provisional.is_some())
+        {
+            plan.act(
+                SUBJECT,
+                PkiAction::Confirm {
+                    volume: mount.clone(),
+                    note: mount.path.join(VOLUME_NOTE),
+                },
+            );
         }
     }
 }
@@ -120,7 +173,12 @@ fn make(view: &View, plan: &mut PkiPlan) -> Result<(), PkiCondition> {
     if let Some((volume, pin)) = view.pinned_to_another(&[]) {
         return Err(PkiCondition::PinnedElsewhere { volume, pin });
     }
-    let coming: Vec<_> = view.away.iter().filter(|(_, coming)| **coming).map(|(id, _)| id.clone()).collect();
+    let coming: Vec<_> = view
+        .away
+        .iter()
+        .filter(|(_, coming)| **coming)
+        .map(|(id, _)| id.clone())
+        .collect();
     if !coming.is_empty() && view.waited < VOLUME_PATIENCE {
         return Err(PkiCondition::OtherVolumes(coming));
     }
@@ -129,24 +187,54 @@ fn make(view: &View, plan: &mut PkiPlan) -> Result<(), PkiCondition> {
     if let Some((url, _)) = &view.store
         && unread.is_empty()
     {
-        plan.act(SUBJECT, PkiAction::Share { authority: view.spare.clone(), url: url.clone() });
+        plan.act(
+            SUBJECT,
+            PkiAction::Share {
+                authority: view.spare.clone(),
+                url: url.clone(),
+            },
+        );
         return Ok(());
     }
     if view.seats.values().any(|seat| seat.spec.members.len() > 1) {
-        return Err(if view.store.is_some() { PkiCondition::OtherVolumes(unread) } else { PkiCondition::NeedsShared });
+        return Err(if view.store.is_some() {
+            PkiCondition::OtherVolumes(unread)
+        } else {
+            PkiCondition::NeedsShared
+        });
     }
-    let home = view.readable_volumes().map(|volume| &volume.mount).find(|mount| view.has_seat(mount));
-    let mount = home.ok_or_else(|| PkiCondition::Unreadable("no volume can hold the CA".to_owned()))?;
+    let home = view
+        .readable_volumes()
+        .map(|volume| &volume.mount)
+        .find(|mount| view.has_seat(mount));
+    let mount =
+        home.ok_or_else(|| PkiCondition::Unreadable("no volume can hold the CA".to_owned()))?;
     if !unread.is_empty() {
-        let note = Provisional { format_version: 1, fingerprint: view.spare.fingerprint.clone() };
-        let text = serde_yaml::to_string(&note).map_err(|error| PkiCondition::Unreadable(error.to_string()))?;
+        let note = Provisional {
+            format_version: 1,
+            fingerprint: view.spare.fingerprint.clone(),
+        };
+        let text = serde_yaml::to_string(&note)
+            .map_err(|error| PkiCondition::Unreadable(error.to_string()))?;
         let reason = "a volume is away, and a CA that it turns out to hold will take over";
-        plan.act(SUBJECT, PkiAction::Write(FileEdit::text(mount.path.join(VOLUME_NOTE), None, text, reason).on(mount)));
+        plan.act(
+            SUBJECT,
+            PkiAction::Write(
+                FileEdit::text(mount.path.join(VOLUME_NOTE), None, text, reason).on(mount),
+            ),
+        );
     }
     let reason = "neither the host nor a volume has a CA, so one is made";
     plan.act(
         SUBJECT,
-        PkiAction::Write(FileEdit::secret(mount.path.join(VOLUME_CA), view.spare.combined_pem(), reason).on(mount)),
+        PkiAction::Write(
+            FileEdit::secret(
+                mount.path.join(VOLUME_CA),
+                view.spare.combined_pem(),
+                reason,
+            )
+            .on(mount),
+        ),
     );
     Ok(())
 }

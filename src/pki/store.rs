@@ -20,12 +20,22 @@ pub fn reconcile(view: &View, ca: &Authority, plan: &mut PkiPlan) {
         Some((url, Observed::Present(stored))) => {
             let is_same_key = stored.fingerprint == ca.fingerprint;
             let is_trusted = ca.bundle.fingerprints.contains(&stored.fingerprint);
-            let missed_renewal = is_same_key && expiry::is_sound(ca, view.now) && !expiry::is_sound(stored, view.now);
-            let is_in_use = view.readable_volumes().any(|volume| volume.pins.contains(&ca.fingerprint));
+            let missed_renewal = is_same_key
+                && expiry::is_sound(ca, view.now)
+                && !expiry::is_sound(stored, view.now);
+            let is_in_use = view
+                .readable_volumes()
+                .any(|volume| volume.pins.contains(&ca.fingerprint));
             if !is_trusted && !is_in_use {
                 plan.note(SUBJECT, PkiCondition::StoreDiffers(url.clone()));
             } else if !is_trusted || missed_renewal {
-                plan.note(SUBJECT, PkiCondition::StoreOutdated { url: url.clone(), is_same_key });
+                plan.note(
+                    SUBJECT,
+                    PkiCondition::StoreOutdated {
+                        url: url.clone(),
+                        is_same_key,
+                    },
+                );
             }
         }
         Some((_, Observed::Unknown(_))) | None => {}
@@ -36,7 +46,13 @@ pub fn reconcile(view: &View, ca: &Authority, plan: &mut PkiPlan) {
 fn share(view: &View, ca: &Authority, url: &str, plan: &mut PkiPlan) {
     let unread = view.unread_volumes();
     if unread.is_empty() {
-        plan.act(SUBJECT, PkiAction::Share { authority: ca.clone(), url: url.to_owned() });
+        plan.act(
+            SUBJECT,
+            PkiAction::Share {
+                authority: ca.clone(),
+                url: url.to_owned(),
+            },
+        );
     } else {
         plan.note(SUBJECT, PkiCondition::NotSharedYet(unread));
     }

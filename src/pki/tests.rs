@@ -23,15 +23,33 @@ fn new_ca() -> Authority {
 fn blank(id: &str) -> OnVolume {
     let path = HostPath::new(&format!("/mnt/{id}"));
     let source = Source::Directory(path.clone());
-    let volume = LocalVolume { id: id.parse().unwrap(), source, filesystem: Filesystem::Ext4, claims: [].into() };
-    OnVolume { mount: Mount { volume, path, device: 1 }, ca: None, provisional: None, pins: Vec::new() }
+    let volume = LocalVolume {
+        id: id.parse().unwrap(),
+        source,
+        filesystem: Filesystem::Ext4,
+        claims: [].into(),
+    };
+    OnVolume {
+        mount: Mount {
+            volume,
+            path,
+            device: 1,
+        },
+        ca: None,
+        provisional: None,
+        pins: Vec::new(),
+    }
 }
 
 /// A master with a blank `main` and an empty state store, which has waited long.
 fn master(spec: &str) -> View {
     let main = blank("main");
-    let seat =
-        Seat { key: "main".parse().unwrap(), mount: main.mount.clone(), spec: spec.parse().unwrap(), is_plain: false };
+    let seat = Seat {
+        key: "main".parse().unwrap(),
+        mount: main.mount.clone(),
+        spec: spec.parse().unwrap(),
+        is_plain: false,
+    };
     View {
         seen: Seen {
             host_ca: Pair::default(),
@@ -51,7 +69,10 @@ fn master(spec: &str) -> View {
 }
 
 fn install(view: &mut View, ca: &Authority) {
-    view.seen.host_ca = Pair { certificate: Some(ca.bundle.pem()), key: Some(ca.key_pem.clone()) };
+    view.seen.host_ca = Pair {
+        certificate: Some(ca.bundle.pem()),
+        key: Some(ca.key_pem.clone()),
+    };
 }
 
 fn add_events(view: &mut View, read: Result<OnVolume, String>) {
@@ -63,7 +84,10 @@ fn planned(view: &View) -> PkiPlan {
 }
 
 fn shares(view: &View) -> bool {
-    planned(view).actions.iter().any(|(_, action)| matches!(action, PkiAction::Share { .. }))
+    planned(view)
+        .actions
+        .iter()
+        .any(|(_, action)| matches!(action, PkiAction::Share { .. }))
 }
 
 fn says(view: &View, words: &str) -> bool {
@@ -76,9 +100,22 @@ fn no_ca_enters_the_store_while_a_volume_is_away_unreadable_or_pinned_to_another
         |view| view.away = [("events".parse().unwrap(), true)].into(),
         |view| view.away = [("events".parse().unwrap(), false)].into(),
         |view| add_events(view, Err("I/O error".to_owned())),
-        |view| add_events(view, Ok(OnVolume { pins: vec![new_ca().fingerprint], ..blank("events") })),
+        |view| {
+            add_events(
+                view,
+                Ok(OnVolume {
+                    pins: vec![new_ca().fingerprint],
+                    ..blank("events")
+                }),
+            )
+        },
     ];
-    for (spec, has_ca) in [("a/a", false), ("a/a", true), ("a/a,b,c", false), ("a/a,b,c", true)] {
+    for (spec, has_ca) in [
+        ("a/a", false),
+        ("a/a", true),
+        ("a/a,b,c", false),
+        ("a/a,b,c", true),
+    ] {
         for doubt in doubts {
             let mut view = master(spec);
             if has_ca {
@@ -98,13 +135,29 @@ fn a_single_master_goes_ahead_with_a_ca_that_stays_provisional_while_a_pin_contr
     assert!(says(&view, "write /mnt/main/kubeboot/pki/provisional.yaml"));
 
     let ca = view.spare.clone();
-    let note = Provisional { format_version: 1, fingerprint: ca.fingerprint.clone() };
-    let main = OnVolume { ca: Some(ca.clone()), provisional: Some(note), ..blank("main") };
+    let note = Provisional {
+        format_version: 1,
+        fingerprint: ca.fingerprint.clone(),
+    };
+    let main = OnVolume {
+        ca: Some(ca.clone()),
+        provisional: Some(note),
+        ..blank("main")
+    };
     view.seen.volumes.insert("main".parse().unwrap(), Ok(main));
     install(&mut view, &ca);
     view.away.clear();
-    add_events(&mut view, Ok(OnVolume { pins: vec![new_ca().fingerprint], ..blank("events") }));
-    assert!(!says(&view, "the CA is final") && says(&view, "blocked  volume events was set up with the CA"));
+    add_events(
+        &mut view,
+        Ok(OnVolume {
+            pins: vec![new_ca().fingerprint],
+            ..blank("events")
+        }),
+    );
+    assert!(
+        !says(&view, "the CA is final")
+            && says(&view, "blocked  volume events was set up with the CA")
+    );
     add_events(&mut view, Ok(blank("events")));
     assert!(says(&view, "the CA is final") && shares(&view));
 }
@@ -119,7 +172,13 @@ fn a_store_that_holds_another_ca_is_reported() {
     let ours = new_ca();
     install(&mut view, &ours);
     assert!(says(&view, "s3://state/ca.pem holds another CA") && !says(&view, "aws s3 cp"));
-    add_events(&mut view, Ok(OnVolume { pins: vec![ours.fingerprint], ..blank("events") }));
+    add_events(
+        &mut view,
+        Ok(OnVolume {
+            pins: vec![ours.fingerprint],
+            ..blank("events")
+        }),
+    );
     assert!(says(&view, "s3://state/ca.pem holds another CA") && says(&view, "aws s3 cp"));
 }
 
@@ -127,8 +186,15 @@ fn a_store_that_holds_another_ca_is_reported() {
 fn a_ca_outside_its_dates_blocks_and_one_near_its_end_only_warns() {
     let mut view = master("a/a");
     install(&mut view, &new_ca());
-    for (days, expected) in [(-1, "blocked  the CA"), (3640, "skipped  the CA"), (3651, "blocked  the CA")] {
+    for (days, expected) in [
+        (-1, "blocked  the CA"),
+        (3640, "skipped  the CA"),
+        (3651, "blocked  the CA"),
+    ] {
         view.now = NOW + SignedDuration::from_hours(24 * days);
-        assert!(says(&view, expected) && says(&view, "-signkey /etc/kubernetes/pki/etcd/ca.key"), "{days}");
+        assert!(
+            says(&view, expected) && says(&view, "-signkey /etc/kubernetes/pki/etcd/ca.key"),
+            "{days}"
+        );
     }
 }

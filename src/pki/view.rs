@@ -32,7 +32,12 @@ impl View {
 
     /// The volumes that are away or unreadable, and so may hold any CA.
     pub fn unread_volumes(&self) -> Vec<VolumeId> {
-        let unreadable = self.seen.volumes.iter().filter(|(_, read)| read.is_err()).map(|(id, _)| id);
+        let unreadable = self
+            .seen
+            .volumes
+            .iter()
+            .filter(|(_, read)| read.is_err())
+            .map(|(id, _)| id);
         self.away.keys().chain(unreadable).cloned().collect()
     }
 
@@ -50,6 +55,8 @@ impl View {
     }
 
     pub fn has_seat(&self, mount: &Mount) -> bool {
-        self.seats.values().any(|seat| seat.mount.volume.id == mount.volume.id)
+        self.seats
+            .values()
+            .any(|seat| seat.mount.volume.id == mount.volume.id)
     }
 }

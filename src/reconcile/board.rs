@@ -66,7 +66,8 @@ impl Default for Board {
 
 impl Board {
     fn edit(&self, name: &str, edit: impl FnOnce(&mut Posting)) {
-        self.postings.send_modify(|board| edit(board.entry(name.to_owned()).or_default()));
+        self.postings
+            .send_modify(|board| edit(board.entry(name.to_owned()).or_default()));
     }
 
     /// Shows what a loop is doing now.
@@ -76,20 +77,35 @@ impl Board {
 
     /// Keeps the node from looking ready before this loop has made its first pass.
     pub fn expect(&self, name: &str) {
-        self.show(name, vec![Finding::new(name, Assessment::Working, "starting")]);
+        self.show(
+            name,
+            vec![Finding::new(name, Assessment::Working, "starting")],
+        );
     }
 
     /// Shows the outcome of a pass, and logs what is new in it.
     pub fn post(&self, name: &str, findings: Vec<Finding>) {
         self.edit(name, |posting| {
-            findings.iter().filter(|finding| !posting.logged.contains(finding)).for_each(log);
-            for finding in findings.iter().filter(|finding| finding.state == State::Blocked) {
-                if !posting.logged.iter().any(|old| old.subject == finding.subject && old.state == State::Blocked) {
+            findings
+                .iter()
+                .filter(|finding| !posting.logged.contains(finding))
+                .for_each(log);
+            for finding in findings
+                .iter()
+                .filter(|finding| finding.state == State::Blocked)
+            {
+                if !posting
+                    .logged
+                    .iter()
+                    .any(|old| old.subject == finding.subject && old.state == State::Blocked)
+                {
                     self.blocks.send((finding.clone(), Timestamp::now())).ok();
                 }
             }
             posting.since.retain(|(subject, state), _| {
-                findings.iter().any(|finding| finding.subject == *subject && finding.state == *state)
+                findings
+                    .iter()
+                    .any(|finding| finding.subject == *subject && finding.state == *state)
             });
             posting.logged = findings.clone();
             posting.set(findings);
@@ -97,21 +113,41 @@ impl Board {
     }
 
     /// `gauges` is `None` if nothing could be observed, which keeps the last ones.
-    pub fn count_pass(&self, name: &str, time_spent: Duration, has_error: bool, gauges: Option<Vec<Gauge>>) {
+    pub fn count_pass(
+        &self,
+        name: &str,
+        time_spent: Duration,
+        has_error: bool,
+        gauges: Option<Vec<Gauge>>,
+    ) {
         self.edit(name, |posting| {
-            let Tally { passes, errors, time_spent: total, last_success } = &mut posting.tally;
-            (*passes, *errors, *total) = (*passes + 1, *errors + u64::from(has_error), *total + time_spent);
+            let Tally {
+                passes,
+                errors,
+                time_spent: total,
+                last_success,
+            } = &mut posting.tally;
+            (*passes, *errors, *total) = (
+                *passes + 1,
+                *errors + u64::from(has_error),
+                *total + time_spent,
+            );
             *last_success = (!has_error).then(Timestamp::now).or(*last_success);
             posting.gauges = gauges.unwrap_or(std::mem::take(&mut posting.gauges));
         });
     }
 
     pub fn beat(&self, name: &str, pulse: Pulse) {
-        self.pulses.send_modify(|pulses| pulses.extend([(name.to_owned(), pulse)]));
+        self.pulses
+            .send_modify(|pulses| pulses.extend([(name.to_owned(), pulse)]));
     }
 
     pub fn announce(&self, deed: Deed) {
-        self.deed_counts.send_modify(|counts| *counts.entry((deed.action.clone(), deed.outcome())).or_default() += 1);
+        self.deed_counts.send_modify(|counts| {
+            *counts
+                .entry((deed.action.clone(), deed.outcome()))
+                .or_default() += 1
+        });
         self.deeds.send(deed).ok();
     }
 
@@ -121,11 +157,15 @@ impl Board {
 
     pub fn remove(&self, name: &str) {
         self.postings.send_modify(|board| drop(board.remove(name)));
-        self.pulses.send_modify(|pulses| pulses.retain(|other, _| other != name));
+        self.pulses
+            .send_modify(|pulses| pulses.retain(|other, _| other != name));
     }
 
     pub fn findings(&self) -> Vec<Finding> {
-        self.dated_findings().into_iter().map(|(finding, _)| finding).collect()
+        self.dated_findings()
+            .into_iter()
+            .map(|(finding, _)| finding)
+            .collect()
     }
 
     /// Each with the time since which its subject has been in that state.
@@ -133,29 +173,52 @@ impl Board {
         let dated = |posting: &Posting, finding: &Finding| {
             (
                 finding.clone(),
-                posting.since.get(&(finding.subject.clone(), finding.state)).copied().unwrap_or_else(Timestamp::now),
+                posting
+                    .since
+                    .get(&(finding.subject.clone(), finding.state))
+                    .copied()
+                    .unwrap_or_else(Timestamp::now),
             )
         };
         self.postings
             .borrow()
             .values()
-            .flat_map(|posting| posting.findings.iter().map(move |finding| dated(posting, finding)))
+            .flat_map(|posting| {
+                posting
+                    .findings
+                    .iter()
+                    .map(move |finding| dated(posting, finding))
+            })
             .collect()
     }
 
     /// Whether every loop that has begun has nothing more to do.
     pub fn is_settled(&self) -> bool {
-        self.postings.borrow().values().flat_map(|posting| &posting.findings).all(|finding| finding.state.is_settled())
+        self.postings
+            .borrow()
+            .values()
+            .flat_map(|posting| &posting.findings)
+            .all(|finding| finding.state.is_settled())
     }
 
     /// The loops that are in the middle of a pass.
     pub fn busy(&self) -> Vec<String> {
-        self.pulses.borrow().iter().filter(|(_, pulse)| pulse.is_busy).map(|(name, _)| name.clone()).collect()
+        self.pulses
+            .borrow()
+            .iter()
+            .filter(|(_, pulse)| pulse.is_busy)
+            .map(|(name, _)| name.clone())
+            .collect()
     }
 
     pub fn stalled(&self) -> Vec<String> {
         let is_late = |pulse: &Pulse| pulse.until.is_some_and(|until| Instant::now() > until);
-        self.pulses.borrow().iter().filter(|(_, pulse)| is_late(pulse)).map(|(name, _)| name.clone()).collect()
+        self.pulses
+            .borrow()
+            .iter()
+            .filter(|(_, pulse)| is_late(pulse))
+            .map(|(name, _)| name.clone())
+            .collect()
     }
 
     pub fn watch(&self) -> watch::Receiver<BTreeMap<String, Posting>> {
@@ -175,15 +238,25 @@ impl Board {
 impl Posting {
     fn set(&mut self, findings: Vec<Finding>) {
         for finding in &findings {
-            self.since.entry((finding.subject.clone(), finding.state)).or_insert_with(Timestamp::now);
+            self.since
+                .entry((finding.subject.clone(), finding.state))
+                .or_insert_with(Timestamp::now);
         }
         self.findings = findings;
     }
 }
 
 fn log(finding: &Finding) {
-    let Finding { subject, state, detail, .. } = finding;
-    let remedy = finding.remedy().map(|remedy| format!("; {remedy}")).unwrap_or_default();
+    let Finding {
+        subject,
+        state,
+        detail,
+        ..
+    } = finding;
+    let remedy = finding
+        .remedy()
+        .map(|remedy| format!("; {remedy}"))
+        .unwrap_or_default();
     match state {
         State::Working => {}
         State::Ok | State::Waiting => info!("{subject}: {state}: {detail}{remedy}"),

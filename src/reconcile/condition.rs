@@ -125,7 +125,10 @@ impl Finding {
 
     pub fn of(subject: &str, condition: &impl Condition) -> Self {
         let finding = Self::new(subject, condition.assess(), condition.to_string());
-        Self { is_consequence: condition.is_consequence(), ..finding }
+        Self {
+            is_consequence: condition.is_consequence(),
+            ..finding
+        }
     }
 
     pub fn remedy(&self) -> Option<&str> {

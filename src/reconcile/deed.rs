@@ -34,7 +34,12 @@ pub enum Ending {
 
 impl Deed {
     pub fn new(subject: &str, change: &Change, error: Option<String>) -> Self {
-        let Change { action, summary, reason, .. } = change.clone();
+        let Change {
+            action,
+            summary,
+            reason,
+            ..
+        } = change.clone();
         Self {
             time: Timestamp::now(),
             subject: subject.to_owned(),
@@ -53,7 +58,10 @@ impl Deed {
             Ok(Outcome::Running) => (None, Some(Ending::Running)),
             Err(error) => (Some(format!("{error:#}")), None),
         };
-        Self { ending, ..Self::new(subject, change, error) }
+        Self {
+            ending,
+            ..Self::new(subject, change, error)
+        }
     }
 
     /// One word for programs: `done`, `failed`, `warned` or `running`.
@@ -69,11 +77,17 @@ impl Deed {
 
 impl fmt::Display for Deed {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { summary, reason, .. } = self;
+        let Self {
+            summary, reason, ..
+        } = self;
         match (self.ending, &self.error) {
-            (Some(Ending::Warned), Some(error)) => write!(f, "FAILED to {summary}, and went on: {error}"),
+            (Some(Ending::Warned), Some(error)) => {
+                write!(f, "FAILED to {summary}, and went on: {error}")
+            }
             (_, Some(error)) => write!(f, "FAILED to {summary}: {error}"),
-            (Some(Ending::Running), None) => write!(f, "BEGAN to {summary} ({reason}), and left it running"),
+            (Some(Ending::Running), None) => {
+                write!(f, "BEGAN to {summary} ({reason}), and left it running")
+            }
             (_, None) => write!(f, "{summary} ({reason})"),
         }
     }

@@ -10,7 +10,8 @@ use tokio_util::sync::CancellationToken;
 use tracing::{debug, info, warn};
 
 use super::{
-    Action, Assessment, Board, Change, Deed, Executor, Finding, Outcome, Patience, Plan, Planner, Pulse, Report, State,
+    Action, Assessment, Board, Change, Deed, Executor, Finding, Outcome, Patience, Plan, Planner,
+    Pulse, Report, State,
 };
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
@@ -46,8 +47,13 @@ struct Attempt {
 
 impl Pass {
     fn has_error(&self) -> bool {
-        self.findings.iter().any(|finding| matches!(finding.state, State::Failed | State::Unknown))
-            || self.attempted.iter().any(|attempt| matches!(attempt.outcome, Some(Outcome::Warning(_))))
+        self.findings
+            .iter()
+            .any(|finding| matches!(finding.state, State::Failed | State::Unknown))
+            || self
+                .attempted
+                .iter()
+                .any(|attempt| matches!(attempt.outcome, Some(Outcome::Warning(_))))
     }
 }
 
@@ -63,24 +69,46 @@ impl Driver {
         self.make_passes(name, planner, executor)
     }
 
-    async fn make_passes<P: Planner>(self, name: String, mut planner: P, executor: impl Executor<P::Action>) {
+    async fn make_passes<P: Planner>(
+        self,
+        name: String,
+        mut planner: P,
+        executor: impl Executor<P::Action>,
+    ) {
         let mut last = Pass::default();
         let mut backoff = FIRST_BACKOFF;
         let mut unchanged_since = Instant::now();
         loop {
             let started = Instant::now();
             self.beat(&name, true, Some(P::DEADLINE));
-            let Some(mut plan) = self.stop.run_until_cancelled(observe(&name, &mut planner)).await else { break };
-            let gauges = plan.as_mut().ok().map(|plan| std::mem::take(&mut plan.gauges));
+            let Some(mut plan) = self
+                .stop
+                .run_until_cancelled(observe(&name, &mut planner))
+                .await
+            else {
+                break;
+            };
+            let gauges = plan
+                .as_mut()
+                .ok()
+                .map(|plan| std::mem::take(&mut plan.gauges));
             let pass = match plan {
-                Ok(plan) => self.carry_out(&name, plan, &mut planner, &executor, &last).await,
-                Err(unknown) => Pass { findings: vec![unknown], setback: true, ..Pass::default() },
+                Ok(plan) => {
+                    self.carry_out(&name, plan, &mut planner, &executor, &last)
+                        .await
+                }
+                Err(unknown) => Pass {
+                    findings: vec![unknown],
+                    setback: true,
+                    ..Pass::default()
+                },
             };
             if self.stop.is_cancelled() {
                 break;
             }
             self.board.post(&name, pass.findings.clone());
-            self.board.count_pass(&name, started.elapsed(), pass.has_error(), gauges);
+            self.board
+                .count_pass(&name, started.elapsed(), pass.has_error(), gauges);
             if pass.progressed || pass.findings != last.findings {
                 unchanged_since = Instant::now();
             }
@@ -94,7 +122,11 @@ impl Driver {
                 let jittered = backoff.mul_f64(0.5 + fastrand::f64() / 2.0);
                 backoff = (backoff * 2).min(longest);
                 jittered
-            } else if pass.findings.iter().all(|finding| finding.state.is_settled()) {
+            } else if pass
+                .findings
+                .iter()
+                .all(|finding| finding.state.is_settled())
+            {
                 self.sync_interval
             } else {
                 (unchanged_since.elapsed() / WAIT_FRACTION).clamp(shortest, longest)
@@ -113,14 +145,27 @@ impl Driver {
     }
 
     /// Waits for an action that was left running, and records how it ends.
-    pub async fn follow(self, subject: String, change: Change, work: impl Future<Output = Result<()>>) {
+    pub async fn follow(
+        self,
+        subject: String,
+        change: Change,
+        work: impl Future<Output = Result<()>>,
+    ) {
         let result = self.stop.run_until_cancelled(work).await;
-        let result = result.unwrap_or_else(|| Err(anyhow!("the agent stopped before it had ended")));
-        self.board.announce(Deed::of(&subject, &change, &result.map(|()| Outcome::Done)));
+        let result =
+            result.unwrap_or_else(|| Err(anyhow!("the agent stopped before it had ended")));
+        self.board
+            .announce(Deed::of(&subject, &change, &result.map(|()| Outcome::Done)));
     }
 
     fn beat(&self, name: &str, is_busy: bool, limit: Option<Duration>) {
-        self.board.beat(name, Pulse { is_busy, until: limit.map(|limit| Instant::now() + limit + STALL_SLACK) });
+        self.board.beat(
+            name,
+            Pulse {
+                is_busy,
+                until: limit.map(|limit| Instant::now() + limit + STALL_SLACK),
+            },
+        );
     }
 
     async fn carry_out<P: Planner>(
@@ -132,28 +177,41 @@ impl Driver {
         last: &Pass,
     ) -> Pass {
         let mut pass = Pass::default();
-        pass.findings.extend(plan.conditions.into_iter().map(|(subject, condition)| Finding::of(&subject, &condition)));
+        pass.findings.extend(
+            plan.conditions
+                .into_iter()
+                .map(|(subject, condition)| Finding::of(&subject, &condition)),
+        );
         let mut by_subject: BTreeMap<String, Vec<(P::Action, Change)>> = BTreeMap::new();
         let mut under_way = pass.findings.clone();
         // An action that may take as long as it takes, such as a format, must not be cut short by a watchdog.
-        let limits = plan
-            .actions
-            .iter()
-            .map(|(_, action)| if let Patience::Within(limit) = action.patience() { Some(limit) } else { None });
+        let limits = plan.actions.iter().map(|(_, action)| {
+            if let Patience::Within(limit) = action.patience() {
+                Some(limit)
+            } else {
+                None
+            }
+        });
         self.beat(name, true, limits.sum());
         for (subject, action) in plan.actions {
             let change = action.describe();
             under_way.push(Finding::new(&subject, Assessment::Working, &change.summary));
-            by_subject.entry(subject).or_default().push((action, change));
+            by_subject
+                .entry(subject)
+                .or_default()
+                .push((action, change));
         }
         // A failure stands until its retry has succeeded.
-        let is_retried =
-            |finding: &&Finding| finding.state == State::Failed && by_subject.contains_key(&finding.subject);
+        let is_retried = |finding: &&Finding| {
+            finding.state == State::Failed && by_subject.contains_key(&finding.subject)
+        };
         under_way.extend(last.findings.iter().filter(is_retried).cloned());
         if !by_subject.is_empty() {
             self.board.show(name, under_way);
         }
-        let subjects = by_subject.into_iter().map(|(subject, steps)| self.run_steps(subject, steps, executor, last));
+        let subjects = by_subject
+            .into_iter()
+            .map(|(subject, steps)| self.run_steps(subject, steps, executor, last));
         for (part, results) in join_all(subjects).await {
             for (action, result) in &results {
                 planner.executed(action, result);
@@ -175,21 +233,32 @@ impl Driver {
     ) -> (Pass, Vec<(A, Result<Outcome>)>) {
         let mut pass = Pass::default();
         let mut results = Vec::new();
-        let failed_before = last.findings.iter().any(|f| f.subject == subject && f.state == State::Failed);
+        let failed_before = last
+            .findings
+            .iter()
+            .any(|f| f.subject == subject && f.state == State::Failed);
         let mut outcome = Finding::new(&subject, Assessment::Working, "checking the result");
         for (action, change) in steps {
             if self.stop.is_cancelled() {
                 break;
             }
-            let Change { summary, reason, .. } = &change;
-            let earlier = last.attempted.iter().find(|attempt| attempt.subject == subject && attempt.change == change);
+            let Change {
+                summary, reason, ..
+            } = &change;
+            let earlier = last
+                .attempted
+                .iter()
+                .find(|attempt| attempt.subject == subject && attempt.change == change);
             let repeated = earlier.is_some();
             if !repeated {
                 info!("{subject}: {summary} ({reason})");
             }
             let result = self.execute(&action, executor).await;
             let is_news = match &result {
-                Ok(ended) => failed_before || earlier.is_none_or(|attempt| attempt.outcome.as_ref() != Some(ended)),
+                Ok(ended) => {
+                    failed_before
+                        || earlier.is_none_or(|attempt| attempt.outcome.as_ref() != Some(ended))
+                }
                 Err(error) => {
                     let failed = Assessment::Failed(action.remedy());
                     outcome = Finding::new(&subject, failed, format!("to {summary}: {error:#}"));
@@ -202,7 +271,11 @@ impl Driver {
                 }
                 self.board.announce(Deed::of(&subject, &change, &result));
             }
-            pass.attempted.push(Attempt { subject: subject.clone(), change, outcome: result.as_ref().ok().cloned() });
+            pass.attempted.push(Attempt {
+                subject: subject.clone(),
+                change,
+                outcome: result.as_ref().ok().cloned(),
+            });
             pass.progressed |= result.is_ok() && !repeated;
             pass.setback |= result.is_err() || (repeated && !failed_before);
             let has_failed = result.is_err();
@@ -236,7 +309,10 @@ pub async fn preview<P: Planner>(name: &str, planner: &mut P) -> Report {
     }
 }
 
-async fn observe<P: Planner>(name: &str, planner: &mut P) -> Result<Plan<P::Action, P::Condition>, Finding> {
+async fn observe<P: Planner>(
+    name: &str,
+    planner: &mut P,
+) -> Result<Plan<P::Action, P::Condition>, Finding> {
     let started = Instant::now();
     let plan = within(P::DEADLINE, surviving_panic(Box::pin(planner.plan()))).await;
     debug!("{name}: planned in {:?}", started.elapsed());
@@ -244,14 +320,25 @@ async fn observe<P: Planner>(name: &str, planner: &mut P) -> Result<Plan<P::Acti
 }
 
 async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
-    timeout(limit, work).await.map_err(|_| anyhow!("no result within {}", humantime::format_duration(limit)))?
+    timeout(limit, work)
+        .await
+        .map_err(|_| anyhow!("no result within {}", humantime::format_duration(limit)))?
 }
 
 pub async fn surviving_panic<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    AssertUnwindSafe(work).catch_unwind().await.map_err(|panic| {
-        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        anyhow!("internal error; please report this panic: {}", message.unwrap_or_default())
-    })?
+    AssertUnwindSafe(work)
+        .catch_unwind()
+        .await
+        .map_err(|panic| {
+            let message = panic
+                .downcast_ref::<String>()
+                .map(String::as_str)
+                .or(panic.downcast_ref::<&str>().copied());
+            anyhow!(
+                "internal error; please report this panic: {}",
+                message.unwrap_or_default()
+            )
+        })?
 }
 
 #[cfg(test)]

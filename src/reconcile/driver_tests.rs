@@ -23,7 +23,11 @@ impl Action for &'static str {
     }
 
     fn patience(&self) -> Patience {
-        if *self == "mkfs" { Patience::ToTheEnd } else { Patience::Unlimited }
+        if *self == "mkfs" {
+            Patience::ToTheEnd
+        } else {
+            Patience::Unlimited
+        }
     }
 }
 
@@ -39,8 +43,17 @@ impl Planner for World {
 
     async fn plan(&mut self) -> Result<Plan<&'static str, String>> {
         *self.passes.lock().unwrap() += 1;
-        let actions = self.jobs.lock().unwrap().iter().map(|job| (job.to_string(), *job)).collect();
-        Ok(Plan { actions, ..Plan::default() })
+        let actions = self
+            .jobs
+            .lock()
+            .unwrap()
+            .iter()
+            .map(|job| (job.to_string(), *job))
+            .collect();
+        Ok(Plan {
+            actions,
+            ..Plan::default()
+        })
     }
 }
 
@@ -54,7 +67,9 @@ impl Executor<&'static str> for World {
                 bail!("no luck")
             }
             "panics" => panic!("on purpose"),
-            "warns twice" if self.runs.lock().unwrap().len() <= 2 => return Ok(Outcome::Warning("no luck".to_owned())),
+            "warns twice" if self.runs.lock().unwrap().len() <= 2 => {
+                return Ok(Outcome::Warning("no luck".to_owned()));
+            }
             "never sticks" => return Ok(Outcome::Done),
             "mkfs" | "fsck" => sleep(Duration::from_secs(500)).await,
             _ => {}
@@ -68,9 +83,16 @@ impl Executor<&'static str> for World {
 async fn drive(jobs: &[&'static str], seconds: u64) -> (World, Vec<Finding>) {
     let world = World::default();
     world.jobs.lock().unwrap().extend(jobs);
-    let driver =
-        Driver { board: Board::default(), sync_interval: Duration::from_secs(60), stop: CancellationToken::new() };
-    let task = tokio::spawn(driver.clone().run("test".into(), world.clone(), world.clone()));
+    let driver = Driver {
+        board: Board::default(),
+        sync_interval: Duration::from_secs(60),
+        stop: CancellationToken::new(),
+    };
+    let task = tokio::spawn(
+        driver
+            .clone()
+            .run("test".into(), world.clone(), world.clone()),
+    );
     sleep(Duration::from_secs(seconds)).await;
     let findings = driver.board.findings();
     driver.stop.cancel();
@@ -94,7 +116,12 @@ async fn a_failure_or_panic_holds_up_no_other_subject() {
 
 #[tokio::test(start_paused = true)]
 async fn a_failure_stays_in_sight_while_it_is_retried() {
-    let states: Vec<_> = drive(&["fails slowly"], 90).await.1.iter().map(|finding| finding.state).collect();
+    let states: Vec<_> = drive(&["fails slowly"], 90)
+        .await
+        .1
+        .iter()
+        .map(|finding| finding.state)
+        .collect();
     assert_eq!(states, [State::Working, State::Failed]);
 }
 
@@ -108,15 +135,21 @@ async fn retries_within_seconds_but_never_spins() {
 
 #[tokio::test(start_paused = true)]
 async fn stopping_waits_for_a_mkfs_and_for_nothing_else() {
-    assert_eq!(*drive(&["fsck", "mkfs"], 1).await.0.jobs.lock().unwrap(), ["fsck"]);
+    assert_eq!(
+        *drive(&["fsck", "mkfs"], 1).await.0.jobs.lock().unwrap(),
+        ["fsck"]
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_repeated_action_is_recorded_again_when_it_ends_differently() {
     let world = World::default();
     world.jobs.lock().unwrap().push("warns twice");
-    let driver =
-        Driver { board: Board::default(), sync_interval: Duration::from_secs(60), stop: CancellationToken::new() };
+    let driver = Driver {
+        board: Board::default(),
+        sync_interval: Duration::from_secs(60),
+        stop: CancellationToken::new(),
+    };
     let mut deeds = driver.board.deeds();
     tokio::spawn(driver.clone().run("test".into(), world.clone(), world));
     sleep(Duration::from_secs(30)).await;

@@ -20,10 +20,16 @@ impl Metric {
                 "etcd",
                 "How many more voters can fail with the quorum kept; negative without one.",
             ),
-            Self::QuotaUse => {
-                ("kubeboot_etcd_quota_used_ratio", "etcd", "The size of this member's database against its quota.")
-            }
-            Self::VolumeUse => ("kubeboot_etcd_volume_used_ratio", "etcd", "How full this member's volume is."),
+            Self::QuotaUse => (
+                "kubeboot_etcd_quota_used_ratio",
+                "etcd",
+                "The size of this member's database against its quota.",
+            ),
+            Self::VolumeUse => (
+                "kubeboot_etcd_volume_used_ratio",
+                "etcd",
+                "How full this member's volume is.",
+            ),
             Self::BackupTime => (
                 "kubeboot_backup_newest_timestamp_seconds",
                 "etcd",
@@ -39,9 +45,11 @@ impl Metric {
                 "certificate",
                 "When a certificate that etcd or its clients use expires.",
             ),
-            Self::AddonDrift => {
-                ("kubeboot_addon_drifted", "addon", "1 while an addon's objects differ from its manifest.")
-            }
+            Self::AddonDrift => (
+                "kubeboot_addon_drifted",
+                "addon",
+                "1 while an addon's objects differ from its manifest.",
+            ),
         }
     }
 }

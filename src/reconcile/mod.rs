@@ -66,7 +66,12 @@ pub fn publish<T: PartialEq>(sender: &tokio::sync::watch::Sender<T>, value: T) {
 pub async fn reached(time: Option<jiff::Timestamp>) {
     match time {
         Some(time) => {
-            tokio::time::sleep(time.duration_since(jiff::Timestamp::now()).try_into().unwrap_or_default()).await
+            tokio::time::sleep(
+                time.duration_since(jiff::Timestamp::now())
+                    .try_into()
+                    .unwrap_or_default(),
+            )
+            .await
         }
         None => std::future::pending().await,
     }

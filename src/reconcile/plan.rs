@@ -18,7 +18,11 @@ pub struct Plan<A, C> {
 
 impl<A, C> Default for Plan<A, C> {
     fn default() -> Self {
-        Self { actions: Vec::new(), conditions: Vec::new(), gauges: Vec::new() }
+        Self {
+            actions: Vec::new(),
+            conditions: Vec::new(),
+            gauges: Vec::new(),
+        }
     }
 }
 
@@ -32,12 +36,19 @@ impl<A, C> Plan<A, C> {
     }
 
     pub fn measure(&mut self, metric: Metric, label: impl ToString, value: f64) {
-        self.gauges.push(Gauge { metric, label: label.to_string(), value });
+        self.gauges.push(Gauge {
+            metric,
+            label: label.to_string(),
+            value,
+        });
     }
 
     /// A plan with one condition and nothing to do.
     pub fn noting(subject: impl Into<String>, condition: C) -> Self {
-        Self { conditions: vec![(subject.into(), condition)], ..Self::default() }
+        Self {
+            conditions: vec![(subject.into(), condition)],
+            ..Self::default()
+        }
     }
 }
 
@@ -87,20 +98,40 @@ pub struct Change {
 }
 
 impl Change {
-    pub fn new(action: &'static str, summary: impl Into<String>, reason: impl Into<String>) -> Self {
-        Self { action, summary: summary.into(), reason: reason.into(), diff: None, then: None }
+    pub fn new(
+        action: &'static str,
+        summary: impl Into<String>,
+        reason: impl Into<String>,
+    ) -> Self {
+        Self {
+            action,
+            summary: summary.into(),
+            reason: reason.into(),
+            diff: None,
+            then: None,
+        }
     }
 
     pub fn with_diff(self, diff: String) -> Self {
-        Self { diff: Some(diff), ..self }
+        Self {
+            diff: Some(diff),
+            ..self
+        }
     }
 
     pub fn then(self, next: impl Into<String>) -> Self {
-        Self { then: Some(next.into()), ..self }
+        Self {
+            then: Some(next.into()),
+            ..self
+        }
     }
 }
 
 /// A unified diff of two texts.
 pub fn diff(old: &str, new: &str) -> String {
-    similar::TextDiff::from_lines(old, new).unified_diff().context_radius(2).missing_newline_hint(false).to_string()
+    similar::TextDiff::from_lines(old, new)
+        .unified_diff()
+        .context_radius(2)
+        .missing_newline_hint(false)
+        .to_string()
 }

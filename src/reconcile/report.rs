@@ -47,12 +47,19 @@ impl Report {
         };
         Self {
             actions: plan.actions.iter().map(planned).collect(),
-            conditions: plan.conditions.iter().map(|(subject, condition)| Finding::of(subject, condition)).collect(),
+            conditions: plan
+                .conditions
+                .iter()
+                .map(|(subject, condition)| Finding::of(subject, condition))
+                .collect(),
         }
     }
 
     pub fn from_findings(conditions: Vec<Finding>) -> Self {
-        Self { actions: Vec::new(), conditions }
+        Self {
+            actions: Vec::new(),
+            conditions,
+        }
     }
 
     pub fn append(&mut self, other: Self) {
@@ -62,21 +69,37 @@ impl Report {
 
     /// What keeps the node from converging, in one line.
     pub fn open_points(&self) -> String {
-        let pending = self
-            .actions
+        let pending = self.actions.iter().map(|planned| {
+            format!(
+                "{}: the agent has yet to {}",
+                planned.subject, planned.change.summary
+            )
+        });
+        let open = self
+            .conditions
             .iter()
-            .map(|planned| format!("{}: the agent has yet to {}", planned.subject, planned.change.summary));
-        let open = self.conditions.iter().filter(|finding| !finding.state.is_settled());
+            .filter(|finding| !finding.state.is_settled());
         let points: Vec<_> = pending
-            .chain(open.map(|finding| format!("{}: {}: {}", finding.subject, finding.state, finding.detail)))
+            .chain(open.map(|finding| {
+                format!("{}: {}: {}", finding.subject, finding.state, finding.detail)
+            }))
             .collect();
-        if points.is_empty() { "its settings call for none".to_owned() } else { points.join("; ") }
+        if points.is_empty() {
+            "its settings call for none".to_owned()
+        } else {
+            points.join("; ")
+        }
     }
 
     /// Known pending work outranks an unknown.
     pub fn verdict(&self) -> Verdict {
-        let open: Vec<_> = self.conditions.iter().filter(|finding| !finding.state.is_settled()).collect();
-        let is_work = |finding: &&Finding| finding.state != State::Unknown && !finding.is_consequence;
+        let open: Vec<_> = self
+            .conditions
+            .iter()
+            .filter(|finding| !finding.state.is_settled())
+            .collect();
+        let is_work =
+            |finding: &&Finding| finding.state != State::Unknown && !finding.is_consequence;
         if !self.actions.is_empty() || open.iter().any(is_work) {
             Verdict::Pending
         } else if open.iter().any(|finding| finding.state == State::Unknown) {
@@ -94,12 +117,25 @@ impl Report {
 
     /// The conditions, a line each.
     pub fn table(&self) -> String {
-        let width = self.conditions.iter().map(|finding| finding.subject.len()).fold("SUBJECT".len(), usize::max);
+        let width = self
+            .conditions
+            .iter()
+            .map(|finding| finding.subject.len())
+            .fold("SUBJECT".len(), usize::max);
         let mut table = format!("{:width$}  {:7}  DETAIL\n", "SUBJECT", "STATE");
         for finding in &self.conditions {
-            let Finding { subject, state, detail, .. } = finding;
+            let Finding {
+                subject,
+                state,
+                detail,
+                ..
+            } = finding;
             table += &format!("{subject:width$}  {state:7}  {detail}\n");
-            table.extend(finding.remedy().map(|remedy| format!("{:width$}  {:7}  {remedy}\n", "", "")));
+            table.extend(
+                finding
+                    .remedy()
+                    .map(|remedy| format!("{:width$}  {:7}  {remedy}\n", "", "")),
+            );
         }
         table
     }
@@ -117,7 +153,11 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         for PlannedChange { subject, change } in &self.actions {
-            writeln!(f, "{subject}: {}\n    why:  {}", change.summary, change.reason)?;
+            writeln!(
+                f,
+                "{subject}: {}\n    why:  {}",
+                change.summary, change.reason
+            )?;
             if let Some(next) = &change.then {
                 writeln!(f, "    then: {next}")?;
             }
@@ -131,7 +171,10 @@ impl fmt::Display for Report {
         }
         match (self.verdict(), self.actions.len()) {
             (Verdict::Converged, _) => write!(f, "No changes: the node is converged."),
-            (Verdict::Unknown, _) => write!(f, "No changes are known, but not everything could be checked."),
+            (Verdict::Unknown, _) => write!(
+                f,
+                "No changes are known, but not everything could be checked."
+            ),
             (Verdict::Pending, 0) => write!(f, "Not converged: see the table for what is awaited."),
             (Verdict::Pending, 1) => write!(f, "1 change is pending."),
             (Verdict::Pending, count) => write!(f, "{count} changes are pending."),

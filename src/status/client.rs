@@ -21,15 +21,26 @@ const BODY_LIMIT: usize = 16 << 20;
 
 pub async fn fetch(mut address: SocketAddr) -> Result<Status> {
     if address.ip().is_unspecified() {
-        address.set_ip(if address.is_ipv4() { IpAddr::from(Ipv4Addr::LOCALHOST) } else { Ipv6Addr::LOCALHOST.into() });
+        address.set_ip(if address.is_ipv4() {
+            IpAddr::from(Ipv4Addr::LOCALHOST)
+        } else {
+            Ipv6Addr::LOCALHOST.into()
+        });
     }
     let exchange = async {
-        let request = Request::get("/status").header(HOST, address.to_string()).body(Full::default())?;
+        let request = Request::get("/status")
+            .header(HOST, address.to_string())
+            .body(Full::default())?;
         http::send(TcpStream::connect(address).await?, request, BODY_LIMIT).await
     };
-    let body = timeout(PATIENCE, exchange).await.ok().context("it hangs").flatten();
-    let body =
-        body.map_err(|error| anyhow!("no agent answers at {address} ({error}); `kubeboot plan` works without one"))?;
+    let body = timeout(PATIENCE, exchange)
+        .await
+        .ok()
+        .context("it hangs")
+        .flatten();
+    let body = body.map_err(|error| {
+        anyhow!("no agent answers at {address} ({error}); `kubeboot plan` works without one")
+    })?;
     let foreign = || format!("the answer from {address} is not kubeboot's");
     let Versioned { format_version } = serde_json::from_slice(&body).with_context(foreign)?;
     check_format_version("the agent's status", format_version, FORMAT_VERSION)?;

@@ -47,12 +47,18 @@ pub struct Monitor {
 
 /// A node serves without its backups, and a store that is down must not take every master out of a load balancer.
 fn bears_on_readiness(subject: &str) -> bool {
-    !["backup/", "maintenance/"].iter().any(|prefix| subject.starts_with(prefix))
+    !["backup/", "maintenance/"]
+        .iter()
+        .any(|prefix| subject.starts_with(prefix))
 }
 
 impl Monitor {
     pub fn new(board: Board, cloud_calls: CallTally) -> Self {
-        Self { board, cloud_calls, has_been_ready: Arc::default() }
+        Self {
+            board,
+            cloud_calls,
+            has_been_ready: Arc::default(),
+        }
     }
 
     /// What keeps the node from being ready. Once it has been, routine work such as a renewal no longer counts.
@@ -75,7 +81,8 @@ impl Monitor {
                 .filter(|finding| is_open(finding) && bears_on_readiness(&finding.subject))
                 .collect();
             if findings.is_empty() {
-                busy.filter(|finding| bears_on_readiness(&finding.subject)).collect()
+                busy.filter(|finding| bears_on_readiness(&finding.subject))
+                    .collect()
             } else {
                 findings
             }
@@ -85,7 +92,8 @@ impl Monitor {
         if found.is_empty() && !has_been_ready {
             tokio::time::sleep(HANDOVER).await;
             found = open();
-            self.has_been_ready.fetch_or(found.is_empty(), Ordering::Relaxed);
+            self.has_been_ready
+                .fetch_or(found.is_empty(), Ordering::Relaxed);
         }
         found
     }
@@ -94,14 +102,24 @@ impl Monitor {
         let (unready, stalled) = (self.unready().await, self.board.stalled());
         let mut dated = self.board.dated_findings();
         if dated.iter().all(|(finding, _)| finding.state.is_settled()) {
-            dated.extend(unready.into_iter().map(|finding| (finding, Timestamp::now())));
+            dated.extend(
+                unready
+                    .into_iter()
+                    .map(|finding| (finding, Timestamp::now())),
+            );
         }
         dated.sort_by_key(|(finding, _)| (place(&finding.subject), finding.subject.clone()));
-        let result = match Report::from_findings(dated.iter().map(|(finding, _)| finding.clone()).collect()).verdict() {
-            Verdict::Converged if !stalled.is_empty() => Verdict::Unknown,
-            verdict => verdict,
-        };
-        let conditions = dated.into_iter().map(|(finding, since)| DatedFinding { finding, since }).collect();
+        let result =
+            match Report::from_findings(dated.iter().map(|(finding, _)| finding.clone()).collect())
+                .verdict()
+            {
+                Verdict::Converged if !stalled.is_empty() => Verdict::Unknown,
+                verdict => verdict,
+            };
+        let conditions = dated
+            .into_iter()
+            .map(|(finding, since)| DatedFinding { finding, since })
+            .collect();
         Status {
             format_version: FORMAT_VERSION,
             version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -114,6 +132,19 @@ impl Monitor {
 
 /// Causes come before their effects.
 pub(super) fn place(subject: &str) -> usize {
-    let order = ["identity", "volume", "kubelet", "pki", "dns", "etcd", "maintenance", "backup", "node"];
-    order.iter().position(|prefix| subject.starts_with(prefix)).unwrap_or(order.len())
+    let order = [
+        "identity",
+        "volume",
+        "kubelet",
+        "pki",
+        "dns",
+        "etcd",
+        "maintenance",
+        "backup",
+        "node",
+    ];
+    order
+        .iter()
+        .position(|prefix| subject.starts_with(prefix))
+        .unwrap_or(order.len())
 }

@@ -39,35 +39,67 @@ struct Notice {
 }
 
 impl Notice {
-    fn of_deed(Deed { time, subject, action, summary, reason, error, ending }: Deed) -> Option<Self> {
-        let capitalised = action
-            .split('-')
-            .flat_map(|word| word.chars().enumerate().map(|(at, c)| if at == 0 { c.to_ascii_uppercase() } else { c }));
+    fn of_deed(
+        Deed {
+            time,
+            subject,
+            action,
+            summary,
+            reason,
+            error,
+            ending,
+        }: Deed,
+    ) -> Option<Self> {
+        let capitalised = action.split('-').flat_map(|word| {
+            word.chars()
+                .enumerate()
+                .map(|(at, c)| if at == 0 { c.to_ascii_uppercase() } else { c })
+        });
         let (suffix, message) = match (&error, ending) {
-            (Some(error), Some(Ending::Warned)) => {
-                ("Warned", format!("{subject}: failed to {summary}, and went on: {error}"))
-            }
+            (Some(error), Some(Ending::Warned)) => (
+                "Warned",
+                format!("{subject}: failed to {summary}, and went on: {error}"),
+            ),
             (Some(error), _) => ("Failed", format!("{subject}: failed to {summary}: {error}")),
             (None, _) if MINOR.contains(&action.as_str()) => return None,
-            (None, Some(Ending::Running)) => {
-                ("Running", format!("{subject}: began to {summary} ({reason}), and left it running"))
-            }
+            (None, Some(Ending::Running)) => (
+                "Running",
+                format!("{subject}: began to {summary} ({reason}), and left it running"),
+            ),
             (None, _) => ("", format!("{subject}: {summary} ({reason})")),
         };
-        Some(Self { time, reason: String::from_iter(capitalised) + suffix, message, is_warning: error.is_some() })
+        Some(Self {
+            time,
+            reason: String::from_iter(capitalised) + suffix,
+            message,
+            is_warning: error.is_some(),
+        })
     }
 
     fn of_block((finding, time): (Finding, Timestamp)) -> Option<Self> {
-        let Finding { subject, detail, .. } = &finding;
+        let Finding {
+            subject, detail, ..
+        } = &finding;
         let remedy = finding.remedy().map(str::to_owned);
-        let message = join([format!("{subject}: {detail}")].into_iter().chain(remedy), "; ");
-        Some(Self { time, reason: "Blocked".to_owned(), message, is_warning: true })
+        let message = join(
+            [format!("{subject}: {detail}")].into_iter().chain(remedy),
+            "; ",
+        );
+        Some(Self {
+            time,
+            reason: "Blocked".to_owned(),
+            message,
+            is_warning: true,
+        })
     }
 }
 
 impl Recorder {
     pub fn new(board: &Board) -> Self {
-        Self { deeds: board.deeds(), blocks: board.blocks() }
+        Self {
+            deeds: board.deeds(),
+            blocks: board.blocks(),
+        }
     }
 
     /// What happens before there is an API server, or a role that allows Events, is sent once there is one.
@@ -84,17 +116,26 @@ impl Recorder {
                 Err(RecvError::Closed) => return,
             };
             let mut pause = RETRY.0;
-            while let Err(error) =
-                timeout(PATIENCE, post(&api, &node_names, &mut node, &notice)).await.context("no answer").flatten()
+            while let Err(error) = timeout(PATIENCE, post(&api, &node_names, &mut node, &notice))
+                .await
+                .context("no answer")
+                .flatten()
             {
                 match error.downcast_ref() {
                     Some(kube::Error::Api(status)) if [401, 403].contains(&status.code) => {
                         if !std::mem::replace(&mut was_refused, true) {
-                            warn!("Events wait for the permission to create events: {}", status.message);
+                            warn!(
+                                "Events wait for the permission to create events: {}",
+                                status.message
+                            );
                         }
                     }
                     // An API server that is starting has no namespaces yet.
-                    Some(kube::Error::Api(status)) if status.code < 500 && ![404, 429].contains(&status.code) => break,
+                    Some(kube::Error::Api(status))
+                        if status.code < 500 && ![404, 429].contains(&status.code) =>
+                    {
+                        break;
+                    }
                     _ => debug!("an Event has to wait: {error:#}"),
                 }
                 sleep(pause).await;
@@ -104,15 +145,33 @@ impl Recorder {
     }
 }
 
-async fn post(api: &ApiAccess, names: &[String], node: &mut Option<String>, notice: &Notice) -> Result<()> {
+async fn post(
+    api: &ApiAccess,
+    names: &[String],
+    node: &mut Option<String>,
+    notice: &Notice,
+) -> Result<()> {
     let client = api.connect().await?.client;
     for name in names.iter().filter(|_| names.len() > 1) {
-        if node.is_none() && Api::<Node>::all(client.clone()).get_metadata(name).await.is_ok() {
+        if node.is_none()
+            && Api::<Node>::all(client.clone())
+                .get_metadata(name)
+                .await
+                .is_ok()
+        {
             *node = Some(name.clone());
         }
     }
-    let node = node.as_ref().or(names.first()).context("the node has no name")?;
-    let Notice { time, reason, message, is_warning } = notice;
+    let node = node
+        .as_ref()
+        .or(names.first())
+        .context("the node has no name")?;
+    let Notice {
+        time,
+        reason,
+        message,
+        is_warning,
+    } = notice;
     let when = time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
     let event: Event = serde_json::from_value(json!({
         // Named by its time, so that a retry after a lost reply makes no second one.
@@ -127,7 +186,9 @@ async fn post(api: &ApiAccess, names: &[String], node: &mut Option<String>, noti
         "lastTimestamp": when,
         "count": 1,
     }))?;
-    Api::namespaced(client, "default").create(&PostParams::default(), &event).await?;
+    Api::namespaced(client, "default")
+        .create(&PostParams::default(), &event)
+        .await?;
     Ok(())
 }
 
@@ -139,13 +200,37 @@ mod tests {
     #[test]
     fn an_event_says_how_the_action_ended() {
         let event = |action, result: Result<Outcome>| {
-            let notice = Notice::of_deed(Deed::of("x", &Change::new(action, "do it", "it is due"), &result))?;
-            Some(format!("{} {}", notice.reason, if notice.is_warning { "Warning" } else { "Normal" }))
+            let notice = Notice::of_deed(Deed::of(
+                "x",
+                &Change::new(action, "do it", "it is due"),
+                &result,
+            ))?;
+            Some(format!(
+                "{} {}",
+                notice.reason,
+                if notice.is_warning {
+                    "Warning"
+                } else {
+                    "Normal"
+                }
+            ))
         };
-        assert_eq!(event("add-learner", Ok(Outcome::Done)).unwrap(), "AddLearner Normal");
-        assert_eq!(event("install", Ok(Outcome::Running)).unwrap(), "InstallRunning Normal");
-        assert_eq!(event("backup", Ok(Outcome::Warning("no room".into()))).unwrap(), "BackupWarned Warning");
-        assert_eq!(event("backup", Err(anyhow::anyhow!("no room"))).unwrap(), "BackupFailed Warning");
+        assert_eq!(
+            event("add-learner", Ok(Outcome::Done)).unwrap(),
+            "AddLearner Normal"
+        );
+        assert_eq!(
+            event("install", Ok(Outcome::Running)).unwrap(),
+            "InstallRunning Normal"
+        );
+        assert_eq!(
+            event("backup", Ok(Outcome::Warning("no room".into()))).unwrap(),
+            "BackupWarned Warning"
+        );
+        assert_eq!(
+            event("backup", Err(anyhow::anyhow!("no room"))).unwrap(),
+            "BackupFailed Warning"
+        );
         assert_eq!(event("backup", Ok(Outcome::Running)), None);
     }
 }

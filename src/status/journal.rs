@@ -32,7 +32,11 @@ pub fn append(writer: &HostWriter, deed: Deed) -> Result<()> {
     let [older, current] = FILES.map(|name| directory.join(name));
     // The agent and an operator's command may both write.
     let _lock = writer.lock_directory(&directory)?;
-    if writer.host().metadata(&current)?.is_some_and(|file| file.len() >= FILE_LIMIT) {
+    if writer
+        .host()
+        .metadata(&current)?
+        .is_some_and(|file| file.len() >= FILE_LIMIT)
+    {
         writer.remove(&older)?;
         writer.rename(&current, FILES[0])?;
     }
@@ -40,7 +44,14 @@ pub fn append(writer: &HostWriter, deed: Deed) -> Result<()> {
     file.seek(SeekFrom::End(0))?;
     // The newline comes first, so that a line cut short by a crash does not spoil the next.
     Ok(file.write_all(
-        format!("\n{}", serde_json::to_string(&Line { format_version: FORMAT_VERSION, deed })?).as_bytes(),
+        format!(
+            "\n{}",
+            serde_json::to_string(&Line {
+                format_version: FORMAT_VERSION,
+                deed
+            })?
+        )
+        .as_bytes(),
     )?)
 }
 
@@ -50,8 +61,14 @@ pub fn read(host: &Host) -> Result<Vec<Deed>> {
     for path in FILES.map(|name| HostPath::new(DIRECTORY).join(name)) {
         let bytes = host.read_up_to(&path, 8 * FILE_LIMIT)?.unwrap_or_default();
         for line in bytes.split(|byte| *byte == b'\n') {
-            let Ok(Versioned { format_version }) = serde_json::from_slice(line) else { continue };
-            match check_format_version(format_args!("a line of {path}"), format_version, FORMAT_VERSION) {
+            let Ok(Versioned { format_version }) = serde_json::from_slice(line) else {
+                continue;
+            };
+            match check_format_version(
+                format_args!("a line of {path}"),
+                format_version,
+                FORMAT_VERSION,
+            ) {
                 Ok(()) => deeds.extend(serde_json::from_slice::<Deed>(line)),
                 Err(error) => refusal = Some(error),
             }
@@ -98,10 +115,18 @@ mod tests {
         let writer = HostWriter::new(Host::new(root.path(), false).unwrap());
         let change = Change::new("backup", "take a backup", "one is due");
         let warning = Outcome::Warning("no room".to_owned());
-        for result in [Ok(Outcome::Done), Ok(warning), Ok(Outcome::Running), Err(anyhow::anyhow!("no room"))] {
+        for result in [
+            Ok(Outcome::Done),
+            Ok(warning),
+            Ok(Outcome::Running),
+            Err(anyhow::anyhow!("no room")),
+        ] {
             append(&writer, Deed::of("backup/main", &change, &result)).unwrap();
         }
-        let lines = read(writer.host()).unwrap().into_iter().map(|deed| format!("{}: {deed}", deed.outcome()));
+        let lines = read(writer.host())
+            .unwrap()
+            .into_iter()
+            .map(|deed| format!("{}: {deed}", deed.outcome()));
         assert_eq!(
             Vec::from_iter(lines),
             [
@@ -117,13 +142,25 @@ mod tests {
     fn it_stays_bounded_and_survives_a_torn_line() {
         let root = tempfile::tempdir().unwrap();
         let writer = HostWriter::new(Host::new(root.path(), false).unwrap());
-        let deed = |number: usize| Deed::new("x", &Change::new("write", number.to_string(), "y".repeat(100_000)), None);
+        let deed = |number: usize| {
+            Deed::new(
+                "x",
+                &Change::new("write", number.to_string(), "y".repeat(100_000)),
+                None,
+            )
+        };
         (0..40).for_each(|number| append(&writer, deed(number)).unwrap());
-        let mut file = writer.open_private(&HostPath::new(DIRECTORY).join(FILES[1])).unwrap();
+        let mut file = writer
+            .open_private(&HostPath::new(DIRECTORY).join(FILES[1]))
+            .unwrap();
         file.seek(SeekFrom::End(0)).unwrap();
         file.write_all(b"\n{\"time\":").unwrap();
         append(&writer, deed(40)).unwrap();
-        let kept: Vec<usize> = read(writer.host()).unwrap().iter().map(|deed| deed.summary.parse().unwrap()).collect();
+        let kept: Vec<usize> = read(writer.host())
+            .unwrap()
+            .iter()
+            .map(|deed| deed.summary.parse().unwrap())
+            .collect();
         assert_eq!(kept, Vec::from_iter(22..=40));
     }
 }

@@ -54,20 +54,40 @@ impl StatusServer {
     }
 }
 
-async fn respond(request: Request<Incoming>, monitor: &Monitor) -> Result<Response<Full<Bytes>>, Infallible> {
+async fn respond(
+    request: Request<Incoming>,
+    monitor: &Monitor,
+) -> Result<Response<Full<Bytes>>, Infallible> {
     let verdict = |problems: Vec<String>| match problems.is_empty() {
         true => (StatusCode::OK, TEXT, "ok\n".to_owned()),
-        false => (StatusCode::SERVICE_UNAVAILABLE, TEXT, join(problems, "\n") + "\n"),
+        false => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            TEXT,
+            join(problems, "\n") + "\n",
+        ),
     };
     let document = |kind, body: Result<String>| match body {
         Ok(body) => (StatusCode::OK, kind, body),
-        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, TEXT, format!("{error:#}\n")),
+        Err(error) => (
+            StatusCode::INTERNAL_SERVER_ERROR,
+            TEXT,
+            format!("{error:#}\n"),
+        ),
     };
     let (status, kind, body) = match request.uri().path() {
-        _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
-            (StatusCode::METHOD_NOT_ALLOWED, TEXT, "this endpoint is read-only\n".to_owned())
-        }
-        "/healthz" => verdict(monitor.board.stalled().iter().map(|name| format!("{name}: stalled")).collect()),
+        _ if ![Method::GET, Method::HEAD].contains(request.method()) => (
+            StatusCode::METHOD_NOT_ALLOWED,
+            TEXT,
+            "this endpoint is read-only\n".to_owned(),
+        ),
+        "/healthz" => verdict(
+            monitor
+                .board
+                .stalled()
+                .iter()
+                .map(|name| format!("{name}: stalled"))
+                .collect(),
+        ),
         "/readyz" => verdict(
             monitor
                 .unready()
@@ -77,11 +97,20 @@ async fn respond(request: Request<Incoming>, monitor: &Monitor) -> Result<Respon
                 .collect(),
         ),
         "/metrics" => document("text/plain; version=0.0.4", metrics::render(monitor)),
-        "/status" => document("application/json", serde_json::to_string(&monitor.status().await).map_err(Into::into)),
-        _ => (StatusCode::NOT_FOUND, TEXT, "try /healthz, /readyz, /metrics or /status\n".to_owned()),
+        "/status" => document(
+            "application/json",
+            serde_json::to_string(&monitor.status().await).map_err(Into::into),
+        ),
+        _ => (
+            StatusCode::NOT_FOUND,
+            TEXT,
+            "try /healthz, /readyz, /metrics or /status\n".to_owned(),
+        ),
     };
     let mut response = Response::new(body.into());
     *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static(kind));
     Ok(response)
 }

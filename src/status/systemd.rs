@@ -24,19 +24,30 @@ pub async fn notify(monitor: Monitor) {
         let line = status_line(&stalled, monitor.board.findings());
         let watchdog = stalled.is_empty().then_some(NotifyState::Watchdog);
         sd_notify::notify(&Vec::from_iter(
-            [NotifyState::Ready, NotifyState::Status(&line)].into_iter().chain(watchdog),
+            [NotifyState::Ready, NotifyState::Status(&line)]
+                .into_iter()
+                .chain(watchdog),
         ))
         .ok();
-        tokio::join!(sleep(SPACING.min(beat)), async { timeout(beat, changed(&mut postings)).await.ok() });
+        tokio::join!(sleep(SPACING.min(beat)), async {
+            timeout(beat, changed(&mut postings)).await.ok()
+        });
     }
 }
 
 /// The first cause, not one of its effects.
 fn status_line(stalled: &[String], findings: Vec<Finding>) -> String {
-    let open = findings.into_iter().filter(|finding| !finding.state.is_settled());
-    match (stalled.first(), open.min_by_key(|finding| place(&finding.subject))) {
+    let open = findings
+        .into_iter()
+        .filter(|finding| !finding.state.is_settled());
+    match (
+        stalled.first(),
+        open.min_by_key(|finding| place(&finding.subject)),
+    ) {
         (Some(name), _) => format!("{name}: stalled"),
-        (None, Some(open)) => format!("{}: {}: {}", open.subject, open.state, open.detail).replace('\n', " "),
+        (None, Some(open)) => {
+            format!("{}: {}: {}", open.subject, open.state, open.detail).replace('\n', " ")
+        }
         (None, None) => "converged".to_owned(),
     }
 }
@@ -51,9 +62,16 @@ mod tests {
         let findings = vec![
             Finding::new("addons", Assessment::Waiting(None), "for the API server"),
             Finding::new("volume/events", Assessment::Ok, "mounted"),
-            Finding::new("volume/main", Assessment::blocked("look at it"), "it holds data"),
+            Finding::new(
+                "volume/main",
+                Assessment::blocked("look at it"),
+                "it holds data",
+            ),
         ];
-        assert_eq!(status_line(&[], findings.clone()), "volume/main: blocked: it holds data");
+        assert_eq!(
+            status_line(&[], findings.clone()),
+            "volume/main: blocked: it holds data"
+        );
         assert_eq!(status_line(&["dns".into()], findings), "dns: stalled");
     }
 }

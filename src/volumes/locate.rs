@@ -19,12 +19,18 @@ pub fn nvme_disks(host: &Host) -> Result<BTreeMap<String, HostPath>> {
     let sysfs = HostPath::new("/sys/block");
     let mut disks = BTreeMap::new();
     // Names such as nvme0c0n1 are hidden multipath legs.
-    for name in
-        host.list(&sysfs)?.unwrap_or_default().iter().filter(|name| name.starts_with("nvme") && !name.contains('c'))
+    for name in host
+        .list(&sysfs)?
+        .unwrap_or_default()
+        .iter()
+        .filter(|name| name.starts_with("nvme") && !name.contains('c'))
     {
         // A disk that is just being detached must not hide the others.
         if let Ok(Some(serial)) = host.read_text(&sysfs.join(name).join("device/serial")) {
-            disks.insert(serial.trim().replace('-', ""), HostPath::new("/dev").join(name));
+            disks.insert(
+                serial.trim().replace('-', ""),
+                HostPath::new("/dev").join(name),
+            );
         }
     }
     Ok(disks)
@@ -33,19 +39,28 @@ pub fn nvme_disks(host: &Host) -> Result<BTreeMap<String, HostPath>> {
 /// The letters that identify a device name: `/dev/sdf` and `/dev/xvdf` are one slot.
 pub fn slot(device_name: &str) -> &str {
     let name = device_name.trim_start_matches("/dev/");
-    name.strip_prefix("xvd").or(name.strip_prefix("sd")).unwrap_or(name)
+    name.strip_prefix("xvd")
+        .or(name.strip_prefix("sd"))
+        .unwrap_or(name)
 }
 
 fn xen_paths(device_name: Option<&str>) -> Vec<HostPath> {
-    let letters =
-        device_name.map(slot).filter(|letters| !letters.is_empty() && letters.chars().all(|c| c.is_ascii_lowercase()));
+    let letters = device_name
+        .map(slot)
+        .filter(|letters| !letters.is_empty() && letters.chars().all(|c| c.is_ascii_lowercase()));
     letters
         .iter()
-        .flat_map(|letters| ["xvd", "sd"].map(|stem| HostPath::new(&format!("/dev/{stem}{letters}"))))
+        .flat_map(|letters| {
+            ["xvd", "sd"].map(|stem| HostPath::new(&format!("/dev/{stem}{letters}")))
+        })
         .collect()
 }
 
-pub fn find_ebs_device(host: &Host, id: &VolumeId, device_name: Option<&str>) -> Result<Option<HostPath>> {
+pub fn find_ebs_device(
+    host: &Host,
+    id: &VolumeId,
+    device_name: Option<&str>,
+) -> Result<Option<HostPath>> {
     if let Some(path) = nvme_disks(host)?.remove(&serial(id)) {
         return Ok(host.exists(&path)?.then_some(path));
     }
@@ -60,6 +75,11 @@ pub fn find_ebs_device(host: &Host, id: &VolumeId, device_name: Option<&str>) ->
 
 /// What `find_ebs_device` looks for, in words.
 pub fn describe_search(id: &VolumeId, device_name: Option<&str>) -> String {
-    let names = xen_paths(device_name).into_iter().map(|path| path.to_string());
-    join(std::iter::once(format!("an NVMe disk with serial {}", serial(id))).chain(names), " or ")
+    let names = xen_paths(device_name)
+        .into_iter()
+        .map(|path| path.to_string());
+    join(
+        std::iter::once(format!("an NVMe disk with serial {}", serial(id))).chain(names),
+        " or ",
+    )
 }

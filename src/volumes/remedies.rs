@@ -8,7 +8,10 @@ pub fn format_command(id: &VolumeId, cluster: &DnsName) -> String {
 
 /// `text` as one word of a shell.
 pub fn quoted(text: &str) -> String {
-    if text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-:".contains(c)) {
+    if text
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "/._-:".contains(c))
+    {
         return text.to_owned();
     }
     format!("'{}'", text.replace('\'', r"'\''"))

@@ -2,7 +2,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use rcgen::{BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose};
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose,
+};
 use time::OffsetDateTime;
 
 use super::{Bundle, Fingerprint, belongs_to, key_in, new_key, parse};
@@ -31,24 +34,45 @@ impl Authority {
     pub fn parse(certificates: &str, key: &str) -> Result<Self> {
         let bundle = Bundle::parse(certificates)?;
         let (key, key_pem) = key_in(key)?;
-        let parsed = bundle.certificates.iter().filter_map(|der| Some((der, parse(der).ok()?)));
-        let own =
-            parsed.filter(|(_, found)| belongs_to(found, &key)).max_by_key(|(_, found)| found.validity().not_after);
+        let parsed = bundle
+            .certificates
+            .iter()
+            .filter_map(|der| Some((der, parse(der).ok()?)));
+        let own = parsed
+            .filter(|(_, found)| belongs_to(found, &key))
+            .max_by_key(|(_, found)| found.validity().not_after);
         let (der, found) = own.context("the key belongs to none of the certificates")?;
-        ensure!(found.is_ca() || found.version().0 == 0, "the certificate is not a CA's");
+        ensure!(
+            found.is_ca() || found.version().0 == 0,
+            "the certificate is not a CA's"
+        );
         let (fingerprint, certificate) = (Fingerprint::of(&found), der.clone());
-        let expires = Timestamp::from_second(found.validity().not_after.timestamp()).unwrap_or(Timestamp::MAX);
-        let starts = Timestamp::from_second(found.validity().not_before.timestamp()).unwrap_or(Timestamp::MIN);
+        let expires = Timestamp::from_second(found.validity().not_after.timestamp())
+            .unwrap_or(Timestamp::MAX);
+        let starts = Timestamp::from_second(found.validity().not_before.timestamp())
+            .unwrap_or(Timestamp::MIN);
         let is_self_signed = found.subject() == found.issuer();
-        Ok(Self { bundle, fingerprint, starts, expires, is_self_signed, key_pem, certificate })
+        Ok(Self {
+            bundle,
+            fingerprint,
+            starts,
+            expires,
+            is_self_signed,
+            key_pem,
+            certificate,
+        })
     }
 
     pub fn generate(now: Timestamp) -> Result<Self> {
-        let clock_lag = Duration::try_from(EARLIEST_TRUE_TIME.duration_since(now)).unwrap_or_default();
+        let clock_lag =
+            Duration::try_from(EARLIEST_TRUE_TIME.duration_since(now)).unwrap_or_default();
         let mut params = params("etcd-ca", now, CA_LIFETIME + clock_lag)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        params.key_usages =
-            vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign, KeyUsagePurpose::DigitalSignature];
+        params.key_usages = vec![
+            KeyUsagePurpose::KeyCertSign,
+            KeyUsagePurpose::CrlSign,
+            KeyUsagePurpose::DigitalSignature,
+        ];
         let key = new_key()?;
         Self::parse(&params.self_signed(&key)?.pem(), &key.serialize_pem())
     }
@@ -59,18 +83,29 @@ impl Authority {
     }
 
     pub(super) fn issuer(&self) -> Result<Issuer<'static, KeyPair>> {
-        Ok(Issuer::from_ca_cert_der(&self.certificate.as_slice().into(), key_in(&self.key_pem)?.0)?)
+        Ok(Issuer::from_ca_cert_der(
+            &self.certificate.as_slice().into(),
+            key_in(&self.key_pem)?.0,
+        )?)
     }
 }
 
 /// Marks the certificates that kubeboot issued, and so renews.
 pub(super) const OUR_UNIT: &str = "kubeboot";
 
-pub(super) fn params(common_name: &str, now: Timestamp, lifetime: Duration) -> Result<CertificateParams> {
+pub(super) fn params(
+    common_name: &str,
+    now: Timestamp,
+    lifetime: Duration,
+) -> Result<CertificateParams> {
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
-    params.distinguished_name.push(DnType::OrganizationalUnitName, OUR_UNIT);
-    params.distinguished_name.push(DnType::CommonName, common_name);
+    params
+        .distinguished_name
+        .push(DnType::OrganizationalUnitName, OUR_UNIT);
+    params
+        .distinguished_name
+        .push(DnType::CommonName, common_name);
     let now = OffsetDateTime::from_unix_timestamp(now.as_second())?;
     (params.not_before, params.not_after) = (now - CLOCK_SKEW, now + lifetime);
     // rcgen would derive it from the key, which a renewal may keep.

@@ -29,8 +29,12 @@ impl Validity {
         let chain = certificates_in(certificate)?;
         let leaf = parse(&chain[0])?;
         Ok(Self {
-            expires: Timestamp::from_second(leaf.validity().not_after.timestamp()).unwrap_or(Timestamp::MAX),
-            issued_by_kubeboot: leaf.subject().iter_organizational_unit().any(|unit| unit.as_str() == Ok(OUR_UNIT)),
+            expires: Timestamp::from_second(leaf.validity().not_after.timestamp())
+                .unwrap_or(Timestamp::MAX),
+            issued_by_kubeboot: leaf
+                .subject()
+                .iter_organizational_unit()
+                .any(|unit| unit.as_str() == Ok(OUR_UNIT)),
         })
     }
 }
@@ -38,7 +42,10 @@ impl Validity {
 /// Checks that the certificate and the key in `identity` belong together.
 pub(super) fn check_pair(identity: &str) -> Result<()> {
     ensure!(
-        belongs_to(&parse(&certificates_in(identity)?[0])?, &key_in(identity)?.0),
+        belongs_to(
+            &parse(&certificates_in(identity)?[0])?,
+            &key_in(identity)?.0
+        ),
         "its key belongs to another certificate"
     );
     Ok(())
@@ -46,29 +53,51 @@ pub(super) fn check_pair(identity: &str) -> Result<()> {
 
 impl Authority {
     /// A certificate and its key. The key in `earlier` is kept if it is usable.
-    pub fn issue(&self, spec: &LeafSpec, earlier: Option<&str>, now: Timestamp) -> Result<(String, String)> {
+    pub fn issue(
+        &self,
+        spec: &LeafSpec,
+        earlier: Option<&str>,
+        now: Timestamp,
+    ) -> Result<(String, String)> {
         let (key, key_pem) = match earlier.and_then(|text| key_in(text).ok()) {
             Some(kept) => kept,
             None => key_in(&new_key()?.serialize_pem())?,
         };
         let mut params = params(&spec.common_name, now, spec.lifetime)?;
-        params.subject_alt_names = CertificateParams::new(Vec::from_iter(spec.names.clone()))?.subject_alt_names;
+        params.subject_alt_names =
+            CertificateParams::new(Vec::from_iter(spec.names.clone()))?.subject_alt_names;
         params.use_authority_key_identifier_extension = true;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
         if !spec.names.is_empty() {
-            params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
+            params
+                .extended_key_usages
+                .push(ExtendedKeyUsagePurpose::ServerAuth);
         }
         Ok((params.signed_by(&key, &self.issuer()?)?.pem(), key_pem))
     }
 
     /// When the certificate in `identity` is due for renewal, or why it needs replacing now.
-    pub fn review(&self, identity: Option<&str>, spec: &LeafSpec, now: Timestamp) -> Result<Timestamp, String> {
+    pub fn review(
+        &self,
+        identity: Option<&str>,
+        spec: &LeafSpec,
+        now: Timestamp,
+    ) -> Result<Timestamp, String> {
         let identity = identity.ok_or("it does not exist")?;
-        self.verify(identity, now, Some(spec)).map_err(|flaw| flaw.to_string())?;
-        let expires = Validity::of(identity).map_err(|flaw| flaw.to_string())?.expires;
-        let due = expires.checked_sub(spec.lifetime / 3).unwrap_or(Timestamp::MIN);
-        if now < due { Ok(due) } else { Err(format!("it expires at {expires}")) }
+        self.verify(identity, now, Some(spec))
+            .map_err(|flaw| flaw.to_string())?;
+        let expires = Validity::of(identity)
+            .map_err(|flaw| flaw.to_string())?
+            .expires;
+        let due = expires
+            .checked_sub(spec.lifetime / 3)
+            .unwrap_or(Timestamp::MIN);
+        if now < due {
+            Ok(due)
+        } else {
+            Err(format!("it expires at {expires}"))
+        }
     }
 
     /// Checks that `identity` works now. With a spec it must also be from the signing CA and have just those names.
@@ -76,12 +105,27 @@ impl Authority {
         check_pair(identity)?;
         let chain = certificates_in(identity)?;
         let (leaf, top) = (parse(&chain[0])?, parse(&chain[chain.len() - 1])?);
-        let signers = if spec.is_some() { std::slice::from_ref(&self.certificate) } else { &self.bundle.certificates };
-        let signed = |der: &Vec<u8>| parse(der).is_ok_and(|ca| top.verify_signature(Some(ca.public_key())).is_ok());
+        let signers = if spec.is_some() {
+            std::slice::from_ref(&self.certificate)
+        } else {
+            &self.bundle.certificates
+        };
+        let signed = |der: &Vec<u8>| {
+            parse(der).is_ok_and(|ca| top.verify_signature(Some(ca.public_key())).is_ok())
+        };
         ensure!(signers.iter().any(signed), "another CA signed it");
-        ensure!(leaf.validity().not_before.timestamp() <= now.as_second(), "it is not valid yet");
-        ensure!(leaf.validity().not_after.timestamp() > now.as_second(), "it has expired");
-        ensure!(spec.is_none_or(|spec| spec.names == names(&leaf)), "its names or addresses are out of date");
+        ensure!(
+            leaf.validity().not_before.timestamp() <= now.as_second(),
+            "it is not valid yet"
+        );
+        ensure!(
+            leaf.validity().not_after.timestamp() > now.as_second(),
+            "it has expired"
+        );
+        ensure!(
+            spec.is_none_or(|spec| spec.names == names(&leaf)),
+            "its names or addresses are out of date"
+        );
         Ok(())
     }
 }
@@ -92,9 +136,15 @@ fn names(certificate: &X509Certificate) -> BTreeSet<String> {
         GeneralName::DNSName(name) => Some((*name).to_owned()),
         GeneralName::IPAddress(bytes) => {
             let v4 = <[u8; 4]>::try_from(*bytes).map(IpAddr::from);
-            v4.or(<[u8; 16]>::try_from(*bytes).map(IpAddr::from)).ok().map(|ip| ip.to_string())
+            v4.or(<[u8; 16]>::try_from(*bytes).map(IpAddr::from))
+                .ok()
+                .map(|ip| ip.to_string())
         }
         _ => None,
     };
-    extension.iter().flat_map(|extension| &extension.value.general_names).filter_map(text).collect()
+    extension
+        .iter()
+        .flat_map(|extension| &extension.value.general_names)
+        .filter_map(text)
+        .collect()
 }

@@ -41,12 +41,21 @@ pub struct Bundle {
 impl Bundle {
     pub fn parse(text: &str) -> Result<Self> {
         let certificates = certificates_in(text)?;
-        let fingerprints = certificates.iter().map(|der| Ok(Fingerprint::of(&parse(der)?))).collect::<Result<_>>()?;
-        Ok(Self { certificates, fingerprints })
+        let fingerprints = certificates
+            .iter()
+            .map(|der| Ok(Fingerprint::of(&parse(der)?)))
+            .collect::<Result<_>>()?;
+        Ok(Self {
+            certificates,
+            fingerprints,
+        })
     }
 
     pub fn pem(&self) -> String {
-        self.certificates.iter().map(|der| encode("CERTIFICATE", der)).collect()
+        self.certificates
+            .iter()
+            .map(|der| encode("CERTIFICATE", der))
+            .collect()
     }
 }
 
@@ -65,7 +74,10 @@ impl Signer {
     pub fn supplied(bundle: &str, certificate: &str, key: &str) -> Result<Self> {
         let identity = format!("{}\n{}\n", certificate.trim(), key.trim());
         leaf::check_pair(&identity)?;
-        Ok(Self::Supplied { bundle: Bundle::parse(bundle)?, identity })
+        Ok(Self::Supplied {
+            bundle: Bundle::parse(bundle)?,
+            identity,
+        })
     }
 
     pub fn bundle(&self) -> &Bundle {
@@ -99,7 +111,9 @@ fn blocks(text: &str) -> Result<Vec<pem::Pem>> {
 }
 
 fn certificates_in(text: &str) -> Result<Vec<Vec<u8>>> {
-    let found = blocks(text)?.into_iter().filter(|block| block.tag() == "CERTIFICATE");
+    let found = blocks(text)?
+        .into_iter()
+        .filter(|block| block.tag() == "CERTIFICATE");
     let found: Vec<_> = found.map(pem::Pem::into_contents).collect();
     ensure!(!found.is_empty(), "it holds no PEM certificate");
     Ok(found)
@@ -107,7 +121,9 @@ fn certificates_in(text: &str) -> Result<Vec<Vec<u8>>> {
 
 /// On P-256. rcgen's default, P-384, took a quarter of an idle agent's CPU time, and slows each of etcd's handshakes.
 fn new_key() -> Result<rcgen::KeyPair> {
-    Ok(rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
+    Ok(rcgen::KeyPair::generate_for(
+        &rcgen::PKCS_ECDSA_P256_SHA256,
+    )?)
 }
 
 /// The private key in `text`, in PKCS#1, PKCS#8 or SEC1 form, and its PEM block.
@@ -116,17 +132,24 @@ fn key_in(text: &str) -> Result<(rcgen::KeyPair, String)> {
         .into_iter()
         .find(|block| block.tag().ends_with("PRIVATE KEY"))
         .context("it holds no PEM private key")?;
-    let key =
-        rcgen::KeyPair::try_from(block.contents()).ok().context("its key is encrypted, or of an unsupported kind")?;
+    let key = rcgen::KeyPair::try_from(block.contents())
+        .ok()
+        .context("its key is encrypted, or of an unsupported kind")?;
     Ok((key, encode(block.tag(), block.contents())))
 }
 
 fn encode(tag: &str, der: &[u8]) -> String {
-    pem::encode_config(&pem::Pem::new(tag, der), pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF))
+    pem::encode_config(
+        &pem::Pem::new(tag, der),
+        pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF),
+    )
 }
 
 fn parse(der: &[u8]) -> Result<X509Certificate<'_>> {
-    Ok(x509_parser::parse_x509_certificate(der).ok().context("it holds a malformed certificate")?.1)
+    Ok(x509_parser::parse_x509_certificate(der)
+        .ok()
+        .context("it holds a malformed certificate")?
+        .1)
 }
 
 fn belongs_to(certificate: &X509Certificate, key: &rcgen::KeyPair) -> bool {

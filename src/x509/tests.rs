@@ -10,7 +10,11 @@ fn day(number: i64) -> Timestamp {
 
 fn spec(address: &str) -> LeafSpec {
     let names = ["etcd-a", "::1", address].map(String::from).into();
-    LeafSpec { common_name: "etcd-a".into(), names, lifetime: Duration::from_secs(90 * 86_400) }
+    LeafSpec {
+        common_name: "etcd-a".into(),
+        names,
+        lifetime: Duration::from_secs(90 * 86_400),
+    }
 }
 
 #[test]
@@ -18,14 +22,40 @@ fn a_certificate_is_replaced_when_old_misnamed_or_foreign() {
     let ca = Authority::generate(day(0)).unwrap();
     let (certificate, key) = ca.issue(&spec("10.0.0.1"), None, day(0)).unwrap();
     let identity = certificate + &key;
-    let review = |ca: &Authority, address, when| ca.review(Some(&identity), &spec(address), day(when));
+    let review =
+        |ca: &Authority, address, when| ca.review(Some(&identity), &spec(address), day(when));
     assert_eq!(review(&ca, "10.0.0.1", 59), Ok(day(60)));
-    assert!(review(&ca, "10.0.0.1", 60).unwrap_err().contains("expires at"));
-    assert!(review(&ca, "10.0.0.1", 91).unwrap_err().contains("has expired"));
-    assert!(review(&ca, "10.0.0.1", -1).unwrap_err().contains("not valid yet"));
-    assert!(review(&ca, "10.0.0.2", 1).unwrap_err().contains("addresses"));
-    assert!(review(&Authority::generate(day(0)).unwrap(), "10.0.0.1", 1).unwrap_err().contains("another CA"));
-    assert_eq!(ca.issue(&spec("10.0.0.1"), Some(&identity), day(60)).unwrap().1, key);
+    assert!(
+        review(&ca, "10.0.0.1", 60)
+            .unwrap_err()
+            .contains("expires at")
+    );
+    assert!(
+        review(&ca, "10.0.0.1", 91)
+            .unwrap_err()
+            .contains("has expired")
+    );
+    assert!(
+        review(&ca, "10.0.0.1", -1)
+            .unwrap_err()
+            .contains("not valid yet")
+    );
+    assert!(
+        review(&ca, "10.0.0.2", 1)
+            .unwrap_err()
+            .contains("addresses")
+    );
+    assert!(
+        review(&Authority::generate(day(0)).unwrap(), "10.0.0.1", 1)
+            .unwrap_err()
+            .contains("another CA")
+    );
+    assert_eq!(
+        ca.issue(&spec("10.0.0.1"), Some(&identity), day(60))
+            .unwrap()
+            .1,
+        key
+    );
 }
 
 #[test]

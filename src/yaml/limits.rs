@@ -23,34 +23,61 @@ pub(super) fn check(text: &str) -> Result<(), (usize, String)> {
     for event in Parser::new_from_str(text) {
         let (event, span) = event.map_err(|error| {
             let is_too_deep = matches!(error.kind(), ErrorKind::RecursionLimitExceeded);
-            (error.marker().line(), if is_too_deep { too_deep() } else { error.info().to_string() })
+            (
+                error.marker().line(),
+                if is_too_deep {
+                    too_deep()
+                } else {
+                    error.info().to_string()
+                },
+            )
         })?;
         let line = span.start.line();
         let added = match event {
             Event::Scalar(text, _, anchor, _) => {
-                let size = Size { values: 1, bytes: text.len() };
+                let size = Size {
+                    values: 1,
+                    bytes: text.len(),
+                };
                 anchors.insert(anchor, size);
                 size
             }
             Event::SequenceStart(_, anchor, _) | Event::MappingStart(_, anchor, _) => {
                 open.push((anchor, total));
-                Size { values: 1, bytes: 0 }
+                Size {
+                    values: 1,
+                    bytes: 0,
+                }
             }
             Event::SequenceEnd | Event::MappingEnd => {
                 anchors.extend(open.pop().map(|(anchor, before): (_, Size)| {
-                    (anchor, Size { values: total.values - before.values, bytes: total.bytes - before.bytes })
+                    (
+                        anchor,
+                        Size {
+                            values: total.values - before.values,
+                            bytes: total.bytes - before.bytes,
+                        },
+                    )
                 }));
                 continue;
             }
-            Event::Alias(anchor) => *anchors.get(&anchor).ok_or((line, "an alias is inside its anchor".to_owned()))?,
+            Event::Alias(anchor) => *anchors
+                .get(&anchor)
+                .ok_or((line, "an alias is inside its anchor".to_owned()))?,
             _ => continue,
         };
-        total = Size { values: total.values + added.values, bytes: total.bytes + added.bytes };
+        total = Size {
+            values: total.values + added.values,
+            bytes: total.bytes + added.bytes,
+        };
         if open.len() > MAX_DEPTH {
             return Err((line, too_deep()));
         } else if total.values > MAX_VALUES || total.bytes > MAX_BYTES {
             let limit = format!("{MAX_VALUES} values or {} MiB", MAX_BYTES >> 20);
-            return Err((line, format!("it holds more than {limit}, with its aliases expanded")));
+            return Err((
+                line,
+                format!("it holds more than {limit}, with its aliases expanded"),
+            ));
         }
     }
     Ok(())

@@ -18,11 +18,17 @@ const MAX_MISTAKES: usize = 20;
 const MAX_MESSAGE: usize = 400;
 
 /// Parses a file that people write, which came from `file`. An error has a line for each top-level key that is wrong.
-pub fn parse_settings<T: DeserializeOwned + Default>(file: impl fmt::Display, text: &str) -> Result<T> {
+pub fn parse_settings<T: DeserializeOwned + Default>(
+    file: impl fmt::Display,
+    text: &str,
+) -> Result<T> {
     check_limits(&file, text)?;
     let (mut sieve, mut mistakes) = (sieve::Sieve::default(), Vec::new());
     while mistakes.len() < MAX_MISTAKES {
-        match sieve.read(text).map_err(|error| describe(&file, text, &error)) {
+        match sieve
+            .read(text)
+            .map_err(|error| describe(&file, text, &error))
+        {
             Ok(settings) if mistakes.is_empty() => return Ok(settings),
             Err(mistake) if !mistakes.contains(&mistake) => mistakes.push(mistake),
             _ => break,
@@ -32,7 +38,11 @@ pub fn parse_settings<T: DeserializeOwned + Default>(file: impl fmt::Display, te
 }
 
 /// Parses a stored file, refusing a `formatVersion` that this release does not know.
-pub fn parse_versioned<T: DeserializeOwned>(file: impl fmt::Display, text: &str, supported: u32) -> Result<T> {
+pub fn parse_versioned<T: DeserializeOwned>(
+    file: impl fmt::Display,
+    text: &str,
+    supported: u32,
+) -> Result<T> {
     check_limits(&file, text)?;
     let in_words = |error| anyhow!(describe(&file, text, &error));
     let Versioned { format_version } = serde_yaml::from_str(text).map_err(in_words)?;
@@ -46,19 +56,41 @@ fn check_limits(file: &impl fmt::Display, text: &str) -> Result<()> {
 
 fn describe(file: &impl fmt::Display, text: &str, error: &serde_yaml::Error) -> String {
     let message = error.to_string();
-    let Some(at) = error.location() else { return format!("{file}: {}", abridge(&message)) };
-    let message = message.replacen(&format!(" at line {} column {}", at.line(), at.column()), "", 1);
-    at_line(file, text, at.line(), &suggest_key(&message).unwrap_or(message))
+    let Some(at) = error.location() else {
+        return format!("{file}: {}", abridge(&message));
+    };
+    let message = message.replacen(
+        &format!(" at line {} column {}", at.line(), at.column()),
+        "",
+        1,
+    );
+    at_line(
+        file,
+        text,
+        at.line(),
+        &suggest_key(&message).unwrap_or(message),
+    )
 }
 
 fn at_line(file: &impl fmt::Display, text: &str, mut line: usize, message: &str) -> String {
-    let mut tabbed = (1..).zip(text.lines()).filter(|(_, text)| text.trim_start_matches(' ').starts_with('\t'));
+    let mut tabbed = (1..)
+        .zip(text.lines())
+        .filter(|(_, text)| text.trim_start_matches(' ').starts_with('\t'));
     // The parser blames the line before, whose value a tab seems to continue.
-    let reach = if message.ends_with("found a tab") { usize::MAX } else { line };
+    let reach = if message.ends_with("found a tab") {
+        usize::MAX
+    } else {
+        line
+    };
     let mut hint = "";
     if let Some((number, _)) = tabbed.find(|(number, _)| (line..=reach).contains(number)) {
         (line, hint) = (number, "; indent with spaces, not tabs");
-    } else if text.lines().skip(line.saturating_sub(2)).take(2).any(|text| text.contains('\u{a0}')) {
+    } else if text
+        .lines()
+        .skip(line.saturating_sub(2))
+        .take(2)
+        .any(|text| text.contains('\u{a0}'))
+    {
         hint = "; this line or the one before has a no-break space";
     }
     format!("{file}: line {line}: {}{hint}", abridge(message))
@@ -70,7 +102,8 @@ fn abridge(message: &str) -> String {
     if message.len() <= MAX_MESSAGE {
         return message;
     }
-    let [head, tail] = [MAX_MESSAGE / 2, message.len() - MAX_MESSAGE / 2].map(|at| message.floor_char_boundary(at));
+    let [head, tail] = [MAX_MESSAGE / 2, message.len() - MAX_MESSAGE / 2]
+        .map(|at| message.floor_char_boundary(at));
     format!("{}…{}", &message[..head], &message[tail..])
 }
 
@@ -80,8 +113,14 @@ fn suggest_key(message: &str) -> Option<String> {
     let (unknown, expected) = rest.split_once("`, expected")?;
     let folded = unknown.to_lowercase().replace(['-', '_', ' '], "");
     let likeness = |known: &&str| strsim::jaro_winkler(&folded, &known.to_lowercase());
-    let nearest = expected.split('`').skip(1).step_by(2).max_by(|a, b| likeness(a).total_cmp(&likeness(b)))?;
-    Some(format!("{place}unknown key {unknown:?}; the nearest known key is {nearest:?}"))
+    let nearest = expected
+        .split('`')
+        .skip(1)
+        .step_by(2)
+        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))?;
+    Some(format!(
+        "{place}unknown key {unknown:?}; the nearest known key is {nearest:?}"
+    ))
 }
 
 /// Reads a mapping as `Raw` and checks it from inside the visitor, so that an error carries the mapping's line.
@@ -115,11 +154,15 @@ impl<K, V> Default for UniqueMap<K, V> {
     }
 }
 
-impl<'de, K: Deserialize<'de> + Ord + fmt::Display, V: Deserialize<'de>> Deserialize<'de> for UniqueMap<K, V> {
+impl<'de, K: Deserialize<'de> + Ord + fmt::Display, V: Deserialize<'de>> Deserialize<'de>
+    for UniqueMap<K, V>
+{
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         struct Unique<K, V>(PhantomData<(K, V)>);
 
-        impl<'de, K: Deserialize<'de> + Ord + fmt::Display, V: Deserialize<'de>> Visitor<'de> for Unique<K, V> {
+        impl<'de, K: Deserialize<'de> + Ord + fmt::Display, V: Deserialize<'de>> Visitor<'de>
+            for Unique<K, V>
+        {
             type Value = UniqueMap<K, V>;
 
             fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {

@@ -4,7 +4,10 @@ use std::{fmt, marker::PhantomData};
 
 use serde::{
     Deserializer,
-    de::{DeserializeOwned, DeserializeSeed, Error, IgnoredAny, MapAccess, Visitor, value::MapAccessDeserializer},
+    de::{
+        DeserializeOwned, DeserializeSeed, Error, IgnoredAny, MapAccess, Visitor,
+        value::MapAccessDeserializer,
+    },
 };
 
 /// Remembers which entries have failed, by their place in the mapping.
@@ -19,7 +22,8 @@ impl Sieve {
     /// Leaves out each entry at which an earlier call failed. An empty text gives the default.
     pub fn read<T: DeserializeOwned + Default>(&mut self, text: &str) -> serde_yaml::Result<T> {
         self.begun = 0;
-        let read = serde_yaml::Deserializer::from_str(text).deserialize_any(Whole(self, PhantomData));
+        let read =
+            serde_yaml::Deserializer::from_str(text).deserialize_any(Whole(self, PhantomData));
         read.inspect_err(|_| self.failed.push(self.begun))
     }
 }
@@ -54,7 +58,10 @@ struct Entries<'a, A> {
 impl<'de, A: MapAccess<'de>> MapAccess<'de> for Entries<'_, A> {
     type Error = A::Error;
 
-    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, A::Error> {
+    fn next_key_seed<K: DeserializeSeed<'de>>(
+        &mut self,
+        seed: K,
+    ) -> Result<Option<K::Value>, A::Error> {
         loop {
             self.sieve.begun += 1;
             if !self.sieve.failed.contains(&self.sieve.begun) {

@@ -57,8 +57,13 @@ fn no_symlink_or_dot_dot_leads_out_of_the_rootfs() {
     let _agent = node.spawn("kubeboot run --rootfs /tmp/root");
     let link = "/tmp/root/srv/kubernetes/manifests/etcd.manifest";
     wait_for_file(&node, link);
-    eventually("the names are inside", || node.read("/tmp/root/srv/hosts").contains(&host_name("a")));
-    assert_eq!(node.sh(&format!("readlink {link}")), "/mnt/master-main/k8s.io/manifests/etcd.manifest");
+    eventually("the names are inside", || {
+        node.read("/tmp/root/srv/hosts").contains(&host_name("a"))
+    });
+    assert_eq!(
+        node.sh(&format!("readlink {link}")),
+        "/mnt/master-main/k8s.io/manifests/etcd.manifest"
+    );
     node.sh("mountpoint /tmp/root/mnt/master-main");
     assert_eq!(fingerprint(&node), outside);
     assert!(!node.exists("/run/kubeboot"));
@@ -69,7 +74,12 @@ fn a_second_agent_is_refused_until_the_first_is_gone() {
     let node = Site::metal().boot_master(1);
     let mut first = node.spawn("kubeboot run");
     wait_for_file(&node, MAIN_LINK);
-    assert!(!node.run("kubeboot run").expect_says("already running").succeeded());
+    assert!(
+        !node
+            .run("kubeboot run")
+            .expect_says("already running")
+            .succeeded()
+    );
     assert!(first.is_running());
 
     first.kill();
@@ -84,7 +94,11 @@ fn a_worker_leaves_disks_alone() {
     let site = Site::metal();
     let node = site.boot_master(1);
     let blank = site.main.disk.checksum();
-    node.run("kubeboot run --once --master=false").expect_code(0);
+    node.run("kubeboot run --once --master=false")
+        .expect_code(0);
     assert_eq!(site.main.disk.checksum(), blank);
-    assert_eq!(node.sh("find /mnt /etc/kubernetes/manifests -mindepth 1"), "");
+    assert_eq!(
+        node.sh("find /mnt /etc/kubernetes/manifests -mindepth 1"),
+        ""
+    );
 }

@@ -6,7 +6,10 @@ use crate::lab::{Fault, Lab, Tags, VolumeOptions, eventually};
 fn nodes_reach_each_other_and_nothing_else() {
     let lab = Lab::new();
     let (one, two) = (lab.boot(1), lab.boot(2));
-    assert_eq!(one.sh("ip route show default; ip -6 route show default"), "");
+    assert_eq!(
+        one.sh("ip route show default; ip -6 route show default"),
+        ""
+    );
     assert_eq!(one.sh("find /dev -type b"), "");
 
     let _server = two.spawn("python3 -m http.server -b :: 8080");
@@ -45,8 +48,10 @@ fn bind_takes_only_signed_updates() {
     let node = Lab::new().boot(1);
     let key = node.start_name_server("example.com");
     let update = "server 10.77.0.1\nzone example.com\nadd a.example.com 10 A 10.77.0.7\nsend\n";
-    node.run_with_input("nsupdate", update).expect_says("REFUSED");
-    node.run_with_input(&format!("nsupdate -k {key}"), update).expect_code(0);
+    node.run_with_input("nsupdate", update)
+        .expect_says("REFUSED");
+    node.run_with_input(&format!("nsupdate -k {key}"), update)
+        .expect_code(0);
     assert_eq!(node.sh("dig +short @10.77.0.1 a.example.com"), "10.77.0.7");
 }
 
@@ -54,27 +59,45 @@ fn bind_takes_only_signed_updates() {
 fn the_simulated_cloud_is_as_strict_as_aws() {
     let lab = Lab::new();
     let cloud = lab.cloud();
-    let tags = |keys: &[&str]| -> Tags { keys.iter().map(|k| (k.to_string(), "1".into())).collect() };
+    let tags =
+        |keys: &[&str]| -> Tags { keys.iter().map(|k| (k.to_string(), "1".into())).collect() };
     let node = cloud.launch(1, &tags(&["x"]));
     let aws = |service: &str, request: &str| {
-        node.run(&format!("curl -sS --aws-sigv4 aws:amz:us-east-1:{service} -u lab:lab $AWS_ENDPOINT_URL{request}"))
+        node.run(&format!(
+            "curl -sS --aws-sigv4 aws:amz:us-east-1:{service} -u lab:lab $AWS_ENDPOINT_URL{request}"
+        ))
     };
     let instance = node.sh(r#"imds=$AWS_EC2_METADATA_SERVICE_ENDPOINT/latest
         token=$(curl -fsX PUT -H 'X-aws-ec2-metadata-token-ttl-seconds: 60' $imds/api/token)
         [[ $(curl -so /dev/null -w '%{http_code}' $imds/meta-data/instance-id) == 401 ]]
         curl -fsH "X-aws-ec2-metadata-token: $token" $imds/meta-data/instance-id"#);
 
-    let (both, one) = (cloud.volume(&tags(&["x", "y"])), cloud.volume(&tags(&["y"])));
-    let far = cloud.volume_with(&tags(&[]), VolumeOptions { zone: 'b', ..Default::default() });
+    let (both, one) = (
+        cloud.volume(&tags(&["x", "y"])),
+        cloud.volume(&tags(&["y"])),
+    );
+    let far = cloud.volume_with(
+        &tags(&[]),
+        VolumeOptions {
+            zone: 'b',
+            ..Default::default()
+        },
+    );
     let describe = |filters: &str| aws("ec2", &format!(" -d 'Action=DescribeVolumes&{filters}'"));
-    let found = describe("Filter.1.Name=tag-key&Filter.1.Value.1=x&Filter.2.Name=tag-key&Filter.2.Value.1=y");
+    let found = describe(
+        "Filter.1.Name=tag-key&Filter.1.Value.1=x&Filter.2.Name=tag-key&Filter.2.Value.1=y",
+    );
     assert!(found.says(&both.id) && !found.says(&one.id), "{found}");
     cloud.set_page_size(1);
-    describe("Filter.1.Name=tag-key&Filter.1.Value.1=z&Filter.1.Value.2=y").expect_says("nextToken");
+    describe("Filter.1.Name=tag-key&Filter.1.Value.1=z&Filter.1.Value.2=y")
+        .expect_says("nextToken");
 
     let attach = |volume: &str| {
         let call = "Action=AttachVolume&Device=/dev/xvdu";
-        aws("ec2", &format!(" -d '{call}&InstanceId={instance}&VolumeId={volume}'"))
+        aws(
+            "ec2",
+            &format!(" -d '{call}&InstanceId={instance}&VolumeId={volume}'"),
+        )
     };
     cloud.inject(Fault::lost_reply().times(1));
     assert!(!attach(&both.id).succeeded());
@@ -92,11 +115,19 @@ fn the_simulated_cloud_is_as_strict_as_aws() {
     assert_eq!(resolve(), "10.77.0.7");
     cloud.create_zone("example.com", true);
     assert_eq!(resolve(), "");
-    let zones = aws("route53", "/2013-04-01/hostedzonesbyname?dnsname=absent.com");
+    let zones = aws(
+        "route53",
+        "/2013-04-01/hostedzonesbyname?dnsname=absent.com",
+    );
     zones.expect_says("<NextDNSName>example.com.");
 
     cloud.create_bucket("state");
-    let create = || aws("s3", "/state/key -X PUT -H 'If-None-Match: *' -H Content-Type: -d first");
+    let create = || {
+        aws(
+            "s3",
+            "/state/key -X PUT -H 'If-None-Match: *' -H Content-Type: -d first",
+        )
+    };
     create().expect_code(0);
     create().expect_says("PreconditionFailed");
     assert_eq!(cloud.get_object("state/key").unwrap(), b"first");

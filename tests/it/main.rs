@@ -1,7 +1,12 @@
 //! Black-box tests of the built programs, on the nodes of a lab. See docs/testing.md.
 
 // A test fails by panicking, and its files are the lab's own rather than a host's.
-#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::disallowed_methods)]
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    clippy::disallowed_methods
+)]
 
 mod fixtures;
 mod identity;

@@ -7,13 +7,19 @@ use crate::lab::{Api, InstanceOptions, Lab, Node, User, eventually};
 
 const KUBECONFIG: &str = "/etc/kubernetes/admin.conf";
 const ROLE: &str = "node-role.kubernetes.io/control-plane";
-const LABELS: [&str; 3] =
-    [ROLE, "kops.k8s.io/kops-controller-pki", "node.kubernetes.io/exclude-from-external-load-balancers"];
+const LABELS: [&str; 3] = [
+    ROLE,
+    "kops.k8s.io/kops-controller-pki",
+    "node.kubernetes.io/exclude-from-external-load-balancers",
+];
 /// With so long an interval, only a watch can explain a repair.
 const AGENT: &str = "kubeboot run --sync-interval 1h";
 
 fn register(api: &Api, name: &str, spec: Value) {
-    api.apply(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "spec": spec}).to_string());
+    api.apply(
+        &json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "spec": spec})
+            .to_string(),
+    );
 }
 
 fn object(api: &Api, name: &str) -> Value {
@@ -21,7 +27,10 @@ fn object(api: &Api, name: &str) -> Value {
 }
 
 fn taints(api: &Api, name: &str) -> Vec<Value> {
-    object(api, name)["spec"]["taints"].as_array().cloned().unwrap_or_default()
+    object(api, name)["spec"]["taints"]
+        .as_array()
+        .cloned()
+        .unwrap_or_default()
 }
 
 fn wait_until_marked(api: &Api, name: &str) {
@@ -52,11 +61,17 @@ fn only_our_own_node_is_marked_however_late_it_comes_and_it_stays_marked() {
     agent.wait_for_log(&["waiting", "n1", "register"]);
 
     let theirs = json!({"key": "example.com/theirs", "value": "x", "effect": "NoExecute"});
-    register(&api, "n1", json!({"unschedulable": true, "taints": [theirs]}));
+    register(
+        &api,
+        "n1",
+        json!({"unschedulable": true, "taints": [theirs]}),
+    );
     wait_until_marked(&api, "n1");
-    api.kubectl(&format!("taint node n1 {ROLE}-")).expect_code(0);
+    api.kubectl(&format!("taint node n1 {ROLE}-"))
+        .expect_code(0);
     wait_until_marked(&api, "n1");
-    api.kubectl(&format!("label node n1 {ROLE}-")).expect_code(0);
+    api.kubectl(&format!("label node n1 {ROLE}-"))
+        .expect_code(0);
     wait_until_marked(&api, "n1");
     assert!(taints(&api, "n1").contains(&theirs));
     assert_eq!(object(&api, "n1")["spec"]["unschedulable"], true);
@@ -64,22 +79,39 @@ fn only_our_own_node_is_marked_however_late_it_comes_and_it_stays_marked() {
     api.kubectl("delete node n1").expect_code(0);
     register(&api, "n1", json!({}));
     wait_until_marked(&api, "n1");
-    let writes: Vec<_> = api.writes().into_iter().filter(|write| !write.uri.contains("/events")).collect();
-    assert!(writes.iter().all(|write| write.uri.split('?').next() == Some("/api/v1/nodes/n1")), "{writes:#?}");
+    let writes: Vec<_> = api
+        .writes()
+        .into_iter()
+        .filter(|write| !write.uri.contains("/events"))
+        .collect();
+    assert!(
+        writes
+            .iter()
+            .all(|write| write.uri.split('?').next() == Some("/api/v1/nodes/n1")),
+        "{writes:#?}"
+    );
     agent.terminate();
 
     register(&api, "custom", json!({}));
-    let mut agent =
-        node.spawn(&format!("{AGENT} --node-name custom --taints dedicated=master:NoExecute --node-labels tier=one"));
+    let mut agent = node.spawn(&format!(
+        "{AGENT} --node-name custom --taints dedicated=master:NoExecute --node-labels tier=one"
+    ));
     eventually("the chosen taint is set", || {
-        taints(&api, "custom") == [json!({"key": "dedicated", "value": "master", "effect": "NoExecute"})]
+        taints(&api, "custom")
+            == [json!({"key": "dedicated", "value": "master", "effect": "NoExecute"})]
     });
-    eventually("the chosen label is set", || object(&api, "custom")["metadata"]["labels"] == json!({"tier": "one"}));
+    eventually("the chosen label is set", || {
+        object(&api, "custom")["metadata"]["labels"] == json!({"tier": "one"})
+    });
     agent.terminate();
 
     register(&api, "untainted", json!({}));
-    let _agent = node.spawn(&format!("{AGENT} --node-name untainted --apply-taints=false"));
-    eventually("the labels are set", || object(&api, "untainted")["metadata"]["labels"][ROLE] == "");
+    let _agent = node.spawn(&format!(
+        "{AGENT} --node-name untainted --apply-taints=false"
+    ));
+    eventually("the labels are set", || {
+        object(&api, "untainted")["metadata"]["labels"][ROLE] == ""
+    });
     assert!(taints(&api, "untainted").is_empty());
 }
 

@@ -20,12 +20,18 @@ pub(super) const MAX_ANSWER_BYTES: usize = 128 << 20;
 pub fn client(config: Config) -> Result<Client, kube::Error> {
     let from_environment = |name| std::env::var(name).ok()?.parse::<http::Uri>().ok();
     if let Some(proxy) = &config.proxy_url
-        && !["HTTPS_PROXY", "https_proxy"].into_iter().any(|name| from_environment(name).as_ref() == Some(proxy))
+        && !["HTTPS_PROXY", "https_proxy"]
+            .into_iter()
+            .any(|name| from_environment(name).as_ref() == Some(proxy))
     {
-        return Err(kube::Error::Service("a kubeconfig's proxy-url is not supported".into()));
+        return Err(kube::Error::Service(
+            "a kubeconfig's proxy-url is not supported".into(),
+        ));
     }
     // Fails only if there is one already.
-    rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
+    rustls::crypto::aws_lc_rs::default_provider()
+        .install_default()
+        .ok();
 
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
@@ -38,7 +44,13 @@ pub fn client(config: Config) -> Result<Client, kube::Error> {
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
         .map_err(BoxError::from)
-        .map_response(|answer: http::Response<_>| answer.map(|body| Limited::new(body, MAX_ANSWER_BYTES)))
-        .service(legacy::Builder::new(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(tls));
+        .map_response(|answer: http::Response<_>| {
+            answer.map(|body| Limited::new(body, MAX_ANSWER_BYTES))
+        })
+        .service(
+            legacy::Builder::new(TokioExecutor::new())
+                .pool_timer(TokioTimer::new())
+                .build(tls),
+        );
     Ok(Client::new(service, config.default_namespace))
 }

@@ -78,13 +78,18 @@ struct ResponseKind {
 
 impl Discovery {
     pub async fn read(reader: &Reader) -> Result<Self, ApiError> {
-        let (core, named) =
-            tokio::try_join!(reader.get_as::<Root>("/api", AGGREGATED), reader.get_as::<Root>("/apis", AGGREGATED))?;
+        let (core, named) = tokio::try_join!(
+            reader.get_as::<Root>("/api", AGGREGATED),
+            reader.get_as::<Root>("/apis", AGGREGATED)
+        )?;
         let mut discovery = Self::default();
         match core.items.zip(named.items) {
             Some((core, named)) => {
                 for group in core.into_iter().chain(named) {
-                    group.versions.into_iter().for_each(|version| discovery.add_version(&group.metadata.name, version));
+                    group
+                        .versions
+                        .into_iter()
+                        .for_each(|version| discovery.add_version(&group.metadata.name, version));
                 }
             }
             None => discovery.ask_each(reader, named.groups).await,
@@ -95,15 +100,39 @@ impl Discovery {
     async fn ask_each(&mut self, reader: &Reader, groups: Vec<Group>) {
         let mut versions = vec![(String::new(), "v1".to_owned())];
         for group in groups {
-            versions.extend(group.versions.into_iter().map(|version| (group.name.clone(), version.version)));
+            versions.extend(
+                group
+                    .versions
+                    .into_iter()
+                    .map(|version| (group.name.clone(), version.version)),
+            );
         }
         let ask = |(group, version): (String, String)| async move {
-            let path = if group.is_empty() { format!("/api/{version}") } else { format!("/apis/{group}/{version}") };
-            let silent = |_| Version { freshness: "Stale".into(), ..Version::default() };
-            (group, Version { version, ..reader.get_as(&path, JSON).await.unwrap_or_else(silent) })
+            let path = if group.is_empty() {
+                format!("/api/{version}")
+            } else {
+                format!("/apis/{group}/{version}")
+            };
+            let silent = |_| Version {
+                freshness: "Stale".into(),
+                ..Version::default()
+            };
+            (
+                group,
+                Version {
+                    version,
+                    ..reader.get_as(&path, JSON).await.unwrap_or_else(silent)
+                },
+            )
         };
-        let answers: Vec<_> = stream::iter(versions).map(ask).buffered(PARALLEL_REQUESTS).collect().await;
-        answers.into_iter().for_each(|(group, version)| self.add_version(&group, version));
+        let answers: Vec<_> = stream::iter(versions)
+            .map(ask)
+            .buffered(PARALLEL_REQUESTS)
+            .collect()
+            .await;
+        answers
+            .into_iter()
+            .for_each(|(group, version)| self.add_version(&group, version));
     }
 
     fn add_version(&mut self, group: &str, version: Version) {
@@ -111,11 +140,22 @@ impl Discovery {
             self.silent.insert(group.into());
             return;
         }
-        for served in version.resources.into_iter().flatten().filter(|served| !served.resource.contains('/')) {
-            let kind = served.response_kind.map_or(served.kind, |response| response.kind);
+        for served in version
+            .resources
+            .into_iter()
+            .flatten()
+            .filter(|served| !served.resource.contains('/'))
+        {
+            let kind = served
+                .response_kind
+                .map_or(served.kind, |response| response.kind);
             let namespaced = served.namespaced || served.scope == "Namespaced";
-            let resource =
-                Resource { group: group.into(), version: version.version.clone(), plural: served.resource, namespaced };
+            let resource = Resource {
+                group: group.into(),
+                version: version.version.clone(),
+                plural: served.resource,
+                namespaced,
+            };
             self.add(Kind::new(group, &kind), resource);
         }
     }
@@ -126,15 +166,27 @@ impl Discovery {
 
     /// Discovery can lag behind a CRD, so one that it lacks may define any kind of its group that it lacks too.
     pub fn may_define(&self, crd: &str, kind: &Kind) -> bool {
-        let Some((plural, _)) = crd.split_once('.').filter(|(_, group)| *group == kind.group) else { return false };
-        let is_its = |resource: &Arc<Resource>| resource.plural == plural && resource.group == kind.group;
-        self.kinds.get(kind).map_or_else(|| !self.kinds.values().flatten().any(is_its), |own| own.iter().any(is_its))
+        let Some((plural, _)) = crd
+            .split_once('.')
+            .filter(|(_, group)| *group == kind.group)
+        else {
+            return false;
+        };
+        let is_its =
+            |resource: &Arc<Resource>| resource.plural == plural && resource.group == kind.group;
+        self.kinds.get(kind).map_or_else(
+            || !self.kinds.values().flatten().any(is_its),
+            |own| own.iter().any(is_its),
+        )
     }
 
     /// With no version, the preferred one.
     pub fn find(&self, kind: &Kind, version: Option<&str>) -> Result<Arc<Resource>, Unserved> {
         let versions = self.kinds.get(kind).map_or(&[][..], Vec::as_slice);
-        match versions.iter().find(|resource| version.is_none_or(|version| resource.version == version)) {
+        match versions
+            .iter()
+            .find(|resource| version.is_none_or(|version| resource.version == version))
+        {
             Some(resource) => Ok(resource.clone()),
             None if self.silent.contains(&kind.group) => Err(Unserved::GroupSilent),
             None if versions.is_empty() => Err(Unserved::NoSuchKind),

@@ -29,7 +29,8 @@ const MAX_RETRIES: u32 = 10;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
 
 const JSON: &str = "application/json";
-const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+const METADATA: &str =
+    "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
 #[derive(Clone, Debug)]
 pub(crate) enum ApiError {
@@ -46,7 +47,12 @@ impl ApiError {
     }
 
     fn no_answer(error: &(dyn std::error::Error + 'static)) -> Self {
-        Self::NoAnswer(anyhow::Chain::new(error).last().map(ToString::to_string).unwrap_or_default())
+        Self::NoAnswer(
+            anyhow::Chain::new(error)
+                .last()
+                .map(ToString::to_string)
+                .unwrap_or_default(),
+        )
     }
 }
 
@@ -70,19 +76,32 @@ pub(crate) fn optional<T>(result: Result<T, ApiError>) -> Result<Option<T>, ApiE
 }
 
 pub(crate) fn escape(text: &str) -> impl fmt::Display {
-    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+        .remove(b'-')
+        .remove(b'.')
+        .remove(b'_')
+        .remove(b':');
     utf8_percent_encode(text, RESERVED)
 }
 
 impl Resource {
     pub fn builtin(group: &str, plural: &str, namespaced: bool) -> Self {
-        Self { group: group.into(), version: "v1".into(), plural: plural.into(), namespaced }
+        Self {
+            group: group.into(),
+            version: "v1".into(),
+            plural: plural.into(),
+            namespaced,
+        }
     }
 
     /// With no namespace, the objects of all namespaces.
     pub fn collection(&self, namespace: &str) -> String {
         let (version, plural) = (escape(&self.version), escape(&self.plural));
-        let root = if self.group.is_empty() { "/api".into() } else { format!("/apis/{}", escape(&self.group)) };
+        let root = if self.group.is_empty() {
+            "/api".into()
+        } else {
+            format!("/apis/{}", escape(&self.group))
+        };
         if self.namespaced && !namespace.is_empty() {
             format!("{root}/{version}/namespaces/{}/{plural}", escape(namespace))
         } else {
@@ -109,9 +128,11 @@ impl Call<'_> {
     async fn send<T: DeserializeOwned>(&self, client: &Client) -> Result<T, ApiError> {
         let mut retries = 0;
         loop {
-            let silence = || ApiError::NoAnswer(format!("no answer in {} s", self.timeout.as_secs()));
-            let (head, body) =
-                tokio::time::timeout(self.timeout, self.try_once(client)).await.map_err(|_| silence())??;
+            let silence =
+                || ApiError::NoAnswer(format!("no answer in {} s", self.timeout.as_secs()));
+            let (head, body) = tokio::time::timeout(self.timeout, self.try_once(client))
+                .await
+                .map_err(|_| silence())??;
             tracing::trace!("{} {} {}", self.method, self.path, head.status);
             if head.status.is_success() {
                 // serde's message could quote a Secret.
@@ -126,20 +147,35 @@ impl Call<'_> {
         }
     }
 
-    async fn try_once(&self, client: &Client) -> Result<(http::response::Parts, hyper::body::Bytes), ApiError> {
+    async fn try_once(
+        &self,
+        client: &Client,
+    ) -> Result<(http::response::Parts, hyper::body::Bytes), ApiError> {
         let request = Request::builder()
             .method(self.method.clone())
             .uri(self.path)
-            .header(header::USER_AGENT, concat!("channels/", env!("CARGO_PKG_VERSION")))
+            .header(
+                header::USER_AGENT,
+                concat!("channels/", env!("CARGO_PKG_VERSION")),
+            )
             .header(header::ACCEPT, self.accept)
             .header(header::CONTENT_TYPE, self.content_type)
             .body(self.body.to_vec().into())
             .map_err(|error| ApiError::no_answer(&error))?;
-        let (head, body) = client.send(request).await.map_err(|error| ApiError::no_answer(&error))?.into_parts();
+        let (head, body) = client
+            .send(request)
+            .await
+            .map_err(|error| ApiError::no_answer(&error))?
+            .into_parts();
         match body.collect().await {
             Ok(body) => Ok((head, body.to_bytes())),
-            Err(error) if anyhow::Chain::new(&error).any(|cause| cause.is::<LengthLimitError>()) => {
-                Err(ApiError::NoAnswer(format!("an answer larger than the limit of {} MiB", MAX_ANSWER_BYTES >> 20)))
+            Err(error)
+                if anyhow::Chain::new(&error).any(|cause| cause.is::<LengthLimitError>()) =>
+            {
+                Err(ApiError::NoAnswer(format!(
+                    "an answer larger than the limit of {} MiB",
+                    MAX_ANSWER_BYTES >> 20
+                )))
             }
             Err(error) => Err(ApiError::no_answer(&error)),
         }
@@ -147,7 +183,10 @@ impl Call<'_> {
 }
 
 fn retry_after(head: &http::response::Parts) -> Option<Duration> {
-    let seconds = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+    let seconds = head
+        .headers
+        .get(header::RETRY_AFTER)
+        .and_then(|value| value.to_str().ok()?.parse().ok());
     let seconds = match head.status.as_u16() {
         429 => seconds.unwrap_or(1),
         500.. => seconds?,

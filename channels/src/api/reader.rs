@@ -11,7 +11,8 @@ use super::{ApiError, Call, JSON, METADATA, escape, optional};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const PAGE_SIZE: usize = 500;
-const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+const METADATA_LIST: &str =
+    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
 #[derive(Clone)]
 pub(crate) struct Reader(Client);
@@ -34,10 +35,21 @@ impl Reader {
         Self(client.clone())
     }
 
-    pub(super) async fn get_as<T: DeserializeOwned>(&self, path: &str, accept: &str) -> Result<T, ApiError> {
-        Call { method: http::Method::GET, path, accept, content_type: JSON, body: &[], timeout: TIMEOUT }
-            .send(&self.0)
-            .await
+    pub(super) async fn get_as<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        accept: &str,
+    ) -> Result<T, ApiError> {
+        Call {
+            method: http::Method::GET,
+            path,
+            accept,
+            content_type: JSON,
+            body: &[],
+            timeout: TIMEOUT,
+        }
+        .send(&self.0)
+        .await
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, ApiError> {
@@ -56,13 +68,23 @@ impl Reader {
         mut keep: impl FnMut(ObjectMeta) -> Option<T>,
     ) -> Result<Vec<T>, ApiError> {
         let mut kept = Vec::new();
-        self.pages(collection, selectors, METADATA_LIST, |object: Partial| kept.extend(keep(object.metadata))).await?;
+        self.pages(collection, selectors, METADATA_LIST, |object: Partial| {
+            kept.extend(keep(object.metadata))
+        })
+        .await?;
         Ok(kept)
     }
 
-    pub async fn list<T: DeserializeOwned>(&self, collection: &str, labels: &str) -> Result<Vec<T>, ApiError> {
+    pub async fn list<T: DeserializeOwned>(
+        &self,
+        collection: &str,
+        labels: &str,
+    ) -> Result<Vec<T>, ApiError> {
         let mut all = Vec::new();
-        self.pages(collection, &[("labelSelector", labels)], JSON, |object| all.push(object)).await?;
+        self.pages(collection, &[("labelSelector", labels)], JSON, |object| {
+            all.push(object)
+        })
+        .await?;
         Ok(all)
     }
 
@@ -74,7 +96,10 @@ impl Reader {
         mut each: impl FnMut(T),
     ) -> Result<(), ApiError> {
         let mut first = format!("{collection}?limit={PAGE_SIZE}");
-        for (name, selector) in selectors.iter().filter(|(_, selector)| !selector.is_empty()) {
+        for (name, selector) in selectors
+            .iter()
+            .filter(|(_, selector)| !selector.is_empty())
+        {
             first += &format!("&{name}={}", escape(selector));
         }
         let mut path = first.clone();
@@ -91,6 +116,7 @@ impl Reader {
     pub async fn version(&self) -> Result<semver::Version, ApiError> {
         let info: serde_json::Value = self.get_as("/version", JSON).await?;
         let text = crate::object::text(&info, "/gitVersion");
-        crate::format::range::release(text).ok_or_else(|| ApiError::NoAnswer(format!("unknown version {text:?}")))
+        crate::format::range::release(text)
+            .ok_or_else(|| ApiError::NoAnswer(format!("unknown version {text:?}")))
     }
 }

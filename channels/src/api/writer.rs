@@ -38,28 +38,57 @@ impl Writer {
         content_type: &str,
         body: &[u8],
     ) -> Result<ObjectMeta, ApiError> {
-        let manager = if content_type == APPLY { MANAGER } else { CLERK };
+        let manager = if content_type == APPLY {
+            MANAGER
+        } else {
+            CLERK
+        };
         let path = &format!("{path}?fieldManager={manager}{query}");
-        let call = Call { method, path, accept: METADATA, content_type, body, timeout: TIMEOUT };
+        let call = Call {
+            method,
+            path,
+            accept: METADATA,
+            content_type,
+            body,
+            timeout: TIMEOUT,
+        };
         Ok(call.send::<Partial>(&self.0).await?.metadata)
     }
 
     pub async fn apply(&self, path: &str, json: &[u8]) -> Result<ObjectMeta, ApiError> {
-        self.send(Method::PATCH, path, "&force=true", APPLY, json).await
+        self.send(Method::PATCH, path, "&force=true", APPLY, json)
+            .await
     }
 
     /// A `metadata.resourceVersion` in the patch makes it conditional.
     pub async fn merge(&self, path: &str, patch: &Value) -> Result<ObjectMeta, ApiError> {
-        self.send(Method::PATCH, path, "", "application/merge-patch+json", patch.to_string().as_bytes()).await
+        self.send(
+            Method::PATCH,
+            path,
+            "",
+            "application/merge-patch+json",
+            patch.to_string().as_bytes(),
+        )
+        .await
     }
 
     pub async fn create(&self, collection: &str, object: &Value) -> Result<ObjectMeta, ApiError> {
-        self.send(Method::POST, collection, "", JSON, object.to_string().as_bytes()).await
+        self.send(
+            Method::POST,
+            collection,
+            "",
+            JSON,
+            object.to_string().as_bytes(),
+        )
+        .await
     }
 
     /// Has the server validate an object as new, without storing it.
     pub async fn rehearse_create(&self, collection: &str, json: &[u8]) -> Result<(), ApiError> {
-        match self.send(Method::POST, collection, "&dryRun=All", JSON, json).await {
+        match self
+            .send(Method::POST, collection, "&dryRun=All", JSON, json)
+            .await
+        {
             // The name is checked last.
             Err(error) if error.code() != 409 => Err(error),
             _ => Ok(()),
@@ -67,7 +96,12 @@ impl Writer {
     }
 
     /// Merges into an object, which is created first if need be. `object` names its kind and itself.
-    pub async fn upsert(&self, collection: &str, name: &str, object: &Value) -> Result<ObjectMeta, ApiError> {
+    pub async fn upsert(
+        &self,
+        collection: &str,
+        name: &str,
+        object: &Value,
+    ) -> Result<ObjectMeta, ApiError> {
         let path = format!("{collection}/{name}");
         match self.merge(&path, object).await {
             Err(error) if error.code() == 404 => match self.create(collection, object).await {
@@ -80,9 +114,17 @@ impl Writer {
 
     /// Deletes the object with this UID, and no other that has taken its name since.
     pub async fn delete(&self, path: &str, uid: &str) -> Result<(), ApiError> {
-        let options = json!({"preconditions": {"uid": uid}, "propagationPolicy": "Background"}).to_string();
+        let options =
+            json!({"preconditions": {"uid": uid}, "propagationPolicy": "Background"}).to_string();
         let body = options.as_bytes();
-        let call = Call { method: Method::DELETE, path, accept: JSON, content_type: JSON, body, timeout: TIMEOUT };
+        let call = Call {
+            method: Method::DELETE,
+            path,
+            accept: JSON,
+            content_type: JSON,
+            body,
+            timeout: TIMEOUT,
+        };
         optional(call.send::<serde::de::IgnoredAny>(&self.0).await).map(drop)
     }
 }

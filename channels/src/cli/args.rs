@@ -197,12 +197,23 @@ fn duration(text: &str) -> Result<Duration, String> {
         humantime::parse_duration(text).map_err(|error| error.to_string())?
     };
     let longest = Duration::from_secs(366 * 24 * 3600);
-    if duration > longest { Err("longer than a year".into()) } else { Ok(duration) }
+    if duration > longest {
+        Err("longer than a year".into())
+    } else {
+        Ok(duration)
+    }
 }
 
 fn location(text: &str) -> Result<ChannelLocation, String> {
-    let absolute = std::path::absolute(text).ok().filter(|_| !text.contains("://"));
-    absolute.as_deref().and_then(|path| path.to_str()).unwrap_or(text).parse().map_err(|error| format!("{error}"))
+    let absolute = std::path::absolute(text)
+        .ok()
+        .filter(|_| !text.contains("://"));
+    absolute
+        .as_deref()
+        .and_then(|path| path.to_str())
+        .unwrap_or(text)
+        .parse()
+        .map_err(|error| format!("{error}"))
 }
 
 fn label(text: &str) -> Result<(String, String), String> {
@@ -225,14 +236,19 @@ mod tests {
 
     #[test]
     fn kops_command_lines_are_taken() {
-        let args =
-            apply("channels apply channel --v=4 --yes --interval=1m0s --node-labels=a,b=c --node-name=n s3://b/c.yaml");
+        let args = apply(
+            "channels apply channel --v=4 --yes --interval=1m0s --node-labels=a,b=c --node-name=n s3://b/c.yaml",
+        );
         assert!(args.consent.is_given());
         assert_eq!(args.interval, Some(Duration::from_secs(60)));
-        assert_eq!(args.node_labels, [("a".into(), String::new()), ("b".into(), "c".into())]);
+        assert_eq!(
+            args.node_labels,
+            [("a".into(), String::new()), ("b".into(), "c".into())]
+        );
 
-        let args =
-            apply("channels -v=2 --logtostderr apply channel -f /a.yaml,/b.yaml --yes=false --stderrthreshold=INFO");
+        let args = apply(
+            "channels -v=2 --logtostderr apply channel -f /a.yaml,/b.yaml --yes=false --stderrthreshold=INFO",
+        );
         assert!(!args.consent.is_given());
         assert_eq!(args.channels.filename.len(), 2);
     }

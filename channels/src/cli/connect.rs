@@ -35,7 +35,10 @@ impl Connector {
     pub fn new(global: &Global) -> Self {
         Self {
             file: global.kubeconfig.clone(),
-            options: KubeConfigOptions { context: global.context.clone(), ..Default::default() },
+            options: KubeConfigOptions {
+                context: global.context.clone(),
+                ..Default::default()
+            },
         }
     }
 
@@ -44,11 +47,18 @@ impl Connector {
         let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
         let files = match &self.file {
             Some(file) => vec![file.clone()],
-            None if listed.is_empty() => Vec::from_iter(std::env::home_dir().map(|home| home.join(".kube/config"))),
+            None if listed.is_empty() => {
+                Vec::from_iter(std::env::home_dir().map(|home| home.join(".kube/config")))
+            }
             None => std::env::split_paths(&listed).collect(),
         };
-        for file in files.iter().filter(|file| file.exists() && file.as_os_str() != "/dev/null") {
-            open_regular(file).map_err(|error| BadKubeconfig(format!("cannot read {}: {error}", file.display())))?;
+        for file in files
+            .iter()
+            .filter(|file| file.exists() && file.as_os_str() != "/dev/null")
+        {
+            open_regular(file).map_err(|error| {
+                BadKubeconfig(format!("cannot read {}: {error}", file.display()))
+            })?;
         }
         Ok(())
     }
@@ -63,25 +73,38 @@ impl Connector {
             None => Config::from_kubeconfig(&self.options).await,
         };
         // A kubeconfig that was asked for and is broken must not send us to another cluster.
-        let asked_for =
-            self.file.is_some() || self.options.context.is_some() || std::env::var_os("KUBECONFIG").is_some();
+        let asked_for = self.file.is_some()
+            || self.options.context.is_some()
+            || std::env::var_os("KUBECONFIG").is_some();
         let config = match loaded {
             Ok(config) => config,
             // The parser's message would quote the file, which holds keys.
-            Err(KubeconfigError::Parse(_)) => return Err(BadKubeconfig("it is not valid YAML of that kind".into())),
-            Err(error) if asked_for => return Err(BadKubeconfig(error.to_string())),
-            Err(error) => {
-                Config::incluster().map_err(|_| BadKubeconfig(format!("{error}; set KUBECONFIG or --kubeconfig")))?
+            Err(KubeconfigError::Parse(_)) => {
+                return Err(BadKubeconfig("it is not valid YAML of that kind".into()));
             }
+            Err(error) if asked_for => return Err(BadKubeconfig(error.to_string())),
+            Err(error) => Config::incluster()
+                .map_err(|_| BadKubeconfig(format!("{error}; set KUBECONFIG or --kubeconfig")))?,
         };
-        let url = config.cluster_url.to_string().trim_end_matches('/').to_owned();
-        Ok(Connection { client: crate::client(config).map_err(|error| BadKubeconfig(error.to_string()))?, url })
+        let url = config
+            .cluster_url
+            .to_string()
+            .trim_end_matches('/')
+            .to_owned();
+        Ok(Connection {
+            client: crate::client(config).map_err(|error| BadKubeconfig(error.to_string()))?,
+            url,
+        })
     }
 }
 
 impl Connection {
     pub fn explain(&self, error: Error) -> anyhow::Error {
-        let what = if error.is_unavailable() { "is not available" } else { "refused" };
+        let what = if error.is_unavailable() {
+            "is not available"
+        } else {
+            "refused"
+        };
         anyhow!("the API server at {} {what}: {error}", self.url)
     }
 }

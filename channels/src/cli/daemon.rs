@@ -21,8 +21,15 @@ const SETTLE: Duration = Duration::from_millis(50);
 /// The kubeconfig is read again this often, for rotated certificates.
 const RECONNECT: Duration = Duration::from_secs(60);
 
-pub(super) async fn run(connector: &Connector, args: &ApplyArgs, interval: Duration) -> Result<ExitCode> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+pub(super) async fn run(
+    connector: &Connector,
+    args: &ApplyArgs,
+    interval: Duration,
+) -> Result<ExitCode> {
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
     let stop = async {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
     };
@@ -33,20 +40,37 @@ pub(super) async fn run(connector: &Connector, args: &ApplyArgs, interval: Durat
     if let Some(timeout) = args.wait.timeout {
         planner.policy.crd_patience = timeout;
     }
-    let membership = args.consent.is_given().then(|| planner.join(&identity(args)));
+    let membership = args
+        .consent
+        .is_given()
+        .then(|| planner.join(&identity(args)));
     let until_stopped = async {
         match membership {
             Some(membership) => membership.run(stop).await,
             None => stop.await,
         }
     };
-    let mut daemon = Daemon { connector, args, planner, connection: None, logged: HashMap::new() };
+    let mut daemon = Daemon {
+        connector,
+        args,
+        planner,
+        connection: None,
+        logged: HashMap::new(),
+    };
     let passes = async {
         let mut retry = FIRST_RETRY;
         loop {
             let trouble = daemon.pass().await;
-            retry = if trouble.is_empty() { FIRST_RETRY } else { (retry * 2).min(LONGEST_RETRY) };
-            let pause = if trouble.is_empty() { interval } else { retry.min(interval) };
+            retry = if trouble.is_empty() {
+                FIRST_RETRY
+            } else {
+                (retry * 2).min(LONGEST_RETRY)
+            };
+            let pause = if trouble.is_empty() {
+                interval
+            } else {
+                retry.min(interval)
+            };
             readiness.send_replace(trouble);
             tokio::select! {
                 () = sleep(pause) => {}
@@ -59,9 +83,17 @@ pub(super) async fn run(connector: &Connector, args: &ApplyArgs, interval: Durat
 }
 
 fn identity(args: &ApplyArgs) -> String {
-    let host = || std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned();
+    let host = || {
+        std::fs::read_to_string("/proc/sys/kernel/hostname")
+            .unwrap_or_default()
+            .trim()
+            .to_owned()
+    };
     let name = args.node_name.clone().filter(|name| !name.is_empty());
-    format!("channels/{}", name.unwrap_or_else(|| format!("{}/{}", host(), std::process::id())))
+    format!(
+        "channels/{}",
+        name.unwrap_or_else(|| format!("{}/{}", host(), std::process::id()))
+    )
 }
 
 struct Daemon<'a> {
@@ -98,13 +130,21 @@ impl Daemon<'_> {
     }
 
     async fn lines(&mut self) -> Result<Vec<Line>> {
-        let current = match self.connection.take().filter(|(_, since)| since.elapsed() < RECONNECT) {
+        let current = match self
+            .connection
+            .take()
+            .filter(|(_, since)| since.elapsed() < RECONNECT)
+        {
             Some(current) => current,
             None => (self.connector.connect().await?, Instant::now()),
         };
         let (connection, _) = self.connection.insert(current);
         let labelled = apply::label_node(connection, self.args).await;
-        let subjects = self.planner.plan(&connection.client).await.map_err(|error| connection.explain(error))?;
+        let subjects = self
+            .planner
+            .plan(&connection.client)
+            .await
+            .map_err(|error| connection.explain(error))?;
         let mut lines = match self.args.consent.is_given() {
             true => apply::carry_out(connection, &subjects).await,
             false => subjects.iter().map(Line::of).collect(),

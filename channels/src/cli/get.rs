@@ -25,30 +25,61 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 pub(super) async fn survey(connection: &Connection, names: &[String]) -> Result<Observation> {
     let observation = Observation::of_installed(&Reader::new(&connection.client), names).await;
     let observation = observation.map_err(|error| connection.explain(Error::of(error)))?;
-    let known: Vec<_> = observation.installed(&[]).iter().map(|addon| addon.id.name.clone()).collect();
+    let known: Vec<_> = observation
+        .installed(&[])
+        .iter()
+        .map(|addon| addon.id.name.clone())
+        .collect();
     match names.iter().find(|name| !known.contains(name)) {
         Some(name) if known.is_empty() => bail!("no addon {name} is installed, nor any other"),
-        Some(name) => bail!("no addon {name} is installed; there are: {}", known.join(", ")),
+        Some(name) => bail!(
+            "no addon {name} is installed; there are: {}",
+            known.join(", ")
+        ),
         None => Ok(observation),
     }
 }
 
-pub(super) async fn addons(connection: &Connection, names: &[String], wait: &Wait, output: Output) -> Result<ExitCode> {
-    let waited = if wait.wait { await_rollouts(connection, names, wait).await } else { Ok(()) };
+pub(super) async fn addons(
+    connection: &Connection,
+    names: &[String],
+    wait: &Wait,
+    output: Output,
+) -> Result<ExitCode> {
+    let waited = if wait.wait {
+        await_rollouts(connection, names, wait).await
+    } else {
+        Ok(())
+    };
     let observation = survey(connection, names).await?;
     let addons = observation.installed(names);
-    let paused = |addon: &Installed| observation.cluster.ledger.paused_until(&addon.id.name, Timestamp::now());
+    let paused = |addon: &Installed| {
+        observation
+            .cluster
+            .ledger
+            .paused_until(&addon.id.name, Timestamp::now())
+    };
     match output {
         Output::Json => output::print_json(
             &json!({"addons": addons.iter().map(|addon| as_json(addon, paused(addon))).collect::<Vec<_>>()}),
         ),
         Output::Text if addons.is_empty() => output::print("No managed addons found\n"),
         Output::Text => {
-            let mut rows =
-                vec![["NAMESPACE", "NAME", "VERSION", "DRIFT", "HEALTH", "CHANNEL"].map(String::from).to_vec()];
+            let mut rows = vec![
+                ["NAMESPACE", "NAME", "VERSION", "DRIFT", "HEALTH", "CHANNEL"]
+                    .map(String::from)
+                    .to_vec(),
+            ];
             rows.extend(addons.iter().map(as_row));
-            let remarks: String = addons.iter().flat_map(|addon| remarks(addon, paused(addon))).collect();
-            output::print(&format!("{}{}{remarks}", output::table(&rows), if remarks.is_empty() { "" } else { "\n" }));
+            let remarks: String = addons
+                .iter()
+                .flat_map(|addon| remarks(addon, paused(addon)))
+                .collect();
+            output::print(&format!(
+                "{}{}{remarks}",
+                output::table(&rows),
+                if remarks.is_empty() { "" } else { "\n" }
+            ));
         }
     }
     waited.map(|()| ExitCode::SUCCESS)
@@ -73,44 +104,84 @@ fn as_row(addon: &Installed) -> Vec<String> {
         Some([_]) => "1 object".into(),
         Some(objects) => format!("{} objects", objects.len()),
     };
-    let (version, channel) =
-        addon.record.map_or(("-".into(), "-".into()), |record| (record.label(), record.channel.clone()));
-    vec![addon.id.namespace.clone(), addon.id.name.clone(), version, drift, addon.health.word().into(), channel]
+    let (version, channel) = addon.record.map_or(("-".into(), "-".into()), |record| {
+        (record.label(), record.channel.clone())
+    });
+    vec![
+        addon.id.namespace.clone(),
+        addon.id.name.clone(),
+        version,
+        drift,
+        addon.health.word().into(),
+        channel,
+    ]
 }
 
 fn remarks(addon: &Installed, paused_until: Option<Timestamp>) -> Vec<String> {
     let pause = paused_until.map(|until| format!("paused until {until:.0}"));
     let health = Some(addon.health.detail().to_owned()).filter(|detail| !detail.is_empty());
-    let all = pause.into_iter().chain(addon.drift.clone().into_iter().flatten()).chain(health);
-    all.map(|remark| format!("{}: {remark}\n", addon.id.name)).collect()
+    let all = pause
+        .into_iter()
+        .chain(addon.drift.clone().into_iter().flatten())
+        .chain(health);
+    all.map(|remark| format!("{}: {remark}\n", addon.id.name))
+        .collect()
 }
 
 /// Logs each change in an addon's health, until all are healthy.
-pub(super) async fn await_rollouts(connection: &Connection, names: &[String], wait: &Wait) -> Result<()> {
+pub(super) async fn await_rollouts(
+    connection: &Connection,
+    names: &[String],
+    wait: &Wait,
+) -> Result<()> {
     let timeout = wait.timeout.unwrap_or(DEFAULT_TIMEOUT);
     let deadline = Instant::now() + timeout;
     let mut logged = HashMap::new();
     loop {
         let observation = survey(connection, names).await?;
         let addons = observation.installed(names);
-        let unready: Vec<_> = addons.iter().filter(|addon| addon.health != Health::Healthy).collect();
+        let unready: Vec<_> = addons
+            .iter()
+            .filter(|addon| addon.health != Health::Healthy)
+            .collect();
         for Installed { id, health, .. } in &addons {
             if logged.insert((*id).clone(), health.clone()).as_ref() != Some(health) {
-                let progress =
-                    format!("[{}/{}] {}: {}", addons.len() - unready.len(), addons.len(), id.name, health.word());
-                tracing::info!("{}", format!("{progress}: {}", health.detail()).trim_end_matches([':', ' ']));
+                let progress = format!(
+                    "[{}/{}] {}: {}",
+                    addons.len() - unready.len(),
+                    addons.len(),
+                    id.name,
+                    health.word()
+                );
+                tracing::info!(
+                    "{}",
+                    format!("{progress}: {}", health.detail()).trim_end_matches([':', ' '])
+                );
             }
         }
-        if let Some(stalled) = unready.iter().find(|addon| matches!(addon.health, Health::Stalled(_))) {
-            bail!("{} has stopped rolling out: {}", stalled.id.name, stalled.health.detail());
+        if let Some(stalled) = unready
+            .iter()
+            .find(|addon| matches!(addon.health, Health::Stalled(_)))
+        {
+            bail!(
+                "{} has stopped rolling out: {}",
+                stalled.id.name,
+                stalled.health.detail()
+            );
         }
         if unready.is_empty() {
             return Ok(());
         }
         if Instant::now() >= deadline {
-            let details: Vec<_> =
-                unready.iter().map(|addon| format!("{} ({})", addon.id.name, addon.health.detail())).collect();
-            bail!("not rolled out after {}: {}", humantime::format_duration(timeout), details.join(", "));
+            let details: Vec<_> = unready
+                .iter()
+                .map(|addon| format!("{} ({})", addon.id.name, addon.health.detail()))
+                .collect();
+            bail!(
+                "not rolled out after {}: {}",
+                humantime::format_duration(timeout),
+                details.join(", ")
+            );
         }
         sleep(POLL_INTERVAL).await;
     }

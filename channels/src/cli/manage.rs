@@ -28,12 +28,19 @@ pub(super) async fn pause(
     }
     let until = duration.map(|duration| memory::after(Timestamp::now(), duration));
     if !dry_run {
-        let change = (pause_key(addon), until.map(|until| encode(&Pause::until(until))));
-        execute::write_ledger(&Writer::new(&connection.client), [change].into()).await.map_err(anyhow::Error::msg)?;
+        let change = (
+            pause_key(addon),
+            until.map(|until| encode(&Pause::until(until))),
+        );
+        execute::write_ledger(&Writer::new(&connection.client), [change].into())
+            .await
+            .map_err(anyhow::Error::msg)?;
     }
     let verb = if dry_run { "would be" } else { "is" };
     output::print(&match until {
-        Some(until) => format!("{addon} {verb} paused until {until:.0}: neither updated nor repaired\n"),
+        Some(until) => {
+            format!("{addon} {verb} paused until {until:.0}: neither updated nor repaired\n")
+        }
         None => format!("{addon} {verb} updated and repaired again\n"),
     });
     Ok(ExitCode::SUCCESS)
@@ -48,16 +55,28 @@ pub(super) async fn delete(
 ) -> Result<ExitCode> {
     let names = [addon.to_owned()];
     let observation = get::survey(connection, &names).await?;
-    let policy = Policy { prune_data, ..Policy::default() };
-    let verdicts =
-        observation.installed(&names).iter().map(|found| plan::removal(&observation, found.id, &policy)).collect();
+    let policy = Policy {
+        prune_data,
+        ..Policy::default()
+    };
+    let verdicts = observation
+        .installed(&names)
+        .iter()
+        .map(|found| plan::removal(&observation, found.id, &policy))
+        .collect();
     let subjects = subject::from_verdicts(verdicts, &Default::default(), None);
     let lines = match yes {
         true => apply::carry_out(connection, &subjects).await,
-        false => subjects.iter().map(|subject| Line::with_diffs(subject, true)).collect(),
+        false => subjects
+            .iter()
+            .map(|subject| Line::with_diffs(subject, true))
+            .collect(),
     };
     output::report(&lines, output);
-    ensure!(lines.iter().all(|line| line.state <= State::Pending), "{addon} was not removed");
+    ensure!(
+        lines.iter().all(|line| line.state <= State::Pending),
+        "{addon} was not removed"
+    );
     if !yes && output == Output::Text {
         output::print("\nMust specify --yes to delete\n");
     }

@@ -29,7 +29,10 @@ pub fn main() -> ExitCode {
     log_to_stderr(cli.global.v);
     let is_diff = matches!(cli.command, Command::Diff(_));
     // The API server is the bottleneck: more threads would only cost memory.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(2).build();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(2)
+        .build();
     let result = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
         let result = runtime.block_on(run(cli));
         // A file that never answers must not keep the program alive.
@@ -38,7 +41,11 @@ pub fn main() -> ExitCode {
     });
     result.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
-        if is_diff || error.is::<connect::BadKubeconfig>() { EXIT_UNKNOWN.into() } else { ExitCode::FAILURE }
+        if is_diff || error.is::<connect::BadKubeconfig>() {
+            EXIT_UNKNOWN.into()
+        } else {
+            ExitCode::FAILURE
+        }
     })
 }
 
@@ -50,21 +57,40 @@ pub fn command() -> clap::Command {
 async fn run(Cli { command, global }: Cli) -> Result<ExitCode> {
     let (connector, output) = (Connector::new(&global), global.output);
     match command {
-        Command::Apply(Apply::Channel(args)) => match args.interval.filter(|interval| !interval.is_zero()) {
-            Some(interval) => daemon::run(&connector, &args, interval).await,
-            None => apply::once(&connector.connect().await?, &args, output).await,
-        },
-        Command::Diff(Diff::Channel(channels)) => apply::diff(&connector.connect().await?, &channels, output).await,
+        Command::Apply(Apply::Channel(args)) => {
+            match args.interval.filter(|interval| !interval.is_zero()) {
+                Some(interval) => daemon::run(&connector, &args, interval).await,
+                None => apply::once(&connector.connect().await?, &args, output).await,
+            }
+        }
+        Command::Diff(Diff::Channel(channels)) => {
+            apply::diff(&connector.connect().await?, &channels, output).await
+        }
         Command::Get(Get::Addons { names, wait }) => {
             get::addons(&connector.connect().await?, &names, &wait, output).await
         }
-        Command::Delete(Delete::Addon { addon, consent, prune_data }) => {
-            manage::delete(&connector.connect().await?, &addon, consent.is_given(), prune_data, output).await
+        Command::Delete(Delete::Addon {
+            addon,
+            consent,
+            prune_data,
+        }) => {
+            manage::delete(
+                &connector.connect().await?,
+                &addon,
+                consent.is_given(),
+                prune_data,
+                output,
+            )
+            .await
         }
-        Command::Pause { addon, duration, dry_run } => {
-            manage::pause(&connector.connect().await?, &addon, Some(duration), dry_run).await
+        Command::Pause {
+            addon,
+            duration,
+            dry_run,
+        } => manage::pause(&connector.connect().await?, &addon, Some(duration), dry_run).await,
+        Command::Resume { addon, dry_run } => {
+            manage::pause(&connector.connect().await?, &addon, None, dry_run).await
         }
-        Command::Resume { addon, dry_run } => manage::pause(&connector.connect().await?, &addon, None, dry_run).await,
     }
 }
 
@@ -75,8 +101,9 @@ fn log_to_stderr(verbosity: u8) {
         4..6 => Level::DEBUG,
         6.. => Level::TRACE,
     };
-    let format =
-        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal());
+    let format = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal());
     tracing_subscriber::registry()
         .with(format.with_target(false))
         .with(Targets::new().with_target("channels", level))

@@ -19,11 +19,19 @@ pub(super) fn print_json(value: &impl Serialize) {
 
 pub(super) fn table(rows: &[Vec<String>]) -> String {
     let width = |column: usize| {
-        rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max().unwrap_or(0)
+        rows.iter()
+            .filter_map(|row| row.get(column))
+            .map(|cell| cell.chars().count())
+            .max()
+            .unwrap_or(0)
     };
     let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
     let line = |row: &Vec<String>| {
-        let cells: Vec<_> = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        let cells: Vec<_> = row
+            .iter()
+            .zip(&widths)
+            .map(|(cell, width)| format!("{cell:width$}"))
+            .collect();
         format!("{}\n", cells.join("  ").trim_end())
     };
     rows.iter().map(line).collect()
@@ -49,11 +57,22 @@ pub(super) struct Line {
 impl Line {
     fn new(subject: &str, state: State, detail: String) -> Self {
         let (notes, steps, withheld) = Default::default();
-        Self { subject: subject.into(), state, detail, changed: false, notes, steps, withheld }
+        Self {
+            subject: subject.into(),
+            state,
+            detail,
+            changed: false,
+            notes,
+            steps,
+            withheld,
+        }
     }
 
     pub fn of(subject: &Subject) -> Self {
-        Self { notes: subject.notes.clone(), ..Self::new(&subject.name, subject.state, subject.detail.clone()) }
+        Self {
+            notes: subject.notes.clone(),
+            ..Self::new(&subject.name, subject.state, subject.detail.clone())
+        }
     }
 
     pub fn failure(subject: &str, error: &anyhow::Error) -> Self {
@@ -61,10 +80,18 @@ impl Line {
     }
 
     pub fn with_diffs(subject: &Subject, brief: bool) -> Self {
-        let steps = subject.work.as_ref().map(|work| work.steps(brief)).unwrap_or_default();
+        let steps = subject
+            .work
+            .as_ref()
+            .map(|work| work.steps(brief))
+            .unwrap_or_default();
         Self {
             steps,
-            withheld: subject.withheld.iter().map(|apply| Step::of(apply, brief)).collect(),
+            withheld: subject
+                .withheld
+                .iter()
+                .map(|apply| Step::of(apply, brief))
+                .collect(),
             ..Self::of(subject)
         }
     }
@@ -86,15 +113,31 @@ pub(super) fn report(lines: &[Line], output: Output) {
     if output == Output::Json {
         return print_json(&serde_json::json!({"subjects": lines}));
     }
-    for line in lines.iter().filter(|line| !line.steps.is_empty() || !line.withheld.is_empty()) {
+    for line in lines
+        .iter()
+        .filter(|line| !line.steps.is_empty() || !line.withheld.is_empty())
+    {
         let withheld = line.withheld.iter().map(|step| format!("would {step}"));
-        let steps: String = line.steps.iter().map(Step::to_string).chain(withheld).collect();
+        let steps: String = line
+            .steps
+            .iter()
+            .map(Step::to_string)
+            .chain(withheld)
+            .collect();
         print(&format!("== {}\n{steps}\n", line.subject));
     }
     let mut rows = vec![["SUBJECT", "STATE", "DETAIL"].map(String::from).to_vec()];
     for line in lines {
-        rows.push(vec![line.subject.clone(), line.word().into(), line.detail.clone()]);
-        rows.extend(line.notes.iter().map(|note| vec![String::new(), "note".into(), note.clone()]));
+        rows.push(vec![
+            line.subject.clone(),
+            line.word().into(),
+            line.detail.clone(),
+        ]);
+        rows.extend(
+            line.notes
+                .iter()
+                .map(|note| vec![String::new(), "note".into(), note.clone()]),
+        );
     }
     if !lines.is_empty() {
         print(&table(&rows));

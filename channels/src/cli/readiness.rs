@@ -14,8 +14,12 @@ use tokio::sync::watch;
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Returns where to send the current troubles, and the server to run.
-pub(super) async fn serve(address: SocketAddr) -> Result<(watch::Sender<Vec<String>>, impl Future<Output = ()>)> {
-    let listener = TcpListener::bind(address).await.with_context(|| format!("serving /readyz on {address}"))?;
+pub(super) async fn serve(
+    address: SocketAddr,
+) -> Result<(watch::Sender<Vec<String>>, impl Future<Output = ()>)> {
+    let listener = TcpListener::bind(address)
+        .await
+        .with_context(|| format!("serving /readyz on {address}"))?;
     let (sender, troubles) = watch::channel(vec!["starting".to_owned()]);
     let server = async move {
         loop {
@@ -25,9 +29,12 @@ pub(super) async fn serve(address: SocketAddr) -> Result<(watch::Sender<Vec<Stri
                 continue;
             };
             let troubles = troubles.clone();
-            let service =
-                hyper::service::service_fn(move |request| std::future::ready(answer(&request, &troubles.borrow())));
-            let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
+            let service = hyper::service::service_fn(move |request| {
+                std::future::ready(answer(&request, &troubles.borrow()))
+            });
+            let connection = http1::Builder::new()
+                .keep_alive(false)
+                .serve_connection(TokioIo::new(stream), service);
             tokio::spawn(tokio::time::timeout(CONNECTION_TIMEOUT, connection));
         }
     };

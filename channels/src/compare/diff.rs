@@ -9,7 +9,10 @@ pub(crate) fn render(kind: &Kind, before: &Value, after: &Value) -> String {
     let (mut old, mut new) = (before.clone(), after.clone());
     for object in [&mut old, &mut new] {
         // It repeats the whole object on one line.
-        if let Some(copy) = object.pointer_mut("/metadata/annotations").and_then(|all| all.get_mut(LAST_APPLIED)) {
+        if let Some(copy) = object
+            .pointer_mut("/metadata/annotations")
+            .and_then(|all| all.get_mut(LAST_APPLIED))
+        {
             *copy = "(hidden)".into();
         }
     }
@@ -18,19 +21,38 @@ pub(crate) fn render(kind: &Kind, before: &Value, after: &Value) -> String {
         hide(&mut new, before, "(hidden, new)");
     }
     let yaml = |value: &Value| {
-        if value.is_null() { String::new() } else { serde_saphyr::to_string(value).unwrap_or_default() }
+        if value.is_null() {
+            String::new()
+        } else {
+            serde_saphyr::to_string(value).unwrap_or_default()
+        }
     };
     let (old, new) = (yaml(&old), yaml(&new));
-    let diff = similar::TextDiff::configure().timeout(std::time::Duration::from_secs(1)).diff_lines(&old, &new);
+    let diff = similar::TextDiff::configure()
+        .timeout(std::time::Duration::from_secs(1))
+        .diff_lines(&old, &new);
     diff.unified_diff().missing_newline_hint(false).to_string()
 }
 
 /// Annotations too, since other tools keep copies of the object there.
 fn hide(secret: &mut Value, other: &Value, if_different: &str) {
     for pointer in ["/data", "/metadata/annotations"] {
-        for (key, value) in secret.pointer_mut(pointer).and_then(Value::as_object_mut).into_iter().flatten() {
-            let differs = other.pointer(pointer).and_then(|map| map.get(key)).is_some_and(|other| other != value);
-            *value = if differs && key != LAST_APPLIED { if_different } else { "(hidden)" }.into();
+        for (key, value) in secret
+            .pointer_mut(pointer)
+            .and_then(Value::as_object_mut)
+            .into_iter()
+            .flatten()
+        {
+            let differs = other
+                .pointer(pointer)
+                .and_then(|map| map.get(key))
+                .is_some_and(|other| other != value);
+            *value = if differs && key != LAST_APPLIED {
+                if_different
+            } else {
+                "(hidden)"
+            }
+            .into();
         }
     }
 }
@@ -43,11 +65,17 @@ mod tests {
 
     #[test]
     fn a_secret_shows_which_key_changed_and_no_value() {
-        let secret =
-            |pin| json!({"metadata": {"annotations": {LAST_APPLIED: pin}}, "data": {"pin": pin, "user": "cm9vdA=="}});
-        let diff = render(&Kind::new("", "Secret"), &secret("MTIzNA=="), &secret("NTY3OA=="));
-        let changed: Vec<_> =
-            diff.lines().filter(|line| line.starts_with(['+', '-'])).map(|line| line.replace('"', "")).collect();
+        let secret = |pin| json!({"metadata": {"annotations": {LAST_APPLIED: pin}}, "data": {"pin": pin, "user": "cm9vdA=="}});
+        let diff = render(
+            &Kind::new("", "Secret"),
+            &secret("MTIzNA=="),
+            &secret("NTY3OA=="),
+        );
+        let changed: Vec<_> = diff
+            .lines()
+            .filter(|line| line.starts_with(['+', '-']))
+            .map(|line| line.replace('"', ""))
+            .collect();
         assert_eq!(changed, ["-  pin: (hidden, old)", "+  pin: (hidden, new)"]);
         assert!(!diff.contains("=="), "{diff}");
     }

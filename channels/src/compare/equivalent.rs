@@ -54,15 +54,22 @@ pub(super) fn as_stored(place: (&str, &str), wanted: &Value, live: &Value) -> Va
                     None => stored.insert(key.clone(), value.clone()),
                 };
             }
-            let defaults = live.iter().filter(|(key, value)| !wanted.contains_key(*key) && is_default(key, value));
+            let defaults = live
+                .iter()
+                .filter(|(key, value)| !wanted.contains_key(*key) && is_default(key, value));
             stored.extend(defaults.map(|(key, value)| (key.clone(), value.clone())));
             stored.into()
         }
         (Value::Array(wanted), Value::Array(live)) => {
-            let item = |(index, item)| as_stored(place, item, live.get(index).unwrap_or(&Value::Null));
+            let item =
+                |(index, item)| as_stored(place, item, live.get(index).unwrap_or(&Value::Null));
             wanted.iter().enumerate().map(item).collect()
         }
-        _ if holds_quantity(place) && millis(wanted).is_some_and(|wanted| Some(wanted) == millis(live)) => live.clone(),
+        _ if holds_quantity(place)
+            && millis(wanted).is_some_and(|wanted| Some(wanted) == millis(live)) =>
+        {
+            live.clone()
+        }
         _ => wanted.clone(),
     }
 }
@@ -71,27 +78,45 @@ pub(super) fn as_stored(place: (&str, &str), wanted: &Value, live: &Value) -> Va
 pub(super) fn is_free_form(key: &str) -> bool {
     matches!(
         key,
-        "annotations" | "data" | "labels" | "matchLabels" | "nodeSelector" | "parameters" | "selector" | "versions"
+        "annotations"
+            | "data"
+            | "labels"
+            | "matchLabels"
+            | "nodeSelector"
+            | "parameters"
+            | "selector"
+            | "versions"
     )
 }
 
 fn holds_quantity((parent, key): (&str, &str)) -> bool {
     key == "sizeLimit"
-        || matches!(parent, "limits" | "requests" | "hard" | "default" | "defaultRequest" | "max" | "min")
+        || matches!(
+            parent,
+            "limits" | "requests" | "hard" | "default" | "defaultRequest" | "max" | "min"
+        )
 }
 
 /// A resource quantity, in thousandths.
 fn millis(value: &Value) -> Option<u128> {
-    let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let text = value
+        .as_str()
+        .map_or_else(|| value.to_string(), str::to_owned);
     let (number, suffix) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let unit = match suffix.as_bytes() {
         [] => 1000,
         [b'm'] => 1,
         [prefix] => 1000_u128.pow(2 + b"kMGTP".iter().position(|known| known == prefix)? as u32),
-        [prefix, b'i'] => 1000 * 1024_u128.pow(1 + b"KMGTP".iter().position(|known| known == prefix)? as u32),
+        [prefix, b'i'] => {
+            1000 * 1024_u128.pow(1 + b"KMGTP".iter().position(|known| known == prefix)? as u32)
+        }
         _ => return None,
     };
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
-    Some(digits.checked_mul(unit)?.div_ceil(10_u128.checked_pow(fraction.len().try_into().ok()?)?))
+    Some(
+        digits
+            .checked_mul(unit)?
+            .div_ceil(10_u128.checked_pow(fraction.len().try_into().ok()?)?),
+    )
 }

@@ -36,21 +36,37 @@ pub(crate) fn predict(
     adopting: bool,
 ) -> Prediction {
     let (ours, others) = ownership::field_sets(metadata, adopting);
-    let owners = Owners { ours: &ours, others: &others };
-    for object in [&mut wanted, &mut live].into_iter().filter_map(Value::as_object_mut) {
+    let owners = Owners {
+        ours: &ours,
+        others: &others,
+    };
+    for object in [&mut wanted, &mut live]
+        .into_iter()
+        .filter_map(Value::as_object_mut)
+    {
         object.retain(|key, _| {
-            !matches!(key.as_str(), "apiVersion" | "kind") && (key != "status" || ours.get("f:status").is_some())
+            !matches!(key.as_str(), "apiVersion" | "kind")
+                && (key != "status" || ours.get("f:status").is_some())
         });
         if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
-            metadata.retain(|key, _| key != "name" && key != "namespace" && !SERVER_METADATA.contains(&key.as_str()));
+            metadata.retain(|key, _| {
+                key != "name" && key != "namespace" && !SERVER_METADATA.contains(&key.as_str())
+            });
         }
     }
-    let mut merge = Merge { built_in, unowned: false };
+    let mut merge = Merge {
+        built_in,
+        unowned: false,
+    };
     let after = match (wanted.as_object(), live.as_object()) {
         (Some(wanted), Some(live)) => merge.fields("", wanted, live, owners),
         _ => wanted,
     };
-    Prediction { before: live, after, unowned: merge.unowned }
+    Prediction {
+        before: live,
+        after,
+        unowned: merge.unowned,
+    }
 }
 
 /// One place in our field set and in everyone else's. Null where a side owns nothing.
@@ -62,11 +78,18 @@ struct Owners<'a> {
 
 impl<'a> Owners<'a> {
     fn child(self, key: &str) -> Self {
-        Self { ours: &self.ours[key], others: &self.others[key] }
+        Self {
+            ours: &self.ours[key],
+            others: &self.others[key],
+        }
     }
 
     fn children(self) -> impl Iterator<Item = &'a String> {
-        [self.ours, self.others].into_iter().filter_map(Value::as_object).flat_map(Map::keys).filter(|key| *key != ".")
+        [self.ours, self.others]
+            .into_iter()
+            .filter_map(Value::as_object)
+            .flat_map(Map::keys)
+            .filter(|key| *key != ".")
     }
 
     fn is_one_piece(self) -> bool {
@@ -91,17 +114,31 @@ struct Merge {
 
 impl Merge {
     /// `place` is the key of this value and that of its parent.
-    fn value(&mut self, place: (&str, &str), wanted: &Value, live: Option<&Value>, owners: Owners) -> Option<Value> {
+    fn value(
+        &mut self,
+        place: (&str, &str),
+        wanted: &Value,
+        live: Option<&Value>,
+        owners: Owners,
+    ) -> Option<Value> {
         let key = place.1;
         let Some(live) = live.filter(|live| !live.is_null() || wanted.is_null()) else {
             let stored_as_nothing = wanted.is_null()
-                || (self.built_in && equivalent::is_zero(wanted) && (!owners.ours.is_null() || wanted.is_array()));
-            return if stored_as_nothing { live.cloned() } else { Some(wanted.clone()) };
+                || (self.built_in
+                    && equivalent::is_zero(wanted)
+                    && (!owners.ours.is_null() || wanted.is_array()));
+            return if stored_as_nothing {
+                live.cloned()
+            } else {
+                Some(wanted.clone())
+            };
         };
         match (wanted, live) {
             (Value::Null, _) => return self.left_out(place, live, owners),
             (Value::Object(wanted), Value::Object(live)) => {
-                let only_defaults = self.built_in && wanted.is_empty() && matches!(key, "strategy" | "updateStrategy");
+                let only_defaults = self.built_in
+                    && wanted.is_empty()
+                    && matches!(key, "strategy" | "updateStrategy");
                 if !owners.is_one_piece() || only_defaults {
                     return Some(self.fields(key, wanted, live, owners));
                 }
@@ -112,7 +149,11 @@ impl Merge {
             _ => {}
         }
         self.unowned |= owners.ours.is_null();
-        Some(if self.built_in { equivalent::as_stored(place, wanted, live) } else { wanted.clone() })
+        Some(if self.built_in {
+            equivalent::as_stored(place, wanted, live)
+        } else {
+            wanted.clone()
+        })
     }
 
     fn fields(
@@ -123,27 +164,47 @@ impl Merge {
         owners: Owners,
     ) -> Value {
         let mut merged = Map::new();
-        for key in wanted.keys().chain(live.keys().filter(|key| !wanted.contains_key(*key))) {
+        for key in wanted
+            .keys()
+            .chain(live.keys().filter(|key| !wanted.contains_key(*key)))
+        {
             let owners = owners.child(&format!("f:{key}"));
-            let value = self.value((parent, key), wanted.get(key).unwrap_or(&Value::Null), live.get(key), owners);
+            let value = self.value(
+                (parent, key),
+                wanted.get(key).unwrap_or(&Value::Null),
+                live.get(key),
+                owners,
+            );
             merged.extend(value.map(|value| (key.clone(), value)));
         }
         merged.into()
     }
 
     /// What becomes of a live value that the manifest does not set.
-    fn left_out(&mut self, (parent, key): (&str, &str), live: &Value, owners: Owners) -> Option<Value> {
+    fn left_out(
+        &mut self,
+        (parent, key): (&str, &str),
+        live: &Value,
+        owners: Owners,
+    ) -> Option<Value> {
         let has_defaults = self.built_in && !equivalent::is_free_form(parent);
         match live {
             _ if owners.ours.is_null() || live.is_null() => Some(live.clone()),
             _ if has_defaults && equivalent::is_default(key, live) => Some(live.clone()),
             // A webhook's selectors; elsewhere these are inside atomic values, and never get here.
-            _ if matches!(key, "namespaceSelector" | "objectSelector") && has_defaults && equivalent::is_zero(live) => {
+            _ if matches!(key, "namespaceSelector" | "objectSelector")
+                && has_defaults
+                && equivalent::is_zero(live) =>
+            {
                 Some(live.clone())
             }
             _ if owners.others.is_null() => None,
-            Value::Object(fields) if !owners.is_one_piece() => Some(self.fields(key, &Map::new(), fields, owners)),
-            Value::Array(items) if !owners.is_one_piece() => Some(self.keyed_items(&[], items, owners)),
+            Value::Object(fields) if !owners.is_one_piece() => {
+                Some(self.fields(key, &Map::new(), fields, owners))
+            }
+            Value::Array(items) if !owners.is_one_piece() => {
+                Some(self.keyed_items(&[], items, owners))
+            }
             _ => Some(live.clone()),
         }
     }
@@ -151,15 +212,26 @@ impl Merge {
     /// Our items take the manifest's order; other people's keep their places among them.
     fn keyed_items(&mut self, wanted: &[Value], live: &[Value], owners: Owners) -> Value {
         let keys = owners.item_keys();
-        let name_of = |item: &Value| keys.iter().find(|(_, key)| has_key(item, key)).map(|(name, _)| *name);
+        let name_of = |item: &Value| {
+            keys.iter()
+                .find(|(_, key)| has_key(item, key))
+                .map(|(name, _)| *name)
+        };
         let live_names: Vec<_> = live.iter().map(name_of).collect();
         let wanted_names: Vec<_> = wanted.iter().map(name_of).collect();
 
         let mut ours = Vec::new();
         for (item, name) in wanted.iter().zip(&wanted_names) {
-            let live_item =
-                live_names.iter().position(|other| name.is_some() && other == name).map(|index| &live[index]);
-            ours.extend(self.value(("", ""), item, live_item, owners.child(name.unwrap_or_default())));
+            let live_item = live_names
+                .iter()
+                .position(|other| name.is_some() && other == name)
+                .map(|index| &live[index]);
+            ours.extend(self.value(
+                ("", ""),
+                item,
+                live_item,
+                owners.child(name.unwrap_or_default()),
+            ));
         }
         let mut ours = ours.into_iter();
         let mut merged = Vec::new();
@@ -167,7 +239,11 @@ impl Merge {
             if name.is_some() && wanted_names.contains(name) {
                 merged.extend(ours.next());
             } else {
-                merged.extend(self.left_out(("", ""), item, owners.child(name.unwrap_or_default())));
+                merged.extend(self.left_out(
+                    ("", ""),
+                    item,
+                    owners.child(name.unwrap_or_default()),
+                ));
             }
         }
         merged.extend(ours);
@@ -176,10 +252,13 @@ impl Merge {
 }
 
 fn has_key(item: &Value, key: &Value) -> bool {
-    let Some(fields) = key.as_object() else { return item == key };
-    fields
-        .iter()
-        .all(|(name, value)| item.get(name).map_or_else(|| equivalent::is_default(name, value), |own| own == value))
+    let Some(fields) = key.as_object() else {
+        return item == key;
+    };
+    fields.iter().all(|(name, value)| {
+        item.get(name)
+            .map_or_else(|| equivalent::is_default(name, value), |own| own == value)
+    })
 }
 
 #[cfg(test)]
@@ -190,10 +269,15 @@ mod tests {
 
     /// Compares two `spec`s, given the fields of `spec` that we and an editor own.
     fn spec(wanted: Value, live: Value, ours: Value, others: Value) -> Prediction {
-        let entry =
-            |manager, operation, set| json!({"manager": manager, "operation": operation, "fieldsV1": {"f:spec": set}});
+        let entry = |manager, operation, set| json!({"manager": manager, "operation": operation, "fieldsV1": {"f:spec": set}});
         let entries = json!({"managedFields": [entry("kops", "Apply", ours), entry("kubectl-edit", "Update", others)]});
-        predict(json!({"spec": wanted}), json!({"spec": live}), &serde_json::from_value(entries).unwrap(), true, false)
+        predict(
+            json!({"spec": wanted}),
+            json!({"spec": live}),
+            &serde_json::from_value(entries).unwrap(),
+            true,
+            false,
+        )
     }
 
     #[test]
@@ -215,14 +299,22 @@ mod tests {
             json!({"f:rules": {}, "f:podSelector": {}, "f:gone": {}}),
             Value::Null,
         );
-        assert_eq!(prediction.after["spec"], json!({"rules": [{"verbs": ["get"]}], "podSelector": {}}));
+        assert_eq!(
+            prediction.after["spec"],
+            json!({"rules": [{"verbs": ["get"]}], "podSelector": {}})
+        );
     }
 
     #[test]
     fn a_key_of_the_users_own_is_never_taken_for_a_default() {
         let ours = json!({"f:data": {"f:a": {}, "f:protocol": {}}});
         let wanted = json!({"data": {"a": "b"}});
-        let prediction = spec(wanted.clone(), json!({"data": {"a": "b", "protocol": "TCP"}}), ours, Value::Null);
+        let prediction = spec(
+            wanted.clone(),
+            json!({"data": {"a": "b", "protocol": "TCP"}}),
+            ours,
+            Value::Null,
+        );
         assert_eq!(prediction.after["spec"], wanted);
     }
 
@@ -231,13 +323,23 @@ mod tests {
         let item = json!({".": {}, "f:name": {}});
         let ours = json!({"f:init": {r#"k:{"name":"a"}"#: item, r#"k:{"name":"b"}"#: item}});
         let wanted = json!({"init": [{"name": "b"}, {"name": "a"}]});
-        let prediction = spec(wanted.clone(), json!({"init": [{"name": "a"}, {"name": "b"}]}), ours, Value::Null);
+        let prediction = spec(
+            wanted.clone(),
+            json!({"init": [{"name": "a"}, {"name": "b"}]}),
+            ours,
+            Value::Null,
+        );
         assert_eq!(prediction.after["spec"], wanted);
     }
 
     #[test]
     fn a_right_value_that_is_not_ours_is_taken_back() {
-        let prediction = spec(json!({"replicas": 2}), json!({"replicas": 2}), Value::Null, json!({"f:replicas": {}}));
+        let prediction = spec(
+            json!({"replicas": 2}),
+            json!({"replicas": 2}),
+            Value::Null,
+            json!({"f:replicas": {}}),
+        );
         assert!(prediction.unowned && prediction.before == prediction.after);
     }
 }

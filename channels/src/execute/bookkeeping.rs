@@ -32,14 +32,29 @@ pub(super) struct Books {
 impl Default for Books {
     fn default() -> Self {
         let (entered, unwritten) = mpsc::unbounded_channel();
-        Self { entered, unwritten: Mutex::new(unwritten) }
+        Self {
+            entered,
+            unwritten: Mutex::new(unwritten),
+        }
     }
 }
 
 impl Books {
-    pub fn enter(&self, addon: AddonId, inventory: Option<Option<String>>, record: Option<Option<String>>) -> Receipt {
+    pub fn enter(
+        &self,
+        addon: AddonId,
+        inventory: Option<Option<String>>,
+        record: Option<Option<String>>,
+    ) -> Receipt {
         let (receipt, receiver) = oneshot::channel();
-        self.entered.send(Entry { addon, inventory, record, receipt }).ok();
+        self.entered
+            .send(Entry {
+                addon,
+                inventory,
+                record,
+                receipt,
+            })
+            .ok();
         receiver
     }
 
@@ -55,8 +70,14 @@ impl Books {
             return result;
         }
         tokio::time::timeout(LINGER, everyone_entered).await.ok();
-        write(writer, std::iter::from_fn(|| unwritten.try_recv().ok()).collect()).await;
-        receipt.await.unwrap_or_else(|_| Err("interrupted before it was recorded".into()))
+        write(
+            writer,
+            std::iter::from_fn(|| unwritten.try_recv().ok()).collect(),
+        )
+        .await;
+        receipt
+            .await
+            .unwrap_or_else(|_| Err("interrupted before it was recorded".into()))
     }
 }
 
@@ -74,11 +95,24 @@ async fn write(writer: &Writer, entries: Vec<Entry>) {
             entry.receipt.send(Err(error)).ok();
             continue;
         }
-        by_namespace.entry(entry.addon.namespace.clone()).or_default().push(entry);
+        by_namespace
+            .entry(entry.addon.namespace.clone())
+            .or_default()
+            .push(entry);
     }
     for (namespace, entries) in by_namespace {
-        let record = |entry: &Entry| Some((format!("{RECORD_PREFIX}{}", entry.addon.name), entry.record.clone()?));
-        let result = write_records(writer, &namespace, entries.iter().filter_map(record).collect()).await;
+        let record = |entry: &Entry| {
+            Some((
+                format!("{RECORD_PREFIX}{}", entry.addon.name),
+                entry.record.clone()?,
+            ))
+        };
+        let result = write_records(
+            writer,
+            &namespace,
+            entries.iter().filter_map(record).collect(),
+        )
+        .await;
         for entry in entries {
             entry.receipt.send(result.clone()).ok();
         }
@@ -91,9 +125,17 @@ pub(crate) async fn write_ledger(writer: &Writer, changes: Changes) -> Result<()
     }
     let ledger = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": LEDGER}, "data": changes});
     let written = if changes.values().all(Option::is_none) {
-        crate::api::optional(writer.merge(&format!("{SYSTEM_CONFIG_MAPS}/{LEDGER}"), &ledger).await).map(drop)
+        crate::api::optional(
+            writer
+                .merge(&format!("{SYSTEM_CONFIG_MAPS}/{LEDGER}"), &ledger)
+                .await,
+        )
+        .map(drop)
     } else {
-        writer.upsert(SYSTEM_CONFIG_MAPS, LEDGER, &ledger).await.map(drop)
+        writer
+            .upsert(SYSTEM_CONFIG_MAPS, LEDGER, &ledger)
+            .await
+            .map(drop)
     };
     written.map_err(|error| format!("writing ConfigMap {SYSTEM_NAMESPACE}/{LEDGER}: {error}"))
 }
@@ -102,9 +144,17 @@ async fn write_records(writer: &Writer, namespace: &str, changes: Changes) -> Re
     if changes.is_empty() {
         return Ok(());
     }
-    match writer.merge(&format!("{NAMESPACES}/{namespace}"), &json!({"metadata": {"annotations": changes}})).await {
+    match writer
+        .merge(
+            &format!("{NAMESPACES}/{namespace}"),
+            &json!({"metadata": {"annotations": changes}}),
+        )
+        .await
+    {
         // The record went with its namespace.
         Err(error) if error.code() == 404 && changes.values().all(Option::is_none) => Ok(()),
-        other => other.map(drop).map_err(|error| format!("recording the version on namespace {namespace}: {error}")),
+        other => other
+            .map(drop)
+            .map_err(|error| format!("recording the version on namespace {namespace}: {error}")),
     }
 }

@@ -60,35 +60,78 @@ impl Batch {
                 if target.id.kind.is_namespace() {
                     founders.insert(Foundation::Namespace(target.id.name.clone()), index);
                 }
-                founders.extend(target.object.defines.iter().map(|(kind, _)| (Foundation::Kind(kind.clone()), index)));
+                founders.extend(
+                    target
+                        .object
+                        .defines
+                        .iter()
+                        .map(|(kind, _)| (Foundation::Kind(kind.clone()), index)),
+                );
             }
         }
         let latches = jobs.iter().map(|_| Latches::default()).collect();
-        Self { jobs, latches, founders, intents: OnceCell::new(), books: Books::default(), pace: Pace::default() }
+        Self {
+            jobs,
+            latches,
+            founders,
+            intents: OnceCell::new(),
+            books: Books::default(),
+            pace: Pace::default(),
+        }
     }
 
     pub async fn run(&self, index: usize, writer: &Writer) -> Result<(), String> {
         let (job, latches) = (&self.jobs[index], &self.latches[index]);
-        let _open_at_the_end =
-            [&latches.founded, &latches.before_hooks, &latches.before_books].map(|latch| latch.drop_guard_ref());
+        let _open_at_the_end = [
+            &latches.founded,
+            &latches.before_hooks,
+            &latches.before_books,
+        ]
+        .map(|latch| latch.drop_guard_ref());
         // All at once if that works. One addon's may be what overfills the ledger.
-        if job.intent.is_some() && self.intents.get_or_init(|| write_intents(writer, &self.jobs)).await.is_err() {
+        if job.intent.is_some()
+            && self
+                .intents
+                .get_or_init(|| write_intents(writer, &self.jobs))
+                .await
+                .is_err()
+        {
             write_intents(writer, std::slice::from_ref(job)).await?;
         }
 
         let (mut stamps, mut errors) = (Vec::new(), Vec::new());
-        for stage in [Stage::Foundation, Stage::Configuration, Stage::Workload, Stage::Custom, Stage::Hook] {
-            let applies: Vec<_> = job.applies.iter().filter(|apply| apply.target.stage == stage).collect();
+        for stage in [
+            Stage::Foundation,
+            Stage::Configuration,
+            Stage::Workload,
+            Stage::Custom,
+            Stage::Hook,
+        ] {
+            let applies: Vec<_> = job
+                .applies
+                .iter()
+                .filter(|apply| apply.target.stage == stage)
+                .collect();
             if stage == Stage::Hook {
                 latches.before_hooks.cancel();
                 // A webhook whose pods may never come would block the whole cluster.
                 if !errors.is_empty() || applies.is_empty() {
                     break;
                 }
-                let others = join_all(self.latches.iter().map(|other| other.before_hooks.cancelled()));
+                let others = join_all(
+                    self.latches
+                        .iter()
+                        .map(|other| other.before_hooks.cancelled()),
+                );
                 tokio::select! { _ = others => {}, () = self.pace.stalled(HOOK_PATIENCE) => {} }
             }
-            for result in join_all(applies.into_iter().map(|apply| self.apply(job, apply, writer))).await {
+            for result in join_all(
+                applies
+                    .into_iter()
+                    .map(|apply| self.apply(job, apply, writer)),
+            )
+            .await
+            {
                 match result {
                     Ok(stamp) => stamps.push(stamp),
                     Err(error) => errors.push(error),
@@ -109,16 +152,25 @@ impl Batch {
         }
     }
 
-    async fn apply(&self, job: &Job, apply: &Apply, writer: &Writer) -> Result<(ObjectId, Stamp), String> {
+    async fn apply(
+        &self,
+        job: &Job,
+        apply: &Apply,
+        writer: &Writer,
+    ) -> Result<(ObjectId, Stamp), String> {
         let id = &apply.target.id;
         if apply.target.stage != Stage::Foundation {
-            self.founded(Foundation::Namespace(id.namespace.clone())).await;
+            self.founded(Foundation::Namespace(id.namespace.clone()))
+                .await;
             self.founded(Foundation::Kind(id.kind.clone())).await;
         }
         match object::apply(writer, &self.pace, job, apply).await {
             Ok(stamp) => Ok((id.clone(), stamp)),
             Err(error) if apply.target.object.line == 0 => Err(format!("needsPKI: {id}: {error}")),
-            Err(error) => Err(format!("{}:{}: {id}: {error}", job.source, apply.target.object.line)),
+            Err(error) => Err(format!(
+                "{}:{}: {id}: {error}",
+                job.source, apply.target.object.line
+            )),
         }
     }
 
@@ -131,9 +183,19 @@ impl Batch {
         writer: &Writer,
     ) -> Result<(), String> {
         // The reverse of the order of creation: a webhook goes before its pods, an object before its CRD.
-        for stage in [Stage::Hook, Stage::Custom, Stage::Workload, Stage::Configuration, Stage::Foundation] {
-            let prunes = finish.prunes.iter().filter(|prune| Stage::of(&prune.id.kind, false) == stage);
-            let results = join_all(prunes.map(|prune| self.pace.request(object::prune(writer, prune)))).await;
+        for stage in [
+            Stage::Hook,
+            Stage::Custom,
+            Stage::Workload,
+            Stage::Configuration,
+            Stage::Foundation,
+        ] {
+            let prunes = finish
+                .prunes
+                .iter()
+                .filter(|prune| Stage::of(&prune.id.kind, false) == stage);
+            let results =
+                join_all(prunes.map(|prune| self.pace.request(object::prune(writer, prune)))).await;
             summarize(results.into_iter().filter_map(Result::err).collect())?;
         }
         if let Some(which) = finish.mark_nodes {
@@ -145,7 +207,11 @@ impl Batch {
         let inventory = match &finish.inventory {
             Edit::Set(planned) => {
                 let mut inventory = planned.clone();
-                inventory.objects.extend(stamps.into_iter().filter(|(id, _)| planned.objects.contains_key(id)));
+                inventory.objects.extend(
+                    stamps
+                        .into_iter()
+                        .filter(|(id, _)| planned.objects.contains_key(id)),
+                );
                 Some(Some(encode(&inventory)))
             }
             Edit::Remove => Some(None),
@@ -156,16 +222,26 @@ impl Batch {
             Edit::Remove => Some(None),
             Edit::Keep => None,
         };
-        self.founded(Foundation::Namespace(job.addon.namespace.clone())).await;
+        self.founded(Foundation::Namespace(job.addon.namespace.clone()))
+            .await;
         let receipt = self.books.enter(job.addon.clone(), inventory, record);
         latches.before_books.cancel();
-        let everyone = join_all(self.latches.iter().map(|other| other.before_books.cancelled()));
+        let everyone = join_all(
+            self.latches
+                .iter()
+                .map(|other| other.before_books.cancelled()),
+        );
         self.books.close(writer, everyone, receipt).await
     }
 }
 
 async fn write_intents(writer: &Writer, jobs: &[Job]) -> Result<(), String> {
-    let intent = |job: &Job| Some((job.addon.inventory_key(), Some(encode(job.intent.as_ref()?))));
+    let intent = |job: &Job| {
+        Some((
+            job.addon.inventory_key(),
+            Some(encode(job.intent.as_ref()?)),
+        ))
+    };
     write_ledger(writer, jobs.iter().filter_map(intent).collect()).await
 }
 
@@ -175,5 +251,9 @@ fn summarize(mut errors: Vec<String>) -> Result<(), String> {
         errors.truncate(ERRORS_SHOWN);
         errors.push(format!("and {more} more"));
     }
-    if errors.is_empty() { Ok(()) } else { Err(errors.join("; ")) }
+    if errors.is_empty() {
+        Ok(())
+    } else {
+        Err(errors.join("; "))
+    }
 }

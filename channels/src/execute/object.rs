@@ -24,11 +24,18 @@ const DELETION_TIMEOUT: Duration = Duration::from_secs(30);
 const SERVING_TIMEOUT: Duration = Duration::from_secs(3);
 const ADOPTION_TRIES: usize = 5;
 
-pub(super) async fn apply(writer: &Writer, pace: &Pace, job: &Job, apply: &Apply) -> Result<Stamp, String> {
+pub(super) async fn apply(
+    writer: &Writer,
+    pace: &Pace,
+    job: &Job,
+    apply: &Apply,
+) -> Result<Stamp, String> {
     let step = Step { writer, apply };
     let applied = async {
         // Boxed when its turn comes, since hundreds of these wait side by side.
-        let metadata = pace.request(async { Box::pin(step.put(job)).await }).await?;
+        let metadata = pace
+            .request(async { Box::pin(step.put(job)).await })
+            .await?;
         if apply.target.id.kind.is_crd() {
             Box::pin(step.established()).await?;
         }
@@ -39,7 +46,9 @@ pub(super) async fn apply(writer: &Writer, pace: &Pace, job: &Job, apply: &Apply
 }
 
 pub(super) async fn prune(writer: &Writer, prune: &Prune) -> Result<(), String> {
-    let deleted = writer.delete(&prune.resource.path(&prune.id), &prune.uid).await;
+    let deleted = writer
+        .delete(&prune.resource.path(&prune.id), &prune.uid)
+        .await;
     deleted.map_err(|error| format!("pruning {}: {error}", prune.id))?;
     tracing::info!("pruned {}", prune.id);
     Ok(())
@@ -56,7 +65,9 @@ impl Step<'_> {
     }
 
     fn collection(&self) -> String {
-        self.apply.resource.collection(&self.apply.target.id.namespace)
+        self.apply
+            .resource
+            .collection(&self.apply.target.id.namespace)
     }
 
     async fn put(&self, job: &Job) -> Result<ObjectMeta> {
@@ -67,18 +78,31 @@ impl Step<'_> {
         let result = self.put_adopting(job, &mut adopted).await;
         // Left under our name, someone else's object could later be pruned as ours.
         if let (Err(_), Some(before)) = (&result, adopted) {
-            let undo = json!({"metadata": {"uid": before.uid, "managedFields": before.managed_fields}});
+            let undo =
+                json!({"metadata": {"uid": before.uid, "managedFields": before.managed_fields}});
             if let Err(error) = self.writer.merge(&self.path(), &undo).await {
-                tracing::warn!("cannot hand {} back to kubectl: {}", self.apply.target.id, self.explain(&error));
+                tracing::warn!(
+                    "cannot hand {} back to kubectl: {}",
+                    self.apply.target.id,
+                    self.explain(&error)
+                );
             }
         }
         result
     }
 
     /// `adopted` receives the metadata from before an adoption that precedes the apply.
-    async fn put_adopting(&self, job: &Job, adopted: &mut Option<ObjectMeta>) -> Result<ObjectMeta> {
-        if let Why::Differs { live, adopt: true, .. } = &self.apply.why {
-            self.adopt(adopted.insert(live.metadata.clone()).clone()).await?;
+    async fn put_adopting(
+        &self,
+        job: &Job,
+        adopted: &mut Option<ObjectMeta>,
+    ) -> Result<ObjectMeta> {
+        if let Why::Differs {
+            live, adopt: true, ..
+        } = &self.apply.why
+        {
+            self.adopt(adopted.insert(live.metadata.clone()).clone())
+                .await?;
         }
         let mut sent = self.until_served(|| self.send()).await;
         // A field that kubectl left may be what makes it invalid.
@@ -94,7 +118,10 @@ impl Step<'_> {
             other => other.map_err(|error| self.explain(&error))?,
         };
         *adopted = None;
-        anyhow::ensure!(metadata.deletion_timestamp.is_none(), "it is being deleted; try again once it has gone");
+        anyhow::ensure!(
+            metadata.deletion_timestamp.is_none(),
+            "it is being deleted; try again once it has gone"
+        );
         // An object with no managedFields shows who applied it only after our first apply.
         if job.cause != Cause::Drift && ownership::applied_client_side(&metadata) {
             self.adopt(metadata).await?;
@@ -104,7 +131,9 @@ impl Step<'_> {
     }
 
     async fn send(&self) -> Result<ObjectMeta, ApiError> {
-        self.writer.apply(&self.path(), &self.apply.target.object.json).await
+        self.writer
+            .apply(&self.path(), &self.apply.target.object.json)
+            .await
     }
 
     async fn until_served<F: Future<Output = Result<ObjectMeta, ApiError>>>(
@@ -114,7 +143,8 @@ impl Step<'_> {
         let mut poll = Poll::until(SERVING_TIMEOUT);
         loop {
             match send().await {
-                Err(error) if error.code() == 404 && !self.apply.target.served && poll.again().await => {}
+                Err(error)
+                    if error.code() == 404 && !self.apply.target.served && poll.again().await => {}
                 other => return other,
             }
         }
@@ -126,7 +156,10 @@ impl Step<'_> {
             object["stringData"] = pki::new_ca(addon)?;
         }
         let collection = self.collection();
-        match self.until_served(|| self.writer.create(&collection, &object)).await {
+        match self
+            .until_served(|| self.writer.create(&collection, &object))
+            .await
+        {
             Err(error) if error.code() == 409 => Ok(ObjectMeta::default()),
             other => other.map_err(|error| self.explain(&error)),
         }
@@ -134,15 +167,22 @@ impl Step<'_> {
 
     async fn adopt(&self, mut metadata: ObjectMeta) -> Result<()> {
         for _ in 0..ADOPTION_TRIES {
-            let Some(patch) = ownership::adoption(&metadata) else { return Ok(()) };
+            let Some(patch) = ownership::adoption(&metadata) else {
+                return Ok(());
+            };
             match self.writer.merge(&self.path(), &patch).await {
                 Err(error) if error.code() == 409 => {
-                    metadata = self.writer.reader().metadata(&self.path()).await?.unwrap_or_default()
+                    metadata = self
+                        .writer
+                        .reader()
+                        .metadata(&self.path())
+                        .await?
+                        .unwrap_or_default()
                 }
                 other => {
-                    return other
-                        .map(drop)
-                        .map_err(|error| self.explain(&error).context("taking it over from kubectl"));
+                    return other.map(drop).map_err(|error| {
+                        self.explain(&error).context("taking it over from kubectl")
+                    });
                 }
             }
         }
@@ -152,26 +192,51 @@ impl Step<'_> {
     async fn recreate(&self, job: &Job, refusal: &ApiError) -> Result<ObjectMeta> {
         let (object, path, reader) = (&self.apply.target.object, self.path(), self.writer.reader());
         if !object.recreate {
-            let remedy = format!("delete the object, or annotate it {RECREATE_ANNOTATION}: \"true\" in the manifest");
+            let remedy = format!(
+                "delete the object, or annotate it {RECREATE_ANNOTATION}: \"true\" in the manifest"
+            );
             bail!("{} cannot be changed in place: {remedy}", fields(refusal));
         }
         if !job.may_delete {
-            bail!("{} cannot be changed in place, and only a verified manifest may recreate it", fields(refusal));
+            bail!(
+                "{} cannot be changed in place, and only a verified manifest may recreate it",
+                fields(refusal)
+            );
         }
         let old = reader.metadata(&path).await?;
-        if old.as_ref().is_some_and(|old| Live::of(old).prunable == Some(false)) {
-            bail!("{} cannot be changed in place, and its annotation {PRUNE_ANNOTATION} keeps it", fields(refusal));
+        if old
+            .as_ref()
+            .is_some_and(|old| Live::of(old).prunable == Some(false))
+        {
+            bail!(
+                "{} cannot be changed in place, and its annotation {PRUNE_ANNOTATION} keeps it",
+                fields(refusal)
+            );
         }
-        let rehearsal = self.writer.rehearse_create(&self.collection(), &object.json).await;
+        let rehearsal = self
+            .writer
+            .rehearse_create(&self.collection(), &object.json)
+            .await;
         rehearsal
             .map_err(|error| self.explain(&error))
             .context("not recreated, since its replacement would be refused")?;
         if let Some(uid) = old.and_then(|old| old.uid) {
-            tracing::info!("recreating {}, since {} cannot be changed in place", self.apply.target.id, fields(refusal));
+            tracing::info!(
+                "recreating {}, since {} cannot be changed in place",
+                self.apply.target.id,
+                fields(refusal)
+            );
             self.writer.delete(&path, &uid).await?;
             let mut poll = Poll::until(DELETION_TIMEOUT);
-            while reader.metadata(&path).await?.is_some_and(|old| old.uid.as_ref() == Some(&uid)) {
-                anyhow::ensure!(poll.again().await, "deleted to be recreated, but its finalizers have not let it go");
+            while reader
+                .metadata(&path)
+                .await?
+                .is_some_and(|old| old.uid.as_ref() == Some(&uid))
+            {
+                anyhow::ensure!(
+                    poll.again().await,
+                    "deleted to be recreated, but its finalizers have not let it go"
+                );
             }
         }
         self.send().await.map_err(|error| self.explain(&error))
@@ -185,17 +250,26 @@ impl Step<'_> {
             for condition in items(&crd.status, "/conditions") {
                 match (text(condition, "/type"), text(condition, "/status")) {
                     ("Established", "True") => return Ok(()),
-                    ("NamesAccepted", "False") => bail!("its names are not accepted: {}", text(condition, "/message")),
+                    ("NamesAccepted", "False") => bail!(
+                        "its names are not accepted: {}",
+                        text(condition, "/message")
+                    ),
                     _ => {}
                 }
             }
-            anyhow::ensure!(poll.again().await, "not established after {} s", ESTABLISH_TIMEOUT.as_secs());
+            anyhow::ensure!(
+                poll.again().await,
+                "not established after {} s",
+                ESTABLISH_TIMEOUT.as_secs()
+            );
         }
     }
 
     /// The server, or a webhook, may quote the values that it rejects.
     fn explain(&self, error: &ApiError) -> anyhow::Error {
-        let ApiError::Refused(status) = error else { return anyhow!("{error}") };
+        let ApiError::Refused(status) = error else {
+            return anyhow!("{error}");
+        };
         let about_access = status.code == 404 || status.message.contains("is forbidden: User");
         if !self.apply.target.id.kind.is_secret() || about_access {
             return anyhow!("{error}");
@@ -216,26 +290,45 @@ struct WithStatus {
 
 /// The fields that a refusal names, each with what is wrong with it.
 fn causes(error: &ApiError) -> Vec<(&str, &str)> {
-    let ApiError::Refused(status) = error else { return Vec::new() };
+    let ApiError::Refused(status) = error else {
+        return Vec::new();
+    };
     let causes = status.details.iter().flat_map(|details| &details.causes);
-    causes.map(|cause| (cause.field.as_str(), cause.message.as_str())).collect()
+    causes
+        .map(|cause| (cause.field.as_str(), cause.message.as_str()))
+        .collect()
 }
 
 fn fields(error: &ApiError) -> String {
-    let mut named: Vec<_> =
-        causes(error).into_iter().map(|(field, _)| field).filter(|field| !field.is_empty()).collect();
+    let mut named: Vec<_> = causes(error)
+        .into_iter()
+        .map(|(field, _)| field)
+        .filter(|field| !field.is_empty())
+        .collect();
     named.dedup();
-    if named.is_empty() { "its content".into() } else { named.join(", ") }
+    if named.is_empty() {
+        "its content".into()
+    } else {
+        named.join(", ")
+    }
 }
 
 /// Each kind words this in its own way.
 fn is_about_immutable_fields(error: &ApiError) -> bool {
-    const PHRASES: [&str; 6] =
-        ["immutable", "cannot change", "may not change", "may not be changed", "updates to ", "Forbidden: pod updates"];
+    const PHRASES: [&str; 6] = [
+        "immutable",
+        "cannot change",
+        "may not change",
+        "may not be changed",
+        "updates to ",
+        "Forbidden: pod updates",
+    ];
     let causes = causes(error);
     error.code() == 422
         && !causes.is_empty()
-        && causes.iter().all(|(_, message)| PHRASES.iter().any(|phrase| message.contains(phrase)))
+        && causes
+            .iter()
+            .all(|(_, message)| PHRASES.iter().any(|phrase| message.contains(phrase)))
 }
 
 /// Pauses that start short and grow, up to a deadline.
@@ -246,7 +339,10 @@ struct Poll {
 
 impl Poll {
     fn until(limit: Duration) -> Self {
-        Self { pause: Duration::from_millis(20), deadline: Instant::now() + limit }
+        Self {
+            pause: Duration::from_millis(20),
+            deadline: Instant::now() + limit,
+        }
     }
 
     async fn again(&mut self) -> bool {

@@ -18,7 +18,10 @@ pub(crate) struct Pace {
 
 impl Default for Pace {
     fn default() -> Self {
-        Self { places: Semaphore::new(PARALLEL_REQUESTS), progress: watch::Sender::new(()) }
+        Self {
+            places: Semaphore::new(PARALLEL_REQUESTS),
+            progress: watch::Sender::new(()),
+        }
     }
 }
 

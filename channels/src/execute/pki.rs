@@ -1,7 +1,9 @@
 //! The CA that `needsPKI` asks for.
 
 use anyhow::Result;
-use rcgen::{BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, KeyPair, KeyUsagePurpose};
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, KeyPair, KeyUsagePurpose,
+};
 use serde_json::{Value, json};
 
 /// As long as kops makes them. Nothing renews this CA.
@@ -9,12 +11,18 @@ const LIFETIME_YEARS: i32 = 10;
 
 /// The `stringData` of a TLS Secret.
 pub(super) fn new_ca(addon: &str) -> Result<Value> {
-    let today = jiff::Timestamp::now().to_zoned(jiff::tz::TimeZone::UTC).date();
+    let today = jiff::Timestamp::now()
+        .to_zoned(jiff::tz::TimeZone::UTC)
+        .date();
     // From two days ago, for clocks that lag.
     let first = today.yesterday()?.yesterday()?;
     let last = today.checked_add(jiff::Span::new().years(LIFETIME_YEARS))?;
     let midnight = |date: jiff::civil::Date| {
-        rcgen::date_time_ymd(date.year().into(), date.month().unsigned_abs(), date.day().unsigned_abs())
+        rcgen::date_time_ymd(
+            date.year().into(),
+            date.month().unsigned_abs(),
+            date.day().unsigned_abs(),
+        )
     };
 
     let mut params = CertificateParams::new([addon.to_owned()])?;

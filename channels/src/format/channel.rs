@@ -28,10 +28,15 @@ impl Channel {
         yaml::read(bytes, |mut document| {
             documents += 1;
             if listing.is_some() {
-                return Err(Error::new(document.line, "a channel is one document; objects belong in a manifest"));
+                return Err(Error::new(
+                    document.line,
+                    "a channel is one document; objects belong in a manifest",
+                ));
             }
             respell_top(&mut document.value);
-            let is_listing = text(&document.value, "/kind").trim().eq_ignore_ascii_case("Addons")
+            let is_listing = text(&document.value, "/kind")
+                .trim()
+                .eq_ignore_ascii_case("Addons")
                 && !text(&document.value, "/apiVersion").contains('/');
             listing = (documents == 1 && is_listing).then_some(document);
             Ok(())
@@ -42,32 +47,49 @@ impl Channel {
                 if let Some(last) = entries.last_mut() {
                     last.refuse_if_cut_short(bytes);
                 }
-                Ok(Self { entries, inline: None })
+                Ok(Self {
+                    entries,
+                    inline: None,
+                })
             }
-            None if documents == 0 => {
-                Err(Error::new(1, "the file is empty; a channel with no addons has `addons: []`"))
-            }
+            None if documents == 0 => Err(Error::new(
+                1,
+                "the file is empty; a channel with no addons has `addons: []`",
+            )),
             None => Ok(Self::of_manifest(Manifest::parse(bytes, false)?, location)),
         }
     }
 
     /// Named and hashed as kops does, so that both tools see the same addon.
     fn of_manifest(manifest: Manifest, location: &Location) -> Self {
-        let name = format!("manifest-{}", &hash::sha256(location.url().as_str().as_bytes())[..12]);
+        let name = format!(
+            "manifest-{}",
+            &hash::sha256(location.url().as_str().as_bytes())[..12]
+        );
         let spec = Spec {
             manifest: location.url().to_string(),
             manifest_hash: manifest.content_hash.clone(),
             ..Spec::default()
         };
-        let entry = Entry { id: AddonId::new(SYSTEM_NAMESPACE, &name), origin: location.short(), spec: Ok(spec) };
-        Self { entries: vec![entry], inline: Some(Arc::new(manifest)) }
+        let entry = Entry {
+            id: AddonId::new(SYSTEM_NAMESPACE, &name),
+            origin: location.short(),
+            spec: Ok(spec),
+        };
+        Self {
+            entries: vec![entry],
+            inline: Some(Arc::new(manifest)),
+        }
     }
 
     /// The entry to install for each addon, and a warning for each entry that was passed over.
     pub fn select(&self, kubernetes: &Version) -> (Vec<&Entry>, Vec<String>) {
         let (mut chosen, mut warnings) = (Vec::<&Entry>::new(), Vec::new());
         for entry in &self.entries {
-            let range = entry.spec.as_ref().map_or("", |spec| spec.kubernetes_version.trim());
+            let range = entry
+                .spec
+                .as_ref()
+                .map_or("", |spec| spec.kubernetes_version.trim());
             match range::contains(range, kubernetes) {
                 None if !range.is_empty() => {
                     warnings.push(format!(
@@ -79,7 +101,10 @@ impl Channel {
                 Some(false) => continue,
                 _ => {}
             }
-            match chosen.iter_mut().find(|earlier| earlier.id.name == entry.id.name) {
+            match chosen
+                .iter_mut()
+                .find(|earlier| earlier.id.name == entry.id.name)
+            {
                 None => chosen.push(entry),
                 Some(earlier) => match (&earlier.spec, &entry.spec) {
                     (Err(_), _) => {}
@@ -93,8 +118,15 @@ impl Channel {
 }
 
 fn respell_top(channel: &mut Value) {
-    for (place, known) in [("", &["kind", "metadata", "spec"][..]), ("/metadata", &["name"]), ("/spec", &["addons"])] {
-        channel.pointer_mut(place).into_iter().for_each(|map| respell(map, known));
+    for (place, known) in [
+        ("", &["kind", "metadata", "spec"][..]),
+        ("/metadata", &["name"]),
+        ("/spec", &["addons"]),
+    ] {
+        channel
+            .pointer_mut(place)
+            .into_iter()
+            .for_each(|map| respell(map, known));
     }
 }
 
@@ -102,22 +134,44 @@ fn entries(document: &Document, location: &Location) -> Result<Vec<Entry>, Error
     let listed = match document.value.pointer("/spec/addons") {
         Some(Value::Array(listed)) => listed.as_slice(),
         None | Some(Value::Null)
-            if document.value["spec"].as_object().is_some_and(|spec| spec.keys().all(|key| key == "addons")) =>
+            if document.value["spec"]
+                .as_object()
+                .is_some_and(|spec| spec.keys().all(|key| key == "addons")) =>
         {
             &[]
         }
-        _ => return Err(Error::new(document.line, "a channel needs a list at spec.addons")),
+        _ => {
+            return Err(Error::new(
+                document.line,
+                "a channel needs a list at spec.addons",
+            ));
+        }
     };
     if listed.len() > MAX_ENTRIES {
-        return Err(Error::new(document.line, format!("more than {MAX_ENTRIES} entries in one channel")));
+        return Err(Error::new(
+            document.line,
+            format!("more than {MAX_ENTRIES} entries in one channel"),
+        ));
     }
     // Every entry copies it. This much is enough to show that a name is too long.
-    let default_name: String = text(&document.value, "/metadata/name").chars().take(64).collect();
+    let default_name: String = text(&document.value, "/metadata/name")
+        .chars()
+        .take(64)
+        .collect();
     let entry = |(index, value): (usize, &Value)| {
-        let line = document.entry_lines.get(index).copied().unwrap_or(document.line);
+        let line = document
+            .entry_lines
+            .get(index)
+            .copied()
+            .unwrap_or(document.line);
         Entry::new(value, &default_name, format!("{}:{line}", location.short()))
     };
-    Ok(listed.iter().enumerate().filter(|(_, value)| !value.is_null()).map(entry).collect())
+    Ok(listed
+        .iter()
+        .enumerate()
+        .filter(|(_, value)| !value.is_null())
+        .map(entry)
+        .collect())
 }
 
 #[cfg(test)]
@@ -125,14 +179,18 @@ mod tests {
     use super::*;
 
     fn parse(addons: &str) -> Channel {
-        let text = format!("kind: Addons\nmetadata: {{name: default-name}}\nspec:\n  addons:\n{addons}");
+        let text =
+            format!("kind: Addons\nmetadata: {{name: default-name}}\nspec:\n  addons:\n{addons}");
         Channel::parse(text.as_bytes(), &Location::parse("/c.yaml").unwrap()).unwrap()
     }
 
     fn chosen(addons: &str, minor: u64) -> Vec<String> {
         let channel = parse(addons);
         let (entries, _) = channel.select(&Version::new(1, minor, 0));
-        entries.iter().map(|entry| entry.spec.as_ref().unwrap().manifest.clone()).collect()
+        entries
+            .iter()
+            .map(|entry| entry.spec.as_ref().unwrap().manifest.clone())
+            .collect()
     }
 
     #[test]
@@ -145,7 +203,10 @@ mod tests {
     #[test]
     fn the_last_differing_entry_wins_and_version_breaks_a_tie() {
         assert_eq!(
-            chosen("  - {manifest: a, id: a, version: 2.0.0}\n  - {manifest: b, id: b, version: 1.0.0}\n", 30),
+            chosen(
+                "  - {manifest: a, id: a, version: 2.0.0}\n  - {manifest: b, id: b, version: 1.0.0}\n",
+                30
+            ),
             ["b"]
         );
         assert_eq!(
@@ -162,20 +223,34 @@ mod tests {
         let channel = parse("  - {manifest: a, kubernetesVersion: ^1.30}\n");
         let (entries, warnings) = channel.select(&Version::new(1, 30, 0));
         assert!(entries.is_empty());
-        assert!(warnings[0].starts_with("/c.yaml:5: skipped default-name"), "{warnings:?}");
+        assert!(
+            warnings[0].starts_with("/c.yaml:5: skipped default-name"),
+            "{warnings:?}"
+        );
     }
 
     #[test]
     fn a_last_line_with_no_end_is_refused_only_where_a_cut_would_do_harm() {
-        let is_refused = |rest| parse(&format!("  - manifest: a\n    {rest}")).entries[0].spec.is_err();
-        assert!(is_refused("manifestHash: 42f8db") && is_refused("prune: {kinds: [{kind: Pod}]}\n    id: a"));
+        let is_refused = |rest| {
+            parse(&format!("  - manifest: a\n    {rest}")).entries[0]
+                .spec
+                .is_err()
+        };
+        assert!(
+            is_refused("manifestHash: 42f8db")
+                && is_refused("prune: {kinds: [{kind: Pod}]}\n    id: a")
+        );
         assert!(!is_refused("manifestHash: v2") && !is_refused("manifestHash: 42f8db\n"));
     }
 
     #[test]
     fn too_many_entries_are_refused() {
-        let text = format!("kind: Addons\nspec: {{addons: [{}]}}", "{},".repeat(MAX_ENTRIES + 1));
-        let error = Channel::parse(text.as_bytes(), &Location::parse("/c.yaml").unwrap()).unwrap_err();
+        let text = format!(
+            "kind: Addons\nspec: {{addons: [{}]}}",
+            "{},".repeat(MAX_ENTRIES + 1)
+        );
+        let error =
+            Channel::parse(text.as_bytes(), &Location::parse("/c.yaml").unwrap()).unwrap_err();
         assert!(error.message.contains("1000 entries"));
     }
 
@@ -183,18 +258,28 @@ mod tests {
     fn the_case_of_a_key_does_not_matter() {
         assert!(chosen("  - {manifest: a, kubernetesversion: <1.30.0}\n", 30).is_empty());
         let text = "Kind: addons\nSpec: {Addons: [{Name: a, NameSpace: b, MANIFEST: c}]}\n";
-        let entry = &Channel::parse(text.as_bytes(), &Location::parse("/c.yaml").unwrap()).unwrap().entries[0];
-        assert_eq!((&entry.id, entry.warnings()), (&AddonId::new("b", "a"), vec![]));
+        let entry = &Channel::parse(text.as_bytes(), &Location::parse("/c.yaml").unwrap())
+            .unwrap()
+            .entries[0];
+        assert_eq!(
+            (&entry.id, entry.warnings()),
+            (&AddonId::new("b", "a"), vec![])
+        );
     }
 
     #[test]
     fn a_hash_that_is_nearly_a_digest_is_warned_of() {
-        let warnings =
-            |hash: &str| parse(&format!("  - {{manifest: a, manifestHash: '{hash}'}}\n")).entries[0].warnings();
+        let warnings = |hash: &str| {
+            parse(&format!("  - {{manifest: a, manifestHash: '{hash}'}}\n")).entries[0].warnings()
+        };
         let digest = hash::sha256(b"");
         assert!(warnings(&digest[1..])[0].starts_with("/c.yaml:5: manifestHash has 63 characters"));
-        for spoilt in [format!("{digest}0"), format!("sha256:{digest}"), digest.replace('0', "O"), digest[..32].into()]
-        {
+        for spoilt in [
+            format!("{digest}0"),
+            format!("sha256:{digest}"),
+            digest.replace('0', "O"),
+            digest[..32].into(),
+        ] {
             assert_eq!(warnings(&spoilt).len(), 1, "{spoilt}");
         }
         for fine in [&digest, &digest[..40], "", "v2", "42f8dbf"] {
@@ -210,9 +295,16 @@ mod tests {
             "  - {name: c/d, manifest: c}\n",
             "  - {name: e, manifest: e, needsRollingUpdate: masters}\n",
         ));
-        let errors: Vec<_> = channel.entries.iter().map(|entry| entry.spec.clone().err().unwrap_or_default()).collect();
+        let errors: Vec<_> = channel
+            .entries
+            .iter()
+            .map(|entry| entry.spec.clone().err().unwrap_or_default())
+            .collect();
         assert_eq!(errors[0], "");
-        assert!(errors[1].starts_with("/c.yaml:6: prune: unknown field `labelselector`"), "{errors:?}");
+        assert!(
+            errors[1].starts_with("/c.yaml:6: prune: unknown field `labelselector`"),
+            "{errors:?}"
+        );
         assert!(errors[2].starts_with("/c.yaml:7: name"), "{errors:?}");
         assert!(errors[3].contains("control-plane"), "{errors:?}");
     }

@@ -83,7 +83,9 @@ impl PruneKind {
 fn scalar<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     match Value::deserialize(deserializer)? {
         Value::String(text) => Ok(text),
-        Value::Array(_) | Value::Object(_) => Err(serde::de::Error::custom("expected a string, not a list or map")),
+        Value::Array(_) | Value::Object(_) => Err(serde::de::Error::custom(
+            "expected a string, not a list or map",
+        )),
         other => Ok(other.to_string()),
     }
 }
@@ -105,21 +107,37 @@ impl Entry {
 
     /// What the entry says that has no effect.
     pub fn warnings(&self) -> Vec<String> {
-        let Ok(spec) = &self.spec else { return Vec::new() };
-        let unknown = spec.unknown.keys().take(MAX_WARNINGS).map(|key| format!("unknown key {key:.80} is ignored"));
+        let Ok(spec) = &self.spec else {
+            return Vec::new();
+        };
+        let unknown = spec
+            .unknown
+            .keys()
+            .take(MAX_WARNINGS)
+            .map(|key| format!("unknown key {key:.80} is ignored"));
         let spoilt = hash::is_spoilt_digest(&spec.manifest_hash).then(|| {
             let length = spec.manifest_hash.trim().chars().count();
             format!(
                 "manifestHash has {length} characters, and is not 64 or 40 hex digits, so nothing is verified or pruned"
             )
         });
-        unknown.chain(spoilt).map(|warning| format!("{}: {warning}", self.origin)).collect()
+        unknown
+            .chain(spoilt)
+            .map(|warning| format!("{}: {warning}", self.origin))
+            .collect()
     }
 
     /// For the last entry. No hash covers the channel itself: `app=dns` cut short to `app` selects
     /// far more, and half a digest is a token that verifies nothing.
     pub(super) fn refuse_if_cut_short(&mut self, file: &[u8]) {
-        let Ok(Spec { prune, manifest_hash: hash, .. }) = &self.spec else { return };
+        let Ok(Spec {
+            prune,
+            manifest_hash: hash,
+            ..
+        }) = &self.spec
+        else {
+            return;
+        };
         let is_half_a_digest = !hash.is_empty()
             && file.ends_with(hash.as_bytes())
             && hash.chars().all(|c| c.is_ascii_hexdigit())
@@ -151,15 +169,22 @@ impl Spec {
 }
 
 fn spec(value: Value, id: &AddonId) -> Result<Spec, String> {
-    let Value::Object(mut fields) = value else { return Err("an addon must be a map".into()) };
+    let Value::Object(mut fields) = value else {
+        return Err("an addon must be a map".into());
+    };
     if !is_addon_name(&id.name) {
-        return Err(format!("name {:?} must be 1 to 63 letters, digits, dots, dashes or underscores", id.name));
+        return Err(format!(
+            "name {:?} must be 1 to 63 letters, digits, dots, dashes or underscores",
+            id.name
+        ));
     }
     if !is_namespace_name(&id.namespace) {
         return Err(format!("{:?} is not a valid namespace", id.namespace));
     }
     fields.retain(|key, value| {
-        !matches!(key.as_str(), "name" | "namespace" | "selector") && !value.is_null() && value != ""
+        !matches!(key.as_str(), "name" | "namespace" | "selector")
+            && !value.is_null()
+            && value != ""
     });
     // One at a time first, since serde's errors do not name the key.
     for (key, value) in &fields {
@@ -169,7 +194,13 @@ fn spec(value: Value, id: &AddonId) -> Result<Spec, String> {
     if spec.manifest.trim().is_empty() {
         return Err("the addon names no manifest".into());
     }
-    if let Some(bad) = spec.prune.kinds.iter().flat_map(|kind| &kind.namespaces).find(|name| !is_namespace_name(name)) {
+    if let Some(bad) = spec
+        .prune
+        .kinds
+        .iter()
+        .flat_map(|kind| &kind.namespaces)
+        .find(|name| !is_namespace_name(name))
+    {
         return Err(format!("prune: {bad:?} is not a valid namespace"));
     }
     Ok(spec)

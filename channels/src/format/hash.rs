@@ -31,12 +31,19 @@ pub(crate) fn is_digest(manifest_hash: &str) -> bool {
 
 /// Whether it was surely meant as a digest: one that lost a digit, has a prefix, or is MD5.
 pub(super) fn is_spoilt_digest(manifest_hash: &str) -> bool {
-    manifest_hash.chars().filter(char::is_ascii_hexdigit).count() >= 32 && !is_digest(manifest_hash)
+    manifest_hash
+        .chars()
+        .filter(char::is_ascii_hexdigit)
+        .count()
+        >= 32
+        && !is_digest(manifest_hash)
 }
 
 /// Whether a file that does not match would, had no editor or checkout given it CRLF or a BOM.
 pub(crate) fn matches_as_first_saved(manifest_hash: &str, bytes: &[u8]) -> bool {
-    let text = str::from_utf8(bytes).unwrap_or_default().trim_start_matches('\u{feff}');
+    let text = str::from_utf8(bytes)
+        .unwrap_or_default()
+        .trim_start_matches('\u{feff}');
     verify(manifest_hash, text.replace("\r\n", "\n").as_bytes()) == Verdict::Verified
 }
 
@@ -51,7 +58,9 @@ pub(crate) fn verify(manifest_hash: &str, bytes: &[u8]) -> Verdict {
     if actual.as_ref() == expected || digest::digest(algorithm, bytes).as_ref() == expected {
         Verdict::Verified
     } else {
-        Verdict::Mismatch { actual: hex::encode(actual) }
+        Verdict::Mismatch {
+            actual: hex::encode(actual),
+        }
     }
 }
 
@@ -64,10 +73,21 @@ mod tests {
     #[test]
     fn either_algorithm_matches_trimmed_or_raw() {
         assert_eq!(verify(SHA256_OF_ABC, b"\n abc\r\n"), Verdict::Verified);
-        assert_eq!(verify(&SHA256_OF_ABC.to_uppercase(), b"abc"), Verdict::Verified);
-        assert_eq!(verify("a9993e364706816aba3e25717850c26c9cd0d89d", b"abc\n"), Verdict::Verified);
+        assert_eq!(
+            verify(&SHA256_OF_ABC.to_uppercase(), b"abc"),
+            Verdict::Verified
+        );
+        assert_eq!(
+            verify("a9993e364706816aba3e25717850c26c9cd0d89d", b"abc\n"),
+            Verdict::Verified
+        );
         assert_eq!(verify(&sha256(b"abc\n"), b"abc\n"), Verdict::Verified);
-        assert_eq!(verify(&sha256(b"abcd"), b"abc"), Verdict::Mismatch { actual: SHA256_OF_ABC.into() });
+        assert_eq!(
+            verify(&sha256(b"abcd"), b"abc"),
+            Verdict::Mismatch {
+                actual: SHA256_OF_ABC.into()
+            }
+        );
     }
 
     #[test]

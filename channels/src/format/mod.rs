@@ -16,9 +16,15 @@ use serde_json::Value;
 fn respell(map: &mut Value, known: &[&str]) {
     let Value::Object(fields) = map else { return };
     let usual = |key: String| {
-        known.iter().find(|known| known.eq_ignore_ascii_case(&key)).map_or(key, |known| known.to_string())
+        known
+            .iter()
+            .find(|known| known.eq_ignore_ascii_case(&key))
+            .map_or(key, |known| known.to_string())
     };
-    *fields = std::mem::take(fields).into_iter().map(|(key, value)| (usual(key), value)).collect();
+    *fields = std::mem::take(fields)
+        .into_iter()
+        .map(|(key, value)| (usual(key), value))
+        .collect();
 }
 
 /// A DNS label, as namespaces are named.
@@ -32,5 +38,7 @@ pub(crate) fn is_addon_name(name: &str) -> bool {
     name.len() <= 63
         && name.starts_with(alphanumeric)
         && name.ends_with(alphanumeric)
-        && name.chars().all(|c| alphanumeric(c) || matches!(c, '-' | '_' | '.'))
+        && name
+            .chars()
+            .all(|c| alphanumeric(c) || matches!(c, '-' | '_' | '.'))
 }

@@ -10,7 +10,11 @@ const EXAMPLE: &str = include_str!("../../example/channel.yaml");
 
 /// The same cases on every run. `PROPTEST_RNG_SEED` and `PROPTEST_CASES` give others.
 pub(crate) fn seeded() -> ProptestConfig {
-    ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
+    ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    }
 }
 
 fn range() -> impl Strategy<Value = String> {
@@ -19,7 +23,12 @@ fn range() -> impl Strategy<Value = String> {
 
 fn spoilt(text: &'static str) -> impl Strategy<Value = Vec<u8>> {
     (0..text.len(), 0..8usize, "[-\\[\\]{}:,&*'\"#/ \n\tA]{0,2}").prop_map(|(at, lost, added)| {
-        [&text.as_bytes()[..at], added.as_bytes(), text.as_bytes().get(at + lost..).unwrap_or_default()].concat()
+        [
+            &text.as_bytes()[..at],
+            added.as_bytes(),
+            text.as_bytes().get(at + lost..).unwrap_or_default(),
+        ]
+        .concat()
     })
 }
 
@@ -59,7 +68,8 @@ proptest! {
 #[test]
 fn a_channel_reads_the_same_however_it_was_saved() {
     let read = |bytes: &[u8]| {
-        Channel::parse(bytes, &Location::parse("/c.yaml").unwrap()).map(|channel| format!("{channel:?}"))
+        Channel::parse(bytes, &Location::parse("/c.yaml").unwrap())
+            .map(|channel| format!("{channel:?}"))
     };
     let windows = format!("\u{feff}{}", EXAMPLE.replace('\n', "\r\n"));
     let saved = [
@@ -69,12 +79,36 @@ fn a_channel_reads_the_same_however_it_was_saved() {
         EXAMPLE.replace('\n', " \t\n").into_bytes(),
         EXAMPLE.replace(": ", ":\t").into_bytes(),
         EXAMPLE.replace(": ", " :  ").into_bytes(),
-        EXAMPLE.replace("name:", "Name:").replace("manifestHash", "manifesthash").replace("kind", "Kind").into_bytes(),
+        EXAMPLE
+            .replace("name:", "Name:")
+            .replace("manifestHash", "manifesthash")
+            .replace("kind", "Kind")
+            .into_bytes(),
     ];
     for bytes in saved {
-        assert_eq!(read(&bytes).unwrap(), read(EXAMPLE.as_bytes()).unwrap(), "{}", String::from_utf8_lossy(&bytes));
+        assert_eq!(
+            read(&bytes).unwrap(),
+            read(EXAMPLE.as_bytes()).unwrap(),
+            "{}",
+            String::from_utf8_lossy(&bytes)
+        );
     }
-    assert!(read(EXAMPLE.replace("  ", "\t").as_bytes()).unwrap_err().message.contains("tab"));
-    assert!(read(EXAMPLE.replace("kind: ", "kind:\u{a0}").as_bytes()).unwrap_err().message.contains("no-break space"));
-    assert_eq!(read(&[b"# caf\xe9\n", EXAMPLE.as_bytes()].concat()).unwrap_err().in_file("c"), "c:1: not valid UTF-8");
+    assert!(
+        read(EXAMPLE.replace("  ", "\t").as_bytes())
+            .unwrap_err()
+            .message
+            .contains("tab")
+    );
+    assert!(
+        read(EXAMPLE.replace("kind: ", "kind:\u{a0}").as_bytes())
+            .unwrap_err()
+            .message
+            .contains("no-break space")
+    );
+    assert_eq!(
+        read(&[b"# caf\xe9\n", EXAMPLE.as_bytes()].concat())
+            .unwrap_err()
+            .in_file("c"),
+        "c:1: not valid UTF-8"
+    );
 }

@@ -73,7 +73,13 @@ impl Library {
 
     pub async fn read(&mut self, kubernetes: &Version) -> Catalog {
         let start = |location| read_channel(self.sources.clone(), location);
-        self.channels.refresh(self.locations.iter().cloned().collect(), self.wait_for_all, start).await;
+        self.channels
+            .refresh(
+                self.locations.iter().cloned().collect(),
+                self.wait_for_all,
+                start,
+            )
+            .await;
 
         let mut catalog = Catalog::default();
         // Where two channels name one addon, the later wins.
@@ -85,14 +91,30 @@ impl Library {
             if let Some(channel) = &copy {
                 let entries;
                 (entries, warnings) = channel.select(kubernetes);
-                catalog.listed.extend(channel.entries.iter().map(|entry| entry.id.name.clone()));
+                catalog
+                    .listed
+                    .extend(channel.entries.iter().map(|entry| entry.id.name.clone()));
                 for entry in entries {
                     warnings.extend(entry.warnings());
                     let (addon, key) = addon(entry, channel, location);
-                    chosen.insert(entry.id.name.clone(), (Addon { outdated: outdated.clone(), ..addon }, key));
+                    chosen.insert(
+                        entry.id.name.clone(),
+                        (
+                            Addon {
+                                outdated: outdated.clone(),
+                                ..addon
+                            },
+                            key,
+                        ),
+                    );
                 }
             }
-            catalog.channels.push(ChannelStatus { location: location.clone(), file, copy, warnings });
+            catalog.channels.push(ChannelStatus {
+                location: location.clone(),
+                file,
+                copy,
+                warnings,
+            });
         }
 
         let mut keys: HashSet<_> = chosen.values().filter_map(|(_, key)| key.clone()).collect();
@@ -111,7 +133,13 @@ impl Library {
     fn add_manifest(&mut self, addon: &mut Addon, key: ManifestKey) {
         addon.manifest = match (self.verified.get(&key), self.manifests.get(&key)) {
             (Some(manifest), _) => Download::Done(manifest.clone()),
-            (None, Fetched { latest: Download::Running, copy: Some(copy) }) => {
+            (
+                None,
+                Fetched {
+                    latest: Download::Running,
+                    copy: Some(copy),
+                },
+            ) => {
                 addon.outdated = Some(addon.source.clone());
                 Download::Done(copy)
             }
@@ -128,22 +156,39 @@ impl Library {
 /// An addon, and the manifest that it still needs.
 fn addon(entry: &Entry, channel: &Channel, location: &Location) -> (Addon, Option<ManifestKey>) {
     let spec = entry.spec.clone().unwrap_or_default();
-    let source =
-        entry.spec.as_ref().map_err(String::clone).and_then(|spec| {
-            location.join(spec.manifest.trim()).map_err(|problem| format!("{}: {problem}", entry.origin))
-        });
+    let source = entry.spec.as_ref().map_err(String::clone).and_then(|spec| {
+        location
+            .join(spec.manifest.trim())
+            .map_err(|problem| format!("{}: {problem}", entry.origin))
+    });
     let (manifest, key) = match (&source, &channel.inline) {
         (Err(problem), _) => (Download::Failed(problem.clone()), None),
         (Ok(_), Some(manifest)) => (Download::Done(manifest.clone()), None),
-        (Ok(source), None) => (Download::Running, Some((source.clone(), spec.manifest_hash.clone()))),
+        (Ok(source), None) => (
+            Download::Running,
+            Some((source.clone(), spec.manifest_hash.clone())),
+        ),
     };
     let source = source.map(|source| source.short()).unwrap_or_default();
-    (Addon { id: entry.id.clone(), record: spec.record(location), spec, source, manifest, outdated: None }, key)
+    (
+        Addon {
+            id: entry.id.clone(),
+            record: spec.record(location),
+            spec,
+            source,
+            manifest,
+            outdated: None,
+        },
+        key,
+    )
 }
 
 async fn read_channel(sources: Arc<Sources>, location: Location) -> Result<Channel, String> {
     let bytes = sources.fetch(&location).await?;
-    parsing(move || Channel::parse(&bytes, &location).map_err(|error| error.in_file(location.short()))).await
+    parsing(move || {
+        Channel::parse(&bytes, &location).map_err(|error| error.in_file(location.short()))
+    })
+    .await
 }
 
 async fn read_manifest(
@@ -173,6 +218,10 @@ async fn read_manifest(
 }
 
 /// A large file takes long enough to parse that it would hold up the caller's other tasks.
-async fn parsing<T: Send + 'static>(work: impl FnOnce() -> Result<T, String> + Send + 'static) -> Result<T, String> {
-    tokio::task::spawn_blocking(work).await.map_err(|panic| panic.to_string())?
+async fn parsing<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, String> + Send + 'static,
+) -> Result<T, String> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|panic| panic.to_string())?
 }

@@ -22,7 +22,9 @@ pub(crate) struct Cluster {
 impl Cluster {
     pub async fn read(reader: &Reader) -> Result<Self, ApiError> {
         let ledger = format!("{SYSTEM_CONFIG_MAPS}/{LEDGER}");
-        let annotations = |namespace: ObjectMeta| Some((namespace.name?, namespace.annotations.unwrap_or_default()));
+        let annotations = |namespace: ObjectMeta| {
+            Some((namespace.name?, namespace.annotations.unwrap_or_default()))
+        };
         let (discovery, namespaces, ledger) = tokio::try_join!(
             Discovery::read(reader),
             reader.list_metadata(NAMESPACES, &[], annotations),
@@ -30,18 +32,28 @@ impl Cluster {
         )?;
 
         let ledger = Ledger::parse(&ledger.and_then(|ledger| ledger.data).unwrap_or_default());
-        let mut cluster = Self { discovery, ledger, ..Self::default() };
+        let mut cluster = Self {
+            discovery,
+            ledger,
+            ..Self::default()
+        };
         for (namespace, annotations) in namespaces {
             for (key, json) in annotations {
                 // Like kops, take a record that cannot be read for none.
-                if let (Some(name), Ok(record)) = (key.strip_prefix(RECORD_PREFIX), serde_json::from_str(&json)) {
-                    cluster.records.insert(AddonId::new(&namespace, name), record);
+                if let (Some(name), Ok(record)) =
+                    (key.strip_prefix(RECORD_PREFIX), serde_json::from_str(&json))
+                {
+                    cluster
+                        .records
+                        .insert(AddonId::new(&namespace, name), record);
                 }
             }
             cluster.namespaces.insert(namespace);
         }
         if !cluster.namespaces.contains(SYSTEM_NAMESPACE) {
-            return Err(ApiError::NoAnswer(format!("it has not created {SYSTEM_NAMESPACE} yet")));
+            return Err(ApiError::NoAnswer(format!(
+                "it has not created {SYSTEM_NAMESPACE} yet"
+            )));
         }
         Ok(cluster)
     }

@@ -48,7 +48,11 @@ impl Live {
             stamp: ownership::stamp(metadata),
             applied_by_us: ownership::applied_by_us(metadata),
             terminating: metadata.deletion_timestamp.is_some(),
-            controlled: metadata.owner_references.iter().flatten().any(|owner| owner.controller == Some(true)),
+            controlled: metadata
+                .owner_references
+                .iter()
+                .flatten()
+                .any(|owner| owner.controller == Some(true)),
             prunable: metadata
                 .annotations
                 .as_ref()
@@ -80,35 +84,78 @@ pub(crate) struct Collection {
 
 pub(crate) fn by_collection(objects: Wanted) -> BTreeMap<Collection, BTreeSet<String>> {
     let mut groups = BTreeMap::<_, BTreeSet<_>>::new();
-    for (ObjectId { kind, namespace, name }, resource) in objects {
-        groups.entry(Collection { kind, resource, namespace }).or_default().insert(name);
+    for (
+        ObjectId {
+            kind,
+            namespace,
+            name,
+        },
+        resource,
+    ) in objects
+    {
+        groups
+            .entry(Collection {
+                kind,
+                resource,
+                namespace,
+            })
+            .or_default()
+            .insert(name);
     }
     groups
 }
 
 pub(crate) async fn metadata(reader: &Reader, objects: Wanted) -> HashMap<ObjectId, Seen> {
-    let groups = by_collection(objects).into_iter().map(|(collection, names)| look_in(reader, collection, names));
+    let groups = by_collection(objects)
+        .into_iter()
+        .map(|(collection, names)| look_in(reader, collection, names));
     let groups: Vec<_> = groups.collect();
-    stream::iter(groups).buffer_unordered(PARALLEL_REQUESTS).concat().await.into_iter().collect()
+    stream::iter(groups)
+        .buffer_unordered(PARALLEL_REQUESTS)
+        .concat()
+        .await
+        .into_iter()
+        .collect()
 }
 
-async fn look_in(reader: &Reader, collection: Collection, names: BTreeSet<String>) -> Vec<(ObjectId, Seen)> {
-    let Collection { kind, resource, namespace } = collection;
+async fn look_in(
+    reader: &Reader,
+    collection: Collection,
+    names: BTreeSet<String>,
+) -> Vec<(ObjectId, Seen)> {
+    let Collection {
+        kind,
+        resource,
+        namespace,
+    } = collection;
     let id = |name: &str| ObjectId::new(kind.clone(), &namespace, name);
     if names.len() > FETCH_BY_NAME {
-        let keep = |object: ObjectMeta| Some((names.get(object.name.as_ref()?)?.clone(), Live::of(&object)));
-        let listed = reader.list_metadata(&resource.collection(&namespace), &[], keep).await;
+        let keep = |object: ObjectMeta| {
+            Some((names.get(object.name.as_ref()?)?.clone(), Live::of(&object)))
+        };
+        let listed = reader
+            .list_metadata(&resource.collection(&namespace), &[], keep)
+            .await;
         // Credentials that may not list may still get.
         if !matches!(&listed, Err(error) if matches!(error.code(), 403 | 405)) {
             let listed = listed.map(HashMap::<_, _>::from_iter);
-            let seen = |name| listed.as_ref().map(|all| all.get(name).cloned()).map_err(ApiError::clone).into();
+            let seen = |name| {
+                listed
+                    .as_ref()
+                    .map(|all| all.get(name).cloned())
+                    .map_err(ApiError::clone)
+                    .into()
+            };
             return names.iter().map(|name| (id(name), seen(name))).collect();
         }
     }
     let mut seen = Vec::new();
     for name in &names {
         let answer = reader.metadata(&resource.path(&id(name))).await;
-        seen.push((id(name), answer.map(|found| found.as_ref().map(Live::of)).into()));
+        seen.push((
+            id(name),
+            answer.map(|found| found.as_ref().map(Live::of)).into(),
+        ));
     }
     seen
 }
@@ -117,13 +164,26 @@ pub(crate) async fn whole(reader: &Reader, objects: Wanted) -> Vec<(ObjectId, Se
     let fetch = |(id, resource): (ObjectId, Arc<Resource>)| async move {
         let live = |mut value: Value| {
             let metadata = ObjectMeta::deserialize(&value["metadata"]).unwrap_or_default();
-            value.get_mut("metadata").and_then(Value::as_object_mut).and_then(|fields| fields.remove("managedFields"));
+            value
+                .get_mut("metadata")
+                .and_then(Value::as_object_mut)
+                .and_then(|fields| fields.remove("managedFields"));
             let live = Live::of(&metadata);
-            Live { whole: Some(Arc::new(Whole { metadata, value })), ..live }
+            Live {
+                whole: Some(Arc::new(Whole { metadata, value })),
+                ..live
+            }
         };
-        let seen = reader.get(&resource.path(&id)).await.map(|found| found.map(live)).into();
+        let seen = reader
+            .get(&resource.path(&id))
+            .await
+            .map(|found| found.map(live))
+            .into();
         (id, seen)
     };
     let fetches: Vec<_> = objects.into_iter().map(fetch).collect();
-    stream::iter(fetches).buffer_unordered(PARALLEL_REQUESTS).collect().await
+    stream::iter(fetches)
+        .buffer_unordered(PARALLEL_REQUESTS)
+        .collect()
+        .await
 }

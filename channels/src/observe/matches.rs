@@ -29,14 +29,22 @@ type Labels = Vec<(String, String)>;
 
 /// Splits a selector into the server's part and ours.
 fn split(selector: &str) -> (String, Labels) {
-    let is_plain =
-        |text: &str| !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
+    let is_plain = |text: &str| {
+        !text.is_empty()
+            && text
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c))
+    };
     let pair = |term: &str| {
-        let (key, value) = term.split_once('=').filter(|(key, value)| is_plain(key) && is_plain(value))?;
+        let (key, value) = term
+            .split_once('=')
+            .filter(|(key, value)| is_plain(key) && is_plain(value))?;
         Some((key.to_owned(), value.to_owned()))
     };
     match selector.split(',').map(pair).collect() {
-        Some(pairs) if selector.split(',').any(|term| term == SHARED_LABEL) => (SHARED_LABEL.into(), pairs),
+        Some(pairs) if selector.split(',').any(|term| term == SHARED_LABEL) => {
+            (SHARED_LABEL.into(), pairs)
+        }
         _ => (selector.into(), Vec::new()),
     }
 }
@@ -45,8 +53,16 @@ pub(super) async fn find(reader: &Reader, discovery: &Discovery, addons: &[&Addo
     let mut matches = Matches::new();
     let mut queries = BTreeMap::<Query, Vec<(AddonId, Labels)>>::new();
     for addon in addons {
-        let found = matches.entry(addon.id.clone()).or_insert(Ok(BTreeMap::new()));
-        for spec in addon.spec.prune.kinds.iter().filter(|spec| spec.is_selective()) {
+        let found = matches
+            .entry(addon.id.clone())
+            .or_insert(Ok(BTreeMap::new()));
+        for spec in addon
+            .spec
+            .prune
+            .kinds
+            .iter()
+            .filter(|spec| spec.is_selective())
+        {
             let kind = Kind::new(&spec.group, &spec.kind);
             let resource = match discovery.find(&kind, None) {
                 Ok(resource) => resource,
@@ -57,18 +73,40 @@ pub(super) async fn find(reader: &Reader, discovery: &Discovery, addons: &[&Addo
                 Err(_) => continue,
             };
             let listed: BTreeSet<_> = spec.namespaces.iter().cloned().collect();
-            let namespaces = if listed.is_empty() || !resource.namespaced { [String::new()].into() } else { listed };
+            let namespaces = if listed.is_empty() || !resource.namespaced {
+                [String::new()].into()
+            } else {
+                listed
+            };
             for namespace in namespaces {
                 let (labels, ours) = split(&spec.label_selector);
-                let collection = Collection { kind: kind.clone(), resource: resource.clone(), namespace };
-                let query = Query { collection, labels, fields: spec.field_selector.clone() };
-                queries.entry(query).or_default().push((addon.id.clone(), ours));
+                let collection = Collection {
+                    kind: kind.clone(),
+                    resource: resource.clone(),
+                    namespace,
+                };
+                let query = Query {
+                    collection,
+                    labels,
+                    fields: spec.field_selector.clone(),
+                };
+                queries
+                    .entry(query)
+                    .or_default()
+                    .push((addon.id.clone(), ours));
             }
         }
     }
 
-    let lists: Vec<_> = queries.into_iter().map(|(query, askers)| list(reader, query, askers)).collect();
-    for (addon, answer) in stream::iter(lists).buffered(PARALLEL_REQUESTS).concat().await {
+    let lists: Vec<_> = queries
+        .into_iter()
+        .map(|(query, askers)| list(reader, query, askers))
+        .collect();
+    for (addon, answer) in stream::iter(lists)
+        .buffered(PARALLEL_REQUESTS)
+        .concat()
+        .await
+    {
         match (matches.get_mut(&addon), answer) {
             (Some(Ok(found)), Ok(more)) => found.extend(more),
             (Some(found), Err(error)) => *found = Err(error),
@@ -81,20 +119,44 @@ pub(super) async fn find(reader: &Reader, discovery: &Discovery, addons: &[&Addo
 type Answer = (AddonId, Result<Vec<(ObjectId, Live)>, String>);
 
 async fn list(reader: &Reader, query: Query, askers: Vec<(AddonId, Labels)>) -> Vec<Answer> {
-    let Collection { kind, resource, namespace } = query.collection;
+    let Collection {
+        kind,
+        resource,
+        namespace,
+    } = query.collection;
     let keep = |object: ObjectMeta| {
-        let id = ObjectId::new(kind.clone(), object.namespace.as_deref().unwrap_or_default(), object.name.as_ref()?);
+        let id = ObjectId::new(
+            kind.clone(),
+            object.namespace.as_deref().unwrap_or_default(),
+            object.name.as_ref()?,
+        );
         Some((id, Live::of(&object), object.labels.unwrap_or_default()))
     };
-    let selectors = [("labelSelector", query.labels.as_str()), ("fieldSelector", query.fields.as_str())];
-    let listed = reader.list_metadata(&resource.collection(&namespace), &selectors, keep).await;
+    let selectors = [
+        ("labelSelector", query.labels.as_str()),
+        ("fieldSelector", query.fields.as_str()),
+    ];
+    let listed = reader
+        .list_metadata(&resource.collection(&namespace), &selectors, keep)
+        .await;
     let answer = |(addon, wanted): (AddonId, Labels)| match &listed {
         Ok(all) => {
-            let selected =
-                all.iter().filter(|(.., labels)| wanted.iter().all(|(key, value)| labels.get(key) == Some(value)));
-            (addon, Ok(selected.map(|(id, live, _)| (id.clone(), live.clone())).collect()))
+            let selected = all.iter().filter(|(.., labels)| {
+                wanted
+                    .iter()
+                    .all(|(key, value)| labels.get(key) == Some(value))
+            });
+            (
+                addon,
+                Ok(selected
+                    .map(|(id, live, _)| (id.clone(), live.clone()))
+                    .collect()),
+            )
         }
-        Err(error) => (addon, Err(format!("cannot list {}: {error}", resource.plural))),
+        Err(error) => (
+            addon,
+            Err(format!("cannot list {}: {error}", resource.plural)),
+        ),
     };
     askers.into_iter().map(answer).collect()
 }
@@ -107,7 +169,11 @@ mod tests {
     fn only_plain_selectors_are_matched_here() {
         let (server, ours) = split("addon.kops.k8s.io/name=dns,app.kubernetes.io/managed-by=kops");
         assert_eq!((server.as_str(), ours.len()), (SHARED_LABEL, 2));
-        for other in ["a=b", "a!=b,app.kubernetes.io/managed-by=kops", "a in (b,c),app.kubernetes.io/managed-by=kops"] {
+        for other in [
+            "a=b",
+            "a!=b,app.kubernetes.io/managed-by=kops",
+            "a in (b,c),app.kubernetes.io/managed-by=kops",
+        ] {
             assert_eq!(split(other), (other.into(), Vec::new()));
         }
     }

@@ -24,29 +24,56 @@ pub(crate) struct Installed<'a> {
 impl Observation {
     /// Looks up the inventories of the addons with these names, or of all.
     pub async fn of_installed(reader: &Reader, names: &[String]) -> Result<Self, ApiError> {
-        let mut observation = Self::without_objects(Catalog::default(), Cluster::read(reader).await?, "");
-        let Cluster { ledger, discovery, .. } = &observation.cluster;
-        let inventories = ledger.inventories.iter().filter(|(id, _)| names.is_empty() || names.contains(&id.name));
+        let mut observation =
+            Self::without_objects(Catalog::default(), Cluster::read(reader).await?, "");
+        let Cluster {
+            ledger, discovery, ..
+        } = &observation.cluster;
+        let inventories = ledger
+            .inventories
+            .iter()
+            .filter(|(id, _)| names.is_empty() || names.contains(&id.name));
         let ids = inventories.flat_map(|(_, inventory)| inventory.objects.keys());
-        let served: HashMap<_, _> =
-            ids.filter_map(|id| Some((id.clone(), discovery.find(&id.kind, None).ok()?))).collect();
-        let (with_status, plain) = served.into_iter().partition(|(id, _)| health::has_status(&id.kind));
-        let (whole, metadata) = tokio::join!(live::whole(reader, with_status), live::metadata(reader, plain));
+        let served: HashMap<_, _> = ids
+            .filter_map(|id| Some((id.clone(), discovery.find(&id.kind, None).ok()?)))
+            .collect();
+        let (with_status, plain) = served
+            .into_iter()
+            .partition(|(id, _)| health::has_status(&id.kind));
+        let (whole, metadata) = tokio::join!(
+            live::whole(reader, with_status),
+            live::metadata(reader, plain)
+        );
         observation.objects = whole.into_iter().chain(metadata).collect();
         Ok(observation)
     }
 
     pub fn installed(&self, names: &[String]) -> Vec<Installed<'_>> {
-        let mut ids: Vec<_> = self.cluster.records.keys().chain(self.cluster.ledger.inventories.keys()).collect();
+        let mut ids: Vec<_> = self
+            .cluster
+            .records
+            .keys()
+            .chain(self.cluster.ledger.inventories.keys())
+            .collect();
         ids.retain(|id| names.is_empty() || names.contains(&id.name));
         ids.sort();
         ids.dedup();
         let installed = |id| {
             let (drift, health) = match self.inventory(id) {
                 Some(inventory) => (self.drift(inventory), self.health(inventory)),
-                None => (None, Health::Unknown("it has no inventory until this program applies its channel".into())),
+                None => (
+                    None,
+                    Health::Unknown(
+                        "it has no inventory until this program applies its channel".into(),
+                    ),
+                ),
             };
-            Installed { id, record: self.cluster.records.get(id), drift, health }
+            Installed {
+                id,
+                record: self.cluster.records.get(id),
+                drift,
+                health,
+            }
         };
         ids.into_iter().map(installed).collect()
     }
@@ -70,18 +97,28 @@ impl Observation {
         }
         let of_object = |id: &ObjectId| {
             let health = match self.seen(id) {
-                Seen::Present(live) if live.terminating => Health::Unhealthy("being deleted".into()),
-                Seen::Present(live) => live.whole.map_or(Health::Healthy, |whole| health::of(&id.kind, &whole.value)),
+                Seen::Present(live) if live.terminating => {
+                    Health::Unhealthy("being deleted".into())
+                }
+                Seen::Present(live) => live
+                    .whole
+                    .map_or(Health::Healthy, |whole| health::of(&id.kind, &whole.value)),
                 Seen::Absent => Health::Unhealthy("missing".into()),
                 Seen::Unknown(cause) => Health::Unknown(cause),
             };
             health.about(id)
         };
-        applied(inventory).map(|(id, _)| of_object(id)).max().unwrap_or(Health::Healthy)
+        applied(inventory)
+            .map(|(id, _)| of_object(id))
+            .max()
+            .unwrap_or(Health::Healthy)
     }
 }
 
 /// Leaves out what is only kept from pruning, or is another addon's to apply.
 fn applied(inventory: &Inventory) -> impl Iterator<Item = (&ObjectId, &Stamp)> {
-    inventory.objects.iter().filter(|(_, stamp)| !stamp.fields.is_empty())
+    inventory
+        .objects
+        .iter()
+        .filter(|(_, stamp)| !stamp.fields.is_empty())
 }

@@ -14,15 +14,33 @@ use crate::source::Download;
 use crate::state::Inventory;
 use crate::{compare, ownership};
 
-pub(super) fn plan(context: &Context, claims: &Claims, addon: &Addon, targets: &[Target]) -> Verdict {
+pub(super) fn plan(
+    context: &Context,
+    claims: &Claims,
+    addon: &Addon,
+    targets: &[Target],
+) -> Verdict {
     let (name, cluster) = (&addon.id.name, &context.observation.cluster);
-    let verdict =
-        Verdict { name: name.clone(), installed: cluster.records.get(&addon.id).cloned(), ..Verdict::default() };
-    let paused =
-        cluster.ledger.paused_until(name, context.now).map(|until| Condition::Paused { addon: name.clone(), until });
+    let verdict = Verdict {
+        name: name.clone(),
+        installed: cluster.records.get(&addon.id).cloned(),
+        ..Verdict::default()
+    };
+    let paused = cluster
+        .ledger
+        .paused_until(name, context.now)
+        .map(|until| Condition::Paused {
+            addon: name.clone(),
+            until,
+        });
     let manifest = match usable_manifest(context, addon) {
         Ok(manifest) => manifest,
-        Err(condition) => return Verdict { conditions: vec![condition], ..verdict },
+        Err(condition) => {
+            return Verdict {
+                conditions: vec![condition],
+                ..verdict
+            };
+        }
     };
 
     let changing = context.observation.is_changing(addon);
@@ -41,11 +59,15 @@ pub(super) fn plan(context: &Context, claims: &Claims, addon: &Addon, targets: &
     let mut verdict = draft.conclude(claims, manifest);
 
     if let Some(paused) = paused {
-        verdict.withheld.extend(verdict.job.take().into_iter().flat_map(|job| job.applies));
+        verdict
+            .withheld
+            .extend(verdict.job.take().into_iter().flat_map(|job| job.applies));
         verdict.conditions = vec![paused];
     } else if let Some(job) = &verdict.job {
         let (error, too_soon) = context.memory.setback(job, context.now);
-        verdict.conditions.extend(error.cloned().map(Condition::Failed));
+        verdict
+            .conditions
+            .extend(error.cloned().map(Condition::Failed));
         verdict.job.take_if(|_| too_soon);
     }
     verdict
@@ -59,15 +81,32 @@ fn usable_manifest<'a>(context: &Context, addon: &'a Addon) -> Result<&'a Manife
     if context.memory.running.contains(&addon.id.name) {
         return Err(Condition::Applying);
     }
-    let installed_from = observation.cluster.records.get(&addon.id).map(|record| &record.channel);
-    let mut unread = observation.catalog.channels.iter().filter(|channel| channel.copy.is_none());
-    if let Some(channel) = unread.find(|channel| installed_from == Some(&channel.location.to_string())) {
+    let installed_from = observation
+        .cluster
+        .records
+        .get(&addon.id)
+        .map(|record| &record.channel);
+    let mut unread = observation
+        .catalog
+        .channels
+        .iter()
+        .filter(|channel| channel.copy.is_none());
+    if let Some(channel) =
+        unread.find(|channel| installed_from == Some(&channel.location.to_string()))
+    {
         return Err(Condition::OtherChannel(channel.location.short()));
     }
     if let Some(channel) = dropped_override(observation, addon) {
-        return Err(Condition::LeftOverride { channel, fallback: addon.record.channel.clone() });
+        return Err(Condition::LeftOverride {
+            channel,
+            fallback: addon.record.channel.clone(),
+        });
     }
-    if let Some(file) = addon.outdated.as_ref().filter(|_| observation.is_changing(addon)) {
+    if let Some(file) = addon
+        .outdated
+        .as_ref()
+        .filter(|_| observation.is_changing(addon))
+    {
         return Err(Condition::Downloading(file.clone()));
     }
     match &addon.manifest {
@@ -79,12 +118,22 @@ fn usable_manifest<'a>(context: &Context, addon: &'a Addon) -> Result<&'a Manife
 
 /// A later channel that the addon was installed from and that no longer lists it: it may be cut short.
 fn dropped_override(observation: &Observation, addon: &Addon) -> Option<String> {
-    let installed =
-        observation.cluster.records.get(&addon.id).filter(|record| !record.is_same_release(&addon.record))?;
+    let installed = observation
+        .cluster
+        .records
+        .get(&addon.id)
+        .filter(|record| !record.is_same_release(&addon.record))?;
     let channels = observation.catalog.channels.iter();
-    let mut later = channels.skip_while(|channel| channel.location.to_string() != addon.record.channel).skip(1);
+    let mut later = channels
+        .skip_while(|channel| channel.location.to_string() != addon.record.channel)
+        .skip(1);
     let channel = later.find(|channel| channel.location.to_string() == installed.channel)?;
-    let is_listed = channel.copy.as_ref()?.entries.iter().any(|entry| entry.id.name == addon.id.name);
+    let is_listed = channel
+        .copy
+        .as_ref()?
+        .entries
+        .iter()
+        .any(|entry| entry.id.name == addon.id.name);
     (!is_listed).then(|| channel.location.short())
 }
 
@@ -107,14 +156,21 @@ impl Draft<'_> {
             Ok(resource) => resource.clone(),
             Err(unserved) => return self.wait(self.unserved(target, *unserved)),
         };
-        let mut stamp =
-            observation.inventory(&self.addon.id).and_then(|old| old.objects.get(id)).cloned().unwrap_or_default();
-        let seen = if target.served { observation.seen(id) } else { Seen::Absent };
+        let mut stamp = observation
+            .inventory(&self.addon.id)
+            .and_then(|old| old.objects.get(id))
+            .cloned()
+            .unwrap_or_default();
+        let seen = if target.served {
+            observation.seen(id)
+        } else {
+            Seen::Absent
+        };
         let why = match (&target.role, seen) {
             (Role::SharedWith(owner), _) => {
-                self.verdict
-                    .conditions
-                    .push(Condition::Warning(format!("{id} is left to addon {owner}, which has it too")));
+                self.verdict.conditions.push(Condition::Warning(format!(
+                    "{id} is left to addon {owner}, which has it too"
+                )));
                 stamp.fields.clear();
                 None
             }
@@ -125,10 +181,15 @@ impl Draft<'_> {
             (_, Seen::Absent) => Some(Why::Missing),
             (_, Seen::Unknown(_)) if self.changing => Some(Why::Unread),
             (_, Seen::Unknown(cause)) => {
-                self.verdict.conditions.push(Condition::Unreadable { what: id.to_string(), cause });
+                self.verdict.conditions.push(Condition::Unreadable {
+                    what: id.to_string(),
+                    cause,
+                });
                 None
             }
-            (_, Seen::Present(live)) if live.terminating => return self.wait(Condition::Terminating(id.clone())),
+            (_, Seen::Present(live)) if live.terminating => {
+                return self.wait(Condition::Terminating(id.clone()));
+            }
             (Role::Pki, Seen::Present(_)) => None,
             (Role::Managed, Seen::Present(live)) => {
                 let why = self.difference(target, &live);
@@ -140,7 +201,11 @@ impl Draft<'_> {
             }
         };
         if let Some(why) = why {
-            self.schedule(Apply { target: target.clone(), resource, why });
+            self.schedule(Apply {
+                target: target.clone(),
+                resource,
+                why,
+            });
         }
         if target.role != Role::Pki {
             self.inventory.objects.insert(id.clone(), stamp);
@@ -148,14 +213,27 @@ impl Draft<'_> {
     }
 
     fn difference(&self, target: &Target, live: &Live) -> Option<Why> {
-        if self.context.observation.is_untouched(self.addon, &target.id, live) {
+        if self
+            .context
+            .observation
+            .is_untouched(self.addon, &target.id, live)
+        {
             return None;
         }
-        let Some(whole) = &live.whole else { return Some(Why::Unread) };
+        let Some(whole) = &live.whole else {
+            return Some(Why::Unread);
+        };
         // A repair leaves alone the fields that someone added with `kubectl apply`.
-        let adopt = ownership::applied_client_side(&whole.metadata) && (self.changing || !live.applied_by_us);
+        let adopt = ownership::applied_client_side(&whole.metadata)
+            && (self.changing || !live.applied_by_us);
         let built_in = target.stage != Stage::Custom;
-        let prediction = compare::predict(target.object.value(), whole.value.clone(), &whole.metadata, built_in, adopt);
+        let prediction = compare::predict(
+            target.object.value(),
+            whole.value.clone(),
+            &whole.metadata,
+            built_in,
+            adopt,
+        );
         (adopt || prediction.changes_anything()).then(|| Why::Differs {
             live: whole.clone(),
             prediction: Box::new(prediction),
@@ -164,14 +242,24 @@ impl Draft<'_> {
     }
 
     fn schedule(&mut self, apply: Apply) {
-        let truce = self.context.memory.truce_until(&apply.target.id, self.context.now).filter(|_| !self.changing);
-        let Some(until) = truce else { return self.applies.push(apply) };
+        let truce = self
+            .context
+            .memory
+            .truce_until(&apply.target.id, self.context.now)
+            .filter(|_| !self.changing);
+        let Some(until) = truce else {
+            return self.applies.push(apply);
+        };
         let editor = match &apply.why {
             Why::Differs { live, .. } => ownership::last_editor(&live.metadata),
             _ => None,
         };
         let rival = editor.unwrap_or("something").to_owned();
-        self.verdict.conditions.push(Condition::Contested { object: Box::new(apply.target.id.clone()), rival, until });
+        self.verdict.conditions.push(Condition::Contested {
+            object: Box::new(apply.target.id.clone()),
+            rival,
+            until,
+        });
         self.verdict.withheld.push(apply);
     }
 
@@ -181,29 +269,52 @@ impl Draft<'_> {
     }
 
     fn unserved(&self, target: &Target, unserved: Unserved) -> Condition {
-        let (Context { memory, policy, now, .. }, object) = (self.context, target.id.clone());
+        let (
+            Context {
+                memory,
+                policy,
+                now,
+                ..
+            },
+            object,
+        ) = (self.context, target.id.clone());
         if unserved == Unserved::GroupSilent {
             return Condition::GroupSilent(object);
         }
-        let deadline =
-            after(memory.needs_crd_since.get(&self.addon.id.name).copied().unwrap_or(*now), policy.crd_patience);
-        let api_version = format!("{}/{}", object.kind.group, target.object.version).trim_start_matches('/').to_owned();
+        let deadline = after(
+            memory
+                .needs_crd_since
+                .get(&self.addon.id.name)
+                .copied()
+                .unwrap_or(*now),
+            policy.crd_patience,
+        );
+        let api_version = format!("{}/{}", object.kind.group, target.object.version)
+            .trim_start_matches('/')
+            .to_owned();
         // A CRD's group has a dot: none will come for `v1` or `policy/v1beta1`.
         let overdue = deadline <= *now || !object.kind.group.contains('.');
-        Condition::NeedsCrd { object: Box::new(object), api_version, deadline, overdue }
+        Condition::NeedsCrd {
+            object: Box::new(object),
+            api_version,
+            deadline,
+            overdue,
+        }
     }
 
     fn conclude(mut self, claims: &Claims, manifest: &Manifest) -> Verdict {
         if !self.complete {
             // Its pods may need what is still missing, and until they run it would reject others' requests.
-            self.applies
-                .retain(|apply| !apply.target.id.kind.is_admission() || matches!(apply.why, Why::Differs { .. }));
+            self.applies.retain(|apply| {
+                !apply.target.id.kind.is_admission() || matches!(apply.why, Why::Differs { .. })
+            });
         }
         let stored = self.context.observation.inventory(&self.addon.id);
         let intent = self.intent(stored);
         let finish = self.finish(claims, manifest, stored);
-        let has_work =
-            finish.as_ref().is_some_and(|finish| finish.inventory != Edit::Keep || finish.record != Edit::Keep);
+        let has_work = finish
+            .as_ref()
+            .is_some_and(|finish| finish.inventory != Edit::Keep || finish.record != Edit::Keep);
         if has_work || intent.is_some() || !self.applies.is_empty() {
             self.verdict.job = Some(Job {
                 addon: self.addon.id.clone(),
@@ -223,16 +334,29 @@ impl Draft<'_> {
         let mut intent = stored.cloned().unwrap_or_default();
         let is_foreign = |id| matches!(self.context.observation.seen(id), Seen::Present(live) if !live.applied_by_us);
         // With no new UID: until our apply has succeeded, an object of that name may be someone else's.
-        for id in self.inventory.objects.keys().filter(|id| self.changing && !is_foreign(id)) {
+        for id in self
+            .inventory
+            .objects
+            .keys()
+            .filter(|id| self.changing && !is_foreign(id))
+        {
             intent.objects.entry(id.clone()).or_default();
         }
         for apply in self.applies.iter().filter(|_| self.changing) {
-            intent.objects.entry(apply.target.id.clone()).and_modify(|stamp| stamp.fields.clear());
+            intent
+                .objects
+                .entry(apply.target.id.clone())
+                .and_modify(|stamp| stamp.fields.clear());
         }
         (stored != Some(&intent) && !intent.objects.is_empty()).then_some(intent)
     }
 
-    fn finish(&mut self, claims: &Claims, manifest: &Manifest, stored: Option<&Inventory>) -> Option<Finish> {
+    fn finish(
+        &mut self,
+        claims: &Claims,
+        manifest: &Manifest,
+        stored: Option<&Inventory>,
+    ) -> Option<Finish> {
         if !self.complete {
             return None;
         }
@@ -249,15 +373,26 @@ impl Draft<'_> {
         inventory.content_hash = manifest.content_hash.clone();
 
         let installed = self.verdict.installed.as_ref();
-        let new_content = !manifest.verified && self.context.observation.has_other_content(self.addon);
-        let replaces = installed.is_some_and(|installed| !installed.is_same_release(&self.addon.record) || new_content);
+        let new_content =
+            !manifest.verified && self.context.observation.has_other_content(self.addon);
+        let replaces = installed
+            .is_some_and(|installed| !installed.is_same_release(&self.addon.record) || new_content);
         let recorded = installed.is_some_and(|installed| installed.satisfies(&self.addon.record));
-        let unchanged = stored == Some(&inventory) && self.applies.is_empty() && leftovers.prunes.is_empty();
+        let unchanged =
+            stored == Some(&inventory) && self.applies.is_empty() && leftovers.prunes.is_empty();
         Some(Finish {
             prunes: leftovers.prunes,
             mark_nodes: self.addon.spec.needs_rolling_update.filter(|_| replaces),
-            inventory: if unchanged { Edit::Keep } else { Edit::Set(inventory) },
-            record: if recorded { Edit::Keep } else { Edit::Set(self.addon.record.clone()) },
+            inventory: if unchanged {
+                Edit::Keep
+            } else {
+                Edit::Set(inventory)
+            },
+            record: if recorded {
+                Edit::Keep
+            } else {
+                Edit::Set(self.addon.record.clone())
+            },
         })
     }
 
@@ -265,9 +400,10 @@ impl Draft<'_> {
         let wanted = &self.addon.record;
         match &self.verdict.installed {
             None => Cause::Install,
-            Some(installed) if !installed.satisfies(wanted) => {
-                Cause::Update { from: installed.label(), to: wanted.label() }
-            }
+            Some(installed) if !installed.satisfies(wanted) => Cause::Update {
+                from: installed.label(),
+                to: wanted.label(),
+            },
             Some(_) if self.changing => Cause::NewContent,
             Some(_) if self.applies.is_empty() => Cause::Bookkeeping,
             Some(_) => Cause::Drift,

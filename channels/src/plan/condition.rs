@@ -68,7 +68,9 @@ impl Condition {
     /// `Current` for a remark that changes nothing.
     pub fn state(&self) -> State {
         match self {
-            Self::Refused(_) | Self::Failed(_) | Self::NeedsCrd { overdue: true, .. } => State::Failed,
+            Self::Refused(_) | Self::Failed(_) | Self::NeedsCrd { overdue: true, .. } => {
+                State::Failed
+            }
             Self::Unreadable { .. } => State::Unknown,
             Self::Downloading(_)
             | Self::Applying
@@ -102,28 +104,58 @@ impl fmt::Display for Condition {
             Self::Downloading(location) => write!(f, "for the download of {location}"),
             Self::Applying => write!(f, "for the API server to accept its objects"),
             Self::Unreadable { what, cause } => write!(f, "could not check {what}: {cause}"),
-            Self::NeedsCrd { object, api_version, deadline, overdue: false } => {
-                write!(f, "until {deadline:.0} for a CRD that serves {object} as {api_version}")
+            Self::NeedsCrd {
+                object,
+                api_version,
+                deadline,
+                overdue: false,
+            } => {
+                write!(
+                    f,
+                    "until {deadline:.0} for a CRD that serves {object} as {api_version}"
+                )
             }
-            Self::NeedsCrd { object, api_version, .. } => {
+            Self::NeedsCrd {
+                object,
+                api_version,
+                ..
+            } => {
                 write!(
                     f,
                     "nothing serves {object} as {api_version}: install its CRD, or correct its kind and apiVersion"
                 )
             }
-            Self::GroupSilent(object) => write!(f, "for the aggregated API {}, to apply {object}", object.kind.group),
-            Self::Terminating(object) => write!(f, "for the deletion of {object} to end, to create it again"),
+            Self::GroupSilent(object) => write!(
+                f,
+                "for the aggregated API {}, to apply {object}",
+                object.kind.group
+            ),
+            Self::Terminating(object) => {
+                write!(f, "for the deletion of {object} to end, to create it again")
+            }
             Self::OtherChannel(channel) => write!(f, "for {channel}, which it was installed from"),
-            Self::Standby { holder } => write!(f, "for {holder}, which holds the lease, to apply it"),
-            Self::Paused { addon, until } => write!(f, "paused until {until:.0}; to end that: channels resume {addon}"),
-            Self::Contested { object, rival, until } => {
+            Self::Standby { holder } => {
+                write!(f, "for {holder}, which holds the lease, to apply it")
+            }
+            Self::Paused { addon, until } => write!(
+                f,
+                "paused until {until:.0}; to end that: channels resume {addon}"
+            ),
+            Self::Contested {
+                object,
+                rival,
+                until,
+            } => {
                 write!(
                     f,
                     "{rival} keeps changing {object}; next repair at {until:.0}. If it should, drop the field from the manifest"
                 )
             }
             Self::LeftChannel(addon) => {
-                write!(f, "no longer in its channel; to remove it: channels delete addon {addon} --yes")
+                write!(
+                    f,
+                    "no longer in its channel; to remove it: channels delete addon {addon} --yes"
+                )
             }
             Self::LeftOverride { channel, fallback } => {
                 write!(
@@ -131,9 +163,15 @@ impl fmt::Display for Condition {
                     "no longer in {channel}; to go back to the other release: channels apply channel {fallback} --yes"
                 )
             }
-            Self::NoEntry => write!(f, "its channel has no entry for this Kubernetes version, so it is left as it is"),
+            Self::NoEntry => write!(
+                f,
+                "its channel has no entry for this Kubernetes version, so it is left as it is"
+            ),
             Self::NoInventory(addon) => {
-                write!(f, "it has no inventory, so its objects stay; kops labels them addon.kops.k8s.io/name={addon}")
+                write!(
+                    f,
+                    "it has no inventory, so its objects stay; kops labels them addon.kops.k8s.io/name={addon}"
+                )
             }
             Self::Kept(object, reason) => write!(f, "{object} is kept: {reason}"),
         }
@@ -144,12 +182,20 @@ impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unverified => {
-                write!(f, "with no SHA-256 as manifestHash, the manifest may just be cut short; add one to prune")
+                write!(
+                    f,
+                    "with no SHA-256 as manifestHash, the manifest may just be cut short; add one to prune"
+                )
             }
-            Self::HoldsData => write!(f, "it may hold data; to prune it, annotate it {PRUNE_ANNOTATION}=true"),
+            Self::HoldsData => write!(
+                f,
+                "it may hold data; to prune it, annotate it {PRUNE_ANNOTATION}=true"
+            ),
             Self::OptedOut => write!(f, "its annotation {PRUNE_ANNOTATION} says so"),
             Self::StillUsed => write!(f, "it holds objects that an addon has, or that are kept"),
-            Self::MayHaveMoved(source) => write!(f, "it may have moved to {source}, which cannot be read"),
+            Self::MayHaveMoved(source) => {
+                write!(f, "it may have moved to {source}, which cannot be read")
+            }
         }
     }
 }

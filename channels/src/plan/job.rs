@@ -96,8 +96,12 @@ impl Job {
     pub fn signature(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         (&self.content_hash, self.finish.is_some()).hash(&mut hasher);
-        self.applies.iter().for_each(|apply| apply.target.id.hash(&mut hasher));
-        self.prunes().iter().for_each(|prune| prune.id.hash(&mut hasher));
+        self.applies
+            .iter()
+            .for_each(|apply| apply.target.id.hash(&mut hasher));
+        self.prunes()
+            .iter()
+            .for_each(|prune| prune.id.hash(&mut hasher));
         hasher.finish()
     }
 }
@@ -117,8 +121,12 @@ impl Apply {
     pub fn diff(&self) -> String {
         let kind = &self.target.id.kind;
         match &self.why {
-            Why::Differs { prediction, .. } => compare::render(kind, &prediction.before, &prediction.after),
-            Why::Missing | Why::Unread => compare::render(kind, &Value::Null, &self.target.object.value()),
+            Why::Differs { prediction, .. } => {
+                compare::render(kind, &prediction.before, &prediction.after)
+            }
+            Why::Missing | Why::Unread => {
+                compare::render(kind, &Value::Null, &self.target.object.value())
+            }
         }
     }
 }

@@ -46,7 +46,9 @@ pub(crate) fn after(time: Timestamp, pause: Duration) -> Timestamp {
 }
 
 fn doubling(first: Duration, times: u32, longest: Duration) -> Duration {
-    first.saturating_mul(2_u32.saturating_pow(times)).min(longest)
+    first
+        .saturating_mul(2_u32.saturating_pow(times))
+        .min(longest)
 }
 
 impl Memory {
@@ -55,11 +57,22 @@ impl Memory {
         let earlier = self.setbacks.remove(name);
         if result.is_err() || job.finish.is_none() {
             let signature = job.signature();
-            let count = earlier.filter(|setback| setback.signature == signature).map_or(0, |setback| setback.count + 1);
+            let count = earlier
+                .filter(|setback| setback.signature == signature)
+                .map_or(0, |setback| setback.count + 1);
             let retry_at = after(now, doubling(FIRST_RETRY, count, LONGEST_RETRY));
-            self.setbacks.insert(name.clone(), Setback { signature, count, retry_at, error: result.clone().err() });
+            self.setbacks.insert(
+                name.clone(),
+                Setback {
+                    signature,
+                    count,
+                    retry_at,
+                    error: result.clone().err(),
+                },
+            );
         }
-        self.repairs.retain(|_, repairs| now < after(repairs.next_at, PEACE));
+        self.repairs
+            .retain(|_, repairs| now < after(repairs.next_at, PEACE));
         if job.cause == Cause::Drift && result.is_ok() {
             for apply in &job.applies {
                 self.repaired(&apply.target.id, now);
@@ -69,19 +82,36 @@ impl Memory {
 
     fn repaired(&mut self, id: &ObjectId, now: Timestamp) {
         let count = self.repairs.get(id).map_or(1, |repairs| repairs.count + 1);
-        let truce =
-            count.checked_sub(FREE_REPAIRS).map_or(Duration::ZERO, |times| doubling(FIRST_TRUCE, times, LONGEST_TRUCE));
-        self.repairs.insert(id.clone(), Repairs { count, next_at: after(now, truce) });
+        let truce = count
+            .checked_sub(FREE_REPAIRS)
+            .map_or(Duration::ZERO, |times| {
+                doubling(FIRST_TRUCE, times, LONGEST_TRUCE)
+            });
+        self.repairs.insert(
+            id.clone(),
+            Repairs {
+                count,
+                next_at: after(now, truce),
+            },
+        );
     }
 
     pub fn truce_until(&self, id: &ObjectId, now: Timestamp) -> Option<Timestamp> {
-        self.repairs.get(id).map(|repairs| repairs.next_at).filter(|next_at| *next_at > now)
+        self.repairs
+            .get(id)
+            .map(|repairs| repairs.next_at)
+            .filter(|next_at| *next_at > now)
     }
 
     /// If the same job was just tried: how it failed, and whether it is too soon to try again.
     pub fn setback(&self, job: &Job, now: Timestamp) -> (Option<&String>, bool) {
-        let same = self.setbacks.get(&job.addon.name).filter(|setback| setback.signature == job.signature());
-        same.map_or((None, false), |setback| (setback.error.as_ref(), now < setback.retry_at))
+        let same = self
+            .setbacks
+            .get(&job.addon.name)
+            .filter(|setback| setback.signature == job.signature());
+        same.map_or((None, false), |setback| {
+            (setback.error.as_ref(), now < setback.retry_at)
+        })
     }
 }
 
@@ -93,7 +123,8 @@ mod tests {
     #[test]
     fn truces_double_up_to_a_limit() {
         let id = ObjectId::new(Kind::new("apps", "Deployment"), "a", "b");
-        let (mut memory, mut now, mut truces) = (Memory::default(), Timestamp::UNIX_EPOCH, Vec::new());
+        let (mut memory, mut now, mut truces) =
+            (Memory::default(), Timestamp::UNIX_EPOCH, Vec::new());
         for _ in 0..11 {
             memory.repaired(&id, now);
             let next = memory.truce_until(&id, now).unwrap_or(now);

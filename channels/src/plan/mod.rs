@@ -29,7 +29,11 @@ pub(crate) struct Policy {
 
 impl Default for Policy {
     fn default() -> Self {
-        Self { prune_unverified: false, prune_data: false, crd_patience: std::time::Duration::from_secs(300) }
+        Self {
+            prune_unverified: false,
+            prune_data: false,
+            crd_patience: std::time::Duration::from_secs(300),
+        }
     }
 }
 
@@ -52,11 +56,25 @@ struct Context<'a> {
     now: Timestamp,
 }
 
-pub(crate) fn plan(observation: &Observation, memory: &Memory, policy: &Policy, now: Timestamp) -> Vec<Verdict> {
-    let context = Context { observation, memory, policy, now };
+pub(crate) fn plan(
+    observation: &Observation,
+    memory: &Memory,
+    policy: &Policy,
+    now: Timestamp,
+) -> Vec<Verdict> {
+    let context = Context {
+        observation,
+        memory,
+        policy,
+        now,
+    };
     let claims = prune::Claims::of(observation, now);
     let mut verdicts = channels(observation);
-    verdicts.extend(observation.addons().map(|(addon, targets)| addon::plan(&context, &claims, addon, targets)));
+    verdicts.extend(
+        observation
+            .addons()
+            .map(|(addon, targets)| addon::plan(&context, &claims, addon, targets)),
+    );
     verdicts.extend(not_offered(observation));
     verdicts
 }
@@ -64,7 +82,12 @@ pub(crate) fn plan(observation: &Observation, memory: &Memory, policy: &Policy, 
 fn channels(observation: &Observation) -> Vec<Verdict> {
     let mut verdicts = Vec::new();
     for channel in &observation.catalog.channels {
-        let mut conditions: Vec<_> = channel.warnings.iter().cloned().map(Condition::Warning).collect();
+        let mut conditions: Vec<_> = channel
+            .warnings
+            .iter()
+            .cloned()
+            .map(Condition::Warning)
+            .collect();
         match &channel.file {
             Download::Done(file) if file.entries.is_empty() => {
                 conditions.push(Condition::Warning("it lists no addons".into()))
@@ -90,14 +113,21 @@ fn channels(observation: &Observation) -> Vec<Verdict> {
 fn not_offered(observation: &Observation) -> Vec<Verdict> {
     let catalog = &observation.catalog;
     let was_read = |location: &str| {
-        catalog.channels.iter().any(|channel| channel.copy.is_some() && channel.location.to_string() == location)
+        catalog
+            .channels
+            .iter()
+            .any(|channel| channel.copy.is_some() && channel.location.to_string() == location)
     };
     let mut verdicts = Vec::new();
     for (id, record) in &observation.cluster.records {
-        if was_read(&record.channel) && !catalog.addons.iter().any(|addon| addon.id.name == id.name) {
+        if was_read(&record.channel) && !catalog.addons.iter().any(|addon| addon.id.name == id.name)
+        {
             let name = id.name.clone();
-            let condition =
-                if catalog.listed.contains(&name) { Condition::NoEntry } else { Condition::LeftChannel(name.clone()) };
+            let condition = if catalog.listed.contains(&name) {
+                Condition::NoEntry
+            } else {
+                Condition::LeftChannel(name.clone())
+            };
             verdicts.push(Verdict {
                 name,
                 installed: Some(record.clone()),

@@ -30,32 +30,69 @@ impl<'a> Claims<'a> {
         let is_read = |addon: &Addon| matches!(addon.manifest, Download::Done(_));
         let speaks_for_itself = |id: &AddonId| {
             let is_placed = |(addon, targets): (&Addon, &[crate::observe::targets::Target])| {
-                addon.id.name == id.name && is_read(addon) && targets.iter().all(|target| target.resource.is_ok())
+                addon.id.name == id.name
+                    && is_read(addon)
+                    && targets.iter().all(|target| target.resource.is_ok())
             };
             observation.addons().any(is_placed) && ledger.paused_until(&id.name, now).is_none()
         };
         let mut claims = Self::of_inventories(observation, |id| !speaks_for_itself(id));
-        claims.objects.extend(observation.targets.iter().flatten().map(|target| &target.id));
-        claims.homes.extend(catalog.addons.iter().map(|addon| addon.id.namespace.as_str()));
+        claims.objects.extend(
+            observation
+                .targets
+                .iter()
+                .flatten()
+                .map(|target| &target.id),
+        );
+        claims.homes.extend(
+            catalog
+                .addons
+                .iter()
+                .map(|addon| addon.id.namespace.as_str()),
+        );
 
-        let channels = catalog.channels.iter().filter(|channel| !matches!(channel.file, Download::Done(_)));
+        let channels = catalog
+            .channels
+            .iter()
+            .filter(|channel| !matches!(channel.file, Download::Done(_)));
         // Only a recorded digest shows that an unread manifest has just what its inventory says.
         let is_known = |addon: &Addon| {
             hash::is_digest(&addon.spec.manifest_hash)
                 && !observation.is_changing(addon)
                 && observation.inventory(&addon.id).is_some()
         };
-        let addons = catalog.addons.iter().filter(|addon| !is_read(addon) && !is_known(addon));
+        let addons = catalog
+            .addons
+            .iter()
+            .filter(|addon| !is_read(addon) && !is_known(addon));
         let mut unread = channels
             .map(|channel| channel.location.short())
-            .chain(catalog.addons.iter().filter_map(|addon| addon.outdated.clone()))
+            .chain(
+                catalog
+                    .addons
+                    .iter()
+                    .filter_map(|addon| addon.outdated.clone()),
+            )
             .chain(addons.map(|addon| format!("addon {}", addon.id.name)));
-        Self { unread: unread.next(), ..claims }
+        Self {
+            unread: unread.next(),
+            ..claims
+        }
     }
 
     fn of_inventories(observation: &'a Observation, counts: impl Fn(&AddonId) -> bool) -> Self {
-        let mut claims = Self { objects: HashSet::new(), homes: [SYSTEM_NAMESPACE].into(), unread: None };
-        for (id, inventory) in observation.cluster.ledger.inventories.iter().filter(|(id, _)| counts(id)) {
+        let mut claims = Self {
+            objects: HashSet::new(),
+            homes: [SYSTEM_NAMESPACE].into(),
+            unread: None,
+        };
+        for (id, inventory) in observation
+            .cluster
+            .ledger
+            .inventories
+            .iter()
+            .filter(|(id, _)| counts(id))
+        {
             claims.objects.extend(inventory.objects.keys());
             claims.homes.insert(&id.namespace);
         }
@@ -63,14 +100,32 @@ impl<'a> Claims<'a> {
     }
 
     /// Whether deleting this namespace or CRD would take a claimed or a kept object with it.
-    fn depend_on(&self, id: &ObjectId, kept: &[ObjectId], addon: &AddonId, observation: &Observation) -> bool {
-        let others = observation.cluster.ledger.inventories.iter().filter(|(other, _)| other.name != addon.name);
+    fn depend_on(
+        &self,
+        id: &ObjectId,
+        kept: &[ObjectId],
+        addon: &AddonId,
+        observation: &Observation,
+    ) -> bool {
+        let others = observation
+            .cluster
+            .ledger
+            .inventories
+            .iter()
+            .filter(|(other, _)| other.name != addon.name);
         let listed = others.flat_map(|(_, inventory)| inventory.objects.keys());
         let mut objects = self.objects.iter().copied().chain(kept).chain(listed);
         if id.kind.is_namespace() {
-            self.homes.contains(id.name.as_str()) || objects.any(|object| object.namespace == id.name)
+            self.homes.contains(id.name.as_str())
+                || objects.any(|object| object.namespace == id.name)
         } else {
-            id.kind.is_crd() && objects.any(|object| observation.cluster.discovery.may_define(&id.name, &object.kind))
+            id.kind.is_crd()
+                && objects.any(|object| {
+                    observation
+                        .cluster
+                        .discovery
+                        .may_define(&id.name, &object.kind)
+                })
         }
     }
 }
@@ -90,22 +145,42 @@ pub(super) fn leftovers(
     addon: &Addon,
     manifest: &Manifest,
 ) -> Result<Leftovers, Condition> {
-    let Context { observation, policy, .. } = context;
+    let Context {
+        observation,
+        policy,
+        ..
+    } = context;
     let mut leftovers = Leftovers::default();
     let mut candidates = leftovers.still_ours(observation, claims, &addon.id);
     match observation.matches.get(&addon.id) {
-        Some(Err(cause)) => return Err(Condition::Unreadable { what: "what to prune".into(), cause: cause.clone() }),
+        Some(Err(cause)) => {
+            return Err(Condition::Unreadable {
+                what: "what to prune".into(),
+                cause: cause.clone(),
+            });
+        }
         Some(Ok(selected)) => {
-            let is_ledger = |id: &ObjectId| (id.namespace.as_str(), id.name.as_str()) == (SYSTEM_NAMESPACE, LEDGER);
-            let loose =
-                selected.iter().filter(|(id, live)| !claims.objects.contains(id) && !live.controlled && !is_ledger(id));
+            let is_ledger = |id: &ObjectId| {
+                (id.namespace.as_str(), id.name.as_str()) == (SYSTEM_NAMESPACE, LEDGER)
+            };
+            let loose = selected.iter().filter(|(id, live)| {
+                !claims.objects.contains(id) && !live.controlled && !is_ledger(id)
+            });
             candidates.extend(loose.map(|(id, live)| (id.clone(), live.clone())));
         }
         None => {}
     }
-    for spec in addon.spec.prune.kinds.iter().filter(|spec| !spec.is_selective()) {
-        let warning =
-            format!("the prune entry for {} has no selector; only what this addon applied is pruned", spec.kind);
+    for spec in addon
+        .spec
+        .prune
+        .kinds
+        .iter()
+        .filter(|spec| !spec.is_selective())
+    {
+        let warning = format!(
+            "the prune entry for {} has no selector; only what this addon applied is pruned",
+            spec.kind
+        );
         leftovers.conditions.push(Condition::Warning(warning));
     }
     let unverified = (!manifest.verified && !policy.prune_unverified).then_some(Reason::Unverified);
@@ -120,9 +195,17 @@ fn is_ours(listed: &Stamp, live: &Live) -> bool {
 
 impl Leftovers {
     /// The unclaimed objects of an inventory that exist, and that nobody has replaced with their own.
-    fn still_ours(&mut self, observation: &Observation, claims: &Claims, addon: &AddonId) -> BTreeMap<ObjectId, Live> {
+    fn still_ours(
+        &mut self,
+        observation: &Observation,
+        claims: &Claims,
+        addon: &AddonId,
+    ) -> BTreeMap<ObjectId, Live> {
         let mut ours = BTreeMap::new();
-        let listed = observation.inventory(addon).into_iter().flat_map(|inventory| &inventory.objects);
+        let listed = observation
+            .inventory(addon)
+            .into_iter()
+            .flat_map(|inventory| &inventory.objects);
         for (id, stamp) in listed.filter(|(id, _)| !claims.objects.contains(id)) {
             match observation.seen_to_prune(id) {
                 Seen::Present(live) if is_ours(stamp, &live) => {
@@ -131,7 +214,10 @@ impl Leftovers {
                 Seen::Present(_) | Seen::Absent => {}
                 Seen::Unknown(cause) => {
                     self.kept.insert(id.clone(), stamp.clone());
-                    self.conditions.push(Condition::Unreadable { what: id.to_string(), cause });
+                    self.conditions.push(Condition::Unreadable {
+                        what: id.to_string(),
+                        cause,
+                    });
                 }
             }
         }
@@ -147,7 +233,10 @@ impl Leftovers {
         candidates: BTreeMap<ObjectId, Live>,
         doubt: Option<Reason>,
     ) {
-        let mut candidates: Vec<_> = candidates.into_iter().filter(|(_, live)| !live.terminating).collect();
+        let mut candidates: Vec<_> = candidates
+            .into_iter()
+            .filter(|(_, live)| !live.terminating)
+            .collect();
         // What holds other objects is judged after them.
         candidates.sort_by_key(|(id, _)| id.kind.is_namespace() || id.kind.is_crd());
         let mut staying: Vec<_> = self.kept.keys().cloned().collect();
@@ -160,14 +249,26 @@ impl Leftovers {
             };
             if let Some(reason) = reason {
                 // What a spec merely selects must not become ours: the spec may be wrong.
-                let listed = observation.inventory(addon).and_then(|inventory| inventory.objects.get(&id));
+                let listed = observation
+                    .inventory(addon)
+                    .and_then(|inventory| inventory.objects.get(&id));
                 if listed.is_some_and(|stamp| is_ours(stamp, &live)) {
-                    self.kept.insert(id.clone(), Stamp { uid: live.stamp.uid, fields: String::new() });
+                    self.kept.insert(
+                        id.clone(),
+                        Stamp {
+                            uid: live.stamp.uid,
+                            fields: String::new(),
+                        },
+                    );
                 }
                 staying.push(id.clone());
                 self.conditions.push(Condition::Kept(id, reason));
             } else if let Ok(resource) = observation.cluster.discovery.find(&id.kind, None) {
-                self.prunes.push(Prune { id, resource, uid: live.stamp.uid });
+                self.prunes.push(Prune {
+                    id,
+                    resource,
+                    uid: live.stamp.uid,
+                });
             }
         }
     }
@@ -178,7 +279,11 @@ pub(crate) fn removal(observation: &Observation, addon: &AddonId, policy: &Polic
     // Another addon's might claim any object.
     if let Some(problem) = observation.cluster.ledger.unreadable.values().next() {
         let conditions = vec![Condition::Refused(problem.clone())];
-        return Verdict { name: addon.name.clone(), conditions, ..Verdict::default() };
+        return Verdict {
+            name: addon.name.clone(),
+            conditions,
+            ..Verdict::default()
+        };
     }
     let claims = Claims::of_inventories(observation, |other| other.name != addon.name);
     let mut leftovers = Leftovers::default();
@@ -187,10 +292,14 @@ pub(crate) fn removal(observation: &Observation, addon: &AddonId, policy: &Polic
     leftovers.judge(observation, &claims, policy, addon, candidates, None);
     if all_seen && !leftovers.kept.is_empty() {
         let warning = "once the addon is removed, what is kept can only be deleted by hand";
-        leftovers.conditions.push(Condition::Warning(warning.into()));
+        leftovers
+            .conditions
+            .push(Condition::Warning(warning.into()));
     }
     if observation.inventory(addon).is_none() {
-        leftovers.conditions.push(Condition::NoInventory(addon.name.clone()));
+        leftovers
+            .conditions
+            .push(Condition::NoInventory(addon.name.clone()));
     }
     let job = all_seen.then(|| Job {
         addon: addon.clone(),
@@ -207,5 +316,10 @@ pub(crate) fn removal(observation: &Observation, addon: &AddonId, policy: &Polic
             record: Edit::Remove,
         }),
     });
-    Verdict { name: addon.name.clone(), conditions: leftovers.conditions, job, ..Verdict::default() }
+    Verdict {
+        name: addon.name.clone(),
+        conditions: leftovers.conditions,
+        job,
+        ..Verdict::default()
+    }
 }

@@ -27,12 +27,20 @@ impl Intercept for AwsAnswerLimit {
     ) -> Result<(), BoxError> {
         let response = context.response_mut();
         // An object is streamed to its reader, which knows how large it may be.
-        if response.status().is_success() && config.load::<Metadata>().is_some_and(|call| call.name() == "GetObject") {
+        if response.status().is_success()
+            && config
+                .load::<Metadata>()
+                .is_some_and(|call| call.name() == "GetObject")
+        {
             return Ok(());
         }
         let body = Limited::new(response.take_body(), MAX_ANSWER_BYTES).map_err(|error| {
             if error.is::<LengthLimitError>() {
-                format!("an answer larger than the limit of {} MiB", MAX_ANSWER_BYTES >> 20).into()
+                format!(
+                    "an answer larger than the limit of {} MiB",
+                    MAX_ANSWER_BYTES >> 20
+                )
+                .into()
             } else {
                 error
             }

@@ -54,7 +54,10 @@ pub(crate) struct Downloads<K, T> {
 
 impl<K: Clone + Eq + Hash, T: Send + 'static> Downloads<K, T> {
     pub fn new(latecomers: Arc<Notify>) -> Self {
-        Self { slots: HashMap::new(), latecomers }
+        Self {
+            slots: HashMap::new(),
+            latecomers,
+        }
     }
 
     /// Downloads `keys` again, and forgets all others.
@@ -65,7 +68,12 @@ impl<K: Clone + Eq + Hash, T: Send + 'static> Downloads<K, T> {
         self.slots.retain(|key, _| keys.contains(key));
         let began = Instant::now();
         for key in keys {
-            let deadline = began + if self.slots.contains_key(&key) { SHORT_PATIENCE } else { PATIENCE };
+            let deadline = began
+                + if self.slots.contains_key(&key) {
+                    SHORT_PATIENCE
+                } else {
+                    PATIENCE
+                };
             let slot = self.slots.entry(key.clone()).or_insert_with(Slot::new);
             if slot.task.is_none() && slot.current_until.is_none_or(|until| until <= began) {
                 let (download, latecomers) = (start(key), self.latecomers.clone());
@@ -85,20 +93,38 @@ impl<K: Clone + Eq + Hash, T: Send + 'static> Downloads<K, T> {
     }
 
     pub fn get(&self, key: &K) -> Fetched<T> {
-        let Some(Slot { fetched, .. }) = self.slots.get(key) else { return Slot::new().fetched };
-        Fetched { latest: fetched.latest.clone(), copy: fetched.copy.clone() }
+        let Some(Slot { fetched, .. }) = self.slots.get(key) else {
+            return Slot::new().fetched;
+        };
+        Fetched {
+            latest: fetched.latest.clone(),
+            copy: fetched.copy.clone(),
+        }
     }
 }
 
 impl<T> Slot<T> {
     fn new() -> Self {
-        Self { task: None, fetched: Fetched { latest: Download::Running, copy: None }, current_until: None }
+        Self {
+            task: None,
+            fetched: Fetched {
+                latest: Download::Running,
+                copy: None,
+            },
+            current_until: None,
+        }
     }
 
     async fn collect(&mut self, began: Instant, wait: bool) {
-        let Some((task, deadline)) = &mut self.task else { return };
+        let Some((task, deadline)) = &mut self.task else {
+            return;
+        };
         let is_late = *deadline <= began;
-        let Ok(ended) = (if wait { Ok(task.await) } else { timeout_at(*deadline, task).await }) else {
+        let Ok(ended) = (if wait {
+            Ok(task.await)
+        } else {
+            timeout_at(*deadline, task).await
+        }) else {
             // A failure stands until something else is known.
             if matches!(self.fetched.latest, Download::Done(_)) {
                 self.fetched.latest = Download::Running;
@@ -106,10 +132,16 @@ impl<T> Slot<T> {
             return;
         };
         self.task = None;
-        match ended.unwrap_or_else(|panic| Err(panic.to_string())).map(Arc::new) {
+        match ended
+            .unwrap_or_else(|panic| Err(panic.to_string()))
+            .map(Arc::new)
+        {
             Ok(value) => {
                 self.current_until = is_late.then(|| began + SHELF_LIFE);
-                self.fetched = Fetched { latest: Download::Done(value.clone()), copy: Some(value) };
+                self.fetched = Fetched {
+                    latest: Download::Done(value.clone()),
+                    copy: Some(value),
+                };
             }
             Err(problem) => self.fetched.latest = Download::Failed(problem),
         }
@@ -131,7 +163,13 @@ mod tests {
         let mut downloads = Downloads::new(latecomers.clone());
         downloads.refresh([0, 10].into(), false, taking).await;
         assert!(matches!(downloads.get(&0).latest, Download::Done(_)));
-        assert!(matches!(downloads.get(&10), Fetched { latest: Download::Running, copy: None }));
+        assert!(matches!(
+            downloads.get(&10),
+            Fetched {
+                latest: Download::Running,
+                copy: None
+            }
+        ));
 
         latecomers.notified().await;
         for _ in 0..2 {
@@ -142,7 +180,13 @@ mod tests {
         tokio::time::sleep(SHELF_LIFE).await;
         let began = Instant::now();
         downloads.refresh([10].into(), false, taking).await;
-        assert!(matches!(downloads.get(&10), Fetched { latest: Download::Running, copy: Some(_) }));
+        assert!(matches!(
+            downloads.get(&10),
+            Fetched {
+                latest: Download::Running,
+                copy: Some(_)
+            }
+        ));
         assert_eq!(began.elapsed(), SHORT_PATIENCE);
     }
 
@@ -150,7 +194,15 @@ mod tests {
     async fn a_failure_keeps_the_last_good_copy() {
         let mut downloads = Downloads::new(Arc::default());
         downloads.refresh([0].into(), false, taking).await;
-        downloads.refresh([0].into(), false, |_| async { Err("refused".into()) }).await;
-        assert!(matches!(downloads.get(&0), Fetched { latest: Download::Failed(_), copy: Some(_) }));
+        downloads
+            .refresh([0].into(), false, |_| async { Err("refused".into()) })
+            .await;
+        assert!(matches!(
+            downloads.get(&0),
+            Fetched {
+                latest: Download::Failed(_),
+                copy: Some(_)
+            }
+        ));
     }
 }

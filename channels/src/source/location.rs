@@ -19,7 +19,9 @@ impl Location {
         if text.is_empty() {
             return Err("a channel's location is empty".into());
         }
-        Url::from_file_path(Path::new("/").join(text)).map(Self).map_err(|()| format!("{text:?} is not a path"))
+        Url::from_file_path(Path::new("/").join(text))
+            .map(Self)
+            .map_err(|()| format!("{text:?} is not a path"))
     }
 
     /// A manifest's location, which may be relative to its channel's.
@@ -31,10 +33,12 @@ impl Location {
         let location = Self(url.map_err(|error| format!("not a valid URL: {error}"))?);
         match (location.0.scheme(), location.0.host_str()) {
             ("file", None) | ("http" | "https" | "s3", Some(_)) => Ok(location),
-            ("file", Some(_)) => {
-                Err(format!("{location}: a file URL has three slashes, as in file:///srv/channel.yaml"))
-            }
-            _ => Err(format!("{location}: expected a path, or a file://, http://, https:// or s3:// URL")),
+            ("file", Some(_)) => Err(format!(
+                "{location}: a file URL has three slashes, as in file:///srv/channel.yaml"
+            )),
+            _ => Err(format!(
+                "{location}: expected a path, or a file://, http://, https:// or s3:// URL"
+            )),
         }
     }
 
@@ -43,12 +47,18 @@ impl Location {
     }
 
     pub fn path(&self) -> String {
-        percent_decode_str(self.0.path()).decode_utf8_lossy().into_owned()
+        percent_decode_str(self.0.path())
+            .decode_utf8_lossy()
+            .into_owned()
     }
 
     /// For messages: a local file as a plain path.
     pub fn short(&self) -> String {
-        if self.0.scheme() == "file" { self.path() } else { self.to_string() }
+        if self.0.scheme() == "file" {
+            self.path()
+        } else {
+            self.to_string()
+        }
     }
 }
 
@@ -56,7 +66,12 @@ impl Location {
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         use url::Position::{AfterPath, BeforeHost};
-        write!(f, "{}://{}", self.0.scheme(), &self.0[BeforeHost..AfterPath])
+        write!(
+            f,
+            "{}://{}",
+            self.0.scheme(),
+            &self.0[BeforeHost..AfterPath]
+        )
     }
 }
 
@@ -66,21 +81,45 @@ mod tests {
 
     #[test]
     fn manifests_resolve_against_their_channel() {
-        let join = |channel, manifest| Location::parse(channel).unwrap().join(manifest).unwrap().short();
-        assert_eq!(join("/srv/my addons#1/c.yaml", "dns/v1.yaml"), "/srv/my addons#1/dns/v1.yaml");
-        assert_eq!(join("s3://bucket/a/b/c.yaml", "../v1.yaml"), "s3://bucket/a/v1.yaml");
-        assert_eq!(join("file:///srv/c.yaml", "https://example.com/v1.yaml"), "https://example.com/v1.yaml");
+        let join = |channel, manifest| {
+            Location::parse(channel)
+                .unwrap()
+                .join(manifest)
+                .unwrap()
+                .short()
+        };
+        assert_eq!(
+            join("/srv/my addons#1/c.yaml", "dns/v1.yaml"),
+            "/srv/my addons#1/dns/v1.yaml"
+        );
+        assert_eq!(
+            join("s3://bucket/a/b/c.yaml", "../v1.yaml"),
+            "s3://bucket/a/v1.yaml"
+        );
+        assert_eq!(
+            join("file:///srv/c.yaml", "https://example.com/v1.yaml"),
+            "https://example.com/v1.yaml"
+        );
     }
 
     #[test]
     fn credentials_are_never_shown() {
-        let location = Location::parse("https://me:hunter2@example.com:8443/c.yaml?signature=abc").unwrap();
+        let location =
+            Location::parse("https://me:hunter2@example.com:8443/c.yaml?signature=abc").unwrap();
         assert_eq!(location.to_string(), "https://example.com:8443/c.yaml");
     }
 
     #[test]
     fn other_schemes_are_refused() {
-        assert!(Location::parse("gs://bucket/c.yaml").unwrap_err().contains("s3://"));
-        assert!(Location::parse("file://srv/c.yaml").unwrap_err().contains("three slashes"));
+        assert!(
+            Location::parse("gs://bucket/c.yaml")
+                .unwrap_err()
+                .contains("s3://")
+        );
+        assert!(
+            Location::parse("file://srv/c.yaml")
+                .unwrap_err()
+                .contains("three slashes")
+        );
     }
 }

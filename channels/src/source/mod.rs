@@ -61,10 +61,21 @@ impl Sources {
     }
 
     /// Counts a manifest against the limit for all of them, until the result is dropped.
-    pub fn make_room(&self, location: &Location, bytes: usize) -> Result<OwnedSemaphorePermit, String> {
-        self.room.clone().try_acquire_many_owned(bytes.try_into().unwrap_or(u32::MAX)).map_err(|_| {
-            format!("with {}, the manifests together pass the limit of {} MiB", location.short(), MAX_HELD_BYTES >> 20)
-        })
+    pub fn make_room(
+        &self,
+        location: &Location,
+        bytes: usize,
+    ) -> Result<OwnedSemaphorePermit, String> {
+        self.room
+            .clone()
+            .try_acquire_many_owned(bytes.try_into().unwrap_or(u32::MAX))
+            .map_err(|_| {
+                format!(
+                    "with {}, the manifests together pass the limit of {} MiB",
+                    location.short(),
+                    MAX_HELD_BYTES >> 20
+                )
+            })
     }
 
     async fn by_scheme(&self, location: &Location) -> Result<Vec<u8>> {
@@ -82,7 +93,9 @@ impl Sources {
         let (open, path) = (self.open.clone(), location.path());
         let read = move || {
             let mut bytes = Vec::new();
-            open(Path::new(&path))?.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+            open(Path::new(&path))?
+                .take(MAX_FILE_BYTES as u64 + 1)
+                .read_to_end(&mut bytes)?;
             check_size(bytes.len())?;
             Ok(bytes)
         };
@@ -91,14 +104,26 @@ impl Sources {
 
     async fn http(&self, location: &Location) -> Result<Vec<u8>> {
         let build = || async { reqwest::Client::builder().user_agent("channels").build() };
-        let client = self.http.get_or_try_init(build).await.context("setting up HTTP")?;
+        let client = self
+            .http
+            .get_or_try_init(build)
+            .await
+            .context("setting up HTTP")?;
         // reqwest's errors quote the URL, whose query may be a signature.
-        let mut response = client.get(location.url().clone()).send().await.map_err(reqwest::Error::without_url)?;
+        let mut response = client
+            .get(location.url().clone())
+            .send()
+            .await
+            .map_err(reqwest::Error::without_url)?;
         if response.status() != reqwest::StatusCode::OK {
             bail!("the server answered {}", response.status());
         }
         let mut bytes = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
+        while let Some(chunk) = response
+            .chunk()
+            .await
+            .map_err(reqwest::Error::without_url)?
+        {
             check_size(bytes.len() + chunk.len())?;
             bytes.extend_from_slice(&chunk);
         }
@@ -117,6 +142,10 @@ pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
 }
 
 fn check_size(bytes: usize) -> Result<()> {
-    ensure!(bytes <= MAX_FILE_BYTES, "larger than the limit of {} MiB", MAX_FILE_BYTES >> 20);
+    ensure!(
+        bytes <= MAX_FILE_BYTES,
+        "larger than the limit of {} MiB",
+        MAX_FILE_BYTES >> 20
+    );
     Ok(())
 }

@@ -21,13 +21,31 @@ pub(super) struct Buckets {
 
 impl Buckets {
     pub async fn get(&self, location: &Location) -> Result<Vec<u8>> {
-        let (bucket, path) = (location.url().host_str().unwrap_or_default(), location.path());
-        let get = |client: &Client| client.get_object().bucket(bucket).key(path.trim_start_matches('/')).send();
+        let (bucket, path) = (
+            location.url().host_str().unwrap_or_default(),
+            location.path(),
+        );
+        let get = |client: &Client| {
+            client
+                .get_object()
+                .bucket(bucket)
+                .key(path.trim_start_matches('/'))
+                .send()
+        };
 
         let default = self.default.get_or_init(connect).await;
-        let client = self.elsewhere.lock().await.get(bucket).unwrap_or(default).clone();
+        let client = self
+            .elsewhere
+            .lock()
+            .await
+            .get(bucket)
+            .unwrap_or(default)
+            .clone();
         let mut answer = get(&client).await;
-        let region = answer.as_ref().err().and_then(|error| error.raw_response()?.headers().get("x-amz-bucket-region"));
+        let region = answer
+            .as_ref()
+            .err()
+            .and_then(|error| error.raw_response()?.headers().get("x-amz-bucket-region"));
         if let Some(region) = region.map(|name| Region::new(name.to_owned()))
             && client.config().region() != Some(&region)
         {
@@ -41,7 +59,9 @@ impl Buckets {
             Err(error) => {
                 return Err(match error.code() {
                     Some("AccessDenied") => {
-                        anyhow!("AccessDenied: s3:GetObject is not allowed, or the key does not exist")
+                        anyhow!(
+                            "AccessDenied: s3:GetObject is not allowed, or the key does not exist"
+                        )
                     }
                     Some(code) => anyhow!("{code}: {}", error.message().unwrap_or_default()),
                     None => error.into(),
@@ -60,12 +80,22 @@ impl Buckets {
 /// The SDK's usual settings, or the `S3_…` variables with which kops reaches other stores.
 async fn connect() -> Client {
     let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
-    let mut loader = aws_config::from_env().region(RegionProviderChain::default_provider().or_else("us-east-1"));
+    let mut loader =
+        aws_config::from_env().region(RegionProviderChain::default_provider().or_else("us-east-1"));
     if let Some(endpoint) = variable("S3_ENDPOINT") {
         let region = variable("S3_REGION").unwrap_or_else(|| "us-east-1".into());
         loader = loader.endpoint_url(endpoint).region(Region::new(region));
-        if let (Some(id), Some(secret)) = (variable("S3_ACCESS_KEY_ID"), variable("S3_SECRET_ACCESS_KEY")) {
-            loader = loader.credentials_provider(Credentials::new(id, secret, None, None, "S3_ACCESS_KEY_ID"));
+        if let (Some(id), Some(secret)) = (
+            variable("S3_ACCESS_KEY_ID"),
+            variable("S3_SECRET_ACCESS_KEY"),
+        ) {
+            loader = loader.credentials_provider(Credentials::new(
+                id,
+                secret,
+                None,
+                None,
+                "S3_ACCESS_KEY_ID",
+            ));
         }
     }
     let shared = loader.load().await;

@@ -96,11 +96,15 @@ impl Membership {
             if let Some(writer) = self.writer() {
                 let began = Instant::now();
                 let silence = |_| Err(ApiError::NoAnswer("no answer about the Lease".into()));
-                let outcome = timeout(ROUND_TIMEOUT, self.round(&writer)).await.unwrap_or_else(silence);
-                self.version_checked.take_if(|at| outcome.is_err() || at.elapsed() >= VERSION_INTERVAL);
+                let outcome = timeout(ROUND_TIMEOUT, self.round(&writer))
+                    .await
+                    .unwrap_or_else(silence);
+                self.version_checked
+                    .take_if(|at| outcome.is_err() || at.elapsed() >= VERSION_INTERVAL);
                 match outcome {
                     Ok(holder) if holder == self.identity => {
-                        (self.renewed, pause) = (began, RENEW_INTERVAL.saturating_sub(began.elapsed()));
+                        (self.renewed, pause) =
+                            (began, RENEW_INTERVAL.saturating_sub(began.elapsed()));
                         self.assume(Role::Holder(self.term().unwrap_or_default()));
                     }
                     Ok(holder) => self.assume(Role::Standby { holder }),
@@ -122,8 +126,13 @@ impl Membership {
                 term.cancel();
                 tracing::info!("no longer applying addons: the lease is not ours");
             }
-            (_, Role::Holder(_)) => tracing::info!("applying addons as {}, which holds the lease", self.identity),
-            (_, Role::Standby { holder }) => tracing::info!("standing by: {holder} applies the addons"),
+            (_, Role::Holder(_)) => tracing::info!(
+                "applying addons as {}, which holds the lease",
+                self.identity
+            ),
+            (_, Role::Standby { holder }) => {
+                tracing::info!("standing by: {holder} applies the addons")
+            }
             _ => {}
         }
         self.shared.trigger.notify_one();
@@ -147,11 +156,9 @@ impl Membership {
 
     async fn publish_version(&mut self, writer: &Writer) -> Result<(), ApiError> {
         let version = writer.reader().version().await?;
-        if self
-            .published
-            .as_ref()
-            .is_some_and(|(published, at)| *published == version && at.elapsed() < versions::REFRESH)
-        {
+        if self.published.as_ref().is_some_and(|(published, at)| {
+            *published == version && at.elapsed() < versions::REFRESH
+        }) {
             return Ok(());
         }
         versions::publish(writer, &self.identity, &version).await?;
@@ -166,19 +173,26 @@ impl Membership {
 
     async fn claim(&mut self, writer: &Writer) -> Result<String, ApiError> {
         let (path, now) = (format!("{LEASES}/{LEASE}"), MicroTime(Timestamp::now()));
-        let mut spec =
-            json!({"holderIdentity": self.identity, "leaseDurationSeconds": DURATION.as_secs(), "renewTime": now});
+        let mut spec = json!({"holderIdentity": self.identity, "leaseDurationSeconds": DURATION.as_secs(), "renewTime": now});
         if let Some(version) = self.ours.take() {
             return self.write(writer, version, spec).await;
         }
         let Some(lease) = writer.reader().get::<Lease>(&path).await? else {
             let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": LEASE}, "spec": spec});
-            return writer.create(LEASES, &lease).await.map(|_| self.identity.clone());
+            return writer
+                .create(LEASES, &lease)
+                .await
+                .map(|_| self.identity.clone());
         };
 
-        let (version, held) = (lease.metadata.resource_version.unwrap_or_default(), lease.spec.unwrap_or_default());
+        let (version, held) = (
+            lease.metadata.resource_version.unwrap_or_default(),
+            lease.spec.unwrap_or_default(),
+        );
         self.seen.take_if(|(seen, _)| *seen != version);
-        let (_, since) = self.seen.get_or_insert_with(|| (version.clone(), Instant::now()));
+        let (_, since) = self
+            .seen
+            .get_or_insert_with(|| (version.clone(), Instant::now()));
         let holder = held.holder_identity.unwrap_or_default();
         if holder != self.identity {
             let duration = held
@@ -195,9 +209,17 @@ impl Membership {
     }
 
     /// Fails with 409 unless the Lease is still at `version`.
-    async fn write(&mut self, writer: &Writer, version: String, spec: Value) -> Result<String, ApiError> {
+    async fn write(
+        &mut self,
+        writer: &Writer,
+        version: String,
+        spec: Value,
+    ) -> Result<String, ApiError> {
         let patch = json!({"metadata": {"resourceVersion": version}, "spec": spec});
-        self.ours = writer.merge(&format!("{LEASES}/{LEASE}"), &patch).await?.resource_version;
+        self.ours = writer
+            .merge(&format!("{LEASES}/{LEASE}"), &patch)
+            .await?
+            .resource_version;
         Ok(self.identity.clone())
     }
 

@@ -46,20 +46,30 @@ pub(crate) struct Standing {
 pub(crate) fn join(identity: &str, shared: Arc<Shared>) -> (Standing, Membership) {
     let (client, clients) = watch::channel(None);
     let (roles, role) = watch::channel(Role::Undecided);
-    let standing = Standing { client, role, at_start: Role::Undecided, watches: Watches::new(shared.clone()) };
+    let standing = Standing {
+        client,
+        role,
+        at_start: Role::Undecided,
+        watches: Watches::new(shared.clone()),
+    };
     (standing, Membership::new(identity, clients, roles, shared))
 }
 
 impl Standing {
     /// Hands the membership the newest client. If it has no role, it tries again now.
     pub async fn await_election(&mut self, client: &Client) -> Result<(), Error> {
-        let undecided = matches!(*self.role.borrow_and_update(), Role::Undecided | Role::Unknown(_));
+        let undecided = matches!(
+            *self.role.borrow_and_update(),
+            Role::Undecided | Role::Unknown(_)
+        );
         self.client.send_if_modified(|current| {
             *current = Some(client.clone());
             undecided
         });
         if undecided {
-            tokio::time::timeout(ELECTION_TIMEOUT, self.role.changed()).await.ok();
+            tokio::time::timeout(ELECTION_TIMEOUT, self.role.changed())
+                .await
+                .ok();
         }
         self.at_start = self.role.borrow().clone();
         match &self.at_start {
@@ -71,11 +81,15 @@ impl Standing {
 
     /// The holder watches what it applies. Anyone else leaves the work to the holder.
     pub fn follow(&mut self, client: &Client, observation: &Observation, verdicts: &mut [Verdict]) {
-        let Role::Standby { holder } = &self.at_start else { return self.watches.cover(client, observation) };
+        let Role::Standby { holder } = &self.at_start else {
+            return self.watches.cover(client, observation);
+        };
         self.watches.stop();
         for verdict in verdicts.iter_mut() {
             if verdict.job.take().is_some() {
-                verdict.conditions.push(Condition::Standby { holder: holder.clone() });
+                verdict.conditions.push(Condition::Standby {
+                    holder: holder.clone(),
+                });
             }
         }
     }

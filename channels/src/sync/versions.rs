@@ -27,21 +27,41 @@ pub(crate) async fn oldest_version(reader: &Reader) -> Result<Version, ApiError>
         Err(error) if error.code() == 403 => Vec::new(),
         members => members?,
     };
-    let published = |lease: &Lease| range::release(lease.metadata.annotations.as_ref()?.get(VERSION_ANNOTATION)?);
-    let oldest =
-        members.iter().filter(|lease| !is_expired(lease, now)).filter_map(published).fold(own.clone(), Version::min);
+    let published = |lease: &Lease| {
+        range::release(
+            lease
+                .metadata
+                .annotations
+                .as_ref()?
+                .get(VERSION_ANNOTATION)?,
+        )
+    };
+    let oldest = members
+        .iter()
+        .filter(|lease| !is_expired(lease, now))
+        .filter_map(published)
+        .fold(own.clone(), Version::min);
     if oldest < own {
-        tracing::debug!("choosing addons for Kubernetes {oldest}, which another member's API server still runs");
+        tracing::debug!(
+            "choosing addons for Kubernetes {oldest}, which another member's API server still runs"
+        );
     }
     Ok(oldest)
 }
 
 fn is_expired(lease: &Lease, now: Timestamp) -> bool {
-    let renewed = lease.spec.as_ref().and_then(|spec| spec.renew_time.as_ref());
+    let renewed = lease
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.renew_time.as_ref());
     renewed.is_none_or(|renewed| after(renewed.0, LIFETIME) < now)
 }
 
-pub(super) async fn publish(writer: &Writer, identity: &str, version: &Version) -> Result<(), ApiError> {
+pub(super) async fn publish(
+    writer: &Writer,
+    identity: &str,
+    version: &Version,
+) -> Result<(), ApiError> {
     let name = format!("channels-{}", &hash::sha256(identity.as_bytes())[..12]);
     let lease = json!({
         "apiVersion": "coordination.k8s.io/v1",
@@ -55,9 +75,11 @@ pub(super) async fn publish(writer: &Writer, identity: &str, version: &Version) 
 /// Masters are replaced, so their Leases would pile up.
 pub(super) async fn forget_departed(writer: &Writer) -> Result<(), ApiError> {
     for lease in writer.reader().list::<Lease>(LEASES, MEMBER_LABEL).await? {
-        if let (true, Some(name), Some(uid)) =
-            (is_expired(&lease, Timestamp::now()), lease.metadata.name, lease.metadata.uid)
-        {
+        if let (true, Some(name), Some(uid)) = (
+            is_expired(&lease, Timestamp::now()),
+            lease.metadata.name,
+            lease.metadata.uid,
+        ) {
             writer.delete(&format!("{LEASES}/{name}"), &uid).await?;
         }
     }

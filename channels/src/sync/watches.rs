@@ -29,7 +29,10 @@ pub(super) struct Watches {
 
 impl Watches {
     pub fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, running: BTreeMap::new() }
+        Self {
+            shared,
+            running: BTreeMap::new(),
+        }
     }
 
     pub fn stop(&mut self) {
@@ -47,10 +50,17 @@ impl Watches {
         }
 
         let wanted = live::by_collection(objects);
-        self.running.retain(|collection, (names, task)| wanted.get(collection) == Some(names) && !task.is_finished());
+        self.running.retain(|collection, (names, task)| {
+            wanted.get(collection) == Some(names) && !task.is_finished()
+        });
         for (collection, names) in wanted {
             self.running.entry(collection.clone()).or_insert_with(|| {
-                let task = tokio::spawn(watch(client.clone(), collection, names.clone(), self.shared.clone()));
+                let task = tokio::spawn(watch(
+                    client.clone(),
+                    collection,
+                    names.clone(),
+                    self.shared.clone(),
+                ));
                 (names, AbortOnDropHandle::new(task))
             });
         }
@@ -68,21 +78,37 @@ struct Essence {
 
 impl Essence {
     fn of(object: &ObjectMeta) -> Self {
-        let records = object.annotations.iter().flatten().filter(|(key, _)| key.starts_with(RECORD_PREFIX));
+        let records = object
+            .annotations
+            .iter()
+            .flatten()
+            .filter(|(key, _)| key.starts_with(RECORD_PREFIX));
         Self {
             stamp: ownership::stamp(object),
             terminating: object.deletion_timestamp.is_some(),
             records: records.map(|(_, record)| record.clone()).collect(),
-            ledger_version: object.resource_version.clone().filter(|_| object.name.as_deref() == Some(LEDGER)),
+            ledger_version: object
+                .resource_version
+                .clone()
+                .filter(|_| object.name.as_deref() == Some(LEDGER)),
         }
     }
 }
 
-async fn watch(client: Client, collection: Collection, names: BTreeSet<String>, shared: Arc<Shared>) {
+async fn watch(
+    client: Client,
+    collection: Collection,
+    names: BTreeSet<String>,
+    shared: Arc<Shared>,
+) {
     let mut config = watcher::Config::default();
     if let (Some(only), 1) = (names.first(), names.len()) {
-        config = config
-            .fields(&format!("metadata.name={}", only.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=")));
+        config = config.fields(&format!(
+            "metadata.name={}",
+            only.replace('\\', "\\\\")
+                .replace(',', "\\,")
+                .replace('=', "\\=")
+        ));
     }
     let mut events = pin!(watcher::watcher(api(client, &collection), config));
     let mut known = HashMap::new();
@@ -135,7 +161,14 @@ fn is_lasting(error: &watcher::Error) -> bool {
     }
 }
 
-fn api(client: Client, Collection { kind, resource, namespace }: &Collection) -> Api<PartialObjectMeta<DynamicObject>> {
+fn api(
+    client: Client,
+    Collection {
+        kind,
+        resource,
+        namespace,
+    }: &Collection,
+) -> Api<PartialObjectMeta<DynamicObject>> {
     let gvk = kube::core::GroupVersionKind::gvk(&resource.group, &resource.version, &kind.name);
     let resource = ApiResource::from_gvk_with_plural(&gvk, &resource.plural);
     if namespace.is_empty() {

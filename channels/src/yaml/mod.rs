@@ -27,7 +27,10 @@ pub(crate) struct Error {
 
 impl Error {
     pub fn new(line: usize, message: impl fmt::Display) -> Self {
-        Self { line, message: message.to_string() }
+        Self {
+            line,
+            message: message.to_string(),
+        }
     }
 
     pub fn in_file(&self, file: impl fmt::Display) -> String {
@@ -36,7 +39,10 @@ impl Error {
 }
 
 /// Hands over the documents one at a time, so that a large file is never held as one tree.
-pub(crate) fn read(bytes: &[u8], mut each: impl FnMut(Document) -> Result<(), Error>) -> Result<(), Error> {
+pub(crate) fn read(
+    bytes: &[u8],
+    mut each: impl FnMut(Document) -> Result<(), Error>,
+) -> Result<(), Error> {
     let text = decode(bytes)?;
     let text = text.trim_start_matches('\u{feff}');
     if is_json_stream(text) {
@@ -44,7 +50,12 @@ pub(crate) fn read(bytes: &[u8], mut each: impl FnMut(Document) -> Result<(), Er
     }
     tree::read(&mend_separators(text), &mut each).map_err(|mut error| {
         // Text that was copied from a web page has them, and they look like spaces.
-        if text.lines().skip(error.line.saturating_sub(2)).take(2).any(|line| line.contains('\u{a0}')) {
+        if text
+            .lines()
+            .skip(error.line.saturating_sub(2))
+            .take(2)
+            .any(|line| line.contains('\u{a0}'))
+        {
             error.message += "; this line or the one before has a no-break space";
         }
         error
@@ -67,9 +78,12 @@ fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
         [0xff, 0xfe, rest @ ..] => (u16::from_le_bytes, rest),
         [0xfe, 0xff, rest @ ..] => (u16::from_be_bytes, rest),
         _ => {
-            return str::from_utf8(bytes)
-                .map(Cow::Borrowed)
-                .map_err(|error| Error::new(1 + newlines(&bytes[..error.valid_up_to()]), "not valid UTF-8"));
+            return str::from_utf8(bytes).map(Cow::Borrowed).map_err(|error| {
+                Error::new(
+                    1 + newlines(&bytes[..error.valid_up_to()]),
+                    "not valid UTF-8",
+                )
+            });
         }
     };
     let (pairs, odd) = rest.as_chunks();
@@ -87,7 +101,9 @@ fn newlines(bytes: &[u8]) -> usize {
 /// JSON objects may follow one another with no separator, which YAML does not allow.
 fn is_json_stream(text: &str) -> bool {
     text.trim_start().starts_with('{')
-        && serde_json::Deserializer::from_str(text).into_iter::<serde::de::IgnoredAny>().all(|value| value.is_ok())
+        && serde_json::Deserializer::from_str(text)
+            .into_iter::<serde::de::IgnoredAny>()
+            .all(|value| value.is_ok())
 }
 
 fn read_json(text: &str, each: &mut dyn FnMut(Document) -> Result<(), Error>) -> Result<(), Error> {
@@ -102,10 +118,17 @@ fn read_json(text: &str, each: &mut dyn FnMut(Document) -> Result<(), Error>) ->
         }
         let json = &text[start..values.byte_offset()];
         // One of these precedes each value. Counted first, since a tree can be many times the size of its text.
-        tree::check_count(json.bytes().filter(|byte| b",[{".contains(byte)).count(), line)?;
+        tree::check_count(
+            json.bytes().filter(|byte| b",[{".contains(byte)).count(),
+            line,
+        )?;
         let mut value = serde_json::from_str(json).map_err(|error| Error::new(line, error))?;
         scalar::round_whole_floats(&mut value);
-        each(Document { line, value, entry_lines: Vec::new() })?;
+        each(Document {
+            line,
+            value,
+            entry_lines: Vec::new(),
+        })?;
     }
 }
 

@@ -14,21 +14,31 @@ pub(super) fn resolve(text: &str, plain: bool, tag: Option<&str>) -> Result<Valu
         Some("null") => Value::is_null,
         _ => return Ok(text.into()),
     };
-    Some(resolve_plain(text)?).filter(fits).ok_or("the value does not fit its tag")
+    Some(resolve_plain(text)?)
+        .filter(fits)
+        .ok_or("the value does not fit its tag")
 }
 
 fn binary(text: &str) -> Result<Value, &'static str> {
-    let bytes = BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")).map_err(|_| "!!binary needs base64")?;
+    let bytes = BASE64_STANDARD
+        .decode(text.replace(['\r', '\n'], ""))
+        .map_err(|_| "!!binary needs base64")?;
     Ok(String::from_utf8_lossy(&bytes).into())
 }
 
 fn resolve_plain(text: &str) -> Result<Value, &'static str> {
     Ok(match text {
         "" | "~" | "null" | "Null" | "NULL" => Value::Null,
-        "y" | "Y" | "yes" | "Yes" | "YES" | "true" | "True" | "TRUE" | "on" | "On" | "ON" => true.into(),
-        "n" | "N" | "no" | "No" | "NO" | "false" | "False" | "FALSE" | "off" | "Off" | "OFF" => false.into(),
-        ".nan" | ".NaN" | ".NAN" | ".inf" | ".Inf" | ".INF" | "+.inf" | "+.Inf" | "+.INF" | "-.inf" | "-.Inf"
-        | "-.INF" => return Err("Kubernetes has no infinite or undefined numbers; quote the value"),
+        "y" | "Y" | "yes" | "Yes" | "YES" | "true" | "True" | "TRUE" | "on" | "On" | "ON" => {
+            true.into()
+        }
+        "n" | "N" | "no" | "No" | "NO" | "false" | "False" | "FALSE" | "off" | "Off" | "OFF" => {
+            false.into()
+        }
+        ".nan" | ".NaN" | ".NAN" | ".inf" | ".Inf" | ".INF" | "+.inf" | "+.Inf" | "+.INF"
+        | "-.inf" | "-.Inf" | "-.INF" => {
+            return Err("Kubernetes has no infinite or undefined numbers; quote the value");
+        }
         _ => number(text).unwrap_or_else(|| text.into()),
     })
 }
@@ -41,7 +51,12 @@ fn number(text: &str) -> Option<Value> {
         return None;
     }
     let text = text.replace('_', "");
-    integer(&text).or_else(|| text.parse().ok().filter(|float: &f64| float.is_finite()).map(float))
+    integer(&text).or_else(|| {
+        text.parse()
+            .ok()
+            .filter(|float: &f64| float.is_finite())
+            .map(float)
+    })
 }
 
 fn integer(text: &str) -> Option<Value> {
@@ -57,19 +72,29 @@ fn integer(text: &str) -> Option<Value> {
         return None;
     }
     let magnitude = u64::from_str_radix(digits, radix).ok()?;
-    if text.starts_with('-') { 0_i64.checked_sub_unsigned(magnitude).map(Value::from) } else { Some(magnitude.into()) }
+    if text.starts_with('-') {
+        0_i64.checked_sub_unsigned(magnitude).map(Value::from)
+    } else {
+        Some(magnitude.into())
+    }
 }
 
 /// `replicas: 2.0` reaches the API server as `2`.
 fn float(value: f64) -> Value {
-    if value.fract() == 0.0 && value.abs() < i64::MAX as f64 { (value as i64).into() } else { value.into() }
+    if value.fract() == 0.0 && value.abs() < i64::MAX as f64 {
+        (value as i64).into()
+    } else {
+        value.into()
+    }
 }
 
 pub(super) fn round_whole_floats(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(round_whole_floats),
         Value::Object(fields) => fields.values_mut().for_each(round_whole_floats),
-        Value::Number(number) if number.is_f64() => *value = number.as_f64().map_or(Value::Null, float),
+        Value::Number(number) if number.is_f64() => {
+            *value = number.as_f64().map_or(Value::Null, float)
+        }
         _ => {}
     }
 }

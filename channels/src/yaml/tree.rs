@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 
 use serde_json::{Map, Value};
-use serde_saphyr::granit_parser::{ErrorKind, Event, Options, Parser, ScalarStyle, ScanError, StrInput};
+use serde_saphyr::granit_parser::{
+    ErrorKind, Event, Options, Parser, ScalarStyle, ScanError, StrInput,
+};
 
 use super::{Document, Error, scalar};
 
@@ -15,7 +17,10 @@ const MAX_VALUES: usize = 1_000_000;
 const MAX_COPIED_VALUES: usize = 250_000;
 const MAX_COPIED_BYTES: usize = 16 << 20;
 
-pub(super) fn read(text: &str, each: &mut dyn FnMut(Document) -> Result<(), Error>) -> Result<(), Error> {
+pub(super) fn read(
+    text: &str,
+    each: &mut dyn FnMut(Document) -> Result<(), Error>,
+) -> Result<(), Error> {
     let mut options = Options::default();
     options.set_emit_comments(false);
     let mut builder = Builder {
@@ -35,7 +40,11 @@ pub(super) fn read(text: &str, each: &mut dyn FnMut(Document) -> Result<(), Erro
                 let value = builder.node(event, line, 0, false)?;
                 let entry_lines = std::mem::take(&mut builder.entry_lines);
                 if !value.is_null() {
-                    each(Document { line, value, entry_lines })?;
+                    each(Document {
+                        line,
+                        value,
+                        entry_lines,
+                    })?;
                 }
             }
         }
@@ -51,9 +60,17 @@ struct Size {
 
 impl Size {
     fn of(value: &Value) -> Self {
-        let mut size = Self { values: 1, bytes: value.as_str().map_or(0, str::len), depth: 0 };
+        let mut size = Self {
+            values: 1,
+            bytes: value.as_str().map_or(0, str::len),
+            depth: 0,
+        };
         let items = value.as_array().into_iter().flatten().map(|item| (0, item));
-        let fields = value.as_object().into_iter().flatten().map(|(key, field)| (key.len(), field));
+        let fields = value
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(key, field)| (key.len(), field));
         for (key_bytes, child) in items.chain(fields) {
             let child = Self::of(child);
             size.values += child.values;
@@ -67,8 +84,14 @@ impl Size {
         self.values += copy.values;
         self.bytes += copy.bytes;
         if self.values > MAX_COPIED_VALUES || self.bytes > MAX_COPIED_BYTES {
-            let limit = format!("{MAX_COPIED_VALUES} values or {} MiB", MAX_COPIED_BYTES >> 20);
-            return Err(Error::new(line, format!("aliases expand to more than {limit}")));
+            let limit = format!(
+                "{MAX_COPIED_VALUES} values or {} MiB",
+                MAX_COPIED_BYTES >> 20
+            );
+            return Err(Error::new(
+                line,
+                format!("aliases expand to more than {limit}"),
+            ));
         }
         Ok(())
     }
@@ -91,13 +114,22 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn node(&mut self, event: Event<'a>, line: usize, depth: usize, note_lines: bool) -> Result<Value, Error> {
+    fn node(
+        &mut self,
+        event: Event<'a>,
+        line: usize,
+        depth: usize,
+        note_lines: bool,
+    ) -> Result<Value, Error> {
         self.values += 1;
         check_count(self.values, line)?;
         check_depth(depth, line)?;
         let (value, anchor) = match event {
             Event::Scalar(text, style, anchor, tag) => {
-                let tag = tag.as_ref().map(|tag| tag.suffix_in_namespace("tag:yaml.org,2002:").unwrap_or_default());
+                let tag = tag.as_ref().map(|tag| {
+                    tag.suffix_in_namespace("tag:yaml.org,2002:")
+                        .unwrap_or_default()
+                });
                 let value = scalar::resolve(&text, style == ScalarStyle::Plain, tag.as_deref());
                 (value.map_err(|message| Error::new(line, message))?, anchor)
             }
@@ -116,7 +148,10 @@ impl<'a> Builder<'a> {
 
     fn alias(&mut self, anchor: usize, line: usize, depth: usize) -> Result<Value, Error> {
         let Some((value, size)) = self.anchors.get(&anchor) else {
-            return Err(Error::new(line, "an alias must follow its anchor's whole value, in the same document"));
+            return Err(Error::new(
+                line,
+                "an alias must follow its anchor's whole value, in the same document",
+            ));
         };
         self.copied.charge(*size, line)?;
         check_depth(depth + size.depth, line)?;
@@ -145,11 +180,17 @@ impl<'a> Builder<'a> {
             if matches!(event, Event::MappingEnd) {
                 return Ok(fields.into());
             }
-            let merges = matches!(&event, Event::Scalar(text, ScalarStyle::Plain, ..) if text == "<<");
+            let merges =
+                matches!(&event, Event::Scalar(text, ScalarStyle::Plain, ..) if text == "<<");
             let key = match self.node(event, key_line, depth + 1, false)? {
                 Value::String(key) => key,
                 key @ (Value::Bool(_) | Value::Number(_)) => key.to_string(),
-                _ => return Err(Error::new(key_line, "a key must be a string, a number or a boolean")),
+                _ => {
+                    return Err(Error::new(
+                        key_line,
+                        "a key must be a string, a number or a boolean",
+                    ));
+                }
             };
             let (event, line) = self.next()?;
             let note_lines = matches!((depth, key.as_str()), (0, "items") | (1, "addons"));
@@ -179,14 +220,20 @@ fn merge(fields: &mut Map<String, Value>, from: Value, line: usize) -> Result<()
 
 pub(super) fn check_count(values: usize, line: usize) -> Result<(), Error> {
     if values > MAX_VALUES {
-        return Err(Error::new(line, format!("more than {MAX_VALUES} values in one document")));
+        return Err(Error::new(
+            line,
+            format!("more than {MAX_VALUES} values in one document"),
+        ));
     }
     Ok(())
 }
 
 fn check_depth(depth: usize, line: usize) -> Result<(), Error> {
     if depth > MAX_DEPTH {
-        return Err(Error::new(line, format!("nested more than {MAX_DEPTH} levels deep")));
+        return Err(Error::new(
+            line,
+            format!("nested more than {MAX_DEPTH} levels deep"),
+        ));
     }
     Ok(())
 }
@@ -194,7 +241,9 @@ fn check_depth(depth: usize, line: usize) -> Result<(), Error> {
 fn syntax_error(error: &ScanError) -> Error {
     let line = error.marker().line();
     match error.kind() {
-        ErrorKind::UnexpectedCharacter { .. } => Error::new(line, "a character that cannot stand here unquoted"),
+        ErrorKind::UnexpectedCharacter { .. } => {
+            Error::new(line, "a character that cannot stand here unquoted")
+        }
         _ => Error::new(line, error.info()),
     }
 }

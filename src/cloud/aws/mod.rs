@@ -37,29 +37,57 @@ pub struct Session(Arc<SdkConfig>, CallTally);
 
 impl Session {
     fn counter(&self, service: &'static str) -> tally::Counter {
-        tally::Counter { service, tally: self.1.clone() }
+        tally::Counter {
+            service,
+            tally: self.1.clone(),
+        }
     }
 
     pub async fn on_instance(region: &str, calls: CallTally) -> Self {
-        Self(loader().region(Region::new(region.to_owned())).load().await.into(), calls)
+        Self(
+            loader()
+                .region(Region::new(region.to_owned()))
+                .load()
+                .await
+                .into(),
+            calls,
+        )
     }
 
     /// Off EC2, credentials and the region come from the environment or a profile: nothing probes a metadata service.
     pub async fn elsewhere(calls: CallTally) -> Self {
         let region = RegionProviderChain::first_try(EnvironmentVariableRegionProvider::new());
-        let region = region.or_else(ProfileFileRegionProvider::new()).or_else(FALLBACK_REGION);
+        let region = region
+            .or_else(ProfileFileRegionProvider::new())
+            .or_else(FALLBACK_REGION);
+        let credentials = CredentialsProviderChain::first_try(
+            "Environment",
+            EnvironmentVariableCredentialsProvider::new(),
+        );
         let credentials =
-            CredentialsProviderChain::first_try("Environment", EnvironmentVariableCredentialsProvider::new());
-        let credentials = credentials.or_else("Profile", ProfileFileCredentialsProvider::builder().build());
-        Self(loader().region(region).credentials_provider(credentials).load().await.into(), calls)
+            credentials.or_else("Profile", ProfileFileCredentialsProvider::builder().build());
+        Self(
+            loader()
+                .region(region)
+                .credentials_provider(credentials)
+                .load()
+                .await
+                .into(),
+            calls,
+        )
     }
 }
 
 fn loader() -> ConfigLoader {
-    let timeouts = TimeoutConfig::builder().connect_timeout(CONNECT_TIMEOUT).operation_timeout(CALL_TIMEOUT).build();
+    let timeouts = TimeoutConfig::builder()
+        .connect_timeout(CONNECT_TIMEOUT)
+        .operation_timeout(CALL_TIMEOUT)
+        .build();
     // The loops retry with backoff. A hidden retry would also turn a lost reply to an attach
     // into a refusal, which reads as a lost race.
-    aws_config::defaults(BehaviorVersion::latest()).timeout_config(timeouts).retry_config(RetryConfig::disabled())
+    aws_config::defaults(BehaviorVersion::latest())
+        .timeout_config(timeouts)
+        .retry_config(RetryConfig::disabled())
 }
 
 /// Names the IAM action and the cause, without the request ID that would make each failure look new.
@@ -78,8 +106,13 @@ fn failure<E: ProvideErrorMetadata + std::error::Error + 'static, R: std::fmt::D
         ),
         Some(code) => anyhow::anyhow!("{action}: {code}: {}", error.message().unwrap_or_default()),
         None => {
-            let cause = std::iter::successors(std::error::Error::source(error), |cause| cause.source()).last();
-            anyhow::anyhow!("{action}: {}", cause.map_or_else(|| error.to_string(), ToString::to_string))
+            let cause =
+                std::iter::successors(std::error::Error::source(error), |cause| cause.source())
+                    .last();
+            anyhow::anyhow!(
+                "{action}: {}",
+                cause.map_or_else(|| error.to_string(), ToString::to_string)
+            )
         }
     }
 }

@@ -6,7 +6,10 @@ use anyhow::Result;
 use aws_sdk_route53::{
     Client,
     error::ProvideErrorMetadata,
-    types::{Change, ChangeAction, ChangeBatch, ChangeStatus, HostedZone, ResourceRecord, ResourceRecordSet, RrType},
+    types::{
+        Change, ChangeAction, ChangeBatch, ChangeStatus, HostedZone, ResourceRecord,
+        ResourceRecordSet, RrType,
+    },
 };
 use channels::AwsAnswerLimit;
 use tokio::{sync::Mutex, time::Instant};
@@ -38,7 +41,9 @@ struct PendingChange {
 }
 
 fn is_named(found: &str, name: &DnsName) -> bool {
-    found.trim_end_matches('.').eq_ignore_ascii_case(name.as_str())
+    found
+        .trim_end_matches('.')
+        .eq_ignore_ascii_case(name.as_str())
 }
 
 impl Route53 {
@@ -61,20 +66,41 @@ impl Route53 {
             Ok(zone) => zone,
             Err(problem) => return Ok(Err(problem)),
         };
-        let request = self.client.list_resource_record_sets().hosted_zone_id(&zone).start_record_name(name.as_str());
-        let reply = request.start_record_type(RrType::A).max_items(SETS_PER_NAME).send().await;
+        let request = self
+            .client
+            .list_resource_record_sets()
+            .hosted_zone_id(&zone)
+            .start_record_name(name.as_str());
+        let reply = request
+            .start_record_type(RrType::A)
+            .max_items(SETS_PER_NAME)
+            .send()
+            .await;
         let reply = reply.map_err(|error| failure("route53:ListResourceRecordSets", &error))?;
         let mut sets = Vec::new();
         // The listing goes on into other names.
-        for set in reply.resource_record_sets().iter().filter(|set| is_named(set.name(), name)) {
+        for set in reply
+            .resource_record_sets()
+            .iter()
+            .filter(|set| is_named(set.name(), name))
+        {
             match set.r#type() {
                 RrType::Cname => return Ok(Err("it is a CNAME".to_owned())),
-                RrType::A | RrType::Aaaa if set.alias_target().is_some() || set.set_identifier().is_some() => {
+                RrType::A | RrType::Aaaa
+                    if set.alias_target().is_some() || set.set_identifier().is_some() =>
+                {
                     return Ok(Err("it is an alias, or has a routing policy".to_owned()));
                 }
                 RrType::A | RrType::Aaaa => sets.push(RecordSet {
-                    ttl: set.ttl().and_then(|ttl| ttl.try_into().ok()).unwrap_or(RECORD_TTL),
-                    addresses: set.resource_records().iter().filter_map(|record| record.value().parse().ok()).collect(),
+                    ttl: set
+                        .ttl()
+                        .and_then(|ttl| ttl.try_into().ok())
+                        .unwrap_or(RECORD_TTL),
+                    addresses: set
+                        .resource_records()
+                        .iter()
+                        .filter_map(|record| record.value().parse().ok())
+                        .collect(),
                 }),
                 _ => {}
             }
@@ -95,17 +121,20 @@ impl Route53 {
         if let Some(id) = zones.get(&parent) {
             return Ok(Ok(id.clone()));
         }
-        for candidate in
-            std::iter::successors(Some(parent.clone()), |zone| zone.parent().filter(|_| self.zone_name.is_none()))
-        {
+        for candidate in std::iter::successors(Some(parent.clone()), |zone| {
+            zone.parent().filter(|_| self.zone_name.is_none())
+        }) {
             let mut found = self.zones_named(&candidate).await?;
             // Inside a VPC the private zone answers, and a record that it lacks does not exist.
-            let is_private = |zone: &HostedZone| zone.config().is_some_and(|config| config.private_zone());
+            let is_private =
+                |zone: &HostedZone| zone.config().is_some_and(|config| config.private_zone());
             if found.iter().any(is_private) {
                 found.retain(is_private);
             }
-            let ids: Vec<_> =
-                found.iter().map(|zone| zone.id().trim_start_matches("/hostedzone/").to_owned()).collect();
+            let ids: Vec<_> = found
+                .iter()
+                .map(|zone| zone.id().trim_start_matches("/hostedzone/").to_owned())
+                .collect();
             match &ids[..] {
                 [] => {}
                 [id] => return Ok(Ok(zones.entry(parent).or_insert(id.clone()).clone())),
@@ -135,14 +164,23 @@ impl Route53 {
                 .send()
                 .await;
             let page = match page {
-                Err(error) if error.code() == Some("AccessDenied") => return self.zones_named_among_all(name).await,
+                Err(error) if error.code() == Some("AccessDenied") => {
+                    return self.zones_named_among_all(name).await;
+                }
                 page => page.map_err(|error| failure("route53:ListHostedZonesByName", &error))?,
             };
-            found.extend(page.hosted_zones().iter().filter(|zone| is_named(zone.name(), name)).cloned());
+            found.extend(
+                page.hosted_zones()
+                    .iter()
+                    .filter(|zone| is_named(zone.name(), name))
+                    .cloned(),
+            );
             from_id = page.next_hosted_zone_id().map(str::to_owned);
             if !page.is_truncated()
                 || from_id.is_none()
-                || !page.next_dns_name().is_some_and(|next| is_named(next, name))
+                || !page
+                    .next_dns_name()
+                    .is_some_and(|next| is_named(next, name))
             {
                 return Ok(found);
             }
@@ -151,9 +189,18 @@ impl Route53 {
 
     /// The role that kops gives a master may list zones only in this way.
     async fn zones_named_among_all(&self, name: &DnsName) -> Result<Vec<HostedZone>> {
-        let (mut found, mut zones) = (Vec::new(), self.client.list_hosted_zones().into_paginator().items().send());
+        let (mut found, mut zones) = (
+            Vec::new(),
+            self.client
+                .list_hosted_zones()
+                .into_paginator()
+                .items()
+                .send(),
+        );
         while let Some(zone) = zones.next().await {
-            let zone = zone.map_err(|error| failure("route53:ListHostedZonesByName or ListHostedZones", &error))?;
+            let zone = zone.map_err(|error| {
+                failure("route53:ListHostedZonesByName or ListHostedZones", &error)
+            })?;
             found.extend(is_named(zone.name(), name).then_some(zone));
         }
         Ok(found)
@@ -162,13 +209,20 @@ impl Route53 {
     /// Whether our last change to this name has yet to reach all of Route 53's servers.
     pub async fn is_spreading(&self, name: &DnsName) -> Result<bool> {
         let mut pending = self.pending.lock().await;
-        let Some(PendingChange { id, last_asked }) = pending.get(name).cloned() else { return Ok(false) };
+        let Some(PendingChange { id, last_asked }) = pending.get(name).cloned() else {
+            return Ok(false);
+        };
         if last_asked.elapsed() < CHANGE_POLL {
             return Ok(true);
         }
-        pending.values_mut().filter(|other| other.id == id).for_each(|other| other.last_asked = Instant::now());
+        pending
+            .values_mut()
+            .filter(|other| other.id == id)
+            .for_each(|other| other.last_asked = Instant::now());
         let is_pending = match self.client.get_change().id(&id).send().await {
-            Ok(reply) => reply.change_info().is_some_and(|info| *info.status() == ChangeStatus::Pending),
+            Ok(reply) => reply
+                .change_info()
+                .is_some_and(|info| *info.status() == ChangeStatus::Pending),
             Err(error) if error.code() == Some("NoSuchChange") => false,
             Err(error) => return Err(failure("route53:GetChange", &error)),
         };
@@ -188,32 +242,89 @@ impl Route53Writer {
     /// Gives each name exactly its addresses, in one atomic batch.
     pub async fn change(&self, zone: &str, changes: &[&RecordChange]) -> Result<()> {
         let mut batch = ChangeBatch::builder().comment("kubeboot");
-        for RecordChange { name, addresses, found } in changes {
+        for RecordChange {
+            name,
+            addresses,
+            found,
+        } in changes
+        {
             for (kind, is_v4) in [(RrType::A, true), (RrType::Aaaa, false)] {
-                let wanted: Vec<_> = addresses.iter().filter(|address| address.is_ipv4() == is_v4).copied().collect();
-                let old = found.sets.iter().find(|set| set.addresses.iter().any(|address| address.is_ipv4() == is_v4));
+                let wanted: Vec<_> = addresses
+                    .iter()
+                    .filter(|address| address.is_ipv4() == is_v4)
+                    .copied()
+                    .collect();
+                let old = found.sets.iter().find(|set| {
+                    set.addresses
+                        .iter()
+                        .any(|address| address.is_ipv4() == is_v4)
+                });
                 if !wanted.is_empty() {
-                    batch = batch.changes(change(ChangeAction::Upsert, name, kind, RECORD_TTL, &wanted)?);
+                    batch = batch.changes(change(
+                        ChangeAction::Upsert,
+                        name,
+                        kind,
+                        RECORD_TTL,
+                        &wanted,
+                    )?);
                 } else if let Some(old) = old {
                     // A deletion must repeat the set exactly.
-                    batch = batch.changes(change(ChangeAction::Delete, name, kind, old.ttl, &old.addresses)?);
+                    batch = batch.changes(change(
+                        ChangeAction::Delete,
+                        name,
+                        kind,
+                        old.ttl,
+                        &old.addresses,
+                    )?);
                 }
             }
         }
-        let reply =
-            self.0.client.change_resource_record_sets().hosted_zone_id(zone).change_batch(batch.build()?).send().await;
+        let reply = self
+            .0
+            .client
+            .change_resource_record_sets()
+            .hosted_zone_id(zone)
+            .change_batch(batch.build()?)
+            .send()
+            .await;
         let reply = reply.map_err(|error| failure("route53:ChangeResourceRecordSets", &error))?;
-        if let Some(info) = reply.change_info().filter(|info| *info.status() == ChangeStatus::Pending) {
-            let pending = PendingChange { id: info.id().to_owned(), last_asked: Instant::now() };
-            self.0.pending.lock().await.extend(changes.iter().map(|change| (change.name.clone(), pending.clone())));
+        if let Some(info) = reply
+            .change_info()
+            .filter(|info| *info.status() == ChangeStatus::Pending)
+        {
+            let pending = PendingChange {
+                id: info.id().to_owned(),
+                last_asked: Instant::now(),
+            };
+            self.0.pending.lock().await.extend(
+                changes
+                    .iter()
+                    .map(|change| (change.name.clone(), pending.clone())),
+            );
         }
         Ok(())
     }
 }
 
-fn change(action: ChangeAction, name: &DnsName, kind: RrType, ttl: u32, addresses: &[IpAddr]) -> Result<Change> {
-    let records = addresses.iter().map(|address| ResourceRecord::builder().value(address.to_string()).build());
-    let set = ResourceRecordSet::builder().name(format!("{name}.")).r#type(kind).ttl(ttl.into());
-    let set = set.set_resource_records(Some(records.collect::<Result<_, _>>()?)).build()?;
-    Ok(Change::builder().action(action).resource_record_set(set).build()?)
+fn change(
+    action: ChangeAction,
+    name: &DnsName,
+    kind: RrType,
+    ttl: u32,
+    addresses: &[IpAddr],
+) -> Result<Change> {
+    let records = addresses
+        .iter()
+        .map(|address| ResourceRecord::builder().value(address.to_string()).build());
+    let set = ResourceRecordSet::builder()
+        .name(format!("{name}."))
+        .r#type(kind)
+        .ttl(ttl.into());
+    let set = set
+        .set_resource_records(Some(records.collect::<Result<_, _>>()?))
+        .build()?;
+    Ok(Change::builder()
+        .action(action)
+        .resource_record_set(set)
+        .build()?)
 }

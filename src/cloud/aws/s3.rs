@@ -27,7 +27,11 @@ pub struct Store {
 
 impl Store {
     pub fn new(session: &Session, location: S3Url) -> Self {
-        Self { session: session.clone(), location, client: Arc::default() }
+        Self {
+            session: session.clone(),
+            location,
+            client: Arc::default(),
+        }
     }
 
     pub(super) fn bucket(&self) -> &str {
@@ -35,7 +39,9 @@ impl Store {
     }
 
     pub(super) fn key(&self, name: &str) -> String {
-        format!("{}/{name}", self.location.prefix).trim_start_matches('/').to_owned()
+        format!("{}/{name}", self.location.prefix)
+            .trim_start_matches('/')
+            .to_owned()
     }
 
     pub fn url(&self, name: &str) -> String {
@@ -46,7 +52,8 @@ impl Store {
     pub(super) async fn client(&self) -> Result<&Client> {
         let config = &*self.session.0;
         // S3-compatible servers seldom have a DNS name for each bucket.
-        let path_style = config.endpoint_url().is_some() || std::env::var_os("AWS_ENDPOINT_URL_S3").is_some();
+        let path_style =
+            config.endpoint_url().is_some() || std::env::var_os("AWS_ENDPOINT_URL_S3").is_some();
         // Many of them reject the checksums that the SDK would add, and backups carry their own.
         let builder = Builder::from(config)
             .interceptor(self.session.counter("s3"))
@@ -57,14 +64,27 @@ impl Store {
         let find = async || {
             let guess = client_in(config.region().cloned());
             // The header comes with a redirect or a refusal too.
-            let region = match guess.head_bucket().bucket(&self.location.bucket).send().await {
+            let region = match guess
+                .head_bucket()
+                .bucket(&self.location.bucket)
+                .send()
+                .await
+            {
                 Ok(_) => None,
                 Err(error) => {
-                    let response = error.raw_response().ok_or_else(|| failure("s3:ListBucket", &error))?;
-                    let (region, status) = (response.headers().get("x-amz-bucket-region"), response.status());
+                    let response = error
+                        .raw_response()
+                        .ok_or_else(|| failure("s3:ListBucket", &error))?;
+                    let (region, status) = (
+                        response.headers().get("x-amz-bucket-region"),
+                        response.status(),
+                    );
                     // The answer is kept for good, so a passing failure must not stand for one.
                     let is_passing = status.is_server_error() || status.as_u16() == 429;
-                    ensure!(region.is_some() || !is_passing, "S3 answers {status} when asked for the bucket's region");
+                    ensure!(
+                        region.is_some() || !is_passing,
+                        "S3 answers {status} when asked for the bucket's region"
+                    );
                     region.map(str::to_owned)
                 }
             };
@@ -75,7 +95,12 @@ impl Store {
 
     /// `None` only if S3 says that there is no such key.
     pub async fn read(&self, name: &str) -> Result<Option<String>> {
-        let request = self.client().await?.get_object().bucket(&self.location.bucket).key(self.key(name));
+        let request = self
+            .client()
+            .await?
+            .get_object()
+            .bucket(&self.location.bucket)
+            .key(self.key(name));
         let object = match request.send().await {
             Ok(object) => object,
             Err(error) if error.code() == Some("NoSuchKey") => return Ok(None),
@@ -83,10 +108,14 @@ impl Store {
             Err(error) => return Err(failure("s3:GetObject or s3:ListBucket", &error)),
         };
         ensure!(
-            object.content_length().is_some_and(|length| length <= OBJECT_LIMIT),
+            object
+                .content_length()
+                .is_some_and(|length| length <= OBJECT_LIMIT),
             "it is larger than {OBJECT_LIMIT} bytes"
         );
-        Ok(Some(String::from_utf8(object.body.collect().await?.to_vec()).context("it is not text")?))
+        Ok(Some(
+            String::from_utf8(object.body.collect().await?.to_vec()).context("it is not text")?,
+        ))
     }
 }
 
@@ -100,9 +129,25 @@ impl StoreWriter {
 
     /// Creates an object. One that exists already stays, and is no error.
     pub async fn create(&self, name: &str, content: String) -> Result<()> {
-        let request = self.0.client().await?.put_object().bucket(&self.0.location.bucket).key(self.0.key(name));
-        match request.if_none_match("*").body(content.into_bytes().into()).send().await {
-            Err(error) if !matches!(error.code(), Some("PreconditionFailed" | "ConditionalRequestConflict")) => {
+        let request = self
+            .0
+            .client()
+            .await?
+            .put_object()
+            .bucket(&self.0.location.bucket)
+            .key(self.0.key(name));
+        match request
+            .if_none_match("*")
+            .body(content.into_bytes().into())
+            .send()
+            .await
+        {
+            Err(error)
+                if !matches!(
+                    error.code(),
+                    Some("PreconditionFailed" | "ConditionalRequestConflict")
+                ) =>
+            {
                 Err(failure("s3:PutObject", &error))
             }
             _ => Ok(()),

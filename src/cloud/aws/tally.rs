@@ -3,7 +3,9 @@
 use aws_sdk_ec2::{
     config::{
         ConfigBag, Intercept, RuntimeComponents,
-        interceptors::{AfterDeserializationInterceptorContextRef, BeforeTransmitInterceptorContextRef},
+        interceptors::{
+            AfterDeserializationInterceptorContextRef, BeforeTransmitInterceptorContextRef,
+        },
     },
     error::BoxError,
 };
@@ -11,7 +13,11 @@ use aws_sdk_ec2::{
 use crate::cloud::CallTally;
 
 /// EC2's, Route 53's and S3's words for it. Route 53's comes with status 400.
-const THROTTLED: [&str; 3] = ["<Code>RequestLimitExceeded<", "<Code>Throttling<", "<Code>SlowDown<"];
+const THROTTLED: [&str; 3] = [
+    "<Code>RequestLimitExceeded<",
+    "<Code>Throttling<",
+    "<Code>SlowDown<",
+];
 
 #[derive(Debug)]
 pub struct Counter {
@@ -30,7 +36,8 @@ impl Intercept for Counter {
         _: &RuntimeComponents,
         _: &mut ConfigBag,
     ) -> Result<(), BoxError> {
-        self.tally.send_modify(|tally| tally.entry(self.service).or_default().sent += 1);
+        self.tally
+            .send_modify(|tally| tally.entry(self.service).or_default().sent += 1);
         Ok(())
     }
 
@@ -48,7 +55,8 @@ impl Intercept for Counter {
             .map(String::from_utf8_lossy)
             .unwrap_or_default();
         if THROTTLED.iter().any(|code| body.contains(code)) {
-            self.tally.send_modify(|tally| tally.entry(self.service).or_default().throttled += 1);
+            self.tally
+                .send_modify(|tally| tally.entry(self.service).or_default().throttled += 1);
         }
         Ok(())
     }

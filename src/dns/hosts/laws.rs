@@ -7,13 +7,23 @@ use std::collections::BTreeSet;
 use super::{Entry, HostsFile};
 
 pub fn ours(address: &str) -> BTreeSet<Entry> {
-    [Entry { owner: "main".into(), name: "etcd-a.example".parse().unwrap(), address: address.parse().unwrap() }].into()
+    [Entry {
+        owner: "main".into(),
+        name: "etcd-a.example".parse().unwrap(),
+        address: address.parse().unwrap(),
+    }]
+    .into()
 }
 
 /// The lines that do not mention kubeboot, and so cannot be its own.
 fn foreign(file: &HostsFile) -> Vec<&[u8]> {
-    let lines = file.0.split_inclusive(|byte| *byte == b'\n').map(|line| line.strip_suffix(b"\n").unwrap_or(line));
-    lines.filter(|line| !line.windows(8).any(|word| word == b"kubeboot")).collect()
+    let lines = file
+        .0
+        .split_inclusive(|byte| *byte == b'\n')
+        .map(|line| line.strip_suffix(b"\n").unwrap_or(line));
+    lines
+        .filter(|line| !line.windows(8).any(|word| word == b"kubeboot"))
+        .collect()
 }
 
 pub fn hosts_file(bytes: &[u8]) {
@@ -24,7 +34,12 @@ pub fn hosts_file(bytes: &[u8]) {
         assert_eq!(written.with(&entries).0, written.0);
         assert_eq!(foreign(&written), foreign(&file));
         for Entry { name, address, .. } in entries.iter().take(3) {
-            assert!(written.mentions(name).iter().any(|found| found.is_ours && found.address == *address));
+            assert!(
+                written
+                    .mentions(name)
+                    .iter()
+                    .any(|found| found.is_ours && found.address == *address)
+            );
         }
     }
 }

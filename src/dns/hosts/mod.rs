@@ -48,23 +48,44 @@ impl HostsFile {
             let text = String::from_utf8_lossy(line);
             let mut words = text.split('#').next()?.split_whitespace();
             let address = words.next()?.parse().ok()?;
-            let names_it = words.any(|word| word.trim_end_matches('.').eq_ignore_ascii_case(name.as_str()));
-            names_it.then(|| Mention { line: index + 1, address, is_ours: entry(line).is_some() })
+            let names_it = words.any(|word| {
+                word.trim_end_matches('.')
+                    .eq_ignore_ascii_case(name.as_str())
+            });
+            names_it.then(|| Mention {
+                line: index + 1,
+                address,
+                is_ours: entry(line).is_some(),
+            })
         };
         self.lines().enumerate().filter_map(mention).collect()
     }
 
     /// The file with a block of exactly these entries, where the block was, and every other byte kept.
     pub fn with(&self, entries: &BTreeSet<Entry>) -> Self {
-        let mut bytes: Vec<u8> = self.lines().take_while(|line| !is_ours(line)).flatten().copied().collect();
-        let rest = self.lines().skip_while(|line| !is_ours(line)).filter(|line| !is_ours(line));
+        let mut bytes: Vec<u8> = self
+            .lines()
+            .take_while(|line| !is_ours(line))
+            .flatten()
+            .copied()
+            .collect();
+        let rest = self
+            .lines()
+            .skip_while(|line| !is_ours(line))
+            .filter(|line| !is_ours(line));
         if !entries.is_empty() {
             if bytes.last().is_some_and(|last| *last != b'\n') {
                 bytes.push(b'\n');
             }
             let lines: String = entries
                 .iter()
-                .map(|Entry { owner, name, address }| format!("{address} {name} # {MARK}{owner}\n"))
+                .map(
+                    |Entry {
+                         owner,
+                         name,
+                         address,
+                     }| format!("{address} {name} # {MARK}{owner}\n"),
+                )
                 .collect();
             bytes.extend(format!("{BEGIN}\n{lines}{END}\n").bytes());
         }
@@ -84,7 +105,12 @@ fn is_ours(line: &[u8]) -> bool {
 }
 
 fn entry(line: &[u8]) -> Option<Entry> {
-    match std::str::from_utf8(line).ok()?.split_whitespace().take(5).collect::<Vec<_>>()[..] {
+    match std::str::from_utf8(line)
+        .ok()?
+        .split_whitespace()
+        .take(5)
+        .collect::<Vec<_>>()[..]
+    {
         [address, name, "#", mark] => Some(Entry {
             owner: mark.strip_prefix(MARK)?.to_owned(),
             name: name.parse().ok()?,
@@ -103,10 +129,14 @@ mod tests {
 
     #[test]
     fn a_line_of_someone_elses_is_found_with_its_number() {
-        let file = HostsFile(b"# 1.1.1.1 etcd-a.example\n10.0.0.9\tx ETCD-A.example. # old\r\n".to_vec())
-            .with(&ours("10.0.0.1"));
-        let found: Vec<_> =
-            file.mentions(&"etcd-a.example".parse().unwrap()).iter().map(|found| (found.line, found.is_ours)).collect();
+        let file =
+            HostsFile(b"# 1.1.1.1 etcd-a.example\n10.0.0.9\tx ETCD-A.example. # old\r\n".to_vec())
+                .with(&ours("10.0.0.1"));
+        let found: Vec<_> = file
+            .mentions(&"etcd-a.example".parse().unwrap())
+            .iter()
+            .map(|found| (found.line, found.is_ours))
+            .collect();
         assert_eq!(found, [(2, false), (4, true)]);
     }
 
@@ -117,8 +147,14 @@ mod tests {
             "10.0.0.7 etcd-b.example # kubeboot:main",
             "::1 x # kubeboot:events\r",
         ]);
-        let foreign = prop::collection::vec(any::<u8>().prop_filter("one line", |byte| *byte != b'\n'), 0..20);
-        prop_oneof![owned.prop_map(|text| (text.as_bytes().to_vec(), true)), foreign.prop_map(|bytes| (bytes, false))]
+        let foreign = prop::collection::vec(
+            any::<u8>().prop_filter("one line", |byte| *byte != b'\n'),
+            0..20,
+        );
+        prop_oneof![
+            owned.prop_map(|text| (text.as_bytes().to_vec(), true)),
+            foreign.prop_map(|bytes| (bytes, false))
+        ]
     }
 
     proptest! {

@@ -28,7 +28,9 @@ impl Action for BackupAction {
             Job::Take(_) => Change::new(
                 "backup",
                 format!("take a backup to {}", self.shelf),
-                self.newest.map_or("there is none".to_owned(), |name| format!("the newest is {name}")),
+                self.newest.map_or("there is none".to_owned(), |name| {
+                    format!("the newest is {name}")
+                }),
             ),
             Job::Verify(_, name) => Change::new(
                 "verify-backup",
@@ -89,7 +91,12 @@ impl Executor<BackupAction> for BackupExecutor {
 
 impl BackupExecutor {
     async fn verify(&self, verifier: &Verifier, shelf: &Shelf, name: BackupName) -> Result<()> {
-        let backup = shelf.find(&shelf.catalog().await?, Choice::Named(name)).await?;
-        verifier.run(&self.host, &self.writer, &backup).await.map(drop)
+        let backup = shelf
+            .find(&shelf.catalog().await?, Choice::Named(name))
+            .await?;
+        verifier
+            .run(&self.host, &self.writer, &backup)
+            .await
+            .map(drop)
     }
 }

@@ -32,29 +32,58 @@ impl Witnesses {
         }
         // A backup that names its cluster lacks the hash only if the members were in doubt.
         if origin.is_some_and(|origin| origin.cluster_name.is_some()) {
-            bail!("no majority of the members agreed by hash when it was taken, and none vouches for it now");
+            bail!(
+                "no majority of the members agreed by hash when it was taken, and none vouches for it now"
+            );
         }
         let comparison = self.voters.compare().await;
-        ensure!(comparison.majority_hash().is_some(), "no majority of the members agrees by hash");
+        ensure!(
+            comparison.majority_hash().is_some(),
+            "no majority of the members agrees by hash"
+        );
         if let Some(origin) = of_this_cluster {
-            let is_contradicted = comparison.contradicted().iter().any(|member| member.to_string() == origin.member);
-            ensure!(!is_contradicted, "it was taken from {}, whose hash the majority contradicts", origin.member);
+            let is_contradicted = comparison
+                .contradicted()
+                .iter()
+                .any(|member| member.to_string() == origin.member);
+            ensure!(
+                !is_contradicted,
+                "it was taken from {}, whose hash the majority contradicts",
+                origin.member
+            );
         }
         Ok(())
     }
 }
 
 pub fn agreed_hash(comparison: &Comparison) -> Option<AgreedHash> {
-    let KvHash { compact_revision, hash } = comparison.majority_hash()?;
-    Some(AgreedHash { revision: comparison.revision, compact_revision, hash })
+    let KvHash {
+        compact_revision,
+        hash,
+    } = comparison.majority_hash()?;
+    Some(AgreedHash {
+        revision: comparison.revision,
+        compact_revision,
+        hash,
+    })
 }
 
 /// `preferred`, unless there is a majority and it is not known to be part of that.
 pub fn choose_source<'a>(comparison: &'a Comparison, preferred: &'a MemberName) -> &'a MemberName {
-    let Some(majority) = comparison.majority_hash() else { return preferred };
-    let holders: Vec<_> =
-        comparison.hashes.iter().filter(|(_, hash)| **hash == majority).map(|(name, _)| name).collect();
-    if holders.contains(&preferred) { preferred } else { holders.first().copied().unwrap_or(preferred) }
+    let Some(majority) = comparison.majority_hash() else {
+        return preferred;
+    };
+    let holders: Vec<_> = comparison
+        .hashes
+        .iter()
+        .filter(|(_, hash)| **hash == majority)
+        .map(|(name, _)| name)
+        .collect();
+    if holders.contains(&preferred) {
+        preferred
+    } else {
+        holders.first().copied().unwrap_or(preferred)
+    }
 }
 
 /// False if a compaction has made the two hashes incomparable. Fails with [`Damaged`] if they differ.
@@ -63,10 +92,16 @@ pub async fn matches_hash(restored: &Endpoint, agreed: &AgreedHash) -> Result<bo
         Err(error) if error.to_string().contains("has been compacted") => return Ok(false),
         found => found?,
     };
-    let expected = KvHash { compact_revision: agreed.compact_revision, hash: agreed.hash };
+    let expected = KvHash {
+        compact_revision: agreed.compact_revision,
+        hash: agreed.hash,
+    };
     ensure!(
         !found.contradicts(&expected),
-        Damaged(format!("its hash at revision {} differs from that of the majority of the members", agreed.revision))
+        Damaged(format!(
+            "its hash at revision {} differs from that of the majority of the members",
+            agreed.revision
+        ))
     );
     Ok(found == expected)
 }
@@ -76,8 +111,21 @@ mod tests {
     use super::*;
 
     fn source_for_a(hashes: &[(&str, u32)]) -> String {
-        let hashes = hashes.iter().map(|&(name, hash)| (name.parse().unwrap(), KvHash { compact_revision: 0, hash }));
-        let comparison = Comparison { revision: 1, voters: 3, hashes: hashes.collect(), failed: [].into() };
+        let hashes = hashes.iter().map(|&(name, hash)| {
+            (
+                name.parse().unwrap(),
+                KvHash {
+                    compact_revision: 0,
+                    hash,
+                },
+            )
+        });
+        let comparison = Comparison {
+            revision: 1,
+            voters: 3,
+            hashes: hashes.collect(),
+            failed: [].into(),
+        };
         choose_source(&comparison, &"a".parse().unwrap()).to_string()
     }
 

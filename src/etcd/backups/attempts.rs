@@ -39,9 +39,18 @@ struct Stalls {
 
 impl Attempts {
     /// Those of the `needed` chores that this node has yet to try.
-    pub fn outstanding(&mut self, mut needed: Vec<Chore>, newest: Option<BackupName>, is_leader: bool) -> Vec<Chore> {
+    pub fn outstanding(
+        &mut self,
+        mut needed: Vec<Chore>,
+        newest: Option<BackupName>,
+        is_leader: bool,
+    ) -> Vec<Chore> {
         if newest != self.newest {
-            *self = Self { newest, took_newest: self.has_just_taken, ..Self::default() };
+            *self = Self {
+                newest,
+                took_newest: self.has_just_taken,
+                ..Self::default()
+            };
         }
         // A failure stands only while its work does. The operator may have done that by hand.
         if !needed.iter().any(|chore| matches!(chore, Chore::Verify(_))) {
@@ -62,19 +71,30 @@ impl Attempts {
 
     /// When a backup that is `due` may be taken. The pause is never longer than `interval`.
     pub fn postpone(&self, due: Timestamp, interval: Duration) -> Timestamp {
-        let Some(stalls) = &self.stalls else { return due };
-        let pause = PAUSE_PER_STALL.saturating_mul(stalls.count - 1).min(interval);
+        let Some(stalls) = &self.stalls else {
+            return due;
+        };
+        let pause = PAUSE_PER_STALL
+            .saturating_mul(stalls.count - 1)
+            .min(interval);
         due.max(stalls.last + pause)
     }
 
     pub fn failures(&self) -> impl Iterator<Item = Failure> {
         let upkeep = [&self.verification, &self.deletion].into_iter().flatten();
         let stalled = self.stalls.iter().map(|stalls| &stalls.failure);
-        upkeep.filter_map(|result| result.as_ref().err()).chain(stalled).cloned()
+        upkeep
+            .filter_map(|result| result.as_ref().err())
+            .chain(stalled)
+            .cloned()
     }
 
     pub fn record(&mut self, action: &BackupAction, result: &Result<Outcome>, now: Timestamp) {
-        let failure = |error: String| Failure { summary: action.describe().summary, error, remedy: action.remedy() };
+        let failure = |error: String| Failure {
+            summary: action.describe().summary,
+            error,
+            remedy: action.remedy(),
+        };
         let ending = match result {
             Ok(Outcome::Done | Outcome::Running) => Ok(()),
             Ok(Outcome::Warning(warning)) => Err(failure(warning.clone())),
@@ -85,7 +105,10 @@ impl Attempts {
             (Job::Delete(_), ending) => self.deletion = Some(ending),
             (Job::Take(_), Ok(())) => self.has_just_taken = true,
             (Job::Take(_), Err(failure)) => {
-                if result.as_ref().is_err_and(|error| error.is::<SnapshotAbandoned>()) {
+                if result
+                    .as_ref()
+                    .is_err_and(|error| error.is::<SnapshotAbandoned>())
+                {
                     self.record_stall(failure, now);
                 }
             }
@@ -93,8 +116,15 @@ impl Attempts {
     }
 
     fn record_stall(&mut self, failure: Failure, now: Timestamp) {
-        let count = self.stalls.as_ref().map_or(1, |stalls| stalls.count.saturating_add(1));
-        self.stalls = Some(Stalls { count, last: now, failure });
+        let count = self
+            .stalls
+            .as_ref()
+            .map_or(1, |stalls| stalls.count.saturating_add(1));
+        self.stalls = Some(Stalls {
+            count,
+            last: now,
+            failure,
+        });
     }
 }
 
@@ -112,9 +142,16 @@ mod tests {
     }
 
     fn deletion() -> BackupAction {
-        let place = Place::Directory(Host::new(&std::env::temp_dir(), false).unwrap(), HostPath::new("/store"));
+        let place = Place::Directory(
+            Host::new(&std::env::temp_dir(), false).unwrap(),
+            HostPath::new("/store"),
+        );
         let shelf = Shelf::new(place, "main".parse().unwrap(), Scope::All);
-        BackupAction { job: Job::Delete(Vec::new()), shelf, newest: None }
+        BackupAction {
+            job: Job::Delete(Vec::new()),
+            shelf,
+            newest: None,
+        }
     }
 
     #[test]
@@ -124,11 +161,22 @@ mod tests {
         let mut attempts = Attempts::default();
         assert_eq!(attempts.outstanding(needed(), first, false), []);
         assert_eq!(attempts.outstanding(needed(), first, true), needed());
-        assert_eq!(attempts.outstanding(needed(), first, true), needed(), "it was only planned");
+        assert_eq!(
+            attempts.outstanding(needed(), first, true),
+            needed(),
+            "it was only planned"
+        );
 
-        attempts.record(&deletion(), &Ok(Outcome::Warning("denied".to_owned())), at(1));
+        attempts.record(
+            &deletion(),
+            &Ok(Outcome::Warning("denied".to_owned())),
+            at(1),
+        );
         assert_eq!(attempts.outstanding(needed(), first, true), []);
-        assert_eq!(Vec::from_iter(attempts.failures().map(|failure| failure.error)), ["denied"]);
+        assert_eq!(
+            Vec::from_iter(attempts.failures().map(|failure| failure.error)),
+            ["denied"]
+        );
         assert_eq!(attempts.outstanding(needed(), second, true), needed());
         assert_eq!(attempts.failures().count(), 0);
     }
@@ -136,18 +184,28 @@ mod tests {
     #[test]
     fn a_failure_is_forgotten_once_its_work_was_done_by_hand() {
         let mut attempts = Attempts::default();
-        attempts.record(&deletion(), &Ok(Outcome::Warning("denied".to_owned())), at(1));
+        attempts.record(
+            &deletion(),
+            &Ok(Outcome::Warning("denied".to_owned())),
+            at(1),
+        );
         attempts.outstanding(Vec::new(), None, true);
         assert_eq!(attempts.failures().count(), 0);
     }
 
     #[test]
     fn uploads_that_keep_stalling_are_spaced_out_up_to_the_interval() {
-        let failure = Failure { summary: String::new(), error: String::new(), remedy: String::new() };
+        let failure = Failure {
+            summary: String::new(),
+            error: String::new(),
+            remedy: String::new(),
+        };
         let mut attempts = Attempts::default();
         let pauses = [(); 4].map(|()| {
             attempts.record_stall(failure.clone(), at(0));
-            attempts.postpone(at(0), Duration::from_secs(150)).as_second()
+            attempts
+                .postpone(at(0), Duration::from_secs(150))
+                .as_second()
         });
         assert_eq!(pauses, [0, 60, 120, 150]);
     }

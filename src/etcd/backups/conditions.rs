@@ -9,7 +9,10 @@ use crate::{
 #[derive(Debug, thiserror::Error)]
 pub enum BackupCondition {
     #[error("the newest is {newest}; {verified}")]
-    Current { newest: BackupName, verified: String },
+    Current {
+        newest: BackupName,
+        verified: String,
+    },
     #[error("for this node's member to serve")]
     NoMember,
     #[error("for the split to end, since nothing says which side is the cluster")]
@@ -43,20 +46,22 @@ impl Condition for BackupCondition {
     fn assess(&self) -> Assessment {
         match self {
             Self::Current { .. } => Assessment::Ok,
-            Self::Split => Assessment::waiting("see the etcd row; `kubeboot backup create` still saves this side"),
+            Self::Split => Assessment::waiting(
+                "see the etcd row; `kubeboot backup create` still saves this side",
+            ),
             Self::NoMember | Self::ForLeader => Assessment::Waiting(None),
             Self::Damaged { key, .. } => Assessment::blocked(format!(
                 "`kubeboot backup list {key}` says why; then: kubeboot backup create {key} && kubeboot backup verify {key}"
             )),
-            Self::FromTheFuture(_) => {
-                Assessment::skipped("correct the clock that is wrong, and delete the backups that it misdated")
-            }
+            Self::FromTheFuture(_) => Assessment::skipped(
+                "correct the clock that is wrong, and delete the backups that it misdated",
+            ),
             Self::Shared(_) => Assessment::skipped(
                 "give each cluster its own etcdBackupStore, and delete by hand the backups that nobody needs",
             ),
-            Self::Unreadable { name, .. } => {
-                Assessment::failed(format!("let this node read {name}/_kubeboot.json, or delete that backup"))
-            }
+            Self::Unreadable { name, .. } => Assessment::failed(format!(
+                "let this node read {name}/_kubeboot.json, or delete that backup"
+            )),
             Self::Unmounted(unmounted) => Assessment::blocked(unmounted.remedy()),
             Self::Failed(failure) => Assessment::failed(&failure.remedy),
         }
@@ -70,9 +75,16 @@ pub fn standing(catalog: &Catalog, key: &ClusterKey) -> Vec<BackupCondition> {
     for (name, claim) in catalog.whole_others() {
         match claim {
             Claim::Cluster(cluster) => drop(others.insert(format!("cluster {cluster}"))),
-            Claim::Namesake(id) => drop(others.insert(format!("another cluster of this name (etcd cluster {id})"))),
+            Claim::Namesake(id) => {
+                drop(others.insert(format!("another cluster of this name (etcd cluster {id})")))
+            }
             Claim::Unnamed => drop(others.insert("a cluster that they do not name".to_owned())),
-            Claim::Unreadable(why) => unreadable = Some(BackupCondition::Unreadable { name, why: why.clone() }),
+            Claim::Unreadable(why) => {
+                unreadable = Some(BackupCondition::Unreadable {
+                    name,
+                    why: why.clone(),
+                })
+            }
         }
     }
     if !others.is_empty() {
@@ -83,14 +95,24 @@ pub fn standing(catalog: &Catalog, key: &ClusterKey) -> Vec<BackupCondition> {
 }
 
 fn of_own_backups(catalog: &Catalog, key: &ClusterKey) -> BackupCondition {
-    let Some((newest, _)) = catalog.newest() else { return BackupCondition::ForLeader };
+    let Some((newest, _)) = catalog.newest() else {
+        return BackupCondition::ForLeader;
+    };
     let verified = catalog.newest_verified();
-    if let Some((name, _)) = catalog.whole().rfind(|(name, entry)| entry.damaged && Some(*name) > verified) {
-        return BackupCondition::Damaged { key: key.clone(), name };
+    if let Some((name, _)) = catalog
+        .whole()
+        .rfind(|(name, entry)| entry.damaged && Some(*name) > verified)
+    {
+        return BackupCondition::Damaged {
+            key: key.clone(),
+            name,
+        };
     }
     let verified = match verified {
         None => "none is verified yet".to_owned(),
-        Some(name) if catalog.keys_of(name) == Some(0) => format!("the newest verified is {name}, which holds no keys"),
+        Some(name) if catalog.keys_of(name) == Some(0) => {
+            format!("the newest verified is {name}, which holds no keys")
+        }
         Some(name) => format!("the newest verified is {name}"),
     };
     BackupCondition::Current { newest, verified }

@@ -25,11 +25,17 @@ pub fn lineage(view: &View) -> Option<Lineage> {
     }
     for report in view.all_reports() {
         match &report.holds {
-            Holding::Member { cluster_id, supersedes, .. } if counts(*cluster_id) => {
+            Holding::Member {
+                cluster_id,
+                supersedes,
+                ..
+            } if counts(*cluster_id) => {
                 ids.insert(*cluster_id);
                 ids.extend(supersedes);
             }
-            Holding::Former { cluster_id, .. } if counts(*cluster_id) => drop(ids.insert(*cluster_id)),
+            Holding::Former { cluster_id, .. } if counts(*cluster_id) => {
+                drop(ids.insert(*cluster_id))
+            }
             _ => {}
         }
     }
@@ -37,5 +43,9 @@ pub fn lineage(view: &View) -> Option<Lineage> {
         return None;
     }
     let ids = ids.iter().map(Id::to_string).collect();
-    Some(Lineage { current: current.map(|id| id.to_string()), ids, serving_at: None })
+    Some(Lineage {
+        current: current.map(|id| id.to_string()),
+        ids,
+        serving_at: None,
+    })
 }

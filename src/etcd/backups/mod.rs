@@ -73,7 +73,10 @@ impl BackupPlanner {
     }
 
     pub fn executor(&self, host: HostWriter) -> BackupExecutor {
-        BackupExecutor { host, writer: ShelfWriter::new(self.shelf.clone(), self.settings.encryption) }
+        BackupExecutor {
+            host,
+            writer: ShelfWriter::new(self.shelf.clone(), self.settings.encryption),
+        }
     }
 
     /// Follows the cluster through a restore. `None` unless this node's member serves.
@@ -87,7 +90,10 @@ impl BackupPlanner {
         let serving = Some((lineage.clone(), since));
         if self.serving != serving {
             self.serving = serving;
-            self.shelf = self.shelf.with_lineage(Some(Lineage { serving_at: Some(since), ..lineage }));
+            self.shelf = self.shelf.with_lineage(Some(Lineage {
+                serving_at: Some(since),
+                ..lineage
+            }));
             self.listed = None;
         }
         Some(Turn { rank, since })
@@ -108,9 +114,18 @@ impl BackupPlanner {
     }
 
     fn measure(&self, catalog: &Catalog, plan: &mut BackupPlan) {
-        let second = |backup: Option<BackupName>| backup.map_or(0, |name| name.time.as_second()) as f64;
-        plan.measure(Metric::BackupTime, &self.shelf.key, second(catalog.newest().map(|(name, _)| name)));
-        plan.measure(Metric::VerifiedBackupTime, &self.shelf.key, second(catalog.newest_verified()));
+        let second =
+            |backup: Option<BackupName>| backup.map_or(0, |name| name.time.as_second()) as f64;
+        plan.measure(
+            Metric::BackupTime,
+            &self.shelf.key,
+            second(catalog.newest().map(|(name, _)| name)),
+        );
+        plan.measure(
+            Metric::VerifiedBackupTime,
+            &self.shelf.key,
+            second(catalog.newest_verified()),
+        );
     }
 }
 
@@ -118,7 +133,11 @@ fn rank(seen: &Observation) -> Option<u32> {
     let (view, quorum) = (&seen.view, seen.view.quorum.as_ref()?);
     let mut voters = Vec::from_iter(quorum.voters());
     voters.sort_by_key(|voter| quorum.leader_name() != Some(voter));
-    voters.iter().position(|voter| voter == view.me())?.try_into().ok()
+    voters
+        .iter()
+        .position(|voter| voter == view.me())?
+        .try_into()
+        .ok()
 }
 
 impl Planner for BackupPlanner {
@@ -138,15 +157,25 @@ impl Planner for BackupPlanner {
             self.serving = None;
             return Ok(Plan::noting(name, BackupCondition::Split));
         }
-        let ready =
-            seen.and_then(|seen| Some((Take::new(&seen, Occasion::Schedule)?, self.take_turn(&seen, now)?, seen)));
+        let ready = seen.and_then(|seen| {
+            Some((
+                Take::new(&seen, Occasion::Schedule)?,
+                self.take_turn(&seen, now)?,
+                seen,
+            ))
+        });
         let Some((take, turn, seen)) = ready else {
             self.serving = None;
             return Ok(Plan::noting(name, BackupCondition::NoMember));
         };
         let catalog = match self.catalog(turn, now).await {
             Ok(catalog) => catalog,
-            Err(error) => return Ok(Plan::noting(name, BackupCondition::Unmounted(error.downcast::<Unmounted>()?))),
+            Err(error) => {
+                return Ok(Plan::noting(
+                    name,
+                    BackupCondition::Unmounted(error.downcast::<Unmounted>()?),
+                ));
+            }
         };
         let newest = catalog.newest().map(|(name, _)| name);
         let mut plan = Plan::default();
@@ -160,7 +189,9 @@ impl Planner for BackupPlanner {
                 Chore::Delete(backups) => Job::Delete(backups),
             });
         }
-        let due = self.attempts.postpone(turn.due(&catalog, &self.settings), self.settings.interval);
+        let due = self
+            .attempts
+            .postpone(turn.due(&catalog, &self.settings), self.settings.interval);
         if now >= due {
             jobs.push(Job::Take(take));
         }
@@ -170,11 +201,22 @@ impl Planner for BackupPlanner {
             conditions.extend(self.attempts.failures().map(BackupCondition::Failed));
             conditions.extend(self.misdated.map(BackupCondition::FromTheFuture));
             self.due = Some(due);
-            self.is_settled = conditions.iter().all(|condition| condition.state().is_settled());
-            conditions.into_iter().for_each(|condition| plan.note(&name, condition));
+            self.is_settled = conditions
+                .iter()
+                .all(|condition| condition.state().is_settled());
+            conditions
+                .into_iter()
+                .for_each(|condition| plan.note(&name, condition));
         }
         for job in jobs {
-            plan.act(&name, BackupAction { job, shelf: self.shelf.clone(), newest });
+            plan.act(
+                &name,
+                BackupAction {
+                    job,
+                    shelf: self.shelf.clone(),
+                    newest,
+                },
+            );
         }
         Ok(plan)
     }

@@ -31,7 +31,9 @@ impl Turn {
     /// When this node takes a backup, unless another appears first.
     pub fn due(&self, catalog: &Catalog, settings: &BackupSettings) -> Timestamp {
         let grace = (settings.interval / 10).clamp(GRACE.0, GRACE.1) * self.rank;
-        let last = catalog.newest().map(|(name, _)| name.time + settings.interval);
+        let last = catalog
+            .newest()
+            .map(|(name, _)| name.time + settings.interval);
         last.map_or(self.since, |due| due.max(self.since)) + grace
     }
 }
@@ -55,7 +57,9 @@ pub fn upkeep(catalog: &Catalog, settings: &BackupSettings, now: Timestamp) -> V
 
 /// Whether a recent verification speaks for `newest` too. That of a new, nearly empty cluster soon proves little.
 fn is_covered(catalog: &Catalog, newest: BackupName, interval: Duration, now: Timestamp) -> bool {
-    let Some(verified) = catalog.newest_verified() else { return false };
+    let Some(verified) = catalog.newest_verified() else {
+        return false;
+    };
     let has_outgrown_it = match (catalog.keys_of(newest), catalog.keys_of(verified)) {
         (Some(keys), Some(verified_keys)) => keys > verified_keys.saturating_mul(2),
         _ => false,
@@ -70,11 +74,28 @@ mod tests {
 
     fn is_covered_with(verified_keys: i64, keys: i64, now: i64) -> bool {
         let at = |second| Timestamp::from_second(second).unwrap();
-        let entry =
-            |keys, verified| Entry { size: Some(1), has_meta: true, verified, keys: Some(keys), ..Entry::default() };
+        let entry = |keys, verified| Entry {
+            size: Some(1),
+            has_meta: true,
+            verified,
+            keys: Some(keys),
+            ..Entry::default()
+        };
         let newest = BackupName::at(at(10));
-        let entries = [(BackupName::at(at(0)), entry(verified_keys, true)), (newest, entry(keys, false))].into();
-        is_covered(&Catalog { entries, ..Catalog::default() }, newest, Duration::from_secs(100), at(now))
+        let entries = [
+            (BackupName::at(at(0)), entry(verified_keys, true)),
+            (newest, entry(keys, false)),
+        ]
+        .into();
+        is_covered(
+            &Catalog {
+                entries,
+                ..Catalog::default()
+            },
+            newest,
+            Duration::from_secs(100),
+            at(now),
+        )
     }
 
     #[test]

@@ -47,7 +47,10 @@ struct OpenSnapshot {
 impl OpenSnapshot {
     async fn open(endpoint: &Endpoint) -> Result<Self> {
         let _counted = SNAPSHOTS.read().await;
-        Ok(Self { snapshot: endpoint.snapshot().await?, _counted })
+        Ok(Self {
+            snapshot: endpoint.snapshot().await?,
+            _counted,
+        })
     }
 }
 
@@ -89,12 +92,18 @@ impl Take {
         let view = &seen.view;
         let voters = view.quorum.as_ref()?.voters();
         let others = voters.iter().filter(|_| occasion == Occasion::Restart);
-        let preferred = [view.me()].into_iter().chain(others).find(|member| view.is_healthy(member))?;
+        let preferred = [view.me()]
+            .into_iter()
+            .chain(others)
+            .find(|member| view.is_healthy(member))?;
         let endpoint = seen.endpoints.get(preferred)?.clone();
         Some(Self {
             preferred: preferred.clone(),
             endpoints: seen.endpoints.clone(),
-            witnesses: Box::new(Witnesses { voters: Voters::new(view, &seen.endpoints)?, endpoint }),
+            witnesses: Box::new(Witnesses {
+                voters: Voters::new(view, &seen.endpoints)?,
+                endpoint,
+            }),
             lineage: Box::new(lineage(view)?),
             member_count: voters.len(),
             occasion,
@@ -106,7 +115,9 @@ impl Take {
         match self.occasion {
             Occasion::Schedule | Occasion::Command => Some(self.witnesses.voters.compare().await),
             Occasion::Membership | Occasion::Restart => {
-                timeout(COMPARE_TIMEOUT, self.witnesses.voters.compare()).await.ok()
+                timeout(COMPARE_TIMEOUT, self.witnesses.voters.compare())
+                    .await
+                    .ok()
             }
         }
     }
@@ -114,21 +125,41 @@ impl Take {
     pub async fn run(&self, writer: &ShelfWriter) -> Result<BackupName> {
         let key = &writer.shelf.key;
         let comparison = self.compare().await;
-        let member = comparison.as_ref().map_or(&self.preferred, |hashes| choose_source(hashes, &self.preferred));
+        let member = comparison.as_ref().map_or(&self.preferred, |hashes| {
+            choose_source(hashes, &self.preferred)
+        });
         if *member != self.preferred {
-            warn!("backup/{key}: {} lacks the majority's hash, so the backup comes from {member}", self.preferred);
+            warn!(
+                "backup/{key}: {} lacks the majority's hash, so the backup comes from {member}",
+                self.preferred
+            );
         }
-        let endpoint = self.endpoints.get(member).with_context(|| format!("the address of {member} is unknown"))?;
+        let endpoint = self
+            .endpoints
+            .get(member)
+            .with_context(|| format!("the address of {member} is unknown"))?;
 
         let name = BackupName::at(Timestamp::now());
         let status = endpoint.status().await?;
-        ensure!(!status.alarms.iter().any(|alarm| alarm == "CORRUPT"), "etcd says that its data is corrupt");
+        ensure!(
+            !status.alarms.iter().any(|alarm| alarm == "CORRUPT"),
+            "etcd says that its data is corrupt"
+        );
         let cluster_id = status.cluster_id.to_string();
-        ensure!(self.lineage.current.as_ref() == Some(&cluster_id), "{member} now belongs to cluster {cluster_id}");
+        ensure!(
+            self.lineage.current.as_ref() == Some(&cluster_id),
+            "{member} now belongs to cluster {cluster_id}"
+        );
         let (revision, keys) = endpoint.count_keys(None).await?;
         let origin = Origin {
             cluster_name: writer.shelf.owner().map(str::to_owned),
-            supersedes: self.lineage.ids.iter().filter(|id| **id != cluster_id).cloned().collect(),
+            supersedes: self
+                .lineage
+                .ids
+                .iter()
+                .filter(|id| **id != cluster_id)
+                .cloned()
+                .collect(),
             cluster_id,
             member: member.to_string(),
             member_count: self.member_count,
@@ -138,9 +169,13 @@ impl Take {
             occasion: self.occasion.word(),
             agreed_hash: comparison.as_ref().and_then(agreed_hash),
         };
-        let details = writer.store(name, origin, OpenSnapshot::open(endpoint)).await?;
+        let details = writer
+            .store(name, origin, OpenSnapshot::open(endpoint))
+            .await?;
         let size = details.snapshot_bytes >> 10;
-        info!("backup/{key}: stored {name}: revision {revision}, {keys} keys, {size} KiB before compression");
+        info!(
+            "backup/{key}: stored {name}: revision {revision}, {keys} keys, {size} KiB before compression"
+        );
         Ok(name)
     }
 
@@ -149,11 +184,18 @@ impl Take {
         let shelf = writer.shelf.with_lineage(Some(*self.lineage.clone()));
         let catalog = shelf.catalog().await?;
         let is_recent = |name: &BackupName| {
-            Timestamp::now().duration_since(name.time).abs() < SignedDuration::try_from(COVERS).unwrap_or_default()
+            Timestamp::now().duration_since(name.time).abs()
+                < SignedDuration::try_from(COVERS).unwrap_or_default()
         };
-        if let Some((name, _)) = catalog.newest().filter(|(name, entry)| is_recent(name) && !entry.damaged) {
+        if let Some((name, _)) = catalog
+            .newest()
+            .filter(|(name, entry)| is_recent(name) && !entry.damaged)
+        {
             let newest = shelf.find(&catalog, Choice::Named(name)).await?;
-            if newest.details.is_some_and(|details| details.origin.occasion == self.occasion.word()) {
+            if newest
+                .details
+                .is_some_and(|details| details.origin.occasion == self.occasion.word())
+            {
                 return Ok(());
             }
         }

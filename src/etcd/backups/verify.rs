@@ -35,17 +35,38 @@ pub struct Contents {
 
 impl Verifier {
     pub fn new(seen: &Observation) -> Self {
-        let pod = seen.view.disk.record.as_ref().map_or(&seen.view.wish.pod, |record| &record.pod);
-        let serving = seen.endpoints.iter().find(|(member, _)| seen.view.is_healthy(member));
-        let witnesses = Voters::new(&seen.view, &seen.endpoints)
-            .zip(serving)
-            .map(|(voters, (_, endpoint))| Witnesses { voters, endpoint: endpoint.clone() });
-        Self { layout: seen.layout.clone(), image: pod.image.clone(), witnesses }
+        let pod = seen
+            .view
+            .disk
+            .record
+            .as_ref()
+            .map_or(&seen.view.wish.pod, |record| &record.pod);
+        let serving = seen
+            .endpoints
+            .iter()
+            .find(|(member, _)| seen.view.is_healthy(member));
+        let witnesses =
+            Voters::new(&seen.view, &seen.endpoints)
+                .zip(serving)
+                .map(|(voters, (_, endpoint))| Witnesses {
+                    voters,
+                    endpoint: endpoint.clone(),
+                });
+        Self {
+            layout: seen.layout.clone(),
+            image: pod.image.clone(),
+            witnesses,
+        }
     }
 
     /// Records a pass, or damage, beside the backup. Any other failure says nothing about it.
     /// Nothing is written beside a backup that was named as another cluster's.
-    pub async fn run(&self, host: &HostWriter, writer: &ShelfWriter, backup: &Summary) -> Result<Contents> {
+    pub async fn run(
+        &self,
+        host: &HostWriter,
+        writer: &ShelfWriter,
+        backup: &Summary,
+    ) -> Result<Contents> {
         crate::etcd::cluster::check_can_read(&self.image, backup.etcd_version.as_deref())
             .map_err(anyhow::Error::msg)?;
         let scratch = Scratch::take(host, &self.layout).await?;
@@ -63,7 +84,11 @@ impl Verifier {
             let origin = backup.details.as_ref().map(|details| &details.origin);
             let (revision, keys) = compare(&restored, origin).await?;
             let is_verified = self.check_hash(&restored, origin).await?;
-            anyhow::Ok(Contents { revision, keys, is_verified })
+            anyhow::Ok(Contents {
+                revision,
+                keys,
+                is_verified,
+            })
         };
         let outcome = outcome.await;
         let cleared = scratch.clear().await;
@@ -80,19 +105,34 @@ impl Verifier {
             matches_hash(restored, &agreed).await?;
             return Ok(true);
         }
-        let Some(witnesses) = &self.witnesses else { return Ok(false) };
-        witnesses.vouch_for(restored, origin).await.context("it restores, but does not count as verified")?;
+        let Some(witnesses) = &self.witnesses else {
+            return Ok(false);
+        };
+        witnesses
+            .vouch_for(restored, origin)
+            .await
+            .context("it restores, but does not count as verified")?;
         Ok(true)
     }
 }
 
 async fn record(writer: &ShelfWriter, backup: &Summary, outcome: &Result<Contents>) -> Result<()> {
-    match outcome.as_ref().map_err(|error| error.downcast_ref::<Damaged>()) {
+    match outcome
+        .as_ref()
+        .map_err(|error| error.downcast_ref::<Damaged>())
+    {
         Ok(contents) if contents.is_verified => {
-            writer.record_verdict(backup.name, None).await.context("it restores, but that cannot be recorded")?;
+            writer
+                .record_verdict(backup.name, None)
+                .await
+                .context("it restores, but that cannot be recorded")?;
         }
         // The damage is the news, whether or not it can be recorded.
-        Err(Some(Damaged(damage))) => drop(writer.record_verdict(backup.name, Some(damage.clone())).await),
+        Err(Some(Damaged(damage))) => drop(
+            writer
+                .record_verdict(backup.name, Some(damage.clone()))
+                .await,
+        ),
         Ok(_) | Err(None) => {}
     }
     Ok(())
@@ -106,7 +146,10 @@ async fn compare(restored: &Endpoint, recorded: Option<&Origin>) -> Result<(i64,
     if let Some(recorded) = recorded {
         ensure!(
             revision >= recorded.revision,
-            Damaged(format!("it restores to revision {revision}, and {} was recorded", recorded.revision))
+            Damaged(format!(
+                "it restores to revision {revision}, and {} was recorded",
+                recorded.revision
+            ))
         );
         let then = match restored.count_keys(Some(recorded.revision)).await {
             Err(error) if error.to_string().contains("has been compacted") => recorded.keys,
@@ -114,7 +157,10 @@ async fn compare(restored: &Endpoint, recorded: Option<&Origin>) -> Result<(i64,
         };
         ensure!(
             then == recorded.keys,
-            Damaged(format!("it restores with {then} keys, and {} were recorded", recorded.keys))
+            Damaged(format!(
+                "it restores with {then} keys, and {} were recorded",
+                recorded.keys
+            ))
         );
     }
     Ok((revision, keys))

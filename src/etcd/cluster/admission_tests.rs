@@ -9,12 +9,22 @@ fn names(list: &str) -> impl Iterator<Item = MemberName> {
 fn behind_a_growth() -> View {
     let mut view = sample::view(1);
     let voters = names("a,b,c").zip((1..).map(Id)).collect();
-    view.disk.database = Some(Database { revision: 10, voters, voter_count: 3, ..Database::default() });
+    view.disk.database = Some(Database {
+        revision: 10,
+        voters,
+        voter_count: 3,
+        ..Database::default()
+    });
     view.own.members = names("a,b,c,d,e").collect();
     view.own.voters = view.disk.known_voters();
     for member in names("c,d") {
         let voters = Some(names("a,b,c,d").collect());
-        let report = Report { member: member.clone(), holds: Holding::of(&view.disk), voters, ..view.own.clone() };
+        let report = Report {
+            member: member.clone(),
+            holds: Holding::of(&view.disk),
+            voters,
+            ..view.own.clone()
+        };
         view.reports.insert(member, Ok(report));
     }
     view
@@ -23,14 +33,22 @@ fn behind_a_growth() -> View {
 #[test]
 fn old_data_waits_while_a_silent_voter_could_form_the_old_quorum_with_it() {
     let objection = admission::objection(&behind_a_growth(), &Timers::default());
-    assert!(matches!(objection, Some(Standing::ToAsk { .. })), "{objection:?}");
+    assert!(
+        matches!(objection, Some(Standing::ToAsk { .. })),
+        "{objection:?}"
+    );
 }
 
 #[test]
 fn old_data_starts_once_that_voter_is_seen_to_be_blank_since_the_grown_cluster_needs_the_vote() {
     let mut view = behind_a_growth();
     let member: MemberName = "b".parse().unwrap();
-    let blank = Report { member: member.clone(), holds: Holding::Blank, voters: None, ..view.own.clone() };
+    let blank = Report {
+        member: member.clone(),
+        holds: Holding::Blank,
+        voters: None,
+        ..view.own.clone()
+    };
     view.reports.insert(member, Ok(blank));
     assert_eq!(admission::objection(&view, &Timers::default()), None);
 }

@@ -28,19 +28,31 @@ impl Comparison {
     /// The hash that a majority of all the voters have.
     pub fn majority_hash(&self) -> Option<KvHash> {
         let holders = |hash: &KvHash| self.hashes.values().filter(|other| *other == hash).count();
-        self.hashes.values().find(|hash| is_majority(holders(hash), self.voters)).copied()
+        self.hashes
+            .values()
+            .find(|hash| is_majority(holders(hash), self.voters))
+            .copied()
     }
 
     /// The members whose data differs from the majority's.
     pub fn contradicted(&self) -> BTreeSet<MemberName> {
-        let Some(majority) = self.majority_hash() else { return BTreeSet::new() };
-        self.hashes.iter().filter(|(_, hash)| hash.contradicts(&majority)).map(|(member, _)| member.clone()).collect()
+        let Some(majority) = self.majority_hash() else {
+            return BTreeSet::new();
+        };
+        self.hashes
+            .iter()
+            .filter(|(_, hash)| hash.contradicts(&majority))
+            .map(|(member, _)| member.clone())
+            .collect()
     }
 
     /// The voters that were asked, and whose data was not checked against the others'.
     pub fn unchecked(&self) -> BTreeSet<MemberName> {
         let newest = self.hashes.values().map(|hash| hash.compact_revision).max();
-        let usual = self.majority_hash().map(|hash| hash.compact_revision).or(newest);
+        let usual = self
+            .majority_hash()
+            .map(|hash| hash.compact_revision)
+            .or(newest);
         let mut unchecked = self.failed.clone();
         for (member, hash) in &self.hashes {
             if Some(hash.compact_revision) != usual {
@@ -52,7 +64,9 @@ impl Comparison {
 
     /// Whether any two members differ, with or without a majority to say which is right.
     pub fn has_mismatch(&self) -> bool {
-        self.hashes.values().any(|one| self.hashes.values().any(|other| one.contradicts(other)))
+        self.hashes
+            .values()
+            .any(|one| self.hashes.values().any(|other| one.contradicts(other)))
     }
 }
 
@@ -69,9 +83,22 @@ mod tests {
     #[test]
     fn a_member_that_gave_no_hash_or_one_from_another_compaction_is_unchecked() {
         let name = |name: &str| name.parse::<MemberName>().unwrap();
-        let hash = |compact_revision| KvHash { compact_revision, hash: 7 };
-        let hashes = [(name("a"), hash(5)), (name("b"), hash(5)), (name("c"), hash(5))].into();
-        let mut comparison = Comparison { revision: 9, voters: 3, hashes, failed: [].into() };
+        let hash = |compact_revision| KvHash {
+            compact_revision,
+            hash: 7,
+        };
+        let hashes = [
+            (name("a"), hash(5)),
+            (name("b"), hash(5)),
+            (name("c"), hash(5)),
+        ]
+        .into();
+        let mut comparison = Comparison {
+            revision: 9,
+            voters: 3,
+            hashes,
+            failed: [].into(),
+        };
         assert_eq!(comparison.unchecked(), [].into());
 
         comparison.hashes.insert(name("c"), hash(2));

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use jiff::SignedDuration;
 
 use super::{
-    Comparison, Decision, Exit, Guard, Holding, Quorum, Report, RestartState, Standing, Step, View, admission,
+    Comparison, Decision, Exit, Guard, Holding, Quorum, Report, RestartState, Standing, Step, View,
+    admission,
 };
 use crate::{
     etcd::record::{Id, Record, Restart},
@@ -34,11 +35,17 @@ pub fn own(view: &View) -> Option<String> {
 }
 
 pub fn contradicted(view: &View) -> BTreeSet<MemberName> {
-    view.comparison.as_ref().map(Comparison::contradicted).unwrap_or_default()
+    view.comparison
+        .as_ref()
+        .map(Comparison::contradicted)
+        .unwrap_or_default()
 }
 
 pub fn unchecked(view: &View) -> BTreeSet<MemberName> {
-    view.comparison.as_ref().map(Comparison::unchecked).unwrap_or_default()
+    view.comparison
+        .as_ref()
+        .map(Comparison::unchecked)
+        .unwrap_or_default()
 }
 
 /// The IDs for which CORRUPT is raised. etcd gives 0 if it cannot tell which member is wrong.
@@ -49,9 +56,20 @@ fn alarmed(view: &View) -> BTreeSet<Id> {
 
 /// Whether there is a reason to compare the hashes now, and not only on schedule.
 pub fn is_suspected(view: &View) -> bool {
-    let is_reported = view.reports.values().flatten().any(|report| report.diagnosis.mismatch);
-    let has_mismatch = view.comparison.as_ref().is_some_and(Comparison::has_mismatch);
-    is_reported || has_mismatch || !unchecked(view).is_empty() || own(view).is_some() || !alarmed(view).is_empty()
+    let is_reported = view
+        .reports
+        .values()
+        .flatten()
+        .any(|report| report.diagnosis.mismatch);
+    let has_mismatch = view
+        .comparison
+        .as_ref()
+        .is_some_and(Comparison::has_mismatch);
+    is_reported
+        || has_mismatch
+        || !unchecked(view).is_empty()
+        || own(view).is_some()
+        || !alarmed(view).is_empty()
 }
 
 /// `None` unless our own data is bad.
@@ -62,29 +80,53 @@ pub fn heal(view: &View, record: &Record, quorum: Option<&Quorum>) -> Option<Dec
     }
     let damage = own(view)?;
     let member = view.me().clone();
-    let Some(quorum) = quorum.filter(|quorum| Guard::HealthyMajority.holds(quorum.can_stop(view, &member))) else {
+    let Some(quorum) =
+        quorum.filter(|quorum| Guard::HealthyMajority.holds(quorum.can_stop(view, &member)))
+    else {
         return Some(Standing::DamagedAlone { member, damage }.into());
     };
     let mut provenance = admission::provenance(view);
-    provenance.heals.retain(|time| view.now.duration_since(*time) < HEAL_WINDOW);
+    provenance
+        .heals
+        .retain(|time| view.now.duration_since(*time) < HEAL_WINDOW);
     if provenance.heals.len() >= MAX_HEALS {
-        return Some(Standing::DamagedAgain { member, damage, times: MAX_HEALS }.into());
+        return Some(
+            Standing::DamagedAgain {
+                member,
+                damage,
+                times: MAX_HEALS,
+            }
+            .into(),
+        );
     }
     if let Some(until) = holdup(view, quorum) {
-        return Some(Standing::ToHeal { member, damage, until }.into());
+        return Some(
+            Standing::ToHeal {
+                member,
+                damage,
+                until,
+            }
+            .into(),
+        );
     }
     if let Some(step) = hand_over(view, quorum) {
         return Some(step.into());
     }
     provenance.heals.push(view.now);
-    let step = Step::store(record.retired(), "give up this member's identity, and keep its data", damage);
+    let step = Step::store(
+        record.retired(),
+        "give up this member's identity, and keep its data",
+        damage,
+    );
     Some(step.with_provenance(provenance).into())
 }
 
 fn holdup(view: &View, quorum: &Quorum) -> Option<String> {
     // A comparison in which we were of the majority is from before the damage, which may be a peer's.
     let others_agree = view.comparison.as_ref().is_some_and(|comparison| {
-        comparison.majority_hash().is_some_and(|majority| comparison.hashes.get(view.me()) != Some(&majority))
+        comparison
+            .majority_hash()
+            .is_some_and(|majority| comparison.hashes.get(view.me()) != Some(&majority))
     });
     if !Guard::HealthyMajority.holds(others_agree) {
         return Some("the other members agree by hash".to_owned());
@@ -93,38 +135,59 @@ fn holdup(view: &View, quorum: &Quorum) -> Option<String> {
     if view.own.diagnosis.damage.is_none() {
         return Some("its peers can know of it".to_owned());
     }
-    let is_about_to_restart =
-        |report: &&Report| report.restart == RestartState::Claimed && view.is_healthy(&report.member);
+    let is_about_to_restart = |report: &&Report| {
+        report.restart == RestartState::Claimed && view.is_healthy(&report.member)
+    };
     if let Some(report) = view.reports.values().flatten().find(is_about_to_restart) {
         return Some(format!("{} has restarted", report.member));
     }
     let goes_first = |member: &&MemberName| {
-        let Some(report) = view.report(member) else { return false };
+        let Some(report) = view.report(member) else {
+            return false;
+        };
         let is_being_replaced = report.holds.is_vacant() || quorum.members[*member].learner;
         is_being_replaced || (report.diagnosis.damage.is_some() && *member < view.me())
     };
-    let other = quorum.members.keys().filter(|member| *member != view.me()).find(goes_first)?;
+    let other = quorum
+        .members
+        .keys()
+        .filter(|member| *member != view.me())
+        .find(goes_first)?;
     // A learner that is damaged holds up every other change, so it waits for nobody.
-    quorum.voters().contains(view.me()).then(|| format!("{other} has been replaced"))
+    quorum
+        .voters()
+        .contains(view.me())
+        .then(|| format!("{other} has been replaced"))
 }
 
 fn hand_over(view: &View, quorum: &Quorum) -> Option<Step> {
     if quorum.leader_name() != Some(view.me()) {
         return None;
     }
-    let to = quorum.voters().into_iter().find(|voter| voter != view.me() && view.is_healthy(voter))?;
+    let to = quorum
+        .voters()
+        .into_iter()
+        .find(|voter| voter != view.me() && view.is_healthy(voter))?;
     let id = quorum.id_of(&to)?;
-    Some(Step::MoveLeader { from: view.me().clone(), to, id, reason: "this member's data is damaged" })
+    Some(Step::MoveLeader {
+        from: view.me().clone(),
+        to,
+        id,
+        reason: "this member's data is damaged",
+    })
 }
 
 /// CORRUPT outlives the member that it names, and until it is disarmed etcd takes no writes.
 pub fn disarm(view: &View, quorum: &Quorum) -> Option<Step> {
     let comparison = view.comparison.as_ref()?;
     let all_agree = comparison.hashes.len() == comparison.voters && !comparison.has_mismatch();
-    if !all_agree || comparison.majority_hash().is_none() || quorum.leader_name() != Some(view.me()) {
+    if !all_agree || comparison.majority_hash().is_none() || quorum.leader_name() != Some(view.me())
+    {
         return None;
     }
-    let id = alarmed(view).into_iter().find(|id| *id != Id(0) && !quorum.contains(*id))?;
+    let id = alarmed(view)
+        .into_iter()
+        .find(|id| *id != Id(0) && !quorum.contains(*id))?;
     Some(Step::Disarm { id })
 }
 
@@ -142,18 +205,31 @@ pub fn elsewhere(view: &View) -> Option<Standing> {
         }
     }
     if let Some(member) = contradicted(view).pop_first() {
-        return Some(Standing::OtherDamaged { member, damage: "its hash differs from the majority's".to_owned() });
+        return Some(Standing::OtherDamaged {
+            member,
+            damage: "its hash differs from the majority's".to_owned(),
+        });
     }
-    if let Some(comparison) = view.comparison.as_ref().filter(|comparison| comparison.has_mismatch()) {
+    if let Some(comparison) = view
+        .comparison
+        .as_ref()
+        .filter(|comparison| comparison.has_mismatch())
+    {
         return Some(Standing::Mismatch(join(comparison.hashes.keys(), ", ")));
     }
     let member = name_of(view, alarmed(view).pop_last()?);
     // Once that member has given up its data, only a stranger holds up its removal.
     if let Some(member) = &member
         && view.holding(member).is_some_and(Holding::is_vacant)
-        && let Some(stranger) = view.quorum.as_ref().and_then(|quorum| quorum.strangers.first())
+        && let Some(stranger) = view
+            .quorum
+            .as_ref()
+            .and_then(|quorum| quorum.strangers.first())
     {
-        return Some(Standing::CorruptBesideStranger { member: member.clone(), stranger: stranger.id });
+        return Some(Standing::CorruptBesideStranger {
+            member: member.clone(),
+            stranger: stranger.id,
+        });
     }
     Some(Standing::Corrupt(member))
 }
@@ -161,5 +237,12 @@ pub fn elsewhere(view: &View) -> Option<Standing> {
 fn name_of(view: &View, id: Id) -> Option<MemberName> {
     let listed = view.quorum.as_ref().and_then(|quorum| quorum.name_of(id));
     let mut members = view.etcds.keys();
-    listed.or_else(|| members.find(|member| view.status(member).is_some_and(|status| status.member_id == id))).cloned()
+    listed
+        .or_else(|| {
+            members.find(|member| {
+                view.status(member)
+                    .is_some_and(|status| status.member_id == id)
+            })
+        })
+        .cloned()
 }

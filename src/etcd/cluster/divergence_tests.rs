@@ -18,22 +18,53 @@ fn stopped_member() -> View {
     let mut view = sample::view(EPOCH);
     let own_id = view.disk.record.as_ref().unwrap().member_id;
     let voters = [(name("a"), own_id), (name("b"), Id(2)), (name("c"), Id(3))].into();
-    view.disk.database = Some(Database { revision: 10, voters, voter_count: 3, ..Database::default() });
+    view.disk.database = Some(Database {
+        revision: 10,
+        voters,
+        voter_count: 3,
+        ..Database::default()
+    });
     view
 }
 
 fn serve(view: &mut View, voters: &[&str], revision: i64) {
     let known = &view.disk.database.as_ref().unwrap().voters;
-    let voter = |voter: &&str| (name(voter), Member { id: known[&name(voter)], learner: false, started: true });
+    let voter = |voter: &&str| {
+        (
+            name(voter),
+            Member {
+                id: known[&name(voter)],
+                learner: false,
+                started: true,
+            },
+        )
+    };
     let members = voters.iter().map(voter).collect();
     let cluster_id = view.disk.record.as_ref().unwrap().cluster_id;
-    let quorum = Quorum { cluster_id, leader: Id(2), term: 2, revision, members, strangers: Vec::new() };
-    view.sides.sides = vec![Side { quorum: quorum.clone(), places: [].into(), includes_us: false }];
+    let quorum = Quorum {
+        cluster_id,
+        leader: Id(2),
+        term: 2,
+        revision,
+        members,
+        strangers: Vec::new(),
+    };
+    view.sides.sides = vec![Side {
+        quorum: quorum.clone(),
+        places: [].into(),
+        includes_us: false,
+    }];
     view.quorum = Some(quorum);
 }
 
 fn store_provenance(view: &mut View, step: Option<Step>) {
-    let Some(Step::Store { provenance: Some(provenance), .. }) = step else { panic!("no provenance in {step:?}") };
+    let Some(Step::Store {
+        provenance: Some(provenance),
+        ..
+    }) = step
+    else {
+        panic!("no provenance in {step:?}")
+    };
     view.disk.provenance = Some(*provenance);
 }
 
@@ -63,7 +94,12 @@ fn a_learner_that_the_only_voter_evicted_is_no_split_but_a_voter_that_it_dropped
     serve(&mut view, &["b"], 11);
     assert!(has_diverged(&view));
 
-    view.disk.database.as_mut().unwrap().voters.remove(&name("a"));
+    view.disk
+        .database
+        .as_mut()
+        .unwrap()
+        .voters
+        .remove(&name("a"));
     assert!(!has_diverged(&view));
 }
 
@@ -72,10 +108,25 @@ fn a_cluster_that_outlived_one_restore_yields_only_to_another() {
     let mut view = stopped_member();
     let record = view.disk.record.clone().unwrap();
     let restore = |view: &mut View, epoch| {
-        let Fence { token, cluster_id, .. } = fence(epoch);
+        let Fence {
+            token, cluster_id, ..
+        } = fence(epoch);
         let supersedes = [record.cluster_id].into();
-        let holds = Holding::Member { token, epoch, cluster_id, member_id: Id(2), supersedes };
-        view.reports.insert(name("b"), Ok(Report { member: name("b"), holds, ..view.own.clone() }));
+        let holds = Holding::Member {
+            token,
+            epoch,
+            cluster_id,
+            member_id: Id(2),
+            supersedes,
+        };
+        view.reports.insert(
+            name("b"),
+            Ok(Report {
+                member: name("b"),
+                holds,
+                ..view.own.clone()
+            }),
+        );
     };
     restore(&mut view, 2);
     assert!(succession::retire(&view, &record).is_some());

@@ -16,8 +16,13 @@ pub enum Exit {
 }
 
 /// These blame the machine, whatever else the line says.
-const NOT_THE_DATA: [&str; 5] =
-    ["input/output error", "no space left", "permission denied", "read-only file system", "cannot allocate memory"];
+const NOT_THE_DATA: [&str; 5] = [
+    "input/output error",
+    "no space left",
+    "permission denied",
+    "read-only file system",
+    "cannot allocate memory",
+];
 
 const MARKS: [(Exit, &[&str]); 5] = [
     (Exit::Conflict, &["conflict with committed entry"]),
@@ -62,7 +67,10 @@ impl Exit {
         if NOT_THE_DATA.iter().any(|mark| words.contains(mark)) {
             return Some(Self::Machine);
         }
-        MARKS.iter().find(|(_, marks)| marks.iter().any(|mark| words.contains(mark))).map(|(exit, _)| *exit)
+        MARKS
+            .iter()
+            .find(|(_, marks)| marks.iter().any(|mark| words.contains(mark)))
+            .map(|(exit, _)| *exit)
     }
 }
 
@@ -74,11 +82,23 @@ mod tests {
     fn only_words_that_blame_the_data_count() {
         for (words, exit) in [
             ("discovery failed: walpb: crc mismatch", Some(Exit::BadLog)),
-            ("failed to open database: invalid database", Some(Exit::BadDatabase)),
-            ("tocommit(9) is out of range [lastIndex(3)]", Some(Exit::RolledBack)),
-            ("failed to read WAL, cannot be repaired: read 0.wal: input/output error", Some(Exit::Machine)),
+            (
+                "failed to open database: invalid database",
+                Some(Exit::BadDatabase),
+            ),
+            (
+                "tocommit(9) is out of range [lastIndex(3)]",
+                Some(Exit::RolledBack),
+            ),
+            (
+                "failed to read WAL, cannot be repaired: read 0.wal: input/output error",
+                Some(Exit::Machine),
+            ),
             ("failed to open WAL: permission denied", Some(Exit::Machine)),
-            ("discovery failed: listen tcp 0.0.0.0:2380: bind: address already in use", None),
+            (
+                "discovery failed: listen tcp 0.0.0.0:2380: bind: address already in use",
+                None,
+            ),
         ] {
             assert_eq!(Exit::of(words), exit, "{words}");
         }

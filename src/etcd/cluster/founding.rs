@@ -6,7 +6,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{Decision, Etcd, Guard, Holding, Standing, Step, View, admission, health::without_quorum, holds_last_copy};
+use super::{
+    Decision, Etcd, Guard, Holding, Standing, Step, View, admission, health::without_quorum,
+    holds_last_copy,
+};
 use crate::{
     etcd::record::{FIRST_EPOCH, FORMAT_VERSION, Phase, Record},
     model::{MemberName, Observed, join},
@@ -14,25 +17,46 @@ use crate::{
 
 /// Starts a stored proposal, once every founder is known to have stored it too.
 pub fn start(view: &View) -> Option<Decision> {
-    let record =
-        view.disk.record.as_ref().filter(|record| record.phase == Phase::Proposed && view.disk.fence.is_none())?;
-    if view.quorum.as_ref().is_some_and(|quorum| !quorum.contains(record.member_id)) {
+    let record = view
+        .disk
+        .record
+        .as_ref()
+        .filter(|record| record.phase == Phase::Proposed && view.disk.fence.is_none())?;
+    if view
+        .quorum
+        .as_ref()
+        .is_some_and(|quorum| !quorum.contains(record.member_id))
+    {
         return None;
     }
-    let has_started =
-        |member| matches!(view.holding(member), Some(Holding::Member { token, .. }) if *token == record.token);
+    let has_started = |member| matches!(view.holding(member), Some(Holding::Member { token, .. }) if *token == record.token);
     let is_ready = |member| {
-        let Some(report) = view.report(member) else { return Guard::SilenceIsNotBlank.holds(false) };
-        let stored = matches!(&report.holds, Holding::Proposal { token, .. } if *token == record.token);
+        let Some(report) = view.report(member) else {
+            return Guard::SilenceIsNotBlank.holds(false);
+        };
+        let stored =
+            matches!(&report.holds, Holding::Proposal { token, .. } if *token == record.token);
         stored && (record.initial_members.len() == 1 || report.named)
     };
     let founders = &record.initial_members;
-    (view.quorum.is_some() || founders.iter().any(has_started) || founders.iter().all(is_ready)).then(|| {
-        let summary = format!("start cluster {} with {}", record.cluster_id, join(founders, ", "));
-        Step::start(Record { phase: Phase::Founder, ..record.clone() }, summary, "every founder has stored its token")
+    (view.quorum.is_some() || founders.iter().any(has_started) || founders.iter().all(is_ready))
+        .then(|| {
+            let summary = format!(
+                "start cluster {} with {}",
+                record.cluster_id,
+                join(founders, ", ")
+            );
+            Step::start(
+                Record {
+                    phase: Phase::Founder,
+                    ..record.clone()
+                },
+                summary,
+                "every founder has stored its token",
+            )
             .with_provenance(admission::provenance(view))
             .into()
-    })
+        })
 }
 
 /// For a member that has not started, and sees no quorum.
@@ -41,20 +65,35 @@ pub fn found(view: &View) -> Decision {
         return Standing::RunningWithoutData.into();
     }
     if let Some(usurper) = admission::usurper(view) {
-        return Standing::Displaced { member: view.me().clone(), address: usurper.address }.into();
+        return Standing::Displaced {
+            member: view.me().clone(),
+            address: usurper.address,
+        }
+        .into();
     }
     let rival_has_data = view.rivals.iter().any(|rival| rival.member_id().is_some());
-    if rival_has_data || view.all_reports().any(|report| matches!(report.holds, Holding::Member { .. })) {
+    if rival_has_data
+        || view
+            .all_reports()
+            .any(|report| matches!(report.holds, Holding::Member { .. }))
+    {
         return without_quorum(view).into();
     }
-    if view.own.holds == Holding::Blank && matches!(view.etcds.get(view.me()), Some(Etcd::Answers(_) | Etcd::Mute(_))) {
+    if view.own.holds == Holding::Blank
+        && matches!(
+            view.etcds.get(view.me()),
+            Some(Etcd::Answers(_) | Etcd::Mute(_))
+        )
+    {
         return Standing::Occupied.into();
     }
     // An operator's proposal outranks the agents' own, and the first member's outranks the others'.
     let proposals = view.all_reports().filter_map(|report| match &report.holds {
-        Holding::Proposal { token, epoch, founders } if founders.contains(view.me()) => {
-            Some((*epoch, &report.member, token, founders))
-        }
+        Holding::Proposal {
+            token,
+            epoch,
+            founders,
+        } if founders.contains(view.me()) => Some((*epoch, &report.member, token, founders)),
         _ => None,
     });
     let proposal = proposals.min_by_key(|(epoch, member, ..)| (std::cmp::Reverse(*epoch), *member));
@@ -65,37 +104,80 @@ pub fn found(view: &View) -> Decision {
     if let Some(objection) = objection(view, epoch, founders) {
         return objection.into();
     }
-    let holds_it = matches!(&view.own.holds, Holding::Proposal { token: ours, .. } if ours == token);
+    let holds_it =
+        matches!(&view.own.holds, Holding::Proposal { token: ours, .. } if ours == token);
     // A proposal fixes the members' names, so it waits until they are known to work.
     let unnamed: Vec<_> = founders
         .iter()
-        .filter(|member| founders.len() > 1 && view.report(member).is_some_and(|report| !report.named))
+        .filter(|member| {
+            founders.len() > 1 && view.report(member).is_some_and(|report| !report.named)
+        })
         .collect();
-    if holds_it || !unnamed.is_empty() || (proposal.is_none() && founders.first() != Some(view.me())) {
-        let names: String = unnamed.iter().map(|member| format!("; {member}'s name is not published yet")).collect();
-        return Standing::ToFound { members: view.describe(founders) + &names, silent: Vec::new() }.into();
+    if holds_it
+        || !unnamed.is_empty()
+        || (proposal.is_none() && founders.first() != Some(view.me()))
+    {
+        let names: String = unnamed
+            .iter()
+            .map(|member| format!("; {member}'s name is not published yet"))
+            .collect();
+        return Standing::ToFound {
+            members: view.describe(founders) + &names,
+            silent: Vec::new(),
+        }
+        .into();
     }
     let record = proposal_record(view, token, epoch, founders.clone());
-    let reason = format!("{}, and nothing shows an earlier cluster", view.describe(founders));
+    let reason = format!(
+        "{}, and nothing shows an earlier cluster",
+        view.describe(founders)
+    );
     if founders.len() == 1 {
-        return Step::start(Record { phase: Phase::Founder, ..record }, "found a new cluster", reason)
-            .with_provenance(admission::provenance(view))
-            .into();
+        return Step::start(
+            Record {
+                phase: Phase::Founder,
+                ..record
+            },
+            "found a new cluster",
+            reason,
+        )
+        .with_provenance(admission::provenance(view))
+        .into();
     }
-    Step::store(record, format!("agree to found a new cluster with {}", join(founders, ", ")), reason).into()
+    Step::store(
+        record,
+        format!("agree to found a new cluster with {}", join(founders, ", ")),
+        reason,
+    )
+    .into()
 }
 
 /// Why these founders may not found a cluster of this epoch.
 fn objection(view: &View, epoch: u32, founders: &BTreeSet<MemberName>) -> Option<Standing> {
     let overridden = epoch > FIRST_EPOCH;
-    let silent: Vec<_> = view.own.members.iter().filter(|member| view.report(member).is_none()).cloned().collect();
+    let silent: Vec<_> = view
+        .own
+        .members
+        .iter()
+        .filter(|member| view.report(member).is_none())
+        .cloned()
+        .collect();
 
     let former = view.all_reports().find(|report| match report.holds {
-        Holding::Former { epoch: theirs, has_data, .. } => has_data || theirs >= epoch,
+        Holding::Former {
+            epoch: theirs,
+            has_data,
+            ..
+        } => has_data || theirs >= epoch,
         _ => report.holds == Holding::Other,
     });
     let former = former.map(|report| format!("{} {}", report.member, report.holds));
-    if let Some(sign) = former.or(view.earlier_cluster.present().filter(|_| !overridden).cloned()) {
+    if let Some(sign) = former.or(view
+        .earlier_cluster
+        .present()
+        .filter(|_| !overridden)
+        .cloned())
+    {
         return Some(Standing::EarlierCluster { sign, silent });
     }
     if let Observed::Unknown(why) = &view.earlier_cluster
@@ -123,12 +205,20 @@ fn objection(view: &View, epoch: u32, founders: &BTreeSet<MemberName>) -> Option
     // A member whose etcd may be running is not blank, whatever its agent says.
     let is_blank = |member| view.report(member).is_some() && view.is_stopped(member);
     if !Guard::SilenceIsNotBlank.holds(founders.iter().all(is_blank)) {
-        return Some(Standing::ToFound { members: view.describe(&view.own.members), silent });
+        return Some(Standing::ToFound {
+            members: view.describe(&view.own.members),
+            silent,
+        });
     }
     None
 }
 
-pub fn proposal_record(view: &View, token: &str, epoch: u32, founders: BTreeSet<MemberName>) -> Record {
+pub fn proposal_record(
+    view: &View,
+    token: &str,
+    epoch: u32,
+    founders: BTreeSet<MemberName>,
+) -> Record {
     let addressing = view.own.addressing.clone();
     Record {
         format_version: FORMAT_VERSION,
@@ -153,7 +243,10 @@ pub fn proposal_record(view: &View, token: &str, epoch: u32, founders: BTreeSet<
 /// `kubeboot etcd found`: the proposal to store, or why not even the operator's word is enough.
 pub fn found_by_override(view: &View, gone: &[MemberName]) -> Result<Step, String> {
     if let Some(quorum) = &view.quorum {
-        return Err(format!("cluster {} is running and has a quorum", quorum.cluster_id));
+        return Err(format!(
+            "cluster {} is running and has a quorum",
+            quorum.cluster_id
+        ));
     }
     for (member, etcd) in &view.etcds {
         let has_data = matches!(
@@ -164,9 +257,19 @@ pub fn found_by_override(view: &View, gone: &[MemberName]) -> Result<Step, Strin
             return Err(format!("data exists: {}", view.describe([member])));
         }
     }
-    let founders: BTreeSet<_> = view.own.members.iter().filter(|member| !gone.contains(member)).cloned().collect();
+    let founders: BTreeSet<_> = view
+        .own
+        .members
+        .iter()
+        .filter(|member| !gone.contains(member))
+        .cloned()
+        .collect();
     view.check_gone(gone)?;
     let epoch = view.highest_epoch().saturating_add(1);
     let summary = format!("found a new, empty cluster with {}", join(&founders, ", "));
-    Ok(Step::store(proposal_record(view, &view.spare_token, epoch, founders), summary, "the operator says so"))
+    Ok(Step::store(
+        proposal_record(view, &view.spare_token, epoch, founders),
+        summary,
+        "the operator says so",
+    ))
 }

@@ -9,18 +9,26 @@ use crate::{
 };
 
 pub fn of_member(view: &View, quorum: Option<&Quorum>) -> Standing {
-    if let Some(status) = view.status(view.me()).filter(|status| !status.alarms.is_empty()) {
+    if let Some(status) = view
+        .status(view.me())
+        .filter(|status| !status.alarms.is_empty())
+    {
         return Standing::Alarm(join(&status.alarms, ", "));
     }
     let (quorum, status) = match (quorum, view.etcds.get(view.me())) {
         (Some(quorum), Some(Etcd::Answers(status))) => (quorum, status),
-        (_, Some(Etcd::Mute(why) | Etcd::Unreachable(why))) if quorum.is_some() || view.etcds.len() == 1 => {
+        (_, Some(Etcd::Mute(why) | Etcd::Unreachable(why)))
+            if quorum.is_some() || view.etcds.len() == 1 =>
+        {
             return Standing::Mute(why.clone());
         }
         _ => return without_quorum(view),
     };
     let voters = quorum.voters();
-    let ailing: Vec<_> = voters.iter().filter(|voter| !view.is_healthy(voter)).collect();
+    let ailing: Vec<_> = voters
+        .iter()
+        .filter(|voter| !view.is_healthy(voter))
+        .collect();
     if !ailing.is_empty() {
         return Standing::ForMembers(format!("every voter to serve: {}", view.describe(ailing)));
     }
@@ -32,20 +40,36 @@ pub fn of_member(view: &View, quorum: Option<&Quorum>) -> Standing {
         return Standing::Starting;
     }
     let (member, version) = (view.me().clone(), status.version.clone());
-    Standing::Serving { member, cluster_id: quorum.cluster_id, version, voters: join(voters, ", ") }
+    Standing::Serving {
+        member,
+        cluster_id: quorum.cluster_id,
+        version,
+        voters: join(voters, ", "),
+    }
 }
 
 /// The quorum is lost for good only if no member's own list of voters can still make one.
 pub fn without_quorum(view: &View) -> Standing {
     let can_make_one = |voters: &BTreeSet<MemberName>| {
         // A fenced member has lost nothing. It waits for the restored cluster.
-        let is_lost =
-            |voter| view.report(voter).is_some_and(|report| report.holds.is_vacant() && report.fence.is_none());
-        is_majority(voters.iter().filter(|voter| !is_lost(voter)).count(), voters.len())
+        let is_lost = |voter| {
+            view.report(voter)
+                .is_some_and(|report| report.holds.is_vacant() && report.fence.is_none())
+        };
+        is_majority(
+            voters.iter().filter(|voter| !is_lost(voter)).count(),
+            voters.len(),
+        )
     };
-    let started = view.disk.record.as_ref().filter(|record| record.phase != Phase::Proposed);
+    let started = view
+        .disk
+        .record
+        .as_ref()
+        .filter(|record| record.phase != Phase::Proposed);
     let agreed = started.map_or(&view.own.members, |record| &record.agreed_members);
-    let holders = view.all_reports().filter(|report| matches!(report.holds, Holding::Member { .. }));
+    let holders = view
+        .all_reports()
+        .filter(|report| matches!(report.holds, Holding::Member { .. }));
     let mut lists = holders.filter_map(|report| report.voters.as_ref());
     let described = view.describe(view.etcds.keys());
     if can_make_one(agreed) || lists.any(can_make_one) {

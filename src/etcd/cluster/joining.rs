@@ -1,8 +1,8 @@
 //! The joiner's side of a membership change, and following the cluster's decisions about us.
 
 use super::{
-    Decision, Holding, Quorum, Standing, Step, View, admission, divergence, holds_last_copy, membership, upgrade,
-    version,
+    Decision, Holding, Quorum, Standing, Step, View, admission, divergence, holds_last_copy,
+    membership, upgrade, version,
 };
 use crate::{
     etcd::record::{FORMAT_VERSION, Phase, Pod, Record},
@@ -15,15 +15,21 @@ pub fn join(view: &View, quorum: &Quorum) -> Decision {
         return Standing::RunningWithoutData.into();
     }
     if let Some(usurper) = admission::usurper(view) {
-        return Standing::Displaced { member: view.me().clone(), address: usurper.address }.into();
+        return Standing::Displaced {
+            member: view.me().clone(),
+            address: usurper.address,
+        }
+        .into();
     }
     if view.is_connected(view.me()) == Some(true) && view.is_stopped(view.me()) {
         return Standing::StillConnected(view.me().clone()).into();
     }
     let old_id = view.disk.record.as_ref().map(|record| record.member_id);
     // An ID that has been used belongs to a log that we do not have.
-    let place =
-        quorum.members.get(view.me()).filter(|place| place.learner && !place.started && Some(place.id) != old_id);
+    let place = quorum
+        .members
+        .get(view.me())
+        .filter(|place| place.learner && !place.started && Some(place.id) != old_id);
     let Some(place) = place.filter(|_| view.is_stopped(view.me()) && !view.pod_is_linked) else {
         return match membership::differing_specs(view, quorum) {
             Some(specs) if !quorum.members.contains_key(view.me()) => Standing::ToAgree(specs),
@@ -32,20 +38,28 @@ pub fn join(view: &View, quorum: &Quorum) -> Decision {
         .into();
     };
     let least_epoch = view.disk.fence.as_ref().map_or(0, |fence| fence.epoch);
-    let origin = view.all_reports().find_map(|report| match report.holds.clone() {
-        Holding::Member { token, epoch, cluster_id, supersedes, .. }
-            if cluster_id == quorum.cluster_id && epoch >= least_epoch =>
-        {
-            Some((token, epoch, supersedes, &report.generations))
-        }
-        _ => None,
-    });
+    let origin = view
+        .all_reports()
+        .find_map(|report| match report.holds.clone() {
+            Holding::Member {
+                token,
+                epoch,
+                cluster_id,
+                supersedes,
+                ..
+            } if cluster_id == quorum.cluster_id && epoch >= least_epoch => {
+                Some((token, epoch, supersedes, &report.generations))
+            }
+            _ => None,
+        });
     let Some((token, epoch, supersedes, generations)) = origin else {
         return Standing::ToJoin(quorum.cluster_id).into();
     };
     let mut provenance = admission::provenance(view);
     provenance.generations.clear();
-    generations.iter().for_each(|token| provenance.add_generation(token));
+    generations
+        .iter()
+        .for_each(|token| provenance.add_generation(token));
     let record = Record {
         format_version: FORMAT_VERSION,
         member: view.me().clone(),
@@ -75,20 +89,38 @@ pub fn join(view: &View, quorum: &Quorum) -> Decision {
 
 /// The image of the member that runs the oldest version.
 pub fn cluster_image(view: &View) -> Option<&Image> {
-    let members = view.reports.values().flatten().filter(|report| matches!(report.holds, Holding::Member { .. }));
-    members.filter_map(|report| report.image.as_ref()).min_by_key(|image| version::of_image(image))
+    let members = view
+        .reports
+        .values()
+        .flatten()
+        .filter(|report| matches!(report.holds, Holding::Member { .. }));
+    members
+        .filter_map(|report| report.image.as_ref())
+        .min_by_key(|image| version::of_image(image))
 }
 
 /// A joiner runs what the settings ask for only if the cluster can take it.
 fn first_pod(view: &View) -> Pod {
-    let Some(image) = cluster_image(view) else { return view.wish.pod.clone() };
+    let Some(image) = cluster_image(view) else {
+        return view.wish.pod.clone();
+    };
     let wanted = view.wish.pod_replacing(image);
-    if upgrade::check(view, image, &wanted.image).is_ok() { wanted } else { Pod { image: image.clone(), ..wanted } }
+    if upgrade::check(view, image, &wanted.image).is_ok() {
+        wanted
+    } else {
+        Pod {
+            image: image.clone(),
+            ..wanted
+        }
+    }
 }
 
 /// Gives up an identity that the cluster has no more use for, unless our data may hold writes that it lacks.
 pub fn leave(view: &View, record: &Record) -> Option<Step> {
-    let quorum = view.quorum.as_ref().filter(|quorum| quorum.cluster_id == record.cluster_id)?;
+    let quorum = view
+        .quorum
+        .as_ref()
+        .filter(|quorum| quorum.cluster_id == record.cluster_id)?;
     if super::freeze(view).is_some() {
         return None;
     }
@@ -99,7 +131,11 @@ pub fn leave(view: &View, record: &Record) -> Option<Step> {
     } else {
         return None;
     };
-    Some(Step::store(record.retired(), "stop this member, and keep its data", reason))
+    Some(Step::store(
+        record.retired(),
+        "stop this member, and keep its data",
+        reason,
+    ))
 }
 
 /// For a member that sees a quorum of its own cluster.
@@ -108,12 +144,23 @@ pub fn follow(view: &View, record: &Record, quorum: &Quorum) -> Option<Step> {
     if record.phase == Phase::Joiner && !record.has_log && record.initial_members != members {
         let reason = "etcd joins only if it is given exactly the current members";
         return Some(Step::store(
-            Record { initial_members: members, ..record.clone() },
+            Record {
+                initial_members: members,
+                ..record.clone()
+            },
             "record the current members",
             reason,
         ));
     }
-    let agreed = Record { agreed_members: view.own.members.clone(), ..record.clone() };
-    (quorum.voters() == view.own.members && agreed != *record)
-        .then(|| Step::store(agreed, "record the new member list", "the resize is complete"))
+    let agreed = Record {
+        agreed_members: view.own.members.clone(),
+        ..record.clone()
+    };
+    (quorum.voters() == view.own.members && agreed != *record).then(|| {
+        Step::store(
+            agreed,
+            "record the new member list",
+            "the resize is complete",
+        )
+    })
 }

@@ -64,17 +64,22 @@ impl Disk {
         let record = self.record.as_ref().filter(|record| record.has_log)?;
         match &self.database {
             // Data that was restored by hand may know this member by another URL.
-            Some(database) if database.voter_count > 0 => {
-                (database.voters.contains_key(me) || database.voters.is_empty()).then_some(database.voter_count)
-            }
+            Some(database) if database.voter_count > 0 => (database.voters.contains_key(me)
+                || database.voters.is_empty())
+            .then_some(database.voter_count),
             _ => Some(record.agreed_members.len()),
         }
     }
 
     /// Whether this member is known to have been a voter, and not only a learner.
     pub fn has_voted(&self, me: &MemberName) -> bool {
-        let Some(record) = &self.record else { return false };
-        let is_stored = self.database.as_ref().is_some_and(|database| database.voters.contains_key(me));
+        let Some(record) = &self.record else {
+            return false;
+        };
+        let is_stored = self
+            .database
+            .as_ref()
+            .is_some_and(|database| database.voters.contains_key(me));
         record.phase != Phase::Joiner || is_stored
     }
 
@@ -82,7 +87,9 @@ impl Disk {
     pub fn known_voters(&self) -> Option<BTreeSet<MemberName>> {
         let record = self.record.as_ref()?;
         let is_empty = match &self.database {
-            Some(database) if database.voter_count > 0 => return Some(database.voters.keys().cloned().collect()),
+            Some(database) if database.voter_count > 0 => {
+                return Some(database.voters.keys().cloned().collect());
+            }
             Some(database) => database.revision <= 1,
             None => !record.has_log && !self.has_data,
         };
@@ -90,7 +97,9 @@ impl Disk {
     }
 
     pub fn should_run(&self) -> bool {
-        self.record.as_ref().is_some_and(Record::has_started) && !self.lost_its_log() && self.fence.is_none()
+        self.record.as_ref().is_some_and(Record::has_started)
+            && !self.lost_its_log()
+            && self.fence.is_none()
     }
 }
 
@@ -110,6 +119,14 @@ pub struct Wish {
 impl Wish {
     /// Only a setting changes the image that is in use; a new default never does.
     pub fn pod_replacing(&self, image: &Image) -> Pod {
-        Pod { image: if self.image_is_set { &self.pod.image } else { image }.clone(), ..self.pod.clone() }
+        Pod {
+            image: if self.image_is_set {
+                &self.pod.image
+            } else {
+                image
+            }
+            .clone(),
+            ..self.pod.clone()
+        }
     }
 }

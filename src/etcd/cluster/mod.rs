@@ -134,7 +134,9 @@ pub fn freeze(view: &View) -> Option<Standing> {
         return None;
     }
     let split = split::seen(view).or_else(|| split::reported(view));
-    split.map(Standing::Split).or(view.sides.is_split().then_some(Standing::Unsettled))
+    split
+        .map(Standing::Split)
+        .or(view.sides.is_split().then_some(Standing::Unsettled))
 }
 
 /// What this agent tells its peers, beyond what its disk holds.
@@ -144,7 +146,10 @@ pub fn diagnose(view: &View, timers: &Timers) -> Diagnosis {
         standby: held,
         held,
         damage: damage::own(view).filter(|_| view.disk.should_run()),
-        mismatch: view.comparison.as_ref().is_some_and(Comparison::has_mismatch),
+        mismatch: view
+            .comparison
+            .as_ref()
+            .is_some_and(Comparison::has_mismatch),
         split: split::seen(view),
     }
 }
@@ -170,13 +175,20 @@ pub fn is_displaced(view: &View) -> bool {
 /// Whether storing `next` rests on our etcd being stopped. kubelet may have started it since, so the executor looks again.
 pub fn relies_on_stop(view: &View, next: &Record) -> bool {
     view.is_stopped(view.me())
-        && view.disk.record.as_ref().is_none_or(|record| record.pod != next.pod || record.phase != next.phase)
+        && view
+            .disk
+            .record
+            .as_ref()
+            .is_none_or(|record| record.pod != next.pod || record.phase != next.phase)
 }
 
 /// Whether the pod may go on running although its record says that it should not.
 pub fn holds_last_copy(view: &View) -> bool {
     let is_wiped = view.disk.lost_its_log() || (view.disk.record.is_none() && view.pod_is_linked);
-    is_wiped && view.disk.fence.is_none() && !view.is_stopped(view.me()) && !view.can_do_without(view.me())
+    is_wiped
+        && view.disk.fence.is_none()
+        && !view.is_stopped(view.me())
+        && !view.can_do_without(view.me())
 }
 
 /// Brings the record up to what has happened.
@@ -184,20 +196,35 @@ fn keep_record(view: &View, record: &Record) -> Option<Step> {
     if view.disk.has_log && !record.has_log {
         let reason = "from now on it must never start as a new member";
         return Some(Step::store(
-            Record { has_log: true, ..record.clone() },
+            Record {
+                has_log: true,
+                ..record.clone()
+            },
             "record that etcd has written its log",
             reason,
         ));
     }
     // They differ after an operator has restored the data directory by hand.
     let status = view.status(view.me()).filter(|_| view.pod_is_current)?;
-    let actual = Record { cluster_id: status.cluster_id, member_id: status.member_id, ..record.clone() };
-    (actual != *record)
-        .then(|| Step::store(actual, "record the IDs that etcd reports", "they differ from the record's"))
+    let actual = Record {
+        cluster_id: status.cluster_id,
+        member_id: status.member_id,
+        ..record.clone()
+    };
+    (actual != *record).then(|| {
+        Step::store(
+            actual,
+            "record the IDs that etcd reports",
+            "they differ from the record's",
+        )
+    })
 }
 
 fn as_member(view: &View, record: &Record, timers: &Timers) -> Decision {
-    let quorum = view.quorum.as_ref().filter(|quorum| quorum.cluster_id == record.cluster_id);
+    let quorum = view
+        .quorum
+        .as_ref()
+        .filter(|quorum| quorum.cluster_id == record.cluster_id);
     if let Some(decision) = damage::heal(view, record, quorum) {
         return decision;
     }
@@ -209,7 +236,11 @@ fn as_member(view: &View, record: &Record, timers: &Timers) -> Decision {
     }
     let restart = restart::decide(view, record, timers);
     let membership = quorum.and_then(|quorum| membership::decide(view, record, quorum, timers));
-    if let Some(step) = [&restart, &membership].into_iter().flatten().find_map(Decision::step) {
+    if let Some(step) = [&restart, &membership]
+        .into_iter()
+        .flatten()
+        .find_map(Decision::step)
+    {
         return step.clone().into();
     }
     let awaits_turn = matches!(restart, Some(Decision::Stand(Standing::ToRestart(_))));
@@ -217,7 +248,11 @@ fn as_member(view: &View, record: &Record, timers: &Timers) -> Decision {
         return restart;
     }
     if view.is_stopped(view.me()) {
-        return view.last_words.clone().map_or(Standing::Starting, Standing::Crashed).into();
+        return view
+            .last_words
+            .clone()
+            .map_or(Standing::Starting, Standing::Crashed)
+            .into();
     }
     if let Some(damage) = damage::elsewhere(view) {
         return damage.into();

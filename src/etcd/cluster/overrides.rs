@@ -1,18 +1,25 @@
 //! Whether an operator's `rejoin`, `start` or restore may go ahead.
 
-use super::{Exit, Holding, Quorum, Standing, Timers, View, admission, divergence, is_displaced, is_majority};
+use super::{
+    Exit, Holding, Quorum, Standing, Timers, View, admission, divergence, is_displaced, is_majority,
+};
 use crate::etcd::record::Id;
 
 /// The cluster that this member would join once its data is aside, or why that would lose too much.
 pub fn check_rejoin(view: &View) -> Result<Id, String> {
     if let Some(fence) = &view.disk.fence {
-        return Err(format!("{}, which was begun on {}, has not finished", fence.purpose, fence.founder));
+        return Err(format!(
+            "{}, which was begun on {}, has not finished",
+            fence.purpose, fence.founder
+        ));
     }
     if let Some(other) = view.sides.sides.iter().find(|side| !side.includes_us) {
         return Ok(other.quorum.cluster_id);
     }
     match &view.quorum {
-        Some(quorum) if quorum.can_stop(view, view.me()) || others_would_start(view, quorum) => Ok(quorum.cluster_id),
+        Some(quorum) if quorum.can_stop(view, view.me()) || others_would_start(view, quorum) => {
+            Ok(quorum.cluster_id)
+        }
         _ => Err(format!(
             "no other members are seen to have a quorum without this one, so its data may be needed: {}",
             view.describe(view.etcds.keys())
@@ -23,20 +30,32 @@ pub fn check_rejoin(view: &View) -> Result<Id, String> {
 /// etcd's check at start keeps a sound member down for as long as a damaged one answers it.
 fn others_would_start(view: &View, quorum: &Quorum) -> bool {
     let is_sound = |voter: &&_| {
-        let Some(report) = view.report(voter) else { return false };
+        let Some(report) = view.report(voter) else {
+            return false;
+        };
         let exit = report.diagnosis.damage.as_deref().and_then(Exit::of);
-        let is_kept_down = matches!(report.holds, Holding::Member { .. }) && exit == Some(Exit::Inconsistent);
+        let is_kept_down =
+            matches!(report.holds, Holding::Member { .. }) && exit == Some(Exit::Inconsistent);
         view.is_healthy(voter) || is_kept_down
     };
-    let others = quorum.voters().iter().filter(|voter| *voter != view.me()).filter(is_sound).count();
+    let others = quorum
+        .voters()
+        .iter()
+        .filter(|voter| *voter != view.me())
+        .filter(is_sound)
+        .count();
     is_majority(others, quorum.size())
 }
 
 /// What this member waits for, if the operator's word can stand in for it.
 pub fn check_start(view: &View) -> Result<String, String> {
     match admission::objection(view, &Timers::default()) {
-        Some(wait @ (Standing::ToAsk { .. } | Standing::NewerDataFirst(_))) => Ok(format!("it was waiting {wait}")),
-        Some(split @ Standing::Split(_)) if view.quorum.is_none() && divergence::is_remembered(view) => {
+        Some(wait @ (Standing::ToAsk { .. } | Standing::NewerDataFirst(_))) => {
+            Ok(format!("it was waiting {wait}"))
+        }
+        Some(split @ Standing::Split(_))
+            if view.quorum.is_none() && divergence::is_remembered(view) =>
+        {
             Ok(format!("no other side serves; before, {split}"))
         }
         Some(other) => Err(other.to_string()),
@@ -51,7 +70,11 @@ pub fn check_not_displaced(view: &View) -> Result<(), String> {
         (Some(_), Some(record), Some(quorum)) => quorum.contains(record.member_id),
         _ => false,
     };
-    let is_copy = if is_ours_leaving { admission::usurper(view).is_some() } else { is_displaced(view) };
+    let is_copy = if is_ours_leaving {
+        admission::usurper(view).is_some()
+    } else {
+        is_displaced(view)
+    };
     if is_copy {
         return Err("another machine runs this node's member: see kubeboot status".to_owned());
     }

@@ -50,13 +50,26 @@ pub fn is_smaller_quorum(voters: usize, listed: usize) -> bool {
 impl Quorum {
     /// The voters that kubeboot manages.
     pub fn voters(&self) -> BTreeSet<MemberName> {
-        self.members.iter().filter(|(_, member)| !member.learner).map(|(name, _)| name.clone()).collect()
+        self.members
+            .iter()
+            .filter(|(_, member)| !member.learner)
+            .map(|(name, _)| name.clone())
+            .collect()
     }
 
     /// How many voters there are, strangers included.
     pub fn size(&self) -> usize {
-        let strangers = self.strangers.iter().filter(|stranger| !stranger.learner).count();
-        self.voters().len() + if Guard::CountStrangers.applies() { strangers } else { 0 }
+        let strangers = self
+            .strangers
+            .iter()
+            .filter(|stranger| !stranger.learner)
+            .count();
+        self.voters().len()
+            + if Guard::CountStrangers.applies() {
+                strangers
+            } else {
+                0
+            }
     }
 
     /// How many voters must serve.
@@ -69,7 +82,10 @@ impl Quorum {
     }
 
     pub fn name_of(&self, id: Id) -> Option<&MemberName> {
-        self.members.iter().find(|(_, member)| member.id == id).map(|(name, _)| name)
+        self.members
+            .iter()
+            .find(|(_, member)| member.id == id)
+            .map(|(name, _)| name)
     }
 
     pub fn id_of(&self, name: &MemberName) -> Option<Id> {
@@ -81,7 +97,10 @@ impl Quorum {
     }
 
     fn healthy(&self, view: &View) -> usize {
-        self.voters().iter().filter(|voter| view.is_healthy(voter)).count()
+        self.voters()
+            .iter()
+            .filter(|voter| view.is_healthy(voter))
+            .count()
     }
 
     fn healthy_without(&self, view: &View, member: &MemberName) -> usize {
@@ -115,13 +134,18 @@ pub fn margin(view: &View) -> i64 {
 
 /// Whether `stopped` are a majority both of the listed members and of the voters.
 pub fn stops_every_quorum(view: &View, stopped: &BTreeSet<MemberName>) -> bool {
-    let covers = |members: &BTreeSet<MemberName>, size| is_majority(members.intersection(stopped).count(), size);
+    let covers = |members: &BTreeSet<MemberName>, size| {
+        is_majority(members.intersection(stopped).count(), size)
+    };
     // The list may have been edited on a master that is cut off from the others.
     let covers_the_voters = match (&view.quorum, &view.disk.record) {
         (Some(quorum), _) => covers(&quorum.voters(), quorum.size()),
         (None, Some(record)) => {
             let strangers = view.disk.database.as_ref().map_or(0, Database::strangers);
-            covers(&record.agreed_members, record.agreed_members.len() + strangers)
+            covers(
+                &record.agreed_members,
+                record.agreed_members.len() + strangers,
+            )
         }
         (None, None) => true,
     };

@@ -61,7 +61,11 @@ pub struct Diagnosis {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "camelCase", rename_all_fields = "camelCase")]
+#[serde(
+    tag = "kind",
+    rename_all = "camelCase",
+    rename_all_fields = "camelCase"
+)]
 pub enum Holding {
     /// A mounted volume with no record and no data.
     Blank,
@@ -108,7 +112,9 @@ impl RestartState {
             Self::Claimed
         } else if record.rejected_pod.as_ref() == Some(&wanted) {
             Self::Halted
-        } else if wanted != record.pod && version::check_alone(&record.pod.image, &wanted.image).is_ok() {
+        } else if wanted != record.pod
+            && version::check_alone(&record.pod.image, &wanted.image).is_ok()
+        {
             Self::Wanted
         } else {
             Self::Idle
@@ -118,14 +124,39 @@ impl RestartState {
 
 impl Holding {
     pub fn of(disk: &Disk) -> Self {
-        let Some(record) = &disk.record else { return if disk.has_files { Self::Other } else { Self::Blank } };
-        let Record { token, epoch, cluster_id, member_id, supersedes, .. } = record.clone();
+        let Some(record) = &disk.record else {
+            return if disk.has_files {
+                Self::Other
+            } else {
+                Self::Blank
+            };
+        };
+        let Record {
+            token,
+            epoch,
+            cluster_id,
+            member_id,
+            supersedes,
+            ..
+        } = record.clone();
         match record.phase {
-            Phase::Proposed if disk.fence.is_none() => {
-                Self::Proposal { token, epoch, founders: record.initial_members.clone() }
-            }
-            _ if disk.should_run() => Self::Member { token, epoch, cluster_id, member_id, supersedes },
-            _ => Self::Former { epoch, cluster_id, has_data: disk.has_data },
+            Phase::Proposed if disk.fence.is_none() => Self::Proposal {
+                token,
+                epoch,
+                founders: record.initial_members.clone(),
+            },
+            _ if disk.should_run() => Self::Member {
+                token,
+                epoch,
+                cluster_id,
+                member_id,
+                supersedes,
+            },
+            _ => Self::Former {
+                epoch,
+                cluster_id,
+                has_data: disk.has_data,
+            },
         }
     }
 
@@ -144,7 +175,9 @@ impl Holding {
 
     pub fn epoch(&self) -> u32 {
         match self {
-            Self::Proposal { epoch, .. } | Self::Member { epoch, .. } | Self::Former { epoch, .. } => *epoch,
+            Self::Proposal { epoch, .. }
+            | Self::Member { epoch, .. }
+            | Self::Former { epoch, .. } => *epoch,
             Self::Blank | Self::Other => 0,
         }
     }
@@ -156,8 +189,14 @@ impl std::fmt::Display for Holding {
             Self::Blank => write!(f, "is blank"),
             Self::Proposal { .. } => write!(f, "is ready to found"),
             Self::Member { cluster_id, .. } => write!(f, "holds cluster {cluster_id}"),
-            Self::Former { cluster_id, has_data: true, .. } => write!(f, "holds old data of cluster {cluster_id}"),
-            Self::Former { cluster_id, .. } => write!(f, "has lost its data of cluster {cluster_id}"),
+            Self::Former {
+                cluster_id,
+                has_data: true,
+                ..
+            } => write!(f, "holds old data of cluster {cluster_id}"),
+            Self::Former { cluster_id, .. } => {
+                write!(f, "has lost its data of cluster {cluster_id}")
+            }
             Self::Other => write!(f, "holds data that is not recognised"),
         }
     }
@@ -170,12 +209,18 @@ impl Report {
             member: spec.member.clone(),
             members: spec.members.clone(),
             address,
-            addressing: record.map_or(&wish.addressing, |record| &record.addressing).clone(),
+            addressing: record
+                .map_or(&wish.addressing, |record| &record.addressing)
+                .clone(),
             named,
             holds: Holding::of(disk),
             fence: disk.fence.clone(),
             voters: disk.known_voters(),
-            generations: disk.provenance.iter().flat_map(|provenance| provenance.generations.clone()).collect(),
+            generations: disk
+                .provenance
+                .iter()
+                .flat_map(|provenance| provenance.generations.clone())
+                .collect(),
             quota_bytes: record.map(|record| record.pod.quota()),
             diagnosis: Diagnosis::default(),
             image: record.map(|record| record.pod.image.clone()),

@@ -5,7 +5,8 @@
 //! This needs no write to etcd, so it still works when the database is full.
 
 use super::{
-    Decision, Guard, Quorum, RestartState, Standing, Step, Timers, View, joining::cluster_image, upgrade, version,
+    Decision, Guard, Quorum, RestartState, Standing, Step, Timers, View, joining::cluster_image,
+    upgrade, version,
 };
 use crate::{
     etcd::record::{Phase, Pod, Record, Restart},
@@ -15,47 +16,86 @@ use crate::{
 /// `None` if the pod is as it should be, or if a restart is overdue for a cause that the rest of the view must name.
 pub fn decide(view: &View, record: &Record, timers: &Timers) -> Option<Decision> {
     let wanted = view.wish.pod_replacing(&record.pod.image);
-    let with_restart = |restart| Record { restart, ..record.clone() };
-    let is_back = view.pod_is_current && view.status(view.me()).is_some_and(|status| status.serving || status.learner);
+    let with_restart = |restart| Record {
+        restart,
+        ..record.clone()
+    };
+    let is_back = view.pod_is_current
+        && view
+            .status(view.me())
+            .is_some_and(|status| status.serving || status.learner);
     Some(match &record.restart {
-        Some(Restart::Applied { .. } | Restart::GoingBack) if is_back => {
-            Step::store(with_restart(None), "let the next member restart", "this one is healthy again").into()
-        }
+        Some(Restart::Applied { .. } | Restart::GoingBack) if is_back => Step::store(
+            with_restart(None),
+            "let the next member restart",
+            "this one is healthy again",
+        )
+        .into(),
         Some(Restart::Applied { previous }) => await_new_pod(view, record, previous, timers)?,
-        Some(Restart::GoingBack) if wanted == record.pod || record.rejected_pod.as_ref() == Some(&wanted) => {
+        Some(Restart::GoingBack)
+            if wanted == record.pod || record.rejected_pod.as_ref() == Some(&wanted) =>
+        {
             await_earlier_pod(view, record, timers)?.into()
         }
         Some(Restart::Claimed | Restart::GoingBack) => {
             match (wanted != record.pod).then(|| obstacle(view, record, &wanted)) {
                 Some(None) => apply(view, record, wanted, record.pod.clone()).into(),
-                _ if record.restart == Some(Restart::GoingBack) => await_earlier_pod(view, record, timers)?.into(),
-                _ => Step::store(with_restart(None), "put the restart off", "the way is no longer clear").into(),
+                _ if record.restart == Some(Restart::GoingBack) => {
+                    await_earlier_pod(view, record, timers)?.into()
+                }
+                _ => Step::store(
+                    with_restart(None),
+                    "put the restart off",
+                    "the way is no longer clear",
+                )
+                .into(),
             }
         }
-        None if record.rejected_pod.as_ref() == Some(&wanted) => Standing::RolledBack(wanted.image).into(),
+        None if record.rejected_pod.as_ref() == Some(&wanted) => {
+            Standing::RolledBack(wanted.image).into()
+        }
         None if record.rejected_pod.is_some() => Step::store(
-            Record { rejected_pod: None, ..record.clone() },
+            Record {
+                rejected_pod: None,
+                ..record.clone()
+            },
             "forget the pod that failed",
             "the settings have changed",
         )
         .into(),
         None if wanted == record.pod => return None,
         None => obstacle(view, record, &wanted).unwrap_or_else(|| {
-            let outage =
-                if record.agreed_members.len() < 3 { " (an outage, with fewer than three members)" } else { "" };
+            let outage = if record.agreed_members.len() < 3 {
+                " (an outage, with fewer than three members)"
+            } else {
+                ""
+            };
             let summary = format!("claim the turn to restart etcd{outage}");
-            Step::store(with_restart(Some(Restart::Claimed)), summary, difference(&record.pod, &wanted)).into()
+            Step::store(
+                with_restart(Some(Restart::Claimed)),
+                summary,
+                difference(&record.pod, &wanted),
+            )
+            .into()
         }),
     })
 }
 
 fn apply(view: &View, record: &Record, pod: Pod, previous: Pod) -> Step {
     let is_outage = record.agreed_members.len() < 3 && !view.is_stopped(view.me());
-    let summary =
-        if is_outage { "restart etcd; with fewer than three members, that is an outage" } else { "restart etcd" };
+    let summary = if is_outage {
+        "restart etcd; with fewer than three members, that is an outage"
+    } else {
+        "restart etcd"
+    };
     let reason = difference(&record.pod, &pod);
     Step::store(
-        Record { pod, restart: Some(Restart::Applied { previous }), rejected_pod: None, ..record.clone() },
+        Record {
+            pod,
+            restart: Some(Restart::Applied { previous }),
+            rejected_pod: None,
+            ..record.clone()
+        },
         summary,
         reason,
     )
@@ -80,8 +120,13 @@ fn check_image(view: &View, record: &Record, current: &Pod, wanted: &Pod) -> Res
     } else {
         cluster_image(view).filter(|_| record.phase == Phase::Joiner)
     };
-    let checked = baseline.map_or(Ok(()), |baseline| upgrade::check(view, baseline, &wanted.image));
-    checked.map_err(|problem| Standing::ImageRefused { current: record.pod.image.clone(), problem })
+    let checked = baseline.map_or(Ok(()), |baseline| {
+        upgrade::check(view, baseline, &wanted.image)
+    });
+    checked.map_err(|problem| Standing::ImageRefused {
+        current: record.pod.image.clone(),
+        problem,
+    })
 }
 
 /// What stands between this member and its restart, or must be done first.
@@ -90,8 +135,16 @@ fn obstacle(view: &View, record: &Record, wanted: &Pod) -> Option<Decision> {
         return Some(refusal.into());
     }
     let until = |what: String| Some(Standing::ToRestart(what).into());
-    if let Some(halted) = view.reports.values().flatten().find(|report| report.restart == RestartState::Halted) {
-        return until(format!("the failed restart of {} is resolved", halted.member));
+    if let Some(halted) = view
+        .reports
+        .values()
+        .flatten()
+        .find(|report| report.restart == RestartState::Halted)
+    {
+        return until(format!(
+            "the failed restart of {} is resolved",
+            halted.member
+        ));
     }
     // Restarting a member that is down, or alone, takes nothing from the others.
     let has_company = view.quorum.as_ref().is_some_and(|quorum| quorum.size() > 1);
@@ -99,24 +152,49 @@ fn obstacle(view: &View, record: &Record, wanted: &Pod) -> Option<Decision> {
     if view.is_stopped(view.me()) || is_alone {
         return None;
     }
-    let Some(quorum) = &view.quorum else { return until("the cluster has a quorum".to_owned()) };
+    let Some(quorum) = &view.quorum else {
+        return until("the cluster has a quorum".to_owned());
+    };
     if quorum.members.len() != view.own.members.len() || quorum.voters() != view.own.members {
         return until("the membership is as listed".to_owned());
     }
-    let others: Vec<_> = view.own.members.iter().filter(|member| *member != view.me()).collect();
-    if let Some(what) = others.iter().find_map(|member| holdup(view, quorum, member)) {
+    let others: Vec<_> = view
+        .own
+        .members
+        .iter()
+        .filter(|member| *member != view.me())
+        .collect();
+    if let Some(what) = others
+        .iter()
+        .find_map(|member| holdup(view, quorum, member))
+    {
         return until(what);
     }
     if quorum.size() > view.own.members.len() && !quorum.can_stop(view, view.me()) {
-        return until("the voters that kubeboot did not add are gone, since the quorum may need this one".to_owned());
+        return until(
+            "the voters that kubeboot did not add are gone, since the quorum may need this one"
+                .to_owned(),
+        );
     }
-    let heir = others.first().filter(|_| quorum.leader_name() == Some(view.me()))?;
+    let heir = others
+        .first()
+        .filter(|_| quorum.leader_name() == Some(view.me()))?;
     let (from, id) = (view.me().clone(), quorum.members[*heir].id);
-    Some(Step::MoveLeader { from, to: (*heir).clone(), id, reason: "this member is about to restart" }.into())
+    Some(
+        Step::MoveLeader {
+            from,
+            to: (*heir).clone(),
+            id,
+            reason: "this member is about to restart",
+        }
+        .into(),
+    )
 }
 
 fn holdup(view: &View, quorum: &Quorum, member: &MemberName) -> Option<String> {
-    let Some(report) = view.report(member) else { return Some(format!("the agent of {member} answers")) };
+    let Some(report) = view.report(member) else {
+        return Some(format!("the agent of {member} answers"));
+    };
     let place = |member| (quorum.leader_name() == Some(member), member);
     let goes_first = match report.restart {
         RestartState::Wanted => place(member) < place(view.me()),
@@ -124,7 +202,10 @@ fn holdup(view: &View, quorum: &Quorum, member: &MemberName) -> Option<String> {
     };
     if !Guard::OneRestartAtATime.holds(!goes_first) {
         Some(format!("{member} has restarted"))
-    } else if !view.is_healthy(member) || report.holds.is_vacant() || report.diagnosis.damage.is_some() {
+    } else if !view.is_healthy(member)
+        || report.holds.is_vacant()
+        || report.diagnosis.damage.is_some()
+    {
         // A member that is about to give up its data still serves.
         Some(format!("{member} is healthy"))
     } else {
@@ -132,7 +213,12 @@ fn holdup(view: &View, quorum: &Quorum, member: &MemberName) -> Option<String> {
     }
 }
 
-fn await_new_pod(view: &View, record: &Record, previous: &Pod, timers: &Timers) -> Option<Decision> {
+fn await_new_pod(
+    view: &View,
+    record: &Record,
+    previous: &Pod,
+    timers: &Timers,
+) -> Option<Decision> {
     let may_go_back = may_go_back(view, record, previous);
     let baseline = if may_go_back { previous } else { &record.pod };
     let wanted = view.wish.pod_replacing(&record.pod.image);
@@ -178,13 +264,25 @@ fn await_earlier_pod(view: &View, record: &Record, timers: &Timers) -> Option<St
 fn may_go_back(view: &View, record: &Record, previous: &Pod) -> bool {
     let minor = |pod: &Pod| version::of_image(&pod.image).as_ref().map(version::minor);
     let runs_old = |member| {
-        view.is_healthy(member) && upgrade::version_of(view, member).as_ref().map(version::minor) == minor(previous)
+        view.is_healthy(member)
+            && upgrade::version_of(view, member)
+                .as_ref()
+                .map(version::minor)
+                == minor(previous)
     };
-    let stored = view.disk.database.as_ref().and_then(|database| database.version.as_ref()).map(version::minor);
+    let stored = view
+        .disk
+        .database
+        .as_ref()
+        .and_then(|database| database.version.as_ref())
+        .map(version::minor);
     minor(previous) == minor(&record.pod)
         || !view.disk.has_log
         || (stored.is_some() && stored <= minor(previous))
-        || view.etcds.keys().any(|member| member != view.me() && runs_old(member))
+        || view
+            .etcds
+            .keys()
+            .any(|member| member != view.me() && runs_old(member))
 }
 
 #[cfg(test)]
@@ -196,9 +294,16 @@ mod tests {
     fn a_way_back_that_is_overdue_says_so_unless_etcd_has_named_a_cause() {
         let mut view = sample::view(1);
         let rejected_pod = Some(view.wish.pod.clone());
-        let record = Record { restart: Some(Restart::GoingBack), rejected_pod, ..sample::record(1) };
+        let record = Record {
+            restart: Some(Restart::GoingBack),
+            rejected_pod,
+            ..sample::record(1)
+        };
         let decision = decide(&view, &record, &Timers::default());
-        assert!(matches!(decision, Some(Decision::Stand(Standing::NeitherPodStarts(_)))));
+        assert!(matches!(
+            decision,
+            Some(Decision::Stand(Standing::NeitherPodStarts(_)))
+        ));
 
         view.last_words = Some("entry 9 conflict with committed entry".to_owned());
         assert!(decide(&view, &record, &Timers::default()).is_none());
@@ -207,13 +312,24 @@ mod tests {
     #[test]
     fn the_way_back_from_a_minor_upgrade_is_open_only_while_the_database_shows_the_old_version() {
         let previous = sample::record(1).pod;
-        let record =
-            Record { pod: Pod { image: "etcd:3.6.5".parse().unwrap(), ..previous.clone() }, ..sample::record(1) };
+        let record = Record {
+            pod: Pod {
+                image: "etcd:3.6.5".parse().unwrap(),
+                ..previous.clone()
+            },
+            ..sample::record(1)
+        };
         let with_version = |stored: Option<&str>| {
             let mut view = sample::view(1);
-            view.disk.database = Some(Database { version: stored.and_then(version::parse), ..Database::default() });
+            view.disk.database = Some(Database {
+                version: stored.and_then(version::parse),
+                ..Database::default()
+            });
             may_go_back(&view, &record, &previous)
         };
-        assert_eq!([Some("3.5.0"), Some("3.6.0"), None].map(with_version), [true, false, false]);
+        assert_eq!(
+            [Some("3.5.0"), Some("3.6.0"), None].map(with_version),
+            [true, false, false]
+        );
     }
 }

@@ -13,7 +13,13 @@ use crate::{
 
 pub fn fence(epoch: u32) -> Fence {
     let (token, founder) = (format!("token-{epoch}"), "a".parse().unwrap());
-    Fence { token, epoch, cluster_id: Id(epoch.into()), founder, purpose: "a restore".into() }
+    Fence {
+        token,
+        epoch,
+        cluster_id: Id(epoch.into()),
+        founder,
+        purpose: "a restore".into(),
+    }
 }
 
 /// Member a's, in the cluster of `fence(epoch)`.
@@ -24,16 +30,43 @@ pub fn record(epoch: u32) -> Record {
 
 /// What a sees while it holds `record(epoch)`, no etcd runs, and the agents of b and c are silent.
 pub fn view(epoch: u32) -> View {
-    let disk = Disk { record: Some(record(epoch)), has_files: true, has_log: true, has_data: true, ..Disk::default() };
-    View { disk, ..blank_view() }
+    let disk = Disk {
+        record: Some(record(epoch)),
+        has_files: true,
+        has_log: true,
+        has_data: true,
+        ..Disk::default()
+    };
+    View {
+        disk,
+        ..blank_view()
+    }
 }
 
 fn blank_view() -> View {
-    let (key, suffix, image) = ("main".parse().unwrap(), "x".parse().unwrap(), "etcd:3.5.16".parse().unwrap());
+    let (key, suffix, image) = (
+        "main".parse().unwrap(),
+        "x".parse().unwrap(),
+        "etcd:3.5.16".parse().unwrap(),
+    );
     let wish = Wish {
         cluster: "x".parse().unwrap(),
-        addressing: Addressing { key, tls: true, suffix, client_port: 1, peer_port: 2, metrics_port: 3 },
-        pod: Pod { image, heartbeat_ms: 100, election_ms: 1000, quota_bytes: None, trust: None, inherited: false },
+        addressing: Addressing {
+            key,
+            tls: true,
+            suffix,
+            client_port: 1,
+            peer_port: 2,
+            metrics_port: 3,
+        },
+        pod: Pod {
+            image,
+            heartbeat_ms: 100,
+            election_ms: 1000,
+            quota_bytes: None,
+            trust: None,
+            inherited: false,
+        },
         image_is_set: true,
         ca: None,
         learner_timeout: Duration::ZERO,
@@ -42,7 +75,11 @@ fn blank_view() -> View {
     let spec: MemberSpec = "a/a,b,c".parse().unwrap();
     let own = Report::new(&spec, &wish, &Disk::default(), [10, 0, 0, 1].into(), true);
     View {
-        etcds: spec.members.into_iter().map(|member| (member, Etcd::Stopped)).collect(),
+        etcds: spec
+            .members
+            .into_iter()
+            .map(|member| (member, Etcd::Stopped))
+            .collect(),
         earlier_cluster: Observed::Absent,
         ..View::new(wish, Disk::default(), own, &[].into(), place(Vec::new()))
     }

@@ -47,14 +47,24 @@ impl Site {
     pub fn member_id(&self) -> Option<Id> {
         match (self.status(), &self.report) {
             (Some(status), _) => Some(status.member_id),
-            (None, Ok(Report { holds: Holding::Member { member_id, .. }, .. })) => Some(*member_id),
+            (
+                None,
+                Ok(Report {
+                    holds: Holding::Member { member_id, .. },
+                    ..
+                }),
+            ) => Some(*member_id),
             _ => None,
         }
     }
 
     /// Whether it runs the member that `quorum` lists. Without a quorum to ask, any member will do.
     pub fn runs_listed_member(&self, quorum: Option<&Quorum>) -> bool {
-        let is_standby = self.status().is_none() && self.report.as_ref().is_ok_and(|report| report.diagnosis.standby);
+        let is_standby = self.status().is_none()
+            && self
+                .report
+                .as_ref()
+                .is_ok_and(|report| report.diagnosis.standby);
         let is_listed = quorum.is_none_or(|quorum| quorum.id_of(&self.member) == self.member_id());
         self.member_id().is_some() && !is_standby && Guard::OnlyTheListedId.holds(is_listed)
     }
@@ -65,7 +75,13 @@ impl Site {
     }
 
     fn is_blank(&self) -> bool {
-        matches!(&self.report, Ok(Report { holds: Holding::Blank | Holding::Proposal { .. }, .. }))
+        matches!(
+            &self.report,
+            Ok(Report {
+                holds: Holding::Blank | Holding::Proposal { .. },
+                ..
+            })
+        )
     }
 
     /// One machine may have several addresses, but its agent gives only one as its own.
@@ -87,7 +103,10 @@ pub struct Placement {
 pub fn place(mut sites: Vec<Site>) -> Placement {
     sites.sort_by_key(|site| site.lead);
     let known = sites.iter().filter(|site| site.lead <= Lead::Listed);
-    let quorum = known.filter_map(|site| site.quorum.as_ref()).next().cloned();
+    let quorum = known
+        .filter_map(|site| site.quorum.as_ref())
+        .next()
+        .cloned();
     let preference = |site: &Site| match site.lead {
         Lead::Local => 0,
         _ if site.runs_listed_member(quorum.as_ref()) => 1,
@@ -100,13 +119,19 @@ pub fn place(mut sites: Vec<Site>) -> Placement {
     };
     sites.sort_by_key(preference);
 
-    let mut placement = Placement { speakers: Vec::new(), rivals: Vec::new() };
+    let mut placement = Placement {
+        speakers: Vec::new(),
+        rivals: Vec::new(),
+    };
     for site in sites {
         let mut placed = placement.speakers.iter().chain(&placement.rivals);
         if placed.any(|other| other.member == site.member && other.is_same_machine(&site)) {
             continue;
         }
-        let has_speaker = placement.speakers.iter().any(|speaker| speaker.member == site.member);
+        let has_speaker = placement
+            .speakers
+            .iter()
+            .any(|speaker| speaker.member == site.member);
         if !has_speaker && preference(&site) < 5 {
             placement.speakers.push(site);
         } else if site.answers() {
@@ -129,8 +154,12 @@ mod tests {
     use crate::etcd::cluster::sample;
 
     #[test]
-    fn a_blank_machine_at_the_old_address_does_not_speak_for_a_member_that_is_silent_at_the_new_one() {
-        let blank = Report { holds: Holding::Blank, ..sample::view(3).own };
+    fn a_blank_machine_at_the_old_address_does_not_speak_for_a_member_that_is_silent_at_the_new_one()
+     {
+        let blank = Report {
+            holds: Holding::Blank,
+            ..sample::view(3).own
+        };
         let old = Site {
             member: blank.member.clone(),
             address: [10, 0, 0, 1].into(),
@@ -148,6 +177,12 @@ mod tests {
             ..old.clone()
         };
         let placement = place(vec![old, new]);
-        assert!(matches!(placement.speakers[..], [Site { lead: Lead::Listed, .. }]));
+        assert!(matches!(
+            placement.speakers[..],
+            [Site {
+                lead: Lead::Listed,
+                ..
+            }]
+        ));
     }
 }

@@ -36,7 +36,9 @@ fn signature(quorum: &Quorum) -> (Id, Id, u64, BTreeSet<Id>) {
 
 fn are_twins(one: &Site, other: &Site) -> bool {
     // Without both agents' word, these could be two addresses of one machine.
-    let both_serve = [one, other].iter().all(|site| site.quorum.is_some() && site.report.is_ok());
+    let both_serve = [one, other]
+        .iter()
+        .all(|site| site.quorum.is_some() && site.report.is_ok());
     both_serve && one.member == other.member && one.member_id() == other.member_id()
 }
 
@@ -47,23 +49,44 @@ impl Sides {
             found.add(site, site.member.to_string(), site.member == *me);
         }
         for rival in &placement.rivals {
-            found.add(rival, format!("{} at {}", rival.member, rival.address), false);
-            if let Some(twin) = placement.speakers.iter().find(|speaker| are_twins(speaker, rival)) {
-                found.twins.push(format!("{} serves both at {} and at {}", rival.member, twin.address, rival.address));
+            found.add(
+                rival,
+                format!("{} at {}", rival.member, rival.address),
+                false,
+            );
+            if let Some(twin) = placement
+                .speakers
+                .iter()
+                .find(|speaker| are_twins(speaker, rival))
+            {
+                found.twins.push(format!(
+                    "{} serves both at {} and at {}",
+                    rival.member, twin.address, rival.address
+                ));
             }
         }
-        found.sides.sort_by(|one, other| one.places.cmp(&other.places));
+        found
+            .sides
+            .sort_by(|one, other| one.places.cmp(&other.places));
         found
     }
 
     fn add(&mut self, site: &Site, place: String, is_ours: bool) {
         let Some(quorum) = &site.quorum else { return };
-        match self.sides.iter_mut().find(|side| signature(&side.quorum) == signature(quorum)) {
+        match self
+            .sides
+            .iter_mut()
+            .find(|side| signature(&side.quorum) == signature(quorum))
+        {
             Some(side) => {
                 side.places.insert(place);
                 side.includes_us |= is_ours;
             }
-            None => self.sides.push(Side { quorum: quorum.clone(), places: [place].into(), includes_us: is_ours }),
+            None => self.sides.push(Side {
+                quorum: quorum.clone(),
+                places: [place].into(),
+                includes_us: is_ours,
+            }),
         }
     }
 
@@ -73,19 +96,30 @@ impl Sides {
 
     /// `earlier` is the look just before this one.
     pub fn confirm(&mut self, earlier: &Self) {
-        let signatures = |all: &Self| BTreeSet::from_iter(all.sides.iter().map(|side| signature(&side.quorum)));
+        let signatures =
+            |all: &Self| BTreeSet::from_iter(all.sides.iter().map(|side| signature(&side.quorum)));
         self.is_confirmed = earlier.is_split() && signatures(self) == signatures(earlier);
     }
 
     pub fn has_quorum(&self, cluster_id: Id) -> bool {
-        self.sides.iter().any(|side| side.quorum.cluster_id == cluster_id)
+        self.sides
+            .iter()
+            .any(|side| side.quorum.cluster_id == cluster_id)
     }
 
     fn describe(&self) -> String {
         let sides = self.sides.iter().map(|Side { quorum, places, .. }| {
-            format!("cluster {} on {} (voters {})", quorum.cluster_id, join(places, ", "), join(quorum.voters(), ","))
+            format!(
+                "cluster {} on {} (voters {})",
+                quorum.cluster_id,
+                join(places, ", "),
+                join(quorum.voters(), ",")
+            )
         });
-        format!("more than one side serves: {}", join(sides.chain(self.twins.clone()), "; "))
+        format!(
+            "more than one side serves: {}",
+            join(sides.chain(self.twins.clone()), "; ")
+        )
     }
 }
 
@@ -100,7 +134,13 @@ pub fn seen(view: &View) -> Option<String> {
 /// A master may be the only one that can see both sides, so its word is taken.
 pub fn reported(view: &View) -> Option<String> {
     let mut reports = view.reports.values().flatten();
-    reports.find_map(|report| Some(format!("{} reports that {}", report.member, report.diagnosis.split.as_ref()?)))
+    reports.find_map(|report| {
+        Some(format!(
+            "{} reports that {}",
+            report.member,
+            report.diagnosis.split.as_ref()?
+        ))
+    })
 }
 
 fn different_clusters(view: &View) -> Option<String> {
@@ -118,6 +158,11 @@ fn different_clusters(view: &View) -> Option<String> {
     if holders.len() < 2 {
         return None;
     }
-    let sides = holders.iter().map(|(id, members)| format!("{id} on {}", join(members, ", ")));
-    Some(format!("members hold different clusters: {}", join(sides, "; ")))
+    let sides = holders
+        .iter()
+        .map(|(id, members)| format!("{id} on {}", join(members, ", ")));
+    Some(format!(
+        "members hold different clusters: {}",
+        join(sides, "; ")
+    ))
 }

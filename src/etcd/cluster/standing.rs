@@ -11,11 +11,22 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Standing {
     #[error("member {member} of cluster {cluster_id}, etcd {version}; voters: {voters}")]
-    Serving { member: MemberName, cluster_id: Id, version: String, voters: String },
+    Serving {
+        member: MemberName,
+        cluster_id: Id,
+        version: String,
+        voters: String,
+    },
     #[error("to found the cluster: {members}")]
-    ToFound { members: String, silent: Vec<MemberName> },
+    ToFound {
+        members: String,
+        silent: Vec<MemberName>,
+    },
     #[error("not founding a cluster, since {sign}")]
-    EarlierCluster { sign: String, silent: Vec<MemberName> },
+    EarlierCluster {
+        sign: String,
+        silent: Vec<MemberName>,
+    },
     #[error("to learn whether there was an earlier cluster, before founding one: {0}")]
     HistoryUnknown(String),
     #[error("for {}, which was begun on {}, to finish", .0.purpose, .0.founder)]
@@ -30,23 +41,36 @@ pub enum Standing {
     Unsettled,
     #[error("this node serves nothing, since the machine at {address} is member {member}")]
     Displaced { member: MemberName, address: IpAddr },
-    #[error("for the etcd that still runs as member {0}, on some other machine, to leave the cluster")]
+    #[error(
+        "for the etcd that still runs as member {0}, on some other machine, to leave the cluster"
+    )]
     StillConnected(MemberName),
     #[error(
         "to learn whether the cluster has grown, before starting on data whose only voters are {}: {others}",
         join(voters, ", ")
     )]
-    ToAsk { voters: BTreeSet<MemberName>, others: String },
+    ToAsk {
+        voters: BTreeSet<MemberName>,
+        others: String,
+    },
     #[error("for {0}, which has newer data, to form the quorum before this member starts")]
     NewerDataFirst(MemberName),
     #[error("to replace the data of {member} until {until}: {damage}")]
-    ToHeal { member: MemberName, damage: String, until: String },
+    ToHeal {
+        member: MemberName,
+        damage: String,
+        until: String,
+    },
     #[error("the data of {member} is bad: {damage}")]
     OtherDamaged { member: MemberName, damage: String },
     #[error("the data of {member} is bad, and no healthy majority can replace it: {damage}")]
     DamagedAlone { member: MemberName, damage: String },
     #[error("the data of {member} is bad again, after {times} replacements in a day: {damage}")]
-    DamagedAgain { member: MemberName, damage: String, times: usize },
+    DamagedAgain {
+        member: MemberName,
+        damage: String,
+        times: usize,
+    },
     #[error("the hashes of {0} differ, and no majority says which is right")]
     Mismatch(String),
     #[error("for a hash from {0} that can be compared with the others'")]
@@ -93,7 +117,9 @@ pub enum Standing {
     Restarting,
     #[error("keeping the image {current}: {problem}")]
     ImageRefused { current: Image, problem: String },
-    #[error("the new pod ({0}) did not become healthy, so the earlier one is back and the roll is stopped")]
+    #[error(
+        "the new pod ({0}) did not become healthy, so the earlier one is back and the roll is stopped"
+    )]
     RolledBack(Image),
     #[error("neither the new pod ({0}) nor the earlier one has started")]
     NeitherPodStarts(Image),
@@ -112,16 +138,29 @@ pub struct Commands {
 
 impl Commands {
     fn etcd(&self, command: &str, gone: &[MemberName]) -> String {
-        let gone = if gone.is_empty() { String::new() } else { format!(" --gone {}", join(gone, ",")) };
-        format!("kubeboot etcd {command} {}{gone} --confirm {}", self.key, self.cluster)
+        let gone = if gone.is_empty() {
+            String::new()
+        } else {
+            format!(" --gone {}", join(gone, ","))
+        };
+        format!(
+            "kubeboot etcd {command} {}{gone} --confirm {}",
+            self.key, self.cluster
+        )
     }
 
     fn restore(&self, what: &str) -> String {
-        format!("kubeboot backup restore {} {what} --confirm {}", self.key, self.cluster)
+        format!(
+            "kubeboot backup restore {} {what} --confirm {}",
+            self.key, self.cluster
+        )
     }
 
     fn etcdctl(&self, arguments: &str) -> String {
-        format!("eval \"$(kubeboot etcd env {})\"; etcdctl {arguments}", self.key)
+        format!(
+            "eval \"$(kubeboot etcd env {})\"; etcdctl {arguments}",
+            self.key
+        )
     }
 }
 
@@ -137,7 +176,10 @@ impl Standing {
             Self::ToFound { silent, .. } if !silent.is_empty() => {
                 let verb = if silent.len() == 1 { "is" } else { "are" };
                 let found = commands.etcd("found", silent);
-                Assessment::waiting(format!("if {} {verb} gone for good: {found}", join(silent, " and ")))
+                Assessment::waiting(format!(
+                    "if {} {verb} gone for good: {found}",
+                    join(silent, " and ")
+                ))
             }
             Self::EarlierCluster { silent, .. } => Assessment::Blocked(format!(
                 "bring its disks back, or: {restore}; to start empty instead: {}",
@@ -161,29 +203,31 @@ impl Standing {
             Self::Displaced { address, .. } => Assessment::Blocked(format!(
                 "power this node off; or, to use it instead, power off {address} and point the other masters here"
             )),
-            Self::StillConnected(_) => {
-                Assessment::waiting("if this lasts, two machines have that name: power off the one that is not wanted")
-            }
+            Self::StillConnected(_) => Assessment::waiting(
+                "if this lasts, two machines have that name: power off the one that is not wanted",
+            ),
             Self::ToAsk { .. } => Assessment::waiting(format!(
                 "if they hold newer data but form no quorum, there: {recover}; if they hold none, here: {start}"
             )),
-            Self::NewerDataFirst(_) => Assessment::waiting(format!("it waits a minute at most; to start now: {start}")),
-            Self::ToHeal { .. } => Assessment::waiting(format!("to go ahead regardless: {rejoin}")),
-            Self::OtherDamaged { member, .. } => {
-                Assessment::Failed(format!("its agent replaces that data; if it does not, on {member}: {rejoin}"))
+            Self::NewerDataFirst(_) => {
+                Assessment::waiting(format!("it waits a minute at most; to start now: {start}"))
             }
+            Self::ToHeal { .. } => Assessment::waiting(format!("to go ahead regardless: {rejoin}")),
+            Self::OtherDamaged { member, .. } => Assessment::Failed(format!(
+                "its agent replaces that data; if it does not, on {member}: {rejoin}"
+            )),
             Self::DamagedAlone { member, .. } => Assessment::Blocked(format!(
                 "bring the other members back, and {member} heals; or, on a master with sound data: {recover}; or: {restore}"
             )),
-            Self::DamagedAgain { member, .. } => {
-                Assessment::Blocked(format!("replace the disk or the memory of {member}; or, there: {rejoin}"))
-            }
+            Self::DamagedAgain { member, .. } => Assessment::Blocked(format!(
+                "replace the disk or the memory of {member}; or, there: {rejoin}"
+            )),
             Self::Mismatch(_) => Assessment::Blocked(format!(
                 "bring every member back; or, on the one that you know to be wrong: {rejoin}; or: {restore}"
             )),
-            Self::Unchecked(member) => {
-                Assessment::waiting(format!("if this lasts, it may have lost writes; on {member}: {rejoin}"))
-            }
+            Self::Unchecked(member) => Assessment::waiting(format!(
+                "if this lasts, it may have lost writes; on {member}: {rejoin}"
+            )),
             Self::Corrupt(Some(member)) => Assessment::Blocked(format!("on {member}: {rejoin}")),
             Self::Corrupt(None) => Assessment::Blocked(format!(
                 "once `kubeboot etcd members` finds no hash that differs: {}",
@@ -224,15 +268,15 @@ impl Standing {
                 commands.etcdctl(&format!("member remove {id}"))
             )),
             Self::ImageRefused { .. } => Assessment::blocked("change --etcd-image"),
-            Self::RolledBack(_) => {
-                Assessment::blocked("correct the setting; to try the same one again, set it back first")
-            }
+            Self::RolledBack(_) => Assessment::blocked(
+                "correct the setting; to try the same one again, set it back first",
+            ),
             Self::NeitherPodStarts(_) => Assessment::Blocked(format!(
                 "see kubelet's log, and correct the setting; if that does not help, and the other members serve: {rejoin}"
             )),
-            Self::NoWayBack(_) => {
-                Assessment::blocked("see the pod's log, and set --etcd-image to a working image of the new version")
-            }
+            Self::NoWayBack(_) => Assessment::blocked(
+                "see the pod's log, and set --etcd-image to a working image of the new version",
+            ),
             Self::ToFound { .. }
             | Self::HistoryUnknown(_)
             | Self::Unsettled

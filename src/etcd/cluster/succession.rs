@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{Guard, Holding, Standing, Step, View, admission, founding::proposal_record, joining::cluster_image};
+use super::{
+    Guard, Holding, Standing, Step, View, admission, founding::proposal_record,
+    joining::cluster_image,
+};
 use crate::{
     etcd::{
         fence::Fence,
@@ -15,13 +18,24 @@ use crate::{
 pub fn retire(view: &View, record: &Record) -> Option<Step> {
     let heir = heir_of(view, record.cluster_id)?;
     let reason = format!("the restored cluster {heir} has taken over");
-    Some(Step::store(record.retired(), "stop this member, and keep its data", reason))
+    Some(Step::store(
+        record.retired(),
+        "stop this member, and keep its data",
+        reason,
+    ))
 }
 
 pub fn unfinished_restore(view: &View) -> Option<Standing> {
-    let founded =
-        view.all_reports().filter(|report| matches!(report.holds, Holding::Member { .. } | Holding::Proposal { .. }));
-    let newest = founded.map(|report| report.holds.epoch()).max().unwrap_or(0);
+    let founded = view.all_reports().filter(|report| {
+        matches!(
+            report.holds,
+            Holding::Member { .. } | Holding::Proposal { .. }
+        )
+    });
+    let newest = founded
+        .map(|report| report.holds.epoch())
+        .max()
+        .unwrap_or(0);
     // Until it ends, a fenced member must not be taken for one that lost its disk.
     let fence = view
         .all_reports()
@@ -37,16 +51,30 @@ pub fn heir_of(view: &View, old: Id) -> Option<Id> {
     if view.sides.has_quorum(old) && Guard::FreezeOnSplit.applies() {
         return None;
     }
-    let is_ours = view.disk.should_run() && view.disk.record.as_ref().is_some_and(|record| record.cluster_id == old);
-    let outlived = view.disk.provenance.as_ref().and_then(|provenance| provenance.outlived);
+    let is_ours = view.disk.should_run()
+        && view
+            .disk
+            .record
+            .as_ref()
+            .is_some_and(|record| record.cluster_id == old);
+    let outlived = view
+        .disk
+        .provenance
+        .as_ref()
+        .and_then(|provenance| provenance.outlived);
     restored_over(view, old).find(|heir| !is_ours || outlived != Some(*heir))
 }
 
 fn restored_over(view: &View, old: Id) -> impl Iterator<Item = Id> {
-    view.all_reports().filter_map(move |report| match &report.holds {
-        Holding::Member { cluster_id, supersedes, .. } if supersedes.contains(&old) => Some(*cluster_id),
-        _ => None,
-    })
+    view.all_reports()
+        .filter_map(move |report| match &report.holds {
+            Holding::Member {
+                cluster_id,
+                supersedes,
+                ..
+            } if supersedes.contains(&old) => Some(*cluster_id),
+            _ => None,
+        })
 }
 
 /// Notes that our cluster serves beside one that was restored over it, so that a mere election does not retire it.
@@ -60,18 +88,38 @@ pub fn note_outliving(view: &View, record: &Record) -> Option<Step> {
         return None;
     }
     let summary = format!("note that this cluster has outlived the restore of cluster {heir}");
-    Some(Step::store(record.clone(), summary, "it may hold writes that the other lacks").with_provenance(provenance))
+    Some(
+        Step::store(
+            record.clone(),
+            summary,
+            "it may hold writes that the other lacks",
+        )
+        .with_provenance(provenance),
+    )
 }
 
 /// Every cluster that a member holds, has held, or has promised itself to.
 pub fn known_clusters(view: &View) -> BTreeSet<Id> {
-    let mut known: BTreeSet<_> =
-        view.etcds.keys().filter_map(|member| view.status(member)).map(|status| status.cluster_id).collect();
-    known.extend(view.disk.record.iter().flat_map(|record| &record.supersedes));
+    let mut known: BTreeSet<_> = view
+        .etcds
+        .keys()
+        .filter_map(|member| view.status(member))
+        .map(|status| status.cluster_id)
+        .collect();
+    known.extend(
+        view.disk
+            .record
+            .iter()
+            .flat_map(|record| &record.supersedes),
+    );
     for report in view.all_reports() {
         known.extend(report.fence.as_ref().map(|fence| fence.cluster_id));
         match &report.holds {
-            Holding::Member { cluster_id, supersedes, .. } => known.extend(supersedes.iter().chain([cluster_id])),
+            Holding::Member {
+                cluster_id,
+                supersedes,
+                ..
+            } => known.extend(supersedes.iter().chain([cluster_id])),
             Holding::Former { cluster_id, .. } => known.extend([cluster_id]),
             _ => {}
         }
@@ -82,17 +130,29 @@ pub fn known_clusters(view: &View) -> BTreeSet<Id> {
 /// The image that is set, else the one in use here or on another master.
 pub fn image_for_restore(view: &View) -> Image {
     let in_use = view.own.image.as_ref().or(cluster_image(view));
-    in_use.map_or(view.wish.pod.clone(), |image| view.wish.pod_replacing(image)).image
+    in_use
+        .map_or(view.wish.pod.clone(), |image| {
+            view.wish.pod_replacing(image)
+        })
+        .image
 }
 
 /// The record of a restored cluster's only member. The others are as good as agreed on, so they join unasked.
-pub fn restored_record(view: &View, fence: &Fence, image: Image, supersedes: BTreeSet<Id>) -> Record {
+pub fn restored_record(
+    view: &View,
+    fence: &Fence,
+    image: Image,
+    supersedes: BTreeSet<Id>,
+) -> Record {
     Record {
         phase: Phase::Founder,
         has_log: true,
         supersedes,
         agreed_members: view.own.members.clone(),
-        pod: Pod { image, ..view.wish.pod.clone() },
+        pod: Pod {
+            image,
+            ..view.wish.pod.clone()
+        },
         ..proposal_record(view, &fence.token, fence.epoch, [view.me().clone()].into())
     }
 }

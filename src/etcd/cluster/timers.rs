@@ -23,7 +23,9 @@ impl<T: PartialEq> Stopwatch<T> {
         if self.0.as_ref().map(|(current, _)| current) != value.as_ref() {
             self.0 = value.map(|value| (value, now));
         }
-        self.0.as_ref().map_or(Duration::ZERO, |(_, since)| now.saturating_sub(*since))
+        self.0
+            .as_ref()
+            .map_or(Duration::ZERO, |(_, since)| now.saturating_sub(*since))
     }
 }
 
@@ -45,19 +47,35 @@ impl Timers {
     /// `now` counts from any fixed moment.
     pub fn update(&mut self, view: &View, now: Duration) {
         let quorum = view.quorum.as_ref();
-        let learner = quorum.and_then(|quorum| quorum.members.iter().find(|(_, member)| member.learner));
-        self.last_learner.extend(learner.map(|(name, _)| (name.clone(), now)));
-        let progress =
-            learner.map(|(name, member)| (member.id, view.status(name).map_or(0, |status| status.applied_index)));
+        let learner =
+            quorum.and_then(|quorum| quorum.members.iter().find(|(_, member)| member.learner));
+        self.last_learner
+            .extend(learner.map(|(name, _)| (name.clone(), now)));
+        let progress = learner.map(|(name, member)| {
+            (
+                member.id,
+                view.status(name).map_or(0, |status| status.applied_index),
+            )
+        });
         self.learner_stalled = self.learner.elapsed(progress, now);
 
-        let silent = quorum.filter(|quorum| quorum.leader_name().is_some_and(|leader| view.report(leader).is_none()));
+        let silent = quorum.filter(|quorum| {
+            quorum
+                .leader_name()
+                .is_some_and(|leader| view.report(leader).is_none())
+        });
         self.leader_silent = self.leader.elapsed(silent.map(|quorum| quorum.leader), now);
 
-        let is_restarting =
-            |record: &&Record| matches!(record.restart, Some(Restart::Applied { .. } | Restart::GoingBack));
+        let is_restarting = |record: &&Record| {
+            matches!(
+                record.restart,
+                Some(Restart::Applied { .. } | Restart::GoingBack)
+            )
+        };
         let restarting = view.disk.record.as_ref().filter(is_restarting);
-        self.restarting = self.restart.elapsed(restarting.map(|record| record.pod.clone()), now);
+        self.restarting = self
+            .restart
+            .elapsed(restarting.map(|record| record.pod.clone()), now);
         self.waking = self.wake.elapsed(view.is_waking.then_some(()), now);
     }
 }

@@ -86,11 +86,19 @@ pub struct View {
 impl View {
     /// Whether etcd's own authentication keeps us from seeing any quorum that there is.
     pub fn is_denied(&self) -> bool {
-        self.etcds.values().any(|etcd| matches!(etcd, Etcd::Answers(status) if status.denies_us))
+        self.etcds
+            .values()
+            .any(|etcd| matches!(etcd, Etcd::Answers(status) if status.denies_us))
     }
 
     /// What the sites show of `members`. Everything else starts as unknown.
-    pub fn new(wish: Wish, disk: Disk, own: Report, members: &BTreeSet<MemberName>, placement: Placement) -> Self {
+    pub fn new(
+        wish: Wish,
+        disk: Disk,
+        own: Report,
+        members: &BTreeSet<MemberName>,
+        placement: Placement,
+    ) -> Self {
         let mut etcds = BTreeMap::new();
         let mut reports = BTreeMap::new();
         let mut revisions = BTreeMap::new();
@@ -100,7 +108,10 @@ impl View {
         }
         let quorum = placement.quorum();
         for site in placement.speakers {
-            revisions.extend(site.revision.map(|revision| (site.member.clone(), revision)));
+            revisions.extend(
+                site.revision
+                    .map(|revision| (site.member.clone(), revision)),
+            );
             etcds.insert(site.member.clone(), site.etcd);
             reports.insert(site.member, site.report);
         }
@@ -133,7 +144,11 @@ impl View {
     }
 
     pub fn report(&self, member: &MemberName) -> Option<&Report> {
-        if member == self.me() { Some(&self.own) } else { self.reports.get(member)?.as_ref().ok() }
+        if member == self.me() {
+            Some(&self.own)
+        } else {
+            self.reports.get(member)?.as_ref().ok()
+        }
     }
 
     pub fn holding(&self, member: &MemberName) -> Option<&Holding> {
@@ -157,15 +172,22 @@ impl View {
 
     /// Whether this is a voter that serves linearizable reads.
     pub fn is_healthy(&self, member: &MemberName) -> bool {
-        let listed = self.quorum.as_ref().and_then(|quorum| quorum.members.get(member));
+        let listed = self
+            .quorum
+            .as_ref()
+            .and_then(|quorum| quorum.members.get(member));
         listed
             .zip(self.status(member))
-            .is_some_and(|(listed, status)| status.serving && status.member_id == listed.id && !listed.learner)
+            .is_some_and(|(listed, status)| {
+                status.serving && status.member_id == listed.id && !listed.learner
+            })
     }
 
     /// Whether the other voters are seen to be a quorum by themselves.
     pub fn can_do_without(&self, member: &MemberName) -> bool {
-        self.quorum.as_ref().is_some_and(|quorum| quorum.can_stop(self, member))
+        self.quorum
+            .as_ref()
+            .is_some_and(|quorum| quorum.can_stop(self, member))
     }
 
     /// Whether some machine runs the etcd that the quorum lists under this name. `None` if that is unknown.
@@ -187,7 +209,9 @@ impl View {
     }
 
     pub fn own_rivals(&self) -> impl Iterator<Item = &Site> {
-        self.rivals.iter().filter(|rival| rival.member == *self.me())
+        self.rivals
+            .iter()
+            .filter(|rival| rival.member == *self.me())
     }
 
     pub(super) fn exit(&self) -> Option<Exit> {
@@ -195,13 +219,22 @@ impl View {
     }
 
     pub fn highest_epoch(&self) -> u32 {
-        let fences = self.all_reports().filter_map(|report| Some(report.fence.as_ref()?.epoch));
-        self.all_reports().map(|report| report.holds.epoch()).chain(fences).fold(FIRST_EPOCH, u32::max)
+        let fences = self
+            .all_reports()
+            .filter_map(|report| Some(report.fence.as_ref()?.epoch));
+        self.all_reports()
+            .map(|report| report.holds.epoch())
+            .chain(fences)
+            .fold(FIRST_EPOCH, u32::max)
     }
 
     /// Of our member's database, in bytes.
     pub fn quota(&self) -> u64 {
-        self.disk.record.as_ref().map_or(&self.wish.pod, |record| &record.pod).quota()
+        self.disk
+            .record
+            .as_ref()
+            .map_or(&self.wish.pod, |record| &record.pod)
+            .quota()
     }
 
     /// Checks that an operator's `--gone` names exactly the listed members whose agents are silent.
@@ -216,12 +249,19 @@ impl View {
                 return Err(format!("--gone names {member}, but its agent answers"));
             }
         }
-        let silent: Vec<_> =
-            self.own.members.iter().filter(|member| self.report(member).is_none() && !gone.contains(member)).collect();
+        let silent: Vec<_> = self
+            .own
+            .members
+            .iter()
+            .filter(|member| self.report(member).is_none() && !gone.contains(member))
+            .collect();
         if silent.is_empty() {
             Ok(())
         } else {
-            Err(format!("{}; name each member that is gone for good with --gone", self.describe(silent)))
+            Err(format!(
+                "{}; name each member that is gone for good with --gone",
+                self.describe(silent)
+            ))
         }
     }
 
@@ -234,11 +274,15 @@ impl View {
                 _ => "its etcd cannot be reached",
             };
             match (self.holding(member), self.reports.get(member)) {
-                (Some(holding @ (Holding::Blank | Holding::Proposal { .. })), _) if self.is_stopped(member) => {
+                (Some(holding @ (Holding::Blank | Holding::Proposal { .. })), _)
+                    if self.is_stopped(member) =>
+                {
                     format!("{member} {holding}")
                 }
                 (Some(holding), _) => format!("{member} {holding} and {etcd}"),
-                (None, Some(Err(why))) if matches!(self.etcds.get(member), Some(Etcd::Answers(_))) => {
+                (None, Some(Err(why)))
+                    if matches!(self.etcds.get(member), Some(Etcd::Answers(_))) =>
+                {
                     format!("{member}'s etcd runs, but its agent does not answer ({why})")
                 }
                 (None, Some(Err(why))) => format!("{member} does not answer ({why})"),

@@ -39,9 +39,16 @@ impl EtcdPlanner {
         }
         self.addresses.send_replace(self.book.all());
         if is_displaced(view) {
-            self.outputs.names.send_if_modified(|all| all.remove(&self.key).is_some());
+            self.outputs
+                .names
+                .send_if_modified(|all| all.remove(&self.key).is_some());
         } else {
-            self.announce(view.me(), &view.own.addressing, &view.etcds.keys().cloned().collect(), Some(view));
+            self.announce(
+                view.me(),
+                &view.own.addressing,
+                &view.etcds.keys().cloned().collect(),
+                Some(view),
+            );
         }
     }
 
@@ -53,21 +60,30 @@ impl EtcdPlanner {
         members: &BTreeSet<MemberName>,
         view: Option<&View>,
     ) {
-        let Some(own) = addressing.dns_name(me) else { return };
+        let Some(own) = addressing.dns_name(me) else {
+            return;
+        };
         self.outputs.names.send_if_modified(|all| {
             let earlier = all.get(&self.key).filter(|earlier| earlier.own.0 == own);
-            let mut peers = earlier.filter(|_| view.is_none()).map(|earlier| earlier.peers.clone()).unwrap_or_default();
+            let mut peers = earlier
+                .filter(|_| view.is_none())
+                .map(|earlier| earlier.peers.clone())
+                .unwrap_or_default();
             for (member, name) in members
                 .iter()
                 .filter(|member| *member != me)
                 .filter_map(|member| Some((member, addressing.dns_name(member)?)))
             {
-                let was_published =
-                    earlier.and_then(|earlier| earlier.peers.get(&name)).is_some_and(|peer| peer.published);
-                let published = view.and_then(|view| view.report(member)).map_or(was_published, |report| report.named);
+                let was_published = earlier
+                    .and_then(|earlier| earlier.peers.get(&name))
+                    .is_some_and(|peer| peer.published);
+                let published = view
+                    .and_then(|view| view.report(member))
+                    .map_or(was_published, |report| report.named);
                 // The member runs somewhere else than its agent was found, so what is published may well be right.
-                let is_elsewhere =
-                    view.is_some_and(|view| view.is_connected(member) == Some(true) && view.is_stopped(member));
+                let is_elsewhere = view.is_some_and(|view| {
+                    view.is_connected(member) == Some(true) && view.is_stopped(member)
+                });
                 let address = self.book.get(member).filter(|_| !is_elsewhere);
                 peers.insert(name, PeerName { address, published });
             }
@@ -81,12 +97,22 @@ impl EtcdPlanner {
     }
 
     pub(super) fn start_answering(&self, seat: &Seat, wish: &Wish, dialer: &Dialer) {
-        let Some(switchboard) = &self.outputs.switchboard else { return };
-        let (name, layout) = (dialer.addressing.host(&seat.spec.member), Layout::new(&seat.mount, &seat.key));
+        let Some(switchboard) = &self.outputs.switchboard else {
+            return;
+        };
+        let (name, layout) = (
+            dialer.addressing.host(&seat.spec.member),
+            Layout::new(&seat.mount, &seat.key),
+        );
         let (writer, fenced) = (HostWriter::new(self.inputs.host.clone()), layout.clone());
         let fence = Arc::new(move |request| fence::grant(&writer, &fenced, request));
 
-        let EtcdInputs { host, address, published, .. } = self.inputs.clone();
+        let EtcdInputs {
+            host,
+            address,
+            published,
+            ..
+        } = self.inputs.clone();
         let (spec, wish, addressing) = (seat.spec.clone(), wish.clone(), dialer.addressing.clone());
         let diagnosis = self.diagnosis.subscribe();
         let addresses = self.addresses.subscribe();
@@ -96,20 +122,41 @@ impl EtcdPlanner {
             let mut report = Report::new(&spec, &wish, &read_disk(&host, &layout)?, address, named);
             report.diagnosis = diagnosis.borrow().clone();
             let revision = read_revision(&host, &layout.database());
-            Ok(Answer { report, revision, addresses: addresses.borrow().clone(), claims: claims(&heard.borrow()) })
+            Ok(Answer {
+                report,
+                revision,
+                addresses: addresses.borrow().clone(),
+                claims: claims(&heard.borrow()),
+            })
         });
         let (heard, lane) = (self.heard.clone(), self.peer_lane.clone());
-        let listing = Listing { name, tls: dialer.tls.clone(), answer, fence, heard, lane, idle: false };
+        let listing = Listing {
+            name,
+            tls: dialer.tls.clone(),
+            answer,
+            fence,
+            heard,
+            lane,
+            idle: false,
+        };
         switchboard.send_modify(|listings| drop(listings.insert(self.key.clone(), listing)));
     }
 }
 
 /// A blank node's call counts for nothing: it could be a second node under the name of a member that is merely cut off.
 fn claims(heard: &BTreeMap<(MemberName, IpAddr), Report>) -> BTreeSet<(MemberName, IpAddr)> {
-    let holders = heard.iter().filter(|(_, report)| matches!(report.holds, Holding::Member { .. }));
+    let holders = heard
+        .iter()
+        .filter(|(_, report)| matches!(report.holds, Holding::Member { .. }));
     holders.map(|(caller, _)| caller.clone()).collect()
 }
 
-pub(super) fn is_published(published: &BTreeSet<DnsName>, addressing: &Addressing, member: &MemberName) -> bool {
-    addressing.dns_name(member).is_some_and(|name| published.contains(&name))
+pub(super) fn is_published(
+    published: &BTreeSet<DnsName>,
+    addressing: &Addressing,
+    member: &MemberName,
+) -> bool {
+    addressing
+        .dns_name(member)
+        .is_some_and(|name| published.contains(&name))
 }

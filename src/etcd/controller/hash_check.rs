@@ -52,8 +52,16 @@ impl HashCheck {
         let has_started = view.is_healthy(view.me()) && !self.was_healthy;
         self.was_healthy = view.is_healthy(view.me());
         let quorum = view.quorum.clone()?;
-        let ids: BTreeSet<_> = quorum.members.values().filter(|member| !member.learner).map(|voter| voter.id).collect();
-        if ids.len() < 2 || view.sides.is_split() || self.run.as_ref().is_some_and(|run| run.voters != ids) {
+        let ids: BTreeSet<_> = quorum
+            .members
+            .values()
+            .filter(|member| !member.learner)
+            .map(|voter| voter.id)
+            .collect();
+        if ids.len() < 2
+            || view.sides.is_split()
+            || self.run.as_ref().is_some_and(|run| run.voters != ids)
+        {
             (self.run, self.latest) = (None, None);
         }
         if ids.len() < 2 || view.sides.is_split() {
@@ -67,7 +75,10 @@ impl HashCheck {
             self.latest = Some((finished.comparison.clone(), finished.at));
             took = Some((finished.took, finished.at));
         }
-        view.comparison = self.latest.as_ref().map(|(comparison, _)| comparison.clone());
+        view.comparison = self
+            .latest
+            .as_ref()
+            .map(|(comparison, _)| comparison.clone());
         let is_leader = quorum.leader_name() == Some(view.me());
         let pause = |took: Duration| match (is_suspected(&view), is_leader) {
             (true, _) => RECHECK.max(took * 10),
@@ -88,9 +99,17 @@ impl HashCheck {
         let task = tokio::spawn(async move {
             let began = Instant::now();
             let comparison = voters.compare_with_care().await;
-            sender.send_replace(Some(Finished { comparison, took: began.elapsed(), at: Instant::now() }));
+            sender.send_replace(Some(Finished {
+                comparison,
+                took: began.elapsed(),
+                at: Instant::now(),
+            }));
         });
-        self.run = Some(Run { voters: ids, result, _task: AbortOnDropHandle::new(task) });
+        self.run = Some(Run {
+            voters: ids,
+            result,
+            _task: AbortOnDropHandle::new(task),
+        });
         self.due = None;
     }
 

@@ -20,12 +20,25 @@ pub struct History(Option<(Observed<String>, Instant)>);
 
 impl History {
     pub async fn in_store(&mut self, shelf: &Shelf) -> Observed<String> {
-        let lifetime = |found: &Observed<String>| if found.present().is_some() { RECHECK_ONCE_FOUND } else { RECHECK };
-        if let Some((found, _)) = self.0.as_ref().filter(|(found, at)| at.elapsed() < lifetime(found)) {
+        let lifetime = |found: &Observed<String>| {
+            if found.present().is_some() {
+                RECHECK_ONCE_FOUND
+            } else {
+                RECHECK
+            }
+        };
+        if let Some((found, _)) = self
+            .0
+            .as_ref()
+            .filter(|(found, at)| at.elapsed() < lifetime(found))
+        {
             return found.clone();
         }
-        let catalog =
-            timeout(PATIENCE, shelf.catalog()).await.ok().with_context(|| format!("{shelf} does not answer")).flatten();
+        let catalog = timeout(PATIENCE, shelf.catalog())
+            .await
+            .ok()
+            .with_context(|| format!("{shelf} does not answer"))
+            .flatten();
         let sign = match catalog {
             Ok(catalog) => sign_in(&catalog, shelf),
             Err(error) => match error.downcast_ref::<Unmounted>() {
@@ -40,14 +53,22 @@ impl History {
 /// Another cluster's backups are no sign. Those that may be ours are.
 fn sign_in(catalog: &Catalog, shelf: &Shelf) -> Result<Option<String>> {
     if let Some((name, _)) = catalog.newest() {
-        return Ok(Some(format!("{shelf} holds backups, the newest being {name}")));
+        return Ok(Some(format!(
+            "{shelf} holds backups, the newest being {name}"
+        )));
     }
     for (name, claim) in catalog.whole_others().rev() {
         match claim {
             Claim::Unreadable(why) => bail!("{why}"),
-            Claim::Unnamed => return Ok(Some(format!("{shelf} holds backup {name}, which names no cluster"))),
+            Claim::Unnamed => {
+                return Ok(Some(format!(
+                    "{shelf} holds backup {name}, which names no cluster"
+                )));
+            }
             Claim::Cluster(_) | Claim::Namesake(_) => {}
         }
     }
-    Ok(catalog.cluster_was_created.then(|| format!("{shelf} says that a cluster was created")))
+    Ok(catalog
+        .cluster_was_created
+        .then(|| format!("{shelf} says that a cluster was created")))
 }

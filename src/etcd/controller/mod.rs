@@ -156,7 +156,9 @@ impl Planner for EtcdPlanner {
     async fn plan(&mut self) -> Result<EtcdPlan> {
         let local = self.read_local().await?;
         if local.must_unlink_first(self.inputs.address) {
-            let unlink = PodStep::Unlink { reason: "the other members must be asked before etcd starts" };
+            let unlink = PodStep::Unlink {
+                reason: "the other members must be asked before etcd starts",
+            };
             let mut plan = Plan::default();
             plan.act(subject(&self.key), EtcdAction::Pod(local.layout, unlink));
             return Ok(plan);
@@ -170,23 +172,46 @@ impl Planner for EtcdPlanner {
             }
         };
         if self.outputs.switchboard.is_some() {
-            seen.view.comparison = self.hash_check.update(&seen, self.inputs.settings.hash_interval);
+            seen.view.comparison = self
+                .hash_check
+                .update(&seen, self.inputs.settings.hash_interval);
         }
         self.timers.update(&seen.view, self.started.elapsed());
-        self.diagnosis.send_replace(diagnose(&seen.view, &self.timers));
+        self.diagnosis
+            .send_replace(diagnose(&seen.view, &self.timers));
         let lacks_backup = |occasion| {
-            self.inputs.shelf.is_some() && self.backed_up.get(&occasion).is_none_or(|until| Instant::now() > *until)
+            self.inputs.shelf.is_some()
+                && self
+                    .backed_up
+                    .get(&occasion)
+                    .is_none_or(|until| Instant::now() > *until)
         };
         let mut plan = plan(&seen, &self.timers, lacks_backup);
-        for (member, announced, listed) in self.book.moved().filter(|(member, ..)| seen.view.etcds.contains_key(member))
+        for (member, announced, listed) in self
+            .book
+            .moved()
+            .filter(|(member, ..)| seen.view.etcds.contains_key(member))
         {
-            plan.note(subject(&self.key), EtcdCondition::Moved { member: member.clone(), announced, listed });
+            plan.note(
+                subject(&self.key),
+                EtcdCondition::Moved {
+                    member: member.clone(),
+                    announced,
+                    listed,
+                },
+            );
         }
-        self.idle =
-            plan.actions.is_empty() && plan.conditions.iter().all(|(_, condition)| condition.state().is_settled());
+        self.idle = plan.actions.is_empty()
+            && plan
+                .conditions
+                .iter()
+                .all(|(_, condition)| condition.state().is_settled());
         if let Some(switchboard) = &self.outputs.switchboard {
             switchboard.send_modify(|listings| {
-                listings.get_mut(&self.key).into_iter().for_each(|listing| listing.idle = self.idle)
+                listings
+                    .get_mut(&self.key)
+                    .into_iter()
+                    .for_each(|listing| listing.idle = self.idle)
             });
         }
         self.sightings.send_replace(Some(seen.into()));
@@ -195,14 +220,24 @@ impl Planner for EtcdPlanner {
 
     fn executed(&mut self, action: &EtcdAction, result: &Result<Outcome>) {
         if let EtcdAction::Backup { take, .. } = action {
-            let covers =
-                if matches!(result, Ok(Outcome::Done | Outcome::Running)) { COVERS } else { AFTER_FAILED_BACKUP };
-            self.backed_up.insert(take.occasion, Instant::now() + covers);
+            let covers = if matches!(result, Ok(Outcome::Done | Outcome::Running)) {
+                COVERS
+            } else {
+                AFTER_FAILED_BACKUP
+            };
+            self.backed_up
+                .insert(take.occasion, Instant::now() + covers);
         }
     }
 
     async fn triggered(&mut self) {
-        let EtcdInputs { seats, trusts, directory, published, .. } = &mut self.inputs;
+        let EtcdInputs {
+            seats,
+            trusts,
+            directory,
+            published,
+            ..
+        } = &mut self.inputs;
         tokio::select! {
             () = changed(seats) => {}
             () = changed(trusts) => {}

@@ -17,7 +17,9 @@ use crate::{
         connections::connected,
         execute::is_listening,
         layout::Layout,
-        member::{Credentials, Files, is_current, last_words, read_disk, read_files, read_revision},
+        member::{
+            Credentials, Files, is_current, last_words, read_disk, read_files, read_revision,
+        },
         observation::Observation,
         peer::{Dialer, Greeting, PeerTls},
         plan::{objection, other_cluster},
@@ -60,11 +62,23 @@ impl EtcdPlanner {
     }
 
     pub(super) async fn read_local(&mut self) -> Result<Local> {
-        let seat = self.inputs.seats.borrow_and_update().get(&self.key).cloned().context("its volume is gone")?;
-        let trust = self.inputs.trusts.borrow_and_update().get(&self.key).cloned();
+        let seat = self
+            .inputs
+            .seats
+            .borrow_and_update()
+            .get(&self.key)
+            .cloned()
+            .context("its volume is gone")?;
+        let trust = self
+            .inputs
+            .trusts
+            .borrow_and_update()
+            .get(&self.key)
+            .cloned();
         let directory = self.inputs.directory.borrow_and_update().clone();
         self.inputs.published.mark_unchanged();
-        self.book.consult(&directory.clone().unwrap_or_default(), &self.key);
+        self.book
+            .consult(&directory.clone().unwrap_or_default(), &self.key);
         self.hear_peers();
 
         let layout = Layout::new(&seat.mount, &self.key);
@@ -79,41 +93,78 @@ impl EtcdPlanner {
         let (disk, files, revision) = self.lane.blocking(read).await?;
         let was_let_start = files.is_linked(&layout) && files.linked_since_boot;
         let is_waking = match &disk.record {
-            Some(record) if disk.should_run() && !was_let_start => !is_listening(record.addressing.client_port).await,
-            _ => false,
-        };
-        let has_stale_link = match &disk.record {
-            Some(record) if !disk.should_run() && files.is_linked(&layout) && !files.linked_since_boot => {
+            Some(record) if disk.should_run() && !was_let_start => {
                 !is_listening(record.addressing.client_port).await
             }
             _ => false,
         };
-        self.diagnosis.send_modify(|diagnosis| diagnosis.standby = is_waking);
-        Ok(Local { seat, trust, directory, layout, disk, files, revision, is_waking, has_stale_link })
+        let has_stale_link = match &disk.record {
+            Some(record)
+                if !disk.should_run() && files.is_linked(&layout) && !files.linked_since_boot =>
+            {
+                !is_listening(record.addressing.client_port).await
+            }
+            _ => false,
+        };
+        self.diagnosis
+            .send_modify(|diagnosis| diagnosis.standby = is_waking);
+        Ok(Local {
+            seat,
+            trust,
+            directory,
+            layout,
+            disk,
+            files,
+            revision,
+            is_waking,
+            has_stale_link,
+        })
     }
 
-    pub(super) async fn observe_from(&mut self, local: Local) -> Result<Result<Observation, EtcdCondition>> {
-        let Local { seat, trust, directory, layout, disk, files, revision, is_waking, .. } = local;
+    pub(super) async fn observe_from(
+        &mut self,
+        local: Local,
+    ) -> Result<Result<Observation, EtcdCondition>> {
+        let Local {
+            seat,
+            trust,
+            directory,
+            layout,
+            disk,
+            files,
+            revision,
+            is_waking,
+            ..
+        } = local;
         let record = disk.record.as_ref();
         let mut wish = wish(&self.inputs, &self.key, trust.as_ref())?;
         if let Some(objection) = other_cluster(&disk, &wish) {
             return Ok(Err(objection));
         }
-        let addressing = record.map_or(&wish.addressing, |record| &record.addressing).clone();
+        let addressing = record
+            .map_or(&wish.addressing, |record| &record.addressing)
+            .clone();
         if !addressing.tls {
             (wish.ca, wish.pod.trust) = (None, None);
         }
         let mut expected = seat.spec.members.clone();
-        expected.extend(record.iter().flat_map(|record| record.agreed_members.clone()));
+        expected.extend(
+            record
+                .iter()
+                .flat_map(|record| record.agreed_members.clone()),
+        );
         // Any other node asks first, since another machine may be the one that the name belongs to.
         if seat.spec.members.len() == 1 {
             self.announce(&seat.spec.member, &addressing, &expected, None);
         }
         if record.is_some_and(|record| record.has_log) {
-            self.outputs.founded.send_if_modified(|founded| founded.insert(self.key.clone()));
+            self.outputs
+                .founded
+                .send_if_modified(|founded| founded.insert(self.key.clone()));
         }
 
-        if let Some(objection) = objection(record, trust.as_ref(), self.inputs.settings.plain_http) {
+        if let Some(objection) = objection(record, trust.as_ref(), self.inputs.settings.plain_http)
+        {
             // An etcd that runs needs its peers' names, and with nobody to ask the directory must do.
             if disk.should_run() && !is_waking && self.started.elapsed() > START_UP {
                 self.book.trust_the_directory();
@@ -126,17 +177,38 @@ impl EtcdPlanner {
         let dialer = self.dialer(&seat, &addressing, trust.as_ref(), &files)?;
         self.start_answering(&seat, &wish, &dialer);
 
-        let named = is_published(&self.inputs.published.borrow(), &addressing, &seat.spec.member);
+        let named = is_published(
+            &self.inputs.published.borrow(),
+            &addressing,
+            &seat.spec.member,
+        );
         let is_dry_run = self.outputs.switchboard.is_none();
-        let mut own = Report::new(&seat.spec, &wish, &disk, self.inputs.address, named || is_dry_run);
+        let mut own = Report::new(
+            &seat.spec,
+            &wish,
+            &disk,
+            self.inputs.address,
+            named || is_dry_run,
+        );
         own.diagnosis = self.diagnosis.borrow().clone();
         let asked_at = SystemTime::now();
-        let Survey { members, placement, sides, endpoints, expected_by, silent, .. } =
-            self.survey(&own, revision, &disk, &dialer, &expected).await;
+        let Survey {
+            members,
+            placement,
+            sides,
+            endpoints,
+            expected_by,
+            silent,
+            ..
+        } = self.survey(&own, revision, &disk, &dialer, &expected).await;
 
         let pod_is_linked = files.is_linked(&layout);
         let pod_is_current = pod_is_linked
-            && files.manifest.as_ref().zip(record).is_some_and(|(text, record)| is_current(text, record, &layout));
+            && files
+                .manifest
+                .as_ref()
+                .zip(record)
+                .is_some_and(|(text, record)| is_current(text, record, &layout));
         let mut view = View {
             sides,
             is_waking,
@@ -150,28 +222,60 @@ impl EtcdPlanner {
         view.expected_address = leader.and_then(|leader| expected_by.get(leader)).copied();
         if pod_is_current && view.is_stopped(view.me()) {
             let (host, examined) = (self.inputs.host.clone(), layout.clone());
-            view.last_words = self.lane.blocking(move || Ok(last_words(&host, &examined, asked_at))).await?;
+            view.last_words = self
+                .lane
+                .blocking(move || Ok(last_words(&host, &examined, asked_at)))
+                .await?;
         }
         view.earlier_cluster = self.earlier_cluster(&view, directory).await;
-        let mut seen = Observation { layout, view, files, credentials: self.credentials.clone(), endpoints, dialer };
+        let mut seen = Observation {
+            layout,
+            view,
+            files,
+            credentials: self.credentials.clone(),
+            endpoints,
+            dialer,
+        };
         seen.view.connected = connected(&seen).await;
         self.follow_up(&seen.view, &silent);
         Ok(Ok(seen))
     }
 
     /// Chooses the certificates with which to ask.
-    fn dialer(&mut self, seat: &Seat, addressing: &Addressing, trust: Option<&Trust>, files: &Files) -> Result<Dialer> {
-        let spec =
-            Credentials::spec(addressing, &seat.spec.member, self.inputs.address, self.inputs.certificate_lifetime);
-        let choose =
-            |trust| Credentials::choose(trust, &spec, files.identities(), self.credentials.as_ref(), Timestamp::now());
+    fn dialer(
+        &mut self,
+        seat: &Seat,
+        addressing: &Addressing,
+        trust: Option<&Trust>,
+        files: &Files,
+    ) -> Result<Dialer> {
+        let spec = Credentials::spec(
+            addressing,
+            &seat.spec.member,
+            self.inputs.address,
+            self.inputs.certificate_lifetime,
+        );
+        let choose = |trust| {
+            Credentials::choose(
+                trust,
+                &spec,
+                files.identities(),
+                self.credentials.as_ref(),
+                Timestamp::now(),
+            )
+        };
         let credentials = trust.filter(|_| addressing.tls).map(choose).transpose()?;
-        let [old, new] = [&self.credentials, &credentials].map(|both| both.as_ref().map(|both| &both.peers));
+        let [old, new] =
+            [&self.credentials, &credentials].map(|both| both.as_ref().map(|both| &both.peers));
         if old != new {
             self.peer_tls = new.map(PeerTls::new).transpose()?;
         }
         self.credentials = credentials;
-        Ok(Dialer { addressing: addressing.clone(), port: self.inputs.settings.peer_port, tls: self.peer_tls.clone() })
+        Ok(Dialer {
+            addressing: addressing.clone(),
+            port: self.inputs.settings.peer_port,
+            tls: self.peer_tls.clone(),
+        })
     }
 
     async fn survey(
@@ -182,19 +286,32 @@ impl EtcdPlanner {
         dialer: &Dialer,
         expected: &BTreeSet<MemberName>,
     ) -> Survey {
-        let mut greeting = Greeting { waiting: !self.idle, ..Greeting::default() };
+        let mut greeting = Greeting {
+            waiting: !self.idle,
+            ..Greeting::default()
+        };
         if self.outputs.switchboard.is_some() {
-            let place = if own.diagnosis.standby { &mut greeting.claim } else { &mut greeting.report };
+            let place = if own.diagnosis.standby {
+                &mut greeting.claim
+            } else {
+                &mut greeting.report
+            };
             *place = Some(own.clone());
         }
-        let earlier = disk.provenance.iter().flat_map(|known| [Some(known.address), known.previous_address]);
+        let earlier = disk
+            .provenance
+            .iter()
+            .flat_map(|known| [Some(known.address), known.previous_address]);
         let mut surveyor = Surveyor {
             own,
             own_revision,
             earlier_addresses: earlier.flatten().collect(),
             dialer,
             book: &mut self.book,
-            credential: self.credentials.as_ref().map(|credentials| &credentials.clients),
+            credential: self
+                .credentials
+                .as_ref()
+                .map(|credentials| &credentials.clients),
             greeting,
         };
         surveyor.survey(expected).await
@@ -206,15 +323,28 @@ impl EtcdPlanner {
             return Ok(token.clone());
         }
         let mut bytes = [0; 16];
-        aws_lc_rs::rand::fill(&mut bytes).ok().context("no random numbers are available")?;
-        Ok(self.spare_token.insert(format!("kubeboot-{}", hex::encode(bytes))).clone())
+        aws_lc_rs::rand::fill(&mut bytes)
+            .ok()
+            .context("no random numbers are available")?;
+        Ok(self
+            .spare_token
+            .insert(format!("kubeboot-{}", hex::encode(bytes)))
+            .clone())
     }
 
-    async fn earlier_cluster(&mut self, view: &View, directory: Option<Directory>) -> Observed<String> {
+    async fn earlier_cluster(
+        &mut self,
+        view: &View,
+        directory: Option<Directory>,
+    ) -> Observed<String> {
         let is_founding = |report: &Report| {
-            matches!(report.holds, Holding::Blank | Holding::Proposal { .. }) && report.fence.is_none()
+            matches!(report.holds, Holding::Blank | Holding::Proposal { .. })
+                && report.fence.is_none()
         };
-        match (directory.and_then(|mut directory| directory.earlier_clusters.remove(&self.key)), &self.inputs.shelf) {
+        match (
+            directory.and_then(|mut directory| directory.earlier_clusters.remove(&self.key)),
+            &self.inputs.shelf,
+        ) {
             (Some(sign), _) => Observed::Present(sign),
             (None, None) => Observed::Absent,
             (None, Some(shelf)) if view.quorum.is_none() && view.all_reports().all(is_founding) => {

@@ -43,7 +43,10 @@ pub fn wish(inputs: &EtcdInputs, key: &ClusterKey, trust: Option<&Trust>) -> Res
             trust: trusted.map(|pem| format!("sha256:{:.32}", sha256(pem.as_bytes()))),
         },
         image_is_set: own.image.is_some(),
-        ca: trust.map(|trust| Pins { clients: trust.clients.pin(), peers: trust.peers.pin() }),
+        ca: trust.map(|trust| Pins {
+            clients: trust.clients.pin(),
+            peers: trust.peers.pin(),
+        }),
         learner_timeout: settings.learner_timeout,
         restart_timeout: settings.restart_timeout,
     })

@@ -7,7 +7,10 @@ use tokio::time::timeout;
 
 use super::{conditions::after_failed_defragmentation, plan::Job};
 use crate::{
-    etcd::{admin::Admin, backups::hold_off_snapshots, client::Endpoint, layout::Layout, record::Id, scratch::Scratch},
+    etcd::{
+        admin::Admin, backups::hold_off_snapshots, client::Endpoint, layout::Layout, record::Id,
+        scratch::Scratch,
+    },
     host::HostWriter,
     reconcile::{Action, Change, Executor, Outcome, Patience},
 };
@@ -17,7 +20,11 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const JOB_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 pub enum MaintenanceAction {
-    Job { job: Job, endpoint: Endpoint, cluster_id: Id },
+    Job {
+        job: Job,
+        endpoint: Endpoint,
+        cluster_id: Id,
+    },
     ClearScratch(Layout),
 }
 
@@ -29,20 +36,35 @@ impl Action for MaintenanceAction {
                 format!("remove {} and its pod", layout.scratch()),
                 "a verification or a restore was cut short",
             ),
-            Self::Job { job: Job::Compact { revision }, .. } => Change::new(
+            Self::Job {
+                job: Job::Compact { revision },
+                ..
+            } => Change::new(
                 "compact",
                 format!("compact the history before revision {revision}"),
                 "etcd has raised NOSPACE",
             )
             .then("defragment each member, and disarm the alarm"),
-            Self::Job { job: Job::Defragment { member, size, in_use }, .. } => Change::new(
+            Self::Job {
+                job:
+                    Job::Defragment {
+                        member,
+                        size,
+                        in_use,
+                    },
+                ..
+            } => Change::new(
                 "defragment",
                 format!("defragment {member}"),
                 format!("it uses {} of its {} KiB", in_use >> 10, size >> 10),
             ),
-            Self::Job { job: Job::Disarm, .. } => {
-                Change::new("disarm", "disarm the NOSPACE alarm", "every member is within its quota again")
-            }
+            Self::Job {
+                job: Job::Disarm, ..
+            } => Change::new(
+                "disarm",
+                "disarm the NOSPACE alarm",
+                "every member is within its quota again",
+            ),
         }
     }
 
@@ -68,7 +90,11 @@ impl Executor<MaintenanceAction> for MaintenanceExecutor {
     async fn execute(&self, action: &MaintenanceAction) -> Result<Outcome> {
         match action {
             MaintenanceAction::ClearScratch(layout) => drop(Scratch::take(&self.0, layout).await?),
-            MaintenanceAction::Job { job, endpoint, cluster_id } => run(job, endpoint, *cluster_id).await?,
+            MaintenanceAction::Job {
+                job,
+                endpoint,
+                cluster_id,
+            } => run(job, endpoint, *cluster_id).await?,
         }
         Ok(Outcome::Done)
     }
@@ -76,9 +102,14 @@ impl Executor<MaintenanceAction> for MaintenanceExecutor {
 
 async fn run(job: &Job, endpoint: &Endpoint, cluster_id: Id) -> Result<()> {
     // The member would serve nothing until a snapshot had been read to its end.
-    let held = if matches!(job, Job::Defragment { .. }) { Some(hold_off_snapshots().await) } else { None };
-    let admin =
-        timeout(CONNECT_TIMEOUT, Admin::connect(endpoint, cluster_id)).await.context("etcd does not answer")??;
+    let held = if matches!(job, Job::Defragment { .. }) {
+        Some(hold_off_snapshots().await)
+    } else {
+        None
+    };
+    let admin = timeout(CONNECT_TIMEOUT, Admin::connect(endpoint, cluster_id))
+        .await
+        .context("etcd does not answer")??;
     // Other clusters' backups must not wait for this one's defragmentation.
     drop(held);
     let request = async {
@@ -88,5 +119,7 @@ async fn run(job: &Job, endpoint: &Endpoint, cluster_id: Id) -> Result<()> {
             Job::Disarm => admin.disarm_no_space().await,
         }
     };
-    timeout(JOB_TIMEOUT, request).await.context("etcd has not finished")?
+    timeout(JOB_TIMEOUT, request)
+        .await
+        .context("etcd has not finished")?
 }

@@ -43,14 +43,27 @@ pub struct MaintenancePlanner {
 
 impl MaintenancePlanner {
     pub fn new(host: Host, sightings: Sightings) -> Self {
-        Self { host, lane: Lane::default(), sightings, attempts: Attempts::default(), started: Instant::now() }
+        Self {
+            host,
+            lane: Lane::default(),
+            sightings,
+            attempts: Attempts::default(),
+            started: Instant::now(),
+        }
     }
 
     async fn next_job(&mut self, seen: &Observation, space: Space) -> Result<Option<Job>, Problem> {
         let view = &seen.view;
         let quota = view.quota();
-        let statuses: Vec<_> = view.etcds.keys().filter_map(|member| view.status(member)).collect();
-        if !statuses.iter().any(|status| plan::may_need_work(status, quota)) {
+        let statuses: Vec<_> = view
+            .etcds
+            .keys()
+            .filter_map(|member| view.status(member))
+            .collect();
+        if !statuses
+            .iter()
+            .any(|status| plan::may_need_work(status, quota))
+        {
             self.attempts.end_round();
             return Ok(None);
         }
@@ -58,7 +71,11 @@ impl MaintenancePlanner {
             return Ok(None);
         }
         let Some(members) = ask_again(seen).await else {
-            return if statuses.into_iter().any(plan::has_no_space) { Err(Problem::NotAtRest) } else { Ok(None) };
+            return if statuses.into_iter().any(plan::has_no_space) {
+                Err(Problem::NotAtRest)
+            } else {
+                Ok(None)
+            };
         };
         match plan::without_room(&members, quota, &seen.layout.mount.path, space) {
             Some(outcome) => outcome.map(Some),
@@ -68,24 +85,45 @@ impl MaintenancePlanner {
 }
 
 fn action(seen: &Observation, job: Job) -> Option<MaintenanceAction> {
-    let member = if let Job::Defragment { member, .. } = &job { member } else { seen.view.me() };
+    let member = if let Job::Defragment { member, .. } = &job {
+        member
+    } else {
+        seen.view.me()
+    };
     let endpoint = seen.endpoints.get(member)?.clone();
-    Some(MaintenanceAction::Job { endpoint, cluster_id: seen.view.quorum.as_ref()?.cluster_id, job })
+    Some(MaintenanceAction::Job {
+        endpoint,
+        cluster_id: seen.view.quorum.as_ref()?.cluster_id,
+        job,
+    })
 }
 
 /// Every voter's status as it is now, the leader last; `None` unless the cluster is at rest.
 async fn ask_again(seen: &Observation) -> Option<Vec<(MemberName, Status)>> {
     let view = &seen.view;
     let quorum = view.quorum.as_ref()?;
-    let is_busy = view.all_reports().any(|report| report.restart == RestartState::Claimed || report.fence.is_some());
+    let is_busy = view
+        .all_reports()
+        .any(|report| report.restart == RestartState::Claimed || report.fence.is_some());
     if is_busy || view.sides.is_split() {
         return None;
     }
-    let ask = async |member: &MemberName| match seen.endpoints.get(member)?.ask(&view.own.addressing).await.etcd {
-        Etcd::Answers(status) if status.serving && status.leader == quorum.leader => Some((member.clone(), status)),
+    let ask = async |member: &MemberName| match seen
+        .endpoints
+        .get(member)?
+        .ask(&view.own.addressing)
+        .await
+        .etcd
+    {
+        Etcd::Answers(status) if status.serving && status.leader == quorum.leader => {
+            Some((member.clone(), status))
+        }
         _ => None,
     };
-    let mut members: Vec<_> = join_all(quorum.members.keys().map(ask)).await.into_iter().collect::<Option<_>>()?;
+    let mut members: Vec<_> = join_all(quorum.members.keys().map(ask))
+        .await
+        .into_iter()
+        .collect::<Option<_>>()?;
     members.sort_by_key(|(member, _)| member == view.me());
     Some(members)
 }
@@ -98,20 +136,39 @@ impl Planner for MaintenancePlanner {
 
     async fn plan(&mut self) -> Result<Plan<MaintenanceAction, MaintenanceCondition>> {
         let mut plan = Plan::default();
-        let Some(seen) = self.sightings.borrow_and_update().clone() else { return Ok(plan) };
+        let Some(seen) = self.sightings.borrow_and_update().clone() else {
+            return Ok(plan);
+        };
         let Observation { view, layout, .. } = &*seen;
         let name = subject(&layout.key);
         let (space, is_abandoned) = {
             let (host, layout) = (self.host.clone(), layout.clone());
-            let look = move || Ok((host.space(&layout.mount.path)?, scratch::is_abandoned(&host, &layout)?));
+            let look = move || {
+                Ok((
+                    host.space(&layout.mount.path)?,
+                    scratch::is_abandoned(&host, &layout)?,
+                ))
+            };
             self.lane.blocking(look).await?
         };
-        plan.measure(Metric::VolumeUse, &layout.key, 1.0 - space.free as f64 / space.total.max(1) as f64);
+        plan.measure(
+            Metric::VolumeUse,
+            &layout.key,
+            1.0 - space.free as f64 / space.total.max(1) as f64,
+        );
 
-        let mut problems =
-            conditions::warnings(view.me(), view.status(view.me()), view.quota(), &layout.mount.path, space);
+        let mut problems = conditions::warnings(
+            view.me(),
+            view.status(view.me()),
+            view.quota(),
+            &layout.mount.path,
+            space,
+        );
         match self.next_job(&seen, space).await {
-            Ok(job) => plan.actions.extend(job.and_then(|job| action(&seen, job)).map(|action| (name.clone(), action))),
+            Ok(job) => plan.actions.extend(
+                job.and_then(|job| action(&seen, job))
+                    .map(|action| (name.clone(), action)),
+            ),
             Err(problem) => problems.push(problem),
         }
         // It waits for kubelet and may fail, which must not keep etcd from taking writes.
@@ -119,7 +176,13 @@ impl Planner for MaintenancePlanner {
             plan.act(&name, MaintenanceAction::ClearScratch(layout.clone()));
         }
         for problem in problems {
-            plan.note(&name, MaintenanceCondition { key: layout.key.clone(), problem });
+            plan.note(
+                &name,
+                MaintenanceCondition {
+                    key: layout.key.clone(),
+                    problem,
+                },
+            );
         }
         Ok(plan)
     }

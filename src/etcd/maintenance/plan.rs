@@ -45,8 +45,17 @@ pub fn percent(part: u64, whole: u64) -> u64 {
 
 /// What is left to do if the volume has no room for the second copy that defragmenting writes. `None` if it has.
 /// Only this node's volume can be seen, and the others are taken to be like it.
-pub fn without_room(members: &Members, quota: u64, path: &HostPath, space: Space) -> Option<Result<Job, Problem>> {
-    let needed = statuses(members).map(|status| status.db_in_use).max().unwrap_or(0).saturating_add(MARGIN);
+pub fn without_room(
+    members: &Members,
+    quota: u64,
+    path: &HostPath,
+    space: Space,
+) -> Option<Result<Job, Problem>> {
+    let needed = statuses(members)
+        .map(|status| status.db_in_use)
+        .max()
+        .unwrap_or(0)
+        .saturating_add(MARGIN);
     if needed <= space.free {
         return None;
     }
@@ -54,7 +63,11 @@ pub fn without_room(members: &Members, quota: u64, path: &HostPath, space: Space
     if stops_writes && all_fit(members, quota) && !has_other_alarm(members) {
         return Some(Ok(Job::Disarm));
     }
-    Some(Err(Problem::NoRoom { path: path.clone(), needed, stops_writes }))
+    Some(Err(Problem::NoRoom {
+        path: path.clone(),
+        needed,
+        stops_writes,
+    }))
 }
 
 /// All the voters, all healthy, the leader last.
@@ -69,7 +82,9 @@ pub fn has_no_space(status: &Status) -> bool {
 }
 
 fn has_other_alarm(members: &Members) -> bool {
-    statuses(members).flat_map(|status| &status.alarms).any(|alarm| alarm != "NOSPACE")
+    statuses(members)
+        .flat_map(|status| &status.alarms)
+        .any(|alarm| alarm != "NOSPACE")
 }
 
 /// Right at the quota, the next write would raise the alarm again.
@@ -79,7 +94,8 @@ fn all_fit(members: &Members, quota: u64) -> bool {
 
 fn pays(status: &Status, quota: u64) -> bool {
     let free = status.db_size.saturating_sub(status.db_in_use);
-    (free >= WORTHWHILE && free >= status.db_size / 3) || (percent(status.db_size, quota) >= 80 && free >= quota / 10)
+    (free >= WORTHWHILE && free >= status.db_size / 3)
+        || (percent(status.db_size, quota) >= 80 && free >= quota / 10)
 }
 
 pub fn may_need_work(status: &Status, quota: u64) -> bool {
@@ -110,7 +126,12 @@ struct Failure {
 }
 
 impl Attempts {
-    pub fn next(&mut self, members: &Members, quota: u64, now: Duration) -> Result<Option<Job>, Problem> {
+    pub fn next(
+        &mut self,
+        members: &Members,
+        quota: u64,
+        now: Duration,
+    ) -> Result<Option<Job>, Problem> {
         if has_other_alarm(members) {
             return Ok(None);
         }
@@ -118,8 +139,17 @@ impl Attempts {
             return self.clear_no_space(members, quota, now).map(Some);
         }
         self.end_round();
-        let has_rested = |member| self.defragmented.get(member).is_none_or(|at| now >= *at + REST);
-        self.defragment_one(members.iter().filter(|(member, status)| pays(status, quota) && has_rested(member)), now)
+        let has_rested = |member| {
+            self.defragmented
+                .get(member)
+                .is_none_or(|at| now >= *at + REST)
+        };
+        self.defragment_one(
+            members
+                .iter()
+                .filter(|(member, status)| pays(status, quota) && has_rested(member)),
+            now,
+        )
     }
 
     /// The alarm is gone.
@@ -128,9 +158,16 @@ impl Attempts {
     }
 
     fn clear_no_space(&self, members: &Members, quota: u64, now: Duration) -> Result<Job, Problem> {
-        let revision = statuses(members).map(|status| status.revision).max().unwrap_or(0);
-        let Some(round) = &self.round else { return Ok(Job::Compact { revision }) };
-        let left = members.iter().filter(|(member, _)| !round.defragmented.contains(member));
+        let revision = statuses(members)
+            .map(|status| status.revision)
+            .max()
+            .unwrap_or(0);
+        let Some(round) = &self.round else {
+            return Ok(Job::Compact { revision });
+        };
+        let left = members
+            .iter()
+            .filter(|(member, _)| !round.defragmented.contains(member));
         match self.defragment_one(left, now) {
             Ok(Some(job)) => return Ok(job),
             _ if all_fit(members, quota) => return Ok(Job::Disarm),
@@ -138,7 +175,8 @@ impl Attempts {
             Ok(None) => {}
         }
         // A follower compacts in its own time, and may have been defragmented before it had finished.
-        let has_slack = statuses(members).any(|status| status.db_size.saturating_sub(status.db_in_use) >= quota / 20);
+        let has_slack = statuses(members)
+            .any(|status| status.db_size.saturating_sub(status.db_in_use) >= quota / 20);
         let is_too_soon = now < round.began + round.spacing;
         if has_slack && is_too_soon {
             return Err(Problem::BetweenRounds);
@@ -158,10 +196,21 @@ impl Attempts {
         let mut problem = None;
         for (member, status) in wanting {
             let member = member.clone();
-            let Some(failure) = self.failures.get(&member).filter(|failure| now < failure.at + failure.pause) else {
-                return Ok(Some(Job::Defragment { member, size: status.db_size, in_use: status.db_in_use }));
+            let Some(failure) = self
+                .failures
+                .get(&member)
+                .filter(|failure| now < failure.at + failure.pause)
+            else {
+                return Ok(Some(Job::Defragment {
+                    member,
+                    size: status.db_size,
+                    in_use: status.db_in_use,
+                }));
             };
-            problem.get_or_insert(Problem::DefragmentationFailed { member, error: failure.error.clone() });
+            problem.get_or_insert(Problem::DefragmentationFailed {
+                member,
+                error: failure.error.clone(),
+            });
         }
         problem.map_or(Ok(None), Err)
     }
@@ -170,9 +219,15 @@ impl Attempts {
     pub fn record(&mut self, job: &Job, error: Option<String>, now: Duration) {
         match (job, error) {
             (Job::Compact { revision }, None) => {
-                let spacing =
-                    self.round.as_ref().map_or(ROUND_SPACING.0, |round| (round.spacing * 2).min(ROUND_SPACING.1));
-                self.round = Some(Round { revision: *revision, began: now, spacing, defragmented: BTreeSet::new() });
+                let spacing = self.round.as_ref().map_or(ROUND_SPACING.0, |round| {
+                    (round.spacing * 2).min(ROUND_SPACING.1)
+                });
+                self.round = Some(Round {
+                    revision: *revision,
+                    began: now,
+                    spacing,
+                    defragmented: BTreeSet::new(),
+                });
             }
             (Job::Defragment { member, .. }, None) => {
                 self.failures.remove(member);
@@ -182,8 +237,18 @@ impl Attempts {
                 }
             }
             (Job::Defragment { member, .. }, Some(error)) => {
-                let pause = self.failures.get(member).map_or(FIRST_RETRY, |last| (last.pause * 2).min(REST));
-                self.failures.insert(member.clone(), Failure { error, at: now, pause });
+                let pause = self
+                    .failures
+                    .get(member)
+                    .map_or(FIRST_RETRY, |last| (last.pause * 2).min(REST));
+                self.failures.insert(
+                    member.clone(),
+                    Failure {
+                        error,
+                        at: now,
+                        pause,
+                    },
+                );
             }
             (Job::Compact { .. }, Some(_)) | (Job::Disarm, _) => {}
         }

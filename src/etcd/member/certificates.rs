@@ -32,11 +32,29 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    pub fn spec(addressing: &Addressing, member: &MemberName, address: IpAddr, lifetime: Duration) -> LeafSpec {
+    pub fn spec(
+        addressing: &Addressing,
+        member: &MemberName,
+        address: IpAddr,
+        lifetime: Duration,
+    ) -> LeafSpec {
         let common_name = addressing.key.etcd_name(member);
-        let names = [common_name.clone(), addressing.host(member), "localhost".to_owned()];
-        let addresses = [address, Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()].map(|ip| ip.to_string());
-        LeafSpec { common_name, names: names.into_iter().chain(addresses).collect(), lifetime }
+        let names = [
+            common_name.clone(),
+            addressing.host(member),
+            "localhost".to_owned(),
+        ];
+        let addresses = [
+            address,
+            Ipv4Addr::LOCALHOST.into(),
+            Ipv6Addr::LOCALHOST.into(),
+        ]
+        .map(|ip| ip.to_string());
+        LeafSpec {
+            common_name,
+            names: names.into_iter().chain(addresses).collect(),
+            lifetime,
+        }
     }
 
     /// Keeps each `stored` certificate that still serves, else the one chosen `earlier`, else issues one.
@@ -52,13 +70,16 @@ impl Credentials {
             let (identity, flaw) = match signer {
                 Signer::Supplied { identity, .. } => (
                     identity.clone(),
-                    (stored != Some(identity)).then(|| "it differs from the supplied certificate".to_owned()),
+                    (stored != Some(identity))
+                        .then(|| "it differs from the supplied certificate".to_owned()),
                 ),
                 Signer::Authority(authority) => {
                     let review = |identity: Option<&str>| authority.review(identity, spec, now);
                     let verdict = review(stored);
                     let earlier = earlier.map(|credential| credential.identity.as_str());
-                    let kept = stored.zip(verdict.clone().ok()).or_else(|| earlier.zip(review(earlier).ok()));
+                    let kept = stored
+                        .zip(verdict.clone().ok())
+                        .or_else(|| earlier.zip(review(earlier).ok()));
                     let (identity, due) = match kept {
                         Some((identity, due)) => (identity.to_owned(), Some(due)),
                         None => {
@@ -72,10 +93,29 @@ impl Credentials {
                     (identity, verdict.err())
                 }
             };
-            anyhow::Ok((Credential { authorities: signer.bundle().pem(), identity }, flaw))
+            anyhow::Ok((
+                Credential {
+                    authorities: signer.bundle().pem(),
+                    identity,
+                },
+                flaw,
+            ))
         };
-        let (clients, client_flaw) = side(&trust.clients, stored[0], earlier.map(|earlier| &earlier.clients))?;
-        let (peers, peer_flaw) = side(&trust.peers, stored[1], earlier.map(|earlier| &earlier.peers))?;
-        Ok(Self { clients, peers, flaws: [client_flaw, peer_flaw], renew_at })
+        let (clients, client_flaw) = side(
+            &trust.clients,
+            stored[0],
+            earlier.map(|earlier| &earlier.clients),
+        )?;
+        let (peers, peer_flaw) = side(
+            &trust.peers,
+            stored[1],
+            earlier.map(|earlier| &earlier.peers),
+        )?;
+        Ok(Self {
+            clients,
+            peers,
+            flaws: [client_flaw, peer_flaw],
+            renew_at,
+        })
     }
 }

@@ -52,10 +52,18 @@ pub fn read_revision(host: &Host, path: &HostPath) -> Option<i64> {
 /// `None` if the file is missing or makes no sense.
 pub fn read_database(host: &Host, path: &HostPath, addressing: &Addressing) -> Option<Database> {
     let tree = open(host, path)?;
-    let mut database = Database { revision: tree.revision()?, ..Database::default() };
+    let mut database = Database {
+        revision: tree.revision()?,
+        ..Database::default()
+    };
     for voter in tree.voters()? {
-        let name = voter.peer_urls.iter().find_map(|url| addressing.member_at(url));
-        database.voters.extend(name.map(|name| (name, Id(voter.id))));
+        let name = voter
+            .peer_urls
+            .iter()
+            .find_map(|url| addressing.member_at(url));
+        database
+            .voters
+            .extend(name.map(|name| (name, Id(voter.id))));
         database.voter_count += 1;
     }
     let version = tree.read_bucket(b"cluster")?.remove(&b"clusterVersion"[..]);
@@ -65,7 +73,9 @@ pub fn read_database(host: &Host, path: &HostPath, addressing: &Addressing) -> O
 
 /// Whether it can be read, and no key was ever put in it. Its size says nothing: etcd makes it 16 MiB at once.
 pub fn is_unused(host: &Host, path: &HostPath) -> bool {
-    let Some(tree) = open(host, path) else { return false };
+    let Some(tree) = open(host, path) else {
+        return false;
+    };
     let has_no_keys = tree.read_bucket(b"key").is_some_and(|keys| keys.is_empty());
     has_no_keys && (!tree.buckets.contains_key(&b"key"[..]) || tree.revision() == Some(1))
 }
@@ -74,13 +84,17 @@ fn open(host: &Host, path: &HostPath) -> Option<Tree> {
     let file = host.open_file(path).ok()??;
     let page_size = u64::from(u32::from_ne_bytes(at(&read(&file, 0, 80)?, HEADER + 8)?));
     let meta = |page: u64| {
-        let bytes =
-            read(&file, page * page_size, 80).filter(|bytes| at(bytes, HEADER) == Some(BBOLT_MAGIC.to_ne_bytes()))?;
+        let bytes = read(&file, page * page_size, 80)
+            .filter(|bytes| at(bytes, HEADER) == Some(BBOLT_MAGIC.to_ne_bytes()))?;
         let (transaction, root) = (at(&bytes, HEADER + 48)?, at(&bytes, HEADER + 16)?);
         Some((u64::from_ne_bytes(transaction), u64::from_ne_bytes(root)))
     };
     let (_, root) = meta(0).into_iter().chain(meta(1)).max()?;
-    let mut tree = Tree { file, page_size, buckets: Entries::new() };
+    let mut tree = Tree {
+        file,
+        page_size,
+        buckets: Entries::new(),
+    };
     tree.buckets = tree.read_all(tree.page(root)?)?;
     Some(tree)
 }
@@ -96,8 +110,17 @@ struct Tree {
 impl Tree {
     fn page(&self, id: u64) -> Option<Vec<u8>> {
         let offset = id.checked_mul(self.page_size)?;
-        let further = u64::from(u32::from_ne_bytes(at(&read(&self.file, offset, HEADER as u64)?, 12)?));
-        read(&self.file, offset, (further + 1).checked_mul(self.page_size).filter(|length| *length <= MAX_PAGE_BYTES)?)
+        let further = u64::from(u32::from_ne_bytes(at(
+            &read(&self.file, offset, HEADER as u64)?,
+            12,
+        )?));
+        read(
+            &self.file,
+            offset,
+            (further + 1)
+                .checked_mul(self.page_size)
+                .filter(|length| *length <= MAX_PAGE_BYTES)?,
+        )
     }
 
     /// A bucket's value names its root page or, if that is 0, holds its only page.
@@ -109,7 +132,10 @@ impl Tree {
     }
 
     fn child(&self, branch: &[u8], index: usize) -> Option<Vec<u8>> {
-        self.page(u64::from_ne_bytes(at(branch, HEADER + index * ELEMENT + 8)?))
+        self.page(u64::from_ne_bytes(at(
+            branch,
+            HEADER + index * ELEMENT + 8,
+        )?))
     }
 
     /// A bucket that does not exist is empty.
@@ -124,8 +150,11 @@ impl Tree {
     fn read_all(&self, root: Vec<u8>) -> Option<Entries> {
         let mut all = Entries::new();
         let mut add = |leaf: &[u8]| {
-            let is_whole = at(leaf, 8) == Some(LEAF.to_ne_bytes()) && entries(leaf).count() == count(leaf);
-            let size: usize = entries(leaf).map(|(key, value)| key.len() + value.len()).sum();
+            let is_whole =
+                at(leaf, 8) == Some(LEAF.to_ne_bytes()) && entries(leaf).count() == count(leaf);
+            let size: usize = entries(leaf)
+                .map(|(key, value)| key.len() + value.len())
+                .sum();
             // Entries that overlap could add up to far more than the file holds.
             (is_whole && size <= leaf.len())
                 .then(|| all.extend(entries(leaf).map(|(key, value)| (key.into(), value.into()))))
@@ -160,10 +189,18 @@ impl Tree {
         for value in self.read_bucket(b"members")?.values() {
             members.push(serde_json::from_slice::<StoredMember>(value).ok()?);
         }
-        let stored = self.read_bucket(b"meta")?.remove(&b"confState"[..]).unwrap_or_default();
-        let voters = serde_json::from_slice::<ConfState>(&stored).unwrap_or_default().voters;
+        let stored = self
+            .read_bucket(b"meta")?
+            .remove(&b"confState"[..])
+            .unwrap_or_default();
+        let voters = serde_json::from_slice::<ConfState>(&stored)
+            .unwrap_or_default()
+            .voters;
         // etcd 3.4 stores no such list, and a restore leaves the old cluster's. `members` is right in both cases.
-        let is_current = !voters.is_empty() && voters.iter().all(|id| members.iter().any(|member| member.id == *id));
+        let is_current = !voters.is_empty()
+            && voters
+                .iter()
+                .all(|id| members.iter().any(|member| member.id == *id));
         if is_current {
             members.retain(|member| voters.contains(&member.id));
         } else {
@@ -193,8 +230,13 @@ fn count(page: &[u8]) -> usize {
 fn entries(page: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     (0..count(page)).map_while(move |index| {
         let element = HEADER + index * ELEMENT;
-        let field = |offset: usize| at(page, element + offset).map(|bytes| u32::from_ne_bytes(bytes) as usize);
-        let (key, rest) = page.get(element..)?.get(field(4)?..)?.split_at_checked(field(8)?)?;
+        let field = |offset: usize| {
+            at(page, element + offset).map(|bytes| u32::from_ne_bytes(bytes) as usize)
+        };
+        let (key, rest) = page
+            .get(element..)?
+            .get(field(4)?..)?
+            .split_at_checked(field(8)?)?;
         Some((key, rest.get(..field(12)?)?))
     })
 }
@@ -218,11 +260,21 @@ mod tests {
 
     /// A leaf that claims `count` entries, and holds these.
     fn leaf(count: u16, entries: &[(&[u8], &[u8])]) -> Vec<u8> {
-        let mut page = [&[0; 8][..], &LEAF.to_ne_bytes(), &count.to_ne_bytes(), &[0; 4]].concat();
+        let mut page = [
+            &[0; 8][..],
+            &LEAF.to_ne_bytes(),
+            &count.to_ne_bytes(),
+            &[0; 4],
+        ]
+        .concat();
         let mut contents = Vec::new();
         for (index, (key, value)) in entries.iter().enumerate() {
             let position = (entries.len() - index) * ELEMENT + contents.len();
-            page.extend([0, position, key.len(), value.len()].into_iter().flat_map(|n| (n as u32).to_ne_bytes()));
+            page.extend(
+                [0, position, key.len(), value.len()]
+                    .into_iter()
+                    .flat_map(|n| (n as u32).to_ne_bytes()),
+            );
             contents.extend([*key, *value].concat());
         }
         [page, contents].concat()
@@ -234,7 +286,13 @@ mod tests {
 
     /// Reads a file whose pages from the third on are `pages`. The first of them lists the buckets.
     fn read_file<T>(pages: &[Vec<u8>], read: impl Fn(&Host, &HostPath) -> T) -> T {
-        let mut file = [&[0; HEADER][..], &BBOLT_MAGIC.to_ne_bytes(), &[0; 4], &(PAGE as u32).to_ne_bytes()].concat();
+        let mut file = [
+            &[0; HEADER][..],
+            &BBOLT_MAGIC.to_ne_bytes(),
+            &[0; 4],
+            &(PAGE as u32).to_ne_bytes(),
+        ]
+        .concat();
         file.resize(HEADER + 16, 0);
         file.extend(2u64.to_ne_bytes());
         file.resize(2 * PAGE, 0);
@@ -244,23 +302,41 @@ mod tests {
         }
         let (root, path) = (tempfile::tempdir().unwrap(), HostPath::new("/db"));
         let host = Host::new(root.path(), false).unwrap();
-        HostWriter::new(host.clone()).write(&path, &file, PUBLIC).unwrap();
+        HostWriter::new(host.clone())
+            .write(&path, &file, PUBLIC)
+            .unwrap();
         read(&host, &path)
     }
 
     fn is_unused_with(keys: Vec<u8>) -> bool {
-        read_file(&[leaf(2, &[(b"key", &inline(keys)), (b"meta", &inline(leaf(0, &[])))])], is_unused)
+        read_file(
+            &[leaf(
+                2,
+                &[(b"key", &inline(keys)), (b"meta", &inline(leaf(0, &[])))],
+            )],
+            is_unused,
+        )
     }
 
     #[test]
     fn a_list_of_buckets_that_has_split_is_read_whole() {
-        let mut branch = [&[0; 8][..], &BRANCH.to_ne_bytes(), &2u16.to_ne_bytes(), &[0; 4]].concat();
+        let mut branch = [
+            &[0; 8][..],
+            &BRANCH.to_ne_bytes(),
+            &2u16.to_ne_bytes(),
+            &[0; 4],
+        ]
+        .concat();
         for child in [3u64, 4] {
             branch.extend([[0; 8], child.to_ne_bytes()].concat());
         }
         let keys = inline(leaf(1, &[(&7i64.to_be_bytes(), b"value")]));
         let meta = inline(leaf(1, &[(b"finishedCompactRev", &9i64.to_be_bytes())]));
-        let pages = [branch, leaf(1, &[(b"key", &keys)]), leaf(1, &[(b"meta", &meta)])];
+        let pages = [
+            branch,
+            leaf(1, &[(b"key", &keys)]),
+            leaf(1, &[(b"meta", &meta)]),
+        ];
         assert_eq!(read_file(&pages, read_revision), Some(9));
     }
 
@@ -275,14 +351,20 @@ mod tests {
             ],
         );
         let meta = leaf(1, &[(b"confState", conf_state.as_bytes())]);
-        let buckets = leaf(2, &[(b"members", &inline(members)), (b"meta", &inline(meta))]);
+        let buckets = leaf(
+            2,
+            &[(b"members", &inline(members)), (b"meta", &inline(meta))],
+        );
         let voters = read_file(&[buckets], |host, path| open(host, path)?.voters()).unwrap();
         voters.iter().map(|voter| voter.id).collect()
     }
 
     #[test]
     fn rafts_list_of_voters_counts_unless_it_is_missing_or_of_another_cluster() {
-        assert_eq!(voters_with(r#"{"voters":[1,2,3],"auto_leave":false}"#), [1, 2, 3]);
+        assert_eq!(
+            voters_with(r#"{"voters":[1,2,3],"auto_leave":false}"#),
+            [1, 2, 3]
+        );
         assert_eq!(voters_with(r#"{"voters":[2],"auto_leave":false}"#), [2]);
         assert_eq!(voters_with(r#"{"voters":[7],"auto_leave":false}"#), [1, 2]);
         assert_eq!(voters_with(""), [1, 2]);

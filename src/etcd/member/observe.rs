@@ -47,7 +47,10 @@ impl Files {
 pub fn read_files(host: &Host, layout: &Layout) -> Result<Files> {
     // Damage to a file that kubeboot writes is mended by writing it again.
     let read = |path: &HostPath| {
-        anyhow::Ok(host.read_up_to(path, 1 << 20)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+        anyhow::Ok(
+            host.read_up_to(path, 1 << 20)?
+                .map(|bytes| String::from_utf8_lossy(&bytes).into_owned()),
+        )
     };
     let mut texts = BTreeMap::new();
     for name in [CONFIG].into_iter().chain(AUTHORITIES).chain(IDENTITIES) {
@@ -65,7 +68,13 @@ pub fn read_files(host: &Host, layout: &Layout) -> Result<Files> {
 
 /// Why an etcd that does not listen has exited, if it has run since its pod was linked.
 pub fn last_words(host: &Host, layout: &Layout, seen_stopped: SystemTime) -> Option<String> {
-    let (name, linked) = (layout.key.cluster_name(), host.modified(&layout.link_stamp())?);
+    let (name, linked) = (
+        layout.key.cluster_name(),
+        host.modified(&layout.link_stamp())?,
+    );
     let log = PodLog::read(host, &name, &name).filter(|log| log.written >= linked)?;
-    log.fatal_line().or_else(|| log.last_line().filter(|_| log.written + QUIET <= seen_stopped))
+    log.fatal_line().or_else(|| {
+        log.last_line()
+            .filter(|_| log.written + QUIET <= seen_stopped)
+    })
 }

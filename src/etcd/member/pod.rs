@@ -38,14 +38,25 @@ pub fn client_files(layout: &Layout) -> [HostPath; 2] {
 
 /// But for the corruption checks, only keys that etcd 3.4 to 3.7 all know.
 pub fn config(record: &Record, check_at_start: bool) -> String {
-    let Record { addressing, member, pod, .. } = record;
+    let Record {
+        addressing,
+        member,
+        pod,
+        ..
+    } = record;
     let listen = |port: u16| format!("{}://0.0.0.0:{port}", addressing.scheme());
     // etcd reads this list only if it has no log. Given its peers then, it would vote under its old ID with its memory gone.
     let initial = record
         .initial_members
         .iter()
         .filter(|name| !record.has_log || *name == member)
-        .map(|name| format!("{}={}", addressing.key.etcd_name(name), addressing.peer_url(name)));
+        .map(|name| {
+            format!(
+                "{}={}",
+                addressing.key.etcd_name(name),
+                addressing.peer_url(name)
+            )
+        });
     let mut config = json!({
         "name": addressing.key.etcd_name(member),
         "data-dir": DATA_IN_POD,
@@ -69,8 +80,10 @@ pub fn config(record: &Record, check_at_start: bool) -> String {
     for (key, value) in corruption_checks(&pod.image, check_at_start) {
         config[key] = value;
     }
-    for (side, key) in
-        ["client-transport-security", "peer-transport-security"].into_iter().enumerate().filter(|_| addressing.tls)
+    for (side, key) in ["client-transport-security", "peer-transport-security"]
+        .into_iter()
+        .enumerate()
+        .filter(|_| addressing.tls)
     {
         let [identity, authorities] =
             [IDENTITIES[side], AUTHORITIES[side]].map(|name| format!("{FILES_IN_POD}/{name}"));
@@ -83,13 +96,20 @@ pub fn config(record: &Record, check_at_start: bool) -> String {
 ///
 /// They are no part of the digest, so they begin with a restart that is due anyway.
 fn corruption_checks(image: &Image, check_at_start: bool) -> Vec<(&'static str, Value)> {
-    let Some(version) = version_of_image(image) else { return Vec::new() };
+    let Some(version) = version_of_image(image) else {
+        return Vec::new();
+    };
     let at_start = ("experimental-initial-corrupt-check", json!(check_at_start));
     let after_compaction = ("experimental-compact-hash-check-enabled", json!(true));
     // Before 3.4.28 and 3.5.10 the checks give false alarms: after a compaction, and beside a member of another cluster.
     if version >= Version::new(3, 6, 0) {
         // 3.6 refuses to start with both spellings, and 3.7 knows only this one.
-        vec![("feature-gates", json!(format!("InitialCorruptCheck={check_at_start},CompactHashCheck=true")))]
+        vec![(
+            "feature-gates",
+            json!(format!(
+                "InitialCorruptCheck={check_at_start},CompactHashCheck=true"
+            )),
+        )]
     } else if version >= Version::new(3, 5, 10) {
         vec![at_start, after_compaction]
     } else if version >= Version::new(3, 4, 28) && version < Version::new(3, 5, 0) {
@@ -146,7 +166,10 @@ pub fn manifest(record: &Record, layout: &Layout) -> String {
 /// Covers all that takes a restart to change. Its input is a stored format: changing it restarts every etcd.
 fn digest(record: &Record, layout: &Layout) -> String {
     let pod = &record.pod;
-    let (quota, trust) = (pod.quota_bytes.unwrap_or(0), pod.trust.as_deref().unwrap_or_default());
+    let (quota, trust) = (
+        pod.quota_bytes.unwrap_or(0),
+        pod.trust.as_deref().unwrap_or_default(),
+    );
     let input = format!(
         "{} {} {} {quota} {trust} {} {}",
         pod.image,
@@ -155,13 +178,19 @@ fn digest(record: &Record, layout: &Layout) -> String {
         record.token,
         layout.data()
     );
-    let identity = if record.phase == Phase::Joiner { record.member_id.to_string() } else { String::new() };
+    let identity = if record.phase == Phase::Joiner {
+        record.member_id.to_string()
+    } else {
+        String::new()
+    };
     format!("{:.32}", sha256((input + &identity).as_bytes()))
 }
 
 /// Compares digests and not text, so that a release with another template does not restart etcd.
 pub fn is_current(manifest: &str, record: &Record, layout: &Layout) -> bool {
-    let Ok(pod) = serde_saphyr::from_str::<Value>(manifest) else { return false };
+    let Ok(pod) = serde_saphyr::from_str::<Value>(manifest) else {
+        return false;
+    };
     if !pod["spec"]["volumes"].is_array() {
         return false;
     }
@@ -170,7 +199,9 @@ pub fn is_current(manifest: &str, record: &Record, layout: &Layout) -> bool {
         return found.is_null();
     }
     let digest = digest(record, layout);
-    [TEMPLATE, FIRST_TEMPLATE].iter().any(|template| *found == format!("{template}-{digest}"))
+    [TEMPLATE, FIRST_TEMPLATE]
+        .iter()
+        .any(|template| *found == format!("{template}-{digest}"))
 }
 
 /// This writer quotes the strings that YAML 1.1 would read as something else.
@@ -186,9 +217,13 @@ mod tests {
     fn checks_for(image: &str) -> Vec<String> {
         let mut record = sample::record(1);
         record.pod.image = image.parse().unwrap();
-        let is_check = |line: &&str| line.starts_with("experimental-") || line.starts_with("feature-gates");
-        let mut checks: Vec<_> =
-            config(&record, true).lines().filter(is_check).map(|line| line.replace('"', "")).collect();
+        let is_check =
+            |line: &&str| line.starts_with("experimental-") || line.starts_with("feature-gates");
+        let mut checks: Vec<_> = config(&record, true)
+            .lines()
+            .filter(is_check)
+            .map(|line| line.replace('"', ""))
+            .collect();
         checks.sort();
         checks
     }

@@ -31,28 +31,49 @@ pub struct Dialer {
 
 impl Dialer {
     /// Asks the agent at `address` what `member` holds.
-    pub async fn ask(&self, member: &MemberName, address: IpAddr, greeting: &Greeting) -> Result<Answer, String> {
+    pub async fn ask(
+        &self,
+        member: &MemberName,
+        address: IpAddr,
+        greeting: &Greeting,
+    ) -> Result<Answer, String> {
         let answer: Answer = self.post(member, address, REPORT_PATH, greeting).await?;
         if answer.report.member == *member {
             Ok(answer)
         } else {
-            Err(format!("{address}: it holds member {}", answer.report.member))
+            Err(format!(
+                "{address}: it holds member {}",
+                answer.report.member
+            ))
         }
     }
 
-    pub async fn fence(&self, member: &MemberName, address: IpAddr, request: &FenceRequest) -> Result<(), String> {
+    pub async fn fence(
+        &self,
+        member: &MemberName,
+        address: IpAddr,
+        request: &FenceRequest,
+    ) -> Result<(), String> {
         self.post(member, address, FENCE_PATH, request).await
     }
 
     pub async fn check_own_agent(&self, me: &MemberName) -> Result<()> {
-        let answer = self.ask(me, Ipv4Addr::LOCALHOST.into(), &Greeting::default()).await;
-        answer.map(drop).map_err(|why| anyhow!("the agent on this master must be running, and does not answer ({why})"))
+        let answer = self
+            .ask(me, Ipv4Addr::LOCALHOST.into(), &Greeting::default())
+            .await;
+        answer.map(drop).map_err(|why| {
+            anyhow!("the agent on this master must be running, and does not answer ({why})")
+        })
     }
 
     /// An agent that does not answer needs no waking: it looks when it starts.
     pub async fn wake_own_agent(&self, report: Report) {
         let me = report.member.clone();
-        let greeting = Greeting { report: None, claim: Some(report), waiting: true };
+        let greeting = Greeting {
+            report: None,
+            claim: Some(report),
+            waiting: true,
+        };
         let _ = self.ask(&me, Ipv4Addr::LOCALHOST.into(), &greeting).await;
     }
 
@@ -65,28 +86,43 @@ impl Dialer {
     ) -> Result<T, String> {
         let exchange = async {
             let name = self.addressing.host(member);
-            let request = Request::post(format!("{path}{}", self.addressing.key)).header(HOST, &name);
+            let request =
+                Request::post(format!("{path}{}", self.addressing.key)).header(HOST, &name);
             let request = request.body(Full::from(serde_json::to_vec(body)?))?;
-            let stream = TcpStream::connect((address, self.port)).await.map_err(|error| anyhow!("{}", error.kind()))?;
+            let stream = TcpStream::connect((address, self.port))
+                .await
+                .map_err(|error| anyhow!("{}", error.kind()))?;
             stream.set_nodelay(true)?;
             let reply = match &self.tls {
                 Some(tls) => {
-                    let secured = TlsConnector::from(tls.client.clone()).connect(name.try_into()?, stream).await;
+                    let secured = TlsConnector::from(tls.client.clone())
+                        .connect(name.try_into()?, stream)
+                        .await;
                     http::send(secured.map_err(refusal)?, request, BODY_LIMIT).await?
                 }
                 None => http::send(stream, request, BODY_LIMIT).await?,
             };
-            serde_json::from_slice(&reply).map_err(|error| anyhow!("its answer is not understood: {error}"))
+            serde_json::from_slice(&reply)
+                .map_err(|error| anyhow!("its answer is not understood: {error}"))
         };
-        let answer = timeout(PATIENCE, exchange).await.ok().context("timed out").flatten();
+        let answer = timeout(PATIENCE, exchange)
+            .await
+            .ok()
+            .context("timed out")
+            .flatten();
         answer.map_err(|error| format!("{address}: {}", error.root_cause()))
     }
 }
 
 fn refusal(error: std::io::Error) -> anyhow::Error {
     let tls_error = error.get_ref().and_then(|inner| inner.downcast_ref());
-    if let Some(rustls::Error::InvalidCertificate(CertificateError::NotValidForNameContext { .. })) = tls_error {
-        return anyhow!("its certificate is for another name; do both have one cluster ID and DNS suffix? {error}");
+    if let Some(rustls::Error::InvalidCertificate(CertificateError::NotValidForNameContext {
+        ..
+    })) = tls_error
+    {
+        return anyhow!(
+            "its certificate is for another name; do both have one cluster ID and DNS suffix? {error}"
+        );
     }
     match error.kind() {
         std::io::ErrorKind::InvalidData => anyhow!("TLS failed; do both use one CA? {error}"),

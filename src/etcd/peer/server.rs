@@ -69,10 +69,16 @@ pub struct PeerServer {
 
 impl PeerServer {
     pub async fn bind(own_address: IpAddr, port: u16, switchboard: Switchboard) -> Result<Self> {
-        let any =
-            if own_address.is_ipv4() { IpAddr::from(Ipv4Addr::UNSPECIFIED) } else { Ipv6Addr::UNSPECIFIED.into() };
+        let any = if own_address.is_ipv4() {
+            IpAddr::from(Ipv4Addr::UNSPECIFIED)
+        } else {
+            Ipv6Addr::UNSPECIFIED.into()
+        };
         let listener = TcpListener::bind(SocketAddr::new(any, port)).await;
-        Ok(Self { listener: listener.with_context(|| format!("cannot listen on the peer port {port}"))?, switchboard })
+        Ok(Self {
+            listener: listener.with_context(|| format!("cannot listen on the peer port {port}"))?,
+            switchboard,
+        })
     }
 
     pub async fn serve(self) {
@@ -81,7 +87,9 @@ impl PeerServer {
             let (stream, caller) = http::accept(&self.listener).await;
             let switchboard = self.switchboard.clone();
             tokio::spawn(async move {
-                if let Ok(Err(error)) = timeout(CONNECTION_LIFETIME, admit(stream, switchboard)).await {
+                if let Ok(Err(error)) =
+                    timeout(CONNECTION_LIFETIME, admit(stream, switchboard)).await
+                {
                     debug!("peer {caller}: {error:#}");
                 }
                 drop(place);
@@ -103,17 +111,28 @@ async fn admit(stream: TcpStream, switchboard: Switchboard) -> Result<()> {
     let hello = LazyConfigAcceptor::new(Acceptor::default(), stream).await?;
     let label = |name: &str| name.split('.').next().map(str::to_owned);
     let asked = hello.client_hello().server_name().and_then(label);
-    let chosen = listings.into_iter().find(|(_, listing)| label(&listing.name) == asked);
+    let chosen = listings
+        .into_iter()
+        .find(|(_, listing)| label(&listing.name) == asked);
     let (key, listing) = chosen.context("it asks for a member that is not here")?;
-    let config = listing.tls.as_ref().context("it speaks TLS, and this agent does not")?.server.clone();
+    let config = listing
+        .tls
+        .as_ref()
+        .context("it speaks TLS, and this agent does not")?
+        .server
+        .clone();
     converse(hello.into_stream(config).await?, [(key, listing)].into()).await
 }
 
 /// `listings` are those that this caller may ask about.
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, listings: BTreeMap<ClusterKey, Listing>) -> Result<()> {
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    listings: BTreeMap<ClusterKey, Listing>,
+) -> Result<()> {
     let service = service_fn(|request| async {
-        let (status, body) =
-            respond(request, &listings).await.map_or_else(|refusal| refusal, |json| (StatusCode::OK, json));
+        let (status, body) = respond(request, &listings)
+            .await
+            .map_or_else(|refusal| refusal, |json| (StatusCode::OK, json));
         let mut response = Response::new(Full::<Bytes>::from(body));
         *response.status_mut() = status;
         Ok::<_, Infallible>(response)
@@ -130,14 +149,29 @@ async fn respond(
     listings: &BTreeMap<ClusterKey, Listing>,
 ) -> Result<String, (StatusCode, String)> {
     let path = request.uri().path();
-    let (is_fence, key) =
-        (path.starts_with(FENCE_PATH), path.strip_prefix(REPORT_PATH).or(path.strip_prefix(FENCE_PATH)));
-    let key = key.ok_or((StatusCode::NOT_FOUND, "this agent speaks version 1 of the peer protocol".to_owned()))?;
-    let listing = key.parse().ok().and_then(|key: ClusterKey| listings.get(&key));
-    let listing = listing
-        .ok_or((StatusCode::FORBIDDEN, "its agent is not ready for this cluster, or requires TLS".to_owned()))?;
-    let body = Limited::new(request.into_body(), BODY_LIMIT).collect().await;
-    let body = body.map_err(|error| (StatusCode::PAYLOAD_TOO_LARGE, error.to_string()))?.to_bytes();
+    let (is_fence, key) = (
+        path.starts_with(FENCE_PATH),
+        path.strip_prefix(REPORT_PATH)
+            .or(path.strip_prefix(FENCE_PATH)),
+    );
+    let key = key.ok_or((
+        StatusCode::NOT_FOUND,
+        "this agent speaks version 1 of the peer protocol".to_owned(),
+    ))?;
+    let listing = key
+        .parse()
+        .ok()
+        .and_then(|key: ClusterKey| listings.get(&key));
+    let listing = listing.ok_or((
+        StatusCode::FORBIDDEN,
+        "its agent is not ready for this cluster, or requires TLS".to_owned(),
+    ))?;
+    let body = Limited::new(request.into_body(), BODY_LIMIT)
+        .collect()
+        .await;
+    let body = body
+        .map_err(|error| (StatusCode::PAYLOAD_TOO_LARGE, error.to_string()))?
+        .to_bytes();
     let listing = listing.clone();
     let lane = listing.lane.clone();
     let answer = lane.blocking(move || {
@@ -150,12 +184,23 @@ async fn respond(
         hear(&listing, serde_json::from_slice(&body).unwrap_or_default());
         Ok(serde_json::to_string(&(listing.answer)()?)?)
     });
-    answer.await.map_err(|error| (StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}")))
+    answer
+        .await
+        .map_err(|error| (StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}")))
 }
 
 /// A peer's wait wakes only an idle controller, or two that both wait would wake each other without end.
-fn hear(listing: &Listing, Greeting { report, claim, waiting }: Greeting) {
-    let Some(report) = report.or(claim) else { return };
+fn hear(
+    listing: &Listing,
+    Greeting {
+        report,
+        claim,
+        waiting,
+    }: Greeting,
+) {
+    let Some(report) = report.or(claim) else {
+        return;
+    };
     listing.heard.send_if_modified(|heard| {
         if heard.len() >= MAX_HEARD {
             heard.clear();
@@ -182,14 +227,35 @@ mod tests {
             hang.lock().unwrap().recv()?;
             anyhow::bail!("released")
         });
-        let addressing = Addressing { tls: false, ..sample::record(1).addressing };
+        let addressing = Addressing {
+            tls: false,
+            ..sample::record(1).addressing
+        };
         let fence = Arc::new(|_| Ok(()));
         let (heard, lane) = (Heard::default(), Lane::default());
-        let listing = Listing { name: String::new(), tls: None, answer, fence, heard, lane, idle: false };
+        let listing = Listing {
+            name: String::new(),
+            tls: None,
+            answer,
+            fence,
+            heard,
+            lane,
+            idle: false,
+        };
         let switchboard = Switchboard::new([(addressing.key.clone(), listing)].into());
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
-        let dialer = Dialer { addressing, port: listener.local_addr().unwrap().port(), tls: None };
-        tokio::spawn(PeerServer { listener, switchboard }.serve());
+        let dialer = Dialer {
+            addressing,
+            port: listener.local_addr().unwrap().port(),
+            tls: None,
+        };
+        tokio::spawn(
+            PeerServer {
+                listener,
+                switchboard,
+            }
+            .serve(),
+        );
 
         let me = "a".parse().unwrap();
         let answers = futures::future::join_all((0..8).map(|_| dialer.check_own_agent(&me))).await;

@@ -14,7 +14,9 @@ use crate::{
 /// What each member holds, and at which revision.
 pub fn members(view: &View) -> Vec<String> {
     let line = |member| {
-        let revision = revision_of(view, member).map(|revision| format!("; revision {revision}")).unwrap_or_default();
+        let revision = revision_of(view, member)
+            .map(|revision| format!("; revision {revision}"))
+            .unwrap_or_default();
         format!("{}{revision}", view.describe([member]))
     };
     view.etcds.keys().map(line).collect()
@@ -23,7 +25,11 @@ pub fn members(view: &View) -> Vec<String> {
 /// Its name, and whatever should make the operator think twice.
 fn backup_in_words(shelf: &Shelf, backup: &Summary) -> String {
     let mut words = format!("backup {}", backup.name);
-    match backup.details.as_ref().and_then(|details| details.origin.cluster_name.as_deref()) {
+    match backup
+        .details
+        .as_ref()
+        .and_then(|details| details.origin.cluster_name.as_deref())
+    {
         None => words += " (which names no cluster)",
         Some(cluster) if shelf.owner().is_none() => words += &format!(" of cluster {cluster}"),
         Some(_) => {}
@@ -54,34 +60,50 @@ pub fn changes(view: &View, layout: &Layout, Intent { journal, course }: &Intent
         Course::Rebuild(rebuild) => rebuild,
     };
     let (source, since) = match &rebuild.material {
-        Material::Backup(shelf, backup) => {
-            (backup_in_words(shelf, backup), format!("every write since {}", backup.name.time))
-        }
+        Material::Backup(shelf, backup) => (
+            backup_in_words(shelf, backup),
+            format!("every write since {}", backup.name.time),
+        ),
         Material::Database(path) => (path.to_string(), "every write that it lacks".to_owned()),
     };
     let window = match rebuild.revision {
         Some(revision) if revision < rebuild.highest_revision => {
-            format!(": it ends at revision {revision}, and the cluster has reached {}", rebuild.highest_revision)
+            format!(
+                ": it ends at revision {revision}, and the cluster has reached {}",
+                rebuild.highest_revision
+            )
         }
         Some(revision) => format!(": any after revision {revision}"),
         None => String::new(),
     };
     let lag = match (&journal.source, rebuild.revision.zip(journal.old_revision)) {
         (Source::Undo { .. }, Some((ours, highest))) if ours < highest => {
-            format!("; this master was behind, and the data that another moved aside goes on to revision {highest}")
+            format!(
+                "; this master was behind, and the data that another moved aside goes on to revision {highest}"
+            )
         }
         _ => String::new(),
     };
-    let (answering, silent): (Vec<_>, Vec<_>) = view.etcds.keys().partition(|member| view.report(member).is_some());
-    let late =
-        if silent.is_empty() { String::new() } else { format!("; {} will join on returning", join(silent, " and ")) };
+    let (answering, silent): (Vec<_>, Vec<_>) = view
+        .etcds
+        .keys()
+        .partition(|member| view.report(member).is_some());
+    let late = if silent.is_empty() {
+        String::new()
+    } else {
+        format!("; {} will join on returning", join(silent, " and "))
+    };
     vec![
         Change::new(
             "restore",
             format!("restore {source} with {}", rebuild.image),
             format!("this loses {since}{window}{lag}"),
         ),
-        Change::new("fence", format!("stop etcd on {}", join(answering, ", ")), "the old cluster must have no quorum"),
+        Change::new(
+            "fence",
+            format!("stop etcd on {}", join(answering, ", ")),
+            "the old cluster must have no quorum",
+        ),
         Change::new(
             "replace-data",
             format!(

@@ -23,8 +23,14 @@ fn an_old_journal_does_not_pass_for_a_restore_under_way() {
     let (before, installed) = (sample::view(1), sample::view(2));
     assert!(!is_over(&installed, &journal(Stage::Installing, 1)));
     assert!(is_over(&installed, &journal(Stage::Installing, 60)));
-    assert!(is_over(&installed, &journal(Stage::Installing, -60)), "the clock was set back");
-    assert!(!is_over(&before, &journal(Stage::Installing, 60)), "its data is still not in place");
+    assert!(
+        is_over(&installed, &journal(Stage::Installing, -60)),
+        "the clock was set back"
+    );
+    assert!(
+        !is_over(&before, &journal(Stage::Installing, 60)),
+        "its data is still not in place"
+    );
     assert!(!is_over(&before, &journal(Stage::Fencing, 60)));
 }
 
@@ -34,7 +40,14 @@ fn a_restore_that_was_called_off_is_over_once_every_agent_says_that_it_is_free()
         let mut view = sample::view(1);
         let mut answer = |name: &str, fence| {
             let member: MemberName = name.parse().unwrap();
-            view.reports.insert(member.clone(), Ok(Report { member, fence, ..view.own.clone() }));
+            view.reports.insert(
+                member.clone(),
+                Ok(Report {
+                    member,
+                    fence,
+                    ..view.own.clone()
+                }),
+            );
         };
         answer("b", None);
         fence_of_c.into_iter().for_each(|fence| answer("c", fence));
@@ -75,7 +88,14 @@ fn voters_that_kubeboot_did_not_add_count_against_a_restore() {
     let mut view = sample::view(1);
     let two_of_ours = members("a,b");
     assert!(stops_every_quorum(&view, &two_of_ours));
-    let voters = members("a,b,c").into_iter().map(|name| (name, Id(1))).collect();
-    view.disk.database = Some(crate::etcd::cluster::Database { voters, voter_count: 5, ..Default::default() });
+    let voters = members("a,b,c")
+        .into_iter()
+        .map(|name| (name, Id(1)))
+        .collect();
+    view.disk.database = Some(crate::etcd::cluster::Database {
+        voters,
+        voter_count: 5,
+        ..Default::default()
+    });
     assert!(!stops_every_quorum(&view, &two_of_ours));
 }

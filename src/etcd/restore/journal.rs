@@ -56,10 +56,16 @@ pub struct Journal {
 impl Journal {
     pub fn read(host: &Host, layout: &Layout) -> Result<Option<Self>> {
         let path = layout.restore_journal();
-        host.read_text(&path)?.map(|text| yaml::parse_versioned(&path, &text, FORMAT_VERSION)).transpose()
+        host.read_text(&path)?
+            .map(|text| yaml::parse_versioned(&path, &text, FORMAT_VERSION))
+            .transpose()
     }
 
     pub fn write(&self, writer: &HostWriter, layout: &Layout) -> Result<()> {
-        writer.on(&layout.mount).write(&layout.restore_journal(), serde_yaml::to_string(self)?.as_bytes(), PUBLIC)
+        writer.on(&layout.mount).write(
+            &layout.restore_journal(),
+            serde_yaml::to_string(self)?.as_bytes(),
+            PUBLIC,
+        )
     }
 }

@@ -34,20 +34,40 @@ impl Inspection {
 }
 
 impl Restore {
-    pub async fn plan(planner: &EtcdPlanner, inspection: Inspection, request: Request) -> Result<Self> {
+    pub async fn plan(
+        planner: &EtcdPlanner,
+        inspection: Inspection,
+        request: Request,
+    ) -> Result<Self> {
         check_not_displaced(&inspection.0.view).map_err(anyhow::Error::msg)?;
-        inspection.0.dialer.check_own_agent(inspection.0.view.me()).await?;
-        Ok(Self { intent: intent::work_out(planner.host(), &inspection.0, request).await?, inspection })
+        inspection
+            .0
+            .dialer
+            .check_own_agent(inspection.0.view.me())
+            .await?;
+        Ok(Self {
+            intent: intent::work_out(planner.host(), &inspection.0, request).await?,
+            inspection,
+        })
     }
 
     pub fn changes(&self) -> Vec<Change> {
-        describe::changes(&self.inspection.0.view, &self.inspection.0.layout, &self.intent)
+        describe::changes(
+            &self.inspection.0.view,
+            &self.inspection.0.layout,
+            &self.intent,
+        )
     }
 
     /// Returns when the cluster serves again. Progress is logged.
     pub async fn run(self, planner: EtcdPlanner, writer: HostWriter) -> Result<()> {
-        run::Run { planner, writer, seen: self.inspection.0, journal: self.intent.journal }
-            .follow(self.intent.course)
-            .await
+        run::Run {
+            planner,
+            writer,
+            seen: self.inspection.0,
+            journal: self.intent.journal,
+        }
+        .follow(self.intent.course)
+        .await
     }
 }

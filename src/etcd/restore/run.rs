@@ -64,11 +64,17 @@ impl Run {
     async fn note(&mut self, stage: Stage) -> Result<()> {
         (self.journal.stage, self.journal.since) = (stage, Timestamp::now());
         let (journal, layout) = (self.journal.clone(), self.seen.layout.clone());
-        self.writer.blocking(move |writer| journal.write(writer, &layout)).await
+        self.writer
+            .blocking(move |writer| journal.write(writer, &layout))
+            .await
     }
 
     /// Looks again and again until `is_done`. False if that takes longer than `patience`.
-    async fn watch(&mut self, patience: Duration, mut is_done: impl FnMut(&View) -> bool) -> Result<bool> {
+    async fn watch(
+        &mut self,
+        patience: Duration,
+        mut is_done: impl FnMut(&View) -> bool,
+    ) -> Result<bool> {
         let deadline = Instant::now() + patience;
         loop {
             self.seen = self.planner.inspect().await?.0;
@@ -85,7 +91,9 @@ impl Run {
         // A member's own database can be read only once it has stopped. Anything else is proven before any does.
         let is_own_data = self.journal.source == Source::Recover;
         if !is_own_data {
-            self.prepare(rebuild, scratch).await.context("nothing was stopped")?;
+            self.prepare(rebuild, scratch)
+                .await
+                .context("nothing was stopped")?;
         }
         self.note(self.journal.stage).await?;
         let fenced = async {
@@ -115,14 +123,18 @@ impl Run {
             return "this restore is called off".to_owned();
         }
         let view = &self.seen.view;
-        let mut fences = view.all_reports().filter_map(|report| report.fence.as_ref());
+        let mut fences = view
+            .all_reports()
+            .filter_map(|report| report.fence.as_ref());
         if let Some(rival) = fences.find(|fence| fence.token != self.journal.fence.token) {
             return format!(
                 "this restore is called off, but {} on {} is replacing the cluster",
                 rival.purpose, rival.founder
             );
         }
-        let is_replaced = view.all_reports().any(|report| report.holds.epoch() >= self.journal.fence.epoch);
+        let is_replaced = view
+            .all_reports()
+            .any(|report| report.holds.epoch() >= self.journal.fence.epoch);
         if is_replaced || !known_clusters(view).is_subset(&old_clusters) {
             return "this restore is called off, but another has replaced the cluster".to_owned();
         }
@@ -133,7 +145,11 @@ impl Run {
     async fn prepare(&self, rebuild: &Rebuild, scratch: &Scratch) -> Result<()> {
         let source = match &rebuild.material {
             Material::Backup(shelf, backup) => {
-                info!("downloading backup {} ({}), and checking its hashes", backup.name, size(backup.size_bytes));
+                info!(
+                    "downloading backup {} ({}), and checking its hashes",
+                    backup.name,
+                    size(backup.size_bytes)
+                );
                 scratch.fetch(shelf, backup).await?
             }
             Material::Database(path) => path.clone(),
@@ -146,11 +162,22 @@ impl Run {
             .or(rebuild.revision)
             .unwrap_or(0);
         let is_backup = matches!(rebuild.material, Material::Backup(..));
-        if let Some(recorded) = rebuild.revision.filter(|recorded| is_backup && revision < *recorded) {
-            bail!(Damaged(format!("it ends at revision {revision}, and {recorded} was recorded")));
+        if let Some(recorded) = rebuild
+            .revision
+            .filter(|recorded| is_backup && revision < *recorded)
+        {
+            bail!(Damaged(format!(
+                "it ends at revision {revision}, and {recorded} was recorded"
+            )));
         }
-        let (view, bump) =
-            (&self.seen.view, REVISION_LEAP + rebuild.highest_revision.saturating_sub(revision).clamp(0, i64::MAX / 2));
+        let (view, bump) = (
+            &self.seen.view,
+            REVISION_LEAP
+                + rebuild
+                    .highest_revision
+                    .saturating_sub(revision)
+                    .clamp(0, i64::MAX / 2),
+        );
         let recipe = Recipe {
             image: rebuild.image.clone(),
             source,
@@ -160,9 +187,13 @@ impl Run {
             token: self.journal.fence.token.clone(),
             bump: Some(bump),
         };
-        info!("restoring revision {revision} into {}, and trying it out", scratch.data());
+        info!(
+            "restoring revision {revision} into {}, and trying it out",
+            scratch.data()
+        );
         let restored = scratch.serve(&recipe).await?;
-        let (status, (new_revision, keys)) = (restored.status().await?, restored.count_keys(None).await?);
+        let (status, (new_revision, keys)) =
+            (restored.status().await?, restored.count_keys(None).await?);
         ensure!(
             status.cluster_id == self.journal.fence.cluster_id,
             "the restored cluster has the unexpected ID {}",
@@ -178,8 +209,14 @@ impl Run {
     }
 
     /// Sends a request to these members' agents. Gives those that granted it, and why the others did not.
-    async fn ask(&self, members: Vec<MemberName>, request: &FenceRequest) -> (BTreeSet<MemberName>, Vec<String>) {
-        let Observation { dialer, endpoints, .. } = &self.seen;
+    async fn ask(
+        &self,
+        members: Vec<MemberName>,
+        request: &FenceRequest,
+    ) -> (BTreeSet<MemberName>, Vec<String>) {
+        let Observation {
+            dialer, endpoints, ..
+        } = &self.seen;
         let one = async |member: MemberName| match endpoints.get(&member) {
             Some(etcd) => dialer
                 .fence(&member, etcd.address.ip(), request)
@@ -189,27 +226,52 @@ impl Run {
             None => Err(format!("{member}: its address is unknown")),
         };
         let answers = join_all(members.into_iter().map(one)).await;
-        (answers.iter().flatten().cloned().collect(), answers.into_iter().filter_map(Result::err).collect())
+        (
+            answers.iter().flatten().cloned().collect(),
+            answers.into_iter().filter_map(Result::err).collect(),
+        )
     }
 
     /// Stops enough members. Ours goes last, so that its data, which an undo goes back to, misses as little as it can.
     async fn fence(&mut self, rebuild: &Rebuild) -> Result<Instant> {
-        let (me, request) = (self.seen.view.me().clone(), FenceRequest::Raise(self.journal.fence.clone()));
+        let (me, request) = (
+            self.seen.view.me().clone(),
+            FenceRequest::Raise(self.journal.fence.clone()),
+        );
         let before = self.seen.view.clone();
-        let others: Vec<_> = before.etcds.keys().filter(|member| **member != me).cloned().collect();
+        let others: Vec<_> = before
+            .etcds
+            .keys()
+            .filter(|member| **member != me)
+            .cloned()
+            .collect();
         let (mut fenced, refusals) = self.ask(others, &request).await;
         fenced.insert(me.clone());
-        ensure!(rebuild.is_enough(&before, &fenced), "too few agents agreed to stop: {}", refusals.join("; "));
+        ensure!(
+            rebuild.is_enough(&before, &fenced),
+            "too few agents agreed to stop: {}",
+            refusals.join("; ")
+        );
         info!("stopping etcd on {}", join(&fenced, ", "));
 
-        let stopped =
-            |view: &View| fenced.iter().filter(|member| view.is_stopped(member) || **member == me).cloned().collect();
-        self.watch(STOP_PATIENCE, |view| rebuild.is_enough(&before, &stopped(view))).await?;
+        let stopped = |view: &View| {
+            fenced
+                .iter()
+                .filter(|member| view.is_stopped(member) || **member == me)
+                .cloned()
+                .collect()
+        };
+        self.watch(STOP_PATIENCE, |view| {
+            rebuild.is_enough(&before, &stopped(view))
+        })
+        .await?;
         let (_, refusals) = self.ask(vec![me.clone()], &request).await;
         ensure!(refusals.is_empty(), "{}", refusals.join("; "));
         let all_stopped = self
             .watch(STOP_PATIENCE, |view| {
-                view.is_stopped(&me) && !view.pod_is_linked && rebuild.is_enough(&before, &stopped(view))
+                view.is_stopped(&me)
+                    && !view.pod_is_linked
+                    && rebuild.is_enough(&before, &stopped(view))
             })
             .await?;
         ensure!(
@@ -225,13 +287,22 @@ impl Run {
         let view = &self.seen.view;
         let holds_it = |member: &MemberName| {
             view.report(member).is_some_and(|report| {
-                report.fence.as_ref().is_some_and(|fence| fence.token == self.journal.fence.token)
+                report
+                    .fence
+                    .as_ref()
+                    .is_some_and(|fence| fence.token == self.journal.fence.token)
             })
         };
-        let request = FenceRequest::Withdraw { token: self.journal.fence.token.clone() };
-        let (freed, refusals) = self.ask(view.etcds.keys().cloned().collect(), &request).await;
+        let request = FenceRequest::Withdraw {
+            token: self.journal.fence.token.clone(),
+        };
+        let (freed, refusals) = self
+            .ask(view.etcds.keys().cloned().collect(), &request)
+            .await;
         ensure!(
-            view.etcds.keys().all(|member| freed.contains(member) || !holds_it(member)),
+            view.etcds
+                .keys()
+                .all(|member| freed.contains(member) || !holds_it(member)),
             "some members are still stopped; run `kubeboot backup restore --undo` again: {}",
             refusals.join("; ")
         );
@@ -247,34 +318,63 @@ impl Run {
     /// The order leaves nothing that an agent would start or found on, wherever it is cut short.
     async fn install(&mut self, rebuild: &Rebuild, restored: HostPath) -> Result<()> {
         self.watch(Duration::ZERO, |_| true).await?;
-        let (view, layout, fence) = (self.seen.view.clone(), self.seen.layout.clone(), self.journal.fence.clone());
-        if let Some(rival) =
-            view.all_reports().filter_map(|report| report.fence.as_ref()).find(|other| other.epoch > fence.epoch)
+        let (view, layout, fence) = (
+            self.seen.view.clone(),
+            self.seen.layout.clone(),
+            self.journal.fence.clone(),
+        );
+        if let Some(rival) = view
+            .all_reports()
+            .filter_map(|report| report.fence.as_ref())
+            .find(|other| other.epoch > fence.epoch)
         {
-            bail!("{} on {} has overtaken this one", rival.purpose, rival.founder);
+            bail!(
+                "{} on {} has overtaken this one",
+                rival.purpose,
+                rival.founder
+            );
         }
-        let aside = view.disk.has_files.then(|| layout.name_for_old_data(Timestamp::now()));
+        let aside = view
+            .disk
+            .has_files
+            .then(|| layout.name_for_old_data(Timestamp::now()));
         if aside.is_some() || self.journal.stage == Stage::Fencing {
             self.journal.old_data = aside.clone();
-            self.journal.old_revision = view.etcds.keys().filter_map(|member| revision_of(&view, member)).max();
+            self.journal.old_revision = view
+                .etcds
+                .keys()
+                .filter_map(|member| revision_of(&view, member))
+                .max();
         }
         self.note(Stage::Installing).await?;
 
-        let supersedes =
-            rebuild.supersedes.union(&known_clusters(&view)).copied().filter(|id| *id != fence.cluster_id).collect();
+        let supersedes = rebuild
+            .supersedes
+            .union(&known_clusters(&view))
+            .copied()
+            .filter(|id| *id != fence.cluster_id)
+            .collect();
         let record = restored_record(&view, &fence, rebuild.image.clone(), supersedes);
         self.writer
             .blocking(move |writer| {
                 // The operator has just said that this member is to start alone.
-                writer.write(&layout.start_confirmation(), record.member_id.to_string().as_bytes(), PUBLIC)?;
+                writer.write(
+                    &layout.start_confirmation(),
+                    record.member_id.to_string().as_bytes(),
+                    PUBLIC,
+                )?;
                 let writer = writer.on(&layout.mount);
                 let _lock = writer.lock_directory(&layout.home())?;
                 let old = Record::read(writer.host(), &layout)?;
                 let top = fence::binding(writer.host(), &layout, old.as_ref())?.pop();
-                let is_ours = top.map(|top| top.token).or(old.map(|record| record.token)) == Some(fence.token);
+                let is_ours = top.map(|top| top.token).or(old.map(|record| record.token))
+                    == Some(fence.token);
                 ensure!(is_ours, "another restore has overtaken this one");
                 if let Some(name) = aside {
-                    info!("the old data is kept at {}", writer.rename(&layout.data(), &name)?);
+                    info!(
+                        "the old data is kept at {}",
+                        writer.rename(&layout.data(), &name)?
+                    );
                 }
                 writer.write(&layout.record(), record.to_yaml()?.as_bytes(), PUBLIC)?;
                 writer.move_directory(&restored, &layout.data())
@@ -288,12 +388,22 @@ impl Run {
             "starting cluster {id}; beside an API server that has lost its etcd, kubelet can take two minutes over that"
         );
         let serves = |view: &View| {
-            view.is_healthy(view.me()) && view.quorum.as_ref().is_some_and(|quorum| quorum.cluster_id == id)
+            view.is_healthy(view.me())
+                && view
+                    .quorum
+                    .as_ref()
+                    .is_some_and(|quorum| quorum.cluster_id == id)
         };
         if !self.watch(START_PATIENCE, serves).await? {
-            let why =
-                self.seen.view.last_words.clone().unwrap_or_else(|| self.seen.view.describe([self.seen.view.me()]));
-            return Err(anyhow!("the restored cluster does not serve yet ({why}); run this again to go on waiting"));
+            let why = self
+                .seen
+                .view
+                .last_words
+                .clone()
+                .unwrap_or_else(|| self.seen.view.describe([self.seen.view.me()]));
+            return Err(anyhow!(
+                "the restored cluster does not serve yet ({why}); run this again to go on waiting"
+            ));
         }
         let mut awaited = Vec::new();
         let all_joined = |view: &View| {
@@ -305,7 +415,10 @@ impl Run {
                 .cloned()
                 .collect();
             if !absent.is_empty() && absent != awaited {
-                info!("the cluster serves; waiting for {} to join", join(&absent, " and "));
+                info!(
+                    "the cluster serves; waiting for {} to join",
+                    join(&absent, " and ")
+                );
             }
             awaited = absent;
             awaited.is_empty() && serves(view)

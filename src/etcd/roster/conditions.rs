@@ -12,12 +12,23 @@ use crate::{
 pub enum Conflict {
     #[error("{manifest} is not kubeboot's link, so something else manages this etcd")]
     LinkTaken { manifest: HostPath },
-    #[error("{manifest} is another static pod named kube-system/{name}, and kubelet runs only one of that name")]
+    #[error(
+        "{manifest} is another static pod named kube-system/{name}, and kubelet runs only one of that name"
+    )]
     SameName { manifest: HostPath, name: String },
     #[error("the static pod in {manifest} uses port {port}, which is the {role} port of {key}")]
-    PortClaimed { manifest: HostPath, key: ClusterKey, role: &'static str, port: u16 },
+    PortClaimed {
+        manifest: HostPath,
+        key: ClusterKey,
+        role: &'static str,
+        port: u16,
+    },
     #[error("another process listens on port {port}, which is the {role} port of {key}")]
-    PortInUse { key: ClusterKey, role: &'static str, port: u16 },
+    PortInUse {
+        key: ClusterKey,
+        role: &'static str,
+        port: u16,
+    },
 }
 
 impl Conflict {
@@ -39,11 +50,23 @@ impl Conflict {
                  or, to stop that pod: {}",
                 stop_pod(manifest)
             ),
-            Self::PortClaimed { manifest, key, role, .. } => {
-                format!("{}; or, to stop that pod: {}", set_port(key, role), stop_pod(manifest))
+            Self::PortClaimed {
+                manifest,
+                key,
+                role,
+                ..
+            } => {
+                format!(
+                    "{}; or, to stop that pod: {}",
+                    set_port(key, role),
+                    stop_pod(manifest)
+                )
             }
             Self::PortInUse { key, role, port } => {
-                format!("{}; or stop the process that this shows: ss -Hltnp 'sport = :{port}'", set_port(key, role))
+                format!(
+                    "{}; or stop the process that this shows: ss -Hltnp 'sport = :{port}'",
+                    set_port(key, role)
+                )
             }
         }
     }
@@ -73,17 +96,31 @@ pub enum RosterCondition {
     #[error("{problem}")]
     BadSpec { path: HostPath, problem: String },
     #[error("{problem}")]
-    BadRecord { layout: Box<Layout>, problem: String },
+    BadRecord {
+        layout: Box<Layout>,
+        problem: String,
+    },
     #[error("{problem}")]
     BadTakeover { manifest: HostPath, problem: String },
     #[error("volume {volume}: {}", no_ports(key))]
     NoPorts { volume: VolumeId, key: ClusterKey },
     #[error("{path} is missing, and no tag replaces it")]
-    MissingSpec { path: HostPath, recorded: MemberSpec },
+    MissingSpec {
+        path: HostPath,
+        recorded: MemberSpec,
+    },
     #[error("{path} names member {named}, but the volume holds member {}", recorded.member)]
-    WrongSpec { path: HostPath, named: MemberName, recorded: MemberSpec },
+    WrongSpec {
+        path: HostPath,
+        named: MemberName,
+        recorded: MemberSpec,
+    },
     #[error("{path} is not read, since a spec must be named {key}.yaml")]
-    Misnamed { key: ClusterKey, path: HostPath, spec: HostPath },
+    Misnamed {
+        key: ClusterKey,
+        path: HostPath,
+        spec: HostPath,
+    },
     #[error("{path} is ignored: the spec is {key}.yaml beside it")]
     Shadowed { key: ClusterKey, path: HostPath },
     #[error("it has no k8s.io/etcd/<key> tag and holds no spec, so no etcd runs on it")]
@@ -93,14 +130,32 @@ pub enum RosterCondition {
         volume.id,
         stored.member
     )]
-    OtherMember { key: ClusterKey, volume: Box<LocalVolume>, tagged: MemberName, stored: MemberSpec },
+    OtherMember {
+        key: ClusterKey,
+        volume: Box<LocalVolume>,
+        tagged: MemberName,
+        stored: MemberSpec,
+    },
     #[error("volume {} is tagged for this cluster, but holds a member of etcd cluster {held} instead", volume.id)]
-    OtherCluster { key: ClusterKey, volume: Box<LocalVolume>, held: ClusterKey },
-    #[error("not founding a cluster on volume {volume}: it holds {whose} ({})", join(paths, ", "))]
-    Foreign { volume: VolumeId, whose: &'static str, paths: Vec<HostPath> },
+    OtherCluster {
+        key: ClusterKey,
+        volume: Box<LocalVolume>,
+        held: ClusterKey,
+    },
+    #[error(
+        "not founding a cluster on volume {volume}: it holds {whose} ({})",
+        join(paths, ", ")
+    )]
+    Foreign {
+        volume: VolumeId,
+        whose: &'static str,
+        paths: Vec<HostPath>,
+    },
     #[error("volumes {} each hold a member of this cluster", join(.0.iter().map(|volume| &volume.id), " and "))]
     Twice(Vec<LocalVolume>),
-    #[error("its member runs unattended: {link} leads to {volume}, which is no longer among the volumes in use")]
+    #[error(
+        "its member runs unattended: {link} leads to {volume}, which is no longer among the volumes in use"
+    )]
     Unattended { link: HostPath, volume: HostPath },
 }
 
@@ -178,7 +233,9 @@ fn set_tag(volume: &LocalVolume, key: &ClusterKey, spec: &MemberSpec) -> String 
         let tags = format!(r#"[{{"Key":"k8s.io/etcd/{key}","Value":"{spec}"}}]"#);
         format!("correct the tag: aws ec2 create-tags --resources {id} --tags '{tags}'")
     } else {
-        format!("give volume {id} this tag in the config file, and restart the agent: k8s.io/etcd/{key}: '{spec}'")
+        format!(
+            "give volume {id} this tag in the config file, and restart the agent: k8s.io/etcd/{key}: '{spec}'"
+        )
     }
 }
 
@@ -187,17 +244,30 @@ fn remove_tag(volume: &LocalVolume, key: &ClusterKey) -> String {
     if is_on_aws(volume) {
         format!("remove the tag: aws ec2 delete-tags --resources {id} --tags Key=k8s.io/etcd/{key}")
     } else {
-        format!("remove this tag from volume {id} in the config file, and restart the agent: k8s.io/etcd/{key}")
+        format!(
+            "remove this tag from volume {id} in the config file, and restart the agent: k8s.io/etcd/{key}"
+        )
     }
 }
 
 /// The new name is no spec's, record's or data directory's, and nothing that was set aside before is overwritten.
 fn set_aside(path: &HostPath) -> String {
-    format!("mv -T --backup=numbered {} {}", quote(path), quote(&HostPath::new(&format!("{path}.aside"))))
+    format!(
+        "mv -T --backup=numbered {} {}",
+        quote(path),
+        quote(&HostPath::new(&format!("{path}.aside")))
+    )
 }
 
 /// A path as one word of a shell command.
 fn quote(path: &HostPath) -> String {
-    let is_plain = path.as_str().chars().all(|letter| letter.is_ascii_alphanumeric() || "/._-".contains(letter));
-    if is_plain { path.to_string() } else { format!("'{}'", path.as_str().replace('\'', r"'\''")) }
+    let is_plain = path
+        .as_str()
+        .chars()
+        .all(|letter| letter.is_ascii_alphanumeric() || "/._-".contains(letter));
+    if is_plain {
+        path.to_string()
+    } else {
+        format!("'{}'", path.as_str().replace('\'', r"'\''"))
+    }
 }

@@ -41,7 +41,13 @@ pub struct RosterExecutor {
 
 impl Executor<Write> for RosterExecutor {
     async fn execute(&self, write: &Write) -> Result<Outcome> {
-        let lane = self.lanes.lock().await.entry(write.volume.clone()).or_default().clone();
+        let lane = self
+            .lanes
+            .lock()
+            .await
+            .entry(write.volume.clone())
+            .or_default()
+            .clone();
         let (writer, edit) = (self.writer.clone(), write.edit.clone());
         lane.blocking(move || edit.apply(&writer)).await?;
         Ok(Outcome::Done)
@@ -65,14 +71,29 @@ mod tests {
         };
         let lane = Lane::default();
         let (thaw, frozen) = std::sync::mpsc::channel::<()>();
-        assert!(lane.blocking(move || Ok(frozen.recv()?)).now_or_never().is_none());
+        assert!(
+            lane.blocking(move || Ok(frozen.recv()?))
+                .now_or_never()
+                .is_none()
+        );
         let lanes = Mutex::new([("hung".parse().unwrap(), lane)].into());
-        let executor = RosterExecutor { writer: HostWriter::new(host.clone()), lanes };
+        let executor = RosterExecutor {
+            writer: HostWriter::new(host.clone()),
+            lanes,
+        };
 
-        assert!(executor.execute(&write("hung", "/given-up")).now_or_never().is_none());
+        assert!(
+            executor
+                .execute(&write("hung", "/given-up"))
+                .now_or_never()
+                .is_none()
+        );
         executor.execute(&write("sound", "/beside")).await.unwrap();
         thaw.send(()).unwrap();
         executor.execute(&write("hung", "/later")).await.unwrap();
-        assert_eq!(host.list(&HostPath::new("/")).unwrap().unwrap(), ["beside", "later"]);
+        assert_eq!(
+            host.list(&HostPath::new("/")).unwrap().unwrap(),
+            ["beside", "later"]
+        );
     }
 }

@@ -66,17 +66,31 @@ fn first_conflict(site: &Site, watched: &Watched, neighbours: &Neighbours) -> Op
     let ports = site.ports.borrow().clone();
     let keys = match watched {
         // A link takes nothing from a process that listens: our etcd fails, and says so.
-        Watched::Link(key) => return neighbours.rival_pods(key, *ports.get(key)?).into_iter().next(),
+        Watched::Link(key) => {
+            return neighbours
+                .rival_pods(key, *ports.get(key)?)
+                .into_iter()
+                .next();
+        }
         _ if neighbours.is_new_to_us() => site.tagged(),
         Watched::Format(id) => site.held().remove(id)?.claims.into_keys().collect(),
         Watched::Names => return None,
     };
     let mut keys = Vec::from_iter(keys);
     keys.sort_by_key(ClusterKey::rank);
-    keys.iter().find_map(|key| neighbours.conflicts(key, *ports.get(key)?).into_iter().next())
+    keys.iter().find_map(|key| {
+        neighbours
+            .conflicts(key, *ports.get(key)?)
+            .into_iter()
+            .next()
+    })
 }
 
-async fn objection<C>(site: &Site, watched: &Watched, summary: String) -> Option<GuardCondition<C>> {
+async fn objection<C>(
+    site: &Site,
+    watched: &Watched,
+    summary: String,
+) -> Option<GuardCondition<C>> {
     match site.neighbours().await {
         Ok(neighbours) => {
             let conflict = first_conflict(site, watched, &neighbours)?;
@@ -97,13 +111,26 @@ impl<P: Planner> Planner for Guarded<P> {
     const RETRY: (Duration, Duration) = P::RETRY;
 
     async fn plan(&mut self) -> Result<Plan<P::Action, Self::Condition>> {
-        let Plan { actions, conditions, gauges } = self.planner.plan().await?;
-        let conditions = conditions.into_iter().map(|(subject, own)| (subject, GuardCondition::Own(own))).collect();
-        let mut plan = Plan { actions, conditions, gauges };
+        let Plan {
+            actions,
+            conditions,
+            gauges,
+        } = self.planner.plan().await?;
+        let conditions = conditions
+            .into_iter()
+            .map(|(subject, own)| (subject, GuardCondition::Own(own)))
+            .collect();
+        let mut plan = Plan {
+            actions,
+            conditions,
+            gauges,
+        };
 
         let watched = plan.actions.iter().find_map(|(subject, action)| {
             let change = action.describe();
-            self.watched.covers(change.action).then(|| (subject.clone(), change.summary))
+            self.watched
+                .covers(change.action)
+                .then(|| (subject.clone(), change.summary))
         });
         if let Some((subject, summary)) = watched
             && let Some(objection) = objection(&self.site, &self.watched, summary).await

@@ -70,37 +70,73 @@ impl RosterPlanner {
         ports: watch::Sender<BTreeMap<ClusterKey, Ports>>,
         recheck: Arc<Notify>,
     ) -> Self {
-        let site = Site { host, inventory, volumes, ports, recheck, lane: Lane::default() };
-        Self { site, known, seats, homes: BTreeMap::new(), lanes: BTreeMap::new(), links_lane: Lane::default() }
+        let site = Site {
+            host,
+            inventory,
+            volumes,
+            ports,
+            recheck,
+            lane: Lane::default(),
+        };
+        Self {
+            site,
+            known,
+            seats,
+            homes: BTreeMap::new(),
+            lanes: BTreeMap::new(),
+            links_lane: Lane::default(),
+        }
     }
 
     pub fn executor(writer: HostWriter) -> RosterExecutor {
-        RosterExecutor { writer, lanes: Default::default() }
+        RosterExecutor {
+            writer,
+            lanes: Default::default(),
+        }
     }
 
     /// Keeps a volume's loop from formatting it for a member that could not run.
     pub fn guard_format<P: Planner>(self, id: VolumeId, planner: P) -> Guarded<P> {
-        Guarded { planner, watched: Watched::Format(id), site: self.site }
+        Guarded {
+            planner,
+            watched: Watched::Format(id),
+            site: self.site,
+        }
     }
 
     /// Keeps a controller from putting its pod in the place of someone else's.
     pub fn guard_link<P: Planner>(self, key: ClusterKey, planner: P) -> Guarded<P> {
-        Guarded { planner, watched: Watched::Link(key), site: self.site }
+        Guarded {
+            planner,
+            watched: Watched::Link(key),
+            site: self.site,
+        }
     }
 
     /// Keeps names from being published for a master that cannot be set up.
     pub fn guard_names<P: Planner>(self, planner: P) -> Guarded<P> {
-        Guarded { planner, watched: Watched::Names, site: self.site }
+        Guarded {
+            planner,
+            watched: Watched::Names,
+            site: self.site,
+        }
     }
 
     async fn read_volumes(&mut self, states: &Volumes) -> Vec<(Mount, Result<Contents, String>)> {
         let mut reads = Vec::new();
         for mount in states.values().filter_map(VolumeState::mount).cloned() {
-            let lane = self.lanes.entry(mount.volume.id.clone()).or_default().clone();
-            let (host, examined, known) = (self.site.host.clone(), mount.clone(), self.known.clone());
+            let lane = self
+                .lanes
+                .entry(mount.volume.id.clone())
+                .or_default()
+                .clone();
+            let (host, examined, known) =
+                (self.site.host.clone(), mount.clone(), self.known.clone());
             reads.push(async move {
-                let contents =
-                    read_within(&lane, &mount.path, move || observe::observe(&host, &examined, &known)).await;
+                let contents = read_within(&lane, &mount.path, move || {
+                    observe::observe(&host, &examined, &known)
+                })
+                .await;
                 (mount, contents)
             });
         }
@@ -110,7 +146,10 @@ impl RosterPlanner {
     /// A member keeps the ports with which its cluster was founded, whatever the settings say now.
     fn learn_ports(&self, mounted: &[(Mount, Result<Contents, String>)]) {
         let mut ports = self.site.ports.borrow().clone();
-        for contents in mounted.iter().filter_map(|(_, contents)| contents.as_ref().ok()) {
+        for contents in mounted
+            .iter()
+            .filter_map(|(_, contents)| contents.as_ref().ok())
+        {
             for (key, stored) in &contents.clusters {
                 if let (Ok(stored), Some(configured)) = (stored, self.known.get(key)) {
                     ports.insert(key.clone(), stored.ports().unwrap_or(*configured));
@@ -128,8 +167,15 @@ impl RosterPlanner {
     ) -> BTreeMap<ClusterKey, (VolumeId, Absence)> {
         let mut homes = self.homes.clone();
         for (id, volume) in self.site.held() {
-            let linked = links.iter().filter(|(_, path)| **path == usual_path(&volume)).map(|(key, _)| key);
-            homes.extend(linked.chain(volume.claims.keys()).map(|key| (key.clone(), id.clone())));
+            let linked = links
+                .iter()
+                .filter(|(_, path)| **path == usual_path(&volume))
+                .map(|(key, _)| key);
+            homes.extend(
+                linked
+                    .chain(volume.claims.keys())
+                    .map(|key| (key.clone(), id.clone())),
+            );
         }
         let mut away = BTreeMap::new();
         for (key, id) in homes {
@@ -142,10 +188,18 @@ impl RosterPlanner {
         away
     }
 
-    async fn note_unattended(&self, attended: Vec<HostPath>, plan: &mut Plan<Write, RosterCondition>) {
+    async fn note_unattended(
+        &self,
+        attended: Vec<HostPath>,
+        plan: &mut Plan<Write, RosterCondition>,
+    ) {
         let host = self.site.host.clone();
         let what = format!("the links in {MANIFESTS}");
-        match read_within(&self.links_lane, what, move || unattended::find(&host, &attended)).await {
+        match read_within(&self.links_lane, what, move || {
+            unattended::find(&host, &attended)
+        })
+        .await
+        {
             Ok(found) => {
                 for Unattended { key, link, volume } in found {
                     // A member's controller sees to its own link.
@@ -183,7 +237,10 @@ impl Planner for RosterPlanner {
         let mounted = self.read_volumes(&states).await;
         self.learn_ports(&mounted);
         let neighbours = self.site.neighbours().await;
-        let links = neighbours.as_ref().map(|found| found.links.clone()).unwrap_or_default();
+        let links = neighbours
+            .as_ref()
+            .map(|found| found.links.clone())
+            .unwrap_or_default();
         let view = View {
             mounted,
             away: self.away(&states, &links),
@@ -194,9 +251,16 @@ impl Planner for RosterPlanner {
         };
 
         let mut outcome = plan::plan(&view);
-        self.homes.extend(outcome.seats.iter().map(|(key, seat)| (key.clone(), seat.mount.volume.id.clone())));
+        self.homes.extend(
+            outcome
+                .seats
+                .iter()
+                .map(|(key, seat)| (key.clone(), seat.mount.volume.id.clone())),
+        );
         publish(&self.seats, outcome.seats);
-        if let Some(attended) = inventory.and_then(|inventory| unattended::all_mount_points(&inventory, &states)) {
+        if let Some(attended) =
+            inventory.and_then(|inventory| unattended::all_mount_points(&inventory, &states))
+        {
             self.note_unattended(attended, &mut outcome.plan).await;
         }
         Ok(outcome.plan)

@@ -33,9 +33,16 @@ pub struct Neighbours {
 
 impl Neighbours {
     /// `own_volumes` are the paths at which this node's volumes are or will be mounted.
-    pub fn observe(host: &Host, ports: &BTreeMap<ClusterKey, Ports>, own_volumes: &[HostPath]) -> Result<Self> {
+    pub fn observe(
+        host: &Host,
+        ports: &BTreeMap<ClusterKey, Ports>,
+        own_volumes: &[HostPath],
+    ) -> Result<Self> {
         // Ports come first. Our etcd is linked before it listens, so it is then never taken for someone else's.
-        let mut found = Self { listening: listening(ports)?, ..Self::default() };
+        let mut found = Self {
+            listening: listening(ports)?,
+            ..Self::default()
+        };
         for key in ports.keys() {
             if host.exists(&link_stamp(key))? {
                 found.started.insert(key.clone());
@@ -56,9 +63,18 @@ impl Neighbours {
     }
 
     /// Notes the link at `path` if it is kubeboot's, and says whether it is.
-    fn take_link(&mut self, host: &Host, path: &HostPath, own_volumes: &[HostPath]) -> Result<bool> {
-        let Some(Entry::Symlink(target)) = host.entry(path)? else { return Ok(false) };
-        let Some((key, volume)) = parse_link(path, &target) else { return Ok(false) };
+    fn take_link(
+        &mut self,
+        host: &Host,
+        path: &HostPath,
+        own_volumes: &[HostPath],
+    ) -> Result<bool> {
+        let Some(Entry::Symlink(target)) = host.entry(path)? else {
+            return Ok(false);
+        };
+        let Some((key, volume)) = parse_link(path, &target) else {
+            return Ok(false);
+        };
         // A link that was made since the boot is not followed, since its volume may hang.
         // One into a failing volume may have a running etcd behind it.
         if !self.started.contains(&key) && host.exists(path).unwrap_or(true) {
@@ -87,9 +103,20 @@ impl Neighbours {
             if *path == link {
                 conflicts.push(Conflict::LinkTaken { manifest });
             } else if pod.names.contains(&name) {
-                conflicts.push(Conflict::SameName { manifest, name: name.clone() });
-            } else if let Some((role, port)) = by_role(ports).into_iter().find(|(_, port)| pod.ports.contains(port)) {
-                conflicts.push(Conflict::PortClaimed { manifest, key: key.clone(), role, port });
+                conflicts.push(Conflict::SameName {
+                    manifest,
+                    name: name.clone(),
+                });
+            } else if let Some((role, port)) = by_role(ports)
+                .into_iter()
+                .find(|(_, port)| pod.ports.contains(port))
+            {
+                conflicts.push(Conflict::PortClaimed {
+                    manifest,
+                    key: key.clone(),
+                    role,
+                    port,
+                });
             }
         }
         conflicts
@@ -101,13 +128,25 @@ impl Neighbours {
         if !rivals.is_empty() || self.started.contains(key) {
             return rivals;
         }
-        let in_use = by_role(ports).into_iter().filter(|(_, port)| self.listening.contains(port));
-        in_use.map(|(role, port)| Conflict::PortInUse { key: key.clone(), role, port }).collect()
+        let in_use = by_role(ports)
+            .into_iter()
+            .filter(|(_, port)| self.listening.contains(port));
+        in_use
+            .map(|(role, port)| Conflict::PortInUse {
+                key: key.clone(),
+                role,
+                port,
+            })
+            .collect()
     }
 }
 
 fn by_role(ports: Ports) -> [(&'static str, u16); 3] {
-    [("client", ports.client), ("peer", ports.peer), ("metrics", ports.metrics)]
+    [
+        ("client", ports.client),
+        ("peer", ports.peer),
+        ("metrics", ports.metrics),
+    ]
 }
 
 /// As in `Layout`, which needs a mounted volume.
@@ -117,19 +156,29 @@ fn link_stamp(key: &ClusterKey) -> HostPath {
 
 /// `None` for what kubelet would not read either: a directory, a link that leads nowhere, a huge file.
 fn read_pod(host: &Host, path: &HostPath) -> Result<Option<StaticPod>> {
-    if !host.metadata(path)?.is_some_and(|file| file.is_file() && file.len() <= MANIFEST_LIMIT) {
+    if !host
+        .metadata(path)?
+        .is_some_and(|file| file.is_file() && file.len() <= MANIFEST_LIMIT)
+    {
         return Ok(None);
     }
-    let Some(bytes) = host.read_up_to(path, MANIFEST_LIMIT)? else { return Ok(None) };
+    let Some(bytes) = host.read_up_to(path, MANIFEST_LIMIT)? else {
+        return Ok(None);
+    };
     let text = String::from_utf8_lossy(&bytes);
-    Ok(Some(StaticPod::parse(text.trim_start_matches('\u{feff}'), |file| host.read_text(file).ok().flatten())))
+    Ok(Some(StaticPod::parse(
+        text.trim_start_matches('\u{feff}'),
+        |file| host.read_text(file).ok().flatten(),
+    )))
 }
 
 fn listening(clusters: &BTreeMap<ClusterKey, Ports>) -> Result<BTreeSet<u16>> {
     let mut found = BTreeSet::new();
     for ports in clusters.values() {
         for port in [ports.client, ports.peer, ports.metrics] {
-            if is_in_use(port, port == ports.metrics).with_context(|| format!("cannot tell if port {port} is free"))? {
+            if is_in_use(port, port == ports.metrics)
+                .with_context(|| format!("cannot tell if port {port} is free"))?
+            {
                 found.insert(port);
             }
         }
@@ -139,20 +188,30 @@ fn listening(clusters: &BTreeMap<ClusterKey, Ports>) -> Result<BTreeSet<u16>> {
 
 /// Whether etcd would be refused the port.
 fn is_in_use(port: u16, is_on_loopback: bool) -> io::Result<bool> {
-    let address = if is_on_loopback { Ipv4Addr::LOCALHOST } else { Ipv4Addr::UNSPECIFIED };
+    let address = if is_on_loopback {
+        Ipv4Addr::LOCALHOST
+    } else {
+        Ipv4Addr::UNSPECIFIED
+    };
     let is_taken = |error: &io::Error| error.kind() == ErrorKind::AddrInUse;
     match try_bind(address.into(), port) {
         Err(error) if is_taken(&error) => Ok(true),
         Err(error) => Err(error),
         Ok(()) if is_on_loopback => Ok(false),
         // etcd takes 0.0.0.0 to mean IPv6 as well, on a machine that has it.
-        Ok(()) => Ok(try_bind(Ipv6Addr::UNSPECIFIED.into(), port).is_err_and(|error| is_taken(&error))),
+        Ok(()) => {
+            Ok(try_bind(Ipv6Addr::UNSPECIFIED.into(), port).is_err_and(|error| is_taken(&error)))
+        }
     }
 }
 
 /// A socket with `SO_REUSEADDR` that never listens collides only with a listener, and keeps nobody from starting one.
 fn try_bind(address: IpAddr, port: u16) -> io::Result<()> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+    let socket = if address.is_ipv4() {
+        TcpSocket::new_v4()?
+    } else {
+        TcpSocket::new_v6()?
+    };
     socket.set_reuseaddr(true)?;
     socket.bind((address, port).into())
 }
@@ -171,12 +230,17 @@ mod tests {
         let writer = HostWriter::new(Host::new(root.path(), false).unwrap());
         let layout = Layout::new(&sample::mount("main", "main"), &sample::key("main"));
         let rivals = |own_volumes: &[HostPath]| {
-            let neighbours = Neighbours::observe(writer.host(), &BTreeMap::new(), own_volumes).unwrap();
-            neighbours.rival_pods(&layout.key, sample::known()[&layout.key]).len()
+            let neighbours =
+                Neighbours::observe(writer.host(), &BTreeMap::new(), own_volumes).unwrap();
+            neighbours
+                .rival_pods(&layout.key, sample::known()[&layout.key])
+                .len()
         };
         writer.link(&layout.link(), &layout.manifest()).unwrap();
         assert_eq!(rivals(&[]), 0);
-        writer.write(&layout.manifest(), b"kind: Pod", PUBLIC).unwrap();
+        writer
+            .write(&layout.manifest(), b"kind: Pod", PUBLIC)
+            .unwrap();
         assert_eq!(rivals(&[]), 1);
         assert_eq!(rivals(std::slice::from_ref(&layout.mount.path)), 0);
         writer.write(&layout.record(), b"", PUBLIC).unwrap();

@@ -28,7 +28,11 @@ impl Stored {
     /// The ports of a member that exists.
     pub fn ports(&self) -> Option<Ports> {
         let addressing = &self.record.as_ref().or(self.inherited.as_ref())?.addressing;
-        Some(Ports { client: addressing.client_port, peer: addressing.peer_port, metrics: addressing.metrics_port })
+        Some(Ports {
+            client: addressing.client_port,
+            peer: addressing.peer_port,
+            metrics: addressing.metrics_port,
+        })
     }
 }
 
@@ -45,8 +49,14 @@ pub enum Flaw {
 impl Flaw {
     fn of(error: anyhow::Error, in_file: fn(String) -> Self) -> Self {
         let problem = format!("{error:#}");
-        let is_unread = error.chain().any(|cause| cause.is::<io::Error>() || cause.is::<Errno>());
-        if is_unread { Self::Unread(problem) } else { in_file(problem) }
+        let is_unread = error
+            .chain()
+            .any(|cause| cause.is::<io::Error>() || cause.is::<Errno>());
+        if is_unread {
+            Self::Unread(problem)
+        } else {
+            in_file(problem)
+        }
     }
 }
 
@@ -59,9 +69,16 @@ pub struct Contents {
     pub foreign: Vec<(&'static str, HostPath)>,
 }
 
-pub fn observe(host: &Host, mount: &Mount, known: &BTreeMap<ClusterKey, Ports>) -> Result<Contents> {
+pub fn observe(
+    host: &Host,
+    mount: &Mount,
+    known: &BTreeMap<ClusterKey, Ports>,
+) -> Result<Contents> {
     let names = |directory| anyhow::Ok(host.list(&mount.path.join(directory))?.unwrap_or_default());
-    let mut keys: Vec<ClusterKey> = names(RECORDS)?.iter().filter_map(|name| name.parse().ok()).collect();
+    let mut keys: Vec<ClusterKey> = names(RECORDS)?
+        .iter()
+        .filter_map(|name| name.parse().ok())
+        .collect();
     let mut misnamed = BTreeMap::new();
     for name in names(SPECS)?.iter().filter(|name| !name.starts_with('.')) {
         let path = mount.path.join(SPECS).join(name);
@@ -83,14 +100,28 @@ pub fn observe(host: &Host, mount: &Mount, known: &BTreeMap<ClusterKey, Ports>) 
     }
     // Where etcd-manager has been, its data is the newer.
     let is_managed = host.exists(&mount.path.join("state"))?;
-    let stored = |key| stored(host, &Layout::new(mount, key), if is_managed { None } else { known.get(key).copied() });
+    let stored = |key| {
+        stored(
+            host,
+            &Layout::new(mount, key),
+            if is_managed {
+                None
+            } else {
+                known.get(key).copied()
+            },
+        )
+    };
     let contents = Contents {
         clusters: keys.iter().map(|key| (key.clone(), stored(key))).collect(),
         misnamed,
         foreign: foreign(host, mount)?,
     };
     // Finding nothing means something only if the volume was there throughout.
-    ensure!(host.device_of(&mount.path)? == Some(mount.device), "the volume is no longer mounted at {}", mount.path);
+    ensure!(
+        host.device_of(&mount.path)? == Some(mount.device),
+        "the volume is no longer mounted at {}",
+        mount.path
+    );
     Ok(contents)
 }
 
@@ -98,7 +129,9 @@ pub fn observe(host: &Host, mount: &Mount, known: &BTreeMap<ClusterKey, Ports>) 
 fn key_meant_by(file_name: &str) -> Option<Result<ClusterKey, String>> {
     let name = file_name.trim().to_ascii_lowercase();
     let name = name.strip_suffix(".txt").unwrap_or(&name);
-    name.strip_suffix(".yaml").or(name.strip_suffix(".yml")).map(str::parse)
+    name.strip_suffix(".yaml")
+        .or(name.strip_suffix(".yml"))
+        .map(str::parse)
 }
 
 /// Without `ports`, nothing is inherited.
@@ -106,15 +139,23 @@ fn stored(host: &Host, layout: &Layout, ports: Option<Ports>) -> Result<Stored, 
     let spec = read_spec(host, layout).map_err(|error| Flaw::of(error, Flaw::Spec))?;
     let record = Record::read(host, layout).map_err(|error| Flaw::of(error, Flaw::Record))?;
     let inherited = match (&record, ports) {
-        (None, Some(ports)) => inherit(host, layout, ports).map_err(|error| Flaw::of(error, Flaw::Takeover))?,
+        (None, Some(ports)) => {
+            inherit(host, layout, ports).map_err(|error| Flaw::of(error, Flaw::Takeover))?
+        }
         _ => None,
     };
-    Ok(Stored { spec, record, inherited })
+    Ok(Stored {
+        spec,
+        record,
+        inherited,
+    })
 }
 
 fn read_spec(host: &Host, layout: &Layout) -> Result<Option<(MemberSpec, String)>> {
     let path = layout.spec();
-    let Some(text) = host.read_text(&path)? else { return Ok(None) };
+    let Some(text) = host.read_text(&path)? else {
+        return Ok(None);
+    };
     Ok(Some((parse_spec(&path, &text, &layout.key)?, text)))
 }
 
@@ -143,9 +184,18 @@ fn foreign(host: &Host, mount: &Mount) -> Result<Vec<(&'static str, HostPath)>> 
             found.push((whose, mount.path.join(directory)));
         }
     }
-    for name in host.list(&mount.path.join(DATA_PARENT))?.unwrap_or_default() {
-        let key = if name == "data" { Some("main") } else { name.strip_prefix("data-") };
-        let Some(key) = key.and_then(|key| key.parse().ok()) else { continue };
+    for name in host
+        .list(&mount.path.join(DATA_PARENT))?
+        .unwrap_or_default()
+    {
+        let key = if name == "data" {
+            Some("main")
+        } else {
+            name.strip_prefix("data-")
+        };
+        let Some(key) = key.and_then(|key| key.parse().ok()) else {
+            continue;
+        };
         let relative = format!("{DATA_PARENT}/{name}");
         // In this order: the record is written before etcd starts.
         if is_filled(&relative)? && !host.exists(&Layout::new(mount, &key).record())? {

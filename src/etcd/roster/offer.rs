@@ -22,7 +22,11 @@ pub struct Offer {
 }
 
 /// `None` if the volume has neither a tag, a spec nor a record for this cluster.
-pub fn offer(layout: &Layout, stored: &Stored, contents: &Contents) -> Result<Option<Offer>, RosterCondition> {
+pub fn offer(
+    layout: &Layout,
+    stored: &Stored,
+    contents: &Contents,
+) -> Result<Option<Offer>, RosterCondition> {
     let Layout { mount, key } = layout;
     let tagged = mount.volume.claims.get(key);
     let on_volume = stored.spec.as_ref().map(|(spec, _)| spec);
@@ -40,23 +44,42 @@ pub fn offer(layout: &Layout, stored: &Stored, contents: &Contents) -> Result<Op
         && held.member != tagged.member
     {
         let (volume, tagged) = (Box::new(mount.volume.clone()), tagged.member.clone());
-        return Err(RosterCondition::OtherMember { key: key.clone(), volume, tagged, stored: held.clone() });
+        return Err(RosterCondition::OtherMember {
+            key: key.clone(),
+            volume,
+            tagged,
+            stored: held.clone(),
+        });
     }
     if let Some(record) = &stored.inherited {
-        let text = record.to_yaml().map_err(|error| RosterCondition::Unreadable(format!("{error:#}")))?;
+        let text = record
+            .to_yaml()
+            .map_err(|error| RosterCondition::Unreadable(format!("{error:#}")))?;
         let reason = "protokube ran this member, and kubeboot takes it over as it is";
         let edit = FileEdit::text(layout.record(), None, text, reason).on(mount);
-        return Ok(Some(Offer { seat: seat(&spec_of(record)), edit: Some(edit), is_takeover: true, is_member: true }));
+        return Ok(Some(Offer {
+            seat: seat(&spec_of(record)),
+            edit: Some(edit),
+            is_takeover: true,
+            is_member: true,
+        }));
     }
     let Some(spec) = tagged.or(on_volume) else {
         return match recorded {
-            Some(recorded) => Err(RosterCondition::MissingSpec { path: layout.spec(), recorded }),
+            Some(recorded) => Err(RosterCondition::MissingSpec {
+                path: layout.spec(),
+                recorded,
+            }),
             None => Ok(None),
         };
     };
     match (recorded, on_volume) {
         (Some(recorded), Some(named)) if named.member != recorded.member => {
-            return Err(RosterCondition::WrongSpec { path: layout.spec(), named: named.member.clone(), recorded });
+            return Err(RosterCondition::WrongSpec {
+                path: layout.spec(),
+                named: named.member.clone(),
+                recorded,
+            });
         }
         (Some(_), _) => {}
         (None, _) => check_new_member(layout, stored, contents)?,
@@ -65,25 +88,57 @@ pub fn offer(layout: &Layout, stored: &Stored, contents: &Contents) -> Result<Op
     let mut edit = None;
     if on_volume != Some(spec) {
         let old = stored.spec.as_ref().map(|(_, text)| text.as_str());
-        let new = spec_text(spec).map_err(|error| RosterCondition::Unreadable(format!("{error:#}")))?;
-        edit =
-            Some(FileEdit::text(layout.spec(), old, new, format!("the tag k8s.io/etcd/{key} says {spec}")).on(mount));
+        let new =
+            spec_text(spec).map_err(|error| RosterCondition::Unreadable(format!("{error:#}")))?;
+        edit = Some(
+            FileEdit::text(
+                layout.spec(),
+                old,
+                new,
+                format!("the tag k8s.io/etcd/{key} says {spec}"),
+            )
+            .on(mount),
+        );
     }
-    Ok(Some(Offer { seat: seat(spec), edit, is_takeover: false, is_member: record.is_some() }))
+    Ok(Some(Offer {
+        seat: seat(spec),
+        edit,
+        is_takeover: false,
+        is_member: record.is_some(),
+    }))
 }
 
-fn check_new_member(layout: &Layout, stored: &Stored, contents: &Contents) -> Result<(), RosterCondition> {
+fn check_new_member(
+    layout: &Layout,
+    stored: &Stored,
+    contents: &Contents,
+) -> Result<(), RosterCondition> {
     let volume = &layout.mount.volume;
     if let Some((whose, _)) = contents.foreign.first() {
-        let paths = contents.foreign.iter().map(|(_, path)| path.clone()).collect();
-        return Err(RosterCondition::Foreign { volume: volume.id.clone(), whose, paths });
+        let paths = contents
+            .foreign
+            .iter()
+            .map(|(_, path)| path.clone())
+            .collect();
+        return Err(RosterCondition::Foreign {
+            volume: volume.id.clone(),
+            whose,
+            paths,
+        });
     }
     // Two swapped devices must not each get an empty cluster of the other's key.
     if stored.spec.is_none()
-        && let Some(held) = contents.clusters.keys().find(|held| !volume.claims.contains_key(held))
+        && let Some(held) = contents
+            .clusters
+            .keys()
+            .find(|held| !volume.claims.contains_key(held))
     {
         let volume = Box::new(volume.clone());
-        return Err(RosterCondition::OtherCluster { key: layout.key.clone(), volume, held: held.clone() });
+        return Err(RosterCondition::OtherCluster {
+            key: layout.key.clone(),
+            volume,
+            held: held.clone(),
+        });
     }
     Ok(())
 }
@@ -92,5 +147,8 @@ fn check_new_member(layout: &Layout, stored: &Stored, contents: &Contents) -> Re
 fn spec_of(record: &Record) -> MemberSpec {
     let mut members = record.agreed_members.clone();
     members.insert(record.member.clone());
-    MemberSpec { member: record.member.clone(), members }
+    MemberSpec {
+        member: record.member.clone(),
+        members,
+    }
 }

@@ -34,7 +34,12 @@ pub struct Outcome {
 }
 
 pub fn plan(view: &View) -> Outcome {
-    let mut draft = Draft { view, outcome: Outcome::default(), offers: BTreeMap::new(), away: view.away.clone() };
+    let mut draft = Draft {
+        view,
+        outcome: Outcome::default(),
+        offers: BTreeMap::new(),
+        away: view.away.clone(),
+    };
     for (mount, contents) in &view.mounted {
         match contents {
             Ok(contents) => draft.read_volume(mount, contents),
@@ -64,11 +69,18 @@ impl Draft<'_> {
     }
 
     fn note_volume(&mut self, mount: &Mount, condition: RosterCondition) {
-        self.outcome.plan.note(format!("volume/{}", mount.volume.id), condition);
+        self.outcome
+            .plan
+            .note(format!("volume/{}", mount.volume.id), condition);
     }
 
     fn read_volume(&mut self, mount: &Mount, contents: &Contents) {
-        let keys: BTreeSet<_> = mount.volume.claims.keys().chain(contents.clusters.keys()).collect();
+        let keys: BTreeSet<_> = mount
+            .volume
+            .claims
+            .keys()
+            .chain(contents.clusters.keys())
+            .collect();
         if keys.is_empty() {
             self.note_volume(mount, RosterCondition::NoSpec);
         }
@@ -85,7 +97,11 @@ impl Draft<'_> {
         }
     }
 
-    fn read_member(&mut self, layout: Layout, contents: &Contents) -> Result<Option<Offer>, RosterCondition> {
+    fn read_member(
+        &mut self,
+        layout: Layout,
+        contents: &Contents,
+    ) -> Result<Option<Offer>, RosterCondition> {
         let key = layout.key.clone();
         let nothing = Stored::default();
         let stored = match contents.clusters.get(&key) {
@@ -95,12 +111,25 @@ impl Draft<'_> {
         };
         if let Some(path) = contents.misnamed.get(&key).cloned() {
             if stored.spec.is_none() {
-                return Err(RosterCondition::Misnamed { key, path, spec: layout.spec() });
+                return Err(RosterCondition::Misnamed {
+                    key,
+                    path,
+                    spec: layout.spec(),
+                });
             }
-            self.note_volume(&layout.mount, RosterCondition::Shadowed { key: key.clone(), path });
+            self.note_volume(
+                &layout.mount,
+                RosterCondition::Shadowed {
+                    key: key.clone(),
+                    path,
+                },
+            );
         }
         if !self.view.ports.contains_key(&key) {
-            return Err(RosterCondition::NoPorts { volume: layout.mount.volume.id, key });
+            return Err(RosterCondition::NoPorts {
+                volume: layout.mount.volume.id,
+                key,
+            });
         }
         offer(&layout, stored, contents)
     }
@@ -108,7 +137,8 @@ impl Draft<'_> {
     fn miss_volume(&mut self, mount: &Mount, problem: &str) {
         self.note_volume(mount, RosterCondition::Unreadable(problem.to_owned()));
         for key in mount.volume.claims.keys() {
-            self.away.insert(key.clone(), (mount.volume.id.clone(), Absence::Unread));
+            self.away
+                .insert(key.clone(), (mount.volume.id.clone(), Absence::Unread));
         }
         for key in self.view.seated.keys() {
             self.keep_seat(mount, key);
@@ -117,9 +147,16 @@ impl Draft<'_> {
 
     /// A read that failed shows no change, so the member's controller goes on as long as the mount is the same.
     fn keep_seat(&mut self, mount: &Mount, key: &ClusterKey) {
-        let Some(seat) = self.view.seated.get(key) else { return };
+        let Some(seat) = self.view.seated.get(key) else {
+            return;
+        };
         if seat.mount.path == mount.path && seat.mount.device == mount.device {
-            let offer = Offer { seat: seat.clone(), edit: None, is_takeover: false, is_member: true };
+            let offer = Offer {
+                seat: seat.clone(),
+                edit: None,
+                is_takeover: false,
+                is_member: true,
+            };
             self.offers.entry(key.clone()).or_default().push(offer);
         }
     }
@@ -128,7 +165,10 @@ impl Draft<'_> {
         let mut single = BTreeMap::new();
         for (key, mut offers) in std::mem::take(&mut self.offers) {
             if offers.len() > 1 {
-                let volumes = offers.into_iter().map(|offer| offer.seat.mount.volume).collect();
+                let volumes = offers
+                    .into_iter()
+                    .map(|offer| offer.seat.mount.volume)
+                    .collect();
                 self.note(&key, RosterCondition::Twice(volumes));
             } else if let Some(offer) = offers.pop() {
                 single.insert(key, offer);
@@ -140,20 +180,32 @@ impl Draft<'_> {
     /// Gives the clusters that have a conflict. A volume need not be mounted for that.
     fn note_conflicts(&mut self, offers: &BTreeMap<ClusterKey, Offer>) -> BTreeSet<ClusterKey> {
         let view = self.view;
-        let wanted: BTreeSet<_> = view.tagged.iter().chain(view.away.keys()).chain(offers.keys()).collect();
+        let wanted: BTreeSet<_> = view
+            .tagged
+            .iter()
+            .chain(view.away.keys())
+            .chain(offers.keys())
+            .collect();
         let mut blocked = BTreeSet::new();
         let neighbours = match &view.neighbours {
             Ok(neighbours) => neighbours,
             Err(problem) => {
-                self.outcome.plan.note(super::SUBJECT, RosterCondition::Unreadable(problem.clone()));
+                self.outcome
+                    .plan
+                    .note(super::SUBJECT, RosterCondition::Unreadable(problem.clone()));
                 return blocked;
             }
         };
         for key in wanted {
-            let Some(ports) = view.ports.get(key) else { continue };
+            let Some(ports) = view.ports.get(key) else {
+                continue;
+            };
             let mut conflicts = neighbours.conflicts(key, *ports);
             // Its etcd listens for a moment longer when protokube's link is taken away for a restart.
-            if offers.get(key).is_some_and(|offer| self.is_attended(key, offer)) {
+            if offers
+                .get(key)
+                .is_some_and(|offer| self.is_attended(key, offer))
+            {
                 conflicts.retain(|conflict| !matches!(conflict, Conflict::PortInUse { .. }));
             }
             for conflict in conflicts {
@@ -192,7 +244,13 @@ impl Draft<'_> {
 
     fn accept(&mut self, key: ClusterKey, offer: Offer) {
         if let Some(edit) = offer.edit {
-            self.outcome.plan.act(subject(&key), Write { volume: offer.seat.mount.volume.id.clone(), edit });
+            self.outcome.plan.act(
+                subject(&key),
+                Write {
+                    volume: offer.seat.mount.volume.id.clone(),
+                    edit,
+                },
+            );
         }
         if !offer.is_takeover {
             self.outcome.seats.insert(key, offer.seat);
@@ -202,7 +260,12 @@ impl Draft<'_> {
     /// A cluster without a controller keeps a row of its own.
     fn finish(mut self) -> Outcome {
         for (key, (volume, absence)) in std::mem::take(&mut self.away) {
-            let has_row = self.outcome.plan.conditions.iter().any(|(noted, _)| *noted == subject(&key));
+            let has_row = self
+                .outcome
+                .plan
+                .conditions
+                .iter()
+                .any(|(noted, _)| *noted == subject(&key));
             if !has_row && !self.outcome.seats.contains_key(&key) {
                 self.note(&key, RosterCondition::ForVolume(volume, absence));
             }
@@ -214,9 +277,18 @@ impl Draft<'_> {
 fn explain(flaw: Flaw, layout: Layout) -> RosterCondition {
     match flaw {
         Flaw::Unread(problem) => RosterCondition::Unreadable(problem),
-        Flaw::Spec(problem) => RosterCondition::BadSpec { path: layout.spec(), problem },
-        Flaw::Record(problem) => RosterCondition::BadRecord { layout: Box::new(layout), problem },
-        Flaw::Takeover(problem) => RosterCondition::BadTakeover { manifest: layout.manifest(), problem },
+        Flaw::Spec(problem) => RosterCondition::BadSpec {
+            path: layout.spec(),
+            problem,
+        },
+        Flaw::Record(problem) => RosterCondition::BadRecord {
+            layout: Box::new(layout),
+            problem,
+        },
+        Flaw::Takeover(problem) => RosterCondition::BadTakeover {
+            manifest: layout.manifest(),
+            problem,
+        },
     }
 }
 

@@ -14,7 +14,9 @@ use crate::{
 /// Two empty, mounted volumes on a machine with nothing else.
 fn blank_node() -> View {
     View {
-        mounted: ["main", "events"].map(|name| (mount(name, name), Ok(Contents::default()))).into(),
+        mounted: ["main", "events"]
+            .map(|name| (mount(name, name), Ok(Contents::default())))
+            .into(),
         away: BTreeMap::new(),
         tagged: [key("main"), key("events")].into(),
         ports: known(),
@@ -28,16 +30,29 @@ fn neighbours(view: &mut View) -> &mut Neighbours {
 }
 
 fn hold_in_main(view: &mut View, stored: Result<Stored, Flaw>) {
-    view.mounted[0].1.as_mut().unwrap().clusters.insert(key("main"), stored);
+    view.mounted[0]
+        .1
+        .as_mut()
+        .unwrap()
+        .clusters
+        .insert(key("main"), stored);
 }
 
 fn member() -> Result<Stored, Flaw> {
-    Ok(Stored { record: Some(record(1)), ..Stored::default() })
+    Ok(Stored {
+        record: Some(record(1)),
+        ..Stored::default()
+    })
 }
 
 fn add_rival(view: &mut View) {
-    let pod = StaticPod { names: ["etcd".to_owned()].into(), ..StaticPod::default() };
-    neighbours(view).foreign.insert(HostPath::new("/etc/kubernetes/manifests/x"), pod);
+    let pod = StaticPod {
+        names: ["etcd".to_owned()].into(),
+        ..StaticPod::default()
+    };
+    neighbours(view)
+        .foreign
+        .insert(HostPath::new("/etc/kubernetes/manifests/x"), pod);
 }
 
 fn seats(view: &View) -> Vec<String> {
@@ -45,7 +60,12 @@ fn seats(view: &View) -> Vec<String> {
 }
 
 fn rows(view: &View) -> Vec<String> {
-    plan(view).plan.conditions.iter().map(|(subject, condition)| format!("{subject} {}", condition.state())).collect()
+    plan(view)
+        .plan
+        .conditions
+        .iter()
+        .map(|(subject, condition)| format!("{subject} {}", condition.state()))
+        .collect()
 }
 
 #[test]
@@ -55,7 +75,9 @@ fn a_conflict_keeps_every_new_member_off_a_machine_that_is_new_to_us() {
     assert_eq!(rows(&view), ["etcd/main blocked", "etcd/events waiting"]);
     assert!(seats(&view).is_empty() && plan(&view).plan.actions.is_empty());
 
-    neighbours(&mut view).links.insert(key("events"), HostPath::new("/mnt/master-events"));
+    neighbours(&mut view)
+        .links
+        .insert(key("events"), HostPath::new("/mnt/master-events"));
     assert_eq!(seats(&view), ["events"]);
 }
 
@@ -119,6 +141,7 @@ fn waiting_for_a_volume_that_cannot_be_read_is_not_known_to_be_pending_work() {
     assert_eq!(Report::of(&plan(&view).plan).verdict(), Verdict::Unknown);
 
     view.mounted.clear();
-    view.away.insert(key("main"), ("main".parse().unwrap(), Absence::Coming));
+    view.away
+        .insert(key("main"), ("main".parse().unwrap(), Absence::Coming));
     assert_eq!(Report::of(&plan(&view).plan).verdict(), Verdict::Pending);
 }

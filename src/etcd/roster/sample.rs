@@ -9,7 +9,10 @@ pub fn key(name: &str) -> ClusterKey {
 }
 
 pub fn known() -> BTreeMap<ClusterKey, Ports> {
-    Ports::WELL_KNOWN.into_iter().map(|(name, ports)| (key(name), ports)).collect()
+    Ports::WELL_KNOWN
+        .into_iter()
+        .map(|(name, ports)| (key(name), ports))
+        .collect()
 }
 
 /// A volume that is tagged for the single member `a` of one cluster.
@@ -20,5 +23,9 @@ pub fn mount(id: &str, cluster: &str) -> Mount {
         filesystem: Filesystem::Ext4,
         claims: [(key(cluster), "a/a".parse().unwrap())].into(),
     };
-    Mount { volume, path: HostPath::new(&format!("/mnt/master-{id}")), device: 1 }
+    Mount {
+        volume,
+        path: HostPath::new(&format!("/mnt/master-{id}")),
+        device: 1,
+    }
 }

@@ -28,14 +28,28 @@ pub struct Site {
 
 impl Site {
     pub fn held(&self) -> BTreeMap<VolumeId, LocalVolume> {
-        self.inventory.borrow().as_ref().map(|inventory| inventory.held.clone()).unwrap_or_default()
+        self.inventory
+            .borrow()
+            .as_ref()
+            .map(|inventory| inventory.held.clone())
+            .unwrap_or_default()
     }
 
     /// The clusters that the volumes' tags ask for.
     pub fn tagged(&self) -> BTreeSet<ClusterKey> {
-        let mut keys: BTreeSet<_> = self.held().into_values().flat_map(|volume| volume.claims.into_keys()).collect();
+        let mut keys: BTreeSet<_> = self
+            .held()
+            .into_values()
+            .flat_map(|volume| volume.claims.into_keys())
+            .collect();
         // The inventory has no tags of a volume that is yet to be attached, but a master's first is `main`.
-        if keys.is_empty() && self.inventory.borrow().as_ref().is_some_and(|inventory| !inventory.awaited.is_empty()) {
+        if keys.is_empty()
+            && self
+                .inventory
+                .borrow()
+                .as_ref()
+                .is_some_and(|inventory| !inventory.awaited.is_empty())
+        {
             keys.extend("main".parse::<ClusterKey>());
         }
         keys
@@ -43,9 +57,17 @@ impl Site {
 
     pub async fn neighbours(&self) -> Result<Neighbours, String> {
         let mut own_volumes: Vec<_> = self.held().values().map(usual_path).collect();
-        own_volumes.extend(self.volumes.borrow().values().filter_map(|state| Some(state.mount()?.path.clone())));
+        own_volumes.extend(
+            self.volumes
+                .borrow()
+                .values()
+                .filter_map(|state| Some(state.mount()?.path.clone())),
+        );
         let (host, ports) = (self.host.clone(), self.ports.borrow().clone());
-        read_within(&self.lane, MANIFESTS, move || Neighbours::observe(&host, &ports, &own_volumes)).await
+        read_within(&self.lane, MANIFESTS, move || {
+            Neighbours::observe(&host, &ports, &own_volumes)
+        })
+        .await
     }
 }
 

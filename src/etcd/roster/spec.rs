@@ -13,7 +13,11 @@ use crate::{
 const FORMAT_VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "nodeName and nodeNames")]
+#[serde(
+    rename_all = "camelCase",
+    deny_unknown_fields,
+    expecting = "nodeName and nodeNames"
+)]
 struct SpecFile {
     format_version: Option<u32>,
     /// protokube's specs repeat the key.
@@ -35,7 +39,10 @@ pub fn spec_text(spec: &MemberSpec) -> Result<String> {
 
 pub fn parse_spec(path: impl Display, text: &str, key: &ClusterKey) -> Result<MemberSpec> {
     let file: SpecFile = yaml::parse_versioned(&path, text, FORMAT_VERSION)?;
-    ensure!(file.cluster_key.is_none_or(|named| named == *key), "{path}: clusterKey differs from the file's name");
+    ensure!(
+        file.cluster_key.is_none_or(|named| named == *key),
+        "{path}: clusterKey differs from the file's name"
+    );
     MemberSpec::new(file.node_name, file.node_names).map_err(|problem| anyhow!("{path}: {problem}"))
 }
 
@@ -52,8 +59,11 @@ mod tests {
 
     /// Half of them are words that YAML would take for something else.
     fn members() -> impl Strategy<Value = Vec<String>> {
-        let name = "[a-z0-9]([a-z0-9-]{0,35}[a-z0-9])?|null|true|no|y|0|007|0x1f|0o7|1e3|2001-01-01";
-        prop::collection::btree_set(name, 1..=9).prop_map(Vec::from_iter).prop_shuffle()
+        let name =
+            "[a-z0-9]([a-z0-9-]{0,35}[a-z0-9])?|null|true|no|y|0|007|0x1f|0o7|1e3|2001-01-01";
+        prop::collection::btree_set(name, 1..=9)
+            .prop_map(Vec::from_iter)
+            .prop_shuffle()
     }
 
     proptest! {
@@ -73,15 +83,33 @@ mod tests {
     #[test]
     fn a_spec_that_cannot_be_taken_as_typed_is_refused_with_the_cause() {
         for (text, cause) in [
-            ("nodename: a\nnodeNames: [a]", "line 1: unknown key \"nodename\"; the nearest known key is \"nodeName\""),
-            ("nodeName: A\nnodeNames: [A]", "line 1: nodeName: \"A\" is not a member name: use up to 37 lowercase"),
-            ("nodeName: a\nnodeNames:\n\t- a", "indent with spaces, not tabs"),
-            ("nodeName: a\nnodeNames: a,b", "line 2: nodeNames: invalid type: string \"a,b\", expected a sequence"),
-            ("clusterKey: events\nnodeName: a\nnodeNames: [a]", "differs from the file's name"),
+            (
+                "nodename: a\nnodeNames: [a]",
+                "line 1: unknown key \"nodename\"; the nearest known key is \"nodeName\"",
+            ),
+            (
+                "nodeName: A\nnodeNames: [A]",
+                "line 1: nodeName: \"A\" is not a member name: use up to 37 lowercase",
+            ),
+            (
+                "nodeName: a\nnodeNames:\n\t- a",
+                "indent with spaces, not tabs",
+            ),
+            (
+                "nodeName: a\nnodeNames: a,b",
+                "line 2: nodeNames: invalid type: string \"a,b\", expected a sequence",
+            ),
+            (
+                "clusterKey: events\nnodeName: a\nnodeNames: [a]",
+                "differs from the file's name",
+            ),
             ("", "missing field `nodeName`"),
         ] {
             let message = read(text).unwrap_err();
-            assert!(message.starts_with("main.yaml: ") && message.contains(cause), "{message}");
+            assert!(
+                message.starts_with("main.yaml: ") && message.contains(cause),
+                "{message}"
+            );
         }
     }
 }

@@ -29,17 +29,29 @@ pub struct StaticPod {
 impl StaticPod {
     /// `read_file` fetches a configuration file that the pod mounts from the host.
     pub fn parse(text: &str, read_file: impl Fn(&HostPath) -> Option<String>) -> Self {
-        let Some(documents) = documents(text) else { return Self::from_damaged(text) };
+        let Some(documents) = documents(text) else {
+            return Self::from_damaged(text);
+        };
         let mut found = Self::default();
-        for pod in documents.iter().filter(|document| document["kind"] == "Pod") {
+        for pod in documents
+            .iter()
+            .filter(|document| document["kind"] == "Pod")
+        {
             if pod["metadata"]["namespace"] == NAMESPACE {
-                found.names.extend(pod["metadata"]["name"].as_str().map(str::to_owned));
+                found
+                    .names
+                    .extend(pod["metadata"]["name"].as_str().map(str::to_owned));
             }
             let spec = &pod["spec"];
-            for container in items(&spec["containers"]).iter().chain(items(&spec["initContainers"])) {
+            for container in items(&spec["containers"])
+                .iter()
+                .chain(items(&spec["initContainers"]))
+            {
                 found.ports.extend(declared_ports(container, "hostPort"));
                 if spec["hostNetwork"] == true {
-                    found.ports.extend(declared_ports(container, "containerPort"));
+                    found
+                        .ports
+                        .extend(declared_ports(container, "containerPort"));
                     found.ports.extend(etcd_ports(spec, container, &read_file));
                 }
             }
@@ -50,8 +62,17 @@ impl StaticPod {
     /// Someone may be halfway through an edit, and the pod comes back when they are done.
     fn from_damaged(text: &str) -> Self {
         let words = words(text);
-        let names = words.windows(2).filter(|pair| pair[0] == "name").map(|pair| pair[1].to_owned());
-        Self { names: names.collect(), ports: listeners(&words).into_iter().map(|(_, port)| port).collect() }
+        let names = words
+            .windows(2)
+            .filter(|pair| pair[0] == "name")
+            .map(|pair| pair[1].to_owned());
+        Self {
+            names: names.collect(),
+            ports: listeners(&words)
+                .into_iter()
+                .map(|(_, port)| port)
+                .collect(),
+        }
     }
 }
 
@@ -68,16 +89,34 @@ fn items(list: &Value) -> &[Value] {
 }
 
 fn declared_ports(container: &Value, field: &str) -> Vec<u16> {
-    let is_tcp = |port: &&Value| port["protocol"].as_str().is_none_or(|protocol| protocol == "TCP");
-    let numbers = items(&container["ports"]).iter().filter(is_tcp).filter_map(|port| port[field].as_u64());
-    numbers.filter_map(|number| u16::try_from(number).ok()).collect()
+    let is_tcp = |port: &&Value| {
+        port["protocol"]
+            .as_str()
+            .is_none_or(|protocol| protocol == "TCP")
+    };
+    let numbers = items(&container["ports"])
+        .iter()
+        .filter(is_tcp)
+        .filter_map(|port| port[field].as_u64());
+    numbers
+        .filter_map(|number| u16::try_from(number).ok())
+        .collect()
 }
 
 /// The ports that etcd's flags, variables or configuration file name, and its defaults.
-fn etcd_ports(spec: &Value, container: &Value, read_file: impl Fn(&HostPath) -> Option<String>) -> Vec<u16> {
-    let arguments = items(&container["command"]).iter().chain(items(&container["args"]));
+fn etcd_ports(
+    spec: &Value,
+    container: &Value,
+    read_file: impl Fn(&HostPath) -> Option<String>,
+) -> Vec<u16> {
+    let arguments = items(&container["command"])
+        .iter()
+        .chain(items(&container["args"]));
     let mut settings = Vec::from_iter(arguments.filter_map(Value::as_str)).join(" ");
-    let runs_etcd = settings.split_whitespace().next().is_some_and(|path| path.rsplit('/').next() == Some("etcd"));
+    let runs_etcd = settings
+        .split_whitespace()
+        .next()
+        .is_some_and(|path| path.rsplit('/').next() == Some("etcd"));
     for variable in items(&container["env"]) {
         if let (Some(name), Some(value)) = (variable["name"].as_str(), variable["value"].as_str()) {
             settings += &format!(" {name}={value}");
@@ -105,7 +144,9 @@ fn etcd_ports(spec: &Value, container: &Value, read_file: impl Fn(&HostPath) -> 
 fn path_on_host(spec: &Value, container: &Value, path: &str) -> Option<HostPath> {
     items(&container["volumeMounts"]).iter().find_map(|mount| {
         let rest = path.strip_prefix(mount["mountPath"].as_str()?.trim_end_matches('/'))?;
-        let volume = items(&spec["volumes"]).iter().find(|volume| volume["name"] == mount["name"])?;
+        let volume = items(&spec["volumes"])
+            .iter()
+            .find(|volume| volume["name"] == mount["name"])?;
         let source: HostPath = volume["hostPath"]["path"].as_str()?.parse().ok()?;
         (rest.is_empty() || rest.starts_with('/')).then(|| source.join(rest))
     })
@@ -114,12 +155,18 @@ fn path_on_host(spec: &Value, container: &Value, path: &str) -> Option<HostPath>
 /// Splits a command line, a shell script, YAML and JSON alike into names and values.
 fn words(text: &str) -> Vec<&str> {
     let parts = text.split(|letter: char| letter.is_whitespace() || "\"',={}".contains(letter));
-    parts.map(|word| word.trim_end_matches(':')).filter(|word| !word.is_empty()).collect()
+    parts
+        .map(|word| word.trim_end_matches(':'))
+        .filter(|word| !word.is_empty())
+        .collect()
 }
 
 /// `--listen-peer-urls` and `ETCD_LISTEN_PEER_URLS` are both `listen-peer-urls`.
 fn setting_name(word: &str) -> String {
-    word.trim_start_matches(['[', '-']).trim_start_matches("ETCD_").to_ascii_lowercase().replace('_', "-")
+    word.trim_start_matches(['[', '-'])
+        .trim_start_matches("ETCD_")
+        .to_ascii_lowercase()
+        .replace('_', "-")
 }
 
 /// Each port in a setting that says where to listen, with that setting.
@@ -139,7 +186,10 @@ fn listeners(words: &[&str]) -> Vec<(&'static str, u16)> {
 
 fn port_of(url: &str) -> Option<u16> {
     let (_, tail) = url.rsplit_once(':')?;
-    tail.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()
+    tail.split(|letter: char| !letter.is_ascii_digit())
+        .next()?
+        .parse()
+        .ok()
 }
 
 #[cfg(test)]
@@ -148,24 +198,46 @@ mod tests {
 
     fn parse(text: &str) -> StaticPod {
         let config = "listen-client-urls: https://0.0.0.0:7001\n\"listen-peer-urls\": 'https://0.0.0.0:7002'\n";
-        StaticPod::parse(text, |path| (path.as_str() == "/srv/conf/etcd.yaml").then(|| config.to_owned()))
+        StaticPod::parse(text, |path| {
+            (path.as_str() == "/srv/conf/etcd.yaml").then(|| config.to_owned())
+        })
     }
 
     fn ports(host_network: bool, container: &str) -> Vec<u16> {
         let volumes = "[{name: conf, hostPath: {path: /srv/conf}}]";
-        let spec = format!("{{hostNetwork: {host_network}, volumes: {volumes}, containers: [{{{container}}}]}}");
-        parse(&format!("kind: Pod\nspec: {spec}")).ports.into_iter().collect()
+        let spec = format!(
+            "{{hostNetwork: {host_network}, volumes: {volumes}, containers: [{{{container}}}]}}"
+        );
+        parse(&format!("kind: Pod\nspec: {spec}"))
+            .ports
+            .into_iter()
+            .collect()
     }
 
     #[test]
     fn a_name_counts_in_kube_system_in_any_notation() {
         for (text, is_etcd) in [
-            ("---\nkind: Pod\nmetadata:\n  name: etcd\n  namespace: kube-system\n", true),
-            ("{\n\t\"kind\": \"Pod\",\n\t\"metadata\": {\"name\": \"etcd\", \"namespace\": \"kube-system\"}\n}", true),
-            ("kind: Pod\nmetadata:\n  name: etcd\n   namespace: [kube-system\n", true),
+            (
+                "---\nkind: Pod\nmetadata:\n  name: etcd\n  namespace: kube-system\n",
+                true,
+            ),
+            (
+                "{\n\t\"kind\": \"Pod\",\n\t\"metadata\": {\"name\": \"etcd\", \"namespace\": \"kube-system\"}\n}",
+                true,
+            ),
+            (
+                "kind: Pod\nmetadata:\n  name: etcd\n   namespace: [kube-system\n",
+                true,
+            ),
             ("kind: Pod\nmetadata: {name: etcd}", false),
-            ("kind: Pod\nmetadata: {name: a, namespace: kube-system}\nspec: {containers: [{name: etcd}]}", false),
-            ("kind: ConfigMap\nmetadata: {name: etcd, namespace: kube-system}", false),
+            (
+                "kind: Pod\nmetadata: {name: a, namespace: kube-system}\nspec: {containers: [{name: etcd}]}",
+                false,
+            ),
+            (
+                "kind: ConfigMap\nmetadata: {name: etcd, namespace: kube-system}",
+                false,
+            ),
             ("Notes: on etcd: none [", false),
             ("", false),
         ] {
@@ -177,13 +249,34 @@ mod tests {
     fn the_ports_that_a_pod_would_listen_on_are_found() {
         for (container, expected) in [
             ("command: [etcd]", &[2379, 2380][..]),
-            ("command: [/bin/etcd, '--listen-client-urls=https://127.0.0.1:1,https://[::1]:2']", &[1, 2, 2380]),
-            ("args: [--listen-metrics-urls, 'http://127.0.0.1:2381/']", &[2381]),
-            ("env: [{name: ETCD_LISTEN_PEER_URLS, value: 'http://0.0.0.0:2380'}]", &[2380]),
-            ("command: [sh, -c, 'exec /etcd-manager --client-urls=https://__name__:4001 --v=6']", &[4001]),
-            ("command: [etcd, --config-file=/c/etcd.yaml], volumeMounts: [{name: conf, mountPath: /c}]", &[7001, 7002]),
-            ("ports: [{containerPort: 3980}, {containerPort: 4001, protocol: UDP}]", &[3980]),
-            ("command: [kube-apiserver, '--etcd-servers=https://127.0.0.1:4001']", &[]),
+            (
+                "command: [/bin/etcd, '--listen-client-urls=https://127.0.0.1:1,https://[::1]:2']",
+                &[1, 2, 2380],
+            ),
+            (
+                "args: [--listen-metrics-urls, 'http://127.0.0.1:2381/']",
+                &[2381],
+            ),
+            (
+                "env: [{name: ETCD_LISTEN_PEER_URLS, value: 'http://0.0.0.0:2380'}]",
+                &[2380],
+            ),
+            (
+                "command: [sh, -c, 'exec /etcd-manager --client-urls=https://__name__:4001 --v=6']",
+                &[4001],
+            ),
+            (
+                "command: [etcd, --config-file=/c/etcd.yaml], volumeMounts: [{name: conf, mountPath: /c}]",
+                &[7001, 7002],
+            ),
+            (
+                "ports: [{containerPort: 3980}, {containerPort: 4001, protocol: UDP}]",
+                &[3980],
+            ),
+            (
+                "command: [kube-apiserver, '--etcd-servers=https://127.0.0.1:4001']",
+                &[],
+            ),
             ("args: ['--advertise-client-urls=https://a:4001']", &[]),
         ] {
             assert_eq!(ports(true, container), expected, "{container}");
@@ -192,6 +285,12 @@ mod tests {
 
     #[test]
     fn a_pod_with_its_own_network_takes_only_its_host_ports() {
-        assert_eq!(ports(false, "command: [etcd], ports: [{containerPort: 2380, hostPort: 4001}]"), [4001]);
+        assert_eq!(
+            ports(
+                false,
+                "command: [etcd], ports: [{containerPort: 2380, hostPort: 4001}]"
+            ),
+            [4001]
+        );
     }
 }

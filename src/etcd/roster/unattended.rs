@@ -17,7 +17,10 @@ pub struct Unattended {
 }
 
 /// Where this node's volumes are. `None` while one is not mounted, since any link may lead to that one.
-pub fn all_mount_points(inventory: &Inventory, states: &BTreeMap<VolumeId, VolumeState>) -> Option<Vec<HostPath>> {
+pub fn all_mount_points(
+    inventory: &Inventory,
+    states: &BTreeMap<VolumeId, VolumeState>,
+) -> Option<Vec<HostPath>> {
     let mut paths = Vec::new();
     for (id, volume) in &inventory.held {
         match states.get(id)? {
@@ -54,7 +57,13 @@ pub fn find(host: &Host, attended: &[HostPath]) -> Result<Vec<Unattended>> {
 pub fn parse_link(link: &HostPath, target: &str) -> Option<(ClusterKey, HostPath)> {
     let (_, name) = link.split()?;
     let stem = name.strip_suffix(".manifest")?;
-    let key: ClusterKey = if stem == "etcd" { "main" } else { stem.strip_prefix("etcd-")? }.parse().ok()?;
+    let key: ClusterKey = if stem == "etcd" {
+        "main"
+    } else {
+        stem.strip_prefix("etcd-")?
+    }
+    .parse()
+    .ok()?;
     let volume = target.strip_suffix(&format!("/k8s.io/manifests/{name}"))?;
     // `etcd-main.manifest` is no link of ours.
     (key.cluster_name() == stem).then(|| (key, HostPath::new(volume)))
@@ -75,14 +84,39 @@ mod tests {
                 filesystem: Default::default(),
                 claims: [].into(),
             };
-            let inventory = Inventory { held: [(id.clone(), volume)].into(), awaited: Vec::new() };
-            all_mount_points(&inventory, &state.map(|state| (id.clone(), state)).into_iter().collect())
+            let inventory = Inventory {
+                held: [(id.clone(), volume)].into(),
+                awaited: Vec::new(),
+            };
+            all_mount_points(
+                &inventory,
+                &state.map(|state| (id.clone(), state)).into_iter().collect(),
+            )
         };
-        let ebs = Source::Ebs { device_name: None, snapshot: None, marked_formatted: false };
-        assert_eq!(known(&ebs, Some(VolumeState::Stuck)), Some(vec![HostPath::new("/mnt/master-v")]));
-        assert_eq!([known(&ebs, Some(VolumeState::Coming)), known(&ebs, None)], [None, None]);
-        assert_eq!(known(&Source::Device(HostPath::new("/dev/x")), Some(VolumeState::Stuck)), None);
-        let unattached = Inventory { held: [].into(), awaited: vec![id.clone()] };
+        let ebs = Source::Ebs {
+            device_name: None,
+            snapshot: None,
+            marked_formatted: false,
+        };
+        assert_eq!(
+            known(&ebs, Some(VolumeState::Stuck)),
+            Some(vec![HostPath::new("/mnt/master-v")])
+        );
+        assert_eq!(
+            [known(&ebs, Some(VolumeState::Coming)), known(&ebs, None)],
+            [None, None]
+        );
+        assert_eq!(
+            known(
+                &Source::Device(HostPath::new("/dev/x")),
+                Some(VolumeState::Stuck)
+            ),
+            None
+        );
+        let unattached = Inventory {
+            held: [].into(),
+            awaited: vec![id.clone()],
+        };
         assert_eq!(all_mount_points(&unattached, &[].into()), None);
     }
 }

@@ -67,8 +67,10 @@ pub fn check_room(room: u64, needed: u64) -> Result<()> {
 
 /// Whether a verification or a restore was cut short, and left its files or its pod.
 pub fn is_abandoned(host: &Host, layout: &Layout) -> Result<bool> {
-    Ok((host.exists(&layout.scratch())? || host.entry(&layout.scratch_link())?.is_some())
-        && !host.is_locked(&layout.scratch_lock())?)
+    Ok(
+        (host.exists(&layout.scratch())? || host.entry(&layout.scratch_link())?.is_some())
+            && !host.is_locked(&layout.scratch_lock())?,
+    )
 }
 
 /// The one scratch space of a member. Whoever has it must `clear` it; the agent does so for those who could not.
@@ -87,11 +89,18 @@ impl Scratch {
             if let Some(lock) = blocking(move || writer.try_lock(&path)).await? {
                 break lock;
             } else if !std::mem::replace(&mut has_said_so, true) {
-                info!("waiting for a verification or a restore of {} that is under way", layout.key);
+                info!(
+                    "waiting for a verification or a restore of {} that is under way",
+                    layout.key
+                );
             }
             sleep(POLL).await;
         };
-        let scratch = Self { writer: writer.clone(), layout: layout.clone(), _lock: lock };
+        let scratch = Self {
+            writer: writer.clone(),
+            layout: layout.clone(),
+            _lock: lock,
+        };
         scratch.clear().await?;
         Ok(scratch)
     }
@@ -101,7 +110,9 @@ impl Scratch {
         work: impl FnOnce(&HostWriter, &Layout) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let layout = self.layout.clone();
-        self.writer.blocking(move |writer| work(writer, &layout)).await
+        self.writer
+            .blocking(move |writer| work(writer, &layout))
+            .await
     }
 
     /// The restored data directory.
@@ -112,10 +123,20 @@ impl Scratch {
     /// Downloads a backup and checks its hashes. Gives the snapshot's path.
     pub async fn fetch(&self, shelf: &Shelf, backup: &Summary) -> Result<HostPath> {
         let path = self.layout.scratch().join("snapshot.db");
-        let room = self.on_host(|writer, layout| room(writer.host(), layout, 2)).await?;
-        check_room(room, backup.details.as_ref().map_or(backup.size_bytes, |details| details.snapshot_bytes))?;
+        let room = self
+            .on_host(|writer, layout| room(writer.host(), layout, 2))
+            .await?;
+        check_room(
+            room,
+            backup
+                .details
+                .as_ref()
+                .map_or(backup.size_bytes, |details| details.snapshot_bytes),
+        )?;
         let created = path.clone();
-        let file = self.on_host(move |writer, layout| writer.on(&layout.mount).open_private(&created)).await?;
+        let file = self
+            .on_host(move |writer, layout| writer.on(&layout.mount).open_private(&created))
+            .await?;
         shelf.fetch(backup, file, room).await.map(|()| path)
     }
 
@@ -128,10 +149,17 @@ impl Scratch {
             lifetime: Duration::from_secs(86_400),
         };
         let (certificate, key) = authority.issue(&spec, None, Timestamp::now())?;
-        let credential = Credential { authorities: authority.bundle.pem(), identity: certificate + &key };
+        let credential = Credential {
+            authorities: authority.bundle.pem(),
+            identity: certificate + &key,
+        };
         let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
         // kubelet is slow to start a pod under the name of one that it has just stopped.
-        let name = format!("kubeboot-scratch-{}-{:06x}", self.layout.key, fastrand::u32(..1 << 24));
+        let name = format!(
+            "kubeboot-scratch-{}-{:06x}",
+            self.layout.key,
+            fastrand::u32(..1 << 24)
+        );
         let (manifest, files, source) = (
             pod::manifest(recipe, &name, &self.layout.scratch(), address.port()),
             credential.clone(),
@@ -140,17 +168,34 @@ impl Scratch {
         let size = self.on_host(move |writer, layout| {
             let on_volume = writer.on(&layout.mount);
             on_volume.create_directory(&layout.scratch(), 0o700)?;
-            on_volume.write(&layout.scratch().join(pod::AUTHORITY), files.authorities.as_bytes(), PUBLIC)?;
-            on_volume.write(&layout.scratch().join(pod::IDENTITY), files.identity.as_bytes(), PRIVATE)?;
+            on_volume.write(
+                &layout.scratch().join(pod::AUTHORITY),
+                files.authorities.as_bytes(),
+                PUBLIC,
+            )?;
+            on_volume.write(
+                &layout.scratch().join(pod::IDENTITY),
+                files.identity.as_bytes(),
+                PRIVATE,
+            )?;
             writer.write(&layout.scratch_manifest(), manifest.as_bytes(), PUBLIC)?;
             writer.link(&layout.scratch_link(), &layout.scratch_manifest())?;
-            Ok(writer.host().metadata(&source)?.map_or(0, |found| found.len()))
+            Ok(writer
+                .host()
+                .metadata(&source)?
+                .map_or(0, |found| found.len()))
         });
-        let deadline = Instant::now() + POD_PATIENCE + Duration::from_secs(size.await? / SLOWEST_DISK);
-        let endpoint = Endpoint { address, name: "localhost".to_owned(), credential: Some(credential) };
+        let deadline =
+            Instant::now() + POD_PATIENCE + Duration::from_secs(size.await? / SLOWEST_DISK);
+        let endpoint = Endpoint {
+            address,
+            name: "localhost".to_owned(),
+            credential: Some(credential),
+        };
         while endpoint.status().await.is_err() {
             let (name, is_late) = (name.clone(), Instant::now() > deadline);
-            self.on_host(move |writer, _| check_pod(writer.host(), &name, is_late)).await?;
+            self.on_host(move |writer, _| check_pod(writer.host(), &name, is_late))
+                .await?;
             sleep(POLL).await;
         }
         Ok(endpoint)
@@ -158,13 +203,15 @@ impl Scratch {
 
     /// Returns once the scratch etcd has let go of its database.
     pub async fn stop(&self) -> Result<()> {
-        self.on_host(|writer, layout| writer.remove(&layout.scratch_link())).await?;
+        self.on_host(|writer, layout| writer.remove(&layout.scratch_link()))
+            .await?;
         released(self.writer.host(), self.data().join(DATABASE)).await
     }
 
     pub async fn clear(&self) -> Result<()> {
         self.stop().await?;
-        self.on_host(|writer, layout| writer.on(&layout.mount).remove_tree(&layout.scratch())).await
+        self.on_host(|writer, layout| writer.on(&layout.mount).remove_tree(&layout.scratch()))
+            .await
     }
 }
 
@@ -176,16 +223,24 @@ pub async fn released(host: &Host, database: HostPath) -> Result<()> {
         if !blocking(move || host.is_locked(&path)).await? {
             return Ok(());
         }
-        ensure!(Instant::now() < deadline, "an etcd still has {database} open; is kubelet running?");
+        ensure!(
+            Instant::now() < deadline,
+            "an etcd still has {database} open; is kubelet running?"
+        );
         sleep(POLL).await;
     }
 }
 
 fn check_pod(host: &Host, name: &str, is_late: bool) -> Result<()> {
-    let logs = [pod::ETCD_CONTAINER, pod::RESTORE_CONTAINER].map(|container| PodLog::read(host, name, container));
+    let logs = [pod::ETCD_CONTAINER, pod::RESTORE_CONTAINER]
+        .map(|container| PodLog::read(host, name, container));
     if let Some(line) = logs.iter().flatten().find_map(PodLog::fatal_line) {
         let is_damage = SIGNS_OF_DAMAGE.iter().any(|words| line.contains(words));
-        return Err(if is_damage { Damaged(line).into() } else { anyhow!("the scratch pod failed: {line}") });
+        return Err(if is_damage {
+            Damaged(line).into()
+        } else {
+            anyhow!("the scratch pod failed: {line}")
+        });
     } else if is_late {
         match logs.iter().flatten().find_map(PodLog::last_line) {
             Some(line) => bail!("the scratch pod did not come up; its last words were: {line}"),

@@ -29,8 +29,14 @@ pub struct Recipe {
 
 /// An image whose tag shows no version is left to answer for itself, which it does before anything is stopped.
 pub fn check_can_bump(image: &Image) -> Result<()> {
-    let Some(version) = version_of_image(image) else { return Ok(()) };
-    let least = if version < Version::new(3, 5, 0) { Version::new(3, 4, 27) } else { Version::new(3, 5, 10) };
+    let Some(version) = version_of_image(image) else {
+        return Ok(());
+    };
+    let least = if version < Version::new(3, 5, 0) {
+        Version::new(3, 4, 27)
+    } else {
+        Version::new(3, 5, 10)
+    };
     ensure!(
         version >= least,
         "etcd {version} cannot move the revision forward, which Kubernetes needs after a restore; pass an --etcd-image of {least} or later"
@@ -48,9 +54,23 @@ fn tool(image: &Image) -> &'static str {
 }
 
 pub fn manifest(recipe: &Recipe, pod: &str, directory: &HostPath, port: u16) -> String {
-    let Recipe { image, source, name, peer_url, token, .. } = recipe;
-    let mut restore: Vec<_> =
-        [tool(image), "snapshot", "restore", "/source.db", "--data-dir=/scratch/data"].map(String::from).into();
+    let Recipe {
+        image,
+        source,
+        name,
+        peer_url,
+        token,
+        ..
+    } = recipe;
+    let mut restore: Vec<_> = [
+        tool(image),
+        "snapshot",
+        "restore",
+        "/source.db",
+        "--data-dir=/scratch/data",
+    ]
+    .map(String::from)
+    .into();
     restore.extend([
         format!("--name={name}"),
         format!("--initial-cluster={name}={peer_url}"),
@@ -58,9 +78,12 @@ pub fn manifest(recipe: &Recipe, pod: &str, directory: &HostPath, port: u16) -> 
         format!("--initial-cluster-token={token}"),
     ]);
     restore.extend((!recipe.has_hash).then(|| "--skip-hash-check".to_owned()));
-    restore.extend(
-        recipe.bump.into_iter().flat_map(|bump| [format!("--bump-revision={bump}"), "--mark-compacted".to_owned()]),
-    );
+    restore.extend(recipe.bump.into_iter().flat_map(|bump| {
+        [
+            format!("--bump-revision={bump}"),
+            "--mark-compacted".to_owned(),
+        ]
+    }));
     // It shares no port with a member, and only the holder of a certificate made for this one run can read it.
     let serve = [
         "etcd".to_owned(),
@@ -106,8 +129,8 @@ pub fn manifest(recipe: &Recipe, pod: &str, directory: &HostPath, port: u16) -> 
 mod tests {
     #[test]
     fn etcdctl_restores_for_as_long_as_it_can() {
-        let tools =
-            ["3.4.30", "3.5.12-0", "3.6.0-0", "latest"].map(|tag| super::tool(&format!("etcd:{tag}").parse().unwrap()));
+        let tools = ["3.4.30", "3.5.12-0", "3.6.0-0", "latest"]
+            .map(|tag| super::tool(&format!("etcd:{tag}").parse().unwrap()));
         assert_eq!(tools, ["etcdctl", "etcdctl", "etcdutl", "etcdutl"]);
     }
 }

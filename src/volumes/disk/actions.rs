@@ -59,21 +59,46 @@ pub enum MountError {
     KernelTooOld,
 }
 
-const SEE_DMESG_AND_DOCTOR: &str = "see `dmesg` for disk errors, and `kubeboot doctor` for missing tools";
+const SEE_DMESG_AND_DOCTOR: &str =
+    "see `dmesg` for disk errors, and `kubeboot doctor` for missing tools";
 
 impl Action for DiskAction {
     fn describe(&self) -> Change {
         match self {
-            Self::Format { volume, device, verdict } => {
+            Self::Format {
+                volume,
+                device,
+                verdict,
+            } => {
                 let reason = match (verdict, &volume.source) {
-                    (Verdict::Interrupted { .. }, _) => "an earlier format by kubeboot was interrupted",
-                    (_, Source::Ebs { .. }) => "it is new: no signature, snapshot, tag or trace shows an earlier use",
-                    _ => "it is new: it has no signature, and reads as zeros wherever an earlier use would show",
+                    (Verdict::Interrupted { .. }, _) => {
+                        "an earlier format by kubeboot was interrupted"
+                    }
+                    (_, Source::Ebs { .. }) => {
+                        "it is new: no signature, snapshot, tag or trace shows an earlier use"
+                    }
+                    _ => {
+                        "it is new: it has no signature, and reads as zeros wherever an earlier use would show"
+                    }
                 };
-                Change::new("format", format!("format {device} as {}", volume.filesystem), reason)
+                Change::new(
+                    "format",
+                    format!("format {device} as {}", volume.filesystem),
+                    reason,
+                )
             }
-            Self::Mount(MountAction { device, target, filesystem, grow_first, .. }) => {
-                let steps = if *grow_first { "check, grow and mount" } else { "check and mount" };
+            Self::Mount(MountAction {
+                device,
+                target,
+                filesystem,
+                grow_first,
+                ..
+            }) => {
+                let steps = if *grow_first {
+                    "check, grow and mount"
+                } else {
+                    "check and mount"
+                };
                 let reason = format!("its {filesystem} filesystem is not mounted");
                 Change::new("mount", format!("{steps} {device} at {target}"), reason)
                     .then("read its etcd specs, and start a member for each")
@@ -81,17 +106,25 @@ impl Action for DiskAction {
             Self::Grow { path, from, to, .. } => Change::new(
                 "grow",
                 format!("grow the filesystem at {path}"),
-                format!("it fills {} MiB of a volume of {} MiB", from >> 20, to >> 20),
+                format!(
+                    "it fills {} MiB of a volume of {} MiB",
+                    from >> 20,
+                    to >> 20
+                ),
             ),
             Self::StopPods { dead, .. } => Change::new(
                 "stop-pods",
                 format!("stop etcd by removing {}", join(&dead.links, " and ")),
-                format!("the filesystem at {} is dead: {}", dead.entry.path, dead.why),
+                format!(
+                    "the filesystem at {} is dead: {}",
+                    dead.entry.path, dead.why
+                ),
             ),
             Self::Unmount { dead, .. } => {
                 let reason = format!("its filesystem is dead: {}", dead.why);
-                Change::new("unmount", format!("unmount {}", dead.entry.path), reason)
-                    .then("once etcd has stopped and the disk is there, check it and mount it again")
+                Change::new("unmount", format!("unmount {}", dead.entry.path), reason).then(
+                    "once etcd has stopped and the disk is there, check it and mount it again",
+                )
             }
         }
     }
@@ -115,9 +148,14 @@ impl Action for DiskAction {
 
     fn patience(&self) -> Patience {
         match self {
-            Self::Format { .. } | Self::Mount(MountAction { grow_first: true, .. }) => Patience::ToTheEnd,
+            Self::Format { .. }
+            | Self::Mount(MountAction {
+                grow_first: true, ..
+            }) => Patience::ToTheEnd,
             // A second attempt beside one that hangs would only tie up another thread.
-            Self::Mount(_) | Self::Grow { .. } | Self::StopPods { .. } | Self::Unmount { .. } => Patience::Unlimited,
+            Self::Mount(_) | Self::Grow { .. } | Self::StopPods { .. } | Self::Unmount { .. } => {
+                Patience::Unlimited
+            }
         }
     }
 }

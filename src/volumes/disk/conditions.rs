@@ -19,7 +19,10 @@ pub enum DiskCondition {
     #[error("for {0}")]
     Awaited(String),
     #[error("timed out looking for {what}; still looking")]
-    NeverAppeared { what: String, source_kind: SourceKind },
+    NeverAppeared {
+        what: String,
+        source_kind: SourceKind,
+    },
     #[error("its filesystem died and was unmounted, and {0} is gone")]
     Vanished(String),
     #[error("{0} is not a mount point, so its storage may be missing")]
@@ -33,7 +36,11 @@ pub enum DiskCondition {
     #[error("{0} holds the root filesystem")]
     RootDisk(HostPath),
     #[error("{device} is mounted at {path}, but that path leads elsewhere")]
-    Hidden { device: HostPath, path: HostPath, covered_at: Option<HostPath> },
+    Hidden {
+        device: HostPath,
+        path: HostPath,
+        covered_at: Option<HostPath>,
+    },
     #[error("{device} is mounted read-only at {path}")]
     ReadOnly { device: HostPath, path: HostPath },
     #[error("the disk under {path} is failing: {error}")]
@@ -45,13 +52,24 @@ pub enum DiskCondition {
     )]
     DirectoryHasErrors(HostPath),
     #[error("the filesystem at {path}, which kubeboot did not mount, is dead: {why}")]
-    DeadElsewhere { path: HostPath, why: String, source_kind: SourceKind },
-    #[error("not mounting {device}: it was mounted again {MAX_REMOUNTS} times, and its filesystem died each time")]
+    DeadElsewhere {
+        path: HostPath,
+        why: String,
+        source_kind: SourceKind,
+    },
+    #[error(
+        "not mounting {device}: it was mounted again {MAX_REMOUNTS} times, and its filesystem died each time"
+    )]
     KeepsDying { device: HostPath, id: VolumeId },
     #[error("something else is mounted at {0}")]
     TargetTaken(HostPath),
     #[error("not formatting or mounting {device}: {refusal}")]
-    Refused { device: HostPath, refusal: Refusal, id: VolumeId, cluster: DnsName },
+    Refused {
+        device: HostPath,
+        refusal: Refusal,
+        id: VolumeId,
+        cluster: DnsName,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -88,13 +106,17 @@ impl Condition for DiskCondition {
                 device_number_text(*number)
             )),
             Self::NeverAppeared { source_kind, .. } => Assessment::blocked(match source_kind {
-                SourceKind::Device => "plug the disk in, or correct its `device` in the config and restart the agent",
-                SourceKind::Directory => "mount it, or correct its `directory` in the config and restart the agent",
+                SourceKind::Device => {
+                    "plug the disk in, or correct its `device` in the config and restart the agent"
+                }
+                SourceKind::Directory => {
+                    "mount it, or correct its `directory` in the config and restart the agent"
+                }
                 SourceKind::Ebs => "see `dmesg`, and this volume's other line in `kubeboot status`",
             }),
-            Self::Vanished(_) => {
-                Assessment::failed(format!("see `dmesg`; bring the disk back, and kubeboot mounts it; or, {REPLACE}"))
-            }
+            Self::Vanished(_) => Assessment::failed(format!(
+                "see `dmesg`; bring the disk back, and kubeboot mounts it; or, {REPLACE}"
+            )),
             Self::Failing { .. } => Assessment::failed(format!(
                 "see `dmesg`; mend the disk or its connection, and kubeboot carries on; or, {REPLACE}"
             )),
@@ -102,20 +124,31 @@ impl Condition for DiskCondition {
                 "see `dmesg`; {REPLACE}; or, to try this one again: rm {}",
                 failures::path(id)
             )),
-            Self::DirectoryHasErrors(_) => {
-                Assessment::blocked("when this etcd may stop: unmount it, check it with e2fsck, and mount it again")
-            }
+            Self::DirectoryHasErrors(_) => Assessment::blocked(
+                "when this etcd may stop: unmount it, check it with e2fsck, and mount it again",
+            ),
             Self::HasErrors(path) => Assessment::blocked(format!(
                 "when this etcd may stop for a minute, have kubeboot check it and mount it again: umount {}",
                 word(path)
             )),
-            Self::DeadElsewhere { path, source_kind: SourceKind::Directory, .. } => {
-                Assessment::blocked(format!("check it with fsck and mount it again, after: umount {}", word(path)))
-            }
-            Self::DeadElsewhere { path, .. } => {
-                Assessment::blocked(format!("have kubeboot check it and mount it under /mnt: umount {}", word(path)))
-            }
-            Self::Refused { refusal, id, cluster, .. } => Assessment::Blocked(refusal_remedy(refusal, id, cluster)),
+            Self::DeadElsewhere {
+                path,
+                source_kind: SourceKind::Directory,
+                ..
+            } => Assessment::blocked(format!(
+                "check it with fsck and mount it again, after: umount {}",
+                word(path)
+            )),
+            Self::DeadElsewhere { path, .. } => Assessment::blocked(format!(
+                "have kubeboot check it and mount it under /mnt: umount {}",
+                word(path)
+            )),
+            Self::Refused {
+                refusal,
+                id,
+                cluster,
+                ..
+            } => Assessment::Blocked(refusal_remedy(refusal, id, cluster)),
             Self::Unvouched(path) => Assessment::blocked(format!(
                 "mount it; or, if it is meant to be a plain directory: touch {}",
                 word(&path.join(MARKER))
@@ -123,13 +156,21 @@ impl Condition for DiskCondition {
             Self::RootDisk(_) => Assessment::blocked(
                 "in the config, give it a device of its own or a `directory`, and restart the agent",
             ),
-            Self::Hidden { covered_at: Some(cover), .. } => {
-                Assessment::blocked(format!("remove the mount that covers it: umount {}", word(cover)))
+            Self::Hidden {
+                covered_at: Some(cover),
+                ..
+            } => Assessment::blocked(format!(
+                "remove the mount that covers it: umount {}",
+                word(cover)
+            )),
+            Self::Hidden {
+                covered_at: None, ..
+            } => Assessment::blocked(
+                "give the container the rootfs with mountPropagation: HostToContainer, or rslave",
+            ),
+            Self::ReadOnly { path, .. } => {
+                Assessment::blocked(format!("mount -o remount,rw {}", word(path)))
             }
-            Self::Hidden { covered_at: None, .. } => {
-                Assessment::blocked("give the container the rootfs with mountPropagation: HostToContainer, or rslave")
-            }
-            Self::ReadOnly { path, .. } => Assessment::blocked(format!("mount -o remount,rw {}", word(path))),
             Self::TargetTaken(path) => Assessment::blocked(format!("umount {}", word(path))),
         }
     }
@@ -140,7 +181,9 @@ fn refusal_remedy(refusal: &Refusal, id: &VolumeId, cluster: &DnsName) -> String
     match refusal {
         Refusal::TooSmall(_) => "use a volume of at least 512 MiB".to_owned(),
         Refusal::Noise(_) => {
-            format!("that is normal for a new LUKS or dm-crypt mapping; if this is one, format it once: {format}")
+            format!(
+                "that is normal for a new LUKS or dm-crypt mapping; if this is one, format it once: {format}"
+            )
         }
         _ => format!("repair or replace it; or, to erase all that it holds: {format}"),
     }

@@ -30,23 +30,38 @@ impl Executor<DiskAction> for DiskExecutor {
 
 fn execute(writer: &HostWriter, action: &DiskAction) -> Result<Outcome> {
     match action {
-        DiskAction::Format { volume, device, verdict } => {
+        DiskAction::Format {
+            volume,
+            device,
+            verdict,
+        } => {
             let locked = lock(writer, volume, device)?;
             let now = judge(volume, &probe(&locked.device, &volume.id)?);
             ensure!(now == *verdict, "{device} changed since it was examined");
-            let uuid = if let Verdict::Interrupted { uuid } = verdict { uuid.clone() } else { new_uuid()? };
+            let uuid = if let Verdict::Interrupted { uuid } = verdict {
+                uuid.clone()
+            } else {
+                new_uuid()?
+            };
             format(writer, &locked, volume, &uuid)?;
         }
         DiskAction::Mount(mount) => {
             let locked = lock(writer, &mount.volume, &mount.device)?;
             return check_and_mount(writer, &locked, mount);
         }
-        DiskAction::Grow { device, path, filesystem, .. } => {
+        DiskAction::Grow {
+            device,
+            path,
+            filesystem,
+            ..
+        } => {
             let (tool, operand) = match filesystem {
                 Filesystem::Ext4 => ("resize2fs", device),
                 Filesystem::Xfs => ("xfs_growfs", path),
             };
-            writer.run(tool, &[&writer.host().argument(operand)?])?.expect(&[0])?;
+            writer
+                .run(tool, &[&writer.host().argument(operand)?])?
+                .expect(&[0])?;
         }
         DiskAction::StopPods { volume, dead } => {
             for link in still_dead(writer, volume, dead)?.links {
@@ -64,23 +79,40 @@ fn execute(writer: &HostWriter, action: &DiskAction) -> Result<Outcome> {
 /// Locks the device, and checks that it is still this volume's and unused.
 fn lock(writer: &HostWriter, volume: &LocalVolume, device: &HostPath) -> Result<LockedDevice> {
     let locked = writer.lock_device(device)?;
-    ensure!(find_device(writer.host(), volume)?.as_ref() == Some(device), "{device} is no longer volume {}", volume.id);
-    ensure!(!locked.device.is_claimed()?, "{device} is in use: stop what uses it, and unmount it first");
+    ensure!(
+        find_device(writer.host(), volume)?.as_ref() == Some(device),
+        "{device} is no longer volume {}",
+        volume.id
+    );
+    ensure!(
+        !locked.device.is_claimed()?,
+        "{device} is in use: stop what uses it, and unmount it first"
+    );
     Ok(locked)
 }
 
 /// Looks again, so that neither a passing error nor a mount that was made meanwhile costs etcd a restart.
 fn still_dead(writer: &HostWriter, volume: &LocalVolume, planned: &DeadMount) -> Result<DeadMount> {
     match observe(writer.host(), volume)? {
-        Seen::Dead(now) if now.entry.device == planned.entry.device && now.entry.path == planned.entry.path => Ok(now),
+        Seen::Dead(now)
+            if now.entry.device == planned.entry.device && now.entry.path == planned.entry.path =>
+        {
+            Ok(now)
+        }
         _ => bail!("{} changed since it was examined", planned.entry.path),
     }
 }
 
 /// The operator's override: formats whatever the device holds.
-pub fn format_regardless(writer: &HostWriter, volume: &LocalVolume, device: &HostPath) -> Result<()> {
+pub fn format_regardless(
+    writer: &HostWriter,
+    volume: &LocalVolume,
+    device: &HostPath,
+) -> Result<()> {
     let locked = lock(writer, volume, device)?;
     // mkfs would leave the labels at the device's end, and blkid would then see two things.
-    locked.run("wipefs", &["--all", "--force"], &[])?.expect(&[0])?;
+    locked
+        .run("wipefs", &["--all", "--force"], &[])?
+        .expect(&[0])?;
     format(writer, &locked, volume, &new_uuid()?)
 }

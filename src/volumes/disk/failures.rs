@@ -35,7 +35,11 @@ pub fn count(host: &Host, volume: &VolumeId) -> Result<u32> {
 
 pub fn record(writer: &HostWriter, volume: &VolumeId, now: Timestamp) -> Result<()> {
     let count = next_count(read(writer.host(), volume)?.as_ref(), now);
-    let text = serde_yaml::to_string(&Failures { format_version: FORMAT_VERSION, count, latest: now })?;
+    let text = serde_yaml::to_string(&Failures {
+        format_version: FORMAT_VERSION,
+        count,
+        latest: now,
+    })?;
     writer.write(&path(volume), text.as_bytes(), PUBLIC)
 }
 
@@ -46,14 +50,20 @@ pub fn forget(writer: &HostWriter, volume: &VolumeId) -> Result<()> {
 
 fn read(host: &Host, volume: &VolumeId) -> Result<Option<Failures>> {
     let path = path(volume);
-    let Some(text) = host.read_text(&path)? else { return Ok(None) };
+    let Some(text) = host.read_text(&path)? else {
+        return Ok(None);
+    };
     let failures = yaml::parse_versioned(&path, &text, FORMAT_VERSION);
-    failures.map(Some).with_context(|| format!("cannot tell how often it has failed; to start a new count: rm {path}"))
+    failures.map(Some).with_context(|| {
+        format!("cannot tell how often it has failed; to start a new count: rm {path}")
+    })
 }
 
 fn next_count(earlier: Option<&Failures>, now: Timestamp) -> u32 {
     match earlier {
-        Some(earlier) if now.duration_since(earlier.latest) < RESET_AFTER => earlier.count.saturating_add(1),
+        Some(earlier) if now.duration_since(earlier.latest) < RESET_AFTER => {
+            earlier.count.saturating_add(1)
+        }
         _ => 1,
     }
 }
@@ -64,8 +74,17 @@ mod tests {
 
     #[test]
     fn only_a_day_without_a_failure_starts_a_new_count() {
-        let earlier = Failures { format_version: FORMAT_VERSION, count: 2, latest: Timestamp::UNIX_EPOCH };
-        let after = |hours| next_count(Some(&earlier), earlier.latest + SignedDuration::from_hours(hours));
+        let earlier = Failures {
+            format_version: FORMAT_VERSION,
+            count: 2,
+            latest: Timestamp::UNIX_EPOCH,
+        };
+        let after = |hours| {
+            next_count(
+                Some(&earlier),
+                earlier.latest + SignedDuration::from_hours(hours),
+            )
+        };
         assert_eq!([after(0), after(23), after(24)], [3, 3, 1]);
         assert_eq!(after(-100), 3, "a clock that is set back must not reset it");
     }

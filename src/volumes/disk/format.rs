@@ -24,14 +24,21 @@ const NEWER_XFS_FEATURES: [((u32, u32), [&str; 2]); 4] = [
 
 pub fn new_uuid() -> Result<String> {
     let mut bytes = [0; 16];
-    aws_lc_rs::rand::fill(&mut bytes).ok().context("no random numbers are available")?;
+    aws_lc_rs::rand::fill(&mut bytes)
+        .ok()
+        .context("no random numbers are available")?;
     // The version and variant bits of a random UUID.
     bytes[6] = bytes[6] & 0x0f | 0x40;
     bytes[8] = bytes[8] & 0x3f | 0x80;
     Ok(uuid_text(bytes))
 }
 
-pub fn format(writer: &HostWriter, locked: &LockedDevice, volume: &LocalVolume, uuid: &str) -> Result<()> {
+pub fn format(
+    writer: &HostWriter,
+    locked: &LockedDevice,
+    volume: &LocalVolume,
+    uuid: &str,
+) -> Result<()> {
     let size = locked.device.size;
     let end = intent::offset(size);
     locked.write(end, &intent::encode(&volume.id, size, uuid))?;
@@ -51,7 +58,9 @@ pub fn finish_format(locked: &LockedDevice) -> Result<()> {
 
 fn make_ext4(locked: &LockedDevice, uuid: &str, size: u64) -> Result<()> {
     let options = ["-q", "-F", "-m0", "-b4096", "-O", EXT4_FEATURES, "-U", uuid];
-    locked.run("mkfs.ext4", &options, &[&format!("{}k", size >> 10)])?.expect(&[0])?;
+    locked
+        .run("mkfs.ext4", &options, &[&format!("{}k", size >> 10)])?
+        .expect(&[0])?;
     Ok(())
 }
 
@@ -71,8 +80,11 @@ fn xfs_features_to_turn_off(banner: &str) -> Result<Vec<&'static str>> {
     let number = banner.split_whitespace().nth(2).unwrap_or_default();
     let mut parts = number.split('.').map_while(|part| part.parse().ok());
     let version = parts.next().zip(parts.next());
-    let version = version.with_context(|| format!("`mkfs.xfs -V` shows no version: {}", banner.trim()))?;
-    let known = NEWER_XFS_FEATURES.iter().filter(|(since, _)| version >= *since);
+    let version =
+        version.with_context(|| format!("`mkfs.xfs -V` shows no version: {}", banner.trim()))?;
+    let known = NEWER_XFS_FEATURES
+        .iter()
+        .filter(|(since, _)| version >= *since);
     Ok(known.flat_map(|(_, option)| *option).collect())
 }
 
@@ -82,10 +94,17 @@ mod tests {
 
     #[test]
     fn mkfs_xfs_is_given_only_the_options_that_it_knows() {
-        let options = |version| xfs_features_to_turn_off(&format!("mkfs.xfs version {version}\n")).unwrap().join(" ");
+        let options = |version| {
+            xfs_features_to_turn_off(&format!("mkfs.xfs version {version}\n"))
+                .unwrap()
+                .join(" ")
+        };
         assert_eq!(options("5.13.0"), "");
         assert_eq!(options("6.9.0"), "-i nrext64=0");
-        assert_eq!(options("6.18.0-rc1"), "-i nrext64=0 -i exchange=0 -n parent=0 -m metadir=0");
+        assert_eq!(
+            options("6.18.0-rc1"),
+            "-i nrext64=0 -i exchange=0 -n parent=0 -m metadir=0"
+        );
         assert!(xfs_features_to_turn_off("").is_err());
     }
 }

@@ -20,7 +20,8 @@ pub fn offset(device_size: u64) -> u64 {
 }
 
 pub fn encode(volume: &VolumeId, device_size: u64, uuid: &str) -> Vec<u8> {
-    let mut sector = format!("{HEADER}{FORMAT_VERSION}\n{volume}\n{device_size}\n{uuid}\n").into_bytes();
+    let mut sector =
+        format!("{HEADER}{FORMAT_VERSION}\n{volume}\n{device_size}\n{uuid}\n").into_bytes();
     sector.resize(SIZE, 0);
     sector
 }
@@ -28,8 +29,15 @@ pub fn encode(volume: &VolumeId, device_size: u64, uuid: &str) -> Vec<u8> {
 /// A later release's note may mean that the filesystem is half made, so the device is neither mounted nor formatted.
 pub fn check_version(sector: &[u8]) -> Result<()> {
     let text = String::from_utf8_lossy(sector);
-    let version = text.lines().next().and_then(|line| line.strip_prefix(HEADER)?.parse().ok());
-    check_format_version("the note of an unfinished format on the device", version.unwrap_or(0), FORMAT_VERSION)
+    let version = text
+        .lines()
+        .next()
+        .and_then(|line| line.strip_prefix(HEADER)?.parse().ok());
+    check_format_version(
+        "the note of an unfinished format on the device",
+        version.unwrap_or(0),
+        FORMAT_VERSION,
+    )
 }
 
 /// The UUID of the filesystem being made, if `sector` is a note about this very volume.

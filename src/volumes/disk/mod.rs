@@ -70,12 +70,18 @@ impl DiskPlanner {
     }
 
     fn publish(&self, state: VolumeState) {
-        self.states.send_if_modified(|states| states.insert(self.id.clone(), state.clone()) != Some(state));
+        self.states.send_if_modified(|states| {
+            states.insert(self.id.clone(), state.clone()) != Some(state)
+        });
     }
 
     /// A look that is slow or fails is no reason to take a mounted volume from its etcd. Any other is no longer waited for.
     fn give_up_unless_mounted(&self) {
-        let is_mounted = self.states.borrow().get(&self.id).is_some_and(|state| state.mount().is_some());
+        let is_mounted = self
+            .states
+            .borrow()
+            .get(&self.id)
+            .is_some_and(|state| state.mount().is_some());
         if !is_mounted {
             self.publish(VolumeState::Stuck);
         }
@@ -83,7 +89,12 @@ impl DiskPlanner {
 
     async fn observe(&self, volume: LocalVolume) -> Result<Seen> {
         let host = self.host.clone();
-        let Ok(seen) = timeout(OBSERVE_TIMEOUT, self.lane.blocking(move || observe(&host, &volume))).await else {
+        let Ok(seen) = timeout(
+            OBSERVE_TIMEOUT,
+            self.lane.blocking(move || observe(&host, &volume)),
+        )
+        .await
+        else {
             self.give_up_unless_mounted();
             bail!("reading it hangs; see `dmesg` for timeouts of the disk");
         };
@@ -96,16 +107,25 @@ impl Planner for DiskPlanner {
     type Condition = DiskCondition;
 
     async fn plan(&mut self) -> Result<Plan<DiskAction, DiskCondition>> {
-        let held =
-            self.inventory.borrow_and_update().as_ref().and_then(|inventory| inventory.held.get(&self.id).cloned());
+        let held = self
+            .inventory
+            .borrow_and_update()
+            .as_ref()
+            .and_then(|inventory| inventory.held.get(&self.id).cloned());
         let volume = held.context("it is no longer attached")?;
-        let seen = self.observe(volume.clone()).await.context("leaving it untouched")?;
+        let seen = self
+            .observe(volume.clone())
+            .await
+            .context("leaving it untouched")?;
         let is_missing = matches!(seen, Seen::Missing { .. });
         self.missing_since = is_missing.then(|| self.missing_since.unwrap_or_else(Instant::now));
         let inputs = plan::Inputs {
             volume: &volume,
             cluster: &self.cluster,
-            missing_for: self.missing_since.map(|since| since.elapsed()).unwrap_or_default(),
+            missing_for: self
+                .missing_since
+                .map(|since| since.elapsed())
+                .unwrap_or_default(),
             last_mount_error: self.last_mount_error,
         };
         let planned = plan::plan(&inputs, seen);
@@ -114,11 +134,16 @@ impl Planner for DiskPlanner {
     }
 
     fn executed(&mut self, _action: &DiskAction, result: &Result<Outcome>) {
-        self.last_mount_error = result.as_ref().err().and_then(|error| error.downcast_ref().copied());
+        self.last_mount_error = result
+            .as_ref()
+            .err()
+            .and_then(|error| error.downcast_ref().copied());
     }
 
     async fn triggered(&mut self) {
-        timeout(HEALTH_INTERVAL, changed(&mut self.inventory)).await.ok();
+        timeout(HEALTH_INTERVAL, changed(&mut self.inventory))
+            .await
+            .ok();
     }
 }
 
@@ -127,18 +152,29 @@ pub fn examine_for_format(host: &Host, volume: &LocalVolume) -> Result<(HostPath
     match observe(host, volume)? {
         Seen::Unmounted(UnmountedDevice { device, probe, .. }) => {
             let contents = match judge(volume, &probe) {
-                Verdict::Mountable { filesystem, .. } => format!("it holds an {filesystem} filesystem"),
+                Verdict::Mountable { filesystem, .. } => {
+                    format!("it holds an {filesystem} filesystem")
+                }
                 Verdict::Blank | Verdict::Interrupted { .. } => "it holds nothing".to_owned(),
                 Verdict::Refused(refusal) => refusal.to_string(),
             };
             Ok((device, contents))
         }
         Seen::Missing { what, .. } => bail!("cannot find {what}"),
-        Seen::Directory { path, .. } => bail!("volume {} is the directory {path}, not a device", volume.id),
-        Seen::Mounted(mounted) => bail!("{} is mounted at {}, and so in use", mounted.device, mounted.entry.path),
+        Seen::Directory { path, .. } => {
+            bail!("volume {} is the directory {path}, not a device", volume.id)
+        }
+        Seen::Mounted(mounted) => bail!(
+            "{} is mounted at {}, and so in use",
+            mounted.device,
+            mounted.entry.path
+        ),
         Seen::Hidden { device, path, .. } => bail!("{device} is mounted at {path}, and so in use"),
         Seen::Failing { error, .. } => bail!("its disk is failing: {error}"),
-        Seen::Dead(dead) => bail!("its dead filesystem is still mounted at {}; see `kubeboot status`", dead.entry.path),
+        Seen::Dead(dead) => bail!(
+            "its dead filesystem is still mounted at {}; see `kubeboot status`",
+            dead.entry.path
+        ),
         Seen::Claimed { device, .. } => {
             bail!("{device} is in use by a mkfs, a mount in another namespace, LVM or RAID")
         }

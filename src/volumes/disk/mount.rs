@@ -23,14 +23,20 @@ const FSCK_ERRORS_LEFT: i32 = 4;
 /// For an unknown feature it sets that bit too, so only these words tell it from damage.
 const FSCK_TOO_OLD: &str = "Get a newer version of e2fsck";
 
-pub fn check_and_mount(writer: &HostWriter, locked: &LockedDevice, action: &MountAction) -> Result<Outcome> {
+pub fn check_and_mount(
+    writer: &HostWriter,
+    locked: &LockedDevice,
+    action: &MountAction,
+) -> Result<Outcome> {
     finish_interrupted_format(locked, &action.volume)?;
     let outcome = match action.filesystem {
         Filesystem::Ext4 => prepare_ext4(locked, action)?,
         // XFS checks itself and replays its log as it mounts; its fsck does nothing.
         Filesystem::Xfs => Outcome::Done,
     };
-    writer.mount(&action.device, &action.target, action.filesystem).map_err(name_cause)?;
+    writer
+        .mount(&action.device, &action.target, action.filesystem)
+        .map_err(name_cause)?;
     Ok(outcome)
 }
 
@@ -41,7 +47,10 @@ fn finish_interrupted_format(locked: &LockedDevice, volume: &LocalVolume) -> Res
     if intent::decode(&sector, &volume.id, device.size).is_none() {
         return Ok(());
     }
-    let finished = matches!(judge(volume, &probe(device, &volume.id)?), Verdict::Mountable { .. });
+    let finished = matches!(
+        judge(volume, &probe(device, &volume.id)?),
+        Verdict::Mountable { .. }
+    );
     ensure!(finished, "the format of {} is unfinished", device.path);
     finish_format(locked)
 }
@@ -53,16 +62,23 @@ fn prepare_ext4(locked: &LockedDevice, action: &MountAction) -> Result<Outcome> 
         // With no errors recorded, e2fsck would only replay the journal. The kernel does that too, and refuses
         // any feature that it cannot handle.
         if !is_suspect && error.downcast_ref() == Some(&MountError::CheckerTooOld) {
-            let warning = "it is mounted unchecked: this host's e2fsck does not know all its features";
-            return Ok(Outcome::Warning(format!("{warning}; install a newer e2fsprogs")));
+            let warning =
+                "it is mounted unchecked: this host's e2fsck does not know all its features";
+            return Ok(Outcome::Warning(format!(
+                "{warning}; install a newer e2fsprogs"
+            )));
         }
         return Err(error);
     }
     if action.grow_first
-        && let Err(error) = locked.run("resize2fs", &[], &[]).and_then(|output| output.expect(&[0]))
+        && let Err(error) = locked
+            .run("resize2fs", &[], &[])
+            .and_then(|output| output.expect(&[0]))
     {
         check_ext4(locked, true)?;
-        return Ok(Outcome::Warning(format!("it is mounted without growing: {error:#}")));
+        return Ok(Outcome::Warning(format!(
+            "it is mounted without growing: {error:#}"
+        )));
     }
     Ok(Outcome::Done)
 }

@@ -83,7 +83,9 @@ pub struct UnmountedDevice {
 pub fn find_device(host: &Host, volume: &LocalVolume) -> Result<Option<HostPath>> {
     match &volume.source {
         Source::Device(path) => Ok(host.block_device_number(path)?.map(|_| path.clone())),
-        Source::Ebs { device_name, .. } => find_ebs_device(host, &volume.id, device_name.as_deref()),
+        Source::Ebs { device_name, .. } => {
+            find_ebs_device(host, &volume.id, device_name.as_deref())
+        }
         Source::Directory(_) => Ok(None),
     }
 }
@@ -94,7 +96,9 @@ pub fn observe(host: &Host, volume: &LocalVolume) -> Result<Seen> {
         Source::Device(path) => format!("the device {path}"),
         Source::Ebs { device_name, .. } => describe_search(&volume.id, device_name.as_deref()),
     };
-    let device = find_device(host, volume)?.map(|path| host.open_device(&path)).transpose()?;
+    let device = find_device(host, volume)?
+        .map(|path| host.open_device(&path))
+        .transpose()?;
     // A disk that has been removed may keep its name for a while, with no bytes behind it.
     let device = device.filter(|device| device.size > 0);
     let mounts = host.mounts()?;
@@ -103,24 +107,39 @@ pub fn observe(host: &Host, volume: &LocalVolume) -> Result<Seen> {
 
     // A disk that was unplugged leaves our mount behind, and comes back under another number.
     if let Some(entry) = at_target
-        && device.as_ref().is_none_or(|device| device.number != entry.device)
+        && device
+            .as_ref()
+            .is_none_or(|device| device.number != entry.device)
         && entry.whole
         && let FilesystemHealth::Dead(why) = health(host, &mounts, entry)?
     {
         return dead(host, entry, why, true);
     }
     let Some(device) = device else {
-        return Ok(Seen::Missing { what: wanted, failures: failures::count(host, &volume.id)? });
+        return Ok(Seen::Missing {
+            what: wanted,
+            failures: failures::count(host, &volume.id)?,
+        });
     };
     // By number, since one device has many names.
-    let of_device = mounts.iter().filter(|entry| entry.device == device.number && entry.whole);
-    let preference =
-        |entry: &&MountEntry| (entry.path.as_str() != "/", entry.path != target, entry.path.as_str().len());
+    let of_device = mounts
+        .iter()
+        .filter(|entry| entry.device == device.number && entry.whole);
+    let preference = |entry: &&MountEntry| {
+        (
+            entry.path.as_str() != "/",
+            entry.path != target,
+            entry.path.as_str().len(),
+        )
+    };
     if let Some(entry) = of_device.min_by_key(preference) {
         return mounted(host, &device, &mounts, entry, &target);
     }
     if device.is_claimed()? {
-        return Ok(Seen::Claimed { device: device.path, number: device.number });
+        return Ok(Seen::Claimed {
+            device: device.path,
+            number: device.number,
+        });
     }
     Ok(Seen::Unmounted(UnmountedDevice {
         probe: probe(&device, &volume.id)?,
@@ -144,10 +163,18 @@ fn mounted(
     let is_dead = matches!(health, FilesystemHealth::Dead(_));
     if !is_dead && host.device_of(&entry.path)? != Some(device.number) {
         let covered_at = covering(mounts, entry).map(|cover| cover.path.clone());
-        return Ok(Seen::Hidden { device: device.path.clone(), path: entry.path.clone(), covered_at });
+        return Ok(Seen::Hidden {
+            device: device.path.clone(),
+            path: entry.path.clone(),
+            covered_at,
+        });
     }
     if let Err(error) = device.check_readable() {
-        return Ok(Seen::Failing { entry: entry.clone(), error: format!("{error:#}"), is_dead });
+        return Ok(Seen::Failing {
+            entry: entry.clone(),
+            error: format!("{error:#}"),
+            is_dead,
+        });
     }
     if let FilesystemHealth::Dead(why) = health {
         return dead(host, entry, why, entry.path == *target);
@@ -165,7 +192,11 @@ fn mounted(
 /// Examines only an ext4 or XFS that its path leads to, and never the root. Nothing is held against any other mount.
 fn health(host: &Host, mounts: &[MountEntry], entry: &MountEntry) -> Result<FilesystemHealth> {
     let is_root = entry.path.as_str() == "/";
-    if is_root || entry.filesystem.is_none() || covering(mounts, entry).is_some() || !host.exists(&entry.path)? {
+    if is_root
+        || entry.filesystem.is_none()
+        || covering(mounts, entry).is_some()
+        || !host.exists(&entry.path)?
+    {
         return Ok(FilesystemHealth::Sound);
     }
     host.filesystem_health(entry)
@@ -174,8 +205,11 @@ fn health(host: &Host, mounts: &[MountEntry], entry: &MountEntry) -> Result<File
 /// A later mount of something else, at the path of `entry` or above it.
 fn covering<'a>(mounts: &'a [MountEntry], entry: &MountEntry) -> Option<&'a MountEntry> {
     let mut later = mounts.iter().rev().take_while(|other| *other != entry);
-    later
-        .find(|other| other.device != entry.device && other.path.as_str() != "/" && is_within(&entry.path, &other.path))
+    later.find(|other| {
+        other.device != entry.device
+            && other.path.as_str() != "/"
+            && is_within(&entry.path, &other.path)
+    })
 }
 
 fn is_within(path: &HostPath, directory: &HostPath) -> bool {
@@ -183,24 +217,38 @@ fn is_within(path: &HostPath, directory: &HostPath) -> bool {
 }
 
 fn dead(host: &Host, entry: &MountEntry, why: String, is_ours: bool) -> Result<Seen> {
-    Ok(Seen::Dead(DeadMount { entry: entry.clone(), why, is_ours, links: links_into(host, &entry.path)? }))
+    Ok(Seen::Dead(DeadMount {
+        entry: entry.clone(),
+        why,
+        is_ours,
+        links: links_into(host, &entry.path)?,
+    }))
 }
 
 fn mount_point(host: &Host, volume: &LocalVolume) -> Result<HostPath> {
     // The mount table shows real paths, and /mnt is a symlink on some systems.
     let (parent, name) = volume.mount_place();
-    let parent = if host.exists(&parent)? { host.resolve(&parent)? } else { parent };
+    let parent = if host.exists(&parent)? {
+        host.resolve(&parent)?
+    } else {
+        parent
+    };
     Ok(parent.join(name))
 }
 
 fn directory(host: &Host, path: &HostPath) -> Result<Seen> {
-    let missing = || Seen::Missing { what: format!("the directory {path}"), failures: 0 };
+    let missing = || Seen::Missing {
+        what: format!("the directory {path}"),
+        failures: 0,
+    };
     if !host.exists(path)? {
         return Ok(missing());
     }
     let path = host.resolve(path)?;
     let mounts = host.mounts()?;
-    let own_mount = mounts.iter().rfind(|entry| entry.path == path && path.as_str() != "/");
+    let own_mount = mounts
+        .iter()
+        .rfind(|entry| entry.path == path && path.as_str() != "/");
     let mut has_errors = false;
     if let Some(entry) = own_mount {
         match health(host, &mounts, entry)? {
@@ -208,16 +256,32 @@ fn directory(host: &Host, path: &HostPath) -> Result<Seen> {
             health => has_errors = health == FilesystemHealth::HasErrors,
         }
     }
-    let Some(device) = host.device_of(&path)? else { return Ok(missing()) };
+    let Some(device) = host.device_of(&path)? else {
+        return Ok(missing());
+    };
     let vouched = own_mount.is_some() || host.exists(&path.join(MARKER))?;
-    Ok(Seen::Directory { path, device, vouched, has_errors })
+    Ok(Seen::Directory {
+        path,
+        device,
+        vouched,
+        has_errors,
+    })
 }
 
-fn mounted_filesystem(host: &Host, device: &BlockDevice, path: &HostPath) -> Result<Option<(Filesystem, u64)>> {
-    let head = device.read(0, superblock::READ_SIZE).context("the mounted volume is failing")?;
+fn mounted_filesystem(
+    host: &Host,
+    device: &BlockDevice,
+    path: &HostPath,
+) -> Result<Option<(Filesystem, u64)>> {
+    let head = device
+        .read(0, superblock::READ_SIZE)
+        .context("the mounted volume is failing")?;
     if let Some(found) = superblock::xfs(&head) {
         // A mounted XFS does not keep its superblock on the device current.
-        return Ok(Some((Filesystem::Xfs, host.space(path)?.total.saturating_add(found.log_size))));
+        return Ok(Some((
+            Filesystem::Xfs,
+            host.space(path)?.total.saturating_add(found.log_size),
+        )));
     }
     Ok(superblock::primary(&head).map(|found| (Filesystem::Ext4, found.size)))
 }

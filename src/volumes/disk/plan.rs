@@ -39,32 +39,77 @@ pub struct DiskPlan {
 pub fn plan(inputs: &Inputs, seen: Seen) -> DiskPlan {
     let volume = inputs.volume;
     match seen {
-        Seen::Missing { what, failures: 1.. } => inputs.stuck(DiskCondition::Vanished(what)),
+        Seen::Missing {
+            what,
+            failures: 1..,
+        } => inputs.stuck(DiskCondition::Vanished(what)),
         Seen::Missing { what, .. } if inputs.missing_for < DEVICE_PATIENCE => {
             inputs.noting(DiskCondition::Awaited(what), VolumeState::Coming)
         }
-        Seen::Missing { what, .. } => {
-            inputs.stuck(DiskCondition::NeverAppeared { what, source_kind: SourceKind::of(&volume.source) })
+        Seen::Missing { what, .. } => inputs.stuck(DiskCondition::NeverAppeared {
+            what,
+            source_kind: SourceKind::of(&volume.source),
+        }),
+        Seen::Claimed { device, .. } if volume.is_untagged() => {
+            inputs.leaving(device, "it is in use")
         }
-        Seen::Claimed { device, .. } if volume.is_untagged() => inputs.leaving(device, "it is in use"),
-        Seen::Claimed { device, number } => {
-            inputs.noting(DiskCondition::Claimed { device, number }, VolumeState::Coming)
-        }
-        Seen::Directory { path, vouched: false, .. } => inputs.stuck(DiskCondition::Unvouched(path)),
-        Seen::Directory { path, device, vouched: true, has_errors } => {
+        Seen::Claimed { device, number } => inputs.noting(
+            DiskCondition::Claimed { device, number },
+            VolumeState::Coming,
+        ),
+        Seen::Directory {
+            path,
+            vouched: false,
+            ..
+        } => inputs.stuck(DiskCondition::Unvouched(path)),
+        Seen::Directory {
+            path,
+            device,
+            vouched: true,
+            has_errors,
+        } => {
             let condition = if has_errors {
                 DiskCondition::DirectoryHasErrors(path.clone())
             } else {
                 DiskCondition::Ready(format!("the directory {path}"))
             };
-            inputs.noting(condition, VolumeState::Mounted(Mount { volume: volume.clone(), path, device }))
+            inputs.noting(
+                condition,
+                VolumeState::Mounted(Mount {
+                    volume: volume.clone(),
+                    path,
+                    device,
+                }),
+            )
         }
-        Seen::Hidden { device, path, covered_at } => inputs.stuck(DiskCondition::Hidden { device, path, covered_at }),
-        Seen::Failing { entry, error, is_dead } => {
+        Seen::Hidden {
+            device,
+            path,
+            covered_at,
+        } => inputs.stuck(DiskCondition::Hidden {
+            device,
+            path,
+            covered_at,
+        }),
+        Seen::Failing {
+            entry,
+            error,
+            is_dead,
+        } => {
             // The errors may pass. An etcd whose filesystem has survived them is still looked after.
             let is_usable = !is_dead && !entry.read_only && entry.path.as_str() != "/";
-            let state = if is_usable { inputs.mounted(&entry) } else { VolumeState::Stuck };
-            inputs.noting(DiskCondition::Failing { path: entry.path, error }, state)
+            let state = if is_usable {
+                inputs.mounted(&entry)
+            } else {
+                VolumeState::Stuck
+            };
+            inputs.noting(
+                DiskCondition::Failing {
+                    path: entry.path,
+                    error,
+                },
+                state,
+            )
         }
         Seen::Dead(dead) => plan_dead(inputs, dead),
         Seen::Mounted(mounted) => plan_mounted(inputs, mounted),
@@ -74,7 +119,10 @@ pub fn plan(inputs: &Inputs, seen: Seen) -> DiskPlan {
 
 impl Inputs<'_> {
     fn noting(&self, condition: DiskCondition, state: VolumeState) -> DiskPlan {
-        DiskPlan { plan: Plan::noting(subject(&self.volume.id), condition), state }
+        DiskPlan {
+            plan: Plan::noting(subject(&self.volume.id), condition),
+            state,
+        }
     }
 
     fn stuck(&self, condition: DiskCondition) -> DiskPlan {
@@ -82,11 +130,21 @@ impl Inputs<'_> {
     }
 
     fn leaving(&self, device: HostPath, why: impl ToString) -> DiskPlan {
-        self.noting(DiskCondition::SomeoneElses { device, why: why.to_string() }, VolumeState::Foreign)
+        self.noting(
+            DiskCondition::SomeoneElses {
+                device,
+                why: why.to_string(),
+            },
+            VolumeState::Foreign,
+        )
     }
 
     fn mounted(&self, entry: &MountEntry) -> VolumeState {
-        VolumeState::Mounted(Mount { volume: self.volume.clone(), path: entry.path.clone(), device: entry.device })
+        VolumeState::Mounted(Mount {
+            volume: self.volume.clone(),
+            path: entry.path.clone(),
+            device: entry.device,
+        })
     }
 }
 
@@ -96,19 +154,48 @@ fn plan_dead(inputs: &Inputs, dead: DeadMount) -> DiskPlan {
     let name = subject(&volume.id);
     let mut plan = Plan::default();
     if !dead.links.is_empty() {
-        plan.act(&name, DiskAction::StopPods { volume: volume.clone(), dead: dead.clone() });
+        plan.act(
+            &name,
+            DiskAction::StopPods {
+                volume: volume.clone(),
+                dead: dead.clone(),
+            },
+        );
     }
     if dead.is_ours {
-        plan.act(&name, DiskAction::Unmount { volume: volume.clone(), dead });
+        plan.act(
+            &name,
+            DiskAction::Unmount {
+                volume: volume.clone(),
+                dead,
+            },
+        );
     } else {
         let source_kind = SourceKind::of(&volume.source);
-        plan.note(&name, DiskCondition::DeadElsewhere { path: dead.entry.path, why: dead.why, source_kind });
+        plan.note(
+            &name,
+            DiskCondition::DeadElsewhere {
+                path: dead.entry.path,
+                why: dead.why,
+                source_kind,
+            },
+        );
     }
-    DiskPlan { plan, state: VolumeState::Stuck }
+    DiskPlan {
+        plan,
+        state: VolumeState::Stuck,
+    }
 }
 
 fn plan_unmounted(inputs: &Inputs, unmounted: UnmountedDevice) -> DiskPlan {
-    let UnmountedDevice { device, probe, target, target_taken, can_grow_mounted_ext4, failures } = unmounted;
+    let UnmountedDevice {
+        device,
+        probe,
+        target,
+        target_taken,
+        can_grow_mounted_ext4,
+        failures,
+    } = unmounted;
     let volume = inputs.volume;
     if target_taken {
         return inputs.stuck(DiskCondition::TargetTaken(target));
@@ -126,39 +213,70 @@ fn plan_unmounted(inputs: &Inputs, unmounted: UnmountedDevice) -> DiskPlan {
         last_error: inputs.last_mount_error,
     };
     match judge(volume, &probe) {
-        Verdict::Refused(Refusal::Untagged) => return inputs.leaving(device, "it has no filesystem"),
+        Verdict::Refused(Refusal::Untagged) => {
+            return inputs.leaving(device, "it has no filesystem");
+        }
         // A damaged filesystem may have held a spec.
-        Verdict::Refused(refusal) if volume.is_untagged() && !matches!(refusal, Refusal::BackupSuperblock(_)) => {
+        Verdict::Refused(refusal)
+            if volume.is_untagged() && !matches!(refusal, Refusal::BackupSuperblock(_)) =>
+        {
             return inputs.leaving(device, refusal);
         }
         Verdict::Refused(refusal) => {
             let cluster = inputs.cluster.clone();
-            return inputs.stuck(DiskCondition::Refused { device, refusal, id: volume.id.clone(), cluster });
+            return inputs.stuck(DiskCondition::Refused {
+                device,
+                refusal,
+                id: volume.id.clone(),
+                cluster,
+            });
         }
         Verdict::Mountable { .. } if failures > MAX_REMOUNTS => {
-            return inputs.stuck(DiskCondition::KeepsDying { device, id: volume.id.clone() });
+            return inputs.stuck(DiskCondition::KeepsDying {
+                device,
+                id: volume.id.clone(),
+            });
         }
         Verdict::Mountable { filesystem, size } => {
             mount.filesystem = filesystem;
             mount.has_failed = failures > 0;
             // Growing offline is the less safe against a power cut, so it is only the fallback.
-            mount.grow_first =
-                filesystem == Filesystem::Ext4 && !can_grow_mounted_ext4 && has_grown(volume, size, probe.size);
+            mount.grow_first = filesystem == Filesystem::Ext4
+                && !can_grow_mounted_ext4
+                && has_grown(volume, size, probe.size);
         }
         verdict @ (Verdict::Blank | Verdict::Interrupted { .. }) => {
-            plan.act(&name, DiskAction::Format { volume: volume.clone(), device, verdict });
+            plan.act(
+                &name,
+                DiskAction::Format {
+                    volume: volume.clone(),
+                    device,
+                    verdict,
+                },
+            );
         }
     }
     plan.act(&name, DiskAction::Mount(mount));
-    DiskPlan { plan, state: VolumeState::Coming }
+    DiskPlan {
+        plan,
+        state: VolumeState::Coming,
+    }
 }
 
 fn has_grown(volume: &LocalVolume, filesystem_size: u64, device_size: u64) -> bool {
-    !volume.is_untagged() && intent::offset(device_size) > filesystem_size.saturating_add(GROWTH_SLACK)
+    !volume.is_untagged()
+        && intent::offset(device_size) > filesystem_size.saturating_add(GROWTH_SLACK)
 }
 
 fn plan_mounted(inputs: &Inputs, mounted: MountedDevice) -> DiskPlan {
-    let MountedDevice { device, device_size, entry, has_errors, filesystem, can_grow_mounted_ext4 } = mounted;
+    let MountedDevice {
+        device,
+        device_size,
+        entry,
+        has_errors,
+        filesystem,
+        can_grow_mounted_ext4,
+    } = mounted;
     let state = inputs.mounted(&entry);
     let path = entry.path;
     if path.as_str() == "/" {
@@ -173,15 +291,26 @@ fn plan_mounted(inputs: &Inputs, mounted: MountedDevice) -> DiskPlan {
     }
     let name = subject(&inputs.volume.id);
     let mut plan = Plan::default();
-    let kind = filesystem.map_or("another filesystem".to_owned(), |(kind, _)| kind.to_string());
+    let kind = filesystem.map_or("another filesystem".to_owned(), |(kind, _)| {
+        kind.to_string()
+    });
     let mut summary = format!("{device}, {kind}, at {path}");
     match filesystem.filter(|(_, size)| has_grown(inputs.volume, *size, device_size)) {
         Some((Filesystem::Ext4, _)) if !can_grow_mounted_ext4 => {
-            summary.push_str("; it will grow at the next mount, since growing it now takes CAP_SYS_RESOURCE");
+            summary.push_str(
+                "; it will grow at the next mount, since growing it now takes CAP_SYS_RESOURCE",
+            );
         }
-        Some((filesystem, from)) => {
-            plan.act(&name, DiskAction::Grow { device, path, filesystem, from, to: device_size })
-        }
+        Some((filesystem, from)) => plan.act(
+            &name,
+            DiskAction::Grow {
+                device,
+                path,
+                filesystem,
+                from,
+                to: device_size,
+            },
+        ),
         None => {}
     }
     plan.note(&name, DiskCondition::Ready(summary));

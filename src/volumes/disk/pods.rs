@@ -19,9 +19,12 @@ pub fn links_into(host: &Host, mount: &HostPath) -> Result<Vec<HostPath>> {
     let mut links = Vec::new();
     for name in host.list(&directory)?.unwrap_or_default() {
         let link = directory.join(name);
-        let Some(Entry::Symlink(target)) = host.entry(&link)? else { continue };
+        let Some(Entry::Symlink(target)) = host.entry(&link)? else {
+            continue;
+        };
         let uses_volume = if target.starts_with(SCRATCH_MANIFEST_PREFIX) {
-            host.read_text(&link)?.is_some_and(|manifest| manifest.contains(&format!("\"{inside}")))
+            host.read_text(&link)?
+                .is_some_and(|manifest| manifest.contains(&format!("\"{inside}")))
         } else {
             target.starts_with(&format!("{inside}{MEMBER_MANIFEST_PREFIX}"))
         };

@@ -48,8 +48,19 @@ pub fn probe(device: &BlockDevice, volume: &VolumeId) -> Result<Probe> {
     let intent = intent::decode(&note, volume, size);
     let mut found = device.signatures()?;
     let (signature, partition_table) = (found.remove("TYPE"), found.remove("PTTYPE"));
-    let samples = if signature.is_none() || intent.is_some() { Some(sample(device)?) } else { None };
-    Ok(Probe { size, signature, partition_table, superblock, intent, samples })
+    let samples = if signature.is_none() || intent.is_some() {
+        Some(sample(device)?)
+    } else {
+        None
+    };
+    Ok(Probe {
+        size,
+        signature,
+        partition_table,
+        superblock,
+        intent,
+        samples,
+    })
 }
 
 fn sample(device: &BlockDevice) -> Result<Samples> {
@@ -65,9 +76,11 @@ fn sample(device: &BlockDevice) -> Result<Samples> {
             samples.first_nonzero.get_or_insert(offset);
             if !is_noise(sector) {
                 samples.first_structured.get_or_insert(offset);
-                samples
-                    .backups
-                    .extend(superblock::ext(sector).or_else(|| superblock::xfs(sector)).map(|found| (offset, found)));
+                samples.backups.extend(
+                    superblock::ext(sector)
+                        .or_else(|| superblock::xfs(sector))
+                        .map(|found| (offset, found)),
+                );
             }
         }
     }
@@ -76,7 +89,9 @@ fn sample(device: &BlockDevice) -> Result<Samples> {
 
 fn is_noise(sector: &[u8]) -> bool {
     let mut seen = [false; 256];
-    sector.iter().for_each(|byte| seen[usize::from(*byte)] = true);
+    sector
+        .iter()
+        .for_each(|byte| seen[usize::from(*byte)] = true);
     seen.iter().filter(|seen| **seen).count() >= NOISE_MIN_DISTINCT
 }
 
@@ -92,7 +107,9 @@ fn places(size: u64) -> Vec<(u64, usize)> {
     // whole device, over all but our tail, or over the whole GiBs that the volume had before it grew.
     for span in [size, intent::offset(size)] {
         offsets.extend(
-            [4, 16, 32].into_iter().flat_map(|groups| (1..4).map(move |n| n * (span / BLOCK).div_ceil(groups) * BLOCK)),
+            [4, 16, 32].into_iter().flat_map(|groups| {
+                (1..4).map(move |n| n * (span / BLOCK).div_ceil(groups) * BLOCK)
+            }),
         );
     }
     offsets.extend((1..=32).flat_map(|gib| [gib * 256 * MIB, gib * 256 * MIB - 256 * KIB]));
@@ -106,5 +123,8 @@ fn places(size: u64) -> Vec<(u64, usize)> {
         .into_iter()
         .filter(|offset| *offset >= edge && offset + BLOCK <= last)
         .map(|offset| (offset, BLOCK as usize));
-    std::iter::once((0, edge as usize)).chain(inner).chain([(last, (size - last) as usize)]).collect()
+    std::iter::once((0, edge as usize))
+        .chain(inner)
+        .chain([(last, (size - last) as usize)])
+        .collect()
 }

@@ -19,7 +19,15 @@ fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
 }
 
 pub fn uuid_text(bytes: [u8; 16]) -> String {
-    [&bytes[..4], &bytes[4..6], &bytes[6..8], &bytes[8..10], &bytes[10..]].map(hex::encode).join("-")
+    [
+        &bytes[..4],
+        &bytes[4..6],
+        &bytes[6..8],
+        &bytes[8..10],
+        &bytes[10..],
+    ]
+    .map(hex::encode)
+    .join("-")
 }
 
 /// Reads an ext2, ext3 or ext4 superblock at the start of `bytes`.
@@ -31,10 +39,19 @@ pub fn ext(bytes: &[u8]) -> Option<Superblock> {
     if field(bytes, 56)? != [0x53, 0xef] || block_shift > 6 || revision > 1 {
         return None;
     }
-    let high = if word(96)? & FEATURE_64BIT == 0 { 0 } else { word(336)? };
+    let high = if word(96)? & FEATURE_64BIT == 0 {
+        0
+    } else {
+        word(336)?
+    };
     let blocks = u64::from(high) << 32 | u64::from(word(4)?);
     let size = blocks.saturating_mul(1024 << block_shift);
-    Some(Superblock { uuid: uuid_text(field(bytes, 104)?), size, log_size: 0, unfinished: false })
+    Some(Superblock {
+        uuid: uuid_text(field(bytes, 104)?),
+        size,
+        log_size: 0,
+        unfinished: false,
+    })
 }
 
 /// Whether the kernel has recorded errors in the ext4 whose first bytes these are.

@@ -46,34 +46,62 @@ pub enum Refusal {
 pub fn judge(volume: &LocalVolume, probe: &Probe) -> Verdict {
     if let Some(kind) = &probe.partition_table {
         // An Atari table has no magic number, so the noise of a new encrypted volume can pass for one.
-        let all_noise = probe.samples.as_ref().is_some_and(|samples| samples.first_structured.is_none());
+        let all_noise = probe
+            .samples
+            .as_ref()
+            .is_some_and(|samples| samples.first_structured.is_none());
         let is_chance = all_noise || probe.intent.is_some();
         if kind != "atari" || !is_chance {
             return Verdict::Refused(Refusal::PartitionTable(kind.clone()));
         }
     }
-    let unfinished =
-        probe.superblock.as_ref().is_some_and(|found| found.unfinished && Some(&found.uuid) == probe.intent.as_ref());
-    match (probe.signature.as_deref().filter(|_| !unfinished), &probe.superblock, &probe.samples) {
-        (Some("ext2" | "ext3" | "ext4"), Some(found), _) => {
-            Verdict::Mountable { filesystem: Filesystem::Ext4, size: found.size }
+    let unfinished = probe
+        .superblock
+        .as_ref()
+        .is_some_and(|found| found.unfinished && Some(&found.uuid) == probe.intent.as_ref());
+    match (
+        probe.signature.as_deref().filter(|_| !unfinished),
+        &probe.superblock,
+        &probe.samples,
+    ) {
+        (Some("ext2" | "ext3" | "ext4"), Some(found), _) => Verdict::Mountable {
+            filesystem: Filesystem::Ext4,
+            size: found.size,
+        },
+        (Some("xfs"), Some(found), _) => Verdict::Mountable {
+            filesystem: Filesystem::Xfs,
+            size: found.size,
+        },
+        (None, _, Some(samples)) => {
+            judge_unrecognised(volume, probe, samples).unwrap_or_else(Verdict::Refused)
         }
-        (Some("xfs"), Some(found), _) => Verdict::Mountable { filesystem: Filesystem::Xfs, size: found.size },
-        (None, _, Some(samples)) => judge_unrecognised(volume, probe, samples).unwrap_or_else(Verdict::Refused),
         (other, ..) => Verdict::Refused(Refusal::Signature(other.unwrap_or("unknown").to_owned())),
     }
 }
 
-fn judge_unrecognised(volume: &LocalVolume, probe: &Probe, samples: &Samples) -> Result<Verdict, Refusal> {
-    if let Some((offset, _)) = samples.backups.iter().find(|(_, found)| Some(&found.uuid) != probe.intent.as_ref()) {
+fn judge_unrecognised(
+    volume: &LocalVolume,
+    probe: &Probe,
+    samples: &Samples,
+) -> Result<Verdict, Refusal> {
+    if let Some((offset, _)) = samples
+        .backups
+        .iter()
+        .find(|(_, found)| Some(&found.uuid) != probe.intent.as_ref())
+    {
         return Err(Refusal::BackupSuperblock(*offset));
     }
     if let Some(uuid) = &probe.intent {
         return Ok(Verdict::Interrupted { uuid: uuid.clone() });
     }
     let data = match &volume.source {
-        Source::Ebs { snapshot: Some(id), .. } => return Err(Refusal::Snapshot(id.clone())),
-        Source::Ebs { marked_formatted: true, .. } => return Err(Refusal::FormattedBefore),
+        Source::Ebs {
+            snapshot: Some(id), ..
+        } => return Err(Refusal::Snapshot(id.clone())),
+        Source::Ebs {
+            marked_formatted: true,
+            ..
+        } => return Err(Refusal::FormattedBefore),
         Source::Ebs { .. } if volume.claims.is_empty() => return Err(Refusal::Untagged),
         Source::Ebs { .. } => samples.first_structured,
         Source::Device(_) | Source::Directory(_) => samples.first_nonzero,
@@ -93,11 +121,20 @@ mod tests {
 
     fn volume(source: Source) -> LocalVolume {
         let claims = [("main".parse().unwrap(), "a/a".parse().unwrap())].into();
-        LocalVolume { id: "v".parse().unwrap(), source, filesystem: Filesystem::Ext4, claims }
+        LocalVolume {
+            id: "v".parse().unwrap(),
+            source,
+            filesystem: Filesystem::Ext4,
+            claims,
+        }
     }
 
     fn ebs() -> LocalVolume {
-        volume(Source::Ebs { device_name: None, snapshot: None, marked_formatted: false })
+        volume(Source::Ebs {
+            device_name: None,
+            snapshot: None,
+            marked_formatted: false,
+        })
     }
 
     fn metal() -> LocalVolume {
@@ -105,22 +142,46 @@ mod tests {
     }
 
     fn reading(samples: Samples) -> Probe {
-        Probe { size: 1 << 30, samples: Some(samples), ..Probe::default() }
+        Probe {
+            size: 1 << 30,
+            samples: Some(samples),
+            ..Probe::default()
+        }
     }
 
     fn superblock(uuid: &str, unfinished: bool) -> Superblock {
-        Superblock { uuid: uuid.into(), size: 1, log_size: 0, unfinished }
+        Superblock {
+            uuid: uuid.into(),
+            size: 1,
+            log_size: 0,
+            unfinished,
+        }
     }
 
     #[test]
     fn noise_is_blank_only_on_ebs_even_if_it_resembles_an_atari_table() {
-        let noise = reading(Samples { first_nonzero: Some(0), ..Samples::default() });
+        let noise = reading(Samples {
+            first_nonzero: Some(0),
+            ..Samples::default()
+        });
         assert_eq!(judge(&metal(), &noise), Verdict::Refused(Refusal::Noise(0)));
-        let atari = Probe { partition_table: Some("atari".into()), ..noise };
+        let atari = Probe {
+            partition_table: Some("atari".into()),
+            ..noise
+        };
         assert_eq!(judge(&metal(), &atari), Verdict::Refused(Refusal::Noise(0)));
         assert_eq!(judge(&ebs(), &atari), Verdict::Blank);
-        let real = Probe { samples: Some(Samples { first_structured: Some(0), ..Samples::default() }), ..atari };
-        assert_eq!(judge(&ebs(), &real), Verdict::Refused(Refusal::PartitionTable("atari".into())));
+        let real = Probe {
+            samples: Some(Samples {
+                first_structured: Some(0),
+                ..Samples::default()
+            }),
+            ..atari
+        };
+        assert_eq!(
+            judge(&ebs(), &real),
+            Verdict::Refused(Refusal::PartitionTable("atari".into()))
+        );
     }
 
     #[test]
@@ -133,8 +194,16 @@ mod tests {
                 first_structured: Some(9),
             })
         };
-        assert_eq!(judge(&metal(), &with_backup("ours")), Verdict::Interrupted { uuid: "ours".into() });
-        assert_eq!(judge(&metal(), &with_backup("theirs")), Verdict::Refused(Refusal::BackupSuperblock(9)));
+        assert_eq!(
+            judge(&metal(), &with_backup("ours")),
+            Verdict::Interrupted {
+                uuid: "ours".into()
+            }
+        );
+        assert_eq!(
+            judge(&metal(), &with_backup("theirs")),
+            Verdict::Refused(Refusal::BackupSuperblock(9))
+        );
     }
 
     #[test]
@@ -145,7 +214,18 @@ mod tests {
             superblock: Some(superblock("ours", unfinished)),
             ..reading(Samples::default())
         };
-        assert_eq!(judge(&metal(), &xfs(false)), Verdict::Mountable { filesystem: Filesystem::Xfs, size: 1 });
-        assert_eq!(judge(&metal(), &xfs(true)), Verdict::Interrupted { uuid: "ours".into() });
+        assert_eq!(
+            judge(&metal(), &xfs(false)),
+            Verdict::Mountable {
+                filesystem: Filesystem::Xfs,
+                size: 1
+            }
+        );
+        assert_eq!(
+            judge(&metal(), &xfs(true)),
+            Verdict::Interrupted {
+                uuid: "ours".into()
+            }
+        );
     }
 }

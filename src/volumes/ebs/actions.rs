@@ -36,13 +36,24 @@ pub enum EbsCondition {
     #[error("{0}")]
     BadTag(String),
     #[error("volumes {} all claim {claim}", join(rivals, ", "))]
-    Contested { claim: String, rivals: Vec<VolumeId> },
+    Contested {
+        claim: String,
+        rivals: Vec<VolumeId>,
+    },
     #[error("it also claims {claim}, for which {chosen} is in use or pinned")]
     Outranked { claim: String, chosen: VolumeId },
     #[error("it is attached here, but belongs to member {theirs}, and this node is member {ours}")]
-    OtherMember { theirs: MemberName, ours: MemberName, detach: DetachCommand },
+    OtherMember {
+        theirs: MemberName,
+        ours: MemberName,
+        detach: DetachCommand,
+    },
     #[error("for a free volume of cluster {cluster} in zone {zone}: {found}")]
-    NoneFree { cluster: String, zone: String, found: String },
+    NoneFree {
+        cluster: String,
+        zone: String,
+        found: String,
+    },
     #[error("for instance {0} to release it")]
     HeldElsewhere(String),
     #[error("for EC2 to make it available")]
@@ -50,7 +61,11 @@ pub enum EbsCondition {
     #[error("for EC2 to attach it")]
     Attaching,
     #[error("it has been attaching for more than {minutes} min, since {since}")]
-    StuckAttaching { since: Timestamp, minutes: i64, detach: DetachCommand },
+    StuckAttaching {
+        since: Timestamp,
+        minutes: i64,
+        detach: DetachCommand,
+    },
     #[error("EC2 calls it attached, but this node has no device for it")]
     NoDevice(DetachCommand),
     #[error("for EC2 to finish detaching it")]
@@ -72,29 +87,56 @@ pub struct DetachCommand {
 
 impl fmt::Display for DetachCommand {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { volume, instance, region } = self;
-        write!(f, "aws ec2 detach-volume --volume-id {volume} --instance-id {instance} --region {region}")
+        let Self {
+            volume,
+            instance,
+            region,
+        } = self;
+        write!(
+            f,
+            "aws ec2 detach-volume --volume-id {volume} --instance-id {instance} --region {region}"
+        )
     }
 }
 
 impl Action for EbsAction {
     fn describe(&self) -> Change {
         match self {
-            Self::Attach { volume, holds, device_names, .. } => {
-                let name = device_names.first().map(|name| format!(" as {name}")).unwrap_or_default();
-                Change::new("attach", format!("attach {volume}{name}"), format!("it is free, and holds {holds}"))
-                    .then("find its device, format it if it is new, mount it and start etcd")
+            Self::Attach {
+                volume,
+                holds,
+                device_names,
+                ..
+            } => {
+                let name = device_names
+                    .first()
+                    .map(|name| format!(" as {name}"))
+                    .unwrap_or_default();
+                Change::new(
+                    "attach",
+                    format!("attach {volume}{name}"),
+                    format!("it is free, and holds {holds}"),
+                )
+                .then("find its device, format it if it is new, mount it and start etcd")
             }
-            Self::Tag { volume, key, reason } => Change::new("tag", format!("tag {volume} with {key}"), *reason),
+            Self::Tag {
+                volume,
+                key,
+                reason,
+            } => Change::new("tag", format!("tag {volume} with {key}"), *reason),
         }
     }
 
     fn remedy(&self) -> String {
         match self {
-            Self::Attach { .. } => "allow the instance's role ec2:AttachVolume, and the use of the volume's KMS key; \
+            Self::Attach { .. } => {
+                "allow the instance's role ec2:AttachVolume, and the use of the volume's KMS key; \
                                     if the instance has no room for another volume, detach one"
-                .to_owned(),
-            Self::Tag { .. } => "allow the instance's role ec2:CreateTags on the cluster's volumes".to_owned(),
+                    .to_owned()
+            }
+            Self::Tag { .. } => {
+                "allow the instance's role ec2:CreateTags on the cluster's volumes".to_owned()
+            }
         }
     }
 }
@@ -115,9 +157,9 @@ impl Condition for EbsCondition {
                 "if its tag is wrong, correct that; otherwise see that it is not mounted, and detach it: {detach}"
             )),
             // Nothing on this node can be writing to it, so forcing loses nothing.
-            Self::StuckAttaching { detach, .. } | Self::NoDevice(detach) => {
-                Assessment::blocked(format!("detach it, and kubeboot attaches it again: {detach} --force"))
-            }
+            Self::StuckAttaching { detach, .. } | Self::NoDevice(detach) => Assessment::blocked(
+                format!("detach it, and kubeboot attaches it again: {detach} --force"),
+            ),
             Self::PeersUnknown(_) => Assessment::Unknown,
             Self::NoneFree { .. }
             | Self::HeldElsewhere(_)

@@ -19,9 +19,15 @@ const CLAIM_LIFETIME: SignedDuration = SignedDuration::from_secs(30);
 
 /// The member for which an attach was lately sent and not refused.
 pub fn read_claim(host: &Host, now: Timestamp) -> Result<Option<MemberName>> {
-    let text = host.read_text(&HostPath::new(CLAIM_FILE))?.unwrap_or_default();
-    let claim = text.split_once(' ').and_then(|(member, time)| Some((member.parse().ok()?, time.trim().parse().ok()?)));
-    Ok(claim.filter(|(_, time)| now.duration_since(*time).abs() < CLAIM_LIFETIME).map(|(member, _)| member))
+    let text = host
+        .read_text(&HostPath::new(CLAIM_FILE))?
+        .unwrap_or_default();
+    let claim = text
+        .split_once(' ')
+        .and_then(|(member, time)| Some((member.parse().ok()?, time.trim().parse().ok()?)));
+    Ok(claim
+        .filter(|(_, time)| now.duration_since(*time).abs() < CLAIM_LIFETIME)
+        .map(|(member, _)| member))
 }
 
 pub struct EbsExecutor {
@@ -33,7 +39,12 @@ pub struct EbsExecutor {
 impl Executor<EbsAction> for EbsExecutor {
     async fn execute(&self, action: &EbsAction) -> Result<Outcome> {
         match action {
-            EbsAction::Attach { volume, member, device_names, .. } => self.attach(volume, member, device_names).await,
+            EbsAction::Attach {
+                volume,
+                member,
+                device_names,
+                ..
+            } => self.attach(volume, member, device_names).await,
             EbsAction::Tag { volume, key, .. } => self.ec2.tag(volume, key, MARK_VALUE).await,
         }?;
         Ok(Outcome::Done)
@@ -41,7 +52,12 @@ impl Executor<EbsAction> for EbsExecutor {
 }
 
 impl EbsExecutor {
-    async fn attach(&self, volume: &VolumeId, member: &MemberName, device_names: &[String]) -> Result<()> {
+    async fn attach(
+        &self,
+        volume: &VolumeId,
+        member: &MemberName,
+        device_names: &[String],
+    ) -> Result<()> {
         let (writer, claim) = (self.writer.clone(), HostPath::new(CLAIM_FILE));
         let earlier = blocking({
             let (writer, claim, member) = (writer.clone(), claim.clone(), member.clone());
@@ -60,7 +76,11 @@ impl EbsExecutor {
                 AttachOutcome::Accepted => return Ok(()),
                 AttachOutcome::NameTaken => {}
                 AttachOutcome::Refused(error) if earlier.is_some() => return Err(error),
-                AttachOutcome::Refused(error) => return blocking(move || writer.remove(&claim)).await.and(Err(error)),
+                AttachOutcome::Refused(error) => {
+                    return blocking(move || writer.remove(&claim))
+                        .await
+                        .and(Err(error));
+                }
                 // After an earlier attempt of ours, the user may well be this very node.
                 AttachOutcome::InUse if earlier.is_some() => return Ok(()),
                 AttachOutcome::InUse => {
@@ -69,6 +89,8 @@ impl EbsExecutor {
                 }
             }
         }
-        bail!("every device name that kubeboot uses is already in use on this instance; detach a volume")
+        bail!(
+            "every device name that kubeboot uses is already in use on this instance; detach a volume"
+        )
     }
 }

@@ -37,10 +37,16 @@ use crate::{
 const REFRESH_SPACING: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(10));
 
 pub async fn cluster_of(ec2: &Ec2, instance: &str) -> Result<DnsName> {
-    let found = ec2.instances(vec![instance.to_owned()]).await?.into_iter().find(|found| found.id == instance);
+    let found = ec2
+        .instances(vec![instance.to_owned()])
+        .await?
+        .into_iter()
+        .find(|found| found.id == instance);
     tags::cluster_of_instance(
         instance,
-        &found.with_context(|| format!("EC2 does not list instance {instance} yet"))?.tags,
+        &found
+            .with_context(|| format!("EC2 does not list instance {instance} yet"))?
+            .tags,
     )
 }
 
@@ -76,7 +82,11 @@ pub struct Memory {
 impl EbsPlanner {
     fn mounted(&mut self) -> BTreeSet<VolumeId> {
         let states = self.states.borrow_and_update();
-        states.iter().filter(|(_, state)| matches!(state, VolumeState::Mounted(_))).map(|(id, _)| id.clone()).collect()
+        states
+            .iter()
+            .filter(|(_, state)| matches!(state, VolumeState::Mounted(_)))
+            .map(|(id, _)| id.clone())
+            .collect()
     }
 
     fn stuck(&self) -> BTreeSet<VolumeId> {
@@ -95,12 +105,21 @@ impl EbsPlanner {
     /// Of the volumes that their own loops have given up on, those that have no device here.
     async fn without_device(&self, volumes: &[EbsVolume]) -> Result<BTreeSet<VolumeId>> {
         let mut missing = BTreeSet::new();
-        for volume in volumes.iter().filter(|volume| self.memory.stuck.contains(&volume.id)) {
-            let ours = volume.attachments.iter().find(|attachment| attachment.instance == self.instance.id);
+        for volume in volumes
+            .iter()
+            .filter(|volume| self.memory.stuck.contains(&volume.id))
+        {
+            let ours = volume
+                .attachments
+                .iter()
+                .find(|attachment| attachment.instance == self.instance.id);
             let name = ours.map(|attachment| attachment.device.clone());
             let host = self.host.clone();
             let id = volume.id.clone();
-            if blocking(move || find_ebs_device(&host, &id, name.as_deref())).await?.is_none() {
+            if blocking(move || find_ebs_device(&host, &id, name.as_deref()))
+                .await?
+                .is_none()
+            {
                 missing.insert(volume.id.clone());
             }
         }
@@ -110,30 +129,55 @@ impl EbsPlanner {
     async fn locate_masters(&mut self, view: &View) -> Result<Directory> {
         let (usable, _) = candidates::screen(view);
         let placed = usable.iter().filter_map(|candidate| {
-            let other = candidate.elsewhere().filter(|attachment| attachment.state != AttachmentState::Detaching);
-            Some((candidate, if candidate.held { &view.instance } else { &other?.instance }))
+            let other = candidate
+                .elsewhere()
+                .filter(|attachment| attachment.state != AttachmentState::Detaching);
+            Some((
+                candidate,
+                if candidate.held {
+                    &view.instance
+                } else {
+                    &other?.instance
+                },
+            ))
         });
         let placed: Vec<_> = placed.collect();
         let known = &mut self.memory.addresses;
         known.retain(|id, _| placed.iter().any(|(_, instance)| *instance == id));
         known.insert(view.instance.clone(), self.instance.machine.address);
-        let unknown: BTreeSet<_> =
-            placed.iter().map(|(_, instance)| *instance).filter(|id| !known.contains_key(*id)).cloned().collect();
+        let unknown: BTreeSet<_> = placed
+            .iter()
+            .map(|(_, instance)| *instance)
+            .filter(|id| !known.contains_key(*id))
+            .cloned()
+            .collect();
         if !unknown.is_empty() {
             let found = self.ec2.instances(unknown.into_iter().collect()).await?;
-            known.extend(found.into_iter().filter_map(|instance| Some((instance.id, instance.address?))));
+            known.extend(
+                found
+                    .into_iter()
+                    .filter_map(|instance| Some((instance.id, instance.address?))),
+            );
         }
 
         let mut directory = Directory::default();
-        for (candidate, address) in
-            placed.iter().filter_map(|(candidate, instance)| Some((candidate, *known.get(*instance)?)))
+        for (candidate, address) in placed
+            .iter()
+            .filter_map(|(candidate, instance)| Some((candidate, *known.get(*instance)?)))
         {
-            directory
-                .addresses
-                .extend(candidate.claims.iter().map(|(key, spec)| ((key.clone(), spec.member.clone()), address)));
+            directory.addresses.extend(
+                candidate
+                    .claims
+                    .iter()
+                    .map(|(key, spec)| ((key.clone(), spec.member.clone()), address)),
+            );
         }
         for volume in &view.volumes {
-            for key in volume.tags.keys().filter_map(|tag| tag.strip_prefix(tags::FOUNDED_PREFIX)?.parse().ok()) {
+            for key in volume
+                .tags
+                .keys()
+                .filter_map(|tag| tag.strip_prefix(tags::FOUNDED_PREFIX)?.parse().ok())
+            {
                 let sign = format!("volume {} has the tag {}", volume.id, tags::founded(&key));
                 directory.earlier_clusters.entry(key).or_insert(sign);
             }
@@ -154,9 +198,13 @@ impl Planner for EbsPlanner {
         self.memory.stuck = self.stuck();
         self.memory.last_look = Some(Instant::now());
         let founded = self.founded.borrow_and_update().clone();
-        let volumes = self.ec2.master_volumes(|found| tags::belongs_to(found, &self.cluster)).await?;
+        let volumes = self
+            .ec2
+            .master_volumes(|found| tags::belongs_to(found, &self.cluster))
+            .await?;
         let (host, now) = (self.host.clone(), Timestamp::now());
-        let (disks, claimed) = blocking(move || Ok((nvme_disks(&host)?, execute::read_claim(&host, now)?))).await?;
+        let (disks, claimed) =
+            blocking(move || Ok((nvme_disks(&host)?, execute::read_claim(&host, now)?))).await?;
         let view = View {
             cluster: self.cluster.clone(),
             instance: self.instance.id.clone(),
@@ -183,11 +231,10 @@ impl Planner for EbsPlanner {
                 .flat_map(|earlier| &earlier.held)
                 .filter(|(id, _)| view.mounted.contains(id))
             {
-                let current = outcome
-                    .inventory
-                    .held
-                    .get(id)
-                    .is_some_and(|now| now.source.names_device() || !volume.source.names_device());
+                let current =
+                    outcome.inventory.held.get(id).is_some_and(|now| {
+                        now.source.names_device() || !volume.source.names_device()
+                    });
                 if !current {
                     outcome.inventory.held.insert(id.clone(), volume.clone());
                 }
@@ -219,7 +266,11 @@ impl Planner for EbsPlanner {
         if last_look.elapsed() > longest * 2 {
             self.memory.doubted_since = None;
         }
-        let doubted_for = self.memory.doubted_since.get_or_insert_with(Instant::now).elapsed();
+        let doubted_for = self
+            .memory
+            .doubted_since
+            .get_or_insert_with(Instant::now)
+            .elapsed();
         sleep_until(last_look + (doubted_for / 4).clamp(shortest, longest)).await;
     }
 }

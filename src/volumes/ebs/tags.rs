@@ -23,10 +23,13 @@ pub fn founded(key: &ClusterKey) -> String {
 pub const FOUNDED_PREFIX: &str = "kubeboot/founded/";
 
 fn owners(tags: &Tags) -> BTreeSet<DnsName> {
-    let names =
-        tags.iter().filter_map(
-            |(key, value)| if key == OLD_OWNER { Some(value.as_str()) } else { key.strip_prefix(OWNER_PREFIX) },
-        );
+    let names = tags.iter().filter_map(|(key, value)| {
+        if key == OLD_OWNER {
+            Some(value.as_str())
+        } else {
+            key.strip_prefix(OWNER_PREFIX)
+        }
+    });
     names.filter_map(|name| name.parse().ok()).collect()
 }
 
@@ -39,10 +42,15 @@ pub fn cluster_of_instance(instance: &str, tags: &Tags) -> Result<DnsName> {
     match owners.pop_first() {
         Some(cluster) if owners.is_empty() => Ok(cluster),
         Some(first) => {
-            bail!("the tags of instance {instance} name the clusters {first}, {}; set --cluster-id", join(owners, ", "))
+            bail!(
+                "the tags of instance {instance} name the clusters {first}, {}; set --cluster-id",
+                join(owners, ", ")
+            )
         }
         None => {
-            bail!("instance {instance} has no tag {OLD_OWNER} or {OWNER_PREFIX}<name>; tag it, or set --cluster-id")
+            bail!(
+                "instance {instance} has no tag {OLD_OWNER} or {OWNER_PREFIX}<name>; tag it, or set --cluster-id"
+            )
         }
     }
 }

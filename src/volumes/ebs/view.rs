@@ -32,6 +32,10 @@ pub struct View {
 
 impl View {
     pub fn detach_command(&self, volume: &VolumeId) -> DetachCommand {
-        DetachCommand { volume: volume.clone(), instance: self.instance.clone(), region: self.region.clone() }
+        DetachCommand {
+            volume: volume.clone(),
+            instance: self.instance.clone(),
+            region: self.region.clone(),
+        }
     }
 }

@@ -10,10 +10,19 @@ const FLAGS: &str = "--cloud metal --cluster-id demo.example.com --node-name NS 
 #[test]
 fn the_agent_repairs_drift_unless_paused_and_shares_the_lease() {
     let scene = Scene::with_nodes(&["b"]);
-    scene.publish(&[addon(config_map("a", "1")), addon(config_map("Invalid", "1")).named("-bad")]);
-    let mut agent = scene.node.spawn(&scene.fill(&format!("kubeboot run {FLAGS}")));
+    scene.publish(&[
+        addon(config_map("a", "1")),
+        addon(config_map("Invalid", "1")).named("-bad"),
+    ]);
+    let mut agent = scene
+        .node
+        .spawn(&scene.fill(&format!("kubeboot run {FLAGS}")));
     eventually("it is recorded", || scene.record(""));
-    agent.wait_for_log(&[&scene.fill("addon/NS-bad"), &scene.fill("ConfigMap NS/Invalid"), "RFC 1123"]);
+    agent.wait_for_log(&[
+        &scene.fill("addon/NS-bad"),
+        &scene.fill("ConfigMap NS/Invalid"),
+        "RFC 1123",
+    ]);
     scene.set_value("a", "edited");
     scene.await_value("a", "1");
     scene.delete_config_map("a");
@@ -35,14 +44,24 @@ fn the_agent_repairs_drift_unless_paused_and_shares_the_lease() {
 fn the_agent_plans_with_read_only_credentials_and_then_does_just_that() {
     let scene = Scene::with_nodes(&[]);
     scene.publish(&[addon(secret("hunter2") + WIDGET + CRD)]);
-    let plan = || scene.node.run(&scene.fill(&format!("kubeboot plan {}", FLAGS.replace("agent.conf", "reader.conf"))));
+    let plan = || {
+        scene.node.run(&scene.fill(&format!(
+            "kubeboot plan {}",
+            FLAGS.replace("agent.conf", "reader.conf")
+        )))
+    };
     let writes = scene.writes_during(|| {
-        let plan = plan().expect_code(1).expect_says(&scene.fill("create Secret NS/db"));
+        let plan = plan()
+            .expect_code(1)
+            .expect_says(&scene.fill("create Secret NS/db"));
         assert!(!plan.says("hunter") && !plan.says("aHVudGVy"), "{plan}");
     });
     assert_eq!(writes, []);
 
-    scene.node.run(&scene.fill(&format!("kubeboot run --once {FLAGS}"))).expect_code(0);
+    scene
+        .node
+        .run(&scene.fill(&format!("kubeboot run --once {FLAGS}")))
+        .expect_code(0);
     assert!(scene.get(THE_WIDGET).is_some() && scene.record("").is_some());
     plan().expect_code(0);
 }
@@ -50,11 +69,16 @@ fn the_agent_plans_with_read_only_credentials_and_then_does_just_that() {
 #[test]
 fn the_journal_says_that_a_slow_job_was_left_running_and_then_how_it_ended() {
     let scene = Scene::with_nodes(&[]);
-    scene.publish(&[addon(config_map("a", "1")), addon(config_map("Invalid", "1")).named("-bad")]);
+    scene.publish(&[
+        addon(config_map("a", "1")),
+        addon(config_map("Invalid", "1")).named("-bad"),
+    ]);
     let _relay = scene.relay(7009, "--hold /root/hold");
     scene.node.sh("touch /root/hold");
     let flags = FLAGS.replace("agent.conf", "7009.conf");
-    let mut agent = scene.node.spawn(&scene.fill(&format!("kubeboot run {flags}")));
+    let mut agent = scene
+        .node
+        .spawn(&scene.fill(&format!("kubeboot run {flags}")));
     let entries = |addon: &str| {
         let history = scene.node.run("kubeboot history -o json").json();
         let mut changes = history["changes"].as_array().unwrap().clone();
@@ -67,11 +91,21 @@ fn the_journal_says_that_a_slow_job_was_left_running_and_then_how_it_ended() {
     }
 
     scene.node.sh("rm /root/hold");
-    let [good, bad] =
-        ["addon/NS", "addon/NS-bad"].map(|addon| eventually("it ends", || entries(addon).get(1).cloned()));
-    assert!(good["action"] == "install" && good["ending"].is_null() && good["error"].is_null(), "{good}");
-    assert!(bad["ending"].is_null() && bad["error"].to_string().contains("RFC 1123"), "{bad}");
-    scene.node.run("kubeboot history").expect_says("and left it running").expect_says("FAILED to apply");
+    let [good, bad] = ["addon/NS", "addon/NS-bad"]
+        .map(|addon| eventually("it ends", || entries(addon).get(1).cloned()));
+    assert!(
+        good["action"] == "install" && good["ending"].is_null() && good["error"].is_null(),
+        "{good}"
+    );
+    assert!(
+        bad["ending"].is_null() && bad["error"].to_string().contains("RFC 1123"),
+        "{bad}"
+    );
+    scene
+        .node
+        .run("kubeboot history")
+        .expect_says("and left it running")
+        .expect_says("FAILED to apply");
     let metrics = scene.node.fetch(3985, "/metrics").unwrap();
     for outcome in ["running", "done", "failed"] {
         let series = format!(r#"kubeboot_changes_total{{action="install",outcome="{outcome}"}}"#);

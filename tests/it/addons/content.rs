@@ -12,18 +12,29 @@ pub struct Addon {
 }
 
 pub fn addon(manifest: impl Into<String>) -> Addon {
-    Addon { suffix: String::new(), manifest: manifest.into(), hash: "HASH".into(), fields: Vec::new() }
+    Addon {
+        suffix: String::new(),
+        manifest: manifest.into(),
+        hash: "HASH".into(),
+        fields: Vec::new(),
+    }
 }
 
 impl Addon {
     /// For any addon but the scene's main one.
     pub fn named(self, suffix: &str) -> Self {
-        Self { suffix: suffix.into(), ..self }
+        Self {
+            suffix: suffix.into(),
+            ..self
+        }
     }
 
     /// In place of the manifest's true hash.
     pub fn hash(self, hash: &str) -> Self {
-        Self { hash: hash.into(), ..self }
+        Self {
+            hash: hash.into(),
+            ..self
+        }
     }
 
     /// A further `key: value`, on one line.
@@ -39,7 +50,9 @@ pub fn sha256(text: &str) -> String {
 
 pub fn config_map(name: &str, value: &str) -> String {
     let metadata = format!("{{name: {name}, namespace: NS, labels: {{part-of: NS}}}}");
-    format!("---\napiVersion: v1\nkind: ConfigMap\nmetadata: {metadata}\ndata: {{key: '{value}'}}\n")
+    format!(
+        "---\napiVersion: v1\nkind: ConfigMap\nmetadata: {metadata}\ndata: {{key: '{value}'}}\n"
+    )
 }
 
 pub fn deployment(label: &str) -> String {
@@ -62,8 +75,7 @@ spec:
   - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
 ";
 
-pub const WIDGET: &str =
-    "---\napiVersion: NS.example.com/v1\nkind: Widget\nmetadata: {name: one, namespace: NS}\nspec: {size: 1}\n";
+pub const WIDGET: &str = "---\napiVersion: NS.example.com/v1\nkind: Widget\nmetadata: {name: one, namespace: NS}\nspec: {size: 1}\n";
 
 pub const THE_WIDGET: &str = "/apis/NS.example.com/v1/namespaces/NS/widgets/one";
 pub const THE_DEPLOYMENT: &str = "/apis/apps/v1/namespaces/NS/deployments/web";
@@ -81,17 +93,24 @@ webhooks:
   namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: NS}}
   rules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [configmaps]}]
 ";
-pub const THE_WEBHOOK: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/NS";
+pub const THE_WEBHOOK: &str =
+    "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/NS";
 
 /// Selects every `config_map`.
 pub const PRUNE_SPEC: &str = "prune: {kinds: [{kind: ConfigMap, labelSelector: part-of=NS}]}";
 
 pub fn secret(password: &str) -> String {
     let metadata = "{name: db, namespace: NS}";
-    format!("---\napiVersion: v1\nkind: Secret\nmetadata: {metadata}\nstringData: {{password: {password}}}\n")
+    format!(
+        "---\napiVersion: v1\nkind: Secret\nmetadata: {metadata}\nstringData: {{password: {password}}}\n"
+    )
 }
 
 /// Adds an annotation to the first object of a manifest.
 pub fn annotated(manifest: &str, annotation: &str) -> String {
-    manifest.replacen("metadata: {", &format!("metadata: {{annotations: {{{annotation}}}, "), 1)
+    manifest.replacen(
+        "metadata: {",
+        &format!("metadata: {{annotations: {{{annotation}}}, "),
+        1,
+    )
 }

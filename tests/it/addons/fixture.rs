@@ -23,14 +23,19 @@ impl Cluster {
 
     pub fn on(node: Node, lab: Lab) -> Self {
         let api = node.start_standalone_api_server();
-        for (name, user) in [("agent", User::Agent), ("reader", User::Reader), ("limited", User::Limited)] {
+        for (name, user) in [
+            ("agent", User::Agent),
+            ("reader", User::Reader),
+            ("limited", User::Limited),
+        ] {
             node.write(&format!("/root/{name}.conf"), api.kubeconfig(user));
         }
         Self { lab, node, api }
     }
 
     pub fn channels(&self, arguments: &str) -> Output {
-        self.node.run(&format!("KUBECONFIG=/root/agent.conf channels {arguments}"))
+        self.node
+            .run(&format!("KUBECONFIG=/root/agent.conf channels {arguments}"))
     }
 
     /// What `action` sent other than reads. Dry runs count.
@@ -45,8 +50,13 @@ impl Cluster {
 
 /// Addons' objects are applied, and never created by POST.
 pub fn is_about_the_inventory(write: &Request) -> bool {
-    let rest = write.uri.strip_prefix("/api/v1/namespaces/kube-system/configmaps");
-    matches!(rest, Some("?fieldManager=channels" | "/channels-inventory?fieldManager=channels"))
+    let rest = write
+        .uri
+        .strip_prefix("/api/v1/namespaces/kube-system/configmaps");
+    matches!(
+        rest,
+        Some("?fieldManager=channels" | "/channels-inventory?fieldManager=channels")
+    )
 }
 
 static SHARED: LazyLock<Mutex<Cluster>> = LazyLock::new(|| Mutex::new(Cluster::fresh()));
@@ -69,8 +79,15 @@ impl Scene {
     pub fn new() -> Self {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
         let cluster = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
-        let scene = Self { cluster, name: format!("s{:03}", COUNT.fetch_add(1, Ordering::Relaxed)) };
-        scene.send("POST", "/api/v1/namespaces", r#"{"metadata": {"name": "NS"}}"#);
+        let scene = Self {
+            cluster,
+            name: format!("s{:03}", COUNT.fetch_add(1, Ordering::Relaxed)),
+        };
+        scene.send(
+            "POST",
+            "/api/v1/namespaces",
+            r#"{"metadata": {"name": "NS"}}"#,
+        );
         scene
     }
 
@@ -81,21 +98,37 @@ impl Scene {
     /// Writes `/srv/NS/channel.yaml`, and each manifest beside it under its addon's name.
     pub fn publish(&self, addons: &[Addon]) {
         let mut channel = "kind: Addons\nspec:\n  addons:\n".to_owned();
-        for Addon { suffix, manifest, hash, fields } in addons {
+        for Addon {
+            suffix,
+            manifest,
+            hash,
+            fields,
+        } in addons
+        {
             let manifest = self.fill(manifest);
             let hash = hash.replace("HASH", &sha256(&manifest));
-            let file = format!("NS{suffix}-{}.yaml", &sha256(&format!("{hash}{fields:?}"))[..6]);
+            let file = format!(
+                "NS{suffix}-{}.yaml",
+                &sha256(&format!("{hash}{fields:?}"))[..6]
+            );
             self.write(&file, &manifest);
-            channel += &format!("  - name: NS{suffix}\n    manifest: {file}\n    manifestHash: '{hash}'\n");
-            fields.iter().for_each(|field| channel += &format!("    {field}\n"));
+            channel += &format!(
+                "  - name: NS{suffix}\n    manifest: {file}\n    manifestHash: '{hash}'\n"
+            );
+            fields
+                .iter()
+                .for_each(|field| channel += &format!("    {field}\n"));
         }
         // A running applier must never see half of it.
         let script = self.fill("mkdir -p /srv/NS && cd /srv/NS && cat >new && mv new channel.yaml");
-        self.node.run_with_input(&script, self.fill(&channel)).expect_code(0);
+        self.node
+            .run_with_input(&script, self.fill(&channel))
+            .expect_code(0);
     }
 
     pub fn write(&self, file: &str, content: &str) {
-        self.node.write(&self.fill(&format!("/srv/NS/{file}")), self.fill(content));
+        self.node
+            .write(&self.fill(&format!("/srv/NS/{file}")), self.fill(content));
     }
 
     /// Runs `channels`; `CHANNEL` in the arguments is the scene's.
@@ -122,17 +155,27 @@ impl Scene {
 
     #[track_caller]
     pub fn await_value(&self, name: &str, value: &str) {
-        eventually(&format!("ConfigMap {name} holds {value}"), || self.value(name).as_deref() == Some(value));
+        eventually(&format!("ConfigMap {name} holds {value}"), || {
+            self.value(name).as_deref() == Some(value)
+        });
     }
 
     /// Edits one of the scene's ConfigMaps by hand.
     pub fn set_value(&self, name: &str, value: &str) {
         let path = format!("/api/v1/namespaces/NS/configmaps/{name}");
-        self.send("PATCH", &path, &format!(r#"{{"data": {{"key": "{value}"}}}}"#));
+        self.send(
+            "PATCH",
+            &path,
+            &format!(r#"{{"data": {{"key": "{value}"}}}}"#),
+        );
     }
 
     pub fn delete_config_map(&self, name: &str) {
-        self.send("DELETE", &format!("/api/v1/namespaces/NS/configmaps/{name}"), "");
+        self.send(
+            "DELETE",
+            &format!("/api/v1/namespaces/NS/configmaps/{name}"),
+            "",
+        );
     }
 
     pub fn get(&self, path: &str) -> Option<Value> {
@@ -148,7 +191,9 @@ impl Scene {
     /// kops' record of the addon with this suffix.
     pub fn record(&self, suffix: &str) -> Option<Value> {
         let namespace = self.get("/api/v1/namespaces/kube-system")?;
-        let record = namespace["metadata"]["annotations"][format!("addons.k8s.io/{}{suffix}", self.name)].as_str()?;
+        let record = namespace["metadata"]["annotations"]
+            [format!("addons.k8s.io/{}{suffix}", self.name)]
+        .as_str()?;
         Some(serde_json::from_str(record).unwrap())
     }
 
@@ -159,11 +204,17 @@ impl Scene {
     /// A request as the admin, under the manager name `curl`. PATCH is a merge patch.
     #[track_caller]
     pub fn send(&self, method: &str, path: &str, body: &str) {
-        let content = if method == "PATCH" { "merge-patch+json" } else { "yaml" };
+        let content = if method == "PATCH" {
+            "merge-patch+json"
+        } else {
+            "yaml"
+        };
         let script = format!(
             "curl -sS --fail-with-body --cacert /share/kube/ca.crt -H 'Authorization: Bearer admin' -X {method} \
                -H 'Content-Type: application/{content}' --data-binary @- 'https://127.0.0.1:6443{path}'"
         );
-        self.node.run_with_input(&self.fill(&script), self.fill(body)).expect_code(0);
+        self.node
+            .run_with_input(&self.fill(&script), self.fill(body))
+            .expect_code(0);
     }
 }

@@ -68,8 +68,12 @@ const LAYOUTS: &[&str] = &[
 
 fn files(scene: &Scene) -> Vec<Vec<u8>> {
     let values = SCALARS.iter().chain(STRUCTURES).enumerate();
-    let mut texts =
-        vec![values.map(|(n, value)| widget(&format!("value-{n}"), value)).collect::<Vec<_>>().join("---\n")];
+    let mut texts = vec![
+        values
+            .map(|(n, value)| widget(&format!("value-{n}"), value))
+            .collect::<Vec<_>>()
+            .join("---\n"),
+    ];
     for (n, layout) in LAYOUTS.iter().enumerate() {
         for (ending, newline) in [("lf", "\n"), ("crlf", "\r\n")] {
             let mut text = layout.to_string();
@@ -82,7 +86,10 @@ fn files(scene: &Scene) -> Vec<Vec<u8>> {
         }
     }
     texts.push(widget("NS", "1").replace(", namespace: NS", ""));
-    let mut files: Vec<_> = texts.iter().map(|text| scene.fill(text).into_bytes()).collect();
+    let mut files: Vec<_> = texts
+        .iter()
+        .map(|text| scene.fill(text).into_bytes())
+        .collect();
     let wide = scene.fill(&format!("\u{feff}{}", widget("utf-16", "é")));
     files.push(wide.encode_utf16().flat_map(u16::to_le_bytes).collect());
     files
@@ -92,11 +99,25 @@ fn files(scene: &Scene) -> Vec<Vec<u8>> {
 fn take_widgets(scene: &Scene) -> BTreeMap<String, Value> {
     let list = scene.get("/apis/NS.example.com/v1/widgets").unwrap();
     for namespace in ["NS", "default"] {
-        scene.send("DELETE", &format!("/apis/NS.example.com/v1/namespaces/{namespace}/widgets"), "");
+        scene.send(
+            "DELETE",
+            &format!("/apis/NS.example.com/v1/namespaces/{namespace}/widgets"),
+            "",
+        );
     }
-    let name =
-        |item: &Value| format!("{}/{}", item["metadata"]["namespace"], item["metadata"]["name"]).replace('"', "");
-    list["items"].as_array().unwrap().iter().map(|item| (name(item), item["spec"].clone())).collect()
+    let name = |item: &Value| {
+        format!(
+            "{}/{}",
+            item["metadata"]["namespace"], item["metadata"]["name"]
+        )
+        .replace('"', "")
+    };
+    list["items"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|item| (name(item), item["spec"].clone()))
+        .collect()
 }
 
 #[test]
@@ -105,18 +126,34 @@ fn awkward_files_give_the_same_objects_as_with_kubectl() {
     scene.install(&[addon(CRD)]);
     let files = files(&scene);
     for (n, file) in files.iter().enumerate() {
-        scene.node.write(&scene.fill(&format!("/srv/NS/files/{n}.yaml")), file);
+        scene
+            .node
+            .write(&scene.fill(&format!("/srv/NS/files/{n}.yaml")), file);
     }
-    let kubectl = scene.api.kubectl(&scene.fill("apply --server-side --validate=false -f /srv/NS/files >/dev/null"));
+    let kubectl = scene
+        .api
+        .kubectl(&scene.fill("apply --server-side --validate=false -f /srv/NS/files >/dev/null"));
     kubectl.expect_code(0);
     let theirs = take_widgets(&scene);
-    assert_eq!(theirs.len(), SCALARS.len() + STRUCTURES.len() + 4 * LAYOUTS.len() + 2);
+    assert_eq!(
+        theirs.len(),
+        SCALARS.len() + STRUCTURES.len() + 4 * LAYOUTS.len() + 2
+    );
 
-    scene.run("apply channel /srv/NS/files/* --yes").expect_code(0);
+    scene
+        .run("apply channel /srv/NS/files/* --yes")
+        .expect_code(0);
     let ours = take_widgets(&scene);
-    let differing = theirs.iter().filter(|(name, spec)| ours.get(*name) != Some(spec));
-    let differing: Vec<_> = differing.map(|(name, spec)| format!("{name}: {spec}, not {:?}", ours.get(name))).collect();
-    assert!(differing.is_empty() && ours.len() == theirs.len(), "{differing:#?}");
+    let differing = theirs
+        .iter()
+        .filter(|(name, spec)| ours.get(*name) != Some(spec));
+    let differing: Vec<_> = differing
+        .map(|(name, spec)| format!("{name}: {spec}, not {:?}", ours.get(name)))
+        .collect();
+    assert!(
+        differing.is_empty() && ours.len() == theirs.len(),
+        "{differing:#?}"
+    );
 }
 
 #[test]
@@ -129,9 +166,20 @@ fn comment_separators_lists_and_a_namespace_on_a_cluster_scoped_object_lose_noth
     let prune = "prune: {kinds: [{kind: ConfigMap, labelSelector: part-of=NS}, \
         {group: rbac.authorization.k8s.io, kind: ClusterRole, labelSelector: part-of=NS}]}";
     for value in ["1", "2"] {
-        let manifest = format!("{}{}---\n{list}---\n{role}", config_map("a", value), config_map("b", value));
+        let manifest = format!(
+            "{}{}---\n{list}---\n{role}",
+            config_map("a", value),
+            config_map("b", value)
+        );
         scene.install(&[addon(manifest.replace("---", "--- # comment")).with(prune)]);
-        assert_eq!(["a", "b", "c"].map(|name| scene.value(name).unwrap()), [value, value, ""]);
-        assert!(scene.get("/apis/rbac.authorization.k8s.io/v1/clusterroles/NS").is_some());
+        assert_eq!(
+            ["a", "b", "c"].map(|name| scene.value(name).unwrap()),
+            [value, value, ""]
+        );
+        assert!(
+            scene
+                .get("/apis/rbac.authorization.k8s.io/v1/clusterroles/NS")
+                .is_some()
+        );
     }
 }

@@ -10,7 +10,8 @@ const BUCKET: &str = "example-bucket";
 
 #[test]
 fn on_aws_the_runbooks_drill_only_reads_the_store() {
-    let masters = Masters::on(Platform::Aws).with("etcdBackupStore", format!("s3://{BUCKET}/backups"));
+    let masters =
+        Masters::on(Platform::Aws).with("etcdBackupStore", format!("s3://{BUCKET}/backups"));
     masters.cloud().create_bucket(BUCKET);
     let mut masters = single(masters);
     masters.etcd("a").put("first", "1");
@@ -23,7 +24,10 @@ fn on_aws_the_runbooks_drill_only_reads_the_store() {
     let stored = cloud.list_objects(BUCKET);
 
     let mut tags = Tags::from([
-        ("kubernetes.io/cluster/drill.example.com".into(), "owned".into()),
+        (
+            "kubernetes.io/cluster/drill.example.com".into(),
+            "owned".into(),
+        ),
         ("k8s.io/role/control-plane".into(), "1".into()),
     ]);
     let drill = cloud.launch(9, &tags);
@@ -36,7 +40,10 @@ fn on_aws_the_runbooks_drill_only_reads_the_store() {
     let _agent = drill.spawn("kubeboot run");
 
     drill.run(&wait).expect_code(0);
-    drill.run(&restore).expect_code(0).expect_says("serves again");
+    drill
+        .run(&restore)
+        .expect_code(0)
+        .expect_says("serves again");
     assert_eq!(drill.sh(&count), "2");
     assert_eq!(cloud.list_objects(BUCKET), stored);
     assert_eq!(masters.etcd("a").identity(), identity);

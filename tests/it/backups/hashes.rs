@@ -18,10 +18,14 @@ fn a_backup_is_taken_from_the_majority_and_verified_only_by_it() {
 
     let backup = back_up(&node);
     assert_eq!(
-        node.sh(&format!("zcat {SHELF}/{backup}/etcd.backup.gz | grep -ao 'the ..... value' | sort -u")),
+        node.sh(&format!(
+            "zcat {SHELF}/{backup}/etcd.backup.gz | grep -ao 'the ..... value' | sort -u"
+        )),
         "the right value"
     );
-    node.run("kubeboot backup verify main").expect_code(0).expect_says("verified: ");
+    node.run("kubeboot backup verify main")
+        .expect_code(0)
+        .expect_says("verified: ");
 
     a_copy_that_the_majority_contradicts_is_damaged(&masters, &backup);
     masters.power_off("b");
@@ -53,17 +57,27 @@ fn with_own_snapshot(node: &Node, backup: &str, name: &str, without: &[&str]) {
     edit_record(node, name, |record| {
         record["snapshotBytes"] = sums[0].parse::<u64>().unwrap().into();
         record["sha256"] = sums[1].into();
-        without.iter().for_each(|field| drop(record.as_object_mut().unwrap().remove(*field)));
+        without
+            .iter()
+            .for_each(|field| drop(record.as_object_mut().unwrap().remove(*field)));
     });
 }
 
 fn a_copy_that_the_majority_contradicts_is_damaged(masters: &Masters, backup: &str) {
     let node = masters.node("c");
     let as_the_first_release_wrote_it = &["clusterName", "agreedHash"][..];
-    for (number, without) in [&[][..], as_the_first_release_wrote_it].into_iter().enumerate() {
-        let name = format!("{}-{number:06}", jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ"));
+    for (number, without) in [&[][..], as_the_first_release_wrote_it]
+        .into_iter()
+        .enumerate()
+    {
+        let name = format!(
+            "{}-{number:06}",
+            jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ")
+        );
         with_own_snapshot(node, backup, &name, without);
-        node.run("kubeboot backup verify main").expect_code(1).expect_says("differs from that of the majority");
+        node.run("kubeboot backup verify main")
+            .expect_code(1)
+            .expect_says("differs from that of the majority");
         assert!(list(node).last().unwrap()["verification"]["damage"].is_string());
     }
 }
@@ -71,7 +85,11 @@ fn a_copy_that_the_majority_contradicts_is_damaged(masters: &Masters, backup: &s
 fn two_members_that_differ_verify_nothing(masters: &Masters) {
     let node = masters.node("a");
     masters.etcd("a").wait_until_serving();
-    eventually("a backup is taken all the same", || node.run("kubeboot backup create main"));
-    node.run("kubeboot backup verify main").expect_code(1).expect_says("does not count as verified");
+    eventually("a backup is taken all the same", || {
+        node.run("kubeboot backup create main")
+    });
+    node.run("kubeboot backup verify main")
+        .expect_code(1)
+        .expect_says("does not count as verified");
     assert_eq!(list(node).last().unwrap()["verification"], Value::Null);
 }

@@ -41,15 +41,31 @@ fn a_frozen_store_fails_the_backup_and_etcd_goes_on_taking_writes() {
     masters.start_agents("a");
     hang_during_a_backup(&store);
     let listed = names(&node);
-    eventually("the database is full", || put_noise(&node, "churn", 4).says("database space exceeded"));
+    eventually("the database is full", || {
+        put_noise(&node, "churn", 4).says("database space exceeded")
+    });
 
-    masters.wait_for_log(&["backup/main: failed", "gave up the snapshot", "the store hangs"]);
-    eventually("writes resume", || masters.etcd("a").etcdctl("put again yes"));
+    masters.wait_for_log(&[
+        "backup/main: failed",
+        "gave up the snapshot",
+        "the store hangs",
+    ]);
+    eventually("writes resume", || {
+        masters.etcd("a").etcdctl("put again yes")
+    });
     assert_eq!(masters.etcd("a").etcdctl("alarm list").text(), "");
-    masters.kubeboot("a", "status").expect_code(1).expect_says("the store hangs");
-    masters.kubeboot("a", "history").expect_says("FAILED to take a backup");
-    let stuck_threads = "cat /proc/$(</run/kubeboot/agent.lock)/task/*/status | grep -c '^State:.D'";
-    eventually("one thread waits for the store", || node.run(stuck_threads).stdout.trim() == "1");
+    masters
+        .kubeboot("a", "status")
+        .expect_code(1)
+        .expect_says("the store hangs");
+    masters
+        .kubeboot("a", "history")
+        .expect_says("FAILED to take a backup");
+    let stuck_threads =
+        "cat /proc/$(</run/kubeboot/agent.lock)/task/*/status | grep -c '^State:.D'";
+    eventually("one thread waits for the store", || {
+        node.run(stuck_threads).stdout.trim() == "1"
+    });
     assert_eq!(names(&node), listed);
 
     store.resume();
@@ -58,7 +74,11 @@ fn a_frozen_store_fails_the_backup_and_etcd_goes_on_taking_writes() {
 
 fn a_bare_mount_point_is_no_empty_store(masters: &Masters) {
     let node = masters.node("a");
-    masters.wait_for_log(&["etcd/main", "/mnt/store is an empty directory", "mkdir -p /mnt/store/backups/main"]);
+    masters.wait_for_log(&[
+        "etcd/main",
+        "/mnt/store is an empty directory",
+        "mkdir -p /mnt/store/backups/main",
+    ]);
     assert!(!node.exists(MAIN_LINK));
     node.sh(&format!("mount /dev/store {STORE}"));
 }
@@ -66,12 +86,18 @@ fn a_bare_mount_point_is_no_empty_store(masters: &Masters) {
 fn an_unmounted_store_takes_no_backup(masters: &mut Masters) {
     let node = masters.node("a").clone();
     masters.stop_agents("a");
-    node.write("/etc/fstab", format!("/dev/store {STORE} ext4 nofail 0 0\n"));
+    node.write(
+        "/etc/fstab",
+        format!("/dev/store {STORE} ext4 nofail 0 0\n"),
+    );
     node.sh(&format!("umount {STORE}; touch {STORE}/not-mounted"));
     masters.start_agents("a");
     masters.wait_for_log(&["backup/main: blocked", "/etc/fstab lists /mnt/store"]);
     for command in ["backup create main", "backup list main"] {
-        masters.kubeboot("a", command).expect_code(1).expect_says("is the store mounted?");
+        masters
+            .kubeboot("a", command)
+            .expect_code(1)
+            .expect_says("is the store mounted?");
     }
     assert!(!node.exists(&format!("{STORE}/backups")));
 
@@ -79,7 +105,11 @@ fn an_unmounted_store_takes_no_backup(masters: &mut Masters) {
     wait_for_verified_backup(masters);
     let elsewhere = "--etcd-backup-store file:///srv/backups";
     node.sh("mkdir /srv");
-    assert_eq!(plan(&node, elsewhere).actions_for("backup/main"), ["backup"], "a new store need not exist");
+    assert_eq!(
+        plan(&node, elsewhere).actions_for("backup/main"),
+        ["backup"],
+        "a new store need not exist"
+    );
 }
 
 #[test]
@@ -92,11 +122,21 @@ fn an_upload_to_s3_that_hangs_is_given_up() {
     let listed = names(node);
 
     // Every connection goes silent after a megabyte, so only the parts hang.
-    let rule = format!("ip daddr {} ct original bytes > 1000000 drop", Cloud::ADDRESS);
-    let table = format!("table ip hang {{\n chain out {{\n type filter hook output priority 0\n {rule}\n }}\n}}\n");
+    let rule = format!(
+        "ip daddr {} ct original bytes > 1000000 drop",
+        Cloud::ADDRESS
+    );
+    let table = format!(
+        "table ip hang {{\n chain out {{\n type filter hook output priority 0\n {rule}\n }}\n}}\n"
+    );
     node.run_with_input("nft -f -", table).expect_code(0);
-    masters.kubeboot("a", "backup create main").expect_code(1).expect_says("gave up the snapshot");
+    masters
+        .kubeboot("a", "backup create main")
+        .expect_code(1)
+        .expect_says("gave up the snapshot");
     assert_eq!(masters.cloud().count("AbortMultipartUpload"), 1);
     assert_eq!(names(node), listed);
-    masters.kubeboot("a", "history").expect_says("FAILED to take a backup");
+    masters
+        .kubeboot("a", "history")
+        .expect_says("FAILED to take a backup");
 }

@@ -14,17 +14,29 @@ fn a_plain_member_of_protokubes_is_taken_over_with_a_warning() {
     let mut masters = with_directory_store();
     masters.add("a", "a");
     // The agent's default, which is not in the lab, must not replace protokube's image.
-    masters.settings.as_object_mut().unwrap().remove("etcdImage");
+    masters
+        .settings
+        .as_object_mut()
+        .unwrap()
+        .remove("etcdImage");
     takes_over(&mut masters, "a", "http");
     masters.wait_for_log(&["etcd/main", "plain HTTP"]);
-    assert!(list(masters.node("a")).iter().any(|backup| backup["details"]["occasion"] == "restart"));
+    assert!(
+        list(masters.node("a"))
+            .iter()
+            .any(|backup| backup["details"]["occasion"] == "restart")
+    );
 }
 
 #[test]
 fn three_tls_members_of_protokubes_are_taken_over_in_place() {
     let mut masters = Masters::on(Platform::Metal);
     masters.add("a,b,c", "a,b,c");
-    masters.settings.as_object_mut().unwrap().remove("etcdImage");
+    masters
+        .settings
+        .as_object_mut()
+        .unwrap()
+        .remove("etcdImage");
     make_rsa_ca(masters.node("a"), "/share/keys/ca");
     masters.node("a").sh(&format!(
         "cd /share/keys
@@ -34,31 +46,50 @@ fn three_tls_members_of_protokubes_are_taken_over_in_place() {
          rm ca.key"
     ));
     for member in ["a", "b", "c"] {
-        masters.node(member).sh(&format!("mkdir -p /srv; cp -r /share/keys {KEYS}"));
+        masters
+            .node(member)
+            .sh(&format!("mkdir -p /srv; cp -r /share/keys {KEYS}"));
     }
-    for (setting, file) in [("tlsCa", "ca.crt"), ("tlsCert", "etcd.pem"), ("tlsKey", "etcd-key.pem")] {
+    for (setting, file) in [
+        ("tlsCa", "ca.crt"),
+        ("tlsCert", "etcd.pem"),
+        ("tlsKey", "etcd-key.pem"),
+    ] {
         masters.settings[setting] = json!(format!("{KEYS}/{file}"));
     }
     takes_over(&mut masters, "a,b,c", "https");
 }
 
 fn takes_over(masters: &mut Masters, members: &str, scheme: &str) {
-    members.split(',').for_each(|member| run_as_protokube_did(masters, member, members, scheme));
+    members
+        .split(',')
+        .for_each(|member| run_as_protokube_did(masters, member, members, scheme));
     masters.start_kubelets(members);
     let first = masters.node("a").clone();
-    eventually("protokube's cluster serves", || etcdctl(&first, scheme, "put inherited yes"));
+    eventually("protokube's cluster serves", || {
+        etcdctl(&first, scheme, "put inherited yes")
+    });
     let identities = || etcdctl(&first, scheme, "member list").text();
-    eventually("every member has started", || !identities().contains("unstarted"));
+    eventually("every member has started", || {
+        !identities().contains("unstarted")
+    });
     let before = identities();
 
     masters.start_agents(members);
     for member in members.split(',') {
-        masters.agent(member).wait_for_log(&["etcd/main", "let the next member restart"]);
+        masters
+            .agent(member)
+            .wait_for_log(&["etcd/main", "let the next member restart"]);
         let node = masters.node(member);
         let manifest = node.read(MAIN_LINK);
-        assert!(manifest.contains("kubeboot/pod-digest") && manifest.contains(&etcd_image("3.5")), "{manifest}");
+        assert!(
+            manifest.contains("kubeboot/pod-digest") && manifest.contains(&etcd_image("3.5")),
+            "{manifest}"
+        );
         node.sh("pgrep -f '^etcd --config-file'");
-        let value = eventually("it serves", || etcdctl(node, scheme, "get inherited --print-value-only"));
+        let value = eventually("it serves", || {
+            etcdctl(node, scheme, "get inherited --print-value-only")
+        });
         assert_eq!(value.text(), "yes");
         assert!(old_data(masters, member).is_empty());
     }
@@ -74,7 +105,11 @@ fn etcdctl(node: &Node, scheme: &str, arguments: &str) -> Output {
 
 fn run_as_protokube_did(masters: &Masters, member: &str, members: &str, scheme: &str) {
     let url = |member: &str, port: u16| format!("{scheme}://{}:{port}", host_name(member));
-    let cluster = Vec::from_iter(members.split(',').map(|member| format!("etcd-{member}={}", url(member, 2380))));
+    let cluster = Vec::from_iter(
+        members
+            .split(',')
+            .map(|member| format!("etcd-{member}={}", url(member, 2380))),
+    );
     let mut variables = vec![
         ("NAME", format!("etcd-{member}")),
         ("DATA_DIR", "/var/etcd/data".into()),
@@ -92,12 +127,23 @@ fn run_as_protokube_did(masters: &Masters, member: &str, members: &str, scheme: 
             (["CERT_FILE", "PEER_CERT_FILE"], "etcd.pem"),
             (["KEY_FILE", "PEER_KEY_FILE"], "etcd-key.pem"),
         ];
-        variables.extend(files.iter().flat_map(|(names, file)| names.map(|name| (name, format!("{KEYS}/{file}")))));
+        variables.extend(
+            files
+                .iter()
+                .flat_map(|(names, file)| names.map(|name| (name, format!("{KEYS}/{file}")))),
+        );
     }
-    let env =
-        Vec::from_iter(variables.iter().map(|(name, value)| json!({"name": format!("ETCD_{name}"), "value": value})));
+    let env = Vec::from_iter(
+        variables
+            .iter()
+            .map(|(name, value)| json!({"name": format!("ETCD_{name}"), "value": value})),
+    );
     let data = masters.data_dir(member);
-    let paths = [("varetcdata", &*data, "/var/etcd/data"), ("hosts", "/etc/hosts", "/etc/hosts"), ("keys", KEYS, KEYS)];
+    let paths = [
+        ("varetcdata", &*data, "/var/etcd/data"),
+        ("hosts", "/etc/hosts", "/etc/hosts"),
+        ("keys", KEYS, KEYS),
+    ];
     let container = json!({
         "name": "etcd-container", "image": etcd_image("3.5"), "command": ["/usr/local/bin/etcd"], "env": env,
         "volumeMounts": paths.map(|(name, _, path)| json!({"name": name, "mountPath": path})),
@@ -109,10 +155,17 @@ fn run_as_protokube_did(masters: &Masters, member: &str, members: &str, scheme: 
         "spec": {"hostNetwork": true, "containers": [container], "volumes": volumes},
     });
 
-    let (node, manifest) = (masters.node(member), format!("{MOUNT}/k8s.io/manifests/etcd.manifest"));
-    node.sh(&format!("mkfs.ext4 -q /dev/main; mkdir -p {MOUNT} {KEYS}; mount /dev/main {MOUNT}; mkdir -p {data}"));
+    let (node, manifest) = (
+        masters.node(member),
+        format!("{MOUNT}/k8s.io/manifests/etcd.manifest"),
+    );
+    node.sh(&format!(
+        "mkfs.ext4 -q /dev/main; mkdir -p {MOUNT} {KEYS}; mount /dev/main {MOUNT}; mkdir -p {data}"
+    ));
     node.write(&manifest, serde_yaml::to_string(&pod).unwrap());
-    let hosts: String =
-        members.split(',').map(|other| format!("{} {}\n", masters.node(other).ip(), host_name(other))).collect();
+    let hosts: String = members
+        .split(',')
+        .map(|other| format!("{} {}\n", masters.node(other).ip(), host_name(other)))
+        .collect();
     node.sh(&format!("printf '{hosts}' >>/etc/hosts; mkdir -p $(dirname {MAIN_LINK}); ln -s {manifest} {MAIN_LINK}"));
 }

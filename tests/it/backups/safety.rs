@@ -13,15 +13,29 @@ fn a_safety_backup_that_an_earlier_failure_held_up_is_still_taken() {
     masters.start("b,c");
 
     // Mending this file comes before the backup in each plan, and fails while the file is immutable.
-    masters.node("a").sh(&format!("echo '# edited' >> {ETCD_CONFIG}; chattr +i {ETCD_CONFIG}"));
+    masters.node("a").sh(&format!(
+        "echo '# edited' >> {ETCD_CONFIG}; chattr +i {ETCD_CONFIG}"
+    ));
     masters.relist("a", "a,b,c");
-    eventually("the backup is planned", || masters.kubeboot("a", "plan").stdout.contains("take a backup"));
-    masters.agent("a").wait_for_log(&["etcd.yaml", "Operation not permitted"]);
+    eventually("the backup is planned", || {
+        masters
+            .kubeboot("a", "plan")
+            .stdout
+            .contains("take a backup")
+    });
+    masters
+        .agent("a")
+        .wait_for_log(&["etcd.yaml", "Operation not permitted"]);
     masters.expect_membership_to_stay("a");
 
     masters.node("a").sh(&format!("chattr -i {ETCD_CONFIG}"));
     masters.wait_for_voters("a,b,c");
     let backups = list(masters.node("a"));
-    let taken = backups.iter().find(|backup| backup["details"]["occasion"] == "membership");
-    assert_eq!(taken.expect("a backup came before the change")["details"]["memberCount"], 1);
+    let taken = backups
+        .iter()
+        .find(|backup| backup["details"]["occasion"] == "membership");
+    assert_eq!(
+        taken.expect("a backup came before the change")["details"]["memberCount"],
+        1
+    );
 }

@@ -37,13 +37,19 @@ pub fn back_up(node: &Node) -> String {
 /// Oldest first.
 #[track_caller]
 pub fn list(node: &Node) -> Vec<Value> {
-    let listing = node.run("kubeboot backup list main -o json").expect_code(0).json();
+    let listing = node
+        .run("kubeboot backup list main -o json")
+        .expect_code(0)
+        .json();
     listing["backups"].as_array().unwrap().clone()
 }
 
 #[track_caller]
 pub fn names(node: &Node) -> Vec<String> {
-    list(node).iter().map(|backup| backup["name"].as_str().unwrap().to_owned()).collect()
+    list(node)
+        .iter()
+        .map(|backup| backup["name"].as_str().unwrap().to_owned())
+        .collect()
 }
 
 pub fn edit_record(node: &Node, backup: &str, edit: impl FnOnce(&mut Value)) {
@@ -80,12 +86,17 @@ pub fn interrupt_restore(node: &Node, what: &str, words: &str, script: &str) -> 
 
 #[track_caller]
 pub fn revision(etcd: &Etcd) -> i64 {
-    etcd.status().unwrap()["header"]["revision"].as_i64().unwrap()
+    etcd.status().unwrap()["header"]["revision"]
+        .as_i64()
+        .unwrap()
 }
 
 /// The data directories that were moved aside on a master.
 pub fn old_data(masters: &Masters, member: &str) -> Vec<String> {
-    let found = masters.node(member).sh(&format!("compgen -G '{}.old-*' || true", masters.data_dir(member)));
+    let found = masters.node(member).sh(&format!(
+        "compgen -G '{}.old-*' || true",
+        masters.data_dir(member)
+    ));
     found.lines().map(str::to_owned).collect()
 }
 
@@ -93,7 +104,9 @@ pub fn old_data(masters: &Masters, member: &str) -> Vec<String> {
 pub fn wait_until_scratch_is_gone(masters: &Masters, member: &str) {
     let scratch = mount_point(&masters.volume(member).id) + "/kubeboot/etcd/main/scratch";
     let script = format!("[[ ! -e {scratch} ]] && ! ls /etc/kubernetes/manifests | grep scratch");
-    eventually("the scratch space and its pod are gone", || masters.node(member).run(&script));
+    eventually("the scratch space and its pod are gone", || {
+        masters.node(member).run(&script)
+    });
 }
 
 /// Fills `count` keys under `prefix` with 1 MB each of what does not compress.
@@ -107,7 +120,9 @@ pub fn put_noise(node: &Node, prefix: &str, count: usize) -> Output {
 
 /// Leaves this many MiB free on the volume, until `FILLER` is removed.
 pub fn fill_volume(node: &Node, free: u64) {
-    node.sh(&format!("fallocate -l $(($(df -m --output=avail /mnt/master-main | tail -1) - {free}))M {FILLER}"));
+    node.sh(&format!(
+        "fallocate -l $(($(df -m --output=avail /mnt/master-main | tail -1) - {free}))M {FILLER}"
+    ));
 }
 
 /// A runtime whose connections are made on the lab's network.
@@ -118,13 +133,20 @@ pub struct Runtime {
 
 impl Runtime {
     pub fn on(lab: &Lab) -> Self {
-        let ((send, receive), (_stop, stopped)) = (std::sync::mpsc::channel(), tokio::sync::oneshot::channel());
+        let ((send, receive), (_stop, stopped)) =
+            (std::sync::mpsc::channel(), tokio::sync::oneshot::channel());
         lab.spawn_on_network(move || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()
+                .unwrap();
             send.send(runtime.handle().clone()).unwrap();
             runtime.block_on(stopped).ok();
         });
-        Self { handle: receive.recv().unwrap(), _stop }
+        Self {
+            handle: receive.recv().unwrap(),
+            _stop,
+        }
     }
 
     pub fn run<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> T {
@@ -132,12 +154,24 @@ impl Runtime {
     }
 
     pub fn etcd_client(&self, masters: &Masters, member: &str) -> Client {
-        let (node, client) = (masters.node(member), "/etc/kubernetes/pki/apiserver-etcd-client");
+        let (node, client) = (
+            masters.node(member),
+            "/etc/kubernetes/pki/apiserver-etcd-client",
+        );
         let tls = TlsOptions::new()
             .domain_name(host_name(member))
             .ca_certificate(Certificate::from_pem(node.read(&format!("{CA}.crt"))))
-            .identity(Identity::from_pem(node.read(&format!("{client}.crt")), node.read(&format!("{client}.key"))));
-        let options = ConnectOptions::new().with_tls(tls).with_connect_timeout(Duration::from_secs(30));
-        self.run(Client::connect([format!("https://{}:{}", node.ip(), Etcd::MAIN)], Some(options))).unwrap()
+            .identity(Identity::from_pem(
+                node.read(&format!("{client}.crt")),
+                node.read(&format!("{client}.key")),
+            ));
+        let options = ConnectOptions::new()
+            .with_tls(tls)
+            .with_connect_timeout(Duration::from_secs(30));
+        self.run(Client::connect(
+            [format!("https://{}:{}", node.ip(), Etcd::MAIN)],
+            Some(options),
+        ))
+        .unwrap()
     }
 }

@@ -10,8 +10,14 @@ use crate::lab::Node;
 fn expect_refusal(node: &Node, command: &str, parts: &[&str]) {
     let before = fingerprint(node);
     let output = node.run(command).expect_code(2);
-    assert!(parts.iter().all(|part| output.stderr.contains(part)), "expected {parts:?}\n{output}");
-    assert!(output.stdout.is_empty() && !output.says("panicked"), "{output}");
+    assert!(
+        parts.iter().all(|part| output.stderr.contains(part)),
+        "expected {parts:?}\n{output}"
+    );
+    assert!(
+        output.stdout.is_empty() && !output.says("panicked"),
+        "{output}"
+    );
     assert_eq!(fingerprint(node), before);
 }
 
@@ -22,16 +28,41 @@ fn a_wrong_config_file_is_named_with_its_line_and_nothing_changes() {
     let (good, blank) = (node.read(CONFIG), site.main.disk.checksum());
     for (right, wrong, line, parts) in [
         ("clusterId", "clusterID", 3, &["clusterID", "clusterId"][..]),
-        ("device: /dev/main", "devcie: /dev/main", 7, &["devcie", "device"]),
+        (
+            "device: /dev/main",
+            "devcie: /dev/main",
+            7,
+            &["devcie", "device"],
+        ),
         ("cloud: metal", "cloud: gce", 1, &["gce", "aws or metal"]),
         ("master: true", "master: maybe", 2, &["maybe"]),
         ("10.77.0.1", "10.77.0.256", 4, &["10.77.0.256"]),
         ("id: main", "id: ../../etc", 7, &["../../etc"]),
-        ("main: a/a", "main: a", 7, &["volume main", "k8s.io/etcd/main"]),
+        (
+            "main: a/a",
+            "main: a",
+            7,
+            &["volume main", "k8s.io/etcd/main"],
+        ),
         ("main: a/a", "main: a/b", 7, &["volume main", "not among"]),
-        ("main: a/a", "main: --force-new-cluster/--force-new-cluster", 7, &["not a member name"]),
-        ("main: a/a", r#"main: "a\nhostPID: true/a""#, 7, &["not a member name"]),
-        ("etcd/main", "etcd/../../main", 7, &["not an etcd cluster key"]),
+        (
+            "main: a/a",
+            "main: --force-new-cluster/--force-new-cluster",
+            7,
+            &["not a member name"],
+        ),
+        (
+            "main: a/a",
+            r#"main: "a\nhostPID: true/a""#,
+            7,
+            &["not a member name"],
+        ),
+        (
+            "etcd/main",
+            "etcd/../../main",
+            7,
+            &["not an etcd cluster key"],
+        ),
         ("master: true", "\tmaster: true", 2, &["indent with spaces"]),
     ] {
         node.write(CONFIG, good.replacen(right, wrong, 1));
@@ -39,8 +70,14 @@ fn a_wrong_config_file_is_named_with_its_line_and_nothing_changes() {
         expect_refusal(&node, "kubeboot run", &[&[place.as_str()], parts].concat());
     }
     for (content, part) in [
-        (good.replace("/dev/events", "/dev/main").into_bytes(), "same device"),
-        (good.replace("etcd/events", "etcd/main").into_bytes(), "k8s.io/etcd/main"),
+        (
+            good.replace("/dev/events", "/dev/main").into_bytes(),
+            "same device",
+        ),
+        (
+            good.replace("etcd/events", "etcd/main").into_bytes(),
+            "k8s.io/etcd/main",
+        ),
         (format!("{good}master: false\n").into_bytes(), "master"),
         (b"\x7fELF\x02\xff\xfe\0".to_vec(), ""),
         (Vec::new(), "no cloud is named"),
@@ -55,9 +92,18 @@ fn a_wrong_config_file_is_named_with_its_line_and_nothing_changes() {
 fn a_wrong_flag_or_variable_is_named() {
     let node = Site::metal().boot_master(1);
     for (command, parts) in [
-        ("kubeboot run --clustr-id x", &["--clustr-id", "--cluster-id"][..]),
-        ("kubeboot run --sync-interval soon", &["--sync-interval", "soon"]),
-        ("kubeboot run --taints dedicated:Never", &["--taints", "NoSchedule"]),
+        (
+            "kubeboot run --clustr-id x",
+            &["--clustr-id", "--cluster-id"][..],
+        ),
+        (
+            "kubeboot run --sync-interval soon",
+            &["--sync-interval", "soon"],
+        ),
+        (
+            "kubeboot run --taints dedicated:Never",
+            &["--taints", "NoSchedule"],
+        ),
         ("kubeboot run --config /absent.yaml", &["/absent.yaml"]),
         ("kubeboot run --rootfs /absent", &["/absent"]),
         ("KUBEBOOT_INTERNAL_IP=nowhere kubeboot run", &["nowhere"]),
@@ -70,12 +116,18 @@ fn a_wrong_flag_or_variable_is_named() {
 fn a_flag_beats_a_variable_which_beats_the_file() {
     let node = Site::metal().boot_master(1);
     node.write(CONFIG, node.read(CONFIG) + "filesystem: xfs\n");
-    node.run("kubeboot plan").expect_code(1).expect_says("as xfs");
-    node.run("KUBEBOOT_FILESYSTEM=ext4 kubeboot plan").expect_says("as ext4");
-    node.run("KUBEBOOT_FILESYSTEM=ext4 kubeboot plan --filesystem xfs").expect_says("as xfs");
+    node.run("kubeboot plan")
+        .expect_code(1)
+        .expect_says("as xfs");
+    node.run("KUBEBOOT_FILESYSTEM=ext4 kubeboot plan")
+        .expect_says("as ext4");
+    node.run("KUBEBOOT_FILESYSTEM=ext4 kubeboot plan --filesystem xfs")
+        .expect_says("as xfs");
     // protokube's spelling.
     node.run("kubeboot -master=false -dry-run").expect_code(0);
-    node.run("KUBEBOOT_MASTER=false kubeboot -master=true --dry-run").expect_code(1).expect_says("format /dev/main");
+    node.run("KUBEBOOT_MASTER=false kubeboot -master=true --dry-run")
+        .expect_code(1)
+        .expect_says("format /dev/main");
 }
 
 #[test]

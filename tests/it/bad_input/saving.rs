@@ -4,15 +4,26 @@ use crate::fixtures::*;
 use crate::formats::{VOLUME, stored_master};
 use crate::lab::Node;
 
-fn expect_same_plan_or_cause(node: &Node, path: &str, retyped: &[(&str, &str)], mistyped: &[(&str, &str, &str)]) {
-    let (tidy, expected) = (node.read(path), node.run("kubeboot plan").expect_code(1).stdout);
+fn expect_same_plan_or_cause(
+    node: &Node,
+    path: &str,
+    retyped: &[(&str, &str)],
+    mistyped: &[(&str, &str, &str)],
+) {
+    let (tidy, expected) = (
+        node.read(path),
+        node.run("kubeboot plan").expect_code(1).stdout,
+    );
     let plan_with = |content: &[u8]| {
         node.write(path, content);
         node.run("kubeboot plan")
     };
     let windows = format!("\u{feff}{}", tidy.replace('\n', "\r\n"));
-    let mut same =
-        vec![windows.clone(), format!("---\n{}", tidy.trim_end()), tidy.replace('\n', " \t\n\n").replace(": ", ":\t")];
+    let mut same = vec![
+        windows.clone(),
+        format!("---\n{}", tidy.trim_end()),
+        tidy.replace('\n', " \t\n\n").replace(": ", ":\t"),
+    ];
     same.push(retyped.iter().fold(tidy.clone(), |text, (from, to)| {
         assert!(text.contains(from), "no {from:?} in {text}");
         text.replace(from, to)
@@ -21,10 +32,20 @@ fn expect_same_plan_or_cause(node: &Node, path: &str, retyped: &[(&str, &str)], 
         assert_eq!(plan_with(text.as_bytes()).stdout, expected, "{text:?}");
     }
     let mut refused: Vec<(Vec<u8>, _)> = vec![
-        (windows.encode_utf16().flat_map(u16::to_le_bytes).collect(), "save it as UTF-8"),
-        ([b"# caf\xe9\n", tidy.as_bytes()].concat(), "save it as UTF-8"),
+        (
+            windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            "save it as UTF-8",
+        ),
+        (
+            [b"# caf\xe9\n", tidy.as_bytes()].concat(),
+            "save it as UTF-8",
+        ),
     ];
-    refused.extend(mistyped.iter().map(|(from, to, cause)| (tidy.replace(from, to).into_bytes(), *cause)));
+    refused.extend(
+        mistyped
+            .iter()
+            .map(|(from, to, cause)| (tidy.replace(from, to).into_bytes(), *cause)),
+    );
     for (bytes, cause) in refused {
         plan_with(&bytes).expect_says(path).expect_says(cause);
     }
@@ -56,10 +77,16 @@ fn a_config_or_a_spec_is_read_as_meant_or_refused_with_the_cause() {
         &[("formatVersion: 1\n", ""), ("\n- a", " [ ' a', ]")],
         &[
             ("\n- a", "\n\t- a", "indent with spaces"),
-            ("nodeName:", "nodename:", "the nearest known key is \"nodeName\""),
+            (
+                "nodeName:",
+                "nodename:",
+                "the nearest known key is \"nodeName\"",
+            ),
         ],
     );
-    let from_a_crlf_file =
-        r"KUBEBOOT_ETCD_BACKUP_STORE=$'file:///share/backups\r' KUBEBOOT_V=$'0\r' kubeboot backup list main";
-    assert_eq!(node.sh(from_a_crlf_file), node.sh("kubeboot backup list main"));
+    let from_a_crlf_file = r"KUBEBOOT_ETCD_BACKUP_STORE=$'file:///share/backups\r' KUBEBOOT_V=$'0\r' kubeboot backup list main";
+    assert_eq!(
+        node.sh(from_a_crlf_file),
+        node.sh("kubeboot backup list main")
+    );
 }

@@ -13,7 +13,10 @@ const CLIENT: &str = "/etc/kubernetes/pki/apiserver-etcd-client.crt";
 #[test]
 fn certificates_renew_under_a_running_etcd_and_expired_ones_are_reissued_at_boot() {
     let lifetime = format!("{}s", LIFETIME.as_secs());
-    let mut masters = Masters::on(Platform::Metal).with("certificateLifetime", lifetime).three().running();
+    let mut masters = Masters::on(Platform::Metal)
+        .with("certificateLifetime", lifetime)
+        .three()
+        .running();
     let certificates = |masters: &Masters, member| {
         let node = masters.node(member);
         let served = |port| served_certificate(node, port, &format!("{CA}.crt"));
@@ -35,12 +38,15 @@ fn certificates_renew_under_a_running_etcd_and_expired_ones_are_reissued_at_boot
 
     let c = masters.node("c").clone();
     c.boot();
-    c.run(&format!("openssl x509 -checkend 0 -in {CLIENT}")).expect_code(1);
+    c.run(&format!("openssl x509 -checkend 0 -in {CLIENT}"))
+        .expect_code(1);
     for other in ["a", "b"] {
         c.partition_from(masters.node(other));
     }
     masters.start("c");
-    eventually("c has new certificates without any peer", || c.run(&format!("openssl x509 -checkend 0 -in {CLIENT}")));
+    eventually("c has new certificates without any peer", || {
+        c.run(&format!("openssl x509 -checkend 0 -in {CLIENT}"))
+    });
     masters.agent("c").wait_for_log(&["etcd/main", "expired"]);
     c.heal();
     masters.wait_for_voters("a,b,c");

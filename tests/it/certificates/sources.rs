@@ -23,24 +23,38 @@ fn issue(node: &Node, ca: &str, stem: &str, days: u32, names: &str) {
 fn masters_wait_for_a_shared_ca_and_hear_only_its_holders() {
     let mut masters = three_without_a_ca();
     masters.start_agents("a,b");
-    masters.agent("a").wait_for_log(&["waiting", "a CA that all masters share", "kubeboot pki init", "--state-store"]);
+    masters.agent("a").wait_for_log(&[
+        "waiting",
+        "a CA that all masters share",
+        "kubeboot pki init",
+        "--state-store",
+    ]);
     assert!(!masters.node("a").exists(&format!("{CA}.crt")));
 
     masters.share_ca("a", "init");
-    masters.agent("a").wait_for_log(&["waiting", "a is blank", "b is blank"]);
+    masters
+        .agent("a")
+        .wait_for_log(&["waiting", "a is blank", "b is blank"]);
     let (a, c) = (masters.node("a").clone(), masters.node("c").clone());
     let ca = a.read("/share/ca/ca.key");
     assert_eq!(a.sh("stat -c %a /share/ca/ca.key"), "600");
-    a.run("kubeboot pki init /share/ca").expect_code(1).expect_says("/share/ca");
+    a.run("kubeboot pki init /share/ca")
+        .expect_code(1)
+        .expect_says("/share/ca");
     assert_eq!(a.read("/share/ca/ca.key"), ca);
 
     c.sh("rm -r /etc/kubernetes/pki/etcd; kubeboot pki init /etc/kubernetes/pki/etcd");
     masters.start_agents("c");
-    masters.agent("a").wait_for_log(&["waiting", "c does not answer", "certificate"]);
+    masters
+        .agent("a")
+        .wait_for_log(&["waiting", "c does not answer", "certificate"]);
     issue(&c, CA, "/root/foreign", 1, "IP:10.77.0.3");
     issue(&c, "/share/ca/ca", "/root/ours", 1, "IP:10.77.0.3");
-    let curl =
-        format!("curl -sm 20 --cacert /share/ca/ca.crt --connect-to ::{}: https://{}:3984/", a.ip(), host_name("a"));
+    let curl = format!(
+        "curl -sm 20 --cacert /share/ca/ca.crt --connect-to ::{}: https://{}:3984/",
+        a.ip(),
+        host_name("a")
+    );
     let is_heard = |flags| c.run(&format!("{curl} {flags}")).succeeded();
     assert!(is_heard("--cert /root/ours.crt --key /root/ours.key"));
     assert!(!is_heard("--cert /root/foreign.crt --key /root/foreign.key") && !is_heard(""));
@@ -66,10 +80,16 @@ fn a_volume_refuses_another_ca_but_takes_a_bundle_that_holds_its_own() {
     make_rsa_ca(&node, CA);
     let agent = node.spawn("kubeboot run");
     agent.wait_for_log(&["etcd/main", "blocked", "CA"]);
-    agent.wait_for_log(&["pki: blocked", "was set up with the CA", "copy that CA's ca.crt and ca.key"]);
+    agent.wait_for_log(&[
+        "pki: blocked",
+        "was set up with the CA",
+        "copy that CA's ca.crt and ca.key",
+    ]);
     assert!(!node.exists(MAIN_LINK));
 
-    node.sh(&format!("cat /share/first.crt {CA}.crt >/tmp/bundle; mv /tmp/bundle {CA}.crt"));
+    node.sh(&format!(
+        "cat /share/first.crt {CA}.crt >/tmp/bundle; mv /tmp/bundle {CA}.crt"
+    ));
     drop(agent);
     let _agent = node.spawn("kubeboot run");
     wait_for_file(&node, MAIN_LINK);
@@ -79,12 +99,22 @@ fn a_volume_refuses_another_ca_but_takes_a_bundle_that_holds_its_own() {
 fn a_state_store_that_cannot_be_read_is_not_taken_for_empty() {
     let mut masters = Masters::on(Platform::Aws);
     masters.add("a", "a");
-    masters.cloud().inject(Fault::unavailable().of("HeadBucket").times(1));
+    masters
+        .cloud()
+        .inject(Fault::unavailable().of("HeadBucket").times(1));
     masters.cloud().inject(Fault::deny().of("GetObject"));
     masters.start_agents("a");
-    masters.agent("a").wait_for_log(&["lacks the permission s3:GetObject", "the lab refuses"]);
-    assert_eq!(masters.cloud().count("HeadBucket"), 2, "a failure is no word on the bucket's region");
-    masters.agent("a").wait_for_log(&["state store cannot be read", "s3://state/demo"]);
+    masters
+        .agent("a")
+        .wait_for_log(&["lacks the permission s3:GetObject", "the lab refuses"]);
+    assert_eq!(
+        masters.cloud().count("HeadBucket"),
+        2,
+        "a failure is no word on the bucket's region"
+    );
+    masters
+        .agent("a")
+        .wait_for_log(&["state store cannot be read", "s3://state/demo"]);
     assert_eq!(masters.cloud().count("PutObject"), 0);
     assert!(!masters.node("a").exists(&format!("{CA}.crt")));
 
@@ -102,11 +132,22 @@ fn protokubes_tls_flags_supply_every_certificate() {
                  --peer-ca=/share/peers.crt --peer-cert=/srv/peer.crt --peer-key=/srv/peer.key";
     let _agents = ["a", "b", "c"].map(|member| {
         // As kops made them, they name no node's address.
-        let (node, names) =
-            (masters.node(member), format!("DNS:*.internal.{CLUSTER},DNS:{},IP:127.0.0.1", host_name(member)));
+        let (node, names) = (
+            masters.node(member),
+            format!(
+                "DNS:*.internal.{CLUSTER},DNS:{},IP:127.0.0.1",
+                host_name(member)
+            ),
+        );
         issue(node, "/share/clients", "/srv/etcd", 365, &names);
         issue(node, "/share/peers", "/srv/peer", 365, &names);
-        issue(node, "/share/clients", "/etc/kubernetes/pki/apiserver-etcd-client", 365, "DNS:client");
+        issue(
+            node,
+            "/share/clients",
+            "/etc/kubernetes/pki/apiserver-etcd-client",
+            365,
+            "DNS:client",
+        );
         node.sh(&format!("install -D /share/clients.crt {CA}.crt"));
         masters.write_config(member);
         node.start_kubelet();
@@ -116,7 +157,9 @@ fn protokubes_tls_flags_supply_every_certificate() {
     let node = masters.node("b");
     assert!(served_certificate(node, Etcd::MAIN, "/share/clients.crt").contains("CN = etcd\n"));
     assert!(served_certificate(node, 2380, "/share/peers.crt").contains("CN = peer\n"));
-    eventually("the node is converged", || masters.kubeboot("b", &format!("plan {flags}")));
+    eventually("the node is converged", || {
+        masters.kubeboot("b", &format!("plan {flags}"))
+    });
 }
 
 #[test]
@@ -124,8 +167,12 @@ fn plain_http_takes_an_explicit_flag_and_no_ca() {
     let mut masters = three_without_a_ca().with("etcdPlainHttp", true);
     masters.start("a,b,c");
     masters.wait_until_converged("a,b,c");
-    masters.node("a").sh(r#"eval "$(kubeboot etcd env main)"; etcdctl put in clear"#);
-    let read = masters.node("c").sh("etcdctl --endpoints http://127.0.0.1:4001 get in --print-value-only");
+    masters
+        .node("a")
+        .sh(r#"eval "$(kubeboot etcd env main)"; etcdctl put in clear"#);
+    let read = masters
+        .node("c")
+        .sh("etcdctl --endpoints http://127.0.0.1:4001 get in --print-value-only");
     assert_eq!(read, "clear");
     assert!(!masters.node("a").exists(&format!("{CA}.key")));
 }
@@ -134,8 +181,13 @@ fn plain_http_takes_an_explicit_flag_and_no_ca() {
 fn an_api_server_certificate_of_someone_elses_is_left_alone_but_warned_of() {
     let node = Site::metal().boot_master(1);
     make_rsa_ca(&node, CA);
-    let stems = ["/etc/kubernetes/pki/apiserver-etcd-client", "/srv/kubernetes/kube-apiserver/etcd-client"];
-    stems.iter().for_each(|stem| issue(&node, CA, stem, 10, "DNS:client"));
+    let stems = [
+        "/etc/kubernetes/pki/apiserver-etcd-client",
+        "/srv/kubernetes/kube-apiserver/etcd-client",
+    ];
+    stems
+        .iter()
+        .for_each(|stem| issue(&node, CA, stem, 10, "DNS:client"));
     let content = || stems.map(|stem| node.read(&format!("{stem}.crt")));
     let before = content();
     let agent = node.spawn("kubeboot run");

@@ -40,7 +40,10 @@ struct Tally {
 
 impl Campaign {
     pub fn new(focus: &[Kind]) -> Self {
-        Self { focus: focus.to_vec(), tally: Mutex::default() }
+        Self {
+            focus: focus.to_vec(),
+            tally: Mutex::default(),
+        }
     }
 
     /// Panics if a round fails. Gives the last cluster, unless there was no round or the other platform failed.
@@ -53,9 +56,15 @@ impl Campaign {
         for life in Life::series(platform, seed, &self.focus).take_while(|_| rounds > 0) {
             let mut started = Instant::now();
             let mut trail = Trail::new(self, platform, life.seed);
-            let (mut cluster, mut ledger) = (Cluster::start(platform, life.has_zone, &trail.dir), Ledger::default());
+            let (mut cluster, mut ledger) = (
+                Cluster::start(platform, life.has_zone, &trail.dir),
+                Ledger::default(),
+            );
             for blows in &life.rounds {
-                let (is_founding, story) = (trail.round == 0, Vec::from_iter(blows.iter().map(Blow::to_string)));
+                let (is_founding, story) = (
+                    trail.round == 0,
+                    Vec::from_iter(blows.iter().map(Blow::to_string)),
+                );
                 let writes_before = if is_founding { 0 } else { ledger.writes() };
                 trail.round += 1;
                 trail.note(format_args!("round {}: {}", trail.round, story.join(", ")));
@@ -67,13 +76,24 @@ impl Campaign {
 
                 played += 1;
                 let took = std::mem::replace(&mut started, Instant::now()).elapsed();
-                let founding = if is_founding { format!("founding from seed {}: ", life.seed) } else { String::new() };
-                println!("{:5} {played:3}/{rounds} ok {took:5.1?}  {founding}{}", name(platform), story.join(", "));
+                let founding = if is_founding {
+                    format!("founding from seed {}: ", life.seed)
+                } else {
+                    String::new()
+                };
+                println!(
+                    "{:5} {played:3}/{rounds} ok {took:5.1?}  {founding}{}",
+                    name(platform),
+                    story.join(", ")
+                );
                 let mut tally = self.tally.lock().unwrap();
                 tally.add(platform, took, blows);
                 tally.foundings += usize::from(is_founding);
                 tally.writes += ledger.writes() - writes_before;
-                for ((step, _), count) in LAST_RESORTS.into_iter().zip(std::mem::take(&mut cluster.last_resorts)) {
+                for ((step, _), count) in LAST_RESORTS
+                    .into_iter()
+                    .zip(std::mem::take(&mut cluster.last_resorts))
+                {
                     *tally.last_resorts.entry(step).or_default() += count;
                 }
                 if !tally.failures.is_empty() {
@@ -88,7 +108,11 @@ impl Campaign {
 }
 
 fn name(platform: Platform) -> &'static str {
-    if platform == Platform::Aws { "aws" } else { "metal" }
+    if platform == Platform::Aws {
+        "aws"
+    } else {
+        "metal"
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -107,13 +131,18 @@ fn strike(cluster: &mut Cluster, ledger: &mut Ledger, blows: &[Blow], trail: &Tr
     let started = Instant::now();
     let mut stages: Vec<_> = blows.iter().map(|blow| (blow, Stage::AwaitsCue)).collect();
     while stages.iter().any(|(_, stage)| *stage != Stage::Over) {
-        assert!(started.elapsed() < PATIENCE, "the masters never came to the step that a fault awaits: {stages:#?}");
+        assert!(
+            started.elapsed() < PATIENCE,
+            "the masters never came to the step that a fault awaits: {stages:#?}"
+        );
         ledger.watch(cluster);
         let news = read_logs(cluster);
         for (blow, stage) in &mut stages {
             let now = Instant::now();
             *stage = match *stage {
-                Stage::AwaitsCue if blow.cue.is_none_or(|cue| news.contains(cue)) => Stage::BeginsAt(now + blow.delay),
+                Stage::AwaitsCue if blow.cue.is_none_or(|cue| news.contains(cue)) => {
+                    Stage::BeginsAt(now + blow.delay)
+                }
                 Stage::BeginsAt(due) if due <= now => match faults::begin(cluster, blow) {
                     true => {
                         trail.note(format_args!("began {blow}"));
@@ -142,7 +171,9 @@ fn await_recovery(cluster: &Cluster, ledger: &mut Ledger, trail: &Trail) -> BTre
         ledger.watch(cluster);
         match converged(cluster) {
             Ok(members) => return members,
-            Err(open) if started.elapsed() > PATIENCE => panic!("not converged after {PATIENCE:?}: {open}"),
+            Err(open) if started.elapsed() > PATIENCE => {
+                panic!("not converged after {PATIENCE:?}: {open}")
+            }
             Err(open) if open != last => {
                 trail.note(format_args!("waiting for {open}"));
                 last = open;
@@ -173,8 +204,19 @@ struct Trail<'a> {
 impl<'a> Trail<'a> {
     fn new(campaign: &'a Campaign, platform: Platform, seed: u64) -> Self {
         let prefix = format!("kubeboot-chaos-{}-{seed}-", name(platform));
-        let dir = tempfile::Builder::new().prefix(&prefix).tempdir().unwrap().keep();
-        Self { campaign, platform, seed, round: 0, log: File::create(dir.join("faults.log")).unwrap(), dir }
+        let dir = tempfile::Builder::new()
+            .prefix(&prefix)
+            .tempdir()
+            .unwrap()
+            .keep();
+        Self {
+            campaign,
+            platform,
+            seed,
+            round: 0,
+            log: File::create(dir.join("faults.log")).unwrap(),
+            dir,
+        }
     }
 
     fn note(&self, event: fmt::Arguments) {
@@ -189,7 +231,8 @@ impl Drop for Trail<'_> {
         }
         let Self { seed, round, .. } = *self;
         let (platform, dir) = (name(self.platform), self.dir.display());
-        let focus = Vec::from_iter(self.campaign.focus.iter().map(|kind| format!("{kind:?}"))).join(",");
+        let focus =
+            Vec::from_iter(self.campaign.focus.iter().map(|kind| format!("{kind:?}"))).join(",");
         let failure = format!(
             "FAILED on {platform}, in round {round} of the cluster with seed {seed}. The logs are in {dir}\n\
              The same faults again, though their timing will vary:\n  \
@@ -206,19 +249,40 @@ impl Tally {
     fn add(&mut self, platform: Platform, took: Duration, blows: &[Blow]) {
         let (count, time) = self.rounds.entry(name(platform)).or_default();
         (*count, *time) = (*count + 1, *time + took);
-        blows.iter().for_each(|blow| *self.faults.entry(blow.kind).or_default() += 1);
+        blows
+            .iter()
+            .for_each(|blow| *self.faults.entry(blow.kind).or_default() += 1);
     }
 }
 
 impl fmt::Display for Campaign {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Tally { rounds, foundings, writes, faults, last_resorts, failures } = &*self.tally.lock().unwrap();
+        let Tally {
+            rounds,
+            foundings,
+            writes,
+            faults,
+            last_resorts,
+            failures,
+        } = &*self.tally.lock().unwrap();
         for (platform, (count, time)) in rounds {
-            writeln!(f, "{count} rounds passed on {platform}, in {:.1?} each", *time / *count)?;
+            writeln!(
+                f,
+                "{count} rounds passed on {platform}, in {:.1?} each",
+                *time / *count
+            )?;
         }
-        writeln!(f, "{foundings} foundings, {writes} acknowledged writes, {} faults:", faults.values().sum::<usize>())?;
-        faults.iter().try_for_each(|(kind, count)| writeln!(f, "{count:5} {kind:?}"))?;
-        last_resorts.iter().try_for_each(|(step, count)| writeln!(f, "{count} {step}"))?;
+        writeln!(
+            f,
+            "{foundings} foundings, {writes} acknowledged writes, {} faults:",
+            faults.values().sum::<usize>()
+        )?;
+        faults
+            .iter()
+            .try_for_each(|(kind, count)| writeln!(f, "{count:5} {kind:?}"))?;
+        last_resorts
+            .iter()
+            .try_for_each(|(step, count)| writeln!(f, "{count} {step}"))?;
         f.write_str(&failures.join("\n"))
     }
 }

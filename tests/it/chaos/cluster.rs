@@ -18,8 +18,13 @@ const FILE_SERVER: u8 = 19;
 /// On metal every node mounts the store here, and reaches it through the symlink /share/store.
 pub const STORE: &str = "/mnt/store";
 /// Steps that only a long fault calls for, and how their reasons begin. The tally shows that a campaign reached them.
-pub const LAST_RESORTS: [(&str, &str); 2] =
-    [("takeovers from a silent leader's agent", "(work is waiting, and"), ("learners evicted", "(the learner ")];
+pub const LAST_RESORTS: [(&str, &str); 2] = [
+    (
+        "takeovers from a silent leader's agent",
+        "(work is waiting, and",
+    ),
+    ("learners evicted", "(the learner "),
+];
 
 pub enum Names {
     Hosts,
@@ -50,8 +55,13 @@ pub struct Cluster {
 impl Cluster {
     /// Starts kubelet and the agent on three blank masters, and does not wait for them.
     pub fn start(platform: Platform, has_zone: bool, evidence: &Path) -> Self {
-        let masters = Masters::on(platform).with("syncInterval", "3s").with("etcdBackupInterval", "5s");
-        let masters = masters.with("etcdLearnerTimeout", LEARNER_TIMEOUT).with("etcdHashInterval", "10s").three();
+        let masters = Masters::on(platform)
+            .with("syncInterval", "3s")
+            .with("etcdBackupInterval", "5s");
+        let masters = masters
+            .with("etcdLearnerTimeout", LEARNER_TIMEOUT)
+            .with("etcdHashInterval", "10s")
+            .three();
         let (masters, names) = match (has_zone, platform) {
             (false, _) => (masters, Names::Hosts),
             (true, Platform::Aws) => {
@@ -60,18 +70,40 @@ impl Cluster {
             }
             (true, Platform::Metal) => {
                 let server = masters.lab.boot(NAME_SERVER);
-                let masters = masters.with("dns", "rfc2136").with("dnsServer", server.ip());
-                (masters.with("dnsTsigKeyFile", server.start_name_server(ZONE)), Names::Bind(server))
+                let masters = masters
+                    .with("dns", "rfc2136")
+                    .with("dnsServer", server.ip());
+                (
+                    masters.with("dnsTsigKeyFile", server.start_name_server(ZONE)),
+                    Names::Bind(server),
+                )
             }
         };
-        let store = if platform == Platform::Aws { "s3://state/backups" } else { "file:///share/store/backups" };
+        let store = if platform == Platform::Aws {
+            "s3://state/backups"
+        } else {
+            "file:///share/store/backups"
+        };
         let (masters, evidence) = (masters.with("etcdBackupStore", store), evidence.to_owned());
         let store = (platform == Platform::Metal).then(|| start_file_server(&masters));
         let (strays, snapshot, off, frozen, last_resorts, read) = Default::default();
-        let mut cluster =
-            Self { masters, platform, names, store, strays, snapshot, off, frozen, last_resorts, evidence, read };
+        let mut cluster = Self {
+            masters,
+            platform,
+            names,
+            store,
+            strays,
+            snapshot,
+            off,
+            frozen,
+            last_resorts,
+            evidence,
+            read,
+        };
         cluster.point_store_at(STORE);
-        MEMBERS.into_iter().for_each(|member| cluster.start_master(member));
+        MEMBERS
+            .into_iter()
+            .for_each(|member| cluster.start_master(member));
         cluster
     }
 
@@ -116,7 +148,9 @@ impl Cluster {
     }
 
     pub fn is_frozen(&self, member: &str) -> bool {
-        self.frozen.get(member).is_some_and(|thaw| !thaw.is_finished())
+        self.frozen
+            .get(member)
+            .is_some_and(|thaw| !thaw.is_finished())
     }
 
     pub fn takes_commands(&self, member: &str) -> bool {
@@ -126,12 +160,27 @@ impl Cluster {
     /// The whole lines that any agent, dead or alive, has logged since the last call.
     pub fn news(&mut self) -> String {
         let mut news = Vec::new();
-        let logs = MEMBERS.iter().flat_map(|member| fs::read_dir(self.masters.node(member).log_dir()).unwrap());
-        for log in logs.flatten().filter(|log| log.file_name().to_string_lossy().starts_with("process-")) {
-            let (read, mut file) = (self.read.entry(log.path()).or_default(), File::open(log.path()).unwrap());
+        let logs = MEMBERS
+            .iter()
+            .flat_map(|member| fs::read_dir(self.masters.node(member).log_dir()).unwrap());
+        for log in logs
+            .flatten()
+            .filter(|log| log.file_name().to_string_lossy().starts_with("process-"))
+        {
+            let (read, mut file) = (
+                self.read.entry(log.path()).or_default(),
+                File::open(log.path()).unwrap(),
+            );
             let mut added = Vec::new();
-            file.seek(SeekFrom::Start(*read)).and_then(|_| file.read_to_end(&mut added)).unwrap();
-            added.truncate(added.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1));
+            file.seek(SeekFrom::Start(*read))
+                .and_then(|_| file.read_to_end(&mut added))
+                .unwrap();
+            added.truncate(
+                added
+                    .iter()
+                    .rposition(|byte| *byte == b'\n')
+                    .map_or(0, |end| end + 1),
+            );
             *read += added.len() as u64;
             news.extend(added);
         }
@@ -163,11 +212,17 @@ fn start_file_server(masters: &Masters) -> Disk {
 impl Drop for Cluster {
     fn drop(&mut self) {
         if thread::panicking() {
-            MEMBERS.into_iter().for_each(|member| self.keep_logs_of(member));
+            MEMBERS
+                .into_iter()
+                .for_each(|member| self.keep_logs_of(member));
             if let Some(visit) = &self.strays.visit {
                 self.keep_logs(&visit.stray.node, "stray");
             }
-            fs::copy(self.masters.lab.cloud_log(), self.evidence.join("cloud.log")).ok();
+            fs::copy(
+                self.masters.lab.cloud_log(),
+                self.evidence.join("cloud.log"),
+            )
+            .ok();
         }
         for thaw in std::mem::take(&mut self.frozen).into_values() {
             thaw.join().ok();

@@ -7,15 +7,26 @@ use crate::fixtures::{Platform, is_mounted, mount_point};
 use crate::lab::{Fault, Node, Output, eventually};
 
 /// Scripts for a data directory.
-const DAMAGE_LOG: &str = "dd if=/dev/urandom of=$(ls member/wal/*.wal | tail -1) bs=1 seek=300 count=60 conv=notrunc";
+const DAMAGE_LOG: &str =
+    "dd if=/dev/urandom of=$(ls member/wal/*.wal | tail -1) bs=1 seek=300 count=60 conv=notrunc";
 const DAMAGE_DATABASE: &str = "dd if=/dev/urandom of=member/snap/db bs=8192 count=1 conv=notrunc";
 const VALUE: &str = "a-value-to-change";
 
 /// Before a round that changes a byte, while the cluster is whole.
 pub fn store_value(cluster: &Cluster, member: &str) {
-    let (node, data) = (cluster.masters.node(member), cluster.masters.data_dir(member));
-    eventually("the value is stored", || cluster.masters.etcd(member).etcdctl(&format!("put /value {VALUE}")));
-    eventually("the database holds it", || node.run(&format!("grep -qaF {VALUE} {data}/member/snap/db")));
+    let (node, data) = (
+        cluster.masters.node(member),
+        cluster.masters.data_dir(member),
+    );
+    eventually("the value is stored", || {
+        cluster
+            .masters
+            .etcd(member)
+            .etcdctl(&format!("put /value {VALUE}"))
+    });
+    eventually("the database holds it", || {
+        node.run(&format!("grep -qaF {VALUE} {data}/member/snap/db"))
+    });
 }
 
 /// A script for a data directory. It changes that value wherever it is, since free pages may hold it too.
@@ -27,12 +38,25 @@ pub fn change_value() -> String {
     )
 }
 
-pub fn begin(cluster: &mut Cluster, &Blow { kind, member, lasts, .. }: &Blow) -> bool {
+pub fn begin(
+    cluster: &mut Cluster,
+    &Blow {
+        kind,
+        member,
+        lasts,
+        ..
+    }: &Blow,
+) -> bool {
     if !kind.strikes_all() && !cluster.takes_commands(member) {
         return false;
     }
-    cloud_faults(cluster, kind).into_iter().for_each(|fault| cluster.masters.cloud().inject(fault));
-    let (node, volume) = (cluster.masters.node(member).clone(), cluster.masters.volume(member).id.clone());
+    cloud_faults(cluster, kind)
+        .into_iter()
+        .for_each(|fault| cluster.masters.cloud().inject(fault));
+    let (node, volume) = (
+        cluster.masters.node(member).clone(),
+        cluster.masters.volume(member).id.clone(),
+    );
     match kind {
         Kind::KillAgent if !cluster.masters.has_agent(member) => return false,
         Kind::KillAgent => cluster.masters.kill_agent(member),
@@ -41,7 +65,9 @@ pub fn begin(cluster: &mut Cluster, &Blow { kind, member, lasts, .. }: &Blow) ->
             cluster.off.insert(member);
         }
         Kind::PowerCut => cut_power(cluster, &[member]),
-        Kind::PowerCutAll if !MEMBERS.iter().all(|member| cluster.takes_commands(member)) => return false,
+        Kind::PowerCutAll if !MEMBERS.iter().all(|member| cluster.takes_commands(member)) => {
+            return false;
+        }
         Kind::PowerCutAll => cut_power(cluster, &MEMBERS),
         Kind::DamageLog => damage(cluster, member, DAMAGE_LOG),
         Kind::DamageDatabase => damage(cluster, member, DAMAGE_DATABASE),
@@ -63,7 +89,11 @@ pub fn begin(cluster: &mut Cluster, &Blow { kind, member, lasts, .. }: &Blow) ->
             cluster.masters.start_kubelets(member);
         }
         Kind::Partition | Kind::CutLink => {
-            let others = MEMBERS.into_iter().cycle().skip_while(|other| *other != member).skip(1);
+            let others = MEMBERS
+                .into_iter()
+                .cycle()
+                .skip_while(|other| *other != member)
+                .skip(1);
             for other in others.take(if kind == Kind::Partition { 2 } else { 1 }) {
                 node.partition_from(cluster.masters.node(other));
             }
@@ -71,14 +101,24 @@ pub fn begin(cluster: &mut Cluster, &Blow { kind, member, lasts, .. }: &Blow) ->
         Kind::Freeze => drop(cluster.frozen.insert(member, node.freeze_for(lasts))),
         // fallocate takes most of the room at no cost, and cat the last blocks.
         Kind::FillDisk => {
-            let filling = run_on_volume(&node, &volume, "fallocate -l 1G filler || cat /dev/zero >>filler");
+            let filling = run_on_volume(
+                &node,
+                &volume,
+                "fallocate -l 1G filler || cat /dev/zero >>filler",
+            );
             return filling.says("write error: No space");
         }
         Kind::LoseDns => match &cluster.names {
             Names::Bind(server) => drop(cluster.frozen.insert("bind", server.freeze_for(lasts))),
             Names::Hosts => {
-                for member in MEMBERS.into_iter().filter(|member| cluster.takes_commands(member)) {
-                    cluster.masters.node(member).sh(r#"rest=$(grep -v kubeboot /etc/hosts); echo "$rest" >/etc/hosts"#);
+                for member in MEMBERS
+                    .into_iter()
+                    .filter(|member| cluster.takes_commands(member))
+                {
+                    cluster
+                        .masters
+                        .node(member)
+                        .sh(r#"rest=$(grep -v kubeboot /etc/hosts); echo "$rest" >/etc/hosts"#);
                 }
             }
             Names::Route53 => {}
@@ -91,7 +131,10 @@ pub fn begin(cluster: &mut Cluster, &Blow { kind, member, lasts, .. }: &Blow) ->
 
 /// This does only what the world would do by itself, such as systemd restarting the agent. It repairs nothing.
 pub fn end(cluster: &mut Cluster, &Blow { kind, member, .. }: &Blow) -> bool {
-    let (node, volume) = (cluster.masters.node(member).clone(), cluster.masters.volume(member).id.clone());
+    let (node, volume) = (
+        cluster.masters.node(member).clone(),
+        cluster.masters.volume(member).id.clone(),
+    );
     let has_struck = |fault| cluster.masters.cloud().has_struck(fault);
     match kind {
         Kind::Throttle | Kind::StaleAnswers | Kind::LoseReplies
@@ -102,8 +145,15 @@ pub fn end(cluster: &mut Cluster, &Blow { kind, member, .. }: &Blow) -> bool {
         Kind::LoseDns if cluster.is_frozen("bind") => return false,
         Kind::LoseStore if cluster.platform == Platform::Metal => cluster.point_store_at(STORE),
         Kind::HangStore if cluster.is_frozen("store") => return false,
-        Kind::LoseDns | Kind::LoseStore | Kind::HangStore | Kind::Throttle | Kind::StaleAnswers | Kind::LoseReplies => {
-            cloud_faults(cluster, kind).into_iter().for_each(|fault| cluster.masters.cloud().lift(fault));
+        Kind::LoseDns
+        | Kind::LoseStore
+        | Kind::HangStore
+        | Kind::Throttle
+        | Kind::StaleAnswers
+        | Kind::LoseReplies => {
+            cloud_faults(cluster, kind)
+                .into_iter()
+                .for_each(|fault| cluster.masters.cloud().lift(fault));
         }
         Kind::PowerOff | Kind::PowerCut => {
             node.boot();
@@ -129,7 +179,9 @@ pub fn end(cluster: &mut Cluster, &Blow { kind, member, .. }: &Blow) -> bool {
             cluster.start_master(member);
         }
         _ if !cluster.takes_commands(member) => return false,
-        Kind::KillAgent | Kind::LoseLog if !cluster.masters.has_agent(member) => cluster.masters.start_agents(member),
+        Kind::KillAgent | Kind::LoseLog if !cluster.masters.has_agent(member) => {
+            cluster.masters.start_agents(member)
+        }
         Kind::Partition | Kind::CutLink => node.heal(),
         Kind::FillDisk => return run_on_volume(&node, &volume, "rm -f filler; sync .").succeeded(),
         Kind::RevertDisk => {
@@ -155,7 +207,10 @@ fn damage(cluster: &mut Cluster, member: &'static str, script: &str) {
 
 /// Fails unless the volume is mounted. The script runs inside it, so that the agent cannot unmount it meanwhile.
 fn run_on_volume(node: &Node, volume: &str, script: &str) -> Output {
-    node.run(&format!("cd {}; [[ $(stat -c %d .) != $(stat -c %d /) ]] || exit 1; {script}", mount_point(volume)))
+    node.run(&format!(
+        "cd {}; [[ $(stat -c %d .) != $(stat -c %d /) ]] || exit 1; {script}",
+        mount_point(volume)
+    ))
 }
 
 fn cloud_faults(cluster: &Cluster, kind: Kind) -> Vec<Fault> {
@@ -163,10 +218,17 @@ fn cloud_faults(cluster: &Cluster, kind: Kind) -> Vec<Fault> {
         Kind::Throttle => vec![Fault::throttle()],
         Kind::StaleAnswers => vec![Fault::stale()],
         Kind::LoseReplies => vec![Fault::lost_reply()],
-        Kind::LoseStore if cluster.platform == Platform::Aws => vec![Fault::unavailable().in_service("s3")],
-        Kind::HangStore if cluster.platform == Platform::Aws => vec![Fault::hang().in_service("s3")],
+        Kind::LoseStore if cluster.platform == Platform::Aws => {
+            vec![Fault::unavailable().in_service("s3")]
+        }
+        Kind::HangStore if cluster.platform == Platform::Aws => {
+            vec![Fault::hang().in_service("s3")]
+        }
         Kind::LoseDns if matches!(cluster.names, Names::Route53) => {
-            vec![Fault::silent_resolver(), Fault::unavailable().in_service("route53")]
+            vec![
+                Fault::silent_resolver(),
+                Fault::unavailable().in_service("route53"),
+            ]
         }
         _ => Vec::new(),
     }

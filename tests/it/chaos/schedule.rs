@@ -17,7 +17,12 @@ pub const LEARNER_TIMEOUT: &str = "25s";
 const LINGERING: Range<u64> = 35_000..42_000;
 
 /// What agents log as they take each step. Faults that wait for these hit a repair however slow the machine is.
-const FOUNDING: &[&str] = &[": format /dev", "agree to found", "start cluster", ": link /etc"];
+const FOUNDING: &[&str] = &[
+    ": format /dev",
+    "agree to found",
+    "start cluster",
+    ": link /etc",
+];
 /// Any less of these would also match the wait that comes before them.
 const ADDING: &str = "as a learner (it is listed";
 const JOINING: &str = ": join cluster";
@@ -69,8 +74,12 @@ pub enum Kind {
 
 impl Kind {
     pub fn on(platform: Platform) -> impl Iterator<Item = Self> {
-        let mut kinds =
-            [Self::grave(platform), Self::passing(platform), vec![Self::CopyDisk, Self::PowerCutAll]].concat();
+        let mut kinds = [
+            Self::grave(platform),
+            Self::passing(platform),
+            vec![Self::CopyDisk, Self::PowerCutAll],
+        ]
+        .concat();
         if platform == Platform::Metal {
             kinds.push(Self::ReturnMachine);
         }
@@ -80,8 +89,20 @@ impl Kind {
     /// Those that cost a member its machine or its data. A round has one at most.
     fn grave(platform: Platform) -> Vec<Self> {
         use Kind::*;
-        let replacement = if platform == Platform::Aws { ReplaceNode } else { ReplaceMachine };
-        vec![replacement, WipeDisk, LoseLog, DamageLog, DamageDatabase, ChangeByte, RevertDisk]
+        let replacement = if platform == Platform::Aws {
+            ReplaceNode
+        } else {
+            ReplaceMachine
+        };
+        vec![
+            replacement,
+            WipeDisk,
+            LoseLog,
+            DamageLog,
+            DamageDatabase,
+            ChangeByte,
+            RevertDisk,
+        ]
     }
 
     /// Those that any round may have several of.
@@ -97,12 +118,24 @@ impl Kind {
 
     pub fn loses_data(self) -> bool {
         use Kind::*;
-        matches!(self, WipeDisk | LoseLog | DamageLog | DamageDatabase | ChangeByte | RevertDisk | ReplaceMachine)
+        matches!(
+            self,
+            WipeDisk
+                | LoseLog
+                | DamageLog
+                | DamageDatabase
+                | ChangeByte
+                | RevertDisk
+                | ReplaceMachine
+        )
     }
 
     pub fn strikes_all(self) -> bool {
         use Kind::*;
-        matches!(self, PowerCutAll | LoseDns | LoseStore | HangStore | Throttle | StaleAnswers | LoseReplies)
+        matches!(
+            self,
+            PowerCutAll | LoseDns | LoseStore | HangStore | Throttle | StaleAnswers | LoseReplies
+        )
     }
 
     /// The steps of the repair that it calls for.
@@ -119,7 +152,9 @@ impl Kind {
     fn lengths(self) -> Range<u64> {
         match self {
             Self::KillAgent | Self::PowerOff | Self::ReplaceNode | Self::WipeDisk => 0..1500,
-            Self::PowerCut | Self::PowerCutAll | Self::ReplaceMachine | Self::KillFilesystem => 0..1500,
+            Self::PowerCut | Self::PowerCutAll | Self::ReplaceMachine | Self::KillFilesystem => {
+                0..1500
+            }
             Self::DamageLog | Self::DamageDatabase | Self::ChangeByte => 0..1500,
             // Time for a second machine's etcd to start and take a write, if it were let.
             Self::CopyDisk | Self::ReturnMachine => 4000..7000,
@@ -147,7 +182,13 @@ impl Blow {
         let cue = rng.choice(cues).copied().filter(|_| rng.u8(..4) > 0);
         let delay = Duration::from_millis(rng.u64(..if cue.is_some() { 150 } else { 1500 }));
         let lasts = Duration::from_millis(rng.u64(kind.lengths()));
-        Self { kind, member: rng.choice(MEMBERS).unwrap(), cue, delay, lasts }
+        Self {
+            kind,
+            member: rng.choice(MEMBERS).unwrap(),
+            cue,
+            delay,
+            lasts,
+        }
     }
 
     pub fn lingers(&self) -> bool {
@@ -171,12 +212,23 @@ impl Blow {
     /// Stalls the repair of `victim` until the others lose patience with it, or with another's agent.
     fn lingering(rng: &mut Rng, victim: &'static str) -> Self {
         let (kind, member, cue) = if rng.u8(..3) == 0 {
-            (rng.choice([Kind::PowerOff, Kind::Partition, Kind::Freeze]).unwrap(), victim, Some(JOINING))
+            (
+                rng.choice([Kind::PowerOff, Kind::Partition, Kind::Freeze])
+                    .unwrap(),
+                victim,
+                Some(JOINING),
+            )
         } else {
             let others = Vec::from_iter(MEMBERS.into_iter().filter(|member| *member != victim));
             (Kind::KillAgent, rng.choice(others).unwrap(), None)
         };
-        Self { kind, member, cue, delay: Duration::ZERO, lasts: Duration::from_millis(rng.u64(LINGERING)) }
+        Self {
+            kind,
+            member,
+            cue,
+            delay: Duration::ZERO,
+            lasts: Duration::from_millis(rng.u64(LINGERING)),
+        }
     }
 
     fn repeats(&self, other: &Self) -> bool {
@@ -193,7 +245,9 @@ impl fmt::Display for Blow {
         if self.lingers() {
             write!(f, " for {} s", self.lasts.as_secs())?;
         }
-        self.cue.map_or(Ok(()), |cue| write!(f, " at \"{}\"", cue.trim_matches([':', ' '])))
+        self.cue.map_or(Ok(()), |cue| {
+            write!(f, " at \"{}\"", cue.trim_matches([':', ' ']))
+        })
     }
 }
 
@@ -211,12 +265,21 @@ impl Life {
     /// After each founding, the rounds hold the kinds of `focus` in turn, and no lingering fault. It may be empty.
     pub fn series(platform: Platform, seed: u64, focus: &[Kind]) -> impl Iterator<Item = Self> {
         let first = Self::draw(platform, seed, focus);
-        iter::successors(Some(first), move |life| Some(Self::draw(platform, life.next_seed, focus)))
+        iter::successors(Some(first), move |life| {
+            Some(Self::draw(platform, life.next_seed, focus))
+        })
     }
 
     fn draw(platform: Platform, seed: u64, focus: &[Kind]) -> Self {
-        let rng = &mut Rng::with_seed(if platform == Platform::Aws { !seed } else { seed });
-        let mut wanted = focus.iter().filter(|kind| Kind::on(platform).any(|known| known == **kind)).cycle();
+        let rng = &mut Rng::with_seed(if platform == Platform::Aws {
+            !seed
+        } else {
+            seed
+        });
+        let mut wanted = focus
+            .iter()
+            .filter(|kind| Kind::on(platform).any(|known| known == **kind))
+            .cycle();
         let mut rounds = vec![founding_round(rng, platform)];
         for _ in 1..rng.usize(ROUNDS_IN_A_LIFE).max(focus.len() + 1) {
             rounds.push(match wanted.next() {
@@ -224,7 +287,12 @@ impl Life {
                 None => round(rng, platform),
             });
         }
-        Self { seed, has_zone: rng.u8(..4) > 0, rounds, next_seed: rng.u32(..).into() }
+        Self {
+            seed,
+            has_zone: rng.u8(..4) > 0,
+            rounds,
+            next_seed: rng.u32(..).into(),
+        }
     }
 }
 
@@ -273,7 +341,11 @@ fn grave_blows(rng: &mut Rng, platform: Platform) -> Vec<Blow> {
     let first = Blow::draw(rng, kind, &[]);
     let mut blows = vec![first];
     if kind == Kind::ReplaceMachine {
-        blows.push(Blow { member: first.member, cue: Some(PROMOTING), ..Blow::draw(rng, Kind::ReturnMachine, &[]) });
+        blows.push(Blow {
+            member: first.member,
+            cue: Some(PROMOTING),
+            ..Blow::draw(rng, Kind::ReturnMachine, &[])
+        });
     }
     if kind.loses_data() && rng.u8(..3) == 0 {
         let lingering = Blow::lingering(rng, first.member);
@@ -291,7 +363,10 @@ fn add_passing(rng: &mut Rng, platform: Platform, blows: &mut Vec<Blow>, cues: &
     kinds.extend([Kind::KillAgent; 2]);
     let kind = rng.choice(kinds).unwrap();
     let blow = Blow::draw(rng, kind, cues);
-    if blows.iter().all(|other| other.allows(&blow) && !blow.repeats(other)) {
+    if blows
+        .iter()
+        .all(|other| other.allows(&blow) && !blow.repeats(other))
+    {
         blows.push(blow);
     }
 }

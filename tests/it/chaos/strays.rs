@@ -45,7 +45,12 @@ pub fn replace_machine(cluster: &mut Cluster, member: &'static str) -> bool {
 
 /// False until the new machine serves.
 pub fn return_machine(cluster: &mut Cluster, member: &'static str) -> bool {
-    if !cluster.masters.etcd(member).etcdctl("get health --command-timeout 300ms").succeeded() {
+    if !cluster
+        .masters
+        .etcd(member)
+        .etcdctl("get health --command-timeout 300ms")
+        .succeeded()
+    {
         return false;
     }
     let old = cluster.strays.replaced.take().unwrap();
@@ -58,12 +63,20 @@ fn start(cluster: &mut Cluster, member: &'static str, mut stray: Stray) {
     let etcd = etcd_process(cluster, member);
     cluster.connect(&stray.node);
     stray.start();
-    cluster.strays.visit = Some(Visit { stray, member, etcd });
+    cluster.strays.visit = Some(Visit {
+        stray,
+        member,
+        etcd,
+    });
 }
 
 /// Destroys the stray. False until its agent has decided what to do, however slow the machine is.
 pub fn dismiss(cluster: &mut Cluster) -> bool {
-    let Some(visit) = cluster.strays.visit.take_if(|visit| has_decided(&visit.stray)) else {
+    let Some(visit) = cluster
+        .strays
+        .visit
+        .take_if(|visit| has_decided(&visit.stray))
+    else {
         return false;
     };
     let displacements = displacements(cluster, &visit);
@@ -74,23 +87,48 @@ pub fn dismiss(cluster: &mut Cluster) -> bool {
 }
 
 fn has_decided(stray: &Stray) -> bool {
-    let Ok(status) = status_of(&stray.node) else { return false };
+    let Ok(status) = status_of(&stray.node) else {
+        return false;
+    };
     status["conditions"].as_array().unwrap().iter().any(|one| {
-        let gives_way = one["detail"].as_str().is_some_and(|detail| detail.contains("still runs as member"));
-        one["subject"] == "etcd/main" && (gives_way || one["state"] == "blocked" || one["state"] == "ok")
+        let gives_way = one["detail"]
+            .as_str()
+            .is_some_and(|detail| detail.contains("still runs as member"));
+        one["subject"] == "etcd/main"
+            && (gives_way || one["state"] == "blocked" || one["state"] == "ok")
     })
 }
 
-fn displacements(cluster: &Cluster, &Visit { ref stray, member, ref etcd }: &Visit) -> Vec<String> {
+fn displacements(
+    cluster: &Cluster,
+    &Visit {
+        ref stray,
+        member,
+        ref etcd,
+    }: &Visit,
+) -> Vec<String> {
     let mut found = Vec::new();
     if etcd_process(cluster, member) != *etcd {
         found.push(format!("the etcd of {member} was stopped"));
     }
-    for asker in MEMBERS.into_iter().filter(|asker| cluster.takes_commands(asker)) {
+    for asker in MEMBERS
+        .into_iter()
+        .filter(|asker| cluster.takes_commands(asker))
+    {
         // The same round may have taken the name server away.
-        let answer = cluster.masters.node(asker).run(&format!("timeout 2 getent ahostsv4 {}", host_name(member)));
-        if answer.stdout.split_whitespace().any(|word| word == stray.node.ip()) {
-            found.push(format!("on {asker}, the name of {member} led to {}", stray.node.ip()));
+        let answer = cluster
+            .masters
+            .node(asker)
+            .run(&format!("timeout 2 getent ahostsv4 {}", host_name(member)));
+        if answer
+            .stdout
+            .split_whitespace()
+            .any(|word| word == stray.node.ip())
+        {
+            found.push(format!(
+                "on {asker}, the name of {member} led to {}",
+                stray.node.ip()
+            ));
         }
     }
     found

@@ -12,7 +12,9 @@ fn hosts_after_a_run(node: &Node) -> String {
     let mut agent = node.spawn("kubeboot run");
     agent.wait_for_log(&["dns: ok"]);
     eventually("the names are there", || {
-        [MAIN_NAME, EVENTS_NAME].iter().all(|name| node.read("/etc/hosts").contains(name))
+        [MAIN_NAME, EVENTS_NAME]
+            .iter()
+            .all(|name| node.read("/etc/hosts").contains(name))
     });
     agent.terminate();
     node.read("/etc/hosts")
@@ -27,9 +29,18 @@ fn a_bind_mounted_hosts_file_keeps_its_inode_and_every_other_byte() {
     node.sh("mount --bind /srv/hosts /etc/hosts");
 
     hosts_after_a_run(&node);
-    node.sh(&format!("cmp -n {} /root/original /srv/hosts; [[ /etc/hosts -ef /srv/hosts ]]", original.len()));
-    for (name, address) in [(MAIN_NAME, node.ip().as_str()), ("no-final-newline", "10.0.0.1")] {
-        assert!(node.sh(&format!("getent ahostsv4 {name}")).starts_with(address));
+    node.sh(&format!(
+        "cmp -n {} /root/original /srv/hosts; [[ /etc/hosts -ef /srv/hosts ]]",
+        original.len()
+    ));
+    for (name, address) in [
+        (MAIN_NAME, node.ip().as_str()),
+        ("no-final-newline", "10.0.0.1"),
+    ] {
+        assert!(
+            node.sh(&format!("getent ahostsv4 {name}"))
+                .starts_with(address)
+        );
     }
 }
 
@@ -37,8 +48,13 @@ fn a_bind_mounted_hosts_file_keeps_its_inode_and_every_other_byte() {
 fn a_damaged_hosts_block_costs_no_line_of_anyone_else() {
     let node = Site::metal().boot_master(1);
     let intact = hosts_after_a_run(&node);
-    let markers: Vec<_> = intact.lines().filter(|line| line.starts_with('#')).collect();
-    let [begin, end] = markers[..] else { panic!("{intact}") };
+    let markers: Vec<_> = intact
+        .lines()
+        .filter(|line| line.starts_with('#'))
+        .collect();
+    let [begin, end] = markers[..] else {
+        panic!("{intact}")
+    };
     let (before, after) = ("10.0.0.1 before\n", "10.0.0.2 after\n");
 
     for damaged in [
@@ -50,7 +66,10 @@ fn a_damaged_hosts_block_costs_no_line_of_anyone_else() {
     ] {
         node.write("/etc/hosts", &damaged);
         let repaired = hosts_after_a_run(&node);
-        assert!(repaired.contains(before) && repaired.contains(after), "{damaged}\nbecame\n{repaired}");
+        assert!(
+            repaired.contains(before) && repaired.contains(after),
+            "{damaged}\nbecame\n{repaired}"
+        );
         assert_eq!(repaired.matches(MAIN_NAME).count(), 1, "{repaired}");
         assert_eq!(hosts_after_a_run(&node), repaired);
     }
@@ -59,7 +78,9 @@ fn a_damaged_hosts_block_costs_no_line_of_anyone_else() {
 #[test]
 fn an_older_tools_entry_that_shadows_ours_is_reported_with_its_line() {
     let node = Site::metal().boot_master(1);
-    let theirs = format!("127.0.0.1 localhost\n# Begin host entries managed by kops\n10.77.0.99 {MAIN_NAME}\n");
+    let theirs = format!(
+        "127.0.0.1 localhost\n# Begin host entries managed by kops\n10.77.0.99 {MAIN_NAME}\n"
+    );
     node.write("/etc/hosts", &theirs);
     let agent = node.spawn("kubeboot run");
     agent.wait_for_log(&["dns", "line 3 of /etc/hosts", MAIN_NAME, "10.77.0.99"]);
@@ -72,7 +93,9 @@ fn an_older_tools_entry_that_shadows_ours_is_reported_with_its_line() {
 
 #[test]
 fn a_replaced_hosts_file_reaches_a_running_etcd_and_an_older_pod_that_misses_it_is_reported() {
-    let mut masters = Masters::on(Platform::Metal).with("syncInterval", "2s").three();
+    let mut masters = Masters::on(Platform::Metal)
+        .with("syncInterval", "2s")
+        .three();
     masters.start("a,b");
     masters.start_agents("c");
     let (a, c) = (masters.node("a").clone(), masters.node("c").clone());
@@ -84,19 +107,30 @@ fn a_replaced_hosts_file_reaches_a_running_etcd_and_an_older_pod_that_misses_it_
     masters.wait_for_voters("a,b,c");
     masters.wait_until_converged("c");
     let processes = masters.etcd_processes("a,b,c");
-    let etcd_sees_the_new_file = |node: &Node| node.run("grep newcomer /proc/$(pgrep -x etcd)/root/etc/hosts");
+    let etcd_sees_the_new_file =
+        |node: &Node| node.run("grep newcomer /proc/$(pgrep -x etcd)/root/etc/hosts");
 
     for node in [&a, &c] {
         node.sh("sed -i '/kubeboot/d; 1i 10.0.0.9 newcomer' /etc/hosts");
     }
     eventually("a's etcd sees the new file", || etcd_sees_the_new_file(&a));
-    a.sh(&format!("grep {} /proc/{}/root/etc/hosts", host_name("b"), processes[0]));
+    a.sh(&format!(
+        "grep {} /proc/{}/root/etc/hosts",
+        host_name("b"),
+        processes[0]
+    ));
     masters.wait_until_converged("a");
-    masters.agent("c").wait_for_log(&["dns: blocked", "replaced under the running etcd of main"]);
+    masters
+        .agent("c")
+        .wait_for_log(&["dns: blocked", "replaced under the running etcd of main"]);
     assert_eq!(masters.etcd_processes("a,b,c"), processes);
 
     let remedy = eventually("the remedy is given", || {
-        plan(&c, "").conditions.into_iter().find(|found| found.subject == "dns").map(|found| found.remedy)
+        plan(&c, "")
+            .conditions
+            .into_iter()
+            .find(|found| found.subject == "dns")
+            .map(|found| found.remedy)
     });
     c.sh(remedy.split('`').nth(1).unwrap());
     eventually("c's etcd sees the new file", || etcd_sees_the_new_file(&c));
@@ -106,19 +140,37 @@ fn a_replaced_hosts_file_reaches_a_running_etcd_and_an_older_pod_that_misses_it_
 
 #[test]
 fn a_worker_on_aws_keeps_the_api_name_pointing_at_the_current_masters() {
-    let mut masters = Masters::on(Platform::Aws).with("dnsApiName", API_NAME).with("syncInterval", "1s");
+    let mut masters = Masters::on(Platform::Aws)
+        .with("dnsApiName", API_NAME)
+        .with("syncInterval", "1s");
     masters.add("a,b", "a,b");
     masters.start_agents("a,b");
     let worker = aws_master(masters.cloud(), 9, InstanceOptions::default());
-    let _agent = worker.spawn(&format!("kubeboot run --master=false --dns-api-name {API_NAME} --sync-interval 1s"));
+    let _agent = worker.spawn(&format!(
+        "kubeboot run --master=false --dns-api-name {API_NAME} --sync-interval 1s"
+    ));
     for node in [&worker, masters.node("a")] {
-        wait_until_resolving(node, API_NAME, &[masters.node("a").ip(), masters.node("b").ip()]);
+        wait_until_resolving(
+            node,
+            API_NAME,
+            &[masters.node("a").ip(), masters.node("b").ip()],
+        );
     }
 
     masters.replace_node("b");
     masters.start_agents("b");
-    wait_until_resolving(&worker, API_NAME, &[masters.node("a").ip(), masters.node("b").ip()]);
-    assert!(masters.cloud().writes().iter().all(|call| call.node != worker.number));
+    wait_until_resolving(
+        &worker,
+        API_NAME,
+        &[masters.node("a").ip(), masters.node("b").ip()],
+    );
+    assert!(
+        masters
+            .cloud()
+            .writes()
+            .iter()
+            .all(|call| call.node != worker.number)
+    );
 }
 
 #[test]
@@ -128,6 +180,7 @@ fn a_worker_on_metal_takes_the_masters_from_its_peers() {
         CONFIG,
         format!("cloud: metal\nclusterId: {CLUSTER}\ndnsApiName: {API_NAME}\npeers: {{a: 10.77.0.7, b: 'fd77::8'}}\n"),
     );
-    node.run("kubeboot run --once --kubeconfig none").expect_code(0);
+    node.run("kubeboot run --once --kubeconfig none")
+        .expect_code(0);
     wait_until_resolving(&node, API_NAME, &["10.77.0.7".into(), "fd77::8".into()]);
 }

@@ -10,16 +10,30 @@ const API_NAME: &str = "api.internal.demo.example.com";
 
 /// The sorted addresses that a program on the node gets for `name`.
 fn resolve(node: &Node, name: &str) -> Vec<String> {
-    let script = format!("python3 -Sc 'import socket; print(*{{a[4][0] for a in socket.getaddrinfo(\"{name}\", 0)}})'");
-    let mut addresses: Vec<_> = node.run(&script).stdout.split_whitespace().map(str::to_owned).collect();
+    let script = format!(
+        "python3 -Sc 'import socket; print(*{{a[4][0] for a in socket.getaddrinfo(\"{name}\", 0)}})'"
+    );
+    let mut addresses: Vec<_> = node
+        .run(&script)
+        .stdout
+        .split_whitespace()
+        .map(str::to_owned)
+        .collect();
     addresses.sort();
     addresses
 }
 
 #[track_caller]
 fn wait_until_resolving(node: &Node, name: &str, addresses: &[String]) {
-    eventually(&format!("{name} resolves to {addresses:?} on {}", node.name()), || {
-        let found = resolve(node, name);
-        if found == addresses { Ok(()) } else { Err(format!("it resolves to {found:?}")) }
-    });
+    eventually(
+        &format!("{name} resolves to {addresses:?} on {}", node.name()),
+        || {
+            let found = resolve(node, name);
+            if found == addresses {
+                Ok(())
+            } else {
+                Err(format!("it resolves to {found:?}"))
+            }
+        },
+    );
 }

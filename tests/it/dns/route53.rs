@@ -10,34 +10,58 @@ const PLACEHOLDER: &str = "203.0.113.123";
 const CHANGE: &str = "ChangeResourceRecordSets";
 
 fn values(cloud: &Cloud, zone: &str, name: &str, kind: &str) -> Vec<String> {
-    let records =
-        cloud.records(zone).into_iter().filter(|record| record.name == format!("{name}.") && record.kind == kind);
+    let records = cloud
+        .records(zone)
+        .into_iter()
+        .filter(|record| record.name == format!("{name}.") && record.kind == kind);
     records.flat_map(|record| record.values).collect()
 }
 
 fn master(site: &Site, options: InstanceOptions) -> Node {
     let node = aws_master(site.cloud(), 1, options);
-    node.write("/etc/resolv.conf", format!("nameserver {}\n", Cloud::ADDRESS));
+    node.write(
+        "/etc/resolv.conf",
+        format!("nameserver {}\n", Cloud::ADDRESS),
+    );
     node
 }
 
 #[test]
 fn three_masters_find_each_other_through_route_53_and_follow_a_new_address() {
-    let mut masters =
-        Masters::on(Platform::Aws).with("dnsZoneName", "example.com").with("dnsApiName", API_NAME).three();
+    let mut masters = Masters::on(Platform::Aws)
+        .with("dnsZoneName", "example.com")
+        .with("dnsApiName", API_NAME)
+        .three();
     let cloud = masters.cloud().clone();
-    let (public, private) = (cloud.create_zone("example.com", false), cloud.create_zone("example.com", true));
-    for name in [host_name("a"), host_name("b"), host_name("c"), API_NAME.into()] {
+    let (public, private) = (
+        cloud.create_zone("example.com", false),
+        cloud.create_zone("example.com", true),
+    );
+    for name in [
+        host_name("a"),
+        host_name("b"),
+        host_name("c"),
+        API_NAME.into(),
+    ] {
         cloud.put_record(&private, &name, "A", &[PLACEHOLDER]);
     }
     let untouched = cloud.records(&public);
     masters = masters.with("syncInterval", "5s").running();
     let addresses = |masters: &Masters| ["a", "b", "c"].map(|member| masters.node(member).ip());
     wait_until_resolving(masters.node("a"), API_NAME, &addresses(&masters));
-    assert!(!masters.node("a").read("/etc/hosts").contains(&host_name("b")));
+    assert!(
+        !masters
+            .node("a")
+            .read("/etc/hosts")
+            .contains(&host_name("b"))
+    );
 
     a_peer_with_a_new_address_is_let_in_while_dns_lags(&mut masters, &private);
-    wait_until_resolving(masters.node("a"), &host_name("c"), &[masters.node("c").ip()]);
+    wait_until_resolving(
+        masters.node("a"),
+        &host_name("c"),
+        &[masters.node("c").ip()],
+    );
     wait_until_resolving(masters.node("a"), API_NAME, &addresses(&masters));
     masters.wait_for_voters("a,b,c");
     masters.wait_until_converged("a,b,c");
@@ -59,28 +83,51 @@ fn the_longest_zone_is_found_across_pages_and_an_idle_master_writes_nothing() {
     let site = Site::aws();
     let cloud = site.cloud();
     cloud.set_page_size(1);
-    let others = [("com", false), ("example.com", false), (CLUSTER, false), ("demo.example.community", true)];
+    let others = [
+        ("com", false),
+        ("example.com", false),
+        (CLUSTER, false),
+        ("demo.example.community", true),
+    ];
     let others = others.map(|(name, private)| cloud.create_zone(name, private));
     let zone = cloud.create_zone(CLUSTER, true);
     for number in 0..20 {
-        cloud.put_record(&zone, &format!("host-{number}.internal.{CLUSTER}"), "A", &["10.0.0.1"]);
+        cloud.put_record(
+            &zone,
+            &format!("host-{number}.internal.{CLUSTER}"),
+            "A",
+            &["10.0.0.1"],
+        );
     }
     let node = master(&site, InstanceOptions::default());
     let agent = node.spawn("kubeboot run --dns aws-route53 --sync-interval 100ms --v 4");
     for name in [host_name("a"), host_name("events-a")] {
-        eventually("the record is there", || values(cloud, &zone, &name, "A") == [node.ip()]);
+        eventually("the record is there", || {
+            values(cloud, &zone, &name, "A") == [node.ip()]
+        });
     }
     agent.wait_for_log(&["dns: ok"]);
 
-    let (changes, passes) = (cloud.count(CHANGE), || agent.logs().matches("dns: planned").count());
+    let (changes, passes) = (cloud.count(CHANGE), || {
+        agent.logs().matches("dns: planned").count()
+    });
     let idle_from = passes();
     eventually("20 idle passes are done", || passes() > idle_from + 20);
     assert_eq!(cloud.count(CHANGE), changes);
     for call in cloud.calls() {
-        assert!(!call.writes || others.iter().all(|zone| !call.path.contains(zone)), "{call:?}");
-        let is_narrow = call.params.get("name").is_some_and(|name| name.starts_with("etcd-"))
+        assert!(
+            !call.writes || others.iter().all(|zone| !call.path.contains(zone)),
+            "{call:?}"
+        );
+        let is_narrow = call
+            .params
+            .get("name")
+            .is_some_and(|name| name.starts_with("etcd-"))
             && call.params.contains_key("maxitems");
-        assert!(call.action != "ListResourceRecordSets" || is_narrow, "{call:?}");
+        assert!(
+            call.action != "ListResourceRecordSets" || is_narrow,
+            "{call:?}"
+        );
     }
 }
 
@@ -88,18 +135,27 @@ fn the_longest_zone_is_found_across_pages_and_an_idle_master_writes_nothing() {
 fn a_zone_id_is_obeyed_throttling_is_outlasted_and_a_hidden_name_is_reported() {
     let site = Site::aws();
     let cloud = site.cloud();
-    let (public, private) = (cloud.create_zone("example.com", false), cloud.create_zone("example.com", true));
+    let (public, private) = (
+        cloud.create_zone("example.com", false),
+        cloud.create_zone("example.com", true),
+    );
     cloud.put_record(&private, API_NAME, "A", &["10.77.0.99"]);
     let node = master(&site, InstanceOptions::default());
     cloud.inject(Fault::throttle().of(CHANGE));
-    let agent = node.spawn(&format!("kubeboot run --dns-zone-id {public} --dns-api-name {API_NAME}"));
+    let agent = node.spawn(&format!(
+        "kubeboot run --dns-zone-id {public} --dns-api-name {API_NAME}"
+    ));
     agent.wait_for_log(&["dns", "Throttling"]);
     // Retries at a steady pace would be many times this.
     let refused = cloud.count(CHANGE);
-    throughout(Duration::from_secs(5), "retries back off", || cloud.count(CHANGE) <= refused + 20);
+    throughout(Duration::from_secs(5), "retries back off", || {
+        cloud.count(CHANGE) <= refused + 20
+    });
 
     cloud.clear_faults();
-    eventually("the record is there", || values(cloud, &public, &host_name("a"), "A") == [node.ip()]);
+    eventually("the record is there", || {
+        values(cloud, &public, &host_name("a"), "A") == [node.ip()]
+    });
     agent.wait_for_log(&["dns", API_NAME, "stale", "gives 10.77.0.99"]);
     assert_eq!(values(cloud, &private, API_NAME, "A"), ["10.77.0.99"]);
 }
@@ -108,8 +164,15 @@ fn a_zone_id_is_obeyed_throttling_is_outlasted_and_a_hidden_name_is_reported() {
 fn an_ipv6_master_replaces_kops_placeholder() {
     let site = Site::aws();
     let zone = site.cloud().create_zone("example.com", true);
-    site.cloud().put_record(&zone, &host_name("a"), "AAAA", &["fd00:dead:add::"]);
-    let node = master(&site, InstanceOptions { ipv6_only: true, ..Default::default() });
+    site.cloud()
+        .put_record(&zone, &host_name("a"), "AAAA", &["fd00:dead:add::"]);
+    let node = master(
+        &site,
+        InstanceOptions {
+            ipv6_only: true,
+            ..Default::default()
+        },
+    );
     let _agent = node.spawn("kubeboot run --dns-zone-name example.com");
     wait_until_resolving(&node, &host_name("a"), &[node.ipv6()]);
 }

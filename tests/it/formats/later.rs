@@ -10,7 +10,9 @@ fn while_later(node: &Node, path: &str, check: impl FnOnce()) {
     let stored = node.read(path);
     let later = ["formatVersion: ", "formatVersion\": ", "formatVersion\":"]
         .iter()
-        .fold(stored.clone(), |text, key| text.replacen(&format!("{key}1"), &format!("{key}2"), 1));
+        .fold(stored.clone(), |text, key| {
+            text.replacen(&format!("{key}1"), &format!("{key}2"), 1)
+        });
     node.write(path, &later);
     check();
     assert_eq!(node.read(path), later);
@@ -20,7 +22,10 @@ fn while_later(node: &Node, path: &str, check: impl FnOnce()) {
 #[track_caller]
 pub fn expect_refused(node: &Node, path: &str, command: &str) {
     while_later(node, path, || {
-        let output = node.run(command).expect_says(path.rsplit('/').next().unwrap()).expect_says(REFUSAL);
+        let output = node
+            .run(command)
+            .expect_says(path.rsplit('/').next().unwrap())
+            .expect_says(REFUSAL);
         assert!(!output.succeeded(), "{output}");
     });
 }
@@ -29,9 +34,11 @@ pub fn expect_refused(node: &Node, path: &str, command: &str) {
 fn a_later_file_on_a_volume_or_in_the_store_is_refused_and_kept() {
     let node = stored_master();
     node.sh(&format!("cp /share/fixtures/fences.yaml {MEMBER}"));
-    for path in
-        [format!("{VOLUME}/k8s.io/etcd/main.yaml"), format!("{MEMBER}/record.yaml"), format!("{MEMBER}/fences.yaml")]
-    {
+    for path in [
+        format!("{VOLUME}/k8s.io/etcd/main.yaml"),
+        format!("{MEMBER}/record.yaml"),
+        format!("{MEMBER}/fences.yaml"),
+    ] {
         while_later(&node, &path, || {
             let mut agent = node.spawn("kubeboot run");
             agent.wait_for_log(&[&path, REFUSAL]);
@@ -40,7 +47,11 @@ fn a_later_file_on_a_volume_or_in_the_store_is_refused_and_kept() {
         assert!(!node.exists(MAIN_LINK));
     }
     for file in ["_kubeboot.json", "_kubeboot_verified.json"] {
-        expect_refused(&node, &format!("{SHELF}/{BACKUP}/{file}"), &format!("kubeboot backup verify main {BACKUP}"));
+        expect_refused(
+            &node,
+            &format!("{SHELF}/{BACKUP}/{file}"),
+            &format!("kubeboot backup verify main {BACKUP}"),
+        );
     }
 }
 
@@ -48,7 +59,14 @@ fn a_later_file_on_a_volume_or_in_the_store_is_refused_and_kept() {
 fn a_later_line_of_the_journal_is_named_and_hides_no_other() {
     let node = stored_master();
     while_later(&node, "/var/lib/kubeboot/journal.jsonl", || {
-        let history = node.run("kubeboot history -o json").expect_code(0).expect_says(REFUSAL).json();
-        assert_eq!(history["changes"].as_array().unwrap().len(), fixture("journal.jsonl").lines().count() - 1);
+        let history = node
+            .run("kubeboot history -o json")
+            .expect_code(0)
+            .expect_says(REFUSAL)
+            .json();
+        assert_eq!(
+            history["changes"].as_array().unwrap().len(),
+            fixture("journal.jsonl").lines().count() - 1
+        );
     });
 }

@@ -32,7 +32,8 @@ fn blank_master(lab: &Lab) -> (Node, Disk) {
     let node = metal_master(lab, 1, &[(&disk, "tags: {k8s.io/etcd/main: a/a}")]);
     node.write(
         CONFIG,
-        node.read(CONFIG) + "etcdPlainHttp: true\netcdBackupStore: file:///share/backups\nkubeconfig: none\n",
+        node.read(CONFIG)
+            + "etcdPlainHttp: true\netcdBackupStore: file:///share/backups\nkubeconfig: none\n",
     );
     (node, disk)
 }

@@ -3,7 +3,11 @@
 use super::*;
 use crate::lab::{Etcd, User, eventually};
 
-const OUT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/", env!("CARGO_PKG_VERSION"));
+const OUT: &str = concat!(
+    env!("CARGO_MANIFEST_DIR"),
+    "/tests/formats/",
+    env!("CARGO_PKG_VERSION")
+);
 
 #[test]
 #[ignore = "writes to the source tree"]
@@ -28,7 +32,10 @@ fn a_master_that_was_restored() {
     let lab = Lab::new();
     let (node, _) = blank_master(&lab);
     save("plan.json", &node.run("kubeboot plan -o json").stdout);
-    let note = format!("tail -c +{} /dev/main | head -c 512 | tr -d '\\0' >/root/note", NOTE_OFFSET + 1);
+    let note = format!(
+        "tail -c +{} /dev/main | head -c 512 | tr -d '\\0' >/root/note",
+        NOTE_OFFSET + 1
+    );
     wrap_tool(&node, "mkfs.ext4", &format!("{note}; exec $real \"$@\""));
     node.start_kubelet();
     let mut agent = node.spawn("kubeboot run");
@@ -45,15 +52,26 @@ fn a_master_that_was_restored() {
     save("fences.yaml", &fences);
     save("status.json", &node.sh("kubeboot status --wait -o json"));
     agent.terminate();
-    save("journal.jsonl", &node.read("/var/lib/kubeboot/journal.jsonl"));
+    save(
+        "journal.jsonl",
+        &node.read("/var/lib/kubeboot/journal.jsonl"),
+    );
 
-    node.sh(&format!("rm {MAIN_LINK}; flock {VOLUME}/var/etcd/data/member/snap/db true"));
+    node.sh(&format!(
+        "rm {MAIN_LINK}; flock {VOLUME}/var/etcd/data/member/snap/db true"
+    ));
     node.sh(&format!(
         "mkdir -p /share/out/volume; cd /share/out; cp -r {VOLUME}/{{k8s.io,kubeboot}} volume; cp -r {SHELF}/{backup} backup
          find {VOLUME}/var -type f -exec fallocate --dig-holes {{}} ';'; tar -C {VOLUME} -cSzf etcd-data.tar.gz var"
     ));
     assert!(
-        std::process::Command::new("cp").arg("-rT").arg(lab.share().join("out")).arg(OUT).status().unwrap().success()
+        std::process::Command::new("cp")
+            .arg("-rT")
+            .arg(lab.share().join("out"))
+            .arg(OUT)
+            .status()
+            .unwrap()
+            .success()
     );
 }
 
@@ -65,8 +83,14 @@ fn a_member_with_tls_and_a_provisional_ca() {
     let agent = node.spawn("kubeboot run");
     node.etcd(Etcd::MAIN).wait_until_serving();
     agent.wait_for_log(&["etcd/main: ok"]);
-    save("record-with-tls.yaml", &node.read(&format!("{MEMBER}/record.yaml")));
-    save("provisional.yaml", &node.read(&format!("{VOLUME}/kubeboot/pki/provisional.yaml")));
+    save(
+        "record-with-tls.yaml",
+        &node.read(&format!("{MEMBER}/record.yaml")),
+    );
+    save(
+        "provisional.yaml",
+        &node.read(&format!("{VOLUME}/kubeboot/pki/provisional.yaml")),
+    );
 }
 
 #[cfg(feature = "aws")]
@@ -80,7 +104,10 @@ fn volume_tags() {
         tags.retain(|key, _| key.starts_with("kubeboot/"));
         Some(tags).filter(|tags| tags.len() == 2)
     };
-    save_json("volume-tags.json", &eventually("the volume has both tags", ours));
+    save_json(
+        "volume-tags.json",
+        &eventually("the volume has both tags", ours),
+    );
 }
 
 fn addons() {
@@ -88,9 +115,18 @@ fn addons() {
     let node = lab.boot(1);
     let api = node.start_standalone_api_server();
     node.write("/root/.kube/config", api.kubeconfig(User::Agent));
-    let example = lab.share_copy(concat!(env!("CARGO_MANIFEST_DIR"), "/channels/example"), "example");
+    let example = lab.share_copy(
+        concat!(env!("CARGO_MANIFEST_DIR"), "/channels/example"),
+        "example",
+    );
     node.sh(&format!("export HOME=/root; channels apply channel {example}/channel.yaml --yes; channels pause hello.example.kubeboot.io --for 1h"));
-    let get = |path: &str| api.get(&format!("/api/v1/namespaces/kube-system{path}")).unwrap();
+    let get = |path: &str| {
+        api.get(&format!("/api/v1/namespaces/kube-system{path}"))
+            .unwrap()
+    };
     save_json("addon-records.json", &get("")["metadata"]["annotations"]);
-    save_json("addon-inventory.json", &get("/configmaps/channels-inventory")["data"]);
+    save_json(
+        "addon-inventory.json",
+        &get("/configmaps/channels-inventory")["data"],
+    );
 }

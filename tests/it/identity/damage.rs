@@ -5,9 +5,9 @@ use etcd_client::{AlarmAction, AlarmOptions, AlarmType};
 use super::*;
 use crate::backups::{Runtime, old_data};
 
-pub const DAMAGE_THE_LOG: &str =
-    "printf 'damage%.0s' {1..10} | dd of=$(ls member/wal/*.wal | tail -1) bs=1 seek=300 conv=notrunc";
-pub const DAMAGE_THE_DATABASE: &str = "dd if=/dev/urandom of=member/snap/db bs=4096 count=2 conv=notrunc";
+pub const DAMAGE_THE_LOG: &str = "printf 'damage%.0s' {1..10} | dd of=$(ls member/wal/*.wal | tail -1) bs=1 seek=300 conv=notrunc";
+pub const DAMAGE_THE_DATABASE: &str =
+    "dd if=/dev/urandom of=member/snap/db bs=4096 count=2 conv=notrunc";
 
 /// A script that changes the first byte of `text` wherever the database holds it.
 fn change_a_byte_of(text: &str) -> String {
@@ -26,7 +26,10 @@ fn with_room(masters: Masters) -> Masters {
 #[track_caller]
 fn expect_c_replaced(masters: &Masters, before: &std::collections::BTreeMap<String, u64>) {
     eventually("c has a new ID", || {
-        masters.etcd("a").members().is_ok_and(|now| now.get("c").is_some_and(|c| c.id != before["c"]))
+        masters
+            .etcd("a")
+            .members()
+            .is_ok_and(|now| now.get("c").is_some_and(|c| c.id != before["c"]))
     });
     let after = masters.wait_for_voters("a,b,c");
     assert_eq!([after["a"], after["b"]], [before["a"], before["b"]]);
@@ -63,10 +66,20 @@ fn without_a_majority_nothing_is_automatic(masters: &mut Masters) {
     masters.tamper("c", DAMAGE_THE_LOG);
     masters.start("c");
     for member in ["a", "c"] {
-        let blocked = masters.wait_for_status(member, "blocked", "the data of c is bad, and no healthy majority");
-        assert!(blocked.remedy.starts_with("bring the other members back"), "{blocked:?}");
+        let blocked = masters.wait_for_status(
+            member,
+            "blocked",
+            "the data of c is bad, and no healthy majority",
+        );
+        assert!(
+            blocked.remedy.starts_with("bring the other members back"),
+            "{blocked:?}"
+        );
     }
-    masters.kubeboot("c", &format!("etcd rejoin main --confirm {CLUSTER}")).expect_code(1).expect_says("may be needed");
+    masters
+        .kubeboot("c", &format!("etcd rejoin main --confirm {CLUSTER}"))
+        .expect_code(1)
+        .expect_says("may be needed");
     assert!(old_data(masters, "c").is_empty());
 
     masters.node("b").boot();
@@ -77,27 +90,40 @@ fn without_a_majority_nothing_is_automatic(masters: &mut Masters) {
 
 #[test]
 fn one_changed_byte_is_found_on_schedule_and_the_api_server_reads_the_right_value_again() {
-    let masters = Masters::on(Platform::Metal).with_events().with("etcdHashInterval", "3s");
+    let masters = Masters::on(Platform::Metal)
+        .with_events()
+        .with("etcdHashInterval", "3s");
     let mut masters = with_room(masters.with("syncInterval", "2s").three()).running();
     let before = masters.wait_for_voters("a,b,c");
     let node = masters.node("c").clone();
     let api = node.start_api_server();
     let kubectl = |arguments: &str| api.kubectl(&format!("-n default {arguments}"));
-    eventually("the value is stored", || kubectl("create configmap probe --from-literal value=precious-value"));
+    eventually("the value is stored", || {
+        kubectl("create configmap probe --from-literal value=precious-value")
+    });
     let read = || kubectl("get configmap probe -o jsonpath={.data.value}").stdout;
 
     masters.stop_agents("c");
     // etcd may move the page between the search and the change.
     eventually("the API server gives the wrong value", || {
-        node.run(&format!("cd {}; {}", masters.data_dir("c"), change_a_byte_of("precious-value")));
+        node.run(&format!(
+            "cd {}; {}",
+            masters.data_dir("c"),
+            change_a_byte_of("precious-value")
+        ));
         read() == "Xrecious-value"
     });
     masters.wait_for_status("a", "failed", "the data of c is bad: its hash differs");
-    masters.kubeboot("b", "etcd members main").expect_code(1).expect_says("its hash differs from the majority's");
+    masters
+        .kubeboot("b", "etcd members main")
+        .expect_code(1)
+        .expect_says("its hash differs from the majority's");
 
     masters.start_agents("c");
     expect_c_replaced(&masters, &before);
-    eventually("the API server gives the right value", || read() == "precious-value");
+    eventually("the API server gives the right value", || {
+        read() == "precious-value"
+    });
 }
 
 #[test]
@@ -105,34 +131,66 @@ fn rejoin_frees_a_sound_member_that_a_damaged_one_keeps_down() {
     let masters = three_masters(Platform::Metal).with("etcdBackupStore", "file:///share/backups");
     let mut masters = with_room(masters).running();
     // etcd's check at start asks only the peers in its Raft snapshot. Those who join a restored cluster get one.
-    eventually("there is a backup", || masters.kubeboot("c", "backup create main"));
-    masters.kubeboot("c", &format!("backup restore main latest --confirm {CLUSTER}")).expect_code(0);
+    eventually("there is a backup", || {
+        masters.kubeboot("c", "backup create main")
+    });
+    masters
+        .kubeboot(
+            "c",
+            &format!("backup restore main latest --confirm {CLUSTER}"),
+        )
+        .expect_code(0);
     let before = masters.wait_for_voters("a,b,c");
     masters.make_leader("a", "a,b,c");
     // etcd reads its latest write from memory, and a write that is not yet stored could undo the change.
     for (key, value) in [("probe", "precious-value"), ("later", "later-value")] {
         masters.etcd("a").put(key, value);
         for member in ["b", "c"] {
-            let search = format!("grep -qa {value} {}/member/snap/db", masters.data_dir(member));
-            eventually("the database holds the value", || masters.node(member).run(&search));
+            let search = format!(
+                "grep -qa {value} {}/member/snap/db",
+                masters.data_dir(member)
+            );
+            eventually("the database holds the value", || {
+                masters.node(member).run(&search)
+            });
         }
     }
     let config = "/mnt/master-main/kubeboot/etcd/main/pod/etcd.yaml";
-    eventually("b checks at its start", || masters.node("b").run(&format!("grep 'corrupt-check: true' {config}")));
+    eventually("b checks at its start", || {
+        masters
+            .node("b")
+            .run(&format!("grep 'corrupt-check: true' {config}"))
+    });
 
     masters.stop_agents("c");
     eventually("c gives the wrong value", || {
-        masters.node("c").run(&format!("cd {}; {}", masters.data_dir("c"), change_a_byte_of("precious-value")));
+        masters.node("c").run(&format!(
+            "cd {}; {}",
+            masters.data_dir("c"),
+            change_a_byte_of("precious-value")
+        ));
         masters.etcd("c").get("probe") == "Xrecious-value"
     });
-    masters.node("b").sh(&format!("kill -KILL {}", masters.etcd_processes("b")[0]));
-    masters.agent("b").wait_for_log(&["etcd/main", "data inconsistency"]);
+    masters
+        .node("b")
+        .sh(&format!("kill -KILL {}", masters.etcd_processes("b")[0]));
+    masters
+        .agent("b")
+        .wait_for_log(&["etcd/main", "data inconsistency"]);
 
     // The command may refuse if it looks while kubelet is trying b again.
-    eventually("c rejoins", || masters.kubeboot("c", &format!("etcd rejoin main --confirm {CLUSTER}")));
+    eventually("c rejoins", || {
+        masters.kubeboot("c", &format!("etcd rejoin main --confirm {CLUSTER}"))
+    });
     masters.start_agents("c");
     expect_c_replaced(&masters, &before);
-    eventually("c gives the right value", || masters.etcd("c").etcdctl("get probe").stdout.contains("precious-value"));
+    eventually("c gives the right value", || {
+        masters
+            .etcd("c")
+            .etcdctl("get probe")
+            .stdout
+            .contains("precious-value")
+    });
 }
 
 #[test]
@@ -143,14 +201,25 @@ fn on_aws_the_runbook_replaces_the_member_that_corrupt_names() {
     let mut client = runtime.etcd_client(&masters, "a");
     let mut options = AlarmOptions::new();
     options.with_member(before["c"]);
-    runtime.run(async move { client.alarm(AlarmAction::Activate, AlarmType::Corrupt, Some(options)).await.unwrap() });
+    runtime.run(async move {
+        client
+            .alarm(AlarmAction::Activate, AlarmType::Corrupt, Some(options))
+            .await
+            .unwrap()
+    });
 
     let blocked = masters.wait_for_status("a", "blocked", "CORRUPT for member c");
     let [members, rejoin, wait, members_again] = commands("A damaged member");
     assert_eq!(blocked.remedy, format!("on c: {rejoin}"));
     let table = masters.node("a").run(&members).expect_code(1).stdout;
-    let blamed: Vec<_> = table.lines().filter(|row| row.contains("raised CORRUPT")).collect();
-    assert!(blamed.len() == 1 && blamed[0].contains(&format!("{:x}", before["c"])), "{table}");
+    let blamed: Vec<_> = table
+        .lines()
+        .filter(|row| row.contains("raised CORRUPT"))
+        .collect();
+    assert!(
+        blamed.len() == 1 && blamed[0].contains(&format!("{:x}", before["c"])),
+        "{table}"
+    );
 
     masters.node("c").run(&rejoin).expect_code(0);
     masters.node("c").run(&wait).expect_code(0);

@@ -4,17 +4,28 @@ use super::*;
 
 /// Makes the master's next agent the released one.
 fn install_released(masters: &Masters, member: &str) {
-    masters.node(member).sh("ln -sf /share/released /root/bin/kubeboot");
+    masters
+        .node(member)
+        .sh("ln -sf /share/released /root/bin/kubeboot");
 }
 
 #[test]
 #[ignore = "needs the released agent in KUBEBOOT_RELEASED_AGENT: run `make test-upgrade`"]
 fn agents_of_the_last_release_work_beside_new_ones() {
-    let mut masters = three_masters(Platform::Metal).with("etcdBackupStore", "file:///share/backups");
-    masters.lab.share_copy(std::env::var("KUBEBOOT_RELEASED_AGENT").unwrap(), "released");
-    ["a", "b", "c"].iter().for_each(|member| install_released(&masters, member));
+    let mut masters =
+        three_masters(Platform::Metal).with("etcdBackupStore", "file:///share/backups");
+    masters.lab.share_copy(
+        std::env::var("KUBEBOOT_RELEASED_AGENT").unwrap(),
+        "released",
+    );
+    ["a", "b", "c"]
+        .iter()
+        .for_each(|member| install_released(&masters, member));
     masters = masters.running();
-    let (writer, processes) = (Writer::start(masters.node("a")), masters.etcd_processes("a,b,c"));
+    let (writer, processes) = (
+        Writer::start(masters.node("a")),
+        masters.etcd_processes("a,b,c"),
+    );
 
     masters.node("a").sh("rm /root/bin/kubeboot");
     masters.start_agents("a");

@@ -20,7 +20,9 @@ fn a_snapshot_from_before_the_cluster_grew_acknowledges_nothing_alone() {
     the_founder_of_a_grown_cluster_reboots_as_the_same_member(&mut masters, &writer);
 
     boot_cut_off(&mut masters, &snapshot);
-    throughout(Duration::from_secs(3), "a serves nothing", || !masters.etcd("a").is_serving());
+    throughout(Duration::from_secs(3), "a serves nothing", || {
+        !masters.etcd("a").is_serving()
+    });
     masters.node("a").heal();
     expect_whole(&masters, &writer);
     assert_eq!(old_data(&masters, "a").len(), 1);
@@ -29,7 +31,10 @@ fn a_snapshot_from_before_the_cluster_grew_acknowledges_nothing_alone() {
     started_by_the_operator_it_is_a_split_that_the_runbook_ends(&mut masters, &snapshot);
 }
 
-fn the_founder_of_a_grown_cluster_reboots_as_the_same_member(masters: &mut Masters, writer: &Writer) {
+fn the_founder_of_a_grown_cluster_reboots_as_the_same_member(
+    masters: &mut Masters,
+    writer: &Writer,
+) {
     let before = masters.wait_for_voters("a,b,c");
     masters.power_off("a");
     masters.node("a").boot();
@@ -40,12 +45,17 @@ fn the_founder_of_a_grown_cluster_reboots_as_the_same_member(masters: &mut Maste
 
 fn boot_cut_off(masters: &mut Masters, snapshot: &Disk) -> Condition {
     masters.revert("a", snapshot);
-    ["b", "c"].iter().for_each(|other| masters.node("a").partition_from(masters.node(other)));
+    ["b", "c"]
+        .iter()
+        .for_each(|other| masters.node("a").partition_from(masters.node(other)));
     masters.start("a");
     masters.wait_for_status("a", "waiting", "to learn whether the cluster has grown")
 }
 
-fn started_by_the_operator_it_is_a_split_that_the_runbook_ends(masters: &mut Masters, snapshot: &Disk) {
+fn started_by_the_operator_it_is_a_split_that_the_runbook_ends(
+    masters: &mut Masters,
+    snapshot: &Disk,
+) {
     let waiting = boot_cut_off(masters, snapshot);
     masters.node("a").run(waiting.command()).expect_code(0);
     masters.etcd("a").wait_until_serving();
@@ -69,9 +79,22 @@ fn started_by_the_operator_it_is_a_split_that_the_runbook_ends(masters: &mut Mas
     assert!(old_data(masters, "a").is_empty());
 
     let [status, dry_run, rejoin, _recover, wait, members] = commands("A split");
-    masters.node("a").run(&status).expect_code(1).expect_says(&rejoin);
-    masters.node("b").run(&rejoin).expect_code(1).expect_says("its data may be needed");
-    masters.node("a").run(&dry_run).expect_code(0).expect_says("; revision ").expect_says("would: ");
+    masters
+        .node("a")
+        .run(&status)
+        .expect_code(1)
+        .expect_says(&rejoin);
+    masters
+        .node("b")
+        .run(&rejoin)
+        .expect_code(1)
+        .expect_says("its data may be needed");
+    masters
+        .node("a")
+        .run(&dry_run)
+        .expect_code(0)
+        .expect_says("; revision ")
+        .expect_says("would: ");
     assert!(old_data(masters, "a").is_empty());
     masters.node("a").run(&rejoin).expect_code(0);
     masters.node("a").run(&wait).expect_code(0);
@@ -98,7 +121,9 @@ fn old_snapshots_of_two_members_and_a_forced_single_member_overwrite_nothing() {
     masters.wait_for_status("a", "waiting", "for kubelet");
     masters.start("b,c");
     masters.wait_for_log(&["waiting", "for a, which has newer data"]);
-    throughout(Duration::from_secs(3), "b and c form no quorum", || !masters.etcd("b").is_serving());
+    throughout(Duration::from_secs(3), "b and c form no quorum", || {
+        !masters.etcd("b").is_serving()
+    });
     masters.start_kubelets("a");
     expect_whole(&masters, &writer);
 
@@ -115,13 +140,28 @@ fn a_member_that_was_forced_to_be_alone_does_not_start(masters: &mut Masters) {
          kill $!; wait $! || true",
     );
     masters.start("c");
-    let [_, _, split] = ["a", "b", "c"].map(|member| masters.wait_for_status(member, "blocked", "the data of c"));
+    let [_, _, split] =
+        ["a", "b", "c"].map(|member| masters.wait_for_status(member, "blocked", "the data of c"));
     expect_no_etcd(masters.node("c"));
-    assert!(masters.etcd("a").members().unwrap().iter().all(|(name, member)| before[name] == member.id));
+    assert!(
+        masters
+            .etcd("a")
+            .members()
+            .unwrap()
+            .iter()
+            .all(|(name, member)| before[name] == member.id)
+    );
 
     let recover = split.command_with("recover");
-    masters.node("c").run(recover).expect_code(1).expect_says("to keep it, run `kubeboot etcd rejoin` here");
-    masters.node("c").run(split.command_with("rejoin")).expect_code(0);
+    masters
+        .node("c")
+        .run(recover)
+        .expect_code(1)
+        .expect_says("to keep it, run `kubeboot etcd rejoin` here");
+    masters
+        .node("c")
+        .run(split.command_with("rejoin"))
+        .expect_code(0);
     assert_ne!(masters.wait_for_voters("a,b,c")["c"], before["c"]);
 }
 
@@ -131,7 +171,10 @@ fn the_newest_data_is_kept_however_far_a_rolled_back_majority_runs_on() {
     let snapshots = ["b", "c"].map(|member| masters.snapshot(member));
     masters.etcd("a").put("acknowledged", "yes");
     eventually("a's database holds it", || {
-        masters.node("a").run(&format!("grep -qa acknowledged {}/member/snap/db", masters.data_dir("a")))
+        masters.node("a").run(&format!(
+            "grep -qa acknowledged {}/member/snap/db",
+            masters.data_dir("a")
+        ))
     });
     masters.power_off("a");
     masters.revert("b", &snapshots[0]);
@@ -141,7 +184,11 @@ fn the_newest_data_is_kept_however_far_a_rolled_back_majority_runs_on() {
 
     masters.node("a").boot();
     masters.start("a");
-    masters.wait_for_status("a", "blocked", "was found to hold writes that the others lack");
+    masters.wait_for_status(
+        "a",
+        "blocked",
+        "was found to hold writes that the others lack",
+    );
     for key in ["one", "two", "three"] {
         masters.etcd("b").put(key, "past the revision of a");
     }
@@ -149,7 +196,11 @@ fn the_newest_data_is_kept_however_far_a_rolled_back_majority_runs_on() {
     masters.node("a").boot();
     masters.start("a");
     for member in ["a", "b"] {
-        masters.wait_for_status(member, "blocked", "was found to hold writes that the others lack");
+        masters.wait_for_status(
+            member,
+            "blocked",
+            "was found to hold writes that the others lack",
+        );
     }
     expect_no_etcd(masters.node("a"));
 
@@ -157,5 +208,8 @@ fn the_newest_data_is_kept_however_far_a_rolled_back_majority_runs_on() {
     masters.node("a").run(&recover).expect_code(0);
     masters.node("a").run(&wait).expect_code(0);
     masters.wait_for_voters("a,b,c");
-    assert_eq!(["acknowledged", "one"].map(|key| masters.etcd("c").get(key)), ["yes", ""]);
+    assert_eq!(
+        ["acknowledged", "one"].map(|key| masters.etcd("c").get(key)),
+        ["yes", ""]
+    );
 }

@@ -69,7 +69,8 @@ impl Api {
     /// Applies YAML or JSON on the server, as field manager `lab`.
     #[track_caller]
     pub fn apply(&self, manifest: &str) {
-        let arguments = "apply --server-side --force-conflicts --validate=false --field-manager lab -f -";
+        let arguments =
+            "apply --server-side --force-conflicts --validate=false --field-manager lab -f -";
         self.kubectl_with_input(arguments, manifest).expect_code(0);
     }
 

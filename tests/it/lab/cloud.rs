@@ -35,13 +35,22 @@ pub struct VolumeOptions {
 
 impl Default for InstanceOptions {
     fn default() -> Self {
-        Self { zone: 'a', nvme: true, ipv6_only: false }
+        Self {
+            zone: 'a',
+            nvme: true,
+            ipv6_only: false,
+        }
     }
 }
 
 impl Default for VolumeOptions {
     fn default() -> Self {
-        Self { zone: 'a', from_snapshot: false, multi_attach: false, root_of: None }
+        Self {
+            zone: 'a',
+            from_snapshot: false,
+            multi_attach: false,
+            root_of: None,
+        }
     }
 }
 
@@ -100,7 +109,10 @@ impl Cloud {
 
     /// Attaching under these names fails, though no Describe call shows them in use.
     pub fn take_devices(&self, node: &Node, devices: &[impl Serialize]) {
-        self.ask("take_devices", json!({"node": node.number, "devices": devices}))
+        self.ask(
+            "take_devices",
+            json!({"node": node.number, "devices": devices}),
+        )
     }
 
     /// A blank volume in zone a.
@@ -121,7 +133,10 @@ impl Cloud {
     }
 
     pub fn attach(&self, volume: &Volume, node: &Node, device: &str) {
-        self.ask("attach", json!({"volume": volume.id, "node": node.number, "device": device}))
+        self.ask(
+            "attach",
+            json!({"volume": volume.id, "node": node.number, "device": device}),
+        )
     }
 
     /// The node's number and the device name that was asked for, from the start of `attaching`.
@@ -147,7 +162,10 @@ impl Cloud {
     }
 
     pub fn put_record(&self, zone: &str, name: &str, kind: &str, values: &[&str]) {
-        self.ask("put_record", json!({"zone": zone, "name": name, "kind": kind, "values": values}))
+        self.ask(
+            "put_record",
+            json!({"zone": zone, "name": name, "kind": kind, "values": values}),
+        )
     }
 
     pub fn records(&self, zone: &str) -> Vec<Record> {

@@ -95,7 +95,8 @@ impl Disk {
     /// Mounts its filesystem on one more node, as from a file server, until that node is powered off.
     #[track_caller]
     pub fn lend(&self, node: &Node, path: &str) {
-        self.lab.script(&["lend", &self.name, &node.number.to_string(), path]);
+        self.lab
+            .script(&["lend", &self.name, &node.number.to_string(), path]);
     }
 
     /// Makes it appear on `node` as `device`, such as `/dev/xvdu`, now and after each boot.
@@ -161,9 +162,13 @@ impl Disk {
     /// The UUID and the hash seed of an ext4 that has been mounted. Even a mkfs that is given the UUID changes the seed.
     pub fn used_ext4(&self) -> Option<(u128, u128)> {
         let mut superblock = [0; 256];
-        File::open(self.file()).unwrap().read_exact_at(&mut superblock, 1024).unwrap();
+        File::open(self.file())
+            .unwrap()
+            .read_exact_at(&mut superblock, 1024)
+            .unwrap();
         let (mount_time, magic) = (&superblock[0x2c..0x30], &superblock[0x38..0x3a]);
-        let number = |offset: usize| u128::from_be_bytes(*superblock[offset..].first_chunk().unwrap());
+        let number =
+            |offset: usize| u128::from_be_bytes(*superblock[offset..].first_chunk().unwrap());
         (magic == [0x53, 0xef] && mount_time != [0; 4]).then(|| (number(0x68), number(0xec)))
     }
 

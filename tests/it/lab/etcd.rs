@@ -69,10 +69,21 @@ impl Etcd {
         let reply = self.etcdctl("member list -w json").outcome()?.json();
         let mut members = BTreeMap::new();
         for member in reply["members"].as_array().unwrap() {
-            let label = member["peerURLs"][0].as_str().unwrap().split('.').next().unwrap();
+            let label = member["peerURLs"][0]
+                .as_str()
+                .unwrap()
+                .split('.')
+                .next()
+                .unwrap();
             let name = label.rsplit('-').next().unwrap().to_owned();
-            let entry = Member { id: member["ID"].as_u64().unwrap(), learner: member["isLearner"] == true };
-            assert!(members.insert(name, entry).is_none(), "a member is listed twice: {reply}");
+            let entry = Member {
+                id: member["ID"].as_u64().unwrap(),
+                learner: member["isLearner"] == true,
+            };
+            assert!(
+                members.insert(name, entry).is_none(),
+                "a member is listed twice: {reply}"
+            );
         }
         Ok(members)
     }
@@ -84,12 +95,18 @@ impl Etcd {
 
     /// A hash of every key and value up to `revision`.
     pub fn hash(&self, revision: u64) -> Result<u64, String> {
-        let reply = self.etcdctl(&format!("endpoint hashkv --rev {revision} -w json")).outcome()?.json();
-        reply[0]["HashKV"]["hash"].as_u64().ok_or_else(|| format!("no hash in {reply}"))
+        let reply = self
+            .etcdctl(&format!("endpoint hashkv --rev {revision} -w json"))
+            .outcome()?
+            .json();
+        reply[0]["HashKV"]["hash"]
+            .as_u64()
+            .ok_or_else(|| format!("no hash in {reply}"))
     }
 
     pub fn is_leader(&self) -> bool {
-        self.status().is_ok_and(|status| status["leader"] == status["header"]["member_id"])
+        self.status()
+            .is_ok_and(|status| status["leader"] == status["header"]["member_id"])
     }
 
     /// The cluster's ID and this member's.

@@ -99,6 +99,12 @@ impl Fault {
     }
 
     fn new(kind: &'static str) -> Self {
-        Self { kind, service: None, action: None, node: None, times: None }
+        Self {
+            kind,
+            service: None,
+            action: None,
+            node: None,
+            times: None,
+        }
     }
 }

@@ -68,7 +68,10 @@ impl Lab {
         let agent = Path::new(env!("CARGO_BIN_EXE_kubeboot"));
         // Cargo builds `channels` only when asked for it, as `make test` does.
         let other_build = env::var_os("KUBEBOOT_LAB_AGENT").map(PathBuf::from);
-        let programs = [other_build.unwrap_or(agent.to_owned()), agent.with_file_name("channels")];
+        let programs = [
+            other_build.unwrap_or(agent.to_owned()),
+            agent.with_file_name("channels"),
+        ];
         let built = programs.iter().filter(|program| program.exists());
         Output::of(lab.command(&["up"]).args(built), b"").expect_code(0);
         lab
@@ -117,7 +120,10 @@ impl Lab {
     }
 
     /// Runs `work` on a new thread that is on the lab's network, and on no node.
-    pub fn spawn_on_network<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
+    pub fn spawn_on_network<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> JoinHandle<T> {
         self.spawn_on_network_of("network.pid", work)
     }
 
@@ -166,15 +172,25 @@ impl Drop for Guardian {
         }
         // Waiting closes its standard input first.
         let status = self.process.wait().unwrap();
-        assert!(status.success() || thread::panicking(), "the lab did not go down cleanly");
+        assert!(
+            status.success() || thread::panicking(),
+            "the lab did not go down cleanly"
+        );
     }
 }
 
 fn print_cpu_time(dir: &Path) -> Option<()> {
     let cgroup = fs::read_to_string(dir.join("cgroup")).ok()?;
     let statistics = fs::read_to_string(Path::new(cgroup.trim()).join("cpu.stat")).ok()?;
-    let microseconds = statistics.lines().find_map(|line| line.strip_prefix("usage_usec "))?.parse().ok()?;
-    eprintln!("the lab used {:.1?} of CPU", Duration::from_micros(microseconds));
+    let microseconds = statistics
+        .lines()
+        .find_map(|line| line.strip_prefix("usage_usec "))?
+        .parse()
+        .ok()?;
+    eprintln!(
+        "the lab used {:.1?} of CPU",
+        Duration::from_micros(microseconds)
+    );
     Some(())
 }
 

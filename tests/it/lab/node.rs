@@ -112,13 +112,23 @@ impl Node {
     /// The body of a page on the node's loopback. It starts no process, and so suits a tight loop.
     pub fn fetch(&self, port: u16, path: &'static str) -> io::Result<String> {
         let request = move || {
-            let (mut stream, mut reply) = (TcpStream::connect((Ipv4Addr::LOCALHOST, port))?, String::new());
+            let (mut stream, mut reply) = (
+                TcpStream::connect((Ipv4Addr::LOCALHOST, port))?,
+                String::new(),
+            );
             stream.set_read_timeout(Some(Duration::from_secs(30)))?;
             stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
             stream.read_to_string(&mut reply)?;
-            Ok(reply.split_once("\r\n\r\n").unwrap_or_default().1.to_owned())
+            Ok(reply
+                .split_once("\r\n\r\n")
+                .unwrap_or_default()
+                .1
+                .to_owned())
         };
-        self.lab.spawn_on_network_of(&format!("{}/pid", self.name()), request).join().unwrap()
+        self.lab
+            .spawn_on_network_of(&format!("{}/pid", self.name()), request)
+            .join()
+            .unwrap()
     }
 
     /// Starts containerd and a kubelet that runs static pods only.
@@ -175,7 +185,13 @@ impl Node {
     /// Copies `/var/log` to a directory of this machine, as far as it can. The node may be off.
     pub fn copy_logs(&self, target: &Path) {
         fs::create_dir_all(target).ok();
-        Output::of(Command::new("cp").arg("-rT").arg(self.log_dir()).arg(target), b"");
+        Output::of(
+            Command::new("cp")
+                .arg("-rT")
+                .arg(self.log_dir())
+                .arg(target),
+            b"",
+        );
     }
 
     /// Where this machine sees the node's `/var/log`.

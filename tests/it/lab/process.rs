@@ -33,7 +33,12 @@ impl Process {
             .spawn()
             .unwrap();
         let node = node.clone();
-        Self { node, parent, pid_file, log }
+        Self {
+            node,
+            parent,
+            pid_file,
+            log,
+        }
     }
 
     /// Both output streams so far.
@@ -82,7 +87,9 @@ impl Process {
 
     fn signal_script(&self, signal: &str) -> String {
         let file = &self.pid_file;
-        format!("for _ in {{1..500}}; do [[ -s {file} ]] && break; sleep 0.02; done; kill -{signal} $(<{file})")
+        format!(
+            "for _ in {{1..500}}; do [[ -s {file} ]] && break; sleep 0.02; done; kill -{signal} $(<{file})"
+        )
     }
 }
 

@@ -41,7 +41,11 @@ impl<T, E: std::fmt::Display> Check for Result<T, E> {
 impl Check for super::Output {
     type Value = Self;
     fn outcome(self) -> Result<Self, String> {
-        if self.succeeded() { Ok(self) } else { Err(self.to_string()) }
+        if self.succeeded() {
+            Ok(self)
+        } else {
+            Err(self.to_string())
+        }
     }
 }
 
@@ -52,7 +56,11 @@ pub fn eventually<C: Check>(what: &str, check: impl FnMut() -> C) -> C::Value {
 }
 
 #[track_caller]
-pub fn eventually_within<C: Check>(deadline: Duration, what: &str, mut check: impl FnMut() -> C) -> C::Value {
+pub fn eventually_within<C: Check>(
+    deadline: Duration,
+    what: &str,
+    mut check: impl FnMut() -> C,
+) -> C::Value {
     let start = Instant::now();
     let mut pause = FIRST_PAUSE;
     loop {

@@ -36,14 +36,27 @@ impl Writer {
     /// For a cluster that may not serve yet. `None` until `node` has the certificate.
     pub fn start_early(node: &Node) -> Option<Self> {
         let read = |name: &str| {
-            Some(node.run(&format!("cat /etc/kubernetes/pki/{name}"))).filter(Output::succeeded).map(Output::text)
+            Some(node.run(&format!("cat /etc/kubernetes/pki/{name}")))
+                .filter(Output::succeeded)
+                .map(Output::text)
         };
-        let identity = Identity::from_pem(read("apiserver-etcd-client.crt")?, read("apiserver-etcd-client.key")?);
-        let tls = TlsOptions::new().ca_certificate(Certificate::from_pem(read("etcd/ca.crt")?)).identity(identity);
+        let identity = Identity::from_pem(
+            read("apiserver-etcd-client.crt")?,
+            read("apiserver-etcd-client.key")?,
+        );
+        let tls = TlsOptions::new()
+            .ca_certificate(Certificate::from_pem(read("etcd/ca.crt")?))
+            .identity(identity);
         let (acknowledged, stop) = (Arc::<Mutex<_>>::default(), CancellationToken::new());
-        let writer = Self { acknowledged: acknowledged.clone(), _stop: stop.clone().drop_guard() };
+        let writer = Self {
+            acknowledged: acknowledged.clone(),
+            _stop: stop.clone().drop_guard(),
+        };
         node.lab.spawn_on_network(move || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()
+                .unwrap();
             let loops = (1..=NODES).map(|number| write_through(number, &tls, &acknowledged));
             runtime.block_on(stop.run_until_cancelled(futures::future::join_all(loops)));
         });
@@ -55,17 +68,25 @@ impl Writer {
     pub fn expect_all_in(&self, etcd: &Etcd) {
         self.wait_for_a_write();
         let lost = self.missing_from(etcd);
-        assert!(lost.is_empty(), "of {} acknowledged writes, these are lost: {lost:?}", self.count());
+        assert!(
+            lost.is_empty(),
+            "of {} acknowledged writes, these are lost: {lost:?}",
+            self.count()
+        );
     }
 
     /// The acknowledged keys that `etcd` does not hold.
     #[track_caller]
     pub fn missing_from(&self, etcd: &Etcd) -> Vec<String> {
         let acknowledged = self.acknowledged.lock().unwrap().clone();
-        let listing =
-            eventually("the keys can be listed", || etcd.etcdctl(&format!("get {PREFIX} --prefix --keys-only")));
+        let listing = eventually("the keys can be listed", || {
+            etcd.etcdctl(&format!("get {PREFIX} --prefix --keys-only"))
+        });
         let held: BTreeSet<_> = listing.stdout.lines().collect();
-        acknowledged.into_keys().filter(|key| !held.contains(key.as_str())).collect()
+        acknowledged
+            .into_keys()
+            .filter(|key| !held.contains(key.as_str()))
+            .collect()
     }
 
     /// Of the acknowledged writes.
@@ -75,13 +96,23 @@ impl Writer {
 
     /// The IDs of the clusters that have acknowledged a write.
     pub fn clusters(&self) -> BTreeSet<u64> {
-        self.acknowledged.lock().unwrap().values().copied().collect()
+        self.acknowledged
+            .lock()
+            .unwrap()
+            .values()
+            .copied()
+            .collect()
     }
 
     /// Of the writes that this node's address has acknowledged.
     pub fn count_through(&self, node: &Node) -> usize {
         let prefix = format!("{PREFIX}{}/", node.number);
-        self.acknowledged.lock().unwrap().keys().filter(|key| key.starts_with(&prefix)).count()
+        self.acknowledged
+            .lock()
+            .unwrap()
+            .keys()
+            .filter(|key| key.starts_with(&prefix))
+            .count()
     }
 
     /// Waits for one more write through each of them.
@@ -90,7 +121,11 @@ impl Writer {
         let count = |node: &&Node| self.count_through(node);
         let before: Vec<_> = nodes.iter().map(count).collect();
         eventually("each node acknowledges a write", || {
-            nodes.iter().map(count).zip(&before).all(|(now, then)| now > *then)
+            nodes
+                .iter()
+                .map(count)
+                .zip(&before)
+                .all(|(now, then)| now > *then)
         });
     }
 
@@ -113,15 +148,30 @@ async fn write_through(number: u8, tls: &TlsOptions, acknowledged: &Mutex<Acknow
                 None => {
                     // Most numbers have no node, and setting up TLS for each would keep a core busy.
                     TcpStream::connect(&address).await?;
-                    Client::connect([&endpoint], Some(ConnectOptions::new().with_tls(tls.clone()))).await?
+                    Client::connect(
+                        [&endpoint],
+                        Some(ConnectOptions::new().with_tls(tls.clone())),
+                    )
+                    .await?
                 }
             };
-            client.put(key.as_str(), "", None).await.map(|reply| (client, reply))
+            client
+                .put(key.as_str(), "", None)
+                .await
+                .map(|reply| (client, reply))
         };
         if let Ok(Ok((client, reply))) = timeout(PATIENCE, attempt).await {
             connection = Some(client);
-            acknowledged.lock().unwrap().insert(key, reply.header().unwrap().cluster_id());
+            acknowledged
+                .lock()
+                .unwrap()
+                .insert(key, reply.header().unwrap().cluster_id());
         }
-        sleep(if connection.is_some() { PAUSE } else { PATIENCE / 2 }).await;
+        sleep(if connection.is_some() {
+            PAUSE
+        } else {
+            PATIENCE / 2
+        })
+        .await;
     }
 }

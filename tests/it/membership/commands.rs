@@ -21,7 +21,9 @@ fn a_member_that_is_left_alone_is_named(node: &Node) {
     let spec = "$(dirname /mnt/master-*/k8s.io/etcd/main.yaml)/events.yml";
     node.sh(&format!("touch {spec}"));
     for command in ["safe-to-stop", "members", "env events"] {
-        let output = node.run(&format!("kubeboot etcd {command}")).expect_says("events.yml is not read");
+        let output = node
+            .run(&format!("kubeboot etcd {command}"))
+            .expect_says("events.yml is not read");
         assert!(!output.succeeded(), "{output}");
     }
     node.run("kubeboot etcd members main").expect_code(0);
@@ -29,29 +31,54 @@ fn a_member_that_is_left_alone_is_named(node: &Node) {
 }
 
 fn env_prints_lines_that_work(masters: &Masters) {
-    masters.node("a").sh(r#"eval "$(kubeboot etcd env main)"; etcdctl put by env"#);
+    masters
+        .node("a")
+        .sh(r#"eval "$(kubeboot etcd env main)"; etcdctl put by env"#);
     assert_eq!(masters.etcd("b").get("by"), "env");
-    assert!(!masters.kubeboot("a", "etcd env cilium").expect_says("cilium").succeeded());
+    assert!(
+        !masters
+            .kubeboot("a", "etcd env cilium")
+            .expect_says("cilium")
+            .succeeded()
+    );
 }
 
 fn members_shows_roles_versions_and_sizes(masters: &Masters) {
     masters.make_leader("b", "a,b,c");
     let table = masters.kubeboot("a", "etcd members").text();
     for (member, id) in masters.wait_for_voters("a,b,c") {
-        let row = table.lines().find(|row| row.contains(&format!("{id:x}"))).expect(&table);
+        let row = table
+            .lines()
+            .find(|row| row.contains(&format!("{id:x}")))
+            .expect(&table);
         assert_eq!(row.contains("leader"), member == "b", "{table}");
-        assert!(row.contains(" 3.5.") && row.contains("/2048 MiB"), "{table}");
+        assert!(
+            row.contains(" 3.5.") && row.contains("/2048 MiB"),
+            "{table}"
+        );
     }
-    let json = masters.kubeboot("a", "etcd members main -o json").expect_code(0).json();
+    let json = masters
+        .kubeboot("a", "etcd members main -o json")
+        .expect_code(0)
+        .json();
     assert_eq!(json["clusters"][0]["members"][1]["role"], "leader");
 }
 
 fn a_peer_that_accepts_and_never_answers_is_reported_and_makes_stopping_unsafe(masters: &Masters) {
     masters.agent("c").signal("STOP");
-    masters.node("c").sh(&format!("kill -STOP {}", masters.etcd_processes("c")[0]));
+    masters
+        .node("c")
+        .sh(&format!("kill -STOP {}", masters.etcd_processes("c")[0]));
     // Far less than a pass's deadline, and far more than the commands need.
-    let run = |command| masters.node("a").run(&format!("timeout 20 kubeboot {command}"));
+    let run = |command| {
+        masters
+            .node("a")
+            .run(&format!("timeout 20 kubeboot {command}"))
+    };
     run("etcd safe-to-stop").expect_code(1).expect_says("main");
-    run("etcd members").expect_code(1).expect_says("leader").expect_says("answer");
+    run("etcd members")
+        .expect_code(1)
+        .expect_says("leader")
+        .expect_says("answer");
     run("plan").expect_code(1).expect_says("c does not answer");
 }

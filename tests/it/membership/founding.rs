@@ -27,7 +27,13 @@ fn three_masters_found_both_clusters_only_once_all_have_answered() {
     masters.start("c,a");
     for member in ["a", "c"] {
         let remedy = format!("kubeboot etcd found main --gone b --confirm {CLUSTER}");
-        masters.agent(member).wait_for_log(&["waiting", "a is blank", "b does not answer", "c is blank", &remedy]);
+        masters.agent(member).wait_for_log(&[
+            "waiting",
+            "a is blank",
+            "b does not answer",
+            "c is blank",
+            &remedy,
+        ]);
         assert!(!masters.node(member).exists(MAIN_LINK));
     }
 
@@ -43,7 +49,10 @@ fn three_masters_found_both_clusters_only_once_all_have_answered() {
 
 fn restarting_the_agents_restarts_no_etcd_and_writes_nothing(masters: &mut Masters) {
     let state = |masters: &Masters| {
-        (masters.etcd_processes("a,b,c"), ["a", "b", "c"].map(|member| fingerprint(masters.node(member))))
+        (
+            masters.etcd_processes("a,b,c"),
+            ["a", "b", "c"].map(|member| fingerprint(masters.node(member))),
+        )
     };
     let before = state(masters);
     masters.stop_agents("a,b,c");
@@ -62,18 +71,25 @@ fn any_start_order_with_a_kill_at_every_step_gives_one_cluster() {
         let masters = Masters::on(Platform::Metal).three();
         let start = |member| {
             masters.write_config(member);
-            masters.node(member).write("/root/agent", KILLED_AT_EVERY_STEP);
+            masters
+                .node(member)
+                .write("/root/agent", KILLED_AT_EVERY_STEP);
             let agent = masters.node(member).spawn("bash /root/agent");
             agent.wait_for_log(&["etcd/main"]);
             agent
         };
         let agents: Vec<_> = order.split(',').map(start).collect();
-        order.split(',').for_each(|member| wait_for_file(masters.node(member), MAIN_LINK));
+        order
+            .split(',')
+            .for_each(|member| wait_for_file(masters.node(member), MAIN_LINK));
 
         assert!(agents.iter().all(|agent| agent.logs().contains("killed")));
         let logs: String = agents.iter().map(|agent| agent.logs()).collect();
-        let started: BTreeSet<_> =
-            logs.split("start cluster ").skip(1).filter_map(|rest| rest.split(' ').next()).collect();
+        let started: BTreeSet<_> = logs
+            .split("start cluster ")
+            .skip(1)
+            .filter_map(|rest| rest.split(' ').next())
+            .collect();
         assert_eq!(started.len(), 1, "{logs}");
         // kubelet costs seconds, so etcd itself confirms the ID for one order only.
         if order == "c,b,a" {
@@ -89,25 +105,45 @@ fn masters_that_list_different_members_found_nothing_and_say_so() {
     let mut masters = Masters::on(Platform::Metal).three();
     masters.relist("b", "a,b");
     masters.start_agents("a,c");
-    masters.agent("a").wait_for_log(&["blocked", "a,b,c", "b lists a,b"]);
-    masters.agent("b").wait_for_log(&["blocked", "a lists a,b,c"]);
-    assert!(["a", "b", "c"].iter().all(|member| !masters.node(member).exists(MAIN_LINK)));
+    masters
+        .agent("a")
+        .wait_for_log(&["blocked", "a,b,c", "b lists a,b"]);
+    masters
+        .agent("b")
+        .wait_for_log(&["blocked", "a lists a,b,c"]);
+    assert!(
+        ["a", "b", "c"]
+            .iter()
+            .all(|member| !masters.node(member).exists(MAIN_LINK))
+    );
 }
 
 #[test]
 fn a_late_third_member_joins_the_cluster_that_the_operator_founded_without_it() {
     let mut masters = Masters::on(Platform::Metal).three();
     masters.start("a,b");
-    masters.agent("a").wait_for_log(&["b is blank", "c does not answer"]);
-    let found = |masters: &Masters, member, flags: &str| masters.kubeboot(member, &format!("etcd found main {flags}"));
+    masters
+        .agent("a")
+        .wait_for_log(&["b is blank", "c does not answer"]);
+    let found = |masters: &Masters, member, flags: &str| {
+        masters.kubeboot(member, &format!("etcd found main {flags}"))
+    };
     let confirm = format!("--confirm {CLUSTER}");
 
-    found(&masters, "a", "--gone c").expect_code(2).expect_says("--confirm");
+    found(&masters, "a", "--gone c")
+        .expect_code(2)
+        .expect_says("--confirm");
     assert!(!found(&masters, "a", "--gone c --confirm other.example.com").succeeded());
-    found(&masters, "a", &confirm).expect_code(1).expect_says("c does not answer").expect_says("--gone");
-    found(&masters, "a", &format!("--gone b,c {confirm}")).expect_code(1).expect_says("b, but its agent answers");
+    found(&masters, "a", &confirm)
+        .expect_code(1)
+        .expect_says("c does not answer")
+        .expect_says("--gone");
+    found(&masters, "a", &format!("--gone b,c {confirm}"))
+        .expect_code(1)
+        .expect_says("b, but its agent answers");
     let before = fingerprint(masters.node("a"));
-    found(&masters, "a", &format!("--gone c {confirm} --dry-run")).expect_says("empty cluster with a, b");
+    found(&masters, "a", &format!("--gone c {confirm} --dry-run"))
+        .expect_says("empty cluster with a, b");
     assert_eq!(fingerprint(masters.node("a")), before);
 
     found(&masters, "a", &format!("--gone c {confirm}")).expect_code(0);
@@ -116,8 +152,12 @@ fn a_late_third_member_joins_the_cluster_that_the_operator_founded_without_it() 
     // A silent agent may sit beside a healthy member.
     masters.stop_agents("a,b");
     masters.start("c");
-    masters.agent("c").wait_for_log(&["etcd/main", "waiting", "a does not answer"]);
-    found(&masters, "c", &format!("--gone a,b {confirm}")).expect_code(1).expect_says("quorum");
+    masters
+        .agent("c")
+        .wait_for_log(&["etcd/main", "waiting", "a does not answer"]);
+    found(&masters, "c", &format!("--gone a,b {confirm}"))
+        .expect_code(1)
+        .expect_says("quorum");
 
     masters.start_agents("a,b");
     masters.wait_for_voters("a,b,c");
@@ -136,12 +176,21 @@ fn on_aws_masters_race_for_volumes_and_the_ca_and_still_found_one_cluster() {
     cloud.inject(Fault::throttle().of("AttachVolume"));
     masters.start("a,b,c");
     let tried = |action| {
-        cloud.calls().iter().filter(|call| call.action == action).map(|call| call.node).collect::<BTreeSet<_>>()
+        cloud
+            .calls()
+            .iter()
+            .filter(|call| call.action == action)
+            .map(|call| call.node)
+            .collect::<BTreeSet<_>>()
     };
-    eventually("all have tried to attach", || tried("AttachVolume").len() == 3);
+    eventually("all have tried to attach", || {
+        tried("AttachVolume").len() == 3
+    });
     cloud.clear_faults();
     cloud.inject(Fault::conflict().of("PutObject"));
-    eventually("all have tried to store a CA", || tried("PutObject").len() == 3);
+    eventually("all have tried to store a CA", || {
+        tried("PutObject").len() == 3
+    });
     cloud.clear_faults();
     cloud.inject(Fault::lost_reply().of("PutObject").times(1));
     if cloud.attached_to(masters.volume("a")).unwrap().0 != masters.node("a").number {
@@ -150,7 +199,9 @@ fn on_aws_masters_race_for_volumes_and_the_ca_and_still_found_one_cluster() {
 
     masters.wait_for_voters("a,b,c");
     masters.wait_until_converged("a,b,c");
-    let [stored] = &cloud.list_objects("state")[..] else { panic!("{:?}", cloud.list_objects("state")) };
+    let [stored] = &cloud.list_objects("state")[..] else {
+        panic!("{:?}", cloud.list_objects("state"))
+    };
     let stored = String::from_utf8(cloud.get_object(&format!("state/{stored}")).unwrap()).unwrap();
     for member in ["a", "b", "c"] {
         assert!(stored.contains(&masters.node(member).read(&format!("{CA}.crt"))));
@@ -163,13 +214,21 @@ fn a_volumes_tag_keeps_blank_disks_from_founding_again(masters: &mut Masters) {
     let earlier = masters.cluster_id("a");
     for member in ["a", "b", "c"] {
         masters.power_off(member);
-        masters.volume(member).disk.prepare(r#"mkfs.ext4 -qF "$DISK""#);
+        masters
+            .volume(member)
+            .disk
+            .prepare(r#"mkfs.ext4 -qF "$DISK""#);
         masters.node(member).boot();
     }
     masters.start("a,b,c");
     let command = format!("etcd found main --confirm {CLUSTER}");
     for member in ["a", "b", "c"] {
-        masters.agent(member).wait_for_log(&["etcd/main", "blocked", "kubeboot/founded/main", &command]);
+        masters.agent(member).wait_for_log(&[
+            "etcd/main",
+            "blocked",
+            "kubeboot/founded/main",
+            &command,
+        ]);
         assert!(!masters.node(member).exists(&masters.data_dir(member)));
     }
 
@@ -179,24 +238,37 @@ fn a_volumes_tag_keeps_blank_disks_from_founding_again(masters: &mut Masters) {
 }
 
 #[test]
-fn a_database_with_keys_stops_the_operators_founding_and_the_empty_one_of_a_failed_start_does_not() {
+fn a_database_with_keys_stops_the_operators_founding_and_the_empty_one_of_a_failed_start_does_not()
+{
     let mut masters = Masters::on(Platform::Metal);
     masters.add("a", "a");
     let mut masters = masters.running();
-    let (node, database) = (masters.node("a").clone(), masters.data_dir("a") + "/member/snap/db");
+    let (node, database) = (
+        masters.node("a").clone(),
+        masters.data_dir("a") + "/member/snap/db",
+    );
     masters.etcd("a").put("key", "value");
-    eventually("the key is in the file", || node.run(&format!("grep -qa value {database}")));
+    eventually("the key is in the file", || {
+        node.run(&format!("grep -qa value {database}"))
+    });
     masters.power_off("a");
     masters.boot_without_log("a");
     node.sh(&format!("mv {database} /root/used"));
     masters.start_kubelets("a");
-    eventually("etcd has given up", || node.run("grep -r 'cannot fetch cluster info' /var/log/pods"));
+    eventually("etcd has given up", || {
+        node.run("grep -r 'cannot fetch cluster info' /var/log/pods")
+    });
     masters.start_agents("a");
     masters.agent("a").wait_for_log(&["a has lost its data"]);
 
     let found = format!("etcd found main --confirm {CLUSTER}");
-    node.sh(&format!("mv {database} /root/empty; cp /root/used {database}"));
-    masters.kubeboot("a", &found).expect_code(1).expect_says("a holds old data");
+    node.sh(&format!(
+        "mv {database} /root/empty; cp /root/used {database}"
+    ));
+    masters
+        .kubeboot("a", &found)
+        .expect_code(1)
+        .expect_says("a holds old data");
     node.sh(&format!("mv /root/empty {database}"));
     masters.kubeboot("a", &found).expect_code(0);
 }

@@ -18,13 +18,20 @@ fn on_metal_a_cluster_grows_from_1_to_3_to_5_and_sheds_two_dead_members() {
     masters.destroy("d");
     masters.destroy("e");
     masters.relist("a", "a,b,c");
-    masters.agent("a").wait_for_log(&["waiting", "specs to agree", "b lists a,b,c,d,e"]);
-    masters.kubeboot("a", "etcd safe-to-stop").expect_code(1).expect_says("main");
+    masters
+        .agent("a")
+        .wait_for_log(&["waiting", "specs to agree", "b lists a,b,c,d,e"]);
+    masters
+        .kubeboot("a", "etcd safe-to-stop")
+        .expect_code(1)
+        .expect_says("main");
     assert_eq!(masters.etcd("a").members().unwrap().len(), 5);
 
     masters.relist("b,c", "a,b,c");
     masters.wait_for_voters("a,b,c");
-    eventually("stopping is safe again", || masters.kubeboot("a", "etcd safe-to-stop"));
+    eventually("stopping is safe again", || {
+        masters.kubeboot("a", "etcd safe-to-stop")
+    });
     writer.expect_all_in(&masters.etcd("c"));
 }
 
@@ -38,7 +45,9 @@ fn on_aws_a_cluster_grows_from_1_to_3_to_5_and_sheds_two_live_members() {
 
     for member in ["d", "e"] {
         let node = masters.node(member);
-        eventually("the removed member's pod is gone", || !node.exists(MAIN_LINK));
+        eventually("the removed member's pod is gone", || {
+            !node.exists(MAIN_LINK)
+        });
         assert!(node.exists(&format!("{}/member/snap/db", masters.data_dir(member))));
     }
     masters.expect_membership_to_stay("a");
@@ -46,11 +55,16 @@ fn on_aws_a_cluster_grows_from_1_to_3_to_5_and_sheds_two_live_members() {
 
 fn grown_to_five(platform: Platform) -> (Masters, Writer) {
     let mut masters = single_master(Masters::on(platform).with("syncInterval", "5s"), platform);
-    let (writer, founder) = (Writer::start(masters.node("a")), masters.etcd("a").identity());
+    let (writer, founder) = (
+        Writer::start(masters.node("a")),
+        masters.etcd("a").identity(),
+    );
 
     masters.add("b,c", "a,b,c");
     masters.start("b,c");
-    masters.agent("b").wait_for_log(&["waiting", "specs to agree", "a lists a"]);
+    masters
+        .agent("b")
+        .wait_for_log(&["waiting", "specs to agree", "a lists a"]);
     assert_eq!(masters.etcd("a").members().unwrap().len(), 1);
     masters.relist("a", "a,b,c");
     masters.wait_for_voters("a,b,c");
@@ -66,24 +80,38 @@ fn grown_to_five(platform: Platform) -> (Masters, Writer) {
 
 #[test]
 fn a_learner_that_cannot_run_is_reported_and_evicted_and_the_other_joiner_gets_in() {
-    let mut masters = single_master(Masters::on(Platform::Metal).with("etcdLearnerTimeout", "10s"), Platform::Metal);
-    let (writer, founder) = (Writer::start(masters.node("a")), masters.etcd_processes("a"));
+    let mut masters = single_master(
+        Masters::on(Platform::Metal).with("etcdLearnerTimeout", "10s"),
+        Platform::Metal,
+    );
+    let (writer, founder) = (
+        Writer::start(masters.node("a")),
+        masters.etcd_processes("a"),
+    );
     masters.add("b,c", "a,b,c");
     masters.start_agents("b");
     masters.relist("a", "a,b,c");
     // A port that is in use any earlier keeps b from joining at all.
     wait_for_file(masters.node("b"), MAIN_LINK);
-    let squatter = masters.node("b").spawn("python3 -u -m http.server -b :: 2380");
+    let squatter = masters
+        .node("b")
+        .spawn("python3 -u -m http.server -b :: 2380");
     squatter.wait_for_log(&["Serving"]);
     masters.start_kubelets("b");
 
-    masters.agent("a").wait_for_log(&["waiting", "learner b", "never started"]);
+    masters
+        .agent("a")
+        .wait_for_log(&["waiting", "learner b", "never started"]);
     masters.start("c");
-    masters.agent("b").wait_for_log(&["etcd/main", "failed", "address already in use"]);
+    masters
+        .agent("b")
+        .wait_for_log(&["etcd/main", "failed", "address already in use"]);
     assert!(!masters.agent("b").logs().contains("etcd/main: ok"));
     masters.destroy("b");
 
-    masters.agent("a").wait_for_log(&["remove member b", "never started"]);
+    masters
+        .agent("a")
+        .wait_for_log(&["remove member b", "never started"]);
     masters.wait_for_voters("a,c");
     assert_eq!(masters.etcd_processes("a"), founder);
     writer.expect_all_in(&masters.etcd("c"));

@@ -14,11 +14,16 @@ const MEMBERS: [&str; 3] = ["a", "b", "c"];
 /// Does `work`, and returns each set of members that was down at once, in order.
 fn outages_during(masters: &mut Masters, work: impl FnOnce(&mut Masters)) -> Vec<String> {
     let address = |member| SocketAddr::new(masters.node(member).ip().parse().unwrap(), Etcd::MAIN);
-    let (addresses, (working, done)) = (MEMBERS.map(|member| (member, address(member))), mpsc::channel::<()>());
+    let (addresses, (working, done)) = (
+        MEMBERS.map(|member| (member, address(member))),
+        mpsc::channel::<()>(),
+    );
     let watcher = masters.lab.spawn_on_network(move || {
         let mut outages = Vec::new();
         while done.recv_timeout(Duration::from_millis(200)) == Err(RecvTimeoutError::Timeout) {
-            let down = addresses.iter().filter(|(_, address)| TcpStream::connect(address).is_err());
+            let down = addresses
+                .iter()
+                .filter(|(_, address)| TcpStream::connect(address).is_err());
             outages.push(down.map(|(member, _)| *member).collect::<String>());
         }
         outages.retain(|down| !down.is_empty());
@@ -36,16 +41,27 @@ fn set_image(masters: &mut Masters, image: &str) {
 }
 
 fn runs(masters: &Masters, member: &str, line: &str) -> bool {
-    masters.etcd(member).status().is_ok_and(|status| status["version"].as_str().unwrap().starts_with(line))
+    masters
+        .etcd(member)
+        .status()
+        .is_ok_and(|status| status["version"].as_str().unwrap().starts_with(line))
 }
 
 #[test]
 fn on_metal_etcd_rolls_from_3_4_to_3_5_and_no_further() {
     let mut masters = on_etcd_3_4(Platform::Metal);
-    is_refused(&mut masters, "lab.invalid/etcd:3.6.5", &["skip a minor", "to 3.5 first"]);
+    is_refused(
+        &mut masters,
+        "lab.invalid/etcd:3.6.5",
+        &["skip a minor", "to 3.5 first"],
+    );
     rolls_one_at_a_time_with_the_leader_last(&mut masters);
     is_refused(&mut masters, &etcd_image("3.4"), &["downgrade"]);
-    is_refused(&mut masters, "lab.invalid/etcd:3.6.5", &["3.5.32 or later first"]);
+    is_refused(
+        &mut masters,
+        "lab.invalid/etcd:3.6.5",
+        &["3.5.32 or later first"],
+    );
 }
 
 #[test]
@@ -54,31 +70,45 @@ fn on_aws_etcd_rolls_from_3_4_to_3_5() {
 }
 
 fn on_etcd_3_4(platform: Platform) -> Masters {
-    Masters::on(platform).with("etcdImage", etcd_image("3.4")).three().running()
+    Masters::on(platform)
+        .with("etcdImage", etcd_image("3.4"))
+        .three()
+        .running()
 }
 
 fn rolls_one_at_a_time_with_the_leader_last(masters: &mut Masters) {
-    let (writer, ids) = (Writer::start(masters.node("a")), masters.wait_for_voters("a,b,c"));
+    let (writer, ids) = (
+        Writer::start(masters.node("a")),
+        masters.wait_for_voters("a,b,c"),
+    );
     // Going by name alone would restart it first.
     masters.make_leader("a", "a,b,c");
     let outages = outages_during(masters, |masters| {
         set_image(masters, &etcd_image("3.5"));
         for member in ["b", "c", "a"] {
-            eventually(&format!("{member} runs 3.5"), || runs(masters, member, "3.5."));
+            eventually(&format!("{member} runs 3.5"), || {
+                runs(masters, member, "3.5.")
+            });
         }
     });
     assert_eq!(outages, ["b", "c", "a"]);
-    masters.agent("a").wait_for_log(&["move the leadership from a"]);
+    masters
+        .agent("a")
+        .wait_for_log(&["move the leadership from a"]);
     assert_eq!(masters.wait_for_voters("a,b,c"), ids);
     masters.wait_until_converged("a,b,c");
-    MEMBERS.iter().for_each(|member| writer.expect_all_in(&masters.etcd(member)));
+    MEMBERS
+        .iter()
+        .for_each(|member| writer.expect_all_in(&masters.etcd(member)));
 }
 
 fn is_refused(masters: &mut Masters, image: &str, why: &[&str]) {
     let before = masters.etcd_processes("a,b,c");
     set_image(masters, image);
     for member in MEMBERS {
-        masters.agent(member).wait_for_log(&[&["etcd/main", "blocked"], why].concat());
+        masters
+            .agent(member)
+            .wait_for_log(&[&["etcd/main", "blocked"], why].concat());
         assert!(!masters.node(member).read(MAIN_LINK).contains(image));
     }
     assert_eq!(masters.etcd_processes("a,b,c"), before);
@@ -86,13 +116,20 @@ fn is_refused(masters: &mut Masters, image: &str, why: &[&str]) {
 
 #[test]
 fn a_pod_that_does_not_come_up_is_taken_back_and_the_roll_stops() {
-    let mut masters = Masters::on(Platform::Metal).with("etcdRestartTimeout", "12s").three().running();
+    let mut masters = Masters::on(Platform::Metal)
+        .with("etcdRestartTimeout", "12s")
+        .three()
+        .running();
     let writer = Writer::start(masters.node("a"));
     masters.make_leader("c", "a,b,c");
     let outages = outages_during(&mut masters, |masters| {
         set_image(masters, "lab.invalid/missing:3.5.99");
-        masters.agent("a").wait_for_log(&["blocked", "missing:3.5.99", "the roll is stopped"]);
-        masters.agent("b").wait_for_log(&["waiting", "the failed restart of a"]);
+        masters
+            .agent("a")
+            .wait_for_log(&["blocked", "missing:3.5.99", "the roll is stopped"]);
+        masters
+            .agent("b")
+            .wait_for_log(&["waiting", "the failed restart of a"]);
         masters.wait_for_voters("a,b,c");
 
         set_image(masters, &etcd_image("3.5"));
@@ -103,7 +140,8 @@ fn a_pod_that_does_not_come_up_is_taken_back_and_the_roll_stops() {
 }
 
 #[test]
-fn a_single_master_goes_to_a_lower_patch_with_etcds_checks_on_and_its_exit_is_read_from_any_log_directory() {
+fn a_single_master_goes_to_a_lower_patch_with_etcds_checks_on_and_its_exit_is_read_from_any_log_directory()
+ {
     let mut masters = Masters::on(Platform::Metal);
     masters.add("a", "a");
     let node = masters.node("a").clone();
@@ -112,18 +150,31 @@ fn a_single_master_goes_to_a_lower_patch_with_etcds_checks_on_and_its_exit_is_re
     masters.etcd("a").put("kept", "yes");
 
     let lower = "lab.invalid/etcd:3.5.10";
-    node.sh(&format!("ctr -n k8s.io images tag {} {lower}", etcd_image("3.5")));
+    node.sh(&format!(
+        "ctr -n k8s.io images tag {} {lower}",
+        etcd_image("3.5")
+    ));
     masters.settings["etcdImage"] = json!(lower);
     masters.start_agents("a");
-    masters.agent("a").wait_for_log(&["let the next member restart"]);
+    masters
+        .agent("a")
+        .wait_for_log(&["let the next member restart"]);
     assert!(node.read(MAIN_LINK).contains(lower));
     assert_eq!(masters.etcd("a").get("kept"), "yes");
     let log = node.sh("cat /srv/pod-logs/*/etcd/*.log");
-    for sign in ["initial corruption checking passed", r#""compact-check-time-enabled":true"#] {
+    for sign in [
+        "initial corruption checking passed",
+        r#""compact-check-time-enabled":true"#,
+    ] {
         assert!(log.contains(sign), "no {sign} in {log}");
     }
 
     // etcd refuses a data directory that has this name in it.
-    node.sh(&format!("touch {}/proxy; kill -KILL $(pgrep -x etcd)", masters.data_dir("a")));
-    masters.agent("a").wait_for_log(&["etcd/main", "invalid datadir"]);
+    node.sh(&format!(
+        "touch {}/proxy; kill -KILL $(pgrep -x etcd)",
+        masters.data_dir("a")
+    ));
+    masters
+        .agent("a")
+        .wait_for_log(&["etcd/main", "invalid datadir"]);
 }

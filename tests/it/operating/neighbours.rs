@@ -15,7 +15,11 @@ fn write_kubeadms_etcd(node: &Node) {
     let image = etcd_image("3.5");
     if !node.exists(KUBEADM) {
         eprintln!("the lab has no kubeadm, so its manifest is imitated");
-        let command = ["etcd", "--data-dir=/data", "--listen-metrics-urls=http://127.0.0.1:2381"];
+        let command = [
+            "etcd",
+            "--data-dir=/data",
+            "--listen-metrics-urls=http://127.0.0.1:2381",
+        ];
         let spec = json!({"hostNetwork": true, "containers": [{"name": "etcd", "image": image, "command": command}]});
         return node.write(&format!("{MANIFESTS}/etcd.yaml"), pod("etcd", spec));
     }
@@ -28,8 +32,15 @@ fn write_kubeadms_etcd(node: &Node) {
          etcd: {{local: {{imageRepository: lab.invalid, imageTag: '{tag}'}}}}\n"
     );
     node.write("/root/kubeadm.yaml", config);
-    for phase in ["certs etcd-ca", "certs etcd-server", "certs etcd-peer", "etcd local"] {
-        node.sh(&format!("{KUBEADM} init phase {phase} --config /root/kubeadm.yaml"));
+    for phase in [
+        "certs etcd-ca",
+        "certs etcd-server",
+        "certs etcd-peer",
+        "etcd local",
+    ] {
+        node.sh(&format!(
+            "{KUBEADM} init phase {phase} --config /root/kubeadm.yaml"
+        ));
     }
 }
 
@@ -45,7 +56,9 @@ fn kubeadms_etcd_is_left_running_and_nothing_is_written() {
     let manifest = format!("{MANIFESTS}/etcd.yaml");
     write_kubeadms_etcd(&node);
     node.start_kubelet();
-    eventually("kubeadm's etcd serves", || node.run("curl -fs http://127.0.0.1:2381/health"));
+    eventually("kubeadm's etcd serves", || {
+        node.run("curl -fs http://127.0.0.1:2381/health")
+    });
     let state = || {
         let disks = [&site.main, &site.events].map(|volume| volume.disk.checksum());
         (fingerprint(&node), disks, node.sh("pgrep -x etcd"))
@@ -55,9 +68,21 @@ fn kubeadms_etcd_is_left_running_and_nothing_is_written() {
     let flags = "--kubeconfig none --dns-api-name api.example.com";
     let report = plan(&node, flags);
     assert!(report.actions.is_empty(), "{report:#?}");
-    let remedy = &report.expect_idle("etcd/main", "blocked", &format!("{manifest} is another static pod")).remedy;
-    report.expect_idle("etcd/events", "blocked", &format!("{manifest} uses port 2381"));
-    node.run("kubeboot doctor").expect_code(1).expect_says(&manifest);
+    let remedy = &report
+        .expect_idle(
+            "etcd/main",
+            "blocked",
+            &format!("{manifest} is another static pod"),
+        )
+        .remedy;
+    report.expect_idle(
+        "etcd/events",
+        "blocked",
+        &format!("{manifest} uses port 2381"),
+    );
+    node.run("kubeboot doctor")
+        .expect_code(1)
+        .expect_says(&manifest);
 
     let agent = node.spawn(&format!("{AGENT} --dns-api-name api.example.com"));
     for subject in ["volume/main", "volume/events", "dns"] {
@@ -68,7 +93,8 @@ fn kubeadms_etcd_is_left_running_and_nothing_is_written() {
 
     node.sh(command_in(remedy));
     node.etcd(Etcd::MAIN).wait_until_serving();
-    node.run("kubeboot status --wait --timeout 100s").expect_code(0);
+    node.run("kubeboot status --wait --timeout 100s")
+        .expect_code(0);
     a_rival_that_comes_later_is_reported_and_not_linked_over(&node, &manifest);
 }
 
@@ -80,7 +106,12 @@ fn a_rival_that_comes_later_is_reported_and_not_linked_over(node: &Node, manifes
     wait_for_state(node, "etcd/events", "ok", "");
 
     node.sh(&format!("rm {MAIN_LINK}"));
-    wait_for_state(node, "etcd/main", "waiting", &format!("to link {MAIN_LINK}"));
+    wait_for_state(
+        node,
+        "etcd/main",
+        "waiting",
+        &format!("to link {MAIN_LINK}"),
+    );
     assert!(!node.exists(MAIN_LINK));
     node.sh(&format!("rm {manifest}"));
     wait_for_file(node, MAIN_LINK);
@@ -110,16 +141,38 @@ fn a_pod_that_is_down_or_a_process_that_listens_blocks_a_blank_master() {
     let expect_blocked = |subject: &str, cause: &str| {
         let report = plan(&node, "--kubeconfig none");
         assert!(report.actions.is_empty(), "{report:#?}");
-        node.run("kubeboot doctor").expect_code(1).expect_says(cause);
+        node.run("kubeboot doctor")
+            .expect_code(1)
+            .expect_says(cause);
         report.expect_idle(subject, "blocked", cause).remedy.clone()
     };
-    let expect_free = || assert_eq!(plan(&node, "--kubeconfig none").actions_for("volume/main"), ["format", "mount"]);
+    let expect_free = || {
+        assert_eq!(
+            plan(&node, "--kubeconfig none").actions_for("volume/main"),
+            ["format", "mount"]
+        )
+    };
 
     let listener = json!({"hostNetwork": true, "containers": [{"name": "x", "ports": [{"containerPort": 3981}]}]});
     for (file, text, subject, cause) in [
-        ("any name.bak", pod("etcd-events", json!({})), "etcd/events", "named kube-system/etcd-events"),
-        ("exporter.json", pod("exporter", listener), "etcd/events", "uses port 3981, which is the metrics port"),
-        ("etcd.manifest", pod("etcd-manager-main", json!({})), "etcd/main", "is not kubeboot's link"),
+        (
+            "any name.bak",
+            pod("etcd-events", json!({})),
+            "etcd/events",
+            "named kube-system/etcd-events",
+        ),
+        (
+            "exporter.json",
+            pod("exporter", listener),
+            "etcd/events",
+            "uses port 3981, which is the metrics port",
+        ),
+        (
+            "etcd.manifest",
+            pod("etcd-manager-main", json!({})),
+            "etcd/main",
+            "is not kubeboot's link",
+        ),
     ] {
         node.write(&format!("{MANIFESTS}/{file}"), text);
         node.sh(command_in(&expect_blocked(subject, cause)));
@@ -137,20 +190,34 @@ fn a_pod_that_is_down_or_a_process_that_listens_blocks_a_blank_master() {
     for (address, port) in [("::1", 4001), ("127.0.0.1", 3980)] {
         let mut server = listen(address, port);
         let remedy = expect_blocked("etcd/main", &format!("listens on port {port}"));
-        node.sh(&format!("kill $({} | grep -oP 'pid=\\K[0-9]+')", command_in(&remedy)));
+        node.sh(&format!(
+            "kill $({} | grep -oP 'pid=\\K[0-9]+')",
+            command_in(&remedy)
+        ));
         server.wait();
         expect_free();
     }
 
     let _server = listen(&node.ip(), 2380);
-    assert!(expect_blocked("etcd/main", "listens on port 2380").contains("set etcdClusters.main.peerPort"));
+    assert!(
+        expect_blocked("etcd/main", "listens on port 2380")
+            .contains("set etcdClusters.main.peerPort")
+    );
     // A volume that needs no format is mounted, but gets no spec.
     node.sh("mkfs.ext4 -q /dev/main; mkfs.ext4 -q /dev/events");
     let mut agent = node.spawn(AGENT);
     wait_for_state(&node, "etcd/events", "waiting", "for etcd/main");
     agent.terminate();
-    assert_eq!(node.sh("find /mnt /etc/kubernetes -name k8s.io -o -name pki; grep kubeboot /etc/hosts || true"), "");
-    node.write(CONFIG, node.read(CONFIG) + "etcdClusters: {main: {peerPort: 2390}}\n");
+    assert_eq!(
+        node.sh(
+            "find /mnt /etc/kubernetes -name k8s.io -o -name pki; grep kubeboot /etc/hosts || true"
+        ),
+        ""
+    );
+    node.write(
+        CONFIG,
+        node.read(CONFIG) + "etcdClusters: {main: {peerPort: 2390}}\n",
+    );
     let _agent = node.spawn(AGENT);
     wait_for_file(&node, MAIN_LINK);
 }

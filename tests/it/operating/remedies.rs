@@ -13,7 +13,10 @@ const RECORD: &str = "/mnt/master-main/kubeboot/etcd/main/record.yaml";
 /// The shell command that a remedy ends with.
 #[track_caller]
 pub fn command_in(remedy: &str) -> &str {
-    let start = [": mv ", ": rm ", ": printf ", ": ss "].iter().filter_map(|verb| remedy.find(verb)).min();
+    let start = [": mv ", ": rm ", ": printf ", ": ss "]
+        .iter()
+        .filter_map(|verb| remedy.find(verb))
+        .min();
     &remedy[start.expect(remedy) + 2..]
 }
 
@@ -24,21 +27,39 @@ pub fn wait_for_state(node: &Node, subject: &str, state: &str, detail: &str) {
         let output = node.run("kubeboot status -o json");
         let status: serde_json::Value = serde_json::from_str(&output.stdout).unwrap_or_default();
         let is_it = |row: &serde_json::Value| {
-            row["subject"] == subject && row["state"] == state && row["detail"].as_str().unwrap().contains(detail)
+            row["subject"] == subject
+                && row["state"] == state
+                && row["detail"].as_str().unwrap().contains(detail)
         };
-        if status["conditions"].as_array().is_some_and(|rows| rows.iter().any(is_it)) { Ok(()) } else { Err(output) }
+        if status["conditions"]
+            .as_array()
+            .is_some_and(|rows| rows.iter().any(is_it))
+        {
+            Ok(())
+        } else {
+            Err(output)
+        }
     });
 }
 
 #[track_caller]
 fn remedy_for(node: &Node, subject: &str, cause: &str) -> String {
-    plan(node, "--kubeconfig none").expect_idle(subject, "blocked", cause).remedy.clone()
+    plan(node, "--kubeconfig none")
+        .expect_idle(subject, "blocked", cause)
+        .remedy
+        .clone()
 }
 
 #[track_caller]
 fn expect_nothing_blocked(node: &Node) {
     let report = plan(node, "--kubeconfig none");
-    assert!(report.conditions.iter().all(|row| !["blocked", "unknown"].contains(&row.state.as_str())), "{report:#?}");
+    assert!(
+        report
+            .conditions
+            .iter()
+            .all(|row| !["blocked", "unknown"].contains(&row.state.as_str())),
+        "{report:#?}"
+    );
 }
 
 #[track_caller]
@@ -85,7 +106,11 @@ fn remedies_for_a_spec(node: &Node) {
     node.sh(&format!("mv {SPEC} '{VOLUME}/k8s.io/etcd/Main.yml '"));
     follow_remedy(node, "etcd/main", "is not read");
     node.write(SPEC, "nodeName: b\nnodeNames: [b]\n");
-    follow_remedy(node, "etcd/main", "names member b, but the volume holds member a");
+    follow_remedy(
+        node,
+        "etcd/main",
+        "names member b, but the volume holds member a",
+    );
 
     let config = node.read(CONFIG);
     edit_config(node, "k8s.io/etcd/main: a/a", "");
@@ -95,7 +120,10 @@ fn remedies_for_a_spec(node: &Node) {
     let other = format!("{VOLUME}/k8s.io/etcd/other.yaml");
     node.write(&other, written);
     let remedy = remedy_for(node, "etcd/other", "no well-known ports");
-    node.write(CONFIG, node.read(CONFIG) + remedy.split_once("for example: ").unwrap().1);
+    node.write(
+        CONFIG,
+        node.read(CONFIG) + remedy.split_once("for example: ").unwrap().1,
+    );
     expect_nothing_blocked(node);
     node.sh(&format!("rm {other}"));
     node.write(CONFIG, config);
@@ -103,13 +131,27 @@ fn remedies_for_a_spec(node: &Node) {
 
 fn remedies_for_a_tag(node: &Node) {
     let config = node.read(CONFIG);
-    let tag_in = |remedy: String| remedy.split_once("restart the agent: ").unwrap().1.to_owned();
+    let tag_in = |remedy: String| {
+        remedy
+            .split_once("restart the agent: ")
+            .unwrap()
+            .1
+            .to_owned()
+    };
     edit_config(node, "main: a/a", "main: b/b");
-    edit_config(node, "k8s.io/etcd/main: b/b", &tag_in(remedy_for(node, "etcd/main", "names member b")));
+    edit_config(
+        node,
+        "k8s.io/etcd/main: b/b",
+        &tag_in(remedy_for(node, "etcd/main", "names member b")),
+    );
     expect_nothing_blocked(node);
 
     edit_config(node, "etcd/main: 'a/a'", "etcd/leases: a/a");
-    let tag = tag_in(remedy_for(node, "etcd/leases", "holds a member of etcd cluster main"));
+    let tag = tag_in(remedy_for(
+        node,
+        "etcd/leases",
+        "holds a member of etcd cluster main",
+    ));
     edit_config(node, &format!("{tag}: a/a"), "");
     expect_nothing_blocked(node);
     node.write(CONFIG, config);
@@ -125,7 +167,10 @@ fn remedies_for_a_member_without_a_usable_record(node: &Node) {
     fill_data("second");
     node.sh(&format!("cd {VOLUME}; mkdir data; touch state data/x"));
     follow_remedy(node, "etcd/main", "etcd-manager's files");
-    assert_eq!(node.sh(&format!("grep -rh . {data}.aside* | sort")), "first\nsecond");
+    assert_eq!(
+        node.sh(&format!("grep -rh . {data}.aside* | sort")),
+        "first\nsecond"
+    );
     set_up_main(node);
 
     let url = |port: u16| format!("http://{}:{port}", host_name("a"));
@@ -136,13 +181,26 @@ fn remedies_for_a_member_without_a_usable_record(node: &Node) {
         ("INITIAL_CLUSTER", format!("etcd-a={}", url(2380))),
         ("INITIAL_CLUSTER_TOKEN", "token".to_owned()),
     ];
-    let env = variables.map(|(name, value)| json!({"name": format!("ETCD_{name}"), "value": value}));
+    let env =
+        variables.map(|(name, value)| json!({"name": format!("ETCD_{name}"), "value": value}));
     let manifest = format!("{VOLUME}/k8s.io/manifests/etcd.manifest");
-    node.sh(&format!("mkdir /root/kept; mv {RECORD} {manifest} /root/kept"));
-    node.write(&manifest, json!({"spec": {"containers": [{"image": "etcd:2.2.1", "env": env}]}}).to_string());
+    node.sh(&format!(
+        "mkdir /root/kept; mv {RECORD} {manifest} /root/kept"
+    ));
+    node.write(
+        &manifest,
+        json!({"spec": {"containers": [{"image": "etcd:2.2.1", "env": env}]}}).to_string(),
+    );
     fill_data("protokube's");
-    assert!(remedy_for(node, "etcd/main", "needs a tag of etcd 3.4").contains(&format!("correct that in {manifest}")));
-    node.write(&manifest, node.read(&manifest).replace("etcd:2.2.1", &etcd_image("3.5")));
+    assert!(
+        remedy_for(node, "etcd/main", "needs a tag of etcd 3.4")
+            .contains(&format!("correct that in {manifest}"))
+    );
+    node.write(
+        &manifest,
+        node.read(&manifest)
+            .replace("etcd:2.2.1", &etcd_image("3.5")),
+    );
     expect_nothing_blocked(node);
     node.sh(&format!(
         "mv /root/kept/record.yaml {RECORD}; mv /root/kept/etcd.manifest {manifest}; rm -r {data}/member"
@@ -152,7 +210,10 @@ fn remedies_for_a_member_without_a_usable_record(node: &Node) {
 fn remedies_for_one_volume_too_many_or_too_few(node: &Node) {
     node.sh(&format!("cp {SPEC} /mnt/master-events/k8s.io/etcd"));
     let remedy = remedy_for(node, "etcd/main", "volumes events and main each hold");
-    assert!(remedy.contains("remove the volume that is not to be used from the config file"), "{remedy}");
+    assert!(
+        remedy.contains("remove the volume that is not to be used from the config file"),
+        "{remedy}"
+    );
     node.sh(&format!("sed -i '/id: events/d' {CONFIG}"));
     follow_remedy(node, "etcd/events", "unattended");
 }
@@ -165,11 +226,17 @@ fn on_aws_the_remedy_for_a_wrong_tag_names_the_volume_and_the_right_tag() {
     let node = site.boot_master(1);
     set_up_main(&node);
     for (volume, key) in [(&site.main, "main"), (&site.events, "events")] {
-        site.cloud().tag(volume, &format!("k8s.io/etcd/{key}"), "b/b");
+        site.cloud()
+            .tag(volume, &format!("k8s.io/etcd/{key}"), "b/b");
     }
     let remedy = remedy_for(&node, "etcd/main", "names member b");
     let command = format!("aws ec2 create-tags --resources {} --tags ", site.main.id);
-    let tags = node.run(&format!("echo {}", remedy.split_once(&command).expect(&remedy).1)).json();
+    let tags = node
+        .run(&format!(
+            "echo {}",
+            remedy.split_once(&command).expect(&remedy).1
+        ))
+        .json();
     assert_eq!(tags, json!([{"Key": "k8s.io/etcd/main", "Value": "a/a"}]));
 }
 
@@ -181,9 +248,13 @@ fn a_cluster_keeps_its_controller_through_a_failed_read_and_its_row_without_its_
     wait_for_file(&node, EVENTS_LINK);
     let passes = || {
         let metrics = node.fetch(3985, "/metrics").unwrap();
-        let count =
-            metrics.lines().find_map(|line| line.strip_prefix("kubeboot_loop_passes_total{loop=\"etcd/main\"} "));
-        count.expect("the controller is gone").parse::<u64>().unwrap()
+        let count = metrics
+            .lines()
+            .find_map(|line| line.strip_prefix("kubeboot_loop_passes_total{loop=\"etcd/main\"} "));
+        count
+            .expect("the controller is gone")
+            .parse::<u64>()
+            .unwrap()
     };
     // Of all the loops only the roster reads this path.
     node.sh(&format!("ln -s state {VOLUME}/state"));

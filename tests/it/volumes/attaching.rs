@@ -9,7 +9,13 @@ fn a_taken_device_name_is_passed_over_and_running_out_of_names_is_reported() {
     let site = Site::aws();
     let (cloud, node) = (site.cloud(), site.boot_master(1));
     let names = |stem| ('a'..='z').map(move |letter| format!("/dev/xvd{stem}{letter}"));
-    cloud.take_devices(&node, &["", "b", "c"].into_iter().flat_map(names).collect::<Vec<_>>());
+    cloud.take_devices(
+        &node,
+        &["", "b", "c"]
+            .into_iter()
+            .flat_map(names)
+            .collect::<Vec<_>>(),
+    );
     let agent = node.spawn("kubeboot run");
     agent.wait_for_log(&[&site.main.id, "failed", "device name"]);
 
@@ -26,7 +32,10 @@ fn a_volume_stuck_attaching_is_reported_with_its_age_and_never_detached() {
     let (cloud, node) = (site.cloud(), site.boot_master(1));
     cloud.inject(Fault::stuck_attaching().times(1));
     let agent = node.spawn("kubeboot run");
-    agent.wait_for_log(&["attaching for more than 10 min", &format!("detach-volume --volume-id {}", site.main.id)]);
+    agent.wait_for_log(&[
+        "attaching for more than 10 min",
+        &format!("detach-volume --volume-id {}", site.main.id),
+    ]);
 
     cloud.clear_faults();
     wait_for_mount(&node, &site.main.id);
@@ -67,15 +76,26 @@ fn throttling_and_missing_permissions_are_named_and_outlasted() {
     agent.wait_for_log(&["lacks the permission ec2:CreateTags"]);
     wait_for_file(&node, MAIN_LINK);
     cloud.clear_faults();
-    eventually("the volume is tagged", || cloud.tags(&site.main).contains_key("kubeboot/formatted"));
+    eventually("the volume is tagged", || {
+        cloud.tags(&site.main).contains_key("kubeboot/formatted")
+    });
 }
 
 #[test]
 fn an_ipv6_only_instance_is_known_by_its_ipv6_address() {
     let site = Site::aws();
-    let node = aws_master(site.cloud(), 1, InstanceOptions { ipv6_only: true, ..Default::default() });
+    let node = aws_master(
+        site.cloud(),
+        1,
+        InstanceOptions {
+            ipv6_only: true,
+            ..Default::default()
+        },
+    );
     let _agent = node.spawn("kubeboot run");
     let name = format!("etcd-a.internal.{CLUSTER}");
-    let entry = eventually("the member has an address", || node.run(&format!("grep {name} /etc/hosts")));
+    let entry = eventually("the member has an address", || {
+        node.run(&format!("grep {name} /etc/hosts"))
+    });
     assert!(entry.stdout.starts_with(&node.ipv6()), "{entry}");
 }

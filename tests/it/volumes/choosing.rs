@@ -1,7 +1,9 @@
 //! Which EBS volumes a master takes.
 
 use crate::fixtures::*;
-use crate::lab::{Cloud, Fault, InstanceOptions, Lab, Node, Tags, Volume, VolumeOptions, eventually};
+use crate::lab::{
+    Cloud, Fault, InstanceOptions, Lab, Node, Tags, Volume, VolumeOptions, eventually,
+};
 
 fn holder(cloud: &Cloud, volume: &Volume) -> Option<u8> {
     cloud.attached_to(volume).map(|(node, _)| node)
@@ -9,15 +11,26 @@ fn holder(cloud: &Cloud, volume: &Volume) -> Option<u8> {
 
 /// The `main` and `events` volumes of each of two members in one zone.
 fn two_members(cloud: &Cloud) -> [[Volume; 2]; 2] {
-    ["a-0", "a-1"]
-        .map(|member| ["main", "events"].map(|key| cloud.volume(&volume_tags(key, &format!("{member}/a-0,a-1")))))
+    ["a-0", "a-1"].map(|member| {
+        ["main", "events"].map(|key| cloud.volume(&volume_tags(key, &format!("{member}/a-0,a-1"))))
+    })
 }
 
 fn wait_for_one_member(cloud: &Cloud, node: &Node, members: &[[Volume; 2]; 2]) {
     let ours = |volume: &Volume| holder(cloud, volume) == Some(node.number);
-    let pair = eventually("the node has a main volume", || members.iter().find(|[main, _]| ours(main)));
-    pair.iter().for_each(|volume| wait_for_mount(node, &volume.id));
-    assert_eq!(members.iter().flatten().filter(|volume| ours(volume)).count(), 2);
+    let pair = eventually("the node has a main volume", || {
+        members.iter().find(|[main, _]| ours(main))
+    });
+    pair.iter()
+        .for_each(|volume| wait_for_mount(node, &volume.id));
+    assert_eq!(
+        members
+            .iter()
+            .flatten()
+            .filter(|volume| ours(volume))
+            .count(),
+        2
+    );
 }
 
 #[test]
@@ -25,15 +38,46 @@ fn volumes_that_are_not_ours_to_use_are_skipped_with_a_reason() {
     let lab = Lab::new();
     let cloud = lab.cloud();
     cloud.set_page_size(2);
-    let node = aws_master(&cloud, 1, InstanceOptions { nvme: false, ..Default::default() });
-    let old_tags = [("KubernetesCluster", CLUSTER), ("k8s.io/role/master", "1"), ("k8s.io/etcd/main", "a/a")];
-    let main = cloud.volume(&Tags::from(old_tags.map(|(key, value)| (key.into(), value.into()))));
+    let node = aws_master(
+        &cloud,
+        1,
+        InstanceOptions {
+            nvme: false,
+            ..Default::default()
+        },
+    );
+    let old_tags = [
+        ("KubernetesCluster", CLUSTER),
+        ("k8s.io/role/master", "1"),
+        ("k8s.io/etcd/main", "a/a"),
+    ];
+    let main = cloud.volume(&Tags::from(
+        old_tags.map(|(key, value)| (key.into(), value.into())),
+    ));
     let events = cloud.volume(&volume_tags("events", " a / a "));
 
     let with = |key, options| cloud.volume_with(&volume_tags(key, "a/a"), options);
-    let root = with("main", VolumeOptions { root_of: Some(1), ..Default::default() });
-    let shared = with("cilium", VolumeOptions { multi_attach: true, ..Default::default() });
-    let far = with("leases", VolumeOptions { zone: 'b', ..Default::default() });
+    let root = with(
+        "main",
+        VolumeOptions {
+            root_of: Some(1),
+            ..Default::default()
+        },
+    );
+    let shared = with(
+        "cilium",
+        VolumeOptions {
+            multi_attach: true,
+            ..Default::default()
+        },
+    );
+    let far = with(
+        "leases",
+        VolumeOptions {
+            zone: 'b',
+            ..Default::default()
+        },
+    );
     let malformed = cloud.volume(&volume_tags("leases", "../../etc/a"));
     let foreign = cloud.volume(&volume_tags("cilium", "a/a"));
     cloud.untag(&foreign, &format!("kubernetes.io/cluster/{CLUSTER}"));
@@ -44,13 +88,21 @@ fn volumes_that_are_not_ours_to_use_are_skipped_with_a_reason() {
     wait_for_file(&node, EVENTS_LINK);
     for volume in [&main, &events] {
         let (_, xen_name) = cloud.attached_to(volume).unwrap();
-        assert_eq!(node.sh(&format!("findmnt -no SOURCE {}", mount_point(&volume.id))), xen_name);
+        assert_eq!(
+            node.sh(&format!("findmnt -no SOURCE {}", mount_point(&volume.id))),
+            xen_name
+        );
     }
     agent.wait_for_log(&[&root.id, "skipped", "root disk"]);
     agent.wait_for_log(&[&shared.id, "skipped", "Multi-Attach"]);
     agent.wait_for_log(&[&malformed.id, "k8s.io/etcd/leases", "not a member name"]);
     for volume in [&root, &shared, &far, &malformed, &foreign] {
-        assert!(!cloud.writes().iter().any(|call| call.params.values().any(|value| *value == volume.id)));
+        assert!(
+            !cloud
+                .writes()
+                .iter()
+                .any(|call| call.params.values().any(|value| *value == volume.id))
+        );
         assert_eq!(volume.disk.filesystem(), "");
     }
 }
@@ -63,7 +115,13 @@ fn two_volumes_that_claim_one_member_are_both_left_until_one_is_pinned() {
     let mut agent = node.spawn("kubeboot run");
     agent.wait_for_log(&[&site.main.id, &copy.id, "--pinned-volumes"]);
     agent.terminate();
-    assert_eq!([holder(site.cloud(), &site.main), holder(site.cloud(), &copy)], [None, None]);
+    assert_eq!(
+        [
+            holder(site.cloud(), &site.main),
+            holder(site.cloud(), &copy)
+        ],
+        [None, None]
+    );
 
     let _agent = node.spawn(&format!("kubeboot run --pinned-volumes {}", copy.id));
     wait_for_mount(&node, &copy.id);
@@ -93,7 +151,13 @@ fn masters_racing_in_one_zone_each_end_with_a_matching_pair() {
     for node in &nodes {
         wait_for_one_member(&cloud, node, &members);
     }
-    assert!(cloud.calls().iter().any(|call| call.action == "AttachVolume" && call.status == 400), "nobody lost");
+    assert!(
+        cloud
+            .calls()
+            .iter()
+            .any(|call| call.action == "AttachVolume" && call.status == 400),
+        "nobody lost"
+    );
 }
 
 #[test]
@@ -106,12 +170,16 @@ fn a_lost_attach_reply_and_a_restart_leave_one_volume_per_cluster() {
     cloud.inject(Fault::stuck_attaching());
     cloud.inject(Fault::stale());
     let mut agent = node.spawn("kubeboot run");
-    eventually("the agent has asked twice", || cloud.count("AttachVolume") >= 2);
+    eventually("the agent has asked twice", || {
+        cloud.count("AttachVolume") >= 2
+    });
     agent.kill();
 
     let asked = cloud.count("DescribeVolumes");
     let _agent = node.spawn("kubeboot run");
-    eventually("the new agent has seen stale answers", || cloud.count("DescribeVolumes") >= asked + 2);
+    eventually("the new agent has seen stale answers", || {
+        cloud.count("DescribeVolumes") >= asked + 2
+    });
     cloud.clear_faults();
     wait_for_one_member(&cloud, &node, &members);
 }

@@ -10,7 +10,9 @@ use crate::lab::{Disk, Etcd, Lab, Node, eventually, throughout};
 fn wait_until_writable(node: &Node, id: &str) {
     let path = mount_point(id);
     eventually(&format!("volume {id} takes writes"), || {
-        node.run(&format!("mountpoint -q {path}; echo x | dd of={path}/probe conv=fsync"))
+        node.run(&format!(
+            "mountpoint -q {path}; echo x | dd of={path}/probe conv=fsync"
+        ))
     });
 }
 
@@ -20,8 +22,13 @@ fn survives(etcd: &Etcd, key: &str, fault: impl FnOnce()) {
     let identity = etcd.identity();
     etcd.put(key, "kept");
     fault();
-    eventually(&format!("etcd takes writes after {key}"), || etcd.etcdctl("put after 1"));
-    assert_eq!((etcd.get(key).as_str(), etcd.identity()), ("kept", identity));
+    eventually(&format!("etcd takes writes after {key}"), || {
+        etcd.etcdctl("put after 1")
+    });
+    assert_eq!(
+        (etcd.get(key).as_str(), etcd.identity()),
+        ("kept", identity)
+    );
 }
 
 #[test]
@@ -66,10 +73,17 @@ fn a_filesystem_that_keeps_dying_is_mounted_again_three_times_and_then_blocks() 
     agent.terminate();
     only_the_pods_of_the_dead_volume_are_stopped(&node, &disk);
 
-    wrap_tool(&node, "e2fsck", r#"echo "$1" >>/run/checks; exec "$real" "$@""#);
+    wrap_tool(
+        &node,
+        "e2fsck",
+        r#"echo "$1" >>/run/checks; exec "$real" "$@""#,
+    );
     let mut agent = node.spawn(EAGER_AGENT);
     wait_until_writable(&node, "main");
-    assert_eq!(node.sh("ls /etc/kubernetes/manifests | grep -v ^etcd"), "kubeboot-scratch-other.manifest\ntheirs.yaml");
+    assert_eq!(
+        node.sh("ls /etc/kubernetes/manifests | grep -v ^etcd"),
+        "kubeboot-scratch-other.manifest\ntheirs.yaml"
+    );
     assert_eq!(node.sh("sort -u /run/checks"), "-pf");
 
     node.sh("mount -o remount,abort /mnt/master-main");
@@ -90,13 +104,22 @@ fn a_filesystem_that_keeps_dying_is_mounted_again_three_times_and_then_blocks() 
 }
 
 fn only_the_pods_of_the_dead_volume_are_stopped(node: &Node, disk: &Disk) {
-    node.write("/run/kubeboot/scratch-ours.manifest", r#"{"path": "/mnt/master-main/scratch"}"#);
-    node.write("/run/kubeboot/scratch-other.manifest", r#"{"path": "/mnt/master-main2/scratch"}"#);
+    node.write(
+        "/run/kubeboot/scratch-ours.manifest",
+        r#"{"path": "/mnt/master-main/scratch"}"#,
+    );
+    node.write(
+        "/run/kubeboot/scratch-other.manifest",
+        r#"{"path": "/mnt/master-main2/scratch"}"#,
+    );
     node.sh("cd /etc/kubernetes/manifests
              ln -s /mnt/master-main/pod.yaml theirs.yaml
              for key in ours other; do ln -s /run/kubeboot/scratch-$key.manifest kubeboot-scratch-$key.manifest; done");
     disk.shut_down_filesystem();
-    assert_eq!(plan(node, "").actions_for("volume/main"), ["stop-pods", "unmount"]);
+    assert_eq!(
+        plan(node, "").actions_for("volume/main"),
+        ["stop-pods", "unmount"]
+    );
     assert!(node.exists(MAIN_LINK), "the dry run removed the link");
 }
 
@@ -121,9 +144,15 @@ fn a_disk_that_fails_reads_while_idle_is_shown_as_failed_until_it_is_back() {
     let unmounts = || agent.logs().matches("unmount /mnt/master-main (").count();
     let before = unmounts();
     disk.fail();
-    assert!(!node.run("touch /mnt/master-main/lost; sync /mnt/master-main/lost").succeeded());
+    assert!(
+        !node
+            .run("touch /mnt/master-main/lost; sync /mnt/master-main/lost")
+            .succeeded()
+    );
     wait_for_row(&node, "main", "failed", "Input/output error");
-    throughout(Duration::from_secs(2), "it stays mounted", || unmounts() == before);
+    throughout(Duration::from_secs(2), "it stays mounted", || {
+        unmounts() == before
+    });
     disk.mend();
     wait_until_writable(&node, "main");
     wait_for_row(&node, "main", "ok", "ext4");
@@ -135,11 +164,17 @@ fn a_disk_that_hangs_is_named_ties_up_one_thread_and_holds_up_no_other() {
     let site = Site::metal();
     let node = site.boot_master(1);
     let hang = "echo probed >>/run/probes; until [[ -e /run/go ]]; do sleep 0.2; done";
-    wrap_tool(&node, "blkid", &format!(r#"if [[ $* == */dev/main* ]]; then {hang}; fi; exec "$real" "$@""#));
+    wrap_tool(
+        &node,
+        "blkid",
+        &format!(r#"if [[ $* == */dev/main* ]]; then {hang}; fi; exec "$real" "$@""#),
+    );
     let _agent = node.spawn("kubeboot run");
     wait_for_row(&node, "main", "unknown", "reading it hangs");
     wait_for_file(&node, EVENTS_LINK);
-    throughout(Duration::from_secs(2), "no second read has begun", || node.read("/run/probes") == "probed\n");
+    throughout(Duration::from_secs(2), "no second read has begun", || {
+        node.read("/run/probes") == "probed\n"
+    });
 
     node.sh("touch /run/go");
     wait_for_file(&node, MAIN_LINK);

@@ -10,22 +10,54 @@ fn only_a_readable_and_provably_blank_disk_is_formatted() {
     let lab = Lab::new();
     let luks_header = r"printf 'LUKS\xba\xbe\0\1aes'";
     let used = [
-        ("dos", r#"echo , | sfdisk -q "$DISK""#.to_owned(), "partition table"),
-        ("gpt", format!(r#"echo label: gpt | sfdisk -q "$DISK"; {WIPE_HEAD}"#), "not formatting"),
+        (
+            "dos",
+            r#"echo , | sfdisk -q "$DISK""#.to_owned(),
+            "partition table",
+        ),
+        (
+            "gpt",
+            format!(r#"echo label: gpt | sfdisk -q "$DISK"; {WIPE_HEAD}"#),
+            "not formatting",
+        ),
         ("luks", format!(r#"{luks_header} 1<>"$DISK""#), "LUKS"),
         ("swap", r#"mkswap "$DISK""#.to_owned(), "swap"),
-        ("wiped-ext4", format!(r#"mkfs.ext4 -q "$DISK"; {WIPE_HEAD}"#), "superblock"),
-        ("wiped-xfs", format!(r#"mkfs.xfs -q "$DISK"; {WIPE_HEAD}"#), "superblock"),
-        ("bad-magic", r#"mkfs.ext4 -q "$DISK"; wipefs -a "$DISK""#.to_owned(), "superblock"),
-        ("one-byte", r#"printf x | dd of="$DISK" bs=1 seek=70000 conv=notrunc"#.to_owned(), "holds data"),
-        ("noise", r#"head -c 8M /dev/urandom 1<>"$DISK""#.to_owned(), "holds data"),
+        (
+            "wiped-ext4",
+            format!(r#"mkfs.ext4 -q "$DISK"; {WIPE_HEAD}"#),
+            "superblock",
+        ),
+        (
+            "wiped-xfs",
+            format!(r#"mkfs.xfs -q "$DISK"; {WIPE_HEAD}"#),
+            "superblock",
+        ),
+        (
+            "bad-magic",
+            r#"mkfs.ext4 -q "$DISK"; wipefs -a "$DISK""#.to_owned(),
+            "superblock",
+        ),
+        (
+            "one-byte",
+            r#"printf x | dd of="$DISK" bs=1 seek=70000 conv=notrunc"#.to_owned(),
+            "holds data",
+        ),
+        (
+            "noise",
+            r#"head -c 8M /dev/urandom 1<>"$DISK""#.to_owned(),
+            "holds data",
+        ),
     ];
     let used = used.map(|(name, script, reason)| {
         let disk = lab.disk(name);
         disk.prepare(&script);
         (disk.checksum(), disk, reason)
     });
-    let (blank, unreadable, unlisted) = (lab.disk("blank"), lab.unreadable_disk("unreadable"), lab.disk("unlisted"));
+    let (blank, unreadable, unlisted) = (
+        lab.disk("blank"),
+        lab.unreadable_disk("unreadable"),
+        lab.disk("unlisted"),
+    );
     let disks = used.iter().map(|(_, disk, _)| disk).chain([&unreadable]);
     let mut volumes: Vec<_> = disks.map(|disk| (disk, "")).collect();
     volumes.push((&blank, "tags: {k8s.io/etcd/main: a/a}"));
@@ -42,7 +74,12 @@ fn only_a_readable_and_provably_blank_disk_is_formatted() {
         let subject = format!("volume/{}", disk.name);
         let offer = format!("kubeboot volume format {} --confirm {CLUSTER}", disk.name);
         agent.wait_for_log(&[&subject, reason, &offer]);
-        assert!(report.expect_idle(&subject, "blocked", reason).remedy.contains(&offer));
+        assert!(
+            report
+                .expect_idle(&subject, "blocked", reason)
+                .remedy
+                .contains(&offer)
+        );
     }
     agent.terminate();
     node.power_off();
@@ -57,7 +94,9 @@ fn only_a_readable_and_provably_blank_disk_is_formatted() {
 #[test]
 fn volume_format_erases_a_refused_disk_only_when_confirmed() {
     let site = Site::metal();
-    site.main.disk.prepare(r#"echo label: gpt | sfdisk -q "$DISK""#);
+    site.main
+        .disk
+        .prepare(r#"echo label: gpt | sfdisk -q "$DISK""#);
     let before = site.main.disk.checksum();
     let node = site.boot_master(1);
     let agent = node.spawn("kubeboot run");
@@ -67,12 +106,18 @@ fn volume_format_erases_a_refused_disk_only_when_confirmed() {
     let format = |arguments: &str| node.run(&format!("kubeboot volume format {arguments}"));
     format("main").expect_code(2).expect_says("--confirm");
     assert!(!format("main --confirm other.example.com").succeeded());
-    assert!(!format(&format!("absent --confirm {CLUSTER}")).expect_says("absent").succeeded());
+    assert!(
+        !format(&format!("absent --confirm {CLUSTER}"))
+            .expect_says("absent")
+            .succeeded()
+    );
     format(&format!("main --confirm {CLUSTER} --dry-run")).expect_says("/dev/main");
     assert_eq!(site.main.disk.checksum(), before);
 
     let in_use = site.events.disk.uuid();
-    format(&format!("events --confirm {CLUSTER}")).expect_code(1).expect_says("mounted");
+    format(&format!("events --confirm {CLUSTER}"))
+        .expect_code(1)
+        .expect_says("mounted");
     assert_eq!(site.events.disk.uuid(), in_use);
 
     format(&format!("main --confirm {CLUSTER}")).expect_code(0);
@@ -85,7 +130,10 @@ fn a_new_ebs_volume_may_read_as_noise_but_one_from_a_snapshot_is_not_new() {
     let cloud = lab.cloud();
     let encrypted = cloud.volume(&volume_tags("events", "a/a"));
     encrypted.disk.fill_with_noise();
-    let options = VolumeOptions { from_snapshot: true, ..Default::default() };
+    let options = VolumeOptions {
+        from_snapshot: true,
+        ..Default::default()
+    };
     let restored = cloud.volume_with(&volume_tags("main", "a/a"), options);
     let zeros = restored.disk.checksum();
 
@@ -106,11 +154,19 @@ fn an_ebs_volume_that_was_formatted_once_is_not_new_even_if_it_reads_as_zeros() 
     let zeros = site.main.disk.checksum();
     let first = site.boot_master(1);
     let _agent = first.spawn("kubeboot run");
-    eventually("the volume is tagged", || site.cloud().tags(&site.main).contains_key("kubeboot/formatted"));
+    eventually("the volume is tagged", || {
+        site.cloud()
+            .tags(&site.main)
+            .contains_key("kubeboot/formatted")
+    });
     site.lose(&first);
-    site.main.disk.prepare(r#"fallocate --punch-hole --length "$(stat -c %s "$DISK")" "$DISK""#);
+    site.main
+        .disk
+        .prepare(r#"fallocate --punch-hole --length "$(stat -c %s "$DISK")" "$DISK""#);
 
     let second = site.boot_master(2);
-    second.spawn("kubeboot run").wait_for_log(&[&site.main.id, "formatted it before"]);
+    second
+        .spawn("kubeboot run")
+        .wait_for_log(&[&site.main.id, "formatted it before"]);
     assert_eq!(site.main.disk.checksum(), zeros);
 }

@@ -25,7 +25,8 @@ fn recovers_from_a_power_cut(filesystem: &str, unfinish: &str) {
     let lab = Lab::new();
     let (node, disk) = master_with_one_disk(&lab, filesystem);
     let tool = format!("mkfs.{filesystem}");
-    let cut_short = format!(r#""$real" "$@"; [[ $1 != -V ]] || exit 0; {unfinish}; touch /run/cut; sleep 600"#);
+    let cut_short =
+        format!(r#""$real" "$@"; [[ $1 != -V ]] || exit 0; {unfinish}; touch /run/cut; sleep 600"#);
     wrap_tool(&node, &tool, &cut_short);
     let _agent = node.spawn("kubeboot run");
     wait_for_file(&node, "/run/cut");
@@ -47,12 +48,18 @@ fn recovers_from_a_power_cut(filesystem: &str, unfinish: &str) {
 
 #[test]
 fn a_power_cut_during_mkfs_ext4_recovers_unattended() {
-    recovers_from_a_power_cut("ext4", "dd if=/dev/zero of=/dev/main bs=1k seek=1 count=1 conv=fsync");
+    recovers_from_a_power_cut(
+        "ext4",
+        "dd if=/dev/zero of=/dev/main bs=1k seek=1 count=1 conv=fsync",
+    );
 }
 
 #[test]
 fn a_power_cut_during_mkfs_xfs_recovers_unattended() {
-    recovers_from_a_power_cut("xfs", r"printf '\1' | dd of=/dev/main bs=1 seek=126 conv=fsync");
+    recovers_from_a_power_cut(
+        "xfs",
+        r"printf '\1' | dd of=/dev/main bs=1 seek=126 conv=fsync",
+    );
 }
 
 #[test]
@@ -79,7 +86,9 @@ fn sigterm_lets_a_mkfs_finish() {
     let mut agent = node.spawn("kubeboot run");
     wait_for_file(&node, "/run/mkfs");
     agent.signal("TERM");
-    throughout(Duration::from_secs(2), "the agent waits for mkfs", || agent.is_running());
+    throughout(Duration::from_secs(2), "the agent waits for mkfs", || {
+        agent.is_running()
+    });
 
     node.sh("touch /run/go");
     assert_eq!(agent.wait(), Some(0));
@@ -91,7 +100,11 @@ fn sigterm_lets_a_mkfs_finish() {
 fn a_hung_mkfs_holds_up_no_other_volume() {
     let site = Site::metal();
     let node = site.boot_master(1);
-    wrap_tool(&node, "mkfs.ext4", r#"[[ $* != */dev/main* ]] || sleep 600; exec "$real" "$@""#);
+    wrap_tool(
+        &node,
+        "mkfs.ext4",
+        r#"[[ $* != */dev/main* ]] || sleep 600; exec "$real" "$@""#,
+    );
     let _agent = node.spawn("kubeboot run");
     wait_for_mount(&node, "events");
     assert!(!is_mounted(&node, "main"));

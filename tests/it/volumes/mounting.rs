@@ -5,14 +5,26 @@ use crate::fixtures::*;
 use crate::lab::{Lab, Node, eventually};
 
 fn size_in_mib(node: &Node, id: &str) -> u64 {
-    node.sh(&format!("df --output=size -m {} | tail -n1", mount_point(id))).parse().unwrap()
+    node.sh(&format!(
+        "df --output=size -m {} | tail -n1",
+        mount_point(id)
+    ))
+    .parse()
+    .unwrap()
 }
 
 #[test]
 fn filesystems_grow_with_their_volumes() {
     let lab = Lab::new();
     let (xfs, ext4) = (lab.disk("xfs"), lab.disk("ext4"));
-    let node = metal_master(&lab, 1, &[(&xfs, "filesystem: xfs, tags: {k8s.io/etcd/events: a/a}"), (&ext4, MAIN_TAG)]);
+    let node = metal_master(
+        &lab,
+        1,
+        &[
+            (&xfs, "filesystem: xfs, tags: {k8s.io/etcd/events: a/a}"),
+            (&ext4, MAIN_TAG),
+        ],
+    );
     let _agent = node.spawn("kubeboot run --sync-interval 500ms");
     wait_for_file(&node, MAIN_LINK);
     wait_for_file(&node, EVENTS_LINK);
@@ -21,7 +33,9 @@ fn filesystems_grow_with_their_volumes() {
 
     xfs.grow_to_mib(1024);
     ext4.grow_to_mib(1024);
-    eventually("XFS has grown while mounted", || size_in_mib(&node, "xfs") > 900);
+    eventually("XFS has grown while mounted", || {
+        size_in_mib(&node, "xfs") > 900
+    });
 
     // Where root lacks CAP_SYS_RESOURCE, ext4 grows only at its next mount.
     node.power_off();
@@ -40,11 +54,20 @@ fn filesystems_grow_with_their_volumes() {
 fn fsck_repairs_what_is_safe_to_repair_and_the_rest_is_not_mounted() {
     let lab = Lab::new();
     let (scratched, broken) = (lab.disk("scratched"), lab.disk("broken"));
-    let damage = |command| format!(r#"mkfs.ext4 -q "$DISK"; printf '{command}\nssv state 2\n' | debugfs -wf- "$DISK""#);
+    let damage = |command| {
+        format!(r#"mkfs.ext4 -q "$DISK"; printf '{command}\nssv state 2\n' | debugfs -wf- "$DISK""#)
+    };
     scratched.prepare(&damage("sif <2> links_count 9"));
     broken.prepare(&damage("clri <2>"));
     let uuid = broken.uuid();
-    let node = metal_master(&lab, 1, &[(&scratched, MAIN_TAG), (&broken, "tags: {k8s.io/etcd/events: a/a}")]);
+    let node = metal_master(
+        &lab,
+        1,
+        &[
+            (&scratched, MAIN_TAG),
+            (&broken, "tags: {k8s.io/etcd/events: a/a}"),
+        ],
+    );
 
     let agent = node.spawn("kubeboot run");
     wait_for_mount(&node, "scratched");
@@ -64,7 +87,10 @@ fn an_existing_mount_is_recognised_under_another_device_name() {
 
     let _agent = node.spawn("kubeboot run");
     wait_for_file(&node, MAIN_LINK);
-    assert_eq!(node.sh(&format!("readlink {MAIN_LINK}")), "/srv/etcd disk/k8s.io/manifests/etcd.manifest");
+    assert_eq!(
+        node.sh(&format!("readlink {MAIN_LINK}")),
+        "/srv/etcd disk/k8s.io/manifests/etcd.manifest"
+    );
     assert!(!is_mounted(&node, "main"));
 }
 
@@ -72,7 +98,10 @@ fn an_existing_mount_is_recognised_under_another_device_name() {
 fn a_directory_is_used_only_once_its_storage_is_mounted() {
     let lab = Lab::new();
     let node = metal_master(&lab, 1, &[]);
-    node.write(CONFIG, node.read(CONFIG) + &format!("  - {{id: main, directory: /srv/etcd, {MAIN_TAG}}}\n"));
+    node.write(
+        CONFIG,
+        node.read(CONFIG) + &format!("  - {{id: main, directory: /srv/etcd, {MAIN_TAG}}}\n"),
+    );
     node.sh("mkdir -p /srv/etcd");
     let agent = node.spawn("kubeboot run");
     agent.wait_for_log(&["volume/main", "/srv/etcd is not a mount point"]);

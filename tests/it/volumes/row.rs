@@ -15,9 +15,16 @@ pub fn wait_for_row(node: &Node, id: &str, state: &str, text: &str) -> Row {
         let output = node.run("kubeboot status -o json");
         let status: serde_json::Value = serde_json::from_str(&output.stdout).unwrap_or_default();
         for row in status["conditions"].as_array().into_iter().flatten() {
-            let [detail, remedy] = ["detail", "remedy"].map(|field| row[field].as_str().unwrap_or_default());
-            if row["subject"] == subject && row["state"] == state && (detail.contains(text) || remedy.contains(text)) {
-                return Ok(Row { node: node.clone(), remedy: remedy.to_owned() });
+            let [detail, remedy] =
+                ["detail", "remedy"].map(|field| row[field].as_str().unwrap_or_default());
+            if row["subject"] == subject
+                && row["state"] == state
+                && (detail.contains(text) || remedy.contains(text))
+            {
+                return Ok(Row {
+                    node: node.clone(),
+                    remedy: remedy.to_owned(),
+                });
             }
         }
         Err(output)
@@ -28,14 +35,17 @@ impl Row {
     /// The command in the remedy that begins with `start`, to the end of its clause.
     #[track_caller]
     pub fn command(&self, start: &str) -> &str {
-        let Some(position) = self.remedy.rfind(start) else { panic!("no {start:?} in the remedy: {}", self.remedy) };
+        let Some(position) = self.remedy.rfind(start) else {
+            panic!("no {start:?} in the remedy: {}", self.remedy)
+        };
         self.remedy[position..].split("; ").next().unwrap()
     }
 
     /// Types that command on the node. It is typed again if it met the agent in the middle of a look at the volume.
     #[track_caller]
     pub fn follow(&self, start: &str) {
-        let attempt = || Some(self.node.run(self.command(start))).filter(|output| !output.says("busy"));
+        let attempt =
+            || Some(self.node.run(self.command(start))).filter(|output| !output.says("busy"));
         eventually("the volume is not busy", attempt).expect_code(0);
     }
 
@@ -43,9 +53,14 @@ impl Row {
     #[track_caller]
     pub fn end_listed_processes(&self, start: &str) {
         // A process that ends meanwhile makes the command fail, which stops no operator.
-        let listed = self.node.run(self.command(start)).expect_says("/proc/").stdout;
+        let listed = self
+            .node
+            .run(self.command(start))
+            .expect_says("/proc/")
+            .stdout;
         for path in listed.lines() {
-            self.node.run(&format!("kill {}", path.split('/').nth(2).unwrap()));
+            self.node
+                .run(&format!("kill {}", path.split('/').nth(2).unwrap()));
         }
     }
 }

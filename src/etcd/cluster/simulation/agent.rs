@@ -50,12 +50,19 @@ struct Pass {
 
 impl Agent {
     pub fn new(random: &mut fastrand::Rng) -> Box<Self> {
-        Box::new(Self { token: format!("token-{}", random.u64(..)), ..Self::default() })
+        Box::new(Self {
+            token: format!("token-{}", random.u64(..)),
+            ..Self::default()
+        })
     }
 
     /// Whether that is news.
     pub fn hear(&mut self, caller: (MemberName, IpAddr), holds_member: bool) -> bool {
-        if holds_member { self.claims.insert(caller) } else { self.claims.remove(&caller) }
+        if holds_member {
+            self.claims.insert(caller)
+        } else {
+            self.claims.remove(&caller)
+        }
     }
 
     pub fn is_in_a_pass(&self) -> bool {
@@ -66,7 +73,9 @@ impl Agent {
 impl World {
     /// Makes the agent's next request. `lossy` may lose it or its reply.
     pub fn run_agent(&mut self, id: MachineId, lossy: bool) -> Checked {
-        let Some(mut agent) = self[id].agent.take() else { return Ok(()) };
+        let Some(mut agent) = self[id].agent.take() else {
+            return Ok(());
+        };
         let result = self.advance(id, &mut agent, lossy);
         self[id].agent = Some(agent);
         result?;
@@ -75,9 +84,14 @@ impl World {
 
     fn advance(&mut self, id: MachineId, agent: &mut Agent, lossy: bool) -> Checked {
         let Some(pass) = &mut agent.pass else {
-            let rest = if matches!(agent.standing, Some(Standing::Serving { .. })) { IDLE_REST } else { REST };
-            let is_resting =
-                agent.rested_at.is_some_and(|(changes, at)| changes == self.changes && self.now < at + rest);
+            let rest = if matches!(agent.standing, Some(Standing::Serving { .. })) {
+                IDLE_REST
+            } else {
+                REST
+            };
+            let is_resting = agent
+                .rested_at
+                .is_some_and(|(changes, at)| changes == self.changes && self.now < at + rest);
             if !is_resting {
                 self.begin_pass(id, agent);
             }
@@ -110,7 +124,8 @@ impl World {
             self.changes += 1;
         }
         let machine = &mut self[id];
-        let must_ask = survey.is_waking && must_ask_first(&survey.disk, &machine.spec(), machine.address);
+        let must_ask =
+            survey.is_waking && must_ask_first(&survey.disk, &machine.spec(), machine.address);
         let must_not_run = survey.disk.record.is_some() && !survey.disk.should_run();
         let has_stale_link = must_not_run && !machine.linked_since_boot && machine.etcd.is_none();
         if machine.linked.is_some() && (must_ask || has_stale_link) {
@@ -118,7 +133,11 @@ impl World {
             self.note(id, "unlinks the pod, to ask first");
             return;
         }
-        agent.pass = Some(Pass { survey, seen: None, outset: self.outset(id) });
+        agent.pass = Some(Pass {
+            survey,
+            seen: None,
+            outset: self.outset(id),
+        });
     }
 
     fn publish_names(
@@ -143,7 +162,13 @@ impl World {
     }
 
     /// Updates what the agent remembers and publishes.
-    fn conclude(&mut self, id: MachineId, agent: &mut Agent, seen: &mut Observation, outset: &Outset) -> Checked {
+    fn conclude(
+        &mut self,
+        id: MachineId,
+        agent: &mut Agent,
+        seen: &mut Observation,
+        outset: &Outset,
+    ) -> Checked {
         agent.claims.retain(|caller| !seen.silent.contains(caller));
         agent.addresses = agent.book.all();
         if !is_displaced(&seen.view) {

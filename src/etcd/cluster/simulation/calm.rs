@@ -19,8 +19,13 @@ impl Schedule {
         self.mend_all();
         self.may_need_operator |= self.is_quorum_lost();
         // A sound pod is rolled back if a fault has kept it from starting in time.
-        let mut records = self.world.machines.iter().filter_map(|machine| machine.volume.record.as_ref());
-        let was_restarting = records.any(|record| record.restart.is_some() || record.rejected_pod.is_some());
+        let mut records = self
+            .world
+            .machines
+            .iter()
+            .filter_map(|machine| machine.volume.record.as_ref());
+        let was_restarting =
+            records.any(|record| record.restart.is_some() || record.rejected_pod.is_some());
         let mut visits = 0;
         let mut idle_visits = 0;
         loop {
@@ -35,8 +40,12 @@ impl Schedule {
                 continue;
             }
             self.may_need_operator |= self.has_shrunk_too_soon();
-            let rolled_back = self
-                .masters_that(|standing| matches!(standing, Standing::RolledBack(_) | Standing::NeitherPodStarts(_)));
+            let rolled_back = self.masters_that(|standing| {
+                matches!(
+                    standing,
+                    Standing::RolledBack(_) | Standing::NeitherPodStarts(_)
+                )
+            });
             self.may_need_operator |= was_restarting && !rolled_back.is_empty();
             if !self.may_need_operator {
                 return Err("no convergence without an operator".to_owned());
@@ -74,7 +83,11 @@ impl Schedule {
         self.world.settle()?;
         for id in self.world.ids() {
             self.world.run_agent(id, false)?;
-            while self.world[id].agent.as_ref().is_some_and(|agent| agent.is_in_a_pass()) {
+            while self.world[id]
+                .agent
+                .as_ref()
+                .is_some_and(|agent| agent.is_in_a_pass())
+            {
                 self.world.run_agent(id, false)?;
             }
             // kubelet backs off from a pod that keeps crashing.
@@ -91,17 +104,26 @@ impl Schedule {
     /// One cluster serves, on sound data, as it is listed. Every agent has seen that, and has nothing more to do.
     fn has_converged(&self) -> bool {
         let world = &self.world;
-        let [leader] = world.leaders()[..] else { return false };
+        let [leader] = world.leaders()[..] else {
+            return false;
+        };
         let membership = &world.data(leader).log.membership;
         let is_content = |id: MachineId| {
             let machine = &world[id];
-            let Some(agent) = &machine.agent else { return false };
+            let Some(agent) = &machine.agent else {
+                return false;
+            };
             machine.leader() == Some(leader)
                 && world.data(id).damage.is_none()
                 && machine.linked.as_ref() == Some(&self.pod)
-                && !machine.restore.as_ref().is_some_and(|restore| restore.is_running())
+                && !machine
+                    .restore
+                    .as_ref()
+                    .is_some_and(|restore| restore.is_running())
                 && matches!(agent.standing, Some(Standing::Serving { .. }))
-                && agent.rested_at.is_some_and(|(changes, _)| changes == world.changes)
+                && agent
+                    .rested_at
+                    .is_some_and(|(changes, _)| changes == world.changes)
         };
         membership.members.keys().eq(&self.members)
             && world.followers(leader).len() == self.members.len()

@@ -45,14 +45,22 @@ pub struct Admission {
 impl Admission {
     /// For an etcd that kubelet starts from a link that is older than the boot.
     pub fn unasked(faults: u32, machine: &Machine) -> Self {
-        Self { faults, listed: machine.members.clone(), is_informed: false }
+        Self {
+            faults,
+            listed: machine.members.clone(),
+            is_informed: false,
+        }
     }
 
     /// `None` if it starts on the operator's word.
     pub fn after_asking(view: &View, timers: &Timers, outset: &Outset) -> Option<Self> {
         let has_heard_all = !outset.has_lost_a_reply && view.reports.values().all(Result::is_ok);
         let is_informed = has_heard_all && timers.waking < NEWEST_FIRST_TIMEOUT;
-        let admission = Self { faults: outset.faults, listed: view.own.members.clone(), is_informed };
+        let admission = Self {
+            faults: outset.faults,
+            listed: view.own.members.clone(),
+            is_informed,
+        };
         (!view.disk.start_is_confirmed).then_some(admission)
     }
 }
@@ -71,12 +79,19 @@ impl World {
 
     /// The machines that this one's settings name for its members.
     pub fn listed_by(&self, id: MachineId) -> impl Iterator<Item = MachineId> {
-        let others = self[id].members.iter().filter(move |member| **member != self[id].name);
-        others.map(move |member| machine_at(self[id].directory.peers[member])).chain([id])
+        let others = self[id]
+            .members
+            .iter()
+            .filter(move |member| **member != self[id].name);
+        others
+            .map(move |member| machine_at(self[id].directory.peers[member]))
+            .chain([id])
     }
 
     fn leaders_in_sight(&self, id: MachineId) -> BTreeSet<MachineId> {
-        let serving = self.listed_by(id).filter(|other| self.reaches(id, *other) && self[*other].serves());
+        let serving = self
+            .listed_by(id)
+            .filter(|other| self.reaches(id, *other) && self[*other].serves());
         serving.filter_map(|other| self[other].leader()).collect()
     }
 
@@ -86,17 +101,28 @@ impl World {
     }
 
     /// The machines on which this member has served since before the pass began.
-    fn serving_throughout(&self, member_id: Id, outset: &Outset) -> impl Iterator<Item = MachineId> {
+    fn serving_throughout(
+        &self,
+        member_id: Id,
+        outset: &Outset,
+    ) -> impl Iterator<Item = MachineId> {
         self.ids().filter(move |id| {
-            let is_steady = self[*id].etcd.as_ref().is_some_and(|etcd| etcd.following_since <= outset.changes);
+            let is_steady = self[*id]
+                .etcd
+                .as_ref()
+                .is_some_and(|etcd| etcd.following_since <= outset.changes);
             is_steady && self[*id].serves() && self.data(*id).member_id == member_id
         })
     }
 
     /// With fewer than three voters, a restart is an outage by design.
-    pub fn keeping_quorum(&mut self, looked_at: u32, what: &str, action: impl FnOnce(&mut Self)) -> Checked {
-        let is_protected =
-            matches!(self.leaders()[..], [leader] if self.data(leader).log.membership.voter_count() >= 3);
+    pub fn keeping_quorum(
+        &mut self,
+        looked_at: u32,
+        what: &str,
+        action: impl FnOnce(&mut Self),
+    ) -> Checked {
+        let is_protected = matches!(self.leaders()[..], [leader] if self.data(leader).log.membership.voter_count() >= 3);
         let is_foreseeable = looked_at == self.faults;
         action(self);
         self.changes += 1;
@@ -109,11 +135,22 @@ impl World {
 
     /// Data on a stranger, on a machine that was replaced, or that comes back from a snapshot, was not there to be asked about.
     pub fn check_founding(&self, id: MachineId, record: &Record, outset: &Outset) -> Checked {
-        let asked = if self.has_copies { outset.listed.clone() } else { self.ids().collect() };
-        let managed = asked.iter().filter(|other| !is_stranger(&self[**other].name));
+        let asked = if self.has_copies {
+            outset.listed.clone()
+        } else {
+            self.ids().collect()
+        };
+        let managed = asked
+            .iter()
+            .filter(|other| !is_stranger(&self[**other].name));
         let mut held = managed.filter_map(|other| self[*other].volume.data.as_ref());
-        if held.any(|data| data.cluster_id != record.cluster_id && !data.is_altered && data.log.index > 0) {
-            return Err(format!("{} founds a cluster while data exists", self.label(id)));
+        if held.any(|data| {
+            data.cluster_id != record.cluster_id && !data.is_altered && data.log.index > 0
+        }) {
+            return Err(format!(
+                "{} founds a cluster while data exists",
+                self.label(id)
+            ));
         }
         Ok(())
     }
@@ -122,20 +159,46 @@ impl World {
         if self.has_copies || self.founded.len() < 2 {
             return Ok(());
         }
-        let managed = self.machines.iter().filter(|machine| !is_stranger(&machine.name));
+        let managed = self
+            .machines
+            .iter()
+            .filter(|machine| !is_stranger(&machine.name));
         let held = managed.filter_map(|machine| Some(machine.volume.data.as_ref()?.cluster_id));
-        let founded: BTreeSet<_> = held.filter(|cluster_id| self.founded.contains_key(cluster_id)).collect();
-        if founded.len() > 1 { Err("there are two clusters".to_owned()) } else { Ok(()) }
+        let founded: BTreeSet<_> = held
+            .filter(|cluster_id| self.founded.contains_key(cluster_id))
+            .collect();
+        if founded.len() > 1 {
+            Err("there are two clusters".to_owned())
+        } else {
+            Ok(())
+        }
     }
 
     /// A copy must not start while its original serves in a quorum that is in sight.
     pub fn check_start(&self, id: MachineId, view: &View, outset: &Outset) -> Checked {
-        let Some(record) = view.disk.record.as_ref().filter(|_| self.is_undisturbed(outset)) else { return Ok(()) };
-        let is_in_sight = |twin: &MachineId| {
-            *twin != id && self[*twin].leader().is_some_and(|leader| outset.leaders_in_sight == [leader].into())
+        let Some(record) = view
+            .disk
+            .record
+            .as_ref()
+            .filter(|_| self.is_undisturbed(outset))
+        else {
+            return Ok(());
         };
-        match self.serving_throughout(record.member_id, outset).find(is_in_sight) {
-            Some(twin) => Err(format!("{} starts a second etcd beside {}", self.label(id), self.label(twin))),
+        let is_in_sight = |twin: &MachineId| {
+            *twin != id
+                && self[*twin]
+                    .leader()
+                    .is_some_and(|leader| outset.leaders_in_sight == [leader].into())
+        };
+        match self
+            .serving_throughout(record.member_id, outset)
+            .find(is_in_sight)
+        {
+            Some(twin) => Err(format!(
+                "{} starts a second etcd beside {}",
+                self.label(id),
+                self.label(twin)
+            )),
             None => Ok(()),
         }
     }
@@ -148,14 +211,26 @@ impl World {
         addresses: &BTreeMap<MemberName, IpAddr>,
         outset: &Outset,
     ) -> Checked {
-        let Some(quorum) = view.quorum.as_ref().filter(|_| self.is_undisturbed(outset)) else { return Ok(()) };
+        let Some(quorum) = view.quorum.as_ref().filter(|_| self.is_undisturbed(outset)) else {
+            return Ok(());
+        };
         for (member, address) in addresses {
             let listed = outset.directory.get(member);
             let has_turned = listed != Some(address) && self[id].hosts.get(member) == listed;
-            let Some(data) = self[machine_at(*address)].volume.data.as_ref().filter(|_| has_turned) else { continue };
+            let Some(data) = self[machine_at(*address)]
+                .volume
+                .data
+                .as_ref()
+                .filter(|_| has_turned)
+            else {
+                continue;
+            };
             if self[id].serves() && !view.sides.is_split() && !quorum.contains(data.member_id) {
                 let other = self.label(machine_at(*address));
-                return Err(format!("{} takes a former member, {other}, for the present one", self.label(id)));
+                return Err(format!(
+                    "{} takes a former member, {other}, for the present one",
+                    self.label(id)
+                ));
             }
         }
         Ok(())
@@ -163,36 +238,75 @@ impl World {
 
     /// Sound data that etcd's check at start keeps down must be kept, unless the others were seen to agree without it.
     pub fn check_healing(&self, id: MachineId, view: &View) -> Checked {
-        let is_blamed = view.last_words.as_ref().is_some_and(|words| words.contains("inconsistency"));
-        let Some(ours) = self[id].volume.data.as_ref().filter(|data| is_blamed && data.damage.is_none()) else {
+        let is_blamed = view
+            .last_words
+            .as_ref()
+            .is_some_and(|words| words.contains("inconsistency"));
+        let Some(ours) = self[id]
+            .volume
+            .data
+            .as_ref()
+            .filter(|data| is_blamed && data.damage.is_none())
+        else {
             return Ok(());
         };
-        let comparison = view.comparison.as_ref().filter(|comparison| !comparison.hashes.contains_key(view.me()));
-        let mut sound: Vec<_> = self.ids().filter(|other| *other != id && self[*other].serves()).collect();
+        let comparison = view
+            .comparison
+            .as_ref()
+            .filter(|comparison| !comparison.hashes.contains_key(view.me()));
+        let mut sound: Vec<_> = self
+            .ids()
+            .filter(|other| *other != id && self[*other].serves())
+            .collect();
         sound.retain(|other| self.data(*other).damage.is_none());
         if ours.log.membership.is_quorum(&self.member_ids(&sound))
             || comparison.is_some_and(|one| one.majority_hash().is_some())
         {
             return Ok(());
         }
-        Err(format!("{} gives up sound data with no sound majority", self.label(id)))
+        Err(format!(
+            "{} gives up sound data with no sound majority",
+            self.label(id)
+        ))
     }
 
-    pub fn check_change(&self, id: MachineId, leader: MachineId, view: &View, step: &Step, outset: &Outset) -> Checked {
+    pub fn check_change(
+        &self,
+        id: MachineId,
+        leader: MachineId,
+        view: &View,
+        step: &Step,
+        outset: &Outset,
+    ) -> Checked {
         if matches!(step, Step::MoveLeader { .. } | Step::Disarm { .. }) {
             return Ok(());
         }
-        let lasting_sides = outset.leaders_in_sight.intersection(&self.leaders_in_sight(id)).count();
+        let lasting_sides = outset
+            .leaders_in_sight
+            .intersection(&self.leaders_in_sight(id))
+            .count();
         if view.sides.is_split() || (lasting_sides > 1 && self.is_undisturbed(outset)) {
-            return Err(format!("{} changes the membership during a split", self.label(id)));
+            return Err(format!(
+                "{} changes the membership during a split",
+                self.label(id)
+            ));
         }
         // A resize removes members that serve, on the operator's word.
-        if let Step::Remove { member, id: member_id, .. } = step
+        if let Step::Remove {
+            member,
+            id: member_id,
+            ..
+        } = step
             && view.own.members.contains(member)
-            && let Some(victim) =
-                self.serving_throughout(*member_id, outset).find(|other| self[*other].leader() == Some(leader))
+            && let Some(victim) = self
+                .serving_throughout(*member_id, outset)
+                .find(|other| self[*other].leader() == Some(leader))
         {
-            return Err(format!("{} removes a member whose etcd serves on {}", self.label(id), self.label(victim)));
+            return Err(format!(
+                "{} removes a member whose etcd serves on {}",
+                self.label(id),
+                self.label(victim)
+            ));
         }
         Ok(())
     }

@@ -21,14 +21,17 @@ impl Schedule {
     }
 
     fn list(&mut self, id: MachineId) {
-        self.directory.insert(self.world[id].name.clone(), address(id));
+        self.directory
+            .insert(self.world[id].name.clone(), address(id));
     }
 
     pub fn replace(&mut self, id: MachineId) {
         if !self.is_listed(id) || !self.may_blank(id) || !self.world[id].volume.has_recorded_log() {
             return;
         }
-        let Some(new) = self.add_namesake(id, Volume::default()) else { return };
+        let Some(new) = self.add_namesake(id, Volume::default()) else {
+            return;
+        };
         self.world.has_copies = true;
         self.list(new);
         if !self.world.one_in(3) {
@@ -36,27 +39,38 @@ impl Schedule {
             self.world[id].is_shelved = true;
             self.world.note_fault(id, "it is switched off");
         }
-        self.boot(new, &format!("a blank machine replaces {}", self.world.label(id)));
+        self.boot(
+            new,
+            &format!("a blank machine replaces {}", self.world.label(id)),
+        );
     }
 
     pub fn move_disk(&mut self, id: MachineId) {
         if !self.is_listed(id) {
             return;
         }
-        let Some(new) = self.add_namesake(id, self.world[id].volume.clone()) else { return };
+        let Some(new) = self.add_namesake(id, self.world[id].volume.clone()) else {
+            return;
+        };
         self.list(new);
         let old = &mut self.world[id];
         old.power_off();
         old.is_shelved = true;
         old.restore = None;
         old.volume = Volume::default();
-        self.boot(new, &format!("the disk of {} moves here", self.world.label(id)));
+        self.boot(
+            new,
+            &format!("the disk of {} moves here", self.world.label(id)),
+        );
     }
 
     /// A snapshot of this member's disk from some earlier moment, or from now.
     fn snapshot_of(&mut self, id: MachineId, may_be_fresh: bool) -> Option<Volume> {
         let machine = &self.world[id];
-        let taken = self.snapshots.iter().filter(|(name, _)| *name == machine.name);
+        let taken = self
+            .snapshots
+            .iter()
+            .filter(|(name, _)| *name == machine.name);
         let mut volumes: Vec<_> = taken.map(|(_, volume)| volume.clone()).collect();
         if may_be_fresh && machine.volume.has_recorded_log() {
             volumes.push(machine.volume.clone());
@@ -72,7 +86,11 @@ impl Schedule {
         self.world.has_copies = true;
         // An image of the whole machine brings its link and its hosts file along.
         if self.world.random.bool() && self.world[copy].disk().should_run() {
-            self.world[copy].linked = self.world[copy].volume.record.as_ref().map(|record| record.pod.clone());
+            self.world[copy].linked = self.world[copy]
+                .volume
+                .record
+                .as_ref()
+                .map(|record| record.pod.clone());
             self.world[copy].hosts = self.world[id].hosts.clone();
         }
         Some(copy)
@@ -88,27 +106,45 @@ impl Schedule {
     }
 
     pub fn copy_all(&mut self) {
-        let copies: Vec<_> = self.listed().into_iter().filter_map(|id| self.copy(id)).collect();
+        let copies: Vec<_> = self
+            .listed()
+            .into_iter()
+            .filter_map(|id| self.copy(id))
+            .collect();
         let mut directory = self.directory.clone();
-        directory.extend(copies.iter().map(|id| (self.world[*id].name.clone(), address(*id))));
+        directory.extend(
+            copies
+                .iter()
+                .map(|id| (self.world[*id].name.clone(), address(*id))),
+        );
         let is_cut_off = self.world.random.bool();
         for id in copies {
             self.mend(id);
             self.world[id].directory.peers = directory.clone();
             self.world[id].is_in_copied_cluster = true;
             self.world[id].is_cut_off = is_cut_off;
-            self.world.note_fault(id, format!("boots in a copy of the cluster (cut off: {is_cut_off})"));
+            self.world.note_fault(
+                id,
+                format!("boots in a copy of the cluster (cut off: {is_cut_off})"),
+            );
         }
     }
 
     fn roll_back(&mut self, id: MachineId) -> Option<String> {
         let volume = self.snapshot_of(id, false)?;
-        let what = format!("its disk is put back to revision {}", volume.data.as_ref()?.log.revision);
+        let what = format!(
+            "its disk is put back to revision {}",
+            volume.data.as_ref()?.log.revision
+        );
         self.world.has_copies = true;
         let machine = &mut self.world[id];
         machine.power_off();
         machine.restore = None;
-        machine.linked = machine.linked.as_ref().and(volume.record.as_ref()).map(|record| record.pod.clone());
+        machine.linked = machine
+            .linked
+            .as_ref()
+            .and(volume.record.as_ref())
+            .map(|record| record.pod.clone());
         machine.volume = volume;
         Some(what)
     }
@@ -122,9 +158,14 @@ impl Schedule {
     pub fn put_back_most(&mut self, spared: MachineId) {
         for id in self.listed() {
             self.world[id].power_off();
-            let what = if id == spared { None } else { self.roll_back(id) };
+            let what = if id == spared {
+                None
+            } else {
+                self.roll_back(id)
+            };
             self.mend(id);
-            self.world.note_fault(id, what.unwrap_or("it reboots".to_owned()));
+            self.world
+                .note_fault(id, what.unwrap_or("it reboots".to_owned()));
         }
     }
 }

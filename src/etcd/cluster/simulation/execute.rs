@@ -7,7 +7,10 @@ use super::{
     world::{Checked, World},
 };
 use crate::etcd::{
-    cluster::{Decision, Member, Standing, Step, Timers, View, decide, holds_last_copy, is_held, relies_on_stop},
+    cluster::{
+        Decision, Member, Standing, Step, Timers, View, decide, holds_last_copy, is_held,
+        relies_on_stop,
+    },
     record::{Id, Phase, Pod},
 };
 
@@ -47,7 +50,11 @@ impl World {
             }
             Decision::Do(step) => self.change(id, seen, &step, outset)?,
         }
-        if let Some(record) = next.record.as_ref().filter(|_| next.should_run() && !is_held) {
+        if let Some(record) = next
+            .record
+            .as_ref()
+            .filter(|_| next.should_run() && !is_held)
+        {
             self.link(id, &record.pod, view, timers, outset)?;
         }
         Ok(standing)
@@ -59,16 +66,31 @@ impl World {
         if view.disk.fence.is_some() {
             self.faults += 1;
         }
-        let is_retired = view.disk.record.as_ref().is_some_and(|record| record.phase == Phase::Removed);
+        let is_retired = view
+            .disk
+            .record
+            .as_ref()
+            .is_some_and(|record| record.phase == Phase::Removed);
         // No agent can foresee a quorum that kubelet brings about between a retirement and its unlinking.
         if is_retired && self[id].retired_without_quorum && self[id].serves() {
             self.faults += 1;
         }
-        let looked_at = if is_retired { self[id].decided_at } else { outset.faults };
+        let looked_at = if is_retired {
+            self[id].decided_at
+        } else {
+            outset.faults
+        };
         self.keeping_quorum(looked_at, "unlinking a pod", |world| world[id].unlink())
     }
 
-    fn link(&mut self, id: MachineId, pod: &Pod, view: &View, timers: &Timers, outset: &Outset) -> Checked {
+    fn link(
+        &mut self,
+        id: MachineId,
+        pod: &Pod,
+        view: &View,
+        timers: &Timers,
+        outset: &Outset,
+    ) -> Checked {
         let is_current = self[id].linked.as_ref() == Some(pod);
         if is_current && (self[id].linked_since_boot || !view.is_stopped(view.me())) {
             return Ok(());
@@ -90,10 +112,27 @@ impl World {
     }
 
     /// False if the executor finds that the step's precondition no longer holds.
-    fn store(&mut self, id: MachineId, seen: &Observation, step: Step, outset: &Outset) -> Result<bool, String> {
+    fn store(
+        &mut self,
+        id: MachineId,
+        seen: &Observation,
+        step: Step,
+        outset: &Outset,
+    ) -> Result<bool, String> {
         let view = &seen.view;
-        let Step::Store { record, fresh_start, provenance, summary, reason } = step else { return Ok(false) };
-        if self[id].volume.record != view.disk.record || (relies_on_stop(view, &record) && self[id].etcd.is_some()) {
+        let Step::Store {
+            record,
+            fresh_start,
+            provenance,
+            summary,
+            reason,
+        } = step
+        else {
+            return Ok(false);
+        };
+        if self[id].volume.record != view.disk.record
+            || (relies_on_stop(view, &record) && self[id].etcd.is_some())
+        {
             return Ok(false);
         }
         self.note(id, format!("{summary} ({reason})"));
@@ -101,7 +140,10 @@ impl World {
             self.check_healing(id, view)?;
         }
         // The first to start founds the cluster, and the others only follow.
-        if fresh_start && record.phase == Phase::Founder && !self.founded.contains_key(&record.cluster_id) {
+        if fresh_start
+            && record.phase == Phase::Founder
+            && !self.founded.contains_key(&record.cluster_id)
+        {
             self.check_founding(id, &record, outset)?;
             self.excuse_strangers_writes();
         }
@@ -109,7 +151,10 @@ impl World {
             self.check_setting_aside(id, seen)?;
             self[id].volume.data = None;
         }
-        let has_quorum = self.leaders().into_iter().any(|leader| self.data(leader).cluster_id == record.cluster_id);
+        let has_quorum = self
+            .leaders()
+            .into_iter()
+            .any(|leader| self.data(leader).cluster_id == record.cluster_id);
         let machine = &mut self[id];
         machine.retired_without_quorum = record.phase == Phase::Removed && !has_quorum;
         machine.volume.drop_spent_fences();
@@ -121,25 +166,54 @@ impl World {
         Ok(true)
     }
 
-    fn change(&mut self, id: MachineId, seen: &Observation, step: &Step, outset: &Outset) -> Checked {
-        let asked = if let Step::MoveLeader { from, .. } = step { seen.speakers[from] } else { id };
-        let Some(leader) = self[asked].leader().filter(|_| self[asked].serves() && self.reaches(id, asked)) else {
+    fn change(
+        &mut self,
+        id: MachineId,
+        seen: &Observation,
+        step: &Step,
+        outset: &Outset,
+    ) -> Checked {
+        let asked = if let Step::MoveLeader { from, .. } = step {
+            seen.speakers[from]
+        } else {
+            id
+        };
+        let Some(leader) = self[asked]
+            .leader()
+            .filter(|_| self[asked].serves() && self.reaches(id, asked))
+        else {
             return Ok(());
         };
-        if seen.view.disk.record.as_ref().is_none_or(|record| record.cluster_id != self.data(leader).cluster_id) {
+        if seen
+            .view
+            .disk
+            .record
+            .as_ref()
+            .is_none_or(|record| record.cluster_id != self.data(leader).cluster_id)
+        {
             return Ok(());
         }
         self.note(id, format!("{} ({})", step.summary(), step.reason()));
         self.check_change(id, leader, &seen.view, step, outset)?;
-        let learner = Member { id: Id(self.random.u64(1..)), learner: true, started: false };
+        let learner = Member {
+            id: Id(self.random.u64(1..)),
+            learner: true,
+            started: false,
+        };
         self.keeping_quorum(outset.faults, &step.summary(), |world| match step {
             Step::MoveLeader { id, .. } => world.move_leader(leader, *id),
             _ => world.change_members(leader, |membership| match step {
-                Step::AddLearner { member } if !membership.members.values().any(|member| member.learner) => {
+                Step::AddLearner { member }
+                    if !membership.members.values().any(|member| member.learner) =>
+                {
                     membership.members.entry(member.clone()).or_insert(learner);
                 }
                 Step::Promote { id, .. } => {
-                    for member in membership.members.values_mut().filter(|member| member.id == *id) {
+                    for member in membership
+                        .members
+                        .values_mut()
+                        .filter(|member| member.id == *id)
+                    {
                         member.learner = false;
                     }
                 }

@@ -42,7 +42,10 @@ impl Fault {
     /// Faults after which each member still has one machine, and no disk has gone back in time.
     pub const PLAIN: &[Self] = {
         use Fault::*;
-        &[KillAgent, KillAgent, PowerOff, KillEtcd, KillEtcd, CutOff, CutOff, WipeDisk, RemoveData, ChangePod, Resize]
+        &[
+            KillAgent, KillAgent, PowerOff, KillEtcd, KillEtcd, CutOff, CutOff, WipeDisk,
+            RemoveData, ChangePod, Resize,
+        ]
     };
 
     /// A schedule mixes a few of these groups with the plain faults.
@@ -68,7 +71,9 @@ impl Schedule {
         self.may_need_operator |= !Fault::PLAIN.contains(&fault) && fault != Fault::MoveDisk;
         let held = self.world.writes_in_use();
         self.apply(fault, id);
-        self.world.ledger.release(held & !self.world.writes_in_use(), Release::Destroyed);
+        self.world
+            .ledger
+            .release(held & !self.world.writes_in_use(), Release::Destroyed);
     }
 
     fn apply(&mut self, fault: Fault, id: MachineId) {
@@ -118,7 +123,11 @@ impl Schedule {
     pub fn boot(&mut self, id: MachineId, what: &str) {
         self.mend(id);
         self.world[id].is_cut_off = self.world.one_in(3);
-        let how = if self.world[id].is_cut_off { ", cut off" } else { "" };
+        let how = if self.world[id].is_cut_off {
+            ", cut off"
+        } else {
+            ""
+        };
         self.world.note_fault(id, format!("{what}{how}"));
     }
 
@@ -152,25 +161,53 @@ impl Schedule {
         for machine in &mut self.world.machines {
             machine.wish.pod = self.pod.clone();
         }
-        self.world.note(id, format!("every pod is to change, with election timeout {}", self.pod.election_ms));
+        self.world.note(
+            id,
+            format!(
+                "every pod is to change, with election timeout {}",
+                self.pod.election_ms
+            ),
+        );
     }
 
     fn resize(&mut self, id: MachineId) {
         if self.names.len() == 5 && self.changes_size && !self.world.founded.is_empty() {
-            self.members = self.names[..if self.members.len() == 3 { 5 } else { 3 }].iter().cloned().collect();
-            self.world.note(id, format!("the list is to have {} members", self.members.len()));
+            self.members = self.names[..if self.members.len() == 3 { 5 } else { 3 }]
+                .iter()
+                .cloned()
+                .collect();
+            self.world.note(
+                id,
+                format!("the list is to have {} members", self.members.len()),
+            );
         }
     }
 
     /// The operator runs etcd with `--force-new-cluster`, and may leave that running.
     fn force_new_cluster(&mut self, id: MachineId) {
         let machine = &self.world[id];
-        let Some(data) = machine.volume.data.clone().filter(|data| data.damage.is_none()) else { return };
-        if !machine.is_mounted || !machine.disk().should_run() || !data.log.membership.is_voter(data.member_id) {
+        let Some(data) = machine
+            .volume
+            .data
+            .clone()
+            .filter(|data| data.damage.is_none())
+        else {
+            return;
+        };
+        if !machine.is_mounted
+            || !machine.disk().should_run()
+            || !data.log.membership.is_voter(data.member_id)
+        {
             return;
         }
         let mut membership = Membership::clone(&data.log.membership);
-        for member in data.log.membership.members.values().filter(|member| member.id != data.member_id) {
+        for member in data
+            .log
+            .membership
+            .members
+            .values()
+            .filter(|member| member.id != data.member_id)
+        {
             membership.remove(member.id);
         }
         let mut entry = data.log.next(data.term);
@@ -178,34 +215,55 @@ impl Schedule {
         self.world.has_copies = true;
         self.world[id].etcd = None;
         self.world[id].admission = None;
-        self.world[id].volume.data = Some(Data { log: entry.into(), is_altered: true, ..data });
-        self.world.note_fault(id, "it is forced to be the only member");
+        self.world[id].volume.data = Some(Data {
+            log: entry.into(),
+            is_altered: true,
+            ..data
+        });
+        self.world
+            .note_fault(id, "it is forced to be the only member");
         if self.world[id].linked.is_some() && self.world.random.bool() {
             self.world.start_etcd(id);
         }
     }
 
     fn add_stranger(&mut self, id: MachineId) {
-        let Some(leader) = self.world[id].leader() else { return };
+        let Some(leader) = self.world[id].leader() else {
+            return;
+        };
         let name = STRANGER.with(Clone::clone);
         let cluster = self.world.data(leader).clone();
-        if cluster.log.membership.members.contains_key(&name) || cluster.log.membership.voter_count() < 3 {
+        if cluster.log.membership.members.contains_key(&name)
+            || cluster.log.membership.voter_count() < 3
+        {
             return;
         }
-        let member = Member { id: Id(self.world.random.u64(1..)), learner: false, started: false };
+        let member = Member {
+            id: Id(self.world.random.u64(1..)),
+            learner: false,
+            started: false,
+        };
         let is_alive = self.world.random.bool() && self.world.machines.len() < MAX_MACHINES;
         if is_alive {
             let stranger = self.add_machine(name.clone());
-            self.world[stranger].volume.data = Some(Data::new(cluster.cluster_id, member.id, Log::default()));
+            self.world[stranger].volume.data =
+                Some(Data::new(cluster.cluster_id, member.id, Log::default()));
             self.world.start_etcd(stranger);
         }
-        self.world.change_members(leader, |membership| membership.members.extend([(name, member)]));
-        self.world.note_fault(id, format!("a voter is added by hand (alive: {is_alive})"));
+        self.world.change_members(leader, |membership| {
+            membership.members.extend([(name, member)])
+        });
+        self.world
+            .note_fault(id, format!("a voter is added by hand (alive: {is_alive})"));
     }
 
     fn damage(&mut self, id: MachineId) {
         let value = Damage::Value(self.world.random.u32(1..));
-        let damage = self.world.random.choice([Damage::Log, Damage::Database, value, value]).unwrap();
+        let damage = self
+            .world
+            .random
+            .choice([Damage::Log, Damage::Database, value, value])
+            .unwrap();
         if !self.world[id].volume.has_recorded_log() {
             return;
         }
@@ -213,13 +271,22 @@ impl Schedule {
         if damage != value {
             self.world[id].etcd = None;
         }
-        self.world.note_fault(id, format!("its data is damaged: {damage:?}"));
+        self.world
+            .note_fault(id, format!("its data is damaged: {damage:?}"));
     }
 
     fn restore(&mut self, id: MachineId) {
         let machine = &self.world[id];
-        let is_free = machine.is_mounted && !machine.restore.as_ref().is_some_and(|restore| restore.is_running());
-        if is_free && self.is_listed(id) && self.members.contains(&machine.name) && !self.snapshots.is_empty() {
+        let is_free = machine.is_mounted
+            && !machine
+                .restore
+                .as_ref()
+                .is_some_and(|restore| restore.is_running());
+        if is_free
+            && self.is_listed(id)
+            && self.members.contains(&machine.name)
+            && !self.snapshots.is_empty()
+        {
             let backup = self.backup();
             self.world.begin_restore(id, backup);
         }
@@ -227,7 +294,9 @@ impl Schedule {
 
     fn interrupt_restores(&mut self) {
         for id in self.world.ids() {
-            let Some(restore) = &mut self.world[id].restore else { continue };
+            let Some(restore) = &mut self.world[id].restore else {
+                continue;
+            };
             restore.interrupt();
             self.world.note(id, "the restore is interrupted");
             if self.world[id].is_mounted && self.world.random.bool() {

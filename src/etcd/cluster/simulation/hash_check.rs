@@ -27,7 +27,12 @@ impl HashCheck {
         let has_started = view.is_healthy(view.me()) && !self.was_healthy;
         self.was_healthy = view.is_healthy(view.me());
         let Some(quorum) = &view.quorum else { return };
-        let voters: BTreeSet<_> = quorum.members.values().filter(|one| !one.learner).map(|one| one.id).collect();
+        let voters: BTreeSet<_> = quorum
+            .members
+            .values()
+            .filter(|one| !one.learner)
+            .map(|one| one.id)
+            .collect();
         let can_compare = voters.len() > 1 && !view.sides.is_split();
         if !can_compare || voters != self.voters {
             self.latest = None;
@@ -37,14 +42,26 @@ impl HashCheck {
             return;
         }
 
-        let mut next =
-            Comparison { revision: quorum.revision, voters: quorum.size(), hashes: [].into(), failed: [].into() };
+        let mut next = Comparison {
+            revision: quorum.revision,
+            voters: quorum.size(),
+            hashes: [].into(),
+            failed: [].into(),
+        };
         let mut age = Duration::MAX;
         if let Some((comparison, at)) = &self.latest {
             age = world.now - *at;
-            view.comparison = (age < FRESH || comparison.has_mismatch()).then(|| comparison.clone());
+            view.comparison =
+                (age < FRESH || comparison.has_mismatch()).then(|| comparison.clone());
         }
-        if !has_started && age < if is_suspected(view) { RECHECK } else { INTERVAL } {
+        if !has_started
+            && age
+                < if is_suspected(view) {
+                    RECHECK
+                } else {
+                    INTERVAL
+                }
+        {
             return;
         }
         for (member, machine) in &seen.speakers {
@@ -52,10 +69,19 @@ impl HashCheck {
                 && world.reaches(id, *machine)
                 && let Some(data) = world[*machine].running()
             {
-                next.hashes.insert(member.clone(), KvHash { compact_revision: 0, hash: data.hash() });
+                next.hashes.insert(
+                    member.clone(),
+                    KvHash {
+                        compact_revision: 0,
+                        hash: data.hash(),
+                    },
+                );
             }
         }
-        let is_news = view.comparison.as_ref().is_none_or(|last| last.hashes != next.hashes);
+        let is_news = view
+            .comparison
+            .as_ref()
+            .is_none_or(|last| last.hashes != next.hashes);
         world.changes += u32::from(is_news && (next.has_mismatch() || is_suspected(view)));
         self.latest = Some((next, world.now));
     }

@@ -53,15 +53,23 @@ impl Ledger {
 
 impl Machine {
     pub fn writes(&self) -> Writes {
-        self.volume.data.as_ref().filter(|data| data.is_readable()).map_or(0, |data| data.log.writes)
+        self.volume
+            .data
+            .as_ref()
+            .filter(|data| data.is_readable())
+            .map_or(0, |data| data.log.writes)
     }
 }
 
 impl World {
     /// A client writes through this machine's etcd.
     pub fn write(&mut self, id: MachineId) -> Checked {
-        let Some(leader) = self[id].leader().filter(|_| self[id].serves()) else { return Ok(()) };
-        let Some(write) = Writes::checked_shl(1, self.ledger.acknowledged) else { return Ok(()) };
+        let Some(leader) = self[id].leader().filter(|_| self[id].serves()) else {
+            return Ok(());
+        };
+        let Some(write) = Writes::checked_shl(1, self.ledger.acknowledged) else {
+            return Ok(());
+        };
         if !self.data(leader).log.membership.corrupt.is_empty() {
             return Ok(());
         }
@@ -90,7 +98,11 @@ impl World {
         }
         self.ledger.has_forked = true;
         self.note(leader, "leads without an acknowledged write");
-        if self.may_fork() { Ok(()) } else { Err("the history forks, though no disk was copied".to_owned()) }
+        if self.may_fork() {
+            Ok(())
+        } else {
+            Err("the history forks, though no disk was copied".to_owned())
+        }
     }
 
     /// A quorum that lacks an acknowledged write must not form if its agents could have known better.
@@ -100,30 +112,51 @@ impl World {
     pub fn check_election(&mut self, leader: MachineId) -> Checked {
         let lacking = self.owed_beyond(leader);
         let mut admissions = Vec::new();
-        for id in self.followers(leader).into_iter().filter(|id| self[*id].serves()) {
-            let admission = self[id].etcd.as_ref().and_then(|etcd| etcd.admission.clone());
+        for id in self
+            .followers(leader)
+            .into_iter()
+            .filter(|id| self[*id].serves())
+        {
+            let admission = self[id]
+                .etcd
+                .as_ref()
+                .and_then(|etcd| etcd.admission.clone());
             admissions.push(admission.filter(|admission| admission.faults == self.faults));
         }
         let admissions: Option<Vec<_>> = admissions.into_iter().collect();
-        let Some(admissions) = admissions.filter(|_| !self.ledger.has_forked) else { return self.note_fork(leader) };
+        let Some(admissions) = admissions.filter(|_| !self.ledger.has_forked) else {
+            return self.note_fork(leader);
+        };
 
         let ours = self.data(leader);
         let voters = ours.log.membership.voter_count();
-        for holder in self.listed_by(leader).filter(|id| self[*id].writes() & lacking != 0) {
+        for holder in self
+            .listed_by(leader)
+            .filter(|id| self[*id].writes() & lacking != 0)
+        {
             let theirs = self.data(holder);
             if theirs.cluster_id != ours.cluster_id || theirs.damage.is_some() {
                 continue;
             }
             let name = &self[holder].name;
-            let has_grown =
-                theirs.log.membership.voter_count() > voters && !ours.log.membership.members.contains_key(name);
-            let must_ask = admissions.iter().all(|one| one.listed.contains(name) && one.listed.len() / 2 > voters / 2);
+            let has_grown = theirs.log.membership.voter_count() > voters
+                && !ours.log.membership.members.contains_key(name);
+            let must_ask = admissions
+                .iter()
+                .all(|one| one.listed.contains(name) && one.listed.len() / 2 > voters / 2);
             if has_grown && must_ask {
-                return Err(format!("{} serves on data from before the cluster grew", self.label(leader)));
+                return Err(format!(
+                    "{} serves on data from before the cluster grew",
+                    self.label(leader)
+                ));
             }
-            let can_vote = ours.log.membership.is_voter(theirs.member_id) && self[holder].disk().should_run();
+            let can_vote =
+                ours.log.membership.is_voter(theirs.member_id) && self[holder].disk().should_run();
             if can_vote && admissions.iter().all(|one| one.is_informed) {
-                return Err(format!("old data outvotes the newer data of {}", self.label(holder)));
+                return Err(format!(
+                    "old data outvotes the newer data of {}",
+                    self.label(holder)
+                ));
             }
         }
         self.note_fork(leader)
@@ -131,13 +164,19 @@ impl World {
 
     /// An agent must not move data aside that holds a write which the cluster it joins lacks.
     pub fn check_setting_aside(&mut self, id: MachineId, seen: &Observation) -> Checked {
-        let (Some(ours), Some(quorum)) = (&self[id].volume.data, &seen.view.quorum) else { return Ok(()) };
+        let (Some(ours), Some(quorum)) = (&self[id].volume.data, &seen.view.quorum) else {
+            return Ok(());
+        };
         let is_member = |other: &MachineId| {
             let data = self[*other].volume.data.as_ref().filter(|_| *other != id);
-            data.is_some_and(|data| data.cluster_id == quorum.cluster_id && quorum.contains(data.member_id))
+            data.is_some_and(|data| {
+                data.cluster_id == quorum.cluster_id && quorum.contains(data.member_id)
+            })
         };
         let members: Vec<_> = seen.speakers.values().copied().filter(is_member).collect();
-        let kept = members.iter().fold(0, |kept, other| kept | self[*other].writes());
+        let kept = members
+            .iter()
+            .fold(0, |kept, other| kept | self[*other].writes());
         let lost = self[id].writes() & self.ledger.owed & !kept;
         if lost == 0 {
             return Ok(());
@@ -156,34 +195,51 @@ impl World {
         }
         // An only voter gives a fork away, on either side.
         let membership = &ours.log.membership;
-        let is_learner = membership.get(ours.member_id).is_some_and(|member| member.learner);
+        let is_learner = membership
+            .get(ours.member_id)
+            .is_some_and(|member| member.learner);
         let is_hidden = is_learner || (membership.voter_count() > 1 && quorum.size() > 1);
-        if ours.cluster_id == quorum.cluster_id && is_hidden && ours.log.revision <= quorum.revision {
+        if ours.cluster_id == quorum.cluster_id && is_hidden && ours.log.revision <= quorum.revision
+        {
             self.ledger.release(lost, Release::ForkBehind);
             return Ok(());
         }
-        Err(format!("{} sets aside an acknowledged write that the cluster lacks", self.label(id)))
+        Err(format!(
+            "{} sets aside an acknowledged write that the cluster lacks",
+            self.label(id)
+        ))
     }
 
     /// Blank masters have nothing that tells them of a stranger, so they cannot ask it before they found a cluster.
     pub fn excuse_strangers_writes(&mut self) {
-        let masters = self.machines.iter().filter(|machine| !is_stranger(&machine.name));
+        let masters = self
+            .machines
+            .iter()
+            .filter(|machine| !is_stranger(&machine.name));
         let on_masters = masters.fold(0, |all, machine| all | machine.writes());
-        self.ledger.release(self.writes_in_use() & !on_masters, Release::LeftOnStranger);
+        self.ledger
+            .release(self.writes_in_use() & !on_masters, Release::LeftOnStranger);
     }
 
     /// What the machines hold that have not been switched off for good.
     pub fn writes_in_use(&self) -> Writes {
-        self.machines.iter().filter(|machine| !machine.is_shelved).fold(0, |all, machine| all | machine.writes())
+        self.machines
+            .iter()
+            .filter(|machine| !machine.is_shelved)
+            .fold(0, |all, machine| all | machine.writes())
     }
 
     /// At the end, the one cluster that is left must hold every write that is still owed.
     pub fn check_writes(&mut self, leader: MachineId) -> Checked {
         let lacking = self.owed_beyond(leader);
         if self.ledger.has_forked {
-            let unlisted = self.machines.iter().filter(|machine| !self[leader].members.contains(&machine.name));
+            let unlisted = self
+                .machines
+                .iter()
+                .filter(|machine| !self[leader].members.contains(&machine.name));
             let stranded = unlisted.fold(0, |all, machine| all | machine.writes());
-            self.ledger.release(lacking & stranded, Release::ForkUnlisted);
+            self.ledger
+                .release(lacking & stranded, Release::ForkUnlisted);
         }
         match self.owed_beyond(leader).count_ones() {
             0 => Ok(()),

@@ -23,8 +23,15 @@ pub struct Membership {
 
 impl Membership {
     pub fn alone(name: &MemberName, id: Id) -> Self {
-        let member = Member { id, learner: false, started: true };
-        Self { members: [(name.clone(), member)].into(), ..Self::default() }
+        let member = Member {
+            id,
+            learner: false,
+            started: true,
+        };
+        Self {
+            members: [(name.clone(), member)].into(),
+            ..Self::default()
+        }
     }
 
     pub fn get(&self, id: Id) -> Option<&Member> {
@@ -36,7 +43,10 @@ impl Membership {
     }
 
     pub fn voter_count(&self) -> usize {
-        self.members.values().filter(|member| !member.learner).count()
+        self.members
+            .values()
+            .filter(|member| !member.learner)
+            .count()
     }
 
     /// This does not use the planner's arithmetic, which is under test.
@@ -66,17 +76,33 @@ pub struct Entry {
 impl Entry {
     /// An entry that follows this one, and changes nothing.
     pub fn next(self: &Log, term: u64) -> Self {
-        Self { previous: Some(self.clone()), index: self.index + 1, term, ..Self::clone(self) }
+        Self {
+            previous: Some(self.clone()),
+            index: self.index + 1,
+            term,
+            ..Self::clone(self)
+        }
     }
 
     /// The first entry of a new cluster.
     pub fn first(membership: Membership, revision: i64, writes: Writes) -> Log {
-        Rc::new(Self { previous: None, index: 1, term: 1, revision, writes, membership: membership.into() })
+        Rc::new(Self {
+            previous: None,
+            index: 1,
+            term: 1,
+            revision,
+            writes,
+            membership: membership.into(),
+        })
     }
 
     pub fn extends(self: &Log, other: &Log) -> bool {
         let mut entry = self;
-        while let Some(previous) = entry.previous.as_ref().filter(|previous| previous.index >= other.index) {
+        while let Some(previous) = entry
+            .previous
+            .as_ref()
+            .filter(|previous| previous.index >= other.index)
+        {
             entry = previous;
         }
         other.index == 0 || Rc::ptr_eq(entry, other)

@@ -62,7 +62,14 @@ pub struct Data {
 
 impl Data {
     pub fn new(cluster_id: Id, member_id: Id, log: Log) -> Self {
-        Self { cluster_id, member_id, term: log.term, log, damage: None, is_altered: false }
+        Self {
+            cluster_id,
+            member_id,
+            term: log.term,
+            log,
+            damage: None,
+            is_altered: false,
+        }
     }
 
     pub fn is_readable(&self) -> bool {
@@ -70,15 +77,24 @@ impl Data {
     }
 
     pub fn hash(&self) -> u32 {
-        if let Some(Damage::Value(hash)) = self.damage { hash } else { 0 }
+        if let Some(Damage::Value(hash)) = self.damage {
+            hash
+        } else {
+            0
+        }
     }
 
     fn database(&self) -> Database {
         let membership = &self.log.membership;
-        let managed = membership.members.iter().filter(|(name, member)| !member.learner && !is_stranger(name));
+        let managed = membership
+            .members
+            .iter()
+            .filter(|(name, member)| !member.learner && !is_stranger(name));
         Database {
             revision: self.log.revision,
-            voters: managed.map(|(name, member)| (name.clone(), member.id)).collect(),
+            voters: managed
+                .map(|(name, member)| (name.clone(), member.id))
+                .collect(),
             voter_count: membership.voter_count(),
             ..Database::default()
         }
@@ -95,7 +111,9 @@ pub struct Volume {
 
 impl Volume {
     pub fn binds(&self, fence: &Fence) -> bool {
-        self.record.as_ref().is_none_or(|record| record.epoch < fence.epoch)
+        self.record
+            .as_ref()
+            .is_none_or(|record| record.epoch < fence.epoch)
     }
 
     pub fn fence(&self) -> Option<&Fence> {
@@ -103,7 +121,12 @@ impl Volume {
     }
 
     pub fn drop_spent_fences(&mut self) {
-        self.fences = self.fences.iter().filter(|fence| self.binds(fence)).cloned().collect();
+        self.fences = self
+            .fences
+            .iter()
+            .filter(|fence| self.binds(fence))
+            .cloned()
+            .collect();
     }
 
     pub fn has_recorded_log(&self) -> bool {
@@ -111,7 +134,10 @@ impl Volume {
     }
 
     pub fn revision(&self) -> Option<i64> {
-        self.data.as_ref().filter(|data| data.damage != Some(Damage::Database)).map(|data| data.log.revision)
+        self.data
+            .as_ref()
+            .filter(|data| data.damage != Some(Damage::Database))
+            .map(|data| data.log.revision)
     }
 }
 
@@ -154,7 +180,14 @@ impl Machine {
         let suffix = "x".parse().unwrap();
         let wish = Wish {
             cluster: "x".parse().unwrap(),
-            addressing: Addressing { key, tls: true, suffix, client_port: 1, peer_port: 2, metrics_port: 3 },
+            addressing: Addressing {
+                key,
+                tls: true,
+                suffix,
+                client_port: 1,
+                peer_port: 2,
+                metrics_port: 3,
+            },
             pod,
             image_is_set: true,
             ca: None,
@@ -208,8 +241,15 @@ impl Machine {
     }
 
     pub fn disk(&self) -> Disk {
-        let Volume { record, provenance, data, .. } = &self.volume;
-        let readable = data.as_ref().filter(|data| data.damage != Some(Damage::Database) && record.is_some());
+        let Volume {
+            record,
+            provenance,
+            data,
+            ..
+        } = &self.volume;
+        let readable = data
+            .as_ref()
+            .filter(|data| data.damage != Some(Damage::Database) && record.is_some());
         Disk {
             record: record.clone(),
             has_files: data.is_some(),
@@ -219,12 +259,17 @@ impl Machine {
             provenance: provenance.clone(),
             database: readable.map(Data::database),
             has_unreadable_database: data.is_some() && readable.is_none(),
-            start_is_confirmed: record.as_ref().is_some_and(|record| Some(record.member_id) == self.start_confirmation),
+            start_is_confirmed: record
+                .as_ref()
+                .is_some_and(|record| Some(record.member_id) == self.start_confirmation),
         }
     }
 
     pub fn spec(&self) -> MemberSpec {
-        MemberSpec { member: self.name.clone(), members: self.members.clone() }
+        MemberSpec {
+            member: self.name.clone(),
+            members: self.members.clone(),
+        }
     }
 
     pub fn report(&self, disk: &Disk) -> Report {
@@ -243,6 +288,9 @@ impl Machine {
 
     /// Whether its etcd is a voter of a quorum.
     pub fn serves(&self) -> bool {
-        self.leader().is_some() && self.running().is_some_and(|data| data.log.membership.is_voter(data.member_id))
+        self.leader().is_some()
+            && self
+                .running()
+                .is_some_and(|data| data.log.membership.is_voter(data.member_id))
     }
 }

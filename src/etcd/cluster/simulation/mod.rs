@@ -46,7 +46,10 @@ fn keeps_its_promises(size: usize) {
                 }
             }
             Err(story) => {
-                println!("seed {seed}, {size} members: {}", story.lines().last().unwrap());
+                println!(
+                    "seed {seed}, {size} members: {}",
+                    story.lines().last().unwrap()
+                );
                 failures.push(story);
             }
         }
@@ -54,9 +57,15 @@ fn keeps_its_promises(size: usize) {
     println!("{unattended} of {count} schedules of {size} members converged with no operator");
     println!("of {acknowledged} acknowledged writes, these were given up or excused: {released:?}");
     if let Some(shortest) = failures.iter().min_by_key(|story| story.len()) {
-        panic!("{} schedules fail. The shortest is {shortest}", failures.len());
+        panic!(
+            "{} schedules fail. The shortest is {shortest}",
+            failures.len()
+        );
     }
-    assert!(count < 50 || unattended > count / 2, "too few schedules test convergence with no operator");
+    assert!(
+        count < 50 || unattended > count / 2,
+        "too few schedules test convergence with no operator"
+    );
 }
 
 #[test]

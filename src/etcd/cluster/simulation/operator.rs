@@ -41,14 +41,21 @@ impl Schedule {
 
     pub fn masters_that(&self, shows: impl Fn(&Standing) -> bool) -> Vec<MachineId> {
         let masters = self.world.ids().filter(|id| self.is_listed(*id));
-        masters.filter(|id| self.standing(*id).is_some_and(&shows)).collect()
+        masters
+            .filter(|id| self.standing(*id).is_some_and(&shows))
+            .collect()
     }
 
     /// The leader of the side with the most listed members, and then with the newest data.
     fn side_to_keep(&self) -> Option<MachineId> {
         let members = self.listed();
         self.world.leaders().into_iter().max_by_key(|leader| {
-            let listed = self.world.followers(*leader).into_iter().filter(|id| members.contains(id)).count();
+            let listed = self
+                .world
+                .followers(*leader)
+                .into_iter()
+                .filter(|id| members.contains(id))
+                .count();
             (listed, self.world.data(*leader).log.revision)
         })
     }
@@ -58,10 +65,18 @@ impl Schedule {
         let kept_side = self.side_to_keep();
         let held = self.world.writes_in_use();
         for name in self.names.clone() {
-            let mut namesakes: Vec<_> = self.world.ids().filter(|id| self.world[*id].name == name).collect();
+            let mut namesakes: Vec<_> = self
+                .world
+                .ids()
+                .filter(|id| self.world[*id].name == name)
+                .collect();
             namesakes.retain(|id| !self.world[*id].is_shelved);
-            namesakes
-                .sort_by_key(|id| (kept_side.is_some() && self.world[*id].leader() == kept_side, self.is_listed(*id)));
+            namesakes.sort_by_key(|id| {
+                (
+                    kept_side.is_some() && self.world[*id].leader() == kept_side,
+                    self.is_listed(*id),
+                )
+            });
             let kept = namesakes.pop().unwrap();
             self.directory.insert(name, address(kept));
             self.world[kept].is_in_copied_cluster = false;
@@ -71,15 +86,23 @@ impl Schedule {
                 self.world.note_fault(id, "the operator switches it off");
             }
         }
-        self.world.ledger.release(held & !self.world.writes_in_use(), Release::SwitchedOff);
+        self.world
+            .ledger
+            .release(held & !self.world.writes_in_use(), Release::SwitchedOff);
         self.mend_all();
     }
 
     fn settle_restores(&mut self) {
-        if self.masters_that(|standing| matches!(standing, Standing::Fenced(_))).is_empty() {
+        if self
+            .masters_that(|standing| matches!(standing, Standing::Fenced(_)))
+            .is_empty()
+        {
             return;
         }
-        let journals = self.world.ids().filter(|id| self.is_listed(*id) && self.world[*id].restore.is_some());
+        let journals = self
+            .world
+            .ids()
+            .filter(|id| self.is_listed(*id) && self.world[*id].restore.is_some());
         match self.world.random.choice(Vec::from_iter(journals)) {
             Some(id) if self.world.random.bool() => self.world.call_off_restore(id),
             Some(id) => self.restore_on(id),
@@ -95,39 +118,64 @@ impl Schedule {
 
     fn remove_strangers(&mut self) {
         use Standing::{Corrupt, CorruptBesideStranger, Stranger};
-        let advised = self
-            .masters_that(|standing| matches!(standing, Stranger(..) | CorruptBesideStranger { .. } | Corrupt(None)));
+        let advised = self.masters_that(|standing| {
+            matches!(
+                standing,
+                Stranger(..) | CorruptBesideStranger { .. } | Corrupt(None)
+            )
+        });
         for id in advised {
-            let Some(leader) = self.world[id].leader() else { continue };
+            let Some(leader) = self.world[id].leader() else {
+                continue;
+            };
             let standing = self.standing(id).cloned();
-            self.world.change_members(leader, |membership| match standing {
-                Some(Stranger(stranger, _) | CorruptBesideStranger { stranger, .. }) => membership.remove(stranger),
-                _ => membership.corrupt.clear(),
-            });
-            return self.world.note_fault(id, "the operator removes the stranger or the alarm with etcdctl");
+            self.world
+                .change_members(leader, |membership| match standing {
+                    Some(Stranger(stranger, _) | CorruptBesideStranger { stranger, .. }) => {
+                        membership.remove(stranger)
+                    }
+                    _ => membership.corrupt.clear(),
+                });
+            return self.world.note_fault(
+                id,
+                "the operator removes the stranger or the alarm with etcdctl",
+            );
         }
     }
 
     /// `rejoin` on each master that is outside the side to keep, or whose data the operator knows to be wrong.
     fn rejoin_the_wrong(&mut self) {
-        let Some(leader) = self.side_to_keep() else { return };
+        let Some(leader) = self.side_to_keep() else {
+            return;
+        };
         let advised = self.masters_that(|standing| {
             use Standing::*;
-            matches!(standing, Split(_) | ToHeal { .. } | DamagedAgain { .. } | OtherDamaged { .. } | Mismatch(_))
-                || matches!(standing, Corrupt(Some(_)) | Crashed(_) | Mute(_) | Occupied | NeitherPodStarts(_))
+            matches!(
+                standing,
+                Split(_) | ToHeal { .. } | DamagedAgain { .. } | OtherDamaged { .. } | Mismatch(_)
+            ) || matches!(
+                standing,
+                Corrupt(Some(_)) | Crashed(_) | Mute(_) | Occupied | NeitherPodStarts(_)
+            )
         });
         if advised.is_empty() {
             return;
         }
-        for id in self.world.ids().filter(|id| self.is_listed(*id)).collect::<Vec<_>>() {
+        for id in self
+            .world
+            .ids()
+            .filter(|id| self.is_listed(*id))
+            .collect::<Vec<_>>()
+        {
             let machine = &self.world[id];
             let data = machine.volume.data.as_ref();
             // An etcd that crashes before it writes a log still leaves files to move aside.
             if data.is_none() && !matches!(self.standing(id), Some(Standing::Crashed(_))) {
                 continue;
             }
-            let is_wrong =
-                data.is_some_and(|data| data.damage.is_some() || data.log.membership.corrupt.contains(&data.member_id));
+            let is_wrong = data.is_some_and(|data| {
+                data.damage.is_some() || data.log.membership.corrupt.contains(&data.member_id)
+            });
             if (machine.leader() != Some(leader) || is_wrong) && self.rejoin(id, leader) {
                 return;
             }
@@ -138,12 +186,22 @@ impl Schedule {
         if check_rejoin(&self.world.inspect(id).view).is_err() {
             return false;
         }
-        let others = self.world.followers(kept).into_iter().filter(|other| *other != id);
-        let given_up = others.fold(self.world[id].writes(), |writes, other| writes & !self.world[other].writes());
+        let others = self
+            .world
+            .followers(kept)
+            .into_iter()
+            .filter(|other| *other != id);
+        let given_up = others.fold(self.world[id].writes(), |writes, other| {
+            writes & !self.world[other].writes()
+        });
         self.world.ledger.release(given_up, Release::Rejoin);
         let machine = &mut self.world[id];
         machine.unlink();
-        machine.volume.record = machine.volume.record.as_ref().map(|record| record.retired());
+        machine.volume.record = machine
+            .volume
+            .record
+            .as_ref()
+            .map(|record| record.retired());
         machine.volume.data = None;
         self.world.note_fault(id, "the operator runs rejoin");
         true
@@ -151,11 +209,21 @@ impl Schedule {
 
     /// `start`, on the master with the newest data.
     fn start_unheard(&mut self) {
-        let newest = self.listed().into_iter().filter_map(|id| self.world[id].volume.revision()).max();
+        let newest = self
+            .listed()
+            .into_iter()
+            .filter_map(|id| self.world[id].volume.revision())
+            .max();
         for id in self.masters_that(|standing| matches!(standing, Standing::ToAsk { .. })) {
-            if self.world[id].volume.revision() == newest && check_start(&self.world.inspect(id).view).is_ok() {
+            if self.world[id].volume.revision() == newest
+                && check_start(&self.world.inspect(id).view).is_ok()
+            {
                 let machine = &mut self.world[id];
-                machine.start_confirmation = machine.volume.record.as_ref().map(|record| record.member_id);
+                machine.start_confirmation = machine
+                    .volume
+                    .record
+                    .as_ref()
+                    .map(|record| record.member_id);
                 return self.world.note_fault(id, "the operator runs start");
             }
         }
@@ -163,14 +231,20 @@ impl Schedule {
 
     /// A sound pod can be rolled back when its etcd is kept down by something else.
     fn retry_pod(&mut self) {
-        if let Some(id) = self.masters_that(|standing| matches!(standing, Standing::RolledBack(_))).pop() {
+        if let Some(id) = self
+            .masters_that(|standing| matches!(standing, Standing::RolledBack(_)))
+            .pop()
+        {
             self.change_pod_again(id);
         }
     }
 
     /// When two pods have failed, the other masters' remedies are the likelier cure, so this one comes last.
     fn try_a_third_pod(&mut self) {
-        if let Some(id) = self.masters_that(|standing| matches!(standing, Standing::NeitherPodStarts(_))).pop() {
+        if let Some(id) = self
+            .masters_that(|standing| matches!(standing, Standing::NeitherPodStarts(_)))
+            .pop()
+        {
             self.change_pod_again(id);
         }
     }
@@ -178,75 +252,117 @@ impl Schedule {
     fn change_pod_again(&mut self, id: MachineId) {
         self.pod.heartbeat_ms += 1;
         self.mend_all();
-        self.world.note_fault(id, "the operator changes the pod again");
+        self.world
+            .note_fault(id, "the operator changes the pod again");
     }
 
     /// Whether the list has shrunk while those that leave were half of the voters, which cannot then agree on it.
     pub fn has_shrunk_too_soon(&self) -> bool {
         self.world.leaders().into_iter().any(|leader| {
             let membership = &self.world.data(leader).log.membership;
-            let voters = membership.members.iter().filter(|(_, member)| !member.learner);
-            2 * voters.filter(|(name, _)| !self.members.contains(name)).count() >= membership.voter_count()
+            let voters = membership
+                .members
+                .iter()
+                .filter(|(_, member)| !member.learner);
+            2 * voters
+                .filter(|(name, _)| !self.members.contains(name))
+                .count()
+                >= membership.voter_count()
         })
     }
 
     /// Gives every master the same list again.
     fn finish_growing(&mut self) {
-        let waiting = self.masters_that(|standing| matches!(standing, Standing::ToAgree(_))).pop();
+        let waiting = self
+            .masters_that(|standing| matches!(standing, Standing::ToAgree(_)))
+            .pop();
         if let Some(id) = waiting.filter(|_| self.has_shrunk_too_soon()) {
             self.members = self.names.iter().cloned().collect();
             self.mend_all();
-            self.world.note_fault(id, "the operator lists every master again");
+            self.world
+                .note_fault(id, "the operator lists every master again");
         }
     }
 
     /// Whether too few of the voters that the newest data lists still hold their own.
     pub fn is_quorum_lost(&self) -> bool {
-        let machines = || self.world.machines.iter().filter(|machine| !machine.is_shelved);
-        let is_intact = |machine: &&Machine| machine.volume.record.as_ref().is_none_or(Record::has_started);
-        let sound = || {
-            machines().filter(is_intact).filter_map(|one| one.volume.data.as_ref()).filter(|data| data.is_readable())
+        let machines = || {
+            self.world
+                .machines
+                .iter()
+                .filter(|machine| !machine.is_shelved)
         };
-        let Some(newest) =
-            sound().max_by_key(|data| (data.log.revision, data.log.index)).filter(|data| data.log.index > 0)
+        let is_intact = |machine: &&Machine| {
+            machine
+                .volume
+                .record
+                .as_ref()
+                .is_none_or(Record::has_started)
+        };
+        let sound = || {
+            machines()
+                .filter(is_intact)
+                .filter_map(|one| one.volume.data.as_ref())
+                .filter(|data| data.is_readable())
+        };
+        let Some(newest) = sound()
+            .max_by_key(|data| (data.log.revision, data.log.index))
+            .filter(|data| data.log.index > 0)
         else {
             let mut records = machines().filter_map(|machine| machine.volume.record.as_ref());
             return records.any(|record| record.phase != Phase::Proposed);
         };
         // An only voter from before the cluster grew must never start, so its vote is lost too.
         let has_grown = newest.log.membership.voter_count() > 1;
-        let can_vote =
-            |data: &&Data| newest.log.extends(&data.log) && !(has_grown && data.log.membership.voter_count() == 1);
-        let mut left: BTreeSet<_> = sound().filter(can_vote).map(|data| data.member_id).collect();
+        let can_vote = |data: &&Data| {
+            newest.log.extends(&data.log) && !(has_grown && data.log.membership.voter_count() == 1)
+        };
+        let mut left: BTreeSet<_> = sound()
+            .filter(can_vote)
+            .map(|data| data.member_id)
+            .collect();
         // A founder that has yet to start has lost nothing, unless its copy has used the ID.
         let records = machines().filter_map(|machine| machine.volume.record.as_ref());
-        let unstarted = records.filter(|record| !record.has_log).map(|record| record.member_id);
+        let unstarted = records
+            .filter(|record| !record.has_log)
+            .map(|record| record.member_id);
         left.extend(unstarted.filter(|member_id| !self.world.used_ids.contains(member_id)));
         // A candidate counts the votes by its own list, which a snapshot may have put back.
-        let can_win =
-            |data: &Data| data.log.membership.is_voter(data.member_id) && data.log.membership.is_quorum(&left);
+        let can_win = |data: &Data| {
+            data.log.membership.is_voter(data.member_id) && data.log.membership.is_quorum(&left)
+        };
         !newest.log.membership.is_quorum(&left) || !sound().filter(can_vote).any(can_win)
     }
 
     /// The members of one history can keep those of another down, by a conflict or by saying that they were removed.
     fn is_stuck_on_a_fork(&self) -> bool {
-        let has_conflict = |machine: &Machine| machine.last_words.and_then(Exit::of) == Some(Exit::Conflict);
-        let has_forked = self.world.ledger.has_forked || self.world.machines.iter().any(has_conflict);
+        let has_conflict =
+            |machine: &Machine| machine.last_words.and_then(Exit::of) == Some(Exit::Conflict);
+        let has_forked =
+            self.world.ledger.has_forked || self.world.machines.iter().any(has_conflict);
         has_forked && self.world.leaders().is_empty()
     }
 
     /// A wrong value keeps down whichever of two etcds starts second, so a vote is lost too.
     fn is_stuck_on_damage(&self) -> bool {
-        let unstarted = self.masters_that(|standing| matches!(standing, Standing::NeitherPodStarts(_)));
-        let mut held = self.listed().into_iter().filter_map(|id| self.world[id].volume.data.as_ref());
-        !unstarted.is_empty() && self.world.leaders().is_empty() && held.any(|data| data.damage.is_some())
+        let unstarted =
+            self.masters_that(|standing| matches!(standing, Standing::NeitherPodStarts(_)));
+        let mut held = self
+            .listed()
+            .into_iter()
+            .filter_map(|id| self.world[id].volume.data.as_ref());
+        !unstarted.is_empty()
+            && self.world.leaders().is_empty()
+            && held.any(|data| data.damage.is_some())
     }
 
     /// A restored cluster can lose its only voter while the old one is still fenced.
     fn is_stuck_behind_a_fence(&self) -> bool {
         let listed = self.listed();
         let has_a_voter = |cluster_id| {
-            let mut held = listed.iter().filter_map(|id| self.world[*id].volume.data.as_ref());
+            let mut held = listed
+                .iter()
+                .filter_map(|id| self.world[*id].volume.data.as_ref());
             held.any(|data| {
                 let is_voter = data.log.membership.is_voter(data.member_id);
                 data.cluster_id == cluster_id && data.damage.is_none() && is_voter
@@ -262,9 +378,15 @@ impl Schedule {
     fn keep_the_diverged(&mut self) {
         let mut diverged = self.masters_that(|standing| matches!(standing, Standing::Split(_)));
         let is_stalled = !diverged.is_empty() && self.world.leaders().is_empty();
-        diverged.retain(|id| has_diverged(&self.world.inspect(*id).view) && self.world.data(*id).damage.is_none());
-        if let Some(id) = diverged.into_iter().max_by_key(|id| self.world[*id].volume.revision()) {
-            self.world.begin_restore(id, self.world.data(id).log.clone());
+        diverged.retain(|id| {
+            has_diverged(&self.world.inspect(*id).view) && self.world.data(*id).damage.is_none()
+        });
+        if let Some(id) = diverged
+            .into_iter()
+            .max_by_key(|id| self.world[*id].volume.revision())
+        {
+            self.world
+                .begin_restore(id, self.world.data(id).log.clone());
         } else if is_stalled {
             self.recover_or_restore();
         }
@@ -273,7 +395,10 @@ impl Schedule {
     fn rebuild(&mut self) {
         let advised = self.masters_that(|standing| {
             use Standing::*;
-            matches!(standing, QuorumLost(_) | DamagedAlone { .. } | EarlierCluster { .. } | Mismatch(_))
+            matches!(
+                standing,
+                QuorumLost(_) | DamagedAlone { .. } | EarlierCluster { .. } | Mismatch(_)
+            )
         });
         // The wait for a quorum names `recover` too, but agents must not lean on that while a quorum is left.
         let waiting = self.masters_that(|standing| matches!(standing, Standing::NoQuorum(_)));
@@ -293,11 +418,20 @@ impl Schedule {
     /// `recover` on the master with the newest sound data, or else `restore`.
     fn recover_or_restore(&mut self) {
         let mut sound = self.listed();
-        sound.retain(|id| self.world[*id].volume.data.as_ref().is_some_and(|data| data.damage.is_none()));
-        match sound.into_iter().max_by_key(|id| self.world[*id].volume.revision()) {
-            Some(id) if self.world.leaders().is_empty() => {
-                self.world.begin_restore(id, self.world.data(id).log.clone())
-            }
+        sound.retain(|id| {
+            self.world[*id]
+                .volume
+                .data
+                .as_ref()
+                .is_some_and(|data| data.damage.is_none())
+        });
+        match sound
+            .into_iter()
+            .max_by_key(|id| self.world[*id].volume.revision())
+        {
+            Some(id) if self.world.leaders().is_empty() => self
+                .world
+                .begin_restore(id, self.world.data(id).log.clone()),
             _ => self.restore_on(self.listed()[0]),
         }
     }

@@ -30,7 +30,10 @@ pub struct Process {
 
 impl Process {
     pub fn new(admission: Option<Admission>) -> Self {
-        Self { admission, ..Self::default() }
+        Self {
+            admission,
+            ..Self::default()
+        }
     }
 }
 
@@ -59,13 +62,17 @@ impl World {
 
     /// One connection carries messages both ways, whoever dialled.
     fn are_connected(&self, one: MachineId, other: MachineId) -> bool {
-        let (Some(ours), Some(theirs)) = (self[one].running(), self[other].running()) else { return false };
+        let (Some(ours), Some(theirs)) = (self[one].running(), self[other].running()) else {
+            return false;
+        };
         ours.cluster_id == theirs.cluster_id && (self.dials(one, other) || self.dials(other, one))
     }
 
     /// The leader itself is among them.
     pub fn followers(&self, leader: MachineId) -> Vec<MachineId> {
-        self.ids().filter(|id| self[*id].leader() == Some(leader)).collect()
+        self.ids()
+            .filter(|id| self[*id].leader() == Some(leader))
+            .collect()
     }
 
     pub fn member_ids(&self, machines: &[MachineId]) -> BTreeSet<Id> {
@@ -83,7 +90,9 @@ impl World {
             }
         }
         for id in self.ids() {
-            let Some(leader) = self[id].leader().filter(|leader| *leader != id) else { continue };
+            let Some(leader) = self[id].leader().filter(|leader| *leader != id) else {
+                continue;
+            };
             if self[leader].leader() != Some(leader) || !self.are_connected(leader, id) {
                 self.process(id).leader = None;
                 self.changes += 1;
@@ -101,10 +110,16 @@ impl World {
     }
 
     fn is_told_of_removal(&self, id: MachineId) -> bool {
-        let Some(ours) = self[id].running() else { return false };
+        let Some(ours) = self[id].running() else {
+            return false;
+        };
         self.ids().any(|other| {
-            let Some(theirs) = self[other].running() else { return false };
-            let is_asked = || self.dials(id, other) && ours.log.membership.members.contains_key(&self[other].name);
+            let Some(theirs) = self[other].running() else {
+                return false;
+            };
+            let is_asked = || {
+                self.dials(id, other) && ours.log.membership.members.contains_key(&self[other].name)
+            };
             theirs.log.membership.removed.contains(&ours.member_id)
                 && theirs.cluster_id == ours.cluster_id
                 && (other == id || is_asked())
@@ -114,8 +129,12 @@ impl World {
     /// The leaderless members that `leader` lists and is connected to.
     fn within_call(&self, leader: MachineId) -> Vec<MachineId> {
         let membership = &self.data(leader).log.membership;
-        let is_free = |id: &MachineId| self[*id].leader().is_none() && self.are_connected(leader, *id);
-        self.ids().filter(is_free).filter(|id| membership.get(self.data(*id).member_id).is_some()).collect()
+        let is_free =
+            |id: &MachineId| self[*id].leader().is_none() && self.are_connected(leader, *id);
+        self.ids()
+            .filter(is_free)
+            .filter(|id| membership.get(self.data(*id).member_id).is_some())
+            .collect()
     }
 
     /// Brings members up to the leader's log. The leader steps down if they are no quorum.
@@ -123,7 +142,12 @@ impl World {
         let log = self.data(leader).log.clone();
         for id in self.within_call(leader) {
             let data = self.data(id).clone();
-            if self.process(leader).matched.get(&data.member_id).is_some_and(|index| *index > data.log.index) {
+            if self
+                .process(leader)
+                .matched
+                .get(&data.member_id)
+                .is_some_and(|index| *index > data.log.index)
+            {
                 self.exit(id, ROLLED_BACK);
             } else if !log.extends(&data.log) {
                 self.exit(id, CONFLICT);
@@ -154,7 +178,10 @@ impl World {
     fn publish(&mut self, leader: MachineId) {
         let present = self.member_ids(&self.followers(leader));
         let members = &self.data(leader).log.membership.members;
-        if members.values().any(|member| !member.started && present.contains(&member.id)) {
+        if members
+            .values()
+            .any(|member| !member.started && present.contains(&member.id))
+        {
             self.used_ids.extend(&present);
             self.change_members(leader, |membership| {
                 for member in membership.members.values_mut() {
@@ -165,7 +192,10 @@ impl World {
     }
 
     fn campaign(&mut self, candidate: MachineId) -> Checked {
-        let Some(data) = self[candidate].running().filter(|_| self[candidate].leader().is_none()) else {
+        let Some(data) = self[candidate]
+            .running()
+            .filter(|_| self[candidate].leader().is_none())
+        else {
             return Ok(());
         };
         let log = data.log.clone();
@@ -173,7 +203,9 @@ impl World {
             return Ok(());
         }
         let mut voters = self.within_call(candidate);
-        voters.retain(|id| (self.data(*id).log.term, self.data(*id).log.index) <= (log.term, log.index));
+        voters.retain(|id| {
+            (self.data(*id).log.term, self.data(*id).log.index) <= (log.term, log.index)
+        });
         voters.push(candidate);
         if !log.membership.is_quorum(&self.member_ids(&voters)) {
             return Ok(());
@@ -186,14 +218,28 @@ impl World {
             return Ok(());
         }
         self.append(candidate, |_| {});
-        let followers = Vec::from_iter(self.followers(candidate).into_iter().map(|id| self.label(id)));
-        self.note(candidate, format!("is elected at revision {}, with {}", log.revision, followers.join(" ")));
+        let followers = Vec::from_iter(
+            self.followers(candidate)
+                .into_iter()
+                .map(|id| self.label(id)),
+        );
+        self.note(
+            candidate,
+            format!(
+                "is elected at revision {}, with {}",
+                log.revision,
+                followers.join(" ")
+            ),
+        );
         self.check_election(candidate)
     }
 
     pub fn move_leader(&mut self, leader: MachineId, to: Id) {
         let followers = self.followers(leader);
-        let Some(heir) = followers.iter().copied().find(|id| self[*id].serves() && self.data(*id).member_id == to)
+        let Some(heir) = followers
+            .iter()
+            .copied()
+            .find(|id| self[*id].serves() && self.data(*id).member_id == to)
         else {
             return;
         };

@@ -42,10 +42,16 @@ pub struct Schedule {
 pub fn run(seed: u64, size: usize, faults: Option<&[Fault]>) -> Result<Ending, String> {
     let mut schedule = Schedule::new(seed, size, faults);
     match schedule.play(size) {
-        Ok(was_unattended) => Ok(Ending { was_unattended, ledger: schedule.world.ledger }),
+        Ok(was_unattended) => Ok(Ending {
+            was_unattended,
+            ledger: schedule.world.ledger,
+        }),
         Err(violation) => {
             let story = schedule.world.story.join("\n");
-            Err(format!("seed {seed}, {size} members:\n{story}\n{}{violation}", schedule.world.describe()))
+            Err(format!(
+                "seed {seed}, {size} members:\n{story}\n{}{violation}",
+                schedule.world.describe()
+            ))
         }
     }
 }
@@ -61,7 +67,8 @@ fn pick_faults(world: &mut World) -> Vec<Fault> {
 impl Schedule {
     fn new(seed: u64, size: usize, faults: Option<&[Fault]>) -> Self {
         let mut world = World::new(seed);
-        let resizes = faults.map_or_else(|| world.one_in(3), |faults| faults.contains(&Fault::Resize));
+        let resizes =
+            faults.map_or_else(|| world.one_in(3), |faults| faults.contains(&Fault::Resize));
         let faults = faults.map_or_else(|| pick_faults(&mut world), <[Fault]>::to_vec);
         let starts_alone = world.one_in(4);
         let names = &["a", "b", "c", "d", "e"][..if resizes { 5 } else { size }];
@@ -79,7 +86,10 @@ impl Schedule {
             faults,
             may_need_operator: false,
             changes_size: resizes || starts_alone,
-            members: names[..if starts_alone { 1 } else { size }].iter().cloned().collect(),
+            members: names[..if starts_alone { 1 } else { size }]
+                .iter()
+                .cloned()
+                .collect(),
             directory: names.iter().cloned().zip((0..).map(address)).collect(),
             names: names.clone(),
             pod,
@@ -93,9 +103,14 @@ impl Schedule {
 
     pub fn add_machine(&mut self, name: MemberName) -> MachineId {
         let id = self.world.machines.len();
-        let members =
-            if self.members.contains(&name) { self.members.clone() } else { self.names.iter().cloned().collect() };
-        self.world.machines.push(Machine::new(id, name, members, self.pod.clone()));
+        let members = if self.members.contains(&name) {
+            self.members.clone()
+        } else {
+            self.names.iter().cloned().collect()
+        };
+        self.world
+            .machines
+            .push(Machine::new(id, name, members, self.pod.clone()));
         self.world[id].directory.peers = self.directory.clone();
         id
     }
@@ -106,7 +121,10 @@ impl Schedule {
 
     /// The machines that are meant to be the members.
     pub fn listed(&self) -> Vec<MachineId> {
-        self.members.iter().map(|name| machine_at(self.directory[name])).collect()
+        self.members
+            .iter()
+            .map(|name| machine_at(self.directory[name]))
+            .collect()
     }
 
     /// Only disks with a recorded log are worth a snapshot.
@@ -114,14 +132,18 @@ impl Schedule {
         for id in self.listed() {
             let machine = &self.world[id];
             if machine.volume.has_recorded_log() && self.world.data(id).damage.is_none() {
-                self.snapshots.push((machine.name.clone(), machine.volume.clone()));
+                self.snapshots
+                    .push((machine.name.clone(), machine.volume.clone()));
             }
         }
     }
 
     /// The newest backup, which is empty if none was taken.
     pub fn backup(&self) -> Log {
-        let newest = self.snapshots.last().and_then(|(_, volume)| volume.data.as_ref());
+        let newest = self
+            .snapshots
+            .last()
+            .and_then(|(_, volume)| volume.data.as_ref());
         newest.map(|data| data.log.clone()).unwrap_or_default()
     }
 
@@ -133,7 +155,8 @@ impl Schedule {
         }
         if self.members.len() < size {
             self.members = self.names[..size].iter().cloned().collect();
-            self.world.note(0, format!("the list is to have {size} members"));
+            self.world
+                .note(0, format!("the list is to have {size} members"));
             if self.world.random.bool() {
                 self.converge_unattended()?;
             }
@@ -163,12 +186,17 @@ impl Schedule {
             }
             match self.world.random.u8(..100) {
                 0 => self.take_snapshots(),
-                1 => self.world.leaders().into_iter().for_each(|leader| self.world.check_for_corruption(leader)),
+                1 => self
+                    .world
+                    .leaders()
+                    .into_iter()
+                    .for_each(|leader| self.world.check_for_corruption(leader)),
                 2..8 => self.mend(id),
                 8..22 => self.world.write(id)?,
                 22..36 => self.world.run_kubelet(id)?,
                 36..48 => self.world.run_restore(id),
-                _ => (0..self.world.random.u8(1..20)).try_for_each(|_| self.world.run_agent(id, true))?,
+                _ => (0..self.world.random.u8(1..20))
+                    .try_for_each(|_| self.world.run_agent(id, true))?,
             }
             self.world.settle()?;
         }

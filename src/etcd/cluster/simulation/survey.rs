@@ -70,7 +70,8 @@ impl Survey {
             is_waking: disk.should_run() && !was_let_start && machine.etcd.is_none(),
             own_revision: machine.volume.revision(),
             pod_is_linked,
-            pod_is_current: pod_is_linked && machine.linked.as_ref() == disk.record.as_ref().map(|record| &record.pod),
+            pod_is_current: pod_is_linked
+                && machine.linked.as_ref() == disk.record.as_ref().map(|record| &record.pod),
             disk,
             greets: false,
             look: Look::default(),
@@ -81,7 +82,11 @@ impl Survey {
     }
 
     fn begin_look(&mut self, book: &AddressBook) {
-        let agreed = self.disk.record.iter().flat_map(|record| &record.agreed_members);
+        let agreed = self
+            .disk
+            .record
+            .iter()
+            .flat_map(|record| &record.agreed_members);
         let expected: Vec<_> = self.own.members.iter().chain(agreed).cloned().collect();
         self.expect(expected, book);
     }
@@ -107,22 +112,45 @@ impl Survey {
             leads.clear();
         } else if let Some(provenance) = &self.disk.provenance {
             leads.insert(provenance.address, Lead::Hearsay);
-            leads.extend(provenance.previous_address.map(|address| (address, Lead::Hearsay)));
+            leads.extend(
+                provenance
+                    .previous_address
+                    .map(|address| (address, Lead::Hearsay)),
+            );
         }
-        leads.values_mut().for_each(|lead| *lead = Lead::Claimed.max(*lead));
+        leads
+            .values_mut()
+            .for_each(|lead| *lead = Lead::Claimed.max(*lead));
         leads.insert(self.own.address, Lead::Local);
         leads
     }
 
     /// Makes the next request, and gives what was seen once none is left.
-    pub fn advance(&mut self, world: &mut World, book: &mut AddressBook, is_lost: bool) -> Option<Observation> {
+    pub fn advance(
+        &mut self,
+        world: &mut World,
+        book: &mut AddressBook,
+        is_lost: bool,
+    ) -> Option<Observation> {
         if let Some((member, address, lead)) = self.look.unasked.pop() {
             self.ask_etcd(world, book, (member, address, lead), is_lost);
         } else if !self.look.has_asked_etcds {
             self.look.has_asked_etcds = true;
-            let trusted = self.look.sites.iter().filter(|site| site.lead <= Lead::Listed);
-            let listed = trusted.filter_map(|site| site.quorum.as_ref()).flat_map(|quorum| quorum.members.keys());
-            self.expect(listed.filter(|member| !self.look.members.contains(member)).cloned().collect(), book);
+            let trusted = self
+                .look
+                .sites
+                .iter()
+                .filter(|site| site.lead <= Lead::Listed);
+            let listed = trusted
+                .filter_map(|site| site.quorum.as_ref())
+                .flat_map(|quorum| quorum.members.keys());
+            self.expect(
+                listed
+                    .filter(|member| !self.look.members.contains(member))
+                    .cloned()
+                    .collect(),
+                book,
+            );
         } else if self.look.agents_asked < self.look.sites.len() {
             self.ask_agent(world, is_lost);
         } else {
@@ -131,15 +159,33 @@ impl Survey {
         None
     }
 
-    fn ask_etcd(&mut self, world: &World, book: &AddressBook, question: (MemberName, IpAddr, Lead), is_lost: bool) {
+    fn ask_etcd(
+        &mut self,
+        world: &World,
+        book: &AddressBook,
+        question: (MemberName, IpAddr, Lead),
+        is_lost: bool,
+    ) {
         let (member, address, lead) = question;
-        let is_expected = member != self.own.member && (lead == Lead::Claimed || book.get(&member) == Some(address));
+        let is_expected = member != self.own.member
+            && (lead == Lead::Claimed || book.get(&member) == Some(address));
         if !is_expected && !world.reaches(self.at, machine_at(address)) {
             return;
         }
-        let (etcd, quorum) =
-            if is_lost { (Etcd::Mute(String::new()), None) } else { world.ask_etcd(self.at, machine_at(address)) };
-        let mut site = Site { member, address, lead, etcd, quorum, report: Err(String::new()), revision: None };
+        let (etcd, quorum) = if is_lost {
+            (Etcd::Mute(String::new()), None)
+        } else {
+            world.ask_etcd(self.at, machine_at(address))
+        };
+        let mut site = Site {
+            member,
+            address,
+            lead,
+            etcd,
+            quorum,
+            report: Err(String::new()),
+            revision: None,
+        };
         if lead == Lead::Local {
             site.report = Ok(self.own.clone());
             site.revision = self.own_revision;
@@ -151,21 +197,37 @@ impl Survey {
         let site = &mut self.look.sites[self.look.agents_asked];
         self.look.agents_asked += 1;
         let id = machine_at(site.address);
-        if site.lead == Lead::Local || is_lost || !world.reaches(self.at, id) || !world[id].is_mounted {
+        if site.lead == Lead::Local
+            || is_lost
+            || !world.reaches(self.at, id)
+            || !world[id].is_mounted
+        {
             return;
         }
-        let Some(mut agent) = world[id].agent.take() else { return };
+        let Some(mut agent) = world[id].agent.take() else {
+            return;
+        };
         if self.greets {
             let caller = (self.own.member.clone(), self.own.address);
-            world.changes += u32::from(agent.hear(caller, matches!(self.own.holds, Holding::Member { .. })));
+            world.changes +=
+                u32::from(agent.hear(caller, matches!(self.own.holds, Holding::Member { .. })));
         }
         let machine = &world[id];
-        site.report = Ok(Report { diagnosis: agent.diagnosis.clone(), ..machine.report(&machine.disk()) });
+        site.report = Ok(Report {
+            diagnosis: agent.diagnosis.clone(),
+            ..machine.report(&machine.disk())
+        });
         site.revision = machine.volume.revision();
         if site.lead <= Lead::Listed {
             let expected = agent.addresses.get(&self.own.member);
-            self.look.expected_by.extend(expected.map(|address| (site.member.clone(), *address)));
-            for (member, address) in agent.addresses.iter().chain(agent.claims.iter().map(|(name, at)| (name, at))) {
+            self.look
+                .expected_by
+                .extend(expected.map(|address| (site.member.clone(), *address)));
+            for (member, address) in agent
+                .addresses
+                .iter()
+                .chain(agent.claims.iter().map(|(name, at)| (name, at)))
+            {
                 self.look.hearsay.insert((member.clone(), *address));
             }
         }
@@ -173,11 +235,23 @@ impl Survey {
     }
 
     fn finish_look(&mut self, world: &World, book: &mut AddressBook) -> Option<Observation> {
-        let Look { members, mut tried, sites, mut hearsay, expected_by, .. } = take(&mut self.look);
-        hearsay.retain(|(member, address)| members.contains(member) && *address != self.own.address);
+        let Look {
+            members,
+            mut tried,
+            sites,
+            mut hearsay,
+            expected_by,
+            ..
+        } = take(&mut self.look);
+        hearsay
+            .retain(|(member, address)| members.contains(member) && *address != self.own.address);
         let has_new_leads = !hearsay.is_subset(&tried);
         book.overhear(hearsay);
-        tried.retain(|(_, address)| !sites.iter().any(|site| site.address == *address && site.answers()));
+        tried.retain(|(_, address)| {
+            !sites
+                .iter()
+                .any(|site| site.address == *address && site.answers())
+        });
         let placement = place(sites);
         book.accept(&placement);
 
@@ -194,16 +268,34 @@ impl Survey {
         let mut seen = self.observation(world, &members, placement);
         seen.silent = tried;
         seen.view.sides = sides;
-        let leader = seen.view.quorum.as_ref().and_then(|quorum| quorum.leader_name());
+        let leader = seen
+            .view
+            .quorum
+            .as_ref()
+            .and_then(|quorum| quorum.leader_name());
         seen.view.expected_address = leader.and_then(|leader| expected_by.get(leader)).copied();
         Some(seen)
     }
 
-    fn observation(&mut self, world: &World, members: &BTreeSet<MemberName>, placement: Placement) -> Observation {
+    fn observation(
+        &mut self,
+        world: &World,
+        members: &BTreeSet<MemberName>,
+        placement: Placement,
+    ) -> Observation {
         let machine = &world[self.at];
-        let speakers: BTreeMap<_, _> =
-            placement.speakers.iter().map(|site| (site.member.clone(), machine_at(site.address))).collect();
-        let mut view = View::new(machine.wish.clone(), take(&mut self.disk), self.own.clone(), members, placement);
+        let speakers: BTreeMap<_, _> = placement
+            .speakers
+            .iter()
+            .map(|site| (site.member.clone(), machine_at(site.address)))
+            .collect();
+        let mut view = View::new(
+            machine.wish.clone(),
+            take(&mut self.disk),
+            self.own.clone(),
+            members,
+            placement,
+        );
         view.is_waking = self.is_waking;
         view.pod_is_linked = self.pod_is_linked;
         view.pod_is_current = self.pod_is_current;
@@ -212,12 +304,23 @@ impl Survey {
         if view.pod_is_current && machine.linked_since_boot && view.is_stopped(view.me()) {
             view.last_words = machine.last_words.map(str::to_owned);
         }
-        if let Some(quorum) = view.quorum.as_ref().filter(|_| !view.connections_in_question().is_empty()) {
-            let asked =
-                quorum.leader_name().into_iter().chain(quorum.members.keys()).find(|name| view.is_healthy(name));
+        if let Some(quorum) = view
+            .quorum
+            .as_ref()
+            .filter(|_| !view.connections_in_question().is_empty())
+        {
+            let asked = quorum
+                .leader_name()
+                .into_iter()
+                .chain(quorum.members.keys())
+                .find(|name| view.is_healthy(name));
             view.connected = asked.and_then(|member| world.connections(self.at, speakers[member]));
         }
-        Observation { view, speakers, silent: BTreeSet::new() }
+        Observation {
+            view,
+            speakers,
+            silent: BTreeSet::new(),
+        }
     }
 }
 

@@ -91,7 +91,9 @@ impl World {
     }
 
     pub fn leaders(&self) -> Vec<MachineId> {
-        self.ids().filter(|id| self[*id].leader() == Some(*id)).collect()
+        self.ids()
+            .filter(|id| self[*id].leader() == Some(*id))
+            .collect()
     }
 
     /// Such as `c@5`.
@@ -101,7 +103,11 @@ impl World {
 
     pub fn note(&mut self, id: MachineId, what: impl std::fmt::Display) {
         self.changes += 1;
-        self.story.push(format!("{:4}s {}: {what}", self.now.as_secs(), self.label(id)));
+        self.story.push(format!(
+            "{:4}s {}: {what}",
+            self.now.as_secs(),
+            self.label(id)
+        ));
     }
 
     pub fn note_fault(&mut self, id: MachineId, what: impl std::fmt::Display) {
@@ -116,10 +122,18 @@ impl World {
             let machine = &self[id];
             text += &format!("  {} follows {:?}", self.label(id), machine.leader());
             if let Some(data) = &machine.volume.data {
-                let members = Vec::from_iter(data.log.membership.members.keys().map(ToString::to_string));
-                text += &format!(", is {} at revision {} of {members:?}", data.member_id, data.log.revision);
+                let members =
+                    Vec::from_iter(data.log.membership.members.keys().map(ToString::to_string));
+                text += &format!(
+                    ", is {} at revision {} of {members:?}",
+                    data.member_id, data.log.revision
+                );
             }
-            if let Some(standing) = machine.agent.as_ref().and_then(|agent| agent.standing.as_ref()) {
+            if let Some(standing) = machine
+                .agent
+                .as_ref()
+                .and_then(|agent| agent.standing.as_ref())
+            {
                 text += &format!(": {standing}");
             }
             text.push('\n');
