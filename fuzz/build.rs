@@ -1,4 +1,4 @@
-/// The included modules declare their `laws` under this flag.
+/// The included modules declare their `invariants` under this flag.
 fn main() {
     println!("cargo::rustc-cfg=fuzzing");
 }

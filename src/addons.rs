@@ -12,8 +12,8 @@ use crate::{
     kubernetes::{ApiAccess, Unavailable},
     model::HostPath,
     reconcile::{
-        Action, Assessment, Change, Condition, Driver, Executor, Metric, Outcome, Patience, Plan,
-        Planner,
+        Action, Assessment, Change, Condition, Driver, Executor, Metric, Outcome, Plan, Planner,
+        Timeout,
     },
 };
 
@@ -172,8 +172,8 @@ impl Action for Work {
     }
 
     /// Each of its requests has a limit of its own.
-    fn patience(&self) -> Patience {
-        Patience::Unlimited
+    fn timeout(&self) -> Timeout {
+        Timeout::Unlimited
     }
 }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use tokio::{sync::watch, time::Instant};
 
 use crate::{
-    host::{Host, HostWriter, Lane, PUBLIC, blocking},
+    host::{Host, HostWriter, PUBLIC, SerialBlocking, blocking},
     model::{HostPath, VolumeId, VolumeState},
     reconcile::{Action, Assessment, Change, Condition, Executor, Outcome, Plan, Planner, changed},
 };
@@ -16,7 +16,7 @@ const UNIT: &str = "kubelet.service";
 /// It is started once for each boot, so that an operator who stops it is not overruled.
 const STAMP: &str = "/run/kubeboot/started-kubelet";
 /// How long the volumes that are mounted wait for those that may yet come.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 type Volumes = BTreeMap<VolumeId, VolumeState>;
 
@@ -28,7 +28,7 @@ pub struct KubeletPlanner {
     /// Nothing is left to do until the next boot.
     is_done: bool,
     /// A systemd that hangs ties up one thread, and not one for each pass.
-    lane: Lane,
+    lane: SerialBlocking,
 }
 
 impl KubeletPlanner {
@@ -38,7 +38,7 @@ impl KubeletPlanner {
             volumes,
             first_mount: None,
             is_done: false,
-            lane: Lane::default(),
+            lane: SerialBlocking::default(),
         }
     }
 
@@ -52,7 +52,7 @@ impl KubeletPlanner {
             return false;
         }
         let waited = self.first_mount.get_or_insert_with(Instant::now).elapsed();
-        waited >= PATIENCE || !states.values().any(|state| *state == VolumeState::Coming)
+        waited >= TIMEOUT || !states.values().any(|state| *state == VolumeState::Coming)
     }
 }
 
@@ -183,7 +183,7 @@ mod tests {
             Host::new("/".as_ref(), false).unwrap(),
             Some(volumes.subscribe()),
         );
-        tokio::time::advance(PATIENCE).await;
+        tokio::time::advance(TIMEOUT).await;
         assert!(!planner.has_waited_for_volumes());
 
         let (path, filesystem) = (HostPath::new("/srv/main"), Default::default());
@@ -205,7 +205,7 @@ mod tests {
             )])
         });
         assert!(!planner.has_waited_for_volumes());
-        tokio::time::advance(PATIENCE).await;
+        tokio::time::advance(TIMEOUT).await;
         assert!(planner.has_waited_for_volumes());
     }
 }

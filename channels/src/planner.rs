@@ -17,7 +17,7 @@ use crate::plan::{self, Condition, Policy, Verdict};
 use crate::shared::Shared;
 use crate::source::{Location, Sources};
 use crate::subject::{self, Subject};
-use crate::sync::{self, Membership, Standing};
+use crate::sync::{self, LeaseHandle, Membership};
 
 /// Where a channel is: an absolute path, or a `file://`, `http(s)://` or `s3://` URL.
 #[derive(Clone, PartialEq, Eq)]
@@ -50,7 +50,7 @@ pub struct Planner {
     pub(crate) policy: Policy,
     pub(crate) shows_diffs: bool,
     shared: Arc<Shared>,
-    standing: Option<Standing>,
+    standing: Option<LeaseHandle>,
     /// When a pause or a truce ends.
     wake_at: Option<Timestamp>,
 }
@@ -134,7 +134,7 @@ impl Planner {
         subject::from_verdicts(
             verdicts,
             &self.shared,
-            self.standing.as_ref().map(Standing::term),
+            self.standing.as_ref().map(LeaseHandle::term),
         )
     }
 

@@ -20,9 +20,9 @@ static TARGET: LazyLock<String> =
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     match TARGET.as_str() {
-        "channel" => format::laws::channel(bytes),
-        "manifest" => format::laws::manifest(bytes),
-        "range" => format::laws::ranges(&String::from_utf8_lossy(bytes)),
+        "channel" => format::invariants::channel(bytes),
+        "manifest" => format::invariants::manifest(bytes),
+        "range" => format::invariants::ranges(&String::from_utf8_lossy(bytes)),
         other => panic!("no target {other}"),
     }
 });

@@ -17,7 +17,7 @@ mod yaml;
 
 #[path = "../../src/backup"]
 mod backup {
-    pub mod laws;
+    pub mod invariants;
     mod name;
 }
 
@@ -41,13 +41,13 @@ fn spec_file(text: &str) {
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let text = String::from_utf8_lossy(bytes);
     match TARGET.as_str() {
-        "backup-name" => backup::laws::backup_name(&text),
-        "config" => config::laws::config_file(&text),
-        "host-path" => model::laws::host_path(&text),
-        "hosts" => hosts::laws::hosts_file(bytes),
-        "names" => model::laws::names(&text),
+        "backup-name" => backup::invariants::backup_name(&text),
+        "config" => config::invariants::config_file(&text),
+        "host-path" => model::invariants::host_path(&text),
+        "hosts" => hosts::invariants::hosts_file(bytes),
+        "names" => model::invariants::names(&text),
         "spec" => spec_file(&text),
-        "tags" => model::laws::tags(&text),
+        "tags" => model::invariants::tags(&text),
         other => panic!("no target {other}"),
     }
 });

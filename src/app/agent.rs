@@ -9,28 +9,28 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use super::{
     api_loops::{ADDONS, AfterLabels, ApiLoops},
     identity::{self, Identity},
-    supervise::{insist, loops_for_each},
+    supervise::{loops_for_each, retry_until_ok},
     wiring::{self, Wiring},
 };
 use crate::{
     addons::AddonExecutor,
-    backup::ShelfWriter,
+    backup::BackupStoreWriter,
     cloud::{CallTally, StoreWriter},
     config::Settings,
     dns::{self, DnsExecutor, Provider, ZoneWriter},
-    etcd::{self, EtcdExecutor, MaintenanceExecutor, PeerServer, RosterPlanner, Switchboard},
+    etcd::{self, DiscoveryPlanner, EtcdExecutor, MaintenanceExecutor, PeerRoutes, PeerServer},
     host::HostWriter,
     kubelet,
     model::ClusterKey,
     node::{self, NodeExecutor},
     pki::{self, PkiExecutor},
-    reconcile::{Board, Driver, Executor, Planner},
+    reconcile::{Driver, Executor, Planner, StatusRegistry},
     status::{Monitor, StatusServer, events, journal, systemd},
     volumes::{self, disk::DiskExecutor},
 };
 
 /// A root disk that hangs must not keep the agent from ending.
-const JOURNAL_PATIENCE: Duration = Duration::from_secs(1);
+const JOURNAL_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Agent {
@@ -50,15 +50,15 @@ impl Agent {
         let writer = HostWriter::new(settings.host.clone());
         let _lock = Arc::new(writer.lock_agent()?);
         let driver = Driver {
-            board: Board::default(),
+            registry: StatusRegistry::default(),
             sync_interval: settings.sync_interval,
             stop: CancellationToken::new(),
         };
-        let monitor = Monitor::new(driver.board.clone(), CallTally::default());
+        let monitor = Monitor::new(driver.registry.clone(), CallTally::default());
         let journal = (TaskTracker::new(), CancellationToken::new());
         journal.0.spawn(journal::keep(
             writer.clone(),
-            driver.board.deeds(),
+            driver.registry.records(),
             journal.1.clone().cancelled_owned(),
         ));
         let agent = Self {
@@ -70,7 +70,7 @@ impl Agent {
             journal,
             _lock,
         };
-        agent.driver.board.expect(identity::SUBJECT);
+        agent.driver.registry.expect(identity::SUBJECT);
         agent.tasks.spawn(agent.clone().start_loops());
         agent.tasks.spawn(agent.clone().serve_status());
         tokio::spawn(systemd::notify(agent.monitor.clone()));
@@ -84,12 +84,12 @@ impl Agent {
         self.tasks.wait().await;
         self.journal.1.cancel();
         self.journal.0.close();
-        timeout(JOURNAL_PATIENCE, self.journal.0.wait()).await.ok();
+        timeout(JOURNAL_TIMEOUT, self.journal.0.wait()).await.ok();
     }
 
     async fn serve_status(self) -> Option<()> {
         let address = self.settings.status_address?;
-        let server = insist(&self.driver, "status-address", || {
+        let server = retry_until_ok(&self.driver, "status-address", || {
             StatusServer::bind(address)
         })
         .await?;
@@ -105,9 +105,9 @@ impl Agent {
     }
 
     async fn start_loops(self) -> Option<()> {
-        let events = events::Recorder::new(&self.driver.board);
+        let events = events::Recorder::new(&self.driver.registry);
         let find = || Identity::find_counting(&self.settings, self.monitor.cloud_calls.clone());
-        let identity = insist(&self.driver, identity::SUBJECT, find).await?;
+        let identity = retry_until_ok(&self.driver, identity::SUBJECT, find).await?;
         let api_loops = ApiLoops::new(&self.settings, &identity.machine);
         if api_loops.node.is_some() || api_loops.addons.is_some() {
             tokio::spawn(events.send(api_loops.api.clone(), identity.machine.node_names.clone()));
@@ -119,15 +119,15 @@ impl Agent {
         if !wiring::is_needed(&self.settings) {
             return None;
         }
-        let switchboard = Switchboard::default();
+        let peer_routes = PeerRoutes::default();
         let wire = || {
             Wiring::new(
                 self.settings.clone(),
                 identity.clone(),
-                Some(switchboard.clone()),
+                Some(peer_routes.clone()),
             )
         };
-        let wiring = insist(&self.driver, identity::SUBJECT, wire).await?;
+        let wiring = retry_until_ok(&self.driver, identity::SUBJECT, wire).await?;
 
         #[cfg(feature = "aws")]
         if let Some(planner) = wiring.ebs() {
@@ -166,10 +166,10 @@ impl Agent {
                 PeerServer::bind(
                     identity.machine.address,
                     self.settings.etcd.peer_port,
-                    switchboard.clone(),
+                    peer_routes.clone(),
                 )
             };
-            let server = insist(&self.driver, "peer-port", bind).await?;
+            let server = retry_until_ok(&self.driver, "peer-port", bind).await?;
             self.driver.stop.run_until_cancelled(server.serve()).await;
         }
         Some(())
@@ -222,9 +222,9 @@ impl Agent {
             self.spawn(kubelet::SUBJECT, planner, self.writer.clone());
         }
         self.spawn(
-            RosterPlanner::SUBJECT,
+            DiscoveryPlanner::SUBJECT,
             wiring.roster(),
-            RosterPlanner::executor(self.writer.clone()),
+            DiscoveryPlanner::executor(self.writer.clone()),
         );
         if let Some(planner) = wiring.pki() {
             let store = planner.store.as_ref().map(StoreWriter::new);
@@ -242,7 +242,7 @@ impl Agent {
         let controller = move |key, driver| run_cluster(key, driver, wired.clone(), writer.clone());
         self.tasks.spawn(loops_for_each(
             self.driver.clone(),
-            wiring.seats.subscribe(),
+            wiring.local_members.subscribe(),
             move || tracked.keys(),
             controller,
         ));
@@ -253,9 +253,9 @@ async fn run_cluster(key: ClusterKey, driver: Driver, wiring: Wiring, writer: Ho
     let controller = wiring.etcd(key.clone());
     let (maintenance, backups) = wiring.followers(&key, &controller);
     let controller = wiring.roster().guard_link(key.clone(), controller);
-    let shelf = wiring
-        .shelf(&key)
-        .map(|shelf| ShelfWriter::new(shelf, wiring.settings.backups.encryption));
+    let backup_store = wiring.backup_store(&key).map(|backup_store| {
+        BackupStoreWriter::new(backup_store, wiring.settings.backups.encryption)
+    });
     let backups = async {
         if let Some(planner) = backups {
             let executor = planner.executor(writer.clone());
@@ -271,7 +271,7 @@ async fn run_cluster(key: ClusterKey, driver: Driver, wiring: Wiring, writer: Ho
             controller,
             EtcdExecutor {
                 writer: writer.clone(),
-                backups: shelf.map(|shelf| (shelf, driver.clone()))
+                backups: backup_store.map(|backup_store| (backup_store, driver.clone()))
             }
         ),
         driver.clone().run(

@@ -2,18 +2,22 @@
 
 use super::wiring::Wiring;
 use crate::{
-    backup::{Scope, Shelf},
+    backup::{BackupStore, Scope},
     etcd::{BackupPlanner, EtcdPlanner, MaintenancePlanner},
     model::ClusterKey,
 };
 
 impl Wiring {
-    pub fn shelf(&self, key: &ClusterKey) -> Option<Shelf> {
+    pub fn backup_store(&self, key: &ClusterKey) -> Option<BackupStore> {
         let scope = Scope::Own {
             name: self.cluster.to_string(),
             lineage: None,
         };
-        Some(Shelf::new(self.backup_store.clone()?, key.clone(), scope))
+        Some(BackupStore::new(
+            self.backup_store.clone()?,
+            key.clone(),
+            scope,
+        ))
     }
 
     /// The loops that follow what this controller sees.
@@ -22,11 +26,15 @@ impl Wiring {
         key: &ClusterKey,
         controller: &EtcdPlanner,
     ) -> (MaintenancePlanner, Option<BackupPlanner>) {
-        let backups = self.shelf(key).map(|shelf| {
-            BackupPlanner::new(shelf, self.settings.backups.clone(), controller.sightings())
+        let backups = self.backup_store(key).map(|backup_store| {
+            BackupPlanner::new(
+                backup_store,
+                self.settings.backups.clone(),
+                controller.observations(),
+            )
         });
         (
-            MaintenancePlanner::new(self.settings.host.clone(), controller.sightings()),
+            MaintenancePlanner::new(self.settings.host.clone(), controller.observations()),
             backups,
         )
     }

@@ -12,24 +12,24 @@ const RECHECK: Duration = Duration::from_secs(1);
 
 /// Waits until the node has converged, or until `limit`, and says how it stands then.
 pub async fn until_converged(agent: &Agent, limit: Duration) -> Report {
-    let board = &agent.driver.board;
-    let mut postings = board.watch();
+    let registry = &agent.driver.registry;
+    let mut statuses = registry.watch();
     let converged = async {
         loop {
-            postings.mark_unchanged();
+            statuses.mark_unchanged();
             // A loop may be content only because it has not heard of its next work yet. An empty plan is proof.
-            if board.is_settled() {
+            if registry.is_settled() {
                 let report = plan(&agent.settings).await;
                 if report.exit_code() == 0 {
                     return report;
                 }
             }
-            timeout(RECHECK, changed(&mut postings)).await.ok();
+            timeout(RECHECK, changed(&mut statuses)).await.ok();
         }
     };
     match timeout(limit, converged).await {
         Ok(report) => report,
-        Err(_) if board.is_settled() => plan(&agent.settings).await,
-        Err(_) => Report::from_findings(board.findings()),
+        Err(_) if registry.is_settled() => plan(&agent.settings).await,
+        Err(_) => Report::from_findings(registry.findings()),
     }
 }

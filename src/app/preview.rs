@@ -94,7 +94,7 @@ impl Survey {
                 .await
                 .into_iter()
                 .for_each(|part| report.append(part));
-            report.append(preview(etcd::RosterPlanner::SUBJECT, &mut wiring.roster()).await);
+            report.append(preview(etcd::DiscoveryPlanner::SUBJECT, &mut wiring.roster()).await);
             if let Some(mut planner) = wiring.pki() {
                 report.append(preview(pki::SUBJECT, &mut planner).await);
             }

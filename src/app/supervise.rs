@@ -63,7 +63,7 @@ pub async fn loops_for_each<K: Ord + Clone, T, F: Future<Output = ()> + Send + '
 }
 
 /// Tries until it succeeds, showing each failure under `subject`. `None` if the agent stops first.
-pub async fn insist<T, F: Future<Output = Result<T>>>(
+pub async fn retry_until_ok<T, F: Future<Output = Result<T>>>(
     driver: &Driver,
     subject: &str,
     attempt: impl Fn() -> F,
@@ -73,7 +73,7 @@ pub async fn insist<T, F: Future<Output = Result<T>>>(
         loop {
             match surviving_panic(attempt()).await {
                 Ok(value) => return value,
-                Err(error) => driver.board.post(
+                Err(error) => driver.registry.post(
                     subject,
                     vec![Finding::new(
                         subject,
@@ -86,23 +86,23 @@ pub async fn insist<T, F: Future<Output = Result<T>>>(
             pause = (pause * 2).min(RETRY.1);
         }
     };
-    driver.board.expect(subject);
+    driver.registry.expect(subject);
     let value = driver.stop.run_until_cancelled(retrying).await?;
-    driver.board.remove(subject);
+    driver.registry.remove(subject);
     Some(value)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::reconcile::Board;
+    use crate::reconcile::StatusRegistry;
 
     const MINUTE: Duration = Duration::from_secs(60);
 
     #[tokio::test(start_paused = true)]
     async fn a_loop_that_is_slow_to_stop_holds_up_only_its_successor() {
         let driver = Driver {
-            board: Board::default(),
+            registry: StatusRegistry::default(),
             sync_interval: MINUTE,
             stop: CancellationToken::new(),
         };

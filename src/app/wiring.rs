@@ -16,9 +16,11 @@ use crate::{
     cloud::Store,
     config::{Cloud, DnsProvider, Settings},
     dns::{DnsPlanner, NameServer, Provider, Zone},
-    etcd::{self, EtcdInputs, EtcdOutputs, EtcdPlanner, RosterPlanner, Switchboard},
+    etcd::{self, DiscoveryPlanner, EtcdInputs, EtcdOutputs, EtcdPlanner, PeerRoutes},
     kubelet::KubeletPlanner,
-    model::{ClusterKey, Directory, DnsName, Inventory, Ports, Seat, VolumeId, VolumeState},
+    model::{
+        ClusterKey, DnsName, Inventory, LocalMember, PeerAddresses, Ports, VolumeId, VolumeState,
+    },
     pki::PkiPlanner,
     reconcile::Planner,
     volumes::disk::DiskPlanner,
@@ -38,11 +40,11 @@ pub struct Wiring {
     suffix: DnsName,
     pub(super) backup_store: Option<Place>,
     pub inventory: Sender<Option<Inventory>>,
-    directory: Sender<Option<Directory>>,
+    directory: Sender<Option<PeerAddresses>>,
     pub volumes: Sender<BTreeMap<VolumeId, VolumeState>>,
-    pub seats: Sender<BTreeMap<ClusterKey, Seat>>,
+    pub local_members: Sender<BTreeMap<ClusterKey, LocalMember>>,
     ports: Sender<BTreeMap<ClusterKey, Ports>>,
-    recheck_roster: Arc<Notify>,
+    rediscover: Arc<Notify>,
     pub trusts: Sender<BTreeMap<ClusterKey, Trust>>,
     published: Sender<BTreeSet<DnsName>>,
     etcd: EtcdOutputs,
@@ -77,7 +79,7 @@ impl Wiring {
     pub async fn new(
         settings: Arc<Settings>,
         identity: Identity,
-        switchboard: Option<Switchboard>,
+        peer_routes: Option<PeerRoutes>,
     ) -> Result<Self> {
         let cluster = identity.cluster(&settings).await?;
         let suffix = settings
@@ -106,9 +108,9 @@ impl Wiring {
                         held,
                         awaited: Vec::new(),
                     }),
-                    Some(Directory {
+                    Some(PeerAddresses {
                         peers,
-                        ..Directory::default()
+                        ..PeerAddresses::default()
                     }),
                 )
             }
@@ -120,18 +122,18 @@ impl Wiring {
             })?,
             backup_store: identity.backup_store(&settings),
             ports: Sender::new(configured_ports(&settings)),
-            recheck_roster: Arc::default(),
+            rediscover: Arc::default(),
             settings,
             identity,
             cluster,
             inventory: Sender::new(inventory),
             directory: Sender::new(directory),
             volumes: Sender::default(),
-            seats: Sender::default(),
+            local_members: Sender::default(),
             trusts: Sender::default(),
             published: Sender::default(),
             etcd: EtcdOutputs {
-                switchboard,
+                peer_routes,
                 ..EtcdOutputs::default()
             },
         })
@@ -204,15 +206,15 @@ impl Wiring {
         })
     }
 
-    pub fn roster(&self) -> RosterPlanner {
-        RosterPlanner::new(
+    pub fn roster(&self) -> DiscoveryPlanner {
+        DiscoveryPlanner::new(
             self.settings.host.clone(),
             configured_ports(&self.settings),
             self.inventory.subscribe(),
             self.volumes.subscribe(),
-            self.seats.clone(),
+            self.local_members.clone(),
             self.ports.clone(),
-            self.recheck_roster.clone(),
+            self.rediscover.clone(),
         )
     }
 
@@ -223,7 +225,7 @@ impl Wiring {
             store: self.state_store(),
             pins: etcd::pins,
             volumes: self.volumes.subscribe(),
-            seats: self.seats.subscribe(),
+            local_members: self.local_members.subscribe(),
             trusts: self.trusts.clone(),
             memory: Default::default(),
         })
@@ -240,7 +242,7 @@ impl Wiring {
     }
 
     pub fn keys(&self) -> BTreeSet<ClusterKey> {
-        self.seats.borrow().keys().cloned().collect()
+        self.local_members.borrow().keys().cloned().collect()
     }
 
     pub fn etcd(&self, key: ClusterKey) -> EtcdPlanner {
@@ -251,11 +253,11 @@ impl Wiring {
             suffix: self.suffix.clone(),
             address: self.identity.machine.address,
             certificate_lifetime: self.settings.certificates.lifetime,
-            seats: self.seats.subscribe(),
+            local_members: self.local_members.subscribe(),
             trusts: self.trusts.subscribe(),
             directory: self.directory.subscribe(),
             published: self.published.subscribe(),
-            shelf: self.shelf(&key),
+            backup_store: self.backup_store(&key),
         };
         EtcdPlanner::new(key, inputs, self.etcd.clone())
     }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::deadline::{CALL_TIMEOUT, within};
 use crate::{
-    host::{Host, Lane},
+    host::{Host, SerialBlocking},
     model::HostPath,
 };
 
@@ -15,9 +15,9 @@ const BATCH: usize = 100;
 
 /// Runs one call at a time, and gives up on it at a deadline. A hung mount then ties up one thread, however often it is tried.
 #[derive(Clone, Default)]
-pub(super) struct StoreLane(Lane);
+pub(super) struct StoreCalls(SerialBlocking);
 
-impl StoreLane {
+impl StoreCalls {
     pub async fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
@@ -29,18 +29,21 @@ impl StoreLane {
     pub async fn list(
         &self,
         host: &Host,
-        shelf: &HostPath,
+        backup_store: &HostPath,
         mut found: impl FnMut(&str, u64),
     ) -> Result<()> {
         let names = {
-            let (host, shelf) = (host.clone(), shelf.clone());
-            self.run(move || host.list(&shelf))
+            let (host, backup_store) = (host.clone(), backup_store.clone());
+            self.run(move || host.list(&backup_store))
                 .await?
                 .unwrap_or_default()
         };
         for batch in names.chunks(BATCH) {
-            let (host, shelf, batch) = (host.clone(), shelf.clone(), batch.to_vec());
-            for (path, size) in self.run(move || files_in(&host, &shelf, &batch)).await? {
+            let (host, backup_store, batch) = (host.clone(), backup_store.clone(), batch.to_vec());
+            for (path, size) in self
+                .run(move || files_in(&host, &backup_store, &batch))
+                .await?
+            {
                 found(&path, size);
             }
         }
@@ -48,10 +51,10 @@ impl StoreLane {
     }
 }
 
-fn files_in(host: &Host, shelf: &HostPath, names: &[String]) -> Result<Vec<(String, u64)>> {
+fn files_in(host: &Host, backup_store: &HostPath, names: &[String]) -> Result<Vec<(String, u64)>> {
     let mut files = Vec::new();
     for name in names {
-        let directory = shelf.join(name);
+        let directory = backup_store.join(name);
         if !host
             .metadata(&directory)?
             .is_some_and(|found| found.is_dir())
@@ -72,12 +75,12 @@ fn files_in(host: &Host, shelf: &HostPath, names: &[String]) -> Result<Vec<(Stri
 pub(super) struct StoreFile {
     /// `None` only while it is dropped.
     file: Option<Arc<File>>,
-    lane: StoreLane,
+    lane: StoreCalls,
 }
 
 impl StoreFile {
     pub async fn open(
-        lane: &StoreLane,
+        lane: &StoreCalls,
         open: impl FnOnce() -> Result<File> + Send + 'static,
     ) -> Result<Self> {
         let file = lane.run(open).await?;
@@ -118,7 +121,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_call_that_hangs_is_given_up_and_no_other_starts_behind_it() {
-        let lane = StoreLane::default();
+        let lane = StoreCalls::default();
         let (thaw, frozen) = mpsc::channel::<()>();
         let hung = lane.run(move || Ok(frozen.recv().is_ok()));
         let started = Arc::new(AtomicUsize::new(0));

@@ -8,15 +8,15 @@ mod deadline;
 mod details;
 mod directory;
 #[cfg(test)]
-mod laws;
+mod invariants;
 mod mount_check;
 mod name;
 mod ownership;
 mod pack;
 mod retention;
-mod shelf;
-mod shelf_writer;
 mod sink;
+mod store;
+mod store_writer;
 mod summary;
 mod unpack;
 
@@ -30,8 +30,8 @@ pub use name::{BackupName, Choice};
 pub use ownership::{Lineage, Scope};
 pub use pack::Chunks;
 pub use retention::expired;
-pub use shelf::{Place, READS, Shelf};
-pub use shelf_writer::ShelfWriter;
+pub use store::{BackupStore, Place, READS};
+pub use store_writer::BackupStoreWriter;
 pub use summary::Summary;
 pub use unpack::{BBOLT_MAGIC, Damaged};
 

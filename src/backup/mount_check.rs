@@ -24,14 +24,14 @@ pub enum Sign {
 #[error("{sign}; is the store mounted?")]
 pub struct Unmounted {
     pub sign: Sign,
-    shelf: HostPath,
+    backup_store: HostPath,
 }
 
 impl Unmounted {
     pub fn remedy(&self) -> String {
         format!(
             "mount it; or, if it is meant to be a plain directory: mkdir -p {}",
-            self.shelf
+            self.backup_store
         )
     }
 }
@@ -42,8 +42,8 @@ pub(super) fn find_unmounted(
     root: &HostPath,
     key: &ClusterKey,
 ) -> Result<Option<Unmounted>> {
-    let shelf = root.join(key);
-    if host.exists(&shelf)? {
+    let backup_store = root.join(key);
+    if host.exists(&backup_store)? {
         return Ok(None);
     }
     let parent = root.split().map_or(root.clone(), |(parent, _)| parent);
@@ -51,7 +51,7 @@ pub(super) fn find_unmounted(
     let Some(names) = host.list(nearest)? else {
         return Ok(Some(Unmounted {
             sign: Sign::NoParent(parent),
-            shelf,
+            backup_store,
         }));
     };
     let mounted: Vec<_> = host.mounts()?.into_iter().map(|mount| mount.path).collect();
@@ -59,7 +59,7 @@ pub(super) fn find_unmounted(
         .read_text(&HostPath::new("/etc/fstab"))?
         .unwrap_or_default();
     let sign = judge(&host.resolve(nearest)?, names.is_empty(), &mounted, &fstab);
-    Ok(sign.map(|sign| Unmounted { sign, shelf }))
+    Ok(sign.map(|sign| Unmounted { sign, backup_store }))
 }
 
 /// `directory` is the store's, or its parent if that has yet to be made.

@@ -83,14 +83,14 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::{backup::laws, model::seeded};
+    use crate::{backup::invariants, model::seeded};
 
     proptest! {
         #![proptest_config(seeded())]
 
         #[test]
         fn a_backup_has_one_spelling(text in r"202[0-9]-0[12]-[0-3]0[TT ]0[0-9]:00:[056]0(Z|Z|z|\.5Z|\+00:00)-\+?[0-9]{5,7}|x{2000}") {
-            laws::backup_name(&text);
+            invariants::backup_name(&text);
         }
 
         #[test]

@@ -5,7 +5,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
-    BackupName, Catalog, Choice, Claim, DAMAGED, DETAILS, Details, META, Shelf, VERIFIED, Verdict,
+    BackupName, BackupStore, Catalog, Choice, Claim, DAMAGED, DETAILS, Details, META, VERIFIED,
+    Verdict,
     catalog::{Entry, is_future},
     details,
 };
@@ -41,7 +42,7 @@ impl Summary {
     }
 }
 
-impl Shelf {
+impl BackupStore {
     pub async fn summary(&self, name: BackupName, entry: Entry) -> Result<Summary> {
         // Both verdicts are read, so that one of a later format is refused before a new one replaces it.
         let (details, damaged, verified) = tokio::try_join!(

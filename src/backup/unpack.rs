@@ -12,7 +12,7 @@ use flate2::read::MultiGzDecoder;
 use hyper::body::{Buf, Bytes};
 use tokio::sync::mpsc;
 
-use super::{SNAPSHOT, Shelf, Summary, pack::SnapshotCheck};
+use super::{BackupStore, SNAPSHOT, Summary, pack::SnapshotCheck};
 use crate::host::blocking;
 
 const BLOCK: usize = 256 << 10;
@@ -42,7 +42,7 @@ impl Read for Incoming {
     }
 }
 
-impl Shelf {
+impl BackupStore {
     /// Writes the decompressed snapshot to `file`, which may grow to `room` bytes.
     pub async fn fetch(&self, backup: &Summary, file: File, room: u64) -> Result<()> {
         let mut source = self.open(&format!("{}/{SNAPSHOT}", backup.name)).await?;

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     app::Survey,
-    backup::{Choice, Scope, Shelf, ShelfWriter, Sign},
+    backup::{BackupStore, BackupStoreWriter, Choice, Scope, Sign},
     etcd::{Request, Restore, backup_subject, subject},
     host::HostWriter,
     model::ClusterKey,
@@ -39,13 +39,13 @@ pub fn no_store() -> Usage {
     Usage("no backup store is named: pass --etcd-backup-store, or set `etcdBackupStore` in the config file".to_owned())
 }
 
-fn shelf(survey: &Survey, key: &ClusterKey) -> Result<Shelf> {
-    Ok(survey.wiring.shelf(key).ok_or_else(no_store)?)
+fn backup_store(survey: &Survey, key: &ClusterKey) -> Result<BackupStore> {
+    Ok(survey.wiring.backup_store(key).ok_or_else(no_store)?)
 }
 
 /// The shelf to read from: this cluster's, or the one that `--from-cluster` names.
-fn source_shelf(survey: &Survey, key: &ClusterKey, source: &BackupSource) -> Result<Shelf> {
-    let own = shelf(survey, key)?;
+fn source_store(survey: &Survey, key: &ClusterKey, source: &BackupSource) -> Result<BackupStore> {
+    let own = backup_store(survey, key)?;
     Ok(match &source.from_cluster {
         Some(cluster) => own.with_scope(Scope::Source(cluster.to_string())),
         None => own,
@@ -53,8 +53,8 @@ fn source_shelf(survey: &Survey, key: &ClusterKey, source: &BackupSource) -> Res
 }
 
 /// The operator may well mean an empty directory, so that only earns a warning.
-async fn check_mounted(shelf: &Shelf) -> Result<()> {
-    match shelf.find_unmounted().await? {
+async fn check_mounted(backup_store: &BackupStore) -> Result<()> {
+    match backup_store.find_unmounted().await? {
         Some(unmounted) if matches!(unmounted.sign, Sign::Empty(_)) => warn!("{unmounted}"),
         Some(unmounted) => bail!("{unmounted} ({})", unmounted.remedy()),
         None => {}
@@ -64,14 +64,14 @@ async fn check_mounted(shelf: &Shelf) -> Result<()> {
 
 async fn create(context: &Context, key: ClusterKey) -> Result<u8> {
     let survey = context.survey().await?;
-    let shelf = shelf(&survey, &key)?;
+    let backup_store = backup_store(&survey, &key)?;
     let take = inspect(&survey, &key)
         .await?
         .backup()
         .with_context(|| subject(&key))?;
     let change = [Change::new(
         "backup",
-        format!("take a backup to {shelf}"),
+        format!("take a backup to {backup_store}"),
         "the operator says so",
     )];
     if context.dry_run {
@@ -79,9 +79,9 @@ async fn create(context: &Context, key: ClusterKey) -> Result<u8> {
         return Ok(DONE);
     }
     let taken = async {
-        check_mounted(&shelf).await?;
-        take.run(&ShelfWriter::new(
-            shelf,
+        check_mounted(&backup_store).await?;
+        take.run(&BackupStoreWriter::new(
+            backup_store,
             context.settings.backups.encryption,
         ))
         .await
@@ -102,13 +102,17 @@ async fn verify(
     source: &BackupSource,
 ) -> Result<u8> {
     let survey = context.survey().await?;
-    let shelf = source_shelf(&survey, &key, source)?;
+    let backup_store = source_store(&survey, &key, source)?;
     // A backup that cannot be found or read is named as such, whatever state the member is in.
     let inspection = inspect(&survey, &key).await;
-    let shelf = inspection
+    let backup_store = inspection
         .as_ref()
-        .map_or(shelf.clone(), |inspection| inspection.own_part_of(&shelf));
-    let backup = shelf.find(&shelf.catalog().await?, choice).await?;
+        .map_or(backup_store.clone(), |inspection| {
+            inspection.own_part_of(&backup_store)
+        });
+    let backup = backup_store
+        .find(&backup_store.catalog().await?, choice)
+        .await?;
     let verifier = inspection?.verifier();
     let mut change = Change::new(
         "verify-backup",
@@ -118,7 +122,7 @@ async fn verify(
     if !context.dry_run {
         let (host, writer) = (
             HostWriter::new(context.settings.host.clone()),
-            ShelfWriter::new(shelf, context.settings.backups.encryption),
+            BackupStoreWriter::new(backup_store, context.settings.backups.encryption),
         );
         let verified = verifier.run(&host, &writer, &backup).await;
         let contents = context
@@ -153,7 +157,7 @@ async fn restore(
 ) -> Result<u8> {
     let survey = context.survey().await?;
     let request = match choice {
-        Some(choice) => Request::Backup(source_shelf(&survey, &key, source)?, choice),
+        Some(choice) => Request::Backup(source_store(&survey, &key, source)?, choice),
         None => Request::Undo,
     };
     rebuild(context, &survey, &key, request, confirm).await

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     app::Identity,
-    backup::{READS, Scope, Shelf, Summary},
+    backup::{BackupStore, READS, Scope, Summary},
     model::{ClusterKey, size},
 };
 
@@ -34,8 +34,8 @@ pub async fn list(context: &Context, key: ClusterKey, source: &BackupSource) -> 
             Err(_) => Scope::All,
         },
     };
-    let shelf = Shelf::new(place, key, scope);
-    let catalog = shelf.catalog().await?;
+    let backup_store = BackupStore::new(place, key, scope);
+    let catalog = backup_store.catalog().await?;
     for other in catalog.other_sources() {
         warn!("the backups of {other} are left out; to list them, add --from-cluster {other}");
     }
@@ -47,10 +47,13 @@ pub async fn list(context: &Context, key: ClusterKey, source: &BackupSource) -> 
     }
     // One unreadable record must not hide the other backups.
     let summary = async |(name, entry)| {
-        shelf.summary(name, entry).await.unwrap_or_else(|error| {
-            warn!("{error:#}");
-            Summary::bare(name, entry)
-        })
+        backup_store
+            .summary(name, entry)
+            .await
+            .unwrap_or_else(|error| {
+                warn!("{error:#}");
+                Summary::bare(name, entry)
+            })
     };
     let backups: Vec<_> = stream::iter(listed)
         .map(summary)
@@ -58,7 +61,7 @@ pub async fn list(context: &Context, key: ClusterKey, source: &BackupSource) -> 
         .collect()
         .await;
     if backups.is_empty() {
-        warn!("{shelf} holds no backup, or does not exist");
+        warn!("{backup_store} holds no backup, or does not exist");
     }
     match context.output {
         Output::Json => print(json!({"formatVersion": FORMAT_VERSION, "backups": backups})),

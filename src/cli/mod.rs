@@ -22,7 +22,7 @@ use crate::{
     app::{self, Survey},
     config::{self, Settings},
     host::HostWriter,
-    reconcile::{Change, Deed},
+    reconcile::{ActionRecord, Change},
     status::journal,
 };
 
@@ -162,26 +162,30 @@ impl Context {
         self.append_to_journal(
             changes
                 .iter()
-                .map(|change| Deed::new(subject, change, None)),
+                .map(|change| ActionRecord::new(subject, change, None)),
         );
     }
 
     /// Notes that an operator's command has failed, if it has, and passes its result on.
     fn journal_failure<T>(&self, subject: &str, change: &Change, result: Result<T>) -> Result<T> {
         if let Err(error) = &result {
-            self.append_to_journal([Deed::new(subject, change, Some(format!("{error:#}")))]);
+            self.append_to_journal([ActionRecord::new(
+                subject,
+                change,
+                Some(format!("{error:#}")),
+            )]);
         }
         result
     }
 
-    fn append_to_journal(&self, deeds: impl IntoIterator<Item = Deed>) {
+    fn append_to_journal(&self, records: impl IntoIterator<Item = ActionRecord>) {
         if self.dry_run {
             return;
         }
         let writer = HostWriter::new(self.settings.host.clone());
-        if let Err(error) = deeds
+        if let Err(error) = records
             .into_iter()
-            .try_for_each(|deed| journal::append(&writer, deed))
+            .try_for_each(|record| journal::append(&writer, record))
         {
             tracing::warn!("this is not in the journal: {error:#}");
         }

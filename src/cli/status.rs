@@ -82,17 +82,17 @@ fn print_status(status: &Status) {
 }
 
 pub fn history(host: &Host, format: Output) -> Result<u8> {
-    let deeds = journal::read(host)?;
+    let records = journal::read(host)?;
     if format == Output::Json {
-        print(json!({"formatVersion": FORMAT_VERSION, "changes": deeds}));
+        print(json!({"formatVersion": FORMAT_VERSION, "changes": records}));
         return Ok(DONE);
     }
     let mut rows = vec![["TIME", "SUBJECT", "CHANGE"].map(String::from).to_vec()];
-    for deed in deeds {
+    for record in records {
         rows.push(vec![
-            deed.time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string(),
-            deed.subject.clone(),
-            deed.to_string(),
+            record.time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string(),
+            record.subject.clone(),
+            record.to_string(),
         ]);
     }
     output::table(&rows);

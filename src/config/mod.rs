@@ -2,7 +2,7 @@
 
 mod fragment;
 #[cfg(any(test, fuzzing))]
-pub mod laws;
+pub mod invariants;
 mod numbers;
 mod periods;
 mod protokube;

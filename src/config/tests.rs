@@ -1,6 +1,6 @@
 use proptest::prelude::*;
 
-use super::laws::{self, read};
+use super::invariants::{self, read};
 use crate::model::{join, seeded};
 
 const MASTER: &str = "cloud: metal\nmaster: true\nclusterId: demo.example.com\n";
@@ -257,7 +257,7 @@ proptest! {
     fn order_comments_and_line_endings_change_nothing(mut lines in settings(), newline in "[ \t]?( # a: b)?\r?\n\n?") {
         let typed = (MASTER.to_owned() + &join(&lines, "\n")).replace('\n', &newline);
         lines.sort();
-        laws::config_file(&typed);
+        invariants::config_file(&typed);
         prop_assert_eq!(format!("{:?}", read(&typed)), format!("{:?}", read(&(MASTER.to_owned() + &join(lines, "\n")))));
     }
 }

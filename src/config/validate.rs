@@ -25,7 +25,7 @@ const DEFAULT_LABELS: &str = "node-role.kubernetes.io/control-plane,kops.k8s.io/
                               node.kubernetes.io/exclude-from-external-load-balancers";
 const MINUTE: Duration = Duration::from_secs(60);
 /// Leaves time to pull etcd's image and to receive a snapshot.
-const POD_PATIENCE: Duration = Duration::from_secs(180);
+const POD_TIMEOUT: Duration = Duration::from_secs(180);
 const DAY: Duration = Duration::from_secs(86_400);
 
 /// All that is wrong so far. A check that fails leaves some value in its place, so that the others still run.
@@ -274,8 +274,8 @@ fn etcd(given: &Fragment, problems: &mut Problems) -> EtcdSettings {
         heartbeat_ms,
         election_ms,
         hash_interval: period(given.etcd_hash_interval, 10 * MINUTE),
-        learner_timeout: period(given.etcd_learner_timeout, POD_PATIENCE),
-        restart_timeout: period(given.etcd_restart_timeout, POD_PATIENCE),
+        learner_timeout: period(given.etcd_learner_timeout, POD_TIMEOUT),
+        restart_timeout: period(given.etcd_restart_timeout, POD_TIMEOUT),
         plain_http: is_on(given.etcd_plain_http),
         peer_port,
     }

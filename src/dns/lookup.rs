@@ -17,7 +17,7 @@ use crate::{
     model::{DnsName, HostPath},
 };
 
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 pub async fn look_up(host: &Host, names: Vec<DnsName>) -> Lookups {
     if names.is_empty() {
@@ -50,7 +50,7 @@ async fn resolver(host: Host) -> Result<TokioResolver> {
     let (config, mut options) = parse_resolv_conf(text).context("/etc/resolv.conf")?;
     (options.use_hosts_file, options.ip_strategy) =
         (ResolveHosts::Never, LookupIpStrategy::Ipv4AndIpv6);
-    (options.timeout, options.attempts, options.cache_size) = (PATIENCE, 0, 0);
+    (options.timeout, options.attempts, options.cache_size) = (TIMEOUT, 0, 0);
     Ok(
         TokioResolver::builder_with_config(config, TokioRuntimeProvider::default())
             .with_options(options)

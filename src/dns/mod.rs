@@ -28,7 +28,7 @@ pub use zone::{Confirmed, Zone, ZoneWriter};
 
 use crate::{
     host::{Host, HostWriter, PUBLIC, blocking},
-    model::{ClusterKey, Directory, DnsName, ETCD_HOSTS_FILE, HostPath, MemberNames},
+    model::{ClusterKey, DnsName, ETCD_HOSTS_FILE, HostPath, MemberNames, PeerAddresses},
     reconcile::{Executor, Outcome, Planner, changed, publish},
 };
 
@@ -48,7 +48,7 @@ pub struct DnsPlanner {
     pub provider: Provider,
     pub api_name: Option<DnsName>,
     pub names: watch::Receiver<BTreeMap<ClusterKey, MemberNames>>,
-    pub directory: watch::Receiver<Option<Directory>>,
+    pub directory: watch::Receiver<Option<PeerAddresses>>,
     pub published: watch::Sender<BTreeSet<DnsName>>,
     pub confirmed: Confirmed,
 }
@@ -61,7 +61,7 @@ impl DnsPlanner {
         let own = clusters.values().map(|names| names.own.1).collect();
         let masters = directory
             .as_ref()
-            .map(Directory::masters)
+            .map(PeerAddresses::masters)
             .map(|listed| if listed.is_empty() { own } else { listed })
             .unwrap_or_default();
         Wanted::new(&clusters, self.api_name.as_ref(), masters)

@@ -20,7 +20,7 @@ use crate::{
     model::{DnsName, HostPath, RECORD_TTL, RecordChange, RecordSet, ZoneEntry},
 };
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 const ADDRESS_TYPES: [RecordType; 2] = [RecordType::A, RecordType::AAAA];
 
 #[derive(Clone)]
@@ -109,7 +109,7 @@ impl NameServer {
             stream.read_exact(&mut reply).await?;
             anyhow::Ok(reply)
         };
-        timeout(PATIENCE, exchange)
+        timeout(TIMEOUT, exchange)
             .await
             .ok()
             .context("no answer")

@@ -20,7 +20,7 @@ use crate::{
 };
 
 const SUBJECT: &str = "kubernetes";
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) fn on_host(host: &Host) -> Result<Vec<Finding>> {
     let mut faults: Vec<_> = host
@@ -91,7 +91,7 @@ pub async fn in_kubernetes(settings: &Settings) -> Vec<Finding> {
                 .then(|| format!("{verb} {resource}")),
         )
     };
-    let denied = timeout(PATIENCE, try_join_all(needs.into_iter().map(ask)))
+    let denied = timeout(TIMEOUT, try_join_all(needs.into_iter().map(ask)))
         .await
         .ok()
         .context("the API server does not answer")

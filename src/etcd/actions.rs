@@ -3,9 +3,9 @@
 use std::{net::IpAddr, time::Duration};
 
 use super::{
-    backups::Take,
+    backups::BackupJob,
     client::Endpoint,
-    cluster::{Commands, Standing, Step},
+    cluster::{Commands, MemberStatus, Step},
     layout::Layout,
     member::PodStep,
     provenance::Provenance,
@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     model::{DnsName, HostPath, MemberName},
-    reconcile::{Action, Assessment, Change, Condition, Patience, diff},
+    reconcile::{Action, Assessment, Change, Condition, Timeout, diff},
     x509::Fingerprint,
 };
 
@@ -33,7 +33,7 @@ pub enum EtcdAction {
     },
     /// Its failure holds nothing up: a store that is down must not stop a repair.
     Backup {
-        take: Take,
+        take: BackupJob,
         before: Step,
     },
     /// Asks etcd, at `endpoint`, for a change to the cluster of `record`.
@@ -144,13 +144,13 @@ impl Action for EtcdAction {
         }
     }
 
-    fn patience(&self) -> Patience {
+    fn timeout(&self) -> Timeout {
         match self {
             // Stopping halfway would leave etcd down.
-            Self::Pod(_, PodStep::Restart { .. }) => Patience::ToTheEnd,
-            Self::Backup { .. } => Patience::Unlimited,
-            Self::Change { .. } => Patience::Within(Duration::from_secs(15)),
-            _ => Patience::Within(Duration::from_secs(60)),
+            Self::Pod(_, PodStep::Restart { .. }) => Timeout::ToTheEnd,
+            Self::Backup { .. } => Timeout::Unlimited,
+            Self::Change { .. } => Timeout::Within(Duration::from_secs(15)),
+            _ => Timeout::Within(Duration::from_secs(60)),
         }
     }
 }
@@ -158,7 +158,7 @@ impl Action for EtcdAction {
 #[derive(Debug, thiserror::Error)]
 pub enum EtcdCondition {
     #[error("{0}")]
-    Cluster(Standing, Commands),
+    Cluster(MemberStatus, Commands),
     #[error("for the cluster's CA")]
     NoCa,
     #[error("for the cloud to say where the masters are")]

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::cluster::{Lead, Placement};
-use crate::model::{ClusterKey, Directory, MemberName};
+use crate::model::{ClusterKey, MemberName, PeerAddresses};
 
 /// Far more than a cluster has members, so only a peer that is at fault reaches it.
 const MAX_HEARSAY: usize = 32;
@@ -22,7 +22,7 @@ pub struct AddressBook {
 }
 
 impl AddressBook {
-    pub fn consult(&mut self, directory: &Directory, key: &ClusterKey) {
+    pub fn consult(&mut self, directory: &PeerAddresses, key: &ClusterKey) {
         for (member, address) in directory.members(key) {
             // The directory may have turned to a copy, so the member is still asked for where it was.
             if let Some(earlier) = self

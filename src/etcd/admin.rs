@@ -14,7 +14,7 @@ use super::{
 };
 
 /// etcd adds a member only after five seconds of connection to all the others.
-const SETTLING_PATIENCE: Duration = Duration::from_secs(7);
+const SETTLING_TIMEOUT: Duration = Duration::from_secs(7);
 const SETTLING_POLL: Duration = Duration::from_millis(200);
 
 /// A change that is already made is no error, since its reply may have been lost.
@@ -42,7 +42,7 @@ impl Admin {
                 .await
                 .map(drop)
         };
-        excusing(
+        ignore_error(
             once_settled(add, "unhealthy cluster").await,
             "Peer URLs already exists",
         )
@@ -51,7 +51,7 @@ impl Admin {
     pub async fn promote(&self, id: Id) -> Result<()> {
         let promote = || async { self.0.cluster_client().member_promote(id.0).await.map(drop) };
         // The refusal of a learner that lags starts with the same words, and goes on.
-        excusing(
+        ignore_error(
             once_settled(promote, "in sync with leader").await,
             "can only promote a learner member",
         )
@@ -68,7 +68,7 @@ impl Admin {
             member.peer_urls().iter().any(|url| url == peer_url),
             "member {id} is no longer at {peer_url}"
         );
-        excusing(
+        ignore_error(
             cluster
                 .member_remove(id.0)
                 .await
@@ -81,7 +81,7 @@ impl Admin {
     /// Removes a member that serves. etcd refuses that for five seconds after another member has connected.
     pub async fn remove_serving(&self, id: Id) -> Result<()> {
         let remove = || async { self.0.cluster_client().member_remove(id.0).await.map(drop) };
-        excusing(
+        ignore_error(
             once_settled(remove, "unhealthy cluster").await,
             "member not found",
         )
@@ -93,7 +93,7 @@ impl Admin {
             .kv_client()
             .compact(revision, Some(CompactionOptions::new().with_physical()))
             .await;
-        excusing(compacted.map(drop).map_err(in_words), "has been compacted")
+        ignore_error(compacted.map(drop).map_err(in_words), "has been compacted")
     }
 
     pub async fn defragment(&self) -> Result<()> {
@@ -139,7 +139,7 @@ impl Admin {
     }
 
     pub async fn move_leader(&self, to: Id) -> Result<()> {
-        excusing(
+        ignore_error(
             self.0
                 .maintenance_client()
                 .move_leader(to.0)
@@ -156,7 +156,7 @@ async fn once_settled<F: Future<Output = Result<(), etcd_client::Error>>>(
     request: impl Fn() -> F,
     early: &str,
 ) -> Result<()> {
-    let deadline = Instant::now() + SETTLING_PATIENCE;
+    let deadline = Instant::now() + SETTLING_TIMEOUT;
     loop {
         match request().await.map_err(in_words) {
             Err(error) if error.to_string().contains(early) && Instant::now() < deadline => {
@@ -167,7 +167,7 @@ async fn once_settled<F: Future<Output = Result<(), etcd_client::Error>>>(
     }
 }
 
-fn excusing(result: Result<()>, ending: &str) -> Result<()> {
+fn ignore_error(result: Result<()>, ending: &str) -> Result<()> {
     result.or_else(|error| {
         if error.to_string().ends_with(ending) {
             Ok(())

@@ -9,16 +9,16 @@ use etcd_client::{
 use tokio::{net::TcpStream, time::timeout};
 
 use super::{
-    cluster::{Etcd, KvHash, Member, Quorum, Status, Stranger},
+    cluster::{KvHash, Member, Probe, Quorum, Status, UnmanagedMember},
     member::Credential,
     record::{Addressing, Id},
 };
 use crate::backup::Chunks;
 
 /// Long enough for a handshake across zones on a busy machine, short enough that a hung member costs little.
-const ANSWER_PATIENCE: Duration = Duration::from_secs(2);
-const STALL_PATIENCE: Duration = Duration::from_secs(60);
-const CONNECT_PATIENCE: Duration = Duration::from_millis(500);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+const CONNECT_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// A member's client port. It is dialled by address, so that stale DNS cannot mislead the agent.
 #[derive(Clone)]
@@ -31,7 +31,7 @@ pub struct Endpoint {
 
 /// What a member said. It lists the members only if it could show that it is in touch with a quorum.
 pub struct Answer {
-    pub etcd: Etcd,
+    pub etcd: Probe,
     pub quorum: Option<Quorum>,
 }
 
@@ -56,7 +56,7 @@ impl Endpoint {
     }
 
     pub async fn status(&self) -> Result<Status> {
-        timeout(ANSWER_PATIENCE, async {
+        timeout(ANSWER_TIMEOUT, async {
             status(&mut self.connect().await?).await
         })
         .await
@@ -76,7 +76,7 @@ impl Endpoint {
                 .await
                 .map_err(in_words)
         };
-        let reply = timeout(STALL_PATIENCE, count)
+        let reply = timeout(STALL_TIMEOUT, count)
             .await
             .context("etcd does not answer")??;
         Ok((
@@ -105,7 +105,7 @@ impl Endpoint {
                 reply => reply,
             }
         };
-        let reply = timeout(STALL_PATIENCE, hash)
+        let reply = timeout(STALL_TIMEOUT, hash)
             .await
             .context("etcd does not answer")??;
         Ok(KvHash {
@@ -116,7 +116,7 @@ impl Endpoint {
 
     pub async fn snapshot(&self) -> Result<Snapshot> {
         let mut client = self.connect().await?;
-        let stream = timeout(STALL_PATIENCE, client.snapshot())
+        let stream = timeout(STALL_TIMEOUT, client.snapshot())
             .await
             .context("etcd does not answer")?
             .map_err(in_words)?;
@@ -131,7 +131,7 @@ impl Endpoint {
             let mut client = self.connect().await?;
             anyhow::Ok((status(&mut client).await?, client))
         };
-        let (mut status, mut client) = match timeout(ANSWER_PATIENCE, first)
+        let (mut status, mut client) = match timeout(ANSWER_TIMEOUT, first)
             .await
             .context("no answer")
             .flatten()
@@ -147,27 +147,27 @@ impl Endpoint {
         // Without a leader the read could only time out, and a learner refuses it.
         if status.leader == Id(0) || status.learner {
             return Answer {
-                etcd: Etcd::Answers(status),
+                etcd: Probe::Answers(status),
                 quorum: None,
             };
         }
-        let read = timeout(ANSWER_PATIENCE, quorum(&mut client, &status, addressing)).await;
+        let read = timeout(ANSWER_TIMEOUT, quorum(&mut client, &status, addressing)).await;
         status.denies_us =
             matches!(&read, Ok(Err(error)) if error.to_string().ends_with("permission denied"));
         let quorum = read.ok().and_then(Result::ok);
         status.serving = quorum.is_some();
         Answer {
-            etcd: Etcd::Answers(status),
+            etcd: Probe::Answers(status),
             quorum,
         }
     }
 
     /// A second connection is made only now, since etcd logs each one that ends without a handshake.
-    async fn explain_silence(&self, why: String) -> Etcd {
-        match timeout(CONNECT_PATIENCE, TcpStream::connect(self.address)).await {
-            Ok(Ok(_)) => Etcd::Mute(why),
-            Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => Etcd::Stopped,
-            _ => Etcd::Unreachable(format!("{} cannot be reached", self.address)),
+    async fn explain_silence(&self, why: String) -> Probe {
+        match timeout(CONNECT_TIMEOUT, TcpStream::connect(self.address)).await {
+            Ok(Ok(_)) => Probe::Unresponsive(why),
+            Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => Probe::Stopped,
+            _ => Probe::Unreachable(format!("{} cannot be reached", self.address)),
         }
     }
 }
@@ -180,7 +180,7 @@ pub struct Snapshot {
 /// The hash comes after `remaining_bytes` has reached 0, so the stream is read to its end.
 impl Chunks for Snapshot {
     async fn next(&mut self) -> Result<Option<Vec<u8>>> {
-        let message = timeout(STALL_PATIENCE, self.stream.message())
+        let message = timeout(STALL_TIMEOUT, self.stream.message())
             .await
             .context("etcd has stopped sending the snapshot")?;
         Ok(message
@@ -252,7 +252,7 @@ async fn quorum(client: &mut Client, status: &Status, addressing: &Addressing) -
         term: status.term,
         revision,
         members: Default::default(),
-        strangers: Vec::new(),
+        unmanaged_members: Vec::new(),
     };
     for listed in client.member_list().await?.members() {
         let member = Member {
@@ -266,7 +266,7 @@ async fn quorum(client: &mut Client, status: &Status, addressing: &Addressing) -
             .find_map(|url| addressing.member_at(url))
         {
             Some(name) => drop(quorum.members.insert(name, member)),
-            None => quorum.strangers.push(Stranger {
+            None => quorum.unmanaged_members.push(UnmanagedMember {
                 id: member.id,
                 url: listed.peer_urls().join(","),
                 learner: member.learner,

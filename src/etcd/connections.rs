@@ -53,7 +53,7 @@ pub async fn connected(seen: &Observation) -> Option<BTreeSet<Id>> {
     // The stream of a machine that lost power stays open for most of a minute, but only a live one answers the leader.
     if quorum.leader_name() == Some(asked) && in_question.iter().any(|id| streams.contains_key(id))
     {
-        sleep(Duration::from_millis(view.wish.pod.election_ms.into()).min(LONGEST_LISTEN)).await;
+        sleep(Duration::from_millis(view.desired.pod.election_ms.into()).min(LONGEST_LISTEN)).await;
         let earlier = std::mem::replace(&mut streams, read().await?);
         streams.retain(|id, received| earlier.get(id) != Some(received));
         // Nobody owes heartbeat answers to a leader that has stepped down.

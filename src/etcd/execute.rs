@@ -11,28 +11,28 @@ use tokio::{
 use tracing::warn;
 
 use super::{
-    actions::EtcdAction, admin::Admin, backups::Take, client::Endpoint, cluster::Step, fence,
+    actions::EtcdAction, admin::Admin, backups::BackupJob, client::Endpoint, cluster::Step, fence,
     layout::Layout, member::PodStep, provenance::Provenance, record::Record, subject,
 };
 use crate::{
-    backup::ShelfWriter,
+    backup::BackupStoreWriter,
     host::{FileEdit, HostWriter, PUBLIC},
     reconcile::{Action, Change, Driver, Executor, Outcome},
 };
 
 /// The pod's grace period, after which kubelet kills it, and a little more.
-const STOP_PATIENCE: Duration = Duration::from_secs(35);
+const STOP_TIMEOUT: Duration = Duration::from_secs(35);
 const STOP_POLL: Duration = Duration::from_millis(200);
 /// A pod that returns before kubelet has cleared the old one away starts up to 15 s later.
 pub const KUBELET_CLEAN_UP: Duration = Duration::from_secs(4);
 
 /// How long a change waits for its backup. The snapshot is of its first moment, so the upload may go on beside the change.
-const BACKUP_PATIENCE: Duration = Duration::from_secs(30);
+const BACKUP_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct EtcdExecutor {
     pub writer: HostWriter,
     /// With the driver that journals how a backup ends, if that is left running.
-    pub backups: Option<(ShelfWriter, Driver)>,
+    pub backups: Option<(BackupStoreWriter, Driver)>,
 }
 
 impl Executor<EtcdAction> for EtcdExecutor {
@@ -116,14 +116,14 @@ impl Executor<EtcdAction> for EtcdExecutor {
 }
 
 impl EtcdExecutor {
-    async fn back_up(&self, take: Take, change: Change) -> Outcome {
-        let Some((shelf, driver)) = self.backups.clone() else {
+    async fn back_up(&self, take: BackupJob, change: Change) -> Outcome {
+        let Some((backup_store, driver)) = self.backups.clone() else {
             return Outcome::Warning("no backup store is set".to_owned());
         };
-        let subject = subject(&shelf.shelf.key);
-        let job = tokio::spawn(async move { take.run_unless_covered(&shelf).await });
+        let subject = subject(&backup_store.backup_store.key);
+        let job = tokio::spawn(async move { take.run_unless_covered(&backup_store).await });
         let mut backup = Box::pin(async move { job.await? });
-        match timeout(BACKUP_PATIENCE, &mut backup).await {
+        match timeout(BACKUP_TIMEOUT, &mut backup).await {
             Ok(Ok(())) => Outcome::Done,
             Ok(Err(error)) => Outcome::Warning(format!("going ahead without a backup: {error:#}")),
             Err(_) => {
@@ -146,7 +146,7 @@ impl EtcdExecutor {
         };
         let replaced = async {
             ensure!(
-                timeout(STOP_PATIENCE, stopped).await.is_ok(),
+                timeout(STOP_TIMEOUT, stopped).await.is_ok(),
                 "etcd did not stop; is kubelet running?"
             );
             sleep(KUBELET_CLEAN_UP).await;

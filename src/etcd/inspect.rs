@@ -6,8 +6,8 @@ use serde::Serialize;
 use super::{
     EtcdPlanner,
     actions::EtcdAction,
-    backups::{Occasion, Take, Verifier},
-    cluster::{Etcd, RestartState, Standing, Status, View, found_by_override, freeze},
+    backups::{BackupJob, BackupReason, Verifier},
+    cluster::{MemberStatus, Probe, RestartState, Status, View, found_by_override, freeze},
     hashes::Voters,
     member::client_files,
     observation::Observation,
@@ -147,9 +147,9 @@ impl Inspection {
         (serving.len() >= quorum.needed(), words)
     }
 
-    pub fn backup(&self) -> Result<Take> {
+    pub fn backup(&self) -> Result<BackupJob> {
         let view = &self.0.view;
-        Take::new(&self.0, Occasion::Command).ok_or_else(|| {
+        BackupJob::new(&self.0, BackupReason::Command).ok_or_else(|| {
             anyhow!(
                 "this node's member does not serve: {}",
                 view.describe(view.etcds.keys())
@@ -170,7 +170,7 @@ impl Inspection {
 }
 
 fn problem(view: &View, member: &MemberName) -> Option<String> {
-    if let Some(Standing::Split(_)) = freeze(view) {
+    if let Some(MemberStatus::Split(_)) = freeze(view) {
         return Some("the cluster is split: see kubeboot status".to_owned());
     }
     if let Some(damage) = view
@@ -195,17 +195,17 @@ fn problem(view: &View, member: &MemberName) -> Option<String> {
         .as_ref()
         .is_some_and(|comparison| comparison.unchecked().contains(member));
     match view.etcds.get(member) {
-        Some(Etcd::Answers(status)) if is_alarmed(view, status) => {
+        Some(Probe::Answers(status)) if is_alarmed(view, status) => {
             Some("etcd has raised CORRUPT for it".to_owned())
         }
         _ if is_unchecked => {
             Some("it gave no hash that can be compared with the others'".to_owned())
         }
         _ if view.is_healthy(member) => None,
-        Some(Etcd::Answers(status)) if status.learner => Some("it is catching up".to_owned()),
-        Some(Etcd::Answers(_)) => Some("it is not in touch with a quorum".to_owned()),
-        Some(Etcd::Mute(why) | Etcd::Unreachable(why)) => Some(why.clone()),
-        Some(Etcd::Stopped) | None => Some("its etcd is stopped".to_owned()),
+        Some(Probe::Answers(status)) if status.learner => Some("it is catching up".to_owned()),
+        Some(Probe::Answers(_)) => Some("it is not in touch with a quorum".to_owned()),
+        Some(Probe::Unresponsive(why) | Probe::Unreachable(why)) => Some(why.clone()),
+        Some(Probe::Stopped) | None => Some("its etcd is stopped".to_owned()),
     }
 }
 

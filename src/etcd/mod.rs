@@ -36,10 +36,10 @@ pub use execute::EtcdExecutor;
 pub use inspect::{Inspection, MemberRow};
 pub use maintenance::{MaintenanceExecutor, MaintenancePlanner, subject as maintenance_subject};
 pub use overrides::{Rejoin, Start};
-pub use peer::{PeerServer, Switchboard};
+pub use peer::{PeerRoutes, PeerServer};
 pub use record::pins;
 pub use restore::{Request, Restore};
-pub use roster::RosterPlanner;
+pub use roster::DiscoveryPlanner;
 
 use crate::model::ClusterKey;
 

@@ -9,7 +9,7 @@ use super::{
     cluster::View,
     layout::Layout,
     member::{Credentials, Files},
-    peer::Dialer,
+    peer::PeerClient,
 };
 use crate::model::MemberName;
 
@@ -19,8 +19,8 @@ pub struct Observation {
     pub files: Files,
     pub credentials: Option<Credentials>,
     pub endpoints: BTreeMap<MemberName, Endpoint>,
-    pub dialer: Dialer,
+    pub peer_client: PeerClient,
 }
 
 /// What the controller last saw, for the loops that follow it.
-pub type Sightings = watch::Receiver<Option<Arc<Observation>>>;
+pub type ObservationReceiver = watch::Receiver<Option<Arc<Observation>>>;

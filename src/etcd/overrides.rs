@@ -10,11 +10,11 @@ use super::{
     Inspection,
     admin::Admin,
     client::Endpoint,
-    cluster::{Holding, Report, check_not_displaced, check_rejoin, check_start},
+    cluster::{DataState, Report, check_not_displaced, check_rejoin, check_start},
     execute::is_listening,
     layout::Layout,
     observation::Observation,
-    peer::Dialer,
+    peer::PeerClient,
     record::{Id, Record},
     scratch::released,
 };
@@ -36,7 +36,7 @@ pub struct Rejoin {
     cluster_id: Id,
     old_data: String,
     departure: Option<Departure>,
-    dialer: Dialer,
+    peer_client: PeerClient,
     report: Report,
 }
 
@@ -107,7 +107,7 @@ impl Rejoin {
             record: view.disk.record,
             layout: seen.layout,
             departure,
-            dialer: seen.dialer,
+            peer_client: seen.peer_client,
             report: view.own,
         })
     }
@@ -141,9 +141,9 @@ impl Rejoin {
         let rejoin = self.clone();
         writer.blocking(move |writer| rejoin.retire(writer)).await?;
         // Or `status` would go on saying `ok` until the next sync.
-        self.dialer
+        self.peer_client
             .wake_own_agent(Report {
-                holds: Holding::Other,
+                data: DataState::Other,
                 ..self.report.clone()
             })
             .await;

@@ -2,10 +2,10 @@
 
 use super::{
     actions::{EtcdAction, EtcdCondition},
-    backups::{Occasion, Take},
+    backups::{BackupJob, BackupReason},
     cluster::{
-        Commands, Decision, Disk, RestartState, Step, Timers, View, Wish, decide, holds_last_copy,
-        is_held, margin, relies_on_stop,
+        Commands, Decision, Desired, DiskState, RestartState, Step, Timers, View, decide,
+        holds_last_copy, is_held, margin, relies_on_stop,
     },
     member::{PodStep, plan_pod},
     observation::Observation,
@@ -47,7 +47,7 @@ pub fn objection(
 }
 
 /// A slip in `--cluster-id` would send this cluster's backups and names to another's.
-pub fn other_cluster(disk: &Disk, wish: &Wish) -> Option<EtcdCondition> {
+pub fn other_cluster(disk: &DiskState, desired: &Desired) -> Option<EtcdCondition> {
     let record = disk.record.as_ref().filter(|_| disk.has_data)?;
     let named_by = |suffix: &DnsName| {
         suffix
@@ -59,14 +59,14 @@ pub fn other_cluster(disk: &Disk, wish: &Wish) -> Option<EtcdCondition> {
     let held = match &disk.provenance {
         Some(provenance) => provenance.cluster.clone(),
         // Release 0.1.0 did not store the name, but by default the members' names end in it.
-        None if named_by(&wish.addressing.suffix).as_ref() == Some(&wish.cluster) => {
+        None if named_by(&desired.addressing.suffix).as_ref() == Some(&desired.cluster) => {
             named_by(&record.addressing.suffix)?
         }
         None => return None,
     };
-    (held != wish.cluster).then(|| EtcdCondition::OtherCluster {
+    (held != desired.cluster).then(|| EtcdCondition::OtherCluster {
         held,
-        configured: wish.cluster.clone(),
+        configured: desired.cluster.clone(),
     })
 }
 
@@ -74,7 +74,7 @@ pub fn other_cluster(disk: &Disk, wish: &Wish) -> Option<EtcdCondition> {
 pub fn plan(
     seen: &Observation,
     timers: &Timers,
-    lacks_backup: impl Fn(Occasion) -> bool,
+    lacks_backup: impl Fn(BackupReason) -> bool,
 ) -> EtcdPlan {
     let Observation {
         layout,
@@ -90,7 +90,7 @@ pub fn plan(
     measure(seen, &mut plan);
     if files.link.is_some() && !view.disk.should_run() && !holds_last_copy(view) {
         let reason = match &view.disk {
-            Disk { fence: Some(_), .. } => "a restore is under way",
+            DiskState { fence: Some(_), .. } => "a restore is under way",
             disk if disk.lost_its_log() => "the member has lost its log",
             _ => "the volume holds no member to run",
         };
@@ -118,14 +118,14 @@ pub fn plan(
         Decision::Stand(standing) => {
             let commands = Commands {
                 key: layout.key.clone(),
-                cluster: view.wish.cluster.clone(),
+                cluster: view.desired.cluster.clone(),
             };
             plan.note(&name, EtcdCondition::Cluster(standing, commands));
         }
         Decision::Do(step) => {
             if let Some(take) = occasion(view, &step)
                 .filter(|occasion| lacks_backup(*occasion))
-                .and_then(|occasion| Take::new(seen, occasion))
+                .and_then(|occasion| BackupJob::new(seen, occasion))
             {
                 change = Some(EtcdAction::Backup { take, before: step });
             } else if let Step::Store {
@@ -134,9 +134,13 @@ pub fn plan(
                 ..
             } = &step
             {
-                next = Disk {
+                next = DiskState {
                     record: Some(*record.clone()),
-                    ..if *fresh_start { Disk::default() } else { next }
+                    ..if *fresh_start {
+                        DiskState::default()
+                    } else {
+                        next
+                    }
                 };
                 has_data_directory &= !(*fresh_start && view.disk.has_files);
                 plan.actions
@@ -179,12 +183,12 @@ fn warnings(view: &View) -> Vec<EtcdCondition> {
     let mut warnings = Vec::new();
     if !view.own.addressing.tls {
         warnings.push(EtcdCondition::PlainHttp {
-            is_asked_for: !view.wish.addressing.tls,
+            is_asked_for: !view.desired.addressing.tls,
         });
-    } else if view.own.addressing != view.wish.addressing {
+    } else if view.own.addressing != view.desired.addressing {
         warnings.push(EtcdCondition::FrozenAddressing(
             view.own.addressing.clone(),
-            view.wish.addressing.clone(),
+            view.desired.addressing.clone(),
         ));
     }
     if view.is_healthy(view.me()) {
@@ -244,13 +248,14 @@ fn measure(
 }
 
 /// A change of members, an upgrade, and a restart that is an outage each follow a backup.
-fn occasion(view: &View, step: &Step) -> Option<Occasion> {
+fn occasion(view: &View, step: &Step) -> Option<BackupReason> {
     match step {
-        Step::AddLearner { .. } | Step::Remove { .. } => Some(Occasion::Membership),
+        Step::AddLearner { .. } | Step::Remove { .. } => Some(BackupReason::Membership),
         Step::Store { record, .. } if record.restart == Some(Restart::Claimed) => {
-            let is_upgrade = view.wish.pod_replacing(&record.pod.image).image != record.pod.image;
+            let is_upgrade =
+                view.desired.pod_replacing(&record.pod.image).image != record.pod.image;
             (is_upgrade || record.pod.inherited || record.agreed_members.len() < 3)
-                .then_some(Occasion::Restart)
+                .then_some(BackupReason::Restart)
         }
         _ => None,
     }
@@ -262,10 +267,10 @@ fn repin(view: &View) -> Option<Step> {
         .disk
         .record
         .as_ref()
-        .filter(|record| record.addressing.tls && record.ca != view.wish.ca)?;
+        .filter(|record| record.addressing.tls && record.ca != view.desired.ca)?;
     Some(Step::store(
         Record {
-            ca: view.wish.ca.clone(),
+            ca: view.desired.ca.clone(),
             ..record.clone()
         },
         "record the CA that now signs",

@@ -17,11 +17,11 @@ use super::{
     client::{Answer, Endpoint},
     cluster::{Lead, Placement, Report, Sides, Site, place},
     member::Credential,
-    peer::{Dialer, Greeting},
+    peer::{PeerClient, ReportRequest},
 };
 use crate::model::MemberName;
 
-const LOOKUP_PATIENCE: Duration = Duration::from_secs(1);
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
 /// Most addresses other than a member's own are dead, and a node whose disks have moved must not wait on them.
 const KNOCK_TIMEOUT: Duration = Duration::from_millis(100);
 /// One look to learn of addresses, one to see both sides of a split, and one to confirm it.
@@ -32,10 +32,10 @@ pub struct Surveyor<'a> {
     pub own_revision: Option<i64>,
     /// Where our disk has run before.
     pub earlier_addresses: Vec<IpAddr>,
-    pub dialer: &'a Dialer,
+    pub peer_client: &'a PeerClient,
     pub book: &'a mut AddressBook,
     pub credential: Option<&'a Credential>,
-    pub greeting: Greeting,
+    pub greeting: ReportRequest,
 }
 
 pub struct Survey {
@@ -89,11 +89,10 @@ impl Surveyor<'_> {
             .iter_mut()
             .filter(|site| site.lead != Lead::Local)
             .collect();
-        let answers = join_all(
-            others
-                .iter()
-                .map(|site| self.dialer.ask(&site.member, site.address, &self.greeting)),
-        );
+        let answers = join_all(others.iter().map(|site| {
+            self.peer_client
+                .ask(&site.member, site.address, &self.greeting)
+        }));
         for (answer, site) in answers.await.into_iter().zip(others) {
             site.report = answer.map(|answer| {
                 site.revision = answer.revision;
@@ -183,8 +182,8 @@ impl Surveyor<'_> {
     }
 
     async fn look_up(&self, member: &MemberName) -> Option<IpAddr> {
-        let lookup = lookup_host((self.dialer.addressing.host(member), 0));
-        let mut found = timeout(LOOKUP_PATIENCE, lookup).await.ok()?.ok()?;
+        let lookup = lookup_host((self.peer_client.addressing.host(member), 0));
+        let mut found = timeout(LOOKUP_TIMEOUT, lookup).await.ok()?.ok()?;
         Some(found.next()?.ip())
     }
 
@@ -195,11 +194,11 @@ impl Surveyor<'_> {
             address
         };
         Endpoint {
-            address: SocketAddr::new(address, self.dialer.addressing.client_port),
-            name: self.dialer.addressing.host(member),
+            address: SocketAddr::new(address, self.peer_client.addressing.client_port),
+            name: self.peer_client.addressing.host(member),
             credential: self
                 .credential
-                .filter(|_| self.dialer.addressing.tls)
+                .filter(|_| self.peer_client.addressing.tls)
                 .cloned(),
         }
     }
@@ -214,7 +213,7 @@ impl Surveyor<'_> {
         }
         let Answer { etcd, quorum } = self
             .endpoint(lead, member, address)
-            .ask(&self.dialer.addressing)
+            .ask(&self.peer_client.addressing)
             .await;
         let (report, revision) = if lead == Lead::Local {
             (Ok(self.own.clone()), self.own_revision)
@@ -236,7 +235,7 @@ impl Surveyor<'_> {
     async fn is_there(&self, address: IpAddr) -> bool {
         match timeout(
             KNOCK_TIMEOUT,
-            TcpStream::connect((address, self.dialer.port)),
+            TcpStream::connect((address, self.peer_client.port)),
         )
         .await
         {

@@ -15,7 +15,7 @@ use nix::{errno::Errno, fcntl::OFlag};
 use super::{Host, HostWriter, Output};
 use crate::model::HostPath;
 
-const UDEV_PATIENCE: Duration = Duration::from_secs(1);
+const UDEV_TIMEOUT: Duration = Duration::from_secs(1);
 /// Direct I/O must be aligned to the device's sectors, and no disk has larger ones.
 const DIRECT_READ_SIZE: usize = 4096;
 
@@ -125,7 +125,7 @@ impl HostWriter {
     pub fn lock_device(&self, path: &HostPath) -> Result<LockedDevice> {
         let lock = self.host.open_device(path)?.file;
         // udev takes the lock for a moment whenever a device appears or has been written.
-        let deadline = Instant::now() + UDEV_PATIENCE;
+        let deadline = Instant::now() + UDEV_TIMEOUT;
         loop {
             match lock.try_lock() {
                 Ok(()) => {

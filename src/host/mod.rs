@@ -135,9 +135,9 @@ pub async fn blocking<T: Send + 'static>(
 
 /// Runs blocking calls one at a time, so that a hung disk ties up one thread and not one for each pass that gives up on it.
 #[derive(Clone, Default)]
-pub struct Lane(Arc<tokio::sync::Mutex<()>>);
+pub struct SerialBlocking(Arc<tokio::sync::Mutex<()>>);
 
-impl Lane {
+impl SerialBlocking {
     pub async fn blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,

@@ -1,7 +1,7 @@
 //! Validated values that every layer shares. Nothing here does I/O.
 
 #[cfg(any(test, fuzzing))]
-pub mod laws;
+pub mod invariants;
 mod marks;
 mod members;
 mod names;
@@ -21,7 +21,7 @@ pub use path::HostPath;
 pub use properties::seeded;
 pub use records::{RECORD_TTL, RecordChange, RecordSet, ZoneEntry};
 pub use shared::{
-    Directory, ETCD_HOSTS_FILE, Encryption, MemberNames, PeerName, S3Url, Seat, StoreUrl,
+    ETCD_HOSTS_FILE, Encryption, LocalMember, MemberNames, PeerAddresses, PeerName, S3Url, StoreUrl,
 };
 pub use version::{Versioned, check_format_version};
 pub use volume::{Filesystem, Inventory, LocalVolume, Mount, Source, VolumeState};

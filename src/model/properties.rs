@@ -16,14 +16,14 @@ proptest! {
 
     #[test]
     fn an_accepted_name_is_inert(text in "[ .-]?[aZ0]([-./_=: é\n]{0,2}[aZ0]){0,3}(:NoSchedule)?[ .-]?") {
-        laws::names(&text);
+        invariants::names(&text);
     }
 
     #[test]
     fn accepted_tags_name_a_member_among_the_members(
         text in "( ?(k8s.io/etcd/|other/)(main|events|a{20,21}|\\.\\.) ?=[ab] ?/ ?a(, ?(b|c|d{37,38}|\\.)){0,2}\r?\n){1,2}",
     ) {
-        laws::tags(&text);
+        invariants::tags(&text);
     }
 
     #[test]
@@ -45,6 +45,6 @@ proptest! {
 
     #[test]
     fn a_host_path_keeps_its_parts(text in "/?(/|\\.|\\.\\.|a|é| ){0,12}\n?") {
-        laws::host_path(&text);
+        invariants::host_path(&text);
     }
 }

@@ -12,7 +12,7 @@ pub const ETCD_HOSTS_FILE: &str = "/etc/kubernetes/etcd-hosts";
 
 /// This node's place in one etcd cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Seat {
+pub struct LocalMember {
     pub key: ClusterKey,
     pub mount: Mount,
     pub spec: MemberSpec,
@@ -22,7 +22,7 @@ pub struct Seat {
 
 /// What the cloud, or the config file on metal, says about the masters.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Directory {
+pub struct PeerAddresses {
     pub addresses: BTreeMap<(ClusterKey, MemberName), IpAddr>,
     /// Addresses of members in whatever cluster: metal's `peers`.
     pub peers: BTreeMap<MemberName, IpAddr>,
@@ -30,7 +30,7 @@ pub struct Directory {
     pub earlier_clusters: BTreeMap<ClusterKey, String>,
 }
 
-impl Directory {
+impl PeerAddresses {
     pub fn members(&self, key: &ClusterKey) -> impl Iterator<Item = (&MemberName, IpAddr)> {
         let attached = self
             .addresses

@@ -24,7 +24,7 @@ use crate::{
 };
 
 pub const SUBJECT: &str = "node";
-const REQUEST_PATIENCE: Duration = Duration::from_secs(5);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// Keeps a watch that fails at once from becoming a busy loop.
 const WATCH_SPACING: Duration = Duration::from_secs(1);
 
@@ -61,7 +61,7 @@ impl NodePlanner {
         let nodes = Api::<Node>::all(connection.client.clone());
         let mut refusal = None;
         for name in &self.names {
-            let Ok(reply) = timeout(REQUEST_PATIENCE, nodes.get_opt(name)).await else {
+            let Ok(reply) = timeout(REQUEST_TIMEOUT, nodes.get_opt(name)).await else {
                 return Ok(Err(NodeCondition::Away(Unavailable::NoAnswer {
                     url: connection.url.clone(),
                     cause: "no answer".to_owned(),

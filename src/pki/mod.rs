@@ -23,15 +23,15 @@ use view::View;
 use crate::{
     cloud::{Store, StoreWriter},
     config::CertificateSettings,
-    host::{Host, HostWriter, Lane, blocking},
-    model::{ClusterKey, Observed, Seat, VolumeId, VolumeState},
+    host::{Host, HostWriter, SerialBlocking, blocking},
+    model::{ClusterKey, LocalMember, Observed, VolumeId, VolumeState},
     reconcile::{Executor, Outcome, Planner, changed, publish, reached},
     x509::{Authority, Trust},
 };
 
 const STORED_CA: &str = "kubeboot/v1/etcd-ca.pem";
 /// A store that is down must cost a node that has its CA only moments, and seldom.
-const STORE_PATIENCE: Duration = Duration::from_secs(5);
+const STORE_TIMEOUT: Duration = Duration::from_secs(5);
 const STORE_RECHECK: Duration = Duration::from_secs(600);
 
 pub struct PkiPlanner {
@@ -41,14 +41,14 @@ pub struct PkiPlanner {
     pub pins: PinReader,
     /// Every volume of this node, mounted or not.
     pub volumes: watch::Receiver<BTreeMap<VolumeId, VolumeState>>,
-    pub seats: watch::Receiver<BTreeMap<ClusterKey, Seat>>,
+    pub local_members: watch::Receiver<BTreeMap<ClusterKey, LocalMember>>,
     pub trusts: watch::Sender<BTreeMap<ClusterKey, Trust>>,
     pub memory: Memory,
 }
 
 #[derive(Default)]
 pub struct Memory {
-    lane: Lane,
+    lane: SerialBlocking,
     spare: Option<Authority>,
     needed_since: Option<Instant>,
     renew_at: Option<Timestamp>,
@@ -67,7 +67,7 @@ impl PkiPlanner {
             }
             _ => {
                 let read = async {
-                    let text = tokio::time::timeout(STORE_PATIENCE, store.read(STORED_CA))
+                    let text = tokio::time::timeout(STORE_TIMEOUT, store.read(STORED_CA))
                         .await
                         .ok()
                         .context("no answer")??;
@@ -92,8 +92,8 @@ impl Planner for PkiPlanner {
     type Condition = PkiCondition;
 
     async fn plan(&mut self) -> Result<PkiPlan> {
-        let mut seats = self.seats.borrow_and_update().clone();
-        seats.retain(|_, seat| !seat.is_plain);
+        let mut local_members = self.local_members.borrow_and_update().clone();
+        local_members.retain(|_, local_member| !local_member.is_plain);
         let (mut mounts, mut away) = (Vec::new(), BTreeMap::new());
         for (id, state) in self.volumes.borrow_and_update().iter() {
             match state {
@@ -102,12 +102,12 @@ impl Planner for PkiPlanner {
                 other => drop(away.insert(id.clone(), *other == VolumeState::Coming)),
             }
         }
-        if seats.is_empty() {
+        if local_members.is_empty() {
             return Ok(PkiPlan::default());
         }
         let (host, keys, supplied, pins) = (
             self.host.clone(),
-            seats.keys().cloned().collect(),
+            local_members.keys().cloned().collect(),
             self.settings.supplied.clone(),
             self.pins,
         );
@@ -124,7 +124,7 @@ impl Planner for PkiPlanner {
             .map_or_else(|| Authority::generate(now), Ok)?;
         let mut view = View {
             seen,
-            seats,
+            local_members,
             away,
             waited: self
                 .memory
@@ -144,12 +144,12 @@ impl Planner for PkiPlanner {
         let mut outcome = plan::plan(&view)?;
         if self.store.is_some()
             && view
-                .seats
+                .local_members
                 .keys()
                 .any(|key| !view.seen.separate.contains_key(key))
         {
             // etcd goes ahead with what the node has, however slow the store is.
-            let needed = outcome.trusts.len() < view.seats.len();
+            let needed = outcome.trusts.len() < view.local_members.len();
             if !needed {
                 publish(&self.trusts, outcome.trusts);
             }
@@ -171,7 +171,7 @@ impl Planner for PkiPlanner {
 
     async fn triggered(&mut self) {
         tokio::select! {
-            () = changed(&mut self.seats) => {}
+            () = changed(&mut self.local_members) => {}
             () = changed(&mut self.volumes) => {}
             () = reached(self.memory.renew_at.take()) => {}
         }

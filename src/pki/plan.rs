@@ -50,7 +50,7 @@ pub fn plan(view: &View) -> Result<Outcome> {
         }
     }
     let sharing: Vec<_> = view
-        .seats
+        .local_members
         .keys()
         .filter(|key| !view.seen.separate.contains_key(key))
         .collect();

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// How long a volume that is on its way holds up the making of a CA.
-const VOLUME_PATIENCE: Duration = Duration::from_secs(10);
+const VOLUME_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Shared {
     pub authority: Authority,
@@ -126,7 +126,7 @@ fn keep_on_volumes(
     };
     for OnVolume { mount, .. } in view
         .readable_volumes()
-        .filter(|volume| view.has_seat(&volume.mount))
+        .filter(|volume| view.has_member(&volume.mount))
         .filter(lacks_it)
     {
         let edit = FileEdit::secret(
@@ -179,7 +179,7 @@ fn make(view: &View, plan: &mut PkiPlan) -> Result<(), PkiCondition> {
         .filter(|(_, coming)| **coming)
         .map(|(id, _)| id.clone())
         .collect();
-    if !coming.is_empty() && view.waited < VOLUME_PATIENCE {
+    if !coming.is_empty() && view.waited < VOLUME_TIMEOUT {
         return Err(PkiCondition::OtherVolumes(coming));
     }
     let unread = view.unread_volumes();
@@ -196,7 +196,11 @@ fn make(view: &View, plan: &mut PkiPlan) -> Result<(), PkiCondition> {
         );
         return Ok(());
     }
-    if view.seats.values().any(|seat| seat.spec.members.len() > 1) {
+    if view
+        .local_members
+        .values()
+        .any(|local_member| local_member.spec.members.len() > 1)
+    {
         return Err(if view.store.is_some() {
             PkiCondition::OtherVolumes(unread)
         } else {
@@ -206,7 +210,7 @@ fn make(view: &View, plan: &mut PkiPlan) -> Result<(), PkiCondition> {
     let home = view
         .readable_volumes()
         .map(|volume| &volume.mount)
-        .find(|mount| view.has_seat(mount));
+        .find(|mount| view.has_member(mount));
     let mount =
         home.ok_or_else(|| PkiCondition::Unreadable("no volume can hold the CA".to_owned()))?;
     if !unread.is_empty() {

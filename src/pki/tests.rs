@@ -9,7 +9,7 @@ use super::{
     view::View,
 };
 use crate::{
-    model::{Filesystem, HostPath, LocalVolume, Mount, Observed, Seat, Source},
+    model::{Filesystem, HostPath, LocalMember, LocalVolume, Mount, Observed, Source},
     reconcile::Report,
     x509::Authority,
 };
@@ -44,7 +44,7 @@ fn blank(id: &str) -> OnVolume {
 /// A master with a blank `main` and an empty state store, which has waited long.
 fn master(spec: &str) -> View {
     let main = blank("main");
-    let seat = Seat {
+    let local_member = LocalMember {
         key: "main".parse().unwrap(),
         mount: main.mount.clone(),
         spec: spec.parse().unwrap(),
@@ -58,7 +58,7 @@ fn master(spec: &str) -> View {
             separate: [].into(),
             volumes: [("main".parse().unwrap(), Ok(main))].into(),
         },
-        seats: [(seat.key.clone(), seat)].into(),
+        local_members: [(local_member.key.clone(), local_member)].into(),
         away: [].into(),
         waited: Duration::from_secs(3600),
         store: Some(("s3://state/ca.pem".to_owned(), Observed::Absent)),

@@ -6,13 +6,13 @@ use jiff::Timestamp;
 
 use super::observe::{OnVolume, Seen};
 use crate::{
-    model::{ClusterKey, Mount, Observed, Seat, VolumeId},
+    model::{ClusterKey, LocalMember, Mount, Observed, VolumeId},
     x509::{Authority, Fingerprint},
 };
 
 pub struct View {
     pub seen: Seen,
-    pub seats: BTreeMap<ClusterKey, Seat>,
+    pub local_members: BTreeMap<ClusterKey, LocalMember>,
     /// Volumes of this node that are not mounted, and whether each is still on its way.
     pub away: BTreeMap<VolumeId, bool>,
     /// How long a cluster has needed a CA.
@@ -54,9 +54,9 @@ impl View {
         })
     }
 
-    pub fn has_seat(&self, mount: &Mount) -> bool {
-        self.seats
+    pub fn has_member(&self, mount: &Mount) -> bool {
+        self.local_members
             .values()
-            .any(|seat| seat.mount.volume.id == mount.volume.id)
+            .any(|local_member| local_member.mount.volume.id == mount.volume.id)
     }
 }

@@ -10,8 +10,8 @@ use tokio_util::sync::CancellationToken;
 use tracing::{debug, info, warn};
 
 use super::{
-    Action, Assessment, Board, Change, Deed, Executor, Finding, Outcome, Patience, Plan, Planner,
-    Pulse, Report, State,
+    Action, ActionRecord, Assessment, Change, Executor, Finding, Heartbeat, Outcome, Plan, Planner,
+    Report, State, StatusRegistry, Timeout,
 };
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
@@ -22,7 +22,7 @@ const STALL_SLACK: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Driver {
-    pub board: Board,
+    pub registry: StatusRegistry,
     pub sync_interval: Duration,
     pub stop: CancellationToken,
 }
@@ -35,7 +35,7 @@ struct Pass {
     /// An action succeeded that the pass before had not tried as well.
     progressed: bool,
     /// An action failed or did not stick, or the observation failed.
-    setback: bool,
+    needs_backoff: bool,
 }
 
 struct Attempt {
@@ -65,7 +65,7 @@ impl Driver {
         planner: P,
         executor: impl Executor<P::Action>,
     ) -> impl Future<Output = ()> {
-        self.board.expect(&name);
+        self.registry.expect(&name);
         self.make_passes(name, planner, executor)
     }
 
@@ -99,26 +99,26 @@ impl Driver {
                 }
                 Err(unknown) => Pass {
                     findings: vec![unknown],
-                    setback: true,
+                    needs_backoff: true,
                     ..Pass::default()
                 },
             };
             if self.stop.is_cancelled() {
                 break;
             }
-            self.board.post(&name, pass.findings.clone());
-            self.board
+            self.registry.post(&name, pass.findings.clone());
+            self.registry
                 .count_pass(&name, started.elapsed(), pass.has_error(), gauges);
             if pass.progressed || pass.findings != last.findings {
                 unchanged_since = Instant::now();
             }
-            if !pass.setback {
+            if !pass.needs_backoff {
                 backoff = FIRST_BACKOFF;
             }
             let (shortest, longest) = P::RETRY;
             let pause = if pass.progressed {
                 Duration::ZERO
-            } else if pass.setback {
+            } else if pass.needs_backoff {
                 let jittered = backoff.mul_f64(0.5 + fastrand::f64() / 2.0);
                 backoff = (backoff * 2).min(longest);
                 jittered
@@ -141,7 +141,7 @@ impl Driver {
                 }
             }
         }
-        self.board.remove(&name);
+        self.registry.remove(&name);
     }
 
     /// Waits for an action that was left running, and records how it ends.
@@ -154,14 +154,17 @@ impl Driver {
         let result = self.stop.run_until_cancelled(work).await;
         let result =
             result.unwrap_or_else(|| Err(anyhow!("the agent stopped before it had ended")));
-        self.board
-            .announce(Deed::of(&subject, &change, &result.map(|()| Outcome::Done)));
+        self.registry.announce(ActionRecord::of(
+            &subject,
+            &change,
+            &result.map(|()| Outcome::Done),
+        ));
     }
 
     fn beat(&self, name: &str, is_busy: bool, limit: Option<Duration>) {
-        self.board.beat(
+        self.registry.beat(
             name,
-            Pulse {
+            Heartbeat {
                 is_busy,
                 until: limit.map(|limit| Instant::now() + limit + STALL_SLACK),
             },
@@ -186,7 +189,7 @@ impl Driver {
         let mut under_way = pass.findings.clone();
         // An action that may take as long as it takes, such as a format, must not be cut short by a watchdog.
         let limits = plan.actions.iter().map(|(_, action)| {
-            if let Patience::Within(limit) = action.patience() {
+            if let Timeout::Within(limit) = action.timeout() {
                 Some(limit)
             } else {
                 None
@@ -207,7 +210,7 @@ impl Driver {
         };
         under_way.extend(last.findings.iter().filter(is_retried).cloned());
         if !by_subject.is_empty() {
-            self.board.show(name, under_way);
+            self.registry.show(name, under_way);
         }
         let subjects = by_subject
             .into_iter()
@@ -219,7 +222,7 @@ impl Driver {
             pass.findings.extend(part.findings);
             pass.attempted.extend(part.attempted);
             pass.progressed |= part.progressed;
-            pass.setback |= part.setback;
+            pass.needs_backoff |= part.needs_backoff;
         }
         pass
     }
@@ -269,7 +272,8 @@ impl Driver {
                 if let Ok(Outcome::Warning(warning)) = &result {
                     warn!("{subject}: failed to {summary}, and going on: {warning}");
                 }
-                self.board.announce(Deed::of(&subject, &change, &result));
+                self.registry
+                    .announce(ActionRecord::of(&subject, &change, &result));
             }
             pass.attempted.push(Attempt {
                 subject: subject.clone(),
@@ -277,7 +281,7 @@ impl Driver {
                 outcome: result.as_ref().ok().cloned(),
             });
             pass.progressed |= result.is_ok() && !repeated;
-            pass.setback |= result.is_err() || (repeated && !failed_before);
+            pass.needs_backoff |= result.is_err() || (repeated && !failed_before);
             let has_failed = result.is_err();
             results.push((action, result));
             if has_failed {
@@ -292,10 +296,10 @@ impl Driver {
 
     async fn execute<A: Action>(&self, action: &A, executor: &impl Executor<A>) -> Result<Outcome> {
         let work = surviving_panic(Box::pin(executor.execute(action)));
-        let result = match action.patience() {
-            Patience::ToTheEnd => Some(work.await),
-            Patience::Unlimited => self.stop.run_until_cancelled(work).await,
-            Patience::Within(limit) => self.stop.run_until_cancelled(within(limit, work)).await,
+        let result = match action.timeout() {
+            Timeout::ToTheEnd => Some(work.await),
+            Timeout::Unlimited => self.stop.run_until_cancelled(work).await,
+            Timeout::Within(limit) => self.stop.run_until_cancelled(within(limit, work)).await,
         };
         result.unwrap_or_else(|| Err(anyhow!("the agent is stopping")))
     }

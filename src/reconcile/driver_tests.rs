@@ -22,11 +22,11 @@ impl Action for &'static str {
         "try something else".to_owned()
     }
 
-    fn patience(&self) -> Patience {
+    fn timeout(&self) -> Timeout {
         if *self == "mkfs" {
-            Patience::ToTheEnd
+            Timeout::ToTheEnd
         } else {
-            Patience::Unlimited
+            Timeout::Unlimited
         }
     }
 }
@@ -84,7 +84,7 @@ async fn drive(jobs: &[&'static str], seconds: u64) -> (World, Vec<Finding>) {
     let world = World::default();
     world.jobs.lock().unwrap().extend(jobs);
     let driver = Driver {
-        board: Board::default(),
+        registry: StatusRegistry::default(),
         sync_interval: Duration::from_secs(60),
         stop: CancellationToken::new(),
     };
@@ -94,7 +94,7 @@ async fn drive(jobs: &[&'static str], seconds: u64) -> (World, Vec<Finding>) {
             .run("test".into(), world.clone(), world.clone()),
     );
     sleep(Duration::from_secs(seconds)).await;
-    let findings = driver.board.findings();
+    let findings = driver.registry.findings();
     driver.stop.cancel();
     task.await.unwrap();
     (world, findings)
@@ -146,14 +146,14 @@ async fn a_repeated_action_is_recorded_again_when_it_ends_differently() {
     let world = World::default();
     world.jobs.lock().unwrap().push("warns twice");
     let driver = Driver {
-        board: Board::default(),
+        registry: StatusRegistry::default(),
         sync_interval: Duration::from_secs(60),
         stop: CancellationToken::new(),
     };
-    let mut deeds = driver.board.deeds();
+    let mut records = driver.registry.records();
     tokio::spawn(driver.clone().run("test".into(), world.clone(), world));
     sleep(Duration::from_secs(30)).await;
-    let outcomes = std::iter::from_fn(|| deeds.try_recv().ok()).map(|deed| deed.outcome());
+    let outcomes = std::iter::from_fn(|| records.try_recv().ok()).map(|record| record.outcome());
     assert_eq!(Vec::from_iter(outcomes), ["warned", "done"]);
-    assert_eq!(driver.board.watch().borrow()["test"].tally.errors, 2);
+    assert_eq!(driver.registry.watch().borrow()["test"].tally.errors, 2);
 }

@@ -1,22 +1,22 @@
 //! The shape that every subsystem has: observe, plan, execute, observe again.
 
-mod board;
 mod condition;
-mod deed;
 mod driver;
 mod gauge;
 mod plan;
+mod record;
+mod registry;
 mod report;
 
 use std::time::Duration;
 
 use anyhow::Result;
-pub use board::{Board, Pulse, Tally};
 pub use condition::{Assessment, Condition, Finding, State};
-pub use deed::{Deed, Ending};
 pub use driver::{Driver, preview, surviving_panic};
 pub use gauge::{Gauge, Metric};
-pub use plan::{Action, Change, Outcome, Patience, Plan, diff};
+pub use plan::{Action, Change, Outcome, Plan, Timeout, diff};
+pub use record::{ActionRecord, Ending};
+pub use registry::{Heartbeat, StatusRegistry, Tally};
 pub use report::{Report, Verdict};
 
 /// The reading side of a subsystem. A dry run builds only this.

@@ -58,8 +58,8 @@ pub trait Action: Send + Sync + 'static {
     /// What the operator can do if it keeps failing.
     fn remedy(&self) -> String;
 
-    fn patience(&self) -> Patience {
-        Patience::Within(Duration::from_secs(60))
+    fn timeout(&self) -> Timeout {
+        Timeout::Within(Duration::from_secs(60))
     }
 }
 
@@ -75,7 +75,7 @@ pub enum Outcome {
 
 /// How long the driver waits for an action.
 #[derive(Clone, Copy, Debug)]
-pub enum Patience {
+pub enum Timeout {
     Within(Duration),
     /// As long as it takes, but shutdown does not wait for it.
     Unlimited,

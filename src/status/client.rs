@@ -16,7 +16,7 @@ use crate::{
     model::{Versioned, check_format_version},
 };
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 const BODY_LIMIT: usize = 16 << 20;
 
 pub async fn fetch(mut address: SocketAddr) -> Result<Status> {
@@ -33,7 +33,7 @@ pub async fn fetch(mut address: SocketAddr) -> Result<Status> {
             .body(Full::default())?;
         http::send(TcpStream::connect(address).await?, request, BODY_LIMIT).await
     };
-    let body = timeout(PATIENCE, exchange)
+    let body = timeout(TIMEOUT, exchange)
         .await
         .ok()
         .context("it hangs")

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     cloud::CallTally,
-    reconcile::{Assessment, Board, Finding, Report, State, Verdict},
+    reconcile::{Assessment, Finding, Report, State, StatusRegistry, Verdict},
 };
 
 pub(super) const FORMAT_VERSION: u32 = 1;
@@ -40,7 +40,7 @@ pub struct DatedFinding {
 
 #[derive(Clone)]
 pub struct Monitor {
-    pub board: Board,
+    pub registry: StatusRegistry,
     pub cloud_calls: CallTally,
     has_been_ready: Arc<AtomicBool>,
 }
@@ -53,9 +53,9 @@ fn bears_on_readiness(subject: &str) -> bool {
 }
 
 impl Monitor {
-    pub fn new(board: Board, cloud_calls: CallTally) -> Self {
+    pub fn new(registry: StatusRegistry, cloud_calls: CallTally) -> Self {
         Self {
-            board,
+            registry,
             cloud_calls,
             has_been_ready: Arc::default(),
         }
@@ -69,13 +69,13 @@ impl Monitor {
                 !(finding.state.is_settled() || (has_been_ready && finding.state == State::Working))
             };
             let busy = self
-                .board
+                .registry
                 .busy()
                 .into_iter()
                 .filter(|_| !has_been_ready)
                 .map(|name| Finding::new(&name, Assessment::Working, "looking"));
             let findings: Vec<_> = self
-                .board
+                .registry
                 .findings()
                 .into_iter()
                 .filter(|finding| is_open(finding) && bears_on_readiness(&finding.subject))
@@ -99,8 +99,8 @@ impl Monitor {
     }
 
     pub async fn status(&self) -> Status {
-        let (unready, stalled) = (self.unready().await, self.board.stalled());
-        let mut dated = self.board.dated_findings();
+        let (unready, stalled) = (self.unready().await, self.registry.stalled());
+        let mut dated = self.registry.dated_findings();
         if dated.iter().all(|(finding, _)| finding.state.is_settled()) {
             dated.extend(
                 unready

@@ -16,18 +16,18 @@ use tracing::{debug, warn};
 use crate::{
     kubernetes::ApiAccess,
     model::join,
-    reconcile::{Board, Deed, Ending, Finding},
+    reconcile::{ActionRecord, Ending, Finding, StatusRegistry},
 };
 
 /// These are in the log and the journal. As Events they would bury the rest.
 const MINOR: [&str; 3] = ["write", "mkdir", "backup"];
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
 const MESSAGE_LIMIT: usize = 1000;
 
 /// Listens from its making, so that nothing is missed while the node finds out who it is.
 pub struct Recorder {
-    deeds: Receiver<Deed>,
+    records: Receiver<ActionRecord>,
     blocks: Receiver<(Finding, Timestamp)>,
 }
 
@@ -39,8 +39,8 @@ struct Notice {
 }
 
 impl Notice {
-    fn of_deed(
-        Deed {
+    fn of_action(
+        ActionRecord {
             time,
             subject,
             action,
@@ -48,7 +48,7 @@ impl Notice {
             reason,
             error,
             ending,
-        }: Deed,
+        }: ActionRecord,
     ) -> Option<Self> {
         let capitalised = action.split('-').flat_map(|word| {
             word.chars()
@@ -95,10 +95,10 @@ impl Notice {
 }
 
 impl Recorder {
-    pub fn new(board: &Board) -> Self {
+    pub fn new(registry: &StatusRegistry) -> Self {
         Self {
-            deeds: board.deeds(),
-            blocks: board.blocks(),
+            records: registry.records(),
+            blocks: registry.blocks(),
         }
     }
 
@@ -107,7 +107,7 @@ impl Recorder {
         let (mut node, mut was_refused) = (None, false);
         loop {
             let next = tokio::select! {
-                deed = self.deeds.recv() => deed.map(Notice::of_deed),
+                record = self.records.recv() => record.map(Notice::of_action),
                 block = self.blocks.recv() => block.map(Notice::of_block),
             };
             let notice = match next {
@@ -116,7 +116,7 @@ impl Recorder {
                 Err(RecvError::Closed) => return,
             };
             let mut pause = RETRY.0;
-            while let Err(error) = timeout(PATIENCE, post(&api, &node_names, &mut node, &notice))
+            while let Err(error) = timeout(TIMEOUT, post(&api, &node_names, &mut node, &notice))
                 .await
                 .context("no answer")
                 .flatten()
@@ -200,7 +200,7 @@ mod tests {
     #[test]
     fn an_event_says_how_the_action_ended() {
         let event = |action, result: Result<Outcome>| {
-            let notice = Notice::of_deed(Deed::of(
+            let notice = Notice::of_action(ActionRecord::of(
                 "x",
                 &Change::new(action, "do it", "it is due"),
                 &result,

@@ -10,7 +10,7 @@ use tracing::warn;
 use crate::{
     host::{Host, HostWriter, blocking},
     model::{HostPath, Versioned, check_format_version},
-    reconcile::Deed,
+    reconcile::ActionRecord,
 };
 
 const DIRECTORY: &str = "/var/lib/kubeboot";
@@ -24,10 +24,10 @@ const FORMAT_VERSION: u32 = 1;
 struct Line {
     format_version: u32,
     #[serde(flatten)]
-    deed: Deed,
+    record: ActionRecord,
 }
 
-pub fn append(writer: &HostWriter, deed: Deed) -> Result<()> {
+pub fn append(writer: &HostWriter, record: ActionRecord) -> Result<()> {
     let directory = HostPath::new(DIRECTORY);
     let [older, current] = FILES.map(|name| directory.join(name));
     // The agent and an operator's command may both write.
@@ -48,7 +48,7 @@ pub fn append(writer: &HostWriter, deed: Deed) -> Result<()> {
             "\n{}",
             serde_json::to_string(&Line {
                 format_version: FORMAT_VERSION,
-                deed
+                record
             })?
         )
         .as_bytes(),
@@ -56,8 +56,8 @@ pub fn append(writer: &HostWriter, deed: Deed) -> Result<()> {
 }
 
 /// Oldest first. Lines that are damaged are passed over, and those of a later release too, with a warning.
-pub fn read(host: &Host) -> Result<Vec<Deed>> {
-    let (mut deeds, mut refusal) = (Vec::new(), None);
+pub fn read(host: &Host) -> Result<Vec<ActionRecord>> {
+    let (mut records, mut refusal) = (Vec::new(), None);
     for path in FILES.map(|name| HostPath::new(DIRECTORY).join(name)) {
         let bytes = host.read_up_to(&path, 8 * FILE_LIMIT)?.unwrap_or_default();
         for line in bytes.split(|byte| *byte == b'\n') {
@@ -69,7 +69,7 @@ pub fn read(host: &Host) -> Result<Vec<Deed>> {
                 format_version,
                 FORMAT_VERSION,
             ) {
-                Ok(()) => deeds.extend(serde_json::from_slice::<Deed>(line)),
+                Ok(()) => records.extend(serde_json::from_slice::<ActionRecord>(line)),
                 Err(error) => refusal = Some(error),
             }
         }
@@ -77,24 +77,28 @@ pub fn read(host: &Host) -> Result<Vec<Deed>> {
     if let Some(error) = refusal {
         warn!("some changes are left out: {error}");
     }
-    Ok(deeds)
+    Ok(records)
 }
 
 /// Writes down each deed until `stop`, and then those that are left.
-pub async fn keep(writer: HostWriter, mut deeds: Receiver<Deed>, stop: impl Future<Output = ()>) {
+pub async fn keep(
+    writer: HostWriter,
+    mut records: Receiver<ActionRecord>,
+    stop: impl Future<Output = ()>,
+) {
     let (mut stop, mut is_failing) = (std::pin::pin!(stop), false);
     loop {
-        let deed = tokio::select! {
+        let record = tokio::select! {
             biased;
-            deed = deeds.recv() => deed,
+            record = records.recv() => record,
             () = &mut stop => return,
         };
-        let (writer, deed) = match deed {
-            Ok(deed) => (writer.clone(), deed),
+        let (writer, record) = match record {
+            Ok(record) => (writer.clone(), record),
             Err(RecvError::Lagged(_)) => continue,
             Err(RecvError::Closed) => return,
         };
-        let written = blocking(move || append(&writer, deed)).await;
+        let written = blocking(move || append(&writer, record)).await;
         if let Err(error) = &written
             && !is_failing
         {
@@ -121,12 +125,12 @@ mod tests {
             Ok(Outcome::Running),
             Err(anyhow::anyhow!("no room")),
         ] {
-            append(&writer, Deed::of("backup/main", &change, &result)).unwrap();
+            append(&writer, ActionRecord::of("backup/main", &change, &result)).unwrap();
         }
         let lines = read(writer.host())
             .unwrap()
             .into_iter()
-            .map(|deed| format!("{}: {deed}", deed.outcome()));
+            .map(|record| format!("{}: {record}", record.outcome()));
         assert_eq!(
             Vec::from_iter(lines),
             [
@@ -142,24 +146,24 @@ mod tests {
     fn it_stays_bounded_and_survives_a_torn_line() {
         let root = tempfile::tempdir().unwrap();
         let writer = HostWriter::new(Host::new(root.path(), false).unwrap());
-        let deed = |number: usize| {
-            Deed::new(
+        let record = |number: usize| {
+            ActionRecord::new(
                 "x",
                 &Change::new("write", number.to_string(), "y".repeat(100_000)),
                 None,
             )
         };
-        (0..40).for_each(|number| append(&writer, deed(number)).unwrap());
+        (0..40).for_each(|number| append(&writer, record(number)).unwrap());
         let mut file = writer
             .open_private(&HostPath::new(DIRECTORY).join(FILES[1]))
             .unwrap();
         file.seek(SeekFrom::End(0)).unwrap();
         file.write_all(b"\n{\"time\":").unwrap();
-        append(&writer, deed(40)).unwrap();
+        append(&writer, record(40)).unwrap();
         let kept: Vec<usize> = read(writer.host())
             .unwrap()
             .iter()
-            .map(|deed| deed.summary.parse().unwrap())
+            .map(|record| record.summary.parse().unwrap())
             .collect();
         assert_eq!(kept, Vec::from_iter(22..=40));
     }

@@ -39,13 +39,13 @@ pub fn render(monitor: &Monitor) -> Result<String> {
         &["loop"],
     )?;
     let mut measured = BTreeMap::new();
-    for (name, posting) in monitor.board.watch().borrow().iter() {
+    for (name, status) in monitor.registry.watch().borrow().iter() {
         let Tally {
             passes: count,
             errors: failed,
             time_spent,
             last_success,
-        } = posting.tally;
+        } = status.tally;
         passes.with_label_values(&[name]).inc_by(count as f64);
         errors.with_label_values(&[name]).inc_by(failed as f64);
         time.with_label_values(&[name])
@@ -57,7 +57,7 @@ pub fn render(monitor: &Monitor) -> Result<String> {
             metric,
             label,
             value,
-        } in &posting.gauges
+        } in &status.gauges
         {
             measured
                 .entry(*metric)
@@ -78,7 +78,7 @@ pub fn render(monitor: &Monitor) -> Result<String> {
         "1 for each state that a subject is in.",
         &["subject", "state"],
     )?;
-    for finding in monitor.board.findings() {
+    for finding in monitor.registry.findings() {
         states
             .with_label_values(&[finding.subject, finding.state.to_string()])
             .set(1.0);
@@ -89,7 +89,7 @@ pub fn render(monitor: &Monitor) -> Result<String> {
         &["action", "outcome"],
     )?;
     registry.register(Box::new(changes.clone()))?;
-    for ((action, outcome), count) in monitor.board.deed_counts() {
+    for ((action, outcome), count) in monitor.registry.action_counts() {
         changes
             .with_label_values(&[action.as_str(), outcome])
             .inc_by(count as f64);

@@ -82,7 +82,7 @@ async fn respond(
         ),
         "/healthz" => verdict(
             monitor
-                .board
+                .registry
                 .stalled()
                 .iter()
                 .map(|name| format!("{name}: stalled"))

@@ -17,11 +17,11 @@ pub async fn notify(monitor: Monitor) {
         return;
     }
     let beat = sd_notify::watchdog_enabled().map_or(Duration::from_secs(3600), |limit| limit / 3);
-    let mut postings = monitor.board.watch();
+    let mut statuses = monitor.registry.watch();
     loop {
-        postings.mark_unchanged();
-        let stalled = monitor.board.stalled();
-        let line = status_line(&stalled, monitor.board.findings());
+        statuses.mark_unchanged();
+        let stalled = monitor.registry.stalled();
+        let line = status_line(&stalled, monitor.registry.findings());
         let watchdog = stalled.is_empty().then_some(NotifyState::Watchdog);
         sd_notify::notify(&Vec::from_iter(
             [NotifyState::Ready, NotifyState::Status(&line)]
@@ -30,7 +30,7 @@ pub async fn notify(monitor: Monitor) {
         ))
         .ok();
         tokio::join!(sleep(SPACING.min(beat)), async {
-            timeout(beat, changed(&mut postings)).await.ok()
+            timeout(beat, changed(&mut statuses)).await.ok()
         });
     }
 }

@@ -16,7 +16,7 @@ const APPLY: &str = "application/apply-patch+yaml";
 const TIMEOUT: Duration = Duration::from_secs(35);
 /// For all but applies. kops takes whatever `kops` wrote to be part of a manifest, so its next
 /// apply of a Namespace would drop the records on it.
-const CLERK: &str = "channels";
+const UPDATE_MANAGER: &str = "channels";
 
 #[derive(Clone)]
 pub(crate) struct Writer(Client);
@@ -41,7 +41,7 @@ impl Writer {
         let manager = if content_type == APPLY {
             MANAGER
         } else {
-            CLERK
+            UPDATE_MANAGER
         };
         let path = &format!("{path}?fieldManager={manager}{query}");
         let call = Call {

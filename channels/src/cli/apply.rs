@@ -17,7 +17,7 @@ use crate::plan::Condition;
 use crate::source::open_regular;
 use crate::{Planner, Progress, State, Subject, execute};
 
-const DEFAULT_PATIENCE: Duration = Duration::from_secs(30);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const PASS_INTERVAL: Duration = Duration::from_millis(500);
 
 pub(super) fn planner(args: &Channels) -> Planner {
@@ -31,7 +31,7 @@ pub(super) fn planner(args: &Channels) -> Planner {
 async fn preview(connection: &Connection, channels: &Channels, brief: bool) -> Result<Vec<Line>> {
     let mut planner = planner(channels);
     planner.library.wait_for_all = true;
-    planner.policy.crd_patience = DEFAULT_PATIENCE;
+    planner.policy.crd_timeout = DEFAULT_TIMEOUT;
     let subjects = planner
         .plan(&connection.client)
         .await
@@ -139,9 +139,9 @@ pub(super) async fn label_node(connection: &Connection, args: &ApplyArgs) -> Res
 
 /// One pass, and more only while something waits.
 async fn converge(connection: &Connection, args: &ApplyArgs) -> Result<Vec<Line>> {
-    let patience = args.wait.timeout.unwrap_or(DEFAULT_PATIENCE);
+    let patience = args.wait.timeout.unwrap_or(DEFAULT_TIMEOUT);
     let mut planner = planner(&args.channels);
-    planner.policy.crd_patience = patience;
+    planner.policy.crd_timeout = patience;
     planner.shows_diffs = false;
     let mut deadline = None;
     let mut earlier = BTreeMap::<String, Line>::new();

@@ -38,7 +38,7 @@ pub(super) async fn run(
     let mut planner = apply::planner(&args.channels);
     planner.shows_diffs = false;
     if let Some(timeout) = args.wait.timeout {
-        planner.policy.crd_patience = timeout;
+        planner.policy.crd_timeout = timeout;
     }
     let membership = args
         .consent

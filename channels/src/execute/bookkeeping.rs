@@ -24,12 +24,12 @@ struct Entry {
     receipt: oneshot::Sender<Result<(), String>>,
 }
 
-pub(super) struct Books {
+pub(super) struct RecordBatcher {
     entered: mpsc::UnboundedSender<Entry>,
     unwritten: Mutex<mpsc::UnboundedReceiver<Entry>>,
 }
 
-impl Default for Books {
+impl Default for RecordBatcher {
     fn default() -> Self {
         let (entered, unwritten) = mpsc::unbounded_channel();
         Self {
@@ -39,7 +39,7 @@ impl Default for Books {
     }
 }
 
-impl Books {
+impl RecordBatcher {
     pub fn enter(
         &self,
         addon: AddonId,

@@ -12,7 +12,7 @@ use futures::future::join_all;
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken as Latch;
 
-use bookkeeping::Books;
+use bookkeeping::RecordBatcher;
 pub(crate) use bookkeeping::write_ledger;
 pub(crate) use nodes::label_control_plane;
 use pace::Pace;
@@ -24,7 +24,7 @@ use crate::state::{Stamp, encode};
 
 /// Webhooks wait for the other addons' objects, which they might reject while their pods start.
 /// They stop waiting when nothing at all has happened for this long.
-const HOOK_PATIENCE: std::time::Duration = std::time::Duration::from_secs(8);
+const HOOK_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(8);
 const ERRORS_SHOWN: usize = 3;
 
 /// Something that one job creates and others may need.
@@ -48,7 +48,7 @@ pub(crate) struct Batch {
     latches: Vec<Latches>,
     founders: HashMap<Foundation, usize>,
     intents: OnceCell<Result<(), String>>,
-    books: Books,
+    books: RecordBatcher,
     pub pace: Pace,
 }
 
@@ -75,7 +75,7 @@ impl Batch {
             latches,
             founders,
             intents: OnceCell::new(),
-            books: Books::default(),
+            books: RecordBatcher::default(),
             pace: Pace::default(),
         }
     }
@@ -123,7 +123,7 @@ impl Batch {
                         .iter()
                         .map(|other| other.before_hooks.cancelled()),
                 );
-                tokio::select! { _ = others => {}, () = self.pace.stalled(HOOK_PATIENCE) => {} }
+                tokio::select! { _ = others => {}, () = self.pace.stalled(HOOK_TIMEOUT) => {} }
             }
             for result in join_all(
                 applies

@@ -4,7 +4,7 @@ pub(crate) mod channel;
 pub(crate) mod entry;
 pub(crate) mod hash;
 #[cfg(any(test, fuzzing))]
-pub(crate) mod laws;
+pub(crate) mod invariants;
 pub(crate) mod manifest;
 #[cfg(test)]
 pub(crate) mod properties;

@@ -3,7 +3,7 @@ use proptest::test_runner::RngSeed;
 use semver::Version;
 
 use super::channel::Channel;
-use super::{laws, range};
+use super::{invariants, range};
 use crate::source::Location;
 
 const EXAMPLE: &str = include_str!("../../example/channel.yaml");
@@ -51,17 +51,17 @@ proptest! {
 
     #[test]
     fn ranges_combine_as_and_and_or(a in range(), b in range()) {
-        laws::ranges(&format!("{a}\n{b}"));
+        invariants::ranges(&format!("{a}\n{b}"));
     }
 
     #[test]
     fn a_spoilt_channel_gives_only_valid_addons_or_a_place(bytes in spoilt(EXAMPLE)) {
-        laws::channel(&bytes);
+        invariants::channel(&bytes);
     }
 
     #[test]
     fn a_spoilt_manifest_gives_only_objects_that_read_back(bytes in spoilt(include_str!("../../example/hello/v1.yaml"))) {
-        laws::manifest(&bytes);
+        invariants::manifest(&bytes);
     }
 }
 

@@ -64,7 +64,7 @@ pub(super) fn plan(
             .extend(verdict.job.take().into_iter().flat_map(|job| job.applies));
         verdict.conditions = vec![paused];
     } else if let Some(job) = &verdict.job {
-        let (error, too_soon) = context.memory.setback(job, context.now);
+        let (error, too_soon) = context.memory.last_failure(job, context.now);
         verdict
             .conditions
             .extend(error.cloned().map(Condition::Failed));
@@ -242,12 +242,12 @@ impl Draft<'_> {
     }
 
     fn schedule(&mut self, apply: Apply) {
-        let truce = self
+        let repair_backoff = self
             .context
             .memory
-            .truce_until(&apply.target.id, self.context.now)
+            .backoff_until(&apply.target.id, self.context.now)
             .filter(|_| !self.changing);
-        let Some(until) = truce else {
+        let Some(until) = repair_backoff else {
             return self.applies.push(apply);
         };
         let editor = match &apply.why {
@@ -287,7 +287,7 @@ impl Draft<'_> {
                 .get(&self.addon.id.name)
                 .copied()
                 .unwrap_or(*now),
-            policy.crd_patience,
+            policy.crd_timeout,
         );
         let api_version = format!("{}/{}", object.kind.group, target.object.version)
             .trim_start_matches('/')

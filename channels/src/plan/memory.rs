@@ -12,23 +12,23 @@ const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 /// More repairs than this, each soon after the last, are a fight with a controller.
 const FREE_REPAIRS: u32 = 4;
-const FIRST_TRUCE: Duration = Duration::from_secs(10);
-const LONGEST_TRUCE: Duration = Duration::from_secs(600);
+const FIRST_REPAIR_BACKOFF: Duration = Duration::from_secs(10);
+const LONGEST_REPAIR_BACKOFF: Duration = Duration::from_secs(600);
 /// A fight is over when an object needs no repair for this long after a truce.
-const PEACE: Duration = Duration::from_secs(60);
+const BACKOFF_RESET: Duration = Duration::from_secs(60);
 
 /// Addons are known by name here.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Memory {
     pub running: HashSet<String>,
     pub needs_crd_since: HashMap<String, Timestamp>,
-    setbacks: HashMap<String, Setback>,
+    failures: HashMap<String, Failure>,
     repairs: HashMap<ObjectId, Repairs>,
 }
 
 /// A job that did not bring its addon to the end.
 #[derive(Clone, Debug)]
-struct Setback {
+struct Failure {
     signature: u64,
     count: u32,
     retry_at: Timestamp,
@@ -54,16 +54,16 @@ fn doubling(first: Duration, times: u32, longest: Duration) -> Duration {
 impl Memory {
     pub fn job_ended(&mut self, job: &Job, result: &Result<(), String>, now: Timestamp) {
         let name = &job.addon.name;
-        let earlier = self.setbacks.remove(name);
+        let earlier = self.failures.remove(name);
         if result.is_err() || job.finish.is_none() {
             let signature = job.signature();
             let count = earlier
-                .filter(|setback| setback.signature == signature)
-                .map_or(0, |setback| setback.count + 1);
+                .filter(|last_failure| last_failure.signature == signature)
+                .map_or(0, |last_failure| last_failure.count + 1);
             let retry_at = after(now, doubling(FIRST_RETRY, count, LONGEST_RETRY));
-            self.setbacks.insert(
+            self.failures.insert(
                 name.clone(),
-                Setback {
+                Failure {
                     signature,
                     count,
                     retry_at,
@@ -72,7 +72,7 @@ impl Memory {
             );
         }
         self.repairs
-            .retain(|_, repairs| now < after(repairs.next_at, PEACE));
+            .retain(|_, repairs| now < after(repairs.next_at, BACKOFF_RESET));
         if job.cause == Cause::Drift && result.is_ok() {
             for apply in &job.applies {
                 self.repaired(&apply.target.id, now);
@@ -82,21 +82,21 @@ impl Memory {
 
     fn repaired(&mut self, id: &ObjectId, now: Timestamp) {
         let count = self.repairs.get(id).map_or(1, |repairs| repairs.count + 1);
-        let truce = count
+        let repair_backoff = count
             .checked_sub(FREE_REPAIRS)
             .map_or(Duration::ZERO, |times| {
-                doubling(FIRST_TRUCE, times, LONGEST_TRUCE)
+                doubling(FIRST_REPAIR_BACKOFF, times, LONGEST_REPAIR_BACKOFF)
             });
         self.repairs.insert(
             id.clone(),
             Repairs {
                 count,
-                next_at: after(now, truce),
+                next_at: after(now, repair_backoff),
             },
         );
     }
 
-    pub fn truce_until(&self, id: &ObjectId, now: Timestamp) -> Option<Timestamp> {
+    pub fn backoff_until(&self, id: &ObjectId, now: Timestamp) -> Option<Timestamp> {
         self.repairs
             .get(id)
             .map(|repairs| repairs.next_at)
@@ -104,13 +104,13 @@ impl Memory {
     }
 
     /// If the same job was just tried: how it failed, and whether it is too soon to try again.
-    pub fn setback(&self, job: &Job, now: Timestamp) -> (Option<&String>, bool) {
+    pub fn last_failure(&self, job: &Job, now: Timestamp) -> (Option<&String>, bool) {
         let same = self
-            .setbacks
+            .failures
             .get(&job.addon.name)
-            .filter(|setback| setback.signature == job.signature());
-        same.map_or((None, false), |setback| {
-            (setback.error.as_ref(), now < setback.retry_at)
+            .filter(|last_failure| last_failure.signature == job.signature());
+        same.map_or((None, false), |last_failure| {
+            (last_failure.error.as_ref(), now < last_failure.retry_at)
         })
     }
 }
@@ -127,7 +127,7 @@ mod tests {
             (Memory::default(), Timestamp::UNIX_EPOCH, Vec::new());
         for _ in 0..11 {
             memory.repaired(&id, now);
-            let next = memory.truce_until(&id, now).unwrap_or(now);
+            let next = memory.backoff_until(&id, now).unwrap_or(now);
             truces.push(next.as_second() - now.as_second());
             now = next;
         }

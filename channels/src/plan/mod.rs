@@ -24,7 +24,7 @@ pub(crate) struct Policy {
     /// Prune CRDs, namespaces, volumes and their claims without an annotation on each.
     pub prune_data: bool,
     /// How long an addon waits for a CRD from elsewhere before it counts as failed.
-    pub crd_patience: std::time::Duration,
+    pub crd_timeout: std::time::Duration,
 }
 
 impl Default for Policy {
@@ -32,7 +32,7 @@ impl Default for Policy {
         Self {
             prune_unverified: false,
             prune_data: false,
-            crd_patience: std::time::Duration::from_secs(300),
+            crd_timeout: std::time::Duration::from_secs(300),
         }
     }
 }

@@ -10,9 +10,9 @@ use tokio::time::{Instant, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
 /// How long a pass waits for a file's first download before it goes on without it.
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 /// The same for later ones, which must not hold up a repair.
-const SHORT_PATIENCE: Duration = Duration::from_millis(400);
+const SHORT_TIMEOUT: Duration = Duration::from_millis(400);
 /// What came late counts as current for this long, so that the files it names have time to come too.
 const SHELF_LIFE: Duration = super::FETCH_TIMEOUT;
 
@@ -70,9 +70,9 @@ impl<K: Clone + Eq + Hash, T: Send + 'static> Downloads<K, T> {
         for key in keys {
             let deadline = began
                 + if self.slots.contains_key(&key) {
-                    SHORT_PATIENCE
+                    SHORT_TIMEOUT
                 } else {
-                    PATIENCE
+                    TIMEOUT
                 };
             let slot = self.slots.entry(key.clone()).or_insert_with(Slot::new);
             if slot.task.is_none() && slot.current_until.is_none_or(|until| until <= began) {
@@ -187,7 +187,7 @@ mod tests {
                 copy: Some(_)
             }
         ));
-        assert_eq!(began.elapsed(), SHORT_PATIENCE);
+        assert_eq!(began.elapsed(), SHORT_TIMEOUT);
     }
 
     #[tokio::test(start_paused = true)]

@@ -35,7 +35,7 @@ enum Role {
 }
 
 /// The planner's end of a membership.
-pub(crate) struct Standing {
+pub(crate) struct LeaseHandle {
     client: watch::Sender<Option<Client>>,
     role: watch::Receiver<Role>,
     /// The role when the current pass began.
@@ -43,10 +43,10 @@ pub(crate) struct Standing {
     watches: Watches,
 }
 
-pub(crate) fn join(identity: &str, shared: Arc<Shared>) -> (Standing, Membership) {
+pub(crate) fn join(identity: &str, shared: Arc<Shared>) -> (LeaseHandle, Membership) {
     let (client, clients) = watch::channel(None);
     let (roles, role) = watch::channel(Role::Undecided);
-    let standing = Standing {
+    let standing = LeaseHandle {
         client,
         role,
         at_start: Role::Undecided,
@@ -55,7 +55,7 @@ pub(crate) fn join(identity: &str, shared: Arc<Shared>) -> (Standing, Membership
     (standing, Membership::new(identity, clients, roles, shared))
 }
 
-impl Standing {
+impl LeaseHandle {
     /// Hands the membership the newest client. If it has no role, it tries again now.
     pub async fn await_election(&mut self, client: &Client) -> Result<(), Error> {
         let undecided = matches!(

@@ -69,14 +69,14 @@ impl Watches {
 
 /// All that a plan depends on. Status updates, which are most events, leave it as it is.
 #[derive(PartialEq)]
-struct Essence {
+struct WatchKey {
     stamp: Stamp,
     terminating: bool,
     records: Vec<String>,
     ledger_version: Option<String>,
 }
 
-impl Essence {
+impl WatchKey {
     fn of(object: &ObjectMeta) -> Self {
         let records = object
             .annotations
@@ -128,11 +128,11 @@ async fn watch(
             None => return,
         };
         if let Some(name) = object.name.as_ref().and_then(|name| names.get(name)) {
-            let essence = (!deleted).then(|| Essence::of(&object));
-            if listed && known.get(name) != Some(&essence) {
+            let watch_key = (!deleted).then(|| WatchKey::of(&object));
+            if listed && known.get(name) != Some(&watch_key) {
                 shared.trigger.notify_one();
             }
-            known.insert(name, essence);
+            known.insert(name, watch_key);
         }
     };
 

@@ -4,7 +4,7 @@
 //! mended without guessing which of the other lines are ours.
 
 #[cfg(any(test, fuzzing))]
-pub mod laws;
+pub mod invariants;
 
 use std::{collections::BTreeSet, net::IpAddr};
 
@@ -124,7 +124,7 @@ fn entry(line: &[u8]) -> Option<Entry> {
 mod tests {
     use proptest::prelude::*;
 
-    use super::{laws::ours, *};
+    use super::{invariants::ours, *};
     use crate::model::seeded;
 
     #[test]
@@ -162,7 +162,7 @@ mod tests {
 
         #[test]
         fn any_file_keeps_its_other_lines_and_settles_in_one_write(lines in prop::collection::vec(line(), 0..12)) {
-            laws::hosts_file(&lines.into_iter().map(|(bytes, _)| bytes).collect::<Vec<_>>().join(&b'\n'));
+            invariants::hosts_file(&lines.into_iter().map(|(bytes, _)| bytes).collect::<Vec<_>>().join(&b'\n'));
         }
 
         #[test]

@@ -2,22 +2,22 @@
 
 use anyhow::Result;
 
-use super::{Take, Verifier};
+use super::{BackupJob, Verifier};
 use crate::{
-    backup::{BackupName, Choice, Shelf, ShelfWriter},
+    backup::{BackupName, BackupStore, BackupStoreWriter, Choice},
     host::HostWriter,
-    reconcile::{Action, Change, Executor, Outcome, Patience},
+    reconcile::{Action, Change, Executor, Outcome, Timeout},
 };
 
 pub struct BackupAction {
     pub(super) job: Job,
-    pub(super) shelf: Shelf,
+    pub(super) backup_store: BackupStore,
     /// The newest backup when this was planned.
     pub(super) newest: Option<BackupName>,
 }
 
 pub(super) enum Job {
-    Take(Take),
+    BackupJob(BackupJob),
     Verify(Box<Verifier>, BackupName),
     Delete(Vec<BackupName>),
 }
@@ -25,9 +25,9 @@ pub(super) enum Job {
 impl Action for BackupAction {
     fn describe(&self) -> Change {
         match &self.job {
-            Job::Take(_) => Change::new(
+            Job::BackupJob(_) => Change::new(
                 "backup",
-                format!("take a backup to {}", self.shelf),
+                format!("take a backup to {}", self.backup_store),
                 self.newest.map_or("there is none".to_owned(), |name| {
                     format!("the newest is {name}")
                 }),
@@ -47,39 +47,39 @@ impl Action for BackupAction {
     }
 
     fn remedy(&self) -> String {
-        let (shelf, key) = (&self.shelf, &self.shelf.key);
+        let (backup_store, key) = (&self.backup_store, &self.backup_store.key);
         match &self.job {
-            Job::Take(_) => format!(
-                "check that {shelf} answers, has room and may be written; to try at once: kubeboot backup create {key}"
+            Job::BackupJob(_) => format!(
+                "check that {backup_store} answers, has room and may be written; to try at once: kubeboot backup create {key}"
             ),
             Job::Verify(_, name) => format!(
                 "the next backup is tried in its place; to try this one again: kubeboot backup verify {key} {name}"
             ),
             Job::Delete(_) => {
                 format!(
-                    "let this node delete from {shelf}, or delete them by hand; it tries again after the next backup"
+                    "let this node delete from {backup_store}, or delete them by hand; it tries again after the next backup"
                 )
             }
         }
     }
 
     /// A large backup takes long. Each of its steps has a deadline of its own.
-    fn patience(&self) -> Patience {
-        Patience::Unlimited
+    fn timeout(&self) -> Timeout {
+        Timeout::Unlimited
     }
 }
 
 pub struct BackupExecutor {
     pub(super) host: HostWriter,
-    pub(super) writer: ShelfWriter,
+    pub(super) writer: BackupStoreWriter,
 }
 
 impl Executor<BackupAction> for BackupExecutor {
     /// Upkeep that fails must not hold up the next backup, so it ends in a warning.
     async fn execute(&self, action: &BackupAction) -> Result<Outcome> {
         let upkeep = match &action.job {
-            Job::Take(take) => return take.run(&self.writer).await.map(|_| Outcome::Done),
-            Job::Verify(verifier, name) => self.verify(verifier, &action.shelf, *name).await,
+            Job::BackupJob(take) => return take.run(&self.writer).await.map(|_| Outcome::Done),
+            Job::Verify(verifier, name) => self.verify(verifier, &action.backup_store, *name).await,
             Job::Delete(names) => self.writer.expire(names).await,
         };
         Ok(match upkeep {
@@ -90,9 +90,14 @@ impl Executor<BackupAction> for BackupExecutor {
 }
 
 impl BackupExecutor {
-    async fn verify(&self, verifier: &Verifier, shelf: &Shelf, name: BackupName) -> Result<()> {
-        let backup = shelf
-            .find(&shelf.catalog().await?, Choice::Named(name))
+    async fn verify(
+        &self,
+        verifier: &Verifier,
+        backup_store: &BackupStore,
+        name: BackupName,
+    ) -> Result<()> {
+        let backup = backup_store
+            .find(&backup_store.catalog().await?, Choice::Named(name))
             .await?;
         verifier
             .run(&self.host, &self.writer, &backup)

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::{
     actions::{BackupAction, Job},
     conditions::Failure,
-    plan::Chore,
+    plan::BackupTask,
 };
 use crate::{
     backup::{BackupName, SnapshotAbandoned},
@@ -41,10 +41,10 @@ impl Attempts {
     /// Those of the `needed` chores that this node has yet to try.
     pub fn outstanding(
         &mut self,
-        mut needed: Vec<Chore>,
+        mut needed: Vec<BackupTask>,
         newest: Option<BackupName>,
         is_leader: bool,
-    ) -> Vec<Chore> {
+    ) -> Vec<BackupTask> {
         if newest != self.newest {
             *self = Self {
                 newest,
@@ -53,18 +53,24 @@ impl Attempts {
             };
         }
         // A failure stands only while its work does. The operator may have done that by hand.
-        if !needed.iter().any(|chore| matches!(chore, Chore::Verify(_))) {
+        if !needed
+            .iter()
+            .any(|chore| matches!(chore, BackupTask::Verify(_)))
+        {
             self.verification.take_if(|result| result.is_err());
         }
-        if !needed.iter().any(|chore| matches!(chore, Chore::Delete(_))) {
+        if !needed
+            .iter()
+            .any(|chore| matches!(chore, BackupTask::Delete(_)))
+        {
             self.deletion.take_if(|result| result.is_err());
         }
         if !is_leader && !self.took_newest {
             return Vec::new();
         }
         needed.retain(|chore| match chore {
-            Chore::Verify(_) => self.verification.is_none(),
-            Chore::Delete(_) => self.deletion.is_none(),
+            BackupTask::Verify(_) => self.verification.is_none(),
+            BackupTask::Delete(_) => self.deletion.is_none(),
         });
         needed
     }
@@ -103,8 +109,8 @@ impl Attempts {
         match (&action.job, ending) {
             (Job::Verify(..), ending) => self.verification = Some(ending),
             (Job::Delete(_), ending) => self.deletion = Some(ending),
-            (Job::Take(_), Ok(())) => self.has_just_taken = true,
-            (Job::Take(_), Err(failure)) => {
+            (Job::BackupJob(_), Ok(())) => self.has_just_taken = true,
+            (Job::BackupJob(_), Err(failure)) => {
                 if result
                     .as_ref()
                     .is_err_and(|error| error.is::<SnapshotAbandoned>())
@@ -132,7 +138,7 @@ impl Attempts {
 mod tests {
     use super::*;
     use crate::{
-        backup::{Place, Scope, Shelf},
+        backup::{BackupStore, Place, Scope},
         host::Host,
         model::HostPath,
     };
@@ -146,10 +152,10 @@ mod tests {
             Host::new(&std::env::temp_dir(), false).unwrap(),
             HostPath::new("/store"),
         );
-        let shelf = Shelf::new(place, "main".parse().unwrap(), Scope::All);
+        let backup_store = BackupStore::new(place, "main".parse().unwrap(), Scope::All);
         BackupAction {
             job: Job::Delete(Vec::new()),
-            shelf,
+            backup_store,
             newest: None,
         }
     }
@@ -157,7 +163,7 @@ mod tests {
     #[test]
     fn upkeep_counts_once_it_has_run_and_is_tried_again_after_the_next_backup() {
         let [first, second] = [1, 2].map(|second| Some(BackupName::at(at(second))));
-        let needed = || vec![Chore::Delete(Vec::new())];
+        let needed = || vec![BackupTask::Delete(Vec::new())];
         let mut attempts = Attempts::default();
         assert_eq!(attempts.outstanding(needed(), first, false), []);
         assert_eq!(attempts.outstanding(needed(), first, true), needed());

@@ -76,7 +76,7 @@ pub fn standing(catalog: &Catalog, key: &ClusterKey) -> Vec<BackupCondition> {
         match claim {
             Claim::Cluster(cluster) => drop(others.insert(format!("cluster {cluster}"))),
             Claim::Namesake(id) => {
-                drop(others.insert(format!("another cluster of this name (etcd cluster {id})")))
+                others.insert(format!("another cluster of this name (etcd cluster {id})"));
             }
             Claim::Unnamed => drop(others.insert("a cluster that they do not name".to_owned())),
             Claim::Unreadable(why) => {

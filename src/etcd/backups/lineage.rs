@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::{
     backup::Lineage,
     etcd::{
-        cluster::{Holding, View},
+        cluster::{DataState, View},
         record::Id,
     },
 };
@@ -24,8 +24,8 @@ pub fn lineage(view: &View) -> Option<Lineage> {
         ids.extend(&record.supersedes);
     }
     for report in view.all_reports() {
-        match &report.holds {
-            Holding::Member {
+        match &report.data {
+            DataState::Member {
                 cluster_id,
                 supersedes,
                 ..
@@ -33,8 +33,8 @@ pub fn lineage(view: &View) -> Option<Lineage> {
                 ids.insert(*cluster_id);
                 ids.extend(supersedes);
             }
-            Holding::Former { cluster_id, .. } if counts(*cluster_id) => {
-                drop(ids.insert(*cluster_id))
+            DataState::Former { cluster_id, .. } if counts(*cluster_id) => {
+                ids.insert(*cluster_id);
             }
             _ => {}
         }

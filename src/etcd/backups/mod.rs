@@ -19,14 +19,14 @@ use attempts::Attempts;
 use conditions::BackupCondition;
 use jiff::Timestamp;
 pub use lineage::lineage;
-use plan::{Chore, Turn};
-pub use take::{COVERS, Occasion, Take, hold_off_snapshots};
+use plan::{BackupTask, Turn};
+pub use take::{BackupJob, BackupReason, COVERS, hold_off_snapshots};
 use tokio::time::Instant;
 pub use verify::Verifier;
 
-use super::observation::{Observation, Sightings};
+use super::observation::{Observation, ObservationReceiver};
 use crate::{
-    backup::{BackupName, Catalog, Lineage, Shelf, ShelfWriter, Unmounted},
+    backup::{BackupName, BackupStore, BackupStoreWriter, Catalog, Lineage, Unmounted},
     config::BackupSettings,
     host::HostWriter,
     model::ClusterKey,
@@ -43,9 +43,9 @@ pub fn subject(key: &ClusterKey) -> String {
 }
 
 pub struct BackupPlanner {
-    shelf: Shelf,
+    backup_store: BackupStore,
     settings: BackupSettings,
-    sightings: Sightings,
+    observations: ObservationReceiver,
     attempts: Attempts,
     /// An idle node lists the store only when a backup is due.
     listed: Option<(Catalog, Instant)>,
@@ -58,11 +58,15 @@ pub struct BackupPlanner {
 }
 
 impl BackupPlanner {
-    pub fn new(shelf: Shelf, settings: BackupSettings, sightings: Sightings) -> Self {
+    pub fn new(
+        backup_store: BackupStore,
+        settings: BackupSettings,
+        observations: ObservationReceiver,
+    ) -> Self {
         Self {
-            shelf,
+            backup_store,
             settings,
-            sightings,
+            observations,
             attempts: Attempts::default(),
             listed: None,
             is_settled: false,
@@ -75,7 +79,7 @@ impl BackupPlanner {
     pub fn executor(&self, host: HostWriter) -> BackupExecutor {
         BackupExecutor {
             host,
-            writer: ShelfWriter::new(self.shelf.clone(), self.settings.encryption),
+            writer: BackupStoreWriter::new(self.backup_store.clone(), self.settings.encryption),
         }
     }
 
@@ -90,7 +94,7 @@ impl BackupPlanner {
         let serving = Some((lineage.clone(), since));
         if self.serving != serving {
             self.serving = serving;
-            self.shelf = self.shelf.with_lineage(Some(Lineage {
+            self.backup_store = self.backup_store.with_lineage(Some(Lineage {
                 serving_at: Some(since),
                 ..lineage
             }));
@@ -107,7 +111,7 @@ impl BackupPlanner {
             return Ok(catalog.clone());
         }
         self.listed = None;
-        let mut catalog = self.shelf.catalog().await?;
+        let mut catalog = self.backup_store.catalog().await?;
         self.misdated = catalog.drop_future(Timestamp::now());
         self.listed = Some((catalog.clone(), Instant::now()));
         Ok(catalog)
@@ -118,12 +122,12 @@ impl BackupPlanner {
             |backup: Option<BackupName>| backup.map_or(0, |name| name.time.as_second()) as f64;
         plan.measure(
             Metric::BackupTime,
-            &self.shelf.key,
+            &self.backup_store.key,
             second(catalog.newest().map(|(name, _)| name)),
         );
         plan.measure(
             Metric::VerifiedBackupTime,
-            &self.shelf.key,
+            &self.backup_store.key,
             second(catalog.newest_verified()),
         );
     }
@@ -148,10 +152,10 @@ impl Planner for BackupPlanner {
     const RETRY: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
 
     async fn plan(&mut self) -> Result<BackupPlan> {
-        let name = subject(&self.shelf.key);
+        let name = subject(&self.backup_store.key);
         let now = Timestamp::now();
         self.due = None;
-        let seen = self.sightings.borrow_and_update().clone();
+        let seen = self.observations.borrow_and_update().clone();
         // The side that will be given up must not leave the newest backup, nor thin out the other's.
         if seen.as_ref().is_some_and(|seen| seen.view.sides.is_split()) {
             self.serving = None;
@@ -159,7 +163,7 @@ impl Planner for BackupPlanner {
         }
         let ready = seen.and_then(|seen| {
             Some((
-                Take::new(&seen, Occasion::Schedule)?,
+                BackupJob::new(&seen, BackupReason::Schedule)?,
                 self.take_turn(&seen, now)?,
                 seen,
             ))
@@ -185,19 +189,19 @@ impl Planner for BackupPlanner {
         let mut jobs = Vec::new();
         for chore in self.attempts.outstanding(upkeep, newest, turn.rank == 0) {
             jobs.push(match chore {
-                Chore::Verify(backup) => Job::Verify(Verifier::new(&seen).into(), backup),
-                Chore::Delete(backups) => Job::Delete(backups),
+                BackupTask::Verify(backup) => Job::Verify(Verifier::new(&seen).into(), backup),
+                BackupTask::Delete(backups) => Job::Delete(backups),
             });
         }
         let due = self
             .attempts
             .postpone(turn.due(&catalog, &self.settings), self.settings.interval);
         if now >= due {
-            jobs.push(Job::Take(take));
+            jobs.push(Job::BackupJob(take));
         }
 
         if jobs.is_empty() {
-            let mut conditions = conditions::standing(&catalog, &self.shelf.key);
+            let mut conditions = conditions::standing(&catalog, &self.backup_store.key);
             conditions.extend(self.attempts.failures().map(BackupCondition::Failed));
             conditions.extend(self.misdated.map(BackupCondition::FromTheFuture));
             self.due = Some(due);
@@ -213,7 +217,7 @@ impl Planner for BackupPlanner {
                 &name,
                 BackupAction {
                     job,
-                    shelf: self.shelf.clone(),
+                    backup_store: self.backup_store.clone(),
                     newest,
                 },
             );
@@ -232,7 +236,7 @@ impl Planner for BackupPlanner {
             return std::future::pending().await;
         }
         tokio::select! {
-            () = changed(&mut self.sightings) => {}
+            () = changed(&mut self.observations) => {}
             () = reached(self.due) => {}
         }
     }

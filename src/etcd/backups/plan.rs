@@ -22,7 +22,7 @@ pub struct Turn {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Chore {
+pub enum BackupTask {
     Verify(BackupName),
     Delete(Vec<BackupName>),
 }
@@ -39,18 +39,18 @@ impl Turn {
 }
 
 /// What follows a new backup, in order.
-pub fn upkeep(catalog: &Catalog, settings: &BackupSettings, now: Timestamp) -> Vec<Chore> {
+pub fn upkeep(catalog: &Catalog, settings: &BackupSettings, now: Timestamp) -> Vec<BackupTask> {
     let mut chores = Vec::new();
     if let Some((newest, entry)) = catalog.newest()
         && !entry.verified
         && !entry.damaged
         && !is_covered(catalog, newest, settings.verify_interval, now)
     {
-        chores.push(Chore::Verify(newest));
+        chores.push(BackupTask::Verify(newest));
     }
     let old = expired(catalog, settings.retention);
     if !old.is_empty() {
-        chores.push(Chore::Delete(old));
+        chores.push(BackupTask::Delete(old));
     }
     chores
 }

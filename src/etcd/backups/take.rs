@@ -15,7 +15,7 @@ use super::{
     lineage,
 };
 use crate::{
-    backup::{BackupName, Choice, Chunks, Lineage, Origin, ShelfWriter},
+    backup::{BackupName, BackupStoreWriter, Choice, Chunks, Lineage, Origin},
     etcd::{
         client::{Endpoint, Snapshot},
         cluster::Comparison,
@@ -61,14 +61,14 @@ impl Chunks for OpenSnapshot {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Occasion {
+pub enum BackupReason {
     Schedule,
     Command,
     Membership,
     Restart,
 }
 
-impl Occasion {
+impl BackupReason {
     fn word(self) -> String {
         format!("{self:?}").to_lowercase()
     }
@@ -76,22 +76,22 @@ impl Occasion {
 
 /// A backup that is about to be taken.
 #[derive(Clone)]
-pub struct Take {
+pub struct BackupJob {
     /// Where it is taken from, unless the hashes speak for another member.
     preferred: MemberName,
     endpoints: BTreeMap<MemberName, Endpoint>,
     witnesses: Box<Witnesses>,
     lineage: Box<Lineage>,
     member_count: usize,
-    pub occasion: Occasion,
+    pub occasion: BackupReason,
 }
 
-impl Take {
+impl BackupJob {
     /// Only from a member that serves, since another may be far behind. Ours may be down when it is upgraded.
-    pub fn new(seen: &Observation, occasion: Occasion) -> Option<Self> {
+    pub fn new(seen: &Observation, occasion: BackupReason) -> Option<Self> {
         let view = &seen.view;
         let voters = view.quorum.as_ref()?.voters();
-        let others = voters.iter().filter(|_| occasion == Occasion::Restart);
+        let others = voters.iter().filter(|_| occasion == BackupReason::Restart);
         let preferred = [view.me()]
             .into_iter()
             .chain(others)
@@ -113,8 +113,10 @@ impl Take {
     /// `None` if that takes too long for a change that is waiting.
     async fn compare(&self) -> Option<Comparison> {
         match self.occasion {
-            Occasion::Schedule | Occasion::Command => Some(self.witnesses.voters.compare().await),
-            Occasion::Membership | Occasion::Restart => {
+            BackupReason::Schedule | BackupReason::Command => {
+                Some(self.witnesses.voters.compare().await)
+            }
+            BackupReason::Membership | BackupReason::Restart => {
                 timeout(COMPARE_TIMEOUT, self.witnesses.voters.compare())
                     .await
                     .ok()
@@ -122,8 +124,8 @@ impl Take {
         }
     }
 
-    pub async fn run(&self, writer: &ShelfWriter) -> Result<BackupName> {
-        let key = &writer.shelf.key;
+    pub async fn run(&self, writer: &BackupStoreWriter) -> Result<BackupName> {
+        let key = &writer.backup_store.key;
         let comparison = self.compare().await;
         let member = comparison.as_ref().map_or(&self.preferred, |hashes| {
             choose_source(hashes, &self.preferred)
@@ -152,7 +154,7 @@ impl Take {
         );
         let (revision, keys) = endpoint.count_keys(None).await?;
         let origin = Origin {
-            cluster_name: writer.shelf.owner().map(str::to_owned),
+            cluster_name: writer.backup_store.owner().map(str::to_owned),
             supersedes: self
                 .lineage
                 .ids
@@ -180,9 +182,11 @@ impl Take {
     }
 
     /// Like `run`, unless another master has just taken one for the same change.
-    pub async fn run_unless_covered(&self, writer: &ShelfWriter) -> Result<()> {
-        let shelf = writer.shelf.with_lineage(Some(*self.lineage.clone()));
-        let catalog = shelf.catalog().await?;
+    pub async fn run_unless_covered(&self, writer: &BackupStoreWriter) -> Result<()> {
+        let backup_store = writer
+            .backup_store
+            .with_lineage(Some(*self.lineage.clone()));
+        let catalog = backup_store.catalog().await?;
         let is_recent = |name: &BackupName| {
             Timestamp::now().duration_since(name.time).abs()
                 < SignedDuration::try_from(COVERS).unwrap_or_default()
@@ -191,7 +195,7 @@ impl Take {
             .newest()
             .filter(|(name, entry)| is_recent(name) && !entry.damaged)
         {
-            let newest = shelf.find(&catalog, Choice::Named(name)).await?;
+            let newest = backup_store.find(&catalog, Choice::Named(name)).await?;
             if newest
                 .details
                 .is_some_and(|details| details.origin.occasion == self.occasion.word())

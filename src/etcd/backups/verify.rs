@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::agreement::{Witnesses, matches_hash};
 use crate::{
-    backup::{Damaged, Origin, ShelfWriter, Summary},
+    backup::{BackupStoreWriter, Damaged, Origin, Summary},
     etcd::{
         client::Endpoint,
         hashes::Voters,
@@ -40,7 +40,7 @@ impl Verifier {
             .disk
             .record
             .as_ref()
-            .map_or(&seen.view.wish.pod, |record| &record.pod);
+            .map_or(&seen.view.desired.pod, |record| &record.pod);
         let serving = seen
             .endpoints
             .iter()
@@ -64,7 +64,7 @@ impl Verifier {
     pub async fn run(
         &self,
         host: &HostWriter,
-        writer: &ShelfWriter,
+        writer: &BackupStoreWriter,
         backup: &Summary,
     ) -> Result<Contents> {
         crate::etcd::cluster::check_can_read(&self.image, backup.etcd_version.as_deref())
@@ -73,7 +73,7 @@ impl Verifier {
         let outcome = async {
             let recipe = Recipe {
                 image: self.image.clone(),
-                source: scratch.fetch(&writer.shelf, backup).await?,
+                source: scratch.fetch(&writer.backup_store, backup).await?,
                 has_hash: true,
                 name: "scratch".to_owned(),
                 peer_url: "http://127.0.0.1:1".to_owned(),
@@ -92,7 +92,7 @@ impl Verifier {
         };
         let outcome = outcome.await;
         let cleared = scratch.clear().await;
-        if writer.shelf.owner().is_some() {
+        if writer.backup_store.owner().is_some() {
             record(writer, backup, &outcome).await?;
         }
         outcome.and_then(|contents| cleared.map(|()| contents))
@@ -116,7 +116,11 @@ impl Verifier {
     }
 }
 
-async fn record(writer: &ShelfWriter, backup: &Summary, outcome: &Result<Contents>) -> Result<()> {
+async fn record(
+    writer: &BackupStoreWriter,
+    backup: &Summary,
+    outcome: &Result<Contents>,
+) -> Result<()> {
     match outcome
         .as_ref()
         .map_err(|error| error.downcast_ref::<Damaged>())

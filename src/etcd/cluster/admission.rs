@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeSet, net::IpAddr, time::Duration};
 
 use super::{
-    Disk, Exit, Guard, Holding, Report, Site, Standing, Step, Timers, View, divergence,
+    DataState, DiskState, Exit, Guard, MemberStatus, Report, Site, Step, Timers, View, divergence,
     is_majority, quorum::is_smaller_quorum,
 };
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
 const NEWEST_FIRST_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Whether a link from before the boot must go before anyone is asked, lest kubelet start etcd meanwhile.
-pub fn must_ask_first(disk: &Disk, spec: &MemberSpec, address: IpAddr) -> bool {
+pub fn must_ask_first(disk: &DiskState, spec: &MemberSpec, address: IpAddr) -> bool {
     let has_moved = disk
         .provenance
         .as_ref()
@@ -23,14 +23,14 @@ pub fn must_ask_first(disk: &Disk, spec: &MemberSpec, address: IpAddr) -> bool {
     (has_moved && spec.members.len() > 1) || has_small_quorum(disk, &spec.member, &spec.members)
 }
 
-fn has_small_quorum(disk: &Disk, me: &MemberName, listed: &BTreeSet<MemberName>) -> bool {
+fn has_small_quorum(disk: &DiskState, me: &MemberName, listed: &BTreeSet<MemberName>) -> bool {
     disk.voter_count(me)
         .is_some_and(|voters| is_smaller_quorum(voters, listed.len()))
         && !disk.start_is_confirmed
 }
 
 /// Why our stopped etcd must not start.
-pub fn objection(view: &View, timers: &Timers) -> Option<Standing> {
+pub fn objection(view: &View, timers: &Timers) -> Option<MemberStatus> {
     let record = view.disk.record.as_ref()?;
     if !view.disk.should_run() {
         return None;
@@ -38,7 +38,8 @@ pub fn objection(view: &View, timers: &Timers) -> Option<Standing> {
     if !view.is_stopped(view.me()) {
         // It was stopped when this pass began, so an unclear answer must not let it past the questions below.
         let is_in_doubt = view.is_waking && !view.pod_is_linked;
-        return is_in_doubt.then(|| Standing::Mute("its port gave no clear answer".to_owned()));
+        return is_in_doubt
+            .then(|| MemberStatus::Unresponsive("its port gave no clear answer".to_owned()));
     }
     if let Some(duplicate) = duplicate(view, record) {
         return Some(duplicate);
@@ -48,14 +49,14 @@ pub fn objection(view: &View, timers: &Timers) -> Option<Standing> {
         return None;
     }
     if let Some(reason) = divergence::find(view) {
-        return Some(Standing::Split(reason));
+        return Some(MemberStatus::Split(reason));
     }
     match &view.quorum {
         Some(quorum)
             if quorum.cluster_id == record.cluster_id
                 && divergence::is_left_behind(view, quorum) =>
         {
-            Some(Standing::ToJoin(quorum.cluster_id))
+            Some(MemberStatus::ToJoin(quorum.cluster_id))
         }
         Some(_) => None,
         None if view.disk.start_is_confirmed => None,
@@ -64,7 +65,7 @@ pub fn objection(view: &View, timers: &Timers) -> Option<Standing> {
 }
 
 /// Two etcds under one ID would vote twice, and take each other's messages.
-fn duplicate(view: &View, record: &Record) -> Option<Standing> {
+fn duplicate(view: &View, record: &Record) -> Option<MemberStatus> {
     if !Guard::OneMachinePerMember.applies() {
         return None;
     }
@@ -73,7 +74,7 @@ fn duplicate(view: &View, record: &Record) -> Option<Standing> {
         .own_rivals()
         .filter(|rival| rival.member_id() == Some(record.member_id));
     if let Some(twin) = twins.find(|twin| !gives_way(view, twin)) {
-        return Some(Standing::Displaced {
+        return Some(MemberStatus::Displaced {
             member,
             address: twin.address,
         });
@@ -82,7 +83,7 @@ fn duplicate(view: &View, record: &Record) -> Option<Standing> {
         .connected
         .as_ref()
         .is_some_and(|connected| connected.contains(&record.member_id));
-    (view.is_waking && is_connected).then_some(Standing::StillConnected(member))
+    (view.is_waking && is_connected).then_some(MemberStatus::StillConnected(member))
 }
 
 /// Of two copies that both hold back, the one with the newer data starts, and then the one with the lower address.
@@ -100,7 +101,7 @@ fn gives_way(view: &View, twin: &Site) -> bool {
 }
 
 /// The cluster may have grown since this data was last used, and only the other listed members can say.
-fn unheard_members(view: &View, record: &Record) -> Option<Standing> {
+fn unheard_members(view: &View, record: &Record) -> Option<MemberStatus> {
     if !has_small_quorum(&view.disk, view.me(), &view.own.members)
         || !Guard::AskBeforeServing.applies()
     {
@@ -120,23 +121,23 @@ fn unheard_members(view: &View, record: &Record) -> Option<Standing> {
     let knows_no_more = |member: &MemberName| match view.report(member) {
         None => false,
         Some(Report {
-            holds: Holding::Blank | Holding::Proposal { .. },
+            data: DataState::Blank | DataState::Proposal { .. },
             ..
         }) => true,
         Some(Report {
-            holds: Holding::Former { cluster_id, .. },
+            data: DataState::Former { cluster_id, .. },
             ..
         }) if *cluster_id != record.cluster_id => true,
         // A former member still lists the voters of its time, as after a shrink. It has no write that we lack.
         Some(Report {
-            holds: Holding::Former { .. },
+            data: DataState::Former { .. },
             ..
         }) if is_behind_us(member) => true,
         Some(Report {
             voters: Some(theirs),
             ..
         }) => theirs.is_subset(voters),
-        Some(report) => report.holds.is_vacant(),
+        Some(report) => report.data.is_vacant(),
     };
     let newcomers = view
         .own
@@ -147,7 +148,7 @@ fn unheard_members(view: &View, record: &Record) -> Option<Standing> {
     if unheard.is_empty() || !could_form_old_quorum(view, voters) {
         return None;
     }
-    Some(Standing::ToAsk {
+    Some(MemberStatus::ToAsk {
         voters: voters.clone(),
         others: view.describe(unheard),
     })
@@ -168,7 +169,7 @@ fn could_form_old_quorum(view: &View, voters: &BTreeSet<MemberName>) -> bool {
         let waits_for_us =
             report.diagnosis.held && view.is_stopped(member) && rank(member) < rank(view.me());
         let has_rival = view.rivals.iter().any(|rival| rival.member == *member);
-        let has_no_vote = report.holds.is_vacant() && view.is_stopped(member) && !has_rival;
+        let has_no_vote = report.data.is_vacant() && view.is_stopped(member) && !has_rival;
         !knows_more && !waits_for_us && !has_no_vote
     };
     let others = voters
@@ -176,13 +177,13 @@ fn could_form_old_quorum(view: &View, voters: &BTreeSet<MemberName>) -> bool {
         .filter(|member| *member != view.me() && may_vote_with_us(*member))
         .count();
     let size = view.disk.voter_count(view.me()).unwrap_or(voters.len());
-    let strangers = size.saturating_sub(voters.len());
-    is_majority(1 + others + strangers, size)
+    let unmanaged_members = size.saturating_sub(voters.len());
+    is_majority(1 + others + unmanaged_members, size)
 }
 
 /// Members on old snapshots could outvote the one that holds the newest writes. So until there is a quorum, too few of
 /// those that are behind start to form one by themselves.
-fn newer_data(view: &View, record: &Record, timers: &Timers) -> Option<Standing> {
+fn newer_data(view: &View, record: &Record, timers: &Timers) -> Option<MemberStatus> {
     if !view.is_waking || timers.waking >= NEWEST_FIRST_TIMEOUT || !Guard::NewestDataFirst.applies()
     {
         return None;
@@ -201,7 +202,7 @@ fn newer_data(view: &View, record: &Record, timers: &Timers) -> Option<Standing>
         .all_reports()
         .filter(|report| voters.contains(&report.member) || counts_on_us(report))
     {
-        let is_sound = report.holds.cluster_id() == Some(record.cluster_id)
+        let is_sound = report.data.cluster_id() == Some(record.cluster_id)
             && report.diagnosis.damage.is_none();
         if let Some(revision) = view.revisions.get(&report.member).filter(|_| is_sound) {
             candidates.push((*revision, report));
@@ -216,7 +217,7 @@ fn newer_data(view: &View, record: &Record, timers: &Timers) -> Option<Standing>
     };
     let behind = candidates.iter().filter(goes_before_us).count() + 1;
     (ours < newest && is_majority(behind, size))
-        .then(|| Standing::NewerDataFirst(holder.member.clone()))
+        .then(|| MemberStatus::NewerDataFirst(holder.member.clone()))
 }
 
 /// The other machine that has our place: it runs our member, or the leader's agent would give it that member.
@@ -231,7 +232,7 @@ pub fn usurper(view: &View) -> Option<&Site> {
 
 /// Our provenance as it should be on this machine.
 pub fn provenance(view: &View) -> Provenance {
-    let new = || Provenance::new(view.wish.cluster.clone(), view.own.address);
+    let new = || Provenance::new(view.desired.cluster.clone(), view.own.address);
     let mut provenance = view.disk.provenance.clone().unwrap_or_else(new);
     provenance.move_to(view.own.address);
     provenance

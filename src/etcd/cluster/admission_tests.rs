@@ -21,7 +21,7 @@ fn behind_a_growth() -> View {
         let voters = Some(names("a,b,c,d").collect());
         let report = Report {
             member: member.clone(),
-            holds: Holding::of(&view.disk),
+            data: DataState::of(&view.disk),
             voters,
             ..view.own.clone()
         };
@@ -34,7 +34,7 @@ fn behind_a_growth() -> View {
 fn old_data_waits_while_a_silent_voter_could_form_the_old_quorum_with_it() {
     let objection = admission::objection(&behind_a_growth(), &Timers::default());
     assert!(
-        matches!(objection, Some(Standing::ToAsk { .. })),
+        matches!(objection, Some(MemberStatus::ToAsk { .. })),
         "{objection:?}"
     );
 }
@@ -45,7 +45,7 @@ fn old_data_starts_once_that_voter_is_seen_to_be_blank_since_the_grown_cluster_n
     let member: MemberName = "b".parse().unwrap();
     let blank = Report {
         member: member.clone(),
-        holds: Holding::Blank,
+        data: DataState::Blank,
         voters: None,
         ..view.own.clone()
     };

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use jiff::SignedDuration;
 
 use super::{
-    Comparison, Decision, Exit, Guard, Holding, Quorum, Report, RestartState, Standing, Step, View,
-    admission,
+    Comparison, DataState, Decision, Exit, Guard, MemberStatus, Quorum, Report, RestartState, Step,
+    View, admission,
 };
 use crate::{
     etcd::record::{Id, Record, Restart},
@@ -22,7 +22,7 @@ pub fn own(view: &View) -> Option<String> {
     if contradicted(view).contains(view.me()) {
         return Some("its hash differs from the majority's".to_owned());
     }
-    let words = view.last_words.as_ref()?;
+    let words = view.exit_reason.as_ref()?;
     let what = match view.exit() {
         Some(Exit::RolledBack) => "its log was lost or rolled back",
         Some(Exit::BadLog) => "its log is damaged",
@@ -83,7 +83,7 @@ pub fn heal(view: &View, record: &Record, quorum: Option<&Quorum>) -> Option<Dec
     let Some(quorum) =
         quorum.filter(|quorum| Guard::HealthyMajority.holds(quorum.can_stop(view, &member)))
     else {
-        return Some(Standing::DamagedAlone { member, damage }.into());
+        return Some(MemberStatus::DamagedAlone { member, damage }.into());
     };
     let mut provenance = admission::provenance(view);
     provenance
@@ -91,7 +91,7 @@ pub fn heal(view: &View, record: &Record, quorum: Option<&Quorum>) -> Option<Dec
         .retain(|time| view.now.duration_since(*time) < HEAL_WINDOW);
     if provenance.heals.len() >= MAX_HEALS {
         return Some(
-            Standing::DamagedAgain {
+            MemberStatus::DamagedAgain {
                 member,
                 damage,
                 times: MAX_HEALS,
@@ -101,7 +101,7 @@ pub fn heal(view: &View, record: &Record, quorum: Option<&Quorum>) -> Option<Dec
     }
     if let Some(until) = holdup(view, quorum) {
         return Some(
-            Standing::ToHeal {
+            MemberStatus::ToHeal {
                 member,
                 damage,
                 until,
@@ -145,7 +145,7 @@ fn holdup(view: &View, quorum: &Quorum) -> Option<String> {
         let Some(report) = view.report(member) else {
             return false;
         };
-        let is_being_replaced = report.holds.is_vacant() || quorum.members[*member].learner;
+        let is_being_replaced = report.data.is_vacant() || quorum.members[*member].learner;
         is_being_replaced || (report.diagnosis.damage.is_some() && *member < view.me())
     };
     let other = quorum
@@ -192,20 +192,20 @@ pub fn disarm(view: &View, quorum: &Quorum) -> Option<Step> {
 }
 
 /// What is wrong with the cluster's data, short of our own being provably bad.
-pub fn elsewhere(view: &View) -> Option<Standing> {
+pub fn elsewhere(view: &View) -> Option<MemberStatus> {
     for report in view.reports.values().flatten() {
         if let Some(damage) = report.diagnosis.damage.clone() {
             let member = report.member.clone();
             let is_spared = view.can_do_without(&member);
             return Some(if is_spared {
-                Standing::OtherDamaged { member, damage }
+                MemberStatus::OtherDamaged { member, damage }
             } else {
-                Standing::DamagedAlone { member, damage }
+                MemberStatus::DamagedAlone { member, damage }
             });
         }
     }
     if let Some(member) = contradicted(view).pop_first() {
-        return Some(Standing::OtherDamaged {
+        return Some(MemberStatus::OtherDamaged {
             member,
             damage: "its hash differs from the majority's".to_owned(),
         });
@@ -215,23 +215,23 @@ pub fn elsewhere(view: &View) -> Option<Standing> {
         .as_ref()
         .filter(|comparison| comparison.has_mismatch())
     {
-        return Some(Standing::Mismatch(join(comparison.hashes.keys(), ", ")));
+        return Some(MemberStatus::Mismatch(join(comparison.hashes.keys(), ", ")));
     }
     let member = name_of(view, alarmed(view).pop_last()?);
     // Once that member has given up its data, only a stranger holds up its removal.
     if let Some(member) = &member
-        && view.holding(member).is_some_and(Holding::is_vacant)
-        && let Some(stranger) = view
+        && view.data_state(member).is_some_and(DataState::is_vacant)
+        && let Some(unmanaged) = view
             .quorum
             .as_ref()
-            .and_then(|quorum| quorum.strangers.first())
+            .and_then(|quorum| quorum.unmanaged_members.first())
     {
-        return Some(Standing::CorruptBesideStranger {
+        return Some(MemberStatus::CorruptBesideUnmanaged {
             member: member.clone(),
-            stranger: stranger.id,
+            unmanaged: unmanaged.id,
         });
     }
-    Some(Standing::Corrupt(member))
+    Some(MemberStatus::Corrupt(member))
 }
 
 fn name_of(view: &View, id: Id) -> Option<MemberName> {

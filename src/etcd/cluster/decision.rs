@@ -1,6 +1,6 @@
 //! What the cluster planner decides: at most one step, and the member's state.
 
-use super::Standing;
+use super::MemberStatus;
 use crate::{
     etcd::{
         provenance::Provenance,
@@ -98,7 +98,7 @@ impl Step {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Decision {
     Do(Step),
-    Stand(Standing),
+    Stand(MemberStatus),
 }
 
 impl Decision {
@@ -116,8 +116,8 @@ impl From<Step> for Decision {
     }
 }
 
-impl From<Standing> for Decision {
-    fn from(standing: Standing) -> Self {
+impl From<MemberStatus> for Decision {
+    fn from(standing: MemberStatus) -> Self {
         Self::Stand(standing)
     }
 }

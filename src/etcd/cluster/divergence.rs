@@ -1,6 +1,6 @@
 //! Whether our data may hold acknowledged writes that the serving cluster lacks. Only an operator sets such data aside.
 
-use super::{Exit, Guard, Holding, Quorum, Step, View, admission, succession};
+use super::{DataState, Exit, Guard, Quorum, Step, View, admission, succession};
 use crate::etcd::record::Record;
 
 /// Why our data fits no quorum that serves, in words.
@@ -128,7 +128,7 @@ fn of_another_cluster(view: &View, record: &Record, quorum: &Quorum) -> Option<S
     // A restore is known by its members' reports. While none answers, there is nothing to go by.
     let is_vouched_for = view
         .all_reports()
-        .any(|report| report.holds.cluster_id() == Some(quorum.cluster_id));
+        .any(|report| report.data.cluster_id() == Some(quorum.cluster_id));
     let is_ours_the_heir = record.supersedes.contains(&quorum.cluster_id);
     if is_superseded
         || is_fenced_for_it
@@ -157,7 +157,7 @@ fn is_ancestor(view: &View, record: &Record) -> bool {
         return false;
     };
     let has_inherited_it = view.reports.values().flatten().any(|report| {
-        matches!(report.holds, Holding::Member { cluster_id, .. } if cluster_id == record.cluster_id)
+        matches!(report.data, DataState::Member { cluster_id, .. } if cluster_id == record.cluster_id)
             && report.generations.contains(newest)
     });
     // A record that lists more members than the data does shows that the data was altered by hand.

@@ -47,7 +47,7 @@ fn serve(view: &mut View, voters: &[&str], revision: i64) {
         term: 2,
         revision,
         members,
-        strangers: Vec::new(),
+        unmanaged_members: Vec::new(),
     };
     view.sides.sides = vec![Side {
         quorum: quorum.clone(),
@@ -112,7 +112,7 @@ fn a_cluster_that_outlived_one_restore_yields_only_to_another() {
             token, cluster_id, ..
         } = fence(epoch);
         let supersedes = [record.cluster_id].into();
-        let holds = Holding::Member {
+        let data = DataState::Member {
             token,
             epoch,
             cluster_id,
@@ -123,7 +123,7 @@ fn a_cluster_that_outlived_one_restore_yields_only_to_another() {
             name("b"),
             Ok(Report {
                 member: name("b"),
-                holds,
+                data,
                 ..view.own.clone()
             }),
         );

@@ -62,8 +62,8 @@ const MARKS: [(Exit, &[&str]); 5] = [
 ];
 
 impl Exit {
-    pub fn of(last_words: &str) -> Option<Self> {
-        let words = last_words.to_lowercase();
+    pub fn of(exit_reason: &str) -> Option<Self> {
+        let words = exit_reason.to_lowercase();
         if NOT_THE_DATA.iter().any(|mark| words.contains(mark)) {
             return Some(Self::Machine);
         }

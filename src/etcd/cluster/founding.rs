@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Decision, Etcd, Guard, Holding, Standing, Step, View, admission, health::without_quorum,
+    DataState, Decision, Guard, MemberStatus, Probe, Step, View, admission, health::without_quorum,
     holds_last_copy,
 };
 use crate::{
@@ -29,13 +29,13 @@ pub fn start(view: &View) -> Option<Decision> {
     {
         return None;
     }
-    let has_started = |member| matches!(view.holding(member), Some(Holding::Member { token, .. }) if *token == record.token);
+    let has_started = |member| matches!(view.data_state(member), Some(DataState::Member { token, .. }) if *token == record.token);
     let is_ready = |member| {
         let Some(report) = view.report(member) else {
             return Guard::SilenceIsNotBlank.holds(false);
         };
         let stored =
-            matches!(&report.holds, Holding::Proposal { token, .. } if *token == record.token);
+            matches!(&report.data, DataState::Proposal { token, .. } if *token == record.token);
         stored && (record.initial_members.len() == 1 || report.named)
     };
     let founders = &record.initial_members;
@@ -62,10 +62,10 @@ pub fn start(view: &View) -> Option<Decision> {
 /// For a member that has not started, and sees no quorum.
 pub fn found(view: &View) -> Decision {
     if holds_last_copy(view) {
-        return Standing::RunningWithoutData.into();
+        return MemberStatus::RunningWithoutData.into();
     }
     if let Some(usurper) = admission::usurper(view) {
-        return Standing::Displaced {
+        return MemberStatus::Displaced {
             member: view.me().clone(),
             address: usurper.address,
         }
@@ -75,21 +75,21 @@ pub fn found(view: &View) -> Decision {
     if rival_has_data
         || view
             .all_reports()
-            .any(|report| matches!(report.holds, Holding::Member { .. }))
+            .any(|report| matches!(report.data, DataState::Member { .. }))
     {
         return without_quorum(view).into();
     }
-    if view.own.holds == Holding::Blank
+    if view.own.data == DataState::Blank
         && matches!(
             view.etcds.get(view.me()),
-            Some(Etcd::Answers(_) | Etcd::Mute(_))
+            Some(Probe::Answers(_) | Probe::Unresponsive(_))
         )
     {
-        return Standing::Occupied.into();
+        return MemberStatus::Occupied.into();
     }
     // An operator's proposal outranks the agents' own, and the first member's outranks the others'.
-    let proposals = view.all_reports().filter_map(|report| match &report.holds {
-        Holding::Proposal {
+    let proposals = view.all_reports().filter_map(|report| match &report.data {
+        DataState::Proposal {
             token,
             epoch,
             founders,
@@ -105,7 +105,7 @@ pub fn found(view: &View) -> Decision {
         return objection.into();
     }
     let holds_it =
-        matches!(&view.own.holds, Holding::Proposal { token: ours, .. } if ours == token);
+        matches!(&view.own.data, DataState::Proposal { token: ours, .. } if ours == token);
     // A proposal fixes the members' names, so it waits until they are known to work.
     let unnamed: Vec<_> = founders
         .iter()
@@ -121,7 +121,7 @@ pub fn found(view: &View) -> Decision {
             .iter()
             .map(|member| format!("; {member}'s name is not published yet"))
             .collect();
-        return Standing::ToFound {
+        return MemberStatus::ToFound {
             members: view.describe(founders) + &names,
             silent: Vec::new(),
         }
@@ -153,7 +153,7 @@ pub fn found(view: &View) -> Decision {
 }
 
 /// Why these founders may not found a cluster of this epoch.
-fn objection(view: &View, epoch: u32, founders: &BTreeSet<MemberName>) -> Option<Standing> {
+fn objection(view: &View, epoch: u32, founders: &BTreeSet<MemberName>) -> Option<MemberStatus> {
     let overridden = epoch > FIRST_EPOCH;
     let silent: Vec<_> = view
         .own
@@ -163,32 +163,32 @@ fn objection(view: &View, epoch: u32, founders: &BTreeSet<MemberName>) -> Option
         .cloned()
         .collect();
 
-    let former = view.all_reports().find(|report| match report.holds {
-        Holding::Former {
+    let former = view.all_reports().find(|report| match report.data {
+        DataState::Former {
             epoch: theirs,
             has_data,
             ..
         } => has_data || theirs >= epoch,
-        _ => report.holds == Holding::Other,
+        _ => report.data == DataState::Other,
     });
-    let former = former.map(|report| format!("{} {}", report.member, report.holds));
+    let former = former.map(|report| format!("{} {}", report.member, report.data));
     if let Some(sign) = former.or(view
         .earlier_cluster
         .present()
         .filter(|_| !overridden)
         .cloned())
     {
-        return Some(Standing::EarlierCluster { sign, silent });
+        return Some(MemberStatus::EarlierCluster { sign, silent });
     }
     if let Observed::Unknown(why) = &view.earlier_cluster
         && !overridden
     {
-        return Some(Standing::HistoryUnknown(why.clone()));
+        return Some(MemberStatus::HistoryUnknown(why.clone()));
     }
     for report in founders.iter().filter_map(|member| view.report(member)) {
         if report.addressing != view.own.addressing {
             let (ours, theirs) = (&view.own.addressing, &report.addressing);
-            return Some(Standing::Disagreement(format!(
+            return Some(MemberStatus::Disagreement(format!(
                 "{} uses {ours}, and {} uses {theirs}",
                 view.me(),
                 report.member
@@ -196,7 +196,7 @@ fn objection(view: &View, epoch: u32, founders: &BTreeSet<MemberName>) -> Option
         }
         if !overridden && report.members != *founders {
             let (member, theirs) = (&report.member, join(&report.members, ","));
-            return Some(Standing::Disagreement(format!(
+            return Some(MemberStatus::Disagreement(format!(
                 "the founders would be {}, but {member} lists {theirs}",
                 join(founders, ",")
             )));
@@ -205,7 +205,7 @@ fn objection(view: &View, epoch: u32, founders: &BTreeSet<MemberName>) -> Option
     // A member whose etcd may be running is not blank, whatever its agent says.
     let is_blank = |member| view.report(member).is_some() && view.is_stopped(member);
     if !Guard::SilenceIsNotBlank.holds(founders.iter().all(is_blank)) {
-        return Some(Standing::ToFound {
+        return Some(MemberStatus::ToFound {
             members: view.describe(&view.own.members),
             silent,
         });
@@ -233,8 +233,8 @@ pub fn proposal_record(
         agreed_members: founders.clone(),
         initial_members: founders,
         addressing,
-        pod: view.wish.pod.clone(),
-        ca: view.wish.ca.clone(),
+        pod: view.desired.pod.clone(),
+        ca: view.desired.ca.clone(),
         restart: None,
         rejected_pod: None,
     }
@@ -250,10 +250,14 @@ pub fn found_by_override(view: &View, gone: &[MemberName]) -> Result<Step, Strin
     }
     for (member, etcd) in &view.etcds {
         let has_data = matches!(
-            view.holding(member),
-            Some(Holding::Member { .. } | Holding::Former { has_data: true, .. } | Holding::Other)
+            view.data_state(member),
+            Some(
+                DataState::Member { .. }
+                    | DataState::Former { has_data: true, .. }
+                    | DataState::Other
+            )
         );
-        if has_data || matches!(etcd, Etcd::Answers(_) | Etcd::Mute(_)) {
+        if has_data || matches!(etcd, Probe::Answers(_) | Probe::Unresponsive(_)) {
             return Err(format!("data exists: {}", view.describe([member])));
         }
     }

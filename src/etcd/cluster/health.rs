@@ -2,25 +2,25 @@
 
 use std::collections::BTreeSet;
 
-use super::{Etcd, Holding, Quorum, Standing, View, damage, is_majority};
+use super::{DataState, MemberStatus, Probe, Quorum, View, damage, is_majority};
 use crate::{
     etcd::record::Phase,
     model::{MemberName, join},
 };
 
-pub fn of_member(view: &View, quorum: Option<&Quorum>) -> Standing {
+pub fn of_member(view: &View, quorum: Option<&Quorum>) -> MemberStatus {
     if let Some(status) = view
         .status(view.me())
         .filter(|status| !status.alarms.is_empty())
     {
-        return Standing::Alarm(join(&status.alarms, ", "));
+        return MemberStatus::Alarm(join(&status.alarms, ", "));
     }
     let (quorum, status) = match (quorum, view.etcds.get(view.me())) {
-        (Some(quorum), Some(Etcd::Answers(status))) => (quorum, status),
-        (_, Some(Etcd::Mute(why) | Etcd::Unreachable(why)))
+        (Some(quorum), Some(Probe::Answers(status))) => (quorum, status),
+        (_, Some(Probe::Unresponsive(why) | Probe::Unreachable(why)))
             if quorum.is_some() || view.etcds.len() == 1 =>
         {
-            return Standing::Mute(why.clone());
+            return MemberStatus::Unresponsive(why.clone());
         }
         _ => return without_quorum(view),
     };
@@ -30,17 +30,20 @@ pub fn of_member(view: &View, quorum: Option<&Quorum>) -> Standing {
         .filter(|voter| !view.is_healthy(voter))
         .collect();
     if !ailing.is_empty() {
-        return Standing::ForMembers(format!("every voter to serve: {}", view.describe(ailing)));
+        return MemberStatus::ForMembers(format!(
+            "every voter to serve: {}",
+            view.describe(ailing)
+        ));
     }
     if let Some(member) = damage::unchecked(view).pop_first() {
-        return Standing::Unchecked(member);
+        return MemberStatus::Unchecked(member);
     }
     // It started after our volume was read. The next pass records its log, and must not be a minute away.
     if !view.disk.has_log {
-        return Standing::Starting;
+        return MemberStatus::Starting;
     }
     let (member, version) = (view.me().clone(), status.version.clone());
-    Standing::Serving {
+    MemberStatus::Serving {
         member,
         cluster_id: quorum.cluster_id,
         version,
@@ -49,12 +52,12 @@ pub fn of_member(view: &View, quorum: Option<&Quorum>) -> Standing {
 }
 
 /// The quorum is lost for good only if no member's own list of voters can still make one.
-pub fn without_quorum(view: &View) -> Standing {
+pub fn without_quorum(view: &View) -> MemberStatus {
     let can_make_one = |voters: &BTreeSet<MemberName>| {
         // A fenced member has lost nothing. It waits for the restored cluster.
         let is_lost = |voter| {
             view.report(voter)
-                .is_some_and(|report| report.holds.is_vacant() && report.fence.is_none())
+                .is_some_and(|report| report.data.is_vacant() && report.fence.is_none())
         };
         is_majority(
             voters.iter().filter(|voter| !is_lost(voter)).count(),
@@ -69,12 +72,12 @@ pub fn without_quorum(view: &View) -> Standing {
     let agreed = started.map_or(&view.own.members, |record| &record.agreed_members);
     let holders = view
         .all_reports()
-        .filter(|report| matches!(report.holds, Holding::Member { .. }));
+        .filter(|report| matches!(report.data, DataState::Member { .. }));
     let mut lists = holders.filter_map(|report| report.voters.as_ref());
     let described = view.describe(view.etcds.keys());
     if can_make_one(agreed) || lists.any(can_make_one) {
-        Standing::NoQuorum(described)
+        MemberStatus::NoQuorum(described)
     } else {
-        Standing::QuorumLost(described)
+        MemberStatus::QuorumLost(described)
     }
 }

@@ -1,7 +1,7 @@
 //! The joiner's side of a membership change, and following the cluster's decisions about us.
 
 use super::{
-    Decision, Holding, Quorum, Standing, Step, View, admission, divergence, holds_last_copy,
+    DataState, Decision, MemberStatus, Quorum, Step, View, admission, divergence, holds_last_copy,
     membership, upgrade, version,
 };
 use crate::{
@@ -12,17 +12,17 @@ use crate::{
 /// For a member that holds no identity, and sees a quorum.
 pub fn join(view: &View, quorum: &Quorum) -> Decision {
     if holds_last_copy(view) {
-        return Standing::RunningWithoutData.into();
+        return MemberStatus::RunningWithoutData.into();
     }
     if let Some(usurper) = admission::usurper(view) {
-        return Standing::Displaced {
+        return MemberStatus::Displaced {
             member: view.me().clone(),
             address: usurper.address,
         }
         .into();
     }
     if view.is_connected(view.me()) == Some(true) && view.is_stopped(view.me()) {
-        return Standing::StillConnected(view.me().clone()).into();
+        return MemberStatus::StillConnected(view.me().clone()).into();
     }
     let old_id = view.disk.record.as_ref().map(|record| record.member_id);
     // An ID that has been used belongs to a log that we do not have.
@@ -32,16 +32,16 @@ pub fn join(view: &View, quorum: &Quorum) -> Decision {
         .filter(|place| place.learner && !place.started && Some(place.id) != old_id);
     let Some(place) = place.filter(|_| view.is_stopped(view.me()) && !view.pod_is_linked) else {
         return match membership::differing_specs(view, quorum) {
-            Some(specs) if !quorum.members.contains_key(view.me()) => Standing::ToAgree(specs),
-            _ => Standing::ToJoin(quorum.cluster_id),
+            Some(specs) if !quorum.members.contains_key(view.me()) => MemberStatus::ToAgree(specs),
+            _ => MemberStatus::ToJoin(quorum.cluster_id),
         }
         .into();
     };
     let least_epoch = view.disk.fence.as_ref().map_or(0, |fence| fence.epoch);
     let origin = view
         .all_reports()
-        .find_map(|report| match report.holds.clone() {
-            Holding::Member {
+        .find_map(|report| match report.data.clone() {
+            DataState::Member {
                 token,
                 epoch,
                 cluster_id,
@@ -53,7 +53,7 @@ pub fn join(view: &View, quorum: &Quorum) -> Decision {
             _ => None,
         });
     let Some((token, epoch, supersedes, generations)) = origin else {
-        return Standing::ToJoin(quorum.cluster_id).into();
+        return MemberStatus::ToJoin(quorum.cluster_id).into();
     };
     let mut provenance = admission::provenance(view);
     provenance.generations.clear();
@@ -74,7 +74,7 @@ pub fn join(view: &View, quorum: &Quorum) -> Decision {
         agreed_members: view.own.members.clone(),
         addressing: view.own.addressing.clone(),
         pod: first_pod(view),
-        ca: view.wish.ca.clone(),
+        ca: view.desired.ca.clone(),
         restart: None,
         rejected_pod: None,
     };
@@ -93,7 +93,7 @@ pub fn cluster_image(view: &View) -> Option<&Image> {
         .reports
         .values()
         .flatten()
-        .filter(|report| matches!(report.holds, Holding::Member { .. }));
+        .filter(|report| matches!(report.data, DataState::Member { .. }));
     members
         .filter_map(|report| report.image.as_ref())
         .min_by_key(|image| version::of_image(image))
@@ -102,9 +102,9 @@ pub fn cluster_image(view: &View) -> Option<&Image> {
 /// A joiner runs what the settings ask for only if the cluster can take it.
 fn first_pod(view: &View) -> Pod {
     let Some(image) = cluster_image(view) else {
-        return view.wish.pod.clone();
+        return view.desired.pod.clone();
     };
-    let wanted = view.wish.pod_replacing(image);
+    let wanted = view.desired.pod_replacing(image);
     if upgrade::check(view, image, &wanted.image).is_ok() {
         wanted
     } else {

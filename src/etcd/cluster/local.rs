@@ -18,7 +18,7 @@ use crate::{
 
 /// The member's own volume.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Disk {
+pub struct DiskState {
     pub record: Option<Record>,
     /// The data directory is not empty.
     pub has_files: bool,
@@ -49,12 +49,12 @@ pub struct Database {
 }
 
 impl Database {
-    pub fn strangers(&self) -> usize {
+    pub fn unmanaged_members(&self) -> usize {
         self.voter_count.saturating_sub(self.voters.len())
     }
 }
 
-impl Disk {
+impl DiskState {
     pub fn lost_its_log(&self) -> bool {
         self.record.as_ref().is_some_and(|record| record.has_log) && !self.has_log
     }
@@ -105,7 +105,7 @@ impl Disk {
 
 /// What the settings ask for.
 #[derive(Clone, Debug)]
-pub struct Wish {
+pub struct Desired {
     pub cluster: DnsName,
     pub addressing: Addressing,
     /// Its image is the default unless `image_is_set`.
@@ -116,7 +116,7 @@ pub struct Wish {
     pub restart_timeout: Duration,
 }
 
-impl Wish {
+impl Desired {
     /// Only a setting changes the image that is in use; a new default never does.
     pub fn pod_replacing(&self, image: &Image) -> Pod {
         Pod {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use super::{
-    Decision, Guard, Holding, Quorum, Report, RestartState, Standing, Step, Timers, View,
+    DataState, Decision, Guard, MemberStatus, Quorum, Report, RestartState, Step, Timers, View,
     is_majority,
 };
 use crate::{
@@ -12,12 +12,12 @@ use crate::{
 };
 
 /// How long work may wait on a leader whose agent is silent.
-const LEADER_PATIENCE: Duration = Duration::from_secs(30);
+const LEADER_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// `None` if the membership is as it should be.
 pub fn decide(view: &View, record: &Record, quorum: &Quorum, timers: &Timers) -> Option<Decision> {
-    if let Some(stranger) = quorum.strangers.first() {
-        return Some(Standing::Stranger(stranger.id, stranger.url.clone()).into());
+    if let Some(unmanaged) = quorum.unmanaged_members.first() {
+        return Some(MemberStatus::UnmanagedMember(unmanaged.id, unmanaged.url.clone()).into());
     }
     if let Some(step) = yield_to_agreed_list(view, quorum) {
         return Some(step.into());
@@ -35,7 +35,7 @@ pub fn decide(view: &View, record: &Record, quorum: &Quorum, timers: &Timers) ->
         .into_iter()
         .find(|voter| view.is_healthy(voter) && view.report(voter).is_some());
     if let Some(leader) = leader
-        .filter(|_| timers.leader_silent >= LEADER_PATIENCE && heir.as_ref() == Some(view.me()))
+        .filter(|_| timers.leader_silent >= LEADER_TIMEOUT && heir.as_ref() == Some(view.me()))
     {
         let reason = "work is waiting, and the leader's agent is silent";
         return Some(
@@ -49,7 +49,7 @@ pub fn decide(view: &View, record: &Record, quorum: &Quorum, timers: &Timers) ->
         );
     }
     Some(
-        Standing::ForLeader {
+        MemberStatus::ForLeader {
             leader: leader.map_or("yet to be elected".to_owned(), ToString::to_string),
             change: step.summary(),
         }
@@ -72,7 +72,7 @@ fn next_change(view: &View, record: &Record, quorum: &Quorum, timers: &Timers) -
     // It has spoken for itself, so no grace period is needed. A learner that never ran is meant to be blank.
     let mut wiped = quorum.members.iter().filter(|(name, member)| {
         (member.started || !member.learner)
-            && view.holding(name).is_some_and(Holding::is_vacant)
+            && view.data_state(name).is_some_and(DataState::is_vacant)
             && view.is_stopped(name)
     });
     if let Some((name, _)) = wiped.find(|(name, _)| can_spare(name)) {
@@ -84,9 +84,11 @@ fn next_change(view: &View, record: &Record, quorum: &Quorum, timers: &Timers) -
         };
         return Some(match is_connected {
             Some(false) => remove(name, "its agent reports that its data is gone"),
-            Some(true) => Standing::StillConnected(name.clone()).into(),
-            None => Standing::ForMembers(format!("etcd to say whether {name} is still connected"))
-                .into(),
+            Some(true) => MemberStatus::StillConnected(name.clone()).into(),
+            None => {
+                MemberStatus::ForMembers(format!("etcd to say whether {name} is still connected"))
+                    .into()
+            }
         });
     }
 
@@ -115,7 +117,7 @@ fn next_change(view: &View, record: &Record, quorum: &Quorum, timers: &Timers) -
                 id: learner.id,
             }
             .into()
-        } else if timers.learner_stalled >= view.wish.learner_timeout {
+        } else if timers.learner_stalled >= view.desired.learner_timeout {
             remove(
                 name,
                 if learner.started {
@@ -125,7 +127,7 @@ fn next_change(view: &View, record: &Record, quorum: &Quorum, timers: &Timers) -
                 },
             )
         } else {
-            Standing::ForLearner {
+            MemberStatus::ForLearner {
                 member: name.clone(),
                 started: learner.started,
             }
@@ -152,11 +154,11 @@ fn next_change(view: &View, record: &Record, quorum: &Quorum, timers: &Timers) -
         );
     }
     if let Some(specs) = differing_specs(view, quorum) {
-        return Some(Standing::ToAgree(specs).into());
+        return Some(MemberStatus::ToAgree(specs).into());
     }
     if !missing.is_empty() {
         return Some(
-            Standing::ForMembers(format!(
+            MemberStatus::ForMembers(format!(
                 "listed members to be ready to join: {}",
                 view.describe(missing)
             ))
@@ -173,7 +175,7 @@ fn next_change(view: &View, record: &Record, quorum: &Quorum, timers: &Timers) -
     Some(if resize && at_rest && can_spare(leaving) {
         remove(leaving, "it is no longer listed")
     } else {
-        Standing::ForMembers(format!(
+        MemberStatus::ForMembers(format!(
             "the members that stay to be healthy before {leaving} is removed: {}",
             view.describe(listed)
         ))
@@ -241,7 +243,7 @@ fn is_returning(
 
 fn can_join(view: &View, member: &MemberName) -> bool {
     let is_free = |report: &Report| {
-        report.holds.is_vacant() || matches!(report.holds, Holding::Proposal { .. })
+        report.data.is_vacant() || matches!(report.data, DataState::Proposal { .. })
     };
     let fits = |report: &Report| report.named && report.addressing == view.own.addressing;
     view.report(member)

@@ -40,18 +40,18 @@ pub use damage::is_suspected;
 pub use decision::{Decision, Step};
 use exit::Exit;
 pub use founding::found_by_override;
-pub use local::{Database, Disk, Wish};
+pub use local::{Database, Desired, DiskState};
 pub use overrides::{check_not_displaced, check_rejoin, check_start};
 use quorum::is_majority;
-pub use quorum::{Member, Quorum, Stranger, margin, stops_every_quorum};
-pub use report::{Diagnosis, Holding, Report, RestartState};
+pub use quorum::{Member, Quorum, UnmanagedMember, margin, stops_every_quorum};
+pub use report::{DataState, Diagnosis, Report, RestartState};
 pub use sites::{Lead, Placement, Site, place};
 pub use split::Sides;
-pub use standing::{Commands, Standing};
+pub use standing::{Commands, MemberStatus};
 pub use succession::{image_for_restore, known_clusters, restored_record};
 pub use timers::Timers;
 pub use version::{check_can_read, of_image as version_of_image, parse as parse_version};
-pub use view::{Etcd, Status, View};
+pub use view::{Probe, Status, View};
 
 use super::record::Record;
 
@@ -61,7 +61,7 @@ enum Guard {
     SilenceIsNotBlank,
     OneRestartAtATime,
     KeepQuorumWhenRemoving,
-    CountStrangers,
+    CountUnmanaged,
     OnlyTheListedId,
     NeverRemoveTheConnected,
     OneMachinePerMember,
@@ -112,9 +112,9 @@ pub fn decide(view: &View, timers: &Timers) -> Decision {
     if let Some(standing) = freeze(view) {
         return standing.into();
     }
-    match (running, &view.own.holds) {
+    match (running, &view.own.data) {
         (Some(record), _) => as_member(view, record, timers),
-        (None, Holding::Other) => Standing::Occupied.into(),
+        (None, DataState::Other) => MemberStatus::Occupied.into(),
         (None, _) => founding::start(view).unwrap_or_else(|| match &view.quorum {
             Some(quorum) => joining::join(view, quorum),
             None => founding::found(view),
@@ -123,20 +123,20 @@ pub fn decide(view: &View, timers: &Timers) -> Decision {
 }
 
 /// Why nothing may be changed, on any master.
-pub fn freeze(view: &View) -> Option<Standing> {
+pub fn freeze(view: &View) -> Option<MemberStatus> {
     if let Some(fenced) = succession::unfinished_restore(view) {
         return Some(fenced);
     }
     if view.is_denied() {
-        return Some(Standing::AuthenticationIsOn);
+        return Some(MemberStatus::AuthenticationIsOn);
     }
     if !Guard::FreezeOnSplit.applies() {
         return None;
     }
     let split = split::seen(view).or_else(|| split::reported(view));
     split
-        .map(Standing::Split)
-        .or(view.sides.is_split().then_some(Standing::Unsettled))
+        .map(MemberStatus::Split)
+        .or(view.sides.is_split().then_some(MemberStatus::Unsettled))
 }
 
 /// What this agent tells its peers, beyond what its disk holds.
@@ -243,15 +243,15 @@ fn as_member(view: &View, record: &Record, timers: &Timers) -> Decision {
     {
         return step.clone().into();
     }
-    let awaits_turn = matches!(restart, Some(Decision::Stand(Standing::ToRestart(_))));
+    let awaits_turn = matches!(restart, Some(Decision::Stand(MemberStatus::ToRestart(_))));
     if let Some(restart) = restart.clone().filter(|_| !awaits_turn) {
         return restart;
     }
     if view.is_stopped(view.me()) {
         return view
-            .last_words
+            .exit_reason
             .clone()
-            .map_or(Standing::Starting, Standing::Crashed)
+            .map_or(MemberStatus::Starting, MemberStatus::Crashed)
             .into();
     }
     if let Some(damage) = damage::elsewhere(view) {

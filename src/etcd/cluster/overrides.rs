@@ -1,7 +1,8 @@
 //! Whether an operator's `rejoin`, `start` or restore may go ahead.
 
 use super::{
-    Exit, Holding, Quorum, Standing, Timers, View, admission, divergence, is_displaced, is_majority,
+    DataState, Exit, MemberStatus, Quorum, Timers, View, admission, divergence, is_displaced,
+    is_majority,
 };
 use crate::etcd::record::Id;
 
@@ -35,7 +36,7 @@ fn others_would_start(view: &View, quorum: &Quorum) -> bool {
         };
         let exit = report.diagnosis.damage.as_deref().and_then(Exit::of);
         let is_kept_down =
-            matches!(report.holds, Holding::Member { .. }) && exit == Some(Exit::Inconsistent);
+            matches!(report.data, DataState::Member { .. }) && exit == Some(Exit::Inconsistent);
         view.is_healthy(voter) || is_kept_down
     };
     let others = quorum
@@ -50,10 +51,10 @@ fn others_would_start(view: &View, quorum: &Quorum) -> bool {
 /// What this member waits for, if the operator's word can stand in for it.
 pub fn check_start(view: &View) -> Result<String, String> {
     match admission::objection(view, &Timers::default()) {
-        Some(wait @ (Standing::ToAsk { .. } | Standing::NewerDataFirst(_))) => {
+        Some(wait @ (MemberStatus::ToAsk { .. } | MemberStatus::NewerDataFirst(_))) => {
             Ok(format!("it was waiting {wait}"))
         }
-        Some(split @ Standing::Split(_))
+        Some(split @ MemberStatus::Split(_))
             if view.quorum.is_none() && divergence::is_remembered(view) =>
         {
             Ok(format!("no other side serves; before, {split}"))

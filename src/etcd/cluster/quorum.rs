@@ -15,7 +15,7 @@ pub struct Quorum {
     /// No write that this quorum had acknowledged when the pass began is newer.
     pub revision: i64,
     pub members: BTreeMap<MemberName, Member>,
-    pub strangers: Vec<Stranger>,
+    pub unmanaged_members: Vec<UnmanagedMember>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,7 +28,7 @@ pub struct Member {
 
 /// A member whose peer URL is not of our making.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Stranger {
+pub struct UnmanagedMember {
     pub id: Id,
     pub url: String,
     pub learner: bool,
@@ -59,14 +59,14 @@ impl Quorum {
 
     /// How many voters there are, strangers included.
     pub fn size(&self) -> usize {
-        let strangers = self
-            .strangers
+        let unmanaged_members = self
+            .unmanaged_members
             .iter()
-            .filter(|stranger| !stranger.learner)
+            .filter(|unmanaged| !unmanaged.learner)
             .count();
         self.voters().len()
-            + if Guard::CountStrangers.applies() {
-                strangers
+            + if Guard::CountUnmanaged.applies() {
+                unmanaged_members
             } else {
                 0
             }
@@ -93,7 +93,11 @@ impl Quorum {
     }
 
     pub fn contains(&self, id: Id) -> bool {
-        self.name_of(id).is_some() || self.strangers.iter().any(|stranger| stranger.id == id)
+        self.name_of(id).is_some()
+            || self
+                .unmanaged_members
+                .iter()
+                .any(|unmanaged| unmanaged.id == id)
     }
 
     fn healthy(&self, view: &View) -> usize {
@@ -141,10 +145,14 @@ pub fn stops_every_quorum(view: &View, stopped: &BTreeSet<MemberName>) -> bool {
     let covers_the_voters = match (&view.quorum, &view.disk.record) {
         (Some(quorum), _) => covers(&quorum.voters(), quorum.size()),
         (None, Some(record)) => {
-            let strangers = view.disk.database.as_ref().map_or(0, Database::strangers);
+            let unmanaged_members = view
+                .disk
+                .database
+                .as_ref()
+                .map_or(0, Database::unmanaged_members);
             covers(
                 &record.agreed_members,
-                record.agreed_members.len() + strangers,
+                record.agreed_members.len() + unmanaged_members,
             )
         }
         (None, None) => true,

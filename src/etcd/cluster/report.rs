@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Disk, Wish, version};
+use super::{Desired, DiskState, version};
 use crate::{
     etcd::{
         fence::Fence,
@@ -24,7 +24,8 @@ pub struct Report {
     pub addressing: Addressing,
     /// Whether its name is published, so that peers may look it up.
     pub named: bool,
-    pub holds: Holding,
+    #[serde(rename = "holds")]
+    pub data: DataState,
     /// The image it runs, if it has a record.
     pub image: Option<Image>,
     pub restart: RestartState,
@@ -66,7 +67,7 @@ pub struct Diagnosis {
     rename_all = "camelCase",
     rename_all_fields = "camelCase"
 )]
-pub enum Holding {
+pub enum DataState {
     /// A mounted volume with no record and no data.
     Blank,
     Proposal {
@@ -106,8 +107,8 @@ pub enum RestartState {
 }
 
 impl RestartState {
-    fn of(record: &Record, wish: &Wish) -> Self {
-        let wanted = wish.pod_replacing(&record.pod.image);
+    fn of(record: &Record, desired: &Desired) -> Self {
+        let wanted = desired.pod_replacing(&record.pod.image);
         if record.restart.is_some() {
             Self::Claimed
         } else if record.rejected_pod.as_ref() == Some(&wanted) {
@@ -122,8 +123,8 @@ impl RestartState {
     }
 }
 
-impl Holding {
-    pub fn of(disk: &Disk) -> Self {
+impl DataState {
+    pub fn of(disk: &DiskState) -> Self {
         let Some(record) = &disk.record else {
             return if disk.has_files {
                 Self::Other
@@ -183,7 +184,7 @@ impl Holding {
     }
 }
 
-impl std::fmt::Display for Holding {
+impl std::fmt::Display for DataState {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
             Self::Blank => write!(f, "is blank"),
@@ -203,17 +204,23 @@ impl std::fmt::Display for Holding {
 }
 
 impl Report {
-    pub fn new(spec: &MemberSpec, wish: &Wish, disk: &Disk, address: IpAddr, named: bool) -> Self {
+    pub fn new(
+        spec: &MemberSpec,
+        desired: &Desired,
+        disk: &DiskState,
+        address: IpAddr,
+        named: bool,
+    ) -> Self {
         let record = disk.record.as_ref();
         Self {
             member: spec.member.clone(),
             members: spec.members.clone(),
             address,
             addressing: record
-                .map_or(&wish.addressing, |record| &record.addressing)
+                .map_or(&desired.addressing, |record| &record.addressing)
                 .clone(),
             named,
-            holds: Holding::of(disk),
+            data: DataState::of(disk),
             fence: disk.fence.clone(),
             voters: disk.known_voters(),
             generations: disk
@@ -226,7 +233,9 @@ impl Report {
             image: record.map(|record| record.pod.image.clone()),
             restart: record
                 .filter(|_| disk.should_run())
-                .map_or(RestartState::Idle, |record| RestartState::of(record, wish)),
+                .map_or(RestartState::Idle, |record| {
+                    RestartState::of(record, desired)
+                }),
         }
     }
 }

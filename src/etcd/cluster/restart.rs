@@ -5,8 +5,8 @@
 //! This needs no write to etcd, so it still works when the database is full.
 
 use super::{
-    Decision, Guard, Quorum, RestartState, Standing, Step, Timers, View, joining::cluster_image,
-    upgrade, version,
+    Decision, Guard, MemberStatus, Quorum, RestartState, Step, Timers, View,
+    joining::cluster_image, upgrade, version,
 };
 use crate::{
     etcd::record::{Phase, Pod, Record, Restart},
@@ -15,7 +15,7 @@ use crate::{
 
 /// `None` if the pod is as it should be, or if a restart is overdue for a cause that the rest of the view must name.
 pub fn decide(view: &View, record: &Record, timers: &Timers) -> Option<Decision> {
-    let wanted = view.wish.pod_replacing(&record.pod.image);
+    let wanted = view.desired.pod_replacing(&record.pod.image);
     let with_restart = |restart| Record {
         restart,
         ..record.clone()
@@ -52,7 +52,7 @@ pub fn decide(view: &View, record: &Record, timers: &Timers) -> Option<Decision>
             }
         }
         None if record.rejected_pod.as_ref() == Some(&wanted) => {
-            Standing::RolledBack(wanted.image).into()
+            MemberStatus::RolledBack(wanted.image).into()
         }
         None if record.rejected_pod.is_some() => Step::store(
             Record {
@@ -113,7 +113,12 @@ fn difference(old: &Pod, new: &Pod) -> String {
     }
 }
 
-fn check_image(view: &View, record: &Record, current: &Pod, wanted: &Pod) -> Result<(), Standing> {
+fn check_image(
+    view: &View,
+    record: &Record,
+    current: &Pod,
+    wanted: &Pod,
+) -> Result<(), MemberStatus> {
     // A member that has never run has no version of its own to keep to.
     let baseline = if record.has_log {
         Some(&current.image)
@@ -123,7 +128,7 @@ fn check_image(view: &View, record: &Record, current: &Pod, wanted: &Pod) -> Res
     let checked = baseline.map_or(Ok(()), |baseline| {
         upgrade::check(view, baseline, &wanted.image)
     });
-    checked.map_err(|problem| Standing::ImageRefused {
+    checked.map_err(|problem| MemberStatus::ImageRefused {
         current: record.pod.image.clone(),
         problem,
     })
@@ -134,7 +139,7 @@ fn obstacle(view: &View, record: &Record, wanted: &Pod) -> Option<Decision> {
     if let Err(refusal) = check_image(view, record, &record.pod, wanted) {
         return Some(refusal.into());
     }
-    let until = |what: String| Some(Standing::ToRestart(what).into());
+    let until = |what: String| Some(MemberStatus::ToRestart(what).into());
     if let Some(halted) = view
         .reports
         .values()
@@ -203,7 +208,7 @@ fn holdup(view: &View, quorum: &Quorum, member: &MemberName) -> Option<String> {
     if !Guard::OneRestartAtATime.holds(!goes_first) {
         Some(format!("{member} has restarted"))
     } else if !view.is_healthy(member)
-        || report.holds.is_vacant()
+        || report.data.is_vacant()
         || report.diagnosis.damage.is_some()
     {
         // A member that is about to give up its data still serves.
@@ -221,7 +226,7 @@ fn await_new_pod(
 ) -> Option<Decision> {
     let may_go_back = may_go_back(view, record, previous);
     let baseline = if may_go_back { previous } else { &record.pod };
-    let wanted = view.wish.pod_replacing(&record.pod.image);
+    let wanted = view.desired.pod_replacing(&record.pod.image);
     // An etcd that runs may be carrying the quorum, even if it did not answer just now.
     let is_idle = view.is_stopped(view.me()) || view.can_do_without(view.me());
     if wanted != record.pod
@@ -230,15 +235,15 @@ fn await_new_pod(
     {
         return Some(apply(view, record, wanted, baseline.clone()).into());
     }
-    if timers.restarting < view.wish.restart_timeout {
-        return Some(Standing::Restarting.into());
+    if timers.restarting < view.desired.restart_timeout {
+        return Some(MemberStatus::Restarting.into());
     }
     // A pod that runs, and only lacks its peers, is not at fault.
     if !is_idle && view.etcds.len() > 1 {
         return None;
     }
     if !may_go_back {
-        return Some(Standing::NoWayBack(record.pod.image.clone()).into());
+        return Some(MemberStatus::NoWayBack(record.pod.image.clone()).into());
     }
     let back = Record {
         pod: previous.clone(),
@@ -250,14 +255,14 @@ fn await_new_pod(
     Some(Step::store(back, summary, "the new one did not become healthy in time").into())
 }
 
-fn await_earlier_pod(view: &View, record: &Record, timers: &Timers) -> Option<Standing> {
-    if timers.restarting < view.wish.restart_timeout {
-        return Some(Standing::Restarting);
+fn await_earlier_pod(view: &View, record: &Record, timers: &Timers) -> Option<MemberStatus> {
+    if timers.restarting < view.desired.restart_timeout {
+        return Some(MemberStatus::Restarting);
     }
     // If etcd has run, its state or its last words name the cause better.
-    let is_silent = view.is_stopped(view.me()) && view.last_words.is_none();
+    let is_silent = view.is_stopped(view.me()) && view.exit_reason.is_none();
     let rejected = record.rejected_pod.as_ref().filter(|_| is_silent)?;
-    Some(Standing::NeitherPodStarts(rejected.image.clone()))
+    Some(MemberStatus::NeitherPodStarts(rejected.image.clone()))
 }
 
 /// The cluster's version rises once every member has run the new minor, and then there is no going back.
@@ -293,7 +298,7 @@ mod tests {
     #[test]
     fn a_way_back_that_is_overdue_says_so_unless_etcd_has_named_a_cause() {
         let mut view = sample::view(1);
-        let rejected_pod = Some(view.wish.pod.clone());
+        let rejected_pod = Some(view.desired.pod.clone());
         let record = Record {
             restart: Some(Restart::GoingBack),
             rejected_pod,
@@ -302,10 +307,10 @@ mod tests {
         let decision = decide(&view, &record, &Timers::default());
         assert!(matches!(
             decision,
-            Some(Decision::Stand(Standing::NeitherPodStarts(_)))
+            Some(Decision::Stand(MemberStatus::NeitherPodStarts(_)))
         ));
 
-        view.last_words = Some("entry 9 conflict with committed entry".to_owned());
+        view.exit_reason = Some("entry 9 conflict with committed entry".to_owned());
         assert!(decide(&view, &record, &Timers::default()).is_none());
     }
 

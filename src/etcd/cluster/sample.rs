@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Disk, Etcd, Report, View, Wish, place, restored_record};
+use super::{Desired, DiskState, Probe, Report, View, place, restored_record};
 use crate::{
     etcd::{
         fence::Fence,
@@ -25,17 +25,22 @@ pub fn fence(epoch: u32) -> Fence {
 /// Member a's, in the cluster of `fence(epoch)`.
 pub fn record(epoch: u32) -> Record {
     let view = blank_view();
-    restored_record(&view, &fence(epoch), view.wish.pod.image.clone(), [].into())
+    restored_record(
+        &view,
+        &fence(epoch),
+        view.desired.pod.image.clone(),
+        [].into(),
+    )
 }
 
 /// What a sees while it holds `record(epoch)`, no etcd runs, and the agents of b and c are silent.
 pub fn view(epoch: u32) -> View {
-    let disk = Disk {
+    let disk = DiskState {
         record: Some(record(epoch)),
         has_files: true,
         has_log: true,
         has_data: true,
-        ..Disk::default()
+        ..DiskState::default()
     };
     View {
         disk,
@@ -49,7 +54,7 @@ fn blank_view() -> View {
         "x".parse().unwrap(),
         "etcd:3.5.16".parse().unwrap(),
     );
-    let wish = Wish {
+    let desired = Desired {
         cluster: "x".parse().unwrap(),
         addressing: Addressing {
             key,
@@ -73,14 +78,26 @@ fn blank_view() -> View {
         restart_timeout: Duration::ZERO,
     };
     let spec: MemberSpec = "a/a,b,c".parse().unwrap();
-    let own = Report::new(&spec, &wish, &Disk::default(), [10, 0, 0, 1].into(), true);
+    let own = Report::new(
+        &spec,
+        &desired,
+        &DiskState::default(),
+        [10, 0, 0, 1].into(),
+        true,
+    );
     View {
         etcds: spec
             .members
             .into_iter()
-            .map(|member| (member, Etcd::Stopped))
+            .map(|member| (member, Probe::Stopped))
             .collect(),
         earlier_cluster: Observed::Absent,
-        ..View::new(wish, Disk::default(), own, &[].into(), place(Vec::new()))
+        ..View::new(
+            desired,
+            DiskState::default(),
+            own,
+            &[].into(),
+            place(Vec::new()),
+        )
     }
 }

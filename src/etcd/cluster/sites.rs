@@ -4,7 +4,7 @@
 
 use std::net::IpAddr;
 
-use super::{Etcd, Guard, Holding, Quorum, Report, Status};
+use super::{DataState, Guard, Probe, Quorum, Report, Status};
 use crate::{etcd::record::Id, model::MemberName};
 
 /// Why an address was asked about a member.
@@ -28,7 +28,7 @@ pub struct Site {
     pub member: MemberName,
     pub address: IpAddr,
     pub lead: Lead,
-    pub etcd: Etcd,
+    pub etcd: Probe,
     pub quorum: Option<Quorum>,
     pub report: Result<Report, String>,
     /// What its database file says.
@@ -38,7 +38,7 @@ pub struct Site {
 impl Site {
     pub fn status(&self) -> Option<&Status> {
         match &self.etcd {
-            Etcd::Answers(status) => Some(status),
+            Probe::Answers(status) => Some(status),
             _ => None,
         }
     }
@@ -50,7 +50,7 @@ impl Site {
             (
                 None,
                 Ok(Report {
-                    holds: Holding::Member { member_id, .. },
+                    data: DataState::Member { member_id, .. },
                     ..
                 }),
             ) => Some(*member_id),
@@ -78,7 +78,7 @@ impl Site {
         matches!(
             &self.report,
             Ok(Report {
-                holds: Holding::Blank | Holding::Proposal { .. },
+                data: DataState::Blank | DataState::Proposal { .. },
                 ..
             })
         )
@@ -157,14 +157,14 @@ mod tests {
     fn a_blank_machine_at_the_old_address_does_not_speak_for_a_member_that_is_silent_at_the_new_one()
      {
         let blank = Report {
-            holds: Holding::Blank,
+            data: DataState::Blank,
             ..sample::view(3).own
         };
         let old = Site {
             member: blank.member.clone(),
             address: [10, 0, 0, 1].into(),
             lead: Lead::Accepted,
-            etcd: Etcd::Stopped,
+            etcd: Probe::Stopped,
             quorum: None,
             report: Ok(blank),
             revision: None,
@@ -172,7 +172,7 @@ mod tests {
         let new = Site {
             address: [10, 0, 0, 2].into(),
             lead: Lead::Listed,
-            etcd: Etcd::Unreachable("timed out".to_owned()),
+            etcd: Probe::Unreachable("timed out".to_owned()),
             report: Err("timed out".to_owned()),
             ..old.clone()
         };

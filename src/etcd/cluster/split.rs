@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Holding, Placement, Quorum, Site, View, divergence, succession};
+use super::{DataState, Placement, Quorum, Site, View, divergence, succession};
 use crate::{
     etcd::record::Id,
     model::{MemberName, join},
@@ -146,9 +146,9 @@ pub fn reported(view: &View) -> Option<String> {
 fn different_clusters(view: &View) -> Option<String> {
     let mut holders: BTreeMap<Id, Vec<&MemberName>> = BTreeMap::new();
     for member in view.etcds.keys() {
-        let id = match (view.status(member), view.holding(member)) {
+        let id = match (view.status(member), view.data_state(member)) {
             (Some(status), _) => status.cluster_id,
-            (None, Some(Holding::Member { cluster_id, .. })) => *cluster_id,
+            (None, Some(DataState::Member { cluster_id, .. })) => *cluster_id,
             _ => continue,
         };
         if succession::heir_of(view, id).is_none() {

@@ -9,7 +9,7 @@ use crate::{
 };
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum Standing {
+pub enum MemberStatus {
     #[error("member {member} of cluster {cluster_id}, etcd {version}; voters: {voters}")]
     Serving {
         member: MemberName,
@@ -82,15 +82,15 @@ pub enum Standing {
     Corrupt(Option<MemberName>),
     #[error(
         "etcd has raised the alarm CORRUPT for member {member}, and takes no writes; {member} cannot be replaced \
-         beside member {stranger}, which kubeboot did not add"
+         beside member {unmanaged}, which kubeboot did not add"
     )]
-    CorruptBesideStranger { member: MemberName, stranger: Id },
+    CorruptBesideUnmanaged { member: MemberName, unmanaged: Id },
     #[error("for kubelet to start etcd")]
     Starting,
     #[error("etcd exited: {0}")]
     Crashed(String),
     #[error("for etcd to answer ({0})")]
-    Mute(String),
+    Unresponsive(String),
     #[error("for a quorum, without which nothing is changed: {0}")]
     NoQuorum(String),
     #[error("the cluster has lost its quorum for good, so nothing is changed: {0}")]
@@ -110,7 +110,7 @@ pub enum Standing {
     #[error("for learner {member} to {}", if *started { "catch up" } else { "start: it has never started" })]
     ForLearner { member: MemberName, started: bool },
     #[error("the membership is left alone, since kubeboot did not add member {0} at {1}")]
-    Stranger(Id, String),
+    UnmanagedMember(Id, String),
     #[error("to restart etcd with its new settings, until {0}")]
     ToRestart(String),
     #[error("for the restarted etcd to become healthy")]
@@ -164,7 +164,7 @@ impl Commands {
     }
 }
 
-impl Standing {
+impl MemberStatus {
     pub fn assess(&self, commands: &Commands) -> Assessment {
         const SAME_SETTINGS: &str = "give every master the same member list and etcd settings";
         let rejoin = commands.etcd("rejoin", &[]);
@@ -233,9 +233,9 @@ impl Standing {
                 "once `kubeboot etcd members` finds no hash that differs: {}",
                 commands.etcdctl("alarm disarm")
             )),
-            Self::CorruptBesideStranger { stranger, .. } => Assessment::Blocked(format!(
+            Self::CorruptBesideUnmanaged { unmanaged, .. } => Assessment::Blocked(format!(
                 "remove that member, at least until the alarm has gone: {}",
-                commands.etcdctl(&format!("member remove {stranger}"))
+                commands.etcdctl(&format!("member remove {unmanaged}"))
             )),
             Self::Alarm(_) => Assessment::blocked(
                 "the leader's agent clears NOSPACE if it can; else delete keys, or raise quotaBytes under etcdClusters",
@@ -253,7 +253,7 @@ impl Standing {
             Self::Crashed(_) => Assessment::Failed(format!(
                 "mend what it names; if that is its data, and the other members serve: {rejoin}"
             )),
-            Self::Mute(_) => Assessment::waiting(format!(
+            Self::Unresponsive(_) => Assessment::waiting(format!(
                 "if this lasts, see its log under /var/log/containers; if its data is at fault, and the others serve: {rejoin}"
             )),
             Self::Occupied => Assessment::Blocked(format!(
@@ -263,7 +263,7 @@ impl Standing {
                 "save it now, while it runs: {}",
                 commands.etcdctl(&format!("snapshot save /root/{}.db", commands.key))
             )),
-            Self::Stranger(id, _) => Assessment::Blocked(format!(
+            Self::UnmanagedMember(id, _) => Assessment::Blocked(format!(
                 "if it is not wanted: {}",
                 commands.etcdctl(&format!("member remove {id}"))
             )),

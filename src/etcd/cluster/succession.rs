@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Guard, Holding, Standing, Step, View, admission, founding::proposal_record,
+    DataState, Guard, MemberStatus, Step, View, admission, founding::proposal_record,
     joining::cluster_image,
 };
 use crate::{
@@ -25,24 +25,21 @@ pub fn retire(view: &View, record: &Record) -> Option<Step> {
     ))
 }
 
-pub fn unfinished_restore(view: &View) -> Option<Standing> {
+pub fn unfinished_restore(view: &View) -> Option<MemberStatus> {
     let founded = view.all_reports().filter(|report| {
         matches!(
-            report.holds,
-            Holding::Member { .. } | Holding::Proposal { .. }
+            report.data,
+            DataState::Member { .. } | DataState::Proposal { .. }
         )
     });
-    let newest = founded
-        .map(|report| report.holds.epoch())
-        .max()
-        .unwrap_or(0);
+    let newest = founded.map(|report| report.data.epoch()).max().unwrap_or(0);
     // Until it ends, a fenced member must not be taken for one that lost its disk.
     let fence = view
         .all_reports()
         .filter_map(|report| report.fence.as_ref())
         .filter(|fence| fence.epoch > newest)
         .max_by_key(|fence| fence.epoch)?;
-    Some(Standing::Fenced(fence.clone().into()))
+    Some(MemberStatus::Fenced(fence.clone().into()))
 }
 
 /// The cluster that some member holds, and that has taken over from this one.
@@ -67,8 +64,8 @@ pub fn heir_of(view: &View, old: Id) -> Option<Id> {
 
 fn restored_over(view: &View, old: Id) -> impl Iterator<Item = Id> {
     view.all_reports()
-        .filter_map(move |report| match &report.holds {
-            Holding::Member {
+        .filter_map(move |report| match &report.data {
+            DataState::Member {
                 cluster_id,
                 supersedes,
                 ..
@@ -114,13 +111,13 @@ pub fn known_clusters(view: &View) -> BTreeSet<Id> {
     );
     for report in view.all_reports() {
         known.extend(report.fence.as_ref().map(|fence| fence.cluster_id));
-        match &report.holds {
-            Holding::Member {
+        match &report.data {
+            DataState::Member {
                 cluster_id,
                 supersedes,
                 ..
             } => known.extend(supersedes.iter().chain([cluster_id])),
-            Holding::Former { cluster_id, .. } => known.extend([cluster_id]),
+            DataState::Former { cluster_id, .. } => known.extend([cluster_id]),
             _ => {}
         }
     }
@@ -131,8 +128,8 @@ pub fn known_clusters(view: &View) -> BTreeSet<Id> {
 pub fn image_for_restore(view: &View) -> Image {
     let in_use = view.own.image.as_ref().or(cluster_image(view));
     in_use
-        .map_or(view.wish.pod.clone(), |image| {
-            view.wish.pod_replacing(image)
+        .map_or(view.desired.pod.clone(), |image| {
+            view.desired.pod_replacing(image)
         })
         .image
 }
@@ -151,7 +148,7 @@ pub fn restored_record(
         agreed_members: view.own.members.clone(),
         pod: Pod {
             image,
-            ..view.wish.pod.clone()
+            ..view.desired.pod.clone()
         },
         ..proposal_record(view, &fence.token, fence.epoch, [view.me().clone()].into())
     }

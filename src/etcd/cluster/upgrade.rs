@@ -3,7 +3,7 @@
 use semver::Version;
 
 use super::{
-    Holding, View,
+    DataState, View,
     version::{check_alone, minor, of_image, parse},
 };
 use crate::model::{Image, MemberName};
@@ -45,7 +45,7 @@ fn stepping_stone(version: &Version) -> Option<Version> {
 
 fn check_next_minor(view: &View, old: &Version, new: &Version) -> Result<(), String> {
     let least = stepping_stone(new).unwrap_or(Version::new(old.major, old.minor, 0));
-    let joining = |member: &&MemberName| view.holding(member).is_some_and(Holding::is_vacant);
+    let joining = |member: &&MemberName| view.data_state(member).is_some_and(DataState::is_vacant);
     for member in view.own.members.iter().filter(|member| !joining(member)) {
         let running = if member == view.me() {
             Some(old.clone())
@@ -122,10 +122,10 @@ mod tests {
     #[test]
     fn a_member_that_wants_a_lower_patch_queues_for_its_turn() {
         let mut view = sample::view(1);
-        view.wish.pod.image = image("3.5.15");
+        view.desired.pod.image = image("3.5.15");
         let report = Report::new(
             &"a/a,b,c".parse().unwrap(),
-            &view.wish,
+            &view.desired,
             &view.disk,
             view.own.address,
             true,

@@ -7,7 +7,9 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{Comparison, Disk, Exit, Holding, Placement, Quorum, Report, Sides, Site, Wish};
+use super::{
+    Comparison, DataState, Desired, DiskState, Exit, Placement, Quorum, Report, Sides, Site,
+};
 use crate::{
     etcd::record::{FIRST_EPOCH, Id},
     model::{MemberName, Observed, join},
@@ -17,12 +19,12 @@ const NO_ADDRESS: &str = "no node is known to hold its volume";
 
 /// What a member's client port did.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Etcd {
+pub enum Probe {
     Answers(Status),
     /// The machine is there, and nothing listens.
     Stopped,
     /// Something listens, but gave no status. etcd does so until it has a quorum.
-    Mute(String),
+    Unresponsive(String),
     Unreachable(String),
 }
 
@@ -49,11 +51,11 @@ pub struct Status {
 
 #[derive(Clone, Debug)]
 pub struct View {
-    pub wish: Wish,
-    pub disk: Disk,
+    pub desired: Desired,
+    pub disk: DiskState,
     /// Our own, read before anything else.
     pub own: Report,
-    pub etcds: BTreeMap<MemberName, Etcd>,
+    pub etcds: BTreeMap<MemberName, Probe>,
     pub quorum: Option<Quorum>,
     /// The other agents' answers, or why there was none. They were asked after etcd, and must be:
     /// a "blank" from before the member list was read could be about a member that has since joined.
@@ -78,7 +80,7 @@ pub struct View {
     pub comparison: Option<Comparison>,
     pub now: Timestamp,
     /// Why our etcd exited, from its log.
-    pub last_words: Option<String>,
+    pub exit_reason: Option<String>,
     /// The token to use if this agent proposes a cluster.
     pub spare_token: String,
 }
@@ -88,13 +90,13 @@ impl View {
     pub fn is_denied(&self) -> bool {
         self.etcds
             .values()
-            .any(|etcd| matches!(etcd, Etcd::Answers(status) if status.denies_us))
+            .any(|etcd| matches!(etcd, Probe::Answers(status) if status.denies_us))
     }
 
     /// What the sites show of `members`. Everything else starts as unknown.
     pub fn new(
-        wish: Wish,
-        disk: Disk,
+        desired: Desired,
+        disk: DiskState,
         own: Report,
         members: &BTreeSet<MemberName>,
         placement: Placement,
@@ -103,7 +105,7 @@ impl View {
         let mut reports = BTreeMap::new();
         let mut revisions = BTreeMap::new();
         for member in members {
-            etcds.insert(member.clone(), Etcd::Unreachable(NO_ADDRESS.to_owned()));
+            etcds.insert(member.clone(), Probe::Unreachable(NO_ADDRESS.to_owned()));
             reports.insert(member.clone(), Err(NO_ADDRESS.to_owned()));
         }
         let quorum = placement.quorum();
@@ -117,7 +119,7 @@ impl View {
         }
         reports.remove(&own.member);
         Self {
-            wish,
+            desired,
             disk,
             own,
             etcds,
@@ -134,7 +136,7 @@ impl View {
             connected: None,
             comparison: None,
             now: Timestamp::UNIX_EPOCH,
-            last_words: None,
+            exit_reason: None,
             spare_token: String::new(),
         }
     }
@@ -151,8 +153,8 @@ impl View {
         }
     }
 
-    pub fn holding(&self, member: &MemberName) -> Option<&Holding> {
-        self.report(member).map(|report| &report.holds)
+    pub fn data_state(&self, member: &MemberName) -> Option<&DataState> {
+        self.report(member).map(|report| &report.data)
     }
 
     pub fn all_reports(&self) -> impl Iterator<Item = &Report> {
@@ -161,13 +163,13 @@ impl View {
 
     pub fn status(&self, member: &MemberName) -> Option<&Status> {
         match self.etcds.get(member) {
-            Some(Etcd::Answers(status)) => Some(status),
+            Some(Probe::Answers(status)) => Some(status),
             _ => None,
         }
     }
 
     pub fn is_stopped(&self, member: &MemberName) -> bool {
-        self.etcds.get(member) == Some(&Etcd::Stopped)
+        self.etcds.get(member) == Some(&Probe::Stopped)
     }
 
     /// Whether this is a voter that serves linearizable reads.
@@ -200,7 +202,7 @@ impl View {
     pub fn connections_in_question(&self) -> BTreeSet<Id> {
         let mut ids = BTreeSet::new();
         for (name, member) in self.quorum.iter().flat_map(|quorum| &quorum.members) {
-            let is_vacant = self.holding(name).is_some_and(Holding::is_vacant);
+            let is_vacant = self.data_state(name).is_some_and(DataState::is_vacant);
             if is_vacant || (self.is_waking && name == self.me()) {
                 ids.insert(member.id);
             }
@@ -215,7 +217,7 @@ impl View {
     }
 
     pub(super) fn exit(&self) -> Option<Exit> {
-        Exit::of(self.last_words.as_ref()?)
+        Exit::of(self.exit_reason.as_ref()?)
     }
 
     pub fn highest_epoch(&self) -> u32 {
@@ -223,7 +225,7 @@ impl View {
             .all_reports()
             .filter_map(|report| Some(report.fence.as_ref()?.epoch));
         self.all_reports()
-            .map(|report| report.holds.epoch())
+            .map(|report| report.data.epoch())
             .chain(fences)
             .fold(FIRST_EPOCH, u32::max)
     }
@@ -233,7 +235,7 @@ impl View {
         self.disk
             .record
             .as_ref()
-            .map_or(&self.wish.pod, |record| &record.pod)
+            .map_or(&self.desired.pod, |record| &record.pod)
             .quota()
     }
 
@@ -269,19 +271,19 @@ impl View {
     pub fn describe<'a>(&self, members: impl IntoIterator<Item = &'a MemberName>) -> String {
         let describe = |member: &MemberName| {
             let etcd = match self.etcds.get(member) {
-                Some(Etcd::Answers(_) | Etcd::Mute(_)) => "its etcd runs",
-                Some(Etcd::Stopped) => "its etcd is stopped",
+                Some(Probe::Answers(_) | Probe::Unresponsive(_)) => "its etcd runs",
+                Some(Probe::Stopped) => "its etcd is stopped",
                 _ => "its etcd cannot be reached",
             };
-            match (self.holding(member), self.reports.get(member)) {
-                (Some(holding @ (Holding::Blank | Holding::Proposal { .. })), _)
+            match (self.data_state(member), self.reports.get(member)) {
+                (Some(data_state @ (DataState::Blank | DataState::Proposal { .. })), _)
                     if self.is_stopped(member) =>
                 {
-                    format!("{member} {holding}")
+                    format!("{member} {data_state}")
                 }
-                (Some(holding), _) => format!("{member} {holding} and {etcd}"),
+                (Some(data_state), _) => format!("{member} {data_state} and {etcd}"),
                 (None, Some(Err(why)))
-                    if matches!(self.etcds.get(member), Some(Etcd::Answers(_))) =>
+                    if matches!(self.etcds.get(member), Some(Probe::Answers(_))) =>
                 {
                     format!("{member}'s etcd runs, but its agent does not answer ({why})")
                 }

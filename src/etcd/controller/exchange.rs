@@ -9,26 +9,27 @@ use std::{
 use super::{EtcdInputs, EtcdPlanner};
 use crate::{
     etcd::{
-        cluster::{Holding, Report, View, Wish, is_displaced},
+        cluster::{DataState, Desired, Report, View, is_displaced},
         fence,
         layout::Layout,
         member::{read_disk, read_revision},
-        peer::{Answer, Dialer, Listing},
+        peer::{Answer, PeerClient, PeerRoute},
         record::Addressing,
     },
     host::HostWriter,
-    model::{DnsName, MemberName, MemberNames, PeerName, Seat},
+    model::{DnsName, LocalMember, MemberName, MemberNames, PeerName},
 };
 
 impl EtcdPlanner {
     pub(super) fn hear_peers(&mut self) {
-        self.book.hear(claims(&self.greetings.borrow_and_update()));
+        self.book
+            .hear(claims(&self.peer_reports.borrow_and_update()));
     }
 
     pub(super) fn follow_up(&mut self, view: &View, silent: &BTreeSet<(MemberName, IpAddr)>) {
         // Forget what silent machines last said, so that their next call wakes this loop. One that has called since
         // this pass began is heard first.
-        let has_news = self.greetings.has_changed().unwrap_or(false);
+        let has_news = self.peer_reports.has_changed().unwrap_or(false);
         self.heard.send_if_modified(|heard| {
             heard.retain(|caller, _| has_news || !silent.contains(caller));
             false
@@ -96,13 +97,18 @@ impl EtcdPlanner {
         });
     }
 
-    pub(super) fn start_answering(&self, seat: &Seat, wish: &Wish, dialer: &Dialer) {
-        let Some(switchboard) = &self.outputs.switchboard else {
+    pub(super) fn start_answering(
+        &self,
+        local_member: &LocalMember,
+        desired: &Desired,
+        peer_client: &PeerClient,
+    ) {
+        let Some(peer_routes) = &self.outputs.peer_routes else {
             return;
         };
         let (name, layout) = (
-            dialer.addressing.host(&seat.spec.member),
-            Layout::new(&seat.mount, &seat.key),
+            peer_client.addressing.host(&local_member.spec.member),
+            Layout::new(&local_member.mount, &local_member.key),
         );
         let (writer, fenced) = (HostWriter::new(self.inputs.host.clone()), layout.clone());
         let fence = Arc::new(move |request| fence::grant(&writer, &fenced, request));
@@ -113,13 +119,18 @@ impl EtcdPlanner {
             published,
             ..
         } = self.inputs.clone();
-        let (spec, wish, addressing) = (seat.spec.clone(), wish.clone(), dialer.addressing.clone());
+        let (spec, desired, addressing) = (
+            local_member.spec.clone(),
+            desired.clone(),
+            peer_client.addressing.clone(),
+        );
         let diagnosis = self.diagnosis.subscribe();
         let addresses = self.addresses.subscribe();
         let heard = self.heard.subscribe();
         let answer = Arc::new(move || {
             let named = is_published(&published.borrow(), &addressing, &spec.member);
-            let mut report = Report::new(&spec, &wish, &read_disk(&host, &layout)?, address, named);
+            let mut report =
+                Report::new(&spec, &desired, &read_disk(&host, &layout)?, address, named);
             report.diagnosis = diagnosis.borrow().clone();
             let revision = read_revision(&host, &layout.database());
             Ok(Answer {
@@ -130,16 +141,16 @@ impl EtcdPlanner {
             })
         });
         let (heard, lane) = (self.heard.clone(), self.peer_lane.clone());
-        let listing = Listing {
+        let route = PeerRoute {
             name,
-            tls: dialer.tls.clone(),
+            tls: peer_client.tls.clone(),
             answer,
             fence,
             heard,
             lane,
             idle: false,
         };
-        switchboard.send_modify(|listings| drop(listings.insert(self.key.clone(), listing)));
+        peer_routes.send_modify(|routes| drop(routes.insert(self.key.clone(), route)));
     }
 }
 
@@ -147,7 +158,7 @@ impl EtcdPlanner {
 fn claims(heard: &BTreeMap<(MemberName, IpAddr), Report>) -> BTreeSet<(MemberName, IpAddr)> {
     let holders = heard
         .iter()
-        .filter(|(_, report)| matches!(report.holds, Holding::Member { .. }));
+        .filter(|(_, report)| matches!(report.data, DataState::Member { .. }));
     holders.map(|(caller, _)| caller.clone()).collect()
 }
 

@@ -6,11 +6,11 @@ use anyhow::{Context, Result, anyhow, bail};
 use tokio::time::{Instant, timeout};
 
 use crate::{
-    backup::{Catalog, Claim, Shelf, Unmounted},
+    backup::{BackupStore, Catalog, Claim, Unmounted},
     model::Observed,
 };
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 /// Founding waits in a tight loop, which must not list the store each time.
 const RECHECK: Duration = Duration::from_secs(5);
 const RECHECK_ONCE_FOUND: Duration = Duration::from_secs(60);
@@ -19,7 +19,7 @@ const RECHECK_ONCE_FOUND: Duration = Duration::from_secs(60);
 pub struct History(Option<(Observed<String>, Instant)>);
 
 impl History {
-    pub async fn in_store(&mut self, shelf: &Shelf) -> Observed<String> {
+    pub async fn in_store(&mut self, backup_store: &BackupStore) -> Observed<String> {
         let lifetime = |found: &Observed<String>| {
             if found.present().is_some() {
                 RECHECK_ONCE_FOUND
@@ -34,13 +34,13 @@ impl History {
         {
             return found.clone();
         }
-        let catalog = timeout(PATIENCE, shelf.catalog())
+        let catalog = timeout(TIMEOUT, backup_store.catalog())
             .await
             .ok()
-            .with_context(|| format!("{shelf} does not answer"))
+            .with_context(|| format!("{backup_store} does not answer"))
             .flatten();
         let sign = match catalog {
-            Ok(catalog) => sign_in(&catalog, shelf),
+            Ok(catalog) => sign_in(&catalog, backup_store),
             Err(error) => match error.downcast_ref::<Unmounted>() {
                 Some(unmounted) => Err(anyhow!("{error:#} ({})", unmounted.remedy())),
                 None => Err(error),
@@ -51,10 +51,10 @@ impl History {
 }
 
 /// Another cluster's backups are no sign. Those that may be ours are.
-fn sign_in(catalog: &Catalog, shelf: &Shelf) -> Result<Option<String>> {
+fn sign_in(catalog: &Catalog, backup_store: &BackupStore) -> Result<Option<String>> {
     if let Some((name, _)) = catalog.newest() {
         return Ok(Some(format!(
-            "{shelf} holds backups, the newest being {name}"
+            "{backup_store} holds backups, the newest being {name}"
         )));
     }
     for (name, claim) in catalog.whole_others().rev() {
@@ -62,7 +62,7 @@ fn sign_in(catalog: &Catalog, shelf: &Shelf) -> Result<Option<String>> {
             Claim::Unreadable(why) => bail!("{why}"),
             Claim::Unnamed => {
                 return Ok(Some(format!(
-                    "{shelf} holds backup {name}, which names no cluster"
+                    "{backup_store} holds backup {name}, which names no cluster"
                 )));
             }
             Claim::Cluster(_) | Claim::Namesake(_) => {}
@@ -70,5 +70,5 @@ fn sign_in(catalog: &Catalog, shelf: &Shelf) -> Result<Option<String>> {
     }
     Ok(catalog
         .cluster_was_created
-        .then(|| format!("{shelf} says that a cluster was created")))
+        .then(|| format!("{backup_store} says that a cluster was created")))
 }

@@ -1,10 +1,10 @@
 //! The loop of one etcd cluster on this node.
 
+mod desired;
 mod exchange;
 mod hash_check;
 mod history;
 mod observe;
-mod wish;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -22,19 +22,19 @@ use tokio::{
 use super::{
     actions::{EtcdAction, EtcdCondition},
     addresses::AddressBook,
-    backups::{COVERS, Occasion},
+    backups::{BackupReason, COVERS},
     cluster::{Diagnosis, Report, Timers, diagnose},
     member::{Credentials, PodStep},
-    observation::{Observation, Sightings},
-    peer::{Heard, PeerTls, Switchboard},
+    observation::{Observation, ObservationReceiver},
+    peer::{Heard, PeerRoutes, PeerTls},
     plan::{EtcdPlan, plan},
     subject,
 };
 use crate::{
-    backup::Shelf,
+    backup::BackupStore,
     config::EtcdSettings,
-    host::{Host, Lane},
-    model::{ClusterKey, Directory, DnsName, MemberName, MemberNames, Seat},
+    host::{Host, SerialBlocking},
+    model::{ClusterKey, DnsName, LocalMember, MemberName, MemberNames, PeerAddresses},
     reconcile::{Condition, Outcome, Plan, Planner, changed, reached},
     x509::Trust,
 };
@@ -51,12 +51,12 @@ pub struct EtcdInputs {
     pub suffix: DnsName,
     pub address: IpAddr,
     pub certificate_lifetime: Duration,
-    pub seats: watch::Receiver<BTreeMap<ClusterKey, Seat>>,
+    pub local_members: watch::Receiver<BTreeMap<ClusterKey, LocalMember>>,
     pub trusts: watch::Receiver<BTreeMap<ClusterKey, Trust>>,
-    pub directory: watch::Receiver<Option<Directory>>,
+    pub directory: watch::Receiver<Option<PeerAddresses>>,
     /// The names that others can look up by now.
     pub published: watch::Receiver<BTreeSet<DnsName>>,
-    pub shelf: Option<Shelf>,
+    pub backup_store: Option<BackupStore>,
 }
 
 #[derive(Clone, Default)]
@@ -67,7 +67,7 @@ pub struct EtcdOutputs {
     /// Rung when a peer's address is missing or in doubt.
     pub refresh: Arc<Notify>,
     /// Only a running agent answers its peers, and wakes them.
-    pub switchboard: Option<Switchboard>,
+    pub peer_routes: Option<PeerRoutes>,
 }
 
 pub struct EtcdPlanner {
@@ -75,13 +75,13 @@ pub struct EtcdPlanner {
     inputs: EtcdInputs,
     outputs: EtcdOutputs,
     heard: Heard,
-    greetings: watch::Receiver<BTreeMap<(MemberName, IpAddr), Report>>,
+    peer_reports: watch::Receiver<BTreeMap<(MemberName, IpAddr), Report>>,
     /// What this agent last concluded, and where it looks for each member. Its answers to peers carry both.
     diagnosis: watch::Sender<Diagnosis>,
     addresses: watch::Sender<BTreeMap<MemberName, IpAddr>>,
     /// For this loop's reads of the volume, and for those on behalf of peers.
-    lane: Lane,
-    peer_lane: Lane,
+    lane: SerialBlocking,
+    peer_lane: SerialBlocking,
     hash_check: hash_check::HashCheck,
     book: AddressBook,
     credentials: Option<Credentials>,
@@ -90,8 +90,8 @@ pub struct EtcdPlanner {
     timers: Timers,
     history: history::History,
     /// Until when each kind of change needs no further backup.
-    backed_up: BTreeMap<Occasion, Instant>,
-    sightings: watch::Sender<Option<Arc<Observation>>>,
+    backed_up: BTreeMap<BackupReason, Instant>,
+    observations: watch::Sender<Option<Arc<Observation>>>,
     started: Instant,
     /// The same from pass to pass, so that a failed write is retried and not planned anew.
     spare_token: Option<String>,
@@ -100,17 +100,17 @@ pub struct EtcdPlanner {
 
 impl EtcdPlanner {
     pub fn new(key: ClusterKey, inputs: EtcdInputs, outputs: EtcdOutputs) -> Self {
-        let (heard, greetings) = watch::channel(BTreeMap::new());
+        let (heard, peer_reports) = watch::channel(BTreeMap::new());
         Self {
             key,
             inputs,
             outputs,
             heard,
-            greetings,
+            peer_reports,
             diagnosis: Default::default(),
             addresses: Default::default(),
-            lane: Lane::default(),
-            peer_lane: Lane::default(),
+            lane: SerialBlocking::default(),
+            peer_lane: SerialBlocking::default(),
             hash_check: Default::default(),
             book: AddressBook::default(),
             credentials: None,
@@ -118,15 +118,15 @@ impl EtcdPlanner {
             timers: Timers::default(),
             history: Default::default(),
             backed_up: BTreeMap::new(),
-            sightings: watch::Sender::default(),
+            observations: watch::Sender::default(),
             started: Instant::now(),
             spare_token: None,
             idle: false,
         }
     }
 
-    pub fn sightings(&self) -> Sightings {
-        self.sightings.subscribe()
+    pub fn observations(&self) -> ObservationReceiver {
+        self.observations.subscribe()
     }
 
     pub fn host(&self) -> &Host {
@@ -134,8 +134,8 @@ impl EtcdPlanner {
     }
 
     fn stop_answering(&self) {
-        if let Some(switchboard) = &self.outputs.switchboard {
-            switchboard.send_modify(|listings| drop(listings.remove(&self.key)));
+        if let Some(peer_routes) = &self.outputs.peer_routes {
+            peer_routes.send_modify(|routes| drop(routes.remove(&self.key)));
         }
     }
 }
@@ -167,11 +167,11 @@ impl Planner for EtcdPlanner {
             Ok(seen) => seen,
             Err(objection) => {
                 self.stop_answering();
-                self.sightings.send_replace(None);
+                self.observations.send_replace(None);
                 return Ok(Plan::noting(subject(&self.key), objection));
             }
         };
-        if self.outputs.switchboard.is_some() {
+        if self.outputs.peer_routes.is_some() {
             seen.view.comparison = self
                 .hash_check
                 .update(&seen, self.inputs.settings.hash_interval);
@@ -180,7 +180,7 @@ impl Planner for EtcdPlanner {
         self.diagnosis
             .send_replace(diagnose(&seen.view, &self.timers));
         let lacks_backup = |occasion| {
-            self.inputs.shelf.is_some()
+            self.inputs.backup_store.is_some()
                 && self
                     .backed_up
                     .get(&occasion)
@@ -206,15 +206,15 @@ impl Planner for EtcdPlanner {
                 .conditions
                 .iter()
                 .all(|(_, condition)| condition.state().is_settled());
-        if let Some(switchboard) = &self.outputs.switchboard {
-            switchboard.send_modify(|listings| {
-                listings
+        if let Some(peer_routes) = &self.outputs.peer_routes {
+            peer_routes.send_modify(|routes| {
+                routes
                     .get_mut(&self.key)
                     .into_iter()
-                    .for_each(|listing| listing.idle = self.idle)
+                    .for_each(|route| route.idle = self.idle)
             });
         }
-        self.sightings.send_replace(Some(seen.into()));
+        self.observations.send_replace(Some(seen.into()));
         Ok(plan)
     }
 
@@ -232,18 +232,18 @@ impl Planner for EtcdPlanner {
 
     async fn triggered(&mut self) {
         let EtcdInputs {
-            seats,
+            local_members,
             trusts,
             directory,
             published,
             ..
         } = &mut self.inputs;
         tokio::select! {
-            () = changed(seats) => {}
+            () = changed(local_members) => {}
             () = changed(trusts) => {}
             () = changed(directory) => {}
             () = changed(published) => {}
-            () = changed(&mut self.greetings) => {}
+            () = changed(&mut self.peer_reports) => {}
             () = self.hash_check.has_news() => {}
             () = reached(self.credentials.as_mut().and_then(|credentials| credentials.renew_at.take())) => {}
         }

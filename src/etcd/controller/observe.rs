@@ -9,24 +9,24 @@ use std::{
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 
-use super::{EtcdPlanner, exchange::is_published, wish::wish};
+use super::{EtcdPlanner, desired::desired, exchange::is_published};
 use crate::{
     etcd::{
         actions::EtcdCondition,
-        cluster::{Disk, Holding, Report, View, must_ask_first},
+        cluster::{DataState, DiskState, Report, View, must_ask_first},
         connections::connected,
         execute::is_listening,
         layout::Layout,
         member::{
-            Credentials, Files, is_current, last_words, read_disk, read_files, read_revision,
+            Credentials, Files, exit_reason, is_current, read_disk, read_files, read_revision,
         },
         observation::Observation,
-        peer::{Dialer, Greeting, PeerTls},
+        peer::{PeerClient, PeerTls, ReportRequest},
         plan::{objection, other_cluster},
         record::Addressing,
         survey::{Survey, Surveyor},
     },
-    model::{Directory, MemberName, Observed, Seat},
+    model::{LocalMember, MemberName, Observed, PeerAddresses},
     x509::Trust,
 };
 
@@ -35,11 +35,11 @@ const START_UP: Duration = Duration::from_secs(10);
 
 /// What this node knows before it asks anyone.
 pub struct Local {
-    seat: Seat,
+    local_member: LocalMember,
     trust: Option<Trust>,
-    directory: Option<Directory>,
+    directory: Option<PeerAddresses>,
     pub layout: Layout,
-    disk: Disk,
+    disk: DiskState,
     files: Files,
     revision: Option<i64>,
     is_waking: bool,
@@ -49,7 +49,8 @@ pub struct Local {
 
 impl Local {
     pub fn must_unlink_first(&self, address: IpAddr) -> bool {
-        let must_ask = self.is_waking && must_ask_first(&self.disk, &self.seat.spec, address);
+        let must_ask =
+            self.is_waking && must_ask_first(&self.disk, &self.local_member.spec, address);
         self.files.is_linked(&self.layout) && (must_ask || self.has_stale_link)
     }
 }
@@ -62,9 +63,9 @@ impl EtcdPlanner {
     }
 
     pub(super) async fn read_local(&mut self) -> Result<Local> {
-        let seat = self
+        let local_member = self
             .inputs
-            .seats
+            .local_members
             .borrow_and_update()
             .get(&self.key)
             .cloned()
@@ -81,7 +82,7 @@ impl EtcdPlanner {
             .consult(&directory.clone().unwrap_or_default(), &self.key);
         self.hear_peers();
 
-        let layout = Layout::new(&seat.mount, &self.key);
+        let layout = Layout::new(&local_member.mount, &self.key);
         let (host, examined) = (self.inputs.host.clone(), layout.clone());
         let read = move || {
             Ok((
@@ -109,7 +110,7 @@ impl EtcdPlanner {
         self.diagnosis
             .send_modify(|diagnosis| diagnosis.standby = is_waking);
         Ok(Local {
-            seat,
+            local_member,
             trust,
             directory,
             layout,
@@ -126,7 +127,7 @@ impl EtcdPlanner {
         local: Local,
     ) -> Result<Result<Observation, EtcdCondition>> {
         let Local {
-            seat,
+            local_member,
             trust,
             directory,
             layout,
@@ -137,25 +138,25 @@ impl EtcdPlanner {
             ..
         } = local;
         let record = disk.record.as_ref();
-        let mut wish = wish(&self.inputs, &self.key, trust.as_ref())?;
-        if let Some(objection) = other_cluster(&disk, &wish) {
+        let mut desired = desired(&self.inputs, &self.key, trust.as_ref())?;
+        if let Some(objection) = other_cluster(&disk, &desired) {
             return Ok(Err(objection));
         }
         let addressing = record
-            .map_or(&wish.addressing, |record| &record.addressing)
+            .map_or(&desired.addressing, |record| &record.addressing)
             .clone();
         if !addressing.tls {
-            (wish.ca, wish.pod.trust) = (None, None);
+            (desired.ca, desired.pod.trust) = (None, None);
         }
-        let mut expected = seat.spec.members.clone();
+        let mut expected = local_member.spec.members.clone();
         expected.extend(
             record
                 .iter()
                 .flat_map(|record| record.agreed_members.clone()),
         );
         // Any other node asks first, since another machine may be the one that the name belongs to.
-        if seat.spec.members.len() == 1 {
-            self.announce(&seat.spec.member, &addressing, &expected, None);
+        if local_member.spec.members.len() == 1 {
+            self.announce(&local_member.spec.member, &addressing, &expected, None);
         }
         if record.is_some_and(|record| record.has_log) {
             self.outputs
@@ -168,24 +169,24 @@ impl EtcdPlanner {
             // An etcd that runs needs its peers' names, and with nobody to ask the directory must do.
             if disk.should_run() && !is_waking && self.started.elapsed() > START_UP {
                 self.book.trust_the_directory();
-                self.announce(&seat.spec.member, &addressing, &expected, None);
+                self.announce(&local_member.spec.member, &addressing, &expected, None);
             }
             return Ok(Err(objection));
         } else if directory.is_none() && !disk.should_run() {
             return Ok(Err(EtcdCondition::NoDirectory));
         }
-        let dialer = self.dialer(&seat, &addressing, trust.as_ref(), &files)?;
-        self.start_answering(&seat, &wish, &dialer);
+        let peer_client = self.peer_client(&local_member, &addressing, trust.as_ref(), &files)?;
+        self.start_answering(&local_member, &desired, &peer_client);
 
         let named = is_published(
             &self.inputs.published.borrow(),
             &addressing,
-            &seat.spec.member,
+            &local_member.spec.member,
         );
-        let is_dry_run = self.outputs.switchboard.is_none();
+        let is_dry_run = self.outputs.peer_routes.is_none();
         let mut own = Report::new(
-            &seat.spec,
-            &wish,
+            &local_member.spec,
+            &desired,
             &disk,
             self.inputs.address,
             named || is_dry_run,
@@ -200,7 +201,9 @@ impl EtcdPlanner {
             expected_by,
             silent,
             ..
-        } = self.survey(&own, revision, &disk, &dialer, &expected).await;
+        } = self
+            .survey(&own, revision, &disk, &peer_client, &expected)
+            .await;
 
         let pod_is_linked = files.is_linked(&layout);
         let pod_is_current = pod_is_linked
@@ -216,15 +219,15 @@ impl EtcdPlanner {
             pod_is_current,
             now: Timestamp::now(),
             spare_token: self.spare_token()?,
-            ..View::new(wish, disk, own, &members, placement)
+            ..View::new(desired, disk, own, &members, placement)
         };
         let leader = view.quorum.as_ref().and_then(|quorum| quorum.leader_name());
         view.expected_address = leader.and_then(|leader| expected_by.get(leader)).copied();
         if pod_is_current && view.is_stopped(view.me()) {
             let (host, examined) = (self.inputs.host.clone(), layout.clone());
-            view.last_words = self
+            view.exit_reason = self
                 .lane
-                .blocking(move || Ok(last_words(&host, &examined, asked_at)))
+                .blocking(move || Ok(exit_reason(&host, &examined, asked_at)))
                 .await?;
         }
         view.earlier_cluster = self.earlier_cluster(&view, directory).await;
@@ -234,7 +237,7 @@ impl EtcdPlanner {
             files,
             credentials: self.credentials.clone(),
             endpoints,
-            dialer,
+            peer_client,
         };
         seen.view.connected = connected(&seen).await;
         self.follow_up(&seen.view, &silent);
@@ -242,16 +245,16 @@ impl EtcdPlanner {
     }
 
     /// Chooses the certificates with which to ask.
-    fn dialer(
+    fn peer_client(
         &mut self,
-        seat: &Seat,
+        local_member: &LocalMember,
         addressing: &Addressing,
         trust: Option<&Trust>,
         files: &Files,
-    ) -> Result<Dialer> {
+    ) -> Result<PeerClient> {
         let spec = Credentials::spec(
             addressing,
-            &seat.spec.member,
+            &local_member.spec.member,
             self.inputs.address,
             self.inputs.certificate_lifetime,
         );
@@ -271,7 +274,7 @@ impl EtcdPlanner {
             self.peer_tls = new.map(PeerTls::new).transpose()?;
         }
         self.credentials = credentials;
-        Ok(Dialer {
+        Ok(PeerClient {
             addressing: addressing.clone(),
             port: self.inputs.settings.peer_port,
             tls: self.peer_tls.clone(),
@@ -282,15 +285,15 @@ impl EtcdPlanner {
         &mut self,
         own: &Report,
         own_revision: Option<i64>,
-        disk: &Disk,
-        dialer: &Dialer,
+        disk: &DiskState,
+        peer_client: &PeerClient,
         expected: &BTreeSet<MemberName>,
     ) -> Survey {
-        let mut greeting = Greeting {
+        let mut greeting = ReportRequest {
             waiting: !self.idle,
-            ..Greeting::default()
+            ..ReportRequest::default()
         };
-        if self.outputs.switchboard.is_some() {
+        if self.outputs.peer_routes.is_some() {
             let place = if own.diagnosis.standby {
                 &mut greeting.claim
             } else {
@@ -306,7 +309,7 @@ impl EtcdPlanner {
             own,
             own_revision,
             earlier_addresses: earlier.flatten().collect(),
-            dialer,
+            peer_client,
             book: &mut self.book,
             credential: self
                 .credentials
@@ -335,20 +338,22 @@ impl EtcdPlanner {
     async fn earlier_cluster(
         &mut self,
         view: &View,
-        directory: Option<Directory>,
+        directory: Option<PeerAddresses>,
     ) -> Observed<String> {
         let is_founding = |report: &Report| {
-            matches!(report.holds, Holding::Blank | Holding::Proposal { .. })
+            matches!(report.data, DataState::Blank | DataState::Proposal { .. })
                 && report.fence.is_none()
         };
         match (
             directory.and_then(|mut directory| directory.earlier_clusters.remove(&self.key)),
-            &self.inputs.shelf,
+            &self.inputs.backup_store,
         ) {
             (Some(sign), _) => Observed::Present(sign),
             (None, None) => Observed::Absent,
-            (None, Some(shelf)) if view.quorum.is_none() && view.all_reports().all(is_founding) => {
-                self.history.in_store(shelf).await
+            (None, Some(backup_store))
+                if view.quorum.is_none() && view.all_reports().all(is_founding) =>
+            {
+                self.history.in_store(backup_store).await
             }
             (None, Some(_)) => Observed::Unknown("the backup store was not asked".to_owned()),
         }

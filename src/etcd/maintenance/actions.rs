@@ -12,7 +12,7 @@ use crate::{
         scratch::Scratch,
     },
     host::HostWriter,
-    reconcile::{Action, Change, Executor, Outcome, Patience},
+    reconcile::{Action, Change, Executor, Outcome, Timeout},
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -79,8 +79,8 @@ impl Action for MaintenanceAction {
     }
 
     /// A defragmentation first waits for a backup, however large.
-    fn patience(&self) -> Patience {
-        Patience::Unlimited
+    fn timeout(&self) -> Timeout {
+        Timeout::Unlimited
     }
 }
 

@@ -18,12 +18,12 @@ use plan::{Attempts, Job};
 use tokio::time::Instant;
 
 use super::{
-    cluster::{Etcd, RestartState, Status},
-    observation::{Observation, Sightings},
+    cluster::{Probe, RestartState, Status},
+    observation::{Observation, ObservationReceiver},
     scratch,
 };
 use crate::{
-    host::{Host, Lane, Space},
+    host::{Host, SerialBlocking, Space},
     model::{ClusterKey, MemberName},
     reconcile::{Metric, Outcome, Plan, Planner, changed},
 };
@@ -35,18 +35,18 @@ pub fn subject(key: &ClusterKey) -> String {
 pub struct MaintenancePlanner {
     host: Host,
     /// A volume that hangs then costs one thread, and not one for each pass.
-    lane: Lane,
-    sightings: Sightings,
+    lane: SerialBlocking,
+    observations: ObservationReceiver,
     attempts: Attempts,
     started: Instant,
 }
 
 impl MaintenancePlanner {
-    pub fn new(host: Host, sightings: Sightings) -> Self {
+    pub fn new(host: Host, observations: ObservationReceiver) -> Self {
         Self {
             host,
-            lane: Lane::default(),
-            sightings,
+            lane: SerialBlocking::default(),
+            observations,
             attempts: Attempts::default(),
             started: Instant::now(),
         }
@@ -115,7 +115,7 @@ async fn ask_again(seen: &Observation) -> Option<Vec<(MemberName, Status)>> {
         .await
         .etcd
     {
-        Etcd::Answers(status) if status.serving && status.leader == quorum.leader => {
+        Probe::Answers(status) if status.serving && status.leader == quorum.leader => {
             Some((member.clone(), status))
         }
         _ => None,
@@ -136,7 +136,7 @@ impl Planner for MaintenancePlanner {
 
     async fn plan(&mut self) -> Result<Plan<MaintenanceAction, MaintenanceCondition>> {
         let mut plan = Plan::default();
-        let Some(seen) = self.sightings.borrow_and_update().clone() else {
+        let Some(seen) = self.observations.borrow_and_update().clone() else {
             return Ok(plan);
         };
         let Observation { view, layout, .. } = &*seen;
@@ -195,6 +195,6 @@ impl Planner for MaintenancePlanner {
     }
 
     async fn triggered(&mut self) {
-        changed(&mut self.sightings).await;
+        changed(&mut self.observations).await;
     }
 }

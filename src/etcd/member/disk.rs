@@ -4,11 +4,11 @@ use anyhow::{Result, ensure};
 
 use super::database::{is_unused, read_database};
 use crate::{
-    etcd::{cluster::Disk, fence, layout::Layout, provenance::Provenance, record::Record},
+    etcd::{cluster::DiskState, fence, layout::Layout, provenance::Provenance, record::Record},
     host::Host,
 };
 
-pub fn read_disk(host: &Host, layout: &Layout) -> Result<Disk> {
+pub fn read_disk(host: &Host, layout: &Layout) -> Result<DiskState> {
     // The record is written before etcd starts, so data is looked for first: the reverse could show data with no record.
     let has_files = host
         .list(&layout.data())?
@@ -38,7 +38,7 @@ pub fn read_disk(host: &Host, layout: &Layout) -> Result<Disk> {
         "the volume is no longer mounted at {}",
         layout.mount.path
     );
-    Ok(Disk {
+    Ok(DiskState {
         record,
         has_files,
         has_log,

@@ -11,5 +11,5 @@ pub use certificates::{Credential, Credentials};
 pub use database::read_revision;
 pub use disk::read_disk;
 pub use files::{PodStep, plan_pod};
-pub use observe::{Files, last_words, read_files};
+pub use observe::{Files, exit_reason, read_files};
 pub use pod::{client_files, is_current};

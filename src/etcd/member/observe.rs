@@ -67,7 +67,7 @@ pub fn read_files(host: &Host, layout: &Layout) -> Result<Files> {
 }
 
 /// Why an etcd that does not listen has exited, if it has run since its pod was linked.
-pub fn last_words(host: &Host, layout: &Layout, seen_stopped: SystemTime) -> Option<String> {
+pub fn exit_reason(host: &Host, layout: &Layout, seen_stopped: SystemTime) -> Option<String> {
     let (name, linked) = (
         layout.key.cluster_name(),
         host.modified(&layout.link_stamp())?,

@@ -11,7 +11,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::TlsConnector;
 
-use super::{Answer, BODY_LIMIT, FENCE_PATH, Greeting, PeerTls, REPORT_PATH};
+use super::{Answer, BODY_LIMIT, FENCE_PATH, PeerTls, REPORT_PATH, ReportRequest};
 use crate::{
     etcd::{cluster::Report, fence::FenceRequest, record::Addressing},
     http,
@@ -19,23 +19,23 @@ use crate::{
 };
 
 /// A peer that accepts the connection and never answers costs this much.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Reaches the agents of one cluster. Its errors are in words that do not vary between attempts.
 #[derive(Clone)]
-pub struct Dialer {
+pub struct PeerClient {
     pub addressing: Addressing,
     pub port: u16,
     pub tls: Option<PeerTls>,
 }
 
-impl Dialer {
+impl PeerClient {
     /// Asks the agent at `address` what `member` holds.
     pub async fn ask(
         &self,
         member: &MemberName,
         address: IpAddr,
-        greeting: &Greeting,
+        greeting: &ReportRequest,
     ) -> Result<Answer, String> {
         let answer: Answer = self.post(member, address, REPORT_PATH, greeting).await?;
         if answer.report.member == *member {
@@ -59,7 +59,7 @@ impl Dialer {
 
     pub async fn check_own_agent(&self, me: &MemberName) -> Result<()> {
         let answer = self
-            .ask(me, Ipv4Addr::LOCALHOST.into(), &Greeting::default())
+            .ask(me, Ipv4Addr::LOCALHOST.into(), &ReportRequest::default())
             .await;
         answer.map(drop).map_err(|why| {
             anyhow!("the agent on this master must be running, and does not answer ({why})")
@@ -69,7 +69,7 @@ impl Dialer {
     /// An agent that does not answer needs no waking: it looks when it starts.
     pub async fn wake_own_agent(&self, report: Report) {
         let me = report.member.clone();
-        let greeting = Greeting {
+        let greeting = ReportRequest {
             report: None,
             claim: Some(report),
             waiting: true,
@@ -105,7 +105,7 @@ impl Dialer {
             serde_json::from_slice(&reply)
                 .map_err(|error| anyhow!("its answer is not understood: {error}"))
         };
-        let answer = timeout(PATIENCE, exchange)
+        let answer = timeout(TIMEOUT, exchange)
             .await
             .ok()
             .context("timed out")

@@ -12,9 +12,9 @@ use std::{
     net::IpAddr,
 };
 
-pub use client::Dialer;
+pub use client::PeerClient;
 use serde::{Deserialize, Serialize};
-pub use server::{Heard, Listing, PeerServer, Switchboard};
+pub use server::{Heard, PeerRoute, PeerRoutes, PeerServer};
 pub use tls::PeerTls;
 
 use super::cluster::Report;
@@ -28,7 +28,7 @@ const BODY_LIMIT: usize = 64 << 10;
 /// What the asking agent says of itself. It wakes the other, and makes it ask there: every decision rests on an answer.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Greeting {
+pub struct ReportRequest {
     /// A dry run sends none.
     pub report: Option<Report>,
     /// Stands in for `report` until its member may start. Release 0.1.0 would take a report's address on trust.

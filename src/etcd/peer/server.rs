@@ -27,10 +27,10 @@ use tokio::{
 use tokio_rustls::LazyConfigAcceptor;
 use tracing::debug;
 
-use super::{Answer, BODY_LIMIT, FENCE_PATH, Greeting, PeerTls, REPORT_PATH};
+use super::{Answer, BODY_LIMIT, FENCE_PATH, PeerTls, REPORT_PATH, ReportRequest};
 use crate::{
     etcd::{cluster::Report, fence::FenceRequest},
-    host::Lane,
+    host::SerialBlocking,
     http,
     model::{ClusterKey, MemberName},
 };
@@ -46,7 +46,7 @@ pub type Heard = watch::Sender<BTreeMap<(MemberName, IpAddr), Report>>;
 
 /// One member that this agent answers for.
 #[derive(Clone)]
-pub struct Listing {
+pub struct PeerRoute {
     /// The member's DNS name, which callers give in their handshake.
     pub name: String,
     pub tls: Option<PeerTls>,
@@ -55,20 +55,20 @@ pub struct Listing {
     pub fence: Arc<dyn Fn(FenceRequest) -> Result<()> + Send + Sync>,
     pub heard: Heard,
     /// A volume that hangs ties up one thread, however often it is asked about.
-    pub lane: Lane,
+    pub lane: SerialBlocking,
     /// Whether the controller sleeps until the next sync, unless it is woken.
     pub idle: bool,
 }
 
-pub type Switchboard = watch::Sender<BTreeMap<ClusterKey, Listing>>;
+pub type PeerRoutes = watch::Sender<BTreeMap<ClusterKey, PeerRoute>>;
 
 pub struct PeerServer {
     listener: TcpListener,
-    switchboard: Switchboard,
+    peer_routes: PeerRoutes,
 }
 
 impl PeerServer {
-    pub async fn bind(own_address: IpAddr, port: u16, switchboard: Switchboard) -> Result<Self> {
+    pub async fn bind(own_address: IpAddr, port: u16, peer_routes: PeerRoutes) -> Result<Self> {
         let any = if own_address.is_ipv4() {
             IpAddr::from(Ipv4Addr::UNSPECIFIED)
         } else {
@@ -77,7 +77,7 @@ impl PeerServer {
         let listener = TcpListener::bind(SocketAddr::new(any, port)).await;
         Ok(Self {
             listener: listener.with_context(|| format!("cannot listen on the peer port {port}"))?,
-            switchboard,
+            peer_routes,
         })
     }
 
@@ -85,10 +85,10 @@ impl PeerServer {
         let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         while let Ok(place) = room.clone().acquire_owned().await {
             let (stream, caller) = http::accept(&self.listener).await;
-            let switchboard = self.switchboard.clone();
+            let peer_routes = self.peer_routes.clone();
             tokio::spawn(async move {
                 if let Ok(Err(error)) =
-                    timeout(CONNECTION_LIFETIME, admit(stream, switchboard)).await
+                    timeout(CONNECTION_LIFETIME, admit(stream, peer_routes)).await
                 {
                     debug!("peer {caller}: {error:#}");
                 }
@@ -98,39 +98,39 @@ impl PeerServer {
     }
 }
 
-async fn admit(stream: TcpStream, switchboard: Switchboard) -> Result<()> {
+async fn admit(stream: TcpStream, peer_routes: PeerRoutes) -> Result<()> {
     stream.set_nodelay(true)?;
     let mut first = [0];
     stream.peek(&mut first).await?;
-    let mut listings = switchboard.borrow().clone();
+    let mut routes = peer_routes.borrow().clone();
     if first != [TLS_HANDSHAKE] {
-        listings.retain(|_, listing| listing.tls.is_none());
-        return converse(stream, listings).await;
+        routes.retain(|_, route| route.tls.is_none());
+        return converse(stream, routes).await;
     }
     // Each cluster may have a CA of its own. A caller with another suffix learns of it from the certificate.
     let hello = LazyConfigAcceptor::new(Acceptor::default(), stream).await?;
     let label = |name: &str| name.split('.').next().map(str::to_owned);
     let asked = hello.client_hello().server_name().and_then(label);
-    let chosen = listings
+    let chosen = routes
         .into_iter()
-        .find(|(_, listing)| label(&listing.name) == asked);
-    let (key, listing) = chosen.context("it asks for a member that is not here")?;
-    let config = listing
+        .find(|(_, route)| label(&route.name) == asked);
+    let (key, route) = chosen.context("it asks for a member that is not here")?;
+    let config = route
         .tls
         .as_ref()
         .context("it speaks TLS, and this agent does not")?
         .server
         .clone();
-    converse(hello.into_stream(config).await?, [(key, listing)].into()).await
+    converse(hello.into_stream(config).await?, [(key, route)].into()).await
 }
 
 /// `listings` are those that this caller may ask about.
 async fn converse(
     stream: impl AsyncRead + AsyncWrite + Unpin,
-    listings: BTreeMap<ClusterKey, Listing>,
+    routes: BTreeMap<ClusterKey, PeerRoute>,
 ) -> Result<()> {
     let service = service_fn(|request| async {
-        let (status, body) = respond(request, &listings)
+        let (status, body) = respond(request, &routes)
             .await
             .map_or_else(|refusal| refusal, |json| (StatusCode::OK, json));
         let mut response = Response::new(Full::<Bytes>::from(body));
@@ -146,7 +146,7 @@ async fn converse(
 
 async fn respond(
     request: Request<Incoming>,
-    listings: &BTreeMap<ClusterKey, Listing>,
+    routes: &BTreeMap<ClusterKey, PeerRoute>,
 ) -> Result<String, (StatusCode, String)> {
     let path = request.uri().path();
     let (is_fence, key) = (
@@ -158,11 +158,11 @@ async fn respond(
         StatusCode::NOT_FOUND,
         "this agent speaks version 1 of the peer protocol".to_owned(),
     ))?;
-    let listing = key
+    let route = key
         .parse()
         .ok()
-        .and_then(|key: ClusterKey| listings.get(&key));
-    let listing = listing.ok_or((
+        .and_then(|key: ClusterKey| routes.get(&key));
+    let route = route.ok_or((
         StatusCode::FORBIDDEN,
         "its agent is not ready for this cluster, or requires TLS".to_owned(),
     ))?;
@@ -172,17 +172,17 @@ async fn respond(
     let body = body
         .map_err(|error| (StatusCode::PAYLOAD_TOO_LARGE, error.to_string()))?
         .to_bytes();
-    let listing = listing.clone();
-    let lane = listing.lane.clone();
+    let route = route.clone();
+    let lane = route.lane.clone();
     let answer = lane.blocking(move || {
         if is_fence {
-            (listing.fence)(serde_json::from_slice(&body)?)?;
-            listing.heard.send_modify(|_| {});
+            (route.fence)(serde_json::from_slice(&body)?)?;
+            route.heard.send_modify(|_| {});
             return Ok(serde_json::to_string(&())?);
         }
         // A greeting from another release that does not parse costs only the early wake-up.
-        hear(&listing, serde_json::from_slice(&body).unwrap_or_default());
-        Ok(serde_json::to_string(&(listing.answer)()?)?)
+        hear(&route, serde_json::from_slice(&body).unwrap_or_default());
+        Ok(serde_json::to_string(&(route.answer)()?)?)
     });
     answer
         .await
@@ -191,22 +191,22 @@ async fn respond(
 
 /// A peer's wait wakes only an idle controller, or two that both wait would wake each other without end.
 fn hear(
-    listing: &Listing,
-    Greeting {
+    route: &PeerRoute,
+    ReportRequest {
         report,
         claim,
         waiting,
-    }: Greeting,
+    }: ReportRequest,
 ) {
     let Some(report) = report.or(claim) else {
         return;
     };
-    listing.heard.send_if_modified(|heard| {
+    route.heard.send_if_modified(|heard| {
         if heard.len() >= MAX_HEARD {
             heard.clear();
         }
         heard.insert((report.member.clone(), report.address), report.clone()) != Some(report)
-            || (waiting && listing.idle)
+            || (waiting && route.idle)
     });
 }
 
@@ -215,7 +215,7 @@ mod tests {
     use std::sync::{Mutex, mpsc};
 
     use super::*;
-    use crate::etcd::{cluster::sample, peer::Dialer, record::Addressing};
+    use crate::etcd::{cluster::sample, peer::PeerClient, record::Addressing};
 
     #[tokio::test]
     async fn a_volume_that_hangs_ties_up_one_thread_however_often_it_is_asked_about() {
@@ -232,8 +232,8 @@ mod tests {
             ..sample::record(1).addressing
         };
         let fence = Arc::new(|_| Ok(()));
-        let (heard, lane) = (Heard::default(), Lane::default());
-        let listing = Listing {
+        let (heard, lane) = (Heard::default(), SerialBlocking::default());
+        let route = PeerRoute {
             name: String::new(),
             tls: None,
             answer,
@@ -242,9 +242,9 @@ mod tests {
             lane,
             idle: false,
         };
-        let switchboard = Switchboard::new([(addressing.key.clone(), listing)].into());
+        let peer_routes = PeerRoutes::new([(addressing.key.clone(), route)].into());
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
-        let dialer = Dialer {
+        let peer_client = PeerClient {
             addressing,
             port: listener.local_addr().unwrap().port(),
             tls: None,
@@ -252,13 +252,14 @@ mod tests {
         tokio::spawn(
             PeerServer {
                 listener,
-                switchboard,
+                peer_routes,
             }
             .serve(),
         );
 
         let me = "a".parse().unwrap();
-        let answers = futures::future::join_all((0..8).map(|_| dialer.check_own_agent(&me))).await;
+        let answers =
+            futures::future::join_all((0..8).map(|_| peer_client.check_own_agent(&me))).await;
         assert!(answers.iter().all(Result::is_err));
         assert_eq!(entries.try_iter().count(), 1);
         drop(release);

@@ -1,11 +1,11 @@
 //! A restore in words, before it is run.
 
 use super::{
-    intent::{Course, Intent, Material, revision_of},
+    intent::{Intent, RestorePlan, RestoreSource, revision_of},
     journal::Source,
 };
 use crate::{
-    backup::{Shelf, Summary},
+    backup::{BackupStore, Summary},
     etcd::{cluster::View, layout::Layout},
     model::join,
     reconcile::Change,
@@ -23,7 +23,7 @@ pub fn members(view: &View) -> Vec<String> {
 }
 
 /// Its name, and whatever should make the operator think twice.
-fn backup_in_words(shelf: &Shelf, backup: &Summary) -> String {
+fn backup_in_words(backup_store: &BackupStore, backup: &Summary) -> String {
     let mut words = format!("backup {}", backup.name);
     match backup
         .details
@@ -31,7 +31,9 @@ fn backup_in_words(shelf: &Shelf, backup: &Summary) -> String {
         .and_then(|details| details.origin.cluster_name.as_deref())
     {
         None => words += " (which names no cluster)",
-        Some(cluster) if shelf.owner().is_none() => words += &format!(" of cluster {cluster}"),
+        Some(cluster) if backup_store.owner().is_none() => {
+            words += &format!(" of cluster {cluster}")
+        }
         Some(_) => {}
     }
     if let Some(damage) = backup.damage() {
@@ -43,28 +45,28 @@ fn backup_in_words(shelf: &Shelf, backup: &Summary) -> String {
 pub fn changes(view: &View, layout: &Layout, Intent { journal, course }: &Intent) -> Vec<Change> {
     let purpose = &journal.fence.purpose;
     let rebuild = match course {
-        Course::Finish => {
+        RestorePlan::Finish => {
             return vec![Change::new(
                 "finish-restore",
                 format!("finish {purpose}"),
                 "it was interrupted, and its data is already in place; this rolls nothing back, so run the command once more to restore afresh",
             )];
         }
-        Course::Withdraw => {
+        RestorePlan::Withdraw => {
             return vec![Change::new(
                 "withdraw-restore",
                 format!("call off {purpose}, and let the members start again"),
                 "it had not touched any data",
             )];
         }
-        Course::Rebuild(rebuild) => rebuild,
+        RestorePlan::Rebuild(rebuild) => rebuild,
     };
     let (source, since) = match &rebuild.material {
-        Material::Backup(shelf, backup) => (
-            backup_in_words(shelf, backup),
+        RestoreSource::Backup(backup_store, backup) => (
+            backup_in_words(backup_store, backup),
             format!("every write since {}", backup.name.time),
         ),
-        Material::Database(path) => (path.to_string(), "every write that it lacks".to_owned()),
+        RestoreSource::Database(path) => (path.to_string(), "every write that it lacks".to_owned()),
     };
     let window = match rebuild.revision {
         Some(revision) if revision < rebuild.highest_revision => {

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::journal::{FORMAT_VERSION, Journal, Source, Stage};
 use crate::{
-    backup::{BackupName, Choice, Shelf, Summary},
+    backup::{BackupName, BackupStore, Choice, Summary},
     etcd::{
         backups::lineage,
         cluster::{
@@ -29,7 +29,7 @@ use crate::{
 const RESUMABLE: SignedDuration = SignedDuration::from_mins(15);
 
 pub enum Request {
-    Backup(Shelf, Choice),
+    Backup(BackupStore, Choice),
     Undo,
     Recover {
         gone: Vec<MemberName>,
@@ -37,13 +37,13 @@ pub enum Request {
     },
 }
 
-pub enum Material {
-    Backup(Shelf, Box<Summary>),
+pub enum RestoreSource {
+    Backup(BackupStore, Box<Summary>),
     /// The database file of a member that is, or will by then be, stopped.
     Database(HostPath),
 }
 
-pub enum Course {
+pub enum RestorePlan {
     Rebuild(Box<Rebuild>),
     /// The restored data is in place already.
     Finish,
@@ -52,7 +52,7 @@ pub enum Course {
 }
 
 pub struct Rebuild {
-    pub material: Material,
+    pub material: RestoreSource,
     pub image: Image,
     pub revision: Option<i64>,
     /// The highest revision that any client may have seen.
@@ -64,7 +64,7 @@ pub struct Rebuild {
 
 pub struct Intent {
     pub journal: Journal,
-    pub course: Course,
+    pub course: RestorePlan,
 }
 
 impl Rebuild {
@@ -86,8 +86,8 @@ pub async fn work_out(host: &Host, seen: &Observation, request: Request) -> Resu
     let (reader, examined) = (host.clone(), layout.clone());
     let last = blocking(move || Journal::read(&reader, &examined)).await?;
     let request = match request {
-        Request::Backup(shelf, choice) => {
-            Request::Backup(shelf.with_lineage(lineage(view)), choice)
+        Request::Backup(backup_store, choice) => {
+            Request::Backup(backup_store.with_lineage(lineage(view)), choice)
         }
         other => other,
     };
@@ -118,7 +118,7 @@ pub async fn work_out(host: &Host, seen: &Observation, request: Request) -> Resu
         (Request::Undo, Some(journal)) if can_withdraw(view, journal) => {
             return Ok(Intent {
                 journal: journal.clone(),
-                course: Course::Withdraw,
+                course: RestorePlan::Withdraw,
             });
         }
         (Request::Undo, _) => {
@@ -132,8 +132,8 @@ pub async fn work_out(host: &Host, seen: &Observation, request: Request) -> Resu
                     .context("this master held no data before the last restore, so there is nothing to go back to")?,
             }
         }
-        (Request::Backup(shelf, choice), _) => Source::Backup {
-            name: choose_backup(shelf, *choice).await?.to_string(),
+        (Request::Backup(backup_store, choice), _) => Source::Backup {
+            name: choose_backup(backup_store, *choice).await?.to_string(),
         },
         (Request::Recover { .. }, _) => Source::Recover,
     };
@@ -143,7 +143,7 @@ pub async fn work_out(host: &Host, seen: &Observation, request: Request) -> Resu
     {
         return Ok(Intent {
             journal: journal.clone(),
-            course: Course::Finish,
+            course: RestorePlan::Finish,
         });
     }
 
@@ -192,12 +192,14 @@ pub async fn work_out(host: &Host, seen: &Observation, request: Request) -> Resu
     };
     Ok(Intent {
         journal,
-        course: Course::Rebuild(rebuild.into()),
+        course: RestorePlan::Rebuild(rebuild.into()),
     })
 }
 
-async fn choose_backup(shelf: &Shelf, choice: Choice) -> Result<BackupName> {
-    let backup = shelf.find(&shelf.catalog().await?, choice).await?;
+async fn choose_backup(backup_store: &BackupStore, choice: Choice) -> Result<BackupName> {
+    let backup = backup_store
+        .find(&backup_store.catalog().await?, choice)
+        .await?;
     // Wrong data may well restore, so only its name can ask for it.
     if choice == Choice::Latest
         && let Some(damage) = backup.damage()
@@ -259,9 +261,9 @@ async fn rebuild(
     let mut supersedes = known_clusters(view);
     let (mut gone, (reader, examined)) = (None, (host.clone(), layout.clone()));
     let (material, revision) = match (request, source) {
-        (Request::Backup(shelf, _), Source::Backup { name }) => {
-            let mut catalog = shelf.catalog().await?;
-            let backup = shelf
+        (Request::Backup(backup_store, _), Source::Backup { name }) => {
+            let mut catalog = backup_store.catalog().await?;
+            let backup = backup_store
                 .find(&catalog, name.parse().map_err(anyhow::Error::msg)?)
                 .await?;
             check_can_read(&image, backup.etcd_version.as_deref()).map_err(anyhow::Error::msg)?;
@@ -272,7 +274,7 @@ async fn rebuild(
             blocking(move || check_room(room(&reader, &examined, 2)?, size)).await?;
             // With every disk gone, the newest backup is the best word on how far the cluster had come.
             catalog.drop_future(Timestamp::now());
-            let newest = shelf
+            let newest = backup_store
                 .find(&catalog, Choice::Latest)
                 .await
                 .ok()
@@ -284,7 +286,7 @@ async fn rebuild(
             {
                 highest_revision = highest_revision.max(origin.revision);
                 // A cluster whose backup is only borrowed lives on, and keeps its members and its backups.
-                if shelf.owner().is_some() && catalog.entries.contains_key(&backup.name) {
+                if backup_store.owner().is_some() && catalog.entries.contains_key(&backup.name) {
                     supersedes.extend(origin.cluster_id.parse::<Id>());
                 }
             }
@@ -292,7 +294,7 @@ async fn rebuild(
                 .details
                 .as_ref()
                 .map(|details| details.origin.revision);
-            (Material::Backup(shelf, backup.into()), revision)
+            (RestoreSource::Backup(backup_store, backup.into()), revision)
         }
         (request, source) => {
             let moved = open
@@ -331,7 +333,7 @@ async fn rebuild(
                 )?;
                 gone = Some(named);
             }
-            (Material::Database(path), Some(revision))
+            (RestoreSource::Database(path), Some(revision))
         }
     };
     Ok(Rebuild {

@@ -13,7 +13,7 @@ use intent::Intent;
 pub use intent::Request;
 
 use super::{EtcdPlanner, Inspection, backups::lineage, cluster::check_not_displaced};
-use crate::{backup::Shelf, host::HostWriter, reconcile::Change};
+use crate::{backup::BackupStore, host::HostWriter, reconcile::Change};
 
 /// A restore that has passed every check that needs no write.
 pub struct Restore {
@@ -28,8 +28,8 @@ impl Inspection {
     }
 
     /// `shelf`, less the backups of any other cluster that has this one's name.
-    pub fn own_part_of(&self, shelf: &Shelf) -> Shelf {
-        shelf.with_lineage(lineage(&self.0.view))
+    pub fn own_part_of(&self, backup_store: &BackupStore) -> BackupStore {
+        backup_store.with_lineage(lineage(&self.0.view))
     }
 }
 
@@ -42,7 +42,7 @@ impl Restore {
         check_not_displaced(&inspection.0.view).map_err(anyhow::Error::msg)?;
         inspection
             .0
-            .dialer
+            .peer_client
             .check_own_agent(inspection.0.view.me())
             .await?;
         Ok(Self {

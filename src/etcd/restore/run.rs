@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{info, warn};
 
 use super::{
-    intent::{Course, Material, Rebuild, revision_of},
+    intent::{Rebuild, RestorePlan, RestoreSource, revision_of},
     journal::{Journal, Source, Stage},
 };
 use crate::{
@@ -31,8 +31,8 @@ use crate::{
 /// etcd's advice for Kubernetes: more revisions than a cluster can have made unseen.
 const REVISION_LEAP: i64 = 1_000_000_000;
 const POLL: Duration = Duration::from_millis(200);
-const STOP_PATIENCE: Duration = Duration::from_secs(60);
-const START_PATIENCE: Duration = Duration::from_secs(300);
+const STOP_TIMEOUT: Duration = Duration::from_secs(60);
+const START_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub struct Run {
     pub planner: EtcdPlanner,
@@ -42,7 +42,7 @@ pub struct Run {
 }
 
 impl Run {
-    pub async fn follow(mut self, course: Course) -> Result<()> {
+    pub async fn follow(mut self, course: RestorePlan) -> Result<()> {
         let lock = self.seen.layout.restore_lock();
         let _lock = self
             .writer
@@ -50,9 +50,9 @@ impl Run {
             .await?
             .context("another restore of this cluster is running on this master")?;
         match course {
-            Course::Withdraw => return self.withdraw().await,
-            Course::Finish => {}
-            Course::Rebuild(rebuild) => {
+            RestorePlan::Withdraw => return self.withdraw().await,
+            RestorePlan::Finish => {}
+            RestorePlan::Rebuild(rebuild) => {
                 let scratch = Scratch::take(&self.writer, &self.seen.layout).await?;
                 let rebuilt = self.rebuild(&rebuild, &scratch).await;
                 rebuilt.and(scratch.clear().await)?;
@@ -72,10 +72,10 @@ impl Run {
     /// Looks again and again until `is_done`. False if that takes longer than `patience`.
     async fn watch(
         &mut self,
-        patience: Duration,
+        timeout: Duration,
         mut is_done: impl FnMut(&View) -> bool,
     ) -> Result<bool> {
-        let deadline = Instant::now() + patience;
+        let deadline = Instant::now() + timeout;
         loop {
             self.seen = self.planner.inspect().await?.0;
             if is_done(&self.seen.view) {
@@ -134,7 +134,7 @@ impl Run {
         }
         let is_replaced = view
             .all_reports()
-            .any(|report| report.holds.epoch() >= self.journal.fence.epoch);
+            .any(|report| report.data.epoch() >= self.journal.fence.epoch);
         if is_replaced || !known_clusters(view).is_subset(&old_clusters) {
             return "this restore is called off, but another has replaced the cluster".to_owned();
         }
@@ -144,15 +144,15 @@ impl Run {
     /// Leaves the new cluster's data in the scratch space, having seen an etcd serve it.
     async fn prepare(&self, rebuild: &Rebuild, scratch: &Scratch) -> Result<()> {
         let source = match &rebuild.material {
-            Material::Backup(shelf, backup) => {
+            RestoreSource::Backup(backup_store, backup) => {
                 info!(
                     "downloading backup {} ({}), and checking its hashes",
                     backup.name,
                     size(backup.size_bytes)
                 );
-                scratch.fetch(shelf, backup).await?
+                scratch.fetch(backup_store, backup).await?
             }
-            Material::Database(path) => path.clone(),
+            RestoreSource::Database(path) => path.clone(),
         };
         let read = source.clone();
         let revision = self
@@ -161,7 +161,7 @@ impl Run {
             .await?
             .or(rebuild.revision)
             .unwrap_or(0);
-        let is_backup = matches!(rebuild.material, Material::Backup(..));
+        let is_backup = matches!(rebuild.material, RestoreSource::Backup(..));
         if let Some(recorded) = rebuild
             .revision
             .filter(|recorded| is_backup && revision < *recorded)
@@ -215,10 +215,12 @@ impl Run {
         request: &FenceRequest,
     ) -> (BTreeSet<MemberName>, Vec<String>) {
         let Observation {
-            dialer, endpoints, ..
+            peer_client,
+            endpoints,
+            ..
         } = &self.seen;
         let one = async |member: MemberName| match endpoints.get(&member) {
-            Some(etcd) => dialer
+            Some(etcd) => peer_client
                 .fence(&member, etcd.address.ip(), request)
                 .await
                 .map(|()| member.clone())
@@ -261,14 +263,14 @@ impl Run {
                 .cloned()
                 .collect()
         };
-        self.watch(STOP_PATIENCE, |view| {
+        self.watch(STOP_TIMEOUT, |view| {
             rebuild.is_enough(&before, &stopped(view))
         })
         .await?;
         let (_, refusals) = self.ask(vec![me.clone()], &request).await;
         ensure!(refusals.is_empty(), "{}", refusals.join("; "));
         let all_stopped = self
-            .watch(STOP_PATIENCE, |view| {
+            .watch(STOP_TIMEOUT, |view| {
                 view.is_stopped(&me)
                     && !view.pod_is_linked
                     && rebuild.is_enough(&before, &stopped(view))
@@ -394,11 +396,11 @@ impl Run {
                     .as_ref()
                     .is_some_and(|quorum| quorum.cluster_id == id)
         };
-        if !self.watch(START_PATIENCE, serves).await? {
+        if !self.watch(START_TIMEOUT, serves).await? {
             let why = self
                 .seen
                 .view
-                .last_words
+                .exit_reason
                 .clone()
                 .unwrap_or_else(|| self.seen.view.describe([self.seen.view.me()]));
             return Err(anyhow!(
@@ -423,7 +425,7 @@ impl Run {
             awaited = absent;
             awaited.is_empty() && serves(view)
         };
-        if !self.watch(START_PATIENCE, all_joined).await? {
+        if !self.watch(START_TIMEOUT, all_joined).await? {
             warn!("not every member has joined yet; their agents go on trying");
         }
         self.note(Stage::Done).await?;

@@ -84,7 +84,7 @@ pub enum Absence {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum RosterCondition {
+pub enum DiscoveryCondition {
     #[error("{0}")]
     Unreadable(String),
     #[error("for volume {0}, which {1}")]
@@ -159,7 +159,7 @@ pub enum RosterCondition {
     Unattended { link: HostPath, volume: HostPath },
 }
 
-impl Condition for RosterCondition {
+impl Condition for DiscoveryCondition {
     fn assess(&self) -> Assessment {
         Assessment::Blocked(match self {
             Self::Unreadable(_) => return Assessment::Unknown,

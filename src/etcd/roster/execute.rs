@@ -6,9 +6,9 @@ use anyhow::Result;
 use tokio::sync::Mutex;
 
 use crate::{
-    host::{FileEdit, HostWriter, Lane},
+    host::{FileEdit, HostWriter, SerialBlocking},
     model::VolumeId,
-    reconcile::{Action, Change, Executor, Outcome, Patience},
+    reconcile::{Action, Change, Executor, Outcome, Timeout},
 };
 
 /// How long a write that hangs may hold up the other volumes' members.
@@ -28,18 +28,18 @@ impl Action for Write {
         self.edit.remedy()
     }
 
-    fn patience(&self) -> Patience {
-        Patience::Within(WRITE_TIMEOUT)
+    fn timeout(&self) -> Timeout {
+        Timeout::Within(WRITE_TIMEOUT)
     }
 }
 
-pub struct RosterExecutor {
+pub struct DiscoveryExecutor {
     pub writer: HostWriter,
     /// A frozen volume ties up one thread, however often its write is tried again.
-    pub lanes: Mutex<BTreeMap<VolumeId, Lane>>,
+    pub lanes: Mutex<BTreeMap<VolumeId, SerialBlocking>>,
 }
 
-impl Executor<Write> for RosterExecutor {
+impl Executor<Write> for DiscoveryExecutor {
     async fn execute(&self, write: &Write) -> Result<Outcome> {
         let lane = self
             .lanes
@@ -69,7 +69,7 @@ mod tests {
             volume: volume.parse().unwrap(),
             edit: FileEdit::text(HostPath::new(path), None, String::new(), "it is due"),
         };
-        let lane = Lane::default();
+        let lane = SerialBlocking::default();
         let (thaw, frozen) = std::sync::mpsc::channel::<()>();
         assert!(
             lane.blocking(move || Ok(frozen.recv()?))
@@ -77,7 +77,7 @@ mod tests {
                 .is_none()
         );
         let lanes = Mutex::new([("hung".parse().unwrap(), lane)].into());
-        let executor = RosterExecutor {
+        let executor = DiscoveryExecutor {
             writer: HostWriter::new(host.clone()),
             lanes,
         };

@@ -20,8 +20,8 @@ mod unattended;
 use std::{collections::BTreeMap, fmt::Display, sync::Arc, time::Duration};
 
 use anyhow::Result;
-use conditions::{Absence, RosterCondition};
-use execute::{RosterExecutor, Write};
+use conditions::{Absence, DiscoveryCondition};
+use execute::{DiscoveryExecutor, Write};
 use futures::future::join_all;
 use guard::{Guarded, Watched};
 use observe::Contents;
@@ -35,8 +35,8 @@ use unattended::Unattended;
 
 use super::{layout::MANIFESTS, subject};
 use crate::{
-    host::{Host, HostWriter, Lane},
-    model::{ClusterKey, HostPath, Inventory, Mount, Ports, Seat, VolumeId, VolumeState},
+    host::{Host, HostWriter, SerialBlocking},
+    model::{ClusterKey, HostPath, Inventory, LocalMember, Mount, Ports, VolumeId, VolumeState},
     reconcile::{Plan, Planner, changed, publish},
 };
 
@@ -46,18 +46,18 @@ const READ_TIMEOUT: Duration = Duration::from_secs(5);
 
 type Volumes = BTreeMap<VolumeId, VolumeState>;
 
-pub struct RosterPlanner {
+pub struct DiscoveryPlanner {
     site: Site,
     /// The cluster keys that have ports in the settings.
     known: BTreeMap<ClusterKey, Ports>,
-    seats: watch::Sender<BTreeMap<ClusterKey, Seat>>,
+    local_members: watch::Sender<BTreeMap<ClusterKey, LocalMember>>,
     /// The volume on which each member was last seen.
     homes: BTreeMap<ClusterKey, VolumeId>,
-    lanes: BTreeMap<VolumeId, Lane>,
-    links_lane: Lane,
+    lanes: BTreeMap<VolumeId, SerialBlocking>,
+    links_lane: SerialBlocking,
 }
 
-impl RosterPlanner {
+impl DiscoveryPlanner {
     pub const SUBJECT: &str = SUBJECT;
 
     /// `ports` and `recheck` are shared with the guards.
@@ -66,7 +66,7 @@ impl RosterPlanner {
         known: BTreeMap<ClusterKey, Ports>,
         inventory: watch::Receiver<Option<Inventory>>,
         volumes: watch::Receiver<Volumes>,
-        seats: watch::Sender<BTreeMap<ClusterKey, Seat>>,
+        local_members: watch::Sender<BTreeMap<ClusterKey, LocalMember>>,
         ports: watch::Sender<BTreeMap<ClusterKey, Ports>>,
         recheck: Arc<Notify>,
     ) -> Self {
@@ -76,20 +76,20 @@ impl RosterPlanner {
             volumes,
             ports,
             recheck,
-            lane: Lane::default(),
+            lane: SerialBlocking::default(),
         };
         Self {
             site,
             known,
-            seats,
+            local_members,
             homes: BTreeMap::new(),
             lanes: BTreeMap::new(),
-            links_lane: Lane::default(),
+            links_lane: SerialBlocking::default(),
         }
     }
 
-    pub fn executor(writer: HostWriter) -> RosterExecutor {
-        RosterExecutor {
+    pub fn executor(writer: HostWriter) -> DiscoveryExecutor {
+        DiscoveryExecutor {
             writer,
             lanes: Default::default(),
         }
@@ -191,7 +191,7 @@ impl RosterPlanner {
     async fn note_unattended(
         &self,
         attended: Vec<HostPath>,
-        plan: &mut Plan<Write, RosterCondition>,
+        plan: &mut Plan<Write, DiscoveryCondition>,
     ) {
         let host = self.site.host.clone();
         let what = format!("the links in {MANIFESTS}");
@@ -203,18 +203,21 @@ impl RosterPlanner {
             Ok(found) => {
                 for Unattended { key, link, volume } in found {
                     // A member's controller sees to its own link.
-                    if !self.seats.borrow().contains_key(&key) {
-                        plan.note(subject(&key), RosterCondition::Unattended { link, volume });
+                    if !self.local_members.borrow().contains_key(&key) {
+                        plan.note(
+                            subject(&key),
+                            DiscoveryCondition::Unattended { link, volume },
+                        );
                     }
                 }
             }
-            Err(problem) => plan.note(SUBJECT, RosterCondition::Unreadable(problem)),
+            Err(problem) => plan.note(SUBJECT, DiscoveryCondition::Unreadable(problem)),
         }
     }
 }
 
 async fn read_within<T: Send + 'static>(
-    lane: &Lane,
+    lane: &SerialBlocking,
     what: impl Display,
     read: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T, String> {
@@ -224,14 +227,14 @@ async fn read_within<T: Send + 'static>(
     }
 }
 
-impl Planner for RosterPlanner {
+impl Planner for DiscoveryPlanner {
     type Action = Write;
-    type Condition = RosterCondition;
+    type Condition = DiscoveryCondition;
 
     /// A volume that is mounted wakes this loop, so it need not look often.
     const RETRY: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(5));
 
-    async fn plan(&mut self) -> Result<Plan<Write, RosterCondition>> {
+    async fn plan(&mut self) -> Result<Plan<Write, DiscoveryCondition>> {
         let states = self.site.volumes.borrow_and_update().clone();
         let inventory = self.site.inventory.borrow_and_update().clone();
         let mounted = self.read_volumes(&states).await;
@@ -247,17 +250,17 @@ impl Planner for RosterPlanner {
             tagged: self.site.tagged(),
             ports: self.site.ports.borrow().clone(),
             neighbours,
-            seated: self.seats.borrow().clone(),
+            seated: self.local_members.borrow().clone(),
         };
 
         let mut outcome = plan::plan(&view);
         self.homes.extend(
             outcome
-                .seats
+                .local_members
                 .iter()
-                .map(|(key, seat)| (key.clone(), seat.mount.volume.id.clone())),
+                .map(|(key, local_member)| (key.clone(), local_member.mount.volume.id.clone())),
         );
-        publish(&self.seats, outcome.seats);
+        publish(&self.local_members, outcome.local_members);
         if let Some(attended) =
             inventory.and_then(|inventory| unattended::all_mount_points(&inventory, &states))
         {

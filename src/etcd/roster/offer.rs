@@ -1,18 +1,18 @@
 //! The member that one volume offers in one cluster, from its tag and from what it holds.
 
 use super::{
-    conditions::RosterCondition,
+    conditions::DiscoveryCondition,
     observe::{Contents, Stored},
     spec::spec_text,
 };
 use crate::{
     etcd::{layout::Layout, record::Record},
     host::FileEdit,
-    model::{MemberSpec, Seat},
+    model::{LocalMember, MemberSpec},
 };
 
 pub struct Offer {
-    pub seat: Seat,
+    pub local_member: LocalMember,
     /// What to write on the volume.
     pub edit: Option<FileEdit>,
     /// The edit is the record of protokube's member, which has no controller until that is written.
@@ -26,13 +26,13 @@ pub fn offer(
     layout: &Layout,
     stored: &Stored,
     contents: &Contents,
-) -> Result<Option<Offer>, RosterCondition> {
+) -> Result<Option<Offer>, DiscoveryCondition> {
     let Layout { mount, key } = layout;
     let tagged = mount.volume.claims.get(key);
     let on_volume = stored.spec.as_ref().map(|(spec, _)| spec);
     let record = stored.record.as_ref().or(stored.inherited.as_ref());
     let recorded = record.map(spec_of);
-    let seat = |spec: &MemberSpec| Seat {
+    let local_member = |spec: &MemberSpec| LocalMember {
         key: key.clone(),
         mount: mount.clone(),
         spec: spec.clone(),
@@ -44,7 +44,7 @@ pub fn offer(
         && held.member != tagged.member
     {
         let (volume, tagged) = (Box::new(mount.volume.clone()), tagged.member.clone());
-        return Err(RosterCondition::OtherMember {
+        return Err(DiscoveryCondition::OtherMember {
             key: key.clone(),
             volume,
             tagged,
@@ -54,11 +54,11 @@ pub fn offer(
     if let Some(record) = &stored.inherited {
         let text = record
             .to_yaml()
-            .map_err(|error| RosterCondition::Unreadable(format!("{error:#}")))?;
+            .map_err(|error| DiscoveryCondition::Unreadable(format!("{error:#}")))?;
         let reason = "protokube ran this member, and kubeboot takes it over as it is";
         let edit = FileEdit::text(layout.record(), None, text, reason).on(mount);
         return Ok(Some(Offer {
-            seat: seat(&spec_of(record)),
+            local_member: local_member(&spec_of(record)),
             edit: Some(edit),
             is_takeover: true,
             is_member: true,
@@ -66,7 +66,7 @@ pub fn offer(
     }
     let Some(spec) = tagged.or(on_volume) else {
         return match recorded {
-            Some(recorded) => Err(RosterCondition::MissingSpec {
+            Some(recorded) => Err(DiscoveryCondition::MissingSpec {
                 path: layout.spec(),
                 recorded,
             }),
@@ -75,7 +75,7 @@ pub fn offer(
     };
     match (recorded, on_volume) {
         (Some(recorded), Some(named)) if named.member != recorded.member => {
-            return Err(RosterCondition::WrongSpec {
+            return Err(DiscoveryCondition::WrongSpec {
                 path: layout.spec(),
                 named: named.member.clone(),
                 recorded,
@@ -88,8 +88,8 @@ pub fn offer(
     let mut edit = None;
     if on_volume != Some(spec) {
         let old = stored.spec.as_ref().map(|(_, text)| text.as_str());
-        let new =
-            spec_text(spec).map_err(|error| RosterCondition::Unreadable(format!("{error:#}")))?;
+        let new = spec_text(spec)
+            .map_err(|error| DiscoveryCondition::Unreadable(format!("{error:#}")))?;
         edit = Some(
             FileEdit::text(
                 layout.spec(),
@@ -101,7 +101,7 @@ pub fn offer(
         );
     }
     Ok(Some(Offer {
-        seat: seat(spec),
+        local_member: local_member(spec),
         edit,
         is_takeover: false,
         is_member: record.is_some(),
@@ -112,7 +112,7 @@ fn check_new_member(
     layout: &Layout,
     stored: &Stored,
     contents: &Contents,
-) -> Result<(), RosterCondition> {
+) -> Result<(), DiscoveryCondition> {
     let volume = &layout.mount.volume;
     if let Some((whose, _)) = contents.foreign.first() {
         let paths = contents
@@ -120,7 +120,7 @@ fn check_new_member(
             .iter()
             .map(|(_, path)| path.clone())
             .collect();
-        return Err(RosterCondition::Foreign {
+        return Err(DiscoveryCondition::Foreign {
             volume: volume.id.clone(),
             whose,
             paths,
@@ -134,7 +134,7 @@ fn check_new_member(
             .find(|held| !volume.claims.contains_key(held))
     {
         let volume = Box::new(volume.clone());
-        return Err(RosterCondition::OtherCluster {
+        return Err(DiscoveryCondition::OtherCluster {
             key: layout.key.clone(),
             volume,
             held: held.clone(),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    conditions::{Absence, Conflict, RosterCondition},
+    conditions::{Absence, Conflict, DiscoveryCondition},
     execute::Write,
     neighbours::Neighbours,
     observe::{Contents, Flaw, Stored},
@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     etcd::{layout::Layout, subject},
-    model::{ClusterKey, Mount, Ports, Seat, VolumeId},
+    model::{ClusterKey, LocalMember, Mount, Ports, VolumeId},
     reconcile::Plan,
 };
 
@@ -24,13 +24,13 @@ pub struct View {
     pub ports: BTreeMap<ClusterKey, Ports>,
     pub neighbours: Result<Neighbours, String>,
     /// The seats of the last pass.
-    pub seated: BTreeMap<ClusterKey, Seat>,
+    pub seated: BTreeMap<ClusterKey, LocalMember>,
 }
 
 #[derive(Default)]
 pub struct Outcome {
-    pub plan: Plan<Write, RosterCondition>,
-    pub seats: BTreeMap<ClusterKey, Seat>,
+    pub plan: Plan<Write, DiscoveryCondition>,
+    pub local_members: BTreeMap<ClusterKey, LocalMember>,
 }
 
 pub fn plan(view: &View) -> Outcome {
@@ -64,11 +64,11 @@ struct Draft<'a> {
 }
 
 impl Draft<'_> {
-    fn note(&mut self, key: &ClusterKey, condition: RosterCondition) {
+    fn note(&mut self, key: &ClusterKey, condition: DiscoveryCondition) {
         self.outcome.plan.note(subject(key), condition);
     }
 
-    fn note_volume(&mut self, mount: &Mount, condition: RosterCondition) {
+    fn note_volume(&mut self, mount: &Mount, condition: DiscoveryCondition) {
         self.outcome
             .plan
             .note(format!("volume/{}", mount.volume.id), condition);
@@ -82,14 +82,14 @@ impl Draft<'_> {
             .chain(contents.clusters.keys())
             .collect();
         if keys.is_empty() {
-            self.note_volume(mount, RosterCondition::NoSpec);
+            self.note_volume(mount, DiscoveryCondition::NoSpec);
         }
         for key in keys {
             match self.read_member(Layout::new(mount, key), contents) {
                 Ok(offer) => self.offers.entry(key.clone()).or_default().extend(offer),
                 Err(condition) => {
-                    if matches!(condition, RosterCondition::Unreadable(_)) {
-                        self.keep_seat(mount, key);
+                    if matches!(condition, DiscoveryCondition::Unreadable(_)) {
+                        self.keep_member(mount, key);
                     }
                     self.note(key, condition);
                 }
@@ -101,7 +101,7 @@ impl Draft<'_> {
         &mut self,
         layout: Layout,
         contents: &Contents,
-    ) -> Result<Option<Offer>, RosterCondition> {
+    ) -> Result<Option<Offer>, DiscoveryCondition> {
         let key = layout.key.clone();
         let nothing = Stored::default();
         let stored = match contents.clusters.get(&key) {
@@ -111,7 +111,7 @@ impl Draft<'_> {
         };
         if let Some(path) = contents.misnamed.get(&key).cloned() {
             if stored.spec.is_none() {
-                return Err(RosterCondition::Misnamed {
+                return Err(DiscoveryCondition::Misnamed {
                     key,
                     path,
                     spec: layout.spec(),
@@ -119,14 +119,14 @@ impl Draft<'_> {
             }
             self.note_volume(
                 &layout.mount,
-                RosterCondition::Shadowed {
+                DiscoveryCondition::Shadowed {
                     key: key.clone(),
                     path,
                 },
             );
         }
         if !self.view.ports.contains_key(&key) {
-            return Err(RosterCondition::NoPorts {
+            return Err(DiscoveryCondition::NoPorts {
                 volume: layout.mount.volume.id,
                 key,
             });
@@ -135,24 +135,24 @@ impl Draft<'_> {
     }
 
     fn miss_volume(&mut self, mount: &Mount, problem: &str) {
-        self.note_volume(mount, RosterCondition::Unreadable(problem.to_owned()));
+        self.note_volume(mount, DiscoveryCondition::Unreadable(problem.to_owned()));
         for key in mount.volume.claims.keys() {
             self.away
                 .insert(key.clone(), (mount.volume.id.clone(), Absence::Unread));
         }
         for key in self.view.seated.keys() {
-            self.keep_seat(mount, key);
+            self.keep_member(mount, key);
         }
     }
 
     /// A read that failed shows no change, so the member's controller goes on as long as the mount is the same.
-    fn keep_seat(&mut self, mount: &Mount, key: &ClusterKey) {
-        let Some(seat) = self.view.seated.get(key) else {
+    fn keep_member(&mut self, mount: &Mount, key: &ClusterKey) {
+        let Some(local_member) = self.view.seated.get(key) else {
             return;
         };
-        if seat.mount.path == mount.path && seat.mount.device == mount.device {
+        if local_member.mount.path == mount.path && local_member.mount.device == mount.device {
             let offer = Offer {
-                seat: seat.clone(),
+                local_member: local_member.clone(),
                 edit: None,
                 is_takeover: false,
                 is_member: true,
@@ -167,9 +167,9 @@ impl Draft<'_> {
             if offers.len() > 1 {
                 let volumes = offers
                     .into_iter()
-                    .map(|offer| offer.seat.mount.volume)
+                    .map(|offer| offer.local_member.mount.volume)
                     .collect();
-                self.note(&key, RosterCondition::Twice(volumes));
+                self.note(&key, DiscoveryCondition::Twice(volumes));
             } else if let Some(offer) = offers.pop() {
                 single.insert(key, offer);
             }
@@ -190,9 +190,10 @@ impl Draft<'_> {
         let neighbours = match &view.neighbours {
             Ok(neighbours) => neighbours,
             Err(problem) => {
-                self.outcome
-                    .plan
-                    .note(super::SUBJECT, RosterCondition::Unreadable(problem.clone()));
+                self.outcome.plan.note(
+                    super::SUBJECT,
+                    DiscoveryCondition::Unreadable(problem.clone()),
+                );
                 return blocked;
             }
         };
@@ -210,7 +211,7 @@ impl Draft<'_> {
             }
             for conflict in conflicts {
                 blocked.insert(key.clone());
-                self.note(key, RosterCondition::Conflict(conflict));
+                self.note(key, DiscoveryCondition::Conflict(conflict));
             }
         }
         blocked
@@ -236,7 +237,7 @@ impl Draft<'_> {
             && neighbours.is_new_to_us()
             && !offer.is_member
         {
-            self.note(key, RosterCondition::ForSibling(sibling.clone()));
+            self.note(key, DiscoveryCondition::ForSibling(sibling.clone()));
             return false;
         }
         true
@@ -247,13 +248,13 @@ impl Draft<'_> {
             self.outcome.plan.act(
                 subject(&key),
                 Write {
-                    volume: offer.seat.mount.volume.id.clone(),
+                    volume: offer.local_member.mount.volume.id.clone(),
                     edit,
                 },
             );
         }
         if !offer.is_takeover {
-            self.outcome.seats.insert(key, offer.seat);
+            self.outcome.local_members.insert(key, offer.local_member);
         }
     }
 
@@ -266,26 +267,26 @@ impl Draft<'_> {
                 .conditions
                 .iter()
                 .any(|(noted, _)| *noted == subject(&key));
-            if !has_row && !self.outcome.seats.contains_key(&key) {
-                self.note(&key, RosterCondition::ForVolume(volume, absence));
+            if !has_row && !self.outcome.local_members.contains_key(&key) {
+                self.note(&key, DiscoveryCondition::ForVolume(volume, absence));
             }
         }
         self.outcome
     }
 }
 
-fn explain(flaw: Flaw, layout: Layout) -> RosterCondition {
+fn explain(flaw: Flaw, layout: Layout) -> DiscoveryCondition {
     match flaw {
-        Flaw::Unread(problem) => RosterCondition::Unreadable(problem),
-        Flaw::Spec(problem) => RosterCondition::BadSpec {
+        Flaw::Unread(problem) => DiscoveryCondition::Unreadable(problem),
+        Flaw::Spec(problem) => DiscoveryCondition::BadSpec {
             path: layout.spec(),
             problem,
         },
-        Flaw::Record(problem) => RosterCondition::BadRecord {
+        Flaw::Record(problem) => DiscoveryCondition::BadRecord {
             layout: Box::new(layout),
             problem,
         },
-        Flaw::Takeover(problem) => RosterCondition::BadTakeover {
+        Flaw::Takeover(problem) => DiscoveryCondition::BadTakeover {
             manifest: layout.manifest(),
             problem,
         },

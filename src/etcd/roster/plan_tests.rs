@@ -55,8 +55,12 @@ fn add_rival(view: &mut View) {
         .insert(HostPath::new("/etc/kubernetes/manifests/x"), pod);
 }
 
-fn seats(view: &View) -> Vec<String> {
-    plan(view).seats.keys().map(ToString::to_string).collect()
+fn local_members(view: &View) -> Vec<String> {
+    plan(view)
+        .local_members
+        .keys()
+        .map(ToString::to_string)
+        .collect()
 }
 
 fn rows(view: &View) -> Vec<String> {
@@ -73,12 +77,12 @@ fn a_conflict_keeps_every_new_member_off_a_machine_that_is_new_to_us() {
     let mut view = blank_node();
     neighbours(&mut view).listening.insert(3980);
     assert_eq!(rows(&view), ["etcd/main blocked", "etcd/events waiting"]);
-    assert!(seats(&view).is_empty() && plan(&view).plan.actions.is_empty());
+    assert!(local_members(&view).is_empty() && plan(&view).plan.actions.is_empty());
 
     neighbours(&mut view)
         .links
         .insert(key("events"), HostPath::new("/mnt/master-events"));
-    assert_eq!(seats(&view), ["events"]);
+    assert_eq!(local_members(&view), ["events"]);
 }
 
 #[test]
@@ -86,16 +90,16 @@ fn a_member_that_has_moved_here_heeds_only_its_own_conflicts() {
     let mut view = blank_node();
     hold_in_main(&mut view, member());
     neighbours(&mut view).listening.insert(4002);
-    assert_eq!(seats(&view), ["main"]);
+    assert_eq!(local_members(&view), ["main"]);
     add_rival(&mut view);
-    assert!(seats(&view).is_empty());
+    assert!(local_members(&view).is_empty());
 }
 
 #[test]
 fn a_running_member_keeps_its_ports_and_its_controller_and_a_rival_is_reported() {
     let mut view = blank_node();
     hold_in_main(&mut view, member());
-    view.seated = plan(&view).seats;
+    view.seated = plan(&view).local_members;
     neighbours(&mut view).listening.extend([4001, 2380, 3980]);
     assert!(rows(&view).is_empty());
 
@@ -104,7 +108,7 @@ fn a_running_member_keeps_its_ports_and_its_controller_and_a_rival_is_reported()
     assert!(rows(&view).is_empty());
     add_rival(&mut view);
     assert_eq!(rows(&view), ["etcd/main blocked"]);
-    assert_eq!(seats(&view), ["events", "main"]);
+    assert_eq!(local_members(&view), ["events", "main"]);
 }
 
 #[test]
@@ -112,25 +116,25 @@ fn only_a_member_that_exists_goes_ahead_while_kubelets_directory_is_unread() {
     let mut view = blank_node();
     hold_in_main(&mut view, member());
     view.neighbours = Err("permission denied".to_owned());
-    assert_eq!(seats(&view), ["main"]);
+    assert_eq!(local_members(&view), ["main"]);
     assert_eq!(rows(&view), ["specs unknown"]);
 }
 
 #[test]
 fn a_failed_read_keeps_the_seat_but_a_damaged_file_or_another_mount_does_not() {
     let mut view = blank_node();
-    view.seated = plan(&view).seats;
+    view.seated = plan(&view).local_members;
     hold_in_main(&mut view, Err(Flaw::Unread("I/O error".to_owned())));
-    assert_eq!(plan(&view).seats, view.seated);
+    assert_eq!(plan(&view).local_members, view.seated);
     assert_eq!(rows(&view), ["etcd/main unknown"]);
     hold_in_main(&mut view, Err(Flaw::Record("not YAML".to_owned())));
-    assert_eq!(seats(&view), ["events"]);
+    assert_eq!(local_members(&view), ["events"]);
 
     view.mounted[0].1 = Err("reading it hangs".to_owned());
-    assert_eq!(plan(&view).seats, view.seated);
+    assert_eq!(plan(&view).local_members, view.seated);
     assert_eq!(rows(&view), ["volume/main unknown"]);
     view.mounted[0].0.device += 1;
-    assert_eq!(seats(&view), ["events"]);
+    assert_eq!(local_members(&view), ["events"]);
     assert_eq!(rows(&view), ["volume/main unknown", "etcd/main waiting"]);
 }
 

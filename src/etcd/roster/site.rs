@@ -10,7 +10,7 @@ use tokio::sync::{Notify, watch};
 use super::{neighbours::Neighbours, read_within};
 use crate::{
     etcd::layout::MANIFESTS,
-    host::{Host, Lane},
+    host::{Host, SerialBlocking},
     model::{ClusterKey, HostPath, Inventory, LocalVolume, Ports, Source, VolumeId, VolumeState},
 };
 
@@ -23,7 +23,7 @@ pub struct Site {
     pub ports: watch::Sender<BTreeMap<ClusterKey, Ports>>,
     /// Rung by a guard that has found a conflict, so that the roster reports it.
     pub recheck: Arc<Notify>,
-    pub lane: Lane,
+    pub lane: SerialBlocking,
 }
 
 impl Site {

@@ -24,7 +24,7 @@ use super::{
     pod_log::PodLog,
 };
 use crate::{
-    backup::{Damaged, Shelf, Summary},
+    backup::{BackupStore, Damaged, Summary},
     host::{Host, HostWriter, PRIVATE, PUBLIC, blocking},
     model::HostPath,
     x509::{Authority, LeafSpec},
@@ -34,9 +34,9 @@ use crate::{
 const MARGIN: u64 = 192 << 20;
 const POLL: Duration = Duration::from_millis(100);
 /// Time to pull the image. A large database gets more, as if the disk gave `SLOWEST_DISK` bytes a second.
-const POD_PATIENCE: Duration = Duration::from_secs(120);
+const POD_TIMEOUT: Duration = Duration::from_secs(120);
 const SLOWEST_DISK: u64 = 5 << 20;
-const STOP_PATIENCE: Duration = Duration::from_secs(40);
+const STOP_TIMEOUT: Duration = Duration::from_secs(40);
 /// What etcd and bbolt say of a bad database. Any other failure may be this node's, and is not held against the backup.
 const SIGNS_OF_DAMAGE: [&str; 9] = [
     "expected sha256",
@@ -121,7 +121,7 @@ impl Scratch {
     }
 
     /// Downloads a backup and checks its hashes. Gives the snapshot's path.
-    pub async fn fetch(&self, shelf: &Shelf, backup: &Summary) -> Result<HostPath> {
+    pub async fn fetch(&self, backup_store: &BackupStore, backup: &Summary) -> Result<HostPath> {
         let path = self.layout.scratch().join("snapshot.db");
         let room = self
             .on_host(|writer, layout| room(writer.host(), layout, 2))
@@ -137,7 +137,7 @@ impl Scratch {
         let file = self
             .on_host(move |writer, layout| writer.on(&layout.mount).open_private(&created))
             .await?;
-        shelf.fetch(backup, file, room).await.map(|()| path)
+        backup_store.fetch(backup, file, room).await.map(|()| path)
     }
 
     /// Has kubelet restore the snapshot and start an etcd on the result. Returns when that answers.
@@ -186,7 +186,7 @@ impl Scratch {
                 .map_or(0, |found| found.len()))
         });
         let deadline =
-            Instant::now() + POD_PATIENCE + Duration::from_secs(size.await? / SLOWEST_DISK);
+            Instant::now() + POD_TIMEOUT + Duration::from_secs(size.await? / SLOWEST_DISK);
         let endpoint = Endpoint {
             address,
             name: "localhost".to_owned(),
@@ -217,7 +217,7 @@ impl Scratch {
 
 /// Waits until no etcd has this database open.
 pub async fn released(host: &Host, database: HostPath) -> Result<()> {
-    let deadline = Instant::now() + STOP_PATIENCE;
+    let deadline = Instant::now() + STOP_TIMEOUT;
     loop {
         let (host, path) = (host.clone(), database.clone());
         if !blocking(move || host.is_locked(&path)).await? {

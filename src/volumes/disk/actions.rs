@@ -3,7 +3,7 @@
 use super::{observe::DeadMount, verdict::Verdict};
 use crate::{
     model::{DnsName, Filesystem, HostPath, LocalVolume, Source, join},
-    reconcile::{Action, Change, Patience},
+    reconcile::{Action, Change, Timeout},
     volumes::remedies::{format_command, quoted},
 };
 
@@ -146,15 +146,15 @@ impl Action for DiskAction {
         }
     }
 
-    fn patience(&self) -> Patience {
+    fn timeout(&self) -> Timeout {
         match self {
             Self::Format { .. }
             | Self::Mount(MountAction {
                 grow_first: true, ..
-            }) => Patience::ToTheEnd,
+            }) => Timeout::ToTheEnd,
             // A second attempt beside one that hangs would only tie up another thread.
             Self::Mount(_) | Self::Grow { .. } | Self::StopPods { .. } | Self::Unmount { .. } => {
-                Patience::Unlimited
+                Timeout::Unlimited
             }
         }
     }

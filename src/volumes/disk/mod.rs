@@ -28,7 +28,7 @@ use tokio::{
 use verdict::{Verdict, judge};
 
 use crate::{
-    host::{Host, Lane},
+    host::{Host, SerialBlocking},
     model::{DnsName, HostPath, Inventory, LocalVolume, VolumeId, VolumeState},
     reconcile::{Outcome, Plan, Planner, changed},
 };
@@ -46,7 +46,7 @@ pub struct DiskPlanner {
     states: watch::Sender<BTreeMap<VolumeId, VolumeState>>,
     missing_since: Option<Instant>,
     last_mount_error: Option<MountError>,
-    lane: Lane,
+    lane: SerialBlocking,
 }
 
 impl DiskPlanner {
@@ -65,7 +65,7 @@ impl DiskPlanner {
             states,
             missing_since: None,
             last_mount_error: None,
-            lane: Lane::default(),
+            lane: SerialBlocking::default(),
         }
     }
 

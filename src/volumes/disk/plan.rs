@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// A device normally appears within seconds of its attachment.
-const DEVICE_PATIENCE: Duration = Duration::from_secs(30);
+const DEVICE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Both filesystems leave a last group unused if it would be smaller than about this.
 const GROWTH_SLACK: u64 = 32 << 20;
 
@@ -43,7 +43,7 @@ pub fn plan(inputs: &Inputs, seen: Seen) -> DiskPlan {
             what,
             failures: 1..,
         } => inputs.stuck(DiskCondition::Vanished(what)),
-        Seen::Missing { what, .. } if inputs.missing_for < DEVICE_PATIENCE => {
+        Seen::Missing { what, .. } if inputs.missing_for < DEVICE_TIMEOUT => {
             inputs.noting(DiskCondition::Awaited(what), VolumeState::Coming)
         }
         Seen::Missing { what, .. } => inputs.stuck(DiskCondition::NeverAppeared {

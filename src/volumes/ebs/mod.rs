@@ -29,7 +29,7 @@ use super::locate::{find_ebs_device, nvme_disks};
 use crate::{
     cloud::aws::{AttachmentState, EbsVolume, Ec2, Instance},
     host::{Host, blocking},
-    model::{ClusterKey, Directory, DnsName, Filesystem, Inventory, VolumeId, VolumeState},
+    model::{ClusterKey, DnsName, Filesystem, Inventory, PeerAddresses, VolumeId, VolumeState},
     reconcile::{Plan, Planner, changed, publish},
 };
 
@@ -64,7 +64,7 @@ pub struct EbsPlanner {
     /// Rung when a peer's address is missing or in doubt.
     pub refresh: Arc<Notify>,
     pub inventory: watch::Sender<Option<Inventory>>,
-    pub directory: watch::Sender<Option<Directory>>,
+    pub directory: watch::Sender<Option<PeerAddresses>>,
     pub memory: Memory,
 }
 
@@ -126,7 +126,7 @@ impl EbsPlanner {
         Ok(missing)
     }
 
-    async fn locate_masters(&mut self, view: &View) -> Result<Directory> {
+    async fn locate_masters(&mut self, view: &View) -> Result<PeerAddresses> {
         let (usable, _) = candidates::screen(view);
         let placed = usable.iter().filter_map(|candidate| {
             let other = candidate
@@ -160,7 +160,7 @@ impl EbsPlanner {
             );
         }
 
-        let mut directory = Directory::default();
+        let mut directory = PeerAddresses::default();
         for (candidate, address) in placed
             .iter()
             .filter_map(|(candidate, instance)| Some((candidate, *known.get(*instance)?)))

@@ -23,7 +23,7 @@ const DEVICE_SLOTS: [&str; 12] = [
     "u", "v", "w", "x", "y", "z", "cu", "cv", "cw", "cx", "cy", "cz",
 ];
 /// The EBS CSI driver gives up on an attachment after this many seconds.
-const ATTACH_PATIENCE: i64 = 90;
+const ATTACH_TIMEOUT: i64 = 90;
 pub const SUBJECT: &str = "volumes";
 
 pub struct Outcome {
@@ -187,7 +187,7 @@ fn hold(view: &View, candidate: &Candidate, Outcome { plan, inventory }: &mut Ou
         .map(|attachment| (attachment.state, attachment.since))
     {
         Some((AttachmentState::Attaching, Some(since)))
-            if view.now.as_second() - since.as_second() > ATTACH_PATIENCE =>
+            if view.now.as_second() - since.as_second() > ATTACH_TIMEOUT =>
         {
             let minutes = (view.now.as_second() - since.as_second()) / 60;
             plan.note(

@@ -15,7 +15,7 @@ use super::schedule::{Blow, Kind, Life};
 use crate::fixtures::Platform;
 
 /// For a busy machine, and kubelet's doubling pauses before it restarts an etcd that found its disk full.
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 const TICK: Duration = Duration::from_millis(25);
 /// Between tries of a fault that cannot begin or end yet, and between looks at a cluster that recovers.
 const RETRY: Duration = Duration::from_millis(200);
@@ -132,7 +132,7 @@ fn strike(cluster: &mut Cluster, ledger: &mut Ledger, blows: &[Blow], trail: &Tr
     let mut stages: Vec<_> = blows.iter().map(|blow| (blow, Stage::AwaitsCue)).collect();
     while stages.iter().any(|(_, stage)| *stage != Stage::Over) {
         assert!(
-            started.elapsed() < PATIENCE,
+            started.elapsed() < TIMEOUT,
             "the masters never came to the step that a fault awaits: {stages:#?}"
         );
         ledger.watch(cluster);
@@ -171,8 +171,8 @@ fn await_recovery(cluster: &Cluster, ledger: &mut Ledger, trail: &Trail) -> BTre
         ledger.watch(cluster);
         match converged(cluster) {
             Ok(members) => return members,
-            Err(open) if started.elapsed() > PATIENCE => {
-                panic!("not converged after {PATIENCE:?}: {open}")
+            Err(open) if started.elapsed() > TIMEOUT => {
+                panic!("not converged after {TIMEOUT:?}: {open}")
             }
             Err(open) if open != last => {
                 trail.note(format_args!("waiting for {open}"));

@@ -13,7 +13,7 @@ use super::{Etcd, Node, Output, eventually};
 const NODES: u8 = 9;
 const PREFIX: &str = "/written/";
 const PAUSE: Duration = Duration::from_millis(200);
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A client that keeps writing new keys to `main` through every node, present or future, and
 /// remembers those that were acknowledged.
@@ -160,7 +160,7 @@ async fn write_through(number: u8, tls: &TlsOptions, acknowledged: &Mutex<Acknow
                 .await
                 .map(|reply| (client, reply))
         };
-        if let Ok(Ok((client, reply))) = timeout(PATIENCE, attempt).await {
+        if let Ok(Ok((client, reply))) = timeout(TIMEOUT, attempt).await {
             connection = Some(client);
             acknowledged
                 .lock()
@@ -170,7 +170,7 @@ async fn write_through(number: u8, tls: &TlsOptions, acknowledged: &Mutex<Acknow
         sleep(if connection.is_some() {
             PAUSE
         } else {
-            PATIENCE / 2
+            TIMEOUT / 2
         })
         .await;
     }

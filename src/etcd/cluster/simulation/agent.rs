@@ -16,7 +16,7 @@ use super::{
 use crate::{
     etcd::{
         addresses::AddressBook,
-        cluster::{Diagnosis, Standing, Timers, View, diagnose, is_displaced, must_ask_first},
+        cluster::{Diagnosis, MemberStatus, Timers, View, diagnose, is_displaced, must_ask_first},
     },
     model::MemberName,
 };
@@ -36,7 +36,7 @@ pub struct Agent {
     pub claims: BTreeSet<(MemberName, IpAddr)>,
     pub addresses: BTreeMap<MemberName, IpAddr>,
     pub diagnosis: Diagnosis,
-    pub standing: Option<Standing>,
+    pub standing: Option<MemberStatus>,
     pass: Option<Pass>,
     /// The world's count of changes and its time, when the last undisturbed pass began.
     pub rested_at: Option<(u32, Duration)>,
@@ -84,7 +84,7 @@ impl World {
 
     fn advance(&mut self, id: MachineId, agent: &mut Agent, lossy: bool) -> Checked {
         let Some(pass) = &mut agent.pass else {
-            let rest = if matches!(agent.standing, Some(Standing::Serving { .. })) {
+            let rest = if matches!(agent.standing, Some(MemberStatus::Serving { .. })) {
                 IDLE_REST
             } else {
                 REST

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{machine::MachineId, schedule::Schedule, world::Checked};
-use crate::etcd::cluster::Standing;
+use crate::etcd::cluster::MemberStatus;
 
 /// In each round of calm, every agent may make a whole pass.
 const ROUND: Duration = Duration::from_secs(4);
@@ -43,7 +43,7 @@ impl Schedule {
             let rolled_back = self.masters_that(|standing| {
                 matches!(
                     standing,
-                    Standing::RolledBack(_) | Standing::NeitherPodStarts(_)
+                    MemberStatus::RolledBack(_) | MemberStatus::NeitherPodStarts(_)
                 )
             });
             self.may_need_operator |= was_restarting && !rolled_back.is_empty();
@@ -91,7 +91,7 @@ impl Schedule {
                 self.world.run_agent(id, false)?;
             }
             // kubelet backs off from a pod that keeps crashing.
-            if self.world[id].last_words.is_none() || self.world.one_in(5) {
+            if self.world[id].exit_reason.is_none() || self.world.one_in(5) {
                 self.world.run_kubelet(id)?;
             }
             self.world.run_restore(id);
@@ -120,7 +120,7 @@ impl Schedule {
                     .restore
                     .as_ref()
                     .is_some_and(|restore| restore.is_running())
-                && matches!(agent.standing, Some(Standing::Serving { .. }))
+                && matches!(agent.standing, Some(MemberStatus::Serving { .. }))
                 && agent
                     .rested_at
                     .is_some_and(|(changes, _)| changes == world.changes)

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    machine::{Machine, MachineId, is_stranger, machine_at},
+    machine::{Machine, MachineId, is_unmanaged, machine_at},
     world::{Checked, World},
 };
 use crate::{
@@ -142,7 +142,7 @@ impl World {
         };
         let managed = asked
             .iter()
-            .filter(|other| !is_stranger(&self[**other].name));
+            .filter(|other| !is_unmanaged(&self[**other].name));
         let mut held = managed.filter_map(|other| self[*other].volume.data.as_ref());
         if held.any(|data| {
             data.cluster_id != record.cluster_id && !data.is_altered && data.log.index > 0
@@ -162,7 +162,7 @@ impl World {
         let managed = self
             .machines
             .iter()
-            .filter(|machine| !is_stranger(&machine.name));
+            .filter(|machine| !is_unmanaged(&machine.name));
         let held = managed.filter_map(|machine| Some(machine.volume.data.as_ref()?.cluster_id));
         let founded: BTreeSet<_> = held
             .filter(|cluster_id| self.founded.contains_key(cluster_id))
@@ -239,7 +239,7 @@ impl World {
     /// Sound data that etcd's check at start keeps down must be kept, unless the others were seen to agree without it.
     pub fn check_healing(&self, id: MachineId, view: &View) -> Checked {
         let is_blamed = view
-            .last_words
+            .exit_reason
             .as_ref()
             .is_some_and(|words| words.contains("inconsistency"));
         let Some(ours) = self[id]

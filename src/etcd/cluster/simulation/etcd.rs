@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     log::{Entry, Log, Membership},
-    machine::{Damage, Data, MachineId, is_stranger},
+    machine::{Damage, Data, MachineId, is_unmanaged},
     raft::Process,
     world::{Checked, World},
 };
 use crate::etcd::{
-    cluster::{Etcd, Member, Quorum, Status, Stranger},
+    cluster::{Member, Probe, Quorum, Status, UnmanagedMember},
     record::{Id, Phase, Record},
 };
 
@@ -23,7 +23,7 @@ impl World {
         if !machine.is_powered || !machine.kubelet_works || machine.etcd.is_some() {
             return Ok(());
         }
-        if is_stranger(&machine.name) {
+        if is_unmanaged(&machine.name) {
             self.start_etcd(id);
             return Ok(());
         }
@@ -63,7 +63,7 @@ impl World {
     pub fn start_etcd(&mut self, id: MachineId) {
         self[id].etcd = Some(Process::new(self[id].admission.take()));
         // A crash loop is told once.
-        if self[id].last_words.is_none() {
+        if self[id].exit_reason.is_none() {
             self.note(id, "etcd starts");
         }
         self.changes += 1;
@@ -138,12 +138,12 @@ impl World {
         ))
     }
 
-    pub fn ask_etcd(&self, from: MachineId, id: MachineId) -> (Etcd, Option<Quorum>) {
+    pub fn ask_etcd(&self, from: MachineId, id: MachineId) -> (Probe, Option<Quorum>) {
         if !self.reaches(from, id) {
-            return (Etcd::Unreachable(String::new()), None);
+            return (Probe::Unreachable(String::new()), None);
         }
         let Some(data) = self[id].running() else {
-            return (Etcd::Stopped, None);
+            return (Probe::Stopped, None);
         };
         let leader = self[id].leader().map(|leader| self.data(leader).member_id);
         // An etcd that has had no leader since it started gives no status.
@@ -152,7 +152,7 @@ impl World {
             .as_ref()
             .is_some_and(|process| process.following_since == 0)
         {
-            return (Etcd::Mute(String::new()), None);
+            return (Probe::Unresponsive(String::new()), None);
         }
         let membership = &data.log.membership;
         let status = Status {
@@ -176,7 +176,7 @@ impl World {
             denies_us: false,
         };
         let quorum = status.serving.then(|| quorum(&status, membership));
-        (Etcd::Answers(status), quorum)
+        (Probe::Answers(status), quorum)
     }
 
     /// The members that this etcd has streams with, itself included.
@@ -210,10 +210,10 @@ impl World {
 
 fn quorum(status: &Status, membership: &Membership) -> Quorum {
     let mut members = BTreeMap::new();
-    let mut strangers = Vec::new();
+    let mut unmanaged_members = Vec::new();
     for (name, member) in &membership.members {
-        if is_stranger(name) {
-            strangers.push(Stranger {
+        if is_unmanaged(name) {
+            unmanaged_members.push(UnmanagedMember {
                 id: member.id,
                 url: name.to_string(),
                 learner: member.learner,
@@ -235,6 +235,6 @@ fn quorum(status: &Status, membership: &Membership) -> Quorum {
         term,
         revision,
         members,
-        strangers,
+        unmanaged_members,
     }
 }

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::etcd::{
     cluster::{
-        Decision, Member, Standing, Step, Timers, View, decide, holds_last_copy, is_held,
+        Decision, Member, MemberStatus, Step, Timers, View, decide, holds_last_copy, is_held,
         relies_on_stop,
     },
     record::{Id, Phase, Pod},
@@ -23,7 +23,7 @@ impl World {
         timers: &Timers,
         outset: &Outset,
         is_lost: bool,
-    ) -> Result<Option<Standing>, String> {
+    ) -> Result<Option<MemberStatus>, String> {
         let view = &seen.view;
         let is_held = is_held(view, timers);
         if view.pod_is_linked && !view.disk.should_run() && !holds_last_copy(view) {
@@ -107,7 +107,7 @@ impl World {
             }
             machine.linked = Some(pod.clone());
             machine.linked_since_boot = true;
-            machine.last_words = None;
+            machine.exit_reason = None;
         })
     }
 
@@ -145,7 +145,7 @@ impl World {
             && !self.founded.contains_key(&record.cluster_id)
         {
             self.check_founding(id, &record, outset)?;
-            self.excuse_strangers_writes();
+            self.excuse_unmanaged_writes();
         }
         if fresh_start && view.disk.has_files {
             self.check_setting_aside(id, seen)?;

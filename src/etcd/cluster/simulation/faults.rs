@@ -5,7 +5,7 @@ use super::{
     etcd::BROKEN,
     ledger::Release,
     log::{Log, Membership},
-    machine::{Damage, Data, MachineId, STRANGER, Volume, is_stranger},
+    machine::{Damage, Data, MachineId, UNMANAGED, Volume, is_unmanaged},
     schedule::Schedule,
 };
 use crate::etcd::{cluster::Member, record::Id};
@@ -32,7 +32,7 @@ pub enum Fault {
     /// Most members go back to their snapshots, in a power cut of all.
     PutBackMost,
     ForceNewCluster,
-    AddStranger,
+    AddUnmanaged,
     DamageData,
     Restore,
     InterruptRestore,
@@ -56,7 +56,7 @@ impl Fault {
             &[CopyOne, CopyOne, CopyAll],
             &[PutBackOne, PutBackOne, PutBackMost],
             &[ForceNewCluster],
-            &[AddStranger, ChangePod],
+            &[AddUnmanaged, ChangePod],
             &[DamageData, DamageData],
             &[Restore, Restore, InterruptRestore],
         ]
@@ -96,7 +96,7 @@ impl Schedule {
                 machine.is_cut_off = true;
                 self.world.note_fault(id, "it is cut off");
             }
-            _ if is_stranger(&machine.name) => {}
+            _ if is_unmanaged(&machine.name) => {}
             Fault::WipeDisk => self.wipe_disk(id),
             Fault::RemoveData => self.remove_data(id),
             Fault::ChangePod => self.change_pod(id),
@@ -113,7 +113,7 @@ impl Schedule {
             Fault::PutBackOne => self.put_back(id),
             Fault::PutBackMost => self.put_back_most(id),
             Fault::ForceNewCluster => self.force_new_cluster(id),
-            Fault::AddStranger => self.add_stranger(id),
+            Fault::AddUnmanaged => self.add_unmanaged(id),
             Fault::DamageData => self.damage(id),
             Fault::Restore => self.restore(id),
             Fault::InterruptRestore => self.interrupt_restores(),
@@ -159,7 +159,7 @@ impl Schedule {
         self.pod.heartbeat_ms += 1;
         self.pod.election_ms = if self.world.one_in(4) { BROKEN } else { 1000 };
         for machine in &mut self.world.machines {
-            machine.wish.pod = self.pod.clone();
+            machine.desired.pod = self.pod.clone();
         }
         self.world.note(
             id,
@@ -227,11 +227,11 @@ impl Schedule {
         }
     }
 
-    fn add_stranger(&mut self, id: MachineId) {
+    fn add_unmanaged(&mut self, id: MachineId) {
         let Some(leader) = self.world[id].leader() else {
             return;
         };
-        let name = STRANGER.with(Clone::clone);
+        let name = UNMANAGED.with(Clone::clone);
         let cluster = self.world.data(leader).clone();
         if cluster.log.membership.members.contains_key(&name)
             || cluster.log.membership.voter_count() < 3
@@ -245,10 +245,10 @@ impl Schedule {
         };
         let is_alive = self.world.random.bool() && self.world.machines.len() < MAX_MACHINES;
         if is_alive {
-            let stranger = self.add_machine(name.clone());
-            self.world[stranger].volume.data =
+            let unmanaged = self.add_machine(name.clone());
+            self.world[unmanaged].volume.data =
                 Some(Data::new(cluster.cluster_id, member.id, Log::default()));
-            self.world.start_etcd(stranger);
+            self.world.start_etcd(unmanaged);
         }
         self.world.change_members(leader, |membership| {
             membership.members.extend([(name, member)])

@@ -73,9 +73,9 @@ fn removing_a_member_that_is_needed_is_noticed() {
 #[test]
 fn overlooking_a_voter_that_we_did_not_add_is_noticed() {
     fails_without(
-        Guard::CountStrangers,
+        Guard::CountUnmanaged,
         3,
-        &[AddStranger, ChangePod, DamageData],
+        &[AddUnmanaged, ChangePod, DamageData],
         "the quorum is lost by",
     );
 }

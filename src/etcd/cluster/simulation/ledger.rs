@@ -6,11 +6,11 @@ use std::collections::BTreeMap;
 
 use super::{
     log::Writes,
-    machine::{Machine, MachineId, is_stranger},
+    machine::{Machine, MachineId, is_unmanaged},
     survey::Observation,
     world::{Checked, World},
 };
-use crate::etcd::cluster::Holding;
+use crate::etcd::cluster::DataState;
 
 /// Why an acknowledged write is no longer owed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,7 +30,7 @@ pub enum Release {
     /// The old cluster took it after a restore, whose fences a copy, a snapshot or a resize had got round.
     OutlivedRestore,
     /// Every master lost its data and a new cluster was founded. It stays on a voter that kubeboot did not add.
-    LeftOnStranger,
+    LeftOnUnmanaged,
 }
 
 #[derive(Default)]
@@ -187,7 +187,7 @@ impl World {
             return Ok(());
         }
         let is_superseded = seen.view.all_reports().any(|report| {
-            matches!(&report.holds, Holding::Member { supersedes, .. } if supersedes.contains(&ours.cluster_id))
+            matches!(&report.data, DataState::Member { supersedes, .. } if supersedes.contains(&ours.cluster_id))
         });
         if is_superseded && self.may_fork() {
             self.ledger.release(lost, Release::OutlivedRestore);
@@ -211,14 +211,14 @@ impl World {
     }
 
     /// Blank masters have nothing that tells them of a stranger, so they cannot ask it before they found a cluster.
-    pub fn excuse_strangers_writes(&mut self) {
+    pub fn excuse_unmanaged_writes(&mut self) {
         let masters = self
             .machines
             .iter()
-            .filter(|machine| !is_stranger(&machine.name));
+            .filter(|machine| !is_unmanaged(&machine.name));
         let on_masters = masters.fold(0, |all, machine| all | machine.writes());
         self.ledger
-            .release(self.writes_in_use() & !on_masters, Release::LeftOnStranger);
+            .release(self.writes_in_use() & !on_masters, Release::LeftOnUnmanaged);
     }
 
     /// What the machines hold that have not been switched off for good.

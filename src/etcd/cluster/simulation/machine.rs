@@ -9,12 +9,12 @@ use std::{
 use super::{agent::Agent, checks::Admission, log::Log, raft::Process, restore::Restore};
 use crate::{
     etcd::{
-        cluster::{Database, Disk, Report, Wish},
+        cluster::{Database, Desired, DiskState, Report},
         fence::Fence,
         provenance::Provenance,
         record::{Addressing, Id, Pod, Record},
     },
-    model::{Directory, MemberName, MemberSpec},
+    model::{MemberName, MemberSpec, PeerAddresses},
 };
 
 /// A machine's place in the world's list, and the last byte of its address.
@@ -32,12 +32,12 @@ pub fn machine_at(address: IpAddr) -> MachineId {
 }
 
 /// The name of a voter that kubeboot did not add.
-pub fn is_stranger(name: &MemberName) -> bool {
-    STRANGER.with(|stranger| name == stranger)
+pub fn is_unmanaged(name: &MemberName) -> bool {
+    UNMANAGED.with(|unmanaged| name == unmanaged)
 }
 
 thread_local! {
-    pub static STRANGER: MemberName = "stranger".parse().unwrap();
+    pub static UNMANAGED: MemberName = "stranger".parse().unwrap();
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -89,7 +89,7 @@ impl Data {
         let managed = membership
             .members
             .iter()
-            .filter(|(name, member)| !member.learner && !is_stranger(name));
+            .filter(|(name, member)| !member.learner && !is_unmanaged(name));
         Database {
             revision: self.log.revision,
             voters: managed
@@ -153,8 +153,8 @@ pub struct Machine {
     pub is_cut_off: bool,
     pub kubelet_works: bool,
     pub members: BTreeSet<MemberName>,
-    pub directory: Directory,
-    pub wish: Wish,
+    pub directory: PeerAddresses,
+    pub desired: Desired,
     /// Where its etcd looks for each peer.
     pub hosts: BTreeMap<MemberName, IpAddr>,
     pub volume: Volume,
@@ -164,7 +164,7 @@ pub struct Machine {
     pub linked_since_boot: bool,
     pub start_confirmation: Option<Id>,
     pub etcd: Option<Process>,
-    pub last_words: Option<&'static str>,
+    pub exit_reason: Option<&'static str>,
     pub agent: Option<Box<Agent>>,
     pub restore: Option<Restore>,
     /// What the agent knew when it let the next etcd start.
@@ -178,7 +178,7 @@ impl Machine {
     pub fn new(id: MachineId, name: MemberName, members: BTreeSet<MemberName>, pod: Pod) -> Self {
         let key = "main".parse().unwrap();
         let suffix = "x".parse().unwrap();
-        let wish = Wish {
+        let desired = Desired {
             cluster: "x".parse().unwrap(),
             addressing: Addressing {
                 key,
@@ -203,8 +203,8 @@ impl Machine {
             is_cut_off: false,
             kubelet_works: true,
             members,
-            directory: Directory::default(),
-            wish,
+            directory: PeerAddresses::default(),
+            desired,
             hosts: BTreeMap::new(),
             volume: Volume::default(),
             is_mounted: false,
@@ -212,7 +212,7 @@ impl Machine {
             linked_since_boot: false,
             start_confirmation: None,
             etcd: None,
-            last_words: None,
+            exit_reason: None,
             agent: None,
             restore: None,
             admission: None,
@@ -227,7 +227,7 @@ impl Machine {
         self.linked_since_boot = false;
         self.start_confirmation = None;
         self.etcd = None;
-        self.last_words = None;
+        self.exit_reason = None;
         self.agent = None;
         self.admission = None;
         if let Some(restore) = &mut self.restore {
@@ -240,7 +240,7 @@ impl Machine {
         self.etcd = None;
     }
 
-    pub fn disk(&self) -> Disk {
+    pub fn disk(&self) -> DiskState {
         let Volume {
             record,
             provenance,
@@ -250,7 +250,7 @@ impl Machine {
         let readable = data
             .as_ref()
             .filter(|data| data.damage != Some(Damage::Database) && record.is_some());
-        Disk {
+        DiskState {
             record: record.clone(),
             has_files: data.is_some(),
             has_log: data.is_some(),
@@ -272,8 +272,8 @@ impl Machine {
         }
     }
 
-    pub fn report(&self, disk: &Disk) -> Report {
-        Report::new(&self.spec(), &self.wish, disk, self.address, true)
+    pub fn report(&self, disk: &DiskState) -> Report {
+        Report::new(&self.spec(), &self.desired, disk, self.address, true)
     }
 
     /// The data of its etcd, if that runs.

@@ -8,12 +8,12 @@ use super::{
     schedule::Schedule,
 };
 use crate::etcd::{
-    cluster::{Exit, Standing, check_rejoin, check_start, has_diverged},
+    cluster::{Exit, MemberStatus, check_rejoin, check_start, has_diverged},
     record::{Phase, Record},
 };
 
 impl Schedule {
-    fn standing(&self, id: MachineId) -> Option<&Standing> {
+    fn standing(&self, id: MachineId) -> Option<&MemberStatus> {
         self.world[id].agent.as_ref()?.standing.as_ref()
     }
 
@@ -23,7 +23,7 @@ impl Schedule {
         let remedies = [
             Self::switch_off_copies,
             Self::settle_restores,
-            Self::remove_strangers,
+            Self::remove_unmanaged,
             Self::rejoin_the_wrong,
             Self::start_unheard,
             Self::retry_pod,
@@ -39,7 +39,7 @@ impl Schedule {
         }
     }
 
-    pub fn masters_that(&self, shows: impl Fn(&Standing) -> bool) -> Vec<MachineId> {
+    pub fn masters_that(&self, shows: impl Fn(&MemberStatus) -> bool) -> Vec<MachineId> {
         let masters = self.world.ids().filter(|id| self.is_listed(*id));
         masters
             .filter(|id| self.standing(*id).is_some_and(&shows))
@@ -94,7 +94,7 @@ impl Schedule {
 
     fn settle_restores(&mut self) {
         if self
-            .masters_that(|standing| matches!(standing, Standing::Fenced(_)))
+            .masters_that(|standing| matches!(standing, MemberStatus::Fenced(_)))
             .is_empty()
         {
             return;
@@ -116,12 +116,12 @@ impl Schedule {
         self.world.begin_restore(id, backup);
     }
 
-    fn remove_strangers(&mut self) {
-        use Standing::{Corrupt, CorruptBesideStranger, Stranger};
+    fn remove_unmanaged(&mut self) {
+        use MemberStatus::{Corrupt, CorruptBesideUnmanaged, UnmanagedMember};
         let advised = self.masters_that(|standing| {
             matches!(
                 standing,
-                Stranger(..) | CorruptBesideStranger { .. } | Corrupt(None)
+                UnmanagedMember(..) | CorruptBesideUnmanaged { .. } | Corrupt(None)
             )
         });
         for id in advised {
@@ -131,9 +131,9 @@ impl Schedule {
             let standing = self.standing(id).cloned();
             self.world
                 .change_members(leader, |membership| match standing {
-                    Some(Stranger(stranger, _) | CorruptBesideStranger { stranger, .. }) => {
-                        membership.remove(stranger)
-                    }
+                    Some(
+                        UnmanagedMember(unmanaged, _) | CorruptBesideUnmanaged { unmanaged, .. },
+                    ) => membership.remove(unmanaged),
                     _ => membership.corrupt.clear(),
                 });
             return self.world.note_fault(
@@ -149,13 +149,13 @@ impl Schedule {
             return;
         };
         let advised = self.masters_that(|standing| {
-            use Standing::*;
+            use MemberStatus::*;
             matches!(
                 standing,
                 Split(_) | ToHeal { .. } | DamagedAgain { .. } | OtherDamaged { .. } | Mismatch(_)
             ) || matches!(
                 standing,
-                Corrupt(Some(_)) | Crashed(_) | Mute(_) | Occupied | NeitherPodStarts(_)
+                Corrupt(Some(_)) | Crashed(_) | Unresponsive(_) | Occupied | NeitherPodStarts(_)
             )
         });
         if advised.is_empty() {
@@ -170,7 +170,7 @@ impl Schedule {
             let machine = &self.world[id];
             let data = machine.volume.data.as_ref();
             // An etcd that crashes before it writes a log still leaves files to move aside.
-            if data.is_none() && !matches!(self.standing(id), Some(Standing::Crashed(_))) {
+            if data.is_none() && !matches!(self.standing(id), Some(MemberStatus::Crashed(_))) {
                 continue;
             }
             let is_wrong = data.is_some_and(|data| {
@@ -214,7 +214,7 @@ impl Schedule {
             .into_iter()
             .filter_map(|id| self.world[id].volume.revision())
             .max();
-        for id in self.masters_that(|standing| matches!(standing, Standing::ToAsk { .. })) {
+        for id in self.masters_that(|standing| matches!(standing, MemberStatus::ToAsk { .. })) {
             if self.world[id].volume.revision() == newest
                 && check_start(&self.world.inspect(id).view).is_ok()
             {
@@ -232,7 +232,7 @@ impl Schedule {
     /// A sound pod can be rolled back when its etcd is kept down by something else.
     fn retry_pod(&mut self) {
         if let Some(id) = self
-            .masters_that(|standing| matches!(standing, Standing::RolledBack(_)))
+            .masters_that(|standing| matches!(standing, MemberStatus::RolledBack(_)))
             .pop()
         {
             self.change_pod_again(id);
@@ -242,7 +242,7 @@ impl Schedule {
     /// When two pods have failed, the other masters' remedies are the likelier cure, so this one comes last.
     fn try_a_third_pod(&mut self) {
         if let Some(id) = self
-            .masters_that(|standing| matches!(standing, Standing::NeitherPodStarts(_)))
+            .masters_that(|standing| matches!(standing, MemberStatus::NeitherPodStarts(_)))
             .pop()
         {
             self.change_pod_again(id);
@@ -274,7 +274,7 @@ impl Schedule {
     /// Gives every master the same list again.
     fn finish_growing(&mut self) {
         let waiting = self
-            .masters_that(|standing| matches!(standing, Standing::ToAgree(_)))
+            .masters_that(|standing| matches!(standing, MemberStatus::ToAgree(_)))
             .pop();
         if let Some(id) = waiting.filter(|_| self.has_shrunk_too_soon()) {
             self.members = self.names.iter().cloned().collect();
@@ -337,7 +337,7 @@ impl Schedule {
     /// The members of one history can keep those of another down, by a conflict or by saying that they were removed.
     fn is_stuck_on_a_fork(&self) -> bool {
         let has_conflict =
-            |machine: &Machine| machine.last_words.and_then(Exit::of) == Some(Exit::Conflict);
+            |machine: &Machine| machine.exit_reason.and_then(Exit::of) == Some(Exit::Conflict);
         let has_forked =
             self.world.ledger.has_forked || self.world.machines.iter().any(has_conflict);
         has_forked && self.world.leaders().is_empty()
@@ -346,7 +346,7 @@ impl Schedule {
     /// A wrong value keeps down whichever of two etcds starts second, so a vote is lost too.
     fn is_stuck_on_damage(&self) -> bool {
         let unstarted =
-            self.masters_that(|standing| matches!(standing, Standing::NeitherPodStarts(_)));
+            self.masters_that(|standing| matches!(standing, MemberStatus::NeitherPodStarts(_)));
         let mut held = self
             .listed()
             .into_iter()
@@ -376,7 +376,7 @@ impl Schedule {
     ///
     /// In a split where no side serves and none is known to be ahead, the operator keeps the newest sound data.
     fn keep_the_diverged(&mut self) {
-        let mut diverged = self.masters_that(|standing| matches!(standing, Standing::Split(_)));
+        let mut diverged = self.masters_that(|standing| matches!(standing, MemberStatus::Split(_)));
         let is_stalled = !diverged.is_empty() && self.world.leaders().is_empty();
         diverged.retain(|id| {
             has_diverged(&self.world.inspect(*id).view) && self.world.data(*id).damage.is_none()
@@ -394,21 +394,21 @@ impl Schedule {
 
     fn rebuild(&mut self) {
         let advised = self.masters_that(|standing| {
-            use Standing::*;
+            use MemberStatus::*;
             matches!(
                 standing,
                 QuorumLost(_) | DamagedAlone { .. } | EarlierCluster { .. } | Mismatch(_)
             )
         });
         // The wait for a quorum names `recover` too, but agents must not lean on that while a quorum is left.
-        let waiting = self.masters_that(|standing| matches!(standing, Standing::NoQuorum(_)));
+        let waiting = self.masters_that(|standing| matches!(standing, MemberStatus::NoQuorum(_)));
         let is_stuck = self.is_quorum_lost()
             || self.is_stuck_on_a_fork()
             || self.is_stuck_on_damage()
             || self.is_stuck_behind_a_fence();
         let is_lost = !waiting.is_empty() && is_stuck;
         // `start` was tried first, so the others hold newer data.
-        let asking = self.masters_that(|standing| matches!(standing, Standing::ToAsk { .. }));
+        let asking = self.masters_that(|standing| matches!(standing, MemberStatus::ToAsk { .. }));
         let is_stalled = !asking.is_empty() && self.world.leaders().is_empty();
         if !advised.is_empty() || is_lost || is_stalled {
             self.recover_or_restore();

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{
     checks::Admission,
     log::{Entry, Log, Membership},
-    machine::{MachineId, is_stranger},
+    machine::{MachineId, is_unmanaged},
     world::{Checked, World},
 };
 use crate::etcd::record::Id;
@@ -42,11 +42,11 @@ impl World {
         self[id].etcd.as_mut().unwrap()
     }
 
-    pub fn exit(&mut self, id: MachineId, last_words: &'static str) {
+    pub fn exit(&mut self, id: MachineId, exit_reason: &'static str) {
         self.faults += u32::from(self[id].serves());
         self[id].etcd = None;
-        if self[id].last_words.replace(last_words) != Some(last_words) {
-            self.note(id, format!("etcd exits: {last_words}"));
+        if self[id].exit_reason.replace(exit_reason) != Some(exit_reason) {
+            self.note(id, format!("etcd exits: {exit_reason}"));
         }
     }
 
@@ -56,8 +56,8 @@ impl World {
         from != to
             && self.reaches(from, to)
             && (caller.hosts.get(&called.name) == Some(&called.address)
-                || is_stranger(&called.name)
-                || is_stranger(&caller.name))
+                || is_unmanaged(&called.name)
+                || is_unmanaged(&caller.name))
     }
 
     /// One connection carries messages both ways, whoever dialled.

@@ -11,7 +11,7 @@ use super::{
     faults::Fault,
     ledger::Ledger,
     log::Log,
-    machine::{Machine, MachineId, Volume, address, is_stranger, machine_at},
+    machine::{Machine, MachineId, Volume, address, is_unmanaged, machine_at},
     world::{Checked, World},
 };
 use crate::{etcd::record::Pod, model::MemberName};
@@ -216,8 +216,8 @@ impl Schedule {
         machine.is_powered = true;
         machine.is_cut_off = false;
         machine.kubelet_works = true;
-        machine.wish.pod = self.pod.clone();
-        if machine.agent.is_none() && !is_stranger(&machine.name) {
+        machine.desired.pod = self.pod.clone();
+        if machine.agent.is_none() && !is_unmanaged(&machine.name) {
             machine.agent = Some(agent);
             is_news = true;
         }

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     etcd::{
         addresses::AddressBook,
-        cluster::{Disk, Etcd, Holding, Lead, Placement, Report, Sides, Site, View, place},
+        cluster::{DataState, DiskState, Lead, Placement, Probe, Report, Sides, Site, View, place},
     },
     model::{MemberName, Observed},
 };
@@ -26,7 +26,7 @@ const MAX_LOOKS: usize = 3;
 
 pub struct Survey {
     at: MachineId,
-    pub disk: Disk,
+    pub disk: DiskState,
     pub own: Report,
     pub is_waking: bool,
     own_revision: Option<i64>,
@@ -60,7 +60,7 @@ pub struct Observation {
 
 impl Survey {
     pub fn begin(machine: &Machine, book: &mut AddressBook) -> Self {
-        book.consult(&machine.directory, &machine.wish.addressing.key);
+        book.consult(&machine.directory, &machine.desired.addressing.key);
         let disk = machine.disk();
         let pod_is_linked = machine.linked.is_some();
         let was_let_start = pod_is_linked && machine.linked_since_boot;
@@ -173,7 +173,7 @@ impl Survey {
             return;
         }
         let (etcd, quorum) = if is_lost {
-            (Etcd::Mute(String::new()), None)
+            (Probe::Unresponsive(String::new()), None)
         } else {
             world.ask_etcd(self.at, machine_at(address))
         };
@@ -210,7 +210,7 @@ impl Survey {
         if self.greets {
             let caller = (self.own.member.clone(), self.own.address);
             world.changes +=
-                u32::from(agent.hear(caller, matches!(self.own.holds, Holding::Member { .. })));
+                u32::from(agent.hear(caller, matches!(self.own.data, DataState::Member { .. })));
         }
         let machine = &world[id];
         site.report = Ok(Report {
@@ -290,7 +290,7 @@ impl Survey {
             .map(|site| (site.member.clone(), machine_at(site.address)))
             .collect();
         let mut view = View::new(
-            machine.wish.clone(),
+            machine.desired.clone(),
             take(&mut self.disk),
             self.own.clone(),
             members,
@@ -302,7 +302,7 @@ impl Survey {
         view.now = Timestamp::UNIX_EPOCH + world.now;
         view.earlier_cluster = Observed::Absent;
         if view.pod_is_current && machine.linked_since_boot && view.is_stopped(view.me()) {
-            view.last_words = machine.last_words.map(str::to_owned);
+            view.exit_reason = machine.exit_reason.map(str::to_owned);
         }
         if let Some(quorum) = view
             .quorum

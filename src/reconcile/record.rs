@@ -10,7 +10,7 @@ use super::{Change, Outcome};
 /// An action that was carried out, or that failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Deed {
+pub struct ActionRecord {
     pub time: Timestamp,
     pub subject: String,
     pub action: String,
@@ -32,7 +32,7 @@ pub enum Ending {
     Running,
 }
 
-impl Deed {
+impl ActionRecord {
     pub fn new(subject: &str, change: &Change, error: Option<String>) -> Self {
         let Change {
             action,
@@ -75,7 +75,7 @@ impl Deed {
     }
 }
 
-impl fmt::Display for Deed {
+impl fmt::Display for ActionRecord {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Self {
             summary, reason, ..

@@ -6,7 +6,7 @@ use super::EtcdInputs;
 use crate::{
     config::no_ports,
     etcd::{
-        cluster::Wish,
+        cluster::Desired,
         record::{Addressing, Pins, Pod},
     },
     model::ClusterKey,
@@ -16,11 +16,11 @@ use crate::{
 /// For new clusters only: the newest patch of the release line that the lab runs.
 const DEFAULT_IMAGE: &str = "gcr.io/etcd-development/etcd:v3.5.33";
 
-pub fn wish(inputs: &EtcdInputs, key: &ClusterKey, trust: Option<&Trust>) -> Result<Wish> {
+pub fn desired(inputs: &EtcdInputs, key: &ClusterKey, trust: Option<&Trust>) -> Result<Desired> {
     let settings = &inputs.settings;
     let own = settings.clusters.get(key).with_context(|| no_ports(key))?;
     let trusted = trust.map(|trust| trust.clients.bundle().pem() + &trust.peers.bundle().pem());
-    Ok(Wish {
+    Ok(Desired {
         cluster: inputs.cluster.clone(),
         addressing: Addressing {
             key: key.clone(),

@@ -9,13 +9,13 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use super::{Assessment, Deed, Finding, Gauge, State};
+use super::{ActionRecord, Assessment, Finding, Gauge, State};
 
 /// A listener that falls further behind than this misses the oldest changes.
 const BACKLOG: usize = 256;
 
 #[derive(Default)]
-pub struct Posting {
+pub struct LoopStatus {
     pub findings: Vec<Finding>,
     pub gauges: Vec<Gauge>,
     pub tally: Tally,
@@ -35,44 +35,44 @@ pub struct Tally {
 
 /// What a loop is at. It has stalled if it is not heard from by `until`.
 #[derive(Clone, Copy)]
-pub struct Pulse {
+pub struct Heartbeat {
     pub is_busy: bool,
     pub until: Option<Instant>,
 }
 
 /// By action and outcome.
-type DeedCounts = BTreeMap<(String, &'static str), u64>;
+type ActionCounts = BTreeMap<(String, &'static str), u64>;
 
 #[derive(Clone)]
-pub struct Board {
-    postings: watch::Sender<BTreeMap<String, Posting>>,
-    pulses: watch::Sender<BTreeMap<String, Pulse>>,
-    deeds: broadcast::Sender<Deed>,
-    deed_counts: watch::Sender<DeedCounts>,
+pub struct StatusRegistry {
+    statuses: watch::Sender<BTreeMap<String, LoopStatus>>,
+    heartbeats: watch::Sender<BTreeMap<String, Heartbeat>>,
+    records: broadcast::Sender<ActionRecord>,
+    action_counts: watch::Sender<ActionCounts>,
     blocks: broadcast::Sender<(Finding, Timestamp)>,
 }
 
-impl Default for Board {
+impl Default for StatusRegistry {
     fn default() -> Self {
         Self {
-            postings: Default::default(),
-            pulses: Default::default(),
-            deeds: broadcast::Sender::new(BACKLOG),
-            deed_counts: Default::default(),
+            statuses: Default::default(),
+            heartbeats: Default::default(),
+            records: broadcast::Sender::new(BACKLOG),
+            action_counts: Default::default(),
             blocks: broadcast::Sender::new(BACKLOG / 8),
         }
     }
 }
 
-impl Board {
-    fn edit(&self, name: &str, edit: impl FnOnce(&mut Posting)) {
-        self.postings
-            .send_modify(|board| edit(board.entry(name.to_owned()).or_default()));
+impl StatusRegistry {
+    fn edit(&self, name: &str, edit: impl FnOnce(&mut LoopStatus)) {
+        self.statuses
+            .send_modify(|registry| edit(registry.entry(name.to_owned()).or_default()));
     }
 
     /// Shows what a loop is doing now.
     pub fn show(&self, name: &str, findings: Vec<Finding>) {
-        self.edit(name, |posting| posting.set(findings));
+        self.edit(name, |status| status.set(findings));
     }
 
     /// Keeps the node from looking ready before this loop has made its first pass.
@@ -85,16 +85,16 @@ impl Board {
 
     /// Shows the outcome of a pass, and logs what is new in it.
     pub fn post(&self, name: &str, findings: Vec<Finding>) {
-        self.edit(name, |posting| {
+        self.edit(name, |status| {
             findings
                 .iter()
-                .filter(|finding| !posting.logged.contains(finding))
+                .filter(|finding| !status.logged.contains(finding))
                 .for_each(log);
             for finding in findings
                 .iter()
                 .filter(|finding| finding.state == State::Blocked)
             {
-                if !posting
+                if !status
                     .logged
                     .iter()
                     .any(|old| old.subject == finding.subject && old.state == State::Blocked)
@@ -102,13 +102,13 @@ impl Board {
                     self.blocks.send((finding.clone(), Timestamp::now())).ok();
                 }
             }
-            posting.since.retain(|(subject, state), _| {
+            status.since.retain(|(subject, state), _| {
                 findings
                     .iter()
                     .any(|finding| finding.subject == *subject && finding.state == *state)
             });
-            posting.logged = findings.clone();
-            posting.set(findings);
+            status.logged = findings.clone();
+            status.set(findings);
         });
     }
 
@@ -120,45 +120,46 @@ impl Board {
         has_error: bool,
         gauges: Option<Vec<Gauge>>,
     ) {
-        self.edit(name, |posting| {
+        self.edit(name, |status| {
             let Tally {
                 passes,
                 errors,
                 time_spent: total,
                 last_success,
-            } = &mut posting.tally;
+            } = &mut status.tally;
             (*passes, *errors, *total) = (
                 *passes + 1,
                 *errors + u64::from(has_error),
                 *total + time_spent,
             );
             *last_success = (!has_error).then(Timestamp::now).or(*last_success);
-            posting.gauges = gauges.unwrap_or(std::mem::take(&mut posting.gauges));
+            status.gauges = gauges.unwrap_or(std::mem::take(&mut status.gauges));
         });
     }
 
-    pub fn beat(&self, name: &str, pulse: Pulse) {
-        self.pulses
-            .send_modify(|pulses| pulses.extend([(name.to_owned(), pulse)]));
+    pub fn beat(&self, name: &str, heartbeat: Heartbeat) {
+        self.heartbeats
+            .send_modify(|heartbeats| heartbeats.extend([(name.to_owned(), heartbeat)]));
     }
 
-    pub fn announce(&self, deed: Deed) {
-        self.deed_counts.send_modify(|counts| {
+    pub fn announce(&self, record: ActionRecord) {
+        self.action_counts.send_modify(|counts| {
             *counts
-                .entry((deed.action.clone(), deed.outcome()))
+                .entry((record.action.clone(), record.outcome()))
                 .or_default() += 1
         });
-        self.deeds.send(deed).ok();
+        self.records.send(record).ok();
     }
 
-    pub fn deed_counts(&self) -> DeedCounts {
-        self.deed_counts.borrow().clone()
+    pub fn action_counts(&self) -> ActionCounts {
+        self.action_counts.borrow().clone()
     }
 
     pub fn remove(&self, name: &str) {
-        self.postings.send_modify(|board| drop(board.remove(name)));
-        self.pulses
-            .send_modify(|pulses| pulses.retain(|other, _| other != name));
+        self.statuses
+            .send_modify(|registry| drop(registry.remove(name)));
+        self.heartbeats
+            .send_modify(|heartbeats| heartbeats.retain(|other, _| other != name));
     }
 
     pub fn findings(&self) -> Vec<Finding> {
@@ -170,63 +171,64 @@ impl Board {
 
     /// Each with the time since which its subject has been in that state.
     pub fn dated_findings(&self) -> Vec<(Finding, Timestamp)> {
-        let dated = |posting: &Posting, finding: &Finding| {
+        let dated = |status: &LoopStatus, finding: &Finding| {
             (
                 finding.clone(),
-                posting
+                status
                     .since
                     .get(&(finding.subject.clone(), finding.state))
                     .copied()
                     .unwrap_or_else(Timestamp::now),
             )
         };
-        self.postings
+        self.statuses
             .borrow()
             .values()
-            .flat_map(|posting| {
-                posting
+            .flat_map(|status| {
+                status
                     .findings
                     .iter()
-                    .map(move |finding| dated(posting, finding))
+                    .map(move |finding| dated(status, finding))
             })
             .collect()
     }
 
     /// Whether every loop that has begun has nothing more to do.
     pub fn is_settled(&self) -> bool {
-        self.postings
+        self.statuses
             .borrow()
             .values()
-            .flat_map(|posting| &posting.findings)
+            .flat_map(|status| &status.findings)
             .all(|finding| finding.state.is_settled())
     }
 
     /// The loops that are in the middle of a pass.
     pub fn busy(&self) -> Vec<String> {
-        self.pulses
+        self.heartbeats
             .borrow()
             .iter()
-            .filter(|(_, pulse)| pulse.is_busy)
+            .filter(|(_, heartbeat)| heartbeat.is_busy)
             .map(|(name, _)| name.clone())
             .collect()
     }
 
     pub fn stalled(&self) -> Vec<String> {
-        let is_late = |pulse: &Pulse| pulse.until.is_some_and(|until| Instant::now() > until);
-        self.pulses
+        let is_late =
+            |heartbeat: &Heartbeat| heartbeat.until.is_some_and(|until| Instant::now() > until);
+        self.heartbeats
             .borrow()
             .iter()
-            .filter(|(_, pulse)| is_late(pulse))
+            .filter(|(_, heartbeat)| is_late(heartbeat))
             .map(|(name, _)| name.clone())
             .collect()
     }
 
-    pub fn watch(&self) -> watch::Receiver<BTreeMap<String, Posting>> {
-        self.postings.subscribe()
+    pub fn watch(&self) -> watch::Receiver<BTreeMap<String, LoopStatus>> {
+        self.statuses.subscribe()
     }
 
-    pub fn deeds(&self) -> broadcast::Receiver<Deed> {
-        self.deeds.subscribe()
+    pub fn records(&self) -> broadcast::Receiver<ActionRecord> {
+        self.records.subscribe()
     }
 
     /// Each time that a subject comes to need an operator.
@@ -235,7 +237,7 @@ impl Board {
     }
 }
 
-impl Posting {
+impl LoopStatus {
     fn set(&mut self, findings: Vec<Finding>) {
         for finding in &findings {
             self.since

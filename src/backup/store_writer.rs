@@ -6,8 +6,8 @@ use serde_json::json;
 use tracing::debug;
 
 use super::{
-    BackupName, CLUSTER_CREATED, Chunks, DAMAGED, DETAILS, Details, META, Origin, Place, SNAPSHOT,
-    Shelf, SnapshotAbandoned, Stalled, VERIFIED, Verdict,
+    BackupName, BackupStore, CLUSTER_CREATED, Chunks, DAMAGED, DETAILS, Details, META, Origin,
+    Place, SNAPSHOT, SnapshotAbandoned, Stalled, VERIFIED, Verdict,
     details::{self, FORMAT_VERSION, Label},
     directory::StoreFile,
     pack::pack,
@@ -21,15 +21,18 @@ use crate::{
 };
 
 #[derive(Clone)]
-pub struct ShelfWriter {
-    pub shelf: Shelf,
+pub struct BackupStoreWriter {
+    pub backup_store: BackupStore,
     #[cfg_attr(not(feature = "aws"), expect(dead_code))]
     encryption: Encryption,
 }
 
-impl ShelfWriter {
-    pub fn new(shelf: Shelf, encryption: Encryption) -> Self {
-        Self { shelf, encryption }
+impl BackupStoreWriter {
+    pub fn new(backup_store: BackupStore, encryption: Encryption) -> Self {
+        Self {
+            backup_store,
+            encryption,
+        }
     }
 
     /// Stores a snapshot as it streams in. Nothing is listed unless all of it arrives and its hash is right.
@@ -69,7 +72,7 @@ impl ShelfWriter {
                 debug!("cannot clear away the unfinished backup {name}: {error:#}");
             }
         }
-        stored.with_context(|| self.shelf.to_string())
+        stored.with_context(|| self.backup_store.to_string())
     }
 
     /// The record goes first, so that another cluster never finds the mark of a founding without its owner.
@@ -77,8 +80,8 @@ impl ShelfWriter {
         let record = serde_json::to_string_pretty(details)?;
         let label = Label::parse(&record);
         self.put(&format!("{name}/{DETAILS}"), record).await?;
-        self.shelf.labels.lock().await.insert(name, label);
-        if self.shelf.read(CLUSTER_CREATED).await?.is_none() {
+        self.backup_store.labels.lock().await.insert(name, label);
+        if self.backup_store.read(CLUSTER_CREATED).await?.is_none() {
             self.put(
                 CLUSTER_CREATED,
                 json!({"timestamp": name.time.as_nanosecond()}).to_string(),
@@ -106,7 +109,7 @@ impl ShelfWriter {
         .await?;
         // Damage outranks, so a pass must take an earlier finding away.
         let earlier = format!("{name}/{DAMAGED}");
-        if file == VERIFIED && self.shelf.read(&earlier).await?.is_some() {
+        if file == VERIFIED && self.backup_store.read(&earlier).await?.is_some() {
             self.remove(&earlier).await?;
         }
         Ok(())
@@ -116,7 +119,7 @@ impl ShelfWriter {
     pub async fn expire(&self, names: &[BackupName]) -> Result<()> {
         let mut kept = Vec::new();
         for name in names {
-            match self.shelf.later_format(*name).await {
+            match self.backup_store.later_format(*name).await {
                 Ok(None) => self.delete(*name).await?,
                 Err(error) if error.is::<Stalled>() => return Err(error),
                 Ok(Some(reason)) | Err(reason) => kept.push(reason),
@@ -130,11 +133,11 @@ impl ShelfWriter {
 
     /// The meta file goes first, so that what is left is never taken for a backup.
     async fn delete(&self, name: BackupName) -> Result<()> {
-        let directory = self.shelf.full(&name.to_string());
-        match self.shelf.place.clone() {
+        let directory = self.backup_store.full(&name.to_string());
+        match self.backup_store.place.clone() {
             Place::Directory(host, root) => {
                 let (writer, directory) = (HostWriter::new(host), root.join(directory));
-                self.shelf
+                self.backup_store
                     .writes
                     .run(move || {
                         writer
@@ -154,10 +157,10 @@ impl ShelfWriter {
     }
 
     async fn remove(&self, path: &str) -> Result<()> {
-        let full = self.shelf.full(path);
-        match self.shelf.place.clone() {
+        let full = self.backup_store.full(path);
+        match self.backup_store.place.clone() {
             Place::Directory(host, root) => {
-                self.shelf
+                self.backup_store
                     .writes
                     .run(move || HostWriter::new(host).remove(&root.join(full)))
                     .await
@@ -168,10 +171,10 @@ impl ShelfWriter {
     }
 
     async fn put(&self, path: &str, content: String) -> Result<()> {
-        let full = self.shelf.full(path);
-        match self.shelf.place.clone() {
+        let full = self.backup_store.full(path);
+        match self.backup_store.place.clone() {
             Place::Directory(host, root) => {
-                self.shelf
+                self.backup_store
                     .writes
                     .run(move || {
                         HostWriter::new(host).write(&root.join(full), content.as_bytes(), PRIVATE)
@@ -188,11 +191,11 @@ impl ShelfWriter {
     }
 
     async fn create(&self, path: &str) -> Result<Sink> {
-        let full = self.shelf.full(path);
-        match self.shelf.place.clone() {
+        let full = self.backup_store.full(path);
+        match self.backup_store.place.clone() {
             Place::Directory(host, root) => {
                 let create = move || HostWriter::new(host).open_private(&root.join(full));
-                let file = StoreFile::open(&self.shelf.writes, create).await?;
+                let file = StoreFile::open(&self.backup_store.writes, create).await?;
                 Ok(Sink::File(FileSink::new(file)))
             }
             #[cfg(feature = "aws")]

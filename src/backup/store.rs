@@ -14,7 +14,7 @@ use super::{
     BackupName, Catalog, DETAILS, Lineage, Scope, Stalled, Unmounted,
     catalog::MAX_BACKUPS,
     details::Label,
-    directory::{StoreFile, StoreLane},
+    directory::{StoreCalls, StoreFile},
     mount_check::find_unmounted,
     ownership::{self, Labels},
 };
@@ -37,18 +37,18 @@ pub enum Place {
 }
 
 #[derive(Clone)]
-pub struct Shelf {
+pub struct BackupStore {
     pub(super) place: Place,
     pub key: ClusterKey,
     scope: Arc<Scope>,
     /// Apart, since a frozen filesystem can still be read.
-    reads: StoreLane,
-    pub(super) writes: StoreLane,
+    reads: StoreCalls,
+    pub(super) writes: StoreCalls,
     /// A backup's record never changes, so each is read once.
     pub(super) labels: Arc<Mutex<BTreeMap<BackupName, Label>>>,
 }
 
-impl fmt::Display for Shelf {
+impl fmt::Display for BackupStore {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match &self.place {
             Place::Directory(_, root) => write!(f, "file://{}", root.join(&self.key)),
@@ -58,14 +58,14 @@ impl fmt::Display for Shelf {
     }
 }
 
-impl Shelf {
+impl BackupStore {
     pub fn new(place: Place, key: ClusterKey, scope: Scope) -> Self {
         Self {
             place,
             key,
             scope: scope.into(),
-            reads: StoreLane::default(),
-            writes: StoreLane::default(),
+            reads: StoreCalls::default(),
+            writes: StoreCalls::default(),
             labels: Arc::default(),
         }
     }
