@@ -3,7 +3,6 @@
 mod addons;
 mod allocator;
 mod app;
-mod backup;
 mod cli;
 mod cloud;
 mod config;
@@ -18,10 +17,10 @@ mod model;
 mod node;
 mod pki;
 mod reconcile;
+mod static_pod;
 mod status;
 mod volumes;
 mod x509;
-mod yaml;
 
 use std::process::ExitCode;
 

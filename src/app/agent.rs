@@ -14,11 +14,13 @@ use super::{
 };
 use crate::{
     addons::AddonExecutor,
-    backup::BackupStoreWriter,
     cloud::{CallTally, StoreWriter},
     config::Settings,
     dns::{self, DnsExecutor, Provider, ZoneWriter},
-    etcd::{self, DiscoveryPlanner, EtcdExecutor, MaintenanceExecutor, PeerRoutes, PeerServer},
+    etcd::{
+        self, DiscoveryPlanner, EtcdExecutor, MaintenanceExecutor, PeerRoutes, PeerServer,
+        backup::archive::BackupStoreWriter,
+    },
     host::HostWriter,
     kubelet,
     model::ClusterKey,
@@ -136,9 +138,9 @@ impl Agent {
                 planner.instance.id.clone(),
             );
             self.spawn(
-                volumes::ebs::SUBJECT,
+                volumes::attach::SUBJECT,
                 planner,
-                volumes::ebs::EbsExecutor {
+                volumes::attach::EbsExecutor {
                     ec2,
                     writer: self.writer.clone(),
                     instance,

@@ -2,8 +2,10 @@
 
 use super::wiring::Wiring;
 use crate::{
-    backup::{BackupStore, Scope},
-    etcd::{BackupPlanner, EtcdPlanner, MaintenancePlanner},
+    etcd::{
+        BackupPlanner, EtcdPlanner, MaintenancePlanner,
+        backup::archive::{BackupStore, Scope},
+    },
     model::ClusterKey,
 };
 

@@ -5,9 +5,9 @@ use anyhow::Result;
 #[cfg(feature = "aws")]
 use crate::cloud::aws::{Ec2, Instance, Session, this_instance};
 use crate::{
-    backup::Place,
     cloud::{CallTally, Machine},
     config::{Cloud, Settings},
+    etcd::backup::archive::Place,
     host::{hostname, primary_address},
     model::{DnsName, StoreUrl},
 };
@@ -79,7 +79,7 @@ impl Identity {
         }
         #[cfg(feature = "aws")]
         if let Some((instance, session)) = self.instance.as_ref().zip(self.session.as_ref()) {
-            return crate::volumes::ebs::cluster_of(&Ec2::new(session), &instance.id).await;
+            return crate::volumes::attach::cluster_of(&Ec2::new(session), &instance.id).await;
         }
         anyhow::bail!("no cluster is named: set --cluster-id")
     }

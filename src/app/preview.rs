@@ -80,7 +80,7 @@ impl Survey {
         // This look finds the volumes. The one that is reported comes last, when it is known which are mounted.
         #[cfg(feature = "aws")]
         if let Some(mut planner) = wiring.ebs() {
-            let first = preview(volumes::ebs::SUBJECT, &mut planner).await;
+            let first = preview(volumes::attach::SUBJECT, &mut planner).await;
             if wiring.inventory.borrow().is_none() {
                 return Ok(Self {
                     wiring,
@@ -138,7 +138,7 @@ impl Survey {
         report.append(preview(dns::SUBJECT, &mut wiring.roster().guard_names(wiring.dns())).await);
         #[cfg(feature = "aws")]
         if let Some(mut planner) = wiring.ebs().filter(|_| wiring.inventory.borrow().is_some()) {
-            let mut first = preview(volumes::ebs::SUBJECT, &mut planner).await;
+            let mut first = preview(volumes::attach::SUBJECT, &mut planner).await;
             first.append(report);
             return first;
         }

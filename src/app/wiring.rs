@@ -12,11 +12,13 @@ use tokio::sync::{Notify, watch::Sender};
 
 use super::identity::Identity;
 use crate::{
-    backup::Place,
     cloud::Store,
     config::{Cloud, DnsProvider, Settings},
     dns::{DnsPlanner, NameServer, Provider, Zone},
-    etcd::{self, DiscoveryPlanner, EtcdInputs, EtcdOutputs, EtcdPlanner, PeerRoutes},
+    etcd::{
+        self, DiscoveryPlanner, EtcdInputs, EtcdOutputs, EtcdPlanner, PeerRoutes,
+        backup::archive::Place,
+    },
     kubelet::KubeletPlanner,
     model::{
         ClusterKey, DnsName, Inventory, LocalMember, PeerAddresses, Ports, VolumeId, VolumeState,
@@ -29,7 +31,7 @@ use crate::{
 #[cfg(feature = "aws")]
 use crate::{
     cloud::aws::{Ec2, Route53},
-    volumes::ebs::EbsPlanner,
+    volumes::attach::EbsPlanner,
 };
 
 #[derive(Clone)]

@@ -6,8 +6,8 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
 use super::etcd_args::EtcdCommand;
 use crate::{
-    backup::Choice,
     config::{Fragment, Period, ProtokubeFlags, allow_bare_switch},
+    etcd::backup::archive::Choice,
     model::{ClusterKey, DnsName, HostPath, VolumeId},
 };
 

@@ -13,8 +13,11 @@ use super::{
 };
 use crate::{
     app::Survey,
-    backup::{BackupStore, BackupStoreWriter, Choice, Scope, Sign},
-    etcd::{Request, Restore, backup_subject, subject},
+    etcd::{
+        Request, Restore,
+        backup::archive::{BackupStore, BackupStoreWriter, Choice, Scope, Sign},
+        backup_subject, subject,
+    },
     host::HostWriter,
     model::ClusterKey,
     reconcile::Change,

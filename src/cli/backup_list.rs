@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     app::Identity,
-    backup::{BackupStore, READS, Scope, Summary},
+    etcd::backup::archive::{BackupStore, READS, Scope, Summary},
     model::{ClusterKey, size},
 };
 

@@ -18,9 +18,8 @@ use crate::{
     addons::ChannelLocation,
     model::{
         ClusterKey, DnsName, Encryption, Filesystem, HostPath, Image, Label, MemberName, S3Url,
-        StoreUrl, Taint, VolumeId,
+        StoreUrl, Taint, VolumeId, yaml::UniqueMap,
     },
-    yaml::UniqueMap,
 };
 
 /// Declares each setting once, for clap, for serde and for merging.

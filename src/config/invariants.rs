@@ -5,7 +5,7 @@
 use std::{collections::BTreeSet, path::Path};
 
 use super::{Cloud, Settings, validate};
-use crate::{host::Host, yaml};
+use crate::{host::Host, model::yaml};
 
 pub fn read(text: &str) -> Result<Settings, String> {
     let fragment = yaml::parse_settings("config.yaml", text).map_err(|error| error.to_string())?;

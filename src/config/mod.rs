@@ -23,8 +23,7 @@ pub use values::LogFormat;
 
 use crate::{
     host::{Host, read_as_given},
-    model::{HostPath, join},
-    yaml,
+    model::{HostPath, join, yaml},
 };
 
 const DEFAULT_FILE: &str = "/etc/kubeboot/config.yaml";

@@ -8,8 +8,8 @@ use std::{
 use serde::{Deserialize, Deserializer};
 
 use super::numbers::Number;
-use crate::{
-    model::{Filesystem, HostPath, Image, LocalVolume, Source, VolumeId, claims_from_tags},
+use crate::model::{
+    Filesystem, HostPath, Image, LocalVolume, Source, VolumeId, claims_from_tags,
     yaml::{UniqueMap, checked},
 };
 

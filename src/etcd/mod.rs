@@ -3,43 +3,29 @@
 //! `cluster` makes the decisions, `member` turns a record into a pod, and `client` and `peer`
 //! talk to etcd and to the other agents. The `backups` and `maintenance` loops follow what the controller sees.
 
-mod actions;
-mod addresses;
-mod admin;
-mod backups;
+pub mod backup;
 mod client;
-mod cluster;
-mod connections;
+mod commands;
 mod controller;
-mod execute;
-mod fence;
-mod hashes;
-mod inspect;
-mod layout;
+mod decide;
+mod discover;
+mod disk;
 mod maintenance;
-mod member;
-mod observation;
-mod overrides;
+mod observe;
 mod peer;
-mod plan;
-mod pod_log;
-mod provenance;
-mod record;
+mod pod;
 mod restore;
-mod roster;
 mod scratch;
-mod survey;
+mod state;
 
-pub use backups::{BackupPlanner, subject as backup_subject};
-pub use controller::{EtcdInputs, EtcdOutputs, EtcdPlanner};
-pub use execute::EtcdExecutor;
-pub use inspect::{Inspection, MemberRow};
+pub use backup::{BackupPlanner, subject as backup_subject};
+pub use commands::{Inspection, MemberRow, Rejoin, Start};
+pub use controller::{EtcdInputs, EtcdOutputs, EtcdPlanner, execute::EtcdExecutor};
+pub use discover::DiscoveryPlanner;
 pub use maintenance::{MaintenanceExecutor, MaintenancePlanner, subject as maintenance_subject};
-pub use overrides::{Rejoin, Start};
 pub use peer::{PeerRoutes, PeerServer};
-pub use record::pins;
 pub use restore::{Request, Restore};
-pub use roster::DiscoveryPlanner;
+pub use state::pins;
 
 use crate::model::ClusterKey;
 

@@ -12,6 +12,7 @@ mod records;
 mod shared;
 mod version;
 mod volume;
+pub mod yaml;
 
 pub use marks::{Label, Taint};
 pub use members::{MemberSpec, Ports, claims_from_tags};

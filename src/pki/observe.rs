@@ -8,9 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::{
     config::SuppliedFiles,
     host::Host,
-    model::{ClusterKey, HostPath, Mount, VolumeId},
+    model::{ClusterKey, HostPath, Mount, VolumeId, yaml},
     x509::{Authority, Bundle, Fingerprint, Signer, Trust},
-    yaml,
 };
 
 pub const HOST_CA: &str = "/etc/kubernetes/pki/etcd/ca";

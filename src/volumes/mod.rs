@@ -3,10 +3,10 @@
 //! `ebs` decides which volumes this node holds (on metal the config file does), and `disk` runs
 //! once for each of them.
 
-pub mod disk;
 #[cfg(feature = "aws")]
-pub mod ebs;
-mod locate;
+pub mod attach;
+mod device;
+pub mod disk;
 mod remedies;
 
 use crate::model::VolumeId;

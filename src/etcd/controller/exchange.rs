@@ -9,12 +9,10 @@ use std::{
 use super::{EtcdInputs, EtcdPlanner};
 use crate::{
     etcd::{
-        cluster::{DataState, Desired, Report, View, is_displaced},
-        fence,
-        layout::Layout,
-        member::{read_disk, read_revision},
+        decide::is_displaced,
+        disk::{Layout, read_disk, read_revision},
         peer::{Answer, PeerClient, PeerRoute},
-        record::Addressing,
+        state::{Addressing, DataState, Desired, Report, View, fence},
     },
     host::HostWriter,
     model::{DnsName, LocalMember, MemberName, MemberNames, PeerName},

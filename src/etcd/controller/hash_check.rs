@@ -7,10 +7,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     etcd::{
-        cluster::{Comparison, is_suspected},
-        hashes::Voters,
-        observation::Observation,
-        record::Id,
+        client::Voters,
+        decide::is_suspected,
+        observe::Observation,
+        state::{Comparison, Id},
     },
     reconcile::changed,
 };

@@ -1,10 +1,11 @@
 //! The loop of one etcd cluster on this node.
 
-mod desired;
+pub mod actions;
 mod exchange;
+pub mod execute;
 mod hash_check;
-mod history;
 mod observe;
+pub mod plan;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -20,18 +21,19 @@ use tokio::{
 };
 
 use super::{
-    actions::{EtcdAction, EtcdCondition},
-    addresses::AddressBook,
-    backups::{BackupReason, COVERS},
-    cluster::{Diagnosis, Report, Timers, diagnose},
-    member::{Credentials, PodStep},
-    observation::{Observation, ObservationReceiver},
-    peer::{Heard, PeerRoutes, PeerTls},
-    plan::{EtcdPlan, plan},
+    backup::{BackupReason, COVERS, archive::BackupStore},
+    controller::{
+        actions::{EtcdAction, EtcdCondition},
+        plan::{EtcdPlan, plan},
+    },
+    decide::{Timers, diagnose},
+    observe::{History, Observation, ObservationReceiver},
+    peer::{AddressBook, Heard, PeerRoutes, PeerTls},
+    pod::{Credentials, PodStep},
+    state::{Diagnosis, Report},
     subject,
 };
 use crate::{
-    backup::BackupStore,
     config::EtcdSettings,
     host::{Host, SerialBlocking},
     model::{ClusterKey, DnsName, LocalMember, MemberName, MemberNames, PeerAddresses},
@@ -88,7 +90,7 @@ pub struct EtcdPlanner {
     /// Made from `credentials`.
     peer_tls: Option<PeerTls>,
     timers: Timers,
-    history: history::History,
+    history: History,
     /// Until when each kind of change needs no further backup.
     backed_up: BTreeMap<BackupReason, Instant>,
     observations: watch::Sender<Option<Arc<Observation>>>,

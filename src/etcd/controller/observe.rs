@@ -9,22 +9,21 @@ use std::{
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 
-use super::{EtcdPlanner, desired::desired, exchange::is_published};
+use super::{
+    EtcdPlanner,
+    actions::EtcdCondition,
+    exchange::is_published,
+    execute::is_listening,
+    plan::{objection, other_cluster},
+};
 use crate::{
     etcd::{
-        actions::EtcdCondition,
-        cluster::{DataState, DiskState, Report, View, must_ask_first},
-        connections::connected,
-        execute::is_listening,
-        layout::Layout,
-        member::{
-            Credentials, Files, exit_reason, is_current, read_disk, read_files, read_revision,
-        },
-        observation::Observation,
+        decide::must_ask_first,
+        disk::{Layout, read_disk, read_revision},
+        observe::{Observation, Survey, Surveyor, connected, desired},
         peer::{PeerClient, PeerTls, ReportRequest},
-        plan::{objection, other_cluster},
-        record::Addressing,
-        survey::{Survey, Surveyor},
+        pod::{Credentials, Files, exit_reason, is_current, read_files},
+        state::{Addressing, DataState, DiskState, Report, View},
     },
     model::{LocalMember, MemberName, Observed, PeerAddresses},
     x509::Trust,

@@ -8,8 +8,11 @@ use tokio::time::timeout;
 use super::{conditions::after_failed_defragmentation, plan::Job};
 use crate::{
     etcd::{
-        admin::Admin, backups::hold_off_snapshots, client::Endpoint, layout::Layout, record::Id,
+        backup::hold_off_snapshots,
+        client::{Admin, Endpoint},
+        disk::Layout,
         scratch::Scratch,
+        state::Id,
     },
     host::HostWriter,
     reconcile::{Action, Change, Executor, Outcome, Timeout},

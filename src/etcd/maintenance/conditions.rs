@@ -2,7 +2,7 @@
 
 use super::plan::{MIB, percent};
 use crate::{
-    etcd::cluster::Status,
+    etcd::state::Status,
     host::Space,
     model::{ClusterKey, HostPath, MemberName},
     reconcile::{Assessment, Condition},

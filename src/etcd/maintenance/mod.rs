@@ -18,9 +18,9 @@ use plan::{Attempts, Job};
 use tokio::time::Instant;
 
 use super::{
-    cluster::{Probe, RestartState, Status},
-    observation::{Observation, ObservationReceiver},
+    observe::{Observation, ObservationReceiver},
     scratch,
+    state::{Probe, RestartState, Status},
 };
 use crate::{
     host::{Host, SerialBlocking, Space},

@@ -7,7 +7,7 @@ use std::{
 
 use super::conditions::Problem;
 use crate::{
-    etcd::cluster::Status,
+    etcd::state::Status,
     host::Space,
     model::{HostPath, MemberName},
 };

@@ -1,5 +1,5 @@
 use super::*;
-use crate::etcd::record::Id;
+use crate::etcd::state::Id;
 
 const QUOTA: u64 = 1000 * MIB;
 

@@ -13,7 +13,7 @@ use tokio_rustls::TlsConnector;
 
 use super::{Answer, BODY_LIMIT, FENCE_PATH, PeerTls, REPORT_PATH, ReportRequest};
 use crate::{
-    etcd::{cluster::Report, fence::FenceRequest, record::Addressing},
+    etcd::state::{Addressing, FenceRequest, Report},
     http,
     model::MemberName,
 };

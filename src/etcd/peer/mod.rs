@@ -3,6 +3,7 @@
 //! Version 1 has two requests, `POST /v1/report/<key>` and `/v1/fence/<key>`. Within a version, fields may be added and
 //! readers ignore those they do not know. A change of meaning takes a new path, served beside the old.
 
+mod addresses;
 mod client;
 mod server;
 mod tls;
@@ -12,12 +13,13 @@ use std::{
     net::IpAddr,
 };
 
+pub use addresses::AddressBook;
 pub use client::PeerClient;
 use serde::{Deserialize, Serialize};
 pub use server::{Heard, PeerRoute, PeerRoutes, PeerServer};
 pub use tls::PeerTls;
 
-use super::cluster::Report;
+use super::state::Report;
 use crate::model::MemberName;
 
 const REPORT_PATH: &str = "/v1/report/";

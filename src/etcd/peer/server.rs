@@ -29,7 +29,7 @@ use tracing::debug;
 
 use super::{Answer, BODY_LIMIT, FENCE_PATH, PeerTls, REPORT_PATH, ReportRequest};
 use crate::{
-    etcd::{cluster::Report, fence::FenceRequest},
+    etcd::state::{FenceRequest, Report},
     host::SerialBlocking,
     http,
     model::{ClusterKey, MemberName},
@@ -215,7 +215,10 @@ mod tests {
     use std::sync::{Mutex, mpsc};
 
     use super::*;
-    use crate::etcd::{cluster::sample, peer::PeerClient, record::Addressing};
+    use crate::etcd::{
+        peer::PeerClient,
+        state::{Addressing, sample},
+    };
 
     #[tokio::test]
     async fn a_volume_that_hangs_ties_up_one_thread_however_often_it_is_asked_about() {

@@ -7,7 +7,7 @@ use rustls::{
     server::{NoServerSessionStorage, WebPkiClientVerifier},
 };
 
-use crate::etcd::member::Credential;
+use crate::etcd::pod::Credential;
 
 /// Both ends of the peer protocol for one etcd cluster. Each hears only holders of the peer CA's certificates.
 #[derive(Clone)]

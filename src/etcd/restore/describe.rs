@@ -1,12 +1,15 @@
 //! A restore in words, before it is run.
 
 use super::{
-    intent::{Intent, RestorePlan, RestoreSource, revision_of},
     journal::Source,
+    plan::{Intent, RestorePlan, RestoreSource, revision_of},
 };
 use crate::{
-    backup::{BackupStore, Summary},
-    etcd::{cluster::View, layout::Layout},
+    etcd::{
+        backup::archive::{BackupStore, Summary},
+        disk::Layout,
+        state::View,
+    },
     model::join,
     reconcile::Change,
 };

@@ -5,9 +5,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    etcd::{fence::Fence, layout::Layout},
+    etcd::{disk::Layout, state::Fence},
     host::{Host, HostWriter, PUBLIC},
-    yaml,
+    model::yaml,
 };
 
 pub const FORMAT_VERSION: u32 = 1;

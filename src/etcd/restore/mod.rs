@@ -4,16 +4,20 @@
 //! interrupted goes no further until someone runs it again.
 
 mod describe;
-mod intent;
 mod journal;
+mod plan;
 mod run;
 
 use anyhow::Result;
-use intent::Intent;
-pub use intent::Request;
+use plan::Intent;
+pub use plan::Request;
 
-use super::{EtcdPlanner, Inspection, backups::lineage, cluster::check_not_displaced};
-use crate::{backup::BackupStore, host::HostWriter, reconcile::Change};
+use super::{
+    EtcdPlanner, Inspection,
+    backup::{archive::BackupStore, lineage},
+    decide::check_not_displaced,
+};
+use crate::{host::HostWriter, reconcile::Change};
 
 /// A restore that has passed every check that needs no write.
 pub struct Restore {
@@ -46,7 +50,7 @@ impl Restore {
             .check_own_agent(inspection.0.view.me())
             .await?;
         Ok(Self {
-            intent: intent::work_out(planner.host(), &inspection.0, request).await?,
+            intent: plan::work_out(planner.host(), &inspection.0, request).await?,
             inspection,
         })
     }

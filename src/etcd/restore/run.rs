@@ -9,20 +9,19 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{info, warn};
 
 use super::{
-    intent::{Rebuild, RestorePlan, RestoreSource, revision_of},
     journal::{Journal, Source, Stage},
+    plan::{Rebuild, RestorePlan, RestoreSource, revision_of},
 };
 use crate::{
-    backup::Damaged,
     etcd::{
         EtcdPlanner,
-        cluster::{View, known_clusters, restored_record},
-        execute::KUBELET_CLEAN_UP,
-        fence::{self, FenceRequest},
-        member::read_revision,
-        observation::Observation,
-        record::Record,
+        backup::archive::Damaged,
+        controller::execute::KUBELET_CLEAN_UP,
+        decide::{known_clusters, restored_record},
+        disk::read_revision,
+        observe::Observation,
         scratch::{Recipe, Scratch, released},
+        state::{FenceRequest, Record, View, fence},
     },
     host::{HostWriter, PUBLIC},
     model::{HostPath, MemberName, join, size},

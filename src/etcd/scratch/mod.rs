@@ -18,15 +18,15 @@ use tokio::time::{Instant, sleep};
 use tracing::info;
 
 use super::{
+    backup::archive::{BackupStore, Damaged, Summary},
     client::Endpoint,
-    layout::{DATABASE, Layout},
-    member::Credential,
-    pod_log::PodLog,
+    disk::{DATABASE, Layout},
+    pod::Credential,
 };
 use crate::{
-    backup::{BackupStore, Damaged, Summary},
     host::{Host, HostWriter, PRIVATE, PUBLIC, blocking},
     model::HostPath,
+    static_pod::PodLog,
     x509::{Authority, LeafSpec},
 };
 

@@ -5,7 +5,7 @@ use semver::Version;
 use serde_json::json;
 
 use crate::{
-    etcd::cluster::version_of_image,
+    etcd::state::version_of_image,
     model::{HostPath, Image},
 };
 

@@ -6,8 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     host::{Host, HostWriter, PUBLIC},
-    model::{HostPath, VolumeId},
-    yaml,
+    model::{HostPath, VolumeId, yaml},
 };
 
 const FORMAT_VERSION: u32 = 1;

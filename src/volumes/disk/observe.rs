@@ -11,7 +11,7 @@ use super::{
 use crate::{
     host::{BlockDevice, FilesystemHealth, Host, MountEntry},
     model::{Filesystem, HostPath, LocalVolume, Source},
-    volumes::locate::{describe_search, find_ebs_device},
+    volumes::device::{describe_search, find_ebs_device},
 };
 
 /// The operator's word that a directory which is no mount point is meant to hold etcd.

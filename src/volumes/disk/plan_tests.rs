@@ -1,7 +1,8 @@
-use super::{super::probe::Probe, *};
+use super::*;
 use crate::{
     model::Source,
     reconcile::{Action, Condition, State},
+    volumes::disk::probe::Probe,
 };
 
 fn planned(source: Source, seen: Seen) -> DiskPlan {

@@ -116,8 +116,8 @@ fn judge_unrecognised(
 
 #[cfg(test)]
 mod tests {
-    use super::{super::superblock::Superblock, *};
-    use crate::model::HostPath;
+    use super::*;
+    use crate::{model::HostPath, volumes::disk::superblock::Superblock};
 
     fn volume(source: Source) -> LocalVolume {
         let claims = [("main".parse().unwrap(), "a/a".parse().unwrap())].into();

@@ -1,0 +1,232 @@
+//! `kubeboot etcd rejoin` and `start`. Each may be run again if it is cut short.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use tokio::time::{sleep, timeout};
+
+use crate::{
+    etcd::{
+        Inspection,
+        client::{Admin, Endpoint},
+        controller::execute::is_listening,
+        decide::{check_not_displaced, check_rejoin, check_start},
+        disk::Layout,
+        observe::Observation,
+        peer::PeerClient,
+        scratch::released,
+        state::{DataState, Id, Record, Report},
+    },
+    host::{HostWriter, PUBLIC},
+    reconcile::Change,
+};
+
+const DEPARTURE_TIMEOUT: Duration = Duration::from_secs(30);
+const STOP_TIMEOUT: Duration = Duration::from_secs(60);
+const STOP_POLL: Duration = Duration::from_millis(200);
+
+/// Gives up this member and its data. The agent then joins afresh.
+#[derive(Clone)]
+pub struct Rejoin {
+    layout: Layout,
+    record: Option<Record>,
+    client_port: u16,
+    cluster_id: Id,
+    old_data: String,
+    departure: Option<Departure>,
+    peer_client: PeerClient,
+    report: Report,
+}
+
+/// A voter that serves leaves the member list before it stops. etcd orders such changes, so that the command cannot
+/// cost the quorum by being run on several masters at once.
+#[derive(Clone)]
+struct Departure {
+    cluster_id: Id,
+    own_id: Id,
+    own_endpoint: Endpoint,
+    heir_id: Id,
+    heir_endpoint: Endpoint,
+}
+
+impl Departure {
+    fn plan(
+        Observation {
+            view, endpoints, ..
+        }: &Observation,
+    ) -> Option<Self> {
+        if !view.is_healthy(view.me()) || view.sides.is_split() {
+            return None;
+        }
+        // etcd would refuse. The voter that is kept down by our wrong data can start only once we have stopped.
+        if !view.can_do_without(view.me()) {
+            return None;
+        }
+        let quorum = view.quorum.as_ref()?;
+        let heir = quorum
+            .members
+            .keys()
+            .find(|member| *member != view.me() && view.is_healthy(member))?;
+        Some(Self {
+            cluster_id: quorum.cluster_id,
+            own_id: quorum.id_of(view.me())?,
+            own_endpoint: endpoints.get(view.me())?.clone(),
+            heir_id: quorum.id_of(heir)?,
+            heir_endpoint: endpoints.get(heir)?.clone(),
+        })
+    }
+
+    async fn run(&self) -> Result<()> {
+        // This does nothing unless our member leads.
+        Admin::connect(&self.own_endpoint, self.cluster_id)
+            .await?
+            .move_leader(self.heir_id)
+            .await?;
+        Admin::connect(&self.heir_endpoint, self.cluster_id)
+            .await?
+            .remove_serving(self.own_id)
+            .await
+    }
+}
+
+impl Rejoin {
+    pub fn plan(Inspection(seen): Inspection) -> Result<Self> {
+        let departure = Departure::plan(&seen);
+        let view = seen.view;
+        check_not_displaced(&view).map_err(anyhow::Error::msg)?;
+        ensure!(
+            view.disk.has_files,
+            "this member holds no data, so its agent joins by itself: see kubeboot status"
+        );
+        Ok(Self {
+            cluster_id: check_rejoin(&view).map_err(anyhow::Error::msg)?,
+            client_port: view.own.addressing.client_port,
+            old_data: seen.layout.name_for_old_data(Timestamp::now()),
+            record: view.disk.record,
+            layout: seen.layout,
+            departure,
+            peer_client: seen.peer_client,
+            report: view.own,
+        })
+    }
+
+    pub fn describe(&self) -> Change {
+        let summary = format!(
+            "stop this member, and move {} to {}",
+            self.layout.data(),
+            self.old_data
+        );
+        let effect = match self.departure {
+            Some(_) => "it is removed from the member list first",
+            None => "writes that only this data holds leave the cluster",
+        };
+        Change::new("rejoin", summary, format!("the operator says so; {effect}")).then(format!(
+            "the agent joins cluster {}; to follow it: kubeboot status --wait",
+            self.cluster_id
+        ))
+    }
+
+    pub async fn run(&self, writer: &HostWriter) -> Result<()> {
+        if let Some(departure) = &self.departure {
+            let departed = timeout(DEPARTURE_TIMEOUT, departure.run())
+                .await
+                .context("timed out")
+                .flatten();
+            departed.context(
+                "this member could not leave the member list, so its data stays; run this again",
+            )?;
+        }
+        let rejoin = self.clone();
+        writer.blocking(move |writer| rejoin.retire(writer)).await?;
+        // Or `status` would go on saying `ok` until the next sync.
+        self.peer_client
+            .wake_own_agent(Report {
+                data: DataState::Other,
+                ..self.report.clone()
+            })
+            .await;
+        let stopped = async {
+            while is_listening(self.client_port).await {
+                sleep(STOP_POLL).await;
+            }
+        };
+        timeout(STOP_TIMEOUT, stopped)
+            .await
+            .context("etcd did not stop; start kubelet, and run this again")?;
+        released(writer.host(), self.layout.database()).await?;
+        let rejoin = self.clone();
+        writer
+            .blocking(move |writer| rejoin.move_data_aside(writer))
+            .await
+    }
+
+    /// The record goes first, or the agent would link the pod again.
+    fn retire(&self, writer: &HostWriter) -> Result<()> {
+        let volume = writer.on(&self.layout.mount);
+        let _lock = volume.lock_directory(&self.layout.home())?;
+        let path = self.layout.record();
+        let stored = Record::read(writer.host(), &self.layout)?;
+        let retired = self.record.as_ref().map(Record::retired);
+        // The agent may have seen the departure first.
+        ensure!(
+            stored == self.record || stored == retired,
+            "{path} has just changed; run this again"
+        );
+        let Some(retired) = retired else {
+            return Ok(());
+        };
+        volume.write(&path, retired.to_yaml()?.as_bytes(), PUBLIC)?;
+        writer.remove(&self.layout.link())
+    }
+
+    fn move_data_aside(&self, writer: &HostWriter) -> Result<()> {
+        let volume = writer.on(&self.layout.mount);
+        let _lock = volume.lock_directory(&self.layout.home())?;
+        // The agent may have moved it and joined already, if it could tell that nothing would be lost.
+        if Record::read(writer.host(), &self.layout)?.is_some_and(|record| record.has_started()) {
+            return Ok(());
+        }
+        volume.rename(&self.layout.data(), &self.old_data).map(drop)
+    }
+}
+
+/// Lets this member start without the others' word, until the next boot.
+pub struct Start {
+    layout: Layout,
+    member_id: Id,
+    reason: String,
+}
+
+impl Start {
+    pub fn plan(Inspection(seen): &Inspection) -> Result<Self> {
+        let reason = check_start(&seen.view).map_err(anyhow::Error::msg)?;
+        let record = seen
+            .view
+            .disk
+            .record
+            .as_ref()
+            .context("this node holds no member")?;
+        Ok(Self {
+            layout: seen.layout.clone(),
+            member_id: record.member_id,
+            reason,
+        })
+    }
+
+    pub fn describe(&self) -> Change {
+        Change::new(
+            "start",
+            "let this member start without the others' word",
+            &self.reason,
+        )
+        .then("the agent starts etcd; if the others turn out to serve too, that is a split")
+    }
+
+    pub async fn run(&self, writer: &HostWriter) -> Result<()> {
+        let (path, id) = (self.layout.start_confirmation(), self.member_id.to_string());
+        writer
+            .blocking(move |writer| writer.write(&path, id.as_bytes(), PUBLIC))
+            .await
+    }
+}

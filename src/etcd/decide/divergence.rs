@@ -1,0 +1,165 @@
+//! Whether our data may hold acknowledged writes that the serving cluster lacks. Only an operator sets such data aside.
+
+use super::{Guard, Step, admission, supersede};
+use crate::etcd::state::{DataState, Exit, Quorum, Record, View};
+
+/// Why our data fits no quorum that serves, in words.
+pub fn find(view: &View) -> Option<String> {
+    let record = view.disk.record.as_ref()?;
+    if !view.disk.has_data || view.is_healthy(view.me()) || !Guard::KeepDivergedData.applies() {
+        return None;
+    }
+    if is_remembered(view) {
+        return Some(format!(
+            "the data of {} was found to hold writes that the others lack",
+            view.me()
+        ));
+    }
+    // A quorum that only a rival showed is none of our business.
+    view.quorum.as_ref()?;
+    let mut reasons = Vec::new();
+    for side in &view.sides.sides {
+        reasons.push(against(view, record, &side.quorum)?);
+    }
+    reasons.pop()
+}
+
+/// Whether an earlier finding still stands. Without a quorum to clash with, the operator may start the member.
+pub fn is_remembered(view: &View) -> bool {
+    let (Some(record), Some(provenance)) = (&view.disk.record, &view.disk.provenance) else {
+        return false;
+    };
+    let is_overruled = view.disk.start_is_confirmed && view.quorum.is_none();
+    view.disk.should_run() && provenance.diverged == Some(record.member_id) && !is_overruled
+}
+
+/// Stores a finding whose evidence would pass: the others' revision goes on rising, and last words are lost.
+pub fn remember(view: &View, record: &Record) -> Option<Step> {
+    let mut provenance = admission::provenance(view);
+    let is_noted = provenance.diverged == Some(record.member_id);
+    if is_noted {
+        if !view.is_healthy(view.me()) {
+            return None;
+        }
+        provenance.diverged = None;
+        let step = Step::store(
+            record.clone(),
+            "forget that this member's data had diverged",
+            "it serves again",
+        );
+        return Some(step.with_provenance(provenance));
+    }
+    let reason = find(view)?;
+    let quorum = view
+        .quorum
+        .as_ref()
+        .filter(|quorum| quorum.cluster_id == record.cluster_id)?;
+    if revision(view) <= quorum.revision && view.exit() != Some(Exit::Conflict) {
+        return None;
+    }
+    provenance.diverged = Some(record.member_id);
+    Some(
+        Step::store(
+            record.clone(),
+            "note that this member's data has diverged",
+            reason,
+        )
+        .with_provenance(provenance),
+    )
+}
+
+fn revision(view: &View) -> i64 {
+    view.disk
+        .database
+        .as_ref()
+        .map_or(0, |database| database.revision)
+}
+
+fn against(view: &View, record: &Record, quorum: &Quorum) -> Option<String> {
+    let me = view.me();
+    if quorum.cluster_id != record.cluster_id {
+        return of_another_cluster(view, record, quorum);
+    }
+    let revision = revision(view);
+    if revision > quorum.revision {
+        return Some(format!(
+            "the data of {me} is at revision {revision}, which the serving members have not reached"
+        ));
+    }
+    if view.exit() == Some(Exit::Conflict) {
+        return Some(format!(
+            "the log of {me} has committed entries that the leader's lacks"
+        ));
+    }
+    if is_left_behind(view, quorum) && !is_ancestor(view, record) {
+        return Some(format!(
+            "the data of {me} makes it the only voter, and it may have taken writes alone"
+        ));
+    }
+    // No agent shrinks a cluster to one voter, but --force-new-cluster and an old snapshot do.
+    // So may `rejoin` on two masters at once, and then this stands until each has moved its data aside.
+    let was_one_of_several =
+        view.disk.voter_count(me).is_some_and(|voters| voters > 1) && view.disk.has_voted(me);
+    if was_one_of_several && quorum.size() == 1 && !quorum.contains(record.member_id) {
+        let leader = quorum
+            .leader_name()
+            .map_or(quorum.leader.to_string(), ToString::to_string);
+        return Some(format!(
+            "{leader} serves as the only voter, though the data of {me} lists more"
+        ));
+    }
+    None
+}
+
+fn of_another_cluster(view: &View, record: &Record, quorum: &Quorum) -> Option<String> {
+    let is_superseded = supersede::heir_of(view, record.cluster_id).is_some();
+    let is_fenced_for_it = view
+        .disk
+        .fence
+        .as_ref()
+        .is_some_and(|fence| fence.cluster_id == quorum.cluster_id);
+    // The record is out of date after an operator has restored every member's data directory by hand.
+    let id_in_data = view
+        .disk
+        .database
+        .as_ref()
+        .and_then(|database| database.voters.get(view.me()));
+    let is_restored_by_hand = id_in_data.is_some_and(|id| quorum.contains(*id));
+    // A restore is known by its members' reports. While none answers, there is nothing to go by.
+    let is_vouched_for = view
+        .all_reports()
+        .any(|report| report.data.cluster_id() == Some(quorum.cluster_id));
+    let is_ours_the_heir = record.supersedes.contains(&quorum.cluster_id);
+    if is_superseded
+        || is_fenced_for_it
+        || is_restored_by_hand
+        || !(is_vouched_for || is_ours_the_heir)
+    {
+        return None;
+    }
+    Some(format!(
+        "{} holds data of cluster {}, and cluster {} serves",
+        view.me(),
+        record.cluster_id,
+        quorum.cluster_id
+    ))
+}
+
+/// Whether our data would serve alone, beside a quorum of the same cluster that has other voters.
+pub fn is_left_behind(view: &View, quorum: &Quorum) -> bool {
+    let has_other_voters = quorum.size() > 1 || !quorum.voters().contains(view.me());
+    view.disk.voter_count(view.me()) == Some(1) && has_other_voters
+}
+
+/// Whether the cluster grew out of this very data, and it has not been started since: an old snapshot.
+fn is_ancestor(view: &View, record: &Record) -> bool {
+    let Some(newest) = view.own.generations.last() else {
+        return false;
+    };
+    let has_inherited_it = view.reports.values().flatten().any(|report| {
+        matches!(report.data, DataState::Member { cluster_id, .. } if cluster_id == record.cluster_id)
+            && report.generations.contains(newest)
+    });
+    // A record that lists more members than the data does shows that the data was altered by hand.
+    has_inherited_it && record.agreed_members.len() == 1
+}

@@ -1,0 +1,438 @@
+//! An operator who reads each master's status once the agents have had their time, and follows its remedy.
+
+use std::collections::BTreeSet;
+
+use super::{
+    ledger::Release,
+    machine::{Data, Machine, MachineId, address},
+    schedule::Schedule,
+};
+use crate::etcd::{
+    decide::{MemberStatus, check_rejoin, check_start, has_diverged},
+    state::{Exit, Phase, Record},
+};
+
+impl Schedule {
+    fn standing(&self, id: MachineId) -> Option<&MemberStatus> {
+        self.world[id].agent.as_ref()?.standing.as_ref()
+    }
+
+    /// Follows one remedy, the least drastic first.
+    pub fn follow_a_remedy(&mut self) {
+        let faults = self.world.faults;
+        let remedies = [
+            Self::switch_off_copies,
+            Self::settle_restores,
+            Self::remove_unmanaged,
+            Self::rejoin_the_wrong,
+            Self::start_unheard,
+            Self::retry_pod,
+            Self::finish_growing,
+            Self::rebuild,
+            Self::keep_the_diverged,
+            Self::try_a_third_pod,
+        ];
+        for remedy in remedies {
+            if self.world.faults == faults {
+                remedy(self);
+            }
+        }
+    }
+
+    pub fn masters_that(&self, shows: impl Fn(&MemberStatus) -> bool) -> Vec<MachineId> {
+        let masters = self.world.ids().filter(|id| self.is_listed(*id));
+        masters
+            .filter(|id| self.standing(*id).is_some_and(&shows))
+            .collect()
+    }
+
+    /// The leader of the side with the most listed members, and then with the newest data.
+    fn side_to_keep(&self) -> Option<MachineId> {
+        let members = self.listed();
+        self.world.leaders().into_iter().max_by_key(|leader| {
+            let listed = self
+                .world
+                .followers(*leader)
+                .into_iter()
+                .filter(|id| members.contains(id))
+                .count();
+            (listed, self.world.data(*leader).log.revision)
+        })
+    }
+
+    /// Keeps one machine for each name, and points every master at it.
+    pub fn switch_off_copies(&mut self) {
+        let kept_side = self.side_to_keep();
+        let held = self.world.writes_in_use();
+        for name in self.names.clone() {
+            let mut namesakes: Vec<_> = self
+                .world
+                .ids()
+                .filter(|id| self.world[*id].name == name)
+                .collect();
+            namesakes.retain(|id| !self.world[*id].is_shelved);
+            namesakes.sort_by_key(|id| {
+                (
+                    kept_side.is_some() && self.world[*id].leader() == kept_side,
+                    self.is_listed(*id),
+                )
+            });
+            let kept = namesakes.pop().unwrap();
+            self.directory.insert(name, address(kept));
+            self.world[kept].is_in_copied_cluster = false;
+            for id in namesakes {
+                self.world[id].power_off();
+                self.world[id].is_shelved = true;
+                self.world.note_fault(id, "the operator switches it off");
+            }
+        }
+        self.world
+            .ledger
+            .release(held & !self.world.writes_in_use(), Release::SwitchedOff);
+        self.mend_all();
+    }
+
+    fn settle_restores(&mut self) {
+        if self
+            .masters_that(|standing| matches!(standing, MemberStatus::Fenced(_)))
+            .is_empty()
+        {
+            return;
+        }
+        let journals = self
+            .world
+            .ids()
+            .filter(|id| self.is_listed(*id) && self.world[*id].restore.is_some());
+        match self.world.random.choice(Vec::from_iter(journals)) {
+            Some(id) if self.world.random.bool() => self.world.call_off_restore(id),
+            Some(id) => self.restore_on(id),
+            // The master on which it was begun has lost its journal.
+            None => self.restore_on(self.listed()[0]),
+        }
+    }
+
+    fn restore_on(&mut self, id: MachineId) {
+        let backup = self.backup();
+        self.world.begin_restore(id, backup);
+    }
+
+    fn remove_unmanaged(&mut self) {
+        use MemberStatus::{Corrupt, CorruptBesideUnmanaged, UnmanagedMember};
+        let advised = self.masters_that(|standing| {
+            matches!(
+                standing,
+                UnmanagedMember(..) | CorruptBesideUnmanaged { .. } | Corrupt(None)
+            )
+        });
+        for id in advised {
+            let Some(leader) = self.world[id].leader() else {
+                continue;
+            };
+            let standing = self.standing(id).cloned();
+            self.world
+                .change_members(leader, |membership| match standing {
+                    Some(
+                        UnmanagedMember(unmanaged, _) | CorruptBesideUnmanaged { unmanaged, .. },
+                    ) => membership.remove(unmanaged),
+                    _ => membership.corrupt.clear(),
+                });
+            return self.world.note_fault(
+                id,
+                "the operator removes the stranger or the alarm with etcdctl",
+            );
+        }
+    }
+
+    /// `rejoin` on each master that is outside the side to keep, or whose data the operator knows to be wrong.
+    fn rejoin_the_wrong(&mut self) {
+        let Some(leader) = self.side_to_keep() else {
+            return;
+        };
+        let advised = self.masters_that(|standing| {
+            use MemberStatus::*;
+            matches!(
+                standing,
+                Split(_) | ToHeal { .. } | DamagedAgain { .. } | OtherDamaged { .. } | Mismatch(_)
+            ) || matches!(
+                standing,
+                Corrupt(Some(_)) | Crashed(_) | Unresponsive(_) | Occupied | NeitherPodStarts(_)
+            )
+        });
+        if advised.is_empty() {
+            return;
+        }
+        for id in self
+            .world
+            .ids()
+            .filter(|id| self.is_listed(*id))
+            .collect::<Vec<_>>()
+        {
+            let machine = &self.world[id];
+            let data = machine.volume.data.as_ref();
+            // An etcd that crashes before it writes a log still leaves files to move aside.
+            if data.is_none() && !matches!(self.standing(id), Some(MemberStatus::Crashed(_))) {
+                continue;
+            }
+            let is_wrong = data.is_some_and(|data| {
+                data.damage.is_some() || data.log.membership.corrupt.contains(&data.member_id)
+            });
+            if (machine.leader() != Some(leader) || is_wrong) && self.rejoin(id, leader) {
+                return;
+            }
+        }
+    }
+
+    fn rejoin(&mut self, id: MachineId, kept: MachineId) -> bool {
+        if check_rejoin(&self.world.inspect(id).view).is_err() {
+            return false;
+        }
+        let others = self
+            .world
+            .followers(kept)
+            .into_iter()
+            .filter(|other| *other != id);
+        let given_up = others.fold(self.world[id].writes(), |writes, other| {
+            writes & !self.world[other].writes()
+        });
+        self.world.ledger.release(given_up, Release::Rejoin);
+        let machine = &mut self.world[id];
+        machine.unlink();
+        machine.volume.record = machine
+            .volume
+            .record
+            .as_ref()
+            .map(|record| record.retired());
+        machine.volume.data = None;
+        self.world.note_fault(id, "the operator runs rejoin");
+        true
+    }
+
+    /// `start`, on the master with the newest data.
+    fn start_unheard(&mut self) {
+        let newest = self
+            .listed()
+            .into_iter()
+            .filter_map(|id| self.world[id].volume.revision())
+            .max();
+        for id in self.masters_that(|standing| matches!(standing, MemberStatus::ToAsk { .. })) {
+            if self.world[id].volume.revision() == newest
+                && check_start(&self.world.inspect(id).view).is_ok()
+            {
+                let machine = &mut self.world[id];
+                machine.start_confirmation = machine
+                    .volume
+                    .record
+                    .as_ref()
+                    .map(|record| record.member_id);
+                return self.world.note_fault(id, "the operator runs start");
+            }
+        }
+    }
+
+    /// A sound pod can be rolled back when its etcd is kept down by something else.
+    fn retry_pod(&mut self) {
+        if let Some(id) = self
+            .masters_that(|standing| matches!(standing, MemberStatus::RolledBack(_)))
+            .pop()
+        {
+            self.change_pod_again(id);
+        }
+    }
+
+    /// When two pods have failed, the other masters' remedies are the likelier cure, so this one comes last.
+    fn try_a_third_pod(&mut self) {
+        if let Some(id) = self
+            .masters_that(|standing| matches!(standing, MemberStatus::NeitherPodStarts(_)))
+            .pop()
+        {
+            self.change_pod_again(id);
+        }
+    }
+
+    fn change_pod_again(&mut self, id: MachineId) {
+        self.pod.heartbeat_ms += 1;
+        self.mend_all();
+        self.world
+            .note_fault(id, "the operator changes the pod again");
+    }
+
+    /// Whether the list has shrunk while those that leave were half of the voters, which cannot then agree on it.
+    pub fn has_shrunk_too_soon(&self) -> bool {
+        self.world.leaders().into_iter().any(|leader| {
+            let membership = &self.world.data(leader).log.membership;
+            let voters = membership
+                .members
+                .iter()
+                .filter(|(_, member)| !member.learner);
+            2 * voters
+                .filter(|(name, _)| !self.members.contains(name))
+                .count()
+                >= membership.voter_count()
+        })
+    }
+
+    /// Gives every master the same list again.
+    fn finish_growing(&mut self) {
+        let waiting = self
+            .masters_that(|standing| matches!(standing, MemberStatus::ToAgree(_)))
+            .pop();
+        if let Some(id) = waiting.filter(|_| self.has_shrunk_too_soon()) {
+            self.members = self.names.iter().cloned().collect();
+            self.mend_all();
+            self.world
+                .note_fault(id, "the operator lists every master again");
+        }
+    }
+
+    /// Whether too few of the voters that the newest data lists still hold their own.
+    pub fn is_quorum_lost(&self) -> bool {
+        let machines = || {
+            self.world
+                .machines
+                .iter()
+                .filter(|machine| !machine.is_shelved)
+        };
+        let is_intact = |machine: &&Machine| {
+            machine
+                .volume
+                .record
+                .as_ref()
+                .is_none_or(Record::has_started)
+        };
+        let sound = || {
+            machines()
+                .filter(is_intact)
+                .filter_map(|one| one.volume.data.as_ref())
+                .filter(|data| data.is_readable())
+        };
+        let Some(newest) = sound()
+            .max_by_key(|data| (data.log.revision, data.log.index))
+            .filter(|data| data.log.index > 0)
+        else {
+            let mut records = machines().filter_map(|machine| machine.volume.record.as_ref());
+            return records.any(|record| record.phase != Phase::Proposed);
+        };
+        // An only voter from before the cluster grew must never start, so its vote is lost too.
+        let has_grown = newest.log.membership.voter_count() > 1;
+        let can_vote = |data: &&Data| {
+            newest.log.extends(&data.log) && !(has_grown && data.log.membership.voter_count() == 1)
+        };
+        let mut left: BTreeSet<_> = sound()
+            .filter(can_vote)
+            .map(|data| data.member_id)
+            .collect();
+        // A founder that has yet to start has lost nothing, unless its copy has used the ID.
+        let records = machines().filter_map(|machine| machine.volume.record.as_ref());
+        let unstarted = records
+            .filter(|record| !record.has_log)
+            .map(|record| record.member_id);
+        left.extend(unstarted.filter(|member_id| !self.world.used_ids.contains(member_id)));
+        // A candidate counts the votes by its own list, which a snapshot may have put back.
+        let can_win = |data: &Data| {
+            data.log.membership.is_voter(data.member_id) && data.log.membership.is_quorum(&left)
+        };
+        !newest.log.membership.is_quorum(&left) || !sound().filter(can_vote).any(can_win)
+    }
+
+    /// The members of one history can keep those of another down, by a conflict or by saying that they were removed.
+    fn is_stuck_on_a_fork(&self) -> bool {
+        let has_conflict =
+            |machine: &Machine| machine.exit_reason.and_then(Exit::of) == Some(Exit::Conflict);
+        let has_forked =
+            self.world.ledger.has_forked || self.world.machines.iter().any(has_conflict);
+        has_forked && self.world.leaders().is_empty()
+    }
+
+    /// A wrong value keeps down whichever of two etcds starts second, so a vote is lost too.
+    fn is_stuck_on_damage(&self) -> bool {
+        let unstarted =
+            self.masters_that(|standing| matches!(standing, MemberStatus::NeitherPodStarts(_)));
+        let mut held = self
+            .listed()
+            .into_iter()
+            .filter_map(|id| self.world[id].volume.data.as_ref());
+        !unstarted.is_empty()
+            && self.world.leaders().is_empty()
+            && held.any(|data| data.damage.is_some())
+    }
+
+    /// A restored cluster can lose its only voter while the old one is still fenced.
+    fn is_stuck_behind_a_fence(&self) -> bool {
+        let listed = self.listed();
+        let has_a_voter = |cluster_id| {
+            let mut held = listed
+                .iter()
+                .filter_map(|id| self.world[*id].volume.data.as_ref());
+            held.any(|data| {
+                let is_voter = data.log.membership.is_voter(data.member_id);
+                data.cluster_id == cluster_id && data.damage.is_none() && is_voter
+            })
+        };
+        let mut fences = listed.iter().filter_map(|id| self.world[*id].disk().fence);
+        self.world.leaders().is_empty() && fences.any(|fence| !has_a_voter(fence.cluster_id))
+    }
+
+    /// `recover` on a master whose data the others lack, once no other side is left to join.
+    ///
+    /// In a split where no side serves and none is known to be ahead, the operator keeps the newest sound data.
+    fn keep_the_diverged(&mut self) {
+        let mut diverged = self.masters_that(|standing| matches!(standing, MemberStatus::Split(_)));
+        let is_stalled = !diverged.is_empty() && self.world.leaders().is_empty();
+        diverged.retain(|id| {
+            has_diverged(&self.world.inspect(*id).view) && self.world.data(*id).damage.is_none()
+        });
+        if let Some(id) = diverged
+            .into_iter()
+            .max_by_key(|id| self.world[*id].volume.revision())
+        {
+            self.world
+                .begin_restore(id, self.world.data(id).log.clone());
+        } else if is_stalled {
+            self.recover_or_restore();
+        }
+    }
+
+    fn rebuild(&mut self) {
+        let advised = self.masters_that(|standing| {
+            use MemberStatus::*;
+            matches!(
+                standing,
+                QuorumLost(_) | DamagedAlone { .. } | EarlierCluster { .. } | Mismatch(_)
+            )
+        });
+        // The wait for a quorum names `recover` too, but agents must not lean on that while a quorum is left.
+        let waiting = self.masters_that(|standing| matches!(standing, MemberStatus::NoQuorum(_)));
+        let is_stuck = self.is_quorum_lost()
+            || self.is_stuck_on_a_fork()
+            || self.is_stuck_on_damage()
+            || self.is_stuck_behind_a_fence();
+        let is_lost = !waiting.is_empty() && is_stuck;
+        // `start` was tried first, so the others hold newer data.
+        let asking = self.masters_that(|standing| matches!(standing, MemberStatus::ToAsk { .. }));
+        let is_stalled = !asking.is_empty() && self.world.leaders().is_empty();
+        if !advised.is_empty() || is_lost || is_stalled {
+            self.recover_or_restore();
+        }
+    }
+
+    /// `recover` on the master with the newest sound data, or else `restore`.
+    fn recover_or_restore(&mut self) {
+        let mut sound = self.listed();
+        sound.retain(|id| {
+            self.world[*id]
+                .volume
+                .data
+                .as_ref()
+                .is_some_and(|data| data.damage.is_none())
+        });
+        match sound
+            .into_iter()
+            .max_by_key(|id| self.world[*id].volume.revision())
+        {
+            Some(id) if self.world.leaders().is_empty() => self
+                .world
+                .begin_restore(id, self.world.data(id).log.clone()),
+            _ => self.restore_on(self.listed()[0]),
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! One cluster taking over from another, as after a restore.
+
+use std::collections::BTreeSet;
+
+use super::{Guard, MemberStatus, Step, admission, found::proposal_record, join::cluster_image};
+use crate::{
+    etcd::state::{DataState, Fence, Id, Phase, Pod, Record, View},
+    model::Image,
+};
+
+/// Gives up a member that a restore has left behind.
+pub fn retire(view: &View, record: &Record) -> Option<Step> {
+    let heir = heir_of(view, record.cluster_id)?;
+    let reason = format!("the restored cluster {heir} has taken over");
+    Some(Step::store(
+        record.retired(),
+        "stop this member, and keep its data",
+        reason,
+    ))
+}
+
+pub fn unfinished_restore(view: &View) -> Option<MemberStatus> {
+    let founded = view.all_reports().filter(|report| {
+        matches!(
+            report.data,
+            DataState::Member { .. } | DataState::Proposal { .. }
+        )
+    });
+    let newest = founded.map(|report| report.data.epoch()).max().unwrap_or(0);
+    // Until it ends, a fenced member must not be taken for one that lost its disk.
+    let fence = view
+        .all_reports()
+        .filter_map(|report| report.fence.as_ref())
+        .filter(|fence| fence.epoch > newest)
+        .max_by_key(|fence| fence.epoch)?;
+    Some(MemberStatus::Fenced(fence.clone().into()))
+}
+
+/// The cluster that some member holds, and that has taken over from this one.
+pub fn heir_of(view: &View, old: Id) -> Option<Id> {
+    // A restore leaves the old cluster no quorum. If it has one, it may still be taking writes.
+    if view.sides.has_quorum(old) && Guard::FreezeOnSplit.applies() {
+        return None;
+    }
+    let is_ours = view.disk.should_run()
+        && view
+            .disk
+            .record
+            .as_ref()
+            .is_some_and(|record| record.cluster_id == old);
+    let outlived = view
+        .disk
+        .provenance
+        .as_ref()
+        .and_then(|provenance| provenance.outlived);
+    restored_over(view, old).find(|heir| !is_ours || outlived != Some(*heir))
+}
+
+fn restored_over(view: &View, old: Id) -> impl Iterator<Item = Id> {
+    view.all_reports()
+        .filter_map(move |report| match &report.data {
+            DataState::Member {
+                cluster_id,
+                supersedes,
+                ..
+            } if supersedes.contains(&old) => Some(*cluster_id),
+            _ => None,
+        })
+}
+
+/// Notes that our cluster serves beside one that was restored over it, so that a mere election does not retire it.
+pub fn note_outliving(view: &View, record: &Record) -> Option<Step> {
+    if !view.is_healthy(view.me()) || !view.sides.is_split() || !view.sides.is_confirmed {
+        return None;
+    }
+    let heir = restored_over(view, record.cluster_id).max()?;
+    let mut provenance = admission::provenance(view);
+    if provenance.outlived.replace(heir) == Some(heir) {
+        return None;
+    }
+    let summary = format!("note that this cluster has outlived the restore of cluster {heir}");
+    Some(
+        Step::store(
+            record.clone(),
+            summary,
+            "it may hold writes that the other lacks",
+        )
+        .with_provenance(provenance),
+    )
+}
+
+/// Every cluster that a member holds, has held, or has promised itself to.
+pub fn known_clusters(view: &View) -> BTreeSet<Id> {
+    let mut known: BTreeSet<_> = view
+        .etcds
+        .keys()
+        .filter_map(|member| view.status(member))
+        .map(|status| status.cluster_id)
+        .collect();
+    known.extend(
+        view.disk
+            .record
+            .iter()
+            .flat_map(|record| &record.supersedes),
+    );
+    for report in view.all_reports() {
+        known.extend(report.fence.as_ref().map(|fence| fence.cluster_id));
+        match &report.data {
+            DataState::Member {
+                cluster_id,
+                supersedes,
+                ..
+            } => known.extend(supersedes.iter().chain([cluster_id])),
+            DataState::Former { cluster_id, .. } => known.extend([cluster_id]),
+            _ => {}
+        }
+    }
+    known
+}
+
+/// The image that is set, else the one in use here or on another master.
+pub fn image_for_restore(view: &View) -> Image {
+    let in_use = view.own.image.as_ref().or(cluster_image(view));
+    in_use
+        .map_or(view.desired.pod.clone(), |image| {
+            view.desired.pod_replacing(image)
+        })
+        .image
+}
+
+/// The record of a restored cluster's only member. The others are as good as agreed on, so they join unasked.
+pub fn restored_record(
+    view: &View,
+    fence: &Fence,
+    image: Image,
+    supersedes: BTreeSet<Id>,
+) -> Record {
+    Record {
+        phase: Phase::Founder,
+        has_log: true,
+        supersedes,
+        agreed_members: view.own.members.clone(),
+        pod: Pod {
+            image,
+            ..view.desired.pod.clone()
+        },
+        ..proposal_record(view, &fence.token, fence.epoch, [view.me().clone()].into())
+    }
+}

@@ -1,0 +1,279 @@
+//! The loop that finds which etcd members this node runs, and that nothing else on it stands in their way.
+//!
+//! It reads the specs on the mounted volumes, and writes them from the tags.
+
+mod conditions;
+mod execute;
+mod guard;
+mod neighbours;
+mod observe;
+mod offer;
+mod plan;
+mod protokube;
+#[cfg(test)]
+mod sample;
+mod site;
+mod spec;
+mod static_pod;
+mod unattended;
+
+use std::{collections::BTreeMap, fmt::Display, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use conditions::{Absence, DiscoveryCondition};
+use execute::{DiscoveryExecutor, Write};
+use futures::future::join_all;
+use guard::{Guarded, Watched};
+use observe::Contents;
+use plan::View;
+use site::{Site, usual_path};
+use tokio::{
+    sync::{Notify, watch},
+    time::timeout,
+};
+use unattended::Unattended;
+
+use super::{disk::MANIFESTS, subject};
+use crate::{
+    host::{Host, HostWriter, SerialBlocking},
+    model::{ClusterKey, HostPath, Inventory, LocalMember, Mount, Ports, VolumeId, VolumeState},
+    reconcile::{Plan, Planner, changed, publish},
+};
+
+const SUBJECT: &str = "specs";
+/// How long a hung volume may hold up the others.
+const READ_TIMEOUT: Duration = Duration::from_secs(5);
+
+type Volumes = BTreeMap<VolumeId, VolumeState>;
+
+pub struct DiscoveryPlanner {
+    site: Site,
+    /// The cluster keys that have ports in the settings.
+    known: BTreeMap<ClusterKey, Ports>,
+    local_members: watch::Sender<BTreeMap<ClusterKey, LocalMember>>,
+    /// The volume on which each member was last seen.
+    homes: BTreeMap<ClusterKey, VolumeId>,
+    lanes: BTreeMap<VolumeId, SerialBlocking>,
+    links_lane: SerialBlocking,
+}
+
+impl DiscoveryPlanner {
+    pub const SUBJECT: &str = SUBJECT;
+
+    /// `ports` and `recheck` are shared with the guards.
+    pub fn new(
+        host: Host,
+        known: BTreeMap<ClusterKey, Ports>,
+        inventory: watch::Receiver<Option<Inventory>>,
+        volumes: watch::Receiver<Volumes>,
+        local_members: watch::Sender<BTreeMap<ClusterKey, LocalMember>>,
+        ports: watch::Sender<BTreeMap<ClusterKey, Ports>>,
+        recheck: Arc<Notify>,
+    ) -> Self {
+        let site = Site {
+            host,
+            inventory,
+            volumes,
+            ports,
+            recheck,
+            lane: SerialBlocking::default(),
+        };
+        Self {
+            site,
+            known,
+            local_members,
+            homes: BTreeMap::new(),
+            lanes: BTreeMap::new(),
+            links_lane: SerialBlocking::default(),
+        }
+    }
+
+    pub fn executor(writer: HostWriter) -> DiscoveryExecutor {
+        DiscoveryExecutor {
+            writer,
+            lanes: Default::default(),
+        }
+    }
+
+    /// Keeps a volume's loop from formatting it for a member that could not run.
+    pub fn guard_format<P: Planner>(self, id: VolumeId, planner: P) -> Guarded<P> {
+        Guarded {
+            planner,
+            watched: Watched::Format(id),
+            site: self.site,
+        }
+    }
+
+    /// Keeps a controller from putting its pod in the place of someone else's.
+    pub fn guard_link<P: Planner>(self, key: ClusterKey, planner: P) -> Guarded<P> {
+        Guarded {
+            planner,
+            watched: Watched::Link(key),
+            site: self.site,
+        }
+    }
+
+    /// Keeps names from being published for a master that cannot be set up.
+    pub fn guard_names<P: Planner>(self, planner: P) -> Guarded<P> {
+        Guarded {
+            planner,
+            watched: Watched::Names,
+            site: self.site,
+        }
+    }
+
+    async fn read_volumes(&mut self, states: &Volumes) -> Vec<(Mount, Result<Contents, String>)> {
+        let mut reads = Vec::new();
+        for mount in states.values().filter_map(VolumeState::mount).cloned() {
+            let lane = self
+                .lanes
+                .entry(mount.volume.id.clone())
+                .or_default()
+                .clone();
+            let (host, examined, known) =
+                (self.site.host.clone(), mount.clone(), self.known.clone());
+            reads.push(async move {
+                let contents = read_within(&lane, &mount.path, move || {
+                    observe::observe(&host, &examined, &known)
+                })
+                .await;
+                (mount, contents)
+            });
+        }
+        join_all(reads).await
+    }
+
+    /// A member keeps the ports with which its cluster was founded, whatever the settings say now.
+    fn learn_ports(&self, mounted: &[(Mount, Result<Contents, String>)]) {
+        let mut ports = self.site.ports.borrow().clone();
+        for contents in mounted
+            .iter()
+            .filter_map(|(_, contents)| contents.as_ref().ok())
+        {
+            for (key, stored) in &contents.clusters {
+                if let (Ok(stored), Some(configured)) = (stored, self.known.get(key)) {
+                    ports.insert(key.clone(), stored.ports().unwrap_or(*configured));
+                }
+            }
+        }
+        publish(&self.site.ports, ports);
+    }
+
+    /// The clusters whose volume is not mounted. Its tag names them, or an earlier pass, or a link that leads to it.
+    fn away(
+        &self,
+        states: &Volumes,
+        links: &BTreeMap<ClusterKey, HostPath>,
+    ) -> BTreeMap<ClusterKey, (VolumeId, Absence)> {
+        let mut homes = self.homes.clone();
+        for (id, volume) in self.site.held() {
+            let linked = links
+                .iter()
+                .filter(|(_, path)| **path == usual_path(&volume))
+                .map(|(key, _)| key);
+            homes.extend(
+                linked
+                    .chain(volume.claims.keys())
+                    .map(|key| (key.clone(), id.clone())),
+            );
+        }
+        let mut away = BTreeMap::new();
+        for (key, id) in homes {
+            match states.get(&id) {
+                None | Some(VolumeState::Mounted(_)) => continue,
+                Some(VolumeState::Coming) => away.insert(key, (id, Absence::Coming)),
+                Some(_) => away.insert(key, (id, Absence::Stuck)),
+            };
+        }
+        away
+    }
+
+    async fn note_unattended(
+        &self,
+        attended: Vec<HostPath>,
+        plan: &mut Plan<Write, DiscoveryCondition>,
+    ) {
+        let host = self.site.host.clone();
+        let what = format!("the links in {MANIFESTS}");
+        match read_within(&self.links_lane, what, move || {
+            unattended::find(&host, &attended)
+        })
+        .await
+        {
+            Ok(found) => {
+                for Unattended { key, link, volume } in found {
+                    // A member's controller sees to its own link.
+                    if !self.local_members.borrow().contains_key(&key) {
+                        plan.note(
+                            subject(&key),
+                            DiscoveryCondition::Unattended { link, volume },
+                        );
+                    }
+                }
+            }
+            Err(problem) => plan.note(SUBJECT, DiscoveryCondition::Unreadable(problem)),
+        }
+    }
+}
+
+async fn read_within<T: Send + 'static>(
+    lane: &SerialBlocking,
+    what: impl Display,
+    read: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T, String> {
+    match timeout(READ_TIMEOUT, lane.blocking(read)).await {
+        Ok(result) => result.map_err(|error| format!("{error:#}")),
+        Err(_) => Err(format!("reading {what} hangs")),
+    }
+}
+
+impl Planner for DiscoveryPlanner {
+    type Action = Write;
+    type Condition = DiscoveryCondition;
+
+    /// A volume that is mounted wakes this loop, so it need not look often.
+    const RETRY: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(5));
+
+    async fn plan(&mut self) -> Result<Plan<Write, DiscoveryCondition>> {
+        let states = self.site.volumes.borrow_and_update().clone();
+        let inventory = self.site.inventory.borrow_and_update().clone();
+        let mounted = self.read_volumes(&states).await;
+        self.learn_ports(&mounted);
+        let neighbours = self.site.neighbours().await;
+        let links = neighbours
+            .as_ref()
+            .map(|found| found.links.clone())
+            .unwrap_or_default();
+        let view = View {
+            mounted,
+            away: self.away(&states, &links),
+            tagged: self.site.tagged(),
+            ports: self.site.ports.borrow().clone(),
+            neighbours,
+            seated: self.local_members.borrow().clone(),
+        };
+
+        let mut outcome = plan::plan(&view);
+        self.homes.extend(
+            outcome
+                .local_members
+                .iter()
+                .map(|(key, local_member)| (key.clone(), local_member.mount.volume.id.clone())),
+        );
+        publish(&self.local_members, outcome.local_members);
+        if let Some(attended) =
+            inventory.and_then(|inventory| unattended::all_mount_points(&inventory, &states))
+        {
+            self.note_unattended(attended, &mut outcome.plan).await;
+        }
+        Ok(outcome.plan)
+    }
+
+    async fn triggered(&mut self) {
+        tokio::select! {
+            () = changed(&mut self.site.volumes) => {}
+            () = changed(&mut self.site.inventory) => {}
+            () = self.site.recheck.notified() => {}
+        }
+    }
+}

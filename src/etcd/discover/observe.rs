@@ -1,0 +1,207 @@
+//! What a mounted volume holds of etcd: specs, records, and data that is someone else's.
+
+use std::{collections::BTreeMap, io};
+
+use anyhow::{Result, bail, ensure};
+use nix::errno::Errno;
+
+use super::{protokube::inherit, spec::parse_spec};
+use crate::{
+    etcd::{
+        disk::{DATA_PARENT, Layout, RECORDS, SPECS},
+        state::Record,
+    },
+    host::Host,
+    model::{ClusterKey, HostPath, MemberSpec, Mount, Ports},
+};
+
+#[derive(Default)]
+pub struct Stored {
+    /// The spec and its text.
+    pub spec: Option<(MemberSpec, String)>,
+    pub record: Option<Record>,
+    /// The record to write for a member that protokube ran.
+    pub inherited: Option<Record>,
+}
+
+impl Stored {
+    /// The ports of a member that exists.
+    pub fn ports(&self) -> Option<Ports> {
+        let addressing = &self.record.as_ref().or(self.inherited.as_ref())?.addressing;
+        Some(Ports {
+            client: addressing.client_port,
+            peer: addressing.peer_port,
+            metrics: addressing.metrics_port,
+        })
+    }
+}
+
+/// Which of a member's files cannot be used, and why.
+#[derive(Clone, Debug)]
+pub enum Flaw {
+    /// The read itself failed, which says nothing about the file.
+    Unread(String),
+    Spec(String),
+    Record(String),
+    Takeover(String),
+}
+
+impl Flaw {
+    fn of(error: anyhow::Error, in_file: fn(String) -> Self) -> Self {
+        let problem = format!("{error:#}");
+        let is_unread = error
+            .chain()
+            .any(|cause| cause.is::<io::Error>() || cause.is::<Errno>());
+        if is_unread {
+            Self::Unread(problem)
+        } else {
+            in_file(problem)
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Contents {
+    pub clusters: BTreeMap<ClusterKey, Result<Stored, Flaw>>,
+    /// Files that seem meant as specs, but are not named `<key>.yaml`.
+    pub misnamed: BTreeMap<ClusterKey, HostPath>,
+    /// etcd data that kubeboot has no record of: what it is, and where.
+    pub foreign: Vec<(&'static str, HostPath)>,
+}
+
+pub fn observe(
+    host: &Host,
+    mount: &Mount,
+    known: &BTreeMap<ClusterKey, Ports>,
+) -> Result<Contents> {
+    let names = |directory| anyhow::Ok(host.list(&mount.path.join(directory))?.unwrap_or_default());
+    let mut keys: Vec<ClusterKey> = names(RECORDS)?
+        .iter()
+        .filter_map(|name| name.parse().ok())
+        .collect();
+    let mut misnamed = BTreeMap::new();
+    for name in names(SPECS)?.iter().filter(|name| !name.starts_with('.')) {
+        let path = mount.path.join(SPECS).join(name);
+        match key_meant_by(name) {
+            Some(Ok(key)) if path == Layout::new(mount, &key).spec() => keys.push(key),
+            // A `notes.yml` is meant for no cluster.
+            Some(Ok(key)) if known.contains_key(&key) => {
+                misnamed.insert(key.clone(), path);
+                keys.push(key);
+            }
+            Some(Err(problem)) if name.ends_with(".yaml") => bail!("{path}: {problem}"),
+            _ => {}
+        }
+    }
+    for key in mount.volume.claims.keys() {
+        if host.exists(&Layout::new(mount, key).manifest())? {
+            keys.push(key.clone());
+        }
+    }
+    // Where etcd-manager has been, its data is the newer.
+    let is_managed = host.exists(&mount.path.join("state"))?;
+    let stored = |key| {
+        stored(
+            host,
+            &Layout::new(mount, key),
+            if is_managed {
+                None
+            } else {
+                known.get(key).copied()
+            },
+        )
+    };
+    let contents = Contents {
+        clusters: keys.iter().map(|key| (key.clone(), stored(key))).collect(),
+        misnamed,
+        foreign: foreign(host, mount)?,
+    };
+    // Finding nothing means something only if the volume was there throughout.
+    ensure!(
+        host.device_of(&mount.path)? == Some(mount.device),
+        "the volume is no longer mounted at {}",
+        mount.path
+    );
+    Ok(contents)
+}
+
+/// `None` for a file that is not meant as a spec, such as a copy in `main.yaml.bak`.
+fn key_meant_by(file_name: &str) -> Option<Result<ClusterKey, String>> {
+    let name = file_name.trim().to_ascii_lowercase();
+    let name = name.strip_suffix(".txt").unwrap_or(&name);
+    name.strip_suffix(".yaml")
+        .or(name.strip_suffix(".yml"))
+        .map(str::parse)
+}
+
+/// Without `ports`, nothing is inherited.
+fn stored(host: &Host, layout: &Layout, ports: Option<Ports>) -> Result<Stored, Flaw> {
+    let spec = read_spec(host, layout).map_err(|error| Flaw::of(error, Flaw::Spec))?;
+    let record = Record::read(host, layout).map_err(|error| Flaw::of(error, Flaw::Record))?;
+    let inherited = match (&record, ports) {
+        (None, Some(ports)) => {
+            inherit(host, layout, ports).map_err(|error| Flaw::of(error, Flaw::Takeover))?
+        }
+        _ => None,
+    };
+    Ok(Stored {
+        spec,
+        record,
+        inherited,
+    })
+}
+
+fn read_spec(host: &Host, layout: &Layout) -> Result<Option<(MemberSpec, String)>> {
+    let path = layout.spec();
+    let Some(text) = host.read_text(&path)? else {
+        return Ok(None);
+    };
+    Ok(Some((parse_spec(&path, &text, &layout.key)?, text)))
+}
+
+fn foreign(host: &Host, mount: &Mount) -> Result<Vec<(&'static str, HostPath)>> {
+    let is_filled = |relative: &str| {
+        let path = mount.path.join(relative);
+        anyhow::Ok(
+            host.metadata(&path)?.is_some_and(|found| found.is_dir())
+                && host.list(&path)?.is_some_and(|names| !names.is_empty()),
+        )
+    };
+    let mut found = Vec::new();
+    // Even an empty `state` means that etcd-manager has been here.
+    for file in ["state", "myid"] {
+        if host.exists(&mount.path.join(file))? {
+            found.push(("etcd-manager's files", mount.path.join(file)));
+        }
+    }
+    for (whose, directory) in [
+        ("etcd-manager's data", "data"),
+        ("etcd-manager's retired data", "data-trashcan"),
+        ("an etcd data directory", "member"),
+        ("an etcd data directory", "etcd/member"),
+    ] {
+        if is_filled(directory)? {
+            found.push((whose, mount.path.join(directory)));
+        }
+    }
+    for name in host
+        .list(&mount.path.join(DATA_PARENT))?
+        .unwrap_or_default()
+    {
+        let key = if name == "data" {
+            Some("main")
+        } else {
+            name.strip_prefix("data-")
+        };
+        let Some(key) = key.and_then(|key| key.parse().ok()) else {
+            continue;
+        };
+        let relative = format!("{DATA_PARENT}/{name}");
+        // In this order: the record is written before etcd starts.
+        if is_filled(&relative)? && !host.exists(&Layout::new(mount, &key).record())? {
+            let whose = "etcd data in protokube's layout, with neither its manifest nor a record of kubeboot's";
+            found.push((whose, mount.path.join(relative)));
+        }
+    }
+    Ok(found)
+}

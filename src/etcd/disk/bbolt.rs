@@ -1,0 +1,378 @@
+//! Reading the revision, the voters and the version out of etcd's database file, for a member that cannot be asked.
+//!
+//! The file is a bbolt B+ tree. A page has a header of 16 bytes, and then one element of 16 bytes for
+//! each entry. All numbers are in the machine's byte order, but for the revisions in keys.
+
+use std::{collections::BTreeMap, fs::File, os::unix::fs::FileExt};
+
+use serde::Deserialize;
+
+use crate::{
+    etcd::{
+        backup::archive::BBOLT_MAGIC,
+        state::{Addressing, Database, Id, parse_version},
+    },
+    host::Host,
+    model::HostPath,
+};
+
+const HEADER: usize = 16;
+const ELEMENT: usize = 16;
+const BRANCH: u16 = 1;
+const LEAF: u16 = 2;
+/// Bounds that only a damaged file, or one that etcd is rewriting, can reach.
+const MAX_DEPTH: usize = 16;
+const MAX_PAGE_BYTES: u64 = 64 << 20;
+/// The buckets that are read whole have a few dozen entries.
+const MAX_LEAVES: usize = 64;
+
+/// A member as the bucket `members` has it.
+#[derive(Deserialize)]
+struct StoredMember {
+    id: u64,
+    #[serde(rename = "peerURLs")]
+    peer_urls: Vec<String>,
+    #[serde(rename = "isLearner", default)]
+    is_learner: bool,
+}
+
+/// Raft's membership, as the bucket `meta` has it.
+#[derive(Default, Deserialize)]
+struct ConfState {
+    #[serde(default)]
+    voters: Vec<u64>,
+}
+
+/// `None` if the file is missing or makes no sense.
+pub fn read_revision(host: &Host, path: &HostPath) -> Option<i64> {
+    open(host, path)?.revision()
+}
+
+/// `None` if the file is missing or makes no sense.
+pub fn read_database(host: &Host, path: &HostPath, addressing: &Addressing) -> Option<Database> {
+    let tree = open(host, path)?;
+    let mut database = Database {
+        revision: tree.revision()?,
+        ..Database::default()
+    };
+    for voter in tree.voters()? {
+        let name = voter
+            .peer_urls
+            .iter()
+            .find_map(|url| addressing.member_at(url));
+        database
+            .voters
+            .extend(name.map(|name| (name, Id(voter.id))));
+        database.voter_count += 1;
+    }
+    let version = tree.read_bucket(b"cluster")?.remove(&b"clusterVersion"[..]);
+    database.version = version.and_then(|text| parse_version(str::from_utf8(&text).ok()?));
+    Some(database)
+}
+
+/// Whether it can be read, and no key was ever put in it. Its size says nothing: etcd makes it 16 MiB at once.
+pub fn is_unused(host: &Host, path: &HostPath) -> bool {
+    let Some(tree) = open(host, path) else {
+        return false;
+    };
+    let has_no_keys = tree.read_bucket(b"key").is_some_and(|keys| keys.is_empty());
+    has_no_keys && (!tree.buckets.contains_key(&b"key"[..]) || tree.revision() == Some(1))
+}
+
+fn open(host: &Host, path: &HostPath) -> Option<Tree> {
+    let file = host.open_file(path).ok()??;
+    let page_size = u64::from(u32::from_ne_bytes(at(&read(&file, 0, 80)?, HEADER + 8)?));
+    let meta = |page: u64| {
+        let bytes = read(&file, page * page_size, 80)
+            .filter(|bytes| at(bytes, HEADER) == Some(BBOLT_MAGIC.to_ne_bytes()))?;
+        let (transaction, root) = (at(&bytes, HEADER + 48)?, at(&bytes, HEADER + 16)?);
+        Some((u64::from_ne_bytes(transaction), u64::from_ne_bytes(root)))
+    };
+    let (_, root) = meta(0).into_iter().chain(meta(1)).max()?;
+    let mut tree = Tree {
+        file,
+        page_size,
+        buckets: Entries::new(),
+    };
+    tree.buckets = tree.read_all(tree.page(root)?)?;
+    Some(tree)
+}
+
+type Entries = BTreeMap<Vec<u8>, Vec<u8>>;
+
+struct Tree {
+    file: File,
+    page_size: u64,
+    buckets: Entries,
+}
+
+impl Tree {
+    fn page(&self, id: u64) -> Option<Vec<u8>> {
+        let offset = id.checked_mul(self.page_size)?;
+        let further = u64::from(u32::from_ne_bytes(at(
+            &read(&self.file, offset, HEADER as u64)?,
+            12,
+        )?));
+        read(
+            &self.file,
+            offset,
+            (further + 1)
+                .checked_mul(self.page_size)
+                .filter(|length| *length <= MAX_PAGE_BYTES)?,
+        )
+    }
+
+    /// A bucket's value names its root page or, if that is 0, holds its only page.
+    fn root_of(&self, bucket: &[u8]) -> Option<Vec<u8>> {
+        match u64::from_ne_bytes(at(bucket, 0)?) {
+            0 => Some(bucket.get(16..)?.to_vec()),
+            root => self.page(root),
+        }
+    }
+
+    fn child(&self, branch: &[u8], index: usize) -> Option<Vec<u8>> {
+        self.page(u64::from_ne_bytes(at(
+            branch,
+            HEADER + index * ELEMENT + 8,
+        )?))
+    }
+
+    /// A bucket that does not exist is empty.
+    fn read_bucket(&self, name: &[u8]) -> Option<Entries> {
+        match self.buckets.get(name) {
+            Some(bucket) => self.read_all(self.root_of(bucket)?),
+            None => Some(Entries::new()),
+        }
+    }
+
+    /// Every entry of a tree that is one leaf, or one branch above a few. `None` for a larger one.
+    fn read_all(&self, root: Vec<u8>) -> Option<Entries> {
+        let mut all = Entries::new();
+        let mut add = |leaf: &[u8]| {
+            let is_whole =
+                at(leaf, 8) == Some(LEAF.to_ne_bytes()) && entries(leaf).count() == count(leaf);
+            let size: usize = entries(leaf)
+                .map(|(key, value)| key.len() + value.len())
+                .sum();
+            // Entries that overlap could add up to far more than the file holds.
+            (is_whole && size <= leaf.len())
+                .then(|| all.extend(entries(leaf).map(|(key, value)| (key.into(), value.into()))))
+        };
+        if at(&root, 8) != Some(BRANCH.to_ne_bytes()) {
+            add(&root)?;
+        } else if count(&root) <= MAX_LEAVES {
+            for index in 0..count(&root) {
+                add(&self.child(&root, index)?)?;
+            }
+        } else {
+            return None;
+        }
+        Some(all)
+    }
+
+    fn revision(&self) -> Option<i64> {
+        let revision = |bytes: &[u8]| at(bytes, 0).map(i64::from_be_bytes);
+        let keys = self.last_leaf(self.buckets.get(&b"key"[..])?)?;
+        let newest = entries(&keys).last().and_then(|(key, _)| revision(key));
+        // Compaction may have removed the newest key, if that was a deletion.
+        let meta = self.read_bucket(b"meta")?;
+        let compactions = meta.iter().filter(|(key, _)| key.ends_with(b"CompactRev"));
+        let compacted = compactions.filter_map(|(_, value)| revision(value)).max();
+        Some(newest.max(compacted).unwrap_or(1))
+    }
+
+    /// Raft's own list counts, since the bucket `members` goes wrong in etcd 3.5: it misses promotions, and after
+    /// a crash it keeps some of the members that --force-new-cluster drops.
+    fn voters(&self) -> Option<Vec<StoredMember>> {
+        let mut members = Vec::new();
+        for value in self.read_bucket(b"members")?.values() {
+            members.push(serde_json::from_slice::<StoredMember>(value).ok()?);
+        }
+        let stored = self
+            .read_bucket(b"meta")?
+            .remove(&b"confState"[..])
+            .unwrap_or_default();
+        let voters = serde_json::from_slice::<ConfState>(&stored)
+            .unwrap_or_default()
+            .voters;
+        // etcd 3.4 stores no such list, and a restore leaves the old cluster's. `members` is right in both cases.
+        let is_current = !voters.is_empty()
+            && voters
+                .iter()
+                .all(|id| members.iter().any(|member| member.id == *id));
+        if is_current {
+            members.retain(|member| voters.contains(&member.id));
+        } else {
+            members.retain(|member| !member.is_learner);
+        }
+        Some(members)
+    }
+
+    fn last_leaf(&self, bucket: &[u8]) -> Option<Vec<u8>> {
+        let mut page = self.root_of(bucket)?;
+        for _ in 0..MAX_DEPTH {
+            match u16::from_ne_bytes(at(&page, 8)?) {
+                LEAF => return Some(page),
+                BRANCH => page = self.child(&page, count(&page).checked_sub(1)?)?,
+                _ => return None,
+            }
+        }
+        None
+    }
+}
+
+fn count(page: &[u8]) -> usize {
+    at(page, 10).map_or(0, u16::from_ne_bytes).into()
+}
+
+/// A leaf's keys and values.
+fn entries(page: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    (0..count(page)).map_while(move |index| {
+        let element = HEADER + index * ELEMENT;
+        let field = |offset: usize| {
+            at(page, element + offset).map(|bytes| u32::from_ne_bytes(bytes) as usize)
+        };
+        let (key, rest) = page
+            .get(element..)?
+            .get(field(4)?..)?
+            .split_at_checked(field(8)?)?;
+        Some((key, rest.get(..field(12)?)?))
+    })
+}
+
+fn at<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
+    bytes.get(offset..)?.first_chunk().copied()
+}
+
+fn read(file: &File, offset: u64, length: u64) -> Option<Vec<u8>> {
+    let mut bytes = vec![0; usize::try_from(length).ok()?];
+    file.read_exact_at(&mut bytes, offset).ok()?;
+    Some(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::{HostWriter, PUBLIC};
+
+    const PAGE: usize = 4096;
+
+    /// A leaf that claims `count` entries, and holds these.
+    fn leaf(count: u16, entries: &[(&[u8], &[u8])]) -> Vec<u8> {
+        let mut page = [
+            &[0; 8][..],
+            &LEAF.to_ne_bytes(),
+            &count.to_ne_bytes(),
+            &[0; 4],
+        ]
+        .concat();
+        let mut contents = Vec::new();
+        for (index, (key, value)) in entries.iter().enumerate() {
+            let position = (entries.len() - index) * ELEMENT + contents.len();
+            page.extend(
+                [0, position, key.len(), value.len()]
+                    .into_iter()
+                    .flat_map(|n| (n as u32).to_ne_bytes()),
+            );
+            contents.extend([*key, *value].concat());
+        }
+        [page, contents].concat()
+    }
+
+    fn inline(page: Vec<u8>) -> Vec<u8> {
+        [vec![0; 16], page].concat()
+    }
+
+    /// Reads a file whose pages from the third on are `pages`. The first of them lists the buckets.
+    fn read_file<T>(pages: &[Vec<u8>], read: impl Fn(&Host, &HostPath) -> T) -> T {
+        let mut file = [
+            &[0; HEADER][..],
+            &BBOLT_MAGIC.to_ne_bytes(),
+            &[0; 4],
+            &(PAGE as u32).to_ne_bytes(),
+        ]
+        .concat();
+        file.resize(HEADER + 16, 0);
+        file.extend(2u64.to_ne_bytes());
+        file.resize(2 * PAGE, 0);
+        for page in pages {
+            file.extend(page);
+            file.resize(file.len().next_multiple_of(PAGE), 0);
+        }
+        let (root, path) = (tempfile::tempdir().unwrap(), HostPath::new("/db"));
+        let host = Host::new(root.path(), false).unwrap();
+        HostWriter::new(host.clone())
+            .write(&path, &file, PUBLIC)
+            .unwrap();
+        read(&host, &path)
+    }
+
+    fn is_unused_with(keys: Vec<u8>) -> bool {
+        read_file(
+            &[leaf(
+                2,
+                &[(b"key", &inline(keys)), (b"meta", &inline(leaf(0, &[])))],
+            )],
+            is_unused,
+        )
+    }
+
+    #[test]
+    fn a_list_of_buckets_that_has_split_is_read_whole() {
+        let mut branch = [
+            &[0; 8][..],
+            &BRANCH.to_ne_bytes(),
+            &2u16.to_ne_bytes(),
+            &[0; 4],
+        ]
+        .concat();
+        for child in [3u64, 4] {
+            branch.extend([[0; 8], child.to_ne_bytes()].concat());
+        }
+        let keys = inline(leaf(1, &[(&7i64.to_be_bytes(), b"value")]));
+        let meta = inline(leaf(1, &[(b"finishedCompactRev", &9i64.to_be_bytes())]));
+        let pages = [
+            branch,
+            leaf(1, &[(b"key", &keys)]),
+            leaf(1, &[(b"meta", &meta)]),
+        ];
+        assert_eq!(read_file(&pages, read_revision), Some(9));
+    }
+
+    /// `members` lists 1 and 2 as voters, and 3 as a learner.
+    fn voters_with(conf_state: &str) -> Vec<u64> {
+        let members = leaf(
+            3,
+            &[
+                (b"1", br#"{"id":1,"peerURLs":[]}"#),
+                (b"2", br#"{"id":2,"peerURLs":[]}"#),
+                (b"3", br#"{"id":3,"peerURLs":[],"isLearner":true}"#),
+            ],
+        );
+        let meta = leaf(1, &[(b"confState", conf_state.as_bytes())]);
+        let buckets = leaf(
+            2,
+            &[(b"members", &inline(members)), (b"meta", &inline(meta))],
+        );
+        let voters = read_file(&[buckets], |host, path| open(host, path)?.voters()).unwrap();
+        voters.iter().map(|voter| voter.id).collect()
+    }
+
+    #[test]
+    fn rafts_list_of_voters_counts_unless_it_is_missing_or_of_another_cluster() {
+        assert_eq!(
+            voters_with(r#"{"voters":[1,2,3],"auto_leave":false}"#),
+            [1, 2, 3]
+        );
+        assert_eq!(voters_with(r#"{"voters":[2],"auto_leave":false}"#), [2]);
+        assert_eq!(voters_with(r#"{"voters":[7],"auto_leave":false}"#), [1, 2]);
+        assert_eq!(voters_with(""), [1, 2]);
+    }
+
+    #[test]
+    fn keys_that_cannot_be_read_are_not_taken_for_none() {
+        assert!(is_unused_with(leaf(0, &[])));
+        assert!(!is_unused_with(leaf(1, &[(&7i64.to_be_bytes(), b"value")])));
+        assert!(!is_unused_with(leaf(3, &[])));
+    }
+}

@@ -1,0 +1,122 @@
+//! Which members an etcd is connected to. This is etcd's own word, and so it holds wherever those members run.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use http_body_util::Full;
+use hyper::{Request, header::HOST};
+use tokio::{
+    net::TcpStream,
+    time::{sleep, timeout},
+};
+use tokio_rustls::TlsConnector;
+use tracing::debug;
+
+use super::Observation;
+use crate::{
+    etcd::{client::Endpoint, peer::PeerTls, state::Id},
+    http,
+};
+
+const TIMEOUT: Duration = Duration::from_secs(2);
+/// A pass has a deadline, whatever the election timeout is.
+const LONGEST_LISTEN: Duration = Duration::from_secs(5);
+/// etcd's metrics take about 150 KiB.
+const METRICS_LIMIT: usize = 4 << 20;
+
+/// The bytes received so far from each peer with which an etcd has a stream.
+type Streams = BTreeMap<Id, String>;
+
+/// The members that run, as far as the quorum's etcd can tell. `None` if it was not asked, or did not say.
+pub async fn connected(seen: &Observation) -> Option<BTreeSet<Id>> {
+    let view = &seen.view;
+    let quorum = view.quorum.as_ref()?;
+    let in_question = view.connections_in_question();
+    if in_question.is_empty() {
+        return None;
+    }
+    let asked = quorum
+        .leader_name()
+        .into_iter()
+        .chain(quorum.members.keys())
+        .find(|member| view.is_healthy(member))?;
+    let endpoint = seen.endpoints.get(asked)?;
+    let read = async || {
+        let streams = streams(endpoint).await;
+        streams
+            .inspect_err(|error| {
+                debug!("{}: cannot read its connections: {error:#}", endpoint.name)
+            })
+            .ok()
+    };
+    let mut streams = read().await?;
+    // The stream of a machine that lost power stays open for most of a minute, but only a live one answers the leader.
+    if quorum.leader_name() == Some(asked) && in_question.iter().any(|id| streams.contains_key(id))
+    {
+        sleep(Duration::from_millis(view.desired.pod.election_ms.into()).min(LONGEST_LISTEN)).await;
+        let earlier = std::mem::replace(&mut streams, read().await?);
+        streams.retain(|id, received| earlier.get(id) != Some(received));
+        // Nobody owes heartbeat answers to a leader that has stepped down.
+        endpoint
+            .status()
+            .await
+            .ok()
+            .filter(|status| status.leader == quorum.leader && status.term == quorum.term)?;
+    }
+    Some(streams.into_keys().chain(quorum.id_of(asked)).collect())
+}
+
+async fn streams(endpoint: &Endpoint) -> Result<Streams> {
+    let fetch = async {
+        let request = Request::get("/metrics")
+            .header(HOST, &endpoint.name)
+            .body(Full::default())?;
+        let stream = TcpStream::connect(endpoint.address).await?;
+        stream.set_nodelay(true)?;
+        let Some(credential) = &endpoint.credential else {
+            return http::send(stream, request, METRICS_LIMIT).await;
+        };
+        let connector = TlsConnector::from(PeerTls::new(credential)?.client);
+        let stream = connector
+            .connect(endpoint.name.clone().try_into()?, stream)
+            .await?;
+        http::send(stream, request, METRICS_LIMIT).await
+    };
+    let metrics = timeout(TIMEOUT, fetch)
+        .await
+        .context("etcd does not answer")??;
+    let metrics = String::from_utf8_lossy(&metrics);
+    ensure!(
+        metrics.contains("etcd_server_has_leader"),
+        "these are not etcd's metrics"
+    );
+    Ok(parse(&metrics))
+}
+
+fn parse(metrics: &str) -> Streams {
+    let received = samples(metrics, "etcd_network_peer_received_bytes_total", "From");
+    let mut active = samples(metrics, "etcd_network_active_peers", "Remote");
+    active.retain(|_, value| value != "0");
+    active
+        .into_keys()
+        .map(|id| (id, received.get(&id).cloned().unwrap_or_default()))
+        .collect()
+}
+
+/// From lines such as `name{Local="1a",label="2b"} 1`: each value, by the ID in `label`.
+fn samples(metrics: &str, name: &str, label: &str) -> BTreeMap<Id, String> {
+    let sample = |line: &str| {
+        let (labels, value) = line
+            .strip_prefix(name)?
+            .strip_prefix('{')?
+            .split_once("} ")?;
+        let id = labels
+            .split(',')
+            .find_map(|pair| pair.strip_prefix(label)?.strip_prefix('='))?;
+        Some((id.trim_matches('"').parse().ok()?, value.to_owned()))
+    };
+    metrics.lines().filter_map(sample).collect()
+}

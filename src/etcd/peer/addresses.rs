@@ -1,0 +1,115 @@
+//! Where the members of one cluster are, and where else something may answer under their names.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
+
+use crate::{
+    etcd::decide::{Lead, Placement},
+    model::{ClusterKey, MemberName, PeerAddresses},
+};
+
+/// Far more than a cluster has members, so only a peer that is at fault reaches it.
+const MAX_HEARSAY: usize = 32;
+
+#[derive(Default)]
+pub struct AddressBook {
+    /// What the directory last said of each member. One that is leaving may no longer be in it.
+    listed: BTreeMap<MemberName, IpAddr>,
+    /// Where members that kept their disks were found instead.
+    accepted: BTreeMap<MemberName, IpAddr>,
+    claims: BTreeSet<(MemberName, IpAddr)>,
+    hearsay: BTreeSet<(MemberName, IpAddr)>,
+}
+
+impl AddressBook {
+    pub fn consult(&mut self, directory: &PeerAddresses, key: &ClusterKey) {
+        for (member, address) in directory.members(key) {
+            // The directory may have turned to a copy, so the member is still asked for where it was.
+            if let Some(earlier) = self
+                .listed
+                .insert(member.clone(), address)
+                .filter(|earlier| *earlier != address)
+            {
+                self.accepted.entry(member.clone()).or_insert(earlier);
+            }
+        }
+        self.accepted
+            .retain(|member, address| self.listed.get(member) != Some(address));
+    }
+
+    pub fn hear(&mut self, claims: BTreeSet<(MemberName, IpAddr)>) {
+        self.claims = claims;
+    }
+
+    /// Replaces what other agents said before.
+    pub fn overhear(&mut self, hearsay: BTreeSet<(MemberName, IpAddr)>) {
+        self.hearsay = hearsay.into_iter().take(MAX_HEARSAY).collect();
+    }
+
+    /// Every address at which to ask for `member`, with the best reason for each.
+    pub fn leads(&self, member: &MemberName) -> BTreeMap<IpAddr, Lead> {
+        let mut leads = BTreeMap::new();
+        for (known, lead) in [
+            (&self.hearsay, Lead::Hearsay),
+            (&self.claims, Lead::Claimed),
+        ] {
+            leads.extend(
+                known
+                    .iter()
+                    .filter(|(name, _)| name == member)
+                    .map(|(_, address)| (*address, lead)),
+            );
+        }
+        leads.extend(
+            self.listed
+                .get(member)
+                .map(|address| (*address, Lead::Listed)),
+        );
+        leads.extend(
+            self.accepted
+                .get(member)
+                .map(|address| (*address, Lead::Accepted)),
+        );
+        leads
+    }
+
+    /// Remembers where the members were found.
+    pub fn accept(&mut self, placement: &Placement) {
+        self.accepted.clear();
+        for site in placement
+            .speakers
+            .iter()
+            .filter(|site| !matches!(site.lead, Lead::Local | Lead::Listed))
+        {
+            self.accepted.insert(site.member.clone(), site.address);
+        }
+    }
+
+    pub fn trust_the_directory(&mut self) {
+        self.accepted.clear();
+    }
+
+    pub fn get(&self, member: &MemberName) -> Option<IpAddr> {
+        self.accepted
+            .get(member)
+            .or(self.listed.get(member))
+            .copied()
+    }
+
+    pub fn all(&self) -> BTreeMap<MemberName, IpAddr> {
+        self.listed
+            .clone()
+            .into_iter()
+            .chain(self.accepted.clone())
+            .collect()
+    }
+
+    /// Each member that was found elsewhere than it is listed, with both addresses.
+    pub fn moved(&self) -> impl Iterator<Item = (&MemberName, IpAddr, IpAddr)> {
+        self.accepted
+            .iter()
+            .filter_map(|(member, found)| Some((member, *found, *self.listed.get(member)?)))
+    }
+}

@@ -1,0 +1,27 @@
+//! Plain data: what a volume stores, what agents tell each other, and what one pass saw. Nothing here does I/O.
+
+mod comparison;
+mod exit;
+pub mod fence;
+mod local;
+mod provenance;
+pub mod quorum;
+mod record;
+mod report;
+#[cfg(test)]
+pub mod sample;
+pub mod version;
+mod view;
+
+pub use comparison::{Comparison, KvHash};
+pub use exit::Exit;
+pub use fence::{Fence, FenceRequest};
+pub use local::{Database, Desired, DiskState};
+pub use provenance::Provenance;
+pub use quorum::{Member, Quorum, UnmanagedMember, is_majority, margin, stops_every_quorum};
+pub use record::{
+    Addressing, FIRST_EPOCH, FORMAT_VERSION, Id, Phase, Pins, Pod, Record, Restart, pins,
+};
+pub use report::{DataState, Diagnosis, Report, RestartState};
+pub use version::{check_can_read, of_image as version_of_image, parse as parse_version};
+pub use view::{Probe, Status, View};

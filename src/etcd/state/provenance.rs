@@ -1,0 +1,86 @@
+//! Where a member's data has run, and for whom. A copy of the disk carries this along, and so gives itself away.
+//!
+//! It is apart from the record, which release 0.1.0 must still be able to read.
+
+use std::net::IpAddr;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Id;
+use crate::{
+    etcd::disk::Layout,
+    host::Host,
+    model::{DnsName, yaml},
+};
+
+const FORMAT_VERSION: u32 = 1;
+/// A snapshot from longer ago than this many starts is left to the operator.
+const MAX_GENERATIONS: usize = 64;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Provenance {
+    format_version: u32,
+    /// The `--cluster-id`.
+    pub cluster: DnsName,
+    /// Of the machine that last ran the member.
+    pub address: IpAddr,
+    /// Of the machine before that. If this disk is a copy, the original may still be there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous_address: Option<IpAddr>,
+    /// A random token for each time that the cluster's only voter was started, the newest last. Joiners inherit them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub generations: Vec<String>,
+    /// When damaged data was lately given up without an operator.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub heals: Vec<Timestamp>,
+    /// The member whose data was found to hold writes that the serving members lack.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub diverged: Option<Id>,
+    /// A restored cluster beside which this member's went on serving.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outlived: Option<Id>,
+}
+
+impl Provenance {
+    pub fn new(cluster: DnsName, address: IpAddr) -> Self {
+        Self {
+            format_version: FORMAT_VERSION,
+            cluster,
+            address,
+            previous_address: None,
+            generations: Vec::new(),
+            heals: Vec::new(),
+            diverged: None,
+            outlived: None,
+        }
+    }
+
+    pub fn read(host: &Host, layout: &Layout) -> Result<Option<Self>> {
+        let path = layout.provenance();
+        host.read_text(&path)?
+            .map(|text| yaml::parse_versioned(&path, &text, FORMAT_VERSION))
+            .transpose()
+    }
+
+    pub fn to_yaml(&self) -> Result<String> {
+        Ok(serde_yaml::to_string(self)?)
+    }
+
+    pub fn move_to(&mut self, address: IpAddr) {
+        if address != self.address {
+            self.previous_address = Some(self.address);
+            self.address = address;
+        }
+    }
+
+    pub fn add_generation(&mut self, token: &str) {
+        if self.generations.last().is_none_or(|last| last != token) {
+            self.generations.push(token.to_owned());
+        }
+        let excess = self.generations.len().saturating_sub(MAX_GENERATIONS);
+        self.generations.drain(..excess);
+    }
+}

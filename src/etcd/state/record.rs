@@ -1,0 +1,294 @@
+//! What a volume remembers about its member. The pod's files are a function of this alone.
+
+use std::{collections::BTreeSet, fmt, str::FromStr};
+
+use anyhow::Result;
+use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    etcd::disk::{Layout, RECORDS},
+    host::Host,
+    model::{ClusterKey, DnsName, Image, MemberName, Mount, deserialize_from_str, yaml},
+    x509::Fingerprint,
+};
+
+pub const FORMAT_VERSION: u32 = 1;
+/// The epoch of a cluster that agents founded on their own. An operator's override makes a higher one.
+pub const FIRST_EPOCH: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Record {
+    pub format_version: u32,
+    pub member: MemberName,
+    pub phase: Phase,
+    pub token: String,
+    pub epoch: u32,
+    pub cluster_id: Id,
+    pub member_id: Id,
+    /// The clusters that this one was restored over.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub supersedes: BTreeSet<Id>,
+    /// Whether etcd has ever written a log here. If so, it is never started as new.
+    pub has_log: bool,
+    /// The members when this one was founded or joined.
+    pub initial_members: BTreeSet<MemberName>,
+    /// The last member list that was agreed on. Returning to it is no resize.
+    pub agreed_members: BTreeSet<MemberName>,
+    pub addressing: Addressing,
+    pub pod: Pod,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ca: Option<Pins>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restart: Option<Restart>,
+    /// A pod that did not become healthy. It is not tried again while it is still what the settings ask for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rejected_pod: Option<Pod>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Phase {
+    /// The token is stored, and etcd waits for every founder to have it.
+    Proposed,
+    Founder,
+    Joiner,
+    /// The cluster went on without this member.
+    Removed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "step", rename_all = "camelCase")]
+pub enum Restart {
+    /// Announced to the other members, which then hold still.
+    Claimed,
+    Applied {
+        previous: Pod,
+    },
+    GoingBack,
+}
+
+/// The settings that take a restart of etcd to change.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Pod {
+    pub image: Image,
+    pub heartbeat_ms: u16,
+    pub election_ms: u16,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quota_bytes: Option<u64>,
+    /// A digest of the trusted CAs: etcd reloads certificates, but not these.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trust: Option<String>,
+    /// The pod is protokube's, and stays until this member's turn to restart.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub inherited: bool,
+}
+
+impl Pod {
+    /// In bytes. etcd's own is 2 GiB.
+    pub fn quota(&self) -> u64 {
+        self.quota_bytes.unwrap_or(2 << 30)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Pins {
+    pub clients: Fingerprint,
+    pub peers: Fingerprint,
+}
+
+/// How members reach each other. It is fixed when the cluster is founded.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Addressing {
+    pub key: ClusterKey,
+    pub tls: bool,
+    pub suffix: DnsName,
+    pub client_port: u16,
+    pub peer_port: u16,
+    pub metrics_port: u16,
+}
+
+impl Addressing {
+    pub fn scheme(&self) -> &'static str {
+        if self.tls { "https" } else { "http" }
+    }
+
+    pub fn host(&self, member: &MemberName) -> String {
+        format!("{}.{}", self.key.etcd_name(member), self.suffix)
+    }
+
+    pub fn dns_name(&self, member: &MemberName) -> Option<DnsName> {
+        self.host(member).parse().ok()
+    }
+
+    pub fn peer_url(&self, member: &MemberName) -> String {
+        format!(
+            "{}://{}:{}",
+            self.scheme(),
+            self.host(member),
+            self.peer_port
+        )
+    }
+
+    pub fn client_url(&self, member: &MemberName) -> String {
+        format!(
+            "{}://{}:{}",
+            self.scheme(),
+            self.host(member),
+            self.client_port
+        )
+    }
+
+    /// The inverse of `peer_url`.
+    pub fn member_at(&self, url: &str) -> Option<MemberName> {
+        let label = url.split_once("://")?.1.split_once('.')?.0;
+        let member = label
+            .strip_prefix(&self.key.cluster_name())?
+            .strip_prefix('-')?
+            .parse()
+            .ok()?;
+        (self.peer_url(&member) == url).then_some(member)
+    }
+
+    /// The ID that etcd derives for a founder.
+    pub fn founder_id(&self, member: &MemberName, token: &str) -> Id {
+        Id::hash(format!("{}{token}", self.peer_url(member)).as_bytes())
+    }
+
+    /// The ID that etcd derives for a cluster with these founders.
+    pub fn cluster_id(&self, founders: &BTreeSet<MemberName>, token: &str) -> Id {
+        let ids: BTreeSet<_> = founders
+            .iter()
+            .map(|member| self.founder_id(member, token))
+            .collect();
+        Id::hash(
+            &ids.iter()
+                .flat_map(|id| id.0.to_be_bytes())
+                .collect::<Vec<_>>(),
+        )
+    }
+}
+
+impl fmt::Display for Addressing {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self {
+            suffix,
+            client_port,
+            peer_port,
+            metrics_port,
+            ..
+        } = self;
+        write!(
+            f,
+            "{}://*.{suffix} on ports {client_port}, {peer_port} and {metrics_port}",
+            self.scheme()
+        )
+    }
+}
+
+/// A cluster or member ID, written in hex as etcdctl shows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Id(pub u64);
+
+impl Id {
+    fn hash(bytes: &[u8]) -> Self {
+        let sum = digest(&SHA1_FOR_LEGACY_USE_ONLY, bytes);
+        Self(
+            sum.as_ref()
+                .iter()
+                .take(8)
+                .fold(0, |id, byte| id << 8 | u64::from(*byte)),
+        )
+    }
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:x}", self.0)
+    }
+}
+
+impl FromStr for Id {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        u64::from_str_radix(text, 16).map(Self)
+    }
+}
+
+impl Serialize for Id {
+    fn serialize<S: serde::Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
+        output.collect_str(self)
+    }
+}
+
+deserialize_from_str!(Id);
+
+impl Record {
+    pub fn read(host: &Host, layout: &Layout) -> Result<Option<Self>> {
+        let path = layout.record();
+        host.read_text(&path)?
+            .map(|text| yaml::parse_versioned(&path, &text, FORMAT_VERSION))
+            .transpose()
+    }
+
+    pub fn to_yaml(&self) -> Result<String> {
+        Ok(serde_yaml::to_string(self)?)
+    }
+
+    /// This record once its member has given up its identity.
+    pub fn retired(&self) -> Self {
+        Self {
+            phase: Phase::Removed,
+            restart: None,
+            ..self.clone()
+        }
+    }
+
+    pub fn has_started(&self) -> bool {
+        matches!(self.phase, Phase::Founder | Phase::Joiner)
+    }
+}
+
+/// The cluster keys that have a record on this volume.
+pub fn recorded(host: &Host, mount: &Mount) -> Result<Vec<(ClusterKey, Record)>> {
+    let names = host.list(&mount.path.join(RECORDS))?.unwrap_or_default();
+    let keys = names.iter().filter_map(|name| name.parse().ok());
+    keys.filter_map(|key| {
+        Some(
+            Record::read(host, &Layout::new(mount, &key))
+                .transpose()?
+                .map(|record| (key, record)),
+        )
+    })
+    .collect()
+}
+
+/// The CA fingerprints that this volume's members were set up with.
+pub fn pins(host: &Host, mount: &Mount) -> Result<Vec<Fingerprint>> {
+    let pins = recorded(host, mount)?
+        .into_iter()
+        .filter_map(|(_, record)| record.ca);
+    Ok(pins.flat_map(|pins| [pins.clients, pins.peers]).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_a_release_stored_reads_back_whole() {
+        for stored in [
+            include_str!("../../../tests/formats/0.1.0/volume/kubeboot/etcd/main/record.yaml"),
+            include_str!("../../../tests/formats/0.1.0/record-with-tls.yaml"),
+        ] {
+            let record: Record =
+                yaml::parse_versioned("record.yaml", stored, FORMAT_VERSION).unwrap();
+            assert_eq!(record.to_yaml().unwrap(), stored);
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! What an agent tells its peers about its member. This is version 1 of the wire format: fields
+//! may be added, since readers ignore those they do not know.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Addressing, Desired, DiskState, Fence, Id, Phase, Record, version};
+use crate::model::{Image, MemberName, MemberSpec};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub member: MemberName,
+    /// The member list in its spec.
+    pub members: BTreeSet<MemberName>,
+    pub address: IpAddr,
+    pub addressing: Addressing,
+    /// Whether its name is published, so that peers may look it up.
+    pub named: bool,
+    #[serde(rename = "holds")]
+    pub data: DataState,
+    /// The image it runs, if it has a record.
+    pub image: Option<Image>,
+    pub restart: RestartState,
+    /// Set while it stays out of service for a restore.
+    #[serde(default)]
+    pub fence: Option<Fence>,
+    /// The voters that its database lists. Empty for a joiner that has yet to hear from the leader.
+    #[serde(default)]
+    pub voters: Option<BTreeSet<MemberName>>,
+    /// From its provenance.
+    #[serde(default)]
+    pub generations: Vec<String>,
+    /// Of the pod that it runs.
+    #[serde(default)]
+    pub quota_bytes: Option<u64>,
+    #[serde(default)]
+    pub diagnosis: Diagnosis,
+}
+
+/// What an agent concluded in its last pass.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Diagnosis {
+    /// It holds a member, and has not let its etcd start yet.
+    pub standby: bool,
+    /// It has found a reason not to.
+    pub held: bool,
+    /// Why its own data is bad.
+    pub damage: Option<String>,
+    /// It has found hashes that differ.
+    pub mismatch: bool,
+    /// A split that it sees for itself.
+    pub split: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(
+    tag = "kind",
+    rename_all = "camelCase",
+    rename_all_fields = "camelCase"
+)]
+pub enum DataState {
+    /// A mounted volume with no record and no data.
+    Blank,
+    Proposal {
+        token: String,
+        epoch: u32,
+        founders: BTreeSet<MemberName>,
+    },
+    Member {
+        token: String,
+        epoch: u32,
+        cluster_id: Id,
+        member_id: Id,
+        #[serde(default)]
+        supersedes: BTreeSet<Id>,
+    },
+    /// It was a member, and lost its log, was removed, or is fenced.
+    Former {
+        epoch: u32,
+        cluster_id: Id,
+        has_data: bool,
+    },
+    /// Data with no record, or something that a later release reports. Never blank.
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum RestartState {
+    Idle,
+    Wanted,
+    /// Its new pod failed, so the roll stops.
+    Halted,
+    /// Also what a word from a later release counts as, since it makes the others hold still.
+    #[serde(other)]
+    Claimed,
+}
+
+impl RestartState {
+    fn of(record: &Record, desired: &Desired) -> Self {
+        let wanted = desired.pod_replacing(&record.pod.image);
+        if record.restart.is_some() {
+            Self::Claimed
+        } else if record.rejected_pod.as_ref() == Some(&wanted) {
+            Self::Halted
+        } else if wanted != record.pod
+            && version::check_alone(&record.pod.image, &wanted.image).is_ok()
+        {
+            Self::Wanted
+        } else {
+            Self::Idle
+        }
+    }
+}
+
+impl DataState {
+    pub fn of(disk: &DiskState) -> Self {
+        let Some(record) = &disk.record else {
+            return if disk.has_files {
+                Self::Other
+            } else {
+                Self::Blank
+            };
+        };
+        let Record {
+            token,
+            epoch,
+            cluster_id,
+            member_id,
+            supersedes,
+            ..
+        } = record.clone();
+        match record.phase {
+            Phase::Proposed if disk.fence.is_none() => Self::Proposal {
+                token,
+                epoch,
+                founders: record.initial_members.clone(),
+            },
+            _ if disk.should_run() => Self::Member {
+                token,
+                epoch,
+                cluster_id,
+                member_id,
+                supersedes,
+            },
+            _ => Self::Former {
+                epoch,
+                cluster_id,
+                has_data: disk.has_data,
+            },
+        }
+    }
+
+    /// Whether it says that it holds no member's identity.
+    pub fn is_vacant(&self) -> bool {
+        matches!(self, Self::Blank | Self::Former { .. })
+    }
+
+    /// Of the member that it holds.
+    pub fn cluster_id(&self) -> Option<Id> {
+        match self {
+            Self::Member { cluster_id, .. } => Some(*cluster_id),
+            _ => None,
+        }
+    }
+
+    pub fn epoch(&self) -> u32 {
+        match self {
+            Self::Proposal { epoch, .. }
+            | Self::Member { epoch, .. }
+            | Self::Former { epoch, .. } => *epoch,
+            Self::Blank | Self::Other => 0,
+        }
+    }
+}
+
+impl std::fmt::Display for DataState {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Blank => write!(f, "is blank"),
+            Self::Proposal { .. } => write!(f, "is ready to found"),
+            Self::Member { cluster_id, .. } => write!(f, "holds cluster {cluster_id}"),
+            Self::Former {
+                cluster_id,
+                has_data: true,
+                ..
+            } => write!(f, "holds old data of cluster {cluster_id}"),
+            Self::Former { cluster_id, .. } => {
+                write!(f, "has lost its data of cluster {cluster_id}")
+            }
+            Self::Other => write!(f, "holds data that is not recognised"),
+        }
+    }
+}
+
+impl Report {
+    pub fn new(
+        spec: &MemberSpec,
+        desired: &Desired,
+        disk: &DiskState,
+        address: IpAddr,
+        named: bool,
+    ) -> Self {
+        let record = disk.record.as_ref();
+        Self {
+            member: spec.member.clone(),
+            members: spec.members.clone(),
+            address,
+            addressing: record
+                .map_or(&desired.addressing, |record| &record.addressing)
+                .clone(),
+            named,
+            data: DataState::of(disk),
+            fence: disk.fence.clone(),
+            voters: disk.known_voters(),
+            generations: disk
+                .provenance
+                .iter()
+                .flat_map(|provenance| provenance.generations.clone())
+                .collect(),
+            quota_bytes: record.map(|record| record.pod.quota()),
+            diagnosis: Diagnosis::default(),
+            image: record.map(|record| record.pod.image.clone()),
+            restart: record
+                .filter(|_| disk.should_run())
+                .map_or(RestartState::Idle, |record| {
+                    RestartState::of(record, desired)
+                }),
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Values for unit tests to vary.
+
+use std::time::Duration;
+
+use super::{Addressing, Desired, DiskState, Fence, Id, Pod, Probe, Record, Report, View};
+use crate::{
+    etcd::decide::{place, restored_record},
+    model::{MemberSpec, Observed},
+};
+
+pub fn fence(epoch: u32) -> Fence {
+    let (token, founder) = (format!("token-{epoch}"), "a".parse().unwrap());
+    Fence {
+        token,
+        epoch,
+        cluster_id: Id(epoch.into()),
+        founder,
+        purpose: "a restore".into(),
+    }
+}
+
+/// Member a's, in the cluster of `fence(epoch)`.
+pub fn record(epoch: u32) -> Record {
+    let view = blank_view();
+    restored_record(
+        &view,
+        &fence(epoch),
+        view.desired.pod.image.clone(),
+        [].into(),
+    )
+}
+
+/// What a sees while it holds `record(epoch)`, no etcd runs, and the agents of b and c are silent.
+pub fn view(epoch: u32) -> View {
+    let disk = DiskState {
+        record: Some(record(epoch)),
+        has_files: true,
+        has_log: true,
+        has_data: true,
+        ..DiskState::default()
+    };
+    View {
+        disk,
+        ..blank_view()
+    }
+}
+
+fn blank_view() -> View {
+    let (key, suffix, image) = (
+        "main".parse().unwrap(),
+        "x".parse().unwrap(),
+        "etcd:3.5.16".parse().unwrap(),
+    );
+    let desired = Desired {
+        cluster: "x".parse().unwrap(),
+        addressing: Addressing {
+            key,
+            tls: true,
+            suffix,
+            client_port: 1,
+            peer_port: 2,
+            metrics_port: 3,
+        },
+        pod: Pod {
+            image,
+            heartbeat_ms: 100,
+            election_ms: 1000,
+            quota_bytes: None,
+            trust: None,
+            inherited: false,
+        },
+        image_is_set: true,
+        ca: None,
+        learner_timeout: Duration::ZERO,
+        restart_timeout: Duration::ZERO,
+    };
+    let spec: MemberSpec = "a/a,b,c".parse().unwrap();
+    let own = Report::new(
+        &spec,
+        &desired,
+        &DiskState::default(),
+        [10, 0, 0, 1].into(),
+        true,
+    );
+    View {
+        etcds: spec
+            .members
+            .into_iter()
+            .map(|member| (member, Probe::Stopped))
+            .collect(),
+        earlier_cluster: Observed::Absent,
+        ..View::new(
+            desired,
+            DiskState::default(),
+            own,
+            &[].into(),
+            place(Vec::new()),
+        )
+    }
+}

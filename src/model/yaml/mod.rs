@@ -1,0 +1,185 @@
+//! Reading kubeboot's own YAML files, with errors that name the line and the likely fix.
+
+mod limits;
+mod sieve;
+
+use std::{collections::BTreeMap, fmt, marker::PhantomData};
+
+use anyhow::{Result, anyhow, bail};
+use serde::{
+    Deserialize, Deserializer,
+    de::{DeserializeOwned, Error, MapAccess, Visitor, value::MapAccessDeserializer},
+};
+
+use super::{Versioned, check_format_version};
+
+const MAX_MISTAKES: usize = 20;
+/// A message may quote a value of any length.
+const MAX_MESSAGE: usize = 400;
+
+/// Parses a file that people write, which came from `file`. An error has a line for each top-level key that is wrong.
+pub fn parse_settings<T: DeserializeOwned + Default>(
+    file: impl fmt::Display,
+    text: &str,
+) -> Result<T> {
+    check_limits(&file, text)?;
+    let (mut sieve, mut mistakes) = (sieve::Sieve::default(), Vec::new());
+    while mistakes.len() < MAX_MISTAKES {
+        match sieve
+            .read(text)
+            .map_err(|error| describe(&file, text, &error))
+        {
+            Ok(settings) if mistakes.is_empty() => return Ok(settings),
+            Err(mistake) if !mistakes.contains(&mistake) => mistakes.push(mistake),
+            _ => break,
+        }
+    }
+    bail!(mistakes.join("\n"))
+}
+
+/// Parses a stored file, refusing a `formatVersion` that this release does not know.
+pub fn parse_versioned<T: DeserializeOwned>(
+    file: impl fmt::Display,
+    text: &str,
+    supported: u32,
+) -> Result<T> {
+    check_limits(&file, text)?;
+    let in_words = |error| anyhow!(describe(&file, text, &error));
+    let Versioned { format_version } = serde_yaml::from_str(text).map_err(in_words)?;
+    check_format_version(&file, format_version, supported)?;
+    serde_yaml::from_str(text).map_err(in_words)
+}
+
+fn check_limits(file: &impl fmt::Display, text: &str) -> Result<()> {
+    limits::check(text).map_err(|(line, message)| anyhow!(at_line(file, text, line, &message)))
+}
+
+fn describe(file: &impl fmt::Display, text: &str, error: &serde_yaml::Error) -> String {
+    let message = error.to_string();
+    let Some(at) = error.location() else {
+        return format!("{file}: {}", abridge(&message));
+    };
+    let message = message.replacen(
+        &format!(" at line {} column {}", at.line(), at.column()),
+        "",
+        1,
+    );
+    at_line(
+        file,
+        text,
+        at.line(),
+        &suggest_key(&message).unwrap_or(message),
+    )
+}
+
+fn at_line(file: &impl fmt::Display, text: &str, mut line: usize, message: &str) -> String {
+    let mut tabbed = (1..)
+        .zip(text.lines())
+        .filter(|(_, text)| text.trim_start_matches(' ').starts_with('\t'));
+    // The parser blames the line before, whose value a tab seems to continue.
+    let reach = if message.ends_with("found a tab") {
+        usize::MAX
+    } else {
+        line
+    };
+    let mut hint = "";
+    if let Some((number, _)) = tabbed.find(|(number, _)| (line..=reach).contains(number)) {
+        (line, hint) = (number, "; indent with spaces, not tabs");
+    } else if text
+        .lines()
+        .skip(line.saturating_sub(2))
+        .take(2)
+        .any(|text| text.contains('\u{a0}'))
+    {
+        hint = "; this line or the one before has a no-break space";
+    }
+    format!("{file}: line {line}: {}{hint}", abridge(message))
+}
+
+/// One line. The start says where, and the end says why.
+fn abridge(message: &str) -> String {
+    let message = message.replace(char::is_control, " ");
+    if message.len() <= MAX_MESSAGE {
+        return message;
+    }
+    let [head, tail] = [MAX_MESSAGE / 2, message.len() - MAX_MESSAGE / 2]
+        .map(|at| message.floor_char_boundary(at));
+    format!("{}…{}", &message[..head], &message[tail..])
+}
+
+/// Rewrites serde's "unknown field `x`, expected one of `a`, `b`" to name only the nearest key.
+fn suggest_key(message: &str) -> Option<String> {
+    let (place, rest) = message.split_once("unknown field `")?;
+    let (unknown, expected) = rest.split_once("`, expected")?;
+    let folded = unknown.to_lowercase().replace(['-', '_', ' '], "");
+    let likeness = |known: &&str| strsim::jaro_winkler(&folded, &known.to_lowercase());
+    let nearest = expected
+        .split('`')
+        .skip(1)
+        .step_by(2)
+        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))?;
+    Some(format!(
+        "{place}unknown key {unknown:?}; the nearest known key is {nearest:?}"
+    ))
+}
+
+/// Reads a mapping as `Raw` and checks it from inside the visitor, so that an error carries the mapping's line.
+pub fn checked<'de, D: Deserializer<'de>, Raw: Deserialize<'de>, T>(
+    input: D,
+    check: fn(Raw) -> Result<T, String>,
+) -> Result<T, D::Error> {
+    struct Checking<Raw, T>(fn(Raw) -> Result<T, String>);
+
+    impl<'de, Raw: Deserialize<'de>, T> Visitor<'de> for Checking<Raw, T> {
+        type Value = T;
+
+        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+            f.write_str("keys and values")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {
+            self.0(Raw::deserialize(MapAccessDeserializer::new(map))?).map_err(A::Error::custom)
+        }
+    }
+    input.deserialize_map(Checking(check))
+}
+
+/// A mapping in which a repeated key is an error, not an override.
+#[derive(Clone, Debug)]
+pub struct UniqueMap<K, V>(pub BTreeMap<K, V>);
+
+impl<K, V> Default for UniqueMap<K, V> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<'de, K: Deserialize<'de> + Ord + fmt::Display, V: Deserialize<'de>> Deserialize<'de>
+    for UniqueMap<K, V>
+{
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        struct Unique<K, V>(PhantomData<(K, V)>);
+
+        impl<'de, K: Deserialize<'de> + Ord + fmt::Display, V: Deserialize<'de>> Visitor<'de>
+            for Unique<K, V>
+        {
+            type Value = UniqueMap<K, V>;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("keys and values")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+                let mut entries = BTreeMap::new();
+                while let Some((key, value)) = map.next_entry::<K, V>()? {
+                    if entries.contains_key(&key) {
+                        return Err(A::Error::custom(format!("{key} is given twice")));
+                    }
+                    entries.insert(key, value);
+                }
+                Ok(UniqueMap(entries))
+            }
+        }
+        input.deserialize_map(Unique(PhantomData))
+    }
+}
