@@ -3,8 +3,7 @@
 use std::{fmt, io, path::Path, time::Duration};
 
 use anyhow::Result;
-pub use channels::ChannelLocation;
-use channels::{Progress, Subject, Work};
+use channels::{ChannelLocation, Progress, Work};
 use tokio_util::task::TaskTracker;
 
 use crate::{
@@ -13,7 +12,7 @@ use crate::{
     model::HostPath,
     reconcile::{
         Action, Assessment, Change, Condition, Driver, Executor, Metric, Outcome, Plan, Planner,
-        Timeout,
+        Subject, Timeout,
     },
 };
 
@@ -57,7 +56,7 @@ impl Planner for AddonPlanner {
     const RETRY: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(5));
 
     async fn plan(&mut self) -> Result<Plan<Work, AddonCondition>> {
-        let away = |reason| Ok(Plan::noting("addons", AddonCondition::Away(reason)));
+        let away = |reason| Ok(Plan::noting(Subject::Addons, AddonCondition::Away(reason)));
         let connection = match self.api.connect().await {
             Ok(connection) => connection,
             Err(reason) => return away(reason),
@@ -77,9 +76,9 @@ impl Planner for AddonPlanner {
     }
 }
 
-fn into_plan(subjects: Vec<Subject>) -> Plan<Work, AddonCondition> {
+fn into_plan(subjects: Vec<channels::Subject>) -> Plan<Work, AddonCondition> {
     let mut plan = Plan::default();
-    for Subject {
+    for channels::Subject {
         name,
         state,
         detail,
@@ -88,22 +87,26 @@ fn into_plan(subjects: Vec<Subject>) -> Plan<Work, AddonCondition> {
         ..
     } in subjects
     {
+        let subject = match name.strip_prefix("addon/") {
+            Some(addon) => Subject::Addon(addon.to_owned()),
+            None => Subject::Channel(name.strip_prefix("channel/").unwrap_or(&name).to_owned()),
+        };
         let state = match state {
             channels::State::Current => Some(Assessment::Ok),
             channels::State::Skipped => Some(Assessment::Skipped(None)),
             channels::State::Unknown => Some(Assessment::Unknown),
             channels::State::Waiting => Some(Assessment::Waiting(None)),
             // The driver reports on work itself.
-            channels::State::Failed if work.is_none() => Some(Assessment::failed(remedy(&name))),
+            channels::State::Failed if work.is_none() => Some(Assessment::failed(remedy(&subject))),
             channels::State::Failed | channels::State::Pending => None,
         };
         if let Some(state) = state {
             plan.note(
-                &name,
+                subject.clone(),
                 AddonCondition::Reported(state, [vec![detail], notes].concat().join("; ")),
             );
         }
-        if let Some(addon) = name.strip_prefix("addon/") {
+        if let Subject::Addon(addon) = &subject {
             plan.measure(
                 Metric::AddonDrift,
                 addon,
@@ -113,14 +116,14 @@ fn into_plan(subjects: Vec<Subject>) -> Plan<Work, AddonCondition> {
             );
         }
         if let Some(work) = work {
-            plan.act(name, work);
+            plan.act(subject, work);
         }
     }
     plan
 }
 
-fn remedy(subject: &str) -> &'static str {
-    if subject.starts_with("channel/") {
+fn remedy(subject: &Subject) -> &'static str {
+    if matches!(subject, Subject::Channel(_)) {
         "correct that file, which is read again by itself; or correct --channels, and restart the agent"
     } else {
         "correct what is named, in the cluster or in the addon's manifest, and give a changed manifest its new \
@@ -177,8 +180,8 @@ impl Action for Work {
     }
 }
 
-fn subject_of(work: &Work) -> String {
-    format!("addon/{}", work.addon())
+fn subject_of(work: &Work) -> Subject {
+    Subject::Addon(work.addon().to_owned())
 }
 
 pub struct AddonExecutor {

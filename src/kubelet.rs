@@ -8,10 +8,11 @@ use tokio::{sync::watch, time::Instant};
 use crate::{
     host::{Host, HostWriter, PUBLIC, SerialBlocking, blocking},
     model::{HostPath, VolumeId, VolumeState},
-    reconcile::{Action, Assessment, Change, Condition, Executor, Outcome, Plan, Planner, changed},
+    reconcile::{
+        Action, Assessment, Change, Condition, Executor, Outcome, Plan, Planner, Subject, changed,
+    },
 };
 
-pub const SUBJECT: &str = "kubelet";
 const UNIT: &str = "kubelet.service";
 /// It is started once for each boot, so that an operator who stops it is not overruled.
 const STAMP: &str = "/run/kubeboot/started-kubelet";
@@ -104,9 +105,11 @@ impl Planner for KubeletPlanner {
         let (host, mut plan) = (self.host.clone(), Plan::default());
         match self.lane.blocking(move || awaiting_start(&host)).await? {
             None => self.is_done = true,
-            Some(state) if state != "loaded" => plan.note(SUBJECT, KubeletCondition::NoUnit(state)),
-            Some(_) if are_mounted => plan.act(SUBJECT, StartKubelet),
-            Some(_) => plan.note(SUBJECT, KubeletCondition::ForVolumes),
+            Some(state) if state != "loaded" => {
+                plan.note(Subject::Kubelet, KubeletCondition::NoUnit(state))
+            }
+            Some(_) if are_mounted => plan.act(Subject::Kubelet, StartKubelet),
+            Some(_) => plan.note(Subject::Kubelet, KubeletCondition::ForVolumes),
         }
         Ok(plan)
     }

@@ -7,12 +7,9 @@ use crate::cloud::aws::{Ec2, Instance, Session, this_instance};
 use crate::{
     cloud::{CallTally, Machine},
     config::{Cloud, Settings},
-    etcd::backup::archive::Place,
     host::{hostname, primary_address},
-    model::{DnsName, StoreUrl},
+    model::DnsName,
 };
-
-pub const SUBJECT: &str = "identity";
 
 #[derive(Clone)]
 pub struct Identity {
@@ -57,19 +54,6 @@ impl Identity {
                     None
                 },
             }),
-        }
-    }
-
-    pub fn backup_store(&self, settings: &Settings) -> Option<Place> {
-        match settings.backups.store.clone()? {
-            StoreUrl::Directory(path) => Some(Place::Directory(settings.host.clone(), path)),
-            #[cfg(feature = "aws")]
-            StoreUrl::S3(url) => Some(Place::S3(crate::cloud::Store::new(
-                self.session.as_ref()?,
-                url,
-            ))),
-            #[cfg(not(feature = "aws"))]
-            StoreUrl::S3(_) => None,
         }
     }
 

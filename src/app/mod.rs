@@ -1,18 +1,24 @@
 //! The only place that builds adapters and joins subsystems.
 //!
-//! `wiring` builds the planners. `agent` gives each an executor and runs them side by side;
-//! `preview` runs each once, in order, with none.
+//! `loops` lists every loop once. `agent` gives each its executor and runs them side by side.
+//! `preview` plans each once, in order, and builds no executor.
 
 mod agent;
-mod api_loops;
-mod backups;
 mod identity;
+mod load;
+mod loops;
 mod once;
 mod preview;
+mod runnable;
+mod stores;
 mod supervise;
+mod survey;
 mod wiring;
 
 pub use agent::Agent;
 pub use identity::Identity;
+pub use load::{has_default_file, load, load_without_file, open_host};
 pub use once::until_converged;
-pub use preview::{Survey, plan};
+pub use preview::plan;
+pub use stores::backup_backend;
+pub use survey::Survey;

@@ -12,14 +12,14 @@ const RECHECK: Duration = Duration::from_secs(1);
 
 /// Waits until the node has converged, or until `limit`, and says how it stands then.
 pub async fn until_converged(agent: &Agent, limit: Duration) -> Report {
-    let registry = &agent.driver.registry;
+    let registry = &agent.runtime.driver.registry;
     let mut statuses = registry.watch();
     let converged = async {
         loop {
             statuses.mark_unchanged();
             // A loop may be content only because it has not heard of its next work yet. An empty plan is proof.
             if registry.is_settled() {
-                let report = plan(&agent.settings).await;
+                let report = plan(&agent.settings, &agent.host).await;
                 if report.exit_code() == 0 {
                     return report;
                 }
@@ -29,7 +29,7 @@ pub async fn until_converged(agent: &Agent, limit: Duration) -> Report {
     };
     match timeout(limit, converged).await {
         Ok(report) => report,
-        Err(_) if registry.is_settled() => plan(&agent.settings).await,
+        Err(_) if registry.is_settled() => plan(&agent.settings, &agent.host).await,
         Err(_) => Report::from_findings(registry.findings()),
     }
 }

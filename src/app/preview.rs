@@ -6,142 +6,102 @@ use anyhow::Result;
 use futures::future::join_all;
 
 use super::{
-    api_loops::{ADDONS, ApiLoops},
-    identity::{self, Identity},
+    identity::Identity,
+    loops::{CLOUD, Entry, LOCAL_STATE, SERVICES, api_loops, worker_kubelet},
+    runnable::Loop,
     wiring::{self, Wiring},
 };
 use crate::{
     config::Settings,
-    dns, etcd, kubelet,
-    model::ClusterKey,
-    node, pki,
-    reconcile::{Assessment, Finding, Report, State, preview},
-    volumes,
+    host::Host,
+    kubernetes::ApiAccess,
+    reconcile::{Assessment, Finding, Report, Subject},
 };
 
 /// What `run` would do.
-pub async fn plan(settings: &Arc<Settings>) -> Report {
-    let unknown = |error: anyhow::Error| {
-        Report::from_findings(vec![Finding::new(
-            identity::SUBJECT,
-            Assessment::Unknown,
-            format!("{error:#}"),
-        )])
-    };
+pub async fn plan(settings: &Arc<Settings>, host: &Host) -> Report {
     let identity = match Identity::find(settings).await {
         Ok(identity) => identity,
-        Err(error) => return unknown(error),
+        Err(error) => return unknown_identity(&error),
     };
-    let ApiLoops { node, addons, .. } = ApiLoops::new(settings, &identity.machine);
-    let storage = async {
-        if !wiring::is_needed(settings) {
-            return Report::default();
-        }
-        match Survey::of(settings, identity).await {
-            Ok(survey) => survey.finish().await,
-            Err(error) => unknown(error),
-        }
-    };
-    let node = async { Some(preview(node::SUBJECT, &mut node?).await) };
-    let addons = async { Some(preview(ADDONS, &mut addons?).await) };
-    let (mut report, node, addons) = tokio::join!(storage, node, addons);
-    if let Some(mut planner) = wiring::worker_kubelet(settings) {
-        report.append(preview(kubelet::SUBJECT, &mut planner).await);
+    let api = ApiAccess::new(host.clone(), settings.kubeconfigs.clone());
+    let api_loops = api_loops(settings, host, &api, &identity.machine);
+    let (storage, api_reports) = tokio::join!(
+        plan_storage(settings, host, identity),
+        join_all(api_loops.into_iter().map(Loop::preview))
+    );
+
+    let mut report = storage.unwrap_or_else(|error| unknown_identity(&error));
+    if let Some(kubelet) = worker_kubelet(settings, host) {
+        report.append(kubelet.preview().await);
     }
-    node.into_iter()
-        .chain(addons)
-        .for_each(|part| report.append(part));
+    for part in api_reports {
+        report.append(part);
+    }
     report
 }
 
-/// The node as far as its CAs: all that must be known before etcd can be asked.
-pub struct Survey {
-    pub wiring: Wiring,
-    pub report: Report,
+fn unknown_identity(error: &anyhow::Error) -> Report {
+    let detail = format!("{error:#}");
+    let finding = Finding::new(&Subject::Identity, Assessment::Unknown, detail);
+    Report::from_findings(vec![finding])
 }
 
-impl Survey {
-    /// For a command. A cluster that only waits for its volume has no member here, and the volume's row says why.
-    pub async fn take(settings: &Arc<Settings>) -> Result<Self> {
-        let mut survey = Self::of(settings, Identity::find(settings).await?).await?;
-        let is_awaited = |finding: &Finding| {
-            finding.subject.starts_with("etcd/") && finding.state == State::Waiting
-        };
-        survey
-            .report
-            .conditions
-            .retain(|finding| !is_awaited(finding));
-        Ok(survey)
+/// Every loop that leads to a running etcd.
+async fn plan_storage(settings: &Arc<Settings>, host: &Host, identity: Identity) -> Result<Report> {
+    if !wiring::is_needed(settings) {
+        return Ok(Report::default());
     }
+    let wiring = Wiring::new(settings.clone(), host.clone(), identity, None).await?;
+    let mut report = plan_local_state(&wiring).await;
+    report.append(plan_entries(&SERVICES, &wiring).await);
+    if wiring.inventory.borrow().is_none() {
+        return Ok(report);
+    }
+    // The cloud loop is planned again, now that it is known which volumes are mounted.
+    let mut whole = plan_entries(&CLOUD, &wiring).await;
+    whole.append(report);
+    Ok(whole)
+}
 
-    async fn of(settings: &Arc<Settings>, identity: Identity) -> Result<Self> {
-        let wiring = Wiring::new(settings.clone(), identity, None).await?;
-        let mut report = Report::default();
-        // This look finds the volumes. The one that is reported comes last, when it is known which are mounted.
-        #[cfg(feature = "aws")]
-        if let Some(mut planner) = wiring.ebs() {
-            let first = preview(volumes::attach::SUBJECT, &mut planner).await;
-            if wiring.inventory.borrow().is_none() {
-                return Ok(Self {
-                    wiring,
-                    report: first,
-                });
+/// Finds the volumes, the members and the CAs. The cloud's part is reported only if it stops there.
+pub(super) async fn plan_local_state(wiring: &Wiring) -> Report {
+    let cloud = plan_entries(&CLOUD, wiring).await;
+    if wiring.inventory.borrow().is_none() {
+        return cloud;
+    }
+    plan_entries(&LOCAL_STATE, wiring).await
+}
+
+/// Entries are planned in turn, and the volumes or clusters of one entry side by side.
+async fn plan_entries(entries: &[Entry], wiring: &Wiring) -> Report {
+    let mut report = Report::default();
+    for entry in entries {
+        let mut groups = Vec::new();
+        match entry {
+            Entry::Single(build) => groups.push(Vec::from_iter(build(wiring))),
+            Entry::PerVolume(build) => {
+                for id in wiring.track_inventory() {
+                    groups.push(build(wiring, id));
+                }
+            }
+            Entry::PerCluster(build) => {
+                for key in wiring.keys() {
+                    groups.push(build(wiring, key));
+                }
             }
         }
-        if settings.master {
-            let disk = async |id| preview(&volumes::subject(&id), &mut wiring.disk(id)).await;
-            join_all(wiring.track_inventory().into_iter().map(disk))
-                .await
-                .into_iter()
-                .for_each(|part| report.append(part));
-            report.append(preview(etcd::DiscoveryPlanner::SUBJECT, &mut wiring.roster()).await);
-            if let Some(mut planner) = wiring.pki() {
-                report.append(preview(pki::SUBJECT, &mut planner).await);
-            }
+        for part in join_all(groups.into_iter().map(plan_in_turn)).await {
+            report.append(part);
         }
-        Ok(Self { wiring, report })
     }
+    report
+}
 
-    /// A volume that could not be looked at, or a member that is left alone.
-    pub fn doubt(&self) -> Option<String> {
-        let is_doubt = |finding: &&Finding| {
-            matches!(finding.state, State::Unknown | State::Failed)
-                || (finding.subject.starts_with("etcd/") && !finding.state.is_settled())
-        };
-        self.report
-            .conditions
-            .iter()
-            .find(is_doubt)
-            .map(|finding| format!("{}: {}", finding.subject, finding.detail))
+async fn plan_in_turn(loops: Vec<Loop>) -> Report {
+    let mut report = Report::default();
+    for each in loops {
+        report.append(each.preview().await);
     }
-
-    async fn finish(self) -> Report {
-        let Self { wiring, mut report } = self;
-        let controller = async |key: ClusterKey| {
-            let controller = wiring.etcd(key.clone());
-            let (mut maintenance, backups) = wiring.followers(&key, &controller);
-            let mut controller = wiring.roster().guard_link(key.clone(), controller);
-            let mut report = preview(&etcd::subject(&key), &mut controller).await;
-            report.append(preview(&etcd::maintenance_subject(&key), &mut maintenance).await);
-            if let Some(mut planner) = backups {
-                report.append(preview(&etcd::backup_subject(&key), &mut planner).await);
-            }
-            report
-        };
-        join_all(wiring.keys().into_iter().map(controller))
-            .await
-            .into_iter()
-            .for_each(|part| report.append(part));
-        if let Some(mut planner) = wiring.kubelet() {
-            report.append(preview(kubelet::SUBJECT, &mut planner).await);
-        }
-        report.append(preview(dns::SUBJECT, &mut wiring.roster().guard_names(wiring.dns())).await);
-        #[cfg(feature = "aws")]
-        if let Some(mut planner) = wiring.ebs().filter(|_| wiring.inventory.borrow().is_some()) {
-            let mut first = preview(volumes::attach::SUBJECT, &mut planner).await;
-            first.append(report);
-            return first;
-        }
-        report
-    }
+    report
 }

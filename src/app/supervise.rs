@@ -10,7 +10,7 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::{sync::watch, time::sleep};
 use tokio_util::sync::CancellationToken;
 
-use crate::reconcile::{Assessment, Driver, Finding, changed, surviving_panic};
+use crate::reconcile::{Assessment, Driver, Finding, Subject, changed, surviving_panic};
 
 const RETRY: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(5));
 
@@ -65,7 +65,7 @@ pub async fn loops_for_each<K: Ord + Clone, T, F: Future<Output = ()> + Send + '
 /// Tries until it succeeds, showing each failure under `subject`. `None` if the agent stops first.
 pub async fn retry_until_ok<T, F: Future<Output = Result<T>>>(
     driver: &Driver,
-    subject: &str,
+    subject: &Subject,
     attempt: impl Fn() -> F,
 ) -> Option<T> {
     let retrying = async {

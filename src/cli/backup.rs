@@ -16,11 +16,10 @@ use crate::{
     etcd::{
         Request, Restore,
         backup::archive::{BackupStore, BackupStoreWriter, Choice, Scope, Sign},
-        backup_subject, subject,
     },
     host::HostWriter,
     model::ClusterKey,
-    reconcile::Change,
+    reconcile::{Change, Subject},
 };
 
 pub async fn dispatch(context: &Context, command: BackupCommand) -> Result<u8> {
@@ -43,7 +42,7 @@ pub fn no_store() -> Usage {
 }
 
 fn backup_store(survey: &Survey, key: &ClusterKey) -> Result<BackupStore> {
-    Ok(survey.wiring.backup_store(key).ok_or_else(no_store)?)
+    Ok(survey.backup_store(key).ok_or_else(no_store)?)
 }
 
 /// The shelf to read from: this cluster's, or the one that `--from-cluster` names.
@@ -71,7 +70,7 @@ async fn create(context: &Context, key: ClusterKey) -> Result<u8> {
     let take = inspect(&survey, &key)
         .await?
         .backup()
-        .with_context(|| subject(&key))?;
+        .with_context(|| Subject::Etcd(key.clone()))?;
     let change = [Change::new(
         "backup",
         format!("take a backup to {backup_store}"),
@@ -85,12 +84,13 @@ async fn create(context: &Context, key: ClusterKey) -> Result<u8> {
         check_mounted(&backup_store).await?;
         take.run(&BackupStoreWriter::new(
             backup_store,
+            &HostWriter::new(context.host.clone()),
             context.settings.backups.encryption,
         ))
         .await
     };
-    let name = context.journal_failure(&backup_subject(&key), &change[0], taken.await)?;
-    context.journal(&backup_subject(&key), &change);
+    let name = context.journal_failure(&Subject::Backup(key.clone()), &change[0], taken.await)?;
+    context.journal(&Subject::Backup(key.clone()), &change);
     match context.output {
         Output::Text => print(name),
         Output::Json => print(json!({"formatVersion": FORMAT_VERSION, "name": name})),
@@ -124,12 +124,16 @@ async fn verify(
     );
     if !context.dry_run {
         let (host, writer) = (
-            HostWriter::new(context.settings.host.clone()),
-            BackupStoreWriter::new(backup_store, context.settings.backups.encryption),
+            HostWriter::new(context.host.clone()),
+            BackupStoreWriter::new(
+                backup_store,
+                &HostWriter::new(context.host.clone()),
+                context.settings.backups.encryption,
+            ),
         );
         let verified = verifier.run(&host, &writer, &backup).await;
         let contents = context
-            .journal_failure(&backup_subject(&key), &change, verified)
+            .journal_failure(&Subject::Backup(key.clone()), &change, verified)
             .with_context(|| backup.name.to_string())?;
         let against = if backup.details.is_some() {
             "which agrees with its record"
@@ -174,7 +178,10 @@ pub async fn rebuild(
     confirm: &Confirm,
 ) -> Result<u8> {
     let mut planner = planner(survey, key)?;
-    let inspection = planner.inspect().await.with_context(|| subject(key))?;
+    let inspection = planner
+        .inspect()
+        .await
+        .with_context(|| Subject::Etcd(key.clone()))?;
     let holdings = inspection.holdings();
     if context.output == Output::Text {
         holdings.iter().for_each(print);
@@ -192,19 +199,19 @@ pub async fn rebuild(
             "the operator says so",
         )
     });
-    context.journal(&subject(key), begun.as_slice());
+    context.journal(&Subject::Etcd(key.clone()), begun.as_slice());
     if !context.dry_run {
         let restored = restore
-            .run(planner, HostWriter::new(context.settings.host.clone()))
+            .run(planner, HostWriter::new(context.host.clone()))
             .await;
         match changes.first() {
-            Some(first) => context.journal_failure(&subject(key), first, restored)?,
+            Some(first) => context.journal_failure(&Subject::Etcd(key.clone()), first, restored)?,
             None => restored?,
         }
         // It has waited for what follows.
         changes.iter_mut().for_each(|change| change.then = None);
     }
-    context.journal(&subject(key), &changes);
+    context.journal(&Subject::Etcd(key.clone()), &changes);
     match context.output {
         Output::Text => output::changes(Output::Text, context.dry_run, &changes),
         Output::Json => print(

@@ -14,16 +14,14 @@ use super::{
     output::{self, FORMAT_VERSION, print},
 };
 use crate::{
-    app::Identity,
+    app::{Identity, backup_backend},
     etcd::backup::archive::{BackupStore, READS, Scope, Summary},
     model::{ClusterKey, size},
 };
 
 pub async fn list(context: &Context, key: ClusterKey, source: &BackupSource) -> Result<u8> {
     let identity = Identity::find(&context.settings).await?;
-    let place = identity
-        .backup_store(&context.settings)
-        .ok_or_else(no_store)?;
+    let place = backup_backend(&context.settings, &context.host, &identity).ok_or_else(no_store)?;
     let scope = match &source.from_cluster {
         Some(cluster) => Scope::Source(cluster.to_string()),
         None => match identity.cluster(&context.settings).await {

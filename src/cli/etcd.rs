@@ -13,10 +13,10 @@ use super::{
 };
 use crate::{
     app::Survey,
-    etcd::{EtcdExecutor, EtcdPlanner, Inspection, MemberRow, Rejoin, Request, Start, subject},
+    etcd::{EtcdExecutor, EtcdPlanner, Inspection, MemberRow, Rejoin, Request, Start},
     host::HostWriter,
     model::{ClusterKey, MemberName, join},
-    reconcile::{Action, Change, Executor, Finding},
+    reconcile::{Action, Change, Executor, Finding, Subject},
 };
 
 pub async fn dispatch(context: &Context, command: EtcdCommand) -> Result<u8> {
@@ -40,10 +40,11 @@ pub async fn dispatch(context: &Context, command: EtcdCommand) -> Result<u8> {
 }
 
 pub fn planner(survey: &Survey, key: &ClusterKey) -> Result<EtcdPlanner> {
-    let keys = survey.wiring.keys();
+    let keys = survey.keys();
     if !keys.contains(key) {
-        let is_left_alone =
-            |finding: &&Finding| finding.subject == subject(key) && !finding.state.is_settled();
+        let is_left_alone = |finding: &&Finding| {
+            finding.subject == Subject::Etcd(key.clone()) && !finding.state.is_settled()
+        };
         if let Some(finding) = survey.report.conditions.iter().find(is_left_alone) {
             bail!(
                 "{} is left alone on this node: {}",
@@ -58,14 +59,14 @@ pub fn planner(survey: &Survey, key: &ClusterKey) -> Result<EtcdPlanner> {
         };
         bail!("this node has no member of etcd cluster {key}: {others}");
     }
-    Ok(survey.wiring.etcd(key.clone()))
+    Ok(survey.observer(key.clone()))
 }
 
 pub async fn inspect(survey: &Survey, key: &ClusterKey) -> Result<Inspection> {
     planner(survey, key)?
         .inspect()
         .await
-        .with_context(|| subject(key))
+        .with_context(|| Subject::Etcd(key.clone()))
 }
 
 /// Of the one cluster, or of all, `main` first.
@@ -73,7 +74,7 @@ async fn inspect_each(
     survey: &Survey,
     key: Option<ClusterKey>,
 ) -> Result<Vec<(ClusterKey, Inspection)>> {
-    let mut keys = key.map_or_else(|| Vec::from_iter(survey.wiring.keys()), |key| vec![key]);
+    let mut keys = key.map_or_else(|| Vec::from_iter(survey.keys()), |key| vec![key]);
     keys.sort_by_key(ClusterKey::rank);
     if keys.is_empty() {
         bail!(
@@ -162,7 +163,7 @@ async fn env(context: &Context, key: ClusterKey) -> Result<u8> {
     let variables = inspect(&context.survey().await?, &key)
         .await?
         .environment()
-        .with_context(|| subject(&key))?;
+        .with_context(|| Subject::Etcd(key.clone()))?;
     match context.output {
         Output::Json => print(
             json!({"formatVersion": FORMAT_VERSION, "variables": std::collections::BTreeMap::from_iter(variables)}),
@@ -199,7 +200,7 @@ async fn safe_to_stop(context: &Context) -> Result<u8> {
         for (key, (safe, detail)) in &verdicts {
             print(format_args!(
                 "{}: {}: {detail}",
-                subject(key),
+                Subject::Etcd(key.clone()),
                 if *safe { "safe" } else { "not safe" }
             ));
         }
@@ -218,7 +219,7 @@ async fn found(
     let action = inspect(&survey, &key).await?.found(gone)?;
     if !context.dry_run {
         EtcdExecutor {
-            writer: HostWriter::new(context.settings.host.clone()),
+            writer: HostWriter::new(context.host.clone()),
             backups: None,
         }
         .execute(&action)
@@ -240,9 +241,7 @@ async fn rejoin(context: &Context, key: ClusterKey, confirm: &Confirm) -> Result
     }
     let rejoin = Rejoin::plan(inspection).context("nothing was changed")?;
     if !context.dry_run {
-        rejoin
-            .run(&HostWriter::new(context.settings.host.clone()))
-            .await?;
+        rejoin.run(&HostWriter::new(context.host.clone())).await?;
     }
     report(context, &key, rejoin.describe())
 }
@@ -252,16 +251,14 @@ async fn start(context: &Context, key: ClusterKey, confirm: &Confirm) -> Result<
     context.check(confirm, &survey)?;
     let start = Start::plan(&inspect(&survey, &key).await?).context("nothing was changed")?;
     if !context.dry_run {
-        start
-            .run(&HostWriter::new(context.settings.host.clone()))
-            .await?;
+        start.run(&HostWriter::new(context.host.clone())).await?;
     }
     report(context, &key, start.describe())
 }
 
 fn report(context: &Context, key: &ClusterKey, change: Change) -> Result<u8> {
     let changes = [change];
-    context.journal(&subject(key), &changes);
+    context.journal(&Subject::Etcd(key.clone()), &changes);
     output::changes(context.output, context.dry_run, &changes);
     Ok(DONE)
 }

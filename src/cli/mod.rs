@@ -20,9 +20,9 @@ use etcd_args::EtcdCommand;
 
 use crate::{
     app::{self, Survey},
-    config::{self, Settings},
-    host::HostWriter,
-    reconcile::{ActionRecord, Change},
+    config::Settings,
+    host::{Host, HostWriter},
+    reconcile::{ActionRecord, Change, Subject},
     status::journal,
 };
 
@@ -39,6 +39,7 @@ struct Usage(String);
 /// What every command is given.
 struct Context {
     settings: Arc<Settings>,
+    host: Host,
     output: Output,
     dry_run: bool,
 }
@@ -76,7 +77,7 @@ async fn dispatch(
 ) -> Result<u8> {
     let usage = |error: anyhow::Error| Usage(format!("{error:#}"));
     let mut warnings = protokube.apply(&mut settings).map_err(Usage)?;
-    let host = || config::open_host(&settings).map_err(usage);
+    let host = || app::open_host(&settings).map_err(usage);
     // These work on a laptop or a build machine, which has no config.
     match &command {
         Some(Command::Pki(PkiCommand::Init { directory })) => {
@@ -94,22 +95,21 @@ async fn dispatch(
             Command::Backup(BackupCommand::List { .. }) | Command::Status { .. } | Command::History
         )
     );
-    let settings = Arc::new(
-        match config::load(settings.clone(), file.as_deref(), needs_cloud) {
-            // A slip in the file must not hide the agent that still runs on its last version.
-            Err(error) if matches!(command, Some(Command::Status { .. } | Command::History)) => {
-                warnings.push(format!("going on without the config file: {error:#}"));
-                config::without_file(settings).map_err(usage)?
-            }
-            loaded => loaded.map_err(usage)?,
-        },
-    );
+    let (settings, host) = match app::load(settings.clone(), file.as_deref(), needs_cloud) {
+        // A slip in the file must not hide the agent that still runs on its last version.
+        Err(error) if matches!(command, Some(Command::Status { .. } | Command::History)) => {
+            warnings.push(format!("going on without the config file: {error:#}"));
+            app::load_without_file(settings).map_err(usage)?
+        }
+        loaded => loaded.map_err(usage)?,
+    };
     output::start_logging(settings.verbosity, settings.log_format);
     warnings
         .iter()
         .for_each(|warning| tracing::warn!("{warning}"));
     let context = Context {
-        settings,
+        settings: Arc::new(settings),
+        host,
         output,
         dry_run,
     };
@@ -124,15 +124,16 @@ async fn dispatch(
             )
             .await
         }
-        Command::Run(_) | Command::Plan => {
-            Ok(output::report(output, &app::plan(&context.settings).await))
-        }
+        Command::Run(_) | Command::Plan => Ok(output::report(
+            output,
+            &app::plan(&context.settings, &context.host).await,
+        )),
         Command::Status { wait, timeout } => {
             status::status(&context, wait.then_some(timeout.0)).await
         }
-        Command::History => status::history(&context.settings.host, output),
+        Command::History => status::history(&context.host, output),
         Command::Doctor { .. } => status::doctor(&context).await,
-        Command::Manuals { directory } => manuals::write(context.settings.host.clone(), &directory),
+        Command::Manuals { directory } => manuals::write(context.host.clone(), &directory),
         Command::Etcd(command) => etcd::dispatch(&context, command).await,
         Command::Backup(command) => backup::dispatch(&context, command).await,
         Command::Volume(VolumeCommand::Format { id, confirm }) => {
@@ -154,11 +155,11 @@ impl Context {
                     .to_owned()
             )
         );
-        Survey::take(&self.settings).await
+        Survey::take(&self.settings, &self.host).await
     }
 
     /// Notes what an operator's command has changed. The change stands even if that fails.
-    fn journal(&self, subject: &str, changes: &[Change]) {
+    fn journal(&self, subject: &Subject, changes: &[Change]) {
         self.append_to_journal(
             changes
                 .iter()
@@ -167,7 +168,12 @@ impl Context {
     }
 
     /// Notes that an operator's command has failed, if it has, and passes its result on.
-    fn journal_failure<T>(&self, subject: &str, change: &Change, result: Result<T>) -> Result<T> {
+    fn journal_failure<T>(
+        &self,
+        subject: &Subject,
+        change: &Change,
+        result: Result<T>,
+    ) -> Result<T> {
         if let Err(error) = &result {
             self.append_to_journal([ActionRecord::new(
                 subject,
@@ -182,7 +188,7 @@ impl Context {
         if self.dry_run {
             return;
         }
-        let writer = HostWriter::new(self.settings.host.clone());
+        let writer = HostWriter::new(self.host.clone());
         if let Err(error) = records
             .into_iter()
             .try_for_each(|record| journal::append(&writer, record))
@@ -193,7 +199,7 @@ impl Context {
 
     /// A dry run needs no confirmation, but refuses a wrong one.
     fn check(&self, Confirm { confirm }: &Confirm, survey: &Survey) -> Result<()> {
-        let cluster = &survey.wiring.cluster;
+        let cluster = survey.cluster();
         match confirm {
             Some(named) if named != cluster => Err(Usage(format!(
                 "--confirm names {named}, but this node belongs to {cluster}; nothing was changed"

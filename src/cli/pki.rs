@@ -29,14 +29,14 @@ pub async fn init(host: Host, directory: &Path, dry_run: bool, output: Output) -
 
 pub async fn export(context: &Context, directory: &Path) -> Result<u8> {
     let survey = context.survey().await?;
-    let trusts = survey.wiring.trusts.borrow().clone();
+    let trusts = survey.trusts();
     let mut signers = trusts
         .values()
         .flat_map(|trust| [&trust.clients, &trust.peers]);
     match signers.next() {
         Some(first @ Signer::Authority(authority)) if signers.all(|other| other == first) => {
             write(
-                context.settings.host.clone(),
+                context.host.clone(),
                 directory,
                 authority,
                 context.dry_run,

@@ -25,7 +25,6 @@ pub async fn run(context: &Context, RunArgs { once, timeout }: RunArgs) -> Resul
         signal(SignalKind::interrupt())?,
     );
     let (fatal, minor): (Vec<_>, Vec<_>) = context
-        .settings
         .host
         .container_faults()?
         .into_iter()
@@ -42,7 +41,7 @@ pub async fn run(context: &Context, RunArgs { once, timeout }: RunArgs) -> Resul
             "; "
         ))
     );
-    let agent = Agent::start(context.settings.clone())?;
+    let agent = Agent::start(context.settings.clone(), context.host.clone())?;
     let role = if context.settings.master {
         "a master"
     } else {

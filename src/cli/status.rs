@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     app,
-    config::{self, Fragment},
+    config::Fragment,
     doctor,
     host::Host,
     reconcile::{Finding, Report, Verdict},
@@ -61,7 +61,7 @@ fn print_status(status: &Status) {
         } = dated.finding.clone();
         let remedy = dated.finding.remedy().map(str::to_owned);
         rows.push(vec![
-            subject,
+            subject.to_string(),
             state.to_string(),
             output::age(dated.since),
             detail,
@@ -101,23 +101,23 @@ pub fn history(host: &Host, format: Output) -> Result<u8> {
 
 pub fn doctor_offline(flags: Fragment, file: Option<&Path>, format: Output) -> Result<u8> {
     let usage = |error: anyhow::Error| Usage(format!("{error:#}"));
-    let host = config::open_host(&flags).map_err(usage)?;
-    let has_config = file.is_some() || config::has_default_file(&host)?;
+    let host = app::open_host(&flags).map_err(usage)?;
+    let has_config = file.is_some() || app::has_default_file(&host)?;
     let settings = has_config
-        .then(|| config::load(flags, file, false))
+        .then(|| app::load(flags, file, false))
         .transpose()
         .map_err(usage)?;
     Ok(print_checks(
         format,
-        doctor::of_image(&host, settings.as_ref()),
+        doctor::of_image(&host, settings.as_ref().map(|(settings, _)| settings)),
     ))
 }
 
 pub async fn doctor(context: &Context) -> Result<u8> {
-    let mut findings = doctor::of_machine(&context.settings);
+    let mut findings = doctor::of_machine(&context.host, &context.settings);
     let (kubernetes, plan) = tokio::join!(
-        doctor::in_kubernetes(&context.settings),
-        app::plan(&context.settings)
+        doctor::in_kubernetes(&context.host, &context.settings),
+        app::plan(&context.settings, &context.host)
     );
     findings.extend(kubernetes);
     findings.extend(doctor::of_dry_run(plan.conditions));

@@ -8,17 +8,14 @@ use super::{Context, DONE, Usage, args::Confirm, output};
 use crate::{
     host::{HostWriter, blocking},
     model::{LocalVolume, VolumeId, join},
-    reconcile::Change,
-    volumes::{
-        disk::{examine_for_format, format_regardless},
-        subject,
-    },
+    reconcile::{Change, Subject},
+    volumes::disk::{examine_for_format, format_regardless},
 };
 
 pub async fn format(context: &Context, id: &VolumeId, confirm: &Confirm) -> Result<u8> {
     let survey = context.survey().await?;
     context.check(confirm, &survey)?;
-    let inventory = survey.wiring.inventory.borrow().clone();
+    let inventory = survey.inventory();
     let held = inventory
         .ok_or_else(|| {
             anyhow!(
@@ -28,8 +25,8 @@ pub async fn format(context: &Context, id: &VolumeId, confirm: &Confirm) -> Resu
         })?
         .held;
     let volume = choose(&held, id)?.clone();
-    let subject = subject(&volume.id);
-    let (host, dry_run) = (context.settings.host.clone(), context.dry_run);
+    let subject = Subject::Volume(volume.id.clone());
+    let (host, dry_run) = (context.host.clone(), context.dry_run);
     let change = blocking(move || {
         let (device, contents) = examine_for_format(&host, &volume)?;
         if !dry_run {

@@ -2,6 +2,7 @@
 
 use std::{fmt, num::NonZeroU16, path::PathBuf, str::FromStr};
 
+use channels::ChannelLocation;
 use clap::{Arg, Args, builder::ValueParser};
 use serde::Deserialize;
 
@@ -14,12 +15,9 @@ use super::{
         Switch,
     },
 };
-use crate::{
-    addons::ChannelLocation,
-    model::{
-        ClusterKey, DnsName, Encryption, Filesystem, HostPath, Image, Label, MemberName, S3Url,
-        StoreUrl, Taint, VolumeId, yaml::UniqueMap,
-    },
+use crate::model::{
+    ClusterKey, DnsName, Encryption, Filesystem, HostPath, Image, Label, MemberName, S3Url,
+    StoreUrl, Taint, VolumeId, yaml::UniqueMap,
 };
 
 /// Declares each setting once, for clap, for serde and for merging.

@@ -2,15 +2,14 @@
 
 #![allow(clippy::unwrap_used, reason = "it fails as a test does")]
 
-use std::{collections::BTreeSet, path::Path};
+use std::collections::BTreeSet;
 
 use super::{Cloud, Settings, validate};
-use crate::{host::Host, model::yaml};
+use crate::model::yaml;
 
 pub fn read(text: &str) -> Result<Settings, String> {
     let fragment = yaml::parse_settings("config.yaml", text).map_err(|error| error.to_string())?;
-    validate::settings(fragment, Host::new(Path::new("/"), false).unwrap(), None)
-        .map_err(|problems| problems.join("\n"))
+    validate::settings(fragment, None).map_err(|problems| problems.join("\n"))
 }
 
 pub fn config_file(text: &str) {

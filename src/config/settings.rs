@@ -3,21 +3,19 @@
 use std::{
     collections::BTreeMap,
     net::{IpAddr, SocketAddr},
+    path::PathBuf,
     time::Duration,
 };
 
-use crate::{
-    addons::ChannelLocation,
-    host::Host,
-    model::{
-        ClusterKey, DnsName, Encryption, Filesystem, HostPath, Image, Label, LocalVolume,
-        MemberName, Ports, S3Url, StoreUrl, Taint, VolumeId,
-    },
+use crate::model::{
+    ClusterKey, DnsName, Encryption, Filesystem, HostPath, Image, Label, LocalVolume, MemberName,
+    Ports, S3Url, StoreUrl, Taint, VolumeId,
 };
+use channels::ChannelLocation;
 
 #[derive(Debug)]
 pub struct Settings {
-    pub host: Host,
+    pub root: Root,
     pub cloud: Cloud,
     pub master: bool,
     pub cluster_id: Option<DnsName>,
@@ -48,6 +46,14 @@ impl Settings {
                 && (self.certificates.state_store.is_some()
                     || matches!(self.dns.provider, DnsProvider::Route53 { .. }))
     }
+}
+
+/// Where the host's files are.
+#[derive(Debug)]
+pub struct Root {
+    pub path: PathBuf,
+    /// The agent runs in a container, and must enter the host's mount namespace to mount.
+    pub containerized: bool,
 }
 
 #[derive(Debug)]

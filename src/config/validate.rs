@@ -10,10 +10,7 @@ use super::{
     tables::{clash, metal_volumes},
     values::{CloudKind, DnsKind, List, LogFormat, Switch},
 };
-use crate::{
-    host::Host,
-    model::{ClusterKey, Encryption, HostPath, Ports, StoreUrl, join},
-};
+use crate::model::{ClusterKey, Encryption, HostPath, Ports, StoreUrl, join};
 
 const USUAL_KUBECONFIGS: [&str; 3] = [
     "/etc/kubernetes/admin.conf",
@@ -68,10 +65,10 @@ fn list<T: FromStr<Err: fmt::Display>>(
 
 pub fn settings(
     given: Fragment,
-    host: Host,
     kubeconfig_variable: Option<String>,
 ) -> Result<Settings, Vec<String>> {
     let mut problems = Problems::default();
+    let root = super::root(&given);
     let cloud = cloud(&given, &mut problems);
     let (etcd, backups) = (etcd(&given, &mut problems), backups(&given, &mut problems));
     let (certificates, dns) = (
@@ -91,7 +88,7 @@ pub fn settings(
         return Err(problems.0);
     };
     Ok(Settings {
-        host,
+        root,
         cloud,
         master: is_on(given.master),
         internal_ip: given.internal_ip.map(|address| address.0),

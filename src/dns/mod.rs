@@ -19,7 +19,6 @@ use actions::{DnsAction, DnsCondition};
 use anyhow::{Context, Result};
 use hosts::HostsFile;
 use lookup::look_up;
-pub use plan::SUBJECT;
 use plan::{DnsPlan, Files, InZone, Planned};
 pub use rfc2136::NameServer;
 use tokio::sync::watch;
@@ -29,7 +28,7 @@ pub use zone::{Confirmed, Zone, ZoneWriter};
 use crate::{
     host::{Host, HostWriter, PUBLIC, blocking},
     model::{ClusterKey, DnsName, ETCD_HOSTS_FILE, HostPath, MemberNames, PeerAddresses},
-    reconcile::{Executor, Outcome, Planner, changed, publish},
+    reconcile::{Executor, Outcome, Planner, Subject, changed, publish},
 };
 
 /// Lists that block advertisers make hosts files of several megabytes.
@@ -163,9 +162,11 @@ impl Planner for DnsPlanner {
                 let Some(copy) = files.refresh_copy() else {
                     return Err(error);
                 };
-                let mut plan =
-                    DnsPlan::noting(SUBJECT, DnsCondition::ZoneUnreadable(format!("{error:#}")));
-                plan.act(SUBJECT, copy);
+                let mut plan = DnsPlan::noting(
+                    Subject::Dns,
+                    DnsCondition::ZoneUnreadable(format!("{error:#}")),
+                );
+                plan.act(Subject::Dns, copy);
                 Ok(plan)
             }
         }

@@ -10,10 +10,8 @@ use super::{
 };
 use crate::{
     model::{DnsName, RecordChange, ZoneEntry},
-    reconcile::Plan,
+    reconcile::{Plan, Subject},
 };
-
-pub const SUBJECT: &str = "dns";
 
 pub type DnsPlan = Plan<DnsAction, DnsCondition>;
 pub type Lookups = BTreeMap<DnsName, Result<Addresses, String>>;
@@ -77,7 +75,7 @@ pub fn in_hosts_file(wanted: &Wanted, files: &Files) -> Planned {
     note_detached(wanted, files, &mut plan);
     if new.0 != file.0 {
         plan.act(
-            SUBJECT,
+            Subject::Dns,
             DnsAction::WriteHosts {
                 old: files.hosts.clone(),
                 new,
@@ -85,7 +83,7 @@ pub fn in_hosts_file(wanted: &Wanted, files: &Files) -> Planned {
             },
         );
     } else if let Some(copy) = files.refresh_copy() {
-        plan.act(SUBJECT, copy);
+        plan.act(Subject::Dns, copy);
     }
     // etcd caches the file for seconds, so its peers' names should be there before it starts.
     let is_written = |name: &Name| {
@@ -145,9 +143,11 @@ pub fn in_zone(
                     found,
                 });
             }
-            Some(InZone::Spreading) => plan.note(SUBJECT, DnsCondition::Spreading(name.clone())),
+            Some(InZone::Spreading) => {
+                plan.note(Subject::Dns, DnsCondition::Spreading(name.clone()))
+            }
             Some(InZone::Unkeepable(problem)) => plan.note(
-                SUBJECT,
+                Subject::Dns,
                 DnsCondition::Unkeepable {
                     name: name.clone(),
                     problem,
@@ -170,7 +170,7 @@ pub fn in_zone(
         match lookups.get(name).cloned() {
             Some(Ok(found)) if !resolves(&found, addresses) => {
                 plan.note(
-                    SUBJECT,
+                    Subject::Dns,
                     DnsCondition::Stale {
                         name: name.clone(),
                         wanted: addresses.clone(),
@@ -179,7 +179,7 @@ pub fn in_zone(
                 );
             }
             Some(Err(problem)) => plan.note(
-                SUBJECT,
+                Subject::Dns,
                 DnsCondition::Unchecked {
                     name: name.clone(),
                     problem,
@@ -189,10 +189,10 @@ pub fn in_zone(
         }
     }
     if let Some(copy) = files.refresh_copy() {
-        plan.act(SUBJECT, copy);
+        plan.act(Subject::Dns, copy);
     }
     if !changes.is_empty() {
-        plan.act(SUBJECT, DnsAction::Publish(changes));
+        plan.act(Subject::Dns, DnsAction::Publish(changes));
     }
     conclude(
         wanted,
@@ -229,7 +229,7 @@ fn note_conflicts(wanted: &Wanted, file: &HostsFile, ours_too: bool, plan: &mut 
             .find(|found| (ours_too || !found.is_ours) && !addresses.contains(&found.address))
         {
             plan.note(
-                SUBJECT,
+                Subject::Dns,
                 DnsCondition::Shadowed {
                     name: name.clone(),
                     line: found.line,
@@ -249,7 +249,7 @@ fn note_detached(wanted: &Wanted, files: &Files, plan: &mut DnsPlan) {
             .iter()
             .any(|name| name.owner == etcd.key.as_str() && !name.is_ours)
         {
-            plan.note(SUBJECT, DnsCondition::Detached(etcd.clone()));
+            plan.note(Subject::Dns, DnsCondition::Detached(etcd.clone()));
         }
     }
 }
@@ -265,12 +265,12 @@ fn conclude(
         .iter()
         .filter(|name| name.is_ours && name.addresses.is_empty())
     {
-        plan.note(SUBJECT, DnsCondition::NoMasters(name.name.clone()));
+        plan.note(Subject::Dns, DnsCondition::NoMasters(name.name.clone()));
     }
     let count = wanted.known().count();
     if plan.actions.is_empty() && plan.conditions.is_empty() && count > 0 {
         plan.note(
-            SUBJECT,
+            Subject::Dns,
             DnsCondition::InPlace(format!(
                 "{count} {} {place}",
                 if count == 1 { "name" } else { "names" }

@@ -99,7 +99,7 @@ pub fn check(host: &Host, settings: Option<&Settings>) -> Result<Vec<Finding>> {
     if let Some(warning) = warning_of_use(host)? {
         for finding in &mut findings {
             *finding = fault(
-                &finding.subject,
+                &finding.subject.to_string(),
                 finding.detail.clone(),
                 "leave it: this node is in use",
             );

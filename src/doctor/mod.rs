@@ -11,21 +11,25 @@ use crate::{
     config::{Cloud, Settings},
     host::Host,
     model::Source,
-    reconcile::{Assessment, Finding, State},
+    reconcile::{Assessment, Finding, State, Subject},
 };
 
-fn fine(subject: &str, detail: impl Into<String>) -> Finding {
-    Finding::new(subject, Assessment::Ok, detail)
+fn subject(name: &str) -> Subject {
+    Subject::Other(name.to_owned())
 }
 
-fn fault(subject: &str, detail: impl Into<String>, remedy: impl Into<String>) -> Finding {
-    Finding::new(subject, Assessment::blocked(remedy), detail)
+fn fine(name: &str, detail: impl Into<String>) -> Finding {
+    Finding::new(&subject(name), Assessment::Ok, detail)
 }
 
-fn or_unknown(subject: &str, checked: Result<Vec<Finding>>) -> Vec<Finding> {
+fn fault(name: &str, detail: impl Into<String>, remedy: impl Into<String>) -> Finding {
+    Finding::new(&subject(name), Assessment::blocked(remedy), detail)
+}
+
+fn or_unknown(name: &str, checked: Result<Vec<Finding>>) -> Vec<Finding> {
     checked.unwrap_or_else(|error| {
         vec![Finding::new(
-            subject,
+            &subject(name),
             Assessment::Unknown,
             format!("{error:#}"),
         )]
@@ -37,7 +41,7 @@ pub fn of_image(host: &Host, settings: Option<&Settings>) -> Vec<Finding> {
     let config = match settings {
         Some(_) => fine("config", "it is valid"),
         None => Finding::new(
-            "config",
+            &subject("config"),
             Assessment::Skipped(None),
             "the image has none, so each node must be given one",
         ),
@@ -50,12 +54,11 @@ pub fn of_image(host: &Host, settings: Option<&Settings>) -> Vec<Finding> {
     .concat()
 }
 
-pub fn of_machine(settings: &Settings) -> Vec<Finding> {
-    let host = &settings.host;
+pub fn of_machine(host: &Host, settings: &Settings) -> Vec<Finding> {
     let mut basics = vec![fine("config", "it is valid")];
     if settings.master && settings.backups.store.is_none() {
         basics.push(Finding::new(
-            "config",
+            &subject("config"),
             Assessment::Skipped(None),
             "no --etcd-backup-store is named, so no backups are taken",
         ));
@@ -63,8 +66,8 @@ pub fn of_machine(settings: &Settings) -> Vec<Finding> {
     [
         basics,
         or_unknown("tools", tools::check(host, Some(settings))),
-        or_unknown("volumes", missing_devices(settings)),
-        or_unknown("kernel", tools::kernel(settings)),
+        or_unknown("volumes", missing_devices(host, settings)),
+        or_unknown("kernel", tools::kernel(host, settings)),
         or_unknown("privileges", permissions::on_host(host)),
     ]
     .concat()
@@ -90,14 +93,14 @@ pub fn of_dry_run(mut findings: Vec<Finding>) -> Vec<Finding> {
 }
 
 /// A dry run only waits for these, as it does for a busy device or an attachment, and gives no remedy.
-fn missing_devices(settings: &Settings) -> Result<Vec<Finding>> {
+fn missing_devices(host: &Host, settings: &Settings) -> Result<Vec<Finding>> {
     let (Cloud::Metal { volumes, .. }, true) = (&settings.cloud, settings.master) else {
         return Ok(Vec::new());
     };
     let mut findings = Vec::new();
     for volume in volumes {
         if let Source::Device(path) | Source::Directory(path) = &volume.source
-            && settings.host.metadata(path)?.is_none()
+            && host.metadata(path)?.is_none()
         {
             let remedy = format!(
                 "attach or create it, or correct the path of volume {} in the config file",

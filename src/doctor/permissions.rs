@@ -9,7 +9,7 @@ use kube::{Api, api::PostParams};
 use serde_json::json;
 use tokio::time::timeout;
 
-use super::{fault, fine, or_unknown};
+use super::{fault, fine, or_unknown, subject};
 use crate::{
     config::Settings,
     host::{CAP_SYS_ADMIN, Host},
@@ -43,7 +43,7 @@ pub(super) fn on_host(host: &Host) -> Result<Vec<Finding>> {
 }
 
 /// Asks the API server what the credentials may do, which changes nothing.
-pub async fn in_kubernetes(settings: &Settings) -> Vec<Finding> {
+pub async fn in_kubernetes(host: &Host, settings: &Settings) -> Vec<Finding> {
     let marks = settings.master && !(settings.taints.is_empty() && settings.labels.is_empty());
     let mut needs = Vec::new();
     if marks {
@@ -59,14 +59,14 @@ pub async fn in_kubernetes(settings: &Settings) -> Vec<Finding> {
         return Vec::new();
     }
     needs.push(("create", "", "events", "default"));
-    let client = match ApiAccess::new(settings.host.clone(), settings.kubeconfigs.clone())
+    let client = match ApiAccess::new(host.clone(), settings.kubeconfigs.clone())
         .connect()
         .await
     {
         Ok(connection) => connection.client,
         Err(absent @ Unavailable::NoKubeconfig(_)) => {
             return vec![Finding::new(
-                SUBJECT,
+                &subject(SUBJECT),
                 Assessment::Skipped(None),
                 format!("not checked: waiting {absent}"),
             )];

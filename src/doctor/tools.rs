@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, os::unix::fs::PermissionsExt};
 
 use anyhow::Result;
 
-use super::{fault, fine};
+use super::{fault, fine, subject};
 use crate::{
     config::{Cloud, Settings},
     host::{Host, SYSTEM_PATH},
@@ -65,7 +65,7 @@ pub fn check(host: &Host, settings: Option<&Settings>) -> Result<Vec<Finding>> {
     let mut findings: Vec<_> = needed.into_iter().map(check).collect();
     if !is_installed(host, "kubelet") {
         findings.push(Finding::new(
-            "tools",
+            &subject("tools"),
             Assessment::Skipped(None),
             format!("kubelet is not in {SYSTEM_PATH}; etcd runs only under one"),
         ));
@@ -74,20 +74,13 @@ pub fn check(host: &Host, settings: Option<&Settings>) -> Result<Vec<Finding>> {
 }
 
 /// Opening the rootfs has already shown that the kernel has `openat2`.
-pub fn kernel(settings: &Settings) -> Result<Vec<Finding>> {
-    let read = |path: &str| {
-        anyhow::Ok(
-            settings
-                .host
-                .read_text(&HostPath::new(path))?
-                .unwrap_or_default(),
-        )
-    };
+pub fn kernel(host: &Host, settings: &Settings) -> Result<Vec<Finding>> {
+    let read = |path: &str| anyhow::Ok(host.read_text(&HostPath::new(path))?.unwrap_or_default());
     let (release, built_in) = (
         read("/proc/sys/kernel/osrelease")?,
         read("/proc/filesystems")?,
     );
-    let modules = settings.host.read_up_to(
+    let modules = host.read_up_to(
         &HostPath::new("/lib/modules")
             .join(release.trim())
             .join("modules.dep"),
@@ -104,9 +97,11 @@ pub fn kernel(settings: &Settings) -> Result<Vec<Finding>> {
         .filter(lacks)
         .collect();
     Ok(vec![match &missing[..] {
-        _ if built_in.is_empty() => {
-            Finding::new("kernel", Assessment::Unknown, "the rootfs has no /proc")
-        }
+        _ if built_in.is_empty() => Finding::new(
+            &subject("kernel"),
+            Assessment::Unknown,
+            "the rootfs has no /proc",
+        ),
         [] => fine("kernel", format!("Linux {}", release.trim())),
         _ => fault(
             "kernel",

@@ -18,17 +18,12 @@ mod restore;
 mod scratch;
 mod state;
 
-pub use backup::{BackupPlanner, subject as backup_subject};
+pub use backup::{BackupExecutor, BackupPlanner};
 pub use commands::{Inspection, MemberRow, Rejoin, Start};
 pub use controller::{EtcdInputs, EtcdOutputs, EtcdPlanner, execute::EtcdExecutor};
 pub use discover::DiscoveryPlanner;
-pub use maintenance::{MaintenanceExecutor, MaintenancePlanner, subject as maintenance_subject};
+pub use maintenance::{MaintenanceExecutor, MaintenancePlanner};
+pub use observe::ObservationReceiver;
 pub use peer::{PeerRoutes, PeerServer};
 pub use restore::{Request, Restore};
 pub use state::pins;
-
-use crate::model::ClusterKey;
-
-pub fn subject(key: &ClusterKey) -> String {
-    format!("etcd/{key}")
-}

@@ -20,10 +20,9 @@ use tokio::{
 
 use crate::{
     kubernetes::{ApiAccess, Connection, Unavailable},
-    reconcile::{Executor, Outcome, Plan, Planner, publish},
+    reconcile::{Executor, Outcome, Plan, Planner, Subject, publish},
 };
 
-pub const SUBJECT: &str = "node";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// Keeps a watch that fails at once from becoming a busy loop.
 const WATCH_SPACING: Duration = Duration::from_secs(1);
@@ -133,14 +132,14 @@ impl Planner for NodePlanner {
         self.watched = None;
         let mut plan = Plan::default();
         match self.api.connect().await {
-            Err(away) => plan.note(SUBJECT, NodeCondition::Away(away)),
+            Err(away) => plan.note(Subject::Node, NodeCondition::Away(away)),
             Ok(connection) => match self
                 .find(&connection)
                 .await?
                 .map(|node| (patch_for(&node, &self.marks), node))
             {
-                Err(condition) => plan.note(SUBJECT, condition),
-                Ok((Some(patch), _)) => plan.act(SUBJECT, patch),
+                Err(condition) => plan.note(Subject::Node, condition),
+                Ok((Some(patch), _)) => plan.act(Subject::Node, patch),
                 Ok((None, node)) => {
                     let name = node.metadata.name.unwrap_or_default();
                     let refusal =
@@ -151,7 +150,7 @@ impl Planner for NodePlanner {
                                 message,
                             });
                     plan.note(
-                        SUBJECT,
+                        Subject::Node,
                         refusal.unwrap_or(NodeCondition::Marked(name.clone())),
                     );
                     self.watched = Some((Api::all(connection.client), name));

@@ -13,8 +13,6 @@ use crate::{
     x509::{Authority, Fingerprint},
 };
 
-pub const SUBJECT: &str = "pki";
-
 const HOST_CA_DIRECTORY: &str = "/etc/kubernetes/pki/etcd";
 
 pub type PkiPlan = Plan<PkiAction, PkiCondition>;

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    actions::{PkiCondition, PkiPlan, SUBJECT},
+    actions::{PkiCondition, PkiPlan},
     observe::{API_CLIENT, HOST_CA, KOPS_API_CLIENT, KOPS_CLIENTS_CA, KOPS_PEERS_CA, kops_ca},
     view::View,
 };
 use crate::{
     model::ClusterKey,
-    reconcile::Metric,
+    reconcile::{Metric, Subject},
     x509::{Authority, Signer, Trust, Validity},
 };
 
@@ -121,7 +121,7 @@ pub fn check_all(view: &View, trusts: &BTreeMap<ClusterKey, Trust>, plan: &mut P
         let renewal = Renewal::of_ca(ca, stem);
         if view.now < ca.starts {
             plan.note(
-                SUBJECT,
+                Subject::Pki,
                 PkiCondition::NotYetValid {
                     what,
                     at: ca.starts,
@@ -129,13 +129,13 @@ pub fn check_all(view: &View, trusts: &BTreeMap<ClusterKey, Trust>, plan: &mut P
                 },
             );
         } else if let Some(condition) = of(what, ca.expires, renewal, view.now) {
-            plan.note(SUBJECT, condition);
+            plan.note(Subject::Pki, condition);
         }
     }
     for (what, expires) in leaves {
         measure(plan, what, expires);
         if let Some(condition) = of_foreign(what, expires, view.now) {
-            plan.note(SUBJECT, condition);
+            plan.note(Subject::Pki, condition);
         }
     }
     if let Some(Ok(validity)) = view

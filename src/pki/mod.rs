@@ -12,7 +12,6 @@ mod view;
 
 use std::{collections::BTreeMap, time::Duration};
 
-pub use actions::SUBJECT;
 use actions::{PkiAction, PkiCondition, PkiPlan};
 use anyhow::{Context, Result};
 use jiff::Timestamp;

@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::{
-    actions::{PkiAction, PkiCondition, PkiPlan, SUBJECT},
+    actions::{PkiAction, PkiCondition, PkiPlan},
     expiry,
     observe::{API_CLIENT, Pair},
     shared::{Shared, choose},
@@ -15,10 +15,9 @@ use super::{
 use crate::{
     host::FileEdit,
     model::ClusterKey,
+    reconcile::Subject,
     x509::{Authority, Fingerprint, LeafSpec, Signer, Trust, Validity},
 };
-
-const CLIENT_SUBJECT: &str = "pki/apiserver";
 
 #[derive(Default)]
 pub struct Outcome {
@@ -36,7 +35,7 @@ pub fn plan(view: &View) -> Result<Outcome> {
         .filter_map(|(id, read)| Some((id, read.as_ref().err()?)))
     {
         outcome.plan.note(
-            format!("pki/{id}"),
+            Subject::PkiVolume(id.clone()),
             PkiCondition::Unreadable(problem.clone()),
         );
     }
@@ -44,7 +43,7 @@ pub fn plan(view: &View) -> Result<Outcome> {
         match separate {
             Ok(trust) => drop(outcome.trusts.insert(key.clone(), trust.clone())),
             Err(problem) => outcome.plan.note(
-                format!("pki/{key}"),
+                Subject::PkiCluster(key.clone()),
                 PkiCondition::Unusable(problem.clone()),
             ),
         }
@@ -60,9 +59,10 @@ pub fn plan(view: &View) -> Result<Outcome> {
                 authority,
                 replaces,
             })) => {
-                outcome
-                    .plan
-                    .note(SUBJECT, check_pins(view, &authority, replaces.as_ref()));
+                outcome.plan.note(
+                    Subject::Pki,
+                    check_pins(view, &authority, replaces.as_ref()),
+                );
                 let signer = Signer::Authority(authority);
                 let trust = Trust {
                     clients: signer.clone(),
@@ -74,7 +74,7 @@ pub fn plan(view: &View) -> Result<Outcome> {
                     .extend(sharing.into_iter().map(|key| (key.clone(), trust.clone())));
             }
             Ok(None) => {}
-            Err(condition) => outcome.plan.note(SUBJECT, condition),
+            Err(condition) => outcome.plan.note(Subject::Pki, condition),
         }
     }
 
@@ -115,7 +115,7 @@ fn api_client(view: &View, authority: &Authority, outcome: &mut Outcome) -> Resu
         && authority.verify(text, view.now, None).is_ok()
     {
         if let Some(condition) = expiry::of_foreign(certificate_path.as_str(), expires, view.now) {
-            outcome.plan.note(CLIENT_SUBJECT, condition);
+            outcome.plan.note(Subject::PkiApiServer, condition);
         }
         return Ok(());
     }
@@ -131,12 +131,12 @@ fn api_client(view: &View, authority: &Authority, outcome: &mut Outcome) -> Resu
             let (new_certificate, new_key) = authority.issue(&spec, key.as_deref(), view.now)?;
             if key.as_ref() != Some(&new_key) {
                 outcome.plan.act(
-                    CLIENT_SUBJECT,
+                    Subject::PkiApiServer,
                     PkiAction::Write(FileEdit::secret(key_path, new_key, &reason)),
                 );
             }
             outcome.plan.act(
-                CLIENT_SUBJECT,
+                Subject::PkiApiServer,
                 PkiAction::Write(FileEdit::certificate(
                     certificate_path,
                     new_certificate,

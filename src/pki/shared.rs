@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::{
-    actions::{PkiAction, PkiCondition, PkiPlan, SUBJECT},
+    actions::{PkiAction, PkiCondition, PkiPlan},
     observe::{HOST_CA, OnVolume, Pair, Provisional, VOLUME_CA, VOLUME_NOTE},
     store,
     view::View,
@@ -14,6 +14,7 @@ use super::{
 use crate::{
     host::FileEdit,
     model::Observed,
+    reconcile::Subject,
     x509::{Authority, Fingerprint},
 };
 
@@ -95,12 +96,12 @@ fn install(pair: &Pair, ca: &Authority, plan: &mut PkiPlan) {
     let [certificate, key] = Pair::paths(HOST_CA);
     let reason = format!("the host lacks the cluster's CA, {}", ca.fingerprint);
     plan.act(
-        SUBJECT,
+        Subject::Pki,
         PkiAction::Write(FileEdit::secret(key, ca.key_pem.clone(), &reason)),
     );
     if !pair.fingerprints().contains(&ca.fingerprint) {
         plan.act(
-            SUBJECT,
+            Subject::Pki,
             PkiAction::Write(FileEdit::certificate(certificate, ca.bundle.pem(), reason)),
         );
     }
@@ -135,7 +136,7 @@ fn keep_on_volumes(
             "the CA must outlive this node",
         );
         plan.act(
-            format!("pki/{}", mount.volume.id),
+            Subject::PkiVolume(mount.volume.id.clone()),
             PkiAction::Write(edit.on(mount)),
         );
     }
@@ -156,7 +157,7 @@ fn confirm(view: &View, ca: &Authority, replaces: Option<&Fingerprint>, plan: &m
             .filter(|volume| volume.provisional.is_some())
         {
             plan.act(
-                SUBJECT,
+                Subject::Pki,
                 PkiAction::Confirm {
                     volume: mount.clone(),
                     note: mount.path.join(VOLUME_NOTE),
@@ -188,7 +189,7 @@ fn make(view: &View, plan: &mut PkiPlan) -> Result<(), PkiCondition> {
         && unread.is_empty()
     {
         plan.act(
-            SUBJECT,
+            Subject::Pki,
             PkiAction::Share {
                 authority: view.spare.clone(),
                 url: url.clone(),
@@ -222,7 +223,7 @@ fn make(view: &View, plan: &mut PkiPlan) -> Result<(), PkiCondition> {
             .map_err(|error| PkiCondition::Unreadable(error.to_string()))?;
         let reason = "a volume is away, and a CA that it turns out to hold will take over";
         plan.act(
-            SUBJECT,
+            Subject::Pki,
             PkiAction::Write(
                 FileEdit::text(mount.path.join(VOLUME_NOTE), None, text, reason).on(mount),
             ),
@@ -230,7 +231,7 @@ fn make(view: &View, plan: &mut PkiPlan) -> Result<(), PkiCondition> {
     }
     let reason = "neither the host nor a volume has a CA, so one is made";
     plan.act(
-        SUBJECT,
+        Subject::Pki,
         PkiAction::Write(
             FileEdit::secret(
                 mount.path.join(VOLUME_CA),

@@ -5,9 +5,7 @@ use super::{
     expiry,
     view::View,
 };
-use crate::{model::Observed, x509::Authority};
-
-const SUBJECT: &str = "pki/store";
+use crate::{model::Observed, reconcile::Subject, x509::Authority};
 
 /// Offers the CA that this node uses to an empty store, and checks the one in a store that is not.
 pub fn reconcile(view: &View, ca: &Authority, plan: &mut PkiPlan) {
@@ -27,10 +25,10 @@ pub fn reconcile(view: &View, ca: &Authority, plan: &mut PkiPlan) {
                 .readable_volumes()
                 .any(|volume| volume.pins.contains(&ca.fingerprint));
             if !is_trusted && !is_in_use {
-                plan.note(SUBJECT, PkiCondition::StoreDiffers(url.clone()));
+                plan.note(Subject::PkiStore, PkiCondition::StoreDiffers(url.clone()));
             } else if !is_trusted || missed_renewal {
                 plan.note(
-                    SUBJECT,
+                    Subject::PkiStore,
                     PkiCondition::StoreOutdated {
                         url: url.clone(),
                         is_same_key,
@@ -47,13 +45,13 @@ fn share(view: &View, ca: &Authority, url: &str, plan: &mut PkiPlan) {
     let unread = view.unread_volumes();
     if unread.is_empty() {
         plan.act(
-            SUBJECT,
+            Subject::PkiStore,
             PkiAction::Share {
                 authority: ca.clone(),
                 url: url.to_owned(),
             },
         );
     } else {
-        plan.note(SUBJECT, PkiCondition::NotSharedYet(unread));
+        plan.note(Subject::PkiStore, PkiCondition::NotSharedYet(unread));
     }
 }

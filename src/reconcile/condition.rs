@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::Subject;
+
 /// A typed reason for a subject's state. Its text should hold no age or counter: each new text is logged.
 pub trait Condition: fmt::Display + Send + 'static {
     fn assess(&self) -> Assessment;
@@ -101,7 +103,7 @@ impl fmt::Display for State {
 /// A condition in words.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding {
-    pub subject: String,
+    pub subject: Subject,
     pub state: State,
     pub detail: String,
     /// Private, so that a finding can be made only from an [`Assessment`].
@@ -112,10 +114,10 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub fn new(subject: &str, assessment: Assessment, detail: impl Into<String>) -> Self {
+    pub fn new(subject: &Subject, assessment: Assessment, detail: impl Into<String>) -> Self {
         let state = assessment.state();
         Self {
-            subject: subject.to_owned(),
+            subject: subject.clone(),
             state,
             detail: detail.into(),
             remedy: assessment.into_remedy(),
@@ -123,7 +125,7 @@ impl Finding {
         }
     }
 
-    pub fn of(subject: &str, condition: &impl Condition) -> Self {
+    pub fn of(subject: &Subject, condition: &impl Condition) -> Self {
         let finding = Self::new(subject, condition.assess(), condition.to_string());
         Self {
             is_consequence: condition.is_consequence(),

@@ -11,7 +11,7 @@ use tracing::{debug, info, warn};
 
 use super::{
     Action, ActionRecord, Assessment, Change, Executor, Finding, Heartbeat, Outcome, Plan, Planner,
-    Report, State, StatusRegistry, Timeout,
+    Report, State, StatusRegistry, Subject, Timeout,
 };
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
@@ -39,7 +39,7 @@ struct Pass {
 }
 
 struct Attempt {
-    subject: String,
+    subject: Subject,
     change: Change,
     /// `None` if it failed.
     outcome: Option<Outcome>,
@@ -61,7 +61,7 @@ impl Driver {
     /// Runs until `stop` is cancelled. The loop is on the board from this call, and not only from the first poll.
     pub fn run<P: Planner>(
         self,
-        name: String,
+        name: Subject,
         planner: P,
         executor: impl Executor<P::Action>,
     ) -> impl Future<Output = ()> {
@@ -71,7 +71,7 @@ impl Driver {
 
     async fn make_passes<P: Planner>(
         self,
-        name: String,
+        name: Subject,
         mut planner: P,
         executor: impl Executor<P::Action>,
     ) {
@@ -147,7 +147,7 @@ impl Driver {
     /// Waits for an action that was left running, and records how it ends.
     pub async fn follow(
         self,
-        subject: String,
+        subject: Subject,
         change: Change,
         work: impl Future<Output = Result<()>>,
     ) {
@@ -161,7 +161,7 @@ impl Driver {
         ));
     }
 
-    fn beat(&self, name: &str, is_busy: bool, limit: Option<Duration>) {
+    fn beat(&self, name: &Subject, is_busy: bool, limit: Option<Duration>) {
         self.registry.beat(
             name,
             Heartbeat {
@@ -173,7 +173,7 @@ impl Driver {
 
     async fn carry_out<P: Planner>(
         &self,
-        name: &str,
+        name: &Subject,
         plan: Plan<P::Action, P::Condition>,
         planner: &mut P,
         executor: &impl Executor<P::Action>,
@@ -185,7 +185,7 @@ impl Driver {
                 .into_iter()
                 .map(|(subject, condition)| Finding::of(&subject, &condition)),
         );
-        let mut by_subject: BTreeMap<String, Vec<(P::Action, Change)>> = BTreeMap::new();
+        let mut by_subject: BTreeMap<Subject, Vec<(P::Action, Change)>> = BTreeMap::new();
         let mut under_way = pass.findings.clone();
         // An action that may take as long as it takes, such as a format, must not be cut short by a watchdog.
         let limits = plan.actions.iter().map(|(_, action)| {
@@ -229,7 +229,7 @@ impl Driver {
 
     async fn run_steps<A: Action>(
         &self,
-        subject: String,
+        subject: Subject,
         steps: Vec<(A, Change)>,
         executor: &impl Executor<A>,
         last: &Pass,
@@ -306,7 +306,7 @@ impl Driver {
 }
 
 /// Plans once, for a dry run.
-pub async fn preview<P: Planner>(name: &str, planner: &mut P) -> Report {
+pub async fn preview<P: Planner>(name: &Subject, planner: &mut P) -> Report {
     match observe(name, planner).await {
         Ok(plan) => Report::of(&plan),
         Err(unknown) => Report::from_findings(vec![unknown]),
@@ -314,7 +314,7 @@ pub async fn preview<P: Planner>(name: &str, planner: &mut P) -> Report {
 }
 
 async fn observe<P: Planner>(
-    name: &str,
+    name: &Subject,
     planner: &mut P,
 ) -> Result<Plan<P::Action, P::Condition>, Finding> {
     let started = Instant::now();

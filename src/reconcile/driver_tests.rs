@@ -48,7 +48,7 @@ impl Planner for World {
             .lock()
             .unwrap()
             .iter()
-            .map(|job| (job.to_string(), *job))
+            .map(|job| (Subject::Other(job.to_string()), *job))
             .collect();
         Ok(Plan {
             actions,
@@ -91,7 +91,7 @@ async fn drive(jobs: &[&'static str], seconds: u64) -> (World, Vec<Finding>) {
     let task = tokio::spawn(
         driver
             .clone()
-            .run("test".into(), world.clone(), world.clone()),
+            .run(Subject::Node, world.clone(), world.clone()),
     );
     sleep(Duration::from_secs(seconds)).await;
     let findings = driver.registry.findings();
@@ -151,9 +151,14 @@ async fn a_repeated_action_is_recorded_again_when_it_ends_differently() {
         stop: CancellationToken::new(),
     };
     let mut records = driver.registry.records();
-    tokio::spawn(driver.clone().run("test".into(), world.clone(), world));
+    tokio::spawn(driver.clone().run(Subject::Node, world.clone(), world));
     sleep(Duration::from_secs(30)).await;
     let outcomes = std::iter::from_fn(|| records.try_recv().ok()).map(|record| record.outcome());
     assert_eq!(Vec::from_iter(outcomes), ["warned", "done"]);
-    assert_eq!(driver.registry.watch().borrow()["test"].tally.errors, 2);
+    assert_eq!(
+        driver.registry.watch().borrow()[&Subject::Node]
+            .tally
+            .errors,
+        2
+    );
 }

@@ -7,6 +7,7 @@ mod plan;
 mod record;
 mod registry;
 mod report;
+mod subject;
 
 use std::time::Duration;
 
@@ -18,6 +19,7 @@ pub use plan::{Action, Change, Outcome, Plan, Timeout, diff};
 pub use record::{ActionRecord, Ending};
 pub use registry::{Heartbeat, StatusRegistry, Tally};
 pub use report::{Report, Verdict};
+pub use subject::Subject;
 
 /// The reading side of a subsystem. A dry run builds only this.
 pub trait Planner: Send + 'static {

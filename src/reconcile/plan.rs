@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Gauge, Metric};
+use super::{Gauge, Metric, Subject};
 
 /// Actions and conditions, each under its subject, such as `volume/main`.
 ///
 /// One subject's actions run in order and stop at the first failure; subjects run side by side.
 #[derive(Debug)]
 pub struct Plan<A, C> {
-    pub actions: Vec<(String, A)>,
-    pub conditions: Vec<(String, C)>,
+    pub actions: Vec<(Subject, A)>,
+    pub conditions: Vec<(Subject, C)>,
     pub gauges: Vec<Gauge>,
 }
 
@@ -27,12 +27,12 @@ impl<A, C> Default for Plan<A, C> {
 }
 
 impl<A, C> Plan<A, C> {
-    pub fn act(&mut self, subject: impl Into<String>, action: A) {
-        self.actions.push((subject.into(), action));
+    pub fn act(&mut self, subject: Subject, action: A) {
+        self.actions.push((subject, action));
     }
 
-    pub fn note(&mut self, subject: impl Into<String>, condition: C) {
-        self.conditions.push((subject.into(), condition));
+    pub fn note(&mut self, subject: Subject, condition: C) {
+        self.conditions.push((subject, condition));
     }
 
     pub fn measure(&mut self, metric: Metric, label: impl ToString, value: f64) {
@@ -44,9 +44,9 @@ impl<A, C> Plan<A, C> {
     }
 
     /// A plan with one condition and nothing to do.
-    pub fn noting(subject: impl Into<String>, condition: C) -> Self {
+    pub fn noting(subject: Subject, condition: C) -> Self {
         Self {
-            conditions: vec![(subject.into(), condition)],
+            conditions: vec![(subject, condition)],
             ..Self::default()
         }
     }

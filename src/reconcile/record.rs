@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Outcome};
+use super::{Change, Outcome, Subject};
 
 /// An action that was carried out, or that failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,7 +33,7 @@ pub enum Ending {
 }
 
 impl ActionRecord {
-    pub fn new(subject: &str, change: &Change, error: Option<String>) -> Self {
+    pub fn new(subject: &Subject, change: &Change, error: Option<String>) -> Self {
         let Change {
             action,
             summary,
@@ -42,7 +42,7 @@ impl ActionRecord {
         } = change.clone();
         Self {
             time: Timestamp::now(),
-            subject: subject.to_owned(),
+            subject: subject.to_string(),
             action: action.to_owned(),
             summary,
             reason,
@@ -51,7 +51,7 @@ impl ActionRecord {
         }
     }
 
-    pub fn of(subject: &str, change: &Change, result: &anyhow::Result<Outcome>) -> Self {
+    pub fn of(subject: &Subject, change: &Change, result: &anyhow::Result<Outcome>) -> Self {
         let (error, ending) = match result {
             Ok(Outcome::Done) => (None, None),
             Ok(Outcome::Warning(warning)) => (Some(warning.clone()), Some(Ending::Warned)),

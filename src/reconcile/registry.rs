@@ -9,7 +9,7 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use super::{ActionRecord, Assessment, Finding, Gauge, State};
+use super::{ActionRecord, Assessment, Finding, Gauge, State, Subject};
 
 /// A listener that falls further behind than this misses the oldest changes.
 const BACKLOG: usize = 256;
@@ -22,7 +22,7 @@ pub struct LoopStatus {
     /// The findings of the last whole pass, so that a retry does not log them again.
     logged: Vec<Finding>,
     /// When each subject entered each state that it is in.
-    since: BTreeMap<(String, State), Timestamp>,
+    since: BTreeMap<(Subject, State), Timestamp>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -45,8 +45,8 @@ type ActionCounts = BTreeMap<(String, &'static str), u64>;
 
 #[derive(Clone)]
 pub struct StatusRegistry {
-    statuses: watch::Sender<BTreeMap<String, LoopStatus>>,
-    heartbeats: watch::Sender<BTreeMap<String, Heartbeat>>,
+    statuses: watch::Sender<BTreeMap<Subject, LoopStatus>>,
+    heartbeats: watch::Sender<BTreeMap<Subject, Heartbeat>>,
     records: broadcast::Sender<ActionRecord>,
     action_counts: watch::Sender<ActionCounts>,
     blocks: broadcast::Sender<(Finding, Timestamp)>,
@@ -65,18 +65,18 @@ impl Default for StatusRegistry {
 }
 
 impl StatusRegistry {
-    fn edit(&self, name: &str, edit: impl FnOnce(&mut LoopStatus)) {
+    fn edit(&self, name: &Subject, edit: impl FnOnce(&mut LoopStatus)) {
         self.statuses
-            .send_modify(|registry| edit(registry.entry(name.to_owned()).or_default()));
+            .send_modify(|registry| edit(registry.entry(name.clone()).or_default()));
     }
 
     /// Shows what a loop is doing now.
-    pub fn show(&self, name: &str, findings: Vec<Finding>) {
+    pub fn show(&self, name: &Subject, findings: Vec<Finding>) {
         self.edit(name, |status| status.set(findings));
     }
 
     /// Keeps the node from looking ready before this loop has made its first pass.
-    pub fn expect(&self, name: &str) {
+    pub fn expect(&self, name: &Subject) {
         self.show(
             name,
             vec![Finding::new(name, Assessment::Working, "starting")],
@@ -84,7 +84,7 @@ impl StatusRegistry {
     }
 
     /// Shows the outcome of a pass, and logs what is new in it.
-    pub fn post(&self, name: &str, findings: Vec<Finding>) {
+    pub fn post(&self, name: &Subject, findings: Vec<Finding>) {
         self.edit(name, |status| {
             findings
                 .iter()
@@ -115,7 +115,7 @@ impl StatusRegistry {
     /// `gauges` is `None` if nothing could be observed, which keeps the last ones.
     pub fn count_pass(
         &self,
-        name: &str,
+        name: &Subject,
         time_spent: Duration,
         has_error: bool,
         gauges: Option<Vec<Gauge>>,
@@ -137,9 +137,9 @@ impl StatusRegistry {
         });
     }
 
-    pub fn beat(&self, name: &str, heartbeat: Heartbeat) {
+    pub fn beat(&self, name: &Subject, heartbeat: Heartbeat) {
         self.heartbeats
-            .send_modify(|heartbeats| heartbeats.extend([(name.to_owned(), heartbeat)]));
+            .send_modify(|heartbeats| heartbeats.extend([(name.clone(), heartbeat)]));
     }
 
     pub fn announce(&self, record: ActionRecord) {
@@ -155,7 +155,7 @@ impl StatusRegistry {
         self.action_counts.borrow().clone()
     }
 
-    pub fn remove(&self, name: &str) {
+    pub fn remove(&self, name: &Subject) {
         self.statuses
             .send_modify(|registry| drop(registry.remove(name)));
         self.heartbeats
@@ -203,7 +203,7 @@ impl StatusRegistry {
     }
 
     /// The loops that are in the middle of a pass.
-    pub fn busy(&self) -> Vec<String> {
+    pub fn busy(&self) -> Vec<Subject> {
         self.heartbeats
             .borrow()
             .iter()
@@ -212,7 +212,7 @@ impl StatusRegistry {
             .collect()
     }
 
-    pub fn stalled(&self) -> Vec<String> {
+    pub fn stalled(&self) -> Vec<Subject> {
         let is_late =
             |heartbeat: &Heartbeat| heartbeat.until.is_some_and(|until| Instant::now() > until);
         self.heartbeats
@@ -223,7 +223,7 @@ impl StatusRegistry {
             .collect()
     }
 
-    pub fn watch(&self) -> watch::Receiver<BTreeMap<String, LoopStatus>> {
+    pub fn watch(&self) -> watch::Receiver<BTreeMap<Subject, LoopStatus>> {
         self.statuses.subscribe()
     }
 

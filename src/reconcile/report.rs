@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Change, Condition, Finding, Plan, State};
+use super::{Action, Change, Condition, Finding, Plan, State, Subject};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -16,7 +16,7 @@ pub struct Report {
 
 #[derive(Debug, Serialize)]
 pub struct PlannedChange {
-    pub subject: String,
+    pub subject: Subject,
     #[serde(flatten)]
     pub change: Change,
 }
@@ -41,7 +41,7 @@ impl Verdict {
 
 impl Report {
     pub fn of(plan: &Plan<impl Action, impl Condition>) -> Self {
-        let planned = |(subject, action): &(String, _)| PlannedChange {
+        let planned = |(subject, action): &(Subject, _)| PlannedChange {
             subject: subject.clone(),
             change: Action::describe(action),
         };
@@ -120,7 +120,7 @@ impl Report {
         let width = self
             .conditions
             .iter()
-            .map(|finding| finding.subject.len())
+            .map(|finding| finding.subject.to_string().len())
             .fold("SUBJECT".len(), usize::max);
         let mut table = format!("{:width$}  {:7}  DETAIL\n", "SUBJECT", "STATE");
         for finding in &self.conditions {

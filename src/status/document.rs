@@ -45,13 +45,6 @@ pub struct Monitor {
     has_been_ready: Arc<AtomicBool>,
 }
 
-/// A node serves without its backups, and a store that is down must not take every master out of a load balancer.
-fn bears_on_readiness(subject: &str) -> bool {
-    !["backup/", "maintenance/"]
-        .iter()
-        .any(|prefix| subject.starts_with(prefix))
-}
-
 impl Monitor {
     pub fn new(registry: StatusRegistry, cloud_calls: CallTally) -> Self {
         Self {
@@ -78,10 +71,10 @@ impl Monitor {
                 .registry
                 .findings()
                 .into_iter()
-                .filter(|finding| is_open(finding) && bears_on_readiness(&finding.subject))
+                .filter(|finding| is_open(finding) && finding.subject.gates_readiness())
                 .collect();
             if findings.is_empty() {
-                busy.filter(|finding| bears_on_readiness(&finding.subject))
+                busy.filter(|finding| finding.subject.gates_readiness())
                     .collect()
             } else {
                 findings
@@ -108,7 +101,7 @@ impl Monitor {
                     .map(|finding| (finding, Timestamp::now())),
             );
         }
-        dated.sort_by_key(|(finding, _)| (place(&finding.subject), finding.subject.clone()));
+        dated.sort_by_key(|(finding, _)| (finding.subject.order(), finding.subject.clone()));
         let result =
             match Report::from_findings(dated.iter().map(|(finding, _)| finding.clone()).collect())
                 .verdict()
@@ -124,27 +117,8 @@ impl Monitor {
             format_version: FORMAT_VERSION,
             version: env!("CARGO_PKG_VERSION").to_owned(),
             result,
-            stalled,
+            stalled: stalled.iter().map(ToString::to_string).collect(),
             conditions,
         }
     }
-}
-
-/// Causes come before their effects.
-pub(super) fn place(subject: &str) -> usize {
-    let order = [
-        "identity",
-        "volume",
-        "kubelet",
-        "pki",
-        "dns",
-        "etcd",
-        "maintenance",
-        "backup",
-        "node",
-    ];
-    order
-        .iter()
-        .position(|prefix| subject.starts_with(prefix))
-        .unwrap_or(order.len())
 }

@@ -195,13 +195,14 @@ async fn post(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::reconcile::Subject;
     use crate::reconcile::{Change, Outcome};
 
     #[test]
     fn an_event_says_how_the_action_ended() {
         let event = |action, result: Result<Outcome>| {
             let notice = Notice::of_action(ActionRecord::of(
-                "x",
+                &Subject::Other("x".into()),
                 &Change::new(action, "do it", "it is due"),
                 &result,
             ))?;

@@ -111,6 +111,7 @@ pub async fn keep(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::reconcile::Subject;
     use crate::reconcile::{Change, Outcome};
 
     #[test]
@@ -125,7 +126,11 @@ mod tests {
             Ok(Outcome::Running),
             Err(anyhow::anyhow!("no room")),
         ] {
-            append(&writer, ActionRecord::of("backup/main", &change, &result)).unwrap();
+            append(
+                &writer,
+                ActionRecord::of(&Subject::Backup("main".parse().unwrap()), &change, &result),
+            )
+            .unwrap();
         }
         let lines = read(writer.host())
             .unwrap()
@@ -148,7 +153,7 @@ mod tests {
         let writer = HostWriter::new(Host::new(root.path(), false).unwrap());
         let record = |number: usize| {
             ActionRecord::new(
-                "x",
+                &Subject::Node,
                 &Change::new("write", number.to_string(), "y".repeat(100_000)),
                 None,
             )

@@ -40,6 +40,7 @@ pub fn render(monitor: &Monitor) -> Result<String> {
     )?;
     let mut measured = BTreeMap::new();
     for (name, status) in monitor.registry.watch().borrow().iter() {
+        let name = &name.to_string();
         let Tally {
             passes: count,
             errors: failed,
@@ -80,7 +81,7 @@ pub fn render(monitor: &Monitor) -> Result<String> {
     )?;
     for finding in monitor.registry.findings() {
         states
-            .with_label_values(&[finding.subject, finding.state.to_string()])
+            .with_label_values(&[finding.subject.to_string(), finding.state.to_string()])
             .set(1.0);
     }
     let help = "Entries of the journal, by how the action ended.";

@@ -5,8 +5,8 @@ use std::time::Duration;
 use sd_notify::NotifyState;
 use tokio::time::{sleep, timeout};
 
-use super::{Monitor, document::place};
-use crate::reconcile::{Finding, changed};
+use super::Monitor;
+use crate::reconcile::{Finding, Subject, changed};
 
 /// Keeps a burst of passes from becoming a burst of messages.
 const SPACING: Duration = Duration::from_secs(1);
@@ -36,13 +36,13 @@ pub async fn notify(monitor: Monitor) {
 }
 
 /// The first cause, not one of its effects.
-fn status_line(stalled: &[String], findings: Vec<Finding>) -> String {
+fn status_line(stalled: &[Subject], findings: Vec<Finding>) -> String {
     let open = findings
         .into_iter()
         .filter(|finding| !finding.state.is_settled());
     match (
         stalled.first(),
-        open.min_by_key(|finding| place(&finding.subject)),
+        open.min_by_key(|finding| finding.subject.order()),
     ) {
         (Some(name), _) => format!("{name}: stalled"),
         (None, Some(open)) => {
@@ -60,10 +60,18 @@ mod tests {
     #[test]
     fn the_status_line_names_a_stall_or_the_first_cause() {
         let findings = vec![
-            Finding::new("addons", Assessment::Waiting(None), "for the API server"),
-            Finding::new("volume/events", Assessment::Ok, "mounted"),
             Finding::new(
-                "volume/main",
+                &Subject::Addons,
+                Assessment::Waiting(None),
+                "for the API server",
+            ),
+            Finding::new(
+                &Subject::Volume("events".parse().unwrap()),
+                Assessment::Ok,
+                "mounted",
+            ),
+            Finding::new(
+                &Subject::Volume("main".parse().unwrap()),
                 Assessment::blocked("look at it"),
                 "it holds data",
             ),
@@ -72,6 +80,6 @@ mod tests {
             status_line(&[], findings.clone()),
             "volume/main: blocked: it holds data"
         );
-        assert_eq!(status_line(&["dns".into()], findings), "dns: stalled");
+        assert_eq!(status_line(&[Subject::Dns], findings), "dns: stalled");
     }
 }

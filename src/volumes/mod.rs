@@ -8,9 +8,3 @@ pub mod attach;
 mod device;
 pub mod disk;
 mod remedies;
-
-use crate::model::VolumeId;
-
-pub fn subject(id: &VolumeId) -> String {
-    format!("volume/{id}")
-}

@@ -72,8 +72,8 @@ impl Action for BackupAction {
 }
 
 pub struct BackupExecutor {
-    pub(super) host: HostWriter,
-    pub(super) writer: BackupStoreWriter,
+    pub host: HostWriter,
+    pub writer: BackupStoreWriter,
 }
 
 impl Executor<BackupAction> for BackupExecutor {

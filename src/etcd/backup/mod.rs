@@ -14,7 +14,8 @@ mod verify;
 
 use std::time::Duration;
 
-use actions::{BackupAction, BackupExecutor, Job};
+pub use actions::BackupExecutor;
+use actions::{BackupAction, Job};
 use anyhow::Result;
 use attempts::Attempts;
 use conditions::BackupCondition;
@@ -26,24 +27,18 @@ use tokio::time::Instant;
 pub use verify::Verifier;
 
 use super::{
-    backup::archive::{BackupName, BackupStore, BackupStoreWriter, Catalog, Lineage, Unmounted},
+    backup::archive::{BackupName, BackupStore, Catalog, Lineage, Unmounted},
     observe::{Observation, ObservationReceiver},
 };
 use crate::{
     config::BackupSettings,
-    host::HostWriter,
-    model::ClusterKey,
-    reconcile::{Condition, Metric, Outcome, Plan, Planner, changed, reached},
+    reconcile::{Condition, Metric, Outcome, Plan, Planner, Subject, changed, reached},
 };
 
 /// How often the store is listed while something is amiss, since another master or a command may put that right.
 const RELIST: Duration = Duration::from_secs(2);
 
 type BackupPlan = Plan<BackupAction, BackupCondition>;
-
-pub fn subject(key: &ClusterKey) -> String {
-    format!("backup/{key}")
-}
 
 pub struct BackupPlanner {
     backup_store: BackupStore,
@@ -76,13 +71,6 @@ impl BackupPlanner {
             misdated: None,
             due: None,
             serving: None,
-        }
-    }
-
-    pub fn executor(&self, host: HostWriter) -> BackupExecutor {
-        BackupExecutor {
-            host,
-            writer: BackupStoreWriter::new(self.backup_store.clone(), self.settings.encryption),
         }
     }
 
@@ -155,7 +143,7 @@ impl Planner for BackupPlanner {
     const RETRY: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
 
     async fn plan(&mut self) -> Result<BackupPlan> {
-        let name = subject(&self.backup_store.key);
+        let name = Subject::Backup(self.backup_store.key.clone());
         let now = Timestamp::now();
         self.due = None;
         let seen = self.observations.borrow_and_update().clone();
@@ -213,11 +201,11 @@ impl Planner for BackupPlanner {
                 .all(|condition| condition.state().is_settled());
             conditions
                 .into_iter()
-                .for_each(|condition| plan.note(&name, condition));
+                .for_each(|condition| plan.note(name.clone(), condition));
         }
         for job in jobs {
             plan.act(
-                &name,
+                name.clone(),
                 BackupAction {
                     job,
                     backup_store: self.backup_store.clone(),

@@ -19,10 +19,9 @@ use crate::{
         disk::Layout,
         pod::PodStep,
         state::{Provenance, Record, fence},
-        subject,
     },
     host::{FileEdit, HostWriter, PUBLIC},
-    reconcile::{Action, Change, Driver, Executor, Outcome},
+    reconcile::{Action, Change, Driver, Executor, Outcome, Subject},
 };
 
 /// The pod's grace period, after which kubelet kills it, and a little more.
@@ -125,7 +124,7 @@ impl EtcdExecutor {
         let Some((backup_store, driver)) = self.backups.clone() else {
             return Outcome::Warning("no backup store is set".to_owned());
         };
-        let subject = subject(&backup_store.backup_store.key);
+        let subject = Subject::Etcd(backup_store.backup_store.key.clone());
         let job = tokio::spawn(async move { take.run_unless_covered(&backup_store).await });
         let mut backup = Box::pin(async move { job.await? });
         match timeout(BACKUP_TIMEOUT, &mut backup).await {
@@ -195,7 +194,10 @@ fn store(
     fence::drop_spent(&writer, layout, old)?;
     if move_data_aside {
         let kept = writer.rename(&layout.data(), &layout.name_for_old_data(Timestamp::now()))?;
-        warn!("{}: the old data is kept at {kept}", subject(&layout.key));
+        warn!(
+            "{}: the old data is kept at {kept}",
+            Subject::Etcd(layout.key.clone())
+        );
     }
     if let Some(provenance) = provenance {
         writer.write(

@@ -31,13 +31,12 @@ use super::{
     peer::{AddressBook, Heard, PeerRoutes, PeerTls},
     pod::{Credentials, PodStep},
     state::{Diagnosis, Report},
-    subject,
 };
 use crate::{
     config::EtcdSettings,
     host::{Host, SerialBlocking},
     model::{ClusterKey, DnsName, LocalMember, MemberName, MemberNames, PeerAddresses},
-    reconcile::{Condition, Outcome, Plan, Planner, changed, reached},
+    reconcile::{Condition, Outcome, Plan, Planner, Subject, changed, reached},
     x509::Trust,
 };
 
@@ -162,7 +161,10 @@ impl Planner for EtcdPlanner {
                 reason: "the other members must be asked before etcd starts",
             };
             let mut plan = Plan::default();
-            plan.act(subject(&self.key), EtcdAction::Pod(local.layout, unlink));
+            plan.act(
+                Subject::Etcd(self.key.clone()),
+                EtcdAction::Pod(local.layout, unlink),
+            );
             return Ok(plan);
         }
         let mut seen = match self.observe_from(local).await? {
@@ -170,7 +172,7 @@ impl Planner for EtcdPlanner {
             Err(objection) => {
                 self.stop_answering();
                 self.observations.send_replace(None);
-                return Ok(Plan::noting(subject(&self.key), objection));
+                return Ok(Plan::noting(Subject::Etcd(self.key.clone()), objection));
             }
         };
         if self.outputs.peer_routes.is_some() {
@@ -195,7 +197,7 @@ impl Planner for EtcdPlanner {
             .filter(|(member, ..)| seen.view.etcds.contains_key(member))
         {
             plan.note(
-                subject(&self.key),
+                Subject::Etcd(self.key.clone()),
                 EtcdCondition::Moved {
                     member: member.clone(),
                     announced,

@@ -10,11 +10,10 @@ use crate::{
         observe::Observation,
         pod::{PodStep, plan_pod},
         state::{Desired, DiskState, Record, Restart, RestartState, View, margin},
-        subject,
     },
     host::Entry,
     model::{DnsName, join},
-    reconcile::{Metric, Plan},
+    reconcile::{Metric, Plan, Subject},
     x509::{Trust, Validity},
 };
 
@@ -81,7 +80,7 @@ pub fn plan(
         files,
         ..
     } = seen;
-    let name = subject(&layout.key);
+    let name = Subject::Etcd(layout.key.clone());
     if files.link == Some(Entry::Other) {
         return Plan::noting(name, EtcdCondition::ForeignManifest(layout.link()));
     }
@@ -119,7 +118,7 @@ pub fn plan(
                 key: layout.key.clone(),
                 cluster: view.desired.cluster.clone(),
             };
-            plan.note(&name, EtcdCondition::Cluster(standing, commands));
+            plan.note(name.clone(), EtcdCondition::Cluster(standing, commands));
         }
         Decision::Do(step) => {
             if let Some(take) = occasion(view, &step)

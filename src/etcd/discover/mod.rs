@@ -33,14 +33,13 @@ use tokio::{
 };
 use unattended::Unattended;
 
-use super::{disk::MANIFESTS, subject};
+use super::disk::MANIFESTS;
 use crate::{
     host::{Host, HostWriter, SerialBlocking},
     model::{ClusterKey, HostPath, Inventory, LocalMember, Mount, Ports, VolumeId, VolumeState},
-    reconcile::{Plan, Planner, changed, publish},
+    reconcile::{Plan, Planner, Subject, changed, publish},
 };
 
-const SUBJECT: &str = "specs";
 /// How long a hung volume may hold up the others.
 const READ_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -58,8 +57,6 @@ pub struct DiscoveryPlanner {
 }
 
 impl DiscoveryPlanner {
-    pub const SUBJECT: &str = SUBJECT;
-
     /// `ports` and `recheck` are shared with the guards.
     pub fn new(
         host: Host,
@@ -205,13 +202,13 @@ impl DiscoveryPlanner {
                     // A member's controller sees to its own link.
                     if !self.local_members.borrow().contains_key(&key) {
                         plan.note(
-                            subject(&key),
+                            Subject::Etcd(key.clone()),
                             DiscoveryCondition::Unattended { link, volume },
                         );
                     }
                 }
             }
-            Err(problem) => plan.note(SUBJECT, DiscoveryCondition::Unreadable(problem)),
+            Err(problem) => plan.note(Subject::Specs, DiscoveryCondition::Unreadable(problem)),
         }
     }
 }

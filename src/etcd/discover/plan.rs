@@ -10,9 +10,9 @@ use super::{
     offer::{Offer, offer},
 };
 use crate::{
-    etcd::{disk::Layout, subject},
+    etcd::disk::Layout,
     model::{ClusterKey, LocalMember, Mount, Ports, VolumeId},
-    reconcile::Plan,
+    reconcile::{Plan, Subject},
 };
 
 pub struct View {
@@ -65,13 +65,15 @@ struct Draft<'a> {
 
 impl Draft<'_> {
     fn note(&mut self, key: &ClusterKey, condition: DiscoveryCondition) {
-        self.outcome.plan.note(subject(key), condition);
+        self.outcome
+            .plan
+            .note(Subject::Etcd(key.clone()), condition);
     }
 
     fn note_volume(&mut self, mount: &Mount, condition: DiscoveryCondition) {
         self.outcome
             .plan
-            .note(format!("volume/{}", mount.volume.id), condition);
+            .note(Subject::Volume(mount.volume.id.clone()), condition);
     }
 
     fn read_volume(&mut self, mount: &Mount, contents: &Contents) {
@@ -191,7 +193,7 @@ impl Draft<'_> {
             Ok(neighbours) => neighbours,
             Err(problem) => {
                 self.outcome.plan.note(
-                    super::SUBJECT,
+                    Subject::Specs,
                     DiscoveryCondition::Unreadable(problem.clone()),
                 );
                 return blocked;
@@ -246,7 +248,7 @@ impl Draft<'_> {
     fn accept(&mut self, key: ClusterKey, offer: Offer) {
         if let Some(edit) = offer.edit {
             self.outcome.plan.act(
-                subject(&key),
+                Subject::Etcd(key.clone()),
                 Write {
                     volume: offer.local_member.mount.volume.id.clone(),
                     edit,
@@ -266,7 +268,7 @@ impl Draft<'_> {
                 .plan
                 .conditions
                 .iter()
-                .any(|(noted, _)| *noted == subject(&key));
+                .any(|(noted, _)| *noted == Subject::Etcd(key.clone()));
             if !has_row && !self.outcome.local_members.contains_key(&key) {
                 self.note(&key, DiscoveryCondition::ForVolume(volume, absence));
             }

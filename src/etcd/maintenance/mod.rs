@@ -24,13 +24,9 @@ use super::{
 };
 use crate::{
     host::{Host, SerialBlocking, Space},
-    model::{ClusterKey, MemberName},
-    reconcile::{Metric, Outcome, Plan, Planner, changed},
+    model::MemberName,
+    reconcile::{Metric, Outcome, Plan, Planner, Subject, changed},
 };
-
-pub fn subject(key: &ClusterKey) -> String {
-    format!("maintenance/{key}")
-}
 
 pub struct MaintenancePlanner {
     host: Host,
@@ -140,7 +136,7 @@ impl Planner for MaintenancePlanner {
             return Ok(plan);
         };
         let Observation { view, layout, .. } = &*seen;
-        let name = subject(&layout.key);
+        let name = Subject::Maintenance(layout.key.clone());
         let (space, is_abandoned) = {
             let (host, layout) = (self.host.clone(), layout.clone());
             let look = move || {
@@ -173,11 +169,14 @@ impl Planner for MaintenancePlanner {
         }
         // It waits for kubelet and may fail, which must not keep etcd from taking writes.
         if is_abandoned && plan.actions.is_empty() {
-            plan.act(&name, MaintenanceAction::ClearScratch(layout.clone()));
+            plan.act(
+                name.clone(),
+                MaintenanceAction::ClearScratch(layout.clone()),
+            );
         }
         for problem in problems {
             plan.note(
-                &name,
+                name.clone(),
                 MaintenanceCondition {
                     key: layout.key.clone(),
                     problem,

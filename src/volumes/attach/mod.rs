@@ -18,7 +18,6 @@ use actions::{EbsAction, EbsCondition};
 use anyhow::{Context, Result};
 pub use execute::EbsExecutor;
 use jiff::Timestamp;
-pub use plan::SUBJECT;
 use tokio::{
     sync::{Notify, watch},
     time::{Instant, sleep_until},
@@ -30,7 +29,7 @@ use crate::{
     cloud::aws::{AttachmentState, EbsVolume, Ec2, Instance},
     host::{Host, blocking},
     model::{ClusterKey, DnsName, Filesystem, Inventory, PeerAddresses, VolumeId, VolumeState},
-    reconcile::{Plan, Planner, changed, publish},
+    reconcile::{Plan, Planner, Subject, changed, publish},
 };
 
 /// The least time between two looks that only a request to find a peer brings about, at first and at most.
@@ -248,7 +247,10 @@ impl Planner for EbsPlanner {
                 publish(&self.directory, Some(directory));
             }
             Ok(_) => {}
-            Err(error) => plan.note("peers", EbsCondition::PeersUnknown(format!("{error:#}"))),
+            Err(error) => plan.note(
+                Subject::Peers,
+                EbsCondition::PeersUnknown(format!("{error:#}")),
+            ),
         }
         Ok(plan)
     }

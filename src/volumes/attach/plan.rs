@@ -14,8 +14,8 @@ use super::{
 use crate::{
     cloud::aws::{AttachmentState, EbsVolume},
     model::{Inventory, LocalVolume, MemberName, Source, join},
-    reconcile::Plan,
-    volumes::{device::slot, subject},
+    reconcile::{Plan, Subject},
+    volumes::device::slot,
 };
 
 /// kops' names first. The rest are valid on every HVM instance, and rarely used by others.
@@ -24,7 +24,6 @@ const DEVICE_SLOTS: [&str; 12] = [
 ];
 /// The EBS CSI driver gives up on an attachment after this many seconds.
 const ATTACH_TIMEOUT: i64 = 90;
-pub const SUBJECT: &str = "volumes";
 
 pub struct Outcome {
     pub plan: Plan<EbsAction, EbsCondition>,
@@ -45,7 +44,9 @@ pub fn plan(view: &View) -> Outcome {
     {
         // Every other master's root disk would only be noise.
         if !matches!(&condition, EbsCondition::RootDisk(instance) if *instance != view.instance) {
-            outcome.plan.note(subject(&ebs.id), condition);
+            outcome
+                .plan
+                .note(Subject::Volume(ebs.id.clone()), condition);
         }
     }
 
@@ -72,7 +73,7 @@ pub fn plan(view: &View) -> Outcome {
                         ours: ours.clone(),
                         detach,
                     };
-                    outcome.plan.note(subject(id), condition);
+                    outcome.plan.note(Subject::Volume(id.clone()), condition);
                 }
             }
             (Some(_), None) => {}
@@ -81,12 +82,12 @@ pub fn plan(view: &View) -> Outcome {
                 outcome.inventory.awaited.push(id.clone());
                 match (candidate.elsewhere(), member) {
                     (Some(other), _) => outcome.plan.note(
-                        subject(id),
+                        Subject::Volume(id.clone()),
                         EbsCondition::HeldElsewhere(other.instance.clone()),
                     ),
-                    _ if !candidate.ebs.ready => {
-                        outcome.plan.note(subject(id), EbsCondition::NotReady)
-                    }
+                    _ if !candidate.ebs.ready => outcome
+                        .plan
+                        .note(Subject::Volume(id.clone()), EbsCondition::NotReady),
                     (None, Some(member))
                         if (has_won || first)
                             && candidate.claims.keys().all(|key| keys_taken.insert(key)) =>
@@ -101,7 +102,7 @@ pub fn plan(view: &View) -> Outcome {
                         let (volume, member, holds) =
                             (id.clone(), member.clone(), candidate.holds());
                         outcome.plan.act(
-                            subject(id),
+                            Subject::Volume(id.clone()),
                             EbsAction::Attach {
                                 volume,
                                 member,
@@ -110,14 +111,18 @@ pub fn plan(view: &View) -> Outcome {
                             },
                         );
                     }
-                    _ => outcome.plan.note(subject(id), EbsCondition::Queued),
+                    _ => outcome
+                        .plan
+                        .note(Subject::Volume(id.clone()), EbsCondition::Queued),
                 }
                 first = false;
             }
         }
     }
     if member.is_none() && !runs_untagged {
-        outcome.plan.note(SUBJECT, none_free(view, &usable));
+        outcome
+            .plan
+            .note(Subject::Volumes, none_free(view, &usable));
     }
     outcome
 }
@@ -191,7 +196,7 @@ fn hold(view: &View, candidate: &Candidate, Outcome { plan, inventory }: &mut Ou
         {
             let minutes = (view.now.as_second() - since.as_second()) / 60;
             plan.note(
-                subject(id),
+                Subject::Volume(id.clone()),
                 EbsCondition::StuckAttaching {
                     since,
                     minutes,
@@ -199,12 +204,17 @@ fn hold(view: &View, candidate: &Candidate, Outcome { plan, inventory }: &mut Ou
                 },
             );
         }
-        Some((AttachmentState::Attaching, _)) => plan.note(subject(id), EbsCondition::Attaching),
+        Some((AttachmentState::Attaching, _)) => {
+            plan.note(Subject::Volume(id.clone()), EbsCondition::Attaching)
+        }
         Some((AttachmentState::Detaching, _)) => {
-            return plan.note(subject(id), EbsCondition::Detaching);
+            return plan.note(Subject::Volume(id.clone()), EbsCondition::Detaching);
         }
         Some((AttachmentState::Attached, _)) if view.without_device.contains(id) => {
-            plan.note(subject(id), EbsCondition::NoDevice(view.detach_command(id)));
+            plan.note(
+                Subject::Volume(id.clone()),
+                EbsCondition::NoDevice(view.detach_command(id)),
+            );
         }
         _ => {}
     }
@@ -228,7 +238,7 @@ fn hold(view: &View, candidate: &Candidate, Outcome { plan, inventory }: &mut Ou
             .filter(|(key, _)| !present.contains_key(key))
         {
             plan.act(
-                subject(id),
+                Subject::Volume(id.clone()),
                 EbsAction::Tag {
                     volume: id.clone(),
                     key,

@@ -13,8 +13,7 @@ use super::{
 use crate::{
     host::MountEntry,
     model::{DnsName, Filesystem, HostPath, LocalVolume, Mount, VolumeState},
-    reconcile::Plan,
-    volumes::subject,
+    reconcile::{Plan, Subject},
 };
 
 /// A device normally appears within seconds of its attachment.
@@ -120,7 +119,7 @@ pub fn plan(inputs: &Inputs, seen: Seen) -> DiskPlan {
 impl Inputs<'_> {
     fn noting(&self, condition: DiskCondition, state: VolumeState) -> DiskPlan {
         DiskPlan {
-            plan: Plan::noting(subject(&self.volume.id), condition),
+            plan: Plan::noting(Subject::Volume(self.volume.id.clone()), condition),
             state,
         }
     }
@@ -151,11 +150,11 @@ impl Inputs<'_> {
 /// The pods need not have stopped for the unmount. They hold the device until they have, and so the next mount waits.
 fn plan_dead(inputs: &Inputs, dead: DeadMount) -> DiskPlan {
     let volume = inputs.volume;
-    let name = subject(&volume.id);
+    let name = Subject::Volume(volume.id.clone());
     let mut plan = Plan::default();
     if !dead.links.is_empty() {
         plan.act(
-            &name,
+            name.clone(),
             DiskAction::StopPods {
                 volume: volume.clone(),
                 dead: dead.clone(),
@@ -164,7 +163,7 @@ fn plan_dead(inputs: &Inputs, dead: DeadMount) -> DiskPlan {
     }
     if dead.is_ours {
         plan.act(
-            &name,
+            name.clone(),
             DiskAction::Unmount {
                 volume: volume.clone(),
                 dead,
@@ -173,7 +172,7 @@ fn plan_dead(inputs: &Inputs, dead: DeadMount) -> DiskPlan {
     } else {
         let source_kind = SourceKind::of(&volume.source);
         plan.note(
-            &name,
+            name.clone(),
             DiskCondition::DeadElsewhere {
                 path: dead.entry.path,
                 why: dead.why,
@@ -200,7 +199,7 @@ fn plan_unmounted(inputs: &Inputs, unmounted: UnmountedDevice) -> DiskPlan {
     if target_taken {
         return inputs.stuck(DiskCondition::TargetTaken(target));
     }
-    let name = subject(&volume.id);
+    let name = Subject::Volume(volume.id.clone());
     let mut plan = Plan::default();
     let mut mount = MountAction {
         cluster: inputs.cluster.clone(),
@@ -247,7 +246,7 @@ fn plan_unmounted(inputs: &Inputs, unmounted: UnmountedDevice) -> DiskPlan {
         }
         verdict @ (Verdict::Blank | Verdict::Interrupted { .. }) => {
             plan.act(
-                &name,
+                name.clone(),
                 DiskAction::Format {
                     volume: volume.clone(),
                     device,
@@ -256,7 +255,7 @@ fn plan_unmounted(inputs: &Inputs, unmounted: UnmountedDevice) -> DiskPlan {
             );
         }
     }
-    plan.act(&name, DiskAction::Mount(mount));
+    plan.act(name.clone(), DiskAction::Mount(mount));
     DiskPlan {
         plan,
         state: VolumeState::Coming,
@@ -289,7 +288,7 @@ fn plan_mounted(inputs: &Inputs, mounted: MountedDevice) -> DiskPlan {
     if has_errors {
         return inputs.noting(DiskCondition::HasErrors(path), state);
     }
-    let name = subject(&inputs.volume.id);
+    let name = Subject::Volume(inputs.volume.id.clone());
     let mut plan = Plan::default();
     let kind = filesystem.map_or("another filesystem".to_owned(), |(kind, _)| {
         kind.to_string()
@@ -302,7 +301,7 @@ fn plan_mounted(inputs: &Inputs, mounted: MountedDevice) -> DiskPlan {
             );
         }
         Some((filesystem, from)) => plan.act(
-            &name,
+            name.clone(),
             DiskAction::Grow {
                 device,
                 path,
@@ -313,7 +312,7 @@ fn plan_mounted(inputs: &Inputs, mounted: MountedDevice) -> DiskPlan {
         ),
         None => {}
     }
-    plan.note(&name, DiskCondition::Ready(summary));
+    plan.note(name.clone(), DiskCondition::Ready(summary));
     DiskPlan { plan, state }
 }
 

@@ -23,13 +23,15 @@ use crate::{
 #[derive(Clone)]
 pub struct BackupStoreWriter {
     pub backup_store: BackupStore,
+    host: HostWriter,
     #[cfg_attr(not(feature = "aws"), expect(dead_code))]
     encryption: Encryption,
 }
 
 impl BackupStoreWriter {
-    pub fn new(backup_store: BackupStore, encryption: Encryption) -> Self {
+    pub fn new(backup_store: BackupStore, host: &HostWriter, encryption: Encryption) -> Self {
         Self {
+            host: host.clone(),
             backup_store,
             encryption,
         }
@@ -135,8 +137,9 @@ impl BackupStoreWriter {
     async fn delete(&self, name: BackupName) -> Result<()> {
         let directory = self.backup_store.full(&name.to_string());
         match self.backup_store.place.clone() {
-            Place::Directory(host, root) => {
-                let (writer, directory) = (HostWriter::new(host), root.join(directory));
+            Place::Directory(_, root) => {
+                let host = self.host.clone();
+                let (writer, directory) = (host, root.join(directory));
                 self.backup_store
                     .writes
                     .run(move || {
@@ -159,10 +162,11 @@ impl BackupStoreWriter {
     async fn remove(&self, path: &str) -> Result<()> {
         let full = self.backup_store.full(path);
         match self.backup_store.place.clone() {
-            Place::Directory(host, root) => {
+            Place::Directory(_, root) => {
+                let host = self.host.clone();
                 self.backup_store
                     .writes
-                    .run(move || HostWriter::new(host).remove(&root.join(full)))
+                    .run(move || host.remove(&root.join(full)))
                     .await
             }
             #[cfg(feature = "aws")]
@@ -173,12 +177,11 @@ impl BackupStoreWriter {
     async fn put(&self, path: &str, content: String) -> Result<()> {
         let full = self.backup_store.full(path);
         match self.backup_store.place.clone() {
-            Place::Directory(host, root) => {
+            Place::Directory(_, root) => {
+                let host = self.host.clone();
                 self.backup_store
                     .writes
-                    .run(move || {
-                        HostWriter::new(host).write(&root.join(full), content.as_bytes(), PRIVATE)
-                    })
+                    .run(move || host.write(&root.join(full), content.as_bytes(), PRIVATE))
                     .await
             }
             #[cfg(feature = "aws")]
@@ -193,8 +196,9 @@ impl BackupStoreWriter {
     async fn create(&self, path: &str) -> Result<Sink> {
         let full = self.backup_store.full(path);
         match self.backup_store.place.clone() {
-            Place::Directory(host, root) => {
-                let create = move || HostWriter::new(host).open_private(&root.join(full));
+            Place::Directory(_, root) => {
+                let host = self.host.clone();
+                let create = move || host.open_private(&root.join(full));
                 let file = StoreFile::open(&self.backup_store.writes, create).await?;
                 Ok(Sink::File(FileSink::new(file)))
             }

@@ -1,0 +1,54 @@
+//! Reads the config file, and opens the host that the settings name.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::{
+    config::{self, File, Fragment, Root, Settings},
+    host::{Host, read_as_given},
+    model::HostPath,
+};
+
+const DEFAULT_FILE: &str = "/etc/kubeboot/config.yaml";
+
+/// The host as the flags alone describe it.
+pub fn open_host(flags: &Fragment) -> Result<Host> {
+    open(&config::root(flags))
+}
+
+fn open(root: &Root) -> Result<Host> {
+    Host::new(&root.path, root.containerized)
+}
+
+pub fn has_default_file(host: &Host) -> Result<bool> {
+    host.exists(&HostPath::new(DEFAULT_FILE))
+}
+
+/// Reads the file at `path`, or else the host's default file if there is one.
+pub fn load(flags: Fragment, path: Option<&Path>, needs_cloud: bool) -> Result<(Settings, Host)> {
+    let file = match path {
+        Some(path) => Some(File {
+            name: path.display().to_string(),
+            text: read_as_given(path)?,
+        }),
+        None => read_default_file(&open_host(&flags)?)?,
+    };
+    with_host(config::merge(flags, file, needs_cloud)?)
+}
+
+/// For a command that only asks.
+pub fn load_without_file(flags: Fragment) -> Result<(Settings, Host)> {
+    with_host(config::merge(flags, None, false)?)
+}
+
+fn read_default_file(host: &Host) -> Result<Option<File>> {
+    let text = host.read_text(&HostPath::new(DEFAULT_FILE))?;
+    let name = DEFAULT_FILE.to_owned();
+    Ok(text.map(|text| File { name, text }))
+}
+
+fn with_host(settings: Settings) -> Result<(Settings, Host)> {
+    let host = open(&settings.root)?;
+    Ok((settings, host))
+}

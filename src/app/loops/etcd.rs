@@ -1,0 +1,88 @@
+//! The loops that find this node's etcd members and run each of them.
+
+use crate::{
+    app::{runnable::Loop, wiring::Wiring},
+    etcd::{
+        BackupExecutor, BackupPlanner, DiscoveryPlanner, EtcdExecutor, EtcdInputs, EtcdPlanner,
+        MaintenanceExecutor, MaintenancePlanner, ObservationReceiver,
+        backup::archive::BackupStoreWriter,
+    },
+    model::ClusterKey,
+    reconcile::Subject,
+};
+
+/// Reads the specs on the mounted volumes. A worker has none.
+pub fn discovery(wiring: &Wiring) -> Option<Loop> {
+    if !wiring.settings.master {
+        return None;
+    }
+    let planner = wiring.discovery();
+    Some(Loop::new(Subject::Specs, planner, |_, runtime| {
+        DiscoveryPlanner::executor(runtime.writer.clone())
+    }))
+}
+
+/// One cluster's controller, and the loops that follow what it sees.
+pub fn cluster(wiring: &Wiring, key: ClusterKey) -> Vec<Loop> {
+    let controller = observer(wiring, key.clone());
+    let observations = controller.observations();
+    let mut loops = vec![
+        control(wiring, &key, controller),
+        maintenance(wiring, &key, observations.clone()),
+    ];
+    loops.extend(backups(wiring, &key, observations));
+    loops
+}
+
+/// What looks at one cluster, for its controller or for a command.
+pub fn observer(wiring: &Wiring, key: ClusterKey) -> EtcdPlanner {
+    let inputs = EtcdInputs {
+        host: wiring.host.clone(),
+        settings: wiring.settings.etcd.clone(),
+        cluster: wiring.cluster.clone(),
+        suffix: wiring.suffix.clone(),
+        address: wiring.identity.machine.address,
+        certificate_lifetime: wiring.settings.certificates.lifetime,
+        local_members: wiring.local_members.subscribe(),
+        trusts: wiring.trusts.subscribe(),
+        directory: wiring.peer_addresses.subscribe(),
+        published: wiring.published.subscribe(),
+        backup_store: wiring.backup_store(&key),
+    };
+    EtcdPlanner::new(key, inputs, wiring.etcd.clone())
+}
+
+fn control(wiring: &Wiring, key: &ClusterKey, controller: EtcdPlanner) -> Loop {
+    let planner = wiring.discovery().guard_link(key.clone(), controller);
+    let store = wiring.backup_store(key);
+    let encryption = wiring.settings.backups.encryption;
+    Loop::new(Subject::Etcd(key.clone()), planner, move |_, runtime| {
+        let store = store.map(|store| BackupStoreWriter::new(store, &runtime.writer, encryption));
+        EtcdExecutor {
+            writer: runtime.writer.clone(),
+            backups: store.map(|store| (store, runtime.driver.clone())),
+        }
+    })
+}
+
+fn maintenance(wiring: &Wiring, key: &ClusterKey, observations: ObservationReceiver) -> Loop {
+    let planner = MaintenancePlanner::new(wiring.host.clone(), observations);
+    Loop::new(Subject::Maintenance(key.clone()), planner, |_, runtime| {
+        MaintenanceExecutor(runtime.writer.clone())
+    })
+}
+
+/// `None` if no backup store is named.
+fn backups(wiring: &Wiring, key: &ClusterKey, observations: ObservationReceiver) -> Option<Loop> {
+    let store = wiring.backup_store(key)?;
+    let settings = wiring.settings.backups.clone();
+    let encryption = settings.encryption;
+    let planner = BackupPlanner::new(store.clone(), settings, observations);
+    let subject = Subject::Backup(key.clone());
+    Some(Loop::new(subject, planner, move |_, runtime| {
+        BackupExecutor {
+            host: runtime.writer.clone(),
+            writer: BackupStoreWriter::new(store, &runtime.writer, encryption),
+        }
+    }))
+}

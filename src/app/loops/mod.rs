@@ -1,0 +1,44 @@
+//! Every loop, listed once for the agent and the dry run alike.
+//!
+//! The agent runs them side by side. A dry run plans them in this order, since each feeds the next.
+
+mod api;
+mod dns;
+mod etcd;
+mod kubelet;
+mod pki;
+mod volumes;
+
+pub use api::api_loops;
+pub use etcd::observer;
+pub use kubelet::worker_kubelet;
+
+use super::{runnable::Loop, wiring::Wiring};
+use crate::model::{ClusterKey, VolumeId};
+
+/// How to build the loops of one kind. A function gives none where the settings call for none.
+#[derive(Clone, Copy)]
+pub enum Entry {
+    Single(fn(&Wiring) -> Option<Loop>),
+    /// For each volume that this node holds.
+    PerVolume(fn(&Wiring, VolumeId) -> Vec<Loop>),
+    /// For each etcd cluster that has a member on this node.
+    PerCluster(fn(&Wiring, ClusterKey) -> Vec<Loop>),
+}
+
+/// Asks the cloud for this node's volumes and for the other masters.
+pub const CLOUD: [Entry; 1] = [Entry::Single(volumes::attach)];
+
+/// All that must be known before etcd can be asked. Commands plan these too.
+pub const LOCAL_STATE: [Entry; 3] = [
+    Entry::PerVolume(volumes::disk),
+    Entry::Single(etcd::discovery),
+    Entry::Single(pki::authorities),
+];
+
+/// etcd, and what it needs in order to start.
+pub const SERVICES: [Entry; 3] = [
+    Entry::PerCluster(etcd::cluster),
+    Entry::Single(kubelet::master_kubelet),
+    Entry::Single(dns::names),
+];
