@@ -104,7 +104,7 @@ impl Agent {
         let identity = retry_until_ok(driver, &Subject::Identity, find).await?;
 
         let api = ApiAccess::new(self.host.clone(), self.settings.kubeconfigs.clone());
-        let mut loops = api_loops(&self.settings, &self.host, &api, &identity.machine);
+        let mut loops = api_loops(&self.settings, &self.host, &api, &identity);
         if !loops.is_empty() {
             tokio::spawn(events.send(api, identity.machine.node_names.clone()));
         }

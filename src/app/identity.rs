@@ -1,6 +1,7 @@
 //! Who this machine is, and which cluster it belongs to.
 
 use anyhow::Result;
+use kubeboot_store::Connector;
 
 #[cfg(feature = "aws")]
 use crate::cloud::aws::{Ec2, Instance, Session, this_instance};
@@ -14,6 +15,8 @@ use crate::{
 #[derive(Clone)]
 pub struct Identity {
     pub machine: Machine,
+    /// Opens object stores with this machine's credentials.
+    pub stores: Connector,
     #[cfg(feature = "aws")]
     pub instance: Option<Instance>,
     /// Only where something uses AWS, which metal may do for its zone or its store.
@@ -26,7 +29,6 @@ impl Identity {
         Self::find_counting(settings, CallTally::default()).await
     }
 
-    #[cfg_attr(not(feature = "aws"), expect(unused_variables))]
     pub async fn find_counting(settings: &Settings, calls: CallTally) -> Result<Self> {
         match settings.cloud {
             #[cfg(feature = "aws")]
@@ -36,24 +38,30 @@ impl Identity {
                 if let Some(name) = &settings.node_name {
                     instance.machine.node_names = vec![name.to_string()];
                 }
-                let session = Session::on_instance(&instance.region, calls).await;
+                let stores = Connector::on_ec2(&instance.region, calls);
+                let session = Session::new(&stores).await;
                 Ok(Self {
+                    stores,
                     machine: instance.machine.clone(),
                     instance: Some(instance),
                     session: Some(session),
                 })
             }
-            _ => Ok(Self {
-                machine: on_metal(settings)?,
-                #[cfg(feature = "aws")]
-                instance: None,
-                #[cfg(feature = "aws")]
-                session: if settings.names_an_aws_service() {
-                    Some(Session::elsewhere(calls).await)
-                } else {
-                    None
-                },
-            }),
+            _ => {
+                let stores = Connector::off_cloud(calls);
+                Ok(Self {
+                    machine: on_metal(settings)?,
+                    #[cfg(feature = "aws")]
+                    instance: None,
+                    #[cfg(feature = "aws")]
+                    session: if settings.aws_setting().is_some() {
+                        Some(Session::new(&stores).await)
+                    } else {
+                        None
+                    },
+                    stores,
+                })
+            }
         }
     }
 

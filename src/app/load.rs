@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::{
+    cloud,
     config::{self, File, Fragment, Root, Settings},
     host::{Host, read_as_given},
     model::HostPath,
@@ -49,6 +50,7 @@ fn read_default_file(host: &Host) -> Result<Option<File>> {
 }
 
 fn with_host(settings: Settings) -> Result<(Settings, Host)> {
+    cloud::check_build(&settings)?;
     let host = open(&settings.root)?;
     Ok((settings, host))
 }

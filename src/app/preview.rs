@@ -25,7 +25,7 @@ pub async fn plan(settings: &Arc<Settings>, host: &Host) -> Report {
         Err(error) => return unknown_identity(&error),
     };
     let api = ApiAccess::new(host.clone(), settings.kubeconfigs.clone());
-    let api_loops = api_loops(settings, host, &api, &identity.machine);
+    let api_loops = api_loops(settings, host, &api, &identity);
     let (storage, api_reports) = tokio::join!(
         plan_storage(settings, host, identity),
         join_all(api_loops.into_iter().map(Loop::preview))

@@ -7,13 +7,18 @@ pub mod aws;
 
 use std::net::IpAddr;
 
-/// Requests so far, by service.
-pub type CallTally = tokio::sync::watch::Sender<std::collections::BTreeMap<&'static str, Calls>>;
+pub use kubeboot_store::CallTally;
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Calls {
-    pub sent: u64,
-    pub throttled: u64,
+use crate::config::Settings;
+
+/// Refuses settings that name a service which this build leaves out.
+pub fn check_build(settings: &Settings) -> anyhow::Result<()> {
+    match settings.aws_setting() {
+        Some(setting) if !cfg!(feature = "aws") => {
+            anyhow::bail!("{setting} needs the `aws` cargo feature, which this build lacks")
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Who this machine is.

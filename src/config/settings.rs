@@ -38,13 +38,19 @@ pub struct Settings {
 }
 
 impl Settings {
-    #[cfg(feature = "aws")]
-    pub fn names_an_aws_service(&self) -> bool {
-        let backs_up_to_s3 = matches!(self.backups.store, Some(StoreUrl::S3(_)));
-        backs_up_to_s3
-            || self.master
-                && (self.certificates.state_store.is_some()
-                    || matches!(self.dns.provider, DnsProvider::Route53 { .. }))
+    /// The first setting that names a service of AWS, in words.
+    pub fn aws_setting(&self) -> Option<&'static str> {
+        if matches!(self.cloud, Cloud::Aws { .. }) {
+            Some("--cloud aws")
+        } else if matches!(self.backups.store, Some(StoreUrl::S3(_))) {
+            Some("an s3:// backup store")
+        } else if self.certificates.state_store.is_some() {
+            Some("--state-store")
+        } else if matches!(self.dns.provider, DnsProvider::Route53 { .. }) {
+            Some("--dns aws-route53")
+        } else {
+            None
+        }
     }
 }
 
@@ -58,7 +64,6 @@ pub struct Root {
 
 #[derive(Debug)]
 pub enum Cloud {
-    #[cfg_attr(not(feature = "aws"), expect(dead_code))]
     Aws {
         filesystem: Filesystem,
         pinned_volumes: Vec<VolumeId>,
@@ -100,7 +105,6 @@ pub struct BackupSettings {
 
 #[derive(Clone, Debug)]
 pub struct CertificateSettings {
-    #[cfg_attr(not(feature = "aws"), expect(dead_code))]
     pub state_store: Option<S3Url>,
     pub lifetime: Duration,
     /// Ready-made certificates for clients and for peers, in that order.
@@ -124,7 +128,6 @@ pub struct DnsSettings {
 #[derive(Clone, Debug)]
 pub enum DnsProvider {
     Hosts,
-    #[cfg_attr(not(feature = "aws"), expect(dead_code))]
     Route53 {
         zone_name: Option<DnsName>,
         zone_id: Option<String>,

@@ -10,7 +10,7 @@ use super::{
     tables::{clash, metal_volumes},
     values::{CloudKind, DnsKind, List, LogFormat, Switch},
 };
-use crate::model::{ClusterKey, Encryption, HostPath, Ports, StoreUrl, join};
+use crate::model::{ClusterKey, Encryption, HostPath, Ports, join};
 
 const USUAL_KUBECONFIGS: [&str; 3] = [
     "/etc/kubernetes/admin.conf",
@@ -32,13 +32,6 @@ struct Problems(Vec<String>);
 impl Problems {
     fn require(&mut self, condition: bool, problem: &str) {
         self.0.extend((!condition).then(|| problem.to_owned()));
-    }
-
-    fn require_aws_build(&mut self, what: &str) {
-        self.require(
-            cfg!(feature = "aws"),
-            &format!("{what} needs the `aws` cargo feature, which this build lacks"),
-        );
     }
 
     fn take<T>(&mut self, checked: Result<T, impl Into<String>>) -> Option<T> {
@@ -70,7 +63,7 @@ pub fn settings(
     let mut problems = Problems::default();
     let root = super::root(&given);
     let cloud = cloud(&given, &mut problems);
-    let (etcd, backups) = (etcd(&given, &mut problems), backups(&given, &mut problems));
+    let (etcd, backups) = (etcd(&given, &mut problems), backups(&given));
     let (certificates, dns) = (
         certificates(&given, &mut problems),
         dns(&given, &mut problems),
@@ -121,7 +114,6 @@ fn cloud(given: &Fragment, problems: &mut Problems) -> Option<Cloud> {
         "no cloud is named: pass --cloud aws or --cloud metal, or set `cloud` in the config file";
     Some(match problems.take(given.cloud.ok_or(unnamed))? {
         CloudKind::Aws => {
-            problems.require_aws_build("--cloud aws");
             problems.require(
                 given.volumes.is_none() && given.peers.is_none(),
                 "`volumes` and `peers` are for metal; on AWS, tags name them",
@@ -278,10 +270,7 @@ fn etcd(given: &Fragment, problems: &mut Problems) -> EtcdSettings {
     }
 }
 
-fn backups(given: &Fragment, problems: &mut Problems) -> BackupSettings {
-    if matches!(given.etcd_backup_store, Some(StoreUrl::S3(_))) {
-        problems.require_aws_build("an s3:// backup store");
-    }
+fn backups(given: &Fragment) -> BackupSettings {
     BackupSettings {
         store: given.etcd_backup_store.clone(),
         interval: given
@@ -324,9 +313,6 @@ fn certificates(given: &Fragment, problems: &mut Problems) -> CertificateSetting
         !(has_clients && is_on(given.etcd_plain_http)),
         "--etcd-plain-http contradicts the --tls-* files",
     );
-    if given.state_store.is_some() {
-        problems.require_aws_build("--state-store");
-    }
     let lifetime = period(given.certificate_lifetime, 365 * DAY);
     problems.require(
         lifetime >= Duration::from_secs(10),
@@ -354,10 +340,7 @@ fn dns(given: &Fragment, problems: &mut Problems) -> DnsSettings {
     let provider = match given.dns.unwrap_or(implied) {
         DnsKind::Hosts => DnsProvider::Hosts,
         DnsKind::None => DnsProvider::None,
-        DnsKind::Route53 => {
-            problems.require_aws_build("--dns aws-route53");
-            DnsProvider::Route53 { zone_name, zone_id }
-        }
+        DnsKind::Route53 => DnsProvider::Route53 { zone_name, zone_id },
         DnsKind::Rfc2136 => {
             let server = problems.take(given.dns_server.ok_or("--dns rfc2136 needs --dns-server"));
             let key_file = problems.take(

@@ -10,6 +10,7 @@ mod path;
 mod properties;
 mod records;
 mod shared;
+mod store;
 mod version;
 mod volume;
 pub mod yaml;
@@ -21,9 +22,8 @@ pub use path::HostPath;
 #[cfg(test)]
 pub use properties::seeded;
 pub use records::{RECORD_TTL, RecordChange, RecordSet, ZoneEntry};
-pub use shared::{
-    ETCD_HOSTS_FILE, Encryption, LocalMember, MemberNames, PeerAddresses, PeerName, S3Url, StoreUrl,
-};
+pub use shared::{ETCD_HOSTS_FILE, LocalMember, MemberNames, PeerAddresses, PeerName};
+pub use store::{Encryption, S3Url, StoreUrl};
 pub use version::{Versioned, check_format_version};
 pub use volume::{Filesystem, Inventory, LocalVolume, Mount, Source, VolumeState};
 

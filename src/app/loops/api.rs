@@ -7,8 +7,7 @@ use tokio::{sync::watch, time::timeout};
 
 use crate::{
     addons::{AddonExecutor, AddonPlanner},
-    app::runnable::Loop,
-    cloud::Machine,
+    app::{Identity, runnable::Loop},
     config::Settings,
     host::Host,
     kubernetes::ApiAccess,
@@ -24,7 +23,7 @@ pub fn api_loops(
     settings: &Settings,
     host: &Host,
     api: &ApiAccess,
-    machine: &Machine,
+    identity: &Identity,
 ) -> Vec<Loop> {
     let mut loops = Vec::new();
     if settings.kubeconfigs.is_empty() {
@@ -37,13 +36,18 @@ pub fn api_loops(
     let has_marks = settings.master && !(marks.taints.is_empty() && marks.labels.is_empty());
     let (set_node_done, node_done) = watch::channel(!has_marks);
     if has_marks {
-        let names = machine.node_names.clone();
+        let names = identity.machine.node_names.clone();
         let planner = NodePlanner::new(api.clone(), names, marks, set_node_done);
         let api = api.clone();
         loops.push(Loop::new(Subject::Node, planner, |_, _| NodeExecutor(api)));
     }
     if !settings.channels.is_empty() {
-        let node_name = machine.node_names.first().cloned().unwrap_or_default();
+        let node_name = identity
+            .machine
+            .node_names
+            .first()
+            .cloned()
+            .unwrap_or_default();
         let channels = settings.channels.clone();
         let planner = AddonPlanner::new(host.clone(), api.clone(), channels, node_name);
         loops.push(addons(AfterLabels { planner, node_done }, api.clone()));
