@@ -14,7 +14,7 @@ use crate::Error;
 use crate::api::Writer;
 use crate::execute::Batch;
 use crate::format::entry::Nodes;
-use crate::plan::{Apply, Cause, Edit, Job, Why};
+use crate::plan::{Apply, ApplyReason, Cause, Edit, Job};
 use crate::shared::Shared;
 
 /// A process that keeps running leaves a job to itself when no request has ended for this long.
@@ -44,7 +44,7 @@ impl Step {
     pub fn of(apply: &Apply, brief: bool) -> Self {
         let mut diff = apply.diff();
         let hidden = diff.lines().count().saturating_sub(BRIEF_LINES);
-        if brief && hidden > 1 && !matches!(apply.why, Why::Differs { .. }) {
+        if brief && hidden > 1 && !matches!(apply.why, ApplyReason::Differs { .. }) {
             diff = diff
                 .split_inclusive('\n')
                 .take(BRIEF_LINES)
@@ -202,7 +202,7 @@ impl Work {
         ));
         tokio::select! {
             ended = &mut job => ended.map(|()| Progress::Done),
-            () = self.batch.pace.stalled(STALL) => Ok(Progress::Running(job)),
+            () = self.batch.throttle.stalled(STALL) => Ok(Progress::Running(job)),
         }
     }
 }

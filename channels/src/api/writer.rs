@@ -84,7 +84,7 @@ impl Writer {
     }
 
     /// Has the server validate an object as new, without storing it.
-    pub async fn rehearse_create(&self, collection: &str, json: &[u8]) -> Result<(), ApiError> {
+    pub async fn dry_run_create(&self, collection: &str, json: &[u8]) -> Result<(), ApiError> {
         match self
             .send(Method::POST, collection, "&dryRun=All", JSON, json)
             .await

@@ -139,9 +139,9 @@ pub(super) async fn label_node(connection: &Connection, args: &ApplyArgs) -> Res
 
 /// One pass, and more only while something waits.
 async fn converge(connection: &Connection, args: &ApplyArgs) -> Result<Vec<Line>> {
-    let patience = args.wait.timeout.unwrap_or(DEFAULT_TIMEOUT);
+    let timeout = args.wait.timeout.unwrap_or(DEFAULT_TIMEOUT);
     let mut planner = planner(&args.channels);
-    planner.policy.crd_timeout = patience;
+    planner.policy.crd_timeout = timeout;
     planner.shows_diffs = false;
     let mut deadline = None;
     let mut earlier = BTreeMap::<String, Line>::new();
@@ -175,7 +175,7 @@ async fn converge(connection: &Connection, args: &ApplyArgs) -> Result<Vec<Line>
             .into_iter()
             .map(|line| (line.subject.clone(), line))
             .collect();
-        deadline.get_or_insert(Instant::now() + patience);
+        deadline.get_or_insert(Instant::now() + timeout);
         sleep(PASS_INTERVAL).await;
     }
 }

@@ -16,13 +16,16 @@ use crate::Error;
 use crate::api::Reader;
 use crate::health::Health;
 use crate::observe::Observation;
-use crate::observe::survey::Installed;
+use crate::observe::installed::Installed;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Fails if one of `names` is not installed.
-pub(super) async fn survey(connection: &Connection, names: &[String]) -> Result<Observation> {
+pub(super) async fn observe_installed(
+    connection: &Connection,
+    names: &[String],
+) -> Result<Observation> {
     let observation = Observation::of_installed(&Reader::new(&connection.client), names).await;
     let observation = observation.map_err(|error| connection.explain(Error::of(error)))?;
     let known: Vec<_> = observation
@@ -51,7 +54,7 @@ pub(super) async fn addons(
     } else {
         Ok(())
     };
-    let observation = survey(connection, names).await?;
+    let observation = observe_installed(connection, names).await?;
     let addons = observation.installed(names);
     let paused = |addon: &Installed| {
         observation
@@ -138,7 +141,7 @@ pub(super) async fn await_rollouts(
     let deadline = Instant::now() + timeout;
     let mut logged = HashMap::new();
     loop {
-        let observation = survey(connection, names).await?;
+        let observation = observe_installed(connection, names).await?;
         let addons = observation.installed(names);
         let unready: Vec<_> = addons
             .iter()

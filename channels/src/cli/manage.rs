@@ -22,7 +22,7 @@ pub(super) async fn pause(
     duration: Option<Duration>,
     dry_run: bool,
 ) -> Result<ExitCode> {
-    let observation = get::survey(connection, &[addon.to_owned()]).await?;
+    let observation = get::observe_installed(connection, &[addon.to_owned()]).await?;
     if let Some(problem) = observation.cluster.ledger.unreadable.get(addon) {
         bail!("{problem}");
     }
@@ -54,7 +54,7 @@ pub(super) async fn delete(
     output: Output,
 ) -> Result<ExitCode> {
     let names = [addon.to_owned()];
-    let observation = get::survey(connection, &names).await?;
+    let observation = get::observe_installed(connection, &names).await?;
     let policy = Policy {
         prune_data,
         ..Policy::default()

@@ -17,7 +17,7 @@ const LINGER: Duration = Duration::from_secs(1);
 type Changes = BTreeMap<String, Option<String>>;
 type Receipt = oneshot::Receiver<Result<(), String>>;
 
-struct Entry {
+struct PendingWrite {
     addon: AddonId,
     inventory: Option<Option<String>>,
     record: Option<Option<String>>,
@@ -25,30 +25,30 @@ struct Entry {
 }
 
 pub(super) struct RecordBatcher {
-    entered: mpsc::UnboundedSender<Entry>,
-    unwritten: Mutex<mpsc::UnboundedReceiver<Entry>>,
+    queue: mpsc::UnboundedSender<PendingWrite>,
+    unwritten: Mutex<mpsc::UnboundedReceiver<PendingWrite>>,
 }
 
 impl Default for RecordBatcher {
     fn default() -> Self {
-        let (entered, unwritten) = mpsc::unbounded_channel();
+        let (queue, unwritten) = mpsc::unbounded_channel();
         Self {
-            entered,
+            queue,
             unwritten: Mutex::new(unwritten),
         }
     }
 }
 
 impl RecordBatcher {
-    pub fn enter(
+    pub fn enqueue(
         &self,
         addon: AddonId,
         inventory: Option<Option<String>>,
         record: Option<Option<String>>,
     ) -> Receipt {
         let (receipt, receiver) = oneshot::channel();
-        self.entered
-            .send(Entry {
+        self.queue
+            .send(PendingWrite {
                 addon,
                 inventory,
                 record,
@@ -59,17 +59,17 @@ impl RecordBatcher {
     }
 
     /// Returns once the receipt's entry is written, by this call or by another addon's.
-    pub async fn close(
+    pub async fn flush(
         &self,
         writer: &Writer,
-        everyone_entered: impl Future,
+        everyone_queued: impl Future,
         mut receipt: Receipt,
     ) -> Result<(), String> {
         let mut unwritten = self.unwritten.lock().await;
         if let Ok(result) = receipt.try_recv() {
             return result;
         }
-        tokio::time::timeout(LINGER, everyone_entered).await.ok();
+        tokio::time::timeout(LINGER, everyone_queued).await.ok();
         write(
             writer,
             std::iter::from_fn(|| unwritten.try_recv().ok()).collect(),
@@ -82,11 +82,12 @@ impl RecordBatcher {
 }
 
 /// The record goes last: it is what says "installed".
-async fn write(writer: &Writer, entries: Vec<Entry>) {
-    let inventory = |entry: &Entry| Some((entry.addon.inventory_key(), entry.inventory.clone()?));
+async fn write(writer: &Writer, entries: Vec<PendingWrite>) {
+    let inventory =
+        |entry: &PendingWrite| Some((entry.addon.inventory_key(), entry.inventory.clone()?));
     let together = write_ledger(writer, entries.iter().filter_map(inventory).collect()).await;
 
-    let mut by_namespace = BTreeMap::<String, Vec<Entry>>::new();
+    let mut by_namespace = BTreeMap::<String, Vec<PendingWrite>>::new();
     for entry in entries {
         // One addon's inventory may be what overfills the ledger.
         if together.is_err()
@@ -101,7 +102,7 @@ async fn write(writer: &Writer, entries: Vec<Entry>) {
             .push(entry);
     }
     for (namespace, entries) in by_namespace {
-        let record = |entry: &Entry| {
+        let record = |entry: &PendingWrite| {
             Some((
                 format!("{RECORD_PREFIX}{}", entry.addon.name),
                 entry.record.clone()?,

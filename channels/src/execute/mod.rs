@@ -3,8 +3,10 @@
 mod bookkeeping;
 mod nodes;
 mod object;
-mod pace;
 mod pki;
+mod poll;
+mod refusal;
+mod throttle;
 
 use std::collections::HashMap;
 
@@ -15,7 +17,7 @@ use tokio_util::sync::CancellationToken as Latch;
 use bookkeeping::RecordBatcher;
 pub(crate) use bookkeeping::write_ledger;
 pub(crate) use nodes::label_control_plane;
-use pace::Pace;
+use throttle::Throttle;
 
 use crate::api::Writer;
 use crate::object::{Kind, ObjectId, Stage};
@@ -29,7 +31,7 @@ const ERRORS_SHOWN: usize = 3;
 
 /// Something that one job creates and others may need.
 #[derive(PartialEq, Eq, Hash)]
-enum Foundation {
+enum Prerequisite {
     Namespace(String),
     Kind(Kind),
 }
@@ -37,35 +39,35 @@ enum Foundation {
 /// Each opens when its job gets that far, or ends.
 #[derive(Default)]
 struct Latches {
-    founded: Latch,
+    prerequisites_applied: Latch,
     before_hooks: Latch,
-    before_books: Latch,
+    record_queued: Latch,
 }
 
 /// The jobs of one plan. All of them must be run, and at the same time.
 pub(crate) struct Batch {
     pub jobs: Vec<Job>,
     latches: Vec<Latches>,
-    founders: HashMap<Foundation, usize>,
+    providers: HashMap<Prerequisite, usize>,
     intents: OnceCell<Result<(), String>>,
-    books: RecordBatcher,
-    pub pace: Pace,
+    records: RecordBatcher,
+    pub throttle: Throttle,
 }
 
 impl Batch {
     pub fn new(jobs: Vec<Job>) -> Self {
-        let mut founders = HashMap::new();
+        let mut providers = HashMap::new();
         for (index, job) in jobs.iter().enumerate() {
             for target in job.applies.iter().map(|apply| &apply.target) {
                 if target.id.kind.is_namespace() {
-                    founders.insert(Foundation::Namespace(target.id.name.clone()), index);
+                    providers.insert(Prerequisite::Namespace(target.id.name.clone()), index);
                 }
-                founders.extend(
+                providers.extend(
                     target
                         .object
                         .defines
                         .iter()
-                        .map(|(kind, _)| (Foundation::Kind(kind.clone()), index)),
+                        .map(|(kind, _)| (Prerequisite::Kind(kind.clone()), index)),
                 );
             }
         }
@@ -73,19 +75,19 @@ impl Batch {
         Self {
             jobs,
             latches,
-            founders,
+            providers,
             intents: OnceCell::new(),
-            books: RecordBatcher::default(),
-            pace: Pace::default(),
+            records: RecordBatcher::default(),
+            throttle: Throttle::default(),
         }
     }
 
     pub async fn run(&self, index: usize, writer: &Writer) -> Result<(), String> {
         let (job, latches) = (&self.jobs[index], &self.latches[index]);
         let _open_at_the_end = [
-            &latches.founded,
+            &latches.prerequisites_applied,
             &latches.before_hooks,
-            &latches.before_books,
+            &latches.record_queued,
         ]
         .map(|latch| latch.drop_guard_ref());
         // All at once if that works. One addon's may be what overfills the ledger.
@@ -123,7 +125,7 @@ impl Batch {
                         .iter()
                         .map(|other| other.before_hooks.cancelled()),
                 );
-                tokio::select! { _ = others => {}, () = self.pace.stalled(HOOK_TIMEOUT) => {} }
+                tokio::select! { _ = others => {}, () = self.throttle.stalled(HOOK_TIMEOUT) => {} }
             }
             for result in join_all(
                 applies
@@ -137,7 +139,7 @@ impl Batch {
                     Err(error) => errors.push(error),
                 }
             }
-            latches.founded.cancel();
+            latches.prerequisites_applied.cancel();
         }
         summarize(errors)?;
         match &job.finish {
@@ -146,9 +148,12 @@ impl Batch {
         }
     }
 
-    async fn founded(&self, foundation: Foundation) {
-        if let Some(founder) = self.founders.get(&foundation) {
-            self.latches[*founder].founded.cancelled().await;
+    async fn await_prerequisite(&self, prerequisite: Prerequisite) {
+        if let Some(provider) = self.providers.get(&prerequisite) {
+            self.latches[*provider]
+                .prerequisites_applied
+                .cancelled()
+                .await;
         }
     }
 
@@ -160,11 +165,12 @@ impl Batch {
     ) -> Result<(ObjectId, Stamp), String> {
         let id = &apply.target.id;
         if apply.target.stage != Stage::Foundation {
-            self.founded(Foundation::Namespace(id.namespace.clone()))
+            self.await_prerequisite(Prerequisite::Namespace(id.namespace.clone()))
                 .await;
-            self.founded(Foundation::Kind(id.kind.clone())).await;
+            self.await_prerequisite(Prerequisite::Kind(id.kind.clone()))
+                .await;
         }
-        match object::apply(writer, &self.pace, job, apply).await {
+        match object::apply(writer, &self.throttle, job, apply).await {
             Ok(stamp) => Ok((id.clone(), stamp)),
             Err(error) if apply.target.object.line == 0 => Err(format!("needsPKI: {id}: {error}")),
             Err(error) => Err(format!(
@@ -195,11 +201,12 @@ impl Batch {
                 .iter()
                 .filter(|prune| Stage::of(&prune.id.kind, false) == stage);
             let results =
-                join_all(prunes.map(|prune| self.pace.request(object::prune(writer, prune)))).await;
+                join_all(prunes.map(|prune| self.throttle.request(object::prune(writer, prune))))
+                    .await;
             summarize(results.into_iter().filter_map(Result::err).collect())?;
         }
         if let Some(which) = finish.mark_nodes {
-            nodes::mark_for_update(writer, &self.pace, which)
+            nodes::mark_for_update(writer, &self.throttle, which)
                 .await
                 .map_err(|error| format!("marking nodes for update: {error}"))?;
         }
@@ -222,16 +229,16 @@ impl Batch {
             Edit::Remove => Some(None),
             Edit::Keep => None,
         };
-        self.founded(Foundation::Namespace(job.addon.namespace.clone()))
+        self.await_prerequisite(Prerequisite::Namespace(job.addon.namespace.clone()))
             .await;
-        let receipt = self.books.enter(job.addon.clone(), inventory, record);
-        latches.before_books.cancel();
+        let receipt = self.records.enqueue(job.addon.clone(), inventory, record);
+        latches.record_queued.cancel();
         let everyone = join_all(
             self.latches
                 .iter()
-                .map(|other| other.before_books.cancelled()),
+                .map(|other| other.record_queued.cancelled()),
         );
-        self.books.close(writer, everyone, receipt).await
+        self.records.flush(writer, everyone, receipt).await
     }
 }
 

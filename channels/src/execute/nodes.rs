@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 use kube::core::ObjectMeta;
 use serde_json::json;
 
-use super::Pace;
+use super::Throttle;
 use crate::api::{ApiError, Writer, escape, optional};
 use crate::format::entry::Nodes;
 
@@ -27,7 +27,7 @@ const CONTROL_PLANE_LABELS: [&str; 3] = [
 
 pub(super) async fn mark_for_update(
     writer: &Writer,
-    pace: &Pace,
+    throttle: &Throttle,
     which: Nodes,
 ) -> Result<(), ApiError> {
     let unmarked = |node: ObjectMeta| {
@@ -51,7 +51,7 @@ pub(super) async fn mark_for_update(
     try_join_all(
         paths
             .iter()
-            .map(|path| pace.request(async { optional(writer.merge(path, &patch).await) })),
+            .map(|path| throttle.request(async { optional(writer.merge(path, &patch).await) })),
     )
     .await
     .map(drop)

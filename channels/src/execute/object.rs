@@ -5,16 +5,17 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use kube::core::ObjectMeta;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
 
-use super::{Pace, pki};
+use super::poll::Poll;
+use super::refusal::{is_about_immutable_fields, rejected_fields};
+use super::{Throttle, pki};
 use crate::api::{ApiError, Writer};
 use crate::format::manifest::RECREATE_ANNOTATION;
 use crate::object::{items, text};
 use crate::observe::live::{Live, PRUNE_ANNOTATION};
 use crate::observe::targets::Role;
 use crate::ownership;
-use crate::plan::{Apply, Cause, Job, Prune, Why};
+use crate::plan::{Apply, ApplyReason, Cause, Job, Prune};
 use crate::state::Stamp;
 
 /// With `--apiserver-count` above 1, a CRD takes 5 s by design.
@@ -26,18 +27,18 @@ const ADOPTION_TRIES: usize = 5;
 
 pub(super) async fn apply(
     writer: &Writer,
-    pace: &Pace,
+    throttle: &Throttle,
     job: &Job,
     apply: &Apply,
 ) -> Result<Stamp, String> {
-    let step = Step { writer, apply };
+    let applier = ObjectApplier { writer, apply };
     let applied = async {
         // Boxed when its turn comes, since hundreds of these wait side by side.
-        let metadata = pace
-            .request(async { Box::pin(step.put(job)).await })
+        let metadata = throttle
+            .request(async { Box::pin(applier.put(job)).await })
             .await?;
         if apply.target.id.kind.is_crd() {
-            Box::pin(step.established()).await?;
+            Box::pin(applier.established()).await?;
         }
         tracing::debug!("{}: {} {}", job.addon.name, apply.verb(), apply.target.id);
         anyhow::Ok(ownership::stamp(&metadata))
@@ -54,12 +55,12 @@ pub(super) async fn prune(writer: &Writer, prune: &Prune) -> Result<(), String> 
     Ok(())
 }
 
-struct Step<'a> {
+struct ObjectApplier<'a> {
     writer: &'a Writer,
     apply: &'a Apply,
 }
 
-impl Step<'_> {
+impl ObjectApplier<'_> {
     fn path(&self) -> String {
         self.apply.resource.path(&self.apply.target.id)
     }
@@ -97,7 +98,7 @@ impl Step<'_> {
         job: &Job,
         adopted: &mut Option<ObjectMeta>,
     ) -> Result<ObjectMeta> {
-        if let Why::Differs {
+        if let ApplyReason::Differs {
             live, adopt: true, ..
         } = &self.apply.why
         {
@@ -106,7 +107,7 @@ impl Step<'_> {
         }
         let mut sent = self.until_served(|| self.send()).await;
         // A field that kubectl left may be what makes it invalid.
-        if matches!((&self.apply.why, &sent), (Why::Unread, Err(error)) if error.code() == 422)
+        if matches!((&self.apply.why, &sent), (ApplyReason::Unread, Err(error)) if error.code() == 422)
             && let Ok(Some(live)) = self.writer.reader().metadata(&self.path()).await
             && ownership::applied_client_side(&live)
         {
@@ -195,12 +196,15 @@ impl Step<'_> {
             let remedy = format!(
                 "delete the object, or annotate it {RECREATE_ANNOTATION}: \"true\" in the manifest"
             );
-            bail!("{} cannot be changed in place: {remedy}", fields(refusal));
+            bail!(
+                "{} cannot be changed in place: {remedy}",
+                rejected_fields(refusal)
+            );
         }
         if !job.may_delete {
             bail!(
                 "{} cannot be changed in place, and only a verified manifest may recreate it",
-                fields(refusal)
+                rejected_fields(refusal)
             );
         }
         let old = reader.metadata(&path).await?;
@@ -210,21 +214,21 @@ impl Step<'_> {
         {
             bail!(
                 "{} cannot be changed in place, and its annotation {PRUNE_ANNOTATION} keeps it",
-                fields(refusal)
+                rejected_fields(refusal)
             );
         }
-        let rehearsal = self
+        let dry_run = self
             .writer
-            .rehearse_create(&self.collection(), &object.json)
+            .dry_run_create(&self.collection(), &object.json)
             .await;
-        rehearsal
+        dry_run
             .map_err(|error| self.explain(&error))
             .context("not recreated, since its replacement would be refused")?;
         if let Some(uid) = old.and_then(|old| old.uid) {
             tracing::info!(
                 "recreating {}, since {} cannot be changed in place",
                 self.apply.target.id,
-                fields(refusal)
+                rejected_fields(refusal)
             );
             self.writer.delete(&path, &uid).await?;
             let mut poll = Poll::until(DELETION_TIMEOUT);
@@ -277,7 +281,7 @@ impl Step<'_> {
         anyhow!(
             "refused with status {} over {} (the message is withheld, since it may quote the Secret)",
             status.code,
-            fields(error)
+            rejected_fields(error)
         )
     }
 }
@@ -286,68 +290,4 @@ impl Step<'_> {
 struct WithStatus {
     #[serde(default)]
     status: Value,
-}
-
-/// The fields that a refusal names, each with what is wrong with it.
-fn causes(error: &ApiError) -> Vec<(&str, &str)> {
-    let ApiError::Refused(status) = error else {
-        return Vec::new();
-    };
-    let causes = status.details.iter().flat_map(|details| &details.causes);
-    causes
-        .map(|cause| (cause.field.as_str(), cause.message.as_str()))
-        .collect()
-}
-
-fn fields(error: &ApiError) -> String {
-    let mut named: Vec<_> = causes(error)
-        .into_iter()
-        .map(|(field, _)| field)
-        .filter(|field| !field.is_empty())
-        .collect();
-    named.dedup();
-    if named.is_empty() {
-        "its content".into()
-    } else {
-        named.join(", ")
-    }
-}
-
-/// Each kind words this in its own way.
-fn is_about_immutable_fields(error: &ApiError) -> bool {
-    const PHRASES: [&str; 6] = [
-        "immutable",
-        "cannot change",
-        "may not change",
-        "may not be changed",
-        "updates to ",
-        "Forbidden: pod updates",
-    ];
-    let causes = causes(error);
-    error.code() == 422
-        && !causes.is_empty()
-        && causes
-            .iter()
-            .all(|(_, message)| PHRASES.iter().any(|phrase| message.contains(phrase)))
-}
-
-/// Pauses that start short and grow, up to a deadline.
-struct Poll {
-    pause: Duration,
-    deadline: Instant,
-}
-
-impl Poll {
-    fn until(limit: Duration) -> Self {
-        Self {
-            pause: Duration::from_millis(20),
-            deadline: Instant::now() + limit,
-        }
-    }
-
-    async fn again(&mut self) -> bool {
-        sleep(self.pause).await;
-        self.pause = (self.pause * 2).min(Duration::from_millis(500));
-        Instant::now() < self.deadline
-    }
 }

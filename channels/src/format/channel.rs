@@ -5,9 +5,9 @@ use std::sync::Arc;
 use semver::Version;
 use serde_json::Value;
 
-use super::entry::{Entry, Spec};
+use super::entry::{ChannelEntry, Spec};
 use super::manifest::Manifest;
-use super::{hash, range, respell};
+use super::{hash, normalize_keys, range};
 use crate::object::text;
 use crate::source::Location;
 use crate::state::{AddonId, SYSTEM_NAMESPACE};
@@ -17,7 +17,7 @@ const MAX_ENTRIES: usize = 1_000;
 
 #[derive(Debug)]
 pub(crate) struct Channel {
-    pub entries: Vec<Entry>,
+    pub entries: Vec<ChannelEntry>,
     /// Set when the file is a plain manifest, and so its own only addon.
     pub inline: Option<Arc<Manifest>>,
 }
@@ -33,7 +33,7 @@ impl Channel {
                     "a channel is one document; objects belong in a manifest",
                 ));
             }
-            respell_top(&mut document.value);
+            normalize_channel_keys(&mut document.value);
             let is_listing = text(&document.value, "/kind")
                 .trim()
                 .eq_ignore_ascii_case("Addons")
@@ -71,7 +71,7 @@ impl Channel {
             manifest_hash: manifest.content_hash.clone(),
             ..Spec::default()
         };
-        let entry = Entry {
+        let entry = ChannelEntry {
             id: AddonId::new(SYSTEM_NAMESPACE, &name),
             origin: location.short(),
             spec: Ok(spec),
@@ -83,8 +83,8 @@ impl Channel {
     }
 
     /// The entry to install for each addon, and a warning for each entry that was passed over.
-    pub fn select(&self, kubernetes: &Version) -> (Vec<&Entry>, Vec<String>) {
-        let (mut chosen, mut warnings) = (Vec::<&Entry>::new(), Vec::new());
+    pub fn select(&self, kubernetes: &Version) -> (Vec<&ChannelEntry>, Vec<String>) {
+        let (mut chosen, mut warnings) = (Vec::<&ChannelEntry>::new(), Vec::new());
         for entry in &self.entries {
             let range = entry
                 .spec
@@ -117,7 +117,7 @@ impl Channel {
     }
 }
 
-fn respell_top(channel: &mut Value) {
+fn normalize_channel_keys(channel: &mut Value) {
     for (place, known) in [
         ("", &["kind", "metadata", "spec"][..]),
         ("/metadata", &["name"]),
@@ -126,11 +126,11 @@ fn respell_top(channel: &mut Value) {
         channel
             .pointer_mut(place)
             .into_iter()
-            .for_each(|map| respell(map, known));
+            .for_each(|map| normalize_keys(map, known));
     }
 }
 
-fn entries(document: &Document, location: &Location) -> Result<Vec<Entry>, Error> {
+fn entries(document: &Document, location: &Location) -> Result<Vec<ChannelEntry>, Error> {
     let listed = match document.value.pointer("/spec/addons") {
         Some(Value::Array(listed)) => listed.as_slice(),
         None | Some(Value::Null)
@@ -164,7 +164,7 @@ fn entries(document: &Document, location: &Location) -> Result<Vec<Entry>, Error
             .get(index)
             .copied()
             .unwrap_or(document.line);
-        Entry::new(value, &default_name, format!("{}:{line}", location.short()))
+        ChannelEntry::new(value, &default_name, format!("{}:{line}", location.short()))
     };
     Ok(listed
         .iter()
@@ -274,13 +274,13 @@ mod tests {
         };
         let digest = hash::sha256(b"");
         assert!(warnings(&digest[1..])[0].starts_with("/c.yaml:5: manifestHash has 63 characters"));
-        for spoilt in [
+        for damaged in [
             format!("{digest}0"),
             format!("sha256:{digest}"),
             digest.replace('0', "O"),
             digest[..32].into(),
         ] {
-            assert_eq!(warnings(&spoilt).len(), 1, "{spoilt}");
+            assert_eq!(warnings(&damaged).len(), 1, "{damaged}");
         }
         for fine in [&digest, &digest[..40], "", "v2", "42f8dbf"] {
             assert!(warnings(fine).is_empty(), "{fine}");

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
-use super::{hash, is_addon_name, is_namespace_name, range, respell};
+use super::{hash, is_addon_name, is_namespace_name, normalize_keys, range};
 use crate::source::Location;
 use crate::state::{AddonId, Record, SYSTEM_GENERATION, SYSTEM_NAMESPACE};
 
@@ -17,7 +17,7 @@ const KEYS: [&str; 11] = [
 const MAX_WARNINGS: usize = 10;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Entry {
+pub(crate) struct ChannelEntry {
     pub id: AddonId,
     /// `file:line`, for messages.
     pub origin: String,
@@ -90,10 +90,10 @@ fn scalar<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error
     }
 }
 
-impl Entry {
+impl ChannelEntry {
     pub(super) fn new(value: &Value, default_name: &str, origin: String) -> Self {
         let mut value = value.clone();
-        respell(&mut value, &KEYS);
+        normalize_keys(&mut value, &KEYS);
         let field = |key: &str, default: &str| match &value[key] {
             Value::Null => default.to_owned(),
             Value::String(text) => text.trim().to_owned(),
@@ -115,14 +115,14 @@ impl Entry {
             .keys()
             .take(MAX_WARNINGS)
             .map(|key| format!("unknown key {key:.80} is ignored"));
-        let spoilt = hash::is_spoilt_digest(&spec.manifest_hash).then(|| {
+        let damaged = hash::is_malformed_digest(&spec.manifest_hash).then(|| {
             let length = spec.manifest_hash.trim().chars().count();
             format!(
                 "manifestHash has {length} characters, and is not 64 or 40 hex digits, so nothing is verified or pruned"
             )
         });
         unknown
-            .chain(spoilt)
+            .chain(damaged)
             .map(|warning| format!("{}: {warning}", self.origin))
             .collect()
     }

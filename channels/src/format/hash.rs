@@ -16,7 +16,7 @@ fn trimmed(bytes: &[u8]) -> &[u8] {
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) enum Verdict {
+pub(crate) enum HashCheck {
     Verified,
     /// No hash, or a token that only tells one version from another.
     NotAHash,
@@ -26,11 +26,11 @@ pub(crate) enum Verdict {
 }
 
 pub(crate) fn is_digest(manifest_hash: &str) -> bool {
-    verify(manifest_hash, b"") != Verdict::NotAHash
+    verify(manifest_hash, b"") != HashCheck::NotAHash
 }
 
 /// Whether it was surely meant as a digest: one that lost a digit, has a prefix, or is MD5.
-pub(super) fn is_spoilt_digest(manifest_hash: &str) -> bool {
+pub(super) fn is_malformed_digest(manifest_hash: &str) -> bool {
     manifest_hash
         .chars()
         .filter(char::is_ascii_hexdigit)
@@ -44,21 +44,21 @@ pub(crate) fn matches_as_first_saved(manifest_hash: &str, bytes: &[u8]) -> bool 
     let text = str::from_utf8(bytes)
         .unwrap_or_default()
         .trim_start_matches('\u{feff}');
-    verify(manifest_hash, text.replace("\r\n", "\n").as_bytes()) == Verdict::Verified
+    verify(manifest_hash, text.replace("\r\n", "\n").as_bytes()) == HashCheck::Verified
 }
 
-pub(crate) fn verify(manifest_hash: &str, bytes: &[u8]) -> Verdict {
+pub(crate) fn verify(manifest_hash: &str, bytes: &[u8]) -> HashCheck {
     let expected = hex::decode(manifest_hash.trim()).unwrap_or_default();
     let algorithm = match expected.len() {
         32 => &SHA256,
         20 => &SHA1_FOR_LEGACY_USE_ONLY,
-        _ => return Verdict::NotAHash,
+        _ => return HashCheck::NotAHash,
     };
     let actual = digest::digest(algorithm, trimmed(bytes));
     if actual.as_ref() == expected || digest::digest(algorithm, bytes).as_ref() == expected {
-        Verdict::Verified
+        HashCheck::Verified
     } else {
-        Verdict::Mismatch {
+        HashCheck::Mismatch {
             actual: hex::encode(actual),
         }
     }
@@ -72,19 +72,19 @@ mod tests {
 
     #[test]
     fn either_algorithm_matches_trimmed_or_raw() {
-        assert_eq!(verify(SHA256_OF_ABC, b"\n abc\r\n"), Verdict::Verified);
+        assert_eq!(verify(SHA256_OF_ABC, b"\n abc\r\n"), HashCheck::Verified);
         assert_eq!(
             verify(&SHA256_OF_ABC.to_uppercase(), b"abc"),
-            Verdict::Verified
+            HashCheck::Verified
         );
         assert_eq!(
             verify("a9993e364706816aba3e25717850c26c9cd0d89d", b"abc\n"),
-            Verdict::Verified
+            HashCheck::Verified
         );
-        assert_eq!(verify(&sha256(b"abc\n"), b"abc\n"), Verdict::Verified);
+        assert_eq!(verify(&sha256(b"abc\n"), b"abc\n"), HashCheck::Verified);
         assert_eq!(
             verify(&sha256(b"abcd"), b"abc"),
-            Verdict::Mismatch {
+            HashCheck::Mismatch {
                 actual: SHA256_OF_ABC.into()
             }
         );
@@ -93,7 +93,7 @@ mod tests {
     #[test]
     fn any_other_string_is_a_token() {
         for token in ["", "v2", "abcdef", &SHA256_OF_ABC[1..]] {
-            assert_eq!(verify(token, b"abc"), Verdict::NotAHash);
+            assert_eq!(verify(token, b"abc"), HashCheck::NotAHash);
         }
     }
 }

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use base64::prelude::*;
-use serde_json::{Map, Value};
+use serde_json::Value;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{hash, is_namespace_name};
+use super::{hash, is_namespace_name, secret};
 use crate::object::{Kind, Object, ObjectId, Resource, items, text};
 use crate::yaml::{self, Error};
 
@@ -33,7 +32,7 @@ pub(crate) struct Manifest {
     pub verified: bool,
     pub objects: Vec<Arc<Object>>,
     /// Its share of the memory that all manifests may take.
-    pub _room: Option<OwnedSemaphorePermit>,
+    pub _memory_permit: Option<OwnedSemaphorePermit>,
 }
 
 impl Manifest {
@@ -51,7 +50,7 @@ impl Manifest {
             content_hash: hash::content_hash(bytes),
             verified,
             objects,
-            _room: None,
+            _memory_permit: None,
         })
     }
 }
@@ -123,8 +122,8 @@ pub(crate) fn object(mut value: Value, line: usize) -> Result<Object, String> {
     }
     if let Some(fields) = value.as_object_mut() {
         if id.kind.is_secret() {
-            refuse_stray_keys(fields).map_err(fail)?;
-            fold_string_data(fields).map_err(fail)?;
+            secret::refuse_stray_keys(fields).map_err(fail)?;
+            secret::fold_string_data(fields).map_err(fail)?;
         }
         // The aggregation controller owns these rules; `rules: []` would empty them on every apply.
         if id.kind.name == "ClusterRole"
@@ -198,7 +197,7 @@ fn identify(value: &Value) -> Result<(ObjectId, String), String> {
     ))
 }
 
-fn strings_only(map: Option<&Value>, path: &str) -> Result<(), String> {
+pub(super) fn strings_only(map: Option<&Value>, path: &str) -> Result<(), String> {
     match map {
         None | Some(Value::Null) => Ok(()),
         Some(Value::Object(map)) => match map
@@ -210,84 +209,6 @@ fn strings_only(map: Option<&Value>, path: &str) -> Result<(), String> {
         },
         Some(_) => Err(format!("{path} must be a map")),
     }
-}
-
-/// A diff would show a value in the wrong place, and `{password:hunter2}` is all key. So none is quoted.
-fn refuse_stray_keys(secret: &Map<String, Value>) -> Result<(), String> {
-    const FIELDS: [&str; 7] = [
-        "apiVersion",
-        "kind",
-        "metadata",
-        "type",
-        "immutable",
-        "data",
-        "stringData",
-    ];
-    const METADATA: [&str; 6] = [
-        "name",
-        "generateName",
-        "labels",
-        "annotations",
-        "finalizers",
-        "ownerReferences",
-    ];
-    let keys = |field: &str| {
-        secret
-            .get(field)
-            .and_then(Value::as_object)
-            .into_iter()
-            .flat_map(Map::keys)
-    };
-    if secret.keys().any(|key| !FIELDS.contains(&key.as_str()))
-        || keys("metadata").any(|key| !METADATA.contains(&key.as_str()))
-    {
-        return Err(
-            "it has an unknown field; check the spelling and indentation of data and stringData"
-                .into(),
-        );
-    }
-    let is_valid = |key: &String| {
-        key.chars()
-            .all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
-    };
-    if !keys("data").chain(keys("stringData")).all(is_valid) {
-        return Err(
-            "a key may hold only letters, digits, -, . and _; is a space missing after a colon?"
-                .into(),
-        );
-    }
-    Ok(())
-}
-
-/// The server stores `stringData` as `data`, so only `data` can be owned, compared and dropped.
-fn fold_string_data(secret: &mut Map<String, Value>) -> Result<(), String> {
-    strings_only(secret.get("data"), "data")?;
-    strings_only(secret.get("stringData"), "stringData")?;
-    for (key, value) in secret
-        .get_mut("data")
-        .and_then(Value::as_object_mut)
-        .into_iter()
-        .flatten()
-    {
-        let encoded = value.as_str().unwrap_or_default().replace(['\r', '\n'], "");
-        if !encoded.len().is_multiple_of(4)
-            || encoded.contains(|c: char| !c.is_ascii_alphanumeric() && !"+/=".contains(c))
-        {
-            return Err(format!(
-                "data.{key} is not base64; plain text belongs under stringData"
-            ));
-        }
-        *value = encoded.into();
-    }
-    if let Some(Value::Object(plain)) = secret.remove("stringData") {
-        let data = secret.entry("data").or_insert(Value::Null);
-        for (key, value) in plain {
-            data[key] = BASE64_STANDARD
-                .encode(value.as_str().unwrap_or_default())
-                .into();
-        }
-    }
-    Ok(())
 }
 
 fn definitions(crd: &Value) -> Result<Vec<(Kind, Resource)>, String> {

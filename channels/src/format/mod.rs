@@ -9,11 +9,12 @@ pub(crate) mod manifest;
 #[cfg(test)]
 pub(crate) mod properties;
 pub(crate) mod range;
+mod secret;
 
 use serde_json::Value;
 
 /// kops ignores the case of a channel's keys. Gives those that are `known` their usual spelling.
-fn respell(map: &mut Value, known: &[&str]) {
+fn normalize_keys(map: &mut Value, known: &[&str]) {
     let Value::Object(fields) = map else { return };
     let usual = |key: String| {
         known

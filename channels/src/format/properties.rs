@@ -21,7 +21,7 @@ fn range() -> impl Strategy<Value = String> {
     r"(([<>]=?|!=|=)? ?[12]\.([01]\.[01x]|x)( | \|\| )){0,2}[<>^]?=?1\.[01](\.[01x])?"
 }
 
-fn spoilt(text: &'static str) -> impl Strategy<Value = Vec<u8>> {
+fn damaged(text: &'static str) -> impl Strategy<Value = Vec<u8>> {
     (0..text.len(), 0..8usize, "[-\\[\\]{}:,&*'\"#/ \n\tA]{0,2}").prop_map(|(at, lost, added)| {
         [
             &text.as_bytes()[..at],
@@ -55,12 +55,12 @@ proptest! {
     }
 
     #[test]
-    fn a_spoilt_channel_gives_only_valid_addons_or_a_place(bytes in spoilt(EXAMPLE)) {
+    fn a_damaged_channel_gives_only_valid_addons_or_a_line(bytes in damaged(EXAMPLE)) {
         invariants::channel(&bytes);
     }
 
     #[test]
-    fn a_spoilt_manifest_gives_only_objects_that_read_back(bytes in spoilt(include_str!("../../example/hello/v1.yaml"))) {
+    fn a_damaged_manifest_gives_only_objects_that_read_back(bytes in damaged(include_str!("../../example/hello/v1.yaml"))) {
         invariants::manifest(&bytes);
     }
 }

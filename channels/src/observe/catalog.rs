@@ -7,8 +7,8 @@ use semver::Version;
 use tokio::sync::Notify;
 
 use crate::format::channel::Channel;
-use crate::format::entry::{Entry, Spec};
-use crate::format::hash::{self, Verdict};
+use crate::format::entry::{ChannelEntry, Spec};
+use crate::format::hash::{self, HashCheck};
 use crate::format::manifest::Manifest;
 use crate::source::{Download, Downloads, Fetched, Location, Sources};
 use crate::state::{AddonId, Record};
@@ -154,7 +154,11 @@ impl Library {
 }
 
 /// An addon, and the manifest that it still needs.
-fn addon(entry: &Entry, channel: &Channel, location: &Location) -> (Addon, Option<ManifestKey>) {
+fn addon(
+    entry: &ChannelEntry,
+    channel: &Channel,
+    location: &Location,
+) -> (Addon, Option<ManifestKey>) {
     let spec = entry.spec.clone().unwrap_or_default();
     let source = entry.spec.as_ref().map_err(String::clone).and_then(|spec| {
         location
@@ -201,18 +205,18 @@ async fn read_manifest(
     parsing(move || {
         let file = location.short();
         let verdict = hash::verify(&expected, &bytes);
-        if let (Verdict::Mismatch { actual }, true) = (&verdict, check_hash) {
+        if let (HashCheck::Mismatch { actual }, true) = (&verdict, check_hash) {
             let resaved = hash::matches_as_first_saved(&expected, &bytes);
             let cause = if resaved { "; it would match with LF line endings and no BOM" } else { "" };
             return Err(format!(
                 "{file} does not match its manifestHash: the channel says {expected}, the file has {actual}{cause}"
             ));
         }
-        let manifest = Manifest::parse(&bytes, verdict == Verdict::Verified).map_err(|error| error.in_file(&file))?;
+        let manifest = Manifest::parse(&bytes, verdict == HashCheck::Verified).map_err(|error| error.in_file(&file))?;
         if manifest.objects.is_empty() && !manifest.verified {
             return Err(format!("{file} holds no objects; to uninstall, give the empty file's hash as manifestHash"));
         }
-        Ok(Manifest { _room: Some(room), ..manifest })
+        Ok(Manifest { _memory_permit: Some(room), ..manifest })
     })
     .await
 }

@@ -18,7 +18,7 @@ pub(crate) const PRUNE_ANNOTATION: &str = "channels.kubeboot.io/prune";
 const FETCH_BY_NAME: usize = 3;
 
 #[derive(Clone, Debug)]
-pub(crate) enum Seen {
+pub(crate) enum Lookup {
     Present(Live),
     Absent,
     Unknown(String),
@@ -33,11 +33,11 @@ pub(crate) struct Live {
     pub controlled: bool,
     /// What the object's annotation says about being pruned.
     pub prunable: Option<bool>,
-    pub whole: Option<Arc<Whole>>,
+    pub whole: Option<Arc<FullObject>>,
 }
 
 #[derive(Debug)]
-pub(crate) struct Whole {
+pub(crate) struct FullObject {
     pub metadata: ObjectMeta,
     pub value: Value,
 }
@@ -63,7 +63,7 @@ impl Live {
     }
 }
 
-impl From<Result<Option<Live>, ApiError>> for Seen {
+impl From<Result<Option<Live>, ApiError>> for Lookup {
     fn from(answer: Result<Option<Live>, ApiError>) -> Self {
         match answer {
             Ok(live) => live.map_or(Self::Absent, Self::Present),
@@ -72,7 +72,7 @@ impl From<Result<Option<Live>, ApiError>> for Seen {
     }
 }
 
-pub(crate) type Wanted = Vec<(ObjectId, Arc<Resource>)>;
+pub(crate) type ObjectsToRead = Vec<(ObjectId, Arc<Resource>)>;
 
 /// The objects of one kind in one namespace.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -82,7 +82,7 @@ pub(crate) struct Collection {
     pub namespace: String,
 }
 
-pub(crate) fn by_collection(objects: Wanted) -> BTreeMap<Collection, BTreeSet<String>> {
+pub(crate) fn by_collection(objects: ObjectsToRead) -> BTreeMap<Collection, BTreeSet<String>> {
     let mut groups = BTreeMap::<_, BTreeSet<_>>::new();
     for (
         ObjectId {
@@ -105,7 +105,7 @@ pub(crate) fn by_collection(objects: Wanted) -> BTreeMap<Collection, BTreeSet<St
     groups
 }
 
-pub(crate) async fn metadata(reader: &Reader, objects: Wanted) -> HashMap<ObjectId, Seen> {
+pub(crate) async fn metadata(reader: &Reader, objects: ObjectsToRead) -> HashMap<ObjectId, Lookup> {
     let groups = by_collection(objects)
         .into_iter()
         .map(|(collection, names)| look_in(reader, collection, names));
@@ -122,7 +122,7 @@ async fn look_in(
     reader: &Reader,
     collection: Collection,
     names: BTreeSet<String>,
-) -> Vec<(ObjectId, Seen)> {
+) -> Vec<(ObjectId, Lookup)> {
     let Collection {
         kind,
         resource,
@@ -160,7 +160,7 @@ async fn look_in(
     seen
 }
 
-pub(crate) async fn whole(reader: &Reader, objects: Wanted) -> Vec<(ObjectId, Seen)> {
+pub(crate) async fn whole(reader: &Reader, objects: ObjectsToRead) -> Vec<(ObjectId, Lookup)> {
     let fetch = |(id, resource): (ObjectId, Arc<Resource>)| async move {
         let live = |mut value: Value| {
             let metadata = ObjectMeta::deserialize(&value["metadata"]).unwrap_or_default();
@@ -170,7 +170,7 @@ pub(crate) async fn whole(reader: &Reader, objects: Wanted) -> Vec<(ObjectId, Se
                 .and_then(|fields| fields.remove("managedFields"));
             let live = Live::of(&metadata);
             Live {
-                whole: Some(Arc::new(Whole { metadata, value })),
+                whole: Some(Arc::new(FullObject { metadata, value })),
                 ..live
             }
         };

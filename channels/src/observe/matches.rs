@@ -100,7 +100,7 @@ pub(super) async fn find(reader: &Reader, discovery: &Discovery, addons: &[&Addo
 
     let lists: Vec<_> = queries
         .into_iter()
-        .map(|(query, askers)| list(reader, query, askers))
+        .map(|(query, addons)| list(reader, query, addons))
         .collect();
     for (addon, answer) in stream::iter(lists)
         .buffered(PARALLEL_REQUESTS)
@@ -116,9 +116,9 @@ pub(super) async fn find(reader: &Reader, discovery: &Discovery, addons: &[&Addo
     matches
 }
 
-type Answer = (AddonId, Result<Vec<(ObjectId, Live)>, String>);
+type Selected = (AddonId, Result<Vec<(ObjectId, Live)>, String>);
 
-async fn list(reader: &Reader, query: Query, askers: Vec<(AddonId, Labels)>) -> Vec<Answer> {
+async fn list(reader: &Reader, query: Query, addons: Vec<(AddonId, Labels)>) -> Vec<Selected> {
     let Collection {
         kind,
         resource,
@@ -158,7 +158,7 @@ async fn list(reader: &Reader, query: Query, askers: Vec<(AddonId, Labels)>) -> 
             Err(format!("cannot list {}: {error}", resource.plural)),
         ),
     };
-    askers.into_iter().map(answer).collect()
+    addons.into_iter().map(answer).collect()
 }
 
 #[cfg(test)]

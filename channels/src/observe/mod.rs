@@ -2,16 +2,16 @@
 
 pub(crate) mod catalog;
 pub(crate) mod cluster;
+pub(crate) mod installed;
 pub(crate) mod live;
 mod matches;
-pub(crate) mod survey;
 pub(crate) mod targets;
 
 use std::collections::HashMap;
 
 use catalog::{Addon, Catalog};
 use cluster::Cluster;
-use live::{Live, Seen};
+use live::{Live, Lookup};
 use matches::Matches;
 use targets::{Role, Target};
 
@@ -26,7 +26,7 @@ pub(crate) struct Observation {
     pub cluster: Cluster,
     /// For each of the catalog's addons, in its order.
     pub targets: Vec<Vec<Target>>,
-    objects: HashMap<ObjectId, Seen>,
+    objects: HashMap<ObjectId, Lookup>,
     pub matches: Matches,
 }
 
@@ -80,7 +80,7 @@ impl Observation {
         (observation.objects, observation.matches) = (objects, matches);
         observation
             .objects
-            .extend(homeless.into_iter().map(|(id, _)| (id, Seen::Absent)));
+            .extend(homeless.into_iter().map(|(id, _)| (id, Lookup::Absent)));
 
         let in_doubt = observation.in_doubt();
         observation
@@ -131,15 +131,15 @@ impl Observation {
     }
 
     /// The live objects whose metadata does not prove them right.
-    fn in_doubt(&self) -> live::Wanted {
+    fn in_doubt(&self) -> live::ObjectsToRead {
         let mut doubtful = Vec::new();
         for (addon, targets) in self.addons() {
             for target in targets
                 .iter()
                 .filter(|target| target.role == Role::Managed && target.served)
             {
-                if let (Seen::Present(live), Ok(resource)) =
-                    (self.seen(&target.id), &target.resource)
+                if let (Lookup::Present(live), Ok(resource)) =
+                    (self.lookup(&target.id), &target.resource)
                     && !self.is_untouched(addon, &target.id, &live)
                 {
                     doubtful.push((target.id.clone(), resource.clone()));
@@ -153,21 +153,21 @@ impl Observation {
         self.cluster.ledger.inventories.get(addon)
     }
 
-    pub fn seen(&self, id: &ObjectId) -> Seen {
+    pub fn lookup(&self, id: &ObjectId) -> Lookup {
         self.objects.get(id).cloned().unwrap_or_else(|| {
             match self.cluster.discovery.find(&id.kind, None) {
-                Err(Unserved::NoSuchKind) => Seen::Absent,
-                Err(_) => Seen::Unknown(format!("API group {} does not answer", id.kind.group)),
-                Ok(_) => Seen::Unknown("it was not looked up".into()),
+                Err(Unserved::NoSuchKind) => Lookup::Absent,
+                Err(_) => Lookup::Unknown(format!("API group {} does not answer", id.kind.group)),
+                Ok(_) => Lookup::Unknown("it was not looked up".into()),
             }
         })
     }
 
     /// An object that is forgotten cannot protect its CRD, so a gap in discovery is not enough to show it gone.
-    pub fn seen_to_prune(&self, id: &ObjectId) -> Seen {
-        let hides_it = |(crd, seen): &(&ObjectId, &Seen)| {
+    pub fn lookup_to_prune(&self, id: &ObjectId) -> Lookup {
+        let hides_it = |(crd, lookup): &(&ObjectId, &Lookup)| {
             crd.kind.is_crd()
-                && matches!(seen, Seen::Present(live) if !live.terminating)
+                && matches!(lookup, Lookup::Present(live) if !live.terminating)
                 && self.cluster.discovery.may_define(&crd.name, &id.kind)
         };
         let is_unserved = self.cluster.discovery.find(&id.kind, None) == Err(Unserved::NoSuchKind);
@@ -175,10 +175,10 @@ impl Observation {
             .then(|| self.objects.iter().find(hides_it))
             .flatten()
         {
-            Some((crd, _)) => Seen::Unknown(format!(
+            Some((crd, _)) => Lookup::Unknown(format!(
                 "{crd} exists, but the API server does not serve it; if it never will, delete it"
             )),
-            None => self.seen(id),
+            None => self.lookup(id),
         }
     }
 

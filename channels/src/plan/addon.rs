@@ -1,22 +1,22 @@
 //! Plans one addon: which objects to apply, and whether that completes it.
 
+use super::claims::ClaimedObjects;
 use super::memory::after;
-use super::prune::{self, Claims};
-use super::{Apply, Cause, Condition, Context, Edit, Finish, Job, Verdict, Why};
+use super::prune;
+use super::usable::usable_manifest;
+use super::{Apply, ApplyReason, Cause, Condition, Context, Edit, Finish, Job, Verdict};
 use crate::api::Unserved;
 use crate::format::manifest::Manifest;
 use crate::object::Stage;
-use crate::observe::Observation;
 use crate::observe::catalog::Addon;
-use crate::observe::live::{Live, Seen};
+use crate::observe::live::{Live, Lookup};
 use crate::observe::targets::{Role, Target};
-use crate::source::Download;
 use crate::state::Inventory;
 use crate::{compare, ownership};
 
 pub(super) fn plan(
     context: &Context,
-    claims: &Claims,
+    claims: &ClaimedObjects,
     addon: &Addon,
     targets: &[Target],
 ) -> Verdict {
@@ -73,70 +73,6 @@ pub(super) fn plan(
     verdict
 }
 
-fn usable_manifest<'a>(context: &Context, addon: &'a Addon) -> Result<&'a Manifest, Condition> {
-    let observation = context.observation;
-    if let Some(problem) = observation.cluster.ledger.unreadable.get(&addon.id.name) {
-        return Err(Condition::Refused(problem.clone()));
-    }
-    if context.memory.running.contains(&addon.id.name) {
-        return Err(Condition::Applying);
-    }
-    let installed_from = observation
-        .cluster
-        .records
-        .get(&addon.id)
-        .map(|record| &record.channel);
-    let mut unread = observation
-        .catalog
-        .channels
-        .iter()
-        .filter(|channel| channel.copy.is_none());
-    if let Some(channel) =
-        unread.find(|channel| installed_from == Some(&channel.location.to_string()))
-    {
-        return Err(Condition::OtherChannel(channel.location.short()));
-    }
-    if let Some(channel) = dropped_override(observation, addon) {
-        return Err(Condition::LeftOverride {
-            channel,
-            fallback: addon.record.channel.clone(),
-        });
-    }
-    if let Some(file) = addon
-        .outdated
-        .as_ref()
-        .filter(|_| observation.is_changing(addon))
-    {
-        return Err(Condition::Downloading(file.clone()));
-    }
-    match &addon.manifest {
-        Download::Done(manifest) => Ok(manifest),
-        Download::Failed(problem) => Err(Condition::Refused(problem.clone())),
-        Download::Running => Err(Condition::Downloading(addon.source.clone())),
-    }
-}
-
-/// A later channel that the addon was installed from and that no longer lists it: it may be cut short.
-fn dropped_override(observation: &Observation, addon: &Addon) -> Option<String> {
-    let installed = observation
-        .cluster
-        .records
-        .get(&addon.id)
-        .filter(|record| !record.is_same_release(&addon.record))?;
-    let channels = observation.catalog.channels.iter();
-    let mut later = channels
-        .skip_while(|channel| channel.location.to_string() != addon.record.channel)
-        .skip(1);
-    let channel = later.find(|channel| channel.location.to_string() == installed.channel)?;
-    let is_listed = channel
-        .copy
-        .as_ref()?
-        .entries
-        .iter()
-        .any(|entry| entry.id.name == addon.id.name);
-    (!is_listed).then(|| channel.location.short())
-}
-
 struct Draft<'a> {
     context: &'a Context<'a>,
     addon: &'a Addon,
@@ -161,12 +97,12 @@ impl Draft<'_> {
             .and_then(|old| old.objects.get(id))
             .cloned()
             .unwrap_or_default();
-        let seen = if target.served {
-            observation.seen(id)
+        let lookup = if target.served {
+            observation.lookup(id)
         } else {
-            Seen::Absent
+            Lookup::Absent
         };
-        let why = match (&target.role, seen) {
+        let why = match (&target.role, lookup) {
             (Role::SharedWith(owner), _) => {
                 self.verdict.conditions.push(Condition::Warning(format!(
                     "{id} is left to addon {owner}, which has it too"
@@ -174,24 +110,24 @@ impl Draft<'_> {
                 stamp.fields.clear();
                 None
             }
-            (_, Seen::Absent) if target.object.expires && !self.changing => {
+            (_, Lookup::Absent) if target.object.expires && !self.changing => {
                 stamp.fields.clear();
                 None
             }
-            (_, Seen::Absent) => Some(Why::Missing),
-            (_, Seen::Unknown(_)) if self.changing => Some(Why::Unread),
-            (_, Seen::Unknown(cause)) => {
+            (_, Lookup::Absent) => Some(ApplyReason::Missing),
+            (_, Lookup::Unknown(_)) if self.changing => Some(ApplyReason::Unread),
+            (_, Lookup::Unknown(cause)) => {
                 self.verdict.conditions.push(Condition::Unreadable {
                     what: id.to_string(),
                     cause,
                 });
                 None
             }
-            (_, Seen::Present(live)) if live.terminating => {
+            (_, Lookup::Present(live)) if live.terminating => {
                 return self.wait(Condition::Terminating(id.clone()));
             }
-            (Role::Pki, Seen::Present(_)) => None,
-            (Role::Managed, Seen::Present(live)) => {
+            (Role::Pki, Lookup::Present(_)) => None,
+            (Role::Managed, Lookup::Present(live)) => {
                 let why = self.difference(target, &live);
                 stamp.uid = live.stamp.uid;
                 if why.is_none() {
@@ -212,7 +148,7 @@ impl Draft<'_> {
         }
     }
 
-    fn difference(&self, target: &Target, live: &Live) -> Option<Why> {
+    fn difference(&self, target: &Target, live: &Live) -> Option<ApplyReason> {
         if self
             .context
             .observation
@@ -221,7 +157,7 @@ impl Draft<'_> {
             return None;
         }
         let Some(whole) = &live.whole else {
-            return Some(Why::Unread);
+            return Some(ApplyReason::Unread);
         };
         // A repair leaves alone the fields that someone added with `kubectl apply`.
         let adopt = ownership::applied_client_side(&whole.metadata)
@@ -234,7 +170,7 @@ impl Draft<'_> {
             built_in,
             adopt,
         );
-        (adopt || prediction.changes_anything()).then(|| Why::Differs {
+        (adopt || prediction.changes_anything()).then(|| ApplyReason::Differs {
             live: whole.clone(),
             prediction: Box::new(prediction),
             adopt,
@@ -251,13 +187,13 @@ impl Draft<'_> {
             return self.applies.push(apply);
         };
         let editor = match &apply.why {
-            Why::Differs { live, .. } => ownership::last_editor(&live.metadata),
+            ApplyReason::Differs { live, .. } => ownership::last_editor(&live.metadata),
             _ => None,
         };
-        let rival = editor.unwrap_or("something").to_owned();
+        let editor = editor.unwrap_or("something").to_owned();
         self.verdict.conditions.push(Condition::Contested {
             object: Box::new(apply.target.id.clone()),
-            rival,
+            editor,
             until,
         });
         self.verdict.withheld.push(apply);
@@ -302,11 +238,12 @@ impl Draft<'_> {
         }
     }
 
-    fn conclude(mut self, claims: &Claims, manifest: &Manifest) -> Verdict {
+    fn conclude(mut self, claims: &ClaimedObjects, manifest: &Manifest) -> Verdict {
         if !self.complete {
             // Its pods may need what is still missing, and until they run it would reject others' requests.
             self.applies.retain(|apply| {
-                !apply.target.id.kind.is_admission() || matches!(apply.why, Why::Differs { .. })
+                !apply.target.id.kind.is_admission()
+                    || matches!(apply.why, ApplyReason::Differs { .. })
             });
         }
         let stored = self.context.observation.inventory(&self.addon.id);
@@ -332,7 +269,7 @@ impl Draft<'_> {
 
     fn intent(&self, stored: Option<&Inventory>) -> Option<Inventory> {
         let mut intent = stored.cloned().unwrap_or_default();
-        let is_foreign = |id| matches!(self.context.observation.seen(id), Seen::Present(live) if !live.applied_by_us);
+        let is_foreign = |id| matches!(self.context.observation.lookup(id), Lookup::Present(live) if !live.applied_by_us);
         // With no new UID: until our apply has succeeded, an object of that name may be someone else's.
         for id in self
             .inventory
@@ -353,7 +290,7 @@ impl Draft<'_> {
 
     fn finish(
         &mut self,
-        claims: &Claims,
+        claims: &ClaimedObjects,
         manifest: &Manifest,
         stored: Option<&Inventory>,
     ) -> Option<Finish> {

@@ -39,7 +39,7 @@ pub(crate) enum Condition {
     },
     Contested {
         object: Box<ObjectId>,
-        rival: String,
+        editor: String,
         until: Timestamp,
     },
     LeftChannel(String),
@@ -50,13 +50,13 @@ pub(crate) enum Condition {
     },
     /// Only kops ever applied it.
     NoInventory(String),
-    Kept(ObjectId, Reason),
+    Kept(ObjectId, KeepReason),
     Warning(String),
 }
 
 /// Why an object that left its manifest is not deleted.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Reason {
+pub(crate) enum KeepReason {
     Unverified,
     HoldsData,
     OptedOut,
@@ -143,12 +143,12 @@ impl fmt::Display for Condition {
             ),
             Self::Contested {
                 object,
-                rival,
+                editor,
                 until,
             } => {
                 write!(
                     f,
-                    "{rival} keeps changing {object}; next repair at {until:.0}. If it should, drop the field from the manifest"
+                    "{editor} keeps changing {object}; next repair at {until:.0}. If it should, drop the field from the manifest"
                 )
             }
             Self::LeftChannel(addon) => {
@@ -178,7 +178,7 @@ impl fmt::Display for Condition {
     }
 }
 
-impl fmt::Display for Reason {
+impl fmt::Display for KeepReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unverified => {

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::compare::{self, Prediction};
 use crate::format::entry::Nodes;
 use crate::object::{ObjectId, Resource};
-use crate::observe::live::Whole;
+use crate::observe::live::FullObject;
 use crate::observe::targets::Target;
 use crate::state::{AddonId, Inventory, Record};
 
@@ -63,14 +63,14 @@ pub(crate) enum Edit<T> {
 pub(crate) struct Apply {
     pub target: Target,
     pub resource: Arc<Resource>,
-    pub why: Why,
+    pub why: ApplyReason,
 }
 
 #[derive(Debug)]
-pub(crate) enum Why {
+pub(crate) enum ApplyReason {
     Missing,
     Differs {
-        live: Arc<Whole>,
+        live: Arc<FullObject>,
         prediction: Box<Prediction>,
         /// Take over the fields of client-side kubectl first.
         adopt: bool,
@@ -109,22 +109,24 @@ impl Job {
 impl Apply {
     pub fn verb(&self) -> &'static str {
         match &self.why {
-            Why::Missing => "create",
-            Why::Differs { adopt: true, .. } => "adopt",
-            Why::Differs { prediction, .. } if prediction.before == prediction.after => "claim",
-            Why::Differs { .. } if self.target.object.recreate => "update or recreate",
-            Why::Differs { .. } => "update",
-            Why::Unread => "apply",
+            ApplyReason::Missing => "create",
+            ApplyReason::Differs { adopt: true, .. } => "adopt",
+            ApplyReason::Differs { prediction, .. } if prediction.before == prediction.after => {
+                "claim"
+            }
+            ApplyReason::Differs { .. } if self.target.object.recreate => "update or recreate",
+            ApplyReason::Differs { .. } => "update",
+            ApplyReason::Unread => "apply",
         }
     }
 
     pub fn diff(&self) -> String {
         let kind = &self.target.id.kind;
         match &self.why {
-            Why::Differs { prediction, .. } => {
+            ApplyReason::Differs { prediction, .. } => {
                 compare::render(kind, &prediction.before, &prediction.after)
             }
-            Why::Missing | Why::Unread => {
+            ApplyReason::Missing | ApplyReason::Unread => {
                 compare::render(kind, &Value::Null, &self.target.object.value())
             }
         }

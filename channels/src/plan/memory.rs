@@ -121,16 +121,16 @@ mod tests {
     use crate::object::Kind;
 
     #[test]
-    fn truces_double_up_to_a_limit() {
+    fn repair_backoffs_double_up_to_a_limit() {
         let id = ObjectId::new(Kind::new("apps", "Deployment"), "a", "b");
-        let (mut memory, mut now, mut truces) =
+        let (mut memory, mut now, mut backoffs) =
             (Memory::default(), Timestamp::UNIX_EPOCH, Vec::new());
         for _ in 0..11 {
             memory.repaired(&id, now);
             let next = memory.backoff_until(&id, now).unwrap_or(now);
-            truces.push(next.as_second() - now.as_second());
+            backoffs.push(next.as_second() - now.as_second());
             now = next;
         }
-        assert_eq!(truces, [0, 0, 0, 10, 20, 40, 80, 160, 320, 600, 600]);
+        assert_eq!(backoffs, [0, 0, 0, 10, 20, 40, 80, 160, 320, 600, 600]);
     }
 }

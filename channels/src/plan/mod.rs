@@ -1,15 +1,17 @@
 //! Decides what to do. Nothing here does I/O or reads a clock.
 
 mod addon;
+mod claims;
 mod condition;
 mod job;
 pub(crate) mod memory;
 mod prune;
+mod usable;
 
 use jiff::Timestamp;
 
 pub(crate) use condition::Condition;
-pub(crate) use job::{Apply, Cause, Edit, Finish, Job, Prune, Why};
+pub(crate) use job::{Apply, ApplyReason, Cause, Edit, Finish, Job, Prune};
 use memory::Memory;
 pub(crate) use prune::removal;
 
@@ -68,7 +70,7 @@ pub(crate) fn plan(
         policy,
         now,
     };
-    let claims = prune::Claims::of(observation, now);
+    let claims = claims::ClaimedObjects::of(observation, now);
     let mut verdicts = channels(observation);
     verdicts.extend(
         observation

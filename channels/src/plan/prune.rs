@@ -1,134 +1,16 @@
 //! Decides what to delete. Any doubt keeps an object.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
-use jiff::Timestamp;
-
-use super::condition::Reason;
+use super::claims::ClaimedObjects;
+use super::condition::KeepReason;
 use super::{Cause, Condition, Context, Edit, Finish, Job, Policy, Prune, Verdict};
-use crate::format::hash;
 use crate::format::manifest::Manifest;
 use crate::object::ObjectId;
 use crate::observe::Observation;
 use crate::observe::catalog::Addon;
-use crate::observe::live::{Live, Seen};
-use crate::source::Download;
+use crate::observe::live::{Live, Lookup};
 use crate::state::{AddonId, LEDGER, SYSTEM_NAMESPACE, Stamp};
-
-/// Every object that some addon wants, or may want.
-pub(super) struct Claims<'a> {
-    objects: HashSet<&'a ObjectId>,
-    /// Namespaces in which records are kept.
-    homes: HashSet<&'a str>,
-    /// A new file that could not be read, and so might claim anything.
-    unread: Option<String>,
-}
-
-impl<'a> Claims<'a> {
-    pub fn of(observation: &'a Observation, now: Timestamp) -> Self {
-        let (catalog, ledger) = (&observation.catalog, &observation.cluster.ledger);
-        let is_read = |addon: &Addon| matches!(addon.manifest, Download::Done(_));
-        let speaks_for_itself = |id: &AddonId| {
-            let is_placed = |(addon, targets): (&Addon, &[crate::observe::targets::Target])| {
-                addon.id.name == id.name
-                    && is_read(addon)
-                    && targets.iter().all(|target| target.resource.is_ok())
-            };
-            observation.addons().any(is_placed) && ledger.paused_until(&id.name, now).is_none()
-        };
-        let mut claims = Self::of_inventories(observation, |id| !speaks_for_itself(id));
-        claims.objects.extend(
-            observation
-                .targets
-                .iter()
-                .flatten()
-                .map(|target| &target.id),
-        );
-        claims.homes.extend(
-            catalog
-                .addons
-                .iter()
-                .map(|addon| addon.id.namespace.as_str()),
-        );
-
-        let channels = catalog
-            .channels
-            .iter()
-            .filter(|channel| !matches!(channel.file, Download::Done(_)));
-        // Only a recorded digest shows that an unread manifest has just what its inventory says.
-        let is_known = |addon: &Addon| {
-            hash::is_digest(&addon.spec.manifest_hash)
-                && !observation.is_changing(addon)
-                && observation.inventory(&addon.id).is_some()
-        };
-        let addons = catalog
-            .addons
-            .iter()
-            .filter(|addon| !is_read(addon) && !is_known(addon));
-        let mut unread = channels
-            .map(|channel| channel.location.short())
-            .chain(
-                catalog
-                    .addons
-                    .iter()
-                    .filter_map(|addon| addon.outdated.clone()),
-            )
-            .chain(addons.map(|addon| format!("addon {}", addon.id.name)));
-        Self {
-            unread: unread.next(),
-            ..claims
-        }
-    }
-
-    fn of_inventories(observation: &'a Observation, counts: impl Fn(&AddonId) -> bool) -> Self {
-        let mut claims = Self {
-            objects: HashSet::new(),
-            homes: [SYSTEM_NAMESPACE].into(),
-            unread: None,
-        };
-        for (id, inventory) in observation
-            .cluster
-            .ledger
-            .inventories
-            .iter()
-            .filter(|(id, _)| counts(id))
-        {
-            claims.objects.extend(inventory.objects.keys());
-            claims.homes.insert(&id.namespace);
-        }
-        claims
-    }
-
-    /// Whether deleting this namespace or CRD would take a claimed or a kept object with it.
-    fn depend_on(
-        &self,
-        id: &ObjectId,
-        kept: &[ObjectId],
-        addon: &AddonId,
-        observation: &Observation,
-    ) -> bool {
-        let others = observation
-            .cluster
-            .ledger
-            .inventories
-            .iter()
-            .filter(|(other, _)| other.name != addon.name);
-        let listed = others.flat_map(|(_, inventory)| inventory.objects.keys());
-        let mut objects = self.objects.iter().copied().chain(kept).chain(listed);
-        if id.kind.is_namespace() {
-            self.homes.contains(id.name.as_str())
-                || objects.any(|object| object.namespace == id.name)
-        } else {
-            id.kind.is_crd()
-                && objects.any(|object| {
-                    observation
-                        .cluster
-                        .discovery
-                        .may_define(&id.name, &object.kind)
-                })
-        }
-    }
-}
 
 #[derive(Default)]
 pub(super) struct Leftovers {
@@ -141,7 +23,7 @@ pub(super) struct Leftovers {
 /// What the addon once applied, or its `prune` spec selects, and no manifest has any more.
 pub(super) fn leftovers(
     context: &Context,
-    claims: &Claims,
+    claims: &ClaimedObjects,
     addon: &Addon,
     manifest: &Manifest,
 ) -> Result<Leftovers, Condition> {
@@ -183,8 +65,9 @@ pub(super) fn leftovers(
         );
         leftovers.conditions.push(Condition::Warning(warning));
     }
-    let unverified = (!manifest.verified && !policy.prune_unverified).then_some(Reason::Unverified);
-    let doubt = unverified.or_else(|| claims.unread.clone().map(Reason::MayHaveMoved));
+    let unverified =
+        (!manifest.verified && !policy.prune_unverified).then_some(KeepReason::Unverified);
+    let doubt = unverified.or_else(|| claims.unread.clone().map(KeepReason::MayHaveMoved));
     leftovers.judge(observation, claims, policy, &addon.id, candidates, doubt);
     Ok(leftovers)
 }
@@ -198,7 +81,7 @@ impl Leftovers {
     fn still_ours(
         &mut self,
         observation: &Observation,
-        claims: &Claims,
+        claims: &ClaimedObjects,
         addon: &AddonId,
     ) -> BTreeMap<ObjectId, Live> {
         let mut ours = BTreeMap::new();
@@ -207,12 +90,12 @@ impl Leftovers {
             .into_iter()
             .flat_map(|inventory| &inventory.objects);
         for (id, stamp) in listed.filter(|(id, _)| !claims.objects.contains(id)) {
-            match observation.seen_to_prune(id) {
-                Seen::Present(live) if is_ours(stamp, &live) => {
+            match observation.lookup_to_prune(id) {
+                Lookup::Present(live) if is_ours(stamp, &live) => {
                     ours.insert(id.clone(), live);
                 }
-                Seen::Present(_) | Seen::Absent => {}
-                Seen::Unknown(cause) => {
+                Lookup::Present(_) | Lookup::Absent => {}
+                Lookup::Unknown(cause) => {
                     self.kept.insert(id.clone(), stamp.clone());
                     self.conditions.push(Condition::Unreadable {
                         what: id.to_string(),
@@ -227,11 +110,11 @@ impl Leftovers {
     fn judge(
         &mut self,
         observation: &Observation,
-        claims: &Claims,
+        claims: &ClaimedObjects,
         policy: &Policy,
         addon: &AddonId,
         candidates: BTreeMap<ObjectId, Live>,
-        doubt: Option<Reason>,
+        doubt: Option<KeepReason>,
     ) {
         let mut candidates: Vec<_> = candidates
             .into_iter()
@@ -242,9 +125,11 @@ impl Leftovers {
         let mut staying: Vec<_> = self.kept.keys().cloned().collect();
         for (id, live) in candidates {
             let reason = match live.prunable {
-                Some(false) => Some(Reason::OptedOut),
-                None if id.kind.holds_data() && !policy.prune_data => Some(Reason::HoldsData),
-                _ if claims.depend_on(&id, &staying, addon, observation) => Some(Reason::StillUsed),
+                Some(false) => Some(KeepReason::OptedOut),
+                None if id.kind.holds_data() && !policy.prune_data => Some(KeepReason::HoldsData),
+                _ if claims.depend_on(&id, &staying, addon, observation) => {
+                    Some(KeepReason::StillUsed)
+                }
                 _ => doubt.clone(),
             };
             if let Some(reason) = reason {
@@ -285,7 +170,7 @@ pub(crate) fn removal(observation: &Observation, addon: &AddonId, policy: &Polic
             ..Verdict::default()
         };
     }
-    let claims = Claims::of_inventories(observation, |other| other.name != addon.name);
+    let claims = ClaimedObjects::of_inventories(observation, |other| other.name != addon.name);
     let mut leftovers = Leftovers::default();
     let candidates = leftovers.still_ours(observation, &claims, addon);
     let all_seen = leftovers.conditions.is_empty();

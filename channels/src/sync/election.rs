@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::{LEASES, Role, versions};
+use super::{LEASES, LeaseRole, versions};
 use crate::Error;
 use crate::api::{ApiError, Writer};
 use crate::shared::Shared;
@@ -35,7 +35,7 @@ const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
 pub struct Membership {
     identity: String,
     client: watch::Receiver<Option<Client>>,
-    role: watch::Sender<Role>,
+    role: watch::Sender<LeaseRole>,
     shared: Arc<Shared>,
     /// The Lease's resource version, and since when we have seen it so.
     seen: Option<(String, Instant)>,
@@ -50,7 +50,7 @@ impl Membership {
     pub(super) fn new(
         identity: &str,
         client: watch::Receiver<Option<Client>>,
-        role: watch::Sender<Role>,
+        role: watch::Sender<LeaseRole>,
         shared: Arc<Shared>,
     ) -> Self {
         Self {
@@ -73,7 +73,7 @@ impl Membership {
             () = stop => {}
         }
         let held = self.term().is_some();
-        self.assume(Role::Undecided);
+        self.set_role(LeaseRole::Undecided);
         if let (true, Some(writer)) = (held, self.writer()) {
             timeout(RELEASE_TIMEOUT, self.release(&writer)).await.ok();
         }
@@ -85,7 +85,7 @@ impl Membership {
 
     fn term(&self) -> Option<CancellationToken> {
         match &*self.role.borrow() {
-            Role::Holder(term) => Some(term.clone()),
+            LeaseRole::Holder(term) => Some(term.clone()),
             _ => None,
         }
     }
@@ -105,11 +105,11 @@ impl Membership {
                     Ok(holder) if holder == self.identity => {
                         (self.renewed, pause) =
                             (began, RENEW_INTERVAL.saturating_sub(began.elapsed()));
-                        self.assume(Role::Holder(self.term().unwrap_or_default()));
+                        self.set_role(LeaseRole::Holder(self.term().unwrap_or_default()));
                     }
-                    Ok(holder) => self.assume(Role::Standby { holder }),
+                    Ok(holder) => self.set_role(LeaseRole::Standby { holder }),
                     Err(_) if self.term().is_some() && self.renewed.elapsed() < RENEW_DEADLINE => {}
-                    Err(error) => self.assume(Role::Unknown(Error::of(error))),
+                    Err(error) => self.set_role(LeaseRole::Unknown(Error::of(error))),
                 }
             }
             if let Ok(Err(_planner_gone)) = timeout(pause, self.client.changed()).await {
@@ -118,19 +118,24 @@ impl Membership {
         }
     }
 
-    fn assume(&self, role: Role) {
+    fn set_role(&self, role: LeaseRole) {
         match (self.role.send_replace(role.clone()), &role) {
-            (Role::Holder(_), Role::Holder(_)) | (Role::Unknown(_), Role::Unknown(_)) => return,
-            (Role::Standby { holder: old }, Role::Standby { holder }) if old == *holder => return,
-            (Role::Holder(term), _) => {
+            (LeaseRole::Holder(_), LeaseRole::Holder(_))
+            | (LeaseRole::Unknown(_), LeaseRole::Unknown(_)) => return,
+            (LeaseRole::Standby { holder: old }, LeaseRole::Standby { holder })
+                if old == *holder =>
+            {
+                return;
+            }
+            (LeaseRole::Holder(term), _) => {
                 term.cancel();
                 tracing::info!("no longer applying addons: the lease is not ours");
             }
-            (_, Role::Holder(_)) => tracing::info!(
+            (_, LeaseRole::Holder(_)) => tracing::info!(
                 "applying addons as {}, which holds the lease",
                 self.identity
             ),
-            (_, Role::Standby { holder }) => {
+            (_, LeaseRole::Standby { holder }) => {
                 tracing::info!("standing by: {holder} applies the addons")
             }
             _ => {}

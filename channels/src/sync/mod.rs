@@ -24,7 +24,7 @@ const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases
 const ELECTION_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Debug)]
-enum Role {
+enum LeaseRole {
     Undecided,
     /// The token is cancelled when this term ends.
     Holder(CancellationToken),
@@ -37,22 +37,22 @@ enum Role {
 /// The planner's end of a membership.
 pub(crate) struct LeaseHandle {
     client: watch::Sender<Option<Client>>,
-    role: watch::Receiver<Role>,
+    role: watch::Receiver<LeaseRole>,
     /// The role when the current pass began.
-    at_start: Role,
+    at_start: LeaseRole,
     watches: Watches,
 }
 
 pub(crate) fn join(identity: &str, shared: Arc<Shared>) -> (LeaseHandle, Membership) {
     let (client, clients) = watch::channel(None);
-    let (roles, role) = watch::channel(Role::Undecided);
-    let standing = LeaseHandle {
+    let (roles, role) = watch::channel(LeaseRole::Undecided);
+    let handle = LeaseHandle {
         client,
         role,
-        at_start: Role::Undecided,
+        at_start: LeaseRole::Undecided,
         watches: Watches::new(shared.clone()),
     };
-    (standing, Membership::new(identity, clients, roles, shared))
+    (handle, Membership::new(identity, clients, roles, shared))
 }
 
 impl LeaseHandle {
@@ -60,7 +60,7 @@ impl LeaseHandle {
     pub async fn await_election(&mut self, client: &Client) -> Result<(), Error> {
         let undecided = matches!(
             *self.role.borrow_and_update(),
-            Role::Undecided | Role::Unknown(_)
+            LeaseRole::Undecided | LeaseRole::Unknown(_)
         );
         self.client.send_if_modified(|current| {
             *current = Some(client.clone());
@@ -73,15 +73,15 @@ impl LeaseHandle {
         }
         self.at_start = self.role.borrow().clone();
         match &self.at_start {
-            Role::Undecided => Err(Error::new("the election has no result yet".into())),
-            Role::Unknown(error) => Err(error.clone()),
-            Role::Holder(_) | Role::Standby { .. } => Ok(()),
+            LeaseRole::Undecided => Err(Error::new("the election has no result yet".into())),
+            LeaseRole::Unknown(error) => Err(error.clone()),
+            LeaseRole::Holder(_) | LeaseRole::Standby { .. } => Ok(()),
         }
     }
 
     /// The holder watches what it applies. Anyone else leaves the work to the holder.
     pub fn follow(&mut self, client: &Client, observation: &Observation, verdicts: &mut [Verdict]) {
-        let Role::Standby { holder } = &self.at_start else {
+        let LeaseRole::Standby { holder } = &self.at_start else {
             return self.watches.cover(client, observation);
         };
         self.watches.stop();
@@ -96,7 +96,7 @@ impl LeaseHandle {
 
     pub fn term(&self) -> CancellationToken {
         match &self.at_start {
-            Role::Holder(term) => term.clone(),
+            LeaseRole::Holder(term) => term.clone(),
             _ => CancellationToken::new(),
         }
     }

@@ -41,7 +41,7 @@ impl Watches {
 
     /// Watches the addons' objects, their records and the ledger, and nothing else.
     pub fn cover(&mut self, client: &Client, observation: &Observation) {
-        let mut objects: live::Wanted = observation.served_targets().collect();
+        let mut objects: live::ObjectsToRead = observation.served_targets().collect();
         let ledger = ObjectId::new(Kind::new("", "ConfigMap"), SYSTEM_NAMESPACE, LEDGER);
         objects.push((ledger, Arc::new(Resource::builtin("", "configmaps", true))));
         for addon in &observation.catalog.addons {

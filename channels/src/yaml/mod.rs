@@ -2,6 +2,7 @@
 //!
 //! No error quotes the input: any line of it may be a Secret's value.
 
+mod kubectl;
 mod scalar;
 mod tree;
 
@@ -45,10 +46,10 @@ pub(crate) fn read(
 ) -> Result<(), Error> {
     let text = decode(bytes)?;
     let text = text.trim_start_matches('\u{feff}');
-    if is_json_stream(text) {
+    if kubectl::is_json_stream(text) {
         return read_json(text, &mut each);
     }
-    tree::read(&mend_separators(text), &mut each).map_err(|mut error| {
+    tree::read(&kubectl::mend_separators(text), &mut each).map_err(|mut error| {
         // Text that was copied from a web page has them, and they look like spaces.
         if text
             .lines()
@@ -60,17 +61,6 @@ pub(crate) fn read(
         }
         error
     })
-}
-
-/// kubectl cuts a file at each `---` before it parses, so a BOM or a comment may follow at once.
-fn mend_separators(text: &str) -> Cow<'_, str> {
-    let mut text = Cow::Borrowed(text);
-    for (lax, strict) in [("\n\u{feff}", "\n"), ("\n---#", "\n--- #")] {
-        if text.contains(lax) {
-            text = text.replace(lax, strict).into();
-        }
-    }
-    text
 }
 
 fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
@@ -96,14 +86,6 @@ fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
 
 fn newlines(bytes: &[u8]) -> usize {
     bytes.iter().filter(|byte| **byte == b'\n').count()
-}
-
-/// JSON objects may follow one another with no separator, which YAML does not allow.
-fn is_json_stream(text: &str) -> bool {
-    text.trim_start().starts_with('{')
-        && serde_json::Deserializer::from_str(text)
-            .into_iter::<serde::de::IgnoredAny>()
-            .all(|value| value.is_ok())
 }
 
 fn read_json(text: &str, each: &mut dyn FnMut(Document) -> Result<(), Error>) -> Result<(), Error> {

@@ -11,12 +11,12 @@ use crate::api::PARALLEL_REQUESTS;
 /// A request that hangs, on a dead webhook for one, gives up its place after this long.
 const TURN: Duration = Duration::from_secs(1);
 
-pub(crate) struct Pace {
+pub(crate) struct Throttle {
     places: Semaphore,
     progress: watch::Sender<()>,
 }
 
-impl Default for Pace {
+impl Default for Throttle {
     fn default() -> Self {
         Self {
             places: Semaphore::new(PARALLEL_REQUESTS),
@@ -25,7 +25,7 @@ impl Default for Pace {
     }
 }
 
-impl Pace {
+impl Throttle {
     pub async fn request<T>(&self, request: impl Future<Output = T>) -> T {
         let place = self.places.acquire().await;
         let mut request = pin!(request);
@@ -39,9 +39,9 @@ impl Pace {
         result
     }
 
-    /// Completes once no request has ended for `patience`.
-    pub async fn stalled(&self, patience: Duration) {
+    /// Completes once no request has ended for `quiet`.
+    pub async fn stalled(&self, quiet: Duration) {
         let mut progress = self.progress.subscribe();
-        while timeout(patience, progress.changed()).await.is_ok() {}
+        while timeout(quiet, progress.changed()).await.is_ok() {}
     }
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::Observation;
 use super::catalog::Catalog;
 use super::cluster::Cluster;
-use super::live::{self, Seen};
+use super::live::{self, Lookup};
 use crate::api::{ApiError, Reader};
 use crate::health::{self, Health};
 use crate::object::ObjectId;
@@ -81,11 +81,11 @@ impl Observation {
     fn drift(&self, inventory: &Inventory) -> Option<Vec<String>> {
         let (mut drift, mut unknown) = (Vec::new(), inventory.content_hash.is_empty());
         for (id, stamp) in applied(inventory) {
-            match self.seen(id) {
-                Seen::Present(live) if live.stamp == *stamp => {}
-                Seen::Present(_) => drift.push(format!("{id} was edited")),
-                Seen::Absent => drift.push(format!("{id} was deleted")),
-                Seen::Unknown(_) => unknown = true,
+            match self.lookup(id) {
+                Lookup::Present(live) if live.stamp == *stamp => {}
+                Lookup::Present(_) => drift.push(format!("{id} was edited")),
+                Lookup::Absent => drift.push(format!("{id} was deleted")),
+                Lookup::Unknown(_) => unknown = true,
             }
         }
         (!drift.is_empty() || !unknown).then_some(drift)
@@ -96,15 +96,15 @@ impl Observation {
             return Health::Unhealthy("it has not been applied in full".into());
         }
         let of_object = |id: &ObjectId| {
-            let health = match self.seen(id) {
-                Seen::Present(live) if live.terminating => {
+            let health = match self.lookup(id) {
+                Lookup::Present(live) if live.terminating => {
                     Health::Unhealthy("being deleted".into())
                 }
-                Seen::Present(live) => live
+                Lookup::Present(live) => live
                     .whole
                     .map_or(Health::Healthy, |whole| health::of(&id.kind, &whole.value)),
-                Seen::Absent => Health::Unhealthy("missing".into()),
-                Seen::Unknown(cause) => Health::Unknown(cause),
+                Lookup::Absent => Health::Unhealthy("missing".into()),
+                Lookup::Unknown(cause) => Health::Unknown(cause),
             };
             health.about(id)
         };

@@ -1,0 +1,46 @@
+//! Reads why the API server refused an object.
+
+use crate::api::ApiError;
+
+/// The fields that a refusal names, each with what is wrong with it.
+fn causes(error: &ApiError) -> Vec<(&str, &str)> {
+    let ApiError::Refused(status) = error else {
+        return Vec::new();
+    };
+    let causes = status.details.iter().flat_map(|details| &details.causes);
+    causes
+        .map(|cause| (cause.field.as_str(), cause.message.as_str()))
+        .collect()
+}
+
+pub(super) fn rejected_fields(error: &ApiError) -> String {
+    let mut named: Vec<_> = causes(error)
+        .into_iter()
+        .map(|(field, _)| field)
+        .filter(|field| !field.is_empty())
+        .collect();
+    named.dedup();
+    if named.is_empty() {
+        "its content".into()
+    } else {
+        named.join(", ")
+    }
+}
+
+/// Each kind words this in its own way.
+pub(super) fn is_about_immutable_fields(error: &ApiError) -> bool {
+    const PHRASES: [&str; 6] = [
+        "immutable",
+        "cannot change",
+        "may not change",
+        "may not be changed",
+        "updates to ",
+        "Forbidden: pod updates",
+    ];
+    let causes = causes(error);
+    error.code() == 422
+        && !causes.is_empty()
+        && causes
+            .iter()
+            .all(|(_, message)| PHRASES.iter().any(|phrase| message.contains(phrase)))
+}
