@@ -12,7 +12,7 @@ use crate::{
         client::{Admin, Endpoint},
         controller::execute::is_listening,
         decide::{check_not_displaced, check_rejoin, check_start},
-        disk::Layout,
+        disk::{Layout, read_record},
         observe::Observation,
         peer::PeerClient,
         scratch::released,
@@ -166,7 +166,7 @@ impl Rejoin {
         let volume = writer.on(&self.layout.mount);
         let _lock = volume.lock_directory(&self.layout.home())?;
         let path = self.layout.record();
-        let stored = Record::read(writer.host(), &self.layout)?;
+        let stored = read_record(writer.host(), &self.layout)?;
         let retired = self.record.as_ref().map(Record::retired);
         // The agent may have seen the departure first.
         ensure!(
@@ -184,7 +184,7 @@ impl Rejoin {
         let volume = writer.on(&self.layout.mount);
         let _lock = volume.lock_directory(&self.layout.home())?;
         // The agent may have moved it and joined already, if it could tell that nothing would be lost.
-        if Record::read(writer.host(), &self.layout)?.is_some_and(|record| record.has_started()) {
+        if read_record(writer.host(), &self.layout)?.is_some_and(|record| record.has_started()) {
             return Ok(());
         }
         volume.rename(&self.layout.data(), &self.old_data).map(drop)

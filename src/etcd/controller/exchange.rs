@@ -10,9 +10,9 @@ use super::{EtcdInputs, EtcdPlanner};
 use crate::{
     etcd::{
         decide::is_displaced,
-        disk::{Layout, read_disk, read_revision},
+        disk::{Layout, fences, read_disk, read_revision},
         peer::{Answer, PeerClient, PeerRoute},
-        state::{Addressing, DataState, Desired, Report, View, fence},
+        state::{Addressing, DataState, Desired, Report, View},
     },
     host::HostWriter,
     model::{DnsName, LocalMember, MemberName, MemberNames, PeerName},
@@ -109,7 +109,7 @@ impl EtcdPlanner {
             Layout::new(&local_member.mount, &local_member.key),
         );
         let (writer, fenced) = (HostWriter::new(self.inputs.host.clone()), layout.clone());
-        let fence = Arc::new(move |request| fence::grant(&writer, &fenced, request));
+        let fence = Arc::new(move |request| fences::grant(&writer, &fenced, request));
 
         let EtcdInputs {
             host,

@@ -16,9 +16,9 @@ use crate::{
         backup::{BackupJob, archive::BackupStoreWriter},
         client::{Admin, Endpoint},
         decide::Step,
-        disk::Layout,
+        disk::{Layout, fences, read_record},
         pod::PodStep,
-        state::{Provenance, Record, fence},
+        state::{Provenance, Record},
     },
     host::{FileEdit, HostWriter, PUBLIC},
     reconcile::{Action, Change, Driver, Executor, Outcome, Subject},
@@ -187,11 +187,11 @@ fn store(
     // An operator's command may be at work beside the agent.
     let _lock = writer.lock_directory(&layout.home())?;
     ensure!(
-        Record::read(writer.host(), layout)?.as_ref() == old,
+        read_record(writer.host(), layout)?.as_ref() == old,
         "{} changed since it was read",
         layout.record()
     );
-    fence::drop_spent(&writer, layout, old)?;
+    fences::drop_spent(&writer, layout, old)?;
     if move_data_aside {
         let kept = writer.rename(&layout.data(), &layout.name_for_old_data(Timestamp::now()))?;
         warn!(
@@ -259,9 +259,9 @@ mod tests {
             &"main".parse().unwrap(),
         );
         let binding =
-            |epoch| fence::binding(writer.host(), &layout, Some(&sample::record(epoch))).unwrap();
+            |epoch| fences::binding(writer.host(), &layout, Some(&sample::record(epoch))).unwrap();
 
-        fence::grant(&writer, &layout, FenceRequest::Raise(sample::fence(3))).unwrap();
+        fences::grant(&writer, &layout, FenceRequest::Raise(sample::fence(3))).unwrap();
         store(&writer, &layout, None, &sample::record(3), None, false).unwrap();
         assert_eq!(binding(1), [sample::fence(3)]);
         store(

@@ -5,11 +5,12 @@ use crate::{
     etcd::{
         backup::{BackupJob, BackupReason},
         decide::{
-            Commands, Decision, Step, Timers, decide, holds_last_copy, is_held, relies_on_stop,
+            Commands, Decision, Step, Timers, decide, holds_last_copy, is_held, margin,
+            relies_on_stop,
         },
         observe::Observation,
         pod::{PodStep, plan_pod},
-        state::{Desired, DiskState, Record, Restart, RestartState, View, margin},
+        state::{Desired, DiskState, Record, Restart, RestartState, View},
     },
     host::Entry,
     model::{DnsName, join},

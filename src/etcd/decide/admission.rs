@@ -2,11 +2,10 @@
 
 use std::{cmp::Reverse, collections::BTreeSet, net::IpAddr, time::Duration};
 
-use super::{Guard, MemberStatus, Site, Step, Timers, divergence};
+use super::{Guard, MemberStatus, Step, Timers, divergence, safety::is_smaller_quorum};
 use crate::{
     etcd::state::{
-        DataState, DiskState, Exit, Provenance, Record, Report, View, is_majority,
-        quorum::is_smaller_quorum,
+        DataState, DiskState, Exit, Provenance, Record, Report, Site, View, is_majority,
     },
     model::{MemberName, MemberSpec},
 };

@@ -1,7 +1,7 @@
-use super::{split::Side, *};
+use super::*;
 use crate::{
     etcd::state::{
-        Database, Fence, Id, Member, Phase, Quorum, Report,
+        Database, Fence, Id, Member, Phase, Quorum, Report, Side, Sides,
         sample::{self, fence},
     },
     model::MemberName,

@@ -10,11 +10,13 @@ mod divergence;
 #[cfg(test)]
 mod divergence_tests;
 mod found;
+mod guard;
 mod health;
 mod join;
 mod membership;
 mod overrides;
 mod restart;
+mod safety;
 #[cfg(test)]
 mod simulation;
 mod sites;
@@ -28,46 +30,16 @@ mod upgrade;
 pub use admission::must_ask_first;
 pub use damage::is_suspected;
 pub use found::found_by_override;
+use guard::Guard;
 pub use overrides::{check_not_displaced, check_rejoin, check_start};
-pub use sites::{Lead, Placement, Site, place};
-pub use split::Sides;
+pub use safety::{margin, stops_every_quorum};
+pub use sites::place;
 pub use status::{Commands, MemberStatus};
 pub use step::{Decision, Step};
 pub use supersede::{image_for_restore, known_clusters, restored_record};
 pub use timers::Timers;
 
 use super::state::{Comparison, DataState, Diagnosis, Record, View};
-
-/// A safety check. The simulation takes each out in turn, to show that it would notice.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Guard {
-    SilenceIsNotBlank,
-    OneRestartAtATime,
-    KeepQuorumWhenRemoving,
-    CountUnmanaged,
-    OnlyTheListedId,
-    NeverRemoveTheConnected,
-    OneMachinePerMember,
-    AskBeforeServing,
-    NewestDataFirst,
-    KeepDivergedData,
-    FreezeOnSplit,
-    HealthyMajority,
-}
-
-impl Guard {
-    pub fn applies(self) -> bool {
-        #[cfg(test)]
-        if simulation::is_taken_out(self) {
-            return false;
-        }
-        true
-    }
-
-    pub fn holds(self, condition: bool) -> bool {
-        condition || !self.applies()
-    }
-}
 
 pub fn decide(view: &View, timers: &Timers) -> Decision {
     let running = view.disk.record.as_ref().filter(|_| view.disk.should_run());

@@ -2,65 +2,10 @@
 //!
 //! A name and a certificate do not make a member: disks get copied, and dead machines come back.
 
-use std::net::IpAddr;
-
 use super::Guard;
-use crate::{
-    etcd::state::{DataState, Id, Probe, Quorum, Report, Status},
-    model::MemberName,
-};
-
-/// Why an address was asked about a member.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Lead {
-    /// This machine.
-    Local,
-    /// The member was last found there, though the directory says otherwise.
-    Accepted,
-    /// `peers` or the cloud says so.
-    Listed,
-    /// An agent there has called under the member's name.
-    Claimed,
-    /// Another agent looks for the member there, or our own disk has run there.
-    Hearsay,
-}
-
-/// What one address answered under one member's name.
-#[derive(Clone, Debug)]
-pub struct Site {
-    pub member: MemberName,
-    pub address: IpAddr,
-    pub lead: Lead,
-    pub etcd: Probe,
-    pub quorum: Option<Quorum>,
-    pub report: Result<Report, String>,
-    /// What its database file says.
-    pub revision: Option<i64>,
-}
+use crate::etcd::state::{Lead, Placement, Quorum, Site};
 
 impl Site {
-    pub fn status(&self) -> Option<&Status> {
-        match &self.etcd {
-            Probe::Answers(status) => Some(status),
-            _ => None,
-        }
-    }
-
-    /// The ID under which its etcd runs, or would run.
-    pub fn member_id(&self) -> Option<Id> {
-        match (self.status(), &self.report) {
-            (Some(status), _) => Some(status.member_id),
-            (
-                None,
-                Ok(Report {
-                    data: DataState::Member { member_id, .. },
-                    ..
-                }),
-            ) => Some(*member_id),
-            _ => None,
-        }
-    }
-
     /// Whether it runs the member that `quorum` lists. Without a quorum to ask, any member will do.
     pub fn runs_listed_member(&self, quorum: Option<&Quorum>) -> bool {
         let is_standby = self.status().is_none()
@@ -71,35 +16,6 @@ impl Site {
         let is_listed = quorum.is_none_or(|quorum| quorum.id_of(&self.member) == self.member_id());
         self.member_id().is_some() && !is_standby && Guard::OnlyTheListedId.holds(is_listed)
     }
-
-    /// A mere listener proves nothing: the address may have passed to another machine.
-    pub fn answers(&self) -> bool {
-        self.status().is_some() || self.report.is_ok()
-    }
-
-    fn is_blank(&self) -> bool {
-        matches!(
-            &self.report,
-            Ok(Report {
-                data: DataState::Blank | DataState::Proposal { .. },
-                ..
-            })
-        )
-    }
-
-    /// One machine may have several addresses, but its agent gives only one as its own.
-    fn is_same_machine(&self, other: &Self) -> bool {
-        match (&self.report, &other.report) {
-            (Ok(one), Ok(other)) => one.address == other.address,
-            _ => false,
-        }
-    }
-}
-
-/// The sites, sorted into those that speak for their members and the others that answered.
-pub struct Placement {
-    pub speakers: Vec<Site>,
-    pub rivals: Vec<Site>,
 }
 
 /// A member stays where it is for as long as it runs there.
@@ -144,17 +60,10 @@ pub fn place(mut sites: Vec<Site>) -> Placement {
     placement
 }
 
-impl Placement {
-    /// Our own member's word comes first. If others disagree with it, that shows as a split.
-    pub fn quorum(&self) -> Option<Quorum> {
-        self.speakers.iter().find_map(|site| site.quorum.clone())
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::etcd::state::sample;
+    use crate::etcd::state::{DataState, Probe, Report, sample};
 
     #[test]
     fn a_blank_machine_at_the_old_address_does_not_speak_for_a_member_that_is_silent_at_the_new_one()

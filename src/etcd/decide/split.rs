@@ -1,127 +1,13 @@
 //! Members that do not belong together. A cluster ID does not make a cluster: its members also have one leader,
 //! one member list and one history.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use super::{Placement, Site, divergence, supersede};
+use super::{divergence, supersede};
 use crate::{
-    etcd::state::{DataState, Id, Quorum, View},
+    etcd::state::{DataState, Id, View},
     model::{MemberName, join},
 };
-
-/// The etcds that serve as one quorum.
-#[derive(Clone, Debug)]
-pub struct Side {
-    pub quorum: Quorum,
-    /// Its members' names, with their addresses where those are not the usual ones.
-    pub(super) places: BTreeSet<String>,
-    pub includes_us: bool,
-}
-
-/// What all the etcds that serve add up to. A whole cluster has one side, and no member twice.
-#[derive(Clone, Debug, Default)]
-pub struct Sides {
-    pub sides: Vec<Side>,
-    /// Each member that serves on two machines, in words.
-    twins: Vec<String>,
-    /// Two looks in a row gave the same sides, so they are no passing effect of an election or a change of members.
-    pub is_confirmed: bool,
-}
-
-/// All that the members of one quorum have in common.
-fn signature(quorum: &Quorum) -> (Id, Id, u64, BTreeSet<Id>) {
-    let ids = quorum.members.values().map(|member| member.id);
-    (quorum.cluster_id, quorum.leader, quorum.term, ids.collect())
-}
-
-fn are_twins(one: &Site, other: &Site) -> bool {
-    // Without both agents' word, these could be two addresses of one machine.
-    let both_serve = [one, other]
-        .iter()
-        .all(|site| site.quorum.is_some() && site.report.is_ok());
-    both_serve && one.member == other.member && one.member_id() == other.member_id()
-}
-
-impl Sides {
-    pub fn of(placement: &Placement, me: &MemberName) -> Self {
-        let mut found = Self::default();
-        for site in &placement.speakers {
-            found.add(site, site.member.to_string(), site.member == *me);
-        }
-        for rival in &placement.rivals {
-            found.add(
-                rival,
-                format!("{} at {}", rival.member, rival.address),
-                false,
-            );
-            if let Some(twin) = placement
-                .speakers
-                .iter()
-                .find(|speaker| are_twins(speaker, rival))
-            {
-                found.twins.push(format!(
-                    "{} serves both at {} and at {}",
-                    rival.member, twin.address, rival.address
-                ));
-            }
-        }
-        found
-            .sides
-            .sort_by(|one, other| one.places.cmp(&other.places));
-        found
-    }
-
-    fn add(&mut self, site: &Site, place: String, is_ours: bool) {
-        let Some(quorum) = &site.quorum else { return };
-        match self
-            .sides
-            .iter_mut()
-            .find(|side| signature(&side.quorum) == signature(quorum))
-        {
-            Some(side) => {
-                side.places.insert(place);
-                side.includes_us |= is_ours;
-            }
-            None => self.sides.push(Side {
-                quorum: quorum.clone(),
-                places: [place].into(),
-                includes_us: is_ours,
-            }),
-        }
-    }
-
-    pub fn is_split(&self) -> bool {
-        self.sides.len() > 1 || !self.twins.is_empty()
-    }
-
-    /// `earlier` is the look just before this one.
-    pub fn confirm(&mut self, earlier: &Self) {
-        let signatures =
-            |all: &Self| BTreeSet::from_iter(all.sides.iter().map(|side| signature(&side.quorum)));
-        self.is_confirmed = earlier.is_split() && signatures(self) == signatures(earlier);
-    }
-
-    pub fn has_quorum(&self, cluster_id: Id) -> bool {
-        self.sides
-            .iter()
-            .any(|side| side.quorum.cluster_id == cluster_id)
-    }
-
-    fn describe(&self) -> String {
-        let sides = self.sides.iter().map(|Side { quorum, places, .. }| {
-            format!(
-                "cluster {} on {} (voters {})",
-                quorum.cluster_id,
-                join(places, ", "),
-                join(quorum.voters(), ",")
-            )
-        });
-        format!(
-            "more than one side serves: {}",
-            join(sides.chain(self.twins.clone()), "; ")
-        )
-    }
-}
 
 /// The split that this agent sees for itself, in words.
 pub fn seen(view: &View) -> Option<String> {

@@ -14,7 +14,6 @@ mod protokube;
 mod sample;
 mod site;
 mod spec;
-mod static_pod;
 mod unattended;
 
 use std::{collections::BTreeMap, fmt::Display, sync::Arc, time::Duration};

@@ -9,11 +9,12 @@ use std::{
 use anyhow::{Context, Result};
 use tokio::net::TcpSocket;
 
-use super::{conditions::Conflict, static_pod::StaticPod, unattended::parse_link};
+use super::{conditions::Conflict, unattended::parse_link};
 use crate::{
     etcd::disk::{MANIFESTS, RECORDS},
     host::{Entry, Host},
     model::{ClusterKey, HostPath, Ports},
+    static_pod::PodResources,
 };
 
 /// kubelet ignores a larger file.
@@ -22,7 +23,7 @@ const MANIFEST_LIMIT: u64 = 10 << 20;
 #[derive(Default)]
 pub struct Neighbours {
     /// The files in kubelet's directory that are not kubeboot's links.
-    pub foreign: BTreeMap<HostPath, StaticPod>,
+    pub foreign: BTreeMap<HostPath, PodResources>,
     /// Those of our ports on which something listens.
     pub listening: BTreeSet<u16>,
     /// The volume that each of kubeboot's links leads to, mounted or not.
@@ -155,7 +156,7 @@ fn link_stamp(key: &ClusterKey) -> HostPath {
 }
 
 /// `None` for what kubelet would not read either: a directory, a link that leads nowhere, a huge file.
-fn read_pod(host: &Host, path: &HostPath) -> Result<Option<StaticPod>> {
+fn read_pod(host: &Host, path: &HostPath) -> Result<Option<PodResources>> {
     if !host
         .metadata(path)?
         .is_some_and(|file| file.is_file() && file.len() <= MANIFEST_LIMIT)
@@ -166,7 +167,7 @@ fn read_pod(host: &Host, path: &HostPath) -> Result<Option<StaticPod>> {
         return Ok(None);
     };
     let text = String::from_utf8_lossy(&bytes);
-    Ok(Some(StaticPod::parse(
+    Ok(Some(PodResources::parse(
         text.trim_start_matches('\u{feff}'),
         |file| host.read_text(file).ok().flatten(),
     )))

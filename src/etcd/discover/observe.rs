@@ -8,7 +8,7 @@ use nix::errno::Errno;
 use super::{protokube::inherit, spec::parse_spec};
 use crate::{
     etcd::{
-        disk::{DATA_PARENT, Layout, RECORDS, SPECS},
+        disk::{DATA_PARENT, Layout, RECORDS, SPECS, read_record},
         state::Record,
     },
     host::Host,
@@ -137,7 +137,7 @@ fn key_meant_by(file_name: &str) -> Option<Result<ClusterKey, String>> {
 /// Without `ports`, nothing is inherited.
 fn stored(host: &Host, layout: &Layout, ports: Option<Ports>) -> Result<Stored, Flaw> {
     let spec = read_spec(host, layout).map_err(|error| Flaw::of(error, Flaw::Spec))?;
-    let record = Record::read(host, layout).map_err(|error| Flaw::of(error, Flaw::Record))?;
+    let record = read_record(host, layout).map_err(|error| Flaw::of(error, Flaw::Record))?;
     let inherited = match (&record, ports) {
         (None, Some(ports)) => {
             inherit(host, layout, ports).map_err(|error| Flaw::of(error, Flaw::Takeover))?

@@ -1,14 +1,12 @@
 use super::*;
 use crate::{
     etcd::{
-        discover::{
-            sample::{key, known, mount},
-            static_pod::StaticPod,
-        },
+        discover::sample::{key, known, mount},
         state::sample::record,
     },
     model::HostPath,
     reconcile::{Condition, Report, Verdict},
+    static_pod::PodResources,
 };
 
 /// Two empty, mounted volumes on a machine with nothing else.
@@ -46,9 +44,9 @@ fn member() -> Result<Stored, Flaw> {
 }
 
 fn add_rival(view: &mut View) {
-    let pod = StaticPod {
+    let pod = PodResources {
         names: ["etcd".to_owned()].into(),
-        ..StaticPod::default()
+        ..PodResources::default()
     };
     neighbours(view)
         .foreign

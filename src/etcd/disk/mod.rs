@@ -1,9 +1,12 @@
 //! This member's files on its volume.
 
 mod bbolt;
+pub mod fences;
 mod layout;
 mod read;
+mod records;
 
 pub use bbolt::read_revision;
 pub use layout::{DATA_PARENT, DATABASE, Layout, MANIFESTS, RECORDS, SPECS};
 pub use read::read_disk;
+pub use records::{pins, read_record};

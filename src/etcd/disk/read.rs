@@ -5,18 +5,17 @@ use anyhow::{Result, ensure};
 use super::{
     Layout,
     bbolt::{is_unused, read_database},
+    fences, read_record,
+    records::read_provenance,
 };
-use crate::{
-    etcd::state::{DiskState, Provenance, Record, fence},
-    host::Host,
-};
+use crate::{etcd::state::DiskState, host::Host};
 
 pub fn read_disk(host: &Host, layout: &Layout) -> Result<DiskState> {
     // The record is written before etcd starts, so data is looked for first: the reverse could show data with no record.
     let has_files = host
         .list(&layout.data())?
         .is_some_and(|names| !names.is_empty());
-    let record = Record::read(host, layout)?;
+    let record = read_record(host, layout)?;
     // The log is recorded after it appears, so it is looked for last: the reverse could show it as lost.
     let has_log = host
         .list(&layout.data().join("member/wal"))?
@@ -29,12 +28,12 @@ pub fn read_disk(host: &Host, layout: &Layout) -> Result<DiskState> {
         .as_ref()
         .and_then(|record| read_database(host, &layout.database(), &record.addressing));
     let has_unreadable_database = has_database && has_log && database.is_none();
-    let provenance = Provenance::read(host, layout)?;
+    let provenance = read_provenance(host, layout)?;
     let confirmed_id = host.read_text(&layout.start_confirmation())?;
     let start_is_confirmed = record
         .as_ref()
         .is_some_and(|record| confirmed_id == Some(record.member_id.to_string()));
-    let fence = fence::binding(host, layout, record.as_ref())?.pop();
+    let fence = fences::binding(host, layout, record.as_ref())?.pop();
     // Finding nothing means something only if the volume was there throughout.
     ensure!(
         host.device_of(&layout.mount.path)? == Some(layout.mount.device),

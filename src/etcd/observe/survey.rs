@@ -15,10 +15,10 @@ use tokio::{
 use crate::{
     etcd::{
         client::{Answer, Endpoint},
-        decide::{Lead, Placement, Sides, Site, place},
+        decide::place,
         peer::{AddressBook, PeerClient, ReportRequest},
         pod::Credential,
-        state::Report,
+        state::{Lead, Placement, Report, Sides, Site},
     },
     model::MemberName,
 };

@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    etcd::decide::{Lead, Placement},
+    etcd::state::{Lead, Placement},
     model::{ClusterKey, MemberName, PeerAddresses},
 };
 

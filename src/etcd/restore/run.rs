@@ -18,10 +18,10 @@ use crate::{
         backup::archive::Damaged,
         controller::execute::KUBELET_CLEAN_UP,
         decide::{known_clusters, restored_record},
-        disk::read_revision,
+        disk::{fences, read_record, read_revision},
         observe::Observation,
         scratch::{Recipe, Scratch, released},
-        state::{FenceRequest, Record, View, fence},
+        state::{FenceRequest, View},
     },
     host::{HostWriter, PUBLIC},
     model::{HostPath, MemberName, join, size},
@@ -366,8 +366,8 @@ impl Run {
                 )?;
                 let writer = writer.on(&layout.mount);
                 let _lock = writer.lock_directory(&layout.home())?;
-                let old = Record::read(writer.host(), &layout)?;
-                let top = fence::binding(writer.host(), &layout, old.as_ref())?.pop();
+                let old = read_record(writer.host(), &layout)?;
+                let top = fences::binding(writer.host(), &layout, old.as_ref())?.pop();
                 let is_ours = top.map(|top| top.token).or(old.map(|record| record.token))
                     == Some(fence.token);
                 ensure!(is_ours, "another restore has overtaken this one");

@@ -2,14 +2,16 @@
 
 mod comparison;
 mod exit;
-pub mod fence;
+mod fence;
 mod local;
 mod provenance;
-pub mod quorum;
+mod quorum;
 mod record;
 mod report;
 #[cfg(test)]
 pub mod sample;
+mod sides;
+mod site;
 pub mod version;
 mod view;
 
@@ -18,10 +20,12 @@ pub use exit::Exit;
 pub use fence::{Fence, FenceRequest};
 pub use local::{Database, Desired, DiskState};
 pub use provenance::Provenance;
-pub use quorum::{Member, Quorum, UnmanagedMember, is_majority, margin, stops_every_quorum};
-pub use record::{
-    Addressing, FIRST_EPOCH, FORMAT_VERSION, Id, Phase, Pins, Pod, Record, Restart, pins,
-};
+pub use quorum::{Member, Quorum, UnmanagedMember, is_majority, majority};
+pub use record::{Addressing, FIRST_EPOCH, FORMAT_VERSION, Id, Phase, Pins, Pod, Record, Restart};
 pub use report::{DataState, Diagnosis, Report, RestartState};
+#[cfg(test)]
+pub use sides::Side;
+pub use sides::Sides;
+pub use site::{Lead, Placement, Site};
 pub use version::{check_can_read, of_image as version_of_image, parse as parse_version};
 pub use view::{Probe, Status, View};

@@ -9,13 +9,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Id;
-use crate::{
-    etcd::disk::Layout,
-    host::Host,
-    model::{DnsName, yaml},
-};
+use crate::model::DnsName;
 
-const FORMAT_VERSION: u32 = 1;
 /// A snapshot from longer ago than this many starts is left to the operator.
 const MAX_GENERATIONS: usize = 64;
 
@@ -45,9 +40,11 @@ pub struct Provenance {
 }
 
 impl Provenance {
+    pub const FORMAT_VERSION: u32 = 1;
+
     pub fn new(cluster: DnsName, address: IpAddr) -> Self {
         Self {
-            format_version: FORMAT_VERSION,
+            format_version: Self::FORMAT_VERSION,
             cluster,
             address,
             previous_address: None,
@@ -56,13 +53,6 @@ impl Provenance {
             diverged: None,
             outlived: None,
         }
-    }
-
-    pub fn read(host: &Host, layout: &Layout) -> Result<Option<Self>> {
-        let path = layout.provenance();
-        host.read_text(&path)?
-            .map(|text| yaml::parse_versioned(&path, &text, FORMAT_VERSION))
-            .transpose()
     }
 
     pub fn to_yaml(&self) -> Result<String> {

@@ -7,9 +7,7 @@ use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    etcd::disk::{Layout, RECORDS},
-    host::Host,
-    model::{ClusterKey, DnsName, Image, MemberName, Mount, deserialize_from_str, yaml},
+    model::{ClusterKey, DnsName, Image, MemberName, deserialize_from_str},
     x509::Fingerprint,
 };
 
@@ -229,13 +227,6 @@ impl Serialize for Id {
 deserialize_from_str!(Id);
 
 impl Record {
-    pub fn read(host: &Host, layout: &Layout) -> Result<Option<Self>> {
-        let path = layout.record();
-        host.read_text(&path)?
-            .map(|text| yaml::parse_versioned(&path, &text, FORMAT_VERSION))
-            .transpose()
-    }
-
     pub fn to_yaml(&self) -> Result<String> {
         Ok(serde_yaml::to_string(self)?)
     }
@@ -254,31 +245,10 @@ impl Record {
     }
 }
 
-/// The cluster keys that have a record on this volume.
-pub fn recorded(host: &Host, mount: &Mount) -> Result<Vec<(ClusterKey, Record)>> {
-    let names = host.list(&mount.path.join(RECORDS))?.unwrap_or_default();
-    let keys = names.iter().filter_map(|name| name.parse().ok());
-    keys.filter_map(|key| {
-        Some(
-            Record::read(host, &Layout::new(mount, &key))
-                .transpose()?
-                .map(|record| (key, record)),
-        )
-    })
-    .collect()
-}
-
-/// The CA fingerprints that this volume's members were set up with.
-pub fn pins(host: &Host, mount: &Mount) -> Result<Vec<Fingerprint>> {
-    let pins = recorded(host, mount)?
-        .into_iter()
-        .filter_map(|(_, record)| record.ca);
-    Ok(pins.flat_map(|pins| [pins.clients, pins.peers]).collect())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::yaml;
 
     #[test]
     fn what_a_release_stored_reads_back_whole() {

@@ -7,11 +7,11 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{Comparison, DataState, Desired, DiskState, Exit, FIRST_EPOCH, Id, Quorum, Report};
-use crate::{
-    etcd::decide::{Placement, Sides, Site},
-    model::{MemberName, Observed, join},
+use super::{
+    Comparison, DataState, Desired, DiskState, Exit, FIRST_EPOCH, Id, Placement, Quorum, Report,
+    Sides, Site,
 };
+use crate::model::{MemberName, Observed, join};
 
 const NO_ADDRESS: &str = "no node is known to hold its volume";
 
@@ -181,13 +181,6 @@ impl View {
             .is_some_and(|(listed, status)| {
                 status.serving && status.member_id == listed.id && !listed.learner
             })
-    }
-
-    /// Whether the other voters are seen to be a quorum by themselves.
-    pub fn can_do_without(&self, member: &MemberName) -> bool {
-        self.quorum
-            .as_ref()
-            .is_some_and(|quorum| quorum.can_stop(self, member))
     }
 
     /// Whether some machine runs the etcd that the quorum lists under this name. `None` if that is unknown.

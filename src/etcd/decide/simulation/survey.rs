@@ -16,9 +16,9 @@ use super::{
 };
 use crate::{
     etcd::{
-        decide::{Lead, Placement, Sides, Site, place},
+        decide::place,
         peer::AddressBook,
-        state::{DataState, DiskState, Probe, Report, View},
+        state::{DataState, DiskState, Lead, Placement, Probe, Report, Sides, Site, View},
     },
     model::{MemberName, Observed},
 };

@@ -20,13 +20,13 @@ const LISTEN_SETTINGS: [&str; 6] = [
 ];
 
 #[derive(Debug, Default, PartialEq)]
-pub struct StaticPod {
+pub struct PodResources {
     /// Its name, if it is in kube-system. Of a damaged manifest, all that may be its name.
     pub names: BTreeSet<String>,
     pub ports: BTreeSet<u16>,
 }
 
-impl StaticPod {
+impl PodResources {
     /// `read_file` fetches a configuration file that the pod mounts from the host.
     pub fn parse(text: &str, read_file: impl Fn(&HostPath) -> Option<String>) -> Self {
         let Some(documents) = documents(text) else {
@@ -196,9 +196,9 @@ fn port_of(url: &str) -> Option<u16> {
 mod tests {
     use super::*;
 
-    fn parse(text: &str) -> StaticPod {
+    fn parse(text: &str) -> PodResources {
         let config = "listen-client-urls: https://0.0.0.0:7001\n\"listen-peer-urls\": 'https://0.0.0.0:7002'\n";
-        StaticPod::parse(text, |path| {
+        PodResources::parse(text, |path| {
             (path.as_str() == "/srv/conf/etcd.yaml").then(|| config.to_owned())
         })
     }

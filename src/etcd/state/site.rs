@@ -1,0 +1,94 @@
+//! What each address answered under a member's name.
+
+use std::net::IpAddr;
+
+use super::{DataState, Id, Probe, Quorum, Report, Status};
+use crate::model::MemberName;
+
+/// Why an address was asked about a member.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lead {
+    /// This machine.
+    Local,
+    /// The member was last found there, though the directory says otherwise.
+    Accepted,
+    /// `peers` or the cloud says so.
+    Listed,
+    /// An agent there has called under the member's name.
+    Claimed,
+    /// Another agent looks for the member there, or our own disk has run there.
+    Hearsay,
+}
+
+/// What one address answered under one member's name.
+#[derive(Clone, Debug)]
+pub struct Site {
+    pub member: MemberName,
+    pub address: IpAddr,
+    pub lead: Lead,
+    pub etcd: Probe,
+    pub quorum: Option<Quorum>,
+    pub report: Result<Report, String>,
+    /// What its database file says.
+    pub revision: Option<i64>,
+}
+
+impl Site {
+    pub fn status(&self) -> Option<&Status> {
+        match &self.etcd {
+            Probe::Answers(status) => Some(status),
+            _ => None,
+        }
+    }
+
+    /// The ID under which its etcd runs, or would run.
+    pub fn member_id(&self) -> Option<Id> {
+        match (self.status(), &self.report) {
+            (Some(status), _) => Some(status.member_id),
+            (
+                None,
+                Ok(Report {
+                    data: DataState::Member { member_id, .. },
+                    ..
+                }),
+            ) => Some(*member_id),
+            _ => None,
+        }
+    }
+
+    /// A mere listener proves nothing: the address may have passed to another machine.
+    pub fn answers(&self) -> bool {
+        self.status().is_some() || self.report.is_ok()
+    }
+
+    pub fn is_blank(&self) -> bool {
+        matches!(
+            &self.report,
+            Ok(Report {
+                data: DataState::Blank | DataState::Proposal { .. },
+                ..
+            })
+        )
+    }
+
+    /// One machine may have several addresses, but its agent gives only one as its own.
+    pub fn is_same_machine(&self, other: &Self) -> bool {
+        match (&self.report, &other.report) {
+            (Ok(one), Ok(other)) => one.address == other.address,
+            _ => false,
+        }
+    }
+}
+
+/// The sites, sorted into those that speak for their members and the others that answered.
+pub struct Placement {
+    pub speakers: Vec<Site>,
+    pub rivals: Vec<Site>,
+}
+
+impl Placement {
+    /// Our own member's word comes first. If others disagree with it, that shows as a split.
+    pub fn quorum(&self) -> Option<Quorum> {
+        self.speakers.iter().find_map(|site| site.quorum.clone())
+    }
+}
