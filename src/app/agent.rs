@@ -133,7 +133,8 @@ impl Agent {
         let port = self.settings.etcd.peer_port;
         let bind = || PeerServer::bind(identity.machine.address, port, routes.clone());
         let server = retry_until_ok(driver, &Subject::PeerPort, bind).await?;
-        driver.stop.run_until_cancelled(server.serve()).await
+        let serving = server.serve(self.runtime.writer.clone());
+        driver.stop.run_until_cancelled(serving).await
     }
 
     fn start_entry(&self, entry: Entry, wiring: Wiring) {

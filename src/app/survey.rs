@@ -10,7 +10,7 @@ use anyhow::Result;
 use super::{identity::Identity, loops, preview::plan_local_state, wiring::Wiring};
 use crate::{
     config::Settings,
-    etcd::{EtcdPlanner, backup::archive::BackupStore},
+    etcd::{Observer, backup::archive::BackupStore},
     host::Host,
     model::{ClusterKey, DnsName, Inventory},
     reconcile::{Finding, Report, State, Subject},
@@ -58,7 +58,7 @@ impl Survey {
         self.wiring.backup_store(key)
     }
 
-    pub fn observer(&self, key: ClusterKey) -> EtcdPlanner {
+    pub fn observer(&self, key: ClusterKey) -> Observer {
         loops::observer(&self.wiring, key)
     }
 

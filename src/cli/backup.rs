@@ -8,7 +8,7 @@ use super::{
     Context, DONE, Usage,
     args::{BackupCommand, BackupSource, Confirm, Output},
     backup_list,
-    etcd::{inspect, planner},
+    etcd::{inspect, observer},
     output::{self, FORMAT_VERSION, print},
 };
 use crate::{
@@ -177,8 +177,8 @@ pub async fn rebuild(
     request: Request,
     confirm: &Confirm,
 ) -> Result<u8> {
-    let mut planner = planner(survey, key)?;
-    let inspection = planner
+    let mut observer = observer(survey, key)?;
+    let inspection = observer
         .inspect()
         .await
         .with_context(|| Subject::Etcd(key.clone()))?;
@@ -187,7 +187,7 @@ pub async fn rebuild(
         holdings.iter().for_each(print);
     }
     context.check(confirm, survey)?;
-    let restore = Restore::plan(&planner, inspection, request)
+    let restore = Restore::plan(&observer, inspection, request)
         .await
         .context("nothing was changed")?;
     let mut changes = restore.changes();
@@ -202,7 +202,7 @@ pub async fn rebuild(
     context.journal(&Subject::Etcd(key.clone()), begun.as_slice());
     if !context.dry_run {
         let restored = restore
-            .run(planner, HostWriter::new(context.host.clone()))
+            .run(observer, HostWriter::new(context.host.clone()))
             .await;
         match changes.first() {
             Some(first) => context.journal_failure(&Subject::Etcd(key.clone()), first, restored)?,

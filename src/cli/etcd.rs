@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     app::Survey,
-    etcd::{EtcdExecutor, EtcdPlanner, Inspection, MemberRow, Rejoin, Request, Start},
+    etcd::{EtcdExecutor, Inspection, MemberRow, Observer, Rejoin, Request, Start},
     host::HostWriter,
     model::{ClusterKey, MemberName, join},
     reconcile::{Action, Change, Executor, Finding, Subject},
@@ -39,7 +39,7 @@ pub async fn dispatch(context: &Context, command: EtcdCommand) -> Result<u8> {
     }
 }
 
-pub fn planner(survey: &Survey, key: &ClusterKey) -> Result<EtcdPlanner> {
+pub fn observer(survey: &Survey, key: &ClusterKey) -> Result<Observer> {
     let keys = survey.keys();
     if !keys.contains(key) {
         let is_left_alone = |finding: &&Finding| {
@@ -63,7 +63,7 @@ pub fn planner(survey: &Survey, key: &ClusterKey) -> Result<EtcdPlanner> {
 }
 
 pub async fn inspect(survey: &Survey, key: &ClusterKey) -> Result<Inspection> {
-    planner(survey, key)?
+    observer(survey, key)?
         .inspect()
         .await
         .with_context(|| Subject::Etcd(key.clone()))

@@ -1,7 +1,13 @@
-//! etcd members: `roster` finds which this node runs, and one `controller` loop runs each.
+//! etcd members, on five levels. Each level uses only itself and those above it in this table.
 //!
-//! `cluster` makes the decisions, `member` turns a record into a pod, and `client` and `peer`
-//! talk to etcd and to the other agents. The `backups` and `maintenance` loops follow what the controller sees.
+//! | Level | Modules | Job |
+//! |---|---|---|
+//! | 1. State | `state` | Plain data: what a volume stores, agents report and a pass sees |
+//! | 2. Rules | `decide` | Pure functions, with no async and no `Host` |
+//! | 2. Access | `disk`, `pod`, `client`, `peer`, `scratch`, `backup::archive` | The volume, the pod, etcd, other agents, scratch space and the backup store |
+//! | 3. Observation | `observe` | One look at a cluster |
+//! | 4. Loops | `discover`, `controller`, `maintenance`, `backup` | Find this node's members, and keep each |
+//! | 5. Commands | `commands`, `restore` | What an operator types |
 
 pub mod backup;
 mod client;
@@ -20,10 +26,10 @@ mod state;
 
 pub use backup::{BackupExecutor, BackupPlanner};
 pub use commands::{Inspection, MemberRow, Rejoin, Start};
-pub use controller::{EtcdInputs, EtcdOutputs, EtcdPlanner, execute::EtcdExecutor};
+pub use controller::{Controller, EtcdExecutor, EtcdOutputs};
 pub use discover::DiscoveryPlanner;
 pub use disk::pins;
 pub use maintenance::{MaintenanceExecutor, MaintenancePlanner};
-pub use observe::ObservationReceiver;
+pub use observe::{ObservationReceiver, Observer, ObserverInputs};
 pub use peer::{PeerRoutes, PeerServer};
 pub use restore::{Request, Restore};

@@ -3,8 +3,8 @@
 use crate::{
     app::{runnable::Loop, wiring::Wiring},
     etcd::{
-        BackupExecutor, BackupPlanner, DiscoveryPlanner, EtcdExecutor, EtcdInputs, EtcdPlanner,
-        MaintenanceExecutor, MaintenancePlanner, ObservationReceiver,
+        BackupExecutor, BackupPlanner, Controller, DiscoveryPlanner, EtcdExecutor,
+        MaintenanceExecutor, MaintenancePlanner, ObservationReceiver, Observer, ObserverInputs,
         backup::archive::BackupStoreWriter,
     },
     model::ClusterKey,
@@ -24,7 +24,7 @@ pub fn discovery(wiring: &Wiring) -> Option<Loop> {
 
 /// One cluster's controller, and the loops that follow what it sees.
 pub fn cluster(wiring: &Wiring, key: ClusterKey) -> Vec<Loop> {
-    let controller = observer(wiring, key.clone());
+    let controller = Controller::new(observer(wiring, key.clone()), wiring.etcd.clone());
     let observations = controller.observations();
     let mut loops = vec![
         control(wiring, &key, controller),
@@ -35,8 +35,8 @@ pub fn cluster(wiring: &Wiring, key: ClusterKey) -> Vec<Loop> {
 }
 
 /// What looks at one cluster, for its controller or for a command.
-pub fn observer(wiring: &Wiring, key: ClusterKey) -> EtcdPlanner {
-    let inputs = EtcdInputs {
+pub fn observer(wiring: &Wiring, key: ClusterKey) -> Observer {
+    let inputs = ObserverInputs {
         host: wiring.host.clone(),
         settings: wiring.settings.etcd.clone(),
         cluster: wiring.cluster.clone(),
@@ -45,14 +45,14 @@ pub fn observer(wiring: &Wiring, key: ClusterKey) -> EtcdPlanner {
         certificate_lifetime: wiring.settings.certificates.lifetime,
         local_members: wiring.local_members.subscribe(),
         trusts: wiring.trusts.subscribe(),
-        directory: wiring.peer_addresses.subscribe(),
+        peer_addresses: wiring.peer_addresses.subscribe(),
         published: wiring.published.subscribe(),
         backup_store: wiring.backup_store(&key),
     };
-    EtcdPlanner::new(key, inputs, wiring.etcd.clone())
+    Observer::new(key, inputs)
 }
 
-fn control(wiring: &Wiring, key: &ClusterKey, controller: EtcdPlanner) -> Loop {
+fn control(wiring: &Wiring, key: &ClusterKey, controller: Controller) -> Loop {
     let planner = wiring.discovery().guard_link(key.clone(), controller);
     let store = wiring.backup_store(key);
     let encryption = wiring.settings.backups.encryption;

@@ -5,7 +5,7 @@ use anyhow::{Result, bail, ensure};
 use super::archive::{AgreedHash, Damaged, Origin};
 use crate::{
     etcd::{
-        client::{Endpoint, Voters},
+        client::{Endpoint, Refusal, Voters},
         state::{Comparison, KvHash},
     },
     model::MemberName,
@@ -88,7 +88,7 @@ pub fn choose_source<'a>(comparison: &'a Comparison, preferred: &'a MemberName) 
 /// False if a compaction has made the two hashes incomparable. Fails with [`Damaged`] if they differ.
 pub async fn matches_hash(restored: &Endpoint, agreed: &AgreedHash) -> Result<bool> {
     let found = match restored.hash(agreed.revision).await {
-        Err(error) if error.to_string().contains("has been compacted") => return Ok(false),
+        Err(error) if Refusal::Compacted.is(&error) => return Ok(false),
         found => found?,
     };
     let expected = KvHash {

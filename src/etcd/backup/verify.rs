@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     etcd::{
-        client::{Endpoint, Voters},
+        client::{Endpoint, Refusal, Voters},
         disk::Layout,
         observe::Observation,
         scratch::{Recipe, Scratch},
@@ -157,7 +157,7 @@ async fn compare(restored: &Endpoint, recorded: Option<&Origin>) -> Result<(i64,
             ))
         );
         let then = match restored.count_keys(Some(recorded.revision)).await {
-            Err(error) if error.to_string().contains("has been compacted") => recorded.keys,
+            Err(error) if Refusal::Compacted.is(&error) => recorded.keys,
             counted => counted?.1,
         };
         ensure!(

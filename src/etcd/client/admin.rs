@@ -8,18 +8,18 @@ use etcd_client::{
 };
 use tokio::time::{Instant, sleep};
 
-use super::{Endpoint, in_words, status};
+use super::{Endpoint, Refusal, errors::simplify, read::status};
 use crate::etcd::state::Id;
 
 /// etcd adds a member only after five seconds of connection to all the others.
 const SETTLING_TIMEOUT: Duration = Duration::from_secs(7);
 const SETTLING_POLL: Duration = Duration::from_millis(200);
 
-/// A change that is already made is no error, since its reply may have been lost.
+/// A connection for changes. One that is already made is no error, since its reply may have been lost.
 pub struct Admin(Client);
 
 impl Admin {
-    /// Connects, and checks that the member still belongs to the cluster that the change was planned for.
+    /// Connects, and checks that the member still belongs to the cluster that the change is for.
     pub async fn connect(endpoint: &Endpoint, cluster_id: Id) -> Result<Self> {
         let mut client = endpoint.connect().await?;
         let found = status(&mut client).await?.cluster_id;
@@ -32,33 +32,25 @@ impl Admin {
     }
 
     pub async fn add_learner(&self, peer_url: &str) -> Result<()> {
-        let options = MemberAddOptions::new().with_is_learner();
         let add = || async {
-            self.0
-                .cluster_client()
-                .member_add([peer_url.to_owned()], Some(options.clone()))
+            let options = MemberAddOptions::new().with_is_learner();
+            let mut cluster = self.0.cluster_client();
+            cluster
+                .member_add([peer_url.to_owned()], Some(options))
                 .await
-                .map(drop)
         };
-        ignore_error(
-            once_settled(add, "unhealthy cluster").await,
-            "Peer URLs already exists",
-        )
+        Refusal::PeerUrlExists.ignore_in(retry_while(Refusal::Unhealthy, add).await)
     }
 
     pub async fn promote(&self, id: Id) -> Result<()> {
-        let promote = || async { self.0.cluster_client().member_promote(id.0).await.map(drop) };
-        // The refusal of a learner that lags starts with the same words, and goes on.
-        ignore_error(
-            once_settled(promote, "in sync with leader").await,
-            "can only promote a learner member",
-        )
+        let promote = || async { self.0.cluster_client().member_promote(id.0).await };
+        Refusal::NotALearner.ignore_in(retry_while(Refusal::LearnerBehind, promote).await)
     }
 
     /// Removes `id`, provided that it is still the member at `peer_url`.
     pub async fn remove(&self, id: Id, peer_url: &str) -> Result<()> {
         let mut cluster = self.0.cluster_client();
-        let listed = cluster.member_list().await.map_err(in_words)?;
+        let listed = cluster.member_list().await.map_err(simplify)?;
         let Some(member) = listed.members().iter().find(|member| member.id() == id.0) else {
             return Ok(());
         };
@@ -66,57 +58,37 @@ impl Admin {
             member.peer_urls().iter().any(|url| url == peer_url),
             "member {id} is no longer at {peer_url}"
         );
-        ignore_error(
-            cluster
-                .member_remove(id.0)
-                .await
-                .map(drop)
-                .map_err(in_words),
-            "member not found",
-        )
+        Refusal::MemberNotFound.ignore_in(without_reply(cluster.member_remove(id.0).await))
     }
 
-    /// Removes a member that serves. etcd refuses that for five seconds after another member has connected.
+    /// Removes a member that serves. etcd refuses that for five seconds after another has connected.
     pub async fn remove_serving(&self, id: Id) -> Result<()> {
-        let remove = || async { self.0.cluster_client().member_remove(id.0).await.map(drop) };
-        ignore_error(
-            once_settled(remove, "unhealthy cluster").await,
-            "member not found",
-        )
+        let remove = || async { self.0.cluster_client().member_remove(id.0).await };
+        Refusal::MemberNotFound.ignore_in(retry_while(Refusal::Unhealthy, remove).await)
     }
 
+    /// Returns once the old revisions have left the database.
     pub async fn compact(&self, revision: i64) -> Result<()> {
-        let compacted = self
-            .0
-            .kv_client()
-            .compact(revision, Some(CompactionOptions::new().with_physical()))
-            .await;
-        ignore_error(compacted.map(drop).map_err(in_words), "has been compacted")
+        let options = CompactionOptions::new().with_physical();
+        let reply = self.0.kv_client().compact(revision, Some(options)).await;
+        Refusal::Compacted.ignore_in(without_reply(reply))
     }
 
     pub async fn defragment(&self) -> Result<()> {
-        self.0
-            .maintenance_client()
-            .defragment()
-            .await
-            .map(drop)
-            .map_err(in_words)
+        without_reply(self.0.maintenance_client().defragment().await)
     }
 
     /// One alarm at a time, by member and kind: disarming all would take CORRUPT with it.
     pub async fn disarm_no_space(&self) -> Result<()> {
         let mut maintenance = self.0.maintenance_client();
-        let raised = maintenance
+        let reply = maintenance
             .alarm(AlarmAction::Get, AlarmType::None, None)
-            .await
-            .map_err(in_words)?;
-        for alarm in raised
-            .alarms()
-            .iter()
-            .filter(|alarm| alarm.alarm() == AlarmType::Nospace)
-        {
-            self.disarm(AlarmType::Nospace, Id(alarm.member_id()))
-                .await?;
+            .await;
+        for alarm in reply.map_err(simplify)?.alarms() {
+            if alarm.alarm() == AlarmType::Nospace {
+                self.disarm(AlarmType::Nospace, Id(alarm.member_id()))
+                    .await?;
+            }
         }
         Ok(())
     }
@@ -128,49 +100,35 @@ impl Admin {
     async fn disarm(&self, kind: AlarmType, member: Id) -> Result<()> {
         let mut options = AlarmOptions::new();
         options.with_member(member.0);
-        let disarmed = self
-            .0
-            .maintenance_client()
-            .alarm(AlarmAction::Deactivate, kind, Some(options))
-            .await;
-        disarmed.map(drop).map_err(in_words)
+        let mut maintenance = self.0.maintenance_client();
+        let reply = maintenance.alarm(AlarmAction::Deactivate, kind, Some(options));
+        without_reply(reply.await)
     }
 
+    /// Does nothing unless this member leads.
     pub async fn move_leader(&self, to: Id) -> Result<()> {
-        ignore_error(
-            self.0
-                .maintenance_client()
-                .move_leader(to.0)
-                .await
-                .map(drop)
-                .map_err(in_words),
-            "not leader",
-        )
+        let reply = self.0.maintenance_client().move_leader(to.0).await;
+        Refusal::NotLeader.ignore_in(without_reply(reply))
     }
 }
 
-/// Repeats a request that etcd refuses, with these words, only because it comes early.
-async fn once_settled<F: Future<Output = Result<(), etcd_client::Error>>>(
-    request: impl Fn() -> F,
-    early: &str,
-) -> Result<()> {
+fn without_reply<T>(reply: Result<T, etcd_client::Error>) -> Result<()> {
+    reply.map(drop).map_err(simplify)
+}
+
+/// Repeats a request that etcd refuses only because it comes early.
+async fn retry_while<T, F>(early: Refusal, request: impl Fn() -> F) -> Result<()>
+where
+    F: Future<Output = Result<T, etcd_client::Error>>,
+{
     let deadline = Instant::now() + SETTLING_TIMEOUT;
     loop {
-        match request().await.map_err(in_words) {
-            Err(error) if error.to_string().contains(early) && Instant::now() < deadline => {
+        let result = without_reply(request().await);
+        match result {
+            Err(error) if early.is(&error) && Instant::now() < deadline => {
                 sleep(SETTLING_POLL).await
             }
             result => return result,
         }
     }
-}
-
-fn ignore_error(result: Result<()>, ending: &str) -> Result<()> {
-    result.or_else(|error| {
-        if error.to_string().ends_with(ending) {
-            Ok(())
-        } else {
-            Err(error)
-        }
-    })
 }

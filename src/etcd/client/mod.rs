@@ -1,9 +1,11 @@
 //! Requests to etcd. `Endpoint` only reads, and `Admin` changes the cluster.
 
 mod admin;
+mod errors;
 mod hashes;
 mod read;
 
 pub use admin::Admin;
+pub use errors::Refusal;
 pub use hashes::Voters;
-pub use read::*;
+pub use read::{Endpoint, ProbeResult, Snapshot};

@@ -2,20 +2,23 @@
 
 use std::{io::ErrorKind, net::SocketAddr, time::Duration};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use etcd_client::{
-    Certificate, Client, ConnectOptions, GetOptions, Identity, SnapshotStreaming, TlsOptions,
+    Certificate, Client, ConnectOptions, GetOptions, HashKvResponse, Identity, SnapshotStreaming,
+    TlsOptions,
 };
 use tokio::{net::TcpStream, time::timeout};
 
+use super::{Refusal, errors::simplify};
 use crate::etcd::{
     backup::archive::Chunks,
     pod::Credential,
     state::{Addressing, Id, KvHash, Member, Probe, Quorum, Status, UnmanagedMember},
 };
 
-/// Long enough for a handshake across zones on a busy machine, short enough that a hung member costs little.
+/// Long enough for a handshake across zones on a busy machine, and a hung member costs no more.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+/// For requests that make etcd read its whole database.
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(500);
 
@@ -25,41 +28,45 @@ pub struct Endpoint {
     pub address: SocketAddr,
     /// The name that its certificate must have.
     pub name: String,
+    /// `None` for plain HTTP.
     pub credential: Option<Credential>,
 }
 
-/// What a member said. It lists the members only if it could show that it is in touch with a quorum.
-pub struct Answer {
+/// What one member said.
+pub struct ProbeResult {
     pub etcd: Probe,
+    /// Only if it could show that it is in touch with a quorum.
     pub quorum: Option<Quorum>,
 }
 
 impl Endpoint {
-    pub async fn connect(&self) -> Result<Client> {
-        let (scheme, options) = match &self.credential {
-            Some(Credential {
-                authorities,
-                identity,
-            }) => {
-                let tls = TlsOptions::new()
-                    .domain_name(&self.name)
-                    .ca_certificate(Certificate::from_pem(authorities))
-                    .identity(Identity::from_pem(identity, identity));
-                ("https", ConnectOptions::new().with_tls(tls))
-            }
-            None => ("http", ConnectOptions::new()),
-        };
-        Client::connect([format!("{scheme}://{}", self.address)], Some(options))
+    pub(super) async fn connect(&self) -> Result<Client> {
+        let mut scheme = "http";
+        let mut options = ConnectOptions::new();
+        if let Some(credential) = &self.credential {
+            let identity = Identity::from_pem(&credential.identity, &credential.identity);
+            let tls = TlsOptions::new()
+                .domain_name(&self.name)
+                .ca_certificate(Certificate::from_pem(&credential.authorities))
+                .identity(identity);
+            scheme = "https";
+            options = options.with_tls(tls);
+        }
+        let url = format!("{scheme}://{}", self.address);
+        Client::connect([url], Some(options))
             .await
-            .map_err(in_words)
+            .map_err(simplify)
     }
 
     pub async fn status(&self) -> Result<Status> {
-        timeout(ANSWER_TIMEOUT, async {
-            status(&mut self.connect().await?).await
-        })
-        .await
-        .context("etcd does not answer")?
+        let (_, status) = within(ANSWER_TIMEOUT, self.connect_with_status()).await?;
+        Ok(status)
+    }
+
+    async fn connect_with_status(&self) -> Result<(Client, Status)> {
+        let mut client = self.connect().await?;
+        let status = status(&mut client).await?;
+        Ok((client, status))
     }
 
     /// The current revision, and how many keys there are now or were at an earlier one.
@@ -69,93 +76,68 @@ impl Endpoint {
             .with_count_only()
             .with_revision(revision.unwrap_or(0));
         let count = async {
-            self.connect()
-                .await?
-                .get("", Some(options))
-                .await
-                .map_err(in_words)
+            let mut client = self.connect().await?;
+            client.get("", Some(options)).await.map_err(simplify)
         };
-        let reply = timeout(STALL_TIMEOUT, count)
-            .await
-            .context("etcd does not answer")??;
-        Ok((
-            reply.header().map_or(0, |header| header.revision()),
-            reply.count(),
-        ))
+        let reply = within(STALL_TIMEOUT, count).await?;
+        let current = reply.header().map_or(0, |header| header.revision());
+        Ok((current, reply.count()))
     }
 
     /// etcd reads its whole database for this.
     pub async fn hash(&self, revision: i64) -> Result<KvHash> {
-        let hash = async {
-            let mut client = self.connect().await?;
-            match client.hash_kv(revision).await.map_err(in_words) {
-                // An idle cluster may be compacted right up to its newest revision, which must then be asked for as 0.
-                Err(error) if error.to_string().ends_with("has been compacted") => {
-                    let reply = client.hash_kv(0).await.map_err(in_words)?;
-                    if reply
-                        .header()
-                        .is_some_and(|header| header.revision() == revision)
-                    {
-                        Ok(reply)
-                    } else {
-                        Err(error)
-                    }
-                }
-                reply => reply,
-            }
-        };
-        let reply = timeout(STALL_TIMEOUT, hash)
-            .await
-            .context("etcd does not answer")??;
+        let reply = within(STALL_TIMEOUT, self.request_hash(revision)).await?;
         Ok(KvHash {
             compact_revision: reply.compact_version(),
             hash: reply.hash(),
         })
     }
 
+    async fn request_hash(&self, revision: i64) -> Result<HashKvResponse> {
+        let mut client = self.connect().await?;
+        let compacted = match client.hash_kv(revision).await.map_err(simplify) {
+            Err(error) if Refusal::Compacted.is(&error) => error,
+            reply => return reply,
+        };
+        // An idle cluster may be compacted right up to its newest revision. That one is asked for as 0.
+        let reply = client.hash_kv(0).await.map_err(simplify)?;
+        match reply.header() {
+            Some(header) if header.revision() == revision => Ok(reply),
+            _ => Err(compacted),
+        }
+    }
+
     pub async fn snapshot(&self) -> Result<Snapshot> {
         let mut client = self.connect().await?;
-        let stream = timeout(STALL_TIMEOUT, client.snapshot())
-            .await
-            .context("etcd does not answer")?
-            .map_err(in_words)?;
+        let open = async { client.snapshot().await.map_err(simplify) };
+        let stream = within(STALL_TIMEOUT, open).await?;
         Ok(Snapshot {
             stream,
             _client: client,
         })
     }
 
-    pub async fn ask(&self, addressing: &Addressing) -> Answer {
-        let first = async {
-            let mut client = self.connect().await?;
-            anyhow::Ok((status(&mut client).await?, client))
-        };
-        let (mut status, mut client) = match timeout(ANSWER_TIMEOUT, first)
-            .await
-            .context("no answer")
-            .flatten()
-        {
-            Ok(answered) => answered,
+    /// Asks for the member's status and then, if it has a leader, for the member list.
+    pub async fn ask(&self, addressing: &Addressing) -> ProbeResult {
+        let answer = timeout(ANSWER_TIMEOUT, self.connect_with_status()).await;
+        let (mut client, mut status) = match answer.context("no answer").flatten() {
+            Ok(answer) => answer,
             Err(error) => {
-                return Answer {
-                    etcd: self.explain_silence(error.to_string()).await,
-                    quorum: None,
-                };
+                let etcd = self.explain_silence(error.to_string()).await;
+                return ProbeResult { etcd, quorum: None };
             }
         };
+        let mut quorum = None;
         // Without a leader the read could only time out, and a learner refuses it.
-        if status.leader == Id(0) || status.learner {
-            return Answer {
-                etcd: Probe::Answers(status),
-                quorum: None,
-            };
+        if status.leader != Id(0) && !status.learner {
+            let read = read_quorum(&mut client, &status, addressing);
+            match within(ANSWER_TIMEOUT, read).await {
+                Ok(found) => quorum = Some(found),
+                Err(error) => status.denies_us = Refusal::PermissionDenied.is(&error),
+            }
         }
-        let read = timeout(ANSWER_TIMEOUT, quorum(&mut client, &status, addressing)).await;
-        status.denies_us =
-            matches!(&read, Ok(Err(error)) if error.to_string().ends_with("permission denied"));
-        let quorum = read.ok().and_then(Result::ok);
         status.serving = quorum.is_some();
-        Answer {
+        ProbeResult {
             etcd: Probe::Answers(status),
             quorum,
         }
@@ -171,6 +153,13 @@ impl Endpoint {
     }
 }
 
+async fn within<T>(limit: Duration, request: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout(limit, request)
+        .await
+        .context("etcd does not answer")?
+}
+
+/// A snapshot, as etcd streams it.
 pub struct Snapshot {
     stream: SnapshotStreaming,
     _client: Client,
@@ -182,15 +171,15 @@ impl Chunks for Snapshot {
         let message = timeout(STALL_TIMEOUT, self.stream.message())
             .await
             .context("etcd has stopped sending the snapshot")?;
-        Ok(message
-            .map_err(in_words)
-            .context("the snapshot broke off")?
-            .map(|message| message.blob().to_vec()))
+        let message = message
+            .map_err(simplify)
+            .context("the snapshot broke off")?;
+        Ok(message.map(|message| message.blob().to_vec()))
     }
 }
 
-pub async fn status(client: &mut Client) -> Result<Status> {
-    let reply = client.status().await.map_err(in_words)?;
+pub(super) async fn status(client: &mut Client) -> Result<Status> {
+    let reply = client.status().await.map_err(simplify)?;
     let header = reply.header().context("its status has no header")?;
     let alarm = |error: &String| Some(error.split_once("alarm:")?.1.trim().to_owned());
     let mut alarms: Vec<_> = reply.errors().iter().filter_map(alarm).collect();
@@ -229,27 +218,16 @@ fn corrupt_member(error: &str) -> Option<Id> {
 }
 
 /// etcd 3.4 lists members from memory, so a linearizable read comes first.
-async fn quorum(client: &mut Client, status: &Status, addressing: &Addressing) -> Result<Quorum> {
-    let revision = match client
-        .get("health", Some(GetOptions::new().with_count_only()))
-        .await
-        .map_err(in_words)
-    {
-        Ok(reply) => reply
-            .header()
-            .context("its answer has no header")?
-            .revision(),
-        // etcd gives this refusal only after it has heard from a quorum.
-        Err(error) if error.to_string().ends_with("corrupt cluster") => {
-            self::status(client).await?.revision
-        }
-        Err(error) => return Err(error),
-    };
+async fn read_quorum(
+    client: &mut Client,
+    status: &Status,
+    addressing: &Addressing,
+) -> Result<Quorum> {
     let mut quorum = Quorum {
         cluster_id: status.cluster_id,
         leader: status.leader,
         term: status.term,
-        revision,
+        revision: linearizable_revision(client).await?,
         members: Default::default(),
         unmanaged_members: Vec::new(),
     };
@@ -259,32 +237,30 @@ async fn quorum(client: &mut Client, status: &Status, addressing: &Addressing) -
             learner: listed.is_learner(),
             started: !listed.name().is_empty(),
         };
-        match listed
-            .peer_urls()
-            .iter()
-            .find_map(|url| addressing.member_at(url))
-        {
-            Some(name) => drop(quorum.members.insert(name, member)),
-            None => quorum.unmanaged_members.push(UnmanagedMember {
+        let urls = listed.peer_urls();
+        if let Some(name) = urls.iter().find_map(|url| addressing.member_at(url)) {
+            quorum.members.insert(name, member);
+        } else {
+            quorum.unmanaged_members.push(UnmanagedMember {
                 id: member.id,
-                url: listed.peer_urls().join(","),
+                url: urls.join(","),
                 learner: member.learner,
-            }),
+            });
         }
     }
     Ok(quorum)
 }
 
-pub fn in_words(error: etcd_client::Error) -> anyhow::Error {
-    match error {
-        etcd_client::Error::GRpcStatus(status) => {
-            let cause = anyhow::Chain::new(&status)
-                .skip(1)
-                .last()
-                .map(ToString::to_string);
-            anyhow!("{}", cause.unwrap_or_else(|| status.message().to_owned()))
-        }
-        other => other.into(),
+async fn linearizable_revision(client: &mut Client) -> Result<i64> {
+    let options = GetOptions::new().with_count_only();
+    match client.get("health", Some(options)).await.map_err(simplify) {
+        Ok(reply) => Ok(reply
+            .header()
+            .context("its answer has no header")?
+            .revision()),
+        // etcd gives this refusal only after it has heard from a quorum.
+        Err(error) if Refusal::Corrupt.is(&error) => Ok(status(client).await?.revision),
+        Err(error) => Err(error),
     }
 }
 

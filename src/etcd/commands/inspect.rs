@@ -5,13 +5,12 @@ use serde::Serialize;
 
 use crate::{
     etcd::{
-        EtcdPlanner,
         backup::{BackupJob, BackupReason, Verifier},
         client::Voters,
-        controller::{actions::EtcdAction, plan::action},
+        controller::{EtcdAction, step_action},
         decide::{MemberStatus, found_by_override, freeze},
-        observe::Observation,
-        pod::client_files,
+        observe::{Observation, Observer},
+        pod::CLIENT_FILES,
         state::{Id, Probe, RestartState, Status, View},
     },
     model::{MemberName, join},
@@ -43,7 +42,8 @@ pub struct MemberRow {
     pub problem: Option<String>,
 }
 
-impl EtcdPlanner {
+impl Observer {
+    /// Looks once. Fails if the member must be left alone.
     pub async fn inspect(&mut self) -> Result<Inspection> {
         let seen = self.observe().await?;
         seen.map(Inspection)
@@ -81,7 +81,9 @@ impl Inspection {
         );
         let mut variables = vec![("ETCDCTL_ENDPOINTS", endpoint)];
         if addressing.tls {
-            let [authorities, identity] = client_files(layout).map(|path| path.to_string());
+            let path = |name| layout.pod_files().join(name).to_string();
+            let authorities = path(CLIENT_FILES.authorities);
+            let identity = path(CLIENT_FILES.identity);
             variables.extend([
                 ("ETCDCTL_CACERT", authorities),
                 ("ETCDCTL_CERT", identity.clone()),
@@ -164,7 +166,7 @@ impl Inspection {
     pub fn found(&self, gone: &[MemberName]) -> Result<EtcdAction> {
         let step = found_by_override(&self.0.view, gone)
             .map_err(|refusal| anyhow!("not founding a cluster: {refusal}"))?;
-        action(&self.0, step).ok_or(anyhow!("there is nothing to store"))
+        step_action(&self.0, step).ok_or(anyhow!("there is nothing to store"))
     }
 }
 

@@ -4,27 +4,26 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::{
     etcd::{
         Inspection,
         client::{Admin, Endpoint},
-        controller::execute::is_listening,
         decide::{check_not_displaced, check_rejoin, check_start},
-        disk::{Layout, read_record},
+        disk::{Layout, write},
         observe::Observation,
         peer::PeerClient,
         scratch::released,
         state::{DataState, Id, Record, Report},
     },
-    host::{HostWriter, PUBLIC},
+    host::HostWriter,
     reconcile::Change,
+    static_pod::has_stopped_within,
 };
 
 const DEPARTURE_TIMEOUT: Duration = Duration::from_secs(30);
 const STOP_TIMEOUT: Duration = Duration::from_secs(60);
-const STOP_POLL: Duration = Duration::from_millis(200);
 
 /// Gives up this member and its data. The agent then joins afresh.
 #[derive(Clone)]
@@ -138,7 +137,9 @@ impl Rejoin {
             )?;
         }
         let rejoin = self.clone();
-        writer.blocking(move |writer| rejoin.retire(writer)).await?;
+        writer
+            .blocking(move |writer| write::retire(writer, &rejoin.layout, rejoin.record.as_ref()))
+            .await?;
         // Or `status` would go on saying `ok` until the next sync.
         self.peer_client
             .wake_own_agent(Report {
@@ -146,48 +147,17 @@ impl Rejoin {
                 ..self.report.clone()
             })
             .await;
-        let stopped = async {
-            while is_listening(self.client_port).await {
-                sleep(STOP_POLL).await;
-            }
-        };
-        timeout(STOP_TIMEOUT, stopped)
-            .await
-            .context("etcd did not stop; start kubelet, and run this again")?;
+        ensure!(
+            has_stopped_within(STOP_TIMEOUT, self.client_port).await,
+            "etcd did not stop; start kubelet, and run this again"
+        );
         released(writer.host(), self.layout.database()).await?;
         let rejoin = self.clone();
         writer
-            .blocking(move |writer| rejoin.move_data_aside(writer))
+            .blocking(move |writer| {
+                write::move_retired_data(writer, &rejoin.layout, &rejoin.old_data)
+            })
             .await
-    }
-
-    /// The record goes first, or the agent would link the pod again.
-    fn retire(&self, writer: &HostWriter) -> Result<()> {
-        let volume = writer.on(&self.layout.mount);
-        let _lock = volume.lock_directory(&self.layout.home())?;
-        let path = self.layout.record();
-        let stored = read_record(writer.host(), &self.layout)?;
-        let retired = self.record.as_ref().map(Record::retired);
-        // The agent may have seen the departure first.
-        ensure!(
-            stored == self.record || stored == retired,
-            "{path} has just changed; run this again"
-        );
-        let Some(retired) = retired else {
-            return Ok(());
-        };
-        volume.write(&path, retired.to_yaml()?.as_bytes(), PUBLIC)?;
-        writer.remove(&self.layout.link())
-    }
-
-    fn move_data_aside(&self, writer: &HostWriter) -> Result<()> {
-        let volume = writer.on(&self.layout.mount);
-        let _lock = volume.lock_directory(&self.layout.home())?;
-        // The agent may have moved it and joined already, if it could tell that nothing would be lost.
-        if read_record(writer.host(), &self.layout)?.is_some_and(|record| record.has_started()) {
-            return Ok(());
-        }
-        volume.rename(&self.layout.data(), &self.old_data).map(drop)
     }
 }
 
@@ -224,9 +194,10 @@ impl Start {
     }
 
     pub async fn run(&self, writer: &HostWriter) -> Result<()> {
-        let (path, id) = (self.layout.start_confirmation(), self.member_id.to_string());
+        let layout = self.layout.clone();
+        let id = self.member_id;
         writer
-            .blocking(move |writer| writer.write(&path, id.as_bytes(), PUBLIC))
+            .blocking(move |writer| write::confirm_start(writer, &layout, id))
             .await
     }
 }

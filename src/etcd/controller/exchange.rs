@@ -1,4 +1,4 @@
-//! What a controller tells its peers and the other loops, and what it hears back.
+//! What a controller gives the peer server to answer with, and what other agents have told it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -6,166 +6,211 @@ use std::{
     sync::Arc,
 };
 
-use super::{EtcdInputs, EtcdPlanner};
+use anyhow::Result;
+use tokio::sync::watch;
+
 use crate::{
     etcd::{
-        decide::is_displaced,
-        disk::{Layout, fences, read_disk, read_revision},
-        peer::{Answer, PeerClient, PeerRoute},
-        state::{Addressing, DataState, Desired, Report, View},
+        disk::{Layout, read_disk, read_revision},
+        observe::{Caller, Expected, Local, ObserverInputs, is_published},
+        peer::{CallerReports, PeerClient, PeerRoute, PeerRoutes, ReportReply},
+        state::{Addressing, DataState, Desired, Diagnosis, Report},
     },
-    host::HostWriter,
-    model::{DnsName, LocalMember, MemberName, MemberNames, PeerName},
+    host::{Host, SerialBlocking},
+    model::{ClusterKey, DnsName, MemberName, MemberSpec},
+    reconcile::changed,
 };
 
-impl EtcdPlanner {
-    pub(super) fn hear_peers(&mut self) {
-        self.book
-            .hear(claims(&self.peer_reports.borrow_and_update()));
+/// One controller's side of the peer protocol.
+pub struct Exchange {
+    key: ClusterKey,
+    /// `None` in a dry run.
+    routes: Option<PeerRoutes>,
+    /// The peer server adds to these.
+    caller_reports: watch::Sender<CallerReports>,
+    unread_reports: watch::Receiver<CallerReports>,
+    diagnosis: watch::Sender<Diagnosis>,
+    /// Where this agent looks for each member.
+    addresses: watch::Sender<BTreeMap<MemberName, IpAddr>>,
+    /// For reads of the volume on behalf of peers.
+    reads: SerialBlocking,
+    /// Whether the last pass found nothing to do and nothing to wait for.
+    idle: bool,
+}
+
+impl Exchange {
+    pub fn new(key: ClusterKey, routes: Option<PeerRoutes>) -> Self {
+        let (caller_reports, unread_reports) = watch::channel(CallerReports::new());
+        Self {
+            key,
+            routes,
+            caller_reports,
+            unread_reports,
+            diagnosis: Default::default(),
+            addresses: Default::default(),
+            reads: SerialBlocking::default(),
+            idle: false,
+        }
     }
 
-    pub(super) fn follow_up(&mut self, view: &View, silent: &BTreeSet<(MemberName, IpAddr)>) {
-        // Forget what silent machines last said, so that their next call wakes this loop. One that has called since
-        // this pass began is heard first.
-        let has_news = self.peer_reports.has_changed().unwrap_or(false);
-        self.heard.send_if_modified(|heard| {
-            heard.retain(|caller, _| has_news || !silent.contains(caller));
-            false
-        });
-        let is_missing = |member| view.report(member).is_none() && view.status(member).is_none();
-        if view.etcds.keys().any(is_missing) || self.book.moved().next().is_some() {
-            self.outputs.refresh.notify_one();
+    pub fn is_agent(&self) -> bool {
+        self.routes.is_some()
+    }
+
+    /// How this controller introduces itself to the other agents.
+    pub fn caller(&self) -> Caller {
+        if !self.is_agent() {
+            return Caller::Onlooker;
         }
-        self.addresses.send_replace(self.book.all());
-        if is_displaced(view) {
-            self.outputs
-                .names
-                .send_if_modified(|all| all.remove(&self.key).is_some());
-        } else {
-            self.announce(
-                view.me(),
-                &view.own.addressing,
-                &view.etcds.keys().cloned().collect(),
-                Some(view),
-            );
+        Caller::Agent {
+            diagnosis: self.diagnosis.borrow().clone(),
+            waiting: !self.idle,
         }
     }
 
-    /// Tells the DNS loop which names this cluster needs. Until there is a `view`, none is withdrawn.
-    pub(super) fn announce(
-        &self,
-        me: &MemberName,
-        addressing: &Addressing,
-        members: &BTreeSet<MemberName>,
-        view: Option<&View>,
-    ) {
-        let Some(own) = addressing.dns_name(me) else {
-            return;
-        };
-        self.outputs.names.send_if_modified(|all| {
-            let earlier = all.get(&self.key).filter(|earlier| earlier.own.0 == own);
-            let mut peers = earlier
-                .filter(|_| view.is_none())
-                .map(|earlier| earlier.peers.clone())
-                .unwrap_or_default();
-            for (member, name) in members
-                .iter()
-                .filter(|member| *member != me)
-                .filter_map(|member| Some((member, addressing.dns_name(member)?)))
-            {
-                let was_published = earlier
-                    .and_then(|earlier| earlier.peers.get(&name))
-                    .is_some_and(|peer| peer.published);
-                let published = view
-                    .and_then(|view| view.report(member))
-                    .map_or(was_published, |report| report.named);
-                // The member runs somewhere else than its agent was found, so what is published may well be right.
-                let is_elsewhere = view.is_some_and(|view| {
-                    view.is_connected(member) == Some(true) && view.is_stopped(member)
-                });
-                let address = self.book.get(member).filter(|_| !is_elsewhere);
-                peers.insert(name, PeerName { address, published });
+    /// The machines that have called as the holder of a member. Their calls now count as read.
+    pub fn take_claims(&mut self) -> BTreeSet<(MemberName, IpAddr)> {
+        claims(&self.unread_reports.borrow_and_update())
+    }
+
+    /// Completes when a peer has something new to say.
+    pub async fn peer_called(&mut self) {
+        changed(&mut self.unread_reports).await;
+    }
+
+    pub fn set_standby(&self, standby: bool) {
+        self.diagnosis
+            .send_modify(|diagnosis| diagnosis.standby = standby);
+    }
+
+    pub fn set_diagnosis(&self, diagnosis: Diagnosis) {
+        self.diagnosis.send_replace(diagnosis);
+    }
+
+    pub fn set_idle(&mut self, idle: bool) {
+        self.idle = idle;
+        self.edit_routes(|routes| {
+            if let Some(route) = routes.get_mut(&self.key) {
+                route.idle = idle;
             }
-            let names = MemberNames {
-                own: (own.clone(), self.inputs.address),
-                peers,
-                complete: view.is_some() || earlier.is_some_and(|earlier| earlier.complete),
-            };
-            all.insert(self.key.clone(), names.clone()) != Some(names)
         });
     }
 
-    pub(super) fn start_answering(
+    /// Keeps where the members were found, and forgets the reports of silent machines.
+    ///
+    /// Their next call then wakes this loop, even if it says the same.
+    pub fn note_survey(
         &self,
-        local_member: &LocalMember,
-        desired: &Desired,
-        peer_client: &PeerClient,
+        silent: &BTreeSet<(MemberName, IpAddr)>,
+        addresses: BTreeMap<MemberName, IpAddr>,
     ) {
-        let Some(peer_routes) = &self.outputs.peer_routes else {
-            return;
-        };
-        let (name, layout) = (
-            peer_client.addressing.host(&local_member.spec.member),
-            Layout::new(&local_member.mount, &local_member.key),
-        );
-        let (writer, fenced) = (HostWriter::new(self.inputs.host.clone()), layout.clone());
-        let fence = Arc::new(move |request| fences::grant(&writer, &fenced, request));
+        // A machine may have called since this pass began, and that call must be read first.
+        let has_unread = self.unread_reports.has_changed().unwrap_or(false);
+        if !has_unread {
+            self.caller_reports.send_if_modified(|reports| {
+                reports.retain(|caller, _| !silent.contains(caller));
+                false
+            });
+        }
+        self.addresses.send_replace(addresses);
+    }
 
-        let EtcdInputs {
-            host,
-            address,
-            published,
-            ..
-        } = self.inputs.clone();
-        let (spec, desired, addressing) = (
-            local_member.spec.clone(),
-            desired.clone(),
-            peer_client.addressing.clone(),
-        );
-        let diagnosis = self.diagnosis.subscribe();
-        let addresses = self.addresses.subscribe();
-        let heard = self.heard.subscribe();
-        let answer = Arc::new(move || {
-            let named = is_published(&published.borrow(), &addressing, &spec.member);
-            let mut report =
-                Report::new(&spec, &desired, &read_disk(&host, &layout)?, address, named);
-            report.diagnosis = diagnosis.borrow().clone();
-            let revision = read_revision(&host, &layout.database());
-            Ok(Answer {
-                report,
-                revision,
-                addresses: addresses.borrow().clone(),
-                claims: claims(&heard.borrow()),
-            })
-        });
-        let (heard, lane) = (self.heard.clone(), self.peer_lane.clone());
+    /// Lets the peer server answer for this member.
+    pub fn start_answering(
+        &self,
+        inputs: &ObserverInputs,
+        local: &Local,
+        expected: &Expected,
+        client: &PeerClient,
+    ) {
+        let reporter = Reporter {
+            host: inputs.host.clone(),
+            layout: local.stored.layout.clone(),
+            spec: local.member.spec.clone(),
+            address: inputs.address,
+            desired: expected.desired.clone(),
+            addressing: expected.addressing.clone(),
+            published: inputs.published.clone(),
+            diagnosis: self.diagnosis.subscribe(),
+            addresses: self.addresses.subscribe(),
+            caller_reports: self.caller_reports.subscribe(),
+        };
         let route = PeerRoute {
-            name,
-            tls: peer_client.tls.clone(),
-            answer,
-            fence,
-            heard,
-            lane,
+            name: expected.addressing.host(&local.member.spec.member),
+            tls: client.tls.clone(),
+            layout: local.stored.layout.clone(),
+            reply: Arc::new(move || reporter.reply()),
+            caller_reports: self.caller_reports.clone(),
+            calls: self.reads.clone(),
             idle: false,
         };
-        peer_routes.send_modify(|routes| drop(routes.insert(self.key.clone(), route)));
+        self.edit_routes(|routes| {
+            routes.insert(self.key.clone(), route);
+        });
+    }
+
+    pub fn stop_answering(&self) {
+        self.edit_routes(|routes| {
+            routes.remove(&self.key);
+        });
+    }
+
+    fn edit_routes(&self, edit: impl FnOnce(&mut BTreeMap<ClusterKey, PeerRoute>)) {
+        if let Some(routes) = &self.routes {
+            routes.send_modify(edit);
+        }
     }
 }
 
-/// A blank node's call counts for nothing: it could be a second node under the name of a member that is merely cut off.
-fn claims(heard: &BTreeMap<(MemberName, IpAddr), Report>) -> BTreeSet<(MemberName, IpAddr)> {
-    let holders = heard
-        .iter()
-        .filter(|(_, report)| matches!(report.data, DataState::Member { .. }));
-    holders.map(|(caller, _)| caller.clone()).collect()
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        self.stop_answering();
+    }
 }
 
-pub(super) fn is_published(
-    published: &BTreeSet<DnsName>,
-    addressing: &Addressing,
-    member: &MemberName,
-) -> bool {
-    addressing
-        .dns_name(member)
-        .is_some_and(|name| published.contains(&name))
+/// What it takes to answer a peer while the controller is busy or asleep.
+struct Reporter {
+    host: Host,
+    layout: Layout,
+    spec: MemberSpec,
+    address: IpAddr,
+    desired: Desired,
+    addressing: Addressing,
+    published: watch::Receiver<BTreeSet<DnsName>>,
+    diagnosis: watch::Receiver<Diagnosis>,
+    addresses: watch::Receiver<BTreeMap<MemberName, IpAddr>>,
+    caller_reports: watch::Receiver<CallerReports>,
+}
+
+impl Reporter {
+    fn reply(&self) -> Result<ReportReply> {
+        let named = is_published(
+            &self.published.borrow(),
+            &self.addressing,
+            &self.spec.member,
+        );
+        let disk = read_disk(&self.host, &self.layout)?;
+        let mut report = Report::new(&self.spec, &self.desired, &disk, self.address, named);
+        report.diagnosis = self.diagnosis.borrow().clone();
+        let revision = read_revision(&self.host, &self.layout.database());
+        let addresses = self.addresses.borrow().clone();
+        let claims = claims(&self.caller_reports.borrow());
+        Ok(ReportReply {
+            report,
+            revision,
+            addresses,
+            claims,
+        })
+    }
+}
+
+/// Ignores a caller with no data: it may be a second node under the name of a partitioned member.
+fn claims(reports: &CallerReports) -> BTreeSet<(MemberName, IpAddr)> {
+    let mut claims = BTreeSet::new();
+    for (caller, report) in reports {
+        if matches!(report.data, DataState::Member { .. }) {
+            claims.insert(caller.clone());
+        }
+    }
+    claims
 }

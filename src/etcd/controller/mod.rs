@@ -1,153 +1,190 @@
 //! The loop of one etcd cluster on this node.
+//!
+//! Each pass has the observer look, hands what it saw to the other loops and to the peer server,
+//! and gives it to the pure function in `plan`.
 
-pub mod actions;
+mod actions;
+mod conditions;
 mod exchange;
-pub mod execute;
+mod execute;
 mod hash_check;
-mod observe;
-pub mod plan;
+mod names;
+mod plan;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::IpAddr,
     sync::Arc,
     time::Duration,
 };
 
+pub use actions::EtcdAction;
 use anyhow::Result;
+use conditions::EtcdCondition;
+use exchange::Exchange;
+pub use execute::EtcdExecutor;
+use hash_check::HashCheck;
+use jiff::Timestamp;
+pub use plan::step_action;
+use plan::{EtcdPlan, plan};
 use tokio::{
     sync::{Notify, watch},
     time::Instant,
 };
 
 use super::{
-    backup::{BackupReason, COVERS, archive::BackupStore},
-    controller::{
-        actions::{EtcdAction, EtcdCondition},
-        plan::{EtcdPlan, plan},
-    },
-    decide::{Timers, diagnose},
-    observe::{History, Observation, ObservationReceiver},
-    peer::{AddressBook, Heard, PeerRoutes, PeerTls},
-    pod::{Credentials, PodStep},
-    state::{Diagnosis, Report},
+    backup::{BackupReason, COVERS},
+    decide::{Objection, Timers, check_cluster_name, diagnose, is_displaced},
+    observe::{Expected, Local, Observation, ObservationReceiver, Observer},
+    peer::PeerRoutes,
+    pod::PodStep,
 };
 use crate::{
-    config::EtcdSettings,
-    host::{Host, SerialBlocking},
-    model::{ClusterKey, DnsName, LocalMember, MemberName, MemberNames, PeerAddresses},
+    model::{ClusterKey, MemberNames},
     reconcile::{Condition, Outcome, Plan, Planner, Subject, changed, reached},
-    x509::Trust,
 };
 
-/// How long changes go ahead after their backup has failed. It is short, so that a later change gets a try of its own.
+/// How long changes go ahead after their backup has failed. A later change gets a try of its own.
 const AFTER_FAILED_BACKUP: Duration = Duration::from_secs(10);
+/// A new agent has found its CA well within this.
+const START_UP: Duration = Duration::from_secs(10);
 
-/// What every controller on this node reads.
-#[derive(Clone)]
-pub struct EtcdInputs {
-    pub host: Host,
-    pub settings: EtcdSettings,
-    pub cluster: DnsName,
-    pub suffix: DnsName,
-    pub address: IpAddr,
-    pub certificate_lifetime: Duration,
-    pub local_members: watch::Receiver<BTreeMap<ClusterKey, LocalMember>>,
-    pub trusts: watch::Receiver<BTreeMap<ClusterKey, Trust>>,
-    pub directory: watch::Receiver<Option<PeerAddresses>>,
-    /// The names that others can look up by now.
-    pub published: watch::Receiver<BTreeSet<DnsName>>,
-    pub backup_store: Option<BackupStore>,
-}
-
+/// What the controllers on this node hand to the other loops.
 #[derive(Clone, Default)]
 pub struct EtcdOutputs {
+    /// For the DNS loop.
     pub names: watch::Sender<BTreeMap<ClusterKey, MemberNames>>,
     /// The clusters that have data on this node.
     pub founded: watch::Sender<BTreeSet<ClusterKey>>,
-    /// Rung when a peer's address is missing or in doubt.
+    /// Wakes the cloud loop when a peer's address is missing or in doubt.
     pub refresh: Arc<Notify>,
     /// Only a running agent answers its peers, and wakes them.
     pub peer_routes: Option<PeerRoutes>,
 }
 
-pub struct EtcdPlanner {
-    key: ClusterKey,
-    inputs: EtcdInputs,
+/// The reading side of one cluster's loop.
+pub struct Controller {
+    observer: Observer,
     outputs: EtcdOutputs,
-    heard: Heard,
-    peer_reports: watch::Receiver<BTreeMap<(MemberName, IpAddr), Report>>,
-    /// What this agent last concluded, and where it looks for each member. Its answers to peers carry both.
-    diagnosis: watch::Sender<Diagnosis>,
-    addresses: watch::Sender<BTreeMap<MemberName, IpAddr>>,
-    /// For this loop's reads of the volume, and for those on behalf of peers.
-    lane: SerialBlocking,
-    peer_lane: SerialBlocking,
-    hash_check: hash_check::HashCheck,
-    book: AddressBook,
-    credentials: Option<Credentials>,
-    /// Made from `credentials`.
-    peer_tls: Option<PeerTls>,
+    exchange: Exchange,
+    hash_check: HashCheck,
     timers: Timers,
-    history: History,
     /// Until when each kind of change needs no further backup.
     backed_up: BTreeMap<BackupReason, Instant>,
     observations: watch::Sender<Option<Arc<Observation>>>,
     started: Instant,
-    /// The same from pass to pass, so that a failed write is retried and not planned anew.
-    spare_token: Option<String>,
-    idle: bool,
+    /// When to wake for a certificate's renewal.
+    renew_at: Option<Timestamp>,
 }
 
-impl EtcdPlanner {
-    pub fn new(key: ClusterKey, inputs: EtcdInputs, outputs: EtcdOutputs) -> Self {
-        let (heard, peer_reports) = watch::channel(BTreeMap::new());
+impl Controller {
+    pub fn new(observer: Observer, outputs: EtcdOutputs) -> Self {
         Self {
-            key,
-            inputs,
+            exchange: Exchange::new(observer.key.clone(), outputs.peer_routes.clone()),
+            observer,
             outputs,
-            heard,
-            peer_reports,
-            diagnosis: Default::default(),
-            addresses: Default::default(),
-            lane: SerialBlocking::default(),
-            peer_lane: SerialBlocking::default(),
-            hash_check: Default::default(),
-            book: AddressBook::default(),
-            credentials: None,
-            peer_tls: None,
+            hash_check: HashCheck::default(),
             timers: Timers::default(),
-            history: Default::default(),
             backed_up: BTreeMap::new(),
             observations: watch::Sender::default(),
             started: Instant::now(),
-            spare_token: None,
-            idle: false,
+            renew_at: None,
         }
     }
 
+    /// What this loop last saw, for the loops that follow it.
     pub fn observations(&self) -> ObservationReceiver {
         self.observations.subscribe()
     }
 
-    pub fn host(&self) -> &Host {
-        &self.inputs.host
+    fn subject(&self) -> Subject {
+        Subject::Etcd(self.observer.key.clone())
     }
 
-    fn stop_answering(&self) {
-        if let Some(peer_routes) = &self.outputs.peer_routes {
-            peer_routes.send_modify(|routes| drop(routes.remove(&self.key)));
+    /// Hands over what needs no peer's word, and checks that the peers may be asked.
+    fn prepare(&mut self, local: &Local, expected: &Expected) -> Result<(), Objection> {
+        let disk = &local.stored.disk;
+        check_cluster_name(disk, &expected.desired)?;
+        // Any other node asks first, since another machine may be the one that the name belongs to.
+        if local.member.spec.members.len() == 1 {
+            self.request_names_unasked(local, expected);
         }
+        if disk.record.as_ref().is_some_and(|record| record.has_log) {
+            let key = self.observer.key.clone();
+            self.outputs.founded.send_if_modified(|all| all.insert(key));
+        }
+        if let Err(objection) = local.check_trust(self.observer.inputs.settings.plain_http) {
+            // An etcd that runs needs its peers' names. Nobody can be asked, so the listed addresses must do.
+            if disk.should_run() && !local.is_waking && self.started.elapsed() > START_UP {
+                self.observer.book.use_listed_addresses();
+                self.request_names_unasked(local, expected);
+            }
+            return Err(objection);
+        }
+        local.check_peer_addresses()
+    }
+
+    fn request_names_unasked(&self, local: &Local, expected: &Expected) {
+        let request = names::Request {
+            me: &local.member.spec.member,
+            address: self.observer.inputs.address,
+            addressing: &expected.addressing,
+            members: &expected.members,
+            book: &self.observer.book,
+            view: None,
+        };
+        request.send(&self.outputs.names);
+    }
+
+    /// Tells the cloud loop and the DNS loop what the members have said.
+    fn hand_over(&self, seen: &Observation) {
+        let view = &seen.view;
+        let book = &self.observer.book;
+        let is_missing = |member| view.report(member).is_none() && view.status(member).is_none();
+        if view.etcds.keys().any(is_missing) || book.moved().next().is_some() {
+            self.outputs.refresh.notify_one();
+        }
+        if is_displaced(view) {
+            let key = &self.observer.key;
+            self.outputs
+                .names
+                .send_if_modified(|all| all.remove(key).is_some());
+            return;
+        }
+        let request = names::Request {
+            me: view.me(),
+            address: self.observer.inputs.address,
+            addressing: &view.own.addressing,
+            members: &view.etcds.keys().cloned().collect(),
+            book,
+            view: Some(view),
+        };
+        request.send(&self.outputs.names);
+    }
+
+    fn plan_from(&self, seen: &Observation) -> EtcdPlan {
+        let has_store = self.observer.inputs.backup_store.is_some();
+        let now = Instant::now();
+        let lacks_backup =
+            |reason| has_store && self.backed_up.get(&reason).is_none_or(|until| now > *until);
+        let mut plan = plan(seen, &self.timers, lacks_backup);
+        for (member, announced, listed) in self.observer.book.moved() {
+            if seen.view.etcds.contains_key(member) {
+                let member = member.clone();
+                plan.note(
+                    self.subject(),
+                    EtcdCondition::Moved {
+                        member,
+                        announced,
+                        listed,
+                    },
+                );
+            }
+        }
+        plan
     }
 }
 
-impl Drop for EtcdPlanner {
-    fn drop(&mut self) {
-        self.stop_answering();
-    }
-}
-
-impl Planner for EtcdPlanner {
+impl Planner for Controller {
     type Action = EtcdAction;
     type Condition = EtcdCondition;
 
@@ -155,101 +192,77 @@ impl Planner for EtcdPlanner {
     const RETRY: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(2));
 
     async fn plan(&mut self) -> Result<EtcdPlan> {
-        let local = self.read_local().await?;
-        if local.must_unlink_first(self.inputs.address) {
-            let unlink = PodStep::Unlink {
-                reason: "the other members must be asked before etcd starts",
-            };
+        self.observer.book.set_claims(self.exchange.take_claims());
+        let local = self.observer.read_local().await?;
+        self.exchange.set_standby(local.is_waking);
+        if local.must_unlink_first(self.observer.inputs.address) {
+            let reason = "the other members must be asked before etcd starts";
+            let unlink = EtcdAction::Pod(local.stored.layout, PodStep::Unlink { reason });
             let mut plan = Plan::default();
-            plan.act(
-                Subject::Etcd(self.key.clone()),
-                EtcdAction::Pod(local.layout, unlink),
-            );
+            plan.act(self.subject(), unlink);
             return Ok(plan);
         }
-        let mut seen = match self.observe_from(local).await? {
-            Ok(seen) => seen,
-            Err(objection) => {
-                self.stop_answering();
-                self.observations.send_replace(None);
-                return Ok(Plan::noting(Subject::Etcd(self.key.clone()), objection));
-            }
-        };
-        if self.outputs.peer_routes.is_some() {
-            seen.view.comparison = self
-                .hash_check
-                .update(&seen, self.inputs.settings.hash_interval);
+
+        let expected = self.observer.expected(&local)?;
+        if let Err(objection) = self.prepare(&local, &expected) {
+            self.exchange.stop_answering();
+            self.observations.send_replace(None);
+            return Ok(Plan::noting(
+                self.subject(),
+                EtcdCondition::Objection(objection),
+            ));
+        }
+        let client = self.observer.peer_client(&local, &expected.addressing)?;
+        self.renew_at = self.observer.renew_at();
+        // Peers ask us while we ask them, so our answer must be ready first.
+        self.exchange
+            .start_answering(&self.observer.inputs, &local, &expected, &client);
+        let caller = self.exchange.caller();
+        let mut seen = self.observer.ask(local, expected, client, caller).await?;
+        self.exchange
+            .note_survey(&seen.silent, self.observer.book.all());
+        self.hand_over(&seen);
+
+        // Hashes are compared in the background, for which a dry run does not stay.
+        if self.exchange.is_agent() {
+            let interval = self.observer.inputs.settings.hash_interval;
+            seen.view.comparison = self.hash_check.update(&seen, interval);
         }
         self.timers.update(&seen.view, self.started.elapsed());
-        self.diagnosis
-            .send_replace(diagnose(&seen.view, &self.timers));
-        let lacks_backup = |occasion| {
-            self.inputs.backup_store.is_some()
-                && self
-                    .backed_up
-                    .get(&occasion)
-                    .is_none_or(|until| Instant::now() > *until)
-        };
-        let mut plan = plan(&seen, &self.timers, lacks_backup);
-        for (member, announced, listed) in self
-            .book
-            .moved()
-            .filter(|(member, ..)| seen.view.etcds.contains_key(member))
-        {
-            plan.note(
-                Subject::Etcd(self.key.clone()),
-                EtcdCondition::Moved {
-                    member: member.clone(),
-                    announced,
-                    listed,
-                },
-            );
-        }
-        self.idle = plan.actions.is_empty()
-            && plan
-                .conditions
-                .iter()
-                .all(|(_, condition)| condition.state().is_settled());
-        if let Some(peer_routes) = &self.outputs.peer_routes {
-            peer_routes.send_modify(|routes| {
-                routes
-                    .get_mut(&self.key)
-                    .into_iter()
-                    .for_each(|route| route.idle = self.idle)
-            });
-        }
+        self.exchange
+            .set_diagnosis(diagnose(&seen.view, &self.timers));
+        let plan = self.plan_from(&seen);
+        let is_settled = plan
+            .conditions
+            .iter()
+            .all(|(_, condition)| condition.state().is_settled());
+        self.exchange
+            .set_idle(plan.actions.is_empty() && is_settled);
         self.observations.send_replace(Some(seen.into()));
         Ok(plan)
     }
 
     fn executed(&mut self, action: &EtcdAction, result: &Result<Outcome>) {
-        if let EtcdAction::Backup { take, .. } = action {
-            let covers = if matches!(result, Ok(Outcome::Done | Outcome::Running)) {
-                COVERS
-            } else {
-                AFTER_FAILED_BACKUP
-            };
-            self.backed_up
-                .insert(take.occasion, Instant::now() + covers);
-        }
+        let EtcdAction::Backup { job, .. } = action else {
+            return;
+        };
+        let covers = match result {
+            Ok(Outcome::Done | Outcome::Running) => COVERS,
+            Ok(Outcome::Warning(_)) | Err(_) => AFTER_FAILED_BACKUP,
+        };
+        self.backed_up.insert(job.occasion, Instant::now() + covers);
     }
 
     async fn triggered(&mut self) {
-        let EtcdInputs {
-            local_members,
-            trusts,
-            directory,
-            published,
-            ..
-        } = &mut self.inputs;
+        let inputs = &mut self.observer.inputs;
         tokio::select! {
-            () = changed(local_members) => {}
-            () = changed(trusts) => {}
-            () = changed(directory) => {}
-            () = changed(published) => {}
-            () = changed(&mut self.peer_reports) => {}
+            () = changed(&mut inputs.local_members) => {}
+            () = changed(&mut inputs.trusts) => {}
+            () = changed(&mut inputs.peer_addresses) => {}
+            () = changed(&mut inputs.published) => {}
+            () = self.exchange.peer_called() => {}
             () = self.hash_check.has_news() => {}
-            () = reached(self.credentials.as_mut().and_then(|credentials| credentials.renew_at.take())) => {}
+            () = reached(self.renew_at.take()) => {}
         }
     }
 }

@@ -1,73 +1,28 @@
-//! One pass of a controller: the cluster's next step, then the pod for the record that results.
+//! The pure plan of one pass: the cluster's next step, then the pod for the record that results.
 
-use super::actions::{EtcdAction, EtcdCondition};
+use super::{
+    actions::{EtcdAction, RecordAction},
+    conditions::EtcdCondition,
+};
 use crate::{
     etcd::{
         backup::{BackupJob, BackupReason},
         decide::{
-            Commands, Decision, Step, Timers, decide, holds_last_copy, is_held, margin,
-            relies_on_stop,
+            Commands, Decision, MembershipChange, Step, Timers, decide, holds_last_copy, is_held,
+            margin, relies_on_stop,
         },
         observe::Observation,
         pod::{PodStep, plan_pod},
-        state::{Desired, DiskState, Record, Restart, RestartState, View},
+        state::{DiskState, Record, Restart, RestartState, View},
     },
     host::Entry,
-    model::{DnsName, join},
+    model::join,
     reconcile::{Metric, Plan, Subject},
-    x509::{Trust, Validity},
+    x509::Validity,
 };
 
+/// What one pass of a controller does and reports.
 pub type EtcdPlan = Plan<EtcdAction, EtcdCondition>;
-
-/// Why nothing may be done for this member, not even asking its peers.
-pub fn objection(
-    record: Option<&Record>,
-    trust: Option<&Trust>,
-    plain_http: bool,
-) -> Option<EtcdCondition> {
-    if plain_http || record.is_some_and(|record| !record.addressing.tls) {
-        return record
-            .is_some_and(|record| record.addressing.tls)
-            .then_some(EtcdCondition::NotPlain);
-    }
-    let Some(trust) = trust else {
-        return Some(EtcdCondition::NoCa);
-    };
-    let pins = record?.ca.as_ref()?;
-    let mut sides = [(&pins.clients, &trust.clients), (&pins.peers, &trust.peers)].into_iter();
-    let (pinned, signer) = sides.find(|(pin, signer)| {
-        !signer.bundle().fingerprints.contains(pin) && trust.replaces.as_ref() != Some(pin)
-    })?;
-    Some(EtcdCondition::OtherCa {
-        pinned: pinned.clone(),
-        found: signer.pin(),
-    })
-}
-
-/// A slip in `--cluster-id` would send this cluster's backups and names to another's.
-pub fn other_cluster(disk: &DiskState, desired: &Desired) -> Option<EtcdCondition> {
-    let record = disk.record.as_ref().filter(|_| disk.has_data)?;
-    let named_by = |suffix: &DnsName| {
-        suffix
-            .as_str()
-            .strip_prefix("internal.")?
-            .parse::<DnsName>()
-            .ok()
-    };
-    let held = match &disk.provenance {
-        Some(provenance) => provenance.cluster.clone(),
-        // Release 0.1.0 did not store the name, but by default the members' names end in it.
-        None if named_by(&desired.addressing.suffix).as_ref() == Some(&desired.cluster) => {
-            named_by(&record.addressing.suffix)?
-        }
-        None => return None,
-    };
-    (held != desired.cluster).then(|| EtcdCondition::OtherCluster {
-        held,
-        configured: desired.cluster.clone(),
-    })
-}
 
 /// `lacks_backup` says whether a backup has yet to be attempted before a change of that kind.
 pub fn plan(
@@ -81,192 +36,149 @@ pub fn plan(
         files,
         ..
     } = seen;
-    let name = Subject::Etcd(layout.key.clone());
+    let subject = || Subject::Etcd(layout.key.clone());
     if files.link == Some(Entry::Other) {
-        return Plan::noting(name, EtcdCondition::ForeignManifest(layout.link()));
+        return Plan::noting(subject(), EtcdCondition::ForeignManifest(layout.link()));
     }
     let mut plan = Plan::default();
     measure(seen, &mut plan);
-    if files.link.is_some() && !view.disk.should_run() && !holds_last_copy(view) {
-        let reason = match &view.disk {
-            DiskState { fence: Some(_), .. } => "a restore is under way",
-            disk if disk.lost_its_log() => "the member has lost its log",
-            _ => "the volume holds no member to run",
-        };
-        plan.act(
-            name,
-            EtcdAction::Pod(layout.clone(), PodStep::Unlink { reason }),
-        );
-        return plan;
-    }
-
     let is_held = is_held(view, timers);
-    if is_held && files.link.is_some() {
-        let client_port = view.own.addressing.client_port;
-        plan.act(
-            name,
-            EtcdAction::Pod(layout.clone(), PodStep::Hold { client_port }),
-        );
+    if files.link.is_some()
+        && let Some(stop) = stop_pod(view, is_held)
+    {
+        plan.act(subject(), EtcdAction::Pod(layout.clone(), stop));
         return plan;
     }
 
-    let mut next = view.disk.clone();
-    let mut has_data_directory = files.has_data_directory;
-    let mut change = None;
-    match repin(view).map_or_else(|| decide(view, timers), Decision::Do) {
-        Decision::Stand(standing) => {
+    let decision = match follow_ca_rotation(view) {
+        Some(step) => Decision::Do(step),
+        None => decide(view, timers),
+    };
+    let mut action = None;
+    match decision {
+        Decision::Do(step) => action = backup_or_action(seen, step, lacks_backup),
+        Decision::Stand(status) => {
             let commands = Commands {
                 key: layout.key.clone(),
                 cluster: view.desired.cluster.clone(),
             };
-            plan.note(name.clone(), EtcdCondition::Cluster(standing, commands));
-        }
-        Decision::Do(step) => {
-            if let Some(take) = occasion(view, &step)
-                .filter(|occasion| lacks_backup(*occasion))
-                .and_then(|occasion| BackupJob::new(seen, occasion))
-            {
-                change = Some(EtcdAction::Backup { take, before: step });
-            } else if let Step::Store {
-                record,
-                fresh_start,
-                ..
-            } = &step
-            {
-                next = DiskState {
-                    record: Some(*record.clone()),
-                    ..if *fresh_start {
-                        DiskState::default()
-                    } else {
-                        next
-                    }
-                };
-                has_data_directory &= !(*fresh_start && view.disk.has_files);
-                plan.actions
-                    .extend(action(seen, step).map(|action| (name.clone(), action)));
-            } else {
-                change = action(seen, step);
-            }
+            plan.note(subject(), EtcdCondition::Cluster(status, commands));
         }
     }
-    if let Some(record) = next
-        .record
-        .as_ref()
-        .filter(|_| next.should_run() && !is_held)
+
+    // The pod follows from the record, so that is stored first. A request to etcd comes last, so
+    // that a refusal does not hold up a certificate's renewal.
+    let mut new_record = None;
+    let mut last = None;
+    match action {
+        Some(EtcdAction::Record(stored)) => {
+            plan.act(subject(), EtcdAction::Record(stored.clone()));
+            new_record = Some(stored);
+        }
+        other => last = other,
+    }
+    if !is_held {
+        for step in pod_steps(seen, new_record.as_ref()) {
+            plan.act(subject(), EtcdAction::Pod(layout.clone(), step));
+        }
+    }
+    if let Some(action) = last {
+        plan.act(subject(), action);
+    }
+    for warning in warnings(view) {
+        plan.note(subject(), warning);
+    }
+    plan
+}
+
+/// The step that takes a linked pod away, if it must not run.
+fn stop_pod(view: &View, is_held: bool) -> Option<PodStep> {
+    let disk = &view.disk;
+    if !disk.should_run() && !holds_last_copy(view) {
+        let reason = if disk.fence.is_some() {
+            "a restore is under way"
+        } else if disk.lost_its_log() {
+            "the member has lost its log"
+        } else {
+            "the volume holds no member to run"
+        };
+        return Some(PodStep::Unlink { reason });
+    }
+    let client_port = view.own.addressing.client_port;
+    is_held.then_some(PodStep::Hold { client_port })
+}
+
+/// What the pod needs once `stored`, if given, has been carried out.
+fn pod_steps(seen: &Observation, stored: Option<&RecordAction>) -> Vec<PodStep> {
+    let view = &seen.view;
+    let mut disk = view.disk.clone();
+    let mut has_data_directory = seen.files.has_data_directory;
+    if let Some(stored) = stored {
+        if stored.update.fresh_start {
+            disk = DiskState::default();
+        }
+        if stored.move_data_aside {
+            has_data_directory = false;
+        }
+        disk.record = Some(*stored.update.record.clone());
+    }
+
+    let mut steps = Vec::new();
+    if disk.should_run()
+        && let Some(record) = &disk.record
     {
-        let create = (!has_data_directory).then_some(PodStep::CreateDataDirectory);
-        let steps = create.into_iter().chain(plan_pod(
+        if !has_data_directory {
+            steps.push(PodStep::CreateDataDirectory);
+        }
+        steps.extend(plan_pod(
             record,
-            layout,
-            files,
+            &seen.layout,
+            &seen.files,
             seen.credentials.as_ref(),
             view.is_stopped(view.me()),
             view.quorum.is_some(),
         ));
-        plan.actions
-            .extend(steps.map(|step| (name.clone(), EtcdAction::Pod(layout.clone(), step))));
     }
-    // Last, so that a change that etcd refuses does not hold up a certificate's renewal.
-    plan.actions
-        .extend(change.map(|action| (name.clone(), action)));
-    plan.conditions.extend(
-        warnings(view)
-            .into_iter()
-            .map(|warning| (name.clone(), warning)),
-    );
-    plan
+    steps
 }
 
-/// What the operator should know, though it holds nothing up.
-fn warnings(view: &View) -> Vec<EtcdCondition> {
-    let mut warnings = Vec::new();
-    if !view.own.addressing.tls {
-        warnings.push(EtcdCondition::PlainHttp {
-            is_asked_for: !view.desired.addressing.tls,
-        });
-    } else if view.own.addressing != view.desired.addressing {
-        warnings.push(EtcdCondition::FrozenAddressing(
-            view.own.addressing.clone(),
-            view.desired.addressing.clone(),
-        ));
-    }
-    if view.is_healthy(view.me()) {
-        let rivals = view.rivals.iter();
-        warnings.extend(rivals.map(|rival| EtcdCondition::Rival {
-            member: rival.member.clone(),
-            address: rival.address,
-        }));
-    }
-    let quotas: Vec<_> = view
-        .all_reports()
-        .filter_map(|report| Some((&report.member, report.quota_bytes?)))
-        .collect();
-    let is_rolling = view
-        .all_reports()
-        .any(|report| report.restart != RestartState::Idle);
-    if !is_rolling && quotas.windows(2).any(|pair| pair[0].1 != pair[1].1) {
-        let each = quotas
-            .iter()
-            .map(|(member, quota)| format!("{member} has {} MiB", quota >> 20));
-        warnings.push(EtcdCondition::UnequalQuotas(join(each, ", ")));
-    }
-    warnings
-}
-
-fn measure(
-    Observation {
-        layout,
-        view,
-        credentials,
-        ..
-    }: &Observation,
-    plan: &mut EtcdPlan,
-) {
-    if view.disk.record.as_ref().is_some_and(Record::has_started) {
-        plan.measure(Metric::QuorumMargin, &layout.key, margin(view) as f64);
-    }
-    if let Some(status) = view.status(view.me()) {
-        plan.measure(
-            Metric::QuotaUse,
-            &layout.key,
-            status.db_size as f64 / view.quota() as f64,
-        );
-    }
-    for (side, credential) in credentials
-        .iter()
-        .flat_map(|both| [("server", &both.clients), ("peer", &both.peers)])
+/// The backup that must come before `step`, or else the step itself.
+fn backup_or_action(
+    seen: &Observation,
+    step: Step,
+    lacks_backup: impl Fn(BackupReason) -> bool,
+) -> Option<EtcdAction> {
+    if let Some(reason) = backup_reason(&seen.view, &step)
+        && lacks_backup(reason)
+        && let Some(job) = BackupJob::new(seen, reason)
     {
-        if let Ok(validity) = Validity::of(&credential.identity) {
-            plan.measure(
-                Metric::CertificateExpiry,
-                format!("etcd/{}/{side}", layout.key),
-                validity.expires.as_second() as f64,
-            );
-        }
+        return Some(EtcdAction::Backup { job, before: step });
     }
+    step_action(seen, step)
 }
 
 /// A change of members, an upgrade, and a restart that is an outage each follow a backup.
-fn occasion(view: &View, step: &Step) -> Option<BackupReason> {
+fn backup_reason(view: &View, step: &Step) -> Option<BackupReason> {
     match step {
-        Step::AddLearner { .. } | Step::Remove { .. } => Some(BackupReason::Membership),
-        Step::Store { record, .. } if record.restart == Some(Restart::Claimed) => {
-            let is_upgrade =
-                view.desired.pod_replacing(&record.pod.image).image != record.pod.image;
-            (is_upgrade || record.pod.inherited || record.agreed_members.len() < 3)
-                .then_some(BackupReason::Restart)
+        Step::Membership(MembershipChange::AddLearner { .. } | MembershipChange::Remove { .. }) => {
+            Some(BackupReason::Membership)
+        }
+        Step::Record(update) if update.record.restart == Some(Restart::Claimed) => {
+            let pod = &update.record.pod;
+            let is_upgrade = view.desired.pod_replacing(&pod.image).image != pod.image;
+            let is_outage = update.record.agreed_members.len() < 3;
+            (is_upgrade || pod.inherited || is_outage).then_some(BackupReason::Restart)
         }
         _ => None,
     }
 }
 
-/// Follows a rotation of the CA. `objection` has checked that the old one is still trusted.
-fn repin(view: &View) -> Option<Step> {
-    let record = view
-        .disk
-        .record
-        .as_ref()
-        .filter(|record| record.addressing.tls && record.ca != view.desired.ca)?;
+/// `check_trust` has already found that the recorded CA is still trusted.
+fn follow_ca_rotation(view: &View) -> Option<Step> {
+    let record = view.disk.record.as_ref()?;
+    if !record.addressing.tls || record.ca == view.desired.ca {
+        return None;
+    }
     Some(Step::store(
         Record {
             ca: view.desired.ca.clone(),
@@ -277,35 +189,108 @@ fn repin(view: &View) -> Option<Step> {
     ))
 }
 
-pub fn action(seen: &Observation, step: Step) -> Option<EtcdAction> {
-    let old = seen.view.disk.record.clone().map(Box::new);
-    let asked = match step {
-        Step::Store {
-            record,
-            summary,
-            reason,
-            fresh_start,
-            provenance,
-        } => {
-            let provided_stopped = relies_on_stop(&seen.view, &record);
-            let move_data_aside = fresh_start && seen.view.disk.has_files;
-            return Some(EtcdAction::Store {
-                layout: seen.layout.clone(),
-                old,
-                new: record,
-                summary,
-                reason,
-                provenance,
-                move_data_aside,
-                provided_stopped,
+/// `step` with its preconditions. `None` if there is no etcd to send it to.
+pub fn step_action(seen: &Observation, step: Step) -> Option<EtcdAction> {
+    let view = &seen.view;
+    let old = view.disk.record.clone().map(Box::new);
+    match step {
+        Step::Record(update) => Some(EtcdAction::Record(RecordAction {
+            layout: seen.layout.clone(),
+            old,
+            move_data_aside: update.fresh_start && view.disk.has_files,
+            provided_stopped: relies_on_stop(view, &update.record),
+            update,
+        })),
+        Step::Membership(change) => {
+            let asked = match &change {
+                MembershipChange::MoveLeader { from, .. } => from,
+                _ => view.me(),
+            };
+            let endpoint = seen.endpoints.get(asked)?.clone();
+            Some(EtcdAction::Membership {
+                change,
+                endpoint,
+                record: old?,
+            })
+        }
+    }
+}
+
+/// What the operator should know, though it holds nothing up.
+fn warnings(view: &View) -> Vec<EtcdCondition> {
+    let mut warnings = Vec::new();
+    let used = &view.own.addressing;
+    let desired = &view.desired.addressing;
+    if !used.tls {
+        warnings.push(EtcdCondition::PlainHttp {
+            is_asked_for: !desired.tls,
+        });
+    } else if used != desired {
+        warnings.push(EtcdCondition::FrozenAddressing(
+            used.clone(),
+            desired.clone(),
+        ));
+    }
+    if view.is_healthy(view.me()) {
+        for rival in &view.rivals {
+            warnings.push(EtcdCondition::Rival {
+                member: rival.member.clone(),
+                address: rival.address,
             });
         }
-        Step::MoveLeader { ref from, .. } => from,
-        _ => seen.view.me(),
+    }
+    warnings.extend(unequal_quotas(view));
+    warnings
+}
+
+/// Quotas differ for a while during a rolling restart, which is no cause for a warning.
+fn unequal_quotas(view: &View) -> Option<EtcdCondition> {
+    let mut quotas = Vec::new();
+    for report in view.all_reports() {
+        if report.restart != RestartState::Idle {
+            return None;
+        }
+        if let Some(quota) = report.quota_bytes {
+            quotas.push((&report.member, quota));
+        }
+    }
+    let (_, first) = quotas.first()?;
+    if quotas.iter().all(|(_, quota)| quota == first) {
+        return None;
+    }
+    let each = quotas
+        .iter()
+        .map(|(member, quota)| format!("{member} has {} MiB", quota >> 20));
+    Some(EtcdCondition::UnequalQuotas(join(each, ", ")))
+}
+
+fn measure(seen: &Observation, plan: &mut EtcdPlan) {
+    let view = &seen.view;
+    let key = &seen.layout.key;
+    if view.disk.record.as_ref().is_some_and(Record::has_started) {
+        plan.measure(Metric::QuorumMargin, key, margin(view) as f64);
+    }
+    if let Some(status) = view.status(view.me()) {
+        plan.measure(
+            Metric::QuotaUse,
+            key,
+            status.db_size as f64 / view.quota() as f64,
+        );
+    }
+    let Some(credentials) = &seen.credentials else {
+        return;
     };
-    Some(EtcdAction::Change {
-        endpoint: seen.endpoints.get(asked)?.clone(),
-        step,
-        record: old?,
-    })
+    for (name, leaf) in [
+        ("server", &credentials.clients),
+        ("peer", &credentials.peers),
+    ] {
+        if let Ok(validity) = Validity::of(&leaf.credential.identity) {
+            let expiry = validity.expires.as_second() as f64;
+            plan.measure(
+                Metric::CertificateExpiry,
+                format!("etcd/{key}/{name}"),
+                expiry,
+            );
+        }
+    }
 }

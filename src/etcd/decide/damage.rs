@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::SignedDuration;
 
-use super::{Decision, Guard, MemberStatus, Step, admission};
+use super::{Decision, Guard, MemberStatus, MembershipChange, Step, admission};
 use crate::{
     etcd::state::{
         Comparison, DataState, Exit, Id, Quorum, Record, Report, Restart, RestartState, View,
@@ -168,12 +168,12 @@ fn hand_over(view: &View, quorum: &Quorum) -> Option<Step> {
         .into_iter()
         .find(|voter| voter != view.me() && view.is_healthy(voter))?;
     let id = quorum.id_of(&to)?;
-    Some(Step::MoveLeader {
+    Some(Step::Membership(MembershipChange::MoveLeader {
         from: view.me().clone(),
         to,
         id,
         reason: "this member's data is damaged",
-    })
+    }))
 }
 
 /// CORRUPT outlives the member that it names, and until it is disarmed etcd takes no writes.
@@ -187,7 +187,7 @@ pub fn disarm(view: &View, quorum: &Quorum) -> Option<Step> {
     let id = alarmed(view)
         .into_iter()
         .find(|id| *id != Id(0) && !quorum.contains(*id))?;
-    Some(Step::Disarm { id })
+    Some(Step::Membership(MembershipChange::Disarm { id }))
 }
 
 /// What is wrong with the cluster's data, short of our own being provably bad.

@@ -58,10 +58,10 @@ fn serve(view: &mut View, voters: &[&str], revision: i64) {
 }
 
 fn store_provenance(view: &mut View, step: Option<Step>) {
-    let Some(Step::Store {
+    let Some(Step::Record(RecordUpdate {
         provenance: Some(provenance),
         ..
-    }) = step
+    })) = step
     else {
         panic!("no provenance in {step:?}")
     };

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::{Decision, Guard, MemberStatus, Step, Timers};
+use super::{Decision, Guard, MemberStatus, MembershipChange, Step, Timers};
 use crate::{
     etcd::state::{DataState, Quorum, Record, Report, RestartState, View, is_majority},
     model::{MemberName, join},
@@ -36,12 +36,12 @@ pub fn decide(view: &View, record: &Record, quorum: &Quorum, timers: &Timers) ->
     {
         let reason = "work is waiting, and the leader's agent is silent";
         return Some(
-            Step::MoveLeader {
+            Step::Membership(MembershipChange::MoveLeader {
                 from: leader.clone(),
                 to: view.me().clone(),
                 id: record.member_id,
                 reason,
-            }
+            })
             .into(),
         );
     }
@@ -57,11 +57,11 @@ pub fn decide(view: &View, record: &Record, quorum: &Quorum, timers: &Timers) ->
 fn next_change(view: &View, record: &Record, quorum: &Quorum, timers: &Timers) -> Option<Decision> {
     let (listed, voters) = (&view.own.members, quorum.voters());
     let remove = |member: &MemberName, reason: &str| {
-        Step::Remove {
+        Step::Membership(MembershipChange::Remove {
             member: member.clone(),
             id: quorum.members[member].id,
             reason: reason.to_owned(),
-        }
+        })
         .into()
     };
     let can_spare = |member: &MemberName| quorum.can_remove(view, member);
@@ -109,10 +109,10 @@ fn next_change(view: &View, record: &Record, quorum: &Quorum, timers: &Timers) -
             .is_some_and(|report| report.restart != RestartState::Claimed)
             || quorum.can_grow_unaided(view);
         return Some(if has_caught_up(view, quorum, name) && is_steady {
-            Step::Promote {
+            Step::Membership(MembershipChange::Promote {
                 member: name.clone(),
                 id: learner.id,
-            }
+            })
             .into()
         } else if timers.learner_stalled >= view.desired.learner_timeout {
             remove(
@@ -144,9 +144,9 @@ fn next_change(view: &View, record: &Record, quorum: &Quorum, timers: &Timers) -
         .filter(|member| is_wanted(member) && can_join(view, member));
     if let Some(member) = ready.min_by_key(|member| timers.last_learner.get(member)) {
         return Some(
-            Step::AddLearner {
+            Step::Membership(MembershipChange::AddLearner {
                 member: (*member).clone(),
-            }
+            })
             .into(),
         );
     }
@@ -189,11 +189,13 @@ fn yield_to_agreed_list(view: &View, quorum: &Quorum) -> Option<Step> {
             && is_agreed(view, &report.members, &voters)
     })?;
     let (to, reason) = (agreed.member.clone(), "the leader is no longer listed");
-    (quorum.leader_name() == Some(view.me())).then(|| Step::MoveLeader {
-        from: view.me().clone(),
-        id: quorum.members[&to].id,
-        to,
-        reason,
+    (quorum.leader_name() == Some(view.me())).then(|| {
+        Step::Membership(MembershipChange::MoveLeader {
+            from: view.me().clone(),
+            id: quorum.members[&to].id,
+            to,
+            reason,
+        })
     })
 }
 

@@ -4,7 +4,9 @@
 //! the way is clear. Of two members that claim at once, at least one therefore sees the other.
 //! This needs no write to etcd, so it still works when the database is full.
 
-use super::{Decision, Guard, MemberStatus, Step, Timers, join::cluster_image, upgrade};
+use super::{
+    Decision, Guard, MemberStatus, MembershipChange, Step, Timers, join::cluster_image, upgrade,
+};
 use crate::{
     etcd::state::{Phase, Pod, Quorum, Record, Restart, RestartState, View, version},
     model::MemberName,
@@ -183,12 +185,12 @@ fn obstacle(view: &View, record: &Record, wanted: &Pod) -> Option<Decision> {
         .filter(|_| quorum.leader_name() == Some(view.me()))?;
     let (from, id) = (view.me().clone(), quorum.members[*heir].id);
     Some(
-        Step::MoveLeader {
+        Step::Membership(MembershipChange::MoveLeader {
             from,
             to: (*heir).clone(),
             id,
             reason: "this member is about to restart",
-        }
+        })
         .into(),
     )
 }

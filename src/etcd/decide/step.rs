@@ -1,4 +1,4 @@
-//! What the cluster planner decides: at most one step, and the member's state.
+//! What `decide` gives: one step to take, or else the member's status.
 
 use super::MemberStatus;
 use crate::{
@@ -6,17 +6,28 @@ use crate::{
     model::MemberName,
 };
 
+/// One change, to our own volume or to the cluster.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
-    /// Replaces our record, provided that it is still the one that was observed.
-    Store {
-        record: Box<Record>,
-        summary: String,
-        reason: String,
-        fresh_start: bool,
-        /// Is written first, if given.
-        provenance: Option<Box<Provenance>>,
-    },
+    Record(RecordUpdate),
+    Membership(MembershipChange),
+}
+
+/// Replaces our record, provided that it is still the one that was observed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RecordUpdate {
+    pub record: Box<Record>,
+    pub summary: String,
+    pub reason: String,
+    /// Whatever the data directory holds is moved aside first.
+    pub fresh_start: bool,
+    /// If given, it is written before the record.
+    pub provenance: Option<Box<Provenance>>,
+}
+
+/// A request to etcd.
+#[derive(Clone, Debug, PartialEq)]
+pub enum MembershipChange {
     AddLearner {
         member: MemberName,
     },
@@ -42,8 +53,45 @@ pub enum Step {
 }
 
 impl Step {
+    /// Stores `record`, and leaves the data alone.
     pub fn store(record: Record, summary: impl Into<String>, reason: impl Into<String>) -> Self {
-        Self::Store {
+        Self::Record(RecordUpdate::new(record, summary, reason))
+    }
+
+    /// Like `store`, after moving aside whatever the data directory holds.
+    pub fn start(record: Record, summary: impl Into<String>, reason: impl Into<String>) -> Self {
+        Self::Record(RecordUpdate {
+            fresh_start: true,
+            ..RecordUpdate::new(record, summary, reason)
+        })
+    }
+
+    /// Makes a change of the record write this provenance too.
+    pub fn with_provenance(mut self, provenance: Provenance) -> Self {
+        if let Self::Record(update) = &mut self {
+            update.provenance = Some(provenance.into());
+        }
+        self
+    }
+
+    pub fn summary(&self) -> String {
+        match self {
+            Self::Record(update) => update.summary.clone(),
+            Self::Membership(change) => change.summary(),
+        }
+    }
+
+    pub fn reason(&self) -> &str {
+        match self {
+            Self::Record(update) => &update.reason,
+            Self::Membership(change) => change.reason(),
+        }
+    }
+}
+
+impl RecordUpdate {
+    fn new(record: Record, summary: impl Into<String>, reason: impl Into<String>) -> Self {
+        Self {
             record: Box::new(record),
             summary: summary.into(),
             reason: reason.into(),
@@ -51,38 +99,22 @@ impl Step {
             provenance: None,
         }
     }
+}
 
-    /// Like `store`, after moving aside whatever the data directory holds.
-    pub fn start(record: Record, summary: impl Into<String>, reason: impl Into<String>) -> Self {
-        Self::Store {
-            record: Box::new(record),
-            summary: summary.into(),
-            reason: reason.into(),
-            fresh_start: true,
-            provenance: None,
-        }
-    }
-
-    pub fn with_provenance(mut self, new: Provenance) -> Self {
-        if let Self::Store { provenance, .. } = &mut self {
-            *provenance = Some(new.into());
-        }
-        self
-    }
-
-    pub fn reason(&self) -> &str {
+impl MembershipChange {
+    /// Its name in JSON, Events and metrics.
+    pub fn action(&self) -> &'static str {
         match self {
-            Self::Store { reason, .. } | Self::Remove { reason, .. } => reason,
-            Self::AddLearner { .. } => "it is listed, and ready to join",
-            Self::Promote { .. } => "it has caught up",
-            Self::MoveLeader { reason, .. } => reason,
-            Self::Disarm { .. } => "that member has left, and the others agree by hash",
+            Self::AddLearner { .. } => "add-learner",
+            Self::Promote { .. } => "promote",
+            Self::Remove { .. } => "remove-member",
+            Self::MoveLeader { .. } => "move-leader",
+            Self::Disarm { .. } => "disarm",
         }
     }
 
     pub fn summary(&self) -> String {
         match self {
-            Self::Store { summary, .. } => summary.clone(),
             Self::AddLearner { member } => format!("add {member} as a learner"),
             Self::Promote { member, id } => format!("promote learner {member} ({id})"),
             Self::Remove { member, id, .. } => format!("remove member {member} ({id})"),
@@ -90,11 +122,23 @@ impl Step {
             Self::Disarm { id } => format!("disarm the CORRUPT alarm of member {id}"),
         }
     }
+
+    pub fn reason(&self) -> &str {
+        match self {
+            Self::AddLearner { .. } => "it is listed, and ready to join",
+            Self::Promote { .. } => "it has caught up",
+            Self::Remove { reason, .. } => reason,
+            Self::MoveLeader { reason, .. } => reason,
+            Self::Disarm { .. } => "that member has left, and the others agree by hash",
+        }
+    }
 }
 
+/// The result of one pass of `decide`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Decision {
     Do(Step),
+    /// There is no step to take now.
     Stand(MemberStatus),
 }
 
@@ -114,7 +158,7 @@ impl From<Step> for Decision {
 }
 
 impl From<MemberStatus> for Decision {
-    fn from(standing: MemberStatus) -> Self {
-        Self::Stand(standing)
+    fn from(status: MemberStatus) -> Self {
+        Self::Stand(status)
     }
 }

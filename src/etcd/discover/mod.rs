@@ -32,11 +32,11 @@ use tokio::{
 };
 use unattended::Unattended;
 
-use super::disk::MANIFESTS;
 use crate::{
     host::{Host, HostWriter, SerialBlocking},
     model::{ClusterKey, HostPath, Inventory, LocalMember, Mount, Ports, VolumeId, VolumeState},
     reconcile::{Plan, Planner, Subject, changed, publish},
+    static_pod::MANIFESTS,
 };
 
 /// How long a hung volume may hold up the others.

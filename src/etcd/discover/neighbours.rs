@@ -11,10 +11,10 @@ use tokio::net::TcpSocket;
 
 use super::{conditions::Conflict, unattended::parse_link};
 use crate::{
-    etcd::disk::{MANIFESTS, RECORDS},
+    etcd::disk::RECORDS,
     host::{Entry, Host},
     model::{ClusterKey, HostPath, Ports},
-    static_pod::PodResources,
+    static_pod::{MANIFESTS, PodResources},
 };
 
 /// kubelet ignores a larger file.

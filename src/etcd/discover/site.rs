@@ -9,9 +9,9 @@ use tokio::sync::{Notify, watch};
 
 use super::{neighbours::Neighbours, read_within};
 use crate::{
-    etcd::disk::MANIFESTS,
     host::{Host, SerialBlocking},
     model::{ClusterKey, HostPath, Inventory, LocalVolume, Ports, Source, VolumeId, VolumeState},
+    static_pod::MANIFESTS,
 };
 
 #[derive(Clone)]

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use crate::{
-    etcd::disk::{MANIFESTS, RECORDS},
+    etcd::disk::RECORDS,
     host::{Entry, Host},
     model::{ClusterKey, HostPath, Inventory, VolumeId, VolumeState},
+    static_pod::MANIFESTS,
 };
 
 pub struct Unattended {

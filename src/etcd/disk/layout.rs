@@ -1,13 +1,15 @@
 //! Where one member's files are.
 
-use crate::model::{ClusterKey, HostPath, Mount};
+use crate::{
+    model::{ClusterKey, HostPath, Mount},
+    static_pod::{MANIFESTS, StaticPod},
+};
 
 pub const SPECS: &str = "k8s.io/etcd";
 pub const RECORDS: &str = "kubeboot/etcd";
 pub const DATA_PARENT: &str = "var/etcd";
 /// Under any data directory.
 pub const DATABASE: &str = "member/snap/db";
-pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
 const RUN: &str = "/run/kubeboot";
 
 #[derive(Clone, Debug)]
@@ -66,13 +68,15 @@ impl Layout {
         self.home().join("scratch")
     }
 
-    /// In /run, so that the pod does not come back after a reboot.
-    pub fn scratch_manifest(&self) -> HostPath {
-        HostPath::new(RUN).join(format!("scratch-{}.manifest", self.key))
-    }
-
-    pub fn scratch_link(&self) -> HostPath {
-        HostPath::new(MANIFESTS).join(format!("kubeboot-scratch-{}.manifest", self.key))
+    /// The pod that restores a snapshot. Its manifest is in /run, so that a reboot ends it.
+    pub fn scratch_pod(&self) -> StaticPod {
+        let key = &self.key;
+        StaticPod {
+            program: "etcd",
+            manifest: HostPath::new(RUN).join(format!("scratch-{key}.manifest")),
+            link: HostPath::new(MANIFESTS).join(format!("kubeboot-scratch-{key}.manifest")),
+            stamp: None,
+        }
     }
 
     pub fn scratch_lock(&self) -> HostPath {
@@ -127,5 +131,37 @@ impl Layout {
     /// Exists once the link has been made since the machine booted.
     pub fn link_stamp(&self) -> HostPath {
         HostPath::new(RUN).join(format!("linked-{}", self.key))
+    }
+
+    /// The member's own pod.
+    pub fn pod(&self) -> StaticPod {
+        StaticPod {
+            program: "etcd",
+            manifest: self.manifest(),
+            link: self.link(),
+            stamp: Some(self.link_stamp()),
+        }
+    }
+
+    /// For tests: cluster `main` on a directory.
+    #[cfg(test)]
+    pub fn sample(path: &str, device: u64) -> Self {
+        use crate::model::{Filesystem, LocalVolume, Source};
+
+        let path = HostPath::new(path);
+        let volume = LocalVolume {
+            id: "main".parse().unwrap(),
+            source: Source::Directory(path.clone()),
+            filesystem: Filesystem::Ext4,
+            claims: [].into(),
+        };
+        Self::new(
+            &Mount {
+                volume,
+                path,
+                device,
+            },
+            &"main".parse().unwrap(),
+        )
     }
 }

@@ -5,8 +5,9 @@ pub mod fences;
 mod layout;
 mod read;
 mod records;
+pub mod write;
 
 pub use bbolt::read_revision;
-pub use layout::{DATA_PARENT, DATABASE, Layout, MANIFESTS, RECORDS, SPECS};
+pub use layout::{DATA_PARENT, DATABASE, Layout, RECORDS, SPECS};
 pub use read::read_disk;
 pub use records::{pins, read_record};

@@ -15,10 +15,14 @@ use tokio::{
 use tokio_rustls::TlsConnector;
 use tracing::debug;
 
-use super::Observation;
 use crate::{
-    etcd::{client::Endpoint, peer::PeerTls, state::Id},
+    etcd::{
+        client::Endpoint,
+        peer::PeerTls,
+        state::{Id, View},
+    },
     http,
+    model::MemberName,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -31,8 +35,10 @@ const METRICS_LIMIT: usize = 4 << 20;
 type Streams = BTreeMap<Id, String>;
 
 /// The members that run, as far as the quorum's etcd can tell. `None` if it was not asked, or did not say.
-pub async fn connected(seen: &Observation) -> Option<BTreeSet<Id>> {
-    let view = &seen.view;
+pub async fn connected(
+    view: &View,
+    endpoints: &BTreeMap<MemberName, Endpoint>,
+) -> Option<BTreeSet<Id>> {
     let quorum = view.quorum.as_ref()?;
     let in_question = view.connections_in_question();
     if in_question.is_empty() {
@@ -43,7 +49,7 @@ pub async fn connected(seen: &Observation) -> Option<BTreeSet<Id>> {
         .into_iter()
         .chain(quorum.members.keys())
         .find(|member| view.is_healthy(member))?;
-    let endpoint = seen.endpoints.get(asked)?;
+    let endpoint = endpoints.get(asked)?;
     let read = async || {
         let streams = streams(endpoint).await;
         streams

@@ -1,4 +1,4 @@
-//! Signs, from outside the members, that a cluster was founded before.
+//! Signs in the backup store that a cluster has existed before.
 
 use std::time::Duration;
 
@@ -11,50 +11,48 @@ use crate::{
 };
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// Founding waits in a tight loop, which must not list the store each time.
+/// A bootstrap waits in a tight loop, which must not list the store each time.
 const RECHECK: Duration = Duration::from_secs(5);
 const RECHECK_ONCE_FOUND: Duration = Duration::from_secs(60);
 
+/// The store's last answer, and until when it stands.
 #[derive(Default)]
 pub struct History(Option<(Observed<String>, Instant)>);
 
 impl History {
-    pub async fn in_store(&mut self, backup_store: &BackupStore) -> Observed<String> {
-        let lifetime = |found: &Observed<String>| {
-            if found.present().is_some() {
-                RECHECK_ONCE_FOUND
-            } else {
-                RECHECK
-            }
-        };
-        if let Some((found, _)) = self
-            .0
-            .as_ref()
-            .filter(|(found, at)| at.elapsed() < lifetime(found))
+    /// The sign, in words.
+    pub async fn in_store(&mut self, store: &BackupStore) -> Observed<String> {
+        if let Some((sign, until)) = &self.0
+            && Instant::now() < *until
         {
-            return found.clone();
+            return sign.clone();
         }
-        let catalog = timeout(TIMEOUT, backup_store.catalog())
-            .await
-            .ok()
-            .with_context(|| format!("{backup_store} does not answer"))
-            .flatten();
-        let sign = match catalog {
-            Ok(catalog) => sign_in(&catalog, backup_store),
-            Err(error) => match error.downcast_ref::<Unmounted>() {
-                Some(unmounted) => Err(anyhow!("{error:#} ({})", unmounted.remedy())),
-                None => Err(error),
-            },
+        let sign = Observed::from(look(store).await);
+        let lifetime = match sign {
+            Observed::Present(_) => RECHECK_ONCE_FOUND,
+            Observed::Absent | Observed::Unknown(_) => RECHECK,
         };
-        self.0.insert((sign.into(), Instant::now())).0.clone()
+        self.0 = Some((sign.clone(), Instant::now() + lifetime));
+        sign
     }
 }
 
-/// Another cluster's backups are no sign. Those that may be ours are.
-fn sign_in(catalog: &Catalog, backup_store: &BackupStore) -> Result<Option<String>> {
+async fn look(store: &BackupStore) -> Result<Option<String>> {
+    let listed = timeout(TIMEOUT, store.catalog()).await.ok();
+    match listed.with_context(|| format!("{store} does not answer"))? {
+        Ok(catalog) => sign_in(&catalog, store),
+        Err(error) => match error.downcast_ref::<Unmounted>() {
+            Some(unmounted) => Err(anyhow!("{error:#} ({})", unmounted.remedy())),
+            None => Err(error),
+        },
+    }
+}
+
+/// Backups that may be ours count. Another cluster's do not.
+fn sign_in(catalog: &Catalog, store: &BackupStore) -> Result<Option<String>> {
     if let Some((name, _)) = catalog.newest() {
         return Ok(Some(format!(
-            "{backup_store} holds backups, the newest being {name}"
+            "{store} holds backups, the newest being {name}"
         )));
     }
     for (name, claim) in catalog.whole_others().rev() {
@@ -62,13 +60,14 @@ fn sign_in(catalog: &Catalog, backup_store: &BackupStore) -> Result<Option<Strin
             Claim::Unreadable(why) => bail!("{why}"),
             Claim::Unnamed => {
                 return Ok(Some(format!(
-                    "{backup_store} holds backup {name}, which names no cluster"
+                    "{store} holds backup {name}, which names no cluster"
                 )));
             }
             Claim::Cluster(_) | Claim::Namesake(_) => {}
         }
     }
-    Ok(catalog
-        .cluster_was_created
-        .then(|| format!("{backup_store} says that a cluster was created")))
+    if catalog.cluster_was_created {
+        return Ok(Some(format!("{store} says that a cluster was created")));
+    }
+    Ok(None)
 }

@@ -1,13 +1,13 @@
-//! One look at a cluster: our own volume, then every etcd, then every agent.
+//! One look at a cluster: our own volume, then every etcd, then every agent. Nothing here writes.
 
 mod connections;
 mod desired;
 mod history;
+mod local;
 mod observation;
+mod observer;
 mod survey;
 
-pub use connections::connected;
-pub use desired::desired;
-pub use history::History;
+pub use local::{Expected, Local};
 pub use observation::{Observation, ObservationReceiver};
-pub use survey::{Survey, Surveyor};
+pub use observer::{Caller, Observer, ObserverInputs, is_published};

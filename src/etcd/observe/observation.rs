@@ -1,6 +1,10 @@
 //! One look at a cluster, with the means to act on it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+};
 
 use tokio::sync::watch;
 
@@ -15,13 +19,18 @@ use crate::{
     model::MemberName,
 };
 
+/// What one pass saw, and how to reach what it saw.
 pub struct Observation {
     pub layout: Layout,
     pub view: View,
     pub files: Files,
+    /// `None` without TLS.
     pub credentials: Option<Credentials>,
+    /// The etcd that speaks for each member.
     pub endpoints: BTreeMap<MemberName, Endpoint>,
     pub peer_client: PeerClient,
+    /// The addresses at which nothing answered.
+    pub silent: BTreeSet<(MemberName, IpAddr)>,
 }
 
 /// What the controller last saw, for the loops that follow it.

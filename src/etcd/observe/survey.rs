@@ -14,7 +14,7 @@ use tokio::{
 
 use crate::{
     etcd::{
-        client::{Answer, Endpoint},
+        client::{Endpoint, ProbeResult},
         decide::place,
         peer::{AddressBook, PeerClient, ReportRequest},
         pod::Credential,
@@ -37,7 +37,7 @@ pub struct Surveyor<'a> {
     pub peer_client: &'a PeerClient,
     pub book: &'a mut AddressBook,
     pub credential: Option<&'a Credential>,
-    pub greeting: ReportRequest,
+    pub request: ReportRequest,
 }
 
 pub struct Survey {
@@ -93,7 +93,7 @@ impl Surveyor<'_> {
             .collect();
         let answers = join_all(others.iter().map(|site| {
             self.peer_client
-                .ask(&site.member, site.address, &self.greeting)
+                .ask(&site.member, site.address, &self.request)
         }));
         for (answer, site) in answers.await.into_iter().zip(others) {
             site.report = answer.map(|answer| {
@@ -109,7 +109,7 @@ impl Surveyor<'_> {
         hearsay
             .retain(|(member, address)| members.contains(member) && *address != self.own.address);
         let has_new_leads = !hearsay.is_subset(&tried);
-        self.book.overhear(hearsay);
+        self.book.set_hearsay(hearsay);
 
         let mut silent = tried;
         for site in sites.iter().filter(|site| site.answers()) {
@@ -213,7 +213,7 @@ impl Surveyor<'_> {
         if !is_usual && !has_called && !self.is_there(address).await {
             return None;
         }
-        let Answer { etcd, quorum } = self
+        let ProbeResult { etcd, quorum } = self
             .endpoint(lead, member, address)
             .ask(&self.peer_client.addressing)
             .await;

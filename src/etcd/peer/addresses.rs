@@ -39,12 +39,12 @@ impl AddressBook {
             .retain(|member, address| self.listed.get(member) != Some(address));
     }
 
-    pub fn hear(&mut self, claims: BTreeSet<(MemberName, IpAddr)>) {
+    pub fn set_claims(&mut self, claims: BTreeSet<(MemberName, IpAddr)>) {
         self.claims = claims;
     }
 
     /// Replaces what other agents said before.
-    pub fn overhear(&mut self, hearsay: BTreeSet<(MemberName, IpAddr)>) {
+    pub fn set_hearsay(&mut self, hearsay: BTreeSet<(MemberName, IpAddr)>) {
         self.hearsay = hearsay.into_iter().take(MAX_HEARSAY).collect();
     }
 
@@ -87,7 +87,7 @@ impl AddressBook {
         }
     }
 
-    pub fn trust_the_directory(&mut self) {
+    pub fn use_listed_addresses(&mut self) {
         self.accepted.clear();
     }
 

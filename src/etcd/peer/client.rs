@@ -11,7 +11,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::TlsConnector;
 
-use super::{Answer, BODY_LIMIT, FENCE_PATH, PeerTls, REPORT_PATH, ReportRequest};
+use super::{BODY_LIMIT, FENCE_PATH, PeerTls, REPORT_PATH, ReportReply, ReportRequest};
 use crate::{
     etcd::state::{Addressing, FenceRequest, Report},
     http,
@@ -35,9 +35,9 @@ impl PeerClient {
         &self,
         member: &MemberName,
         address: IpAddr,
-        greeting: &ReportRequest,
-    ) -> Result<Answer, String> {
-        let answer: Answer = self.post(member, address, REPORT_PATH, greeting).await?;
+        request: &ReportRequest,
+    ) -> Result<ReportReply, String> {
+        let answer: ReportReply = self.post(member, address, REPORT_PATH, request).await?;
         if answer.report.member == *member {
             Ok(answer)
         } else {
@@ -69,12 +69,12 @@ impl PeerClient {
     /// An agent that does not answer needs no waking: it looks when it starts.
     pub async fn wake_own_agent(&self, report: Report) {
         let me = report.member.clone();
-        let greeting = ReportRequest {
+        let request = ReportRequest {
             report: None,
             claim: Some(report),
             waiting: true,
         };
-        let _ = self.ask(&me, Ipv4Addr::LOCALHOST.into(), &greeting).await;
+        let _ = self.ask(&me, Ipv4Addr::LOCALHOST.into(), &request).await;
     }
 
     async fn post<T: DeserializeOwned>(

@@ -5,6 +5,7 @@
 
 mod addresses;
 mod client;
+mod routes;
 mod server;
 mod tls;
 
@@ -15,8 +16,9 @@ use std::{
 
 pub use addresses::AddressBook;
 pub use client::PeerClient;
+pub use routes::{CallerReports, PeerRoute, PeerRoutes};
 use serde::{Deserialize, Serialize};
-pub use server::{Heard, PeerRoute, PeerRoutes, PeerServer};
+pub use server::PeerServer;
 pub use tls::PeerTls;
 
 use super::state::Report;
@@ -40,7 +42,7 @@ pub struct ReportRequest {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Answer {
+pub struct ReportReply {
     pub report: Report,
     /// From its database file.
     pub revision: Option<i64>,

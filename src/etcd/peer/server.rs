@@ -1,213 +1,109 @@
-//! Answering other agents.
+//! Accepting other agents' connections, and choosing the cluster that each may ask about.
 
 use std::{
-    collections::BTreeMap,
-    convert::Infallible,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, Result};
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::{
-    Request, Response, StatusCode,
-    body::{Bytes, Incoming},
-    server::conn::http1,
-    service::service_fn,
-};
-use hyper_util::rt::TokioIo;
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper_util::{rt::TokioIo, service::TowerToHyperService};
 use rustls::server::Acceptor;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
-    sync::{Semaphore, watch},
+    sync::Semaphore,
     time::timeout,
 };
 use tokio_rustls::LazyConfigAcceptor;
 use tracing::debug;
 
-use super::{Answer, BODY_LIMIT, FENCE_PATH, PeerTls, REPORT_PATH, ReportRequest};
-use crate::{
-    etcd::state::{FenceRequest, Report},
-    host::SerialBlocking,
-    http,
-    model::{ClusterKey, MemberName},
-};
+use super::{BODY_LIMIT, PeerRoutes, routes::router};
+use crate::{host::HostWriter, http};
 
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(3);
 const MAX_CONNECTIONS: usize = 256;
-/// Well above any cluster's size. Callers choose their own names, and forgetting one costs a spare wake-up.
-const MAX_HEARD: usize = 32;
+/// The first byte of a TLS connection.
 const TLS_HANDSHAKE: u8 = 0x16;
 
-/// What each machine last said of itself.
-pub type Heard = watch::Sender<BTreeMap<(MemberName, IpAddr), Report>>;
-
-/// One member that this agent answers for.
-#[derive(Clone)]
-pub struct PeerRoute {
-    /// The member's DNS name, which callers give in their handshake.
-    pub name: String,
-    pub tls: Option<PeerTls>,
-    /// Reads the volume for each request: a remembered "blank" is no evidence.
-    pub answer: Arc<dyn Fn() -> Result<Answer> + Send + Sync>,
-    pub fence: Arc<dyn Fn(FenceRequest) -> Result<()> + Send + Sync>,
-    pub heard: Heard,
-    /// A volume that hangs ties up one thread, however often it is asked about.
-    pub lane: SerialBlocking,
-    /// Whether the controller sleeps until the next sync, unless it is woken.
-    pub idle: bool,
-}
-
-pub type PeerRoutes = watch::Sender<BTreeMap<ClusterKey, PeerRoute>>;
-
+/// The listener on `--peer-port`.
 pub struct PeerServer {
     listener: TcpListener,
-    peer_routes: PeerRoutes,
+    routes: PeerRoutes,
 }
 
 impl PeerServer {
-    pub async fn bind(own_address: IpAddr, port: u16, peer_routes: PeerRoutes) -> Result<Self> {
-        let any = if own_address.is_ipv4() {
-            IpAddr::from(Ipv4Addr::UNSPECIFIED)
-        } else {
-            Ipv6Addr::UNSPECIFIED.into()
+    /// Listens on every address of the same family as `own_address`.
+    pub async fn bind(own_address: IpAddr, port: u16, routes: PeerRoutes) -> Result<Self> {
+        let any: IpAddr = match own_address {
+            IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+            IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
         };
-        let listener = TcpListener::bind(SocketAddr::new(any, port)).await;
-        Ok(Self {
-            listener: listener.with_context(|| format!("cannot listen on the peer port {port}"))?,
-            peer_routes,
-        })
+        let listener = TcpListener::bind(SocketAddr::new(any, port))
+            .await
+            .with_context(|| format!("cannot listen on the peer port {port}"))?;
+        Ok(Self { listener, routes })
     }
 
-    pub async fn serve(self) {
-        let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        while let Ok(place) = room.clone().acquire_owned().await {
+    /// `writer` stores the fences that peers ask for.
+    pub async fn serve(self, writer: HostWriter) {
+        let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        while let Ok(permit) = permits.clone().acquire_owned().await {
             let (stream, caller) = http::accept(&self.listener).await;
-            let peer_routes = self.peer_routes.clone();
+            let connection = admit(stream, self.routes.clone(), writer.clone());
             tokio::spawn(async move {
-                if let Ok(Err(error)) =
-                    timeout(CONNECTION_LIFETIME, admit(stream, peer_routes)).await
-                {
+                if let Ok(Err(error)) = timeout(CONNECTION_LIFETIME, connection).await {
                     debug!("peer {caller}: {error:#}");
                 }
-                drop(place);
+                drop(permit);
             });
         }
     }
 }
 
-async fn admit(stream: TcpStream, peer_routes: PeerRoutes) -> Result<()> {
+async fn admit(stream: TcpStream, routes: PeerRoutes, writer: HostWriter) -> Result<()> {
     stream.set_nodelay(true)?;
     let mut first = [0];
     stream.peek(&mut first).await?;
-    let mut routes = peer_routes.borrow().clone();
+    let mut routes = routes.borrow().clone();
     if first != [TLS_HANDSHAKE] {
         routes.retain(|_, route| route.tls.is_none());
-        return converse(stream, routes).await;
+        return serve_one_request(stream, router(routes, writer)).await;
     }
-    // Each cluster may have a CA of its own. A caller with another suffix learns of it from the certificate.
-    let hello = LazyConfigAcceptor::new(Acceptor::default(), stream).await?;
-    let label = |name: &str| name.split('.').next().map(str::to_owned);
-    let asked = hello.client_hello().server_name().and_then(label);
-    let chosen = routes
+
+    // Each cluster may have a CA of its own, so the name in the handshake picks the cluster. Only its
+    // first label counts, so that a caller with another DNS suffix learns of that from our certificate.
+    let handshake = LazyConfigAcceptor::new(Acceptor::default(), stream).await?;
+    let hello = handshake.client_hello();
+    let asked = hello.server_name().map(first_label);
+    let (key, route) = routes
         .into_iter()
-        .find(|(_, route)| label(&route.name) == asked);
-    let (key, route) = chosen.context("it asks for a member that is not here")?;
-    let config = route
+        .find(|(_, route)| Some(first_label(&route.name)) == asked)
+        .context("it asks for a member that is not here")?;
+    let tls = route
         .tls
         .as_ref()
-        .context("it speaks TLS, and this agent does not")?
-        .server
-        .clone();
-    converse(hello.into_stream(config).await?, [(key, route)].into()).await
+        .context("it speaks TLS, and this agent does not")?;
+    let stream = handshake.into_stream(tls.server.clone()).await?;
+    serve_one_request(stream, router([(key, route)].into(), writer)).await
 }
 
-/// `listings` are those that this caller may ask about.
-async fn converse(
+fn first_label(name: &str) -> &str {
+    name.split('.').next().unwrap_or(name)
+}
+
+async fn serve_one_request(
     stream: impl AsyncRead + AsyncWrite + Unpin,
-    routes: BTreeMap<ClusterKey, PeerRoute>,
+    router: Router,
 ) -> Result<()> {
-    let service = service_fn(|request| async {
-        let (status, body) = respond(request, &routes)
-            .await
-            .map_or_else(|refusal| refusal, |json| (StatusCode::OK, json));
-        let mut response = Response::new(Full::<Bytes>::from(body));
-        *response.status_mut() = status;
-        Ok::<_, Infallible>(response)
-    });
-    Ok(http1::Builder::new()
+    http1::Builder::new()
         .keep_alive(false)
         .max_buf_size(BODY_LIMIT)
-        .serve_connection(TokioIo::new(stream), service)
-        .await?)
-}
-
-async fn respond(
-    request: Request<Incoming>,
-    routes: &BTreeMap<ClusterKey, PeerRoute>,
-) -> Result<String, (StatusCode, String)> {
-    let path = request.uri().path();
-    let (is_fence, key) = (
-        path.starts_with(FENCE_PATH),
-        path.strip_prefix(REPORT_PATH)
-            .or(path.strip_prefix(FENCE_PATH)),
-    );
-    let key = key.ok_or((
-        StatusCode::NOT_FOUND,
-        "this agent speaks version 1 of the peer protocol".to_owned(),
-    ))?;
-    let route = key
-        .parse()
-        .ok()
-        .and_then(|key: ClusterKey| routes.get(&key));
-    let route = route.ok_or((
-        StatusCode::FORBIDDEN,
-        "its agent is not ready for this cluster, or requires TLS".to_owned(),
-    ))?;
-    let body = Limited::new(request.into_body(), BODY_LIMIT)
-        .collect()
-        .await;
-    let body = body
-        .map_err(|error| (StatusCode::PAYLOAD_TOO_LARGE, error.to_string()))?
-        .to_bytes();
-    let route = route.clone();
-    let lane = route.lane.clone();
-    let answer = lane.blocking(move || {
-        if is_fence {
-            (route.fence)(serde_json::from_slice(&body)?)?;
-            route.heard.send_modify(|_| {});
-            return Ok(serde_json::to_string(&())?);
-        }
-        // A greeting from another release that does not parse costs only the early wake-up.
-        hear(&route, serde_json::from_slice(&body).unwrap_or_default());
-        Ok(serde_json::to_string(&(route.answer)()?)?)
-    });
-    answer
-        .await
-        .map_err(|error| (StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}")))
-}
-
-/// A peer's wait wakes only an idle controller, or two that both wait would wake each other without end.
-fn hear(
-    route: &PeerRoute,
-    ReportRequest {
-        report,
-        claim,
-        waiting,
-    }: ReportRequest,
-) {
-    let Some(report) = report.or(claim) else {
-        return;
-    };
-    route.heard.send_if_modified(|heard| {
-        if heard.len() >= MAX_HEARD {
-            heard.clear();
-        }
-        heard.insert((report.member.clone(), report.address), report.clone()) != Some(report)
-            || (waiting && route.idle)
-    });
+        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))
+        .await?;
+    Ok(())
 }
 
 #[cfg(test)]
@@ -215,9 +111,13 @@ mod tests {
     use std::sync::{Mutex, mpsc};
 
     use super::*;
-    use crate::etcd::{
-        peer::PeerClient,
-        state::{Addressing, sample},
+    use crate::{
+        etcd::{
+            disk::Layout,
+            peer::{PeerClient, PeerRoute},
+            state::{Addressing, sample},
+        },
+        host::Host,
     };
 
     #[tokio::test]
@@ -225,7 +125,7 @@ mod tests {
         let (entered, entries) = mpsc::channel();
         let (release, hang) = mpsc::channel::<()>();
         let hang = Mutex::new(hang);
-        let answer = Arc::new(move || {
+        let reply = Arc::new(move || {
             entered.send(())?;
             hang.lock().unwrap().recv()?;
             anyhow::bail!("released")
@@ -234,31 +134,25 @@ mod tests {
             tls: false,
             ..sample::record(1).addressing
         };
-        let fence = Arc::new(|_| Ok(()));
-        let (heard, lane) = (Heard::default(), SerialBlocking::default());
         let route = PeerRoute {
             name: String::new(),
             tls: None,
-            answer,
-            fence,
-            heard,
-            lane,
+            layout: Layout::sample("/", 0),
+            reply,
+            caller_reports: Default::default(),
+            calls: Default::default(),
             idle: false,
         };
-        let peer_routes = PeerRoutes::new([(addressing.key.clone(), route)].into());
+        let root = tempfile::tempdir().unwrap();
+        let writer = HostWriter::new(Host::new(root.path(), false).unwrap());
+        let routes = PeerRoutes::new([(addressing.key.clone(), route)].into());
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
         let peer_client = PeerClient {
             addressing,
             port: listener.local_addr().unwrap().port(),
             tls: None,
         };
-        tokio::spawn(
-            PeerServer {
-                listener,
-                peer_routes,
-            }
-            .serve(),
-        );
+        tokio::spawn(PeerServer { listener, routes }.serve(writer));
 
         let me = "a".parse().unwrap();
         let answers =

@@ -5,7 +5,7 @@ mod plan;
 mod read;
 mod render;
 
-pub use certificates::{Credential, Credentials};
+pub use certificates::{Credential, Credentials, Holder};
 pub use plan::{PodStep, plan_pod};
 pub use read::{Files, exit_reason, read_files};
-pub use render::{client_files, is_current};
+pub use render::{CLIENT_FILES, is_current};

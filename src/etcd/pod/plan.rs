@@ -1,10 +1,11 @@
 //! What must change for kubelet to run the pod that a record calls for.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use super::{
     Credentials, Files,
-    render::{self, AUTHORITIES, CONFIG, IDENTITIES},
+    certificates::{CertificateRequest, Leaf, Replacement},
+    render::{self, CLIENT_FILES, CONFIG, PEER_FILES, TlsFiles},
 };
 use crate::{
     etcd::{
@@ -12,15 +13,26 @@ use crate::{
         state::{Phase, Record},
     },
     host::FileEdit,
+    model::HostPath,
 };
 
-/// A founding etcd opens its peer port, asks its peers in order whether it has run before, and only then answers.
-/// Founders that start together wait a second for each other's answer. One that is ahead answers the rest at once.
+/// How much later than the first founder the others start.
+///
+/// A new etcd opens its peer port, asks its peers in order whether it has run before, and only then
+/// answers. Founders that start together wait a second for each other. One that is ahead answers
+/// the rest at once.
 const HEAD_START: Duration = Duration::from_millis(200);
 
+/// One change to the pod's files or its link.
 #[derive(Clone)]
 pub enum PodStep {
     Write(FileEdit),
+    /// Issues a certificate, and writes it with its key.
+    Issue {
+        path: HostPath,
+        request: Arc<CertificateRequest>,
+        reason: String,
+    },
     CreateDataDirectory,
     Link {
         reason: &'static str,
@@ -49,88 +61,83 @@ pub fn plan_pod(
     is_stopped: bool,
     has_quorum: bool,
 ) -> Vec<PodStep> {
-    let (path, write) = (
-        |name| layout.pod_files().join(name),
-        |edit: FileEdit| PodStep::Write(edit.on(&layout.mount)),
-    );
     let mut steps = Vec::new();
-    if let Some(Credentials {
-        clients,
-        peers,
-        flaws,
-        ..
-    }) = credentials.filter(|_| record.addressing.tls)
+    if record.addressing.tls
+        && let Some(credentials) = credentials
     {
-        for (side, credential) in [clients, peers].into_iter().enumerate() {
-            if files.text(AUTHORITIES[side]) != Some(&credential.authorities) {
-                steps.push(write(FileEdit::certificate(
-                    path(AUTHORITIES[side]),
-                    credential.authorities.clone(),
-                    "etcd trusts these CAs",
-                )));
-            }
-            if let Some(flaw) = &flaws[side] {
-                steps.push(write(FileEdit::secret(
-                    path(IDENTITIES[side]),
-                    credential.identity.clone(),
-                    flaw,
-                )));
-            }
-        }
+        steps.extend(plan_tls(&credentials.clients, CLIENT_FILES, layout, files));
+        steps.extend(plan_tls(&credentials.peers, PEER_FILES, layout, files));
     }
     let config = config(record, files, is_stopped, has_quorum);
     if files.text(CONFIG) != Some(&config) {
-        steps.push(write(FileEdit::text(
-            path(CONFIG),
-            files.text(CONFIG),
-            config,
-            "etcd reads it at its next start",
-        )));
+        let path = layout.pod_files().join(CONFIG);
+        let reason = "etcd reads it at its next start";
+        let edit = FileEdit::text(path, files.text(CONFIG), config, reason);
+        steps.push(PodStep::Write(edit.on(&layout.mount)));
     }
+    steps.extend(plan_manifest(record, layout, files, is_stopped));
+    steps
+}
 
+/// The CAs and the certificate of one listener.
+fn plan_tls(leaf: &Leaf, names: TlsFiles, layout: &Layout, files: &Files) -> Vec<PodStep> {
+    let mut steps = Vec::new();
+    let authorities = &leaf.credential.authorities;
+    if files.text(names.authorities) != Some(authorities) {
+        let path = layout.pod_files().join(names.authorities);
+        let edit = FileEdit::certificate(path, authorities.clone(), "etcd trusts these CAs");
+        steps.push(PodStep::Write(edit.on(&layout.mount)));
+    }
+    let path = layout.pod_files().join(names.identity);
+    match leaf.replacement.clone() {
+        Some(Replacement::Copy { reason }) => {
+            let edit = FileEdit::secret(path, leaf.credential.identity.clone(), reason);
+            steps.push(PodStep::Write(edit.on(&layout.mount)));
+        }
+        Some(Replacement::Issue { reason, request }) => steps.push(PodStep::Issue {
+            path,
+            request,
+            reason,
+        }),
+        None => {}
+    }
+    steps
+}
+
+/// The manifest, and the link to it.
+fn plan_manifest(
+    record: &Record,
+    layout: &Layout,
+    files: &Files,
+    is_stopped: bool,
+) -> Vec<PodStep> {
     let link = |reason| PodStep::Link {
         reason,
         after: start_delay(record),
     };
     let old = files.manifest.as_deref();
-    let inherited = files
-        .inherited_manifest
-        .clone()
-        .filter(|_| record.pod.inherited);
-    if let Some(theirs) = old.filter(|old| {
-        record.pod.inherited && inherited.is_none() && render::is_current(old, record, layout)
-    }) {
-        steps.push(write(FileEdit::certificate(
-            layout.inherited_manifest(),
-            theirs.to_owned(),
-            "a copy of protokube's pod, to go back to",
-        )));
-    }
-    if !old.is_some_and(|old| render::is_current(old, record, layout)) {
-        let reason = if old.is_some() {
-            "the pod's settings have changed"
-        } else {
-            "the member has no pod yet"
-        };
-        let manifest = FileEdit::text(
-            layout.manifest(),
-            old,
-            inherited.unwrap_or_else(|| render::manifest(record, layout)),
-            reason,
-        )
-        .on(&layout.mount);
+    let Some(current) = old.filter(|old| render::is_current(old, record, layout)) else {
+        let manifest = new_manifest(record, layout, files);
         if old.is_some() && (files.link.is_some() || !is_stopped) {
-            steps.push(PodStep::Restart {
+            let client_port = record.addressing.client_port;
+            return vec![PodStep::Restart {
                 manifest,
-                client_port: record.addressing.client_port,
-            });
-        } else {
-            steps.extend([
-                PodStep::Write(manifest),
-                link("kubelet starts etcd from it"),
-            ]);
+                client_port,
+            }];
         }
-    } else if !files.is_linked(layout) {
+        return vec![
+            PodStep::Write(manifest),
+            link("kubelet starts etcd from it"),
+        ];
+    };
+
+    let mut steps = Vec::new();
+    if record.pod.inherited && files.inherited_manifest.is_none() {
+        let reason = "a copy of protokube's pod, to go back to";
+        let edit = FileEdit::certificate(layout.inherited_manifest(), current.to_owned(), reason);
+        steps.push(PodStep::Write(edit.on(&layout.mount)));
+    }
+    if !files.is_linked(layout) {
         steps.push(link("kubelet starts etcd from it"));
     } else if is_stopped && !files.linked_since_boot {
         steps.push(link(
@@ -140,8 +147,22 @@ pub fn plan_pod(
     steps
 }
 
-/// Members that start together would each wait 7 s for every other one to answer its check, and a damaged member
-/// would keep a sound one down. So the check at start is left out until there is a quorum to compare with.
+fn new_manifest(record: &Record, layout: &Layout, files: &Files) -> FileEdit {
+    let text = match &files.inherited_manifest {
+        Some(copy) if record.pod.inherited => copy.clone(),
+        _ => render::manifest(record, layout),
+    };
+    let reason = match files.manifest {
+        Some(_) => "the pod's settings have changed",
+        None => "the member has no pod yet",
+    };
+    FileEdit::text(layout.manifest(), files.manifest.as_deref(), text, reason).on(&layout.mount)
+}
+
+/// Leaves out the corruption check at start until there is a quorum to compare with.
+///
+/// Members that start together would each wait 7 s for every other one to answer it, and a damaged
+/// member would keep a sound one down.
 fn config(record: &Record, files: &Files, is_stopped: bool, has_quorum: bool) -> String {
     let unchecked = render::config(record, false);
     let is_cold_start = record.agreed_members.len() > 1 && !has_quorum;
@@ -165,12 +186,7 @@ fn start_delay(record: &Record) -> Duration {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{
-        etcd::state::sample,
-        host::Entry,
-        model::{Filesystem, HostPath, LocalVolume, Mount, Source},
-        reconcile::Action,
-    };
+    use crate::{etcd::state::sample, host::Entry, reconcile::Action};
 
     #[test]
     fn a_running_pod_of_the_first_release_gets_the_checks_in_its_file_and_no_restart() {
@@ -180,22 +196,7 @@ mod tests {
             include_str!("../../../tests/formats/0.1.0/volume/kubeboot/etcd/main/pod/etcd.yaml");
         let manifest =
             include_str!("../../../tests/formats/0.1.0/volume/k8s.io/manifests/etcd.manifest");
-        let path = HostPath::new("/mnt/master-main");
-        let source = Source::Directory(path.clone());
-        let volume = LocalVolume {
-            id: "main".parse().unwrap(),
-            source,
-            filesystem: Filesystem::Ext4,
-            claims: [].into(),
-        };
-        let layout = Layout::new(
-            &Mount {
-                volume,
-                path,
-                device: 1,
-            },
-            &"main".parse().unwrap(),
-        );
+        let layout = Layout::sample("/mnt/master-main", 1);
         let files = Files {
             texts: [(CONFIG, config.to_owned())].into(),
             manifest: Some(manifest.to_owned()),

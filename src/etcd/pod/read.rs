@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Result;
 
-use super::render::{AUTHORITIES, CONFIG, IDENTITIES};
+use super::render::{CLIENT_FILES, CONFIG, PEER_FILES};
 use crate::{
     etcd::disk::Layout,
     host::{Entry, Host},
@@ -17,14 +17,25 @@ use crate::{
 
 /// An etcd that has logged nothing for this long, and does not listen, has exited.
 const QUIET: Duration = Duration::from_secs(2);
+const FILE_LIMIT: u64 = 1 << 20;
+/// The files in the pod's directory.
+const NAMES: [&str; 5] = [
+    CONFIG,
+    CLIENT_FILES.authorities,
+    PEER_FILES.authorities,
+    CLIENT_FILES.identity,
+    PEER_FILES.identity,
+];
 
 /// The pod's files as they are now.
 #[derive(Default)]
 pub struct Files {
-    /// By name, of those in the pod's directory.
+    /// The files in the pod's directory, by name.
     pub texts: BTreeMap<&'static str, String>,
     pub manifest: Option<String>,
+    /// The copy of protokube's manifest.
     pub inherited_manifest: Option<String>,
+    /// Whatever has the link's name in kubelet's directory.
     pub link: Option<Entry>,
     pub linked_since_boot: bool,
     pub has_data_directory: bool,
@@ -35,10 +46,6 @@ impl Files {
         self.texts.get(name).map(String::as_str)
     }
 
-    pub fn identities(&self) -> [Option<&str>; 2] {
-        IDENTITIES.map(|name| self.text(name))
-    }
-
     /// Whether the link leads to this manifest. One left by a volume that is gone does not.
     pub fn is_linked(&self, layout: &Layout) -> bool {
         self.link == Some(Entry::Symlink(layout.manifest().to_string()))
@@ -46,36 +53,41 @@ impl Files {
 }
 
 pub fn read_files(host: &Host, layout: &Layout) -> Result<Files> {
-    // Damage to a file that kubeboot writes is mended by writing it again.
-    let read = |path: &HostPath| {
-        anyhow::Ok(
-            host.read_up_to(path, 1 << 20)?
-                .map(|bytes| String::from_utf8_lossy(&bytes).into_owned()),
-        )
-    };
     let mut texts = BTreeMap::new();
-    for name in [CONFIG].into_iter().chain(AUTHORITIES).chain(IDENTITIES) {
-        texts.extend(read(&layout.pod_files().join(name))?.map(|text| (name, text)));
+    for name in NAMES {
+        if let Some(text) = read(host, &layout.pod_files().join(name))? {
+            texts.insert(name, text);
+        }
     }
     Ok(Files {
         texts,
-        manifest: read(&layout.manifest())?,
-        inherited_manifest: read(&layout.inherited_manifest())?,
+        manifest: read(host, &layout.manifest())?,
+        inherited_manifest: read(host, &layout.inherited_manifest())?,
         link: host.entry(&layout.link())?,
         linked_since_boot: host.exists(&layout.link_stamp())?,
         has_data_directory: host.exists(&layout.data())?,
     })
 }
 
+/// Bytes that are not text are no error, since a damaged file is mended by writing it again.
+fn read(host: &Host, path: &HostPath) -> Result<Option<String>> {
+    let bytes = host.read_up_to(path, FILE_LIMIT)?;
+    Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+}
+
 /// Why an etcd that does not listen has exited, if it has run since its pod was linked.
 pub fn exit_reason(host: &Host, layout: &Layout, seen_stopped: SystemTime) -> Option<String> {
-    let (name, linked) = (
-        layout.key.cluster_name(),
-        host.modified(&layout.link_stamp())?,
-    );
-    let log = PodLog::read(host, &name, &name).filter(|log| log.written >= linked)?;
-    log.fatal_line().or_else(|| {
-        log.last_line()
-            .filter(|_| log.written + QUIET <= seen_stopped)
-    })
+    let name = layout.key.cluster_name();
+    let linked = host.modified(&layout.link_stamp())?;
+    let log = PodLog::read(host, &name, &name)?;
+    if log.written < linked {
+        return None;
+    }
+    if let Some(line) = log.fatal_line() {
+        return Some(line);
+    }
+    if log.written + QUIET > seen_stopped {
+        return None;
+    }
+    log.last_line()
 }

@@ -11,31 +11,53 @@ use crate::{
         disk::Layout,
         state::{Phase, Record, version_of_image},
     },
-    model::{ETCD_HOSTS_FILE, HostPath, Image, join},
+    model::{ETCD_HOSTS_FILE, Image},
     x509::sha256,
 };
 
+/// etcd's configuration file, in the pod's directory.
 pub const CONFIG: &str = "etcd.yaml";
-/// For clients, then for peers.
-pub const AUTHORITIES: [&str; 2] = ["client-ca.crt", "peer-ca.crt"];
-pub const IDENTITIES: [&str; 2] = ["server.pem", "peer.pem"];
+pub const CLIENT_FILES: TlsFiles = TlsFiles {
+    authorities: "client-ca.crt",
+    identity: "server.pem",
+};
+pub const PEER_FILES: TlsFiles = TlsFiles {
+    authorities: "peer-ca.crt",
+    identity: "peer.pem",
+};
 
 const FILES_IN_POD: &str = "/etc/etcd";
 const DATA_IN_POD: &str = "/var/lib/etcd";
 const DIGEST_ANNOTATION: &str = "kubeboot/pod-digest";
-/// Leads the digest. An agent that keeps no copy of /etc/hosts does not know it, and so writes its own pod.
+/// The digest's prefix. Release 0.1.0 keeps no copy of /etc/hosts, and replaces a pod with this one.
 const TEMPLATE: &str = "v2";
-/// Its pods mount /etc/hosts itself. They stay until their settings change.
+/// Release 0.1.0's pods mount /etc/hosts itself. They stay until their settings change.
 const FIRST_TEMPLATE: &str = "v1";
 /// Whether this one process works. Restarting it would mend neither a lost quorum nor an alarm.
 const HEALTH_PATH: &str = "/health?exclude=NOSPACE&exclude=CORRUPT&serializable=true";
 
-/// The CAs to trust, and a certificate with its key, for a client on this node.
-pub fn client_files(layout: &Layout) -> [HostPath; 2] {
-    [AUTHORITIES[0], IDENTITIES[0]].map(|name| layout.pod_files().join(name))
+/// The names of the files for one of etcd's two TLS listeners.
+#[derive(Clone, Copy)]
+pub struct TlsFiles {
+    /// The CAs to trust.
+    pub authorities: &'static str,
+    /// The certificate, with its key.
+    pub identity: &'static str,
 }
 
-/// But for the corruption checks, only keys that etcd 3.4 to 3.7 all know.
+impl TlsFiles {
+    fn transport_security(self) -> Value {
+        let identity = format!("{FILES_IN_POD}/{}", self.identity);
+        json!({
+            "cert-file": identity,
+            "key-file": identity,
+            "trusted-ca-file": format!("{FILES_IN_POD}/{}", self.authorities),
+            "client-cert-auth": true,
+        })
+    }
+}
+
+/// etcd 3.4 to 3.7 all know these keys, except for the corruption checks.
 pub fn config(record: &Record, check_at_start: bool) -> String {
     let Record {
         addressing,
@@ -44,18 +66,7 @@ pub fn config(record: &Record, check_at_start: bool) -> String {
         ..
     } = record;
     let listen = |port: u16| format!("{}://0.0.0.0:{port}", addressing.scheme());
-    // etcd reads this list only if it has no log. Given its peers then, it would vote under its old ID with its memory gone.
-    let initial = record
-        .initial_members
-        .iter()
-        .filter(|name| !record.has_log || *name == member)
-        .map(|name| {
-            format!(
-                "{}={}",
-                addressing.key.etcd_name(name),
-                addressing.peer_url(name)
-            )
-        });
+    let is_new = record.phase == Phase::Founder && !record.has_log;
     let mut config = json!({
         "name": addressing.key.etcd_name(member),
         "data-dir": DATA_IN_POD,
@@ -64,9 +75,9 @@ pub fn config(record: &Record, check_at_start: bool) -> String {
         "listen-metrics-urls": format!("http://127.0.0.1:{}", addressing.metrics_port),
         "advertise-client-urls": addressing.client_url(member),
         "initial-advertise-peer-urls": addressing.peer_url(member),
-        "initial-cluster": join(initial, ","),
+        "initial-cluster": initial_cluster(record),
         "initial-cluster-token": record.token,
-        "initial-cluster-state": if record.phase == Phase::Founder && !record.has_log { "new" } else { "existing" },
+        "initial-cluster-state": if is_new { "new" } else { "existing" },
         "heartbeat-interval": pod.heartbeat_ms,
         "election-timeout": pod.election_ms,
         "pre-vote": true,
@@ -79,28 +90,40 @@ pub fn config(record: &Record, check_at_start: bool) -> String {
     for (key, value) in corruption_checks(&pod.image, check_at_start) {
         config[key] = value;
     }
-    for (side, key) in ["client-transport-security", "peer-transport-security"]
-        .into_iter()
-        .enumerate()
-        .filter(|_| addressing.tls)
-    {
-        let [identity, authorities] =
-            [IDENTITIES[side], AUTHORITIES[side]].map(|name| format!("{FILES_IN_POD}/{name}"));
-        config[key] = json!({"cert-file": identity, "key-file": identity, "trusted-ca-file": authorities, "client-cert-auth": true});
+    if addressing.tls {
+        config["client-transport-security"] = CLIENT_FILES.transport_security();
+        config["peer-transport-security"] = PEER_FILES.transport_security();
     }
     to_yaml(&config)
 }
 
+/// etcd reads this list only if it has no log.
+///
+/// A member that has had a log lists only itself. If it lost the log and were given its peers, it
+/// would vote under its old ID, having forgotten its earlier votes.
+fn initial_cluster(record: &Record) -> String {
+    let addressing = &record.addressing;
+    let mut entries = Vec::new();
+    for member in &record.initial_members {
+        if !record.has_log || *member == record.member {
+            let name = addressing.key.etcd_name(member);
+            entries.push(format!("{name}={}", addressing.peer_url(member)));
+        }
+    }
+    entries.join(",")
+}
+
 /// Has etcd compare its hash with its peers' when it starts, and after each compaction.
 ///
-/// They are no part of the digest, so they begin with a restart that is due anyway.
+/// The digest leaves these out, so they cause no restart and begin with the next one.
 fn corruption_checks(image: &Image, check_at_start: bool) -> Vec<(&'static str, Value)> {
     let Some(version) = version_of_image(image) else {
         return Vec::new();
     };
     let at_start = ("experimental-initial-corrupt-check", json!(check_at_start));
     let after_compaction = ("experimental-compact-hash-check-enabled", json!(true));
-    // Before 3.4.28 and 3.5.10 the checks give false alarms: after a compaction, and beside a member of another cluster.
+    // Before 3.4.28 and 3.5.10 the checks give false alarms: after a compaction, and beside a
+    // member of another cluster.
     if version >= Version::new(3, 6, 0) {
         // 3.6 refuses to start with both spellings, and 3.7 knows only this one.
         vec![(
@@ -118,6 +141,7 @@ fn corruption_checks(image: &Image, check_at_start: bool) -> Vec<(&'static str, 
     }
 }
 
+/// The member's static pod.
 pub fn manifest(record: &Record, layout: &Layout) -> String {
     let name = layout.key.cluster_name();
     let probe = |failures: u32| {
@@ -162,13 +186,13 @@ pub fn manifest(record: &Record, layout: &Layout) -> String {
     }))
 }
 
-/// Covers all that takes a restart to change. Its input is a stored format: changing it restarts every etcd.
+/// Covers all that takes a restart to change.
+///
+/// Its input is a stored format: changing it restarts every etcd.
 fn digest(record: &Record, layout: &Layout) -> String {
     let pod = &record.pod;
-    let (quota, trust) = (
-        pod.quota_bytes.unwrap_or(0),
-        pod.trust.as_deref().unwrap_or_default(),
-    );
+    let quota = pod.quota_bytes.unwrap_or(0);
+    let trust = pod.trust.as_deref().unwrap_or_default();
     let input = format!(
         "{} {} {} {quota} {trust} {} {}",
         pod.image,

@@ -13,9 +13,10 @@ use plan::Intent;
 pub use plan::Request;
 
 use super::{
-    EtcdPlanner, Inspection,
+    Inspection,
     backup::{archive::BackupStore, lineage},
     decide::check_not_displaced,
+    observe::Observer,
 };
 use crate::{host::HostWriter, reconcile::Change};
 
@@ -39,7 +40,7 @@ impl Inspection {
 
 impl Restore {
     pub async fn plan(
-        planner: &EtcdPlanner,
+        observer: &Observer,
         inspection: Inspection,
         request: Request,
     ) -> Result<Self> {
@@ -50,7 +51,7 @@ impl Restore {
             .check_own_agent(inspection.0.view.me())
             .await?;
         Ok(Self {
-            intent: plan::work_out(planner.host(), &inspection.0, request).await?,
+            intent: plan::work_out(observer.host(), &inspection.0, request).await?,
             inspection,
         })
     }
@@ -64,9 +65,9 @@ impl Restore {
     }
 
     /// Returns when the cluster serves again. Progress is logged.
-    pub async fn run(self, planner: EtcdPlanner, writer: HostWriter) -> Result<()> {
+    pub async fn run(self, observer: Observer, writer: HostWriter) -> Result<()> {
         run::Run {
-            planner,
+            observer,
             writer,
             seen: self.inspection.0,
             journal: self.intent.journal,

@@ -14,17 +14,16 @@ use super::{
 };
 use crate::{
     etcd::{
-        EtcdPlanner,
         backup::archive::Damaged,
-        controller::execute::KUBELET_CLEAN_UP,
         decide::{known_clusters, restored_record},
-        disk::{fences, read_record, read_revision},
-        observe::Observation,
+        disk::{read_revision, write},
+        observe::{Observation, Observer},
         scratch::{Recipe, Scratch, released},
         state::{FenceRequest, View},
     },
-    host::{HostWriter, PUBLIC},
+    host::HostWriter,
     model::{HostPath, MemberName, join, size},
+    static_pod::KUBELET_CLEAN_UP,
 };
 
 /// etcd's advice for Kubernetes: more revisions than a cluster can have made unseen.
@@ -34,7 +33,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 const START_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub struct Run {
-    pub planner: EtcdPlanner,
+    pub observer: Observer,
     pub writer: HostWriter,
     pub seen: Observation,
     pub journal: Journal,
@@ -76,7 +75,7 @@ impl Run {
     ) -> Result<bool> {
         let deadline = Instant::now() + timeout;
         loop {
-            self.seen = self.planner.inspect().await?.0;
+            self.seen = self.observer.inspect().await?.0;
             if is_done(&self.seen.view) {
                 return Ok(true);
             } else if Instant::now() > deadline {
@@ -316,7 +315,6 @@ impl Run {
         self.note(Stage::Withdrawn).await
     }
 
-    /// The order leaves nothing that an agent would start or found on, wherever it is cut short.
     async fn install(&mut self, rebuild: &Rebuild, restored: HostPath) -> Result<()> {
         self.watch(Duration::ZERO, |_| true).await?;
         let (view, layout, fence) = (
@@ -358,27 +356,7 @@ impl Run {
         let record = restored_record(&view, &fence, rebuild.image.clone(), supersedes);
         self.writer
             .blocking(move |writer| {
-                // The operator has just said that this member is to start alone.
-                writer.write(
-                    &layout.start_confirmation(),
-                    record.member_id.to_string().as_bytes(),
-                    PUBLIC,
-                )?;
-                let writer = writer.on(&layout.mount);
-                let _lock = writer.lock_directory(&layout.home())?;
-                let old = read_record(writer.host(), &layout)?;
-                let top = fences::binding(writer.host(), &layout, old.as_ref())?.pop();
-                let is_ours = top.map(|top| top.token).or(old.map(|record| record.token))
-                    == Some(fence.token);
-                ensure!(is_ours, "another restore has overtaken this one");
-                if let Some(name) = aside {
-                    info!(
-                        "the old data is kept at {}",
-                        writer.rename(&layout.data(), &name)?
-                    );
-                }
-                writer.write(&layout.record(), record.to_yaml()?.as_bytes(), PUBLIC)?;
-                writer.move_directory(&restored, &layout.data())
+                write::install_restored(writer, &layout, &record, &restored, aside.as_deref())
             })
             .await
     }

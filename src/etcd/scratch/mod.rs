@@ -22,6 +22,7 @@ use super::{
     client::Endpoint,
     disk::{DATABASE, Layout},
     pod::Credential,
+    state::blames_snapshot,
 };
 use crate::{
     host::{Host, HostWriter, PRIVATE, PUBLIC, blocking},
@@ -37,18 +38,6 @@ const POLL: Duration = Duration::from_millis(100);
 const POD_TIMEOUT: Duration = Duration::from_secs(120);
 const SLOWEST_DISK: u64 = 5 << 20;
 const STOP_TIMEOUT: Duration = Duration::from_secs(40);
-/// What etcd and bbolt say of a bad database. Any other failure may be this node's, and is not held against the backup.
-const SIGNS_OF_DAMAGE: [&str; 9] = [
-    "expected sha256",
-    "missing hash",
-    "invalid database",
-    "checksum error",
-    "file size too small",
-    "freepages",
-    "invalid page",
-    "Page expected to be",
-    "failed to unmarshal",
-];
 
 /// The largest database that can be restored here: a snapshot and the copy made from it must both fit.
 pub fn room(host: &Host, layout: &Layout, copies: u64) -> Result<u64> {
@@ -68,7 +57,7 @@ pub fn check_room(room: u64, needed: u64) -> Result<()> {
 /// Whether a verification or a restore was cut short, and left its files or its pod.
 pub fn is_abandoned(host: &Host, layout: &Layout) -> Result<bool> {
     Ok(
-        (host.exists(&layout.scratch())? || host.entry(&layout.scratch_link())?.is_some())
+        (host.exists(&layout.scratch())? || host.entry(&layout.scratch_pod().link)?.is_some())
             && !host.is_locked(&layout.scratch_lock())?,
     )
 }
@@ -178,8 +167,8 @@ impl Scratch {
                 files.identity.as_bytes(),
                 PRIVATE,
             )?;
-            writer.write(&layout.scratch_manifest(), manifest.as_bytes(), PUBLIC)?;
-            writer.link(&layout.scratch_link(), &layout.scratch_manifest())?;
+            writer.write(&layout.scratch_pod().manifest, manifest.as_bytes(), PUBLIC)?;
+            layout.scratch_pod().link(writer)?;
             Ok(writer
                 .host()
                 .metadata(&source)?
@@ -203,7 +192,7 @@ impl Scratch {
 
     /// Returns once the scratch etcd has let go of its database.
     pub async fn stop(&self) -> Result<()> {
-        self.on_host(|writer, layout| writer.remove(&layout.scratch_link()))
+        self.on_host(|writer, layout| layout.scratch_pod().unlink(writer))
             .await?;
         released(self.writer.host(), self.data().join(DATABASE)).await
     }
@@ -235,7 +224,7 @@ fn check_pod(host: &Host, name: &str, is_late: bool) -> Result<()> {
     let logs = [pod::ETCD_CONTAINER, pod::RESTORE_CONTAINER]
         .map(|container| PodLog::read(host, name, container));
     if let Some(line) = logs.iter().flatten().find_map(PodLog::fatal_line) {
-        let is_damage = SIGNS_OF_DAMAGE.iter().any(|words| line.contains(words));
+        let is_damage = blames_snapshot(&line);
         return Err(if is_damage {
             Damaged(line).into()
         } else {

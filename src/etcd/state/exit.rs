@@ -61,6 +61,24 @@ const MARKS: [(Exit, &[&str]); 5] = [
     ),
 ];
 
+/// What etcd and bbolt say of a bad database. Any other failure may be this node's, and is not held against the backup.
+const SIGNS_OF_DAMAGE: [&str; 9] = [
+    "expected sha256",
+    "missing hash",
+    "invalid database",
+    "checksum error",
+    "file size too small",
+    "freepages",
+    "invalid page",
+    "Page expected to be",
+    "failed to unmarshal",
+];
+
+/// Whether the line with which a restore failed says that the snapshot is damaged.
+pub fn blames_snapshot(line: &str) -> bool {
+    SIGNS_OF_DAMAGE.iter().any(|sign| line.contains(sign))
+}
+
 impl Exit {
     pub fn of(exit_reason: &str) -> Option<Self> {
         let words = exit_reason.to_lowercase();

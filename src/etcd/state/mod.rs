@@ -16,7 +16,7 @@ pub mod version;
 mod view;
 
 pub use comparison::{Comparison, KvHash};
-pub use exit::Exit;
+pub use exit::{Exit, blames_snapshot};
 pub use fence::{Fence, FenceRequest};
 pub use local::{Database, Desired, DiskState};
 pub use provenance::Provenance;

@@ -114,7 +114,7 @@ impl World {
     }
 
     fn begin_pass(&mut self, id: MachineId, agent: &mut Agent) {
-        agent.book.hear(agent.claims.clone());
+        agent.book.set_claims(agent.claims.clone());
         let mut survey = Survey::begin(&self[id], &mut agent.book);
         agent.diagnosis.standby = survey.is_waking;
         survey.own.diagnosis = agent.diagnosis.clone();

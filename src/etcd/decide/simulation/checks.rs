@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     etcd::{
-        decide::{Step, Timers},
+        decide::{MembershipChange, Timers},
         state::{Id, Record, View},
     },
     model::MemberName,
@@ -275,10 +275,13 @@ impl World {
         id: MachineId,
         leader: MachineId,
         view: &View,
-        step: &Step,
+        step: &MembershipChange,
         outset: &Outset,
     ) -> Checked {
-        if matches!(step, Step::MoveLeader { .. } | Step::Disarm { .. }) {
+        if matches!(
+            step,
+            MembershipChange::MoveLeader { .. } | MembershipChange::Disarm { .. }
+        ) {
             return Ok(());
         }
         let lasting_sides = outset
@@ -292,7 +295,7 @@ impl World {
             ));
         }
         // A resize removes members that serve, on the operator's word.
-        if let Step::Remove {
+        if let MembershipChange::Remove {
             member,
             id: member_id,
             ..

@@ -8,7 +8,8 @@ use super::{
 };
 use crate::etcd::{
     decide::{
-        Decision, MemberStatus, Step, Timers, decide, holds_last_copy, is_held, relies_on_stop,
+        Decision, MemberStatus, MembershipChange, RecordUpdate, Step, Timers, decide,
+        holds_last_copy, is_held, relies_on_stop,
     },
     state::{Id, Member, Phase, Pod, View},
 };
@@ -41,13 +42,13 @@ impl World {
         match decide(view, timers) {
             Decision::Stand(wait) => standing = Some(wait),
             Decision::Do(_) if is_lost => return Ok(None),
-            Decision::Do(step @ Step::Store { .. }) => {
+            Decision::Do(Step::Record(step)) => {
                 if !self.store(id, seen, step, outset)? {
                     return Ok(None);
                 }
                 next = self[id].disk();
             }
-            Decision::Do(step) => self.change(id, seen, &step, outset)?,
+            Decision::Do(Step::Membership(step)) => self.change(id, seen, &step, outset)?,
         }
         if let Some(record) = next
             .record
@@ -115,20 +116,17 @@ impl World {
         &mut self,
         id: MachineId,
         seen: &Observation,
-        step: Step,
+        step: RecordUpdate,
         outset: &Outset,
     ) -> Result<bool, String> {
         let view = &seen.view;
-        let Step::Store {
+        let RecordUpdate {
             record,
             fresh_start,
             provenance,
             summary,
             reason,
-        } = step
-        else {
-            return Ok(false);
-        };
+        } = step;
         if self[id].volume.record != view.disk.record
             || (relies_on_stop(view, &record) && self[id].etcd.is_some())
         {
@@ -169,10 +167,10 @@ impl World {
         &mut self,
         id: MachineId,
         seen: &Observation,
-        step: &Step,
+        step: &MembershipChange,
         outset: &Outset,
     ) -> Checked {
-        let asked = if let Step::MoveLeader { from, .. } = step {
+        let asked = if let MembershipChange::MoveLeader { from, .. } = step {
             seen.speakers[from]
         } else {
             id
@@ -200,14 +198,14 @@ impl World {
             started: false,
         };
         self.keeping_quorum(outset.faults, &step.summary(), |world| match step {
-            Step::MoveLeader { id, .. } => world.move_leader(leader, *id),
+            MembershipChange::MoveLeader { id, .. } => world.move_leader(leader, *id),
             _ => world.change_members(leader, |membership| match step {
-                Step::AddLearner { member }
+                MembershipChange::AddLearner { member }
                     if !membership.members.values().any(|member| member.learner) =>
                 {
                     membership.members.entry(member.clone()).or_insert(learner);
                 }
-                Step::Promote { id, .. } => {
+                MembershipChange::Promote { id, .. } => {
                     for member in membership
                         .members
                         .values_mut()
@@ -216,8 +214,10 @@ impl World {
                         member.learner = false;
                     }
                 }
-                Step::Remove { id, .. } => membership.remove(*id),
-                Step::Disarm { id } => membership.corrupt.retain(|alarmed| alarmed != id),
+                MembershipChange::Remove { id, .. } => membership.remove(*id),
+                MembershipChange::Disarm { id } => {
+                    membership.corrupt.retain(|alarmed| alarmed != id)
+                }
                 _ => {}
             }),
         })

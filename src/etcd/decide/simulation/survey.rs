@@ -210,8 +210,9 @@ impl Survey {
         };
         if self.greets {
             let caller = (self.own.member.clone(), self.own.address);
-            world.changes +=
-                u32::from(agent.hear(caller, matches!(self.own.data, DataState::Member { .. })));
+            world.changes += u32::from(
+                agent.set_claims(caller, matches!(self.own.data, DataState::Member { .. })),
+            );
         }
         let machine = &world[id];
         site.report = Ok(Report {
@@ -247,7 +248,7 @@ impl Survey {
         hearsay
             .retain(|(member, address)| members.contains(member) && *address != self.own.address);
         let has_new_leads = !hearsay.is_subset(&tried);
-        book.overhear(hearsay);
+        book.set_hearsay(hearsay);
         tried.retain(|(_, address)| {
             !sites
                 .iter()

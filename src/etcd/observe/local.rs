@@ -1,0 +1,144 @@
+//! What this node knows before it asks anyone.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use anyhow::Result;
+
+use crate::{
+    etcd::{
+        decide::{Objection, check_trust, must_ask_first},
+        disk::{Layout, read_disk, read_revision},
+        pod::{Files, read_files},
+        state::{Addressing, Desired, DiskState},
+    },
+    host::Host,
+    model::{LocalMember, MemberName, PeerAddresses},
+    static_pod::is_listening,
+    x509::Trust,
+};
+
+/// What is read from the volume and the root disk in one go.
+pub struct Stored {
+    pub layout: Layout,
+    pub disk: DiskState,
+    pub files: Files,
+    /// From the database file.
+    pub revision: Option<i64>,
+}
+
+impl Stored {
+    /// Blocks for as long as the volume does.
+    pub fn read(host: &Host, layout: Layout) -> Result<Self> {
+        Ok(Self {
+            disk: read_disk(host, &layout)?,
+            files: read_files(host, &layout)?,
+            revision: read_revision(host, &layout.database()),
+            layout,
+        })
+    }
+
+    fn is_linked(&self) -> bool {
+        self.files.is_linked(&self.layout)
+    }
+
+    /// Whether there is a record, and nothing listens on its client port.
+    async fn is_stopped(&self) -> bool {
+        match &self.disk.record {
+            Some(record) => !is_listening(record.addressing.client_port).await,
+            None => false,
+        }
+    }
+}
+
+/// This node's member, as its own disks and the other loops show it.
+pub struct Local {
+    pub member: LocalMember,
+    /// `None` until the CA loop has settled the CAs.
+    pub trust: Option<Trust>,
+    /// `None` until the cloud has answered.
+    pub peer_addresses: Option<PeerAddresses>,
+    pub stored: Stored,
+    /// Its etcd should run and does not, and no agent has let it start since the boot.
+    pub is_waking: bool,
+    /// A link from before the boot leads to a member that must not run, and has not started yet.
+    has_stale_link: bool,
+}
+
+impl Local {
+    /// Tries etcd's port, where the files leave open whether it runs.
+    pub async fn new(
+        member: LocalMember,
+        trust: Option<Trust>,
+        peer_addresses: Option<PeerAddresses>,
+        stored: Stored,
+    ) -> Self {
+        let mut is_waking = false;
+        let mut has_stale_link = false;
+        if stored.disk.should_run() {
+            let was_let_start = stored.is_linked() && stored.files.linked_since_boot;
+            is_waking = !was_let_start && stored.is_stopped().await;
+        } else if stored.is_linked() && !stored.files.linked_since_boot {
+            has_stale_link = stored.is_stopped().await;
+        }
+        Self {
+            member,
+            trust,
+            peer_addresses,
+            stored,
+            is_waking,
+            has_stale_link,
+        }
+    }
+
+    /// Whether kubelet must be kept from starting etcd before anyone is asked.
+    pub fn must_unlink_first(&self, address: IpAddr) -> bool {
+        let must_ask =
+            self.is_waking && must_ask_first(&self.stored.disk, &self.member.spec, address);
+        self.stored.is_linked() && (must_ask || self.has_stale_link)
+    }
+
+    pub fn check_trust(&self, plain_http: bool) -> Result<(), Objection> {
+        check_trust(
+            self.stored.disk.record.as_ref(),
+            self.trust.as_ref(),
+            plain_http,
+        )
+    }
+
+    /// A member that exists goes on without the cloud. A new one must know where the others are.
+    pub fn check_peer_addresses(&self) -> Result<(), Objection> {
+        if self.peer_addresses.is_none() && !self.stored.disk.should_run() {
+            return Err(Objection::NoPeerAddresses);
+        }
+        Ok(())
+    }
+}
+
+/// Whom to ask and how, from the settings and the record together.
+pub struct Expected {
+    pub desired: Desired,
+    /// The record's if there is one, since a cluster keeps what it was bootstrapped with.
+    pub addressing: Addressing,
+    /// Those of the spec, and those that were last agreed on.
+    pub members: BTreeSet<MemberName>,
+}
+
+impl Expected {
+    pub fn new(local: &Local, mut desired: Desired) -> Self {
+        let mut addressing = desired.addressing.clone();
+        let mut members = local.member.spec.members.clone();
+        if let Some(record) = &local.stored.disk.record {
+            addressing = record.addressing.clone();
+            members.extend(record.agreed_members.iter().cloned());
+        }
+        if !addressing.tls {
+            desired.ca = None;
+            desired.pod.trust = None;
+        }
+        Self {
+            desired,
+            addressing,
+            members,
+        }
+    }
+}

@@ -1,0 +1,374 @@
+//! The stages of one look at a cluster, for its controller and for commands alike.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use tokio::sync::watch;
+
+use super::{
+    Expected, Local, Observation,
+    connections::connected,
+    desired::desired,
+    history::History,
+    local::Stored,
+    survey::{Survey, Surveyor},
+};
+use crate::{
+    config::EtcdSettings,
+    etcd::{
+        backup::archive::BackupStore,
+        decide::{Objection, check_cluster_name},
+        disk::Layout,
+        peer::{AddressBook, PeerClient, PeerTls, ReportRequest},
+        pod::{Credentials, Holder, exit_reason, is_current},
+        state::{Addressing, DataState, Diagnosis, Report, View},
+    },
+    host::{Host, SerialBlocking},
+    model::{ClusterKey, DnsName, LocalMember, MemberName, Observed, PeerAddresses},
+    x509::Trust,
+};
+
+/// The settings, and what the other loops have found.
+#[derive(Clone)]
+pub struct ObserverInputs {
+    pub host: Host,
+    pub settings: EtcdSettings,
+    pub cluster: DnsName,
+    /// What the members' names end in.
+    pub suffix: DnsName,
+    /// This machine's.
+    pub address: IpAddr,
+    pub certificate_lifetime: Duration,
+    pub local_members: watch::Receiver<BTreeMap<ClusterKey, LocalMember>>,
+    pub trusts: watch::Receiver<BTreeMap<ClusterKey, Trust>>,
+    pub peer_addresses: watch::Receiver<Option<PeerAddresses>>,
+    /// The names that others can look up by now.
+    pub published: watch::Receiver<BTreeSet<DnsName>>,
+    pub backup_store: Option<BackupStore>,
+}
+
+/// Who asks the other agents.
+pub enum Caller {
+    /// A command or a dry run. It says nothing of itself, and so wakes nobody.
+    Onlooker,
+    /// A running agent, which sends its own report along.
+    Agent {
+        /// What it concluded in its last pass.
+        diagnosis: Diagnosis,
+        /// Whether it has work or a wait pending.
+        waiting: bool,
+    },
+}
+
+/// Looks at one cluster. It remembers where the members were found, and changes nothing.
+pub struct Observer {
+    pub(in crate::etcd) key: ClusterKey,
+    pub(in crate::etcd) inputs: ObserverInputs,
+    pub(in crate::etcd) book: AddressBook,
+    /// A volume that hangs ties up one thread, and not one for each pass.
+    reads: SerialBlocking,
+    credentials: Option<Credentials>,
+    /// Made from `credentials`.
+    peer_tls: Option<PeerTls>,
+    history: History,
+    /// The same from pass to pass, so that a failed write is retried and not planned anew.
+    spare_token: Option<String>,
+}
+
+impl Observer {
+    pub fn new(key: ClusterKey, inputs: ObserverInputs) -> Self {
+        Self {
+            key,
+            inputs,
+            book: AddressBook::default(),
+            reads: SerialBlocking::default(),
+            credentials: None,
+            peer_tls: None,
+            history: History::default(),
+            spare_token: None,
+        }
+    }
+
+    pub fn host(&self) -> &Host {
+        &self.inputs.host
+    }
+
+    /// Every stage in turn, for a command. The inner error is why the member must be left alone.
+    pub async fn observe(&mut self) -> Result<Result<Observation, Objection>> {
+        let local = self.read_local().await?;
+        let expected = self.expected(&local)?;
+        let checked = check_cluster_name(&local.stored.disk, &expected.desired)
+            .and(local.check_trust(self.inputs.settings.plain_http))
+            .and(local.check_peer_addresses());
+        if let Err(objection) = checked {
+            return Ok(Err(objection));
+        }
+        let client = self.peer_client(&local, &expected.addressing)?;
+        self.ask(local, expected, client, Caller::Onlooker)
+            .await
+            .map(Ok)
+    }
+
+    /// The first stage: our own disks.
+    pub async fn read_local(&mut self) -> Result<Local> {
+        let inputs = &mut self.inputs;
+        let member = inputs
+            .local_members
+            .borrow_and_update()
+            .get(&self.key)
+            .cloned();
+        let member = member.context("its volume is gone")?;
+        let trust = inputs.trusts.borrow_and_update().get(&self.key).cloned();
+        let peer_addresses = inputs.peer_addresses.borrow_and_update().clone();
+        inputs.published.mark_unchanged();
+        self.book
+            .consult(&peer_addresses.clone().unwrap_or_default(), &self.key);
+
+        let host = inputs.host.clone();
+        let layout = Layout::new(&member.mount, &self.key);
+        let stored = self
+            .reads
+            .blocking(move || Stored::read(&host, layout))
+            .await?;
+        Ok(Local::new(member, trust, peer_addresses, stored).await)
+    }
+
+    /// The second stage: whom to ask.
+    pub fn expected(&self, local: &Local) -> Result<Expected> {
+        let desired = desired(&self.inputs, &self.key, local.trust.as_ref())?;
+        Ok(Expected::new(local, desired))
+    }
+
+    /// The third stage: the certificates with which to ask.
+    pub fn peer_client(&mut self, local: &Local, addressing: &Addressing) -> Result<PeerClient> {
+        match &local.trust {
+            Some(trust) if addressing.tls => self.review_credentials(trust, local, addressing)?,
+            _ => {
+                self.credentials = None;
+                self.peer_tls = None;
+            }
+        }
+        Ok(PeerClient {
+            addressing: addressing.clone(),
+            port: self.inputs.settings.peer_port,
+            tls: self.peer_tls.clone(),
+        })
+    }
+
+    fn review_credentials(
+        &mut self,
+        trust: &Trust,
+        local: &Local,
+        addressing: &Addressing,
+    ) -> Result<()> {
+        let holder = Holder {
+            addressing,
+            member: &local.member.spec.member,
+            address: self.inputs.address,
+            lifetime: self.inputs.certificate_lifetime,
+        };
+        let old = self.credentials.as_ref();
+        let new = Credentials::review(trust, &holder, &local.stored.files, old, Timestamp::now())?;
+        if old.is_none_or(|old| old.peers.credential != new.peers.credential) {
+            self.peer_tls = Some(PeerTls::new(&new.peers.credential)?);
+        }
+        self.credentials = Some(new);
+        Ok(())
+    }
+
+    /// When a certificate from the last call of `peer_client` is due for renewal.
+    pub fn renew_at(&self) -> Option<Timestamp> {
+        self.credentials.as_ref()?.renew_at()
+    }
+
+    /// The last stage: every etcd, and then every agent.
+    pub async fn ask(
+        &mut self,
+        local: Local,
+        expected: Expected,
+        peer_client: PeerClient,
+        caller: Caller,
+    ) -> Result<Observation> {
+        let (own, request) = self.introduce(&local, &expected, caller);
+        let asked_at = SystemTime::now();
+        let survey = self
+            .survey(
+                &own,
+                request,
+                &local.stored,
+                &peer_client,
+                &expected.members,
+            )
+            .await;
+
+        let Stored {
+            layout,
+            disk,
+            files,
+            ..
+        } = local.stored;
+        let pod_is_linked = files.is_linked(&layout);
+        let pod_is_current = match (&files.manifest, &disk.record) {
+            (Some(manifest), Some(record)) => {
+                pod_is_linked && is_current(manifest, record, &layout)
+            }
+            _ => false,
+        };
+        let mut view = View {
+            sides: survey.sides,
+            is_waking: local.is_waking,
+            pod_is_linked,
+            pod_is_current,
+            now: Timestamp::now(),
+            spare_token: self.spare_token()?,
+            ..View::new(
+                expected.desired,
+                disk,
+                own,
+                &survey.members,
+                survey.placement,
+            )
+        };
+        if let Some(leader) = view.quorum.as_ref().and_then(|quorum| quorum.leader_name()) {
+            view.expected_address = survey.expected_by.get(leader).copied();
+        }
+        if pod_is_current && view.is_stopped(view.me()) {
+            let host = self.inputs.host.clone();
+            let layout = layout.clone();
+            let read = move || Ok(exit_reason(&host, &layout, asked_at));
+            view.exit_reason = self.reads.blocking(read).await?;
+        }
+        view.earlier_cluster = self.earlier_cluster(&view, local.peer_addresses).await;
+        view.connected = connected(&view, &survey.endpoints).await;
+        Ok(Observation {
+            layout,
+            view,
+            files,
+            credentials: self.credentials.clone(),
+            endpoints: survey.endpoints,
+            peer_client,
+            silent: survey.silent,
+        })
+    }
+
+    /// Our own report, and what of it goes to the other agents.
+    fn introduce(
+        &self,
+        local: &Local,
+        expected: &Expected,
+        caller: Caller,
+    ) -> (Report, ReportRequest) {
+        let spec = &local.member.spec;
+        // An onlooker publishes no name, so it plans as if the agent had done that.
+        let mut own = Report::new(
+            spec,
+            &expected.desired,
+            &local.stored.disk,
+            self.inputs.address,
+            true,
+        );
+        let mut request = ReportRequest {
+            waiting: true,
+            ..ReportRequest::default()
+        };
+        if let Caller::Agent { diagnosis, waiting } = caller {
+            own.named = is_published(
+                &self.inputs.published.borrow(),
+                &expected.addressing,
+                &spec.member,
+            );
+            own.diagnosis = diagnosis;
+            request.waiting = waiting;
+            if own.diagnosis.standby {
+                request.claim = Some(own.clone());
+            } else {
+                request.report = Some(own.clone());
+            }
+        } else {
+            own.diagnosis.standby = local.is_waking;
+        }
+        (own, request)
+    }
+
+    async fn survey(
+        &mut self,
+        own: &Report,
+        request: ReportRequest,
+        stored: &Stored,
+        peer_client: &PeerClient,
+        members: &BTreeSet<MemberName>,
+    ) -> Survey {
+        let mut earlier_addresses = Vec::new();
+        if let Some(provenance) = &stored.disk.provenance {
+            earlier_addresses.push(provenance.address);
+            earlier_addresses.extend(provenance.previous_address);
+        }
+        let mut surveyor = Surveyor {
+            own,
+            own_revision: stored.revision,
+            earlier_addresses,
+            peer_client,
+            book: &mut self.book,
+            credential: self
+                .credentials
+                .as_ref()
+                .map(|both| &both.clients.credential),
+            request,
+        };
+        surveyor.survey(members).await
+    }
+
+    /// From the system's generator: machines that boot from one image must not agree by chance.
+    fn spare_token(&mut self) -> Result<String> {
+        if let Some(token) = &self.spare_token {
+            return Ok(token.clone());
+        }
+        let mut bytes = [0; 16];
+        aws_lc_rs::rand::fill(&mut bytes)
+            .ok()
+            .context("no random numbers are available")?;
+        let token = format!("kubeboot-{}", hex::encode(bytes));
+        self.spare_token = Some(token.clone());
+        Ok(token)
+    }
+
+    /// A sign, on a volume's tag or in the backup store, that this cluster has existed before.
+    async fn earlier_cluster(
+        &mut self,
+        view: &View,
+        peer_addresses: Option<PeerAddresses>,
+    ) -> Observed<String> {
+        let mut signs = peer_addresses.unwrap_or_default().earlier_clusters;
+        if let Some(sign) = signs.remove(&self.key) {
+            return Observed::Present(sign);
+        }
+        let Some(store) = &self.inputs.backup_store else {
+            return Observed::Absent;
+        };
+        // Only a bootstrap depends on the answer.
+        if view.quorum.is_none() && view.all_reports().all(may_bootstrap) {
+            return self.history.in_store(store).await;
+        }
+        Observed::Unknown("the backup store was not asked".to_owned())
+    }
+}
+
+fn may_bootstrap(report: &Report) -> bool {
+    matches!(report.data, DataState::Blank | DataState::Proposal { .. }) && report.fence.is_none()
+}
+
+/// Whether the DNS loop has published this member's name.
+pub fn is_published(
+    published: &BTreeSet<DnsName>,
+    addressing: &Addressing,
+    member: &MemberName,
+) -> bool {
+    addressing
+        .dns_name(member)
+        .is_some_and(|name| published.contains(&name))
+}

@@ -1,0 +1,152 @@
+//! The two requests of the peer protocol, and the members that this agent answers them for.
+
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+
+use anyhow::Result;
+use axum::{
+    Router,
+    body::{Body, Bytes, to_bytes},
+    extract::{Path, State},
+    http::StatusCode,
+    routing::post,
+};
+use tokio::sync::watch;
+
+use super::{BODY_LIMIT, FENCE_PATH, PeerTls, REPORT_PATH, ReportReply, ReportRequest};
+use crate::{
+    etcd::{
+        disk::{Layout, fences},
+        state::Report,
+    },
+    host::{HostWriter, SerialBlocking},
+    model::{ClusterKey, MemberName},
+};
+
+/// Well above any cluster's size. Callers choose their own names, and forgetting one costs a wake-up.
+const MAX_CALLERS: usize = 32;
+
+/// What each machine that has called last said of itself.
+pub type CallerReports = BTreeMap<(MemberName, IpAddr), Report>;
+
+/// One member that this agent answers for.
+#[derive(Clone)]
+pub struct PeerRoute {
+    /// The member's DNS name, which callers give in their handshake.
+    pub name: String,
+    pub tls: Option<PeerTls>,
+    /// Where its fences are stored.
+    pub layout: Layout,
+    /// Reads the volume for each request, since a remembered "blank" is no evidence.
+    pub reply: Arc<dyn Fn() -> Result<ReportReply> + Send + Sync>,
+    /// A change here wakes the controller.
+    pub caller_reports: watch::Sender<CallerReports>,
+    /// A volume that hangs ties up one thread, however often it is asked about.
+    pub calls: SerialBlocking,
+    /// Whether the controller sleeps until the next sync, unless it is woken.
+    pub idle: bool,
+}
+
+/// The controllers add their members here, and the server reads it for each connection.
+pub type PeerRoutes = watch::Sender<BTreeMap<ClusterKey, PeerRoute>>;
+
+/// What one connection may do.
+struct Access {
+    routes: BTreeMap<ClusterKey, PeerRoute>,
+    writer: HostWriter,
+}
+
+/// A status other than 200, and its text.
+type Rejection = (StatusCode, String);
+
+/// `routes` are those that this caller may ask about.
+pub fn router(routes: BTreeMap<ClusterKey, PeerRoute>, writer: HostWriter) -> Router {
+    let unknown = (
+        StatusCode::NOT_FOUND,
+        "this agent speaks version 1 of the peer protocol",
+    );
+    Router::new()
+        .route(&format!("{REPORT_PATH}{{key}}"), post(report))
+        .route(&format!("{FENCE_PATH}{{key}}"), post(fence))
+        .fallback(move || async move { unknown })
+        .with_state(Arc::new(Access { routes, writer }))
+}
+
+async fn report(
+    State(access): State<Arc<Access>>,
+    Path(key): Path<String>,
+    body: Body,
+) -> Result<String, Rejection> {
+    let route = access.route(&key)?;
+    let body = read(body).await?;
+    let calls = route.calls.clone();
+    let reply = calls.blocking(move || {
+        // A request from another release that does not parse costs only the early wake-up.
+        route.note_caller(serde_json::from_slice(&body).unwrap_or_default());
+        Ok(serde_json::to_string(&(route.reply)()?)?)
+    });
+    reply.await.map_err(unavailable)
+}
+
+async fn fence(
+    State(access): State<Arc<Access>>,
+    Path(key): Path<String>,
+    body: Body,
+) -> Result<String, Rejection> {
+    let route = access.route(&key)?;
+    let body = read(body).await?;
+    let calls = route.calls.clone();
+    let reply = calls.blocking(move || {
+        fences::grant(
+            &access.writer,
+            &route.layout,
+            serde_json::from_slice(&body)?,
+        )?;
+        route.wake_controller();
+        Ok(serde_json::to_string(&())?)
+    });
+    reply.await.map_err(unavailable)
+}
+
+async fn read(body: Body) -> Result<Bytes, Rejection> {
+    let bytes = to_bytes(body, BODY_LIMIT).await;
+    bytes.map_err(|error| (StatusCode::PAYLOAD_TOO_LARGE, error.to_string()))
+}
+
+fn unavailable(error: anyhow::Error) -> Rejection {
+    (StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}"))
+}
+
+impl Access {
+    fn route(&self, key: &str) -> Result<PeerRoute, Rejection> {
+        if let Ok(key) = key.parse::<ClusterKey>()
+            && let Some(route) = self.routes.get(&key)
+        {
+            return Ok(route.clone());
+        }
+        let why = "its agent is not ready for this cluster, or requires TLS";
+        Err((StatusCode::FORBIDDEN, why.to_owned()))
+    }
+}
+
+impl PeerRoute {
+    fn wake_controller(&self) {
+        self.caller_reports.send_modify(|_| {});
+    }
+
+    /// Keeps the caller's report, and wakes the controller if it is new.
+    fn note_caller(&self, request: ReportRequest) {
+        let Some(report) = request.report.or(request.claim) else {
+            return;
+        };
+        // Two controllers that both wait would wake each other without end.
+        let wakes_idle = request.waiting && self.idle;
+        self.caller_reports.send_if_modified(|reports| {
+            if reports.len() >= MAX_CALLERS {
+                reports.clear();
+            }
+            let caller = (report.member.clone(), report.address);
+            let is_new = reports.insert(caller, report.clone()) != Some(report);
+            is_new || wakes_idle
+        });
+    }
+}

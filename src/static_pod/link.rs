@@ -1,0 +1,97 @@
+//! Starting, stopping and restarting a static pod, by a symlink to its manifest.
+
+use std::{net::Ipv4Addr, time::Duration};
+
+use anyhow::{Result, ensure};
+use tokio::{
+    net::TcpStream,
+    time::{sleep, timeout},
+};
+
+use crate::{
+    host::{FileEdit, HostWriter, PUBLIC},
+    model::HostPath,
+    reconcile::Executor,
+};
+
+/// The directory that kubelet watches.
+pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
+/// A pod that returns before kubelet has cleared the old one away starts up to 15 s later.
+pub const KUBELET_CLEAN_UP: Duration = Duration::from_secs(4);
+/// The pod's grace period, after which kubelet kills it, and a little more.
+const STOP_TIMEOUT: Duration = Duration::from_secs(35);
+const STOP_POLL: Duration = Duration::from_millis(200);
+
+/// A pod whose manifest is kept outside kubelet's directory. It runs while it is linked.
+#[derive(Clone)]
+pub struct StaticPod {
+    /// Its program, for messages.
+    pub program: &'static str,
+    pub manifest: HostPath,
+    /// In [`MANIFESTS`].
+    pub link: HostPath,
+    /// A file in /run whose time says when the pod was last linked since the boot.
+    pub stamp: Option<HostPath>,
+}
+
+impl StaticPod {
+    /// Lets kubelet start it.
+    pub fn link(&self, writer: &HostWriter) -> Result<()> {
+        writer.link(&self.link, &self.manifest)?;
+        match &self.stamp {
+            Some(stamp) => writer.write(stamp, b"", PUBLIC),
+            None => Ok(()),
+        }
+    }
+
+    /// Makes kubelet stop it.
+    pub fn unlink(&self, writer: &HostWriter) -> Result<()> {
+        writer.remove(&self.link)
+    }
+
+    /// Stops the pod that listens on `port`, replaces its manifest and starts it again.
+    ///
+    /// kubelet takes up to 31 s to notice an edited manifest, but notices a link at once.
+    pub async fn restart(&self, writer: &HostWriter, manifest: &FileEdit, port: u16) -> Result<()> {
+        let pod = self.clone();
+        writer.blocking(move |writer| pod.unlink(writer)).await?;
+        let replaced = self.replace_once_stopped(writer, manifest, port).await;
+        // The pod is linked again even after a failure, so that it does not stay down.
+        let pod = self.clone();
+        writer.blocking(move |writer| pod.link(writer)).await?;
+        replaced
+    }
+
+    async fn replace_once_stopped(
+        &self,
+        writer: &HostWriter,
+        manifest: &FileEdit,
+        port: u16,
+    ) -> Result<()> {
+        ensure!(
+            has_stopped_within(STOP_TIMEOUT, port).await,
+            "{} did not stop; is kubelet running?",
+            self.program
+        );
+        sleep(KUBELET_CLEAN_UP).await;
+        writer.execute(manifest).await?;
+        Ok(())
+    }
+}
+
+/// Whether anything accepts connections on this port of the loopback address.
+pub async fn is_listening(port: u16) -> bool {
+    TcpStream::connect((Ipv4Addr::LOCALHOST, port))
+        .await
+        .is_ok()
+}
+
+/// Waits until nothing listens on `port`. False if that takes longer than `limit`.
+pub async fn has_stopped_within(limit: Duration, port: u16) -> bool {
+    let stopped = async {
+        while is_listening(port).await {
+            sleep(STOP_POLL).await;
+        }
+    };
+    timeout(limit, stopped).await.is_ok()
+}
