@@ -211,7 +211,7 @@ impl Survey {
         if self.greets {
             let caller = (self.own.member.clone(), self.own.address);
             world.changes += u32::from(
-                agent.set_claims(caller, matches!(self.own.data, DataState::Member { .. })),
+                agent.hear(caller, matches!(self.own.data, DataState::Member { .. })),
             );
         }
         let machine = &world[id];
