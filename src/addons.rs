@@ -4,6 +4,7 @@ use std::{fmt, io, path::Path, time::Duration};
 
 use anyhow::Result;
 use channels::{ChannelLocation, Progress, Work};
+use kubeboot_store::Connector;
 use tokio_util::task::TaskTracker;
 
 use crate::{
@@ -28,6 +29,7 @@ impl AddonPlanner {
         api: ApiAccess,
         channels: Vec<ChannelLocation>,
         node_name: String,
+        stores: Connector,
     ) -> Self {
         let open = move |path: &Path| {
             let file = host.open_file(&HostPath::new(&path.to_string_lossy()));
@@ -35,7 +37,7 @@ impl AddonPlanner {
             file.ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, "no such file"))
         };
         Self {
-            engine: channels::Planner::new(channels, open),
+            engine: channels::Planner::with_stores(channels, open, stores),
             api,
             node_name,
         }

@@ -7,6 +7,7 @@ use std::{fmt, str::FromStr};
 
 use jiff::Timestamp;
 use kube::Client;
+use kubeboot_store::Connector;
 
 use crate::Error;
 use crate::api::{ApiError, Reader};
@@ -61,9 +62,18 @@ impl Planner {
         channels: Vec<ChannelLocation>,
         open: impl Fn(&Path) -> io::Result<R> + Send + Sync + 'static,
     ) -> Self {
-        let sources = Sources::new(Arc::new(move |path: &Path| {
-            Ok(Box::new(open(path)?) as Box<dyn Read>)
-        }));
+        Self::with_stores(channels, open, Connector::anywhere())
+    }
+
+    /// For the agent, which knows where it runs, and has credentials for object stores already.
+    #[doc(hidden)]
+    pub fn with_stores<R: Read + 'static>(
+        channels: Vec<ChannelLocation>,
+        open: impl Fn(&Path) -> io::Result<R> + Send + Sync + 'static,
+        stores: Connector,
+    ) -> Self {
+        let open = move |path: &Path| Ok(Box::new(open(path)?) as Box<dyn Read>);
+        let sources = Sources::new(Arc::new(open), stores);
         let shared = Arc::<Shared>::default();
         let library = Library::new(
             channels.into_iter().map(|channel| channel.0).collect(),

@@ -1,27 +1,34 @@
 //! The backup store and the state store.
 
+use std::sync::Arc;
+
+use kubeboot_store::Backend;
+
 use super::{Identity, wiring::Wiring};
+pub use crate::etcd::backup::archive::BackupBackend;
 use crate::{
-    cloud::Store,
     config::Settings,
-    etcd::backup::archive::{BackupStore, Place, Scope},
+    etcd::backup::archive::{BackupStore, Scope},
     host::Host,
-    model::{ClusterKey, StoreUrl},
+    model::{ClusterKey, S3Url, StoreUrl},
 };
 
 /// Where every cluster's backups go. `None` if the settings name no store.
-pub fn backup_backend(settings: &Settings, host: &Host, identity: &Identity) -> Option<Place> {
+pub fn backup_backend(
+    settings: &Settings,
+    host: &Host,
+    identity: &Identity,
+) -> Option<BackupBackend> {
     match settings.backups.store.clone()? {
-        StoreUrl::Directory(path) => Some(Place::Directory(host.clone(), path)),
-        #[cfg(feature = "aws")]
-        StoreUrl::S3(url) => Some(Place::S3(Store::new(identity.session.as_ref()?, url))),
-        #[cfg(not(feature = "aws"))]
-        StoreUrl::S3(_) => None,
+        StoreUrl::Directory(path) => Some(BackupBackend::Directory(host.clone(), path)),
+        StoreUrl::S3(url) => open_bucket(identity, url).map(BackupBackend::Bucket),
     }
 }
 
-/// What [`Wiring`] keeps, so that all clusters share one client.
-pub type BackupBackend = Place;
+/// `None` only in a build without the bucket's service, which refuses such settings at its start.
+fn open_bucket(identity: &Identity, url: S3Url) -> Option<Arc<dyn Backend>> {
+    identity.stores.open(url.into()).ok()
+}
 
 impl Wiring {
     /// One cluster's part of the backup store.
@@ -35,13 +42,8 @@ impl Wiring {
     }
 
     /// Where the masters share their CA.
-    pub fn state_store(&self) -> Option<Store> {
-        #[cfg(feature = "aws")]
-        return Some(Store::new(
-            self.identity.session.as_ref()?,
-            self.settings.certificates.state_store.clone()?,
-        ));
-        #[cfg(not(feature = "aws"))]
-        None
+    pub fn state_store(&self) -> Option<Arc<dyn Backend>> {
+        let url = self.settings.certificates.state_store.clone()?;
+        open_bucket(&self.identity, url)
     }
 }

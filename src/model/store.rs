@@ -1,10 +1,22 @@
 //! Where a store is, and how it encrypts.
 
+use kubeboot_store::{Location, Scheme};
+
 /// An S3 bucket and key prefix.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct S3Url {
     pub bucket: String,
     pub prefix: String,
+}
+
+impl From<S3Url> for Location {
+    fn from(url: S3Url) -> Self {
+        Self {
+            scheme: Scheme::S3,
+            bucket: url.bucket,
+            prefix: url.prefix,
+        }
+    }
 }
 
 impl std::str::FromStr for S3Url {
@@ -55,6 +67,16 @@ pub enum Encryption {
     Kms,
     /// It is not asked, so the bucket's default applies.
     Bucket,
+}
+
+impl From<Encryption> for kubeboot_store::Encryption {
+    fn from(setting: Encryption) -> Self {
+        match setting {
+            Encryption::Aes256 => Self::Aes256,
+            Encryption::Kms => Self::Kms,
+            Encryption::Bucket => Self::BucketDefault,
+        }
+    }
 }
 
 impl std::str::FromStr for Encryption {

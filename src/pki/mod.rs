@@ -10,17 +10,17 @@ mod store;
 mod tests;
 mod view;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use actions::{PkiAction, PkiCondition, PkiPlan};
 use anyhow::{Context, Result};
 use jiff::Timestamp;
+use kubeboot_store::{Store, StoreWriter};
 pub use observe::PinReader;
 use tokio::{sync::watch, time::Instant};
 use view::View;
 
 use crate::{
-    cloud::{Store, StoreWriter},
     config::CertificateSettings,
     host::{Host, HostWriter, SerialBlocking, blocking},
     model::{ClusterKey, LocalMember, Observed, VolumeId, VolumeState},
@@ -36,7 +36,7 @@ const STORE_RECHECK: Duration = Duration::from_secs(600);
 pub struct PkiPlanner {
     pub host: Host,
     pub settings: CertificateSettings,
-    pub store: Option<Store>,
+    pub store: Option<Arc<dyn Store>>,
     pub pins: PinReader,
     /// Every volume of this node, mounted or not.
     pub volumes: watch::Receiver<BTreeMap<VolumeId, VolumeState>>,
@@ -69,15 +69,14 @@ impl PkiPlanner {
                     let text = tokio::time::timeout(STORE_TIMEOUT, store.read(STORED_CA))
                         .await
                         .ok()
-                        .context("no answer")??;
-                    text.map(|text| Authority::parse(&text, &text)).transpose()
+                        .context("no answer")
+                        .with_context(|| url.clone())??;
+                    text.map(|text| Authority::parse(&text, &text).with_context(|| url.clone()))
+                        .transpose()
                 };
                 self.memory
                     .stored
-                    .insert((
-                        read.await.with_context(|| url.clone()).into(),
-                        Instant::now(),
-                    ))
+                    .insert((read.await.into(), Instant::now()))
                     .0
                     .clone()
             }
@@ -179,7 +178,7 @@ impl Planner for PkiPlanner {
 
 pub struct PkiExecutor {
     pub writer: HostWriter,
-    pub store: Option<StoreWriter>,
+    pub store: Option<Arc<dyn StoreWriter>>,
 }
 
 impl Executor<PkiAction> for PkiExecutor {

@@ -1,13 +1,20 @@
-//! Where credentials and regions come from.
+//! A process's way into every store.
 
-use crate::CallTally;
+use std::sync::Arc;
 
-/// The credentials of one process. They are loaded on first use, and its clones share them.
+use anyhow::Result;
+
+#[cfg(feature = "aws")]
+use crate::aws::{Aws, Platform};
+use crate::{Backend, CallTally, Location, Scheme};
+
+/// The credentials and connections of one process. They are made on first use, and its clones
+/// share them.
 #[derive(Clone)]
 pub struct Connector {
     calls: CallTally,
     #[cfg(feature = "aws")]
-    aws: std::sync::Arc<aws::Settings>,
+    aws: Arc<Aws>,
 }
 
 impl Connector {
@@ -16,19 +23,26 @@ impl Connector {
         Self {
             calls,
             #[cfg(feature = "aws")]
-            aws: Default::default(),
+            aws: Aws::new(Platform::OffCloud),
         }
     }
 
     /// For an EC2 instance in `region`, whose role gives credentials where nothing else does.
     #[cfg(feature = "aws")]
     pub fn on_ec2(region: &str, calls: CallTally) -> Self {
-        let aws = aws::Settings {
-            instance_region: Some(region.to_owned()),
-            ..Default::default()
-        };
-        let aws = aws.into();
+        let region = region.to_owned();
+        let aws = Aws::new(Platform::Ec2 { region });
         Self { calls, aws }
+    }
+
+    /// For a program that is not told where it runs. A metadata service is asked only for
+    /// credentials, only if nothing else gives any, and never if `S3_ENDPOINT` is set.
+    pub fn anywhere() -> Self {
+        Self {
+            calls: CallTally::default(),
+            #[cfg(feature = "aws")]
+            aws: Aws::new(Platform::Unknown),
+        }
     }
 
     /// Where this process counts its requests.
@@ -39,58 +53,16 @@ impl Connector {
     /// For the SDK's clients, so that they use the same credentials.
     #[cfg(feature = "aws")]
     pub async fn aws_config(&self) -> &aws_config::SdkConfig {
-        self.aws.loaded.get_or_init(|| self.aws.load()).await
-    }
-}
-
-#[cfg(feature = "aws")]
-mod aws {
-    use std::time::Duration;
-
-    use aws_config::{
-        BehaviorVersion, Region, SdkConfig,
-        environment::{EnvironmentVariableCredentialsProvider, EnvironmentVariableRegionProvider},
-        meta::{credentials::CredentialsProviderChain, region::RegionProviderChain},
-        profile::{ProfileFileCredentialsProvider, ProfileFileRegionProvider},
-        retry::RetryConfig,
-        timeout::TimeoutConfig,
-    };
-    use tokio::sync::OnceCell;
-
-    /// Route 53 has no regions, and any region answers where a bucket is.
-    const FALLBACK_REGION: &str = "us-east-1";
-    const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-    const CALL_TIMEOUT: Duration = Duration::from_secs(10);
-
-    #[derive(Default)]
-    pub struct Settings {
-        /// `None` off EC2.
-        pub instance_region: Option<String>,
-        pub loaded: OnceCell<SdkConfig>,
+        self.aws.config().await
     }
 
-    impl Settings {
-        pub async fn load(&self) -> SdkConfig {
-            let timeouts = TimeoutConfig::builder()
-                .connect_timeout(CONNECT_TIMEOUT)
-                .operation_timeout(CALL_TIMEOUT)
-                .build();
-            // The loops retry with backoff. A hidden retry would also turn a lost reply to an
-            // attach into a refusal, which reads as a lost race.
-            let loader = aws_config::defaults(BehaviorVersion::latest())
-                .timeout_config(timeouts)
-                .retry_config(RetryConfig::disabled());
-            if let Some(region) = &self.instance_region {
-                return loader.region(Region::new(region.clone())).load().await;
-            }
-            let region = RegionProviderChain::first_try(EnvironmentVariableRegionProvider::new())
-                .or_else(ProfileFileRegionProvider::new())
-                .or_else(FALLBACK_REGION);
-            let environment = EnvironmentVariableCredentialsProvider::new();
-            let credentials = CredentialsProviderChain::first_try("Environment", environment)
-                .or_else("Profile", ProfileFileCredentialsProvider::builder().build());
-            let loader = loader.region(region).credentials_provider(credentials);
-            loader.load().await
+    /// Sends no request. It fails only if this build leaves out the location's service.
+    pub fn open(&self, location: Location) -> Result<Arc<dyn Backend>> {
+        match location.scheme {
+            #[cfg(feature = "aws")]
+            Scheme::S3 => Ok(crate::s3::open(&self.aws, &self.calls, location)),
+            #[cfg(not(feature = "aws"))]
+            Scheme::S3 => anyhow::bail!("this build has no S3 support (cargo feature `aws`)"),
         }
     }
 }

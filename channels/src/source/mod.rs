@@ -4,7 +4,6 @@
 mod aws_limit;
 mod downloads;
 mod location;
-#[cfg(feature = "aws")]
 mod s3;
 
 use std::fs::File;
@@ -14,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use kubeboot_store::Connector;
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
 
 #[cfg(feature = "aws")]
@@ -36,19 +36,17 @@ pub(crate) struct Sources {
     places: Semaphore,
     room: Arc<Semaphore>,
     http: OnceCell<reqwest::Client>,
-    #[cfg(feature = "aws")]
-    s3: s3::Buckets,
+    stores: Connector,
 }
 
 impl Sources {
-    pub fn new(open: Arc<OpenFile>) -> Self {
+    pub fn new(open: Arc<OpenFile>, stores: Connector) -> Self {
         Self {
             open,
             places: Semaphore::new(PARALLEL_DOWNLOADS),
             room: Arc::new(Semaphore::new(MAX_HELD_BYTES)),
             http: OnceCell::new(),
-            #[cfg(feature = "aws")]
-            s3: s3::Buckets::default(),
+            stores,
         }
     }
 
@@ -81,10 +79,7 @@ impl Sources {
     async fn by_scheme(&self, location: &Location) -> Result<Vec<u8>> {
         match location.url().scheme() {
             "file" => self.file(location).await,
-            #[cfg(feature = "aws")]
-            "s3" => self.s3.get(location).await,
-            #[cfg(not(feature = "aws"))]
-            "s3" => bail!("this build has no S3 support (cargo feature `aws`)"),
+            "s3" => s3::get(&self.stores, location).await,
             _ => self.http(location).await,
         }
     }

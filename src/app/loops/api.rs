@@ -49,7 +49,8 @@ pub fn api_loops(
             .cloned()
             .unwrap_or_default();
         let channels = settings.channels.clone();
-        let planner = AddonPlanner::new(host.clone(), api.clone(), channels, node_name);
+        let stores = identity.stores.clone();
+        let planner = AddonPlanner::new(host.clone(), api.clone(), channels, node_name, stores);
         loops.push(addons(AfterLabels { planner, node_done }, api.clone()));
     }
     loops

@@ -1,8 +1,9 @@
 //! The loop that settles etcd's CAs.
 
+use kubeboot_store::Encryption;
+
 use crate::{
     app::{runnable::Loop, wiring::Wiring},
-    cloud::StoreWriter,
     etcd,
     pki::{PkiExecutor, PkiPlanner},
     reconcile::Subject,
@@ -13,20 +14,19 @@ pub fn authorities(wiring: &Wiring) -> Option<Loop> {
     if !wiring.settings.master || wiring.settings.etcd.plain_http {
         return None;
     }
+    let store = wiring.state_store();
     let planner = PkiPlanner {
         host: wiring.host.clone(),
         settings: wiring.settings.certificates.clone(),
-        store: wiring.state_store(),
+        store: store.as_ref().map(|store| store.reader()),
         pins: etcd::pins,
         volumes: wiring.volumes.subscribe(),
         local_members: wiring.local_members.subscribe(),
         trusts: wiring.trusts.clone(),
         memory: Default::default(),
     };
-    Some(Loop::new(Subject::Pki, planner, |planner, runtime| {
-        PkiExecutor {
-            writer: runtime.writer.clone(),
-            store: planner.store.as_ref().map(StoreWriter::new),
-        }
+    Some(Loop::new(Subject::Pki, planner, |_, runtime| PkiExecutor {
+        writer: runtime.writer.clone(),
+        store: store.map(|store| store.writer(Encryption::BucketDefault)),
     }))
 }

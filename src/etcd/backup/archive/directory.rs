@@ -1,145 +1,243 @@
-//! Blocking calls to a `file://` store, any of which may hang.
+//! The `file://` store: a directory of the host, which may be a network mount.
 
-use std::{fs::File, sync::Arc};
+use std::{
+    fs::File,
+    io::{Read, Write},
+    time::Duration,
+};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
+use async_trait::async_trait;
+use bytes::Bytes;
+use kubeboot_store::{Download, OnObject, Store, StoreWriter, Upload};
+use tokio::time::Instant;
 
-use super::deadline::{CALL_TIMEOUT, within};
+use super::{
+    Stalled, Unmounted,
+    deadline::PART_TIMEOUT,
+    mount_check::find_unmounted,
+    store_calls::{StoreCalls, StoreFile},
+};
 use crate::{
-    host::{Host, SerialBlocking},
-    model::HostPath,
+    host::{Host, HostWriter, PRIVATE},
+    model::{ClusterKey, HostPath},
 };
 
 /// How many backups' directories one call lists, so that a long listing shows its progress.
 const BATCH: usize = 100;
+const READ_SIZE: u64 = 1 << 20;
+/// A file is synced this often, so that no one call has more to wait for.
+const PART_SIZE: usize = 8 << 20;
 
-/// Runs one call at a time, and gives up on it at a deadline. A hung mount then ties up one thread, however often it is tried.
-#[derive(Clone, Default)]
-pub(super) struct StoreCalls(SerialBlocking);
+/// The reading side of a directory.
+pub(super) struct Directory {
+    host: Host,
+    root: HostPath,
+    /// Apart from the writes, since a frozen filesystem can still be read.
+    reads: StoreCalls,
+    /// Shared by all of its writers.
+    writes: StoreCalls,
+}
 
-impl StoreCalls {
-    pub async fn run<T: Send + 'static>(
-        &self,
-        work: impl FnOnce() -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        within(CALL_TIMEOUT, self.0.blocking(work)).await
+impl Directory {
+    pub fn new(host: Host, root: HostPath) -> Self {
+        Self {
+            host,
+            root,
+            reads: StoreCalls::default(),
+            writes: StoreCalls::default(),
+        }
     }
 
-    /// Calls `found` with the path and size of each file that is one directory below `shelf`.
-    pub async fn list(
+    pub fn writer(&self, host: &HostWriter) -> DirectoryWriter {
+        DirectoryWriter {
+            host: host.clone(),
+            root: self.root.clone(),
+            calls: self.writes.clone(),
+        }
+    }
+
+    pub async fn find_unmounted(&self, key: &ClusterKey) -> Result<Option<Unmounted>> {
+        let root = self.root.clone();
+        let key = key.clone();
+        self.run(move |host| find_unmounted(host, &root, &key))
+            .await
+    }
+
+    async fn run<T: Send + 'static>(
         &self,
-        host: &Host,
-        backup_store: &HostPath,
-        mut found: impl FnMut(&str, u64),
-    ) -> Result<()> {
-        let names = {
-            let (host, backup_store) = (host.clone(), backup_store.clone());
-            self.run(move || host.list(&backup_store))
-                .await?
-                .unwrap_or_default()
-        };
-        for batch in names.chunks(BATCH) {
-            let (host, backup_store, batch) = (host.clone(), backup_store.clone(), batch.to_vec());
-            for (path, size) in self
-                .run(move || files_in(&host, &backup_store, &batch))
-                .await?
-            {
+        work: impl FnOnce(&Host) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let host = self.host.clone();
+        self.reads.run(move || work(&host)).await
+    }
+}
+
+#[async_trait]
+impl Store for Directory {
+    fn url(&self, name: &str) -> String {
+        format!("file://{}", self.root.join(name))
+    }
+
+    /// Reports only the files that are one directory further down, as those of backups are.
+    async fn list(&self, directory: &str, found: &mut OnObject<'_>) -> Result<()> {
+        let parent = self.root.join(directory);
+        let path = parent.clone();
+        let names = self.run(move |host| host.list(&path)).await?;
+        for batch in names.unwrap_or_default().chunks(BATCH) {
+            let parent = parent.clone();
+            let batch = batch.to_vec();
+            let files = self.run(move |host| files_in(host, &parent, &batch));
+            for (path, size) in files.await? {
                 found(&path, size);
             }
         }
         Ok(())
     }
+
+    async fn read(&self, name: &str) -> Result<Option<String>> {
+        let path = self.root.join(name);
+        self.run(move |host| host.read_text(&path)).await
+    }
+
+    async fn open(&self, name: &str) -> Result<Box<dyn Download>> {
+        let host = self.host.clone();
+        let path = self.root.join(name);
+        let open = move || {
+            host.open_file(&path)?
+                .with_context(|| format!("{path} does not exist"))
+        };
+        Ok(Box::new(StoreFile::open(&self.reads, open).await?))
+    }
 }
 
-fn files_in(host: &Host, backup_store: &HostPath, names: &[String]) -> Result<Vec<(String, u64)>> {
+/// The path and size of each file in the directories `names`.
+fn files_in(host: &Host, parent: &HostPath, names: &[String]) -> Result<Vec<(String, u64)>> {
     let mut files = Vec::new();
     for name in names {
-        let directory = backup_store.join(name);
-        if !host
-            .metadata(&directory)?
-            .is_some_and(|found| found.is_dir())
-        {
+        let directory = parent.join(name);
+        let metadata = host.metadata(&directory)?;
+        if !metadata.is_some_and(|found| found.is_dir()) {
             continue;
         }
         for file in host.list(&directory)?.unwrap_or_default() {
-            let size = host
-                .metadata(&directory.join(&file))?
-                .map_or(0, |found| found.len());
+            let metadata = host.metadata(&directory.join(&file))?;
+            let size = metadata.map_or(0, |found| found.len());
             files.push((format!("{name}/{file}"), size));
         }
     }
     Ok(files)
 }
 
-/// An open file in the store.
-pub(super) struct StoreFile {
-    /// `None` only while it is dropped.
-    file: Option<Arc<File>>,
-    lane: StoreCalls,
+#[async_trait]
+impl Download for StoreFile {
+    async fn next(&mut self) -> Result<Option<Bytes>> {
+        let read = |file: &File| {
+            let mut bytes = Vec::new();
+            file.take(READ_SIZE).read_to_end(&mut bytes)?;
+            Ok((!bytes.is_empty()).then(|| bytes.into()))
+        };
+        self.run(read).await
+    }
 }
 
-impl StoreFile {
-    pub async fn open(
-        lane: &StoreCalls,
-        open: impl FnOnce() -> Result<File> + Send + 'static,
-    ) -> Result<Self> {
-        let file = lane.run(open).await?;
-        Ok(Self {
-            file: Some(Arc::new(file)),
-            lane: lane.clone(),
-        })
-    }
+/// The writing side of a directory.
+pub(super) struct DirectoryWriter {
+    host: HostWriter,
+    root: HostPath,
+    calls: StoreCalls,
+}
 
-    pub async fn run<T: Send + 'static>(
+impl DirectoryWriter {
+    /// Runs `work` on the path of `name`.
+    async fn run(
         &self,
-        work: impl FnOnce(&File) -> std::io::Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let file = self.file.clone().context("the file is closed")?;
-        self.lane.run(move || Ok(work(&file)?)).await
+        name: &str,
+        work: impl FnOnce(&HostWriter, &HostPath) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let host = self.host.clone();
+        let path = self.root.join(name);
+        self.calls.run(move || work(&host, &path)).await
     }
 }
 
-impl Drop for StoreFile {
-    /// Closing a file waits for an NFS server too, so it is kept off the async threads.
-    fn drop(&mut self) {
-        let file = self.file.take();
-        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            runtime.spawn_blocking(move || drop(file));
+#[async_trait]
+impl StoreWriter for DirectoryWriter {
+    /// Only the state store needs this, and that is never a directory.
+    async fn create(&self, name: &str, _: String) -> Result<()> {
+        bail!("cannot create {} atomically", self.root.join(name))
+    }
+
+    async fn put(&self, name: &str, content: String) -> Result<()> {
+        self.run(name, move |host, path| {
+            host.write(path, content.as_bytes(), PRIVATE)
+        })
+        .await
+    }
+
+    async fn upload(&self, name: &str) -> Result<Box<dyn Upload>> {
+        let host = self.host.clone();
+        let path = self.root.join(name);
+        Ok(Box::new(FileUpload {
+            file: StoreFile::open(&self.calls, move || host.open_private(&path)).await?,
+            unsynced: 0,
+            waited: Duration::ZERO,
+        }))
+    }
+
+    async fn delete(&self, name: &str) -> Result<()> {
+        self.run(name, |host, path| host.remove(path)).await
+    }
+
+    async fn delete_directory(&self, directory: &str, files: &[&str]) -> Result<()> {
+        let first = files.first().map(ToString::to_string);
+        self.run(directory, move |host, directory| {
+            if let Some(first) = first {
+                host.remove(&directory.join(first))?;
+            }
+            host.remove_tree(directory)
+        })
+        .await
+    }
+}
+
+/// A large file, while it is written under its final name.
+struct FileUpload {
+    file: StoreFile,
+    /// The bytes since the last sync.
+    unsynced: usize,
+    /// How long the store took over them.
+    waited: Duration,
+}
+
+#[async_trait]
+impl Upload for FileUpload {
+    async fn write(&mut self, bytes: Vec<u8>) -> Result<()> {
+        let began = Instant::now();
+        self.unsynced += bytes.len();
+        self.file
+            .run(move |mut file| file.write_all(&bytes))
+            .await?;
+        self.waited += began.elapsed();
+        // A store that trickles would hold the snapshot open for hours.
+        ensure!(self.waited <= PART_TIMEOUT, Stalled(PART_TIMEOUT));
+        if self.unsynced >= PART_SIZE {
+            self.file.run(|file| file.sync_data()).await?;
+            self.unsynced = 0;
+            self.waited = Duration::ZERO;
         }
+        Ok(())
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use std::sync::{
-        atomic::{AtomicUsize, Ordering},
-        mpsc,
-    };
+    async fn flush(&mut self) -> Result<()> {
+        Ok(())
+    }
 
-    use super::*;
-    use crate::etcd::backup::archive::Stalled;
+    async fn finish(&mut self) -> Result<()> {
+        self.file.run(|file| file.sync_all()).await
+    }
 
-    #[tokio::test(start_paused = true)]
-    async fn a_call_that_hangs_is_given_up_and_no_other_starts_behind_it() {
-        let lane = StoreCalls::default();
-        let (thaw, frozen) = mpsc::channel::<()>();
-        let hung = lane.run(move || Ok(frozen.recv().is_ok()));
-        let started = Arc::new(AtomicUsize::new(0));
-        let later = futures::future::join_all((0..20).map(|_| {
-            let started = started.clone();
-            lane.run(move || Ok(started.fetch_add(1, Ordering::Relaxed)))
-        }));
-
-        let (hung, later, ()) =
-            tokio::join!(biased; hung, later, tokio::time::advance(CALL_TIMEOUT * 2));
-        assert!(hung.unwrap_err().is::<Stalled>());
-        assert!(
-            later
-                .into_iter()
-                .all(|result| result.unwrap_err().is::<Stalled>())
-        );
-        drop(thaw);
-        lane.run(|| Ok(())).await.unwrap();
-        assert_eq!(started.load(Ordering::Relaxed), 0);
+    async fn abort(self: Box<Self>) -> Result<()> {
+        Ok(())
     }
 }

@@ -3,6 +3,7 @@
 //! `<store>/<key>/<name>/` holds the snapshot, kubeboot's own files and, written last, etcd-manager's
 //! meta file. A backup exists only when that does.
 
+mod backend;
 mod catalog;
 mod deadline;
 mod details;
@@ -14,12 +15,16 @@ mod name;
 mod ownership;
 mod pack;
 mod retention;
-mod sink;
+
 mod store;
+mod store_calls;
 mod store_writer;
 mod summary;
 mod unpack;
 
+pub use backend::BackupBackend;
+#[cfg(test)]
+pub use backend::BackupBackend as Place;
 #[cfg(test)]
 pub use catalog::Entry;
 pub use catalog::{Catalog, Claim};
@@ -30,7 +35,7 @@ pub use name::{BackupName, Choice};
 pub use ownership::{Lineage, Scope};
 pub use pack::Chunks;
 pub use retention::expired;
-pub use store::{BackupStore, Place, READS};
+pub use store::{BackupStore, READS};
 pub use store_writer::BackupStoreWriter;
 pub use summary::Summary;
 pub use unpack::{BBOLT_MAGIC, Damaged};

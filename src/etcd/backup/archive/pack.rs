@@ -5,9 +5,10 @@ use std::io::Write;
 use anyhow::{Result, ensure};
 use aws_lc_rs::digest::{Context as Hasher, SHA256};
 use flate2::{Compression, write::GzEncoder};
+use kubeboot_store::Upload;
 use tokio::sync::mpsc;
 
-use super::sink::Sink;
+use super::deadline::{PART_TIMEOUT, within};
 use crate::host::blocking;
 
 /// gzip's default, and etcd-manager's.
@@ -52,8 +53,11 @@ impl SnapshotCheck {
     }
 }
 
-/// Gives the snapshot's length, and the SHA-256 of what went into `sink`.
-pub(super) async fn pack(mut snapshot: impl Chunks, sink: &mut Sink) -> Result<(u64, String)> {
+/// Gives the snapshot's length, and the SHA-256 of what went into `upload`.
+pub(super) async fn pack(
+    mut snapshot: impl Chunks,
+    upload: &mut dyn Upload,
+) -> Result<(u64, String)> {
     let (raw, mut to_compress) = mpsc::channel::<Vec<u8>>(QUEUE);
     let (compressed, mut to_write) = mpsc::channel(QUEUE);
     let read = async move {
@@ -83,7 +87,7 @@ pub(super) async fn pack(mut snapshot: impl Chunks, sink: &mut Sink) -> Result<(
         let mut hasher = Hasher::new(&SHA256);
         while let Some(block) = to_write.recv().await {
             hasher.update(&block);
-            sink.write(block).await?;
+            within(PART_TIMEOUT, upload.write(block)).await?;
         }
         anyhow::Ok(hex::encode(hasher.finish()))
     };

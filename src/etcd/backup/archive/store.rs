@@ -1,71 +1,52 @@
 //! The reading side of one etcd cluster's part of the backup store.
 
-use std::{collections::BTreeMap, fmt, io::Read, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, stream};
-use hyper::body::Bytes;
 use jiff::Timestamp;
+use kubeboot_store::{Download, Store};
 use tokio::sync::Mutex;
 
-#[cfg(feature = "aws")]
-use super::deadline::{CALL_TIMEOUT, within};
 use super::{
-    BackupName, Catalog, DETAILS, Lineage, Scope, Stalled, Unmounted,
+    BackupBackend, BackupName, Catalog, DETAILS, Lineage, Scope, Stalled, Unmounted,
+    backend::Connection,
     catalog::MAX_BACKUPS,
+    deadline::{CALL_TIMEOUT, within},
     details::Label,
-    directory::{StoreCalls, StoreFile},
-    mount_check::find_unmounted,
     ownership::{self, Labels},
 };
-#[cfg(feature = "aws")]
-use crate::cloud::aws::{Download, Store};
-use crate::{
-    host::Host,
-    model::{ClusterKey, HostPath},
-};
+use crate::model::ClusterKey;
 
-const READ_SIZE: u64 = 1 << 20;
 /// How many backups' small files are read at once.
 pub const READS: usize = 16;
 
-#[derive(Clone)]
-pub enum Place {
-    Directory(Host, HostPath),
-    #[cfg(feature = "aws")]
-    S3(Store),
-}
-
+/// One etcd cluster's directory in the backup store, and whose backups are wanted from it.
 #[derive(Clone)]
 pub struct BackupStore {
-    pub(super) place: Place,
+    pub(super) connection: Connection,
+    objects: Arc<dyn Store>,
     pub key: ClusterKey,
     scope: Arc<Scope>,
-    /// Apart, since a frozen filesystem can still be read.
-    reads: StoreCalls,
-    pub(super) writes: StoreCalls,
     /// A backup's record never changes, so each is read once.
     pub(super) labels: Arc<Mutex<BTreeMap<BackupName, Label>>>,
 }
 
 impl fmt::Display for BackupStore {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match &self.place {
-            Place::Directory(_, root) => write!(f, "file://{}", root.join(&self.key)),
-            #[cfg(feature = "aws")]
-            Place::S3(store) => f.write_str(&store.url(self.key.as_str())),
-        }
+        f.write_str(&self.objects.url(self.key.as_str()))
     }
 }
 
 impl BackupStore {
-    pub fn new(place: Place, key: ClusterKey, scope: Scope) -> Self {
+    pub fn new(backend: BackupBackend, key: ClusterKey, scope: Scope) -> Self {
+        let connection = Connection::new(backend);
         Self {
-            place,
+            objects: connection.reader(),
+            connection,
             key,
             scope: scope.into(),
-            reads: StoreCalls::default(),
-            writes: StoreCalls::default(),
+
             labels: Arc::default(),
         }
     }
@@ -120,16 +101,7 @@ impl BackupStore {
     }
 
     pub async fn find_unmounted(&self) -> Result<Option<Unmounted>> {
-        let key = self.key.clone();
-        match self.place.clone() {
-            Place::Directory(host, root) => {
-                self.reads
-                    .run(move || find_unmounted(&host, &root, &key))
-                    .await
-            }
-            #[cfg(feature = "aws")]
-            Place::S3(_) => Ok(None),
-        }
+        self.connection.find_unmounted(&self.key).await
     }
 
     async fn list(&self) -> Result<Catalog> {
@@ -137,14 +109,8 @@ impl BackupStore {
             return Err(unmounted.into());
         }
         let mut catalog = Catalog::default();
-        let found = |path: &str, size| catalog.add(path, size);
-        match &self.place {
-            Place::Directory(host, root) => {
-                self.reads.list(host, &root.join(&self.key), found).await?
-            }
-            #[cfg(feature = "aws")]
-            Place::S3(store) => store.list(self.key.as_str(), found).await?,
-        }
+        let mut found = |path: &str, size| catalog.add(path, size);
+        self.objects.list(self.key.as_str(), &mut found).await?;
         Ok(catalog)
     }
 
@@ -184,56 +150,10 @@ impl BackupStore {
     }
 
     pub(super) async fn read(&self, path: &str) -> Result<Option<String>> {
-        let full = self.full(path);
-        match self.place.clone() {
-            Place::Directory(host, root) => {
-                self.reads
-                    .run(move || host.read_text(&root.join(full)))
-                    .await
-            }
-            #[cfg(feature = "aws")]
-            Place::S3(store) => within(CALL_TIMEOUT, store.read(&full))
-                .await
-                .with_context(|| store.url(&full)),
-        }
+        within(CALL_TIMEOUT, self.objects.read(&self.full(path))).await
     }
 
-    pub(super) async fn open(&self, path: &str) -> Result<Source> {
-        let full = self.full(path);
-        match self.place.clone() {
-            Place::Directory(host, root) => {
-                let path = root.join(full);
-                let open = move || {
-                    host.open_file(&path)?
-                        .with_context(|| format!("{path} does not exist"))
-                };
-                StoreFile::open(&self.reads, open).await.map(Source::File)
-            }
-            #[cfg(feature = "aws")]
-            Place::S3(store) => store.download(&full).await.map(Source::S3),
-        }
-    }
-}
-
-pub(super) enum Source {
-    File(StoreFile),
-    #[cfg(feature = "aws")]
-    S3(Download),
-}
-
-impl Source {
-    pub async fn next(&mut self) -> Result<Option<Bytes>> {
-        match self {
-            Self::File(file) => {
-                let read = |file: &std::fs::File| {
-                    let mut bytes = Vec::new();
-                    file.take(READ_SIZE).read_to_end(&mut bytes)?;
-                    Ok((!bytes.is_empty()).then(|| bytes.into()))
-                };
-                file.run(read).await
-            }
-            #[cfg(feature = "aws")]
-            Self::S3(download) => within(CALL_TIMEOUT, download.next()).await,
-        }
+    pub(super) async fn open(&self, path: &str) -> Result<Box<dyn Download>> {
+        self.objects.open(&self.full(path)).await
     }
 }

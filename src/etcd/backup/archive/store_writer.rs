@@ -1,39 +1,34 @@
 //! The writing side of a shelf.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
 use jiff::Timestamp;
+use kubeboot_store::StoreWriter;
 use serde_json::json;
 use tracing::debug;
 
 use super::{
     BackupName, BackupStore, CLUSTER_CREATED, Chunks, DAMAGED, DETAILS, Details, META, Origin,
-    Place, SNAPSHOT, SnapshotAbandoned, Stalled, VERIFIED, Verdict,
+    SNAPSHOT, SnapshotAbandoned, Stalled, VERIFIED, Verdict,
+    deadline::{PART_TIMEOUT, within},
     details::{self, FORMAT_VERSION, Label},
-    directory::StoreFile,
     pack::pack,
-    sink::{FileSink, Sink},
 };
-#[cfg(feature = "aws")]
-use crate::cloud::aws::StoreWriter;
-use crate::{
-    host::{HostWriter, PRIVATE},
-    model::Encryption,
-};
+use crate::{host::HostWriter, model::Encryption};
 
+/// Adds backups to a [`BackupStore`], marks them, and deletes them.
 #[derive(Clone)]
 pub struct BackupStoreWriter {
     pub backup_store: BackupStore,
-    host: HostWriter,
-    #[cfg_attr(not(feature = "aws"), expect(dead_code))]
-    encryption: Encryption,
+    objects: Arc<dyn StoreWriter>,
 }
 
 impl BackupStoreWriter {
     pub fn new(backup_store: BackupStore, host: &HostWriter, encryption: Encryption) -> Self {
         Self {
-            host: host.clone(),
+            objects: backup_store.connection.writer(host, encryption),
             backup_store,
-            encryption,
         }
     }
 
@@ -46,14 +41,16 @@ impl BackupStoreWriter {
         origin: Origin,
         open_snapshot: impl Future<Output = Result<C>>,
     ) -> Result<Details> {
-        let mut sink = self.create(&format!("{name}/{SNAPSHOT}")).await?;
+        let path = self.backup_store.full(&format!("{name}/{SNAPSHOT}"));
+        let mut upload = self.objects.upload(&path).await?;
         let stored = async {
-            let packed = pack(open_snapshot.await?, &mut sink).await;
+            let packed = pack(open_snapshot.await?, &mut *upload).await;
             let (snapshot_bytes, sha256) = match packed {
                 Err(error) if error.is::<Stalled>() => return Err(error.context(SnapshotAbandoned)),
                 packed => packed?,
             };
-            sink.finish().await?;
+            within(PART_TIMEOUT, upload.flush()).await?;
+            upload.finish().await?;
             let details = Details {
                 format_version: FORMAT_VERSION,
                 origin,
@@ -66,7 +63,7 @@ impl BackupStoreWriter {
         let stored = stored.await;
         if let Err(failure) = &stored {
             // Retention clears away whatever this cannot. A store that hangs is not waited for again.
-            let mut cleared = sink.abandon().await;
+            let mut cleared = upload.abort().await;
             if !failure.is::<Stalled>() {
                 cleared = cleared.and(self.delete(name).await);
             }
@@ -136,77 +133,17 @@ impl BackupStoreWriter {
     /// The meta file goes first, so that what is left is never taken for a backup.
     async fn delete(&self, name: BackupName) -> Result<()> {
         let directory = self.backup_store.full(&name.to_string());
-        match self.backup_store.place.clone() {
-            Place::Directory(_, root) => {
-                let host = self.host.clone();
-                let (writer, directory) = (host, root.join(directory));
-                self.backup_store
-                    .writes
-                    .run(move || {
-                        writer
-                            .remove(&directory.join(META))
-                            .and_then(|()| writer.remove_tree(&directory))
-                    })
-                    .await
-            }
-            #[cfg(feature = "aws")]
-            Place::S3(_) => {
-                for file in [META, SNAPSHOT, DETAILS, VERIFIED, DAMAGED] {
-                    self.remove(&format!("{name}/{file}")).await?;
-                }
-                Ok(())
-            }
-        }
+        let files = [META, SNAPSHOT, DETAILS, VERIFIED, DAMAGED];
+        self.objects.delete_directory(&directory, &files).await
     }
 
     async fn remove(&self, path: &str) -> Result<()> {
-        let full = self.backup_store.full(path);
-        match self.backup_store.place.clone() {
-            Place::Directory(_, root) => {
-                let host = self.host.clone();
-                self.backup_store
-                    .writes
-                    .run(move || host.remove(&root.join(full)))
-                    .await
-            }
-            #[cfg(feature = "aws")]
-            Place::S3(store) => StoreWriter::new(&store).delete(&full).await,
-        }
+        self.objects.delete(&self.backup_store.full(path)).await
     }
 
     async fn put(&self, path: &str, content: String) -> Result<()> {
-        let full = self.backup_store.full(path);
-        match self.backup_store.place.clone() {
-            Place::Directory(_, root) => {
-                let host = self.host.clone();
-                self.backup_store
-                    .writes
-                    .run(move || host.write(&root.join(full), content.as_bytes(), PRIVATE))
-                    .await
-            }
-            #[cfg(feature = "aws")]
-            Place::S3(store) => {
-                StoreWriter::new(&store)
-                    .put(&full, content, self.encryption)
-                    .await
-            }
-        }
-    }
-
-    async fn create(&self, path: &str) -> Result<Sink> {
-        let full = self.backup_store.full(path);
-        match self.backup_store.place.clone() {
-            Place::Directory(_, root) => {
-                let host = self.host.clone();
-                let create = move || host.open_private(&root.join(full));
-                let file = StoreFile::open(&self.backup_store.writes, create).await?;
-                Ok(Sink::File(FileSink::new(file)))
-            }
-            #[cfg(feature = "aws")]
-            Place::S3(store) => StoreWriter::new(&store)
-                .upload(&full, self.encryption)
-                .await
-                .map(|upload| Sink::S3(upload.into())),
-        }
+        self.objects
+            .put(&self.backup_store.full(path), content)
+            .await
     }
 }

@@ -12,7 +12,11 @@ use flate2::read::MultiGzDecoder;
 use hyper::body::{Buf, Bytes};
 use tokio::sync::mpsc;
 
-use super::{BackupStore, SNAPSHOT, Summary, pack::SnapshotCheck};
+use super::{
+    BackupStore, SNAPSHOT, Summary,
+    deadline::{CALL_TIMEOUT, within},
+    pack::SnapshotCheck,
+};
 use crate::host::blocking;
 
 const BLOCK: usize = 256 << 10;
@@ -49,7 +53,7 @@ impl BackupStore {
         let (sender, chunks) = mpsc::channel(4);
         let download = async move {
             let mut hasher = Hasher::new(&SHA256);
-            while let Some(chunk) = source.next().await? {
+            while let Some(chunk) = within(CALL_TIMEOUT, source.next()).await? {
                 hasher.update(&chunk);
                 if sender.send(chunk).await.is_err() {
                     break;

@@ -1,0 +1,77 @@
+//! The reading side of a store in S3.
+
+use anyhow::{Context, Result, anyhow, ensure};
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::{TryStreamExt, stream::BoxStream};
+use object_store::{ObjectStoreExt, aws::AmazonS3};
+
+use super::{Bucket, bucket::Call, listing, transport::root_cause};
+use crate::{Download, OnObject, Refusal, Store};
+
+const MAX_TEXT_BYTES: usize = 1 << 20;
+
+/// Lists and reads a location.
+pub struct Reader(pub Bucket);
+
+impl Reader {
+    async fn get(&self, action: &'static str, name: &str) -> Result<Body> {
+        let get = |client: AmazonS3, path| async move { client.get(&path).await };
+        let object = self.0.call(Call::needing(action), name, get).await?;
+        Ok(Body(object.into_stream()))
+    }
+
+    async fn read_text(&self, name: &str) -> Result<Option<String>> {
+        // Without the second permission, a missing key is denied rather than reported.
+        let mut body = match self.get("s3:GetObject or s3:ListBucket", name).await {
+            Ok(body) => body,
+            Err(error) if is_missing_key(&error) => return Ok(None),
+            Err(error) => return Err(error),
+        };
+        let mut bytes = Vec::new();
+        while let Some(chunk) = body.next().await? {
+            ensure!(
+                bytes.len() + chunk.len() <= MAX_TEXT_BYTES,
+                "it is larger than {MAX_TEXT_BYTES} bytes"
+            );
+            bytes.extend_from_slice(&chunk);
+        }
+        String::from_utf8(bytes).context("it is not text").map(Some)
+    }
+}
+
+/// A missing bucket, or a wrong endpoint, gives the same status but says nothing of the object.
+fn is_missing_key(error: &anyhow::Error) -> bool {
+    Refusal::of(error).is_some_and(|refusal| refusal.code.as_deref() == Some("NoSuchKey"))
+}
+
+#[async_trait]
+impl Store for Reader {
+    fn url(&self, name: &str) -> String {
+        let location = &self.0.location;
+        format!("s3://{}/{}", location.bucket, location.key(name))
+    }
+
+    async fn list(&self, directory: &str, found: &mut OnObject<'_>) -> Result<()> {
+        listing::list(&self.0, directory, found).await
+    }
+
+    async fn read(&self, name: &str) -> Result<Option<String>> {
+        self.read_text(name).await.with_context(|| self.url(name))
+    }
+
+    async fn open(&self, name: &str) -> Result<Box<dyn Download>> {
+        Ok(Box::new(self.get("s3:GetObject", name).await?))
+    }
+}
+
+/// The content of an object, as it arrives.
+struct Body(BoxStream<'static, object_store::Result<Bytes>>);
+
+#[async_trait]
+impl Download for Body {
+    async fn next(&mut self) -> Result<Option<Bytes>> {
+        let chunk = self.0.try_next().await;
+        chunk.map_err(|error| anyhow!(root_cause(&error)).context("the download broke off"))
+    }
+}

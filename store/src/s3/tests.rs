@@ -1,0 +1,317 @@
+//! The S3 store against a scripted server on the loopback interface.
+
+use std::sync::{Arc, Mutex};
+
+use aws_credential_types::{Credentials, provider::SharedCredentialsProvider};
+use object_store::client::HttpClient;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::{TcpListener, TcpStream},
+};
+
+use super::{Service, endpoint::Endpoint, open, writer::PART_SIZE};
+use crate::{
+    Backend, CallTally, Encryption, Location, Scheme, Store,
+    aws::{Aws, Platform},
+};
+
+const ENCRYPTION: &str = "x-amz-server-side-encryption";
+const STARTED: &str =
+    "<InitiateMultipartUploadResult><UploadId>u</UploadId></InitiateMultipartUploadResult>";
+const COMPLETED: &str =
+    "<CompleteMultipartUploadResult><ETag>e</ETag></CompleteMultipartUploadResult>";
+
+/// A request that the server received.
+#[derive(Clone)]
+struct Request {
+    /// The method and the target.
+    line: String,
+    headers: Vec<String>,
+}
+
+impl Request {
+    fn header(&self, name: &str) -> Option<&str> {
+        let start = format!("{name}: ");
+        self.headers
+            .iter()
+            .find_map(|header| header.strip_prefix(&start))
+    }
+}
+
+/// Gives its answers in order, one on each connection.
+struct Server {
+    aws: Arc<Aws>,
+    calls: CallTally,
+    requests: Arc<Mutex<Vec<Request>>>,
+}
+
+impl Server {
+    async fn answering(answers: Vec<String>) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let endpoint = Endpoint::custom(&format!("http://{}", listener.local_addr().unwrap()));
+        let requests = Arc::<Mutex<Vec<Request>>>::default();
+        let log = requests.clone();
+        tokio::spawn(async move {
+            for answer in answers {
+                let mut stream = BufReader::new(listener.accept().await.unwrap().0);
+                let request = receive(&mut stream).await;
+                log.lock().unwrap().push(request);
+                stream.write_all(answer.as_bytes()).await.ok();
+            }
+        });
+
+        let credentials = Credentials::new("id", "secret", None, None, "test");
+        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]);
+        let service = Service::new(
+            endpoint,
+            "us-east-1".to_owned(),
+            SharedCredentialsProvider::new(credentials),
+            HttpClient::new(http.build().unwrap()),
+        );
+        let aws = Aws::new(Platform::OffCloud);
+        assert!(aws.s3.set(service).is_ok());
+        Self {
+            aws,
+            calls: CallTally::default(),
+            requests,
+        }
+    }
+
+    fn backend(&self, prefix: &str) -> Arc<dyn Backend> {
+        let location = Location {
+            scheme: Scheme::S3,
+            bucket: "b".to_owned(),
+            prefix: prefix.to_owned(),
+        };
+        open(&self.aws, &self.calls, location)
+    }
+
+    fn requests(&self) -> Vec<Request> {
+        self.requests.lock().unwrap().clone()
+    }
+
+    fn lines(&self) -> Vec<String> {
+        self.requests().into_iter().map(|sent| sent.line).collect()
+    }
+}
+
+async fn receive(stream: &mut BufReader<TcpStream>) -> Request {
+    let mut headers = Vec::new();
+    loop {
+        let mut line = String::new();
+        stream.read_line(&mut line).await.unwrap();
+        if line.trim().is_empty() {
+            break;
+        }
+        headers.push(line.trim().to_owned());
+    }
+    let line = headers.remove(0).replace(" HTTP/1.1", "");
+    let request = Request { line, headers };
+    let length = request.header("content-length").unwrap_or("0");
+    let mut body = vec![0; length.parse().unwrap()];
+    stream.read_exact(&mut body).await.unwrap();
+    request
+}
+
+/// The body ends with the connection, so no length is given.
+fn answer(status: u16, headers: &str, body: &str) -> String {
+    format!("HTTP/1.1 {status} X\r\nconnection: close\r\netag: e\r\n{headers}\r\n{body}")
+}
+
+fn ok(body: &str) -> String {
+    answer(200, "", body)
+}
+
+fn refusal(status: u16, code: &str) -> String {
+    let body = format!(
+        "<?xml version=\"1.0\"?>\n<Error><Code>{code}</Code><Message>no &amp; no</Message>\
+         <RequestId>4442587F</RequestId></Error>"
+    );
+    answer(status, "", &body)
+}
+
+fn page(keys: &[&str], rest: &str) -> String {
+    let mut body =
+        r#"<ListBucketResult xmlns="http://s3.amazonaws.com/doc/2006-03-01/">"#.to_owned();
+    for key in keys {
+        body += &format!("<Contents><Key>{key}</Key><Size>7</Size><ETag>e</ETag></Contents>");
+    }
+    ok(&format!("{body}{rest}</ListBucketResult>"))
+}
+
+async fn read_error(store: &dyn Store) -> String {
+    format!("{:#}", store.read("k").await.unwrap_err())
+}
+
+#[tokio::test]
+async fn a_buckets_region_is_kept_only_once_it_is_certain() {
+    let server = Server::answering(vec![
+        answer(503, "", ""),
+        answer(404, "", ""),
+        refusal(404, "NoSuchBucket"),
+        answer(301, "x-amz-bucket-region: eu-west-3\r\n", ""),
+        ok("one"),
+        ok("two"),
+    ])
+    .await;
+    let store = server.backend("").reader();
+    assert!(read_error(&*store).await.contains("S3 answers 503"));
+    assert!(read_error(&*store).await.contains("NoSuchBucket"));
+    assert_eq!(store.read("k").await.unwrap().unwrap(), "one");
+    let same_bucket = server.backend("other").reader();
+    assert_eq!(same_bucket.read("k").await.unwrap().unwrap(), "two");
+
+    let last = server.requests().pop().unwrap();
+    assert_eq!(last.line, "GET /b/other/k");
+    let signature = last.header("authorization").unwrap();
+    assert!(signature.contains("/eu-west-3/s3/"), "{signature}");
+}
+
+#[tokio::test]
+async fn only_a_missing_key_is_absent_and_errors_name_the_action_but_no_request() {
+    let server = Server::answering(vec![
+        ok(""),
+        refusal(404, "NoSuchKey"),
+        answer(404, "", "<html>Not here</html>"),
+        refusal(403, "AccessDenied"),
+        refusal(503, "SlowDown"),
+        ok(&" ".repeat((1 << 20) + 1)),
+        answer(200, "content-length: 9\r\n", "half"),
+    ])
+    .await;
+    let store = server.backend("p").reader();
+    assert_eq!(store.read("k").await.unwrap(), None);
+    for expected in [
+        "s3:GetObject or s3:ListBucket: the server answered 404 Not Found",
+        "AccessDenied: the node's IAM role lacks the permission s3:GetObject or s3:ListBucket, or \
+         another policy forbids it (no & no)",
+        "s3:GetObject or s3:ListBucket: SlowDown: no & no",
+        "it is larger than 1048576 bytes",
+    ] {
+        assert_eq!(read_error(&*store).await, format!("s3://b/p/k: {expected}"));
+    }
+    assert!(read_error(&*store).await.contains("the download broke off"));
+    let calls = server.calls.borrow()["s3"];
+    assert_eq!(calls.sent, 7);
+    assert_eq!(calls.throttled, 1);
+}
+
+#[tokio::test]
+async fn a_key_is_encoded_once_and_never_resolved() {
+    let server = Server::answering(vec![ok(""), ok("")]).await;
+    let store = server.backend("a b//50%#~é").reader();
+    store.read("03:04+[x]%20?").await.unwrap();
+    assert_eq!(
+        server.lines()[1],
+        "GET /b/a%20b//50%25%23~%C3%A9/03%3A04%2B%5Bx%5D%2520%3F"
+    );
+    let store = server.backend("a/../c").reader();
+    assert!(read_error(&*store).await.contains("cannot be used"));
+}
+
+#[tokio::test]
+async fn a_listing_is_whole_or_an_error() {
+    let truncated = "<IsTruncated>true</IsTruncated>";
+    let more = format!("{truncated}<NextContinuationToken>t+=</NextContinuationToken>");
+    let server = Server::answering(vec![
+        ok(""),
+        page(&["p q/d/a&amp;b ", "p q/d//odd/"], &more),
+        page(&["p q/d/z"], "<IsTruncated>false</IsTruncated>"),
+        page(&[], ""),
+        page(&[], truncated),
+        ok("<html><body>Sign in</body></html>"),
+        ok(""),
+    ])
+    .await;
+    let store = server.backend("p q").reader();
+    let mut names = Vec::new();
+    let mut found = |name: &str, size: u64| names.push(format!("{name}={size}"));
+    store.list("d", &mut found).await.unwrap();
+    store.list("d", &mut found).await.unwrap();
+    for _ in 0..3 {
+        store.list("d", &mut found).await.unwrap_err();
+    }
+    assert_eq!(names, ["a&b =7", "/odd/=7", "z=7"]);
+    assert_eq!(
+        server.lines()[2],
+        "GET /b/?list-type=2&prefix=p%20q%2Fd%2F&continuation-token=t%2B%3D"
+    );
+}
+
+#[tokio::test]
+async fn encryption_is_asked_for_only_where_an_object_starts_and_no_checksum_is_added() {
+    for (encryption, header) in [
+        (Encryption::BucketDefault, None),
+        (Encryption::Aes256, Some("AES256")),
+        (Encryption::Kms, Some("aws:kms")),
+    ] {
+        let answers = ["", "", "", STARTED, "", COMPLETED, "", ""].map(ok);
+        let server = Server::answering(answers.into()).await;
+        let writer = server.backend("").writer(encryption);
+        writer.create("k", "x".to_owned()).await.unwrap();
+        writer.put("k", "x".to_owned()).await.unwrap();
+        let mut upload = writer.upload("k").await.unwrap();
+        upload.write(vec![0]).await.unwrap();
+        upload.finish().await.unwrap();
+        upload.abort().await.unwrap();
+        writer.delete("k").await.unwrap();
+
+        let requests = server.requests();
+        let asked = Vec::from_iter(requests.iter().map(|sent| sent.header(ENCRYPTION)));
+        assert_eq!(asked, [None, None, header, header, None, None, None, None]);
+        assert_eq!(requests[1].header("if-none-match"), Some("*"));
+        assert_eq!(requests[2].header("if-none-match"), None);
+        assert_eq!(requests[7].line, "DELETE /b/k");
+        for header in requests.iter().flat_map(|sent| &sent.headers) {
+            assert!(!header.contains("checksum") && !header.contains("md5"));
+            assert!(!header.contains("encryption-"), "{header}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn losing_the_race_to_create_is_no_error_and_nothing_is_sent_twice() {
+    let server = Server::answering(vec![
+        ok(""),
+        refusal(412, "PreconditionFailed"),
+        refusal(409, "ConditionalRequestConflict"),
+        refusal(500, "InternalError"),
+        ok(""),
+    ])
+    .await;
+    let writer = server.backend("").writer(Encryption::BucketDefault);
+    writer.create("k", String::new()).await.unwrap();
+    writer.create("k", String::new()).await.unwrap();
+    writer.create("k", String::new()).await.unwrap_err();
+    assert_eq!(server.lines().len(), 4);
+}
+
+#[tokio::test]
+async fn an_upload_repeats_a_failed_step_and_sees_an_error_behind_a_good_status() {
+    let server = Server::answering(vec![
+        ok(""),
+        ok(STARTED),
+        String::new(),
+        ok(""),
+        ok(""),
+        refusal(200, "InternalError"),
+        refusal(200, "InvalidPart"),
+    ])
+    .await;
+    let writer = server.backend("").writer(Encryption::BucketDefault);
+    let mut upload = writer.upload("k").await.unwrap();
+    upload.write(vec![0; PART_SIZE + 1]).await.unwrap();
+    let error = upload.finish().await.unwrap_err();
+    assert_eq!(format!("{error:#}"), "s3:PutObject: InvalidPart: no & no");
+    assert_eq!(
+        server.lines()[2..],
+        [
+            "PUT /b/k?partNumber=1&uploadId=u",
+            "PUT /b/k?partNumber=1&uploadId=u",
+            "PUT /b/k?partNumber=2&uploadId=u",
+            "POST /b/k?uploadId=u",
+            "POST /b/k?uploadId=u",
+        ]
+    );
+    assert_eq!(server.requests()[4].header("content-length"), Some("1"));
+}
