@@ -14,12 +14,12 @@ use crate::{
 /// How long a write that hangs may hold up the other volumes' members.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(20);
 
-pub struct Write {
+pub struct VolumeWrite {
     pub volume: VolumeId,
     pub edit: FileEdit,
 }
 
-impl Action for Write {
+impl Action for VolumeWrite {
     fn describe(&self) -> Change {
         self.edit.describe()
     }
@@ -36,20 +36,20 @@ impl Action for Write {
 pub struct DiscoveryExecutor {
     pub writer: HostWriter,
     /// A frozen volume ties up one thread, however often its write is tried again.
-    pub lanes: Mutex<BTreeMap<VolumeId, SerialBlocking>>,
+    pub volume_calls: Mutex<BTreeMap<VolumeId, SerialBlocking>>,
 }
 
-impl Executor<Write> for DiscoveryExecutor {
-    async fn execute(&self, write: &Write) -> Result<Outcome> {
-        let lane = self
-            .lanes
+impl Executor<VolumeWrite> for DiscoveryExecutor {
+    async fn execute(&self, write: &VolumeWrite) -> Result<Outcome> {
+        let calls = self
+            .volume_calls
             .lock()
             .await
             .entry(write.volume.clone())
             .or_default()
             .clone();
         let (writer, edit) = (self.writer.clone(), write.edit.clone());
-        lane.blocking(move || edit.apply(&writer)).await?;
+        calls.blocking(move || edit.apply(&writer)).await?;
         Ok(Outcome::Done)
     }
 }
@@ -65,21 +65,22 @@ mod tests {
     async fn a_write_that_is_given_up_behind_a_hung_one_never_takes_a_thread() {
         let root = tempfile::tempdir().unwrap();
         let host = Host::new(root.path(), false).unwrap();
-        let write = |volume: &str, path| Write {
+        let write = |volume: &str, path| VolumeWrite {
             volume: volume.parse().unwrap(),
             edit: FileEdit::text(HostPath::new(path), None, String::new(), "it is due"),
         };
-        let lane = SerialBlocking::default();
+        let calls = SerialBlocking::default();
         let (thaw, frozen) = std::sync::mpsc::channel::<()>();
         assert!(
-            lane.blocking(move || Ok(frozen.recv()?))
+            calls
+                .blocking(move || Ok(frozen.recv()?))
                 .now_or_never()
                 .is_none()
         );
-        let lanes = Mutex::new([("hung".parse().unwrap(), lane)].into());
+        let volume_calls = Mutex::new([("hung".parse().unwrap(), calls)].into());
         let executor = DiscoveryExecutor {
             writer: HostWriter::new(host.clone()),
-            lanes,
+            volume_calls,
         };
 
         assert!(

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{conditions::Conflict, neighbours::Neighbours, site::Site};
+use super::{conditions::Conflict, neighbours::Neighbours, node::Node};
 use crate::{
     model::{ClusterKey, VolumeId},
     reconcile::{Action, Assessment, Condition, Outcome, Plan, Planner},
@@ -34,7 +34,7 @@ impl Watched {
 pub struct Guarded<P> {
     pub(super) planner: P,
     pub(super) watched: Watched,
-    pub(super) site: Site,
+    pub(super) node: Node,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -62,8 +62,8 @@ impl<C: Condition> Condition for GuardCondition<C> {
     }
 }
 
-fn first_conflict(site: &Site, watched: &Watched, neighbours: &Neighbours) -> Option<Conflict> {
-    let ports = site.ports.borrow().clone();
+fn first_conflict(node: &Node, watched: &Watched, neighbours: &Neighbours) -> Option<Conflict> {
+    let ports = node.ports.borrow().clone();
     let keys = match watched {
         // A link takes nothing from a process that listens: our etcd fails, and says so.
         Watched::Link(key) => {
@@ -72,8 +72,8 @@ fn first_conflict(site: &Site, watched: &Watched, neighbours: &Neighbours) -> Op
                 .into_iter()
                 .next();
         }
-        _ if neighbours.is_new_to_us() => site.tagged(),
-        Watched::Format(id) => site.held().remove(id)?.claims.into_keys().collect(),
+        _ if neighbours.is_new_to_us() => node.tagged(),
+        Watched::Format(id) => node.held().remove(id)?.claims.into_keys().collect(),
         Watched::Names => return None,
     };
     let mut keys = Vec::from_iter(keys);
@@ -87,14 +87,14 @@ fn first_conflict(site: &Site, watched: &Watched, neighbours: &Neighbours) -> Op
 }
 
 async fn objection<C>(
-    site: &Site,
+    node: &Node,
     watched: &Watched,
     summary: String,
 ) -> Option<GuardCondition<C>> {
-    match site.neighbours().await {
+    match node.neighbours().await {
         Ok(neighbours) => {
-            let conflict = first_conflict(site, watched, &neighbours)?;
-            site.recheck.notify_one();
+            let conflict = first_conflict(node, watched, &neighbours)?;
+            node.recheck.notify_one();
             Some(GuardCondition::Held { summary, conflict })
         }
         // Members that run must go on finding each other.
@@ -133,7 +133,7 @@ impl<P: Planner> Planner for Guarded<P> {
                 .then(|| (subject.clone(), change.summary))
         });
         if let Some((subject, summary)) = watched
-            && let Some(objection) = objection(&self.site, &self.watched, summary).await
+            && let Some(objection) = objection(&self.node, &self.watched, summary).await
         {
             // The other actions lead up to that one, or follow from it.
             plan.actions.clear();

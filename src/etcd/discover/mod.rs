@@ -6,13 +6,13 @@ mod conditions;
 mod execute;
 mod guard;
 mod neighbours;
+mod node;
 mod observe;
 mod offer;
 mod plan;
 mod protokube;
 #[cfg(test)]
 mod sample;
-mod site;
 mod spec;
 mod unattended;
 
@@ -20,12 +20,12 @@ use std::{collections::BTreeMap, fmt::Display, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use conditions::{Absence, DiscoveryCondition};
-use execute::{DiscoveryExecutor, Write};
+use execute::{DiscoveryExecutor, VolumeWrite};
 use futures::future::join_all;
 use guard::{Guarded, Watched};
-use observe::Contents;
-use plan::View;
-use site::{Site, usual_path};
+use node::{Node, usual_path};
+use observe::VolumeContents;
+use plan::DiscoveryView;
 use tokio::{
     sync::{Notify, watch},
     time::timeout,
@@ -45,14 +45,14 @@ const READ_TIMEOUT: Duration = Duration::from_secs(5);
 type Volumes = BTreeMap<VolumeId, VolumeState>;
 
 pub struct DiscoveryPlanner {
-    site: Site,
+    node: Node,
     /// The cluster keys that have ports in the settings.
     known: BTreeMap<ClusterKey, Ports>,
     local_members: watch::Sender<BTreeMap<ClusterKey, LocalMember>>,
     /// The volume on which each member was last seen.
-    homes: BTreeMap<ClusterKey, VolumeId>,
-    lanes: BTreeMap<VolumeId, SerialBlocking>,
-    links_lane: SerialBlocking,
+    last_volumes: BTreeMap<ClusterKey, VolumeId>,
+    volume_calls: BTreeMap<VolumeId, SerialBlocking>,
+    link_calls: SerialBlocking,
 }
 
 impl DiscoveryPlanner {
@@ -66,28 +66,28 @@ impl DiscoveryPlanner {
         ports: watch::Sender<BTreeMap<ClusterKey, Ports>>,
         recheck: Arc<Notify>,
     ) -> Self {
-        let site = Site {
+        let node = Node {
             host,
             inventory,
             volumes,
             ports,
             recheck,
-            lane: SerialBlocking::default(),
+            calls: SerialBlocking::default(),
         };
         Self {
-            site,
+            node,
             known,
             local_members,
-            homes: BTreeMap::new(),
-            lanes: BTreeMap::new(),
-            links_lane: SerialBlocking::default(),
+            last_volumes: BTreeMap::new(),
+            volume_calls: BTreeMap::new(),
+            link_calls: SerialBlocking::default(),
         }
     }
 
     pub fn executor(writer: HostWriter) -> DiscoveryExecutor {
         DiscoveryExecutor {
             writer,
-            lanes: Default::default(),
+            volume_calls: Default::default(),
         }
     }
 
@@ -96,7 +96,7 @@ impl DiscoveryPlanner {
         Guarded {
             planner,
             watched: Watched::Format(id),
-            site: self.site,
+            node: self.node,
         }
     }
 
@@ -105,7 +105,7 @@ impl DiscoveryPlanner {
         Guarded {
             planner,
             watched: Watched::Link(key),
-            site: self.site,
+            node: self.node,
         }
     }
 
@@ -114,22 +114,25 @@ impl DiscoveryPlanner {
         Guarded {
             planner,
             watched: Watched::Names,
-            site: self.site,
+            node: self.node,
         }
     }
 
-    async fn read_volumes(&mut self, states: &Volumes) -> Vec<(Mount, Result<Contents, String>)> {
+    async fn read_volumes(
+        &mut self,
+        states: &Volumes,
+    ) -> Vec<(Mount, Result<VolumeContents, String>)> {
         let mut reads = Vec::new();
         for mount in states.values().filter_map(VolumeState::mount).cloned() {
-            let lane = self
-                .lanes
+            let calls = self
+                .volume_calls
                 .entry(mount.volume.id.clone())
                 .or_default()
                 .clone();
             let (host, examined, known) =
-                (self.site.host.clone(), mount.clone(), self.known.clone());
+                (self.node.host.clone(), mount.clone(), self.known.clone());
             reads.push(async move {
-                let contents = read_within(&lane, &mount.path, move || {
+                let contents = read_within(&calls, &mount.path, move || {
                     observe::observe(&host, &examined, &known)
                 })
                 .await;
@@ -140,8 +143,8 @@ impl DiscoveryPlanner {
     }
 
     /// A member keeps the ports with which its cluster was founded, whatever the settings say now.
-    fn learn_ports(&self, mounted: &[(Mount, Result<Contents, String>)]) {
-        let mut ports = self.site.ports.borrow().clone();
+    fn learn_ports(&self, mounted: &[(Mount, Result<VolumeContents, String>)]) {
+        let mut ports = self.node.ports.borrow().clone();
         for contents in mounted
             .iter()
             .filter_map(|(_, contents)| contents.as_ref().ok())
@@ -152,7 +155,7 @@ impl DiscoveryPlanner {
                 }
             }
         }
-        publish(&self.site.ports, ports);
+        publish(&self.node.ports, ports);
     }
 
     /// The clusters whose volume is not mounted. Its tag names them, or an earlier pass, or a link that leads to it.
@@ -161,20 +164,20 @@ impl DiscoveryPlanner {
         states: &Volumes,
         links: &BTreeMap<ClusterKey, HostPath>,
     ) -> BTreeMap<ClusterKey, (VolumeId, Absence)> {
-        let mut homes = self.homes.clone();
-        for (id, volume) in self.site.held() {
+        let mut last_volumes = self.last_volumes.clone();
+        for (id, volume) in self.node.held() {
             let linked = links
                 .iter()
                 .filter(|(_, path)| **path == usual_path(&volume))
                 .map(|(key, _)| key);
-            homes.extend(
+            last_volumes.extend(
                 linked
                     .chain(volume.claims.keys())
                     .map(|key| (key.clone(), id.clone())),
             );
         }
         let mut away = BTreeMap::new();
-        for (key, id) in homes {
+        for (key, id) in last_volumes {
             match states.get(&id) {
                 None | Some(VolumeState::Mounted(_)) => continue,
                 Some(VolumeState::Coming) => away.insert(key, (id, Absence::Coming)),
@@ -187,11 +190,11 @@ impl DiscoveryPlanner {
     async fn note_unattended(
         &self,
         attended: Vec<HostPath>,
-        plan: &mut Plan<Write, DiscoveryCondition>,
+        plan: &mut Plan<VolumeWrite, DiscoveryCondition>,
     ) {
-        let host = self.site.host.clone();
+        let host = self.node.host.clone();
         let what = format!("the links in {MANIFESTS}");
-        match read_within(&self.links_lane, what, move || {
+        match read_within(&self.link_calls, what, move || {
             unattended::find(&host, &attended)
         })
         .await
@@ -213,44 +216,44 @@ impl DiscoveryPlanner {
 }
 
 async fn read_within<T: Send + 'static>(
-    lane: &SerialBlocking,
+    calls: &SerialBlocking,
     what: impl Display,
     read: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T, String> {
-    match timeout(READ_TIMEOUT, lane.blocking(read)).await {
+    match timeout(READ_TIMEOUT, calls.blocking(read)).await {
         Ok(result) => result.map_err(|error| format!("{error:#}")),
         Err(_) => Err(format!("reading {what} hangs")),
     }
 }
 
 impl Planner for DiscoveryPlanner {
-    type Action = Write;
+    type Action = VolumeWrite;
     type Condition = DiscoveryCondition;
 
     /// A volume that is mounted wakes this loop, so it need not look often.
     const RETRY: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(5));
 
-    async fn plan(&mut self) -> Result<Plan<Write, DiscoveryCondition>> {
-        let states = self.site.volumes.borrow_and_update().clone();
-        let inventory = self.site.inventory.borrow_and_update().clone();
+    async fn plan(&mut self) -> Result<Plan<VolumeWrite, DiscoveryCondition>> {
+        let states = self.node.volumes.borrow_and_update().clone();
+        let inventory = self.node.inventory.borrow_and_update().clone();
         let mounted = self.read_volumes(&states).await;
         self.learn_ports(&mounted);
-        let neighbours = self.site.neighbours().await;
+        let neighbours = self.node.neighbours().await;
         let links = neighbours
             .as_ref()
             .map(|found| found.links.clone())
             .unwrap_or_default();
-        let view = View {
+        let view = DiscoveryView {
             mounted,
             away: self.away(&states, &links),
-            tagged: self.site.tagged(),
-            ports: self.site.ports.borrow().clone(),
+            tagged: self.node.tagged(),
+            ports: self.node.ports.borrow().clone(),
             neighbours,
-            seated: self.local_members.borrow().clone(),
+            previous: self.local_members.borrow().clone(),
         };
 
         let mut outcome = plan::plan(&view);
-        self.homes.extend(
+        self.last_volumes.extend(
             outcome
                 .local_members
                 .iter()
@@ -267,9 +270,9 @@ impl Planner for DiscoveryPlanner {
 
     async fn triggered(&mut self) {
         tokio::select! {
-            () = changed(&mut self.site.volumes) => {}
-            () = changed(&mut self.site.inventory) => {}
-            () = self.site.recheck.notified() => {}
+            () = changed(&mut self.node.volumes) => {}
+            () = changed(&mut self.node.inventory) => {}
+            () = self.node.recheck.notified() => {}
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::{
 };
 
 #[derive(Default)]
-pub struct Stored {
+pub struct MemberFiles {
     /// The spec and its text.
     pub spec: Option<(MemberSpec, String)>,
     pub record: Option<Record>,
@@ -24,7 +24,7 @@ pub struct Stored {
     pub inherited: Option<Record>,
 }
 
-impl Stored {
+impl MemberFiles {
     /// The ports of a member that exists.
     pub fn ports(&self) -> Option<Ports> {
         let addressing = &self.record.as_ref().or(self.inherited.as_ref())?.addressing;
@@ -61,8 +61,8 @@ impl Flaw {
 }
 
 #[derive(Default)]
-pub struct Contents {
-    pub clusters: BTreeMap<ClusterKey, Result<Stored, Flaw>>,
+pub struct VolumeContents {
+    pub clusters: BTreeMap<ClusterKey, Result<MemberFiles, Flaw>>,
     /// Files that seem meant as specs, but are not named `<key>.yaml`.
     pub misnamed: BTreeMap<ClusterKey, HostPath>,
     /// etcd data that kubeboot has no record of: what it is, and where.
@@ -73,7 +73,7 @@ pub fn observe(
     host: &Host,
     mount: &Mount,
     known: &BTreeMap<ClusterKey, Ports>,
-) -> Result<Contents> {
+) -> Result<VolumeContents> {
     let names = |directory| anyhow::Ok(host.list(&mount.path.join(directory))?.unwrap_or_default());
     let mut keys: Vec<ClusterKey> = names(RECORDS)?
         .iter()
@@ -111,7 +111,7 @@ pub fn observe(
             },
         )
     };
-    let contents = Contents {
+    let contents = VolumeContents {
         clusters: keys.iter().map(|key| (key.clone(), stored(key))).collect(),
         misnamed,
         foreign: foreign(host, mount)?,
@@ -135,7 +135,7 @@ fn key_meant_by(file_name: &str) -> Option<Result<ClusterKey, String>> {
 }
 
 /// Without `ports`, nothing is inherited.
-fn stored(host: &Host, layout: &Layout, ports: Option<Ports>) -> Result<Stored, Flaw> {
+fn stored(host: &Host, layout: &Layout, ports: Option<Ports>) -> Result<MemberFiles, Flaw> {
     let spec = read_spec(host, layout).map_err(|error| Flaw::of(error, Flaw::Spec))?;
     let record = read_record(host, layout).map_err(|error| Flaw::of(error, Flaw::Record))?;
     let inherited = match (&record, ports) {
@@ -144,7 +144,7 @@ fn stored(host: &Host, layout: &Layout, ports: Option<Ports>) -> Result<Stored, 
         }
         _ => None,
     };
-    Ok(Stored {
+    Ok(MemberFiles {
         spec,
         record,
         inherited,

@@ -2,7 +2,7 @@
 
 use super::{
     conditions::DiscoveryCondition,
-    observe::{Contents, Stored},
+    observe::{MemberFiles, VolumeContents},
     spec::spec_text,
 };
 use crate::{
@@ -24,8 +24,8 @@ pub struct Offer {
 /// `None` if the volume has neither a tag, a spec nor a record for this cluster.
 pub fn offer(
     layout: &Layout,
-    stored: &Stored,
-    contents: &Contents,
+    stored: &MemberFiles,
+    contents: &VolumeContents,
 ) -> Result<Option<Offer>, DiscoveryCondition> {
     let Layout { mount, key } = layout;
     let tagged = mount.volume.claims.get(key);
@@ -110,8 +110,8 @@ pub fn offer(
 
 fn check_new_member(
     layout: &Layout,
-    stored: &Stored,
-    contents: &Contents,
+    stored: &MemberFiles,
+    contents: &VolumeContents,
 ) -> Result<(), DiscoveryCondition> {
     let volume = &layout.mount.volume;
     if let Some((whose, _)) = contents.foreign.first() {

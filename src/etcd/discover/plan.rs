@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     conditions::{Absence, Conflict, DiscoveryCondition},
-    execute::Write,
+    execute::VolumeWrite,
     neighbours::Neighbours,
-    observe::{Contents, Flaw, Stored},
+    observe::{Flaw, MemberFiles, VolumeContents},
     offer::{Offer, offer},
 };
 use crate::{
@@ -15,8 +15,8 @@ use crate::{
     reconcile::{Plan, Subject},
 };
 
-pub struct View {
-    pub mounted: Vec<(Mount, Result<Contents, String>)>,
+pub struct DiscoveryView {
+    pub mounted: Vec<(Mount, Result<VolumeContents, String>)>,
     /// The clusters whose volume is not mounted.
     pub away: BTreeMap<ClusterKey, (VolumeId, Absence)>,
     /// The clusters that the volumes' tags ask for.
@@ -24,19 +24,19 @@ pub struct View {
     pub ports: BTreeMap<ClusterKey, Ports>,
     pub neighbours: Result<Neighbours, String>,
     /// The seats of the last pass.
-    pub seated: BTreeMap<ClusterKey, LocalMember>,
+    pub previous: BTreeMap<ClusterKey, LocalMember>,
 }
 
 #[derive(Default)]
-pub struct Outcome {
-    pub plan: Plan<Write, DiscoveryCondition>,
+pub struct Discovered {
+    pub plan: Plan<VolumeWrite, DiscoveryCondition>,
     pub local_members: BTreeMap<ClusterKey, LocalMember>,
 }
 
-pub fn plan(view: &View) -> Outcome {
+pub fn plan(view: &DiscoveryView) -> Discovered {
     let mut draft = Draft {
         view,
-        outcome: Outcome::default(),
+        outcome: Discovered::default(),
         offers: BTreeMap::new(),
         away: view.away.clone(),
     };
@@ -57,8 +57,8 @@ pub fn plan(view: &View) -> Outcome {
 }
 
 struct Draft<'a> {
-    view: &'a View,
-    outcome: Outcome,
+    view: &'a DiscoveryView,
+    outcome: Discovered,
     offers: BTreeMap<ClusterKey, Vec<Offer>>,
     away: BTreeMap<ClusterKey, (VolumeId, Absence)>,
 }
@@ -76,7 +76,7 @@ impl Draft<'_> {
             .note(Subject::Volume(mount.volume.id.clone()), condition);
     }
 
-    fn read_volume(&mut self, mount: &Mount, contents: &Contents) {
+    fn read_volume(&mut self, mount: &Mount, contents: &VolumeContents) {
         let keys: BTreeSet<_> = mount
             .volume
             .claims
@@ -102,10 +102,10 @@ impl Draft<'_> {
     fn read_member(
         &mut self,
         layout: Layout,
-        contents: &Contents,
+        contents: &VolumeContents,
     ) -> Result<Option<Offer>, DiscoveryCondition> {
         let key = layout.key.clone();
-        let nothing = Stored::default();
+        let nothing = MemberFiles::default();
         let stored = match contents.clusters.get(&key) {
             None => &nothing,
             Some(Ok(stored)) => stored,
@@ -142,14 +142,14 @@ impl Draft<'_> {
             self.away
                 .insert(key.clone(), (mount.volume.id.clone(), Absence::Unread));
         }
-        for key in self.view.seated.keys() {
+        for key in self.view.previous.keys() {
             self.keep_member(mount, key);
         }
     }
 
     /// A read that failed shows no change, so the member's controller goes on as long as the mount is the same.
     fn keep_member(&mut self, mount: &Mount, key: &ClusterKey) {
-        let Some(local_member) = self.view.seated.get(key) else {
+        let Some(local_member) = self.view.previous.get(key) else {
             return;
         };
         if local_member.mount.path == mount.path && local_member.mount.device == mount.device {
@@ -220,13 +220,13 @@ impl Draft<'_> {
     }
 
     fn is_attended(&self, key: &ClusterKey, offer: &Offer) -> bool {
-        offer.is_member && self.view.seated.contains_key(key)
+        offer.is_member && self.view.previous.contains_key(key)
     }
 
     /// A member that runs keeps its controller beside any rival: it needs its backups and its certificates.
     fn admits(&mut self, key: &ClusterKey, offer: &Offer, blocked: &BTreeSet<ClusterKey>) -> bool {
         let Ok(neighbours) = &self.view.neighbours else {
-            return offer.is_member || self.view.seated.contains_key(key);
+            return offer.is_member || self.view.previous.contains_key(key);
         };
         if neighbours.started.contains(key) || self.is_attended(key, offer) {
             return true;
@@ -249,7 +249,7 @@ impl Draft<'_> {
         if let Some(edit) = offer.edit {
             self.outcome.plan.act(
                 Subject::Etcd(key.clone()),
-                Write {
+                VolumeWrite {
                     volume: offer.local_member.mount.volume.id.clone(),
                     edit,
                 },
@@ -261,7 +261,7 @@ impl Draft<'_> {
     }
 
     /// A cluster without a controller keeps a row of its own.
-    fn finish(mut self) -> Outcome {
+    fn finish(mut self) -> Discovered {
         for (key, (volume, absence)) in std::mem::take(&mut self.away) {
             let has_row = self
                 .outcome

@@ -10,24 +10,24 @@ use crate::{
 };
 
 /// Two empty, mounted volumes on a machine with nothing else.
-fn blank_node() -> View {
-    View {
+fn blank_node() -> DiscoveryView {
+    DiscoveryView {
         mounted: ["main", "events"]
-            .map(|name| (mount(name, name), Ok(Contents::default())))
+            .map(|name| (mount(name, name), Ok(VolumeContents::default())))
             .into(),
         away: BTreeMap::new(),
         tagged: [key("main"), key("events")].into(),
         ports: known(),
         neighbours: Ok(Neighbours::default()),
-        seated: BTreeMap::new(),
+        previous: BTreeMap::new(),
     }
 }
 
-fn neighbours(view: &mut View) -> &mut Neighbours {
+fn neighbours(view: &mut DiscoveryView) -> &mut Neighbours {
     view.neighbours.as_mut().unwrap()
 }
 
-fn hold_in_main(view: &mut View, stored: Result<Stored, Flaw>) {
+fn hold_in_main(view: &mut DiscoveryView, stored: Result<MemberFiles, Flaw>) {
     view.mounted[0]
         .1
         .as_mut()
@@ -36,14 +36,14 @@ fn hold_in_main(view: &mut View, stored: Result<Stored, Flaw>) {
         .insert(key("main"), stored);
 }
 
-fn member() -> Result<Stored, Flaw> {
-    Ok(Stored {
+fn member() -> Result<MemberFiles, Flaw> {
+    Ok(MemberFiles {
         record: Some(record(1)),
-        ..Stored::default()
+        ..MemberFiles::default()
     })
 }
 
-fn add_rival(view: &mut View) {
+fn add_rival(view: &mut DiscoveryView) {
     let pod = PodResources {
         names: ["etcd".to_owned()].into(),
         ..PodResources::default()
@@ -53,7 +53,7 @@ fn add_rival(view: &mut View) {
         .insert(HostPath::new("/etc/kubernetes/manifests/x"), pod);
 }
 
-fn local_members(view: &View) -> Vec<String> {
+fn local_members(view: &DiscoveryView) -> Vec<String> {
     plan(view)
         .local_members
         .keys()
@@ -61,7 +61,7 @@ fn local_members(view: &View) -> Vec<String> {
         .collect()
 }
 
-fn rows(view: &View) -> Vec<String> {
+fn rows(view: &DiscoveryView) -> Vec<String> {
     plan(view)
         .plan
         .conditions
@@ -97,11 +97,11 @@ fn a_member_that_has_moved_here_heeds_only_its_own_conflicts() {
 fn a_running_member_keeps_its_ports_and_its_controller_and_a_rival_is_reported() {
     let mut view = blank_node();
     hold_in_main(&mut view, member());
-    view.seated = plan(&view).local_members;
+    view.previous = plan(&view).local_members;
     neighbours(&mut view).listening.extend([4001, 2380, 3980]);
     assert!(rows(&view).is_empty());
 
-    view.seated.clear();
+    view.previous.clear();
     neighbours(&mut view).started.insert(key("main"));
     assert!(rows(&view).is_empty());
     add_rival(&mut view);
@@ -119,17 +119,17 @@ fn only_a_member_that_exists_goes_ahead_while_kubelets_directory_is_unread() {
 }
 
 #[test]
-fn a_failed_read_keeps_the_seat_but_a_damaged_file_or_another_mount_does_not() {
+fn a_failed_read_keeps_the_member_but_a_damaged_file_or_another_mount_does_not() {
     let mut view = blank_node();
-    view.seated = plan(&view).local_members;
+    view.previous = plan(&view).local_members;
     hold_in_main(&mut view, Err(Flaw::Unread("I/O error".to_owned())));
-    assert_eq!(plan(&view).local_members, view.seated);
+    assert_eq!(plan(&view).local_members, view.previous);
     assert_eq!(rows(&view), ["etcd/main unknown"]);
     hold_in_main(&mut view, Err(Flaw::Record("not YAML".to_owned())));
     assert_eq!(local_members(&view), ["events"]);
 
     view.mounted[0].1 = Err("reading it hangs".to_owned());
-    assert_eq!(plan(&view).local_members, view.seated);
+    assert_eq!(plan(&view).local_members, view.previous);
     assert_eq!(rows(&view), ["volume/main unknown"]);
     view.mounted[0].0.device += 1;
     assert_eq!(local_members(&view), ["events"]);

@@ -31,7 +31,7 @@ use crate::{
 pub struct MaintenancePlanner {
     host: Host,
     /// A volume that hangs then costs one thread, and not one for each pass.
-    lane: SerialBlocking,
+    calls: SerialBlocking,
     observations: ObservationReceiver,
     attempts: Attempts,
     started: Instant,
@@ -41,7 +41,7 @@ impl MaintenancePlanner {
     pub fn new(host: Host, observations: ObservationReceiver) -> Self {
         Self {
             host,
-            lane: SerialBlocking::default(),
+            calls: SerialBlocking::default(),
             observations,
             attempts: Attempts::default(),
             started: Instant::now(),
@@ -66,7 +66,7 @@ impl MaintenancePlanner {
         if view.quorum.as_ref().and_then(|quorum| quorum.leader_name()) != Some(view.me()) {
             return Ok(None);
         }
-        let Some(members) = ask_again(seen).await else {
+        let Some(members) = current_statuses(seen).await else {
             return if statuses.into_iter().any(plan::has_no_space) {
                 Err(Problem::NotAtRest)
             } else {
@@ -95,7 +95,7 @@ fn action(seen: &Observation, job: Job) -> Option<MaintenanceAction> {
 }
 
 /// Every voter's status as it is now, the leader last; `None` unless the cluster is at rest.
-async fn ask_again(seen: &Observation) -> Option<Vec<(MemberName, Status)>> {
+async fn current_statuses(seen: &Observation) -> Option<Vec<(MemberName, Status)>> {
     let view = &seen.view;
     let quorum = view.quorum.as_ref()?;
     let is_busy = view
@@ -145,7 +145,7 @@ impl Planner for MaintenancePlanner {
                     scratch::is_abandoned(&host, &layout)?,
                 ))
             };
-            self.lane.blocking(look).await?
+            self.calls.blocking(look).await?
         };
         plan.measure(
             Metric::VolumeUse,

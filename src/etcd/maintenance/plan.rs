@@ -20,8 +20,8 @@ const MARGIN: u64 = 64 * MIB;
 /// How long after one attempt to clear NOSPACE the next may start, at first and at most.
 const ROUND_SPACING: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(900));
 /// A member is left alone for this long after a defragmentation.
-const REST: Duration = Duration::from_secs(3600);
-/// The pause after one that failed. It doubles up to `REST`, since each attempt stops the member.
+const MIN_INTERVAL: Duration = Duration::from_secs(3600);
+/// The pause after one that failed. It doubles up to `MIN_INTERVAL`, since each attempt stops the member.
 const FIRST_RETRY: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq)]
@@ -92,14 +92,14 @@ fn all_fit(members: &Members, quota: u64) -> bool {
     statuses(members).all(|status| percent(status.db_size, quota) < 95)
 }
 
-fn pays(status: &Status, quota: u64) -> bool {
+fn is_worth_defragmenting(status: &Status, quota: u64) -> bool {
     let free = status.db_size.saturating_sub(status.db_in_use);
     (free >= WORTHWHILE && free >= status.db_size / 3)
         || (percent(status.db_size, quota) >= 80 && free >= quota / 10)
 }
 
 pub fn may_need_work(status: &Status, quota: u64) -> bool {
-    has_no_space(status) || pays(status, quota)
+    has_no_space(status) || is_worth_defragmenting(status, quota)
 }
 
 /// What has been tried, and how it ended. Times count from any fixed moment.
@@ -139,15 +139,15 @@ impl Attempts {
             return self.clear_no_space(members, quota, now).map(Some);
         }
         self.end_round();
-        let has_rested = |member| {
+        let is_due = |member| {
             self.defragmented
                 .get(member)
-                .is_none_or(|at| now >= *at + REST)
+                .is_none_or(|at| now >= *at + MIN_INTERVAL)
         };
         self.defragment_one(
             members
                 .iter()
-                .filter(|(member, status)| pays(status, quota) && has_rested(member)),
+                .filter(|(member, status)| is_worth_defragmenting(status, quota) && is_due(member)),
             now,
         )
     }
@@ -190,11 +190,11 @@ impl Attempts {
     /// The first of `wanting` that has not just failed. If all of them have, the first failure.
     fn defragment_one<'a>(
         &self,
-        wanting: impl Iterator<Item = &'a (MemberName, Status)>,
+        candidates: impl Iterator<Item = &'a (MemberName, Status)>,
         now: Duration,
     ) -> Result<Option<Job>, Problem> {
         let mut problem = None;
-        for (member, status) in wanting {
+        for (member, status) in candidates {
             let member = member.clone();
             let Some(failure) = self
                 .failures
@@ -240,7 +240,7 @@ impl Attempts {
                 let pause = self
                     .failures
                     .get(member)
-                    .map_or(FIRST_RETRY, |last| (last.pause * 2).min(REST));
+                    .map_or(FIRST_RETRY, |last| (last.pause * 2).min(MIN_INTERVAL));
                 self.failures.insert(
                     member.clone(),
                     Failure {

@@ -25,7 +25,7 @@ fn members(size: u64, in_use: u64, revision: i64, alarms: &[&str]) -> Vec<(Membe
         .into()
 }
 
-fn word(job: &Job) -> String {
+fn name_of(job: &Job) -> String {
     match job {
         Job::Defragment { member, .. } => member.to_string(),
         other => format!("{other:?}"),
@@ -46,10 +46,10 @@ fn run(
     {
         attempts.record(
             &job,
-            (word(&job) == failing).then(|| "it failed".to_owned()),
+            (name_of(&job) == failing).then(|| "it failed".to_owned()),
             now,
         );
-        words.push(word(&job));
+        words.push(name_of(&job));
     }
     words
 }

@@ -25,7 +25,7 @@ use crate::{
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
 /// Most addresses other than a member's own are dead, and a node whose disks have moved must not wait on them.
-const KNOCK_TIMEOUT: Duration = Duration::from_millis(100);
+const CONNECT_TIMEOUT: Duration = Duration::from_millis(100);
 /// One look to learn of addresses, one to see both sides of a split, and one to confirm it.
 const MAX_LOOKS: usize = 3;
 
@@ -210,7 +210,7 @@ impl Surveyor<'_> {
         let is_usual = lead == Lead::Local
             || (*member != self.own.member && self.book.get(member) == Some(address));
         let has_called = lead == Lead::Claimed && *member != self.own.member;
-        if !is_usual && !has_called && !self.is_there(address).await {
+        if !is_usual && !has_called && !self.is_reachable(address).await {
             return None;
         }
         let ProbeResult { etcd, quorum } = self
@@ -234,9 +234,9 @@ impl Surveyor<'_> {
     }
 
     /// A refusal is an answer too. The agents' port is tried, since etcd logs each connection that says nothing.
-    async fn is_there(&self, address: IpAddr) -> bool {
+    async fn is_reachable(&self, address: IpAddr) -> bool {
         match timeout(
-            KNOCK_TIMEOUT,
+            CONNECT_TIMEOUT,
             TcpStream::connect((address, self.peer_client.port)),
         )
         .await

@@ -210,9 +210,8 @@ impl Survey {
         };
         if self.greets {
             let caller = (self.own.member.clone(), self.own.address);
-            world.changes += u32::from(
-                agent.hear(caller, matches!(self.own.data, DataState::Member { .. })),
-            );
+            world.changes +=
+                u32::from(agent.hear(caller, matches!(self.own.data, DataState::Member { .. })));
         }
         let machine = &world[id];
         site.report = Ok(Report {

@@ -15,7 +15,7 @@ use crate::{
 };
 
 #[derive(Clone)]
-pub struct Site {
+pub struct Node {
     pub host: Host,
     pub inventory: watch::Receiver<Option<Inventory>>,
     pub volumes: watch::Receiver<BTreeMap<VolumeId, VolumeState>>,
@@ -23,10 +23,10 @@ pub struct Site {
     pub ports: watch::Sender<BTreeMap<ClusterKey, Ports>>,
     /// Rung by a guard that has found a conflict, so that the roster reports it.
     pub recheck: Arc<Notify>,
-    pub lane: SerialBlocking,
+    pub calls: SerialBlocking,
 }
 
-impl Site {
+impl Node {
     pub fn held(&self) -> BTreeMap<VolumeId, LocalVolume> {
         self.inventory
             .borrow()
@@ -64,7 +64,7 @@ impl Site {
                 .filter_map(|state| Some(state.mount()?.path.clone())),
         );
         let (host, ports) = (self.host.clone(), self.ports.borrow().clone());
-        read_within(&self.lane, MANIFESTS, move || {
+        read_within(&self.calls, MANIFESTS, move || {
             Neighbours::observe(&host, &ports, &own_volumes)
         })
         .await
