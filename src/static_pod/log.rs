@@ -1,4 +1,5 @@
-//! Reading why a container exited, from the log that kubelet keeps. There may be no API server to ask.
+//! Reading why a container exited, from the log that kubelet keeps. There may be no API server to
+//! ask.
 
 use std::time::SystemTime;
 
@@ -23,6 +24,7 @@ const FATAL_LEVELS: [&str; 2] = [r#""level":"fatal""#, r#""level":"panic""#];
 /// How etcd's tools and Go's runtime announce one.
 const FATAL_STARTS: [&str; 3] = ["Error: ", "panic: ", "fatal error: "];
 
+/// The end of one container's log.
 pub struct PodLog {
     pub written: SystemTime,
     /// What the container printed, without the runtime's framing.
@@ -104,7 +106,8 @@ fn linked_logs(host: &Host, pod: &str, container: &str) -> Vec<HostPath> {
         .collect()
 }
 
-/// The output in one entry of a log. Runtimes split long lines, and only the last part ends in a newline.
+/// The output in one entry of a log. Runtimes split long lines, and only the last part ends in a
+/// newline.
 fn unframe(entry: &str) -> Option<String> {
     /// Docker's form, which cri-dockerd keeps.
     #[derive(Deserialize)]
@@ -172,7 +175,8 @@ mod tests {
         )
     }
 
-    /// As kubelet leaves it with a `podLogsDir` of its own, beside a later log of the events cluster.
+    /// As kubelet leaves it with a `podLogsDir` of its own, beside a later log of the events
+    /// cluster.
     fn read_back(content: &str) -> PodLog {
         let root = tempfile::tempdir().unwrap();
         let writer = HostWriter::new(Host::new(root.path(), false).unwrap());

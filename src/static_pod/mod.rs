@@ -1,4 +1,5 @@
-//! Static pods: those that kubelet runs from its manifests directory, with or without an API server.
+//! Static pods: those that kubelet runs from its manifests directory, with or without an API
+//! server.
 
 mod link;
 mod log;

@@ -15,7 +15,8 @@ use crate::etcd::state::Id;
 const SETTLING_TIMEOUT: Duration = Duration::from_secs(7);
 const SETTLING_POLL: Duration = Duration::from_millis(200);
 
-/// A connection for changes. One that is already made is no error, since its reply may have been lost.
+/// A connection for changes. One that is already made is no error, since its reply may have been
+/// lost.
 pub struct Admin(Client);
 
 impl Admin {
@@ -61,7 +62,8 @@ impl Admin {
         Refusal::MemberNotFound.ignore_in(without_reply(cluster.member_remove(id.0).await))
     }
 
-    /// Removes a member that serves. etcd refuses that for five seconds after another has connected.
+    /// Removes a member that serves. etcd refuses that for five seconds after another has
+    /// connected.
     pub async fn remove_serving(&self, id: Id) -> Result<()> {
         let remove = || async { self.0.cluster_client().member_remove(id.0).await };
         Refusal::MemberNotFound.ignore_in(retry_while(Refusal::Unhealthy, remove).await)

@@ -55,7 +55,8 @@ impl Voters {
         }
     }
 
-    /// Like `compare`, but a mismatch or a gap must show twice: one that a compaction causes passes.
+    /// Like `compare`, but a mismatch or a gap must show twice: one that a compaction causes
+    /// passes.
     pub async fn compare_with_care(&self) -> Comparison {
         let first = self.compare().await;
         if !first.has_mismatch() && first.unchecked().is_empty() {

@@ -99,7 +99,8 @@ impl Endpoint {
             Err(error) if Refusal::Compacted.is(&error) => error,
             reply => return reply,
         };
-        // An idle cluster may be compacted right up to its newest revision. That one is asked for as 0.
+        // An idle cluster may be compacted right up to its newest revision. That one is asked for
+        // as 0.
         let reply = client.hash_kv(0).await.map_err(simplify)?;
         match reply.header() {
             Some(header) if header.revision() == revision => Ok(reply),
@@ -143,7 +144,8 @@ impl Endpoint {
         }
     }
 
-    /// A second connection is made only now, since etcd logs each one that ends without a handshake.
+    /// A second connection is made only now, since etcd logs each one that ends without a
+    /// handshake.
     async fn explain_silence(&self, why: String) -> Probe {
         match timeout(CONNECT_TIMEOUT, TcpStream::connect(self.address)).await {
             Ok(Ok(_)) => Probe::Unresponsive(why),

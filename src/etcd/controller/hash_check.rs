@@ -1,4 +1,5 @@
-//! Comparing the members' hashes in the background: on schedule, when our etcd has started, and often while in doubt.
+//! Comparing the members' hashes in the background: on schedule, when our etcd has started, and
+//! often while in doubt.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -15,13 +16,16 @@ use crate::{
     reconcile::changed,
 };
 
-/// While in doubt, a comparison follows the last after this long, or after ten times as long as that took.
+/// While in doubt, a comparison follows the last after this long, or after ten times as long as
+/// that took.
 const RECHECK: Duration = Duration::from_secs(2);
-/// The leader's agent compares for all. The others do so this many times less often, in case it does not.
+/// The leader's agent compares for all. The others do so this many times less often, in case it
+/// does not.
 const STAND_IN_FACTOR: u32 = 3;
 /// A member's data is given up only on a comparison that is no older than this.
 const FRESH: Duration = Duration::from_secs(60);
 
+/// A comparison's result, and when it came.
 struct Finished {
     comparison: Comparison,
     took: Duration,
@@ -35,6 +39,7 @@ struct Run {
     _task: AbortOnDropHandle<()>,
 }
 
+/// Schedules the comparisons, and keeps the latest.
 #[derive(Default)]
 pub struct HashCheck {
     run: Option<Run>,
@@ -62,7 +67,8 @@ impl HashCheck {
             || view.sides.is_split()
             || self.run.as_ref().is_some_and(|run| run.voters != ids)
         {
-            (self.run, self.latest) = (None, None);
+            self.run = None;
+            self.latest = None;
         }
         if ids.len() < 2 || view.sides.is_split() {
             return None;
@@ -89,7 +95,7 @@ impl HashCheck {
         if self.run.is_none() || has_started || self.due.is_some_and(|due| due <= Instant::now()) {
             self.start(Voters::new(&view, &seen.endpoints)?, ids);
         }
-        // An old mismatch stays in sight, but an old agreement permits nothing.
+        // An old mismatch is still reported. An old agreement must not permit a healing.
         let (comparison, at) = self.latest.as_ref()?;
         (at.elapsed() < FRESH || comparison.has_mismatch()).then(|| comparison.clone())
     }

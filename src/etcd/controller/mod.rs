@@ -113,7 +113,8 @@ impl Controller {
             self.outputs.founded.send_if_modified(|all| all.insert(key));
         }
         if let Err(objection) = local.check_trust(self.observer.inputs.settings.plain_http) {
-            // An etcd that runs needs its peers' names. Nobody can be asked, so the listed addresses must do.
+            // An etcd that runs needs its peers' names. Nobody can be asked, so the listed
+            // addresses must do.
             if disk.should_run() && !local.is_waking && self.started.elapsed() > START_UP {
                 self.observer.book.use_listed_addresses();
                 self.request_names_unasked(local, expected);

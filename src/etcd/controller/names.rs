@@ -74,7 +74,8 @@ impl Request<'_> {
         if let Some(report) = view.report(member) {
             peer.published = report.named;
         }
-        // The member runs somewhere else than its agent was found, so the published address may be right.
+        // The member runs somewhere else than its agent was found, so the published address may be
+        // right.
         if view.is_connected(member) == Some(true) && view.is_stopped(member) {
             peer.address = None;
         }

@@ -250,7 +250,8 @@ fn remove_tag(volume: &LocalVolume, key: &ClusterKey) -> String {
     }
 }
 
-/// The new name is no spec's, record's or data directory's, and nothing that was set aside before is overwritten.
+/// The new name is no spec's, record's or data directory's, and nothing that was set aside before
+/// is overwritten.
 fn set_aside(path: &HostPath) -> String {
     format!(
         "mv -T --backup=numbered {} {}",

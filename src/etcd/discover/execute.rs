@@ -14,6 +14,7 @@ use crate::{
 /// How long a write that hangs may hold up the other volumes' members.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(20);
 
+/// A write to one volume.
 pub struct VolumeWrite {
     pub volume: VolumeId,
     pub edit: FileEdit,
@@ -33,6 +34,7 @@ impl Action for VolumeWrite {
     }
 }
 
+/// The writing side of the discovery loop.
 pub struct DiscoveryExecutor {
     pub writer: HostWriter,
     /// A frozen volume ties up one thread, however often its write is tried again.
@@ -41,14 +43,11 @@ pub struct DiscoveryExecutor {
 
 impl Executor<VolumeWrite> for DiscoveryExecutor {
     async fn execute(&self, write: &VolumeWrite) -> Result<Outcome> {
-        let calls = self
-            .volume_calls
-            .lock()
-            .await
-            .entry(write.volume.clone())
-            .or_default()
-            .clone();
-        let (writer, edit) = (self.writer.clone(), write.edit.clone());
+        let mut all = self.volume_calls.lock().await;
+        let calls = all.entry(write.volume.clone()).or_default().clone();
+        drop(all);
+        let writer = self.writer.clone();
+        let edit = write.edit.clone();
         calls.blocking(move || edit.apply(&writer)).await?;
         Ok(Outcome::Done)
     }

@@ -1,7 +1,8 @@
 //! Holds back another loop's writes while someone else's pod or process stands in a member's way.
 //!
-//! The roster gives such a member no seat. But a format and the API's name need no seat, and a rival may appear
-//! between two of the roster's passes. So a guard looks for itself, just before the write.
+//! Discovery starts no controller for such a member. But a format and the API's name need no
+//! controller, and a rival may appear between two passes of discovery. So a guard looks for itself,
+//! just before the write.
 
 use std::time::Duration;
 
@@ -16,7 +17,8 @@ use crate::{
 /// The writes that a guard watches.
 pub enum Watched {
     Format(VolumeId),
-    /// Whatever gives kubelet this cluster's pod. Taking it away is never held up, since a fence depends on that.
+    /// Whatever gives kubelet this cluster's pod. Taking it away is never held up, since a fence
+    /// depends on that.
     Link(ClusterKey),
     Names,
 }
@@ -31,17 +33,19 @@ impl Watched {
     }
 }
 
+/// A planner whose watched actions are dropped while there is a conflict.
 pub struct Guarded<P> {
     pub(super) planner: P,
     pub(super) watched: Watched,
     pub(super) node: Node,
 }
 
+/// The guarded planner's own condition, or the guard's reason for holding it back.
 #[derive(Debug, thiserror::Error)]
 pub enum GuardCondition<C> {
     #[error("{0}")]
     Own(C),
-    /// The roster reports the conflict as blocked, with its remedy.
+    /// Discovery reports the conflict as blocked, with its remedy.
     #[error("to {summary}, since {conflict}")]
     Held { summary: String, conflict: Conflict },
     #[error("cannot tell if it is safe to {summary}: {problem}")]

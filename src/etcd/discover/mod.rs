@@ -1,4 +1,5 @@
-//! The loop that finds which etcd members this node runs, and that nothing else on it stands in their way.
+//! The loop that finds which etcd members this node runs, and checks that nothing stands in their
+//! way.
 //!
 //! It reads the specs on the mounted volumes, and writes them from the tags.
 
@@ -42,8 +43,10 @@ use crate::{
 /// How long a hung volume may hold up the others.
 const READ_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// The state of each volume that belongs on this node.
 type Volumes = BTreeMap<VolumeId, VolumeState>;
 
+/// The reading side of the discovery loop.
 pub struct DiscoveryPlanner {
     node: Node,
     /// The cluster keys that have ports in the settings.
@@ -123,26 +126,24 @@ impl DiscoveryPlanner {
         states: &Volumes,
     ) -> Vec<(Mount, Result<VolumeContents, String>)> {
         let mut reads = Vec::new();
-        for mount in states.values().filter_map(VolumeState::mount).cloned() {
+        for mount in states.values().filter_map(VolumeState::mount) {
             let calls = self
                 .volume_calls
                 .entry(mount.volume.id.clone())
-                .or_default()
-                .clone();
-            let (host, examined, known) =
-                (self.node.host.clone(), mount.clone(), self.known.clone());
-            reads.push(async move {
-                let contents = read_within(&calls, &mount.path, move || {
-                    observe::observe(&host, &examined, &known)
-                })
-                .await;
-                (mount, contents)
-            });
+                .or_default();
+            let host = self.node.host.clone();
+            reads.push(read_volume(
+                host,
+                calls.clone(),
+                mount.clone(),
+                self.known.clone(),
+            ));
         }
         join_all(reads).await
     }
 
-    /// A member keeps the ports with which its cluster was founded, whatever the settings say now.
+    /// A member keeps the ports with which its cluster was bootstrapped, whatever the settings say
+    /// now.
     fn learn_ports(&self, mounted: &[(Mount, Result<VolumeContents, String>)]) {
         let mut ports = self.node.ports.borrow().clone();
         for contents in mounted
@@ -158,31 +159,33 @@ impl DiscoveryPlanner {
         publish(&self.node.ports, ports);
     }
 
-    /// The clusters whose volume is not mounted. Its tag names them, or an earlier pass, or a link that leads to it.
+    /// The clusters whose volume is not mounted.
+    ///
+    /// They are known from its tag, from an earlier pass, or from a link that leads to it.
     fn away(
         &self,
         states: &Volumes,
         links: &BTreeMap<ClusterKey, HostPath>,
     ) -> BTreeMap<ClusterKey, (VolumeId, Absence)> {
-        let mut last_volumes = self.last_volumes.clone();
+        let mut volumes = self.last_volumes.clone();
         for (id, volume) in self.node.held() {
-            let linked = links
-                .iter()
-                .filter(|(_, path)| **path == usual_path(&volume))
-                .map(|(key, _)| key);
-            last_volumes.extend(
-                linked
-                    .chain(volume.claims.keys())
-                    .map(|key| (key.clone(), id.clone())),
-            );
+            for (key, path) in links {
+                if *path == usual_path(&volume) {
+                    volumes.insert(key.clone(), id.clone());
+                }
+            }
+            for key in volume.claims.keys() {
+                volumes.insert(key.clone(), id.clone());
+            }
         }
         let mut away = BTreeMap::new();
-        for (key, id) in last_volumes {
-            match states.get(&id) {
+        for (key, id) in volumes {
+            let absence = match states.get(&id) {
                 None | Some(VolumeState::Mounted(_)) => continue,
-                Some(VolumeState::Coming) => away.insert(key, (id, Absence::Coming)),
-                Some(_) => away.insert(key, (id, Absence::Stuck)),
+                Some(VolumeState::Coming) => Absence::Coming,
+                Some(VolumeState::Stuck | VolumeState::Foreign) => Absence::Stuck,
             };
+            away.insert(key, (id, absence));
         }
         away
     }
@@ -215,6 +218,19 @@ impl DiscoveryPlanner {
     }
 }
 
+async fn read_volume(
+    host: Host,
+    calls: SerialBlocking,
+    mount: Mount,
+    known: BTreeMap<ClusterKey, Ports>,
+) -> (Mount, Result<VolumeContents, String>) {
+    let examined = mount.clone();
+    let read = move || observe::observe(&host, &examined, &known);
+    let contents = read_within(&calls, &mount.path, read).await;
+    (mount, contents)
+}
+
+/// Gives up on a read that hangs. `what` names it in the error.
 async fn read_within<T: Send + 'static>(
     calls: &SerialBlocking,
     what: impl Display,
@@ -253,12 +269,10 @@ impl Planner for DiscoveryPlanner {
         };
 
         let mut outcome = plan::plan(&view);
-        self.last_volumes.extend(
-            outcome
-                .local_members
-                .iter()
-                .map(|(key, local_member)| (key.clone(), local_member.mount.volume.id.clone())),
-        );
+        for (key, member) in &outcome.local_members {
+            self.last_volumes
+                .insert(key.clone(), member.mount.volume.id.clone());
+        }
         publish(&self.local_members, outcome.local_members);
         if let Some(attended) =
             inventory.and_then(|inventory| unattended::all_mount_points(&inventory, &states))

@@ -11,7 +11,7 @@ use tokio::net::TcpSocket;
 
 use super::{conditions::Conflict, unattended::parse_link};
 use crate::{
-    etcd::disk::RECORDS,
+    etcd::disk::{RECORDS, link_stamp},
     host::{Entry, Host},
     model::{ClusterKey, HostPath, Ports},
     static_pod::{MANIFESTS, PodResources},
@@ -20,6 +20,7 @@ use crate::{
 /// kubelet ignores a larger file.
 const MANIFEST_LIMIT: u64 = 10 << 20;
 
+/// The static pods and the listeners on this machine.
 #[derive(Default)]
 pub struct Neighbours {
     /// The files in kubelet's directory that are not kubeboot's links.
@@ -39,7 +40,9 @@ impl Neighbours {
         ports: &BTreeMap<ClusterKey, Ports>,
         own_volumes: &[HostPath],
     ) -> Result<Self> {
-        // Ports come first. Our etcd is linked before it listens, so it is then never taken for someone else's.
+        // Our etcd is linked before it listens. Reading the ports first keeps it from being taken
+        // for
+        // someone else's.
         let mut found = Self {
             listening: listening(ports)?,
             ..Self::default()
@@ -76,8 +79,8 @@ impl Neighbours {
         let Some((key, volume)) = parse_link(path, &target) else {
             return Ok(false);
         };
-        // A link that was made since the boot is not followed, since its volume may hang.
-        // One into a failing volume may have a running etcd behind it.
+        // A link that was made since the boot is not followed, since its volume may hang. One that
+        // cannot be followed counts as live: an etcd may still run from a failing volume.
         if !self.started.contains(&key) && host.exists(path).unwrap_or(true) {
             // protokube makes the same links. We take its member over only from one of our volumes.
             if !own_volumes.contains(&volume) && !host.exists(&volume.join(RECORDS).join(&key))? {
@@ -129,16 +132,14 @@ impl Neighbours {
         if !rivals.is_empty() || self.started.contains(key) {
             return rivals;
         }
-        let in_use = by_role(ports)
-            .into_iter()
-            .filter(|(_, port)| self.listening.contains(port));
-        in_use
-            .map(|(role, port)| Conflict::PortInUse {
-                key: key.clone(),
-                role,
-                port,
-            })
-            .collect()
+        let mut conflicts = Vec::new();
+        for (role, port) in by_role(ports) {
+            if self.listening.contains(&port) {
+                let key = key.clone();
+                conflicts.push(Conflict::PortInUse { key, role, port });
+            }
+        }
+        conflicts
     }
 }
 
@@ -150,12 +151,8 @@ fn by_role(ports: Ports) -> [(&'static str, u16); 3] {
     ]
 }
 
-/// As in `Layout`, which needs a mounted volume.
-fn link_stamp(key: &ClusterKey) -> HostPath {
-    HostPath::new("/run/kubeboot").join(format!("linked-{key}"))
-}
-
-/// `None` for what kubelet would not read either: a directory, a link that leads nowhere, a huge file.
+/// `None` for what kubelet would not read either: a directory, a link that leads nowhere, a huge
+/// file.
 fn read_pod(host: &Host, path: &HostPath) -> Result<Option<PodResources>> {
     if !host
         .metadata(path)?
@@ -206,7 +203,8 @@ fn is_in_use(port: u16, is_on_loopback: bool) -> io::Result<bool> {
     }
 }
 
-/// A socket with `SO_REUSEADDR` that never listens collides only with a listener, and keeps nobody from starting one.
+/// The socket has `SO_REUSEADDR` and never listens. So it collides only with a listener, and keeps
+/// nobody from starting one.
 fn try_bind(address: IpAddr, port: u16) -> io::Result<()> {
     let socket = if address.is_ipv4() {
         TcpSocket::new_v4()?
@@ -246,6 +244,5 @@ mod tests {
         assert_eq!(rivals(std::slice::from_ref(&layout.mount.path)), 0);
         writer.write(&layout.record(), b"", PUBLIC).unwrap();
         assert_eq!(rivals(&[]), 0);
-        assert_eq!(link_stamp(&layout.key), layout.link_stamp());
     }
 }

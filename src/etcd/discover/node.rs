@@ -1,4 +1,4 @@
-//! What the roster and its guards know of this node without reading a volume.
+//! What discovery and its guards know of this node without reading a volume.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,42 +14,37 @@ use crate::{
     static_pod::MANIFESTS,
 };
 
+/// The inputs that discovery shares with its guards.
 #[derive(Clone)]
 pub struct Node {
     pub host: Host,
     pub inventory: watch::Receiver<Option<Inventory>>,
     pub volumes: watch::Receiver<BTreeMap<VolumeId, VolumeState>>,
-    /// From the settings, and from a member's record once the roster has read it.
+    /// From the settings, and from a member's record once discovery has read it.
     pub ports: watch::Sender<BTreeMap<ClusterKey, Ports>>,
-    /// Rung by a guard that has found a conflict, so that the roster reports it.
+    /// A guard that has found a conflict wakes discovery with this, so that it is reported.
     pub recheck: Arc<Notify>,
     pub calls: SerialBlocking,
 }
 
 impl Node {
     pub fn held(&self) -> BTreeMap<VolumeId, LocalVolume> {
-        self.inventory
-            .borrow()
-            .as_ref()
-            .map(|inventory| inventory.held.clone())
-            .unwrap_or_default()
+        self.inventory().held
+    }
+
+    fn inventory(&self) -> Inventory {
+        self.inventory.borrow().clone().unwrap_or_default()
     }
 
     /// The clusters that the volumes' tags ask for.
     pub fn tagged(&self) -> BTreeSet<ClusterKey> {
-        let mut keys: BTreeSet<_> = self
-            .held()
-            .into_values()
-            .flat_map(|volume| volume.claims.into_keys())
-            .collect();
-        // The inventory has no tags of a volume that is yet to be attached, but a master's first is `main`.
-        if keys.is_empty()
-            && self
-                .inventory
-                .borrow()
-                .as_ref()
-                .is_some_and(|inventory| !inventory.awaited.is_empty())
-        {
+        let Inventory { held, awaited } = self.inventory();
+        let mut keys = BTreeSet::new();
+        for volume in held.into_values() {
+            keys.extend(volume.claims.into_keys());
+        }
+        // The inventory lacks the tags of a volume that is yet to be attached. The first is `main`.
+        if keys.is_empty() && !awaited.is_empty() {
             keys.extend("main".parse::<ClusterKey>());
         }
         keys
@@ -57,13 +52,16 @@ impl Node {
 
     pub async fn neighbours(&self) -> Result<Neighbours, String> {
         let mut own_volumes: Vec<_> = self.held().values().map(usual_path).collect();
-        own_volumes.extend(
-            self.volumes
-                .borrow()
-                .values()
-                .filter_map(|state| Some(state.mount()?.path.clone())),
-        );
-        let (host, ports) = (self.host.clone(), self.ports.borrow().clone());
+        for mount in self
+            .volumes
+            .borrow()
+            .values()
+            .filter_map(VolumeState::mount)
+        {
+            own_volumes.push(mount.path.clone());
+        }
+        let host = self.host.clone();
+        let ports = self.ports.borrow().clone();
         read_within(&self.calls, MANIFESTS, move || {
             Neighbours::observe(&host, &ports, &own_volumes)
         })

@@ -1,20 +1,24 @@
 //! What a mounted volume holds of etcd: specs, records, and data that is someone else's.
 
-use std::{collections::BTreeMap, io};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use nix::errno::Errno;
 
 use super::{protokube::inherit, spec::parse_spec};
 use crate::{
     etcd::{
-        disk::{DATA_PARENT, Layout, RECORDS, SPECS, read_record},
+        disk::{DATA_PARENT, Layout, RECORDS, SPECS, check_still_mounted, read_record},
         state::Record,
     },
     host::Host,
     model::{ClusterKey, HostPath, MemberSpec, Mount, Ports},
 };
 
+/// What one volume holds for one cluster.
 #[derive(Default)]
 pub struct MemberFiles {
     /// The spec and its text.
@@ -60,6 +64,7 @@ impl Flaw {
     }
 }
 
+/// All that one volume holds of etcd.
 #[derive(Default)]
 pub struct VolumeContents {
     pub clusters: BTreeMap<ClusterKey, Result<MemberFiles, Flaw>>,
@@ -69,25 +74,30 @@ pub struct VolumeContents {
     pub foreign: Vec<(&'static str, HostPath)>,
 }
 
+/// `known` are the clusters that have ports in the settings.
 pub fn observe(
     host: &Host,
     mount: &Mount,
     known: &BTreeMap<ClusterKey, Ports>,
 ) -> Result<VolumeContents> {
-    let names = |directory| anyhow::Ok(host.list(&mount.path.join(directory))?.unwrap_or_default());
-    let mut keys: Vec<ClusterKey> = names(RECORDS)?
-        .iter()
-        .filter_map(|name| name.parse().ok())
-        .collect();
-    let mut misnamed = BTreeMap::new();
-    for name in names(SPECS)?.iter().filter(|name| !name.starts_with('.')) {
-        let path = mount.path.join(SPECS).join(name);
-        match key_meant_by(name) {
-            Some(Ok(key)) if path == Layout::new(mount, &key).spec() => keys.push(key),
-            // A `notes.yml` is meant for no cluster.
+    let mut contents = VolumeContents::default();
+    let mut keys = BTreeSet::new();
+    for name in list(host, mount, RECORDS)? {
+        keys.extend(name.parse::<ClusterKey>());
+    }
+    for name in list(host, mount, SPECS)? {
+        if name.starts_with('.') {
+            continue;
+        }
+        let path = mount.path.join(SPECS).join(&name);
+        match key_meant_by(&name) {
+            Some(Ok(key)) if path == Layout::new(mount, &key).spec() => {
+                keys.insert(key);
+            }
+            // Only for a known key, since a `notes.yml` is meant for no cluster.
             Some(Ok(key)) if known.contains_key(&key) => {
-                misnamed.insert(key.clone(), path);
-                keys.push(key);
+                contents.misnamed.insert(key.clone(), path);
+                keys.insert(key);
             }
             Some(Err(problem)) if name.ends_with(".yaml") => bail!("{path}: {problem}"),
             _ => {}
@@ -95,34 +105,35 @@ pub fn observe(
     }
     for key in mount.volume.claims.keys() {
         if host.exists(&Layout::new(mount, key).manifest())? {
-            keys.push(key.clone());
+            keys.insert(key.clone());
         }
     }
-    // Where etcd-manager has been, its data is the newer.
-    let is_managed = host.exists(&mount.path.join("state"))?;
-    let stored = |key| {
-        stored(
-            host,
-            &Layout::new(mount, key),
-            if is_managed {
-                None
-            } else {
-                known.get(key).copied()
-            },
-        )
-    };
-    let contents = VolumeContents {
-        clusters: keys.iter().map(|key| (key.clone(), stored(key))).collect(),
-        misnamed,
-        foreign: foreign(host, mount)?,
-    };
-    // Finding nothing means something only if the volume was there throughout.
-    ensure!(
-        host.device_of(&mount.path)? == Some(mount.device),
-        "the volume is no longer mounted at {}",
-        mount.path
-    );
+    // etcd-manager comes after protokube, so where it has been, protokube's data is out of date.
+    let has_etcd_manager = host.exists(&mount.path.join("state"))?;
+    for key in keys {
+        let ports = if has_etcd_manager {
+            None
+        } else {
+            known.get(&key).copied()
+        };
+        let files = stored(host, &Layout::new(mount, &key), ports);
+        contents.clusters.insert(key, files);
+    }
+    contents.foreign = foreign(host, mount)?;
+    check_still_mounted(host, mount)?;
     Ok(contents)
+}
+
+/// The names in a directory of the volume. One that does not exist is empty.
+fn list(host: &Host, mount: &Mount, directory: &str) -> Result<Vec<String>> {
+    Ok(host.list(&mount.path.join(directory))?.unwrap_or_default())
+}
+
+fn is_filled_directory(host: &Host, path: &HostPath) -> Result<bool> {
+    if !host.metadata(path)?.is_some_and(|found| found.is_dir()) {
+        return Ok(false);
+    }
+    Ok(host.list(path)?.is_some_and(|names| !names.is_empty()))
 }
 
 /// `None` for a file that is not meant as a spec, such as a copy in `main.yaml.bak`.
@@ -160,13 +171,6 @@ fn read_spec(host: &Host, layout: &Layout) -> Result<Option<(MemberSpec, String)
 }
 
 fn foreign(host: &Host, mount: &Mount) -> Result<Vec<(&'static str, HostPath)>> {
-    let is_filled = |relative: &str| {
-        let path = mount.path.join(relative);
-        anyhow::Ok(
-            host.metadata(&path)?.is_some_and(|found| found.is_dir())
-                && host.list(&path)?.is_some_and(|names| !names.is_empty()),
-        )
-    };
     let mut found = Vec::new();
     // Even an empty `state` means that etcd-manager has been here.
     for file in ["state", "myid"] {
@@ -180,14 +184,11 @@ fn foreign(host: &Host, mount: &Mount) -> Result<Vec<(&'static str, HostPath)>> 
         ("an etcd data directory", "member"),
         ("an etcd data directory", "etcd/member"),
     ] {
-        if is_filled(directory)? {
+        if is_filled_directory(host, &mount.path.join(directory))? {
             found.push((whose, mount.path.join(directory)));
         }
     }
-    for name in host
-        .list(&mount.path.join(DATA_PARENT))?
-        .unwrap_or_default()
-    {
+    for name in list(host, mount, DATA_PARENT)? {
         let key = if name == "data" {
             Some("main")
         } else {
@@ -196,11 +197,12 @@ fn foreign(host: &Host, mount: &Mount) -> Result<Vec<(&'static str, HostPath)>> 
         let Some(key) = key.and_then(|key| key.parse().ok()) else {
             continue;
         };
-        let relative = format!("{DATA_PARENT}/{name}");
-        // In this order: the record is written before etcd starts.
-        if is_filled(&relative)? && !host.exists(&Layout::new(mount, &key).record())? {
-            let whose = "etcd data in protokube's layout, with neither its manifest nor a record of kubeboot's";
-            found.push((whose, mount.path.join(relative)));
+        let path = mount.path.join(DATA_PARENT).join(&name);
+        // The data is looked for first, since the record is written before etcd starts.
+        if is_filled_directory(host, &path)? && !host.exists(&Layout::new(mount, &key).record())? {
+            let whose = "etcd data in protokube's layout, with neither its manifest nor \
+                 a record of kubeboot's";
+            found.push((whose, path));
         }
     }
     Ok(found)

@@ -11,6 +11,7 @@ use crate::{
     model::{LocalMember, MemberSpec},
 };
 
+/// A member that this node could run.
 pub struct Offer {
     pub local_member: LocalMember,
     /// What to write on the volume.
@@ -43,7 +44,8 @@ pub fn offer(
         && let Some(held) = recorded.as_ref().or(on_volume)
         && held.member != tagged.member
     {
-        let (volume, tagged) = (Box::new(mount.volume.clone()), tagged.member.clone());
+        let volume = Box::new(mount.volume.clone());
+        let tagged = tagged.member.clone();
         return Err(DiscoveryCondition::OtherMember {
             key: key.clone(),
             volume,
@@ -90,15 +92,8 @@ pub fn offer(
         let old = stored.spec.as_ref().map(|(_, text)| text.as_str());
         let new = spec_text(spec)
             .map_err(|error| DiscoveryCondition::Unreadable(format!("{error:#}")))?;
-        edit = Some(
-            FileEdit::text(
-                layout.spec(),
-                old,
-                new,
-                format!("the tag k8s.io/etcd/{key} says {spec}"),
-            )
-            .on(mount),
-        );
+        let reason = format!("the tag k8s.io/etcd/{key} says {spec}");
+        edit = Some(FileEdit::text(layout.spec(), old, new, reason).on(mount));
     }
     Ok(Some(Offer {
         local_member: local_member(spec),

@@ -1,4 +1,5 @@
-//! Which etcd members this node runs, from the volumes' tags and specs and from what else is on the machine.
+//! Which etcd members this node runs, from the volumes' tags and specs and from what else is on the
+//! machine.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,6 +16,7 @@ use crate::{
     reconcile::{Plan, Subject},
 };
 
+/// Everything that one pass plans from.
 pub struct DiscoveryView {
     pub mounted: Vec<(Mount, Result<VolumeContents, String>)>,
     /// The clusters whose volume is not mounted.
@@ -23,16 +25,18 @@ pub struct DiscoveryView {
     pub tagged: BTreeSet<ClusterKey>,
     pub ports: BTreeMap<ClusterKey, Ports>,
     pub neighbours: Result<Neighbours, String>,
-    /// The seats of the last pass.
+    /// The members that had a controller in the last pass.
     pub previous: BTreeMap<ClusterKey, LocalMember>,
 }
 
+/// The plan, and the members that get a controller.
 #[derive(Default)]
 pub struct Discovered {
     pub plan: Plan<VolumeWrite, DiscoveryCondition>,
     pub local_members: BTreeMap<ClusterKey, LocalMember>,
 }
 
+/// Pure: it does no I/O and reads no clock.
 pub fn plan(view: &DiscoveryView) -> Discovered {
     let mut draft = Draft {
         view,
@@ -56,6 +60,7 @@ pub fn plan(view: &DiscoveryView) -> Discovered {
     draft.finish()
 }
 
+/// The plan while it is being made.
 struct Draft<'a> {
     view: &'a DiscoveryView,
     outcome: Discovered,
@@ -147,7 +152,8 @@ impl Draft<'_> {
         }
     }
 
-    /// A read that failed shows no change, so the member's controller goes on as long as the mount is the same.
+    /// A failed read is no evidence of a change. The controller goes on while the mount is the
+    /// same.
     fn keep_member(&mut self, mount: &Mount, key: &ClusterKey) {
         let Some(local_member) = self.view.previous.get(key) else {
             return;
@@ -204,7 +210,8 @@ impl Draft<'_> {
                 continue;
             };
             let mut conflicts = neighbours.conflicts(key, *ports);
-            // Its etcd listens for a moment longer when protokube's link is taken away for a restart.
+            // Its etcd listens for a moment longer when protokube's link is taken away for a
+            // restart.
             if offers
                 .get(key)
                 .is_some_and(|offer| self.is_attended(key, offer))
@@ -223,7 +230,9 @@ impl Draft<'_> {
         offer.is_member && self.view.previous.contains_key(key)
     }
 
-    /// A member that runs keeps its controller beside any rival: it needs its backups and its certificates.
+    /// Whether the offer gets a controller.
+    ///
+    /// A member that runs keeps its own beside any rival, since it needs backups and certificates.
     fn admits(&mut self, key: &ClusterKey, offer: &Offer, blocked: &BTreeSet<ClusterKey>) -> bool {
         let Ok(neighbours) = &self.view.neighbours else {
             return offer.is_member || self.view.previous.contains_key(key);
@@ -234,7 +243,8 @@ impl Draft<'_> {
         if blocked.contains(key) {
             return false;
         }
-        // Any new member brings a CA, a client certificate and names, to a machine that may be someone else's.
+        // The machine may be someone else's, and any new member would write a CA, a client
+        // certificate and names to it.
         if let Some(sibling) = blocked.first()
             && neighbours.is_new_to_us()
             && !offer.is_member

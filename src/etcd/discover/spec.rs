@@ -1,4 +1,5 @@
-//! `k8s.io/etcd/<key>.yaml`, which says which member a volume holds. Operators may write it by hand.
+//! `k8s.io/etcd/<key>.yaml`, which says which member a volume holds. Operators may write it by
+//! hand.
 
 use std::fmt::Display;
 
@@ -9,6 +10,7 @@ use crate::model::{ClusterKey, MemberName, MemberSpec, yaml};
 
 const FORMAT_VERSION: u32 = 1;
 
+/// The file as it is stored.
 #[derive(Serialize, Deserialize)]
 #[serde(
     rename_all = "camelCase",

@@ -11,13 +11,15 @@ use crate::{
     static_pod::MANIFESTS,
 };
 
+/// A link in kubelet's directory, and the volume that it leads to.
 pub struct Unattended {
     pub key: ClusterKey,
     pub link: HostPath,
     pub volume: HostPath,
 }
 
-/// Where this node's volumes are. `None` while one is not mounted, since any link may lead to that one.
+/// Where this node's volumes are. `None` while one is not mounted, since any link may lead to that
+/// one.
 pub fn all_mount_points(
     inventory: &Inventory,
     states: &BTreeMap<VolumeId, VolumeState>,
@@ -26,7 +28,7 @@ pub fn all_mount_points(
     for (id, volume) in &inventory.held {
         match states.get(id)? {
             VolumeState::Mounted(mount) => paths.push(mount.path.clone()),
-            // It may stay so for good, or be mounted and just now unreadable.
+            // Someone else's disk may never be mounted, so it is not waited for.
             VolumeState::Stuck | VolumeState::Foreign if volume.is_untagged() => {
                 let (parent, name) = volume.mount_place();
                 paths.push(parent.join(name));
@@ -58,13 +60,11 @@ pub fn find(host: &Host, attended: &[HostPath]) -> Result<Vec<Unattended>> {
 pub fn parse_link(link: &HostPath, target: &str) -> Option<(ClusterKey, HostPath)> {
     let (_, name) = link.split()?;
     let stem = name.strip_suffix(".manifest")?;
-    let key: ClusterKey = if stem == "etcd" {
-        "main"
-    } else {
-        stem.strip_prefix("etcd-")?
-    }
-    .parse()
-    .ok()?;
+    let key = match stem {
+        "etcd" => "main",
+        _ => stem.strip_prefix("etcd-")?,
+    };
+    let key: ClusterKey = key.parse().ok()?;
     let volume = target.strip_suffix(&format!("/k8s.io/manifests/{name}"))?;
     // `etcd-main.manifest` is no link of ours.
     (key.cluster_name() == stem).then(|| (key, HostPath::new(volume)))

@@ -1,7 +1,8 @@
-//! Reading the revision, the voters and the version out of etcd's database file, for a member that cannot be asked.
+//! Reads the revision, the voters and the version from the database of a member that cannot be
+//! asked.
 //!
-//! The file is a bbolt B+ tree. A page has a header of 16 bytes, and then one element of 16 bytes for
-//! each entry. All numbers are in the machine's byte order, but for the revisions in keys.
+//! The file is a bbolt B+ tree. A page has a header of 16 bytes, and then one element of 16 bytes
+//! for each entry. All numbers are in the machine's byte order, but for the revisions in keys.
 
 use std::{collections::BTreeMap, fs::File, os::unix::fs::FileExt};
 
@@ -18,6 +19,7 @@ use crate::{
 
 const HEADER: usize = 16;
 const ELEMENT: usize = 16;
+const META_BYTES: u64 = 80;
 const BRANCH: u16 = 1;
 const LEAF: u16 = 2;
 /// Bounds that only a damaged file, or one that etcd is rewriting, can reach.
@@ -56,13 +58,10 @@ pub fn read_database(host: &Host, path: &HostPath, addressing: &Addressing) -> O
         ..Database::default()
     };
     for voter in tree.voters()? {
-        let name = voter
-            .peer_urls
-            .iter()
-            .find_map(|url| addressing.member_at(url));
-        database
-            .voters
-            .extend(name.map(|name| (name, Id(voter.id))));
+        let mut urls = voter.peer_urls.iter();
+        if let Some(name) = urls.find_map(|url| addressing.member_at(url)) {
+            database.voters.insert(name, Id(voter.id));
+        }
         database.voter_count += 1;
     }
     let version = tree.read_bucket(b"cluster")?.remove(&b"clusterVersion"[..]);
@@ -70,7 +69,8 @@ pub fn read_database(host: &Host, path: &HostPath, addressing: &Addressing) -> O
     Some(database)
 }
 
-/// Whether it can be read, and no key was ever put in it. Its size says nothing: etcd makes it 16 MiB at once.
+/// Whether it can be read, and no key was ever put in it. Its size says nothing: etcd makes it 16
+/// MiB at once.
 pub fn is_unused(host: &Host, path: &HostPath) -> bool {
     let Some(tree) = open(host, path) else {
         return false;
@@ -81,14 +81,10 @@ pub fn is_unused(host: &Host, path: &HostPath) -> bool {
 
 fn open(host: &Host, path: &HostPath) -> Option<Tree> {
     let file = host.open_file(path).ok()??;
-    let page_size = u64::from(u32::from_ne_bytes(at(&read(&file, 0, 80)?, HEADER + 8)?));
-    let meta = |page: u64| {
-        let bytes = read(&file, page * page_size, 80)
-            .filter(|bytes| at(bytes, HEADER) == Some(BBOLT_MAGIC.to_ne_bytes()))?;
-        let (transaction, root) = (at(&bytes, HEADER + 48)?, at(&bytes, HEADER + 16)?);
-        Some((u64::from_ne_bytes(transaction), u64::from_ne_bytes(root)))
-    };
-    let (_, root) = meta(0).into_iter().chain(meta(1)).max()?;
+    let first = read(&file, 0, META_BYTES)?;
+    let page_size = u32::from_ne_bytes(at(&first, HEADER + 8)?).into();
+    // The first two pages are written in turn, and the one with the later transaction counts.
+    let (_, root) = read_meta(&file, 0).max(read_meta(&file, page_size))?;
     let mut tree = Tree {
         file,
         page_size,
@@ -98,8 +94,21 @@ fn open(host: &Host, path: &HostPath) -> Option<Tree> {
     Some(tree)
 }
 
+/// The transaction and the root page that a meta page names.
+fn read_meta(file: &File, offset: u64) -> Option<(u64, u64)> {
+    let bytes = read(file, offset, META_BYTES)?;
+    if at(&bytes, HEADER)? != BBOLT_MAGIC.to_ne_bytes() {
+        return None;
+    }
+    let transaction = u64::from_ne_bytes(at(&bytes, HEADER + 48)?);
+    let root = u64::from_ne_bytes(at(&bytes, HEADER + 16)?);
+    Some((transaction, root))
+}
+
+/// A bucket's keys and values.
 type Entries = BTreeMap<Vec<u8>, Vec<u8>>;
 
+/// An open database, at its newest transaction.
 struct Tree {
     file: File,
     page_size: u64,
@@ -107,19 +116,16 @@ struct Tree {
 }
 
 impl Tree {
+    /// A page with its overflow pages.
     fn page(&self, id: u64) -> Option<Vec<u8>> {
         let offset = id.checked_mul(self.page_size)?;
-        let further = u64::from(u32::from_ne_bytes(at(
-            &read(&self.file, offset, HEADER as u64)?,
-            12,
-        )?));
-        read(
-            &self.file,
-            offset,
-            (further + 1)
-                .checked_mul(self.page_size)
-                .filter(|length| *length <= MAX_PAGE_BYTES)?,
-        )
+        let header = read(&self.file, offset, HEADER as u64)?;
+        let overflow = u64::from(u32::from_ne_bytes(at(&header, 12)?));
+        let length = (overflow + 1).checked_mul(self.page_size)?;
+        if length > MAX_PAGE_BYTES {
+            return None;
+        }
+        read(&self.file, offset, length)
     }
 
     /// A bucket's value names its root page or, if that is 0, holds its only page.
@@ -147,25 +153,15 @@ impl Tree {
 
     /// Every entry of a tree that is one leaf, or one branch above a few. `None` for a larger one.
     fn read_all(&self, root: Vec<u8>) -> Option<Entries> {
-        let mut all = Entries::new();
-        let mut add = |leaf: &[u8]| {
-            let is_whole =
-                at(leaf, 8) == Some(LEAF.to_ne_bytes()) && entries(leaf).count() == count(leaf);
-            let size: usize = entries(leaf)
-                .map(|(key, value)| key.len() + value.len())
-                .sum();
-            // Entries that overlap could add up to far more than the file holds.
-            (is_whole && size <= leaf.len())
-                .then(|| all.extend(entries(leaf).map(|(key, value)| (key.into(), value.into()))))
-        };
         if at(&root, 8) != Some(BRANCH.to_ne_bytes()) {
-            add(&root)?;
-        } else if count(&root) <= MAX_LEAVES {
-            for index in 0..count(&root) {
-                add(&self.child(&root, index)?)?;
-            }
-        } else {
+            return read_leaf(&root);
+        }
+        if count(&root) > MAX_LEAVES {
             return None;
+        }
+        let mut all = Entries::new();
+        for index in 0..count(&root) {
+            all.extend(read_leaf(&self.child(&root, index)?)?);
         }
         Some(all)
     }
@@ -181,8 +177,8 @@ impl Tree {
         Some(newest.max(compacted).unwrap_or(1))
     }
 
-    /// Raft's own list counts, since the bucket `members` goes wrong in etcd 3.5: it misses promotions, and after
-    /// a crash it keeps some of the members that --force-new-cluster drops.
+    /// Raft's own list counts, since the bucket `members` goes wrong in etcd 3.5: it misses
+    /// promotions, and after a crash it keeps some of the members that --force-new-cluster drops.
     fn voters(&self) -> Option<Vec<StoredMember>> {
         let mut members = Vec::new();
         for value in self.read_bucket(b"members")?.values() {
@@ -195,7 +191,8 @@ impl Tree {
         let voters = serde_json::from_slice::<ConfState>(&stored)
             .unwrap_or_default()
             .voters;
-        // etcd 3.4 stores no such list, and a restore leaves the old cluster's. `members` is right in both cases.
+        // etcd 3.4 stores no such list, and a restore leaves the old cluster's. `members` is right
+        // in both cases.
         let is_current = !voters.is_empty()
             && voters
                 .iter()
@@ -221,6 +218,26 @@ impl Tree {
     }
 }
 
+/// `None` unless it is a leaf, and all of it can be read.
+fn read_leaf(page: &[u8]) -> Option<Entries> {
+    if at(page, 8)? != LEAF.to_ne_bytes() || entries(page).count() != count(page) {
+        return None;
+    }
+    // Entries that overlap could add up to far more than the file holds.
+    let size: usize = entries(page)
+        .map(|(key, value)| key.len() + value.len())
+        .sum();
+    if size > page.len() {
+        return None;
+    }
+    Some(
+        entries(page)
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect(),
+    )
+}
+
+/// How many entries a page says that it has.
 fn count(page: &[u8]) -> usize {
     at(page, 10).map_or(0, u16::from_ne_bytes).into()
 }
@@ -299,7 +316,8 @@ mod tests {
             file.extend(page);
             file.resize(file.len().next_multiple_of(PAGE), 0);
         }
-        let (root, path) = (tempfile::tempdir().unwrap(), HostPath::new("/db"));
+        let root = tempfile::tempdir().unwrap();
+        let path = HostPath::new("/db");
         let host = Host::new(root.path(), false).unwrap();
         HostWriter::new(host.clone())
             .write(&path, &file, PUBLIC)

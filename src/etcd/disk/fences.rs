@@ -3,19 +3,18 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{Layout, read_record};
+use super::{Layout, read_record, records::read_versioned};
 use crate::{
     etcd::state::{Fence, FenceRequest, Record},
     host::{Host, HostWriter, PUBLIC},
-    model::yaml,
 };
 
 const FORMAT_VERSION: u32 = 1;
-/// With these the file stays small enough to be read back, and a fence fits in a report.
+/// These limits keep the file small enough to be read back, and a fence small enough for a report.
 const MAX_FENCES: usize = 100;
 const MAX_TEXT: usize = 1024;
 
-/// All that still bind are kept, so that withdrawing one brings back the one before.
+/// It keeps every fence that still binds, so that withdrawing one brings back the one before.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct FenceFile {
@@ -25,19 +24,13 @@ struct FenceFile {
 
 /// The fences that bind a member with this record, the highest last.
 pub fn binding(host: &Host, layout: &Layout, record: Option<&Record>) -> Result<Vec<Fence>> {
-    let path = layout.fences();
-    let file = host
-        .read_text(&path)?
-        .map(|text| yaml::parse_versioned::<FenceFile>(&path, &text, FORMAT_VERSION));
-    let mut fences = file
-        .transpose()?
-        .map(|file| file.fences)
-        .unwrap_or_default();
+    let file: Option<FenceFile> = read_versioned(host, &layout.fences(), FORMAT_VERSION)?;
+    let mut fences = file.map(|file| file.fences).unwrap_or_default();
     fences.retain(|fence| record.is_none_or(|record| record.epoch < fence.epoch));
     Ok(fences)
 }
 
-/// Returns once the promise is on the disk.
+/// Raises or withdraws a fence, and returns once that is on the disk.
 pub fn grant(writer: &HostWriter, layout: &Layout, request: FenceRequest) -> Result<()> {
     let writer = writer.on(&layout.mount);
     let _lock = writer.lock_directory(&layout.home())?;
@@ -72,7 +65,8 @@ pub fn grant(writer: &HostWriter, layout: &Layout, request: FenceRequest) -> Res
     write(&writer, layout, fences)
 }
 
-/// Drops the fences that `record` has outgrown, lest they bind again under a later record of a lower epoch.
+/// Drops the fences that `record` has outgrown. They would bind again under a record of a lower
+/// epoch.
 pub fn drop_spent(writer: &HostWriter, layout: &Layout, record: Option<&Record>) -> Result<()> {
     let kept = binding(writer.host(), layout, record)?;
     if kept == binding(writer.host(), layout, None)? {

@@ -5,6 +5,7 @@ use crate::{
     static_pod::{MANIFESTS, StaticPod},
 };
 
+/// These three are relative to the volume.
 pub const SPECS: &str = "k8s.io/etcd";
 pub const RECORDS: &str = "kubeboot/etcd";
 pub const DATA_PARENT: &str = "var/etcd";
@@ -12,6 +13,12 @@ pub const DATA_PARENT: &str = "var/etcd";
 pub const DATABASE: &str = "member/snap/db";
 const RUN: &str = "/run/kubeboot";
 
+/// [`Layout::link_stamp`], for a member whose volume may not be mounted.
+pub fn link_stamp(key: &ClusterKey) -> HostPath {
+    HostPath::new(RUN).join(format!("linked-{key}"))
+}
+
+/// The paths of one member, on its volume and on the root disk.
 #[derive(Clone, Debug)]
 pub struct Layout {
     pub mount: Mount,
@@ -46,7 +53,9 @@ impl Layout {
         self.home().join("provenance.yaml")
     }
 
-    /// An operator's word that the member may start unasked. It is in /run, so that no copy of the disk has it.
+    /// An operator's consent that the member starts without asking its peers.
+    ///
+    /// It is in /run, so that no copy of the disk has it.
     pub fn start_confirmation(&self) -> HostPath {
         HostPath::new(RUN).join(format!("start-{}", self.key))
     }
@@ -130,7 +139,7 @@ impl Layout {
 
     /// Exists once the link has been made since the machine booted.
     pub fn link_stamp(&self) -> HostPath {
-        HostPath::new(RUN).join(format!("linked-{}", self.key))
+        link_stamp(&self.key)
     }
 
     /// The member's own pod.

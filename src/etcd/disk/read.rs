@@ -5,41 +5,36 @@ use anyhow::{Result, ensure};
 use super::{
     Layout,
     bbolt::{is_unused, read_database},
-    fences, read_record,
-    records::read_provenance,
+    fences,
+    records::{read_provenance, read_record},
 };
-use crate::{etcd::state::DiskState, host::Host};
+use crate::{etcd::state::DiskState, host::Host, model::Mount};
 
+/// etcd and the agent may write meanwhile, so the order of the reads matters.
 pub fn read_disk(host: &Host, layout: &Layout) -> Result<DiskState> {
-    // The record is written before etcd starts, so data is looked for first: the reverse could show data with no record.
-    let has_files = host
-        .list(&layout.data())?
-        .is_some_and(|names| !names.is_empty());
+    // The record is written before etcd starts. Reading it first could show data with no record.
+    let has_files = !host.list(&layout.data())?.unwrap_or_default().is_empty();
     let record = read_record(host, layout)?;
-    // The log is recorded after it appears, so it is looked for last: the reverse could show it as lost.
-    let has_log = host
+    // The log is recorded after it appears. Looking for it first could show it as lost.
+    let log_files = host
         .list(&layout.data().join("member/wal"))?
-        .unwrap_or_default()
-        .iter()
-        .any(|name| name.ends_with(".wal"));
+        .unwrap_or_default();
+    let has_log = log_files.iter().any(|name| name.ends_with(".wal"));
     let has_database = host.exists(&layout.database())?;
     let has_data = has_log || (has_database && !is_unused(host, &layout.database()));
-    let database = record
-        .as_ref()
-        .and_then(|record| read_database(host, &layout.database(), &record.addressing));
+    let database = match &record {
+        Some(record) => read_database(host, &layout.database(), &record.addressing),
+        None => None,
+    };
     let has_unreadable_database = has_database && has_log && database.is_none();
     let provenance = read_provenance(host, layout)?;
     let confirmed_id = host.read_text(&layout.start_confirmation())?;
-    let start_is_confirmed = record
-        .as_ref()
-        .is_some_and(|record| confirmed_id == Some(record.member_id.to_string()));
+    let start_is_confirmed = match &record {
+        Some(record) => confirmed_id == Some(record.member_id.to_string()),
+        None => false,
+    };
     let fence = fences::binding(host, layout, record.as_ref())?.pop();
-    // Finding nothing means something only if the volume was there throughout.
-    ensure!(
-        host.device_of(&layout.mount.path)? == Some(layout.mount.device),
-        "the volume is no longer mounted at {}",
-        layout.mount.path
-    );
+    check_still_mounted(host, &layout.mount)?;
     Ok(DiskState {
         record,
         has_files,
@@ -51,4 +46,14 @@ pub fn read_disk(host: &Host, layout: &Layout) -> Result<DiskState> {
         has_unreadable_database,
         start_is_confirmed,
     })
+}
+
+/// Call it after reading: a missing file is evidence only if the volume was there throughout.
+pub fn check_still_mounted(host: &Host, mount: &Mount) -> Result<()> {
+    ensure!(
+        host.device_of(&mount.path)? == Some(mount.device),
+        "the volume is no longer mounted at {}",
+        mount.path
+    );
+    Ok(())
 }

@@ -19,9 +19,11 @@ use crate::{
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Far more than a full database takes. A member that dies meanwhile would otherwise be waited for without end.
+/// Far more than a full database takes. A member that dies meanwhile would otherwise be waited for
+/// without end.
 const JOB_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
+/// A job with the member to send it to, or a clean-up on this node.
 pub enum MaintenanceAction {
     Job {
         job: Job,
@@ -29,6 +31,31 @@ pub enum MaintenanceAction {
         cluster_id: Id,
     },
     ClearScratch(Layout),
+}
+
+fn describe(job: &Job) -> Change {
+    match job {
+        Job::Compact { revision } => Change::new(
+            "compact",
+            format!("compact the history before revision {revision}"),
+            "etcd has raised NOSPACE",
+        )
+        .then("defragment each member, and disarm the alarm"),
+        Job::Defragment {
+            member,
+            size,
+            in_use,
+        } => Change::new(
+            "defragment",
+            format!("defragment {member}"),
+            format!("it uses {} of its {} KiB", in_use >> 10, size >> 10),
+        ),
+        Job::Disarm => Change::new(
+            "disarm",
+            "disarm the NOSPACE alarm",
+            "every member is within its quota again",
+        ),
+    }
 }
 
 impl Action for MaintenanceAction {
@@ -39,44 +66,19 @@ impl Action for MaintenanceAction {
                 format!("remove {} and its pod", layout.scratch()),
                 "a verification or a restore was cut short",
             ),
-            Self::Job {
-                job: Job::Compact { revision },
-                ..
-            } => Change::new(
-                "compact",
-                format!("compact the history before revision {revision}"),
-                "etcd has raised NOSPACE",
-            )
-            .then("defragment each member, and disarm the alarm"),
-            Self::Job {
-                job:
-                    Job::Defragment {
-                        member,
-                        size,
-                        in_use,
-                    },
-                ..
-            } => Change::new(
-                "defragment",
-                format!("defragment {member}"),
-                format!("it uses {} of its {} KiB", in_use >> 10, size >> 10),
-            ),
-            Self::Job {
-                job: Job::Disarm, ..
-            } => Change::new(
-                "disarm",
-                "disarm the NOSPACE alarm",
-                "every member is within its quota again",
-            ),
+            Self::Job { job, .. } => describe(job),
         }
     }
 
     fn remedy(&self) -> String {
         match self {
-            Self::ClearScratch(_) => {
-                "see that kubelet runs, since it must stop the scratch pod: systemctl status kubelet".to_owned()
-            }
-            Self::Job { job: Job::Defragment { member, .. }, .. } => after_failed_defragmentation(member),
+            Self::ClearScratch(_) => "see that kubelet runs, since it must stop the scratch pod: \
+                 systemctl status kubelet"
+                .to_owned(),
+            Self::Job {
+                job: Job::Defragment { member, .. },
+                ..
+            } => after_failed_defragmentation(member),
             Self::Job { .. } => "see which member is in trouble: kubeboot etcd members".to_owned(),
         }
     }
@@ -87,12 +89,16 @@ impl Action for MaintenanceAction {
     }
 }
 
+/// The writing side of the maintenance loop.
 pub struct MaintenanceExecutor(pub HostWriter);
 
 impl Executor<MaintenanceAction> for MaintenanceExecutor {
     async fn execute(&self, action: &MaintenanceAction) -> Result<Outcome> {
         match action {
-            MaintenanceAction::ClearScratch(layout) => drop(Scratch::take(&self.0, layout).await?),
+            MaintenanceAction::ClearScratch(layout) => {
+                // Taking the scratch space clears it.
+                Scratch::take(&self.0, layout).await?;
+            }
             MaintenanceAction::Job {
                 job,
                 endpoint,
@@ -104,7 +110,7 @@ impl Executor<MaintenanceAction> for MaintenanceExecutor {
 }
 
 async fn run(job: &Job, endpoint: &Endpoint, cluster_id: Id) -> Result<()> {
-    // The member would serve nothing until a snapshot had been read to its end.
+    // A defragmentation waits for any open snapshot, and the member serves nothing meanwhile.
     let held = if matches!(job, Job::Defragment { .. }) {
         Some(hold_off_snapshots().await)
     } else {

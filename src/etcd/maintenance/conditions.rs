@@ -8,6 +8,7 @@ use crate::{
     reconcile::{Assessment, Condition},
 };
 
+/// Something wrong with a cluster's use of space.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Problem {
     #[error("the database of {member} is at over {percent}% of its quota of {} MiB", quota / MIB)]
@@ -36,6 +37,7 @@ pub enum Problem {
     NotAtRest,
 }
 
+/// A problem, with the cluster that its remedy names.
 #[derive(Debug, thiserror::Error)]
 #[error("{problem}")]
 pub struct MaintenanceCondition {
@@ -90,6 +92,7 @@ pub fn after_failed_defragmentation(member: &MemberName) -> String {
     )
 }
 
+/// What is filling up, well before it stops writes.
 pub fn warnings(
     member: &MemberName,
     status: Option<&Status>,

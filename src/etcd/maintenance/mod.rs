@@ -1,7 +1,7 @@
 //! The loop that keeps one cluster's database within its quota, and clears scratch space away.
 //!
-//! It is apart from the controller, so that a slow defragmentation holds up no repair. The agent
-//! beside the leader works on every member, which keeps the work to one at a time.
+//! It is apart from the controller, so that a slow defragmentation holds up no repair. The leader's
+//! agent works on every member, which keeps the work to one at a time.
 
 mod actions;
 mod conditions;
@@ -18,6 +18,7 @@ use plan::{Attempts, Job};
 use tokio::time::Instant;
 
 use super::{
+    disk::Layout,
     observe::{Observation, ObservationReceiver},
     scratch,
     state::{Probe, RestartState, Status},
@@ -28,6 +29,7 @@ use crate::{
     reconcile::{Metric, Outcome, Plan, Planner, Subject, changed},
 };
 
+/// The reading side of the maintenance loop.
 pub struct MaintenancePlanner {
     host: Host,
     /// A volume that hangs then costs one thread, and not one for each pass.
@@ -46,6 +48,16 @@ impl MaintenancePlanner {
             attempts: Attempts::default(),
             started: Instant::now(),
         }
+    }
+
+    /// The volume's space, and whether scratch space was left behind on it.
+    async fn read_volume(&self, layout: Layout) -> Result<(Space, bool)> {
+        let host = self.host.clone();
+        let read = move || {
+            let space = host.space(&layout.mount.path)?;
+            Ok((space, scratch::is_abandoned(&host, &layout)?))
+        };
+        self.calls.blocking(read).await
     }
 
     async fn next_job(&mut self, seen: &Observation, space: Space) -> Result<Option<Job>, Problem> {
@@ -104,22 +116,20 @@ async fn current_statuses(seen: &Observation) -> Option<Vec<(MemberName, Status)
     if is_busy || view.sides.is_split() {
         return None;
     }
-    let ask = async |member: &MemberName| match seen
-        .endpoints
-        .get(member)?
-        .ask(&view.own.addressing)
-        .await
-        .etcd
-    {
-        Probe::Answers(status) if status.serving && status.leader == quorum.leader => {
-            Some((member.clone(), status))
+    let ask = async |member: &MemberName| {
+        let endpoint = seen.endpoints.get(member)?;
+        let Probe::Answers(status) = endpoint.ask(&view.own.addressing).await.etcd else {
+            return None;
+        };
+        if !status.serving || status.leader != quorum.leader {
+            return None;
         }
-        _ => None,
+        Some((member.clone(), status))
     };
-    let mut members: Vec<_> = join_all(quorum.members.keys().map(ask))
-        .await
-        .into_iter()
-        .collect::<Option<_>>()?;
+    let mut members = Vec::new();
+    for answer in join_all(quorum.members.keys().map(ask)).await {
+        members.push(answer?);
+    }
     members.sort_by_key(|(member, _)| member == view.me());
     Some(members)
 }
@@ -136,17 +146,8 @@ impl Planner for MaintenancePlanner {
             return Ok(plan);
         };
         let Observation { view, layout, .. } = &*seen;
-        let name = Subject::Maintenance(layout.key.clone());
-        let (space, is_abandoned) = {
-            let (host, layout) = (self.host.clone(), layout.clone());
-            let look = move || {
-                Ok((
-                    host.space(&layout.mount.path)?,
-                    scratch::is_abandoned(&host, &layout)?,
-                ))
-            };
-            self.calls.blocking(look).await?
-        };
+        let subject = Subject::Maintenance(layout.key.clone());
+        let (space, is_abandoned) = self.read_volume(layout.clone()).await?;
         plan.measure(
             Metric::VolumeUse,
             &layout.key,
@@ -161,22 +162,25 @@ impl Planner for MaintenancePlanner {
             space,
         );
         match self.next_job(&seen, space).await {
-            Ok(job) => plan.actions.extend(
-                job.and_then(|job| action(&seen, job))
-                    .map(|action| (name.clone(), action)),
-            ),
+            Ok(Some(job)) => {
+                if let Some(action) = action(&seen, job) {
+                    plan.act(subject.clone(), action);
+                }
+            }
+            Ok(None) => {}
             Err(problem) => problems.push(problem),
         }
-        // It waits for kubelet and may fail, which must not keep etcd from taking writes.
+        // Clearing waits for kubelet and may fail, so it must not hold up a job that lets etcd
+        // write.
         if is_abandoned && plan.actions.is_empty() {
             plan.act(
-                name.clone(),
+                subject.clone(),
                 MaintenanceAction::ClearScratch(layout.clone()),
             );
         }
         for problem in problems {
             plan.note(
-                name.clone(),
+                subject.clone(),
                 MaintenanceCondition {
                     key: layout.key.clone(),
                     problem,

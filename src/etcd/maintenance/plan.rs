@@ -17,13 +17,16 @@ pub const MIB: u64 = 1 << 20;
 const WORTHWHILE: u64 = 100 * MIB;
 /// Left free for etcd's next log segment.
 const MARGIN: u64 = 64 * MIB;
-/// How long after one attempt to clear NOSPACE the next may start, at first and at most.
-const ROUND_SPACING: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(900));
+/// How long after one attempt to clear NOSPACE the next may start. It doubles up to the longest.
+const FIRST_SPACING: Duration = Duration::from_secs(5);
+const LONGEST_SPACING: Duration = Duration::from_secs(900);
 /// A member is left alone for this long after a defragmentation.
 const MIN_INTERVAL: Duration = Duration::from_secs(3600);
-/// The pause after one that failed. It doubles up to `MIN_INTERVAL`, since each attempt stops the member.
+/// The pause after one that failed. It doubles up to `MIN_INTERVAL`, since each attempt stops the
+/// member.
 const FIRST_RETRY: Duration = Duration::from_secs(10);
 
+/// One request to etcd.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Job {
     Compact {
@@ -43,8 +46,8 @@ pub fn percent(part: u64, whole: u64) -> u64 {
     part.saturating_mul(20) / whole.max(1) * 5
 }
 
-/// What is left to do if the volume has no room for the second copy that defragmenting writes. `None` if it has.
-/// Only this node's volume can be seen, and the others are taken to be like it.
+/// What is left to do if the volume has no room for the second copy that defragmenting writes.
+/// `None` if it has. Only this node's volume can be seen, and the others are taken to be like it.
 pub fn without_room(
     members: &Members,
     quota: u64,
@@ -100,6 +103,14 @@ fn is_worth_defragmenting(status: &Status, quota: u64) -> bool {
 
 pub fn may_need_work(status: &Status, quota: u64) -> bool {
     has_no_space(status) || is_worth_defragmenting(status, quota)
+}
+
+/// The pause that follows `last`.
+fn doubled(last: Option<Duration>, first: Duration, longest: Duration) -> Duration {
+    match last {
+        Some(last) => (last * 2).min(longest),
+        None => first,
+    }
 }
 
 /// What has been tried, and how it ended. Times count from any fixed moment.
@@ -174,7 +185,8 @@ impl Attempts {
             Err(problem) => return Err(problem),
             Ok(None) => {}
         }
-        // A follower compacts in its own time, and may have been defragmented before it had finished.
+        // A follower compacts in its own time, and may have been defragmented before it had
+        // finished.
         let has_slack = statuses(members)
             .any(|status| status.db_size.saturating_sub(status.db_in_use) >= quota / 20);
         let is_too_soon = now < round.began + round.spacing;
@@ -187,7 +199,7 @@ impl Attempts {
         Ok(Job::Compact { revision })
     }
 
-    /// The first of `wanting` that has not just failed. If all of them have, the first failure.
+    /// The first of `candidates` that has not just failed. If all of them have, the first failure.
     fn defragment_one<'a>(
         &self,
         candidates: impl Iterator<Item = &'a (MemberName, Status)>,
@@ -219,9 +231,8 @@ impl Attempts {
     pub fn record(&mut self, job: &Job, error: Option<String>, now: Duration) {
         match (job, error) {
             (Job::Compact { revision }, None) => {
-                let spacing = self.round.as_ref().map_or(ROUND_SPACING.0, |round| {
-                    (round.spacing * 2).min(ROUND_SPACING.1)
-                });
+                let last = self.round.as_ref().map(|round| round.spacing);
+                let spacing = doubled(last, FIRST_SPACING, LONGEST_SPACING);
                 self.round = Some(Round {
                     revision: *revision,
                     began: now,
@@ -231,16 +242,15 @@ impl Attempts {
             }
             (Job::Defragment { member, .. }, None) => {
                 self.failures.remove(member);
-                match &mut self.round {
-                    Some(round) => drop(round.defragmented.insert(member.clone())),
-                    None => drop(self.defragmented.insert(member.clone(), now)),
+                if let Some(round) = &mut self.round {
+                    round.defragmented.insert(member.clone());
+                } else {
+                    self.defragmented.insert(member.clone(), now);
                 }
             }
             (Job::Defragment { member, .. }, Some(error)) => {
-                let pause = self
-                    .failures
-                    .get(member)
-                    .map_or(FIRST_RETRY, |last| (last.pause * 2).min(MIN_INTERVAL));
+                let last = self.failures.get(member).map(|failure| failure.pause);
+                let pause = doubled(last, FIRST_RETRY, MIN_INTERVAL);
                 self.failures.insert(
                     member.clone(),
                     Failure {

@@ -87,7 +87,8 @@ fn a_job_that_was_only_planned_is_planned_again() {
 
 #[test]
 fn a_failed_defragmentation_shows_holds_up_no_other_and_is_tried_again_ever_later() {
-    let (mut attempts, members) = (Attempts::default(), members(500, 100, 1, &[]));
+    let mut attempts = Attempts::default();
+    let members = members(500, 100, 1, &[]);
     assert_eq!(run(&mut attempts, &members, 0, "b"), ["b", "a"]);
     assert!(matches!(
         attempts.next(&members, QUOTA, Duration::ZERO),
@@ -104,7 +105,8 @@ fn a_failed_defragmentation_shows_holds_up_no_other_and_is_tried_again_ever_late
 
 #[test]
 fn a_database_is_not_called_full_after_a_step_that_failed() {
-    let (mut attempts, full) = (Attempts::default(), members(1000, 1000, 7, &["NOSPACE"]));
+    let mut attempts = Attempts::default();
+    let full = members(1000, 1000, 7, &["NOSPACE"]);
     let compact = "Compact { revision: 7 }";
     assert_eq!(run(&mut attempts, &full, 0, compact), [compact; 4]);
     assert_eq!(run(&mut attempts, &full, 0, "b"), [compact, "b", "a"]);
@@ -139,7 +141,8 @@ fn a_truly_full_database_is_tried_again_only_after_a_deletion() {
 
 #[test]
 fn space_that_is_freed_after_a_round_starts_another() {
-    let (mut attempts, freed) = (Attempts::default(), members(1000, 100, 7, &["NOSPACE"]));
+    let mut attempts = Attempts::default();
+    let freed = members(1000, 100, 7, &["NOSPACE"]);
     assert_eq!(
         jobs(&mut attempts, &members(1000, 1000, 7, &["NOSPACE"]), 0).len(),
         3

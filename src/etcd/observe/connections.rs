@@ -1,4 +1,5 @@
-//! Which members an etcd is connected to. This is etcd's own word, and so it holds wherever those members run.
+//! Which members an etcd is connected to. This is etcd's own word, and so it holds wherever those
+//! members run.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -34,7 +35,8 @@ const METRICS_LIMIT: usize = 4 << 20;
 /// The bytes received so far from each peer with which an etcd has a stream.
 type Streams = BTreeMap<Id, String>;
 
-/// The members that run, as far as the quorum's etcd can tell. `None` if it was not asked, or did not say.
+/// The members that run, as far as the quorum's etcd can tell. `None` if it was not asked, or did
+/// not say.
 pub async fn connected(
     view: &View,
     endpoints: &BTreeMap<MemberName, Endpoint>,
@@ -50,29 +52,31 @@ pub async fn connected(
         .chain(quorum.members.keys())
         .find(|member| view.is_healthy(member))?;
     let endpoint = endpoints.get(asked)?;
-    let read = async || {
-        let streams = streams(endpoint).await;
-        streams
-            .inspect_err(|error| {
-                debug!("{}: cannot read its connections: {error:#}", endpoint.name)
-            })
-            .ok()
-    };
-    let mut streams = read().await?;
-    // The stream of a machine that lost power stays open for most of a minute, but only a live one answers the leader.
+    let mut streams = read_streams(endpoint).await?;
+    // The stream of a machine that lost power stays open for most of a minute, but only a live one
+    // answers the leader.
     if quorum.leader_name() == Some(asked) && in_question.iter().any(|id| streams.contains_key(id))
     {
         sleep(Duration::from_millis(view.desired.pod.election_ms.into()).min(LONGEST_LISTEN)).await;
-        let earlier = std::mem::replace(&mut streams, read().await?);
+        let earlier = std::mem::replace(&mut streams, read_streams(endpoint).await?);
         streams.retain(|id, received| earlier.get(id) != Some(received));
-        // Nobody owes heartbeat answers to a leader that has stepped down.
-        endpoint
-            .status()
-            .await
-            .ok()
-            .filter(|status| status.leader == quorum.leader && status.term == quorum.term)?;
+        // Members stop answering a leader that has stepped down, so their silence would mean nothing.
+        let status = endpoint.status().await.ok()?;
+        if status.leader != quorum.leader || status.term != quorum.term {
+            return None;
+        }
     }
     Some(streams.into_keys().chain(quorum.id_of(asked)).collect())
+}
+
+async fn read_streams(endpoint: &Endpoint) -> Option<Streams> {
+    match streams(endpoint).await {
+        Ok(streams) => Some(streams),
+        Err(error) => {
+            debug!("{}: cannot read its connections: {error:#}", endpoint.name);
+            None
+        }
+    }
 }
 
 async fn streams(endpoint: &Endpoint) -> Result<Streams> {

@@ -24,11 +24,13 @@ use crate::{
 };
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
-/// Most addresses other than a member's own are dead, and a node whose disks have moved must not wait on them.
+/// Most addresses other than a member's own are dead, and a node whose disks have moved must not
+/// wait on them.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(100);
 /// One look to learn of addresses, one to see both sides of a split, and one to confirm it.
 const MAX_LOOKS: usize = 3;
 
+/// What it takes to ask the members of one cluster.
 pub struct Surveyor<'a> {
     pub own: &'a Report,
     pub own_revision: Option<i64>,
@@ -36,10 +38,12 @@ pub struct Surveyor<'a> {
     pub earlier_addresses: Vec<IpAddr>,
     pub peer_client: &'a PeerClient,
     pub book: &'a mut AddressBook,
+    /// `None` without TLS.
     pub credential: Option<&'a Credential>,
     pub request: ReportRequest,
 }
 
+/// What the etcds and the agents answered.
 pub struct Survey {
     /// Those that were expected, and whoever else turned out to be a member.
     pub members: BTreeSet<MemberName>,
@@ -54,7 +58,28 @@ pub struct Survey {
     has_new_leads: bool,
 }
 
+/// What the other agents say about where the members are.
+#[derive(Default)]
+struct Heard {
+    hearsay: BTreeSet<(MemberName, IpAddr)>,
+    expected_by: BTreeMap<MemberName, IpAddr>,
+}
+
+/// The members that the quorums at known addresses list.
+fn listed_members(sites: &[Site]) -> BTreeSet<MemberName> {
+    let mut members = BTreeSet::new();
+    for site in sites {
+        if site.lead <= Lead::Listed
+            && let Some(quorum) = &site.quorum
+        {
+            members.extend(quorum.members.keys().cloned());
+        }
+    }
+    members
+}
+
 impl Surveyor<'_> {
+    /// Looks again while a split is unconfirmed, or a peer has named a new address.
     pub async fn survey(&mut self, expected: &BTreeSet<MemberName>) -> Survey {
         let mut survey = self.look(expected).await;
         for _ in 1..MAX_LOOKS {
@@ -72,40 +97,14 @@ impl Surveyor<'_> {
     async fn look(&mut self, expected: &BTreeSet<MemberName>) -> Survey {
         let mut tried = BTreeSet::new();
         let mut sites = self.ask_etcds(expected, false, &mut tried).await;
-        let quorums = sites
-            .iter()
-            .filter(|site| site.lead <= Lead::Listed)
-            .filter_map(|site| site.quorum.as_ref());
-        let mut members: BTreeSet<_> = quorums
-            .flat_map(|quorum| quorum.members.keys().cloned())
-            .collect();
-        sites.extend(
-            self.ask_etcds(&(&members - expected), true, &mut tried)
-                .await,
-        );
-        members.extend(expected.iter().cloned());
+        let unexpected = &listed_members(&sites) - expected;
+        sites.extend(self.ask_etcds(&unexpected, true, &mut tried).await);
+        let members = expected | &unexpected;
 
-        let mut hearsay = BTreeSet::new();
-        let mut expected_by = BTreeMap::new();
-        let others: Vec<_> = sites
-            .iter_mut()
-            .filter(|site| site.lead != Lead::Local)
-            .collect();
-        let answers = join_all(others.iter().map(|site| {
-            self.peer_client
-                .ask(&site.member, site.address, &self.request)
-        }));
-        for (answer, site) in answers.await.into_iter().zip(others) {
-            site.report = answer.map(|answer| {
-                site.revision = answer.revision;
-                if site.lead <= Lead::Listed {
-                    let expected = answer.addresses.get(&self.own.member);
-                    expected_by.extend(expected.map(|address| (site.member.clone(), *address)));
-                    hearsay.extend(answer.addresses.into_iter().chain(answer.claims));
-                }
-                answer.report
-            });
-        }
+        let Heard {
+            mut hearsay,
+            expected_by,
+        } = self.ask_agents(&mut sites).await;
         hearsay
             .retain(|(member, address)| members.contains(member) && *address != self.own.address);
         let has_new_leads = !hearsay.is_subset(&tried);
@@ -117,18 +116,15 @@ impl Surveyor<'_> {
         }
         let placement = place(sites);
         self.book.accept(&placement);
-        let speakers = placement.speakers.iter();
-        let endpoints = speakers.map(|site| {
-            (
-                site.member.clone(),
-                self.endpoint(site.lead, &site.member, site.address),
-            )
-        });
-        let (endpoints, sides) = (endpoints.collect(), Sides::of(&placement, &self.own.member));
+        let mut endpoints = BTreeMap::new();
+        for site in &placement.speakers {
+            let endpoint = self.endpoint(site.lead, &site.member, site.address);
+            endpoints.insert(site.member.clone(), endpoint);
+        }
         Survey {
+            sides: Sides::of(&placement, &self.own.member),
             members,
             placement,
-            sides,
             endpoints,
             expected_by,
             silent,
@@ -136,7 +132,47 @@ impl Surveyor<'_> {
         }
     }
 
-    /// With `may_look_up`, DNS is asked for a member that has no address: etcd reaches it by name, so the name exists.
+    /// Fills in the report of each site but our own.
+    async fn ask_agents(&self, sites: &mut [Site]) -> Heard {
+        let others: Vec<_> = sites
+            .iter_mut()
+            .filter(|site| site.lead != Lead::Local)
+            .collect();
+        let mut questions = Vec::new();
+        for site in &others {
+            questions.push(
+                self.peer_client
+                    .ask(&site.member, site.address, &self.request),
+            );
+        }
+        let replies = join_all(questions).await;
+
+        let mut heard = Heard::default();
+        for (site, reply) in others.into_iter().zip(replies) {
+            let reply = match reply {
+                Ok(reply) => reply,
+                Err(why) => {
+                    site.report = Err(why);
+                    continue;
+                }
+            };
+            site.report = Ok(reply.report);
+            site.revision = reply.revision;
+            // Only an agent at a known address may point us elsewhere.
+            if site.lead > Lead::Listed {
+                continue;
+            }
+            if let Some(address) = reply.addresses.get(&self.own.member) {
+                heard.expected_by.insert(site.member.clone(), *address);
+            }
+            heard.hearsay.extend(reply.addresses);
+            heard.hearsay.extend(reply.claims);
+        }
+        heard
+    }
+
+    /// With `may_look_up`, DNS is asked for a member that has no address: etcd reaches it by name,
+    /// so the name exists.
     async fn ask_etcds(
         &self,
         members: &BTreeSet<MemberName>,
@@ -146,12 +182,11 @@ impl Surveyor<'_> {
         let mut questions = Vec::new();
         for member in members {
             let mut leads = self.leads(member);
-            if may_look_up && self.book.get(member).is_none() {
-                leads.extend(
-                    self.look_up(member)
-                        .await
-                        .map(|address| (address, Lead::Listed)),
-                );
+            if may_look_up
+                && self.book.get(member).is_none()
+                && let Some(address) = self.look_up(member).await
+            {
+                leads.insert(address, Lead::Listed);
             }
             for (address, lead) in leads {
                 tried.insert((member.clone(), address));
@@ -170,15 +205,14 @@ impl Surveyor<'_> {
         if self.own.members.len() == 1 {
             leads.clear();
         } else {
-            leads.extend(
-                self.earlier_addresses
-                    .iter()
-                    .map(|address| (*address, Lead::Hearsay)),
-            );
+            for address in &self.earlier_addresses {
+                leads.insert(*address, Lead::Hearsay);
+            }
         }
-        leads
-            .values_mut()
-            .for_each(|lead| *lead = Lead::Claimed.max(*lead));
+        // No other address may outrank this machine for our own member.
+        for lead in leads.values_mut() {
+            *lead = Lead::Claimed.max(*lead);
+        }
         leads.insert(self.own.address, Lead::Local);
         leads
     }
@@ -198,10 +232,7 @@ impl Surveyor<'_> {
         Endpoint {
             address: SocketAddr::new(address, self.peer_client.addressing.client_port),
             name: self.peer_client.addressing.host(member),
-            credential: self
-                .credential
-                .filter(|_| self.peer_client.addressing.tls)
-                .cloned(),
+            credential: self.credential.cloned(),
         }
     }
 
@@ -217,30 +248,28 @@ impl Surveyor<'_> {
             .endpoint(lead, member, address)
             .ask(&self.peer_client.addressing)
             .await;
-        let (report, revision) = if lead == Lead::Local {
-            (Ok(self.own.clone()), self.own_revision)
-        } else {
-            (Err(String::new()), None)
-        };
-        Some(Site {
+        let mut site = Site {
             member: member.clone(),
             address,
             lead,
             etcd,
             quorum,
-            report,
-            revision,
-        })
+            report: Err(String::new()),
+            revision: None,
+        };
+        if lead == Lead::Local {
+            site.report = Ok(self.own.clone());
+            site.revision = self.own_revision;
+        }
+        Some(site)
     }
 
-    /// A refusal is an answer too. The agents' port is tried, since etcd logs each connection that says nothing.
+    /// Whether a machine accepts or refuses a connection.
+    ///
+    /// The agents' port is tried, since etcd logs each connection that says nothing.
     async fn is_reachable(&self, address: IpAddr) -> bool {
-        match timeout(
-            CONNECT_TIMEOUT,
-            TcpStream::connect((address, self.peer_client.port)),
-        )
-        .await
-        {
+        let connect = TcpStream::connect((address, self.peer_client.port));
+        match timeout(CONNECT_TIMEOUT, connect).await {
             Ok(Ok(_)) => true,
             Ok(Err(error)) => error.kind() == std::io::ErrorKind::ConnectionRefused,
             Err(_) => false,

@@ -13,9 +13,11 @@ use crate::{
 /// Far more than a cluster has members, so only a peer that is at fault reaches it.
 const MAX_HEARSAY: usize = 32;
 
+/// Every address that is known or rumoured for the members of one cluster.
 #[derive(Default)]
 pub struct AddressBook {
-    /// What the directory last said of each member. One that is leaving may no longer be in it.
+    /// What the cloud or the config file last said of each member. One that is leaving may be
+    /// missing there.
     listed: BTreeMap<MemberName, IpAddr>,
     /// Where members that kept their disks were found instead.
     accepted: BTreeMap<MemberName, IpAddr>,
@@ -24,9 +26,10 @@ pub struct AddressBook {
 }
 
 impl AddressBook {
-    pub fn consult(&mut self, directory: &PeerAddresses, key: &ClusterKey) {
-        for (member, address) in directory.members(key) {
-            // The directory may have turned to a copy, so the member is still asked for where it was.
+    /// Takes in what the cloud or the config file says.
+    pub fn consult(&mut self, addresses: &PeerAddresses, key: &ClusterKey) {
+        for (member, address) in addresses.members(key) {
+            // The new address may be that of a copy, so the member is still asked for where it was.
             if let Some(earlier) = self
                 .listed
                 .insert(member.clone(), address)
@@ -39,6 +42,7 @@ impl AddressBook {
             .retain(|member, address| self.listed.get(member) != Some(address));
     }
 
+    /// Replaces the addresses from which agents have called as members.
     pub fn set_claims(&mut self, claims: BTreeSet<(MemberName, IpAddr)>) {
         self.claims = claims;
     }
@@ -91,6 +95,7 @@ impl AddressBook {
         self.accepted.clear();
     }
 
+    /// Where the member is expected.
     pub fn get(&self, member: &MemberName) -> Option<IpAddr> {
         self.accepted
             .get(member)

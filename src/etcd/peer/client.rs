@@ -1,3 +1,5 @@
+//! Asking other agents.
+
 use std::{
     net::{IpAddr, Ipv4Addr},
     time::Duration,

@@ -1,7 +1,8 @@
 //! Agent to agent: HTTP/1.1 and JSON, under mutual TLS with etcd's peer certificates.
 //!
-//! Version 1 has two requests, `POST /v1/report/<key>` and `/v1/fence/<key>`. Within a version, fields may be added and
-//! readers ignore those they do not know. A change of meaning takes a new path, served beside the old.
+//! Version 1 has two requests, `POST /v1/report/<key>` and `/v1/fence/<key>`. Within a version,
+//! fields may be added and readers ignore those they do not know. A change of meaning takes a new
+//! path, served beside the old.
 
 mod addresses;
 mod client;
@@ -29,18 +30,22 @@ const FENCE_PATH: &str = "/v1/fence/";
 /// A report is under 8 KiB.
 const BODY_LIMIT: usize = 64 << 10;
 
-/// What the asking agent says of itself. It wakes the other, and makes it ask there: every decision rests on an answer.
+/// What the asking agent says of itself.
+///
+/// It only wakes the other agent and makes it ask back. No decision rests on a request.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ReportRequest {
     /// A dry run sends none.
     pub report: Option<Report>,
-    /// Stands in for `report` until its member may start. Release 0.1.0 would take a report's address on trust.
+    /// Stands in for `report` until its member may start. Release 0.1.0 would take a report's
+    /// address on trust.
     pub claim: Option<Report>,
     /// Whether it has work or a wait pending.
     pub waiting: bool,
 }
 
+/// The answer to a [`ReportRequest`].
 #[derive(Serialize, Deserialize)]
 pub struct ReportReply {
     pub report: Report,

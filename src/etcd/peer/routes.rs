@@ -22,7 +22,8 @@ use crate::{
     model::{ClusterKey, MemberName},
 };
 
-/// Well above any cluster's size. Callers choose their own names, and forgetting one costs a wake-up.
+/// Well above any cluster's size. Callers choose their own names, and forgetting one costs a
+/// wake-up.
 const MAX_CALLERS: usize = 32;
 
 /// What each machine that has called last said of itself.

@@ -73,8 +73,9 @@ async fn admit(stream: TcpStream, routes: PeerRoutes, writer: HostWriter) -> Res
         return serve_one_request(stream, router(routes, writer)).await;
     }
 
-    // Each cluster may have a CA of its own, so the name in the handshake picks the cluster. Only its
-    // first label counts, so that a caller with another DNS suffix learns of that from our certificate.
+    // Each cluster may have a CA of its own, so the name in the handshake picks the cluster. Only
+    // its first label counts, so that a caller with another DNS suffix learns of that from our
+    // certificate.
     let handshake = LazyConfigAcceptor::new(Acceptor::default(), stream).await?;
     let hello = handshake.client_hello();
     let asked = hello.server_name().map(first_label);

@@ -1,3 +1,5 @@
+//! Mutual TLS between agents, with etcd's peer certificates.
+
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -9,7 +11,8 @@ use rustls::{
 
 use crate::etcd::pod::Credential;
 
-/// Both ends of the peer protocol for one etcd cluster. Each hears only holders of the peer CA's certificates.
+/// Both ends of the peer protocol for one etcd cluster. Each accepts only holders of the peer CA's
+/// certificates.
 #[derive(Clone)]
 pub struct PeerTls {
     pub client: Arc<ClientConfig>,
@@ -23,7 +26,8 @@ impl PeerTls {
         };
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates(&credential.authorities)?);
-        let (roots, chain) = (Arc::new(roots), certificates(&credential.identity)?);
+        let roots = Arc::new(roots);
+        let chain = certificates(&credential.identity)?;
         let key = PrivateKeyDer::from_pem_slice(credential.identity.as_bytes())?;
 
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
@@ -35,8 +39,8 @@ impl PeerTls {
             .with_client_cert_verifier(verifier)
             .with_single_cert(chain.clone(), key.clone_key())?;
         // A resumed session would skip the check of a certificate that has since expired.
-        (server.session_storage, server.send_tls13_tickets) =
-            (Arc::new(NoServerSessionStorage {}), 0);
+        server.session_storage = Arc::new(NoServerSessionStorage {});
+        server.send_tls13_tickets = 0;
         let client =
             ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
         let client = client

@@ -29,7 +29,8 @@ pub const PEER_FILES: TlsFiles = TlsFiles {
 const FILES_IN_POD: &str = "/etc/etcd";
 const DATA_IN_POD: &str = "/var/lib/etcd";
 const DIGEST_ANNOTATION: &str = "kubeboot/pod-digest";
-/// The digest's prefix. Release 0.1.0 keeps no copy of /etc/hosts, and replaces a pod with this one.
+/// The digest's prefix. Release 0.1.0 keeps no copy of /etc/hosts, and replaces a pod with this
+/// one.
 const TEMPLATE: &str = "v2";
 /// Release 0.1.0's pods mount /etc/hosts itself. They stay until their settings change.
 const FIRST_TEMPLATE: &str = "v1";
