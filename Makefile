@@ -6,7 +6,11 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=KUBEBOOT_LAB_TOOLS,
 AS_ROOT := $(if $(SUDO),--config 'target."cfg(all())".runner = "$(SUDO)"')
 PROFILE := $(if $(RELEASE),release,debug)
 AGENT := $(CARGO_TARGET_DIR)/$(PROFILE)/kubeboot
-OPTIMISED := $(CARGO_TARGET_DIR)/release
+# Benchmarks and package tests build with thin LTO. `make bench OPTIMISE=release` measures what is shipped.
+OPTIMISE ?= release
+bench bench-channels test-packages: OPTIMISE = thin
+OPTIMISED = $(CARGO_TARGET_DIR)/$(OPTIMISE)
+INSTALL := $(SUDO) env PATH="$(PATH):/usr/sbin:/sbin" tests/lab/install
 PACKAGES := $(CARGO_TARGET_DIR)/packages
 LINTERS := $(KUBEBOOT_LAB_TOOLS)/linters/bin
 VENV := $(KUBEBOOT_LAB_TOOLS)/venv/bin
@@ -17,18 +21,18 @@ JOBS ?= $(shell cores=$$(nproc); echo $$((cores < 8 ? cores + 1 : 8)))
 BENCHMARKS := first-manifest boot backup idle-master scale
 RUFF = $(VENV)/ruff --config tests/lab/pyproject.toml
 
-.PHONY: build setup release packages image test test-packages test-handover test-upgrade chaos fuzz demo bench bench-channels lint
+.PHONY: build setup release packages image test test-kops-channels test-packages test-handover test-upgrade chaos fuzz demo bench bench-channels lint
 
 build: setup
 	cargo build --locked $(if $(RELEASE),--release)
 
 setup:
-	$(SUDO) env PATH="$(PATH):/usr/sbin:/sbin" tests/lab/install
+	$(INSTALL)
 
 # Seeding aws-lc from CPU jitter as well as from the kernel adds 50 ms to every command.
 release test-packages: export AWS_LC_SYS_NO_JITTER_ENTROPY = 1
 release:
-	cargo build --locked --release
+	cargo build --locked --profile $(OPTIMISE)
 
 packages: release
 	rm -rf $(PACKAGES)
@@ -43,15 +47,20 @@ image: release
 # `make test ONLY=volumes` runs the tests whose names hold that text.
 test: build
 	cargo test --locked $(if $(RELEASE),--release) $(AS_ROOT) --no-fail-fast $(ONLY) -- --test-threads $(JOBS)
+	$(if $(ONLY),,$(if $(KUBEBOOT_KOPS_CHANNELS),$(MAKE) test-kops-channels))
+
+# Needs real channels from kops, in KUBEBOOT_KOPS_CHANNELS.
+test-kops-channels: build
+	cargo test --locked $(if $(RELEASE),--release) $(AS_ROOT) --test it addons::real_channels -- --ignored
 
 # It installs from the last commit, and so tests what a user would get.
 test-packages:
-	$(SUDO) env PATH="$(PATH):/usr/sbin:/sbin" tests/lab/install packaging
-	$(MAKE) packages
+	$(INSTALL) packaging
+	$(MAKE) packages OPTIMISE=$(OPTIMISE)
 	test $$(stat -c %s $(OPTIMISED)/kubeboot) -le 35000000
 	$(SUDO) tests/packages/systemd $(PACKAGES)
 	$(SUDO) tests/packages/image $(OPTIMISED)/kubeboot
-	cargo install --locked --git file://$(CURDIR) --rev $$(git rev-parse HEAD) --force --root $(CARGO_TARGET_DIR)/installed kubeboot
+	cargo install --locked --profile $(OPTIMISE) --git file://$(CURDIR) --rev $$(git rev-parse HEAD) --force --root $(CARGO_TARGET_DIR)/installed kubeboot
 	$(SUDO) tests/packages/installed $(CARGO_TARGET_DIR)/installed/bin/kubeboot
 
 # Needs kops' own `channels` program, in KUBEBOOT_KOPS_BINARY.
@@ -77,13 +86,17 @@ fuzz: setup
 	fuzz/run $(ONLY)
 
 # `make demo MASTERS=3` also destroys a master and shows the cluster heal. `KEEP=1` stays up for kubectl.
-demo: build
+# It needs no cloud, and so no SDK. The lab's tools are installed while the agent is built.
+demo:
+	$(INSTALL) build
+	$(INSTALL) demo & cargo build --locked --no-default-features --package kubeboot --package channels $(if $(RELEASE),--release); \
+	  built=$$?; wait $$! && exit $$built
 	$(SUDO) env KEEP=$(KEEP) MASTERS=$(MASTERS) tests/lab/demo $(AGENT) $(dir $(AGENT))channels
 
 # From idle-master on, they need KUBEBOOT_KOPS_CHANNELS.
 bench: setup release
 	for benchmark in $(BENCHMARKS); do $(SUDO) tests/bench/$$benchmark $(OPTIMISED)/kubeboot || exit; done
-	$(MAKE) bench-channels
+	$(MAKE) bench-channels OPTIMISE=$(OPTIMISE)
 
 bench-channels: setup release
 	$(SUDO) python3 tests/bench/channels/bench.py $(OPTIMISED)/channels
@@ -91,9 +104,8 @@ bench-channels: setup release
 lint: setup
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- -D warnings
-	cargo check --locked --no-default-features
-	cargo fmt --check --manifest-path fuzz/Cargo.toml
-	cargo check --locked --manifest-path fuzz/Cargo.toml --target-dir $(CARGO_TARGET_DIR)/fuzz
+	cargo clippy --locked --no-default-features --package kubeboot --package channels -- -D warnings
+	cargo clippy --locked --package kubeboot-fuzz -- -D warnings
 	$(LINTERS)/cargo-deny --locked check licenses bans sources
 	$(LINTERS)/actionlint
 	shellcheck --external-sources $(SCRIPTS)
