@@ -26,5 +26,6 @@ mod lab_itself;
 mod membership;
 mod operating;
 mod single_member;
+mod structure;
 mod taints;
 mod volumes;

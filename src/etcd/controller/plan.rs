@@ -294,3 +294,7 @@ fn measure(seen: &Observation, plan: &mut EtcdPlan) {
         }
     }
 }
+
+#[cfg(test)]
+#[path = "plan_tests.rs"]
+mod tests;
