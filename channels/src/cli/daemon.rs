@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
+use backon::{BackoffBuilder, ExponentialBuilder};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep};
 
@@ -14,8 +15,12 @@ use super::output::Line;
 use super::{apply, readiness};
 use crate::{Planner, State};
 
-const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
+/// The pauses after passes that leave something undone.
+const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(500))
+    .with_max_delay(LONGEST_RETRY)
+    .without_max_times();
 /// Events come in bursts: one pass serves them all.
 const SETTLE: Duration = Duration::from_millis(50);
 /// The kubeconfig is read again this often, for rotated certificates.
@@ -58,20 +63,16 @@ pub(super) async fn run(
         logged: HashMap::new(),
     };
     let passes = async {
-        let mut retry = FIRST_RETRY;
+        let mut retries = RETRIES.build();
         loop {
-            let trouble = daemon.pass().await;
-            retry = if trouble.is_empty() {
-                FIRST_RETRY
-            } else {
-                (retry * 2).min(LONGEST_RETRY)
-            };
-            let pause = if trouble.is_empty() {
+            let problems = daemon.pass().await;
+            let pause = if problems.is_empty() {
+                retries = RETRIES.build();
                 interval
             } else {
-                retry.min(interval)
+                retries.next().unwrap_or(LONGEST_RETRY).min(interval)
             };
-            readiness.send_replace(trouble);
+            readiness.send_replace(problems);
             tokio::select! {
                 () = sleep(pause) => {}
                 () = daemon.planner.triggered() => sleep(SETTLE).await,
@@ -113,7 +114,7 @@ impl Daemon<'_> {
             vec![Line::failure("addons", &error)]
         });
         let earlier = std::mem::take(&mut self.logged);
-        let mut trouble = Vec::new();
+        let mut problems = Vec::new();
         for line in lines {
             let notes: String = line.notes.iter().map(|note| format!("; {note}")).collect();
             let text = format!("{}: {}: {}{notes}", line.subject, line.word(), line.detail);
@@ -123,10 +124,10 @@ impl Daemon<'_> {
                 _ if is_news => tracing::info!("{text}"),
                 _ => {}
             }
-            trouble.extend((line.state > State::Pending).then(|| text.clone()));
+            problems.extend((line.state > State::Pending).then(|| text.clone()));
             self.logged.insert(line.subject, text);
         }
-        trouble
+        problems
     }
 
     async fn lines(&mut self) -> Result<Vec<Line>> {

@@ -8,6 +8,7 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 
 use crate::api::Writer;
 use crate::observe::cluster::{NAMESPACES, SYSTEM_CONFIG_MAPS};
+use crate::plan::Edit;
 use crate::state::{AddonId, LEDGER, RECORD_PREFIX, SYSTEM_NAMESPACE};
 
 /// How long a finished addon waits for the others, to be recorded together with them.
@@ -19,8 +20,8 @@ type Receipt = oneshot::Receiver<Result<(), String>>;
 
 struct PendingWrite {
     addon: AddonId,
-    inventory: Option<Option<String>>,
-    record: Option<Option<String>>,
+    inventory: Edit<String>,
+    record: Edit<String>,
     receipt: oneshot::Sender<Result<(), String>>,
 }
 
@@ -43,8 +44,8 @@ impl RecordBatcher {
     pub fn enqueue(
         &self,
         addon: AddonId,
-        inventory: Option<Option<String>>,
-        record: Option<Option<String>>,
+        inventory: Edit<String>,
+        record: Edit<String>,
     ) -> Receipt {
         let (receipt, receiver) = oneshot::channel();
         self.queue
@@ -81,43 +82,59 @@ impl RecordBatcher {
     }
 }
 
-/// The record goes last: it is what says "installed".
-async fn write(writer: &Writer, entries: Vec<PendingWrite>) {
-    let inventory =
-        |entry: &PendingWrite| Some((entry.addon.inventory_key(), entry.inventory.clone()?));
-    let together = write_ledger(writer, entries.iter().filter_map(inventory).collect()).await;
+/// Writes the inventories, then the records: a record is what says "installed".
+async fn write(writer: &Writer, writes: Vec<PendingWrite>) {
+    let together = write_ledger(writer, inventory_changes(&writes)).await;
 
     let mut by_namespace = BTreeMap::<String, Vec<PendingWrite>>::new();
-    for entry in entries {
-        // One addon's inventory may be what overfills the ledger.
-        if together.is_err()
-            && let Err(error) = write_ledger(writer, inventory(&entry).into_iter().collect()).await
-        {
-            entry.receipt.send(Err(error)).ok();
-            continue;
+    for pending in writes {
+        // One addon's inventory may be what overfills the ledger, so try each alone.
+        if together.is_err() {
+            let alone = inventory_changes(std::slice::from_ref(&pending));
+            if let Err(error) = write_ledger(writer, alone).await {
+                pending.receipt.send(Err(error)).ok();
+                continue;
+            }
         }
-        by_namespace
-            .entry(entry.addon.namespace.clone())
-            .or_default()
-            .push(entry);
+        let namespace = pending.addon.namespace.clone();
+        by_namespace.entry(namespace).or_default().push(pending);
     }
-    for (namespace, entries) in by_namespace {
-        let record = |entry: &PendingWrite| {
-            Some((
-                format!("{RECORD_PREFIX}{}", entry.addon.name),
-                entry.record.clone()?,
-            ))
-        };
-        let result = write_records(
-            writer,
-            &namespace,
-            entries.iter().filter_map(record).collect(),
-        )
-        .await;
-        for entry in entries {
-            entry.receipt.send(result.clone()).ok();
+    for (namespace, writes) in by_namespace {
+        let result = write_records(writer, &namespace, record_changes(&writes)).await;
+        for pending in writes {
+            pending.receipt.send(result.clone()).ok();
         }
     }
+}
+
+fn inventory_changes(writes: &[PendingWrite]) -> Changes {
+    let mut changes = Changes::new();
+    for pending in writes {
+        add_edit(
+            &mut changes,
+            pending.addon.inventory_key(),
+            &pending.inventory,
+        );
+    }
+    changes
+}
+
+fn record_changes(writes: &[PendingWrite]) -> Changes {
+    let mut changes = Changes::new();
+    for pending in writes {
+        let key = format!("{RECORD_PREFIX}{}", pending.addon.name);
+        add_edit(&mut changes, key, &pending.record);
+    }
+    changes
+}
+
+fn add_edit(changes: &mut Changes, key: String, edit: &Edit<String>) {
+    let value = match edit {
+        Edit::Keep => return,
+        Edit::Set(value) => Some(value.clone()),
+        Edit::Remove => None,
+    };
+    changes.insert(key, value);
 }
 
 pub(crate) async fn write_ledger(writer: &Writer, changes: Changes) -> Result<(), String> {

@@ -21,8 +21,8 @@ use throttle::Throttle;
 
 use crate::api::Writer;
 use crate::object::{Kind, ObjectId, Stage};
-use crate::plan::{Apply, Edit, Finish, Job};
-use crate::state::{Stamp, encode};
+use crate::plan::{Apply, Finish, Job};
+use crate::state::{Inventory, Stamp, encode};
 
 /// Webhooks wait for the other addons' objects, which they might reject while their pods start.
 /// They stop waiting when nothing at all has happened for this long.
@@ -211,24 +211,10 @@ impl Batch {
                 .map_err(|error| format!("marking nodes for update: {error}"))?;
         }
 
-        let inventory = match &finish.inventory {
-            Edit::Set(planned) => {
-                let mut inventory = planned.clone();
-                inventory.objects.extend(
-                    stamps
-                        .into_iter()
-                        .filter(|(id, _)| planned.objects.contains_key(id)),
-                );
-                Some(Some(encode(&inventory)))
-            }
-            Edit::Remove => Some(None),
-            Edit::Keep => None,
-        };
-        let record = match &finish.record {
-            Edit::Set(record) => Some(Some(encode(record))),
-            Edit::Remove => Some(None),
-            Edit::Keep => None,
-        };
+        let inventory = finish
+            .inventory
+            .map(|planned| encode(&with_stamps(planned, stamps)));
+        let record = finish.record.map(encode);
         self.await_prerequisite(Prerequisite::Namespace(job.addon.namespace.clone()))
             .await;
         let receipt = self.records.enqueue(job.addon.clone(), inventory, record);
@@ -240,6 +226,17 @@ impl Batch {
         );
         self.records.flush(writer, everyone, receipt).await
     }
+}
+
+/// The planned inventory, with the stamps of those of its objects that were just applied.
+fn with_stamps(planned: &Inventory, stamps: Vec<(ObjectId, Stamp)>) -> Inventory {
+    let mut inventory = planned.clone();
+    for (id, stamp) in stamps {
+        if let Some(listed) = inventory.objects.get_mut(&id) {
+            *listed = stamp;
+        }
+    }
+    inventory
 }
 
 async fn write_intents(writer: &Writer, jobs: &[Job]) -> Result<(), String> {

@@ -23,41 +23,23 @@ pub(crate) struct Channel {
 }
 
 impl Channel {
+    /// Reads a downloaded file: a list of addons, or a plain manifest.
     pub fn parse(bytes: &[u8], location: &Location) -> Result<Self, Error> {
-        let (mut listing, mut documents) = (None, 0);
-        yaml::read(bytes, |mut document| {
-            documents += 1;
-            if listing.is_some() {
-                return Err(Error::new(
-                    document.line,
-                    "a channel is one document; objects belong in a manifest",
-                ));
-            }
-            normalize_channel_keys(&mut document.value);
-            let is_listing = text(&document.value, "/kind")
-                .trim()
-                .eq_ignore_ascii_case("Addons")
-                && !text(&document.value, "/apiVersion").contains('/');
-            listing = (documents == 1 && is_listing).then_some(document);
-            Ok(())
-        })?;
-        match listing {
-            Some(document) => {
-                let mut entries = entries(&document, location)?;
-                if let Some(last) = entries.last_mut() {
-                    last.refuse_if_cut_short(bytes);
-                }
-                Ok(Self {
-                    entries,
-                    inline: None,
-                })
-            }
-            None if documents == 0 => Err(Error::new(
-                1,
-                "the file is empty; a channel with no addons has `addons: []`",
-            )),
-            None => Ok(Self::of_manifest(Manifest::parse(bytes, false)?, location)),
+        let decoded = yaml::decode(bytes)?;
+        let Some(document) = addons_document(&decoded)? else {
+            let manifest = Manifest::parse_decoded(&decoded, bytes, false)?;
+            return Ok(Self::of_manifest(manifest, location));
+        };
+        let mut entries = entries(&document, location)?;
+        if !decoded.ends_with('\n')
+            && let Some(last) = entries.last_mut()
+        {
+            last.refuse_if_cut_short(bytes);
         }
+        Ok(Self {
+            entries,
+            inline: None,
+        })
     }
 
     /// Named and hashed as kops does, so that both tools see the same addon.
@@ -115,6 +97,35 @@ impl Channel {
         }
         (chosen, warnings)
     }
+}
+
+/// The file's one `kind: Addons` document, or nothing if the file is a plain manifest.
+fn addons_document(decoded: &str) -> Result<Option<Document>, Error> {
+    let mut found = None;
+    let mut count = 0;
+    yaml::read(decoded, |mut document| {
+        count += 1;
+        if found.is_some() {
+            return Err(Error::new(
+                document.line,
+                "a channel is one document; objects belong in a manifest",
+            ));
+        }
+        normalize_channel_keys(&mut document.value);
+        let kind = text(&document.value, "/kind").trim();
+        let has_api_group = text(&document.value, "/apiVersion").contains('/');
+        if count == 1 && kind.eq_ignore_ascii_case("Addons") && !has_api_group {
+            found = Some(document);
+        }
+        Ok(())
+    })?;
+    if count == 0 {
+        return Err(Error::new(
+            1,
+            "the file is empty; a channel with no addons has `addons: []`",
+        ));
+    }
+    Ok(found)
 }
 
 fn normalize_channel_keys(channel: &mut Value) {

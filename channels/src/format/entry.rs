@@ -127,25 +127,23 @@ impl ChannelEntry {
             .collect()
     }
 
-    /// For the last entry. No hash covers the channel itself: `app=dns` cut short to `app` selects
-    /// far more, and half a digest is a token that verifies nothing.
+    /// For the last entry of a file that does not end in a newline. No hash covers the channel
+    /// itself: `app=dns` cut short to `app` selects far more, and half a digest verifies nothing.
     pub(super) fn refuse_if_cut_short(&mut self, file: &[u8]) {
-        let Ok(Spec {
-            prune,
-            manifest_hash: hash,
-            ..
-        }) = &self.spec
-        else {
+        let Ok(spec) = &self.spec else {
             return;
         };
+        let hash = &spec.manifest_hash;
         let is_half_a_digest = !hash.is_empty()
             && file.ends_with(hash.as_bytes())
             && hash.chars().all(|c| c.is_ascii_hexdigit())
             && !hash::is_digest(hash);
-        let ends_a_line = file.ends_with(b"\n") || file.ends_with(b"\n\0");
-        if !ends_a_line && (is_half_a_digest || !prune.kinds.is_empty()) {
-            let problem = "the file stops within a line, so this entry may be cut short; end it with a newline";
-            self.spec = Err(format!("{}: {problem}", self.origin));
+        if is_half_a_digest || !spec.prune.kinds.is_empty() {
+            self.spec = Err(format!(
+                "{}: the file stops within a line, so this entry may be cut short; \
+                 end it with a newline",
+                self.origin
+            ));
         }
     }
 }

@@ -39,14 +39,6 @@ pub(super) fn is_malformed_digest(manifest_hash: &str) -> bool {
         && !is_digest(manifest_hash)
 }
 
-/// Whether a file that does not match would, had no editor or checkout given it CRLF or a BOM.
-pub(crate) fn matches_as_first_saved(manifest_hash: &str, bytes: &[u8]) -> bool {
-    let text = str::from_utf8(bytes)
-        .unwrap_or_default()
-        .trim_start_matches('\u{feff}');
-    verify(manifest_hash, text.replace("\r\n", "\n").as_bytes()) == HashCheck::Verified
-}
-
 pub(crate) fn verify(manifest_hash: &str, bytes: &[u8]) -> HashCheck {
     let expected = hex::decode(manifest_hash.trim()).unwrap_or_default();
     let algorithm = match expected.len() {

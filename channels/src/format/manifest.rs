@@ -36,9 +36,19 @@ pub(crate) struct Manifest {
 }
 
 impl Manifest {
+    /// Reads a downloaded file. `verified` says that it matched its `manifestHash`.
     pub fn parse(bytes: &[u8], verified: bool) -> Result<Self, Error> {
+        Self::parse_decoded(&yaml::decode(bytes)?, bytes, verified)
+    }
+
+    /// Like `parse`, for a caller that has decoded `bytes` already. The hash is of the bytes.
+    pub(super) fn parse_decoded(
+        decoded: &str,
+        bytes: &[u8],
+        verified: bool,
+    ) -> Result<Self, Error> {
         let mut objects = Vec::new();
-        yaml::read(bytes, |document| {
+        yaml::read(decoded, |document| {
             flatten(
                 document.value,
                 document.line,

@@ -102,8 +102,8 @@ fn a_channel_reads_the_same_however_it_was_saved() {
     assert!(
         read(EXAMPLE.replace("kind: ", "kind:\u{a0}").as_bytes())
             .unwrap_err()
-            .message
-            .contains("no-break space")
+            .in_file("c")
+            .starts_with("c:3: ")
     );
     assert_eq!(
         read(&[b"# caf\xe9\n", EXAMPLE.as_bytes()].concat())

@@ -201,24 +201,38 @@ async fn read_manifest(
     check_hash: bool,
 ) -> Result<Manifest, String> {
     let bytes = sources.fetch(&location).await?;
-    let room = sources.make_room(&location, bytes.len())?;
+    let permit = sources.make_room(&location, bytes.len())?;
     parsing(move || {
-        let file = location.short();
-        let verdict = hash::verify(&expected, &bytes);
-        if let (HashCheck::Mismatch { actual }, true) = (&verdict, check_hash) {
-            let resaved = hash::matches_as_first_saved(&expected, &bytes);
-            let cause = if resaved { "; it would match with LF line endings and no BOM" } else { "" };
-            return Err(format!(
-                "{file} does not match its manifestHash: the channel says {expected}, the file has {actual}{cause}"
-            ));
-        }
-        let manifest = Manifest::parse(&bytes, verdict == HashCheck::Verified).map_err(|error| error.in_file(&file))?;
-        if manifest.objects.is_empty() && !manifest.verified {
-            return Err(format!("{file} holds no objects; to uninstall, give the empty file's hash as manifestHash"));
-        }
-        Ok(Manifest { _memory_permit: Some(room), ..manifest })
+        let manifest = verify_and_parse(&bytes, &location.short(), &expected, check_hash)?;
+        Ok(Manifest {
+            _memory_permit: Some(permit),
+            ..manifest
+        })
     })
     .await
+}
+
+fn verify_and_parse(
+    bytes: &[u8],
+    file: &str,
+    expected: &str,
+    check_hash: bool,
+) -> Result<Manifest, String> {
+    let check = hash::verify(expected, bytes);
+    if check_hash && let HashCheck::Mismatch { actual } = &check {
+        return Err(format!(
+            "{file} does not match its manifestHash: \
+             the channel says {expected}, the file has {actual}"
+        ));
+    }
+    let verified = check == HashCheck::Verified;
+    let manifest = Manifest::parse(bytes, verified).map_err(|error| error.in_file(file))?;
+    if manifest.objects.is_empty() && !verified {
+        return Err(format!(
+            "{file} holds no objects; to uninstall, give the empty file's hash as manifestHash"
+        ));
+    }
+    Ok(manifest)
 }
 
 /// A large file takes long enough to parse that it would hold up the caller's other tasks.

@@ -59,6 +59,17 @@ pub(crate) enum Edit<T> {
     Remove,
 }
 
+impl<T> Edit<T> {
+    /// The same edit, with the value to set converted.
+    pub fn map<U>(&self, convert: impl FnOnce(&T) -> U) -> Edit<U> {
+        match self {
+            Self::Keep => Edit::Keep,
+            Self::Set(value) => Edit::Set(convert(value)),
+            Self::Remove => Edit::Remove,
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Apply {
     pub target: Target,

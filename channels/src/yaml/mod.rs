@@ -9,6 +9,7 @@ mod tree;
 use std::borrow::Cow;
 use std::fmt;
 
+use encoding_rs::{Encoding, UTF_8};
 use serde_json::Value;
 
 /// One non-empty document of a file.
@@ -41,47 +42,27 @@ impl Error {
 
 /// Hands over the documents one at a time, so that a large file is never held as one tree.
 pub(crate) fn read(
-    bytes: &[u8],
+    text: &str,
     mut each: impl FnMut(Document) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    let text = decode(bytes)?;
     let text = text.trim_start_matches('\u{feff}');
     if kubectl::is_json_stream(text) {
         return read_json(text, &mut each);
     }
-    tree::read(&kubectl::mend_separators(text), &mut each).map_err(|mut error| {
-        // Text that was copied from a web page has them, and they look like spaces.
-        if text
-            .lines()
-            .skip(error.line.saturating_sub(2))
-            .take(2)
-            .any(|line| line.contains('\u{a0}'))
-        {
-            error.message += "; this line or the one before has a no-break space";
-        }
-        error
-    })
+    tree::read(&kubectl::mend_separators(text), &mut each)
 }
 
-fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
-    let (unit, rest): (fn([u8; 2]) -> u16, _) = match bytes {
-        [0xff, 0xfe, rest @ ..] => (u16::from_le_bytes, rest),
-        [0xfe, 0xff, rest @ ..] => (u16::from_be_bytes, rest),
-        _ => {
-            return str::from_utf8(bytes).map(Cow::Borrowed).map_err(|error| {
-                Error::new(
-                    1 + newlines(&bytes[..error.valid_up_to()]),
-                    "not valid UTF-8",
-                )
-            });
-        }
-    };
-    let (pairs, odd) = rest.as_chunks();
-    let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-    match String::from_utf16(&units) {
-        Ok(text) if odd.is_empty() => Ok(Cow::Owned(text)),
-        _ => Err(Error::new(1, "not valid UTF-16")),
+/// The text of a file: UTF-8, unless a byte-order mark says UTF-16.
+pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
+    let (text, encoding, is_malformed) = UTF_8.decode(bytes);
+    if !is_malformed {
+        return Ok(text);
     }
+    if encoding != UTF_8 {
+        return Err(Error::new(1, "not valid UTF-16"));
+    }
+    let valid = &bytes[..Encoding::utf8_valid_up_to(bytes)];
+    Err(Error::new(1 + newlines(valid), "not valid UTF-8"))
 }
 
 fn newlines(bytes: &[u8]) -> usize {

@@ -5,7 +5,7 @@ use super::*;
 
 fn documents(text: impl AsRef<[u8]>) -> Result<Vec<Document>, Error> {
     let mut all = Vec::new();
-    read(text.as_ref(), |document| {
+    read(&decode(text.as_ref())?, |document| {
         all.push(document);
         Ok(())
     })?;
@@ -125,6 +125,20 @@ fn errors_give_the_line_and_never_the_text() {
         );
     }
     assert_eq!(documents(b"a: 1\nb: \xff\n").unwrap_err().line, 2);
+}
+
+#[test]
+fn text_that_cannot_be_decoded_is_refused_with_its_encoding() {
+    let cases: [(&[u8], &str); 4] = [
+        (b"\xef\xbb\xbfa: 1\nb: \xff\n", "f:2: not valid UTF-8"),
+        // A replacement character is itself valid.
+        (b"a: \xef\xbf\xbd\nb: \xff\n", "f:2: not valid UTF-8"),
+        (b"\xff\xfea\0:", "f:1: not valid UTF-16"),
+        (b"\xfe\xff\xd8\0\0a", "f:1: not valid UTF-16"),
+    ];
+    for (bytes, expected) in cases {
+        assert_eq!(documents(bytes).unwrap_err().in_file("f"), expected);
+    }
 }
 
 proptest! {

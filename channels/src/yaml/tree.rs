@@ -1,4 +1,9 @@
 //! Builds JSON values from the YAML parser's events: anchors, merge keys and the limits on both.
+//!
+//! `serde_saphyr`'s own deserializer is not used, since it gives other objects than kubectl does.
+//! It keeps the keys `yes` and `0x10` as written, where kubectl makes them `true` and `16`. It lets
+//! a key win over a later `<<`, where kubectl takes the later value. It refuses `1e400`, which is a
+//! string to kubectl. `tests/it/addons/yaml.rs` compares this loader with the real kubectl.
 
 use std::collections::HashMap;
 

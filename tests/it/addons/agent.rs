@@ -91,8 +91,9 @@ fn the_journal_says_that_a_slow_job_was_left_running_and_then_how_it_ended() {
     }
 
     scene.node.sh("rm /root/hold");
-    let [good, bad] = ["addon/NS", "addon/NS-bad"]
-        .map(|addon| eventually("it ends", || entries(addon).get(1).cloned()));
+    let ending = |addon| eventually("it ends", || entries(addon).get(1).cloned());
+    let good = ending("addon/NS");
+    let bad = ending("addon/NS-bad");
     assert!(
         good["action"] == "install" && good["ending"].is_null() && good["error"].is_null(),
         "{good}"

@@ -218,3 +218,11 @@ impl Scene {
             .expect_code(0);
     }
 }
+
+/// The path that an environment variable gives. A test that lacks it fails.
+pub fn path_in(variable: &str) -> String {
+    std::env::var(variable)
+        .ok()
+        .filter(|path| !path.is_empty())
+        .unwrap_or_else(|| panic!("set {variable}"))
+}

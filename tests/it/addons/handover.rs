@@ -1,16 +1,7 @@
 //! Taking over from kops' real `channels`, and handing back. Run by `make test-handover`.
 
-use std::env;
-
 use super::fixture::*;
 use crate::lab::{Output, Request};
-
-fn path_in(variable: &str) -> String {
-    env::var(variable)
-        .ok()
-        .filter(|path| !path.is_empty())
-        .unwrap_or_else(|| panic!("set {variable}"))
-}
 
 fn kops(cluster: &Cluster, arguments: &str) -> Output {
     if !cluster.lab.share().join("kops-program").exists() {
@@ -91,7 +82,8 @@ fn each_updates_and_prunes_what_the_other_applied() {
     );
     let programs: [&dyn Fn(); 2] = [&ours, &theirs];
     for release in 0..4 {
-        let (one, other) = (programs[release % 2], programs[(release + 1) % 2]);
+        let one = programs[release % 2];
+        let other = programs[(release + 1) % 2];
         // The records live on this namespace, and must survive its being applied.
         let manifest = "apiVersion: v1\nkind: Namespace\nmetadata: {name: kube-system}\n"
             .to_owned()

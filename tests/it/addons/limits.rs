@@ -19,7 +19,8 @@ fn a_manifest_past_a_limit_or_with_a_mistake_fails_its_addon_with_file_and_line(
         )
     };
     let bomb = format!("a0: &a0 [x]\n{}", (1..30).map(level).collect::<String>());
-    let (long, many) = ("x".repeat(300_000), |item: &str| vec![item; 4000].join(","));
+    let long = "x".repeat(300_000);
+    let many = |item: &str| vec![item; 4000].join(",");
     let crd =
         "apiVersion: apiextensions.k8s.io/v1\nkind: CustomResourceDefinition\nmetadata: {name: a}";
     let cases = [

@@ -1,14 +1,12 @@
-//! Channels that kops generated. They are not part of the project: see docs/channels-performance.md.
+//! Channels that kops generated. They are not part of the project: see
+//! docs/channels-performance.md.
 
-use super::fixture::{Cluster, is_about_the_inventory};
-use crate::lab;
+use super::fixture::{Cluster, is_about_the_inventory, path_in};
 
-fn installs_in_one_run_and_then_writes_nothing(test: &str, name: &str, addons: usize) {
-    let Some(channels) = lab::kops_channels(test) else {
-        return;
-    };
+fn installs_in_one_run_and_then_writes_nothing(name: &str, addons: usize) {
+    let source = format!("{}/{name}", path_in("KUBEBOOT_KOPS_CHANNELS"));
     let cluster = Cluster::fresh();
-    let dir = cluster.lab.share_copy(channels.join(name), name);
+    let dir = cluster.lab.share_copy(source, name);
     let apply = || {
         cluster
             .channels(&format!("apply channel {dir}/bootstrap-channel.yaml --yes"))
@@ -40,15 +38,13 @@ fn installs_in_one_run_and_then_writes_nothing(test: &str, name: &str, addons: u
 }
 
 #[test]
+#[ignore = "needs kops' channels: set KUBEBOOT_KOPS_CHANNELS"]
 fn kops_minimal_channel_installs() {
-    installs_in_one_run_and_then_writes_nothing("kops_minimal_channel_installs", "minimal", 9);
+    installs_in_one_run_and_then_writes_nothing("minimal", 9);
 }
 
 #[test]
+#[ignore = "needs kops' channels: set KUBEBOOT_KOPS_CHANNELS"]
 fn kops_many_addons_channel_installs() {
-    installs_in_one_run_and_then_writes_nothing(
-        "kops_many_addons_channel_installs",
-        "many-addons",
-        16,
-    );
+    installs_in_one_run_and_then_writes_nothing("many-addons", 16);
 }
