@@ -4,6 +4,9 @@ use std::fmt;
 
 use crate::api::ApiError;
 
+/// Of many problems, this many are spelt out.
+const PROBLEMS_SHOWN: usize = 3;
+
 /// A failure, in words that hold no secret.
 #[derive(Clone, Debug)]
 pub struct Error {
@@ -39,3 +42,13 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// Joins the first few problems into one message, and counts the rest.
+pub(crate) fn join_briefly(mut problems: Vec<String>) -> String {
+    if problems.len() > PROBLEMS_SHOWN {
+        let more = problems.len() - PROBLEMS_SHOWN;
+        problems.truncate(PROBLEMS_SHOWN);
+        problems.push(format!("and {more} more"));
+    }
+    problems.join("; ")
+}

@@ -7,7 +7,7 @@ use crate::object::{Kind, ObjectId, Stage, items, text};
 /// A False condition of any other type says nothing about health: `Paused=False` is good news.
 const READINESS_CONDITIONS: [&str; 5] = ["Available", "Healthy", "Ready", "Accepted", "Programmed"];
 
-/// From the best to the worst.
+/// How far an object has rolled out, ordered from the best to the worst.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Health {
     Healthy,
@@ -19,6 +19,7 @@ pub(crate) enum Health {
 }
 
 impl Health {
+    /// The name shown to users and in JSON.
     pub fn word(&self) -> &'static str {
         match self {
             Self::Healthy => "healthy",
@@ -40,6 +41,7 @@ impl Health {
         self
     }
 
+    /// Why it is not healthy; empty if it is.
     pub fn detail(&self) -> &str {
         match self {
             Self::Healthy => "",
@@ -60,19 +62,51 @@ pub(crate) fn has_status(kind: &Kind) -> bool {
         || Stage::of(kind, false) == Stage::Custom
 }
 
+/// The health of a live object of this kind.
 pub(crate) fn of(kind: &Kind, object: &Value) -> Health {
-    let number = |pointer| object.pointer(pointer).and_then(Value::as_i64);
-    let status = |field: &str| object["status"][field].as_i64().unwrap_or(0);
-    let condition = |name: &str, state: &str| {
-        let found = items(object, "/status/conditions")
+    if is_status_stale(kind, object) {
+        return Health::Progressing("its controller has not seen the latest change".into());
+    }
+    if let Some(rollout) = Rollout::of(kind, object) {
+        if kind.name == "Deployment"
+            && let Some(reason) = condition(object, "Progressing", "False")
+        {
+            return Health::Stalled(reason);
+        }
+        let on_delete = text(object, "/spec/updateStrategy/type") == "OnDelete";
+        return rollout.health(on_delete);
+    }
+    let phase = text(object, "/status/phase");
+    match kind.pair() {
+        ("batch", "Job") if condition(object, "Complete", "True").is_some() => Health::Healthy,
+        ("batch", "Job") => match condition(object, "Failed", "True") {
+            Some(reason) => Health::Stalled(reason),
+            None => Health::Progressing("not complete".into()),
+        },
+        ("", "Pod") if phase == "Succeeded" => Health::Healthy,
+        ("", "Pod") if phase == "Pending" => Health::Progressing("pending".into()),
+        _ => READINESS_CONDITIONS
             .iter()
-            .find(|found| found["type"] == name && found["status"] == state)?;
-        Some(
-            format!("{name}={state} {}", text(found, "/reason"))
-                .trim_end()
-                .to_owned(),
-        )
-    };
+            .find_map(|name| condition(object, name, "False"))
+            .map_or(Health::Healthy, Health::Unhealthy),
+    }
+}
+
+fn number(object: &Value, pointer: &str) -> Option<i64> {
+    object.pointer(pointer).and_then(Value::as_i64)
+}
+
+/// Describes the condition of this type, if the object has it in this state.
+fn condition(object: &Value, name: &str, state: &str) -> Option<String> {
+    let found = items(object, "/status/conditions")
+        .iter()
+        .find(|found| found["type"] == name && found["status"] == state)?;
+    let description = format!("{name}={state} {}", text(found, "/reason"));
+    Some(description.trim_end().to_owned())
+}
+
+/// Whether the status is of an earlier generation. Only workloads are sure to report theirs.
+fn is_status_stale(kind: &Kind, object: &Value) -> bool {
     let is_workload = matches!(
         kind.pair(),
         (
@@ -80,68 +114,81 @@ pub(crate) fn of(kind: &Kind, object: &Value) -> Health {
             "Deployment" | "DaemonSet" | "StatefulSet" | "ReplicaSet"
         )
     );
-    let observed = number("/status/observedGeneration").or(is_workload.then_some(0));
-    if observed.is_some() && observed < number("/metadata/generation") {
-        return Health::Progressing("its controller has not seen the latest change".into());
+    let observed = match number(object, "/status/observedGeneration") {
+        Some(observed) => observed,
+        None if is_workload => 0,
+        None => return false,
+    };
+    number(object, "/metadata/generation").is_some_and(|generation| observed < generation)
+}
+
+/// The pod counts of a workload.
+struct Rollout {
+    wanted: i64,
+    to_update: i64,
+    updated: i64,
+    available: i64,
+    old: i64,
+}
+
+impl Rollout {
+    /// Nothing for a kind that is not a workload.
+    fn of(kind: &Kind, object: &Value) -> Option<Self> {
+        let status = |field: &str| object["status"][field].as_i64().unwrap_or(0);
+        let replicas = number(object, "/spec/replicas").unwrap_or(1);
+        Some(match kind.pair() {
+            ("apps", "Deployment") => Self {
+                wanted: replicas,
+                to_update: replicas,
+                updated: status("updatedReplicas"),
+                available: status("availableReplicas"),
+                old: status("replicas").saturating_sub(status("updatedReplicas")),
+            },
+            ("apps", "DaemonSet") => Self {
+                wanted: status("desiredNumberScheduled"),
+                to_update: status("desiredNumberScheduled"),
+                updated: status("updatedNumberScheduled"),
+                available: status("numberAvailable"),
+                old: 0,
+            },
+            ("apps", "StatefulSet") => {
+                let held_back = number(object, "/spec/updateStrategy/rollingUpdate/partition");
+                Self {
+                    wanted: replicas,
+                    to_update: replicas - held_back.unwrap_or(0),
+                    updated: status("updatedReplicas"),
+                    available: status("readyReplicas"),
+                    old: 0,
+                }
+            }
+            ("apps", "ReplicaSet") => Self {
+                wanted: replicas,
+                to_update: 0,
+                updated: 0,
+                available: status("availableReplicas"),
+                old: 0,
+            },
+            _ => return None,
+        })
     }
 
-    let replicas = number("/spec/replicas").unwrap_or(1);
-    let on_delete = text(object, "/spec/updateStrategy/type") == "OnDelete";
-    let rollout = |wanted, to_update, updated, available, old| match () {
-        () if !on_delete && updated < to_update => {
-            Health::Progressing(format!("{updated} of {to_update} pods updated"))
+    /// With `on_delete`, pods are updated only when someone deletes them, so that is not awaited.
+    fn health(&self, on_delete: bool) -> Health {
+        if !on_delete && self.updated < self.to_update {
+            Health::Progressing(format!(
+                "{} of {} pods updated",
+                self.updated, self.to_update
+            ))
+        } else if self.available < self.wanted {
+            Health::Progressing(format!(
+                "{} of {} pods available",
+                self.available, self.wanted
+            ))
+        } else if self.old > 0 {
+            Health::Progressing(format!("{} old pods left", self.old))
+        } else {
+            Health::Healthy
         }
-        () if available < wanted => {
-            Health::Progressing(format!("{available} of {wanted} pods available"))
-        }
-        () if old > 0 => Health::Progressing(format!("{old} old pods left")),
-        () => Health::Healthy,
-    };
-    match kind.pair() {
-        ("apps", "Deployment") => condition("Progressing", "False")
-            .map(Health::Stalled)
-            .unwrap_or_else(|| {
-                let updated = status("updatedReplicas");
-                rollout(
-                    replicas,
-                    replicas,
-                    updated,
-                    status("availableReplicas"),
-                    status("replicas") - updated,
-                )
-            }),
-        ("apps", "DaemonSet") => {
-            let wanted = status("desiredNumberScheduled");
-            rollout(
-                wanted,
-                wanted,
-                status("updatedNumberScheduled"),
-                status("numberAvailable"),
-                0,
-            )
-        }
-        ("apps", "StatefulSet") => {
-            let held_back = number("/spec/updateStrategy/rollingUpdate/partition").unwrap_or(0);
-            rollout(
-                replicas,
-                replicas - held_back,
-                status("updatedReplicas"),
-                status("readyReplicas"),
-                0,
-            )
-        }
-        ("apps", "ReplicaSet") => rollout(replicas, 0, 0, status("availableReplicas"), 0),
-        ("batch", "Job") if condition("Complete", "True").is_some() => Health::Healthy,
-        ("batch", "Job") => condition("Failed", "True")
-            .map_or(Health::Progressing("not complete".into()), Health::Stalled),
-        ("", "Pod") if text(object, "/status/phase") == "Succeeded" => Health::Healthy,
-        ("", "Pod") if text(object, "/status/phase") == "Pending" => {
-            Health::Progressing("pending".into())
-        }
-        _ => READINESS_CONDITIONS
-            .iter()
-            .find_map(|name| condition(name, "False"))
-            .map_or(Health::Healthy, Health::Unhealthy),
     }
 }
 

@@ -1,3 +1,5 @@
+//! The `channels` program.
+
 fn main() -> std::process::ExitCode {
     channels::main()
 }

@@ -19,6 +19,7 @@ impl Kind {
         }
     }
 
+    /// The group and the name, to match on.
     pub fn pair(&self) -> (&str, &str) {
         (&self.group, &self.name)
     }
@@ -51,6 +52,7 @@ impl Kind {
     }
 }
 
+/// What identifies an object in a cluster.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ObjectId {
     pub kind: Kind,
@@ -95,10 +97,9 @@ impl serde::Serialize for ObjectId {
 
 impl<'de> serde::Deserialize<'de> for ObjectId {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match String::deserialize(deserializer)?
-            .split('/')
-            .collect::<Vec<_>>()[..]
-        {
+        let stored = String::deserialize(deserializer)?;
+        let parts: Vec<_> = stored.split('/').collect();
+        match parts[..] {
             [group, kind, namespace, name] if !name.is_empty() => {
                 Ok(Self::new(Kind::new(group, kind), namespace, name))
             }
@@ -127,6 +128,7 @@ pub(crate) struct Object {
 }
 
 impl Object {
+    /// The object as a tree, parsed anew on each call.
     pub fn value(&self) -> Value {
         serde_json::from_slice(&self.json).unwrap_or_default()
     }
@@ -141,7 +143,8 @@ pub(crate) struct Resource {
     pub namespaced: bool,
 }
 
-/// Each stage of an addon is applied in parallel, and ends before its next begins.
+/// When an object is applied. The objects of a stage go in parallel, and each stage of an addon
+/// ends before its next begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Stage {
     /// Namespaces and CRDs.
@@ -150,12 +153,14 @@ pub(crate) enum Stage {
     Configuration,
     /// Built-in kinds that refer to roles, service accounts and configuration.
     Workload,
+    /// Custom resources.
     Custom,
     /// Whatever sends requests to a pod that may not be running yet.
     Hook,
 }
 
 impl Stage {
+    /// `from_crd` says that one of the addons defines the kind.
     pub fn of(kind: &Kind, from_crd: bool) -> Self {
         match kind.pair() {
             _ if kind.is_namespace() || kind.is_crd() => Self::Foundation,

@@ -7,8 +7,10 @@ use serde_json::{Value, json};
 use crate::format::hash;
 use crate::state::{Stamp, encode};
 
-/// kops' own name, so that either tool owns what the other applied.
+/// The field manager of our applies. It is kops' own, so that either tool owns what the other
+/// applied.
 pub(crate) const MANAGER: &str = "kops";
+/// The annotation in which client-side `kubectl apply` keeps a copy of the object.
 pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 fn entries(metadata: &ObjectMeta) -> impl Iterator<Item = &ManagedFieldsEntry> {
@@ -21,7 +23,8 @@ fn is_ours(entry: &ManagedFieldsEntry) -> bool {
         && entry.subresource.is_none()
 }
 
-/// Whether this entry is `kubectl apply`'s, under any of the names that it has had, or that kops gave it.
+/// Whether this entry is `kubectl apply`'s, under any of the names that it has had, or that kops
+/// gave it.
 fn is_client_side(entry: &ManagedFieldsEntry) -> bool {
     let applied = |set: &FieldsV1| {
         set.0["f:metadata"]["f:annotations"]
@@ -39,14 +42,17 @@ fn is_client_side(entry: &ManagedFieldsEntry) -> bool {
         }
 }
 
+/// Whether this program or kops has applied the object.
 pub(crate) fn applied_by_us(metadata: &ObjectMeta) -> bool {
     entries(metadata).any(is_ours)
 }
 
+/// Whether client-side `kubectl apply` owns some of its fields.
 pub(crate) fn applied_client_side(metadata: &ObjectMeta) -> bool {
     entries(metadata).any(is_client_side)
 }
 
+/// The object's UID and a hash of the fields that we own.
 pub(crate) fn stamp(metadata: &ObjectMeta) -> Stamp {
     let ours = encode(&entries(metadata).find(|entry| is_ours(entry)));
     Stamp {
@@ -65,9 +71,11 @@ pub(crate) fn last_editor(metadata: &ObjectMeta) -> Option<&str> {
         .as_deref()
 }
 
-/// The fields that are ours, and those that are anyone else's.
+/// The fields that are ours, and those that are anyone else's. With `adopting`, those of
+/// client-side kubectl count as ours.
 pub(crate) fn field_sets(metadata: &ObjectMeta, adopting: bool) -> (Value, Value) {
-    let (mut ours, mut others) = (Value::Null, Value::Null);
+    let mut ours = Value::Null;
+    let mut others = Value::Null;
     for entry in entries(metadata) {
         let into = if is_ours(entry) || (adopting && is_client_side(entry)) {
             &mut ours
@@ -82,7 +90,8 @@ pub(crate) fn field_sets(metadata: &ObjectMeta, adopting: bool) -> (Value, Value
     (ours, others)
 }
 
-/// A merge patch that hands client-side kubectl's fields to us, so that the next apply can drop them.
+/// A merge patch that hands client-side kubectl's fields to us, so that the next apply can drop
+/// them.
 pub(crate) fn adoption(metadata: &ObjectMeta) -> Option<Value> {
     let client_side = entries(metadata).find(|entry| is_client_side(entry))?;
     let adopted = ManagedFieldsEntry {
@@ -99,7 +108,8 @@ pub(crate) fn adoption(metadata: &ObjectMeta) -> Option<Value> {
     Some(json!({"metadata": {"resourceVersion": metadata.resource_version, "managedFields": all}}))
 }
 
-/// In a field set, `{}` is a member with no children, and "." marks a member that has some.
+/// Adds the field set `from` to `into`. In a set, `{}` is a member with no children, and "." marks
+/// a member that has some.
 fn unite(into: &mut Value, from: &Value) {
     match (into, from.as_object()) {
         (_, None) => {}

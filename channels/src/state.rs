@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::object::ObjectId;
 
+/// Holds the ledger and, by default, the records.
 pub(crate) const SYSTEM_NAMESPACE: &str = "kube-system";
 /// kops' annotation, on the addon's namespace, is this and the addon's name.
 pub(crate) const RECORD_PREFIX: &str = "addons.k8s.io/";
@@ -15,8 +16,10 @@ pub(crate) const RECORD_PREFIX: &str = "addons.k8s.io/";
 pub(crate) const SYSTEM_GENERATION: u32 = 1;
 /// The ConfigMap in `kube-system` that holds every inventory and pause.
 pub(crate) const LEDGER: &str = "channels-inventory";
+/// The version of the inventories and pauses that this program writes.
 const FORMAT: u32 = 1;
 
+/// What identifies an addon in a cluster.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct AddonId {
     pub name: String,
@@ -32,16 +35,19 @@ impl AddonId {
         }
     }
 
+    /// The key of the addon's inventory in the ledger.
     pub fn inventory_key(&self) -> String {
         format!("inventory.{}.{}", self.namespace, self.name)
     }
 }
 
+/// The key of an addon's pause in the ledger.
 pub(crate) fn pause_key(addon: &str) -> String {
     format!("pause.{addon}")
 }
 
-/// kops' format. Its current releases ignore `version`; those before 1.22 compare it.
+/// Says which release of an addon is installed, in kops' format. kops ignores `version` from 1.22
+/// on; earlier releases compare it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Record {
@@ -56,8 +62,9 @@ pub(crate) struct Record {
 }
 
 impl Record {
+    /// Whether both have the same `id` and `manifestHash`.
     pub fn is_same_release(&self, other: &Self) -> bool {
-        (&self.id, &self.manifest_hash) == (&other.id, &other.manifest_hash)
+        self.id == other.id && self.manifest_hash == other.manifest_hash
     }
 
     /// Whether, with this installed, `wanted` needs no new record.
@@ -93,6 +100,15 @@ pub(crate) struct Inventory {
     pub objects: BTreeMap<ObjectId, Stamp>,
 }
 
+impl Inventory {
+    /// Leaves out what is only kept from pruning, or is another addon's to apply.
+    pub fn applied(&self) -> impl Iterator<Item = (&ObjectId, &Stamp)> {
+        self.objects
+            .iter()
+            .filter(|(_, stamp)| !stamp.fields.is_empty())
+    }
+}
+
 impl Default for Inventory {
     fn default() -> Self {
         Self {
@@ -115,6 +131,7 @@ pub(crate) struct Stamp {
     pub fields: String,
 }
 
+/// A stored request to leave an addon alone until some time.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Pause {
     format: u32,
@@ -140,60 +157,60 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
+    /// Reads the ConfigMap's `data`. Keys of an unknown kind are ignored.
     pub fn parse(data: &BTreeMap<String, String>) -> Self {
         let mut ledger = Self::default();
         for (key, json) in data {
-            let (name, problem) = if let Some(name) = key.strip_prefix("pause.") {
-                (
-                    name,
-                    decode(json)
-                        .map(|pause: Pause| ledger.pauses.insert(name.into(), pause.until))
-                        .err(),
-                )
-            } else if let Some((namespace, name)) = key
-                .strip_prefix("inventory.")
-                .and_then(|rest| rest.split_once('.'))
+            if let Some(name) = key.strip_prefix("pause.") {
+                if let Some(pause) = ledger.read::<Pause>(name, key, json) {
+                    ledger.pauses.insert(name.into(), pause.until);
+                }
+            } else if let Some(rest) = key.strip_prefix("inventory.")
+                && let Some((namespace, name)) = rest.split_once('.')
+                && let Some(inventory) = ledger.read(name, key, json)
             {
                 let id = AddonId::new(namespace, name);
-                (
-                    name,
-                    decode(json)
-                        .map(|inventory| ledger.inventories.insert(id, inventory))
-                        .err(),
-                )
-            } else {
-                continue;
-            };
-            if let Some(problem) = problem {
-                let problem =
-                    format!("key {key} of ConfigMap {SYSTEM_NAMESPACE}/{LEDGER} {problem}");
-                ledger.unreadable.insert(name.into(), problem);
+                ledger.inventories.insert(id, inventory);
             }
         }
         ledger
     }
 
+    /// Decodes the value of one key, or notes the addon as unreadable.
+    fn read<T: DeserializeOwned>(&mut self, addon: &str, key: &str, json: &str) -> Option<T> {
+        match decode(json) {
+            Ok(value) => Some(value),
+            Err(problem) => {
+                let problem =
+                    format!("key {key} of ConfigMap {SYSTEM_NAMESPACE}/{LEDGER} {problem}");
+                self.unreadable.insert(addon.into(), problem);
+                None
+            }
+        }
+    }
+
+    /// When the addon's pause ends, if it is paused at `now`.
     pub fn paused_until(&self, addon: &str, now: Timestamp) -> Option<Timestamp> {
         self.pauses.get(addon).copied().filter(|until| *until > now)
     }
 }
 
-/// An error ends a sentence about the key.
+/// Reads a ledger value. An error reads as the end of a sentence that begins with the key.
 fn decode<T: DeserializeOwned>(json: &str) -> Result<T, String> {
+    /// The one field that every format has.
     #[derive(Deserialize)]
     struct Header {
         format: u64,
     }
     let damaged = |_| "is damaged; remove the key".to_owned();
-    match serde_json::from_str::<Header>(json)
-        .map_err(damaged)?
-        .format
-    {
-        format if format > FORMAT.into() => Err(format!(
-            "has format {format}, from a later release; upgrade this program, which reads up to {FORMAT}"
-        )),
-        _ => serde_json::from_str(json).map_err(damaged),
+    let Header { format } = serde_json::from_str(json).map_err(damaged)?;
+    if format > FORMAT.into() {
+        return Err(format!(
+            "has format {format}, from a later release; \
+             upgrade this program, which reads up to {FORMAT}"
+        ));
     }
+    serde_json::from_str(json).map_err(damaged)
 }
 
 /// JSON for a stored value. These types have no way to fail.

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
+use crate::error::join_briefly;
 use crate::execute::Batch;
 use crate::plan::{Apply, Condition, Verdict};
 use crate::shared::Shared;
 use crate::work::Work;
 
-/// From the least to the most pressing.
+/// How a channel or an addon stands, ordered from the least to the most pressing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
@@ -40,35 +41,31 @@ pub struct Subject {
     pub notes: Vec<String>,
     /// What can be done now. A subject that waits may still have some.
     pub work: Option<Work>,
+    /// Drift that a pause or a repair backoff leaves in place.
     pub(crate) withheld: Vec<Apply>,
     /// The state, once the work has succeeded.
     pub(crate) outlook: State,
 }
 
-/// Of many conditions of one state, this many are spelt out.
-const DETAILS_SHOWN: usize = 3;
-
+/// One subject for each verdict. Their jobs form one batch, which stops when `term` is cancelled.
 pub(crate) fn from_verdicts(
     mut verdicts: Vec<Verdict>,
     shared: &Arc<Shared>,
     term: Option<CancellationToken>,
 ) -> Vec<Subject> {
-    let has_job: Vec<_> = verdicts
-        .iter()
-        .map(|verdict| verdict.job.is_some())
-        .collect();
-    let batch = Arc::new(Batch::new(
-        verdicts
-            .iter_mut()
-            .filter_map(|verdict| verdict.job.take())
-            .collect(),
-    ));
-    let mut all_work =
-        (0..).map(|index| Work::new(batch.clone(), index, shared.clone(), term.clone()));
-    let subject = |(verdict, has_job): (Verdict, bool)| {
-        Subject::new(verdict, has_job.then(|| all_work.next()).flatten())
-    };
-    verdicts.into_iter().zip(has_job).map(subject).collect()
+    let mut jobs = Vec::new();
+    let mut job_indices = Vec::new();
+    for verdict in &mut verdicts {
+        job_indices.push(verdict.job.is_some().then_some(jobs.len()));
+        jobs.extend(verdict.job.take());
+    }
+    let batch = Arc::new(Batch::new(jobs));
+    let mut subjects = Vec::new();
+    for (verdict, index) in verdicts.into_iter().zip(job_indices) {
+        let work = index.map(|index| Work::new(batch.clone(), index, shared.clone(), term.clone()));
+        subjects.push(Subject::new(verdict, work));
+    }
+    subjects
 }
 
 impl Subject {
@@ -78,53 +75,52 @@ impl Subject {
         } else {
             State::Current
         };
-        let state = verdict
-            .conditions
-            .iter()
-            .map(Condition::state)
-            .fold(least, State::max);
-        let (reasons, remarks): (Vec<_>, Vec<_>) = verdict
-            .conditions
-            .iter()
-            .partition(|condition| condition.state() == state && state != State::Current);
-        let mut reasons: Vec<_> = reasons.into_iter().map(ToString::to_string).collect();
-        if reasons.len() > DETAILS_SHOWN {
-            let more = reasons.split_off(DETAILS_SHOWN).len();
-            reasons.push(format!("and {more} more"));
-        }
-        let detail = match (&work, &verdict.installed) {
-            _ if !reasons.is_empty() => reasons.join("; "),
-            (Some(work), _) => work.reason(),
-            (None, Some(installed)) => format!("installed, {}", installed.label()),
-            (None, None) => "read".into(),
-        };
-        let name = format!(
-            "{}/{}",
-            if verdict.is_channel {
-                "channel"
+        let states = verdict.conditions.iter().map(Condition::state);
+        let state = states.fold(least, State::max);
+
+        let mut reasons = Vec::new();
+        let mut notes = Vec::new();
+        for condition in &verdict.conditions {
+            if condition.state() == state && state != State::Current {
+                reasons.push(condition.to_string());
             } else {
-                "addon"
-            },
-            verdict.name.trim_start_matches('/')
-        );
-        let notes = remarks.into_iter().map(ToString::to_string).collect();
-        let lasting = verdict
-            .conditions
-            .iter()
-            .filter(|condition| !matches!(condition, Condition::Failed(_)));
-        let outlook = lasting
-            .map(Condition::state)
-            .max()
-            .filter(|state| *state > State::Pending)
-            .unwrap_or(State::Current);
+                notes.push(condition.to_string());
+            }
+        }
+        let detail = if !reasons.is_empty() {
+            join_briefly(reasons)
+        } else if let Some(work) = &work {
+            work.reason()
+        } else if let Some(installed) = &verdict.installed {
+            format!("installed, {}", installed.label())
+        } else {
+            "read".into()
+        };
+
+        let kind = if verdict.is_channel {
+            "channel"
+        } else {
+            "addon"
+        };
         Self {
-            name,
+            name: format!("{kind}/{}", verdict.name.trim_start_matches('/')),
             state,
             detail,
             notes,
             work,
+            outlook: state_after_success(&verdict.conditions),
             withheld: verdict.withheld,
-            outlook,
         }
     }
+}
+
+/// Work that succeeds clears an earlier failure and leaves nothing pending.
+fn state_after_success(conditions: &[Condition]) -> State {
+    conditions
+        .iter()
+        .filter(|condition| !matches!(condition, Condition::Failed(_)))
+        .map(Condition::state)
+        .filter(|state| *state > State::Pending)
+        .max()
+        .unwrap_or(State::Current)
 }

@@ -17,7 +17,7 @@ use crate::format::entry::Nodes;
 use crate::plan::{Apply, ApplyReason, Cause, Edit, Job};
 use crate::shared::Shared;
 
-/// A process that keeps running leaves a job to itself when no request has ended for this long.
+/// A daemon leaves a job running in the background when no request has ended for this long.
 const STALL: Duration = Duration::from_secs(1);
 /// In a brief diff, a new object is shown up to this many lines.
 const BRIEF_LINES: usize = 40;
@@ -41,20 +41,26 @@ pub(crate) struct Step {
 }
 
 impl Step {
+    /// With `brief`, the diff of a long new object is cut short.
     pub fn of(apply: &Apply, brief: bool) -> Self {
         let mut diff = apply.diff();
         let hidden = diff.lines().count().saturating_sub(BRIEF_LINES);
         if brief && hidden > 1 && !matches!(apply.why, ApplyReason::Differs { .. }) {
-            diff = diff
-                .split_inclusive('\n')
-                .take(BRIEF_LINES)
-                .collect::<String>()
-                + &format!("+… and {hidden} more lines\n");
+            let shown: String = diff.split_inclusive('\n').take(BRIEF_LINES).collect();
+            diff = format!("{shown}+… and {hidden} more lines\n");
         }
         Self {
             action: apply.verb(),
             object: apply.target.id.to_string(),
             diff,
+        }
+    }
+
+    fn without_diff(action: &'static str, object: String) -> Self {
+        Self {
+            action,
+            object,
+            diff: String::new(),
         }
     }
 }
@@ -145,36 +151,31 @@ impl Work {
         self.steps(true).iter().map(Step::to_string).collect()
     }
 
+    /// Everything that the job does, in order. With `brief`, long new objects are cut short.
     pub(crate) fn steps(&self, brief: bool) -> Vec<Step> {
         let job = self.job();
-        let plain = |action, object| Step {
-            action,
-            object,
-            diff: String::new(),
+        let mut steps = Vec::new();
+        for apply in &job.applies {
+            steps.push(Step::of(apply, brief));
+        }
+        let Some(finish) = &job.finish else {
+            return steps;
         };
-        let mut steps: Vec<_> = job
-            .applies
-            .iter()
-            .map(|apply| Step::of(apply, brief))
-            .collect();
-        steps.extend(
-            job.prunes()
-                .iter()
-                .map(|prune| plain("delete", prune.id.to_string())),
-        );
-        if let Some(finish) = &job.finish {
-            let nodes = finish.mark_nodes.map(|which| match which {
+        for prune in &finish.prunes {
+            steps.push(Step::without_diff("delete", prune.id.to_string()));
+        }
+        if let Some(which) = finish.mark_nodes {
+            let nodes = match which {
                 Nodes::ControlPlane => "control-plane nodes",
                 Nodes::Workers => "worker nodes",
                 Nodes::All => "all nodes",
-            });
-            steps.extend(nodes.map(|nodes| plain("mark", format!("{nodes} for a rolling update"))));
-            if let Edit::Set(record) = &finish.record {
-                steps.push(plain(
-                    "record",
-                    format!("{} on Namespace {}", record.label(), job.addon.namespace),
-                ));
-            }
+            };
+            let object = format!("{nodes} for a rolling update");
+            steps.push(Step::without_diff("mark", object));
+        }
+        if let Edit::Set(record) = &finish.record {
+            let object = format!("{} on Namespace {}", record.label(), job.addon.namespace);
+            steps.push(Step::without_diff("record", object));
         }
         steps
     }
@@ -239,10 +240,7 @@ struct Running(Work);
 
 impl Running {
     fn new(work: &Work) -> Self {
-        work.shared
-            .memory()
-            .running
-            .insert(work.job().addon.name.clone());
+        work.shared.memory().running.insert(work.addon().to_owned());
         Self(Work::new(
             work.batch.clone(),
             work.index,
@@ -252,22 +250,18 @@ impl Running {
     }
 
     async fn run(self, writer: Writer) -> Result<(), String> {
-        let result = self.0.batch.run(self.0.index, &writer).await;
-        self.0
-            .shared
+        let work = &self.0;
+        let result = work.batch.run(work.index, &writer).await;
+        work.shared
             .memory()
-            .job_ended(self.0.job(), &result, Timestamp::now());
+            .job_ended(work.job(), &result, Timestamp::now());
         result
     }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.0
-            .shared
-            .memory()
-            .running
-            .remove(&self.0.job().addon.name);
+        self.0.shared.memory().running.remove(self.0.addon());
         self.0.shared.trigger.notify_one();
     }
 }

@@ -1,4 +1,5 @@
-//! A client for the API server. kube's own is slower to connect, and fails wherever `HTTPS_PROXY` is set.
+//! A client for the API server. kube's own is slower to connect, and fails wherever `HTTPS_PROXY`
+//! is set.
 
 use std::time::Duration;
 
@@ -18,11 +19,8 @@ pub(super) const MAX_ANSWER_BYTES: usize = 128 << 20;
 /// by itself. It cuts off any answer at 128 MiB, but has no read timeout, which would cut watches
 /// short. Sends no request.
 pub fn client(config: Config) -> Result<Client, kube::Error> {
-    let from_environment = |name| std::env::var(name).ok()?.parse::<http::Uri>().ok();
     if let Some(proxy) = &config.proxy_url
-        && !["HTTPS_PROXY", "https_proxy"]
-            .into_iter()
-            .any(|name| from_environment(name).as_ref() == Some(proxy))
+        && !is_from_environment(proxy)
     {
         return Err(kube::Error::Service(
             "a kubeconfig's proxy-url is not supported".into(),
@@ -53,4 +51,12 @@ pub fn client(config: Config) -> Result<Client, kube::Error> {
                 .build(tls),
         );
     Ok(Client::new(service, config.default_namespace))
+}
+
+/// kube copies `HTTPS_PROXY` into the config, where it looks like a kubeconfig's `proxy-url`.
+fn is_from_environment(proxy: &http::Uri) -> bool {
+    let read = |name| std::env::var(name).ok()?.parse::<http::Uri>().ok();
+    ["HTTPS_PROXY", "https_proxy"]
+        .into_iter()
+        .any(|name| read(name).as_ref() == Some(proxy))
 }

@@ -10,9 +10,12 @@ use super::{ApiError, JSON, PARALLEL_REQUESTS, Reader};
 use crate::object::{Kind, Resource};
 
 /// Servers before 1.26 take the last choice and answer with a plain list of versions.
-const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
-                          application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json";
+const AGGREGATED: &str = "\
+    application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
+    application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,\
+    application/json";
 
+/// The resources that serve each kind.
 #[derive(Debug, Default)]
 pub(crate) struct Discovery {
     /// The preferred version comes first.
@@ -21,6 +24,7 @@ pub(crate) struct Discovery {
     silent: BTreeSet<String>,
 }
 
+/// Why no resource was found for a kind.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Unserved {
     NoSuchKind,
@@ -37,6 +41,7 @@ struct Root {
     groups: Vec<Group>,
 }
 
+/// An API group. The aggregated answer names it in `metadata`, the older one in `name`.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Group {
@@ -45,12 +50,14 @@ struct Group {
     versions: Vec<Version>,
 }
 
+/// The metadata of a group.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Named {
     name: String,
 }
 
+/// One version of a group, with its resources.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Version {
@@ -59,6 +66,7 @@ struct Version {
     resources: Option<Vec<Served>>,
 }
 
+/// A resource, in the fields of either answer.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Served {
@@ -70,6 +78,7 @@ struct Served {
     namespaced: bool,
 }
 
+/// The kind of a resource in the aggregated answer.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct ResponseKind {
@@ -86,10 +95,9 @@ impl Discovery {
         match core.items.zip(named.items) {
             Some((core, named)) => {
                 for group in core.into_iter().chain(named) {
-                    group
-                        .versions
-                        .into_iter()
-                        .for_each(|version| discovery.add_version(&group.metadata.name, version));
+                    for version in group.versions {
+                        discovery.add_version(&group.metadata.name, version);
+                    }
                 }
             }
             None => discovery.ask_each(reader, named.groups).await,
@@ -97,15 +105,13 @@ impl Discovery {
         Ok(discovery)
     }
 
+    /// For a server without aggregated discovery: one request for each version of each group.
     async fn ask_each(&mut self, reader: &Reader, groups: Vec<Group>) {
         let mut versions = vec![(String::new(), "v1".to_owned())];
         for group in groups {
-            versions.extend(
-                group
-                    .versions
-                    .into_iter()
-                    .map(|version| (group.name.clone(), version.version)),
-            );
+            for version in group.versions {
+                versions.push((group.name.clone(), version.version));
+            }
         }
         let ask = |(group, version): (String, String)| async move {
             let path = if group.is_empty() {
@@ -117,22 +123,17 @@ impl Discovery {
                 freshness: "Stale".into(),
                 ..Version::default()
             };
-            (
-                group,
-                Version {
-                    version,
-                    ..reader.get_as(&path, JSON).await.unwrap_or_else(silent)
-                },
-            )
+            let answer = reader.get_as(&path, JSON).await.unwrap_or_else(silent);
+            (group, Version { version, ..answer })
         };
         let answers: Vec<_> = stream::iter(versions)
             .map(ask)
             .buffered(PARALLEL_REQUESTS)
             .collect()
             .await;
-        answers
-            .into_iter()
-            .for_each(|(group, version)| self.add_version(&group, version));
+        for (group, version) in answers {
+            self.add_version(&group, version);
+        }
     }
 
     fn add_version(&mut self, group: &str, version: Version) {
@@ -140,12 +141,11 @@ impl Discovery {
             self.silent.insert(group.into());
             return;
         }
-        for served in version
-            .resources
-            .into_iter()
-            .flatten()
-            .filter(|served| !served.resource.contains('/'))
-        {
+        for served in version.resources.into_iter().flatten() {
+            let is_subresource = served.resource.contains('/');
+            if is_subresource {
+                continue;
+            }
             let kind = served
                 .response_kind
                 .map_or(served.kind, |response| response.kind);
@@ -160,27 +160,29 @@ impl Discovery {
         }
     }
 
+    /// Adds a version of a kind. The first one added is the preferred one.
     pub fn add(&mut self, kind: Kind, resource: Resource) {
         self.kinds.entry(kind).or_default().push(Arc::new(resource));
     }
 
-    /// Discovery can lag behind a CRD, so one that it lacks may define any kind of its group that it lacks too.
+    /// Whether the CRD of this name may define `kind`. Discovery can lag, so a CRD that it lacks
+    /// may define any kind of the same group that it lacks too.
     pub fn may_define(&self, crd: &str, kind: &Kind) -> bool {
-        let Some((plural, _)) = crd
-            .split_once('.')
-            .filter(|(_, group)| *group == kind.group)
-        else {
+        let Some((plural, group)) = crd.split_once('.') else {
             return false;
         };
-        let is_its =
-            |resource: &Arc<Resource>| resource.plural == plural && resource.group == kind.group;
-        self.kinds.get(kind).map_or_else(
-            || !self.kinds.values().flatten().any(is_its),
-            |own| own.iter().any(is_its),
-        )
+        if group != kind.group {
+            return false;
+        }
+        let is_of_crd =
+            |resource: &Arc<Resource>| resource.plural == plural && resource.group == group;
+        match self.kinds.get(kind) {
+            Some(resources) => resources.iter().any(is_of_crd),
+            None => !self.kinds.values().flatten().any(is_of_crd),
+        }
     }
 
-    /// With no version, the preferred one.
+    /// The resource that serves a kind in this version, or else in the preferred one.
     pub fn find(&self, kind: &Kind, version: Option<&str>) -> Result<Arc<Resource>, Unserved> {
         let versions = self.kinds.get(kind).map_or(&[][..], Vec::as_slice);
         match versions

@@ -32,13 +32,17 @@ const JSON: &str = "application/json";
 const METADATA: &str =
     "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
+/// Why a request failed.
 #[derive(Clone, Debug)]
 pub(crate) enum ApiError {
+    /// The API server answered with an error status.
     Refused(Box<Status>),
+    /// No usable answer came.
     NoAnswer(String),
 }
 
 impl ApiError {
+    /// The HTTP status, or 0 if there was no answer.
     pub fn code(&self) -> u16 {
         match self {
             Self::Refused(status) => status.code,
@@ -67,7 +71,7 @@ impl fmt::Display for ApiError {
 
 impl std::error::Error for ApiError {}
 
-/// Takes "not found" for an answer.
+/// Turns "not found" into `None`.
 pub(crate) fn optional<T>(result: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
     match result {
         Err(error) if error.code() == 404 => Ok(None),
@@ -75,6 +79,7 @@ pub(crate) fn optional<T>(result: Result<T, ApiError>) -> Result<Option<T>, ApiE
     }
 }
 
+/// Percent-encodes one path segment or query value.
 pub(crate) fn escape(text: &str) -> impl fmt::Display {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
         .remove(b'-')
@@ -85,6 +90,7 @@ pub(crate) fn escape(text: &str) -> impl fmt::Display {
 }
 
 impl Resource {
+    /// A built-in resource that is served as `v1`.
     pub fn builtin(group: &str, plural: &str, namespaced: bool) -> Self {
         Self {
             group: group.into(),
@@ -94,9 +100,10 @@ impl Resource {
         }
     }
 
-    /// With no namespace, the objects of all namespaces.
+    /// The URL path of a namespace's objects, or with an empty namespace, of all objects.
     pub fn collection(&self, namespace: &str) -> String {
-        let (version, plural) = (escape(&self.version), escape(&self.plural));
+        let version = escape(&self.version);
+        let plural = escape(&self.plural);
         let root = if self.group.is_empty() {
             "/api".into()
         } else {
@@ -109,11 +116,13 @@ impl Resource {
         }
     }
 
+    /// The URL path of one object.
     pub fn path(&self, id: &ObjectId) -> String {
         format!("{}/{}", self.collection(&id.namespace), escape(&id.name))
     }
 }
 
+/// One request to the API server.
 struct Call<'a> {
     method: Method,
     path: &'a str,
@@ -125,6 +134,7 @@ struct Call<'a> {
 }
 
 impl Call<'_> {
+    /// Sends it, and again for as long as the server asks for a retry, up to `MAX_RETRIES`.
     async fn send<T: DeserializeOwned>(&self, client: &Client) -> Result<T, ApiError> {
         let mut retries = 0;
         loop {

@@ -14,15 +14,18 @@ const PAGE_SIZE: usize = 500;
 const METADATA_LIST: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
+/// A client that can only read.
 #[derive(Clone)]
 pub(crate) struct Reader(Client);
 
+/// Any object, of which only the metadata is kept.
 #[derive(Deserialize)]
 pub(super) struct Partial {
     #[serde(default)]
     pub metadata: ObjectMeta,
 }
 
+/// One page of a list.
 #[derive(Deserialize)]
 struct Page<T> {
     #[serde(default)]
@@ -52,10 +55,12 @@ impl Reader {
         .await
     }
 
+    /// The whole object, or nothing if it does not exist.
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, ApiError> {
         optional(self.get_as(path, JSON).await)
     }
 
+    /// The object's metadata, or nothing if it does not exist.
     pub async fn metadata(&self, path: &str) -> Result<Option<ObjectMeta>, ApiError> {
         Ok(optional(self.get_as::<Partial>(path, METADATA).await)?.map(|object| object.metadata))
     }
@@ -75,6 +80,7 @@ impl Reader {
         Ok(kept)
     }
 
+    /// All the objects of a collection that a label selector selects.
     pub async fn list<T: DeserializeOwned>(
         &self,
         collection: &str,
@@ -96,16 +102,17 @@ impl Reader {
         mut each: impl FnMut(T),
     ) -> Result<(), ApiError> {
         let mut first = format!("{collection}?limit={PAGE_SIZE}");
-        for (name, selector) in selectors
-            .iter()
-            .filter(|(_, selector)| !selector.is_empty())
-        {
-            first += &format!("&{name}={}", escape(selector));
+        for (name, selector) in selectors {
+            if !selector.is_empty() {
+                first += &format!("&{name}={}", escape(selector));
+            }
         }
         let mut path = first.clone();
         loop {
             let page: Page<T> = self.get_as(&path, accept).await?;
-            page.items.into_iter().flatten().for_each(&mut each);
+            for item in page.items.unwrap_or_default() {
+                each(item);
+            }
             match page.metadata.continue_.filter(|token| !token.is_empty()) {
                 Some(token) => path = format!("{first}&continue={}", escape(&token)),
                 None => return Ok(()),
@@ -113,6 +120,7 @@ impl Reader {
         }
     }
 
+    /// The API server's release, without suffixes.
     pub async fn version(&self) -> Result<semver::Version, ApiError> {
         let info: serde_json::Value = self.get_as("/version", JSON).await?;
         let text = crate::object::text(&info, "/gitVersion");

@@ -14,10 +14,11 @@ use crate::ownership::MANAGER;
 const APPLY: &str = "application/apply-patch+yaml";
 /// An admission webhook may take 30 s, and its error says more than our timeout would.
 const TIMEOUT: Duration = Duration::from_secs(35);
-/// For all but applies. kops takes whatever `kops` wrote to be part of a manifest, so its next
-/// apply of a Namespace would drop the records on it.
+/// The field manager of every write but an apply. kops takes whatever `kops` wrote to be part of a
+/// manifest, so its next apply of a Namespace would drop the records on it.
 const UPDATE_MANAGER: &str = "channels";
 
+/// A client that can change the cluster.
 #[derive(Clone)]
 pub(crate) struct Writer(Client);
 
@@ -55,12 +56,13 @@ impl Writer {
         Ok(call.send::<Partial>(&self.0).await?.metadata)
     }
 
+    /// A server-side apply that takes conflicting fields from their owners.
     pub async fn apply(&self, path: &str, json: &[u8]) -> Result<ObjectMeta, ApiError> {
         self.send(Method::PATCH, path, "&force=true", APPLY, json)
             .await
     }
 
-    /// A `metadata.resourceVersion` in the patch makes it conditional.
+    /// Sends a merge patch. A `metadata.resourceVersion` in it makes it conditional.
     pub async fn merge(&self, path: &str, patch: &Value) -> Result<ObjectMeta, ApiError> {
         self.send(
             Method::PATCH,
@@ -89,13 +91,14 @@ impl Writer {
             .send(Method::POST, collection, "&dryRun=All", JSON, json)
             .await
         {
-            // The name is checked last.
+            // The name is checked last, so a conflict means that the object is valid.
             Err(error) if error.code() != 409 => Err(error),
             _ => Ok(()),
         }
     }
 
-    /// Merges into an object, which is created first if need be. `object` names its kind and itself.
+    /// Merges into an object, which is created first if need be. `object` names its kind and
+    /// itself.
     pub async fn upsert(
         &self,
         collection: &str,

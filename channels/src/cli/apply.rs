@@ -20,6 +20,7 @@ use crate::{Planner, Progress, State, Subject, execute};
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const PASS_INTERVAL: Duration = Duration::from_millis(500);
 
+/// A planner set up as the flags say.
 pub(super) fn planner(args: &Channels) -> Planner {
     let mut planner = Planner::new([&args.channels[..], &args.filename].concat(), open_regular);
     planner.library.check_hashes = !args.no_verify;
@@ -42,6 +43,7 @@ async fn preview(connection: &Connection, channels: &Channels, brief: bool) -> R
         .collect())
 }
 
+/// `diff channel`. Exits 0 for no difference, 1 for some, and 2 if it cannot tell.
 pub(super) async fn diff(
     connection: &Connection,
     channels: &Channels,
@@ -49,19 +51,19 @@ pub(super) async fn diff(
 ) -> Result<ExitCode> {
     let lines = preview(connection, channels, false).await?;
     output::report(&lines, output);
-    Ok(
-        if lines.iter().any(|line| {
-            !line.steps.is_empty() || matches!(line.state, State::Pending | State::Waiting)
-        }) {
-            ExitCode::FAILURE
-        } else if lines.iter().any(|line| line.state > State::Skipped) {
-            EXIT_UNKNOWN.into()
-        } else {
-            ExitCode::SUCCESS
-        },
-    )
+    let differs = lines
+        .iter()
+        .any(|line| line.is_pending() || line.state == State::Waiting);
+    if differs {
+        return Ok(ExitCode::FAILURE);
+    }
+    if lines.iter().any(|line| line.state > State::Skipped) {
+        return Ok(EXIT_UNKNOWN.into());
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
+/// `apply channel` without `--interval`.
 pub(super) async fn once(
     connection: &Connection,
     args: &ApplyArgs,
@@ -89,11 +91,7 @@ pub(super) async fn once(
         .map(|line| line.subject.as_str())
         .collect();
     if output == Output::Text {
-        if !applying
-            && lines
-                .iter()
-                .any(|line| !line.steps.is_empty() || line.state == State::Pending)
-        {
+        if !applying && lines.iter().any(Line::is_pending) {
             output::print("\nMust specify --yes to update\n");
         } else if lines
             .iter()
@@ -117,15 +115,13 @@ pub(super) async fn once(
     Ok(ExitCode::SUCCESS)
 }
 
-/// Before the addons, so that those meant for the control plane can be scheduled at once.
+/// Labels the Node that `--node-name` names. This comes before the addons, so that those meant for
+/// the control plane can be scheduled at once.
 pub(super) async fn label_node(connection: &Connection, args: &ApplyArgs) -> Result<()> {
-    let Some(node) = args
-        .node_name
-        .as_ref()
-        .filter(|name| !name.is_empty() && args.consent.is_given())
-    else {
+    let node = args.node_name.as_deref().unwrap_or_default();
+    if node.is_empty() || !args.consent.is_given() {
         return Ok(());
-    };
+    }
     let labels: Vec<_> = args
         .node_labels
         .iter()
@@ -154,19 +150,7 @@ async fn converge(connection: &Connection, args: &ApplyArgs) -> Result<Vec<Line>
         let mut lines = carry_out(connection, &subjects).await;
         for line in &mut lines {
             let before = earlier.remove(&line.subject);
-            if line.state == State::Waiting
-                && before
-                    .as_ref()
-                    .is_none_or(|before| before.detail != line.detail)
-            {
-                tracing::info!("{}: waiting {}", line.subject, line.detail);
-            }
-            if let Some(before) = before.filter(|before| before.changed && !line.changed) {
-                line.changed = true;
-                if (before.state, line.state) == (State::Current, State::Current) {
-                    line.detail = before.detail;
-                }
-            }
+            follow_up(line, before);
         }
         if is_last || lines.iter().all(|line| line.state != State::Waiting) {
             return Ok(lines);
@@ -180,39 +164,56 @@ async fn converge(connection: &Connection, args: &ApplyArgs) -> Result<Vec<Line>
     }
 }
 
+/// Logs a new reason to wait, and carries over what an earlier pass did to the same subject.
+fn follow_up(line: &mut Line, before: Option<Line>) {
+    let is_news = before
+        .as_ref()
+        .is_none_or(|before| before.detail != line.detail);
+    if line.state == State::Waiting && is_news {
+        tracing::info!("{}: waiting {}", line.subject, line.detail);
+    }
+    if let Some(before) = before
+        && before.changed
+        && !line.changed
+    {
+        line.changed = true;
+        if before.state == State::Current && line.state == State::Current {
+            line.detail = before.detail;
+        }
+    }
+}
+
 /// Executes all the work, and says how each subject stands afterwards.
 pub(super) async fn carry_out(connection: &Connection, subjects: &[Subject]) -> Vec<Line> {
-    let one = async |subject: &Subject| {
-        let line = Line::of(subject);
-        let Some(work) = &subject.work else {
-            return line;
-        };
-        match work.start(&connection.client).await {
-            Ok(Progress::Running(_)) => Line {
-                state: State::Waiting,
-                detail: Condition::Applying.to_string(),
-                ..line
-            },
-            Err(error) => Line {
-                state: State::Failed,
-                detail: error.to_string(),
-                ..line
-            },
-            Ok(Progress::Done) => {
-                let state = subject.outlook;
-                let detail = if state == State::Current {
-                    format!("{} ({})", work.summary(), work.reason())
-                } else {
-                    line.detail
-                };
-                Line {
-                    state,
-                    detail,
-                    changed: true,
-                    ..line
-                }
+    join_all(
+        subjects
+            .iter()
+            .map(|subject| carry_out_one(connection, subject)),
+    )
+    .await
+}
+
+async fn carry_out_one(connection: &Connection, subject: &Subject) -> Line {
+    let mut line = Line::of(subject);
+    let Some(work) = &subject.work else {
+        return line;
+    };
+    match work.start(&connection.client).await {
+        Ok(Progress::Running(_)) => {
+            line.state = State::Waiting;
+            line.detail = Condition::Applying.to_string();
+        }
+        Ok(Progress::Done) => {
+            line.state = subject.outlook;
+            line.changed = true;
+            if line.state == State::Current {
+                line.detail = format!("{} ({})", work.summary(), work.reason());
             }
         }
-    };
-    join_all(subjects.iter().map(one)).await
+        Err(error) => {
+            line.state = State::Failed;
+            line.detail = error.to_string();
+        }
+    }
+    line
 }

@@ -1,7 +1,9 @@
 //! The command line: all of kops' `channels`, and more.
+//!
+//! clap turns `///` into help text, even on a type, so the types here have plain comments.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
@@ -18,6 +20,7 @@ pub(super) struct Cli {
     pub global: Global,
 }
 
+// The flags that every command takes.
 #[derive(Args)]
 #[command(next_help_heading = "Global options")]
 pub(super) struct Global {
@@ -34,19 +37,21 @@ pub(super) struct Global {
     #[arg(short, long, global = true, default_value_t = 0, value_name = "LEVEL")]
     pub v: u8,
     /// Taken for kops' sake: logs always go to standard error.
-    #[arg(long, aliases = ["alsologtostderr", "skip_headers", "add_dir_header"], global = true, hide = true)]
-    #[arg(num_args = 0..=1, require_equals = true)]
+    #[arg(long, aliases = ["alsologtostderr", "skip_headers", "add_dir_header"])]
+    #[arg(global = true, hide = true, num_args = 0..=1, require_equals = true)]
     logtostderr: Vec<bool>,
     #[arg(long, aliases = ["vmodule", "log_dir", "log_file", "config"], global = true, hide = true)]
     stderrthreshold: Vec<String>,
 }
 
+// The format of results.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(super) enum Output {
     Text,
     Json,
 }
 
+// The verbs.
 #[derive(Subcommand)]
 pub(super) enum Command {
     /// Install, update and repair addons
@@ -80,18 +85,21 @@ pub(super) enum Command {
     },
 }
 
+// What `apply` can act on.
 #[derive(Subcommand)]
 pub(super) enum Apply {
     /// Apply channels; without --yes, only show what would change
     Channel(ApplyArgs),
 }
 
+// What `diff` can act on.
 #[derive(Subcommand)]
 pub(super) enum Diff {
     /// Compare channels with the cluster
     Channel(Channels),
 }
 
+// What `get` can act on.
 #[derive(Subcommand)]
 pub(super) enum Get {
     /// Each addon's version, drift and health
@@ -104,6 +112,7 @@ pub(super) enum Get {
     },
 }
 
+// What `delete` can act on.
 #[derive(Subcommand)]
 pub(super) enum Delete {
     /// Delete an addon's objects and its record; without --yes, only show them
@@ -117,6 +126,7 @@ pub(super) enum Delete {
     },
 }
 
+// Which channels to read, and how far to trust them.
 #[derive(Args)]
 pub(super) struct Channels {
     /// A path, or a file://, http(s):// or s3:// URL, of a channel or of a plain manifest
@@ -136,6 +146,7 @@ pub(super) struct Channels {
     pub prune_data: bool,
 }
 
+// Whether a command may change the cluster.
 #[derive(Args)]
 pub(super) struct Consent {
     /// Make the changes
@@ -158,6 +169,7 @@ impl Consent {
     }
 }
 
+// Whether to wait for rollouts, and for how long.
 #[derive(Args)]
 pub(super) struct Wait {
     /// Wait until the addons have rolled out
@@ -168,6 +180,7 @@ pub(super) struct Wait {
     pub timeout: Option<Duration>,
 }
 
+// The arguments of `apply channel`.
 #[derive(Args)]
 pub(super) struct ApplyArgs {
     #[command(flatten)]
@@ -205,15 +218,13 @@ fn duration(text: &str) -> Result<Duration, String> {
 }
 
 fn location(text: &str) -> Result<ChannelLocation, String> {
-    let absolute = std::path::absolute(text)
-        .ok()
-        .filter(|_| !text.contains("://"));
-    absolute
-        .as_deref()
-        .and_then(|path| path.to_str())
-        .unwrap_or(text)
-        .parse()
-        .map_err(|error| format!("{error}"))
+    let absolute = if text.contains("://") {
+        None
+    } else {
+        std::path::absolute(text).ok()
+    };
+    let text = absolute.as_deref().and_then(Path::to_str).unwrap_or(text);
+    text.parse().map_err(|error| format!("{error}"))
 }
 
 fn label(text: &str) -> Result<(String, String), String> {
@@ -237,7 +248,8 @@ mod tests {
     #[test]
     fn kops_command_lines_are_taken() {
         let args = apply(
-            "channels apply channel --v=4 --yes --interval=1m0s --node-labels=a,b=c --node-name=n s3://b/c.yaml",
+            "channels apply channel --v=4 --yes --interval=1m0s --node-labels=a,b=c --node-name=n \
+             s3://b/c.yaml",
         );
         assert!(args.consent.is_given());
         assert_eq!(args.interval, Some(Duration::from_secs(60)));
@@ -247,7 +259,8 @@ mod tests {
         );
 
         let args = apply(
-            "channels -v=2 --logtostderr apply channel -f /a.yaml,/b.yaml --yes=false --stderrthreshold=INFO",
+            "channels -v=2 --logtostderr apply channel -f /a.yaml,/b.yaml --yes=false \
+             --stderrthreshold=INFO",
         );
         assert!(!args.consent.is_given());
         assert_eq!(args.channels.filename.len(), 2);

@@ -10,6 +10,7 @@ use super::args::Global;
 use crate::Error;
 use crate::source::open_regular;
 
+/// Why no client could be built. The program then exits with 2.
 #[derive(Debug)]
 pub(super) struct BadKubeconfig(String);
 
@@ -21,11 +22,13 @@ impl std::fmt::Display for BadKubeconfig {
 
 impl std::error::Error for BadKubeconfig {}
 
+/// Where to find the kubeconfig, which it reads again for each connection.
 pub(super) struct Connector {
     file: Option<PathBuf>,
     options: KubeConfigOptions,
 }
 
+/// A client, and its server's URL for messages.
 pub(super) struct Connection {
     pub client: Client,
     url: String,
@@ -42,7 +45,7 @@ impl Connector {
         }
     }
 
-    /// kube would read a pipe, or a file of any size, to its end.
+    /// Refuses a kubeconfig that is a pipe or is huge, which kube would read to its end.
     fn check_files(&self) -> Result<(), BadKubeconfig> {
         let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
         let files = match &self.file {
@@ -63,6 +66,7 @@ impl Connector {
         Ok(())
     }
 
+    /// Builds a client from the kubeconfig, or else the pod's service account. Sends no request.
     pub async fn connect(&self) -> Result<Connection, BadKubeconfig> {
         self.check_files()?;
         let loaded = match &self.file {
@@ -99,6 +103,7 @@ impl Connector {
 }
 
 impl Connection {
+    /// Adds which API server failed, and how.
     pub fn explain(&self, error: Error) -> anyhow::Error {
         let what = if error.is_unavailable() {
             "is not available"

@@ -26,15 +26,14 @@ const SETTLE: Duration = Duration::from_millis(50);
 /// The kubeconfig is read again this often, for rotated certificates.
 const RECONNECT: Duration = Duration::from_secs(60);
 
+/// Plans and applies until SIGTERM or SIGINT, at least once in each `interval`.
 pub(super) async fn run(
     connector: &Connector,
     args: &ApplyArgs,
     interval: Duration,
 ) -> Result<ExitCode> {
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let stop = async {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
     };
@@ -83,20 +82,18 @@ pub(super) async fn run(
     Ok(ExitCode::SUCCESS)
 }
 
+/// Our name in the election: the node's, or else the host's and the process ID.
 fn identity(args: &ApplyArgs) -> String {
-    let host = || {
-        std::fs::read_to_string("/proc/sys/kernel/hostname")
-            .unwrap_or_default()
-            .trim()
-            .to_owned()
-    };
-    let name = args.node_name.clone().filter(|name| !name.is_empty());
-    format!(
-        "channels/{}",
-        name.unwrap_or_else(|| format!("{}/{}", host(), std::process::id()))
-    )
+    if let Some(node) = &args.node_name
+        && !node.is_empty()
+    {
+        return format!("channels/{node}");
+    }
+    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+    format!("channels/{}/{}", host.trim(), std::process::id())
 }
 
+/// What the daemon keeps between passes.
 struct Daemon<'a> {
     connector: &'a Connector,
     args: &'a ApplyArgs,
@@ -124,18 +121,18 @@ impl Daemon<'_> {
                 _ if is_news => tracing::info!("{text}"),
                 _ => {}
             }
-            problems.extend((line.state > State::Pending).then(|| text.clone()));
+            if line.state > State::Pending {
+                problems.push(text.clone());
+            }
             self.logged.insert(line.subject, text);
         }
         problems
     }
 
     async fn lines(&mut self) -> Result<Vec<Line>> {
-        let current = match self
-            .connection
-            .take()
-            .filter(|(_, since)| since.elapsed() < RECONNECT)
-        {
+        self.connection
+            .take_if(|(_, since)| since.elapsed() >= RECONNECT);
+        let current = match self.connection.take() {
             Some(current) => current,
             None => (self.connector.connect().await?, Instant::now()),
         };
@@ -146,11 +143,14 @@ impl Daemon<'_> {
             .plan(&connection.client)
             .await
             .map_err(|error| connection.explain(error))?;
-        let mut lines = match self.args.consent.is_given() {
-            true => apply::carry_out(connection, &subjects).await,
-            false => subjects.iter().map(Line::of).collect(),
+        let mut lines = if self.args.consent.is_given() {
+            apply::carry_out(connection, &subjects).await
+        } else {
+            subjects.iter().map(Line::of).collect()
         };
-        lines.extend(labelled.err().map(|error| Line::failure("node", &error)));
+        if let Err(error) = labelled {
+            lines.push(Line::failure("node", &error));
+        }
         Ok(lines)
     }
 }

@@ -17,11 +17,12 @@ use crate::api::Reader;
 use crate::health::Health;
 use crate::observe::Observation;
 use crate::observe::installed::Installed;
+use crate::state::Record;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Fails if one of `names` is not installed.
+/// Looks up the addons with these names, or all. Fails if one of `names` is not installed.
 pub(super) async fn observe_installed(
     connection: &Connection,
     names: &[String],
@@ -43,6 +44,7 @@ pub(super) async fn observe_installed(
     }
 }
 
+/// `get addons`. It prints them even if waiting for them failed.
 pub(super) async fn addons(
     connection: &Connection,
     names: &[String],
@@ -63,9 +65,13 @@ pub(super) async fn addons(
             .paused_until(&addon.id.name, Timestamp::now())
     };
     match output {
-        Output::Json => output::print_json(
-            &json!({"addons": addons.iter().map(|addon| as_json(addon, paused(addon))).collect::<Vec<_>>()}),
-        ),
+        Output::Json => {
+            let listed: Vec<_> = addons
+                .iter()
+                .map(|addon| as_json(addon, paused(addon)))
+                .collect();
+            output::print_json(&json!({"addons": listed}));
+        }
         Output::Text if addons.is_empty() => output::print("No managed addons found\n"),
         Output::Text => {
             let mut rows = vec![
@@ -107,28 +113,32 @@ fn as_row(addon: &Installed) -> Vec<String> {
         Some([_]) => "1 object".into(),
         Some(objects) => format!("{} objects", objects.len()),
     };
-    let (version, channel) = addon.record.map_or(("-".into(), "-".into()), |record| {
-        (record.label(), record.channel.clone())
-    });
+    let version = addon.record.map_or("-".into(), Record::label);
+    let channel = addon.record.map_or("-", |record| &record.channel);
     vec![
         addon.id.namespace.clone(),
         addon.id.name.clone(),
         version,
         drift,
         addon.health.word().into(),
-        channel,
+        channel.into(),
     ]
 }
 
 fn remarks(addon: &Installed, paused_until: Option<Timestamp>) -> Vec<String> {
-    let pause = paused_until.map(|until| format!("paused until {until:.0}"));
-    let health = Some(addon.health.detail().to_owned()).filter(|detail| !detail.is_empty());
-    let all = pause
-        .into_iter()
-        .chain(addon.drift.clone().into_iter().flatten())
-        .chain(health);
-    all.map(|remark| format!("{}: {remark}\n", addon.id.name))
-        .collect()
+    let name = &addon.id.name;
+    let mut remarks = Vec::new();
+    if let Some(until) = paused_until {
+        remarks.push(format!("{name}: paused until {until:.0}\n"));
+    }
+    for drift in addon.drift.iter().flatten() {
+        remarks.push(format!("{name}: {drift}\n"));
+    }
+    let health = addon.health.detail();
+    if !health.is_empty() {
+        remarks.push(format!("{name}: {health}\n"));
+    }
+    remarks
 }
 
 /// Logs each change in an addon's health, until all are healthy.

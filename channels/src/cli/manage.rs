@@ -15,7 +15,7 @@ use crate::plan::{self, Policy, memory};
 use crate::state::{Pause, encode, pause_key};
 use crate::{State, execute, subject};
 
-/// With no duration, resumes.
+/// Pauses an addon for `duration`, or with none, resumes it.
 pub(super) async fn pause(
     connection: &Connection,
     addon: &str,
@@ -28,11 +28,9 @@ pub(super) async fn pause(
     }
     let until = duration.map(|duration| memory::after(Timestamp::now(), duration));
     if !dry_run {
-        let change = (
-            pause_key(addon),
-            until.map(|until| encode(&Pause::until(until))),
-        );
-        execute::write_ledger(&Writer::new(&connection.client), [change].into())
+        let pause = until.map(|until| encode(&Pause::until(until)));
+        let changes = [(pause_key(addon), pause)].into();
+        execute::write_ledger(&Writer::new(&connection.client), changes)
             .await
             .map_err(anyhow::Error::msg)?;
     }
@@ -46,6 +44,7 @@ pub(super) async fn pause(
     Ok(ExitCode::SUCCESS)
 }
 
+/// `delete addon`. Without `yes`, it only shows what it would delete.
 pub(super) async fn delete(
     connection: &Connection,
     addon: &str,
@@ -65,12 +64,13 @@ pub(super) async fn delete(
         .map(|found| plan::removal(&observation, found.id, &policy))
         .collect();
     let subjects = subject::from_verdicts(verdicts, &Default::default(), None);
-    let lines = match yes {
-        true => apply::carry_out(connection, &subjects).await,
-        false => subjects
+    let lines = if yes {
+        apply::carry_out(connection, &subjects).await
+    } else {
+        subjects
             .iter()
             .map(|subject| Line::with_diffs(subject, true))
-            .collect(),
+            .collect()
     };
     output::report(&lines, output);
     ensure!(

@@ -55,7 +55,8 @@ pub fn command() -> clap::Command {
 }
 
 async fn run(Cli { command, global }: Cli) -> Result<ExitCode> {
-    let (connector, output) = (Connector::new(&global), global.output);
+    let connector = Connector::new(&global);
+    let output = global.output;
     match command {
         Command::Apply(Apply::Channel(args)) => {
             match args.interval.filter(|interval| !interval.is_zero()) {

@@ -8,7 +8,8 @@ use super::args::Output;
 use crate::work::Step;
 use crate::{State, Subject};
 
-/// A reader that has gone, such as `head`, is no reason to stop half way through an apply.
+/// Ignores errors: a reader that has gone, such as `head`, is no reason to stop half way through an
+/// apply.
 pub(super) fn print(text: &str) {
     std::io::stdout().write_all(text.as_bytes()).ok();
 }
@@ -17,6 +18,7 @@ pub(super) fn print_json(value: &impl Serialize) {
     print(&(serde_json::to_string_pretty(value).unwrap_or_default() + "\n"));
 }
 
+/// Aligns the rows in columns. The first row is the heading.
 pub(super) fn table(rows: &[Vec<String>]) -> String {
     let width = |column: usize| {
         rows.iter()
@@ -49,22 +51,21 @@ pub(super) struct Line {
     pub notes: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub steps: Vec<Step>,
-    /// Drift that a pause or a fight leaves in place.
+    /// Drift that a pause or a repair backoff leaves in place.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub withheld: Vec<Step>,
 }
 
 impl Line {
     fn new(subject: &str, state: State, detail: String) -> Self {
-        let (notes, steps, withheld) = Default::default();
         Self {
             subject: subject.into(),
             state,
             detail,
             changed: false,
-            notes,
-            steps,
-            withheld,
+            notes: Vec::new(),
+            steps: Vec::new(),
+            withheld: Vec::new(),
         }
     }
 
@@ -79,6 +80,7 @@ impl Line {
         Self::new(subject, State::Failed, format!("{error:#}"))
     }
 
+    /// With the steps of its work. With `brief`, long new objects are cut short.
     pub fn with_diffs(subject: &Subject, brief: bool) -> Self {
         let steps = subject
             .work
@@ -96,6 +98,12 @@ impl Line {
         }
     }
 
+    /// Whether an apply would do something about it.
+    pub fn is_pending(&self) -> bool {
+        !self.steps.is_empty() || self.state == State::Pending
+    }
+
+    /// The state as the table and the log show it.
     pub fn word(&self) -> &'static str {
         match self.state {
             State::Current if self.changed => "updated",
@@ -109,21 +117,19 @@ impl Line {
     }
 }
 
+/// Prints the diffs and a table of the subjects, or all of it as JSON.
 pub(super) fn report(lines: &[Line], output: Output) {
     if output == Output::Json {
         return print_json(&serde_json::json!({"subjects": lines}));
     }
-    for line in lines
-        .iter()
-        .filter(|line| !line.steps.is_empty() || !line.withheld.is_empty())
-    {
-        let withheld = line.withheld.iter().map(|step| format!("would {step}"));
-        let steps: String = line
-            .steps
-            .iter()
-            .map(Step::to_string)
-            .chain(withheld)
-            .collect();
+    for line in lines {
+        if line.steps.is_empty() && line.withheld.is_empty() {
+            continue;
+        }
+        let mut steps: String = line.steps.iter().map(Step::to_string).collect();
+        for step in &line.withheld {
+            steps += &format!("would {step}");
+        }
         print(&format!("== {}\n{steps}\n", line.subject));
     }
     let mut rows = vec![["SUBJECT", "STATE", "DETAIL"].map(String::from).to_vec()];
@@ -133,11 +139,9 @@ pub(super) fn report(lines: &[Line], output: Output) {
             line.word().into(),
             line.detail.clone(),
         ]);
-        rows.extend(
-            line.notes
-                .iter()
-                .map(|note| vec![String::new(), "note".into(), note.clone()]),
-        );
+        for note in &line.notes {
+            rows.push(vec![String::new(), "note".into(), note.clone()]);
+        }
     }
     if !lines.is_empty() {
         print(&table(&rows));

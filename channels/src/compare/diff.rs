@@ -5,8 +5,10 @@ use serde_json::Value;
 use crate::object::Kind;
 use crate::ownership::LAST_APPLIED;
 
+/// The diff between two states of an object. `before` is null for a new one.
 pub(crate) fn render(kind: &Kind, before: &Value, after: &Value) -> String {
-    let (mut old, mut new) = (before.clone(), after.clone());
+    let mut old = before.clone();
+    let mut new = after.clone();
     for object in [&mut old, &mut new] {
         // It repeats the whole object on one line.
         if let Some(copy) = object
@@ -27,22 +29,22 @@ pub(crate) fn render(kind: &Kind, before: &Value, after: &Value) -> String {
             serde_saphyr::to_string(value).unwrap_or_default()
         }
     };
-    let (old, new) = (yaml(&old), yaml(&new));
+    let old = yaml(&old);
+    let new = yaml(&new);
     let diff = similar::TextDiff::configure()
         .timeout(std::time::Duration::from_secs(1))
         .diff_lines(&old, &new);
     diff.unified_diff().missing_newline_hint(false).to_string()
 }
 
-/// Annotations too, since other tools keep copies of the object there.
+/// Replaces a Secret's values, and its annotations too: other tools keep copies of the object
+/// there.
 fn hide(secret: &mut Value, other: &Value, if_different: &str) {
     for pointer in ["/data", "/metadata/annotations"] {
-        for (key, value) in secret
-            .pointer_mut(pointer)
-            .and_then(Value::as_object_mut)
-            .into_iter()
-            .flatten()
-        {
+        let Some(Value::Object(values)) = secret.pointer_mut(pointer) else {
+            continue;
+        };
+        for (key, value) in values {
             let differs = other
                 .pointer(pointer)
                 .and_then(|map| map.get(key))
@@ -65,7 +67,12 @@ mod tests {
 
     #[test]
     fn a_secret_shows_which_key_changed_and_no_value() {
-        let secret = |pin| json!({"metadata": {"annotations": {LAST_APPLIED: pin}}, "data": {"pin": pin, "user": "cm9vdA=="}});
+        let secret = |pin| {
+            json!({
+                "metadata": {"annotations": {LAST_APPLIED: pin}},
+                "data": {"pin": pin, "user": "cm9vdA=="},
+            })
+        };
         let diff = render(
             &Kind::new("", "Secret"),
             &secret("MTIzNA=="),

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-/// The server leaves these out when it stores a built-in kind.
+/// Whether this is an empty value, which the server leaves out when it stores a built-in kind.
 pub(super) fn is_zero(value: &Value) -> bool {
     match value {
         Value::Null => true,
@@ -37,22 +37,18 @@ pub(super) fn is_default(key: &str, value: &Value) -> bool {
     }
 }
 
-/// `wanted`, as the server would store it in place of `live`. `place` is its parent's key and its own.
+/// `wanted`, as the server would store it in place of `live`. `place` is its parent's key and its
+/// own.
 pub(super) fn as_stored(place: (&str, &str), wanted: &Value, live: &Value) -> Value {
     match (wanted, live) {
         (Value::Object(wanted), Value::Object(live)) if !is_free_form(place.1) => {
             let mut stored = Map::new();
             for (key, value) in wanted {
-                match live.get(key) {
-                    Some(old) => stored.insert(key.clone(), as_stored((place.1, key), value, old)),
-                    None if value.is_null()
-                        || *value == Value::Array(Vec::new())
-                        || (key == "apiGroup" && value == "") =>
-                    {
-                        None
-                    }
-                    None => stored.insert(key.clone(), value.clone()),
-                };
+                if let Some(old) = live.get(key) {
+                    stored.insert(key.clone(), as_stored((place.1, key), value, old));
+                } else if !is_dropped(key, value) {
+                    stored.insert(key.clone(), value.clone());
+                }
             }
             let defaults = live
                 .iter()
@@ -72,6 +68,13 @@ pub(super) fn as_stored(place: (&str, &str), wanted: &Value, live: &Value) -> Va
         }
         _ => wanted.clone(),
     }
+}
+
+/// Whether the server stores nothing for this field.
+fn is_dropped(key: &str, value: &Value) -> bool {
+    value.is_null()
+        || value.as_array().is_some_and(Vec::is_empty)
+        || (key == "apiGroup" && value == "")
 }
 
 /// Maps whose keys are the user's own, and so have no defaults.
@@ -114,9 +117,7 @@ fn millis(value: &Value) -> Option<u128> {
     };
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
-    Some(
-        digits
-            .checked_mul(unit)?
-            .div_ceil(10_u128.checked_pow(fraction.len().try_into().ok()?)?),
-    )
+    let scaled = digits.checked_mul(unit)?;
+    let scale = 10_u128.checked_pow(fraction.len().try_into().ok()?)?;
+    Some(scaled.div_ceil(scale))
 }

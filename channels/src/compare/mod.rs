@@ -1,7 +1,8 @@
 //! Predicts a server-side apply from reads alone, since even a dry run needs the right to write.
 //!
 //! `managedFields` shows which lists have keys and which values are replaced whole. Where that
-//! leaves a doubt, the prediction says "changed": a needless apply is harmless, a missed one is not.
+//! leaves a doubt, the prediction says "changed": a needless apply is harmless, a missed one is
+//! not.
 
 mod diff;
 mod equivalent;
@@ -14,6 +15,7 @@ pub(crate) use diff::render;
 use crate::format::manifest::SERVER_METADATA;
 use crate::ownership;
 
+/// An object before and after an apply, without the fields that the server sets.
 #[derive(Debug)]
 pub(crate) struct Prediction {
     pub before: Value,
@@ -23,11 +25,14 @@ pub(crate) struct Prediction {
 }
 
 impl Prediction {
+    /// Whether the apply would change a value or a field's owner.
     pub fn changes_anything(&self) -> bool {
         self.unowned || self.before != self.after
     }
 }
 
+/// What applying `wanted` would make of `live`. With `adopting`, the fields of client-side kubectl
+/// count as ours.
 pub(crate) fn predict(
     mut wanted: Value,
     mut live: Value,
@@ -92,6 +97,7 @@ impl<'a> Owners<'a> {
             .filter(|key| *key != ".")
     }
 
+    /// Whether the value is atomic: owned, and replaced, as a whole.
     fn is_one_piece(self) -> bool {
         !(self.ours.is_null() && self.others.is_null()) && self.children().next().is_none()
     }
@@ -106,6 +112,7 @@ impl<'a> Owners<'a> {
     }
 }
 
+/// The state of merging one manifest object into its live one.
 struct Merge {
     /// Built-in kinds drop empty values and fill in defaults.
     built_in: bool,
@@ -113,7 +120,7 @@ struct Merge {
 }
 
 impl Merge {
-    /// `place` is the key of this value and that of its parent.
+    /// The value after the apply, or nothing if it goes. `place` is its parent's key and its own.
     fn value(
         &mut self,
         place: (&str, &str),
@@ -164,10 +171,8 @@ impl Merge {
         owners: Owners,
     ) -> Value {
         let mut merged = Map::new();
-        for key in wanted
-            .keys()
-            .chain(live.keys().filter(|key| !wanted.contains_key(*key)))
-        {
+        let only_live = live.keys().filter(|key| !wanted.contains_key(*key));
+        for key in wanted.keys().chain(only_live) {
             let owners = owners.child(&format!("f:{key}"));
             let value = self.value(
                 (parent, key),
@@ -175,7 +180,9 @@ impl Merge {
                 live.get(key),
                 owners,
             );
-            merged.extend(value.map(|value| (key.clone(), value)));
+            if let Some(value) = value {
+                merged.insert(key.clone(), value);
+            }
         }
         merged.into()
     }
@@ -226,12 +233,8 @@ impl Merge {
                 .iter()
                 .position(|other| name.is_some() && other == name)
                 .map(|index| &live[index]);
-            ours.extend(self.value(
-                ("", ""),
-                item,
-                live_item,
-                owners.child(name.unwrap_or_default()),
-            ));
+            let item_owners = owners.child(name.unwrap_or_default());
+            ours.extend(self.value(("", ""), item, live_item, item_owners));
         }
         let mut ours = ours.into_iter();
         let mut merged = Vec::new();
@@ -239,11 +242,8 @@ impl Merge {
             if name.is_some() && wanted_names.contains(name) {
                 merged.extend(ours.next());
             } else {
-                merged.extend(self.left_out(
-                    ("", ""),
-                    item,
-                    owners.child(name.unwrap_or_default()),
-                ));
+                let item_owners = owners.child(name.unwrap_or_default());
+                merged.extend(self.left_out(("", ""), item, item_owners));
             }
         }
         merged.extend(ours);
@@ -255,9 +255,9 @@ fn has_key(item: &Value, key: &Value) -> bool {
     let Some(fields) = key.as_object() else {
         return item == key;
     };
-    fields.iter().all(|(name, value)| {
-        item.get(name)
-            .map_or_else(|| equivalent::is_default(name, value), |own| own == value)
+    fields.iter().all(|(name, value)| match item.get(name) {
+        Some(own) => own == value,
+        None => equivalent::is_default(name, value),
     })
 }
 
@@ -269,8 +269,14 @@ mod tests {
 
     /// Compares two `spec`s, given the fields of `spec` that we and an editor own.
     fn spec(wanted: Value, live: Value, ours: Value, others: Value) -> Prediction {
-        let entry = |manager, operation, set| json!({"manager": manager, "operation": operation, "fieldsV1": {"f:spec": set}});
-        let entries = json!({"managedFields": [entry("kops", "Apply", ours), entry("kubectl-edit", "Update", others)]});
+        let entry = |manager, operation, set| {
+            let fields = json!({"f:spec": set});
+            json!({"manager": manager, "operation": operation, "fieldsV1": fields})
+        };
+        let entries = json!({"managedFields": [
+            entry("kops", "Apply", ours),
+            entry("kubectl-edit", "Update", others),
+        ]});
         predict(
             json!({"spec": wanted}),
             json!({"spec": live}),
@@ -283,10 +289,26 @@ mod tests {
     #[test]
     fn defaults_and_other_peoples_fields_are_no_change() {
         let prediction = spec(
-            json!({"hostNetwork": false, "env": [], "limits": {"cpu": 0.5, "memory": "1024Mi"}, "ports": [{"port": 53}]}),
-            json!({"limits": {"cpu": "500m", "memory": "1Gi"}, "ports": [{"port": 1, "protocol": "TCP"}, {"port": 53, "protocol": "TCP"}], "paused": true}),
-            json!({"f:hostNetwork": {}, "f:limits": {"f:cpu": {}, "f:memory": {}}, "f:ports": {r#"k:{"port":53,"protocol":"TCP"}"#: {".": {}, "f:port": {}}}}),
-            json!({"f:paused": {}, "f:ports": {r#"k:{"port":1,"protocol":"TCP"}"#: {".": {}, "f:port": {}}}}),
+            json!({
+                "hostNetwork": false,
+                "env": [],
+                "limits": {"cpu": 0.5, "memory": "1024Mi"},
+                "ports": [{"port": 53}],
+            }),
+            json!({
+                "limits": {"cpu": "500m", "memory": "1Gi"},
+                "ports": [{"port": 1, "protocol": "TCP"}, {"port": 53, "protocol": "TCP"}],
+                "paused": true,
+            }),
+            json!({
+                "f:hostNetwork": {},
+                "f:limits": {"f:cpu": {}, "f:memory": {}},
+                "f:ports": {r#"k:{"port":53,"protocol":"TCP"}"#: {".": {}, "f:port": {}}},
+            }),
+            json!({
+                "f:paused": {},
+                "f:ports": {r#"k:{"port":1,"protocol":"TCP"}"#: {".": {}, "f:port": {}}},
+            }),
         );
         assert!(!prediction.changes_anything(), "{prediction:?}");
     }
@@ -295,7 +317,11 @@ mod tests {
     fn a_field_dropped_from_the_manifest_goes_even_inside_an_atomic_value() {
         let prediction = spec(
             json!({"rules": [{"verbs": ["get"]}], "podSelector": {}}),
-            json!({"rules": [{"verbs": ["get"], "resourceNames": ["a"]}], "podSelector": {"a": "b"}, "gone": 1}),
+            json!({
+                "rules": [{"verbs": ["get"], "resourceNames": ["a"]}],
+                "podSelector": {"a": "b"},
+                "gone": 1,
+            }),
             json!({"f:rules": {}, "f:podSelector": {}, "f:gone": {}}),
             Value::Null,
         );
@@ -333,7 +359,7 @@ mod tests {
     }
 
     #[test]
-    fn a_right_value_that_is_not_ours_is_taken_back() {
+    fn a_right_value_that_is_not_ours_is_claimed() {
         let prediction = spec(
             json!({"replicas": 2}),
             json!({"replicas": 2}),

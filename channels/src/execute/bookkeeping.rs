@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::sync::{Mutex, mpsc, oneshot};
 
-use crate::api::Writer;
+use crate::api::{Writer, optional};
 use crate::observe::cluster::{NAMESPACES, SYSTEM_CONFIG_MAPS};
 use crate::plan::Edit;
 use crate::state::{AddonId, LEDGER, RECORD_PREFIX, SYSTEM_NAMESPACE};
@@ -16,8 +16,10 @@ const LINGER: Duration = Duration::from_secs(1);
 
 /// The keys to set, and with no value, to remove.
 type Changes = BTreeMap<String, Option<String>>;
+/// Tells an addon how its write ended.
 type Receipt = oneshot::Receiver<Result<(), String>>;
 
+/// The changes to one addon's inventory and record, as JSON.
 struct PendingWrite {
     addon: AddonId,
     inventory: Edit<String>,
@@ -25,6 +27,7 @@ struct PendingWrite {
     receipt: oneshot::Sender<Result<(), String>>,
 }
 
+/// Gathers the addons' inventories and records, to write them in few requests.
 pub(super) struct RecordBatcher {
     queue: mpsc::UnboundedSender<PendingWrite>,
     unwritten: Mutex<mpsc::UnboundedReceiver<PendingWrite>>,
@@ -41,6 +44,7 @@ impl Default for RecordBatcher {
 }
 
 impl RecordBatcher {
+    /// Queues an addon's changes. Nothing is written until someone calls `flush`.
     pub fn enqueue(
         &self,
         addon: AddonId,
@@ -59,7 +63,7 @@ impl RecordBatcher {
         receiver
     }
 
-    /// Returns once the receipt's entry is written, by this call or by another addon's.
+    /// Returns once the receipt's changes are written, by this call or by another addon's.
     pub async fn flush(
         &self,
         writer: &Writer,
@@ -71,11 +75,8 @@ impl RecordBatcher {
             return result;
         }
         tokio::time::timeout(LINGER, everyone_queued).await.ok();
-        write(
-            writer,
-            std::iter::from_fn(|| unwritten.try_recv().ok()).collect(),
-        )
-        .await;
+        let writes = std::iter::from_fn(|| unwritten.try_recv().ok()).collect();
+        write(writer, writes).await;
         receipt
             .await
             .unwrap_or_else(|_| Err("interrupted before it was recorded".into()))
@@ -137,18 +138,17 @@ fn add_edit(changes: &mut Changes, key: String, edit: &Edit<String>) {
     changes.insert(key, value);
 }
 
+/// Sets and removes keys of the ledger, and creates it if there is a key to set.
 pub(crate) async fn write_ledger(writer: &Writer, changes: Changes) -> Result<(), String> {
     if changes.is_empty() {
         return Ok(());
     }
-    let ledger = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": LEDGER}, "data": changes});
+    let ledger = json!({
+        "apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": LEDGER}, "data": changes,
+    });
     let written = if changes.values().all(Option::is_none) {
-        crate::api::optional(
-            writer
-                .merge(&format!("{SYSTEM_CONFIG_MAPS}/{LEDGER}"), &ledger)
-                .await,
-        )
-        .map(drop)
+        let path = format!("{SYSTEM_CONFIG_MAPS}/{LEDGER}");
+        optional(writer.merge(&path, &ledger).await).map(drop)
     } else {
         writer
             .upsert(SYSTEM_CONFIG_MAPS, LEDGER, &ledger)
@@ -162,13 +162,9 @@ async fn write_records(writer: &Writer, namespace: &str, changes: Changes) -> Re
     if changes.is_empty() {
         return Ok(());
     }
-    match writer
-        .merge(
-            &format!("{NAMESPACES}/{namespace}"),
-            &json!({"metadata": {"annotations": changes}}),
-        )
-        .await
-    {
+    let path = format!("{NAMESPACES}/{namespace}");
+    let patch = json!({"metadata": {"annotations": changes}});
+    match writer.merge(&path, &patch).await {
         // The record went with its namespace.
         Err(error) if error.code() == 404 && changes.values().all(Option::is_none) => Ok(()),
         other => other

@@ -8,7 +8,7 @@ mod poll;
 mod refusal;
 mod throttle;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use futures::future::join_all;
 use tokio::sync::OnceCell;
@@ -20,6 +20,7 @@ pub(crate) use nodes::label_control_plane;
 use throttle::Throttle;
 
 use crate::api::Writer;
+use crate::error::join_briefly;
 use crate::object::{Kind, ObjectId, Stage};
 use crate::plan::{Apply, Finish, Job};
 use crate::state::{Inventory, Stamp, encode};
@@ -27,7 +28,14 @@ use crate::state::{Inventory, Stamp, encode};
 /// Webhooks wait for the other addons' objects, which they might reject while their pods start.
 /// They stop waiting when nothing at all has happened for this long.
 const HOOK_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(8);
-const ERRORS_SHOWN: usize = 3;
+/// The order in which objects are applied. They are pruned in the reverse order.
+const STAGES: [Stage; 5] = [
+    Stage::Foundation,
+    Stage::Configuration,
+    Stage::Workload,
+    Stage::Custom,
+    Stage::Hook,
+];
 
 /// Something that one job creates and others may need.
 #[derive(PartialEq, Eq, Hash)]
@@ -36,7 +44,7 @@ enum Prerequisite {
     Kind(Kind),
 }
 
-/// Each opens when its job gets that far, or ends.
+/// How far one job has got. Each latch opens when the job gets that far, or ends.
 #[derive(Default)]
 struct Latches {
     prerequisites_applied: Latch,
@@ -48,7 +56,9 @@ struct Latches {
 pub(crate) struct Batch {
     pub jobs: Vec<Job>,
     latches: Vec<Latches>,
+    /// The index of the job that creates each prerequisite.
     providers: HashMap<Prerequisite, usize>,
+    /// The result of writing all jobs' intents at once.
     intents: OnceCell<Result<(), String>>,
     records: RecordBatcher,
     pub throttle: Throttle,
@@ -62,13 +72,9 @@ impl Batch {
                 if target.id.kind.is_namespace() {
                     providers.insert(Prerequisite::Namespace(target.id.name.clone()), index);
                 }
-                providers.extend(
-                    target
-                        .object
-                        .defines
-                        .iter()
-                        .map(|(kind, _)| (Prerequisite::Kind(kind.clone()), index)),
-                );
+                for (kind, _) in &target.object.defines {
+                    providers.insert(Prerequisite::Kind(kind.clone()), index);
+                }
             }
         }
         let latches = jobs.iter().map(|_| Latches::default()).collect();
@@ -82,58 +88,37 @@ impl Batch {
         }
     }
 
+    /// Runs the job with this index to its end.
     pub async fn run(&self, index: usize, writer: &Writer) -> Result<(), String> {
-        let (job, latches) = (&self.jobs[index], &self.latches[index]);
+        let job = &self.jobs[index];
+        let latches = &self.latches[index];
         let _open_at_the_end = [
             &latches.prerequisites_applied,
             &latches.before_hooks,
             &latches.record_queued,
         ]
         .map(|latch| latch.drop_guard_ref());
-        // All at once if that works. One addon's may be what overfills the ledger.
-        if job.intent.is_some()
-            && self
-                .intents
-                .get_or_init(|| write_intents(writer, &self.jobs))
-                .await
-                .is_err()
-        {
-            write_intents(writer, std::slice::from_ref(job)).await?;
-        }
+        self.write_intent(job, writer).await?;
 
-        let (mut stamps, mut errors) = (Vec::new(), Vec::new());
-        for stage in [
-            Stage::Foundation,
-            Stage::Configuration,
-            Stage::Workload,
-            Stage::Custom,
-            Stage::Hook,
-        ] {
-            let applies: Vec<_> = job
-                .applies
-                .iter()
-                .filter(|apply| apply.target.stage == stage)
-                .collect();
+        let mut stamps = Vec::new();
+        let mut errors = Vec::new();
+        for stage in STAGES {
+            let mut applies = Vec::new();
+            for apply in &job.applies {
+                if apply.target.stage == stage {
+                    applies.push(apply);
+                }
+            }
             if stage == Stage::Hook {
                 latches.before_hooks.cancel();
                 // A webhook whose pods may never come would block the whole cluster.
                 if !errors.is_empty() || applies.is_empty() {
                     break;
                 }
-                let others = join_all(
-                    self.latches
-                        .iter()
-                        .map(|other| other.before_hooks.cancelled()),
-                );
-                tokio::select! { _ = others => {}, () = self.throttle.stalled(HOOK_TIMEOUT) => {} }
+                self.await_other_jobs_before_hooks().await;
             }
-            for result in join_all(
-                applies
-                    .into_iter()
-                    .map(|apply| self.apply(job, apply, writer)),
-            )
-            .await
-            {
+            let requests = applies.iter().map(|apply| self.apply(job, apply, writer));
+            for result in join_all(requests).await {
                 match result {
                     Ok(stamp) => stamps.push(stamp),
                     Err(error) => errors.push(error),
@@ -148,6 +133,28 @@ impl Batch {
         }
     }
 
+    /// Writes all jobs' intents at once. If that fails, it writes this job's alone, since another
+    /// addon's may be what overfills the ledger.
+    async fn write_intent(&self, job: &Job, writer: &Writer) -> Result<(), String> {
+        if job.intent.is_none() {
+            return Ok(());
+        }
+        let write_all = || write_intents(writer, &self.jobs);
+        if self.intents.get_or_init(write_all).await.is_ok() {
+            return Ok(());
+        }
+        write_intents(writer, std::slice::from_ref(job)).await
+    }
+
+    async fn await_other_jobs_before_hooks(&self) {
+        let others = self.latches.iter().map(|job| job.before_hooks.cancelled());
+        tokio::select! {
+            _ = join_all(others) => {}
+            () = self.throttle.stalled(HOOK_TIMEOUT) => {}
+        }
+    }
+
+    /// Waits for the job that creates this namespace or kind, if one does.
     async fn await_prerequisite(&self, prerequisite: Prerequisite) {
         if let Some(provider) = self.providers.get(&prerequisite) {
             self.latches[*provider]
@@ -188,14 +195,8 @@ impl Batch {
         latches: &Latches,
         writer: &Writer,
     ) -> Result<(), String> {
-        // The reverse of the order of creation: a webhook goes before its pods, an object before its CRD.
-        for stage in [
-            Stage::Hook,
-            Stage::Custom,
-            Stage::Workload,
-            Stage::Configuration,
-            Stage::Foundation,
-        ] {
+        // A webhook goes before its pods, and an object before its CRD.
+        for stage in STAGES.into_iter().rev() {
             let prunes = finish
                 .prunes
                 .iter()
@@ -219,11 +220,7 @@ impl Batch {
             .await;
         let receipt = self.records.enqueue(job.addon.clone(), inventory, record);
         latches.record_queued.cancel();
-        let everyone = join_all(
-            self.latches
-                .iter()
-                .map(|other| other.record_queued.cancelled()),
-        );
+        let everyone = join_all(self.latches.iter().map(|job| job.record_queued.cancelled()));
         self.records.flush(writer, everyone, receipt).await
     }
 }
@@ -240,24 +237,19 @@ fn with_stamps(planned: &Inventory, stamps: Vec<(ObjectId, Stamp)>) -> Inventory
 }
 
 async fn write_intents(writer: &Writer, jobs: &[Job]) -> Result<(), String> {
-    let intent = |job: &Job| {
-        Some((
-            job.addon.inventory_key(),
-            Some(encode(job.intent.as_ref()?)),
-        ))
-    };
-    write_ledger(writer, jobs.iter().filter_map(intent).collect()).await
+    let mut changes = BTreeMap::new();
+    for job in jobs {
+        if let Some(intent) = &job.intent {
+            changes.insert(job.addon.inventory_key(), Some(encode(intent)));
+        }
+    }
+    write_ledger(writer, changes).await
 }
 
-fn summarize(mut errors: Vec<String>) -> Result<(), String> {
-    if errors.len() > ERRORS_SHOWN {
-        let more = errors.len() - ERRORS_SHOWN;
-        errors.truncate(ERRORS_SHOWN);
-        errors.push(format!("and {more} more"));
-    }
+fn summarize(errors: Vec<String>) -> Result<(), String> {
     if errors.is_empty() {
         Ok(())
     } else {
-        Err(errors.join("; "))
+        Err(join_briefly(errors))
     }
 }

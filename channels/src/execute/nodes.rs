@@ -25,6 +25,7 @@ const CONTROL_PLANE_LABELS: [&str; 3] = [
     "node.kubernetes.io/exclude-from-external-load-balancers",
 ];
 
+/// Annotates these Nodes so that `kops rolling-update` replaces them.
 pub(super) async fn mark_for_update(
     writer: &Writer,
     throttle: &Throttle,
@@ -42,9 +43,10 @@ pub(super) async fn mark_for_update(
         let marked = node
             .annotations
             .is_some_and(|annotations| annotations.contains_key(NEEDS_UPDATE));
-        node.name
-            .filter(|_| meant && !marked)
-            .map(|name| format!("{NODES}/{}", escape(&name)))
+        if !meant || marked {
+            return None;
+        }
+        Some(format!("{NODES}/{}", escape(&node.name?)))
     };
     let paths = writer.reader().list_metadata(NODES, &[], unmarked).await?;
     let patch = json!({"metadata": {"annotations": {NEEDS_UPDATE: ""}}});

@@ -25,6 +25,7 @@ const DELETION_TIMEOUT: Duration = Duration::from_secs(30);
 const SERVING_TIMEOUT: Duration = Duration::from_secs(3);
 const ADOPTION_TRIES: usize = 5;
 
+/// Applies one object and returns its stamp. For a CRD, it waits until that is established.
 pub(super) async fn apply(
     writer: &Writer,
     throttle: &Throttle,
@@ -46,6 +47,7 @@ pub(super) async fn apply(
     applied.await.map_err(|error| format!("{error:#}"))
 }
 
+/// Deletes one object, unless another has taken its name since the plan.
 pub(super) async fn prune(writer: &Writer, prune: &Prune) -> Result<(), String> {
     let deleted = writer
         .delete(&prune.resource.path(&prune.id), &prune.uid)
@@ -55,6 +57,7 @@ pub(super) async fn prune(writer: &Writer, prune: &Prune) -> Result<(), String> 
     Ok(())
 }
 
+/// The requests that it takes to apply one object.
 struct ObjectApplier<'a> {
     writer: &'a Writer,
     apply: &'a Apply,
@@ -71,6 +74,7 @@ impl ObjectApplier<'_> {
             .collection(&self.apply.target.id.namespace)
     }
 
+    /// Applies the object. If that fails after an adoption, the adoption is rolled back.
     async fn put(&self, job: &Job) -> Result<ObjectMeta> {
         if self.apply.target.role == Role::Pki {
             return self.create_pki(&job.addon.name).await;
@@ -78,7 +82,9 @@ impl ObjectApplier<'_> {
         let mut adopted = None;
         let result = self.put_adopting(job, &mut adopted).await;
         // Left under our name, someone else's object could later be pruned as ours.
-        if let (Err(_), Some(before)) = (&result, adopted) {
+        if result.is_err()
+            && let Some(before) = adopted
+        {
             let undo =
                 json!({"metadata": {"uid": before.uid, "managedFields": before.managed_fields}});
             if let Err(error) = self.writer.merge(&self.path(), &undo).await {
@@ -102,16 +108,18 @@ impl ObjectApplier<'_> {
             live, adopt: true, ..
         } = &self.apply.why
         {
-            self.adopt(adopted.insert(live.metadata.clone()).clone())
-                .await?;
+            *adopted = Some(live.metadata.clone());
+            self.adopt(live.metadata.clone()).await?;
         }
         let mut sent = self.until_served(|| self.send()).await;
         // A field that kubectl left may be what makes it invalid.
-        if matches!((&self.apply.why, &sent), (ApplyReason::Unread, Err(error)) if error.code() == 422)
+        if matches!(self.apply.why, ApplyReason::Unread)
+            && sent.as_ref().is_err_and(|error| error.code() == 422)
             && let Ok(Some(live)) = self.writer.reader().metadata(&self.path()).await
             && ownership::applied_client_side(&live)
         {
-            self.adopt(adopted.insert(live).clone()).await?;
+            *adopted = Some(live.clone());
+            self.adopt(live).await?;
             sent = self.send().await;
         }
         let metadata = match sent {
@@ -137,6 +145,7 @@ impl ObjectApplier<'_> {
             .await
     }
 
+    /// Retries on "not found" for a moment, if the kind's CRD was only just applied.
     async fn until_served<F: Future<Output = Result<ObjectMeta, ApiError>>>(
         &self,
         send: impl Fn() -> F,
@@ -166,6 +175,7 @@ impl ObjectApplier<'_> {
         }
     }
 
+    /// Takes over the fields of client-side kubectl.
     async fn adopt(&self, mut metadata: ObjectMeta) -> Result<()> {
         for _ in 0..ADOPTION_TRIES {
             let Some(patch) = ownership::adoption(&metadata) else {
@@ -173,12 +183,8 @@ impl ObjectApplier<'_> {
             };
             match self.writer.merge(&self.path(), &patch).await {
                 Err(error) if error.code() == 409 => {
-                    metadata = self
-                        .writer
-                        .reader()
-                        .metadata(&self.path())
-                        .await?
-                        .unwrap_or_default()
+                    let current = self.writer.reader().metadata(&self.path()).await?;
+                    metadata = current.unwrap_or_default();
                 }
                 other => {
                     return other.map(drop).map_err(|error| {
@@ -190,8 +196,11 @@ impl ObjectApplier<'_> {
         bail!("it keeps changing while it is taken over from kubectl")
     }
 
+    /// Deletes the object and creates it again, if everything allows that.
     async fn recreate(&self, job: &Job, refusal: &ApiError) -> Result<ObjectMeta> {
-        let (object, path, reader) = (&self.apply.target.object, self.path(), self.writer.reader());
+        let object = &self.apply.target.object;
+        let path = self.path();
+        let reader = self.writer.reader();
         if !object.recreate {
             let remedy = format!(
                 "delete the object, or annotate it {RECREATE_ANNOTATION}: \"true\" in the manifest"
@@ -247,7 +256,8 @@ impl ObjectApplier<'_> {
     }
 
     async fn established(&self) -> Result<()> {
-        let (path, reader) = (self.path(), self.writer.reader());
+        let path = self.path();
+        let reader = self.writer.reader();
         let mut poll = Poll::until(ESTABLISH_TIMEOUT);
         loop {
             let crd: WithStatus = reader.get(&path).await?.context("it was deleted at once")?;
@@ -269,7 +279,8 @@ impl ObjectApplier<'_> {
         }
     }
 
-    /// The server, or a webhook, may quote the values that it rejects.
+    /// Words an error for users. For a Secret it withholds the message, in which the server or a
+    /// webhook may quote a value.
     fn explain(&self, error: &ApiError) -> anyhow::Error {
         let ApiError::Refused(status) = error else {
             return anyhow!("{error}");
@@ -279,13 +290,15 @@ impl ObjectApplier<'_> {
             return anyhow!("{error}");
         }
         anyhow!(
-            "refused with status {} over {} (the message is withheld, since it may quote the Secret)",
+            "refused with status {} over {} (the message is withheld, \
+             since it may quote the Secret)",
             status.code,
             rejected_fields(error)
         )
     }
 }
 
+/// Any object, of which only the status is kept.
 #[derive(serde::Deserialize)]
 struct WithStatus {
     #[serde(default)]

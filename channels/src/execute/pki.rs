@@ -30,7 +30,8 @@ pub(super) fn new_ca(addon: &str) -> Result<Value> {
     params.distinguished_name.push(DnType::CommonName, addon);
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-    (params.not_before, params.not_after) = (midnight(first), midnight(last));
+    params.not_before = midnight(first);
+    params.not_after = midnight(last);
     let key = KeyPair::generate()?;
     Ok(json!({"tls.crt": params.self_signed(&key)?.pem(), "tls.key": key.serialize_pem()}))
 }

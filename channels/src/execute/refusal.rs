@@ -13,6 +13,7 @@ fn causes(error: &ApiError) -> Vec<(&str, &str)> {
         .collect()
 }
 
+/// Names the fields that a refusal is about, and none of their values.
 pub(super) fn rejected_fields(error: &ApiError) -> String {
     let mut named: Vec<_> = causes(error)
         .into_iter()
@@ -27,7 +28,7 @@ pub(super) fn rejected_fields(error: &ApiError) -> String {
     }
 }
 
-/// Each kind words this in its own way.
+/// Whether the only complaint is that fields cannot change. Each kind words that in its own way.
 pub(super) fn is_about_immutable_fields(error: &ApiError) -> bool {
     const PHRASES: [&str; 6] = [
         "immutable",

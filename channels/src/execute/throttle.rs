@@ -11,6 +11,7 @@ use crate::api::PARALLEL_REQUESTS;
 /// A request that hangs, on a dead webhook for one, gives up its place after this long.
 const TURN: Duration = Duration::from_secs(1);
 
+/// Shared by all the requests of one batch.
 pub(crate) struct Throttle {
     places: Semaphore,
     progress: watch::Sender<()>,
@@ -26,6 +27,7 @@ impl Default for Throttle {
 }
 
 impl Throttle {
+    /// Runs `request` once fewer than `PARALLEL_REQUESTS` others hold a place.
     pub async fn request<T>(&self, request: impl Future<Output = T>) -> T {
         let place = self.places.acquire().await;
         let mut request = pin!(request);

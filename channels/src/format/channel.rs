@@ -15,6 +15,7 @@ use crate::yaml::{self, Document, Error};
 
 const MAX_ENTRIES: usize = 1_000;
 
+/// A channel file, with its entries for all Kubernetes versions.
 #[derive(Debug)]
 pub(crate) struct Channel {
     pub entries: Vec<ChannelEntry>,
@@ -66,7 +67,8 @@ impl Channel {
 
     /// The entry to install for each addon, and a warning for each entry that was passed over.
     pub fn select(&self, kubernetes: &Version) -> (Vec<&ChannelEntry>, Vec<String>) {
-        let (mut chosen, mut warnings) = (Vec::<&ChannelEntry>::new(), Vec::new());
+        let mut chosen = Vec::<&ChannelEntry>::new();
+        let mut warnings = Vec::new();
         for entry in &self.entries {
             let range = entry
                 .spec
@@ -75,7 +77,8 @@ impl Channel {
             match range::contains(range, kubernetes) {
                 None if !range.is_empty() => {
                     warnings.push(format!(
-                        "{}: skipped {}: cannot read kubernetesVersion {range:?}; write it like \">=1.30.0 <1.32.0\"",
+                        "{}: skipped {}: cannot read kubernetesVersion {range:?}; \
+                         write it like \">=1.30.0 <1.32.0\"",
                         entry.origin, entry.id.name
                     ));
                     continue;
@@ -83,16 +86,13 @@ impl Channel {
                 Some(false) => continue,
                 _ => {}
             }
-            match chosen
+            let same_addon = chosen
                 .iter_mut()
-                .find(|earlier| earlier.id.name == entry.id.name)
-            {
+                .find(|earlier| earlier.id.name == entry.id.name);
+            match same_addon {
                 None => chosen.push(entry),
-                Some(earlier) => match (&earlier.spec, &entry.spec) {
-                    (Err(_), _) => {}
-                    (Ok(old), Ok(new)) if !new.replaces(old) => {}
-                    _ => *earlier = entry,
-                },
+                Some(earlier) if entry.replaces(earlier) => *earlier = entry,
+                Some(_) => {}
             }
         }
         (chosen, warnings)
@@ -134,10 +134,9 @@ fn normalize_channel_keys(channel: &mut Value) {
         ("/metadata", &["name"]),
         ("/spec", &["addons"]),
     ] {
-        channel
-            .pointer_mut(place)
-            .into_iter()
-            .for_each(|map| normalize_keys(map, known));
+        if let Some(map) = channel.pointer_mut(place) {
+            normalize_keys(map, known);
+        }
     }
 }
 
@@ -164,25 +163,21 @@ fn entries(document: &Document, location: &Location) -> Result<Vec<ChannelEntry>
             format!("more than {MAX_ENTRIES} entries in one channel"),
         ));
     }
-    // Every entry copies it. This much is enough to show that a name is too long.
+    // Every entry copies the name, so cut it short: 64 characters are still too long to be valid.
     let default_name: String = text(&document.value, "/metadata/name")
         .chars()
         .take(64)
         .collect();
-    let entry = |(index, value): (usize, &Value)| {
-        let line = document
-            .entry_lines
-            .get(index)
-            .copied()
-            .unwrap_or(document.line);
-        ChannelEntry::new(value, &default_name, format!("{}:{line}", location.short()))
-    };
-    Ok(listed
-        .iter()
-        .enumerate()
-        .filter(|(_, value)| !value.is_null())
-        .map(entry)
-        .collect())
+    let mut entries = Vec::new();
+    for (index, value) in listed.iter().enumerate() {
+        if value.is_null() {
+            continue;
+        }
+        let line = document.entry_lines.get(index).unwrap_or(&document.line);
+        let origin = format!("{}:{line}", location.short());
+        entries.push(ChannelEntry::new(value, &default_name, origin));
+    }
+    Ok(entries)
 }
 
 #[cfg(test)]
@@ -206,7 +201,8 @@ mod tests {
 
     #[test]
     fn the_kubernetes_version_picks_the_entry() {
-        let addons = "  - {manifest: old, id: 1, kubernetesVersion: <1.30.0}\n  - {manifest: new, id: 2, kubernetesVersion: '>=1.30.0'}\n";
+        let addons = "  - {manifest: old, id: 1, kubernetesVersion: <1.30.0}\n  - {manifest: new, \
+            id: 2, kubernetesVersion: '>=1.30.0'}\n";
         assert_eq!(chosen(addons, 29), ["old"]);
         assert_eq!(chosen(addons, 30), ["new"]);
     }
@@ -215,14 +211,16 @@ mod tests {
     fn the_last_differing_entry_wins_and_version_breaks_a_tie() {
         assert_eq!(
             chosen(
-                "  - {manifest: a, id: a, version: 2.0.0}\n  - {manifest: b, id: b, version: 1.0.0}\n",
+                "  - {manifest: a, id: a, version: 2.0.0}\n  - {manifest: b, id: b, version: \
+                 1.0.0}\n",
                 30
             ),
             ["b"]
         );
         assert_eq!(
             chosen(
-                "  - {manifest: a, version: 1.9.0}\n  - {manifest: b, version: 1.10.0}\n  - {manifest: c, version: 1.2.0}\n",
+                "  - {manifest: a, version: 1.9.0}\n  - {manifest: b, version: \
+                 1.10.0}\n  - {manifest: c, version: 1.2.0}\n",
                 30
             ),
             ["b"]

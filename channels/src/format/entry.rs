@@ -9,13 +9,23 @@ use super::{hash, is_addon_name, is_namespace_name, normalize_keys, range};
 use crate::source::Location;
 use crate::state::{AddonId, Record, SYSTEM_GENERATION, SYSTEM_NAMESPACE};
 
-#[rustfmt::skip]
+/// The keys of an entry, in their usual spelling.
 const KEYS: [&str; 11] = [
-    "name", "namespace", "selector", "id", "version", "manifest", "manifestHash", "kubernetesVersion",
-    "needsRollingUpdate", "needsPKI", "prune",
+    "name",
+    "namespace",
+    "selector",
+    "id",
+    "version",
+    "manifest",
+    "manifestHash",
+    "kubernetesVersion",
+    "needsRollingUpdate",
+    "needsPKI",
+    "prune",
 ];
 const MAX_WARNINGS: usize = 10;
 
+/// One item of a channel's `spec.addons`.
 #[derive(Clone, Debug)]
 pub(crate) struct ChannelEntry {
     pub id: AddonId,
@@ -25,6 +35,7 @@ pub(crate) struct ChannelEntry {
     pub spec: Result<Spec, String>,
 }
 
+/// What an entry says besides the addon's name and namespace.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Spec {
@@ -42,10 +53,12 @@ pub(crate) struct Spec {
     #[serde(rename = "needsPKI")]
     pub needs_pki: bool,
     pub prune: Prune,
+    /// Keys that have no effect. They are kept to warn of them.
     #[serde(flatten)]
     pub unknown: BTreeMap<String, Value>,
 }
 
+/// Which Nodes an update of the addon marks for a rolling update.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Nodes {
@@ -55,13 +68,15 @@ pub(crate) enum Nodes {
     All,
 }
 
-/// A misspelt key here would widen what is deleted, so it is an error.
+/// An entry's `prune` spec. An unknown key is an error: a misspelt selector would widen what is
+/// deleted.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a map with a list of kinds")]
 pub(crate) struct Prune {
     pub kinds: Vec<PruneKind>,
 }
 
+/// Selects the objects of one kind that may be pruned.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct PruneKind {
@@ -79,7 +94,7 @@ impl PruneKind {
     }
 }
 
-/// kops takes `id: 2` for the string.
+/// Reads a number or a boolean as a string, as kops does with `id: 2`.
 fn scalar<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     match Value::deserialize(deserializer)? {
         Value::String(text) => Ok(text),
@@ -105,26 +120,34 @@ impl ChannelEntry {
         Self { id, origin, spec }
     }
 
+    /// Whether this entry wins over an earlier one for the same addon. An invalid entry always
+    /// wins, so that the mistake is reported.
+    pub(super) fn replaces(&self, earlier: &Self) -> bool {
+        match (&earlier.spec, &self.spec) {
+            (Err(_), _) => false,
+            (Ok(_), Err(_)) => true,
+            (Ok(old), Ok(new)) => new.replaces(old),
+        }
+    }
+
     /// What the entry says that has no effect.
     pub fn warnings(&self) -> Vec<String> {
         let Ok(spec) = &self.spec else {
             return Vec::new();
         };
-        let unknown = spec
-            .unknown
-            .keys()
-            .take(MAX_WARNINGS)
-            .map(|key| format!("unknown key {key:.80} is ignored"));
-        let damaged = hash::is_malformed_digest(&spec.manifest_hash).then(|| {
+        let origin = &self.origin;
+        let mut warnings = Vec::new();
+        for key in spec.unknown.keys().take(MAX_WARNINGS) {
+            warnings.push(format!("{origin}: unknown key {key:.80} is ignored"));
+        }
+        if hash::is_malformed_digest(&spec.manifest_hash) {
             let length = spec.manifest_hash.trim().chars().count();
-            format!(
-                "manifestHash has {length} characters, and is not 64 or 40 hex digits, so nothing is verified or pruned"
-            )
-        });
-        unknown
-            .chain(damaged)
-            .map(|warning| format!("{}: {warning}", self.origin))
-            .collect()
+            warnings.push(format!(
+                "{origin}: manifestHash has {length} characters, and is not 64 or 40 hex digits, \
+                 so nothing is verified or pruned"
+            ));
+        }
+        warnings
     }
 
     /// For the last entry of a file that does not end in a newline. No hash covers the channel
@@ -149,6 +172,7 @@ impl ChannelEntry {
 }
 
 impl Spec {
+    /// The record to store once this entry is installed from `channel`.
     pub fn record(&self, channel: &Location) -> Record {
         Record {
             version: self.version.clone(),
@@ -160,8 +184,9 @@ impl Spec {
     }
 
     /// The later entry wins, as in kops. Between entries that differ only in `version`, the higher.
-    pub(super) fn replaces(&self, earlier: &Self) -> bool {
-        (&self.id, &self.manifest_hash) != (&earlier.id, &earlier.manifest_hash)
+    fn replaces(&self, earlier: &Self) -> bool {
+        self.id != earlier.id
+            || self.manifest_hash != earlier.manifest_hash
             || range::release(&self.version) > range::release(&earlier.version)
     }
 }
@@ -192,13 +217,8 @@ fn spec(value: Value, id: &AddonId) -> Result<Spec, String> {
     if spec.manifest.trim().is_empty() {
         return Err("the addon names no manifest".into());
     }
-    if let Some(bad) = spec
-        .prune
-        .kinds
-        .iter()
-        .flat_map(|kind| &kind.namespaces)
-        .find(|name| !is_namespace_name(name))
-    {
+    let mut namespaces = spec.prune.kinds.iter().flat_map(|kind| &kind.namespaces);
+    if let Some(bad) = namespaces.find(|name| !is_namespace_name(name)) {
         return Err(format!("prune: {bad:?} is not a valid namespace"));
     }
     Ok(spec)

@@ -2,6 +2,7 @@
 
 use aws_lc_rs::digest::{self, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
 
+/// The SHA-256 digest, in hex.
 pub(crate) fn sha256(bytes: &[u8]) -> String {
     hex::encode(digest::digest(&SHA256, bytes))
 }
@@ -15,6 +16,7 @@ fn trimmed(bytes: &[u8]) -> &[u8] {
     str::from_utf8(bytes).map_or(bytes.trim_ascii(), |text| text.trim().as_bytes())
 }
 
+/// How a file compares with its `manifestHash`.
 #[derive(Debug, PartialEq)]
 pub(crate) enum HashCheck {
     Verified,
@@ -25,20 +27,18 @@ pub(crate) enum HashCheck {
     },
 }
 
+/// Whether this is a SHA-256 or SHA-1 in hex, and so can verify a file.
 pub(crate) fn is_digest(manifest_hash: &str) -> bool {
     verify(manifest_hash, b"") != HashCheck::NotAHash
 }
 
 /// Whether it was surely meant as a digest: one that lost a digit, has a prefix, or is MD5.
 pub(super) fn is_malformed_digest(manifest_hash: &str) -> bool {
-    manifest_hash
-        .chars()
-        .filter(char::is_ascii_hexdigit)
-        .count()
-        >= 32
-        && !is_digest(manifest_hash)
+    let hex_digits = manifest_hash.chars().filter(char::is_ascii_hexdigit);
+    hex_digits.count() >= 32 && !is_digest(manifest_hash)
 }
 
+/// Compares the digest of the bytes, both as they are and trimmed, with `manifest_hash`.
 pub(crate) fn verify(manifest_hash: &str, bytes: &[u8]) -> HashCheck {
     let expected = hex::decode(manifest_hash.trim()).unwrap_or_default();
     let algorithm = match expected.len() {

@@ -1,4 +1,5 @@
-//! What holds of the parsers here for any input at all. The property tests and the fuzzer both check it.
+//! What holds of the parsers here for any input at all. The property tests and the fuzzer both
+//! check it.
 
 #![allow(clippy::unwrap_used, reason = "it fails as a test does")]
 
@@ -10,7 +11,7 @@ use super::{is_addon_name, is_namespace_name, range};
 use crate::object::ObjectId;
 use crate::source::Location;
 
-/// `text` is one range, or two on a line each.
+/// Ranges combine as "and" and "or". `text` is one range, or two on a line each.
 pub(crate) fn ranges(text: &str) {
     let (a, b) = text.split_once('\n').unwrap_or((text, "1.x"));
     let is_readable = range::contains(a, &Version::new(0, 0, 0)).is_some();
@@ -27,9 +28,8 @@ pub(crate) fn ranges(text: &str) {
             "an unreadable range is reported whatever the cluster's version"
         );
         assert_eq!(holds(&format!(" {}\t", a.replace(' ', "  "))), holds(a));
-        let (Some(in_a), Some(in_b)) = (holds(a), holds(b)) else {
-            continue;
-        };
+        let Some(in_a) = holds(a) else { continue };
+        let Some(in_b) = holds(b) else { continue };
         assert_eq!(holds(&format!("{a} || {b}")), Some(in_a || in_b));
         if !text.contains('|') {
             assert_eq!(
@@ -46,6 +46,7 @@ pub(crate) fn ranges(text: &str) {
     }
 }
 
+/// Each addon is chosen once, and is either valid or refused with its place in the file.
 pub(crate) fn channel(bytes: &[u8]) {
     let Ok(channel) = Channel::parse(bytes, &Location::parse("/srv/channel.yaml").unwrap()) else {
         return;
@@ -72,7 +73,8 @@ pub(crate) fn channel(bytes: &[u8]) {
     }
 }
 
-/// What is sent for an object is itself a manifest of just that object, and its ID survives the inventory.
+/// What is sent for an object is itself a manifest of just that object, and its ID survives the
+/// inventory.
 pub(crate) fn manifest(bytes: &[u8]) {
     let Ok(manifest) = Manifest::parse(bytes, false) else {
         return;

@@ -9,11 +9,13 @@ use super::{hash, is_namespace_name, secret};
 use crate::object::{Kind, Object, ObjectId, Resource, items, text};
 use crate::yaml::{self, Error};
 
+/// Allows an object to be deleted and created again when an immutable field changes.
 pub(crate) const RECREATE_ANNOTATION: &str = "channels.kubeboot.io/recreate";
 /// The API server's limit for one request.
 const MAX_OBJECT_BYTES: usize = 3 << 20;
 const MAX_OBJECTS: usize = 5_000;
-/// Of a kind, an apiVersion, and the names that a CRD defines. Each item of a List, and each version of a CRD, copies them.
+/// The longest kind, apiVersion or name that a CRD defines. It is limited because each item of a
+/// List, and each version of a CRD, gets a copy.
 const MAX_TYPE_NAME: usize = 320;
 /// The server sets these. A manifest that was exported from a cluster still has them.
 pub(crate) const SERVER_METADATA: [&str; 6] = [
@@ -25,8 +27,10 @@ pub(crate) const SERVER_METADATA: [&str; 6] = [
     "uid",
 ];
 
+/// The objects of one manifest file.
 #[derive(Debug)]
 pub(crate) struct Manifest {
+    /// The hash that kops would give the file.
     pub content_hash: String,
     /// A hash in the channel shows that this is the whole file.
     pub verified: bool,
@@ -65,62 +69,54 @@ impl Manifest {
     }
 }
 
+/// Adds a document's object to `into`, or each of its items if it is a List.
 fn flatten(
     mut value: Value,
     line: usize,
     item_lines: &[usize],
     into: &mut Vec<Arc<Object>>,
 ) -> Result<(), Error> {
-    if ["/kind", "/apiVersion"]
-        .iter()
-        .any(|field| text(&value, field).len() > MAX_TYPE_NAME)
-    {
+    let kind = text(&value, "/kind");
+    if kind.len() > MAX_TYPE_NAME || text(&value, "/apiVersion").len() > MAX_TYPE_NAME {
         return Err(Error::new(
             line,
             format!("kind or apiVersion is longer than {MAX_TYPE_NAME} bytes"),
         ));
     }
-    let item_kind = text(&value, "/kind")
-        .strip_suffix("List")
-        .map(str::to_owned);
-    let Some(item_kind) = item_kind.filter(|kind| kind.is_empty() || value.get("items").is_some())
-    else {
+    let is_list = kind == "List" || (kind.ends_with("List") && value.get("items").is_some());
+    if !is_list {
         if into.len() == MAX_OBJECTS {
             return Err(Error::new(
                 line,
                 format!("more than {MAX_OBJECTS} objects in one manifest"),
             ));
         }
-        into.push(Arc::new(
-            object(value, line).map_err(|message| Error::new(line, message))?,
-        ));
+        let object = object(value, line).map_err(|message| Error::new(line, message))?;
+        into.push(Arc::new(object));
         return Ok(());
-    };
+    }
+    let item_kind = kind.strip_suffix("List").unwrap_or(kind).to_owned();
     let listed = match value.get_mut("items").map(Value::take) {
         Some(Value::Array(listed)) => listed,
         Some(Value::Null) => Vec::new(),
         _ => return Err(Error::new(line, "a List needs a list of items")),
     };
     for (index, mut item) in listed.into_iter().enumerate() {
-        if let Some(fields) = item
-            .as_object_mut()
-            .filter(|fields| !fields.contains_key("kind"))
+        if let Some(fields) = item.as_object_mut()
+            && !fields.contains_key("kind")
         {
             fields.insert("kind".into(), item_kind.as_str().into());
             fields
                 .entry("apiVersion")
                 .or_insert_with(|| text(&value, "/apiVersion").into());
         }
-        flatten(
-            item,
-            item_lines.get(index).copied().unwrap_or(line),
-            &[],
-            into,
-        )?;
+        let item_line = item_lines.get(index).copied().unwrap_or(line);
+        flatten(item, item_line, &[], into)?;
     }
     Ok(())
 }
 
+/// Checks one object and removes what must not be sent. `line` is 0 if it comes from no file.
 pub(crate) fn object(mut value: Value, line: usize) -> Result<Object, String> {
     let (id, version) = identify(&value)?;
     let fail = |message: String| format!("{id}: {message}");
@@ -168,11 +164,13 @@ pub(crate) fn object(mut value: Value, line: usize) -> Result<Object, String> {
     })
 }
 
+/// The object's ID and the version part of its `apiVersion`.
 fn identify(value: &Value) -> Result<(ObjectId, String), String> {
     if !value.is_object() {
         return Err("expected a Kubernetes object, with apiVersion, kind and metadata".into());
     }
-    let (kind, name) = (text(value, "/kind"), text(value, "/metadata/name"));
+    let kind = text(value, "/kind");
+    let name = text(value, "/metadata/name");
     if kind.is_empty() || !kind.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
         return Err("the object has no valid kind".into());
     }
@@ -207,48 +205,47 @@ fn identify(value: &Value) -> Result<(ObjectId, String), String> {
     ))
 }
 
+/// Fails unless `map` is missing or has only strings. `path` names it in the message.
 pub(super) fn strings_only(map: Option<&Value>, path: &str) -> Result<(), String> {
-    match map {
-        None | Some(Value::Null) => Ok(()),
-        Some(Value::Object(map)) => match map
-            .iter()
-            .find(|(_, value)| !value.is_string() && !value.is_null())
-        {
-            Some((key, _)) => Err(format!("{path}.{key} must be a string; put it in quotes")),
-            None => Ok(()),
-        },
-        Some(_) => Err(format!("{path} must be a map")),
+    let fields = match map {
+        None | Some(Value::Null) => return Ok(()),
+        Some(Value::Object(fields)) => fields,
+        Some(_) => return Err(format!("{path} must be a map")),
+    };
+    for (key, value) in fields {
+        if !value.is_string() && !value.is_null() {
+            return Err(format!("{path}.{key} must be a string; put it in quotes"));
+        }
     }
+    Ok(())
 }
 
+/// The kind that a CRD defines, once for each version that it serves.
 fn definitions(crd: &Value) -> Result<Vec<(Kind, Resource)>, String> {
-    let names = ["/spec/group", "/spec/names/kind", "/spec/names/plural"];
-    if names
+    let group = text(crd, "/spec/group");
+    let kind = text(crd, "/spec/names/kind");
+    let plural = text(crd, "/spec/names/plural");
+    if [group, kind, plural]
         .iter()
-        .any(|field| text(crd, field).len() > MAX_TYPE_NAME)
+        .any(|name| name.len() > MAX_TYPE_NAME)
     {
         return Err(format!(
             "its group, kind or plural is longer than {MAX_TYPE_NAME} bytes"
         ));
     }
-    let group = text(crd, "/spec/group");
-    let served = items(crd, "/spec/versions")
-        .iter()
-        .filter(|version| version["served"] == true);
-    let define = |version| Resource {
-        group: group.into(),
-        version: text(version, "/name").into(),
-        plural: text(crd, "/spec/names/plural").into(),
-        namespaced: text(crd, "/spec/scope") == "Namespaced",
-    };
-    Ok(served
-        .map(|version| {
-            (
-                Kind::new(group, text(crd, "/spec/names/kind")),
-                define(version),
-            )
-        })
-        .collect())
+    let mut defined = Vec::new();
+    for version in items(crd, "/spec/versions") {
+        if version["served"] == true {
+            let resource = Resource {
+                group: group.into(),
+                version: text(version, "/name").into(),
+                plural: plural.into(),
+                namespaced: text(crd, "/spec/scope") == "Namespaced",
+            };
+            defined.push((Kind::new(group, kind), resource));
+        }
+    }
+    Ok(defined)
 }
 
 #[cfg(test)]
@@ -272,7 +269,8 @@ mod tests {
             refusal(&format!("{secret}data: {{pin: hunter2}}")),
             "m.yaml:3: Secret a/db: data.pin is not base64; plain text belongs under stringData"
         );
-        let list = "kind: List\nitems:\n- {apiVersion: v1, kind: Pod, metadata: {name: a}}\n- {kind: Pod, metadata: {name: b}}";
+        let list = "kind: List\nitems:\n- {apiVersion: v1, kind: Pod, metadata: {name: a}}\n\
+            - {kind: Pod, metadata: {name: b}}";
         assert_eq!(
             refusal(list),
             "m.yaml:4: Pod b: apiVersion is missing or not valid"

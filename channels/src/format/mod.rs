@@ -16,16 +16,10 @@ use serde_json::Value;
 /// kops ignores the case of a channel's keys. Gives those that are `known` their usual spelling.
 fn normalize_keys(map: &mut Value, known: &[&str]) {
     let Value::Object(fields) = map else { return };
-    let usual = |key: String| {
-        known
-            .iter()
-            .find(|known| known.eq_ignore_ascii_case(&key))
-            .map_or(key, |known| known.to_string())
-    };
-    *fields = std::mem::take(fields)
-        .into_iter()
-        .map(|(key, value)| (usual(key), value))
-        .collect();
+    for (key, value) in std::mem::take(fields) {
+        let usual = known.iter().find(|usual| usual.eq_ignore_ascii_case(&key));
+        fields.insert(usual.map_or(key, ToString::to_string), value);
+    }
 }
 
 /// A DNS label, as namespaces are named.

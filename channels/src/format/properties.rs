@@ -1,3 +1,5 @@
+//! Property tests of the parsers, and a test of the ways in which editors save a file.
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use semver::Version;
@@ -7,6 +9,7 @@ use super::{invariants, range};
 use crate::source::Location;
 
 const EXAMPLE: &str = include_str!("../../example/channel.yaml");
+const MANIFEST: &str = include_str!("../../example/hello/v1.yaml");
 
 /// The same cases on every run. `PROPTEST_RNG_SEED` and `PROPTEST_CASES` give others.
 pub(crate) fn seeded() -> ProptestConfig {
@@ -21,6 +24,7 @@ fn range() -> impl Strategy<Value = String> {
     r"(([<>]=?|!=|=)? ?[12]\.([01]\.[01x]|x)( | \|\| )){0,2}[<>^]?=?1\.[01](\.[01x])?"
 }
 
+/// `text` with a few bytes at one place removed or replaced.
 fn damaged(text: &'static str) -> impl Strategy<Value = Vec<u8>> {
     (0..text.len(), 0..8usize, "[-\\[\\]{}:,&*'\"#/ \n\tA]{0,2}").prop_map(|(at, lost, added)| {
         [
@@ -36,16 +40,31 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn a_bound_compares_as_its_numbers_do(version: [bool; 3], bound: [bool; 3], given in 1..=3usize) {
+    fn a_bound_compares_as_its_numbers_do(
+        version: [bool; 3],
+        bound: [bool; 3],
+        given in 1..=3usize,
+    ) {
         // As text, 10 would come before 9.
-        let [version, bound] = [version, bound].map(|parts| parts.map(|is_high| 9 + u64::from(is_high)));
-        let written: Vec<_> = bound[..given].iter().map(u64::to_string).chain((given < 3).then(|| "x".into())).collect();
+        let number = |is_high| 9 + u64::from(is_high);
+        let version = version.map(number);
+        let bound = bound.map(number);
+        let mut written: Vec<_> = bound[..given].iter().map(u64::to_string).collect();
+        if given < 3 {
+            written.push("x".into());
+        }
         let order = version[..given].cmp(&bound[..given]);
-        let operators =
-            [("<", order.is_lt()), ("<=", order.is_le()), ("", order.is_eq()), (">=", order.is_ge()), (">", order.is_gt())];
+        let version = Version::new(version[0], version[1], version[2]);
+        let operators = [
+            ("<", order.is_lt()),
+            ("<=", order.is_le()),
+            ("", order.is_eq()),
+            (">=", order.is_ge()),
+            (">", order.is_gt()),
+        ];
         for (operator, expected) in operators {
             let range = format!("{operator}{}", written.join("."));
-            prop_assert_eq!(range::contains(&range, &Version::new(version[0], version[1], version[2])), Some(expected));
+            prop_assert_eq!(range::contains(&range, &version), Some(expected));
         }
     }
 
@@ -60,7 +79,7 @@ proptest! {
     }
 
     #[test]
-    fn a_damaged_manifest_gives_only_objects_that_read_back(bytes in damaged(include_str!("../../example/hello/v1.yaml"))) {
+    fn a_damaged_manifest_gives_only_objects_that_read_back(bytes in damaged(MANIFEST)) {
         invariants::manifest(&bytes);
     }
 }

@@ -23,7 +23,10 @@ pub(crate) fn release(text: &str) -> Option<Version> {
 pub(crate) fn contains(range: &str, version: &Version) -> Option<bool> {
     let mut any = false;
     for alternative in range.split("||") {
-        let mut rest = Some(alternative.trim()).filter(|rest| !rest.is_empty())?;
+        let mut rest = alternative.trim();
+        if rest.is_empty() {
+            return None;
+        }
         let mut all = true;
         while !rest.is_empty() {
             let (operator, tail) = rest.split_at(rest.find(|c| !"<>=!".contains(c))?);

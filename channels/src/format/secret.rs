@@ -5,7 +5,8 @@ use serde_json::{Map, Value};
 
 use super::manifest::strings_only;
 
-/// A diff would show a value in the wrong place, and `{password:hunter2}` is all key. So none is quoted.
+/// Refuses a Secret whose value may be in the wrong place, where a diff would show it. The key is
+/// not named: in `{password:hunter2}`, the value is part of the key.
 pub(super) fn refuse_stray_keys(secret: &Map<String, Value>) -> Result<(), String> {
     const FIELDS: [&str; 7] = [
         "apiVersion",
@@ -52,16 +53,13 @@ pub(super) fn refuse_stray_keys(secret: &Map<String, Value>) -> Result<(), Strin
     Ok(())
 }
 
-/// The server stores `stringData` as `data`, so only `data` can be owned, compared and dropped.
+/// Moves `stringData` into `data`, as the server does: only `data` can be owned, compared and
+/// dropped.
 pub(super) fn fold_string_data(secret: &mut Map<String, Value>) -> Result<(), String> {
     strings_only(secret.get("data"), "data")?;
     strings_only(secret.get("stringData"), "stringData")?;
-    for (key, value) in secret
-        .get_mut("data")
-        .and_then(Value::as_object_mut)
-        .into_iter()
-        .flatten()
-    {
+    let data = secret.get_mut("data").and_then(Value::as_object_mut);
+    for (key, value) in data.into_iter().flatten() {
         let encoded = value.as_str().unwrap_or_default().replace(['\r', '\n'], "");
         if !encoded.len().is_multiple_of(4)
             || encoded.contains(|c: char| !c.is_ascii_alphanumeric() && !"+/=".contains(c))

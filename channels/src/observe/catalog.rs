@@ -13,6 +13,7 @@ use crate::format::manifest::Manifest;
 use crate::source::{Download, Downloads, Fetched, Location, Sources};
 use crate::state::{AddonId, Record};
 
+/// What the channels offer in one pass.
 #[derive(Debug, Default)]
 pub(crate) struct Catalog {
     pub channels: Vec<ChannelStatus>,
@@ -21,30 +22,51 @@ pub(crate) struct Catalog {
     pub listed: BTreeSet<String>,
 }
 
+impl Catalog {
+    /// The channel at `location`, as a record names it, if there is no copy of it at all.
+    pub fn unread_channel(&self, location: &str) -> Option<&ChannelStatus> {
+        self.channels
+            .iter()
+            .find(|channel| channel.copy.is_none() && channel.location.to_string() == location)
+    }
+}
+
+/// How the download of one channel went.
 #[derive(Debug)]
 pub(crate) struct ChannelStatus {
     pub location: Location,
     pub file: Download<Channel>,
-    /// The last good one, perhaps from an earlier pass.
+    /// The last good download, perhaps from an earlier pass.
     pub copy: Option<Arc<Channel>>,
     pub warnings: Vec<String>,
 }
 
+/// An addon as its channel offers it for this Kubernetes version.
 #[derive(Debug)]
 pub(crate) struct Addon {
     pub id: AddonId,
     pub spec: Spec,
+    /// The record to store once it is installed.
     pub record: Record,
     /// The manifest's location, for messages.
     pub source: String,
     pub manifest: Download<Manifest>,
-    /// A file that could not be read just now. Its earlier copy serves for repairs, but for no change.
+    /// Names a file that could not be read in this pass. Its earlier copy is good enough for
+    /// repairs, but not for an install or an update.
     pub outdated: Option<String>,
+}
+
+impl Addon {
+    /// Whether its manifest is at hand, if only as an earlier copy.
+    pub fn is_read(&self) -> bool {
+        matches!(self.manifest, Download::Done(_))
+    }
 }
 
 /// A manifest's location and its `manifestHash`.
 type ManifestKey = (Location, String);
 
+/// Downloads the channels and manifests, and keeps them between passes.
 pub(crate) struct Library {
     locations: Vec<Location>,
     sources: Arc<Sources>,
@@ -52,11 +74,14 @@ pub(crate) struct Library {
     manifests: Downloads<ManifestKey, Manifest>,
     /// What matched its hash cannot change, so it is downloaded once.
     verified: HashMap<ManifestKey, Arc<Manifest>>,
+    /// Refuse a manifest that does not match its `manifestHash`.
     pub check_hashes: bool,
+    /// Wait for every download, where a pass would go on without a slow one.
     pub wait_for_all: bool,
 }
 
 impl Library {
+    /// `latecomers` is notified when a download ends after its pass went on without it.
     pub fn new(mut locations: Vec<Location>, sources: Sources, latecomers: &Arc<Notify>) -> Self {
         let mut seen = HashSet::new();
         locations.retain(|location| seen.insert(location.clone()));
@@ -71,14 +96,12 @@ impl Library {
         }
     }
 
+    /// Downloads what may have changed, and picks the addons for this Kubernetes version.
     pub async fn read(&mut self, kubernetes: &Version) -> Catalog {
         let start = |location| read_channel(self.sources.clone(), location);
+        let locations = self.locations.iter().cloned().collect();
         self.channels
-            .refresh(
-                self.locations.iter().cloned().collect(),
-                self.wait_for_all,
-                start,
-            )
+            .refresh(locations, self.wait_for_all, start)
             .await;
 
         let mut catalog = Catalog::default();
@@ -89,24 +112,16 @@ impl Library {
             let outdated = (!matches!(file, Download::Done(_))).then(|| location.short());
             let mut warnings = Vec::new();
             if let Some(channel) = &copy {
-                let entries;
-                (entries, warnings) = channel.select(kubernetes);
+                let (entries, skipped) = channel.select(kubernetes);
+                warnings.extend(skipped);
                 catalog
                     .listed
                     .extend(channel.entries.iter().map(|entry| entry.id.name.clone()));
                 for entry in entries {
                     warnings.extend(entry.warnings());
-                    let (addon, key) = addon(entry, channel, location);
-                    chosen.insert(
-                        entry.id.name.clone(),
-                        (
-                            Addon {
-                                outdated: outdated.clone(),
-                                ..addon
-                            },
-                            key,
-                        ),
-                    );
+                    let (mut addon, key) = addon(entry, channel, location);
+                    addon.outdated = outdated.clone();
+                    chosen.insert(entry.id.name.clone(), (addon, key));
                 }
             }
             catalog.channels.push(ChannelStatus {
@@ -118,7 +133,8 @@ impl Library {
         }
 
         let mut keys: HashSet<_> = chosen.values().filter_map(|(_, key)| key.clone()).collect();
-        self.verified.retain(|key, _| keys.remove(key));
+        self.verified.retain(|key, _| keys.contains(key));
+        keys.retain(|key| !self.verified.contains_key(key));
         let start = |key| read_manifest(self.sources.clone(), key, self.check_hashes);
         self.manifests.refresh(keys, self.wait_for_all, start).await;
         for (mut addon, key) in chosen.into_values() {
@@ -131,19 +147,16 @@ impl Library {
     }
 
     fn add_manifest(&mut self, addon: &mut Addon, key: ManifestKey) {
-        addon.manifest = match (self.verified.get(&key), self.manifests.get(&key)) {
-            (Some(manifest), _) => Download::Done(manifest.clone()),
-            (
-                None,
-                Fetched {
-                    latest: Download::Running,
-                    copy: Some(copy),
-                },
-            ) => {
-                addon.outdated = Some(addon.source.clone());
-                Download::Done(copy)
-            }
-            (None, fetched) => fetched.latest,
+        let Fetched { latest, copy } = self.manifests.get(&key);
+        addon.manifest = if let Some(manifest) = self.verified.get(&key) {
+            Download::Done(manifest.clone())
+        } else if matches!(latest, Download::Running)
+            && let Some(copy) = copy
+        {
+            addon.outdated = Some(addon.source.clone());
+            Download::Done(copy)
+        } else {
+            latest
         };
         if let Download::Done(manifest) = &addon.manifest
             && manifest.verified
@@ -153,7 +166,7 @@ impl Library {
     }
 }
 
-/// An addon, and the manifest that it still needs.
+/// An addon, and the key of its manifest if that is still to be downloaded.
 fn addon(
     entry: &ChannelEntry,
     channel: &Channel,
@@ -174,17 +187,15 @@ fn addon(
         ),
     };
     let source = source.map(|source| source.short()).unwrap_or_default();
-    (
-        Addon {
-            id: entry.id.clone(),
-            record: spec.record(location),
-            spec,
-            source,
-            manifest,
-            outdated: None,
-        },
-        key,
-    )
+    let addon = Addon {
+        id: entry.id.clone(),
+        record: spec.record(location),
+        spec,
+        source,
+        manifest,
+        outdated: None,
+    };
+    (addon, key)
 }
 
 async fn read_channel(sources: Arc<Sources>, location: Location) -> Result<Channel, String> {

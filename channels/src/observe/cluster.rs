@@ -11,6 +11,7 @@ use crate::state::{AddonId, LEDGER, Ledger, RECORD_PREFIX, Record, SYSTEM_NAMESP
 pub(crate) const NAMESPACES: &str = "/api/v1/namespaces";
 pub(crate) const SYSTEM_CONFIG_MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
 
+/// What every pass reads of the cluster.
 #[derive(Debug, Default)]
 pub(crate) struct Cluster {
     pub discovery: Discovery,
@@ -20,6 +21,7 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
+    /// Fails while the API server is still starting and has no `kube-system`.
     pub async fn read(reader: &Reader) -> Result<Self, ApiError> {
         let ledger = format!("{SYSTEM_CONFIG_MAPS}/{LEDGER}");
         let annotations = |namespace: ObjectMeta| {
@@ -39,13 +41,12 @@ impl Cluster {
         };
         for (namespace, annotations) in namespaces {
             for (key, json) in annotations {
-                // Like kops, take a record that cannot be read for none.
-                if let (Some(name), Ok(record)) =
-                    (key.strip_prefix(RECORD_PREFIX), serde_json::from_str(&json))
+                // Like kops, treat a record that cannot be read as missing.
+                if let Some(name) = key.strip_prefix(RECORD_PREFIX)
+                    && let Ok(record) = serde_json::from_str(&json)
                 {
-                    cluster
-                        .records
-                        .insert(AddonId::new(&namespace, name), record);
+                    let id = AddonId::new(&namespace, name);
+                    cluster.records.insert(id, record);
                 }
             }
             cluster.namespaces.insert(namespace);

@@ -9,8 +9,9 @@ use super::live::{self, Lookup};
 use crate::api::{ApiError, Reader};
 use crate::health::{self, Health};
 use crate::object::ObjectId;
-use crate::state::{AddonId, Inventory, Record, Stamp};
+use crate::state::{AddonId, Inventory, Record};
 
+/// An addon that has a record or an inventory.
 pub(crate) struct Installed<'a> {
     pub id: &'a AddonId,
     /// Missing if the addon has never been applied in full.
@@ -48,13 +49,10 @@ impl Observation {
         Ok(observation)
     }
 
+    /// The installed addons with these names, or all of them.
     pub fn installed(&self, names: &[String]) -> Vec<Installed<'_>> {
-        let mut ids: Vec<_> = self
-            .cluster
-            .records
-            .keys()
-            .chain(self.cluster.ledger.inventories.keys())
-            .collect();
+        let mut ids: Vec<_> = self.cluster.records.keys().collect();
+        ids.extend(self.cluster.ledger.inventories.keys());
         ids.retain(|id| names.is_empty() || names.contains(&id.name));
         ids.sort();
         ids.dedup();
@@ -79,8 +77,9 @@ impl Observation {
     }
 
     fn drift(&self, inventory: &Inventory) -> Option<Vec<String>> {
-        let (mut drift, mut unknown) = (Vec::new(), inventory.content_hash.is_empty());
-        for (id, stamp) in applied(inventory) {
+        let mut drift = Vec::new();
+        let mut unknown = inventory.content_hash.is_empty();
+        for (id, stamp) in inventory.applied() {
             match self.lookup(id) {
                 Lookup::Present(live) if live.stamp == *stamp => {}
                 Lookup::Present(_) => drift.push(format!("{id} was edited")),
@@ -88,7 +87,10 @@ impl Observation {
                 Lookup::Unknown(_) => unknown = true,
             }
         }
-        (!drift.is_empty() || !unknown).then_some(drift)
+        if unknown && drift.is_empty() {
+            return None;
+        }
+        Some(drift)
     }
 
     fn health(&self, inventory: &Inventory) -> Health {
@@ -108,17 +110,10 @@ impl Observation {
             };
             health.about(id)
         };
-        applied(inventory)
+        inventory
+            .applied()
             .map(|(id, _)| of_object(id))
             .max()
             .unwrap_or(Health::Healthy)
     }
-}
-
-/// Leaves out what is only kept from pruning, or is another addon's to apply.
-fn applied(inventory: &Inventory) -> impl Iterator<Item = (&ObjectId, &Stamp)> {
-    inventory
-        .objects
-        .iter()
-        .filter(|(_, stamp)| !stamp.fields.is_empty())
 }

@@ -13,17 +13,21 @@ use crate::object::{Kind, ObjectId, Resource};
 use crate::ownership;
 use crate::state::Stamp;
 
+/// On a live object, `true` allows pruning even if it holds data. Any other value forbids it.
 pub(crate) const PRUNE_ANNOTATION: &str = "channels.kubeboot.io/prune";
 /// Up to this many objects of a collection are fetched by name; for more, it is listed.
 const FETCH_BY_NAME: usize = 3;
 
+/// The result of looking for an object in the cluster.
 #[derive(Clone, Debug)]
 pub(crate) enum Lookup {
     Present(Live),
     Absent,
+    /// It could not be read, for this reason.
     Unknown(String),
 }
 
+/// What planning needs to know of an object that exists.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Live {
     pub stamp: Stamp,
@@ -33,12 +37,15 @@ pub(crate) struct Live {
     pub controlled: bool,
     /// What the object's annotation says about being pruned.
     pub prunable: Option<bool>,
+    /// Fetched only when the metadata leaves a doubt.
     pub whole: Option<Arc<FullObject>>,
 }
 
+/// A live object with all its fields.
 #[derive(Debug)]
 pub(crate) struct FullObject {
     pub metadata: ObjectMeta,
+    /// Without `managedFields`, which are in `metadata`.
     pub value: Value,
 }
 
@@ -61,6 +68,19 @@ impl Live {
             whole: None,
         }
     }
+
+    /// From the whole object, which it keeps for comparison.
+    pub fn of_whole(mut value: Value) -> Self {
+        let metadata = ObjectMeta::deserialize(&value["metadata"]).unwrap_or_default();
+        if let Some(fields) = value.get_mut("metadata").and_then(Value::as_object_mut) {
+            fields.remove("managedFields");
+        }
+        let live = Self::of(&metadata);
+        Self {
+            whole: Some(Arc::new(FullObject { metadata, value })),
+            ..live
+        }
+    }
 }
 
 impl From<Result<Option<Live>, ApiError>> for Lookup {
@@ -72,6 +92,7 @@ impl From<Result<Option<Live>, ApiError>> for Lookup {
     }
 }
 
+/// Objects, each with the resource that serves it.
 pub(crate) type ObjectsToRead = Vec<(ObjectId, Arc<Resource>)>;
 
 /// The objects of one kind in one namespace.
@@ -82,29 +103,21 @@ pub(crate) struct Collection {
     pub namespace: String,
 }
 
+/// The objects' names, grouped by kind and namespace.
 pub(crate) fn by_collection(objects: ObjectsToRead) -> BTreeMap<Collection, BTreeSet<String>> {
     let mut groups = BTreeMap::<_, BTreeSet<_>>::new();
-    for (
-        ObjectId {
-            kind,
-            namespace,
-            name,
-        },
-        resource,
-    ) in objects
-    {
-        groups
-            .entry(Collection {
-                kind,
-                resource,
-                namespace,
-            })
-            .or_default()
-            .insert(name);
+    for (id, resource) in objects {
+        let collection = Collection {
+            kind: id.kind,
+            resource,
+            namespace: id.namespace,
+        };
+        groups.entry(collection).or_default().insert(id.name);
     }
     groups
 }
 
+/// Looks up the objects' metadata.
 pub(crate) async fn metadata(reader: &Reader, objects: ObjectsToRead) -> HashMap<ObjectId, Lookup> {
     let groups = by_collection(objects)
         .into_iter()
@@ -139,47 +152,32 @@ async fn look_in(
         // Credentials that may not list may still get.
         if !matches!(&listed, Err(error) if matches!(error.code(), 403 | 405)) {
             let listed = listed.map(HashMap::<_, _>::from_iter);
-            let seen = |name| {
-                listed
-                    .as_ref()
-                    .map(|all| all.get(name).cloned())
-                    .map_err(ApiError::clone)
-                    .into()
+            let lookup = |name| match &listed {
+                Ok(all) => all
+                    .get(name)
+                    .cloned()
+                    .map_or(Lookup::Absent, Lookup::Present),
+                Err(error) => Lookup::Unknown(error.to_string()),
             };
-            return names.iter().map(|name| (id(name), seen(name))).collect();
+            return names.iter().map(|name| (id(name), lookup(name))).collect();
         }
     }
-    let mut seen = Vec::new();
+    let mut lookups = Vec::new();
     for name in &names {
         let answer = reader.metadata(&resource.path(&id(name))).await;
-        seen.push((
+        lookups.push((
             id(name),
             answer.map(|found| found.as_ref().map(Live::of)).into(),
         ));
     }
-    seen
+    lookups
 }
 
+/// Fetches each object in full.
 pub(crate) async fn whole(reader: &Reader, objects: ObjectsToRead) -> Vec<(ObjectId, Lookup)> {
     let fetch = |(id, resource): (ObjectId, Arc<Resource>)| async move {
-        let live = |mut value: Value| {
-            let metadata = ObjectMeta::deserialize(&value["metadata"]).unwrap_or_default();
-            value
-                .get_mut("metadata")
-                .and_then(Value::as_object_mut)
-                .and_then(|fields| fields.remove("managedFields"));
-            let live = Live::of(&metadata);
-            Live {
-                whole: Some(Arc::new(FullObject { metadata, value })),
-                ..live
-            }
-        };
-        let seen = reader
-            .get(&resource.path(&id))
-            .await
-            .map(|found| found.map(live))
-            .into();
-        (id, seen)
+        let answer = reader.get(&resource.path(&id)).await;
+        (id, answer.map(|found| found.map(Live::of_whole)).into())
     };
     let fetches: Vec<_> = objects.into_iter().map(fetch).collect();
     stream::iter(fetches)

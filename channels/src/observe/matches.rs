@@ -8,14 +8,14 @@ use kube::core::ObjectMeta;
 use super::catalog::Addon;
 use super::live::{Collection, Live};
 use crate::api::{Discovery, PARALLEL_REQUESTS, Reader, Unserved};
-use crate::object::{Kind, ObjectId};
+use crate::format::entry::PruneKind;
+use crate::object::{Kind, ObjectId, Resource};
 use crate::state::AddonId;
 
 /// For each addon, what its spec selects, or why that is not known.
 pub(crate) type Matches = BTreeMap<AddonId, Result<BTreeMap<ObjectId, Live>, String>>;
 
-/// kops gives each addon a dozen selectors that share one label. One list by the shared labels
-/// then serves all addons, and the rest is matched here.
+/// One list request, which may serve several addons.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Query {
     collection: Collection,
@@ -23,8 +23,11 @@ struct Query {
     fields: String,
 }
 
+/// kops gives each addon a dozen selectors that all have this label. One list by this label then
+/// serves all addons, and the other labels are matched here.
 const SHARED_LABEL: &str = "app.kubernetes.io/managed-by=kops";
 
+/// Keys and values that an object must all have.
 type Labels = Vec<(String, String)>;
 
 /// Splits a selector into the server's part and ours.
@@ -49,6 +52,7 @@ fn split(selector: &str) -> (String, Labels) {
     }
 }
 
+/// Lists what the `prune` specs of `addons` select.
 pub(super) async fn find(reader: &Reader, discovery: &Discovery, addons: &[&Addon]) -> Matches {
     let mut matches = Matches::new();
     let mut queries = BTreeMap::<Query, Vec<(AddonId, Labels)>>::new();
@@ -56,13 +60,10 @@ pub(super) async fn find(reader: &Reader, discovery: &Discovery, addons: &[&Addo
         let found = matches
             .entry(addon.id.clone())
             .or_insert(Ok(BTreeMap::new()));
-        for spec in addon
-            .spec
-            .prune
-            .kinds
-            .iter()
-            .filter(|spec| spec.is_selective())
-        {
+        for spec in &addon.spec.prune.kinds {
+            if !spec.is_selective() {
+                continue;
+            }
             let kind = Kind::new(&spec.group, &spec.kind);
             let resource = match discovery.find(&kind, None) {
                 Ok(resource) => resource,
@@ -72,13 +73,7 @@ pub(super) async fn find(reader: &Reader, discovery: &Discovery, addons: &[&Addo
                 }
                 Err(_) => continue,
             };
-            let listed: BTreeSet<_> = spec.namespaces.iter().cloned().collect();
-            let namespaces = if listed.is_empty() || !resource.namespaced {
-                [String::new()].into()
-            } else {
-                listed
-            };
-            for namespace in namespaces {
+            for namespace in namespaces_to_list(spec, &resource) {
                 let (labels, ours) = split(&spec.label_selector);
                 let collection = Collection {
                     kind: kind.clone(),
@@ -90,10 +85,8 @@ pub(super) async fn find(reader: &Reader, discovery: &Discovery, addons: &[&Addo
                     labels,
                     fields: spec.field_selector.clone(),
                 };
-                queries
-                    .entry(query)
-                    .or_default()
-                    .push((addon.id.clone(), ours));
+                let served = queries.entry(query).or_default();
+                served.push((addon.id.clone(), ours));
             }
         }
     }
@@ -102,11 +95,8 @@ pub(super) async fn find(reader: &Reader, discovery: &Discovery, addons: &[&Addo
         .into_iter()
         .map(|(query, addons)| list(reader, query, addons))
         .collect();
-    for (addon, answer) in stream::iter(lists)
-        .buffered(PARALLEL_REQUESTS)
-        .concat()
-        .await
-    {
+    let answers = stream::iter(lists).buffered(PARALLEL_REQUESTS).concat();
+    for (addon, answer) in answers.await {
         match (matches.get_mut(&addon), answer) {
             (Some(Ok(found)), Ok(more)) => found.extend(more),
             (Some(found), Err(error)) => *found = Err(error),
@@ -116,6 +106,16 @@ pub(super) async fn find(reader: &Reader, discovery: &Discovery, addons: &[&Addo
     matches
 }
 
+/// An empty name stands for the whole cluster.
+fn namespaces_to_list(spec: &PruneKind, resource: &Resource) -> BTreeSet<String> {
+    if spec.namespaces.is_empty() || !resource.namespaced {
+        [String::new()].into()
+    } else {
+        spec.namespaces.iter().cloned().collect()
+    }
+}
+
+/// What one query selects for one addon, or why the list failed.
 type Selected = (AddonId, Result<Vec<(ObjectId, Live)>, String>);
 
 async fn list(reader: &Reader, query: Query, addons: Vec<(AddonId, Labels)>) -> Vec<Selected> {
@@ -139,26 +139,23 @@ async fn list(reader: &Reader, query: Query, addons: Vec<(AddonId, Labels)>) -> 
     let listed = reader
         .list_metadata(&resource.collection(&namespace), &selectors, keep)
         .await;
-    let answer = |(addon, wanted): (AddonId, Labels)| match &listed {
-        Ok(all) => {
-            let selected = all.iter().filter(|(.., labels)| {
-                wanted
-                    .iter()
-                    .all(|(key, value)| labels.get(key) == Some(value))
-            });
-            (
-                addon,
-                Ok(selected
-                    .map(|(id, live, _)| (id.clone(), live.clone()))
-                    .collect()),
-            )
+    let select = |wanted: &Labels| {
+        let all = listed
+            .as_ref()
+            .map_err(|error| format!("cannot list {}: {error}", resource.plural))?;
+        let mut selected = Vec::new();
+        for (id, live, labels) in all {
+            let has_label = |(key, value): &(String, String)| labels.get(key) == Some(value);
+            if wanted.iter().all(has_label) {
+                selected.push((id.clone(), live.clone()));
+            }
         }
-        Err(error) => (
-            addon,
-            Err(format!("cannot list {}: {error}", resource.plural)),
-        ),
+        Ok(selected)
     };
-    addons.into_iter().map(answer).collect()
+    addons
+        .into_iter()
+        .map(|(addon, wanted)| (addon, select(&wanted)))
+        .collect()
 }
 
 #[cfg(test)]

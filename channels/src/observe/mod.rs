@@ -8,6 +8,7 @@ mod matches;
 pub(crate) mod targets;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use catalog::{Addon, Catalog};
 use cluster::Cluster;
@@ -16,10 +17,11 @@ use matches::Matches;
 use targets::{Role, Target};
 
 use crate::api::{Reader, Unserved};
-use crate::object::{ObjectId, Stage};
+use crate::object::{ObjectId, Resource, Stage};
 use crate::source::Download;
 use crate::state::{AddonId, Inventory};
 
+/// The channels and the cluster, as one pass read them.
 #[derive(Debug, Default)]
 pub(crate) struct Observation {
     pub catalog: Catalog,
@@ -27,11 +29,13 @@ pub(crate) struct Observation {
     /// For each of the catalog's addons, in its order.
     pub targets: Vec<Vec<Target>>,
     objects: HashMap<ObjectId, Lookup>,
+    /// What the `prune` specs of the changing addons select.
     pub matches: Matches,
 }
 
 impl Observation {
-    /// Without `for_diffs`, it does not look up what a first install would apply in any case.
+    /// Looks up the objects of the addons and of their inventories. Without `for_diffs`, it skips
+    /// those that a first install would apply in any case.
     pub async fn read(
         reader: &Reader,
         catalog: Catalog,
@@ -40,53 +44,63 @@ impl Observation {
         for_diffs: bool,
     ) -> Self {
         let mut observation = Self::without_objects(catalog, cluster, default_namespace);
-        let mut wanted: HashMap<_, _> = observation.served_targets().collect();
-        for id in observation
-            .plain_objects_of_new_addons()
-            .filter(|_| !for_diffs)
-        {
-            wanted.remove(id);
-        }
-        for addon in observation
-            .catalog
-            .addons
-            .iter()
-            .filter(|addon| matches!(addon.manifest, Download::Done(_)))
-        {
-            for id in observation
-                .inventory(&addon.id)
-                .into_iter()
-                .flat_map(|inventory| inventory.objects.keys())
-            {
-                if let Ok(resource) = observation.cluster.discovery.find(&id.kind, None) {
-                    wanted.entry(id.clone()).or_insert(resource);
-                }
-            }
-        }
-        let (wanted, homeless): (Vec<_>, Vec<_>) = wanted.into_iter().partition(|(id, _)| {
-            id.namespace.is_empty() || observation.cluster.namespaces.contains(&id.namespace)
-        });
+        let namespaces = &observation.cluster.namespaces;
+        let (wanted, without_namespace): (Vec<_>, Vec<_>) = observation
+            .objects_to_look_up(for_diffs)
+            .into_iter()
+            .partition(|(id, _)| id.namespace.is_empty() || namespaces.contains(&id.namespace));
 
-        let changing: Vec<_> = observation
-            .catalog
-            .addons
-            .iter()
+        let addons = observation.catalog.addons.iter();
+        let changing: Vec<_> = addons
             .filter(|addon| observation.is_changing(addon))
             .collect();
         let (objects, matches) = tokio::join!(
             live::metadata(reader, wanted),
             matches::find(reader, &observation.cluster.discovery, &changing)
         );
-        (observation.objects, observation.matches) = (objects, matches);
-        observation
-            .objects
-            .extend(homeless.into_iter().map(|(id, _)| (id, Lookup::Absent)));
+        observation.objects = objects;
+        observation.matches = matches;
+        for (id, _) in without_namespace {
+            observation.objects.insert(id, Lookup::Absent);
+        }
 
         let in_doubt = observation.in_doubt();
+        let whole = live::whole(reader, in_doubt).await;
+        observation.objects.extend(whole);
         observation
-            .objects
-            .extend(live::whole(reader, in_doubt).await);
-        observation
+    }
+
+    fn objects_to_look_up(&self, for_diffs: bool) -> HashMap<ObjectId, Arc<Resource>> {
+        let mut wanted: HashMap<_, _> = self.served_targets().collect();
+        if !for_diffs {
+            for id in self.plain_objects_of_new_addons() {
+                wanted.remove(id);
+            }
+        }
+        for addon in self.catalog.addons.iter().filter(|addon| addon.is_read()) {
+            let Some(inventory) = self.inventory(&addon.id) else {
+                continue;
+            };
+            for id in inventory.objects.keys() {
+                if let Ok(resource) = self.cluster.discovery.find(&id.kind, None) {
+                    wanted.entry(id.clone()).or_insert(resource);
+                }
+            }
+        }
+        wanted
+    }
+
+    /// An observation in which the lookups gave `objects`.
+    #[cfg(test)]
+    pub fn with_objects(
+        catalog: Catalog,
+        cluster: Cluster,
+        objects: HashMap<ObjectId, Lookup>,
+    ) -> Self {
+        Self {
+            objects,
+            ..Self::without_objects(catalog, cluster, "default")
+        }
     }
 
     fn without_objects(catalog: Catalog, cluster: Cluster, default_namespace: &str) -> Self {
@@ -99,6 +113,7 @@ impl Observation {
         }
     }
 
+    /// Each addon with its targets.
     pub fn addons(&self) -> impl Iterator<Item = (&Addon, &[Target])> {
         self.catalog
             .addons
@@ -106,14 +121,14 @@ impl Observation {
             .zip(self.targets.iter().map(Vec::as_slice))
     }
 
-    pub fn served_targets(
-        &self,
-    ) -> impl Iterator<Item = (ObjectId, std::sync::Arc<crate::object::Resource>)> {
+    /// The targets whose kinds the API server serves already.
+    pub fn served_targets(&self) -> impl Iterator<Item = (ObjectId, Arc<Resource>)> {
         let served = self.targets.iter().flatten().filter(|target| target.served);
         served.filter_map(|target| Some((target.id.clone(), target.resource.clone().ok()?)))
     }
 
-    /// Leaves out the kinds whose deletion takes long enough to be waited for.
+    /// The objects that a first install can apply unread. That leaves out the kinds that are slow
+    /// to delete, since one that is terminating must be waited for.
     fn plain_objects_of_new_addons(&self) -> impl Iterator<Item = &ObjectId> {
         let is_new = |id| !self.cluster.records.contains_key(id) && self.inventory(id).is_none();
         let targets = self
@@ -134,12 +149,11 @@ impl Observation {
     fn in_doubt(&self) -> live::ObjectsToRead {
         let mut doubtful = Vec::new();
         for (addon, targets) in self.addons() {
-            for target in targets
-                .iter()
-                .filter(|target| target.role == Role::Managed && target.served)
-            {
-                if let (Lookup::Present(live), Ok(resource)) =
-                    (self.lookup(&target.id), &target.resource)
+            for target in targets {
+                if target.role == Role::Managed
+                    && target.served
+                    && let Lookup::Present(live) = self.lookup(&target.id)
+                    && let Ok(resource) = &target.resource
                     && !self.is_untouched(addon, &target.id, &live)
                 {
                     doubtful.push((target.id.clone(), resource.clone()));
@@ -153,6 +167,7 @@ impl Observation {
         self.cluster.ledger.inventories.get(addon)
     }
 
+    /// What is known of an object. One of a kind that does not exist is absent.
     pub fn lookup(&self, id: &ObjectId) -> Lookup {
         self.objects.get(id).cloned().unwrap_or_else(|| {
             match self.cluster.discovery.find(&id.kind, None) {
@@ -163,23 +178,26 @@ impl Observation {
         })
     }
 
-    /// An object that is forgotten cannot protect its CRD, so a gap in discovery is not enough to show it gone.
+    /// Like `lookup`, but a kind that discovery lacks is unknown while a CRD may define it. An
+    /// object wrongly taken for gone would leave its inventory, and no longer keep that CRD from
+    /// being pruned.
     pub fn lookup_to_prune(&self, id: &ObjectId) -> Lookup {
-        let hides_it = |(crd, lookup): &(&ObjectId, &Lookup)| {
-            crd.kind.is_crd()
-                && matches!(lookup, Lookup::Present(live) if !live.terminating)
-                && self.cluster.discovery.may_define(&crd.name, &id.kind)
-        };
-        let is_unserved = self.cluster.discovery.find(&id.kind, None) == Err(Unserved::NoSuchKind);
-        match is_unserved
-            .then(|| self.objects.iter().find(hides_it))
-            .flatten()
-        {
-            Some((crd, _)) => Lookup::Unknown(format!(
-                "{crd} exists, but the API server does not serve it; if it never will, delete it"
-            )),
-            None => self.lookup(id),
+        let discovery = &self.cluster.discovery;
+        if discovery.find(&id.kind, None) != Err(Unserved::NoSuchKind) {
+            return self.lookup(id);
         }
+        for (crd, lookup) in &self.objects {
+            if crd.kind.is_crd()
+                && matches!(lookup, Lookup::Present(live) if !live.terminating)
+                && discovery.may_define(&crd.name, &id.kind)
+            {
+                return Lookup::Unknown(format!(
+                    "{crd} exists, but the API server does not serve it; \
+                     if it never will, delete it"
+                ));
+            }
+        }
+        self.lookup(id)
     }
 
     /// Whether the channel offers something other than what was last applied in full.
@@ -192,6 +210,7 @@ impl Observation {
         !recorded || self.has_other_content(addon)
     }
 
+    /// Whether the manifest differs from the last one that was applied in full.
     pub fn has_other_content(&self, addon: &Addon) -> bool {
         match (self.inventory(&addon.id), &addon.manifest) {
             (Some(inventory), Download::Done(manifest)) => {

@@ -13,8 +13,10 @@ use crate::object::{Object, ObjectId, Resource, Stage};
 use crate::source::Download;
 use crate::state::{AddonId, SYSTEM_NAMESPACE};
 
+/// An object of a manifest, with its place in the cluster.
 #[derive(Clone, Debug)]
 pub(crate) struct Target {
+    /// With the namespace that the object really goes to.
     pub id: ObjectId,
     pub object: Arc<Object>,
     pub resource: Result<Arc<Resource>, Unserved>,
@@ -24,12 +26,15 @@ pub(crate) struct Target {
     pub role: Role,
 }
 
+/// How an addon treats one of its objects.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Role {
+    /// Applied, repaired and pruned.
     Managed,
     /// Made for `needsPKI`: created if missing, and otherwise never touched.
     Pki,
-    /// Another addon has it too. Both apply as one manager, so they would undo each other for ever.
+    /// Left to this other addon, which has it too. Both apply as one field manager, so they would
+    /// undo each other for ever.
     SharedWith(String),
 }
 
@@ -39,41 +44,20 @@ pub(super) fn resolve(
     cluster: &Cluster,
     default_namespace: &str,
 ) -> Vec<Vec<Target>> {
-    let (addons, discovery) = (&catalog.addons, &cluster.discovery);
     let mut coming = Discovery::default();
-    for (kind, resource) in addons
-        .iter()
-        .flat_map(objects)
-        .flat_map(|object| &object.defines)
-    {
-        coming.add(kind.clone(), resource.clone());
-    }
-    let place = |object: Arc<Object>, role| {
-        let find = |among: &Discovery| among.find(&object.id.kind, Some(&object.version));
-        let (served, defined) = (find(discovery), find(&coming));
-        let resource = served
-            .clone()
-            .or_else(|unserved| defined.clone().map_err(|_| unserved));
-        let namespace = match (&resource, object.id.namespace.as_str()) {
-            (Ok(resource), _) if !resource.namespaced => "",
-            (Ok(_), "") => default_namespace,
-            (_, written) => written,
-        };
-        let id = ObjectId::new(object.id.kind.clone(), namespace, &object.id.name);
-        Target {
-            stage: Stage::of(&id.kind, defined.is_ok()),
-            id,
-            object,
-            resource,
-            served: served.is_ok(),
-            role,
+    for object in catalog.addons.iter().flat_map(objects) {
+        for (kind, resource) in &object.defines {
+            coming.add(kind.clone(), resource.clone());
         }
-    };
+    }
+    let place = |object, role| place(object, role, &cluster.discovery, &coming, default_namespace);
 
     let mut owners = held_by_unread_addons(catalog, cluster);
     let mut all = Vec::new();
-    for addon in addons {
-        let pki = pki_objects(addon).map(|object| place(object, Role::Pki));
+    for addon in &catalog.addons {
+        let pki = pki_objects(addon)
+            .into_iter()
+            .map(|object| place(object, Role::Pki));
         let managed = objects(addon)
             .iter()
             .map(|object| place(object.clone(), Role::Managed));
@@ -95,36 +79,57 @@ pub(super) fn resolve(
     all
 }
 
+/// `coming` has the kinds that the addons' own CRDs define.
+fn place(
+    object: Arc<Object>,
+    role: Role,
+    discovery: &Discovery,
+    coming: &Discovery,
+    default_namespace: &str,
+) -> Target {
+    let served = discovery.find(&object.id.kind, Some(&object.version));
+    let defined = coming.find(&object.id.kind, Some(&object.version));
+    let resource = match (&served, &defined) {
+        (Err(_), Ok(resource)) => Ok(resource.clone()),
+        _ => served.clone(),
+    };
+    let namespace = match (&resource, object.id.namespace.as_str()) {
+        (Ok(resource), _) if !resource.namespaced => "",
+        (Ok(_), "") => default_namespace,
+        (_, written) => written,
+    };
+    let id = ObjectId::new(object.id.kind.clone(), namespace, &object.id.name);
+    Target {
+        stage: Stage::of(&id.kind, defined.is_ok()),
+        id,
+        object,
+        resource,
+        served: served.is_ok(),
+        role,
+    }
+}
+
 /// An addon does not lose an object that it shares just because its files cannot be read.
 fn held_by_unread_addons<'a>(
     catalog: &Catalog,
     cluster: &'a Cluster,
 ) -> HashMap<ObjectId, &'a String> {
-    let is_unread =
-        |id: &AddonId| match catalog.addons.iter().find(|addon| addon.id.name == id.name) {
-            Some(addon) => !matches!(addon.manifest, Download::Done(_)),
-            None => cluster.records.get(id).is_some_and(|record| {
-                let mut unread = catalog
-                    .channels
-                    .iter()
-                    .filter(|channel| channel.copy.is_none());
-                unread.any(|channel| channel.location.to_string() == record.channel)
-            }),
-        };
     let mut owners = HashMap::new();
-    for (addon, inventory) in cluster
-        .ledger
-        .inventories
-        .iter()
-        .filter(|(id, _)| is_unread(id))
-    {
-        let applied = inventory
-            .objects
-            .iter()
-            .filter(|(_, stamp)| !stamp.fields.is_empty());
-        owners.extend(applied.map(|(id, _)| (id.clone(), &addon.name)));
+    for (addon, inventory) in &cluster.ledger.inventories {
+        if is_unread(addon, catalog, cluster) {
+            owners.extend(inventory.applied().map(|(id, _)| (id.clone(), &addon.name)));
+        }
     }
     owners
+}
+
+/// Whether the addon's manifest, or the channel that it was installed from, could not be read.
+fn is_unread(id: &AddonId, catalog: &Catalog, cluster: &Cluster) -> bool {
+    if let Some(addon) = catalog.addons.iter().find(|addon| addon.id.name == id.name) {
+        return !addon.is_read();
+    }
+    let record = cluster.records.get(id);
+    record.is_some_and(|record| catalog.unread_channel(&record.channel).is_some())
 }
 
 fn objects(addon: &Addon) -> &[Arc<Object>] {
@@ -135,20 +140,24 @@ fn objects(addon: &Addon) -> &[Arc<Object>] {
 }
 
 /// A CA and a cert-manager issuer, named as kops names them. The executor adds the CA's key.
-fn pki_objects(addon: &Addon) -> impl Iterator<Item = Arc<Object>> {
-    let (name, secret) = (&addon.id.name, format!("{}-ca", addon.id.name));
+fn pki_objects(addon: &Addon) -> Vec<Arc<Object>> {
+    if !addon.spec.needs_pki || objects(addon).is_empty() {
+        return Vec::new();
+    }
+    let name = &addon.id.name;
+    let secret = format!("{name}-ca");
     let both = [
         json!({
             "apiVersion": "v1", "kind": "Secret", "type": "kubernetes.io/tls",
             "metadata": {"name": secret, "namespace": SYSTEM_NAMESPACE},
         }),
         json!({
-            "apiVersion": "cert-manager.io/v1", "kind": "Issuer", "spec": {"ca": {"secretName": secret}},
+            "apiVersion": "cert-manager.io/v1", "kind": "Issuer",
+            "spec": {"ca": {"secretName": secret}},
             "metadata": {"name": name, "namespace": SYSTEM_NAMESPACE},
         }),
     ];
-    let needed = addon.spec.needs_pki && !objects(addon).is_empty();
     both.into_iter()
-        .filter(move |_| needed)
         .filter_map(|value| manifest::object(value, 0).ok().map(Arc::new))
+        .collect()
 }

@@ -14,40 +14,32 @@ use crate::observe::targets::{Role, Target};
 use crate::state::Inventory;
 use crate::{compare, ownership};
 
+/// Decides what one addon needs, and holds its job back during a pause or a retry backoff.
 pub(super) fn plan(
     context: &Context,
     claims: &ClaimedObjects,
     addon: &Addon,
     targets: &[Target],
 ) -> Verdict {
-    let (name, cluster) = (&addon.id.name, &context.observation.cluster);
-    let verdict = Verdict {
+    let name = &addon.id.name;
+    let cluster = &context.observation.cluster;
+    let mut verdict = Verdict {
         name: name.clone(),
         installed: cluster.records.get(&addon.id).cloned(),
         ..Verdict::default()
     };
-    let paused = cluster
-        .ledger
-        .paused_until(name, context.now)
-        .map(|until| Condition::Paused {
-            addon: name.clone(),
-            until,
-        });
     let manifest = match usable_manifest(context, addon) {
         Ok(manifest) => manifest,
         Err(condition) => {
-            return Verdict {
-                conditions: vec![condition],
-                ..verdict
-            };
+            verdict.conditions.push(condition);
+            return verdict;
         }
     };
 
-    let changing = context.observation.is_changing(addon);
     let mut draft = Draft {
         context,
         addon,
-        changing,
+        changing: context.observation.is_changing(addon),
         verdict,
         applies: Vec::new(),
         inventory: Inventory::default(),
@@ -58,21 +50,26 @@ pub(super) fn plan(
     }
     let mut verdict = draft.conclude(claims, manifest);
 
-    if let Some(paused) = paused {
-        verdict
-            .withheld
-            .extend(verdict.job.take().into_iter().flat_map(|job| job.applies));
-        verdict.conditions = vec![paused];
-    } else if let Some(job) = &verdict.job {
-        let (error, too_soon) = context.memory.last_failure(job, context.now);
-        verdict
-            .conditions
-            .extend(error.cloned().map(Condition::Failed));
-        verdict.job.take_if(|_| too_soon);
+    if let Some(until) = cluster.ledger.paused_until(name, context.now) {
+        if let Some(job) = verdict.job.take() {
+            verdict.withheld.extend(job.applies);
+        }
+        let addon = name.clone();
+        verdict.conditions = vec![Condition::Paused { addon, until }];
+    } else if let Some(job) = &verdict.job
+        && let Some(failure) = context.memory.last_failure(job)
+    {
+        if let Some(error) = &failure.error {
+            verdict.conditions.push(Condition::Failed(error.clone()));
+        }
+        if context.now < failure.retry_at {
+            verdict.job = None;
+        }
     }
     verdict
 }
 
+/// One addon's plan while its objects are considered one by one.
 struct Draft<'a> {
     context: &'a Context<'a>,
     addon: &'a Addon,
@@ -86,8 +83,10 @@ struct Draft<'a> {
 }
 
 impl Draft<'_> {
+    /// Decides whether to apply one object, and enters it in the new inventory.
     fn consider(&mut self, target: &Target) {
-        let (observation, id) = (self.context.observation, &target.id);
+        let observation = self.context.observation;
+        let id = &target.id;
         let resource = match &target.resource {
             Ok(resource) => resource.clone(),
             Err(unserved) => return self.wait(self.unserved(target, *unserved)),
@@ -148,12 +147,10 @@ impl Draft<'_> {
         }
     }
 
+    /// Why a live object needs an apply, if it does.
     fn difference(&self, target: &Target, live: &Live) -> Option<ApplyReason> {
-        if self
-            .context
-            .observation
-            .is_untouched(self.addon, &target.id, live)
-        {
+        let observation = self.context.observation;
+        if observation.is_untouched(self.addon, &target.id, live) {
             return None;
         }
         let Some(whole) = &live.whole else {
@@ -177,59 +174,44 @@ impl Draft<'_> {
         })
     }
 
+    /// Adds an apply to the job, unless it is a repair that has been needed too often.
     fn schedule(&mut self, apply: Apply) {
-        let repair_backoff = self
-            .context
-            .memory
-            .backoff_until(&apply.target.id, self.context.now)
-            .filter(|_| !self.changing);
-        let Some(until) = repair_backoff else {
-            return self.applies.push(apply);
+        let Context { memory, now, .. } = self.context;
+        let until = match memory.backoff_until(&apply.target.id, *now) {
+            Some(until) if !self.changing => until,
+            _ => return self.applies.push(apply),
         };
         let editor = match &apply.why {
             ApplyReason::Differs { live, .. } => ownership::last_editor(&live.metadata),
             _ => None,
         };
-        let editor = editor.unwrap_or("something").to_owned();
         self.verdict.conditions.push(Condition::Contested {
             object: Box::new(apply.target.id.clone()),
-            editor,
+            editor: editor.unwrap_or("something").to_owned(),
             until,
         });
         self.verdict.withheld.push(apply);
     }
 
+    /// Notes that an object cannot be applied yet, so the addon cannot be finished.
     fn wait(&mut self, condition: Condition) {
         self.complete = false;
         self.verdict.conditions.push(condition);
     }
 
     fn unserved(&self, target: &Target, unserved: Unserved) -> Condition {
-        let (
-            Context {
-                memory,
-                policy,
-                now,
-                ..
-            },
-            object,
-        ) = (self.context, target.id.clone());
+        let context = self.context;
+        let object = target.id.clone();
         if unserved == Unserved::GroupSilent {
             return Condition::GroupSilent(object);
         }
-        let deadline = after(
-            memory
-                .needs_crd_since
-                .get(&self.addon.id.name)
-                .copied()
-                .unwrap_or(*now),
-            policy.crd_timeout,
-        );
+        let since = context.memory.needs_crd_since.get(&self.addon.id.name);
+        let deadline = after(*since.unwrap_or(&context.now), context.policy.crd_timeout);
         let api_version = format!("{}/{}", object.kind.group, target.object.version)
             .trim_start_matches('/')
             .to_owned();
-        // A CRD's group has a dot: none will come for `v1` or `policy/v1beta1`.
-        let overdue = deadline <= *now || !object.kind.group.contains('.');
+        // A CRD's group has a dot, so no CRD can come for `v1` or `policy/v1beta1`.
+        let overdue = deadline <= context.now || !object.kind.group.contains('.');
         Condition::NeedsCrd {
             object: Box::new(object),
             api_version,
@@ -238,9 +220,11 @@ impl Draft<'_> {
         }
     }
 
+    /// The verdict, with a job if there is anything to do.
     fn conclude(mut self, claims: &ClaimedObjects, manifest: &Manifest) -> Verdict {
         if !self.complete {
-            // Its pods may need what is still missing, and until they run it would reject others' requests.
+            // Hold back a new webhook. Its pods may need what is still missing, and until they run
+            // it would reject other requests.
             self.applies.retain(|apply| {
                 !apply.target.id.kind.is_admission()
                     || matches!(apply.why, ApplyReason::Differs { .. })
@@ -267,27 +251,33 @@ impl Draft<'_> {
         self.verdict
     }
 
+    /// The inventory to store before a new release is applied, if it differs from the stored one.
     fn intent(&self, stored: Option<&Inventory>) -> Option<Inventory> {
+        if !self.changing {
+            return None;
+        }
         let mut intent = stored.cloned().unwrap_or_default();
-        let is_foreign = |id| matches!(self.context.observation.lookup(id), Lookup::Present(live) if !live.applied_by_us);
-        // With no new UID: until our apply has succeeded, an object of that name may be someone else's.
-        for id in self
-            .inventory
-            .objects
-            .keys()
-            .filter(|id| self.changing && !is_foreign(id))
-        {
-            intent.objects.entry(id.clone()).or_default();
+        // Store no new UID yet: until our apply succeeds, an object of that name may be someone
+        // else's.
+        for id in self.inventory.objects.keys() {
+            let lookup = self.context.observation.lookup(id);
+            let is_foreign = matches!(lookup, Lookup::Present(live) if !live.applied_by_us);
+            if !is_foreign {
+                intent.objects.entry(id.clone()).or_default();
+            }
         }
-        for apply in self.applies.iter().filter(|_| self.changing) {
-            intent
-                .objects
-                .entry(apply.target.id.clone())
-                .and_modify(|stamp| stamp.fields.clear());
+        for apply in &self.applies {
+            if let Some(stamp) = intent.objects.get_mut(&apply.target.id) {
+                stamp.fields.clear();
+            }
         }
-        (stored != Some(&intent) && !intent.objects.is_empty()).then_some(intent)
+        if stored == Some(&intent) || intent.objects.is_empty() {
+            return None;
+        }
+        Some(intent)
     }
 
+    /// What to prune and store after the applies. Nothing while part of the addon must wait.
     fn finish(
         &mut self,
         claims: &ClaimedObjects,
@@ -314,12 +304,17 @@ impl Draft<'_> {
             !manifest.verified && self.context.observation.has_other_content(self.addon);
         let replaces = installed
             .is_some_and(|installed| !installed.is_same_release(&self.addon.record) || new_content);
+        let mark_nodes = if replaces {
+            self.addon.spec.needs_rolling_update
+        } else {
+            None
+        };
         let recorded = installed.is_some_and(|installed| installed.satisfies(&self.addon.record));
         let unchanged =
             stored == Some(&inventory) && self.applies.is_empty() && leftovers.prunes.is_empty();
         Some(Finish {
             prunes: leftovers.prunes,
-            mark_nodes: self.addon.spec.needs_rolling_update.filter(|_| replaces),
+            mark_nodes,
             inventory: if unchanged {
                 Edit::Keep
             } else {

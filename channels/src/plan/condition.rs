@@ -8,28 +8,36 @@ use crate::State;
 use crate::object::ObjectId;
 use crate::observe::live::PRUNE_ANNOTATION;
 
+/// One finding about a channel or an addon.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Condition {
     /// A file could not be read, verified or understood; nothing is touched.
     Refused(String),
+    /// This file is still being downloaded.
     Downloading(String),
     /// The last attempt failed, and will be made again.
     Failed(String),
+    /// An earlier job is still running.
     Applying,
+    /// Something in the cluster could not be read.
     Unreadable {
         what: String,
         cause: String,
     },
+    /// Nothing serves an object's kind. Once `overdue`, this is a failure.
     NeedsCrd {
         object: Box<ObjectId>,
         api_version: String,
         deadline: Timestamp,
         overdue: bool,
     },
+    /// The aggregated API that may serve the object does not answer.
     GroupSilent(ObjectId),
+    /// The object is being deleted, and can be created only after that.
     Terminating(ObjectId),
     /// It was installed from another of our channels, which cannot be read now.
     OtherChannel(String),
+    /// Another process holds the Lease, and does the work.
     Standby {
         holder: String,
     },
@@ -37,19 +45,24 @@ pub(crate) enum Condition {
         addon: String,
         until: Timestamp,
     },
+    /// Someone keeps changing an object, so its repair is held back.
     Contested {
         object: Box<ObjectId>,
         editor: String,
         until: Timestamp,
     },
+    /// The channel that this addon was installed from no longer lists it.
     LeftChannel(String),
+    /// The channel lists it only for other Kubernetes versions.
     NoEntry,
+    /// It was installed from `channel`, which has dropped it. `fallback` has another release.
     LeftOverride {
         channel: String,
         fallback: String,
     },
     /// Only kops ever applied it.
     NoInventory(String),
+    /// An object has left the manifest, but is not pruned.
     Kept(ObjectId, KeepReason),
     Warning(String),
 }
@@ -57,15 +70,19 @@ pub(crate) enum Condition {
 /// Why an object that left its manifest is not deleted.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum KeepReason {
+    /// No hash shows that the manifest is whole.
     Unverified,
     HoldsData,
+    /// Its annotation forbids pruning.
     OptedOut,
+    /// A namespace or CRD that would take a wanted object with it.
     StillUsed,
+    /// This source could not be read, and may have the object.
     MayHaveMoved(String),
 }
 
 impl Condition {
-    /// `Current` for a remark that changes nothing.
+    /// The state that this gives its subject: `Current` for a mere remark.
     pub fn state(&self) -> State {
         match self {
             Self::Refused(_) | Self::Failed(_) | Self::NeedsCrd { overdue: true, .. } => {
@@ -122,7 +139,8 @@ impl fmt::Display for Condition {
             } => {
                 write!(
                     f,
-                    "nothing serves {object} as {api_version}: install its CRD, or correct its kind and apiVersion"
+                    "nothing serves {object} as {api_version}: install its CRD, \
+                     or correct its kind and apiVersion"
                 )
             }
             Self::GroupSilent(object) => write!(
@@ -148,7 +166,8 @@ impl fmt::Display for Condition {
             } => {
                 write!(
                     f,
-                    "{editor} keeps changing {object}; next repair at {until:.0}. If it should, drop the field from the manifest"
+                    "{editor} keeps changing {object}; next repair at {until:.0}. If it should, \
+                     drop the field from the manifest"
                 )
             }
             Self::LeftChannel(addon) => {
@@ -160,7 +179,8 @@ impl fmt::Display for Condition {
             Self::LeftOverride { channel, fallback } => {
                 write!(
                     f,
-                    "no longer in {channel}; to go back to the other release: channels apply channel {fallback} --yes"
+                    "no longer in {channel}; to go back to the other release: \
+                     channels apply channel {fallback} --yes"
                 )
             }
             Self::NoEntry => write!(
@@ -170,7 +190,8 @@ impl fmt::Display for Condition {
             Self::NoInventory(addon) => {
                 write!(
                     f,
-                    "it has no inventory, so its objects stay; kops labels them addon.kops.k8s.io/name={addon}"
+                    "it has no inventory, so its objects stay; \
+                     kops labels them addon.kops.k8s.io/name={addon}"
                 )
             }
             Self::Kept(object, reason) => write!(f, "{object} is kept: {reason}"),
@@ -184,7 +205,8 @@ impl fmt::Display for KeepReason {
             Self::Unverified => {
                 write!(
                     f,
-                    "with no SHA-256 as manifestHash, the manifest may just be cut short; add one to prune"
+                    "with no SHA-256 as manifestHash, the manifest may just be cut short; \
+                     add one to prune"
                 )
             }
             Self::HoldsData => write!(

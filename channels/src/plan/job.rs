@@ -12,7 +12,8 @@ use crate::observe::live::FullObject;
 use crate::observe::targets::Target;
 use crate::state::{AddonId, Inventory, Record};
 
-/// In order: write `intent`, run `applies`, and only if all of that went well, `finish`.
+/// The work on one addon. In order: write `intent`, run `applies`, and only if all of that went
+/// well, `finish`.
 #[derive(Debug)]
 pub(crate) struct Job {
     pub addon: AddonId,
@@ -29,6 +30,7 @@ pub(crate) struct Job {
     pub finish: Option<Finish>,
 }
 
+/// Why an addon has a job.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Cause {
     Install,
@@ -36,13 +38,16 @@ pub(crate) enum Cause {
         from: String,
         to: String,
     },
+    /// The manifest has changed, but its entry in the channel has not.
     NewContent,
+    /// An object was edited or deleted in the cluster.
     Drift,
     /// The objects are right, but the inventory does not say so yet.
     Bookkeeping,
     Removal,
 }
 
+/// What follows once every object is applied.
 #[derive(Debug)]
 pub(crate) struct Finish {
     pub prunes: Vec<Prune>,
@@ -52,6 +57,7 @@ pub(crate) struct Finish {
     pub record: Edit<Record>,
 }
 
+/// A change to a stored value.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Edit<T> {
     Keep,
@@ -70,6 +76,7 @@ impl<T> Edit<T> {
     }
 }
 
+/// One object to apply.
 #[derive(Debug)]
 pub(crate) struct Apply {
     pub target: Target,
@@ -77,6 +84,7 @@ pub(crate) struct Apply {
     pub why: ApplyReason,
 }
 
+/// Why an object is applied.
 #[derive(Debug)]
 pub(crate) enum ApplyReason {
     Missing,
@@ -90,7 +98,7 @@ pub(crate) enum ApplyReason {
     Unread,
 }
 
-/// Deleted only if it still has this UID.
+/// An object to delete, but only if it still has this UID.
 #[derive(Debug)]
 pub(crate) struct Prune {
     pub id: ObjectId,
@@ -107,17 +115,18 @@ impl Job {
     pub fn signature(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         (&self.content_hash, self.finish.is_some()).hash(&mut hasher);
-        self.applies
-            .iter()
-            .for_each(|apply| apply.target.id.hash(&mut hasher));
-        self.prunes()
-            .iter()
-            .for_each(|prune| prune.id.hash(&mut hasher));
+        for apply in &self.applies {
+            apply.target.id.hash(&mut hasher);
+        }
+        for prune in self.prunes() {
+            prune.id.hash(&mut hasher);
+        }
         hasher.finish()
     }
 }
 
 impl Apply {
+    /// What the apply does, for people.
     pub fn verb(&self) -> &'static str {
         match &self.why {
             ApplyReason::Missing => "create",
@@ -131,6 +140,7 @@ impl Apply {
         }
     }
 
+    /// The predicted change, with a Secret's values hidden.
     pub fn diff(&self) -> String {
         let kind = &self.target.id.kind;
         match &self.why {

@@ -10,17 +10,19 @@ use crate::object::ObjectId;
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
-/// More repairs than this, each soon after the last, are a fight with a controller.
+/// After this many repairs in quick succession, some controller is undoing them, so back off.
 const FREE_REPAIRS: u32 = 4;
 const FIRST_REPAIR_BACKOFF: Duration = Duration::from_secs(10);
 const LONGEST_REPAIR_BACKOFF: Duration = Duration::from_secs(600);
-/// A fight is over when an object needs no repair for this long after a truce.
+/// An object's repairs are forgotten when it needs none for this long after its backoff.
 const BACKOFF_RESET: Duration = Duration::from_secs(60);
 
-/// Addons are known by name here.
+/// Running jobs, recent failures and recent repairs. Addons are known by name here.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Memory {
+    /// The addons whose jobs have not ended.
     pub running: HashSet<String>,
+    /// Since when each addon has waited for a CRD.
     pub needs_crd_since: HashMap<String, Timestamp>,
     failures: HashMap<String, Failure>,
     repairs: HashMap<ObjectId, Repairs>,
@@ -28,23 +30,28 @@ pub(crate) struct Memory {
 
 /// A job that did not bring its addon to the end.
 #[derive(Clone, Debug)]
-struct Failure {
+pub(crate) struct Failure {
     signature: u64,
     count: u32,
-    retry_at: Timestamp,
-    error: Option<String>,
+    pub retry_at: Timestamp,
+    /// Missing if the job succeeded, but could apply only part of the manifest.
+    pub error: Option<String>,
 }
 
+/// How often an object was repaired lately, and when it may be repaired again.
 #[derive(Clone, Debug)]
 struct Repairs {
     count: u32,
     next_at: Timestamp,
 }
 
+/// `time` plus `pause`, or the latest time there is.
 pub(crate) fn after(time: Timestamp, pause: Duration) -> Timestamp {
     time.checked_add(pause).unwrap_or(Timestamp::MAX)
 }
 
+/// `first`, doubled this many times, up to `longest`. For backoffs that set a time and do not
+/// sleep.
 fn doubling(first: Duration, times: u32, longest: Duration) -> Duration {
     first
         .saturating_mul(2_u32.saturating_pow(times))
@@ -52,24 +59,23 @@ fn doubling(first: Duration, times: u32, longest: Duration) -> Duration {
 }
 
 impl Memory {
+    /// Starts or lengthens the backoffs that a job's result calls for.
     pub fn job_ended(&mut self, job: &Job, result: &Result<(), String>, now: Timestamp) {
         let name = &job.addon.name;
         let earlier = self.failures.remove(name);
         if result.is_err() || job.finish.is_none() {
             let signature = job.signature();
-            let count = earlier
-                .filter(|last_failure| last_failure.signature == signature)
-                .map_or(0, |last_failure| last_failure.count + 1);
-            let retry_at = after(now, doubling(FIRST_RETRY, count, LONGEST_RETRY));
-            self.failures.insert(
-                name.clone(),
-                Failure {
-                    signature,
-                    count,
-                    retry_at,
-                    error: result.clone().err(),
-                },
-            );
+            let count = match earlier {
+                Some(earlier) if earlier.signature == signature => earlier.count + 1,
+                _ => 0,
+            };
+            let failure = Failure {
+                signature,
+                count,
+                retry_at: after(now, doubling(FIRST_RETRY, count, LONGEST_RETRY)),
+                error: result.clone().err(),
+            };
+            self.failures.insert(name.clone(), failure);
         }
         self.repairs
             .retain(|_, repairs| now < after(repairs.next_at, BACKOFF_RESET));
@@ -82,20 +88,15 @@ impl Memory {
 
     fn repaired(&mut self, id: &ObjectId, now: Timestamp) {
         let count = self.repairs.get(id).map_or(1, |repairs| repairs.count + 1);
-        let repair_backoff = count
-            .checked_sub(FREE_REPAIRS)
-            .map_or(Duration::ZERO, |times| {
-                doubling(FIRST_REPAIR_BACKOFF, times, LONGEST_REPAIR_BACKOFF)
-            });
-        self.repairs.insert(
-            id.clone(),
-            Repairs {
-                count,
-                next_at: after(now, repair_backoff),
-            },
-        );
+        let backoff = match count.checked_sub(FREE_REPAIRS) {
+            Some(times) => doubling(FIRST_REPAIR_BACKOFF, times, LONGEST_REPAIR_BACKOFF),
+            None => Duration::ZERO,
+        };
+        let next_at = after(now, backoff);
+        self.repairs.insert(id.clone(), Repairs { count, next_at });
     }
 
+    /// When the object may be repaired again, if not at `now`.
     pub fn backoff_until(&self, id: &ObjectId, now: Timestamp) -> Option<Timestamp> {
         self.repairs
             .get(id)
@@ -103,15 +104,10 @@ impl Memory {
             .filter(|next_at| *next_at > now)
     }
 
-    /// If the same job was just tried: how it failed, and whether it is too soon to try again.
-    pub fn last_failure(&self, job: &Job, now: Timestamp) -> (Option<&String>, bool) {
-        let same = self
-            .failures
-            .get(&job.addon.name)
-            .filter(|last_failure| last_failure.signature == job.signature());
-        same.map_or((None, false), |last_failure| {
-            (last_failure.error.as_ref(), now < last_failure.retry_at)
-        })
+    /// How the last attempt at the same job ended, if it left the addon unfinished.
+    pub fn last_failure(&self, job: &Job) -> Option<&Failure> {
+        let failure = self.failures.get(&job.addon.name)?;
+        (failure.signature == job.signature()).then_some(failure)
     }
 }
 
@@ -123,8 +119,9 @@ mod tests {
     #[test]
     fn repair_backoffs_double_up_to_a_limit() {
         let id = ObjectId::new(Kind::new("apps", "Deployment"), "a", "b");
-        let (mut memory, mut now, mut backoffs) =
-            (Memory::default(), Timestamp::UNIX_EPOCH, Vec::new());
+        let mut memory = Memory::default();
+        let mut now = Timestamp::UNIX_EPOCH;
+        let mut backoffs = Vec::new();
         for _ in 0..11 {
             memory.repaired(&id, now);
             let next = memory.backoff_until(&id, now).unwrap_or(now);

@@ -19,6 +19,7 @@ use crate::observe::Observation;
 use crate::source::Download;
 use crate::state::Record;
 
+/// The operator's choices about pruning and waiting.
 #[derive(Clone, Debug)]
 pub(crate) struct Policy {
     /// Prune even when no hash shows that the manifest is whole.
@@ -47,10 +48,11 @@ pub(crate) struct Verdict {
     pub installed: Option<Record>,
     pub conditions: Vec<Condition>,
     pub job: Option<Job>,
-    /// What would be applied, but for a pause or a fight.
+    /// What would be applied, but for a pause or a repair backoff.
     pub withheld: Vec<Apply>,
 }
 
+/// The inputs of one plan.
 struct Context<'a> {
     observation: &'a Observation,
     memory: &'a Memory,
@@ -58,6 +60,7 @@ struct Context<'a> {
     now: Timestamp,
 }
 
+/// A verdict for each addon, and for each channel about which there is something to say.
 pub(crate) fn plan(
     observation: &Observation,
     memory: &Memory,
@@ -72,11 +75,9 @@ pub(crate) fn plan(
     };
     let claims = claims::ClaimedObjects::of(observation, now);
     let mut verdicts = channels(observation);
-    verdicts.extend(
-        observation
-            .addons()
-            .map(|(addon, targets)| addon::plan(&context, &claims, addon, targets)),
-    );
+    for (addon, targets) in observation.addons() {
+        verdicts.push(addon::plan(&context, &claims, addon, targets));
+    }
     verdicts.extend(not_offered(observation));
     verdicts
 }
@@ -84,12 +85,8 @@ pub(crate) fn plan(
 fn channels(observation: &Observation) -> Vec<Verdict> {
     let mut verdicts = Vec::new();
     for channel in &observation.catalog.channels {
-        let mut conditions: Vec<_> = channel
-            .warnings
-            .iter()
-            .cloned()
-            .map(Condition::Warning)
-            .collect();
+        let warnings = channel.warnings.iter().cloned();
+        let mut conditions: Vec<_> = warnings.map(Condition::Warning).collect();
         match &channel.file {
             Download::Done(file) if file.entries.is_empty() => {
                 conditions.push(Condition::Warning("it lists no addons".into()))

@@ -12,6 +12,7 @@ use crate::observe::catalog::Addon;
 use crate::observe::live::{Live, Lookup};
 use crate::state::{AddonId, LEDGER, SYSTEM_NAMESPACE, Stamp};
 
+/// What becomes of the objects that have left a manifest.
 #[derive(Default)]
 pub(super) struct Leftovers {
     pub prunes: Vec<Prune>,
@@ -42,42 +43,42 @@ pub(super) fn leftovers(
             });
         }
         Some(Ok(selected)) => {
-            let is_ledger = |id: &ObjectId| {
-                (id.namespace.as_str(), id.name.as_str()) == (SYSTEM_NAMESPACE, LEDGER)
-            };
-            let loose = selected.iter().filter(|(id, live)| {
-                !claims.objects.contains(id) && !live.controlled && !is_ledger(id)
-            });
-            candidates.extend(loose.map(|(id, live)| (id.clone(), live.clone())));
+            for (id, live) in selected {
+                let is_ledger = id.namespace == SYSTEM_NAMESPACE && id.name == LEDGER;
+                if !claims.objects.contains(id) && !live.controlled && !is_ledger {
+                    candidates.insert(id.clone(), live.clone());
+                }
+            }
         }
         None => {}
     }
-    for spec in addon
-        .spec
-        .prune
-        .kinds
-        .iter()
-        .filter(|spec| !spec.is_selective())
-    {
+    for spec in &addon.spec.prune.kinds {
+        if spec.is_selective() {
+            continue;
+        }
         let warning = format!(
             "the prune entry for {} has no selector; only what this addon applied is pruned",
             spec.kind
         );
         leftovers.conditions.push(Condition::Warning(warning));
     }
-    let unverified =
-        (!manifest.verified && !policy.prune_unverified).then_some(KeepReason::Unverified);
-    let doubt = unverified.or_else(|| claims.unread.clone().map(KeepReason::MayHaveMoved));
+    let doubt = if manifest.verified || policy.prune_unverified {
+        claims.unread.clone().map(KeepReason::MayHaveMoved)
+    } else {
+        Some(KeepReason::Unverified)
+    };
     leftovers.judge(observation, claims, policy, &addon.id, candidates, doubt);
     Ok(leftovers)
 }
 
+/// Whether the live object is the one in the inventory, or one that we have applied since.
 fn is_ours(listed: &Stamp, live: &Live) -> bool {
     live.stamp.uid == listed.uid || live.applied_by_us
 }
 
 impl Leftovers {
-    /// The unclaimed objects of an inventory that exist, and that nobody has replaced with their own.
+    /// The unclaimed objects of an inventory that exist, and that nobody has replaced with their
+    /// own.
     fn still_ours(
         &mut self,
         observation: &Observation,
@@ -107,6 +108,7 @@ impl Leftovers {
         ours
     }
 
+    /// Prunes or keeps each candidate. With a `doubt`, all are kept.
     fn judge(
         &mut self,
         observation: &Observation,
@@ -120,7 +122,7 @@ impl Leftovers {
             .into_iter()
             .filter(|(_, live)| !live.terminating)
             .collect();
-        // What holds other objects is judged after them.
+        // Judge namespaces and CRDs last: they stay if an object in them is kept.
         candidates.sort_by_key(|(id, _)| id.kind.is_namespace() || id.kind.is_crd());
         let mut staying: Vec<_> = self.kept.keys().cloned().collect();
         for (id, live) in candidates {
@@ -138,13 +140,11 @@ impl Leftovers {
                     .inventory(addon)
                     .and_then(|inventory| inventory.objects.get(&id));
                 if listed.is_some_and(|stamp| is_ours(stamp, &live)) {
-                    self.kept.insert(
-                        id.clone(),
-                        Stamp {
-                            uid: live.stamp.uid,
-                            fields: String::new(),
-                        },
-                    );
+                    let stamp = Stamp {
+                        uid: live.stamp.uid,
+                        fields: String::new(),
+                    };
+                    self.kept.insert(id.clone(), stamp);
                 }
                 staying.push(id.clone());
                 self.conditions.push(Condition::Kept(id, reason));
@@ -161,7 +161,7 @@ impl Leftovers {
 
 /// Removes an addon on request: its objects, then its inventory and its record.
 pub(crate) fn removal(observation: &Observation, addon: &AddonId, policy: &Policy) -> Verdict {
-    // Another addon's might claim any object.
+    // An unreadable inventory, even of another addon, might claim any object.
     if let Some(problem) = observation.cluster.ledger.unreadable.values().next() {
         let conditions = vec![Condition::Refused(problem.clone())];
         return Verdict {

@@ -6,6 +6,7 @@ use crate::observe::Observation;
 use crate::observe::catalog::Addon;
 use crate::source::Download;
 
+/// The addon's manifest, or why the addon must be left alone in this pass.
 pub(super) fn usable_manifest<'a>(
     context: &Context,
     addon: &'a Addon,
@@ -17,18 +18,8 @@ pub(super) fn usable_manifest<'a>(
     if context.memory.running.contains(&addon.id.name) {
         return Err(Condition::Applying);
     }
-    let installed_from = observation
-        .cluster
-        .records
-        .get(&addon.id)
-        .map(|record| &record.channel);
-    let mut unread = observation
-        .catalog
-        .channels
-        .iter()
-        .filter(|channel| channel.copy.is_none());
-    if let Some(channel) =
-        unread.find(|channel| installed_from == Some(&channel.location.to_string()))
+    if let Some(installed) = observation.cluster.records.get(&addon.id)
+        && let Some(channel) = observation.catalog.unread_channel(&installed.channel)
     {
         return Err(Condition::OtherChannel(channel.location.short()));
     }
@@ -38,10 +29,8 @@ pub(super) fn usable_manifest<'a>(
             fallback: addon.record.channel.clone(),
         });
     }
-    if let Some(file) = addon
-        .outdated
-        .as_ref()
-        .filter(|_| observation.is_changing(addon))
+    if let Some(file) = &addon.outdated
+        && observation.is_changing(addon)
     {
         return Err(Condition::Downloading(file.clone()));
     }
@@ -52,23 +41,19 @@ pub(super) fn usable_manifest<'a>(
     }
 }
 
-/// A later channel that the addon was installed from and that no longer lists it: it may be cut short.
+/// A later channel that the addon was installed from and that no longer lists it. That channel may
+/// be cut short, so falling back to this entry could be an unwanted downgrade.
 fn dropped_override(observation: &Observation, addon: &Addon) -> Option<String> {
-    let installed = observation
-        .cluster
-        .records
-        .get(&addon.id)
-        .filter(|record| !record.is_same_release(&addon.record))?;
+    let installed = observation.cluster.records.get(&addon.id)?;
+    if installed.is_same_release(&addon.record) {
+        return None;
+    }
     let channels = observation.catalog.channels.iter();
     let mut later = channels
         .skip_while(|channel| channel.location.to_string() != addon.record.channel)
         .skip(1);
     let channel = later.find(|channel| channel.location.to_string() == installed.channel)?;
-    let is_listed = channel
-        .copy
-        .as_ref()?
-        .entries
-        .iter()
-        .any(|entry| entry.id.name == addon.id.name);
+    let entries = &channel.copy.as_ref()?.entries;
+    let is_listed = entries.iter().any(|entry| entry.id.name == addon.id.name);
     (!is_listed).then(|| channel.location.short())
 }

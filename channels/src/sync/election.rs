@@ -25,9 +25,11 @@ const DURATION: Duration = Duration::from_secs(15);
 const RENEW_DEADLINE: Duration = Duration::from_millis(8500);
 const ROUND_TIMEOUT: Duration = Duration::from_secs(4);
 const ROUND_INTERVAL: Duration = Duration::from_secs(2);
-/// These renewals are most of what an idle holder does. One that times out still leaves time for another.
+/// Renewals are most of what an idle holder does, so they are rare, but one that times out still
+/// leaves time for another.
 const RENEW_INTERVAL: Duration = Duration::from_secs(4);
-/// An upgrade of the API server fails a round too, and is then noticed at once.
+/// How often the API server's version is read. It is also read after a failed round, which is how
+/// an upgrade is noticed at once.
 const VERSION_INTERVAL: Duration = Duration::from_secs(15);
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -37,8 +39,8 @@ pub struct Membership {
     client: watch::Receiver<Option<Client>>,
     role: watch::Sender<LeaseRole>,
     shared: Arc<Shared>,
-    /// The Lease's resource version, and since when we have seen it so.
-    seen: Option<(String, Instant)>,
+    /// The Lease's resource version, and when we first saw that version.
+    observed: Option<(String, Instant)>,
     renewed: Instant,
     /// The resource version that our last renewal gave the Lease.
     ours: Option<String>,
@@ -58,7 +60,7 @@ impl Membership {
             client,
             role,
             shared,
-            seen: None,
+            observed: None,
             renewed: Instant::now(),
             ours: None,
             published: None,
@@ -74,7 +76,7 @@ impl Membership {
         }
         let held = self.term().is_some();
         self.set_role(LeaseRole::Undecided);
-        if let (true, Some(writer)) = (held, self.writer()) {
+        if held && let Some(writer) = self.writer() {
             timeout(RELEASE_TIMEOUT, self.release(&writer)).await.ok();
         }
     }
@@ -103,8 +105,8 @@ impl Membership {
                     .take_if(|at| outcome.is_err() || at.elapsed() >= VERSION_INTERVAL);
                 match outcome {
                     Ok(holder) if holder == self.identity => {
-                        (self.renewed, pause) =
-                            (began, RENEW_INTERVAL.saturating_sub(began.elapsed()));
+                        self.renewed = began;
+                        pause = RENEW_INTERVAL.saturating_sub(began.elapsed());
                         self.set_role(LeaseRole::Holder(self.term().unwrap_or_default()));
                     }
                     Ok(holder) => self.set_role(LeaseRole::Standby { holder }),
@@ -118,6 +120,7 @@ impl Membership {
         }
     }
 
+    /// If the role has changed, ends the term that we held and asks for a new plan.
     fn set_role(&self, role: LeaseRole) {
         match (self.role.send_replace(role.clone()), &role) {
             (LeaseRole::Holder(_), LeaseRole::Holder(_))
@@ -176,27 +179,34 @@ impl Membership {
         Ok(())
     }
 
+    /// Renews the Lease, or takes it if it is free. Returns who holds it.
     async fn claim(&mut self, writer: &Writer) -> Result<String, ApiError> {
-        let (path, now) = (format!("{LEASES}/{LEASE}"), MicroTime(Timestamp::now()));
-        let mut spec = json!({"holderIdentity": self.identity, "leaseDurationSeconds": DURATION.as_secs(), "renewTime": now});
+        let path = format!("{LEASES}/{LEASE}");
+        let now = MicroTime(Timestamp::now());
+        let mut spec = json!({
+            "holderIdentity": self.identity,
+            "leaseDurationSeconds": DURATION.as_secs(),
+            "renewTime": now,
+        });
         if let Some(version) = self.ours.take() {
             return self.write(writer, version, spec).await;
         }
         let Some(lease) = writer.reader().get::<Lease>(&path).await? else {
-            let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": LEASE}, "spec": spec});
-            return writer
-                .create(LEASES, &lease)
-                .await
-                .map(|_| self.identity.clone());
+            let lease = json!({
+                "apiVersion": "coordination.k8s.io/v1",
+                "kind": "Lease",
+                "metadata": {"name": LEASE},
+                "spec": spec,
+            });
+            writer.create(LEASES, &lease).await?;
+            return Ok(self.identity.clone());
         };
 
-        let (version, held) = (
-            lease.metadata.resource_version.unwrap_or_default(),
-            lease.spec.unwrap_or_default(),
-        );
-        self.seen.take_if(|(seen, _)| *seen != version);
+        let version = lease.metadata.resource_version.unwrap_or_default();
+        let held = lease.spec.unwrap_or_default();
+        self.observed.take_if(|(observed, _)| *observed != version);
         let (_, since) = self
-            .seen
+            .observed
             .get_or_insert_with(|| (version.clone(), Instant::now()));
         let holder = held.holder_identity.unwrap_or_default();
         if holder != self.identity {
@@ -233,10 +243,11 @@ impl Membership {
         if let Some(lease) = writer.reader().get::<Lease>(&path).await?
             && lease.spec.and_then(|spec| spec.holder_identity).as_ref() == Some(&self.identity)
         {
-            let version = lease.metadata.resource_version;
-            writer
-                .merge(&path, &json!({"metadata": {"resourceVersion": version}, "spec": {"holderIdentity": null}}))
-                .await?;
+            let patch = json!({
+                "metadata": {"resourceVersion": lease.metadata.resource_version},
+                "spec": {"holderIdentity": null},
+            });
+            writer.merge(&path, &patch).await?;
         }
         Ok(())
     }

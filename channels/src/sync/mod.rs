@@ -23,6 +23,7 @@ use crate::shared::Shared;
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
 const ELECTION_TIMEOUT: Duration = Duration::from_secs(15);
 
+/// This process's part in the election.
 #[derive(Clone, Debug)]
 enum LeaseRole {
     Undecided,
@@ -31,6 +32,7 @@ enum LeaseRole {
     Standby {
         holder: String,
     },
+    /// The Lease could not be read or written.
     Unknown(Error),
 }
 
@@ -43,6 +45,7 @@ pub(crate) struct LeaseHandle {
     watches: Watches,
 }
 
+/// Makes the planner's handle and the membership that competes for it.
 pub(crate) fn join(identity: &str, shared: Arc<Shared>) -> (LeaseHandle, Membership) {
     let (client, clients) = watch::channel(None);
     let (roles, role) = watch::channel(LeaseRole::Undecided);
@@ -94,6 +97,7 @@ impl LeaseHandle {
         }
     }
 
+    /// Cancelled when the term in which this pass began ends.
     pub fn term(&self) -> CancellationToken {
         match &self.at_start {
             LeaseRole::Holder(term) => term.clone(),

@@ -17,24 +17,22 @@ const MEMBER_LABEL: &str = "channels.kubeboot.io/member";
 const VERSION_ANNOTATION: &str = "channels.kubeboot.io/kubernetes-version";
 /// Long enough for a master to reboot without the others upgrading addons meanwhile.
 const LIFETIME: Duration = Duration::from_secs(300);
+/// How often a member publishes a version that has not changed.
 pub(super) const REFRESH: Duration = Duration::from_secs(60);
 
+/// The oldest version among our own API server and those of the live members.
 pub(crate) async fn oldest_version(reader: &Reader) -> Result<Version, ApiError> {
     let (own, members) = tokio::join!(reader.version(), reader.list::<Lease>(LEASES, MEMBER_LABEL));
-    let (own, now) = (own?, Timestamp::now());
+    let own = own?;
+    let now = Timestamp::now();
     let members = match members {
         // A person's credentials may not reach Leases. A member's do, or it would hold none.
         Err(error) if error.code() == 403 => Vec::new(),
         members => members?,
     };
     let published = |lease: &Lease| {
-        range::release(
-            lease
-                .metadata
-                .annotations
-                .as_ref()?
-                .get(VERSION_ANNOTATION)?,
-        )
+        let annotations = lease.metadata.annotations.as_ref()?;
+        range::release(annotations.get(VERSION_ANNOTATION)?)
     };
     let oldest = members
         .iter()
@@ -57,6 +55,7 @@ fn is_expired(lease: &Lease, now: Timestamp) -> bool {
     renewed.is_none_or(|renewed| after(renewed.0, LIFETIME) < now)
 }
 
+/// Writes this member's own Lease, annotated with its API server's version.
 pub(super) async fn publish(
     writer: &Writer,
     identity: &str,
@@ -66,20 +65,27 @@ pub(super) async fn publish(
     let lease = json!({
         "apiVersion": "coordination.k8s.io/v1",
         "kind": "Lease",
-        "metadata": {"name": name, "labels": {MEMBER_LABEL: ""}, "annotations": {VERSION_ANNOTATION: version.to_string()}},
-        "spec": {"holderIdentity": identity, "leaseDurationSeconds": LIFETIME.as_secs(), "renewTime": MicroTime(Timestamp::now())},
+        "metadata": {
+            "name": name,
+            "labels": {MEMBER_LABEL: ""},
+            "annotations": {VERSION_ANNOTATION: version.to_string()},
+        },
+        "spec": {
+            "holderIdentity": identity,
+            "leaseDurationSeconds": LIFETIME.as_secs(),
+            "renewTime": MicroTime(Timestamp::now()),
+        },
     });
     writer.upsert(LEASES, &name, &lease).await.map(drop)
 }
 
-/// Masters are replaced, so their Leases would pile up.
+/// Deletes the expired Leases of members, which would pile up as masters are replaced.
 pub(super) async fn forget_departed(writer: &Writer) -> Result<(), ApiError> {
     for lease in writer.reader().list::<Lease>(LEASES, MEMBER_LABEL).await? {
-        if let (true, Some(name), Some(uid)) = (
-            is_expired(&lease, Timestamp::now()),
-            lease.metadata.name,
-            lease.metadata.uid,
-        ) {
+        if is_expired(&lease, Timestamp::now())
+            && let Some(name) = lease.metadata.name
+            && let Some(uid) = lease.metadata.uid
+        {
             writer.delete(&format!("{LEASES}/{name}"), &uid).await?;
         }
     }

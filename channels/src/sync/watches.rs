@@ -22,8 +22,10 @@ use crate::state::{LEDGER, RECORD_PREFIX, SYSTEM_NAMESPACE, Stamp};
 /// A watch that breaks asks for a plan after this long, and that plan starts it again.
 const RESTART_DELAY: Duration = Duration::from_secs(1);
 
+/// One watch for each collection that holds objects of ours.
 pub(super) struct Watches {
     shared: Arc<Shared>,
+    /// The names that each watch looks for, and its task.
     running: BTreeMap<Collection, (BTreeSet<String>, AbortOnDropHandle<()>)>,
 }
 
@@ -45,8 +47,12 @@ impl Watches {
         let ledger = ObjectId::new(Kind::new("", "ConfigMap"), SYSTEM_NAMESPACE, LEDGER);
         objects.push((ledger, Arc::new(Resource::builtin("", "configmaps", true))));
         for addon in &observation.catalog.addons {
-            let home = ObjectId::new(Kind::new("", "Namespace"), "", &addon.id.namespace);
-            objects.push((home, Arc::new(Resource::builtin("", "namespaces", false))));
+            let record_namespace =
+                ObjectId::new(Kind::new("", "Namespace"), "", &addon.id.namespace);
+            objects.push((
+                record_namespace,
+                Arc::new(Resource::builtin("", "namespaces", false)),
+            ));
         }
 
         let wanted = live::by_collection(objects);
@@ -67,7 +73,8 @@ impl Watches {
     }
 }
 
-/// All that a plan depends on. Status updates, which are most events, leave it as it is.
+/// The parts of an object that a plan depends on. Status updates, which are most events, leave them
+/// unchanged.
 #[derive(PartialEq)]
 struct WatchKey {
     stamp: Stamp,
@@ -83,14 +90,16 @@ impl WatchKey {
             .iter()
             .flatten()
             .filter(|(key, _)| key.starts_with(RECORD_PREFIX));
+        let ledger_version = if object.name.as_deref() == Some(LEDGER) {
+            object.resource_version.clone()
+        } else {
+            None
+        };
         Self {
             stamp: ownership::stamp(object),
             terminating: object.deletion_timestamp.is_some(),
             records: records.map(|(_, record)| record.clone()).collect(),
-            ledger_version: object
-                .resource_version
-                .clone()
-                .filter(|_| object.name.as_deref() == Some(LEDGER)),
+            ledger_version,
         }
     }
 }
@@ -102,7 +111,9 @@ async fn watch(
     shared: Arc<Shared>,
 ) {
     let mut config = watcher::Config::default();
-    if let (Some(only), 1) = (names.first(), names.len()) {
+    if names.len() == 1
+        && let Some(only) = names.first()
+    {
         config = config.fields(&format!(
             "metadata.name={}",
             only.replace('\\', "\\\\")
@@ -119,7 +130,7 @@ async fn watch(
             Some(Ok(Event::Delete(object))) => (object.metadata, true),
             Some(Ok(Event::Init)) => continue,
             Some(Ok(Event::InitDone)) => {
-                // Something may have changed between the plan's look and this one.
+                // Something may have changed since the plan read these objects.
                 listed = true;
                 shared.trigger.notify_one();
                 continue;
@@ -143,13 +154,14 @@ async fn watch(
         );
     }
     tracing::debug!("the watch on {} broke: {error}", collection.resource.plural);
-    // Apart from this task, which must have ended by the time of the plan.
+    // Sleep in another task: the plan restarts this watch only if its task has ended.
     tokio::spawn(async move {
         tokio::time::sleep(RESTART_DELAY).await;
         shared.trigger.notify_one();
     });
 }
 
+/// Whether watching is forbidden or unsupported, so that a restart would not help.
 fn is_lasting(error: &watcher::Error) -> bool {
     use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
     match error {
@@ -161,14 +173,12 @@ fn is_lasting(error: &watcher::Error) -> bool {
     }
 }
 
-fn api(
-    client: Client,
-    Collection {
+fn api(client: Client, collection: &Collection) -> Api<PartialObjectMeta<DynamicObject>> {
+    let Collection {
         kind,
         resource,
         namespace,
-    }: &Collection,
-) -> Api<PartialObjectMeta<DynamicObject>> {
+    } = collection;
     let gvk = kube::core::GroupVersionKind::gvk(&resource.group, &resource.version, &kind.name);
     let resource = ApiResource::from_gvk_with_plural(&gvk, &resource.plural);
     if namespace.is_empty() {

@@ -21,6 +21,7 @@ pub(crate) struct Document {
     pub entry_lines: Vec<usize>,
 }
 
+/// A mistake in a file, with its line.
 #[derive(Debug)]
 pub(crate) struct Error {
     line: usize,
@@ -35,6 +36,7 @@ impl Error {
         }
     }
 
+    /// The error as `file:line: message`.
     pub fn in_file(&self, file: impl fmt::Display) -> String {
         format!("{file}:{}: {}", self.line, self.message)
     }
@@ -71,7 +73,8 @@ fn newlines(bytes: &[u8]) -> usize {
 
 fn read_json(text: &str, each: &mut dyn FnMut(Document) -> Result<(), Error>) -> Result<(), Error> {
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<serde::de::IgnoredAny>();
-    let (mut line, mut counted) = (1, 0);
+    let mut line = 1;
+    let mut counted = 0;
     loop {
         let start = text.len() - text[values.byte_offset()..].trim_start().len();
         line += newlines(&text.as_bytes()[counted..start]);
@@ -80,11 +83,10 @@ fn read_json(text: &str, each: &mut dyn FnMut(Document) -> Result<(), Error>) ->
             return Ok(());
         }
         let json = &text[start..values.byte_offset()];
-        // One of these precedes each value. Counted first, since a tree can be many times the size of its text.
-        tree::check_count(
-            json.bytes().filter(|byte| b",[{".contains(byte)).count(),
-            line,
-        )?;
+        // Count the values before parsing: a tree can be many times the size of its text.
+        // A comma or an opening bracket precedes each value.
+        let count = json.bytes().filter(|byte| b",[{".contains(byte)).count();
+        tree::check_count(count, line)?;
         let mut value = serde_json::from_str(json).map_err(|error| Error::new(line, error))?;
         scalar::round_whole_floats(&mut value);
         each(Document {

@@ -14,9 +14,11 @@ pub(super) fn resolve(text: &str, plain: bool, tag: Option<&str>) -> Result<Valu
         Some("null") => Value::is_null,
         _ => return Ok(text.into()),
     };
-    Some(resolve_plain(text)?)
-        .filter(fits)
-        .ok_or("the value does not fit its tag")
+    let value = resolve_plain(text)?;
+    if !fits(&value) {
+        return Err("the value does not fit its tag");
+    }
+    Ok(value)
 }
 
 fn binary(text: &str) -> Result<Value, &'static str> {
@@ -51,12 +53,11 @@ fn number(text: &str) -> Option<Value> {
         return None;
     }
     let text = text.replace('_', "");
-    integer(&text).or_else(|| {
-        text.parse()
-            .ok()
-            .filter(|float: &f64| float.is_finite())
-            .map(float)
-    })
+    if let Some(integer) = integer(&text) {
+        return Some(integer);
+    }
+    let value: f64 = text.parse().ok()?;
+    value.is_finite().then(|| float(value))
 }
 
 fn integer(text: &str) -> Option<Value> {
@@ -88,10 +89,19 @@ fn float(value: f64) -> Value {
     }
 }
 
+/// Turns `2.0` into `2` throughout a value that was read as JSON.
 pub(super) fn round_whole_floats(value: &mut Value) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(round_whole_floats),
-        Value::Object(fields) => fields.values_mut().for_each(round_whole_floats),
+        Value::Array(items) => {
+            for item in items {
+                round_whole_floats(item);
+            }
+        }
+        Value::Object(fields) => {
+            for field in fields.values_mut() {
+                round_whole_floats(field);
+            }
+        }
         Value::Number(number) if number.is_f64() => {
             *value = number.as_f64().map_or(Value::Null, float)
         }

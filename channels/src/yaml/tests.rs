@@ -1,3 +1,5 @@
+//! Tests of the loader: scalars, lines, limits and errors.
+
 use proptest::prelude::*;
 use serde_json::json;
 
@@ -145,7 +147,9 @@ proptest! {
     #![proptest_config(crate::format::properties::seeded())]
 
     #[test]
-    fn any_json_reads_back_as_yaml(map in prop::collection::btree_map("[a-z]{1,5}", "\\PC*", 0..5)) {
+    fn any_json_reads_back_as_yaml(
+        map in prop::collection::btree_map("[a-z]{1,5}", "\\PC*", 0..5),
+    ) {
         let value = json!(map);
         prop_assert_eq!(&documents(format!("---\n{value}")).unwrap()[0].value, &value);
     }

@@ -22,6 +22,7 @@ const MAX_VALUES: usize = 1_000_000;
 const MAX_COPIED_VALUES: usize = 250_000;
 const MAX_COPIED_BYTES: usize = 16 << 20;
 
+/// Calls `each` with every document that is not empty.
 pub(super) fn read(
     text: &str,
     each: &mut dyn FnMut(Document) -> Result<(), Error>,
@@ -56,6 +57,7 @@ pub(super) fn read(
     }
 }
 
+/// How much a value holds, for the limits on aliases.
 #[derive(Clone, Copy, Default)]
 struct Size {
     values: usize,
@@ -70,21 +72,30 @@ impl Size {
             bytes: value.as_str().map_or(0, str::len),
             depth: 0,
         };
-        let items = value.as_array().into_iter().flatten().map(|item| (0, item));
-        let fields = value
-            .as_object()
-            .into_iter()
-            .flatten()
-            .map(|(key, field)| (key.len(), field));
-        for (key_bytes, child) in items.chain(fields) {
-            let child = Self::of(child);
-            size.values += child.values;
-            size.bytes += key_bytes + child.bytes;
-            size.depth = size.depth.max(child.depth + 1);
+        match value {
+            Value::Array(items) => {
+                for item in items {
+                    size.add_child(0, item);
+                }
+            }
+            Value::Object(fields) => {
+                for (key, field) in fields {
+                    size.add_child(key.len(), field);
+                }
+            }
+            _ => {}
         }
         size
     }
 
+    fn add_child(&mut self, key_bytes: usize, child: &Value) {
+        let child = Self::of(child);
+        self.values += child.values;
+        self.bytes += key_bytes + child.bytes;
+        self.depth = self.depth.max(child.depth + 1);
+    }
+
+    /// Adds a copy to this running total, and fails if that passes a limit.
     fn charge(&mut self, copy: Self, line: usize) -> Result<(), Error> {
         self.values += copy.values;
         self.bytes += copy.bytes;
@@ -102,11 +113,14 @@ impl Size {
     }
 }
 
+/// The state of reading one file.
 struct Builder<'a> {
     parser: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, (Value, Size)>,
     entry_lines: Vec<usize>,
+    /// How many values the current document has so far.
     values: usize,
+    /// What anchors and aliases have copied in the whole file.
     copied: Size,
 }
 
@@ -119,6 +133,7 @@ impl<'a> Builder<'a> {
         }
     }
 
+    /// The value that begins with `event`. With `note_lines`, a list records its items' lines.
     fn node(
         &mut self,
         event: Event<'a>,
@@ -223,6 +238,7 @@ fn merge(fields: &mut Map<String, Value>, from: Value, line: usize) -> Result<()
     Ok(())
 }
 
+/// Fails if one document has too many values.
 pub(super) fn check_count(values: usize, line: usize) -> Result<(), Error> {
     if values > MAX_VALUES {
         return Err(Error::new(
