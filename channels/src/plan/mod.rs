@@ -3,6 +3,8 @@
 mod addon;
 mod claims;
 mod condition;
+#[cfg(test)]
+mod fixture;
 mod job;
 pub(crate) mod memory;
 mod prune;

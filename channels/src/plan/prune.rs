@@ -208,3 +208,6 @@ pub(crate) fn removal(observation: &Observation, addon: &AddonId, policy: &Polic
         ..Verdict::default()
     }
 }
+
+#[cfg(test)]
+mod tests;
