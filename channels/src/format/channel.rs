@@ -201,8 +201,10 @@ mod tests {
 
     #[test]
     fn the_kubernetes_version_picks_the_entry() {
-        let addons = "  - {manifest: old, id: 1, kubernetesVersion: <1.30.0}\n  - {manifest: new, \
-            id: 2, kubernetesVersion: '>=1.30.0'}\n";
+        let addons = concat!(
+            "  - {manifest: old, id: 1, kubernetesVersion: <1.30.0}\n",
+            "  - {manifest: new, id: 2, kubernetesVersion: '>=1.30.0'}\n",
+        );
         assert_eq!(chosen(addons, 29), ["old"]);
         assert_eq!(chosen(addons, 30), ["new"]);
     }
@@ -211,16 +213,21 @@ mod tests {
     fn the_last_differing_entry_wins_and_version_breaks_a_tie() {
         assert_eq!(
             chosen(
-                "  - {manifest: a, id: a, version: 2.0.0}\n  - {manifest: b, id: b, version: \
-                 1.0.0}\n",
+                concat!(
+                    "  - {manifest: a, id: a, version: 2.0.0}\n",
+                    "  - {manifest: b, id: b, version: 1.0.0}\n",
+                ),
                 30
             ),
             ["b"]
         );
         assert_eq!(
             chosen(
-                "  - {manifest: a, version: 1.9.0}\n  - {manifest: b, version: \
-                 1.10.0}\n  - {manifest: c, version: 1.2.0}\n",
+                concat!(
+                    "  - {manifest: a, version: 1.9.0}\n",
+                    "  - {manifest: b, version: 1.10.0}\n",
+                    "  - {manifest: c, version: 1.2.0}\n",
+                ),
                 30
             ),
             ["b"]
