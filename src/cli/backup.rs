@@ -67,7 +67,7 @@ async fn check_mounted(backup_store: &BackupStore) -> Result<()> {
 async fn create(context: &Context, key: ClusterKey) -> Result<u8> {
     let survey = context.survey().await?;
     let backup_store = backup_store(&survey, &key)?;
-    let take = inspect(&survey, &key)
+    let job = inspect(&survey, &key)
         .await?
         .backup()
         .with_context(|| Subject::Etcd(key.clone()))?;
@@ -82,7 +82,7 @@ async fn create(context: &Context, key: ClusterKey) -> Result<u8> {
     }
     let taken = async {
         check_mounted(&backup_store).await?;
-        take.run(&BackupStoreWriter::new(
+        job.run(&BackupStoreWriter::new(
             backup_store,
             &HostWriter::new(context.host.clone()),
             context.settings.backups.encryption,
@@ -111,7 +111,7 @@ async fn verify(
     let backup_store = inspection
         .as_ref()
         .map_or(backup_store.clone(), |inspection| {
-            inspection.own_part_of(&backup_store)
+            inspection.narrow_store(&backup_store)
         });
     let backup = backup_store
         .find(&backup_store.catalog().await?, choice)
@@ -182,9 +182,9 @@ pub async fn rebuild(
         .inspect()
         .await
         .with_context(|| Subject::Etcd(key.clone()))?;
-    let holdings = inspection.holdings();
+    let member_summaries = inspection.member_summaries();
     if context.output == Output::Text {
-        holdings.iter().for_each(print);
+        member_summaries.iter().for_each(print);
     }
     context.check(confirm, survey)?;
     let restore = Restore::plan(&observer, inspection, request)
@@ -215,7 +215,7 @@ pub async fn rebuild(
     match context.output {
         Output::Text => output::changes(Output::Text, context.dry_run, &changes),
         Output::Json => print(
-            json!({"formatVersion": FORMAT_VERSION, "dryRun": context.dry_run, "members": holdings, "actions": changes}),
+            json!({"formatVersion": FORMAT_VERSION, "dryRun": context.dry_run, "members": member_summaries, "actions": changes}),
         ),
     }
     Ok(DONE)

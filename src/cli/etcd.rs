@@ -183,7 +183,7 @@ async fn safe_to_stop(context: &Context) -> Result<u8> {
     let verdicts: Vec<_> = inspect_each(&survey, None)
         .await?
         .into_iter()
-        .map(|(key, inspection)| (key, inspection.can_spare_us()))
+        .map(|(key, inspection)| (key, inspection.stop_safety()))
         .collect();
     let is_safe = verdicts.iter().all(|(_, (is_safe, _))| *is_safe);
     // An etcd may be running from a volume that could not be read, or whose tag is wrong.
@@ -237,7 +237,7 @@ async fn rejoin(context: &Context, key: ClusterKey, confirm: &Confirm) -> Result
     context.check(confirm, &survey)?;
     let inspection = inspect(&survey, &key).await?;
     if context.output == Output::Text {
-        inspection.holdings().into_iter().for_each(print);
+        inspection.member_summaries().into_iter().for_each(print);
     }
     let rejoin = Rejoin::plan(inspection).context("nothing was changed")?;
     if !context.dry_run {

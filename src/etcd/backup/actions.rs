@@ -12,34 +12,34 @@ use crate::{
 };
 
 pub struct BackupAction {
-    pub(super) job: Job,
+    pub(super) operation: Operation,
     pub(super) backup_store: BackupStore,
     /// The newest backup when this was planned.
     pub(super) newest: Option<BackupName>,
 }
 
-pub(super) enum Job {
-    BackupJob(BackupJob),
+pub(super) enum Operation {
+    Create(BackupJob),
     Verify(Box<Verifier>, BackupName),
     Delete(Vec<BackupName>),
 }
 
 impl Action for BackupAction {
     fn describe(&self) -> Change {
-        match &self.job {
-            Job::BackupJob(_) => Change::new(
+        match &self.operation {
+            Operation::Create(_) => Change::new(
                 "backup",
                 format!("take a backup to {}", self.backup_store),
                 self.newest.map_or("there is none".to_owned(), |name| {
                     format!("the newest is {name}")
                 }),
             ),
-            Job::Verify(_, name) => Change::new(
+            Operation::Verify(_, name) => Change::new(
                 "verify-backup",
                 format!("restore {name} into scratch space"),
                 "no recent backup of this size is verified",
             ),
-            Job::Delete(names) => Change::new(
+            Operation::Delete(names) => Change::new(
                 "delete-backups",
                 format!("delete {} old backups", names.len()),
                 "retention no longer keeps them",
@@ -50,14 +50,14 @@ impl Action for BackupAction {
 
     fn remedy(&self) -> String {
         let (backup_store, key) = (&self.backup_store, &self.backup_store.key);
-        match &self.job {
-            Job::BackupJob(_) => format!(
+        match &self.operation {
+            Operation::Create(_) => format!(
                 "check that {backup_store} answers, has room and may be written; to try at once: kubeboot backup create {key}"
             ),
-            Job::Verify(_, name) => format!(
+            Operation::Verify(_, name) => format!(
                 "the next backup is tried in its place; to try this one again: kubeboot backup verify {key} {name}"
             ),
-            Job::Delete(_) => {
+            Operation::Delete(_) => {
                 format!(
                     "let this node delete from {backup_store}, or delete them by hand; it tries again after the next backup"
                 )
@@ -79,10 +79,12 @@ pub struct BackupExecutor {
 impl Executor<BackupAction> for BackupExecutor {
     /// Upkeep that fails must not hold up the next backup, so it ends in a warning.
     async fn execute(&self, action: &BackupAction) -> Result<Outcome> {
-        let upkeep = match &action.job {
-            Job::BackupJob(take) => return take.run(&self.writer).await.map(|_| Outcome::Done),
-            Job::Verify(verifier, name) => self.verify(verifier, &action.backup_store, *name).await,
-            Job::Delete(names) => self.writer.expire(names).await,
+        let upkeep = match &action.operation {
+            Operation::Create(job) => return job.run(&self.writer).await.map(|_| Outcome::Done),
+            Operation::Verify(verifier, name) => {
+                self.verify(verifier, &action.backup_store, *name).await
+            }
+            Operation::Delete(names) => self.writer.expire(names).await,
         };
         Ok(match upkeep {
             Ok(()) => Outcome::Done,

@@ -13,14 +13,14 @@ use crate::{
 
 /// The voters of the running cluster, and one of them to ask for the cluster's ID.
 #[derive(Clone)]
-pub struct Witnesses {
+pub struct LiveCluster {
     pub voters: Voters,
     pub endpoint: Endpoint,
 }
 
-impl Witnesses {
+impl LiveCluster {
     /// For a backup with no hash in its record. Fails with [`Damaged`] if the majority contradicts the copy.
-    pub async fn vouch_for(&self, restored: &Endpoint, origin: Option<&Origin>) -> Result<()> {
+    pub async fn confirm(&self, restored: &Endpoint, origin: Option<&Origin>) -> Result<()> {
         let cluster_id = self.endpoint.status().await?.cluster_id.to_string();
         let of_this_cluster = origin.filter(|origin| origin.cluster_id == cluster_id);
         if let Some(origin) = of_this_cluster

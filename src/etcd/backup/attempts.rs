@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::{
-    actions::{BackupAction, Job},
+    actions::{BackupAction, Operation},
     archive::{BackupName, SnapshotAbandoned},
     conditions::Failure,
     plan::BackupTask,
@@ -21,8 +21,8 @@ const PAUSE_PER_STALL: Duration = Duration::from_secs(60);
 pub struct Attempts {
     newest: Option<BackupName>,
     /// Whoever took the newest backup does its upkeep, as the leader's agent does.
-    took_newest: bool,
-    has_just_taken: bool,
+    created_newest: bool,
+    created_one: bool,
     verification: Option<Result<(), Failure>>,
     deletion: Option<Result<(), Failure>>,
     stalls: Option<Stalls>,
@@ -46,27 +46,27 @@ impl Attempts {
         if newest != self.newest {
             *self = Self {
                 newest,
-                took_newest: self.has_just_taken,
+                created_newest: self.created_one,
                 ..Self::default()
             };
         }
         // A failure stands only while its work does. The operator may have done that by hand.
         if !needed
             .iter()
-            .any(|chore| matches!(chore, BackupTask::Verify(_)))
+            .any(|task| matches!(task, BackupTask::Verify(_)))
         {
             self.verification.take_if(|result| result.is_err());
         }
         if !needed
             .iter()
-            .any(|chore| matches!(chore, BackupTask::Delete(_)))
+            .any(|task| matches!(task, BackupTask::Delete(_)))
         {
             self.deletion.take_if(|result| result.is_err());
         }
-        if !is_leader && !self.took_newest {
+        if !is_leader && !self.created_newest {
             return Vec::new();
         }
-        needed.retain(|chore| match chore {
+        needed.retain(|task| match task {
             BackupTask::Verify(_) => self.verification.is_none(),
             BackupTask::Delete(_) => self.deletion.is_none(),
         });
@@ -104,11 +104,11 @@ impl Attempts {
             Ok(Outcome::Warning(warning)) => Err(failure(warning.clone())),
             Err(error) => Err(failure(format!("{error:#}"))),
         };
-        match (&action.job, ending) {
-            (Job::Verify(..), ending) => self.verification = Some(ending),
-            (Job::Delete(_), ending) => self.deletion = Some(ending),
-            (Job::BackupJob(_), Ok(())) => self.has_just_taken = true,
-            (Job::BackupJob(_), Err(failure)) => {
+        match (&action.operation, ending) {
+            (Operation::Verify(..), ending) => self.verification = Some(ending),
+            (Operation::Delete(_), ending) => self.deletion = Some(ending),
+            (Operation::Create(_), Ok(())) => self.created_one = true,
+            (Operation::Create(_), Err(failure)) => {
                 if result
                     .as_ref()
                     .is_err_and(|error| error.is::<SnapshotAbandoned>())
@@ -152,7 +152,7 @@ mod tests {
         );
         let backup_store = BackupStore::new(place, "main".parse().unwrap(), Scope::All);
         BackupAction {
-            job: Job::Delete(Vec::new()),
+            operation: Operation::Delete(Vec::new()),
             backup_store,
             newest: None,
         }

@@ -68,7 +68,7 @@ impl Condition for BackupCondition {
     }
 }
 
-pub fn standing(catalog: &Catalog, key: &ClusterKey) -> Vec<BackupCondition> {
+pub fn of_catalog(catalog: &Catalog, key: &ClusterKey) -> Vec<BackupCondition> {
     let mut conditions = vec![of_own_backups(catalog, key)];
     let mut others = std::collections::BTreeSet::new();
     let mut unreadable = None;

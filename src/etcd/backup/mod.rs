@@ -7,22 +7,22 @@ mod agreement;
 pub mod archive;
 mod attempts;
 mod conditions;
+mod job;
 mod lineage;
 mod plan;
-mod take;
 mod verify;
 
 use std::time::Duration;
 
 pub use actions::BackupExecutor;
-use actions::{BackupAction, Job};
+use actions::{BackupAction, Operation};
 use anyhow::Result;
 use attempts::Attempts;
 use conditions::BackupCondition;
 use jiff::Timestamp;
+pub use job::{BackupJob, BackupReason, COVERS, hold_off_snapshots};
 pub use lineage::lineage;
-use plan::{BackupTask, Turn};
-pub use take::{BackupJob, BackupReason, COVERS, hold_off_snapshots};
+use plan::{BackupTask, Candidate};
 use tokio::time::Instant;
 pub use verify::Verifier;
 
@@ -75,7 +75,7 @@ impl BackupPlanner {
     }
 
     /// Follows the cluster through a restore. `None` unless this node's member serves.
-    fn take_turn(&mut self, seen: &Observation, now: Timestamp) -> Option<Turn> {
+    fn follow_cluster(&mut self, seen: &Observation, now: Timestamp) -> Option<Candidate> {
         let rank = rank(seen)?;
         let lineage = lineage(&seen.view)?;
         let since = match &self.serving {
@@ -91,12 +91,12 @@ impl BackupPlanner {
             }));
             self.listed = None;
         }
-        Some(Turn { rank, since })
+        Some(Candidate { rank, since })
     }
 
-    async fn catalog(&mut self, turn: Turn, now: Timestamp) -> Result<Catalog> {
+    async fn catalog(&mut self, candidate: Candidate, now: Timestamp) -> Result<Catalog> {
         if let Some((catalog, at)) = &self.listed
-            && now < turn.due(catalog, &self.settings)
+            && now < candidate.due(catalog, &self.settings)
             && (self.is_settled || at.elapsed() < RELIST)
         {
             return Ok(catalog.clone());
@@ -155,15 +155,15 @@ impl Planner for BackupPlanner {
         let ready = seen.and_then(|seen| {
             Some((
                 BackupJob::new(&seen, BackupReason::Schedule)?,
-                self.take_turn(&seen, now)?,
+                self.follow_cluster(&seen, now)?,
                 seen,
             ))
         });
-        let Some((take, turn, seen)) = ready else {
+        let Some((job, candidate, seen)) = ready else {
             self.serving = None;
             return Ok(Plan::noting(name, BackupCondition::NoMember));
         };
-        let catalog = match self.catalog(turn, now).await {
+        let catalog = match self.catalog(candidate, now).await {
             Ok(catalog) => catalog,
             Err(error) => {
                 return Ok(Plan::noting(
@@ -177,22 +177,28 @@ impl Planner for BackupPlanner {
         self.measure(&catalog, &mut plan);
 
         let upkeep = plan::upkeep(&catalog, &self.settings, now);
-        let mut jobs = Vec::new();
-        for chore in self.attempts.outstanding(upkeep, newest, turn.rank == 0) {
-            jobs.push(match chore {
-                BackupTask::Verify(backup) => Job::Verify(Verifier::new(&seen).into(), backup),
-                BackupTask::Delete(backups) => Job::Delete(backups),
+        let mut operations = Vec::new();
+        for task in self
+            .attempts
+            .outstanding(upkeep, newest, candidate.rank == 0)
+        {
+            operations.push(match task {
+                BackupTask::Verify(backup) => {
+                    Operation::Verify(Verifier::new(&seen).into(), backup)
+                }
+                BackupTask::Delete(backups) => Operation::Delete(backups),
             });
         }
-        let due = self
-            .attempts
-            .postpone(turn.due(&catalog, &self.settings), self.settings.interval);
+        let due = self.attempts.postpone(
+            candidate.due(&catalog, &self.settings),
+            self.settings.interval,
+        );
         if now >= due {
-            jobs.push(Job::BackupJob(take));
+            operations.push(Operation::Create(job));
         }
 
-        if jobs.is_empty() {
-            let mut conditions = conditions::standing(&catalog, &self.backup_store.key);
+        if operations.is_empty() {
+            let mut conditions = conditions::of_catalog(&catalog, &self.backup_store.key);
             conditions.extend(self.attempts.failures().map(BackupCondition::Failed));
             conditions.extend(self.misdated.map(BackupCondition::FromTheFuture));
             self.due = Some(due);
@@ -203,11 +209,11 @@ impl Planner for BackupPlanner {
                 .into_iter()
                 .for_each(|condition| plan.note(name.clone(), condition));
         }
-        for job in jobs {
+        for operation in operations {
             plan.act(
                 name.clone(),
                 BackupAction {
-                    job,
+                    operation,
                     backup_store: self.backup_store.clone(),
                     newest,
                 },

@@ -12,7 +12,7 @@ const GRACE: (Duration, Duration) = (Duration::from_secs(10), Duration::from_sec
 
 /// What this node knows of its own part.
 #[derive(Clone, Copy)]
-pub struct Turn {
+pub struct Candidate {
     /// 0 beside the leader, and then by name.
     pub rank: u32,
     /// Since when this node has been able to take a backup.
@@ -25,7 +25,7 @@ pub enum BackupTask {
     Delete(Vec<BackupName>),
 }
 
-impl Turn {
+impl Candidate {
     /// When this node takes a backup, unless another appears first.
     pub fn due(&self, catalog: &Catalog, settings: &BackupSettings) -> Timestamp {
         let grace = (settings.interval / 10).clamp(GRACE.0, GRACE.1) * self.rank;
@@ -38,19 +38,19 @@ impl Turn {
 
 /// What follows a new backup, in order.
 pub fn upkeep(catalog: &Catalog, settings: &BackupSettings, now: Timestamp) -> Vec<BackupTask> {
-    let mut chores = Vec::new();
+    let mut tasks = Vec::new();
     if let Some((newest, entry)) = catalog.newest()
         && !entry.verified
         && !entry.damaged
         && !is_covered(catalog, newest, settings.verify_interval, now)
     {
-        chores.push(BackupTask::Verify(newest));
+        tasks.push(BackupTask::Verify(newest));
     }
     let old = expired(catalog, settings.retention);
     if !old.is_empty() {
-        chores.push(BackupTask::Delete(old));
+        tasks.push(BackupTask::Delete(old));
     }
-    chores
+    tasks
 }
 
 /// Whether a recent verification speaks for `newest` too. That of a new, nearly empty cluster soon proves little.

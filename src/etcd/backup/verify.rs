@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    agreement::{Witnesses, matches_hash},
+    agreement::{LiveCluster, matches_hash},
     archive::{BackupStoreWriter, Damaged, Origin, Summary},
 };
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
         client::{Endpoint, Refusal, Voters},
         disk::Layout,
         observe::Observation,
-        scratch::{Recipe, Scratch},
+        scratch::{Scratch, ScratchSpec},
     },
     host::HostWriter,
     model::Image,
@@ -23,11 +23,11 @@ pub struct Verifier {
     layout: Layout,
     image: Image,
     /// `None` without a quorum.
-    witnesses: Option<Witnesses>,
+    live_cluster: Option<LiveCluster>,
 }
 
 /// What the restored copy held.
-pub struct Contents {
+pub struct Verification {
     pub revision: i64,
     pub keys: i64,
     /// False if its record has no hash, and no cluster runs to be asked.
@@ -46,17 +46,17 @@ impl Verifier {
             .endpoints
             .iter()
             .find(|(member, _)| seen.view.is_healthy(member));
-        let witnesses =
+        let live_cluster =
             Voters::new(&seen.view, &seen.endpoints)
                 .zip(serving)
-                .map(|(voters, (_, endpoint))| Witnesses {
+                .map(|(voters, (_, endpoint))| LiveCluster {
                     voters,
                     endpoint: endpoint.clone(),
                 });
         Self {
             layout: seen.layout.clone(),
             image: pod.image.clone(),
-            witnesses,
+            live_cluster,
         }
     }
 
@@ -67,12 +67,12 @@ impl Verifier {
         host: &HostWriter,
         writer: &BackupStoreWriter,
         backup: &Summary,
-    ) -> Result<Contents> {
+    ) -> Result<Verification> {
         crate::etcd::state::check_can_read(&self.image, backup.etcd_version.as_deref())
             .map_err(anyhow::Error::msg)?;
         let scratch = Scratch::take(host, &self.layout).await?;
         let outcome = async {
-            let recipe = Recipe {
+            let scratch_spec = ScratchSpec {
                 image: self.image.clone(),
                 source: scratch.fetch(&writer.backup_store, backup).await?,
                 has_hash: true,
@@ -81,11 +81,11 @@ impl Verifier {
                 token: "scratch".to_owned(),
                 bump: None,
             };
-            let restored = scratch.serve(&recipe).await?;
+            let restored = scratch.serve(&scratch_spec).await?;
             let origin = backup.details.as_ref().map(|details| &details.origin);
             let (revision, keys) = compare(&restored, origin).await?;
             let is_verified = self.check_hash(&restored, origin).await?;
-            anyhow::Ok(Contents {
+            anyhow::Ok(Verification {
                 revision,
                 keys,
                 is_verified,
@@ -106,11 +106,11 @@ impl Verifier {
             matches_hash(restored, &agreed).await?;
             return Ok(true);
         }
-        let Some(witnesses) = &self.witnesses else {
+        let Some(live_cluster) = &self.live_cluster else {
             return Ok(false);
         };
-        witnesses
-            .vouch_for(restored, origin)
+        live_cluster
+            .confirm(restored, origin)
             .await
             .context("it restores, but does not count as verified")?;
         Ok(true)
@@ -120,7 +120,7 @@ impl Verifier {
 async fn record(
     writer: &BackupStoreWriter,
     backup: &Summary,
-    outcome: &Result<Contents>,
+    outcome: &Result<Verification>,
 ) -> Result<()> {
     match outcome
         .as_ref()

@@ -94,7 +94,7 @@ impl Inspection {
     }
 
     /// Whether the cluster keeps its quorum without this node, and why.
-    pub fn can_spare_us(&self) -> (bool, String) {
+    pub fn stop_safety(&self) -> (bool, String) {
         let view = &self.0.view;
         if view.sides.is_split() {
             return (

@@ -14,7 +14,7 @@ use crate::{
         disk::{Layout, write},
         observe::Observation,
         peer::PeerClient,
-        scratch::released,
+        scratch::wait_until_released,
         state::{DataState, Id, Record, Report},
     },
     host::HostWriter,
@@ -45,8 +45,8 @@ struct Departure {
     cluster_id: Id,
     own_id: Id,
     own_endpoint: Endpoint,
-    heir_id: Id,
-    heir_endpoint: Endpoint,
+    successor_id: Id,
+    successor_endpoint: Endpoint,
 }
 
 impl Departure {
@@ -63,7 +63,7 @@ impl Departure {
             return None;
         }
         let quorum = view.quorum.as_ref()?;
-        let heir = quorum
+        let successor = quorum
             .members
             .keys()
             .find(|member| *member != view.me() && view.is_healthy(member))?;
@@ -71,8 +71,8 @@ impl Departure {
             cluster_id: quorum.cluster_id,
             own_id: quorum.id_of(view.me())?,
             own_endpoint: endpoints.get(view.me())?.clone(),
-            heir_id: quorum.id_of(heir)?,
-            heir_endpoint: endpoints.get(heir)?.clone(),
+            successor_id: quorum.id_of(successor)?,
+            successor_endpoint: endpoints.get(successor)?.clone(),
         })
     }
 
@@ -80,9 +80,9 @@ impl Departure {
         // This does nothing unless our member leads.
         Admin::connect(&self.own_endpoint, self.cluster_id)
             .await?
-            .move_leader(self.heir_id)
+            .move_leader(self.successor_id)
             .await?;
-        Admin::connect(&self.heir_endpoint, self.cluster_id)
+        Admin::connect(&self.successor_endpoint, self.cluster_id)
             .await?
             .remove_serving(self.own_id)
             .await
@@ -151,7 +151,7 @@ impl Rejoin {
             has_stopped_within(STOP_TIMEOUT, self.client_port).await,
             "etcd did not stop; start kubelet, and run this again"
         );
-        released(writer.host(), self.layout.database()).await?;
+        wait_until_released(writer.host(), self.layout.database()).await?;
         let rejoin = self.clone();
         writer
             .blocking(move |writer| {

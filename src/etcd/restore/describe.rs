@@ -2,7 +2,7 @@
 
 use super::{
     journal::Source,
-    plan::{Intent, RestorePlan, RestoreSource, revision_of},
+    plan::{RestoreAction, RestorePlan, RestoreSource, revision_of},
 };
 use crate::{
     etcd::{
@@ -26,7 +26,7 @@ pub fn members(view: &View) -> Vec<String> {
 }
 
 /// Its name, and whatever should make the operator think twice.
-fn backup_in_words(backup_store: &BackupStore, backup: &Summary) -> String {
+fn describe_backup(backup_store: &BackupStore, backup: &Summary) -> String {
     let mut words = format!("backup {}", backup.name);
     match backup
         .details
@@ -45,28 +45,32 @@ fn backup_in_words(backup_store: &BackupStore, backup: &Summary) -> String {
     words
 }
 
-pub fn changes(view: &View, layout: &Layout, Intent { journal, course }: &Intent) -> Vec<Change> {
+pub fn changes(
+    view: &View,
+    layout: &Layout,
+    RestorePlan { journal, action }: &RestorePlan,
+) -> Vec<Change> {
     let purpose = &journal.fence.purpose;
-    let rebuild = match course {
-        RestorePlan::Finish => {
+    let rebuild = match action {
+        RestoreAction::Finish => {
             return vec![Change::new(
                 "finish-restore",
                 format!("finish {purpose}"),
                 "it was interrupted, and its data is already in place; this rolls nothing back, so run the command once more to restore afresh",
             )];
         }
-        RestorePlan::Withdraw => {
+        RestoreAction::Withdraw => {
             return vec![Change::new(
                 "withdraw-restore",
                 format!("call off {purpose}, and let the members start again"),
                 "it had not touched any data",
             )];
         }
-        RestorePlan::Rebuild(rebuild) => rebuild,
+        RestoreAction::Rebuild(rebuild) => rebuild,
     };
-    let (source, since) = match &rebuild.material {
+    let (source, since) = match &rebuild.source {
         RestoreSource::Backup(backup_store, backup) => (
-            backup_in_words(backup_store, backup),
+            describe_backup(backup_store, backup),
             format!("every write since {}", backup.name.time),
         ),
         RestoreSource::Database(path) => (path.to_string(), "every write that it lacks".to_owned()),

@@ -9,8 +9,8 @@ mod plan;
 mod run;
 
 use anyhow::Result;
-use plan::Intent;
 pub use plan::Request;
+use plan::RestorePlan;
 
 use super::{
     Inspection,
@@ -23,17 +23,17 @@ use crate::{host::HostWriter, reconcile::Change};
 /// A restore that has passed every check that needs no write.
 pub struct Restore {
     inspection: Inspection,
-    intent: Intent,
+    plan: RestorePlan,
 }
 
 impl Inspection {
     /// What each member holds, and at which revision.
-    pub fn holdings(&self) -> Vec<String> {
+    pub fn member_summaries(&self) -> Vec<String> {
         describe::members(&self.0.view)
     }
 
     /// `shelf`, less the backups of any other cluster that has this one's name.
-    pub fn own_part_of(&self, backup_store: &BackupStore) -> BackupStore {
+    pub fn narrow_store(&self, backup_store: &BackupStore) -> BackupStore {
         backup_store.with_lineage(lineage(&self.0.view))
     }
 }
@@ -51,7 +51,7 @@ impl Restore {
             .check_own_agent(inspection.0.view.me())
             .await?;
         Ok(Self {
-            intent: plan::work_out(observer.host(), &inspection.0, request).await?,
+            plan: plan::plan_restore(observer.host(), &inspection.0, request).await?,
             inspection,
         })
     }
@@ -60,7 +60,7 @@ impl Restore {
         describe::changes(
             &self.inspection.0.view,
             &self.inspection.0.layout,
-            &self.intent,
+            &self.plan,
         )
     }
 
@@ -70,9 +70,9 @@ impl Restore {
             observer,
             writer,
             seen: self.inspection.0,
-            journal: self.intent.journal,
+            journal: self.plan.journal,
         }
-        .follow(self.intent.course)
+        .execute(self.plan.action)
         .await
     }
 }

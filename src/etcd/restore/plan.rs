@@ -40,7 +40,7 @@ pub enum RestoreSource {
     Database(HostPath),
 }
 
-pub enum RestorePlan {
+pub enum RestoreAction {
     Rebuild(Box<Rebuild>),
     /// The restored data is in place already.
     Finish,
@@ -49,7 +49,7 @@ pub enum RestorePlan {
 }
 
 pub struct Rebuild {
-    pub material: RestoreSource,
+    pub source: RestoreSource,
     pub image: Image,
     pub revision: Option<i64>,
     /// The highest revision that any client may have seen.
@@ -59,9 +59,9 @@ pub struct Rebuild {
     pub gone: Option<Vec<MemberName>>,
 }
 
-pub struct Intent {
+pub struct RestorePlan {
     pub journal: Journal,
-    pub course: RestorePlan,
+    pub action: RestoreAction,
 }
 
 impl Rebuild {
@@ -78,7 +78,11 @@ impl Rebuild {
     }
 }
 
-pub async fn work_out(host: &Host, seen: &Observation, request: Request) -> Result<Intent> {
+pub async fn plan_restore(
+    host: &Host,
+    seen: &Observation,
+    request: Request,
+) -> Result<RestorePlan> {
     let Observation { view, layout, .. } = seen;
     let (reader, examined) = (host.clone(), layout.clone());
     let last = blocking(move || Journal::read(&reader, &examined)).await?;
@@ -113,9 +117,9 @@ pub async fn work_out(host: &Host, seen: &Observation, request: Request) -> Resu
             }),
         ) => source.clone(),
         (Request::Undo, Some(journal)) if can_withdraw(view, journal) => {
-            return Ok(Intent {
+            return Ok(RestorePlan {
                 journal: journal.clone(),
-                course: RestorePlan::Withdraw,
+                action: RestoreAction::Withdraw,
             });
         }
         (Request::Undo, _) => {
@@ -138,9 +142,9 @@ pub async fn work_out(host: &Host, seen: &Observation, request: Request) -> Resu
         .as_ref()
         .filter(|journal| journal.source == source && is_installed(view, journal))
     {
-        return Ok(Intent {
+        return Ok(RestorePlan {
             journal: journal.clone(),
-            course: RestorePlan::Finish,
+            action: RestoreAction::Finish,
         });
     }
 
@@ -187,9 +191,9 @@ pub async fn work_out(host: &Host, seen: &Observation, request: Request) -> Resu
         old_revision: last.as_ref().and_then(|journal| journal.old_revision),
         old_data: last.and_then(|journal| journal.old_data),
     };
-    Ok(Intent {
+    Ok(RestorePlan {
         journal,
-        course: RestorePlan::Rebuild(rebuild.into()),
+        action: RestoreAction::Rebuild(rebuild.into()),
     })
 }
 
@@ -257,7 +261,7 @@ async fn rebuild(
         .unwrap_or(0);
     let mut supersedes = known_clusters(view);
     let (mut gone, (reader, examined)) = (None, (host.clone(), layout.clone()));
-    let (material, revision) = match (request, source) {
+    let (source, revision) = match (request, source) {
         (Request::Backup(backup_store, _), Source::Backup { name }) => {
             let mut catalog = backup_store.catalog().await?;
             let backup = backup_store
@@ -334,7 +338,7 @@ async fn rebuild(
         }
     };
     Ok(Rebuild {
-        material,
+        source,
         image,
         revision,
         highest_revision,

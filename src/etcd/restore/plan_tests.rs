@@ -72,7 +72,7 @@ fn editing_the_member_list_of_a_master_that_is_cut_off_gives_it_no_majority() {
     let mut view = sample::view(1);
     view.own.members = members("a");
     let rebuild = Rebuild {
-        material: RestoreSource::Database(HostPath::new("/db")),
+        source: RestoreSource::Database(HostPath::new("/db")),
         image: view.desired.pod.image.clone(),
         revision: None,
         highest_revision: 0,

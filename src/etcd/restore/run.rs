@@ -10,7 +10,7 @@ use tracing::{info, warn};
 
 use super::{
     journal::{Journal, Source, Stage},
-    plan::{Rebuild, RestorePlan, RestoreSource, revision_of},
+    plan::{Rebuild, RestoreAction, RestoreSource, revision_of},
 };
 use crate::{
     etcd::{
@@ -18,7 +18,7 @@ use crate::{
         decide::{known_clusters, restored_record},
         disk::{read_revision, write},
         observe::{Observation, Observer},
-        scratch::{Recipe, Scratch, released},
+        scratch::{Scratch, ScratchSpec, wait_until_released},
         state::{FenceRequest, View},
     },
     host::HostWriter,
@@ -40,17 +40,17 @@ pub struct Run {
 }
 
 impl Run {
-    pub async fn follow(mut self, course: RestorePlan) -> Result<()> {
+    pub async fn execute(mut self, action: RestoreAction) -> Result<()> {
         let lock = self.seen.layout.restore_lock();
         let _lock = self
             .writer
             .blocking(move |writer| writer.try_lock(&lock))
             .await?
             .context("another restore of this cluster is running on this master")?;
-        match course {
-            RestorePlan::Withdraw => return self.withdraw().await,
-            RestorePlan::Finish => {}
-            RestorePlan::Rebuild(rebuild) => {
+        match action {
+            RestoreAction::Withdraw => return self.withdraw().await,
+            RestoreAction::Finish => {}
+            RestoreAction::Rebuild(rebuild) => {
                 let scratch = Scratch::take(&self.writer, &self.seen.layout).await?;
                 let rebuilt = self.rebuild(&rebuild, &scratch).await;
                 rebuilt.and(scratch.clear().await)?;
@@ -59,7 +59,7 @@ impl Run {
         self.await_cluster().await
     }
 
-    async fn note(&mut self, stage: Stage) -> Result<()> {
+    async fn record_stage(&mut self, stage: Stage) -> Result<()> {
         (self.journal.stage, self.journal.since) = (stage, Timestamp::now());
         let (journal, layout) = (self.journal.clone(), self.seen.layout.clone());
         self.writer
@@ -68,7 +68,7 @@ impl Run {
     }
 
     /// Looks again and again until `is_done`. False if that takes longer than `patience`.
-    async fn watch(
+    async fn poll_until(
         &mut self,
         timeout: Duration,
         mut is_done: impl FnMut(&View) -> bool,
@@ -93,7 +93,7 @@ impl Run {
                 .await
                 .context("nothing was stopped")?;
         }
-        self.note(self.journal.stage).await?;
+        self.record_stage(self.journal.stage).await?;
         let fenced = async {
             let stopped_at = self.fence(rebuild).await?;
             if is_own_data {
@@ -105,7 +105,7 @@ impl Run {
             Ok(stopped_at) => sleep_until(stopped_at + KUBELET_CLEAN_UP).await,
             Err(error) if self.journal.stage == Stage::Fencing => {
                 return Err(match self.withdraw().await {
-                    Ok(()) => error.context(self.what_is_left().await),
+                    Ok(()) => error.context(self.describe_aftermath().await),
                     Err(other) => error.context(format!("{other:#}")),
                 });
             }
@@ -115,9 +115,9 @@ impl Run {
     }
 
     /// What has become of the cluster, now that this restore is called off.
-    async fn what_is_left(&mut self) -> String {
+    async fn describe_aftermath(&mut self) -> String {
         let old_clusters = known_clusters(&self.seen.view);
-        if self.watch(Duration::ZERO, |_| true).await.is_err() {
+        if self.poll_until(Duration::ZERO, |_| true).await.is_err() {
             return "this restore is called off".to_owned();
         }
         let view = &self.seen.view;
@@ -141,7 +141,7 @@ impl Run {
 
     /// Leaves the new cluster's data in the scratch space, having seen an etcd serve it.
     async fn prepare(&self, rebuild: &Rebuild, scratch: &Scratch) -> Result<()> {
-        let source = match &rebuild.material {
+        let source = match &rebuild.source {
             RestoreSource::Backup(backup_store, backup) => {
                 info!(
                     "downloading backup {} ({}), and checking its hashes",
@@ -159,7 +159,7 @@ impl Run {
             .await?
             .or(rebuild.revision)
             .unwrap_or(0);
-        let is_backup = matches!(rebuild.material, RestoreSource::Backup(..));
+        let is_backup = matches!(rebuild.source, RestoreSource::Backup(..));
         if let Some(recorded) = rebuild
             .revision
             .filter(|recorded| is_backup && revision < *recorded)
@@ -176,7 +176,7 @@ impl Run {
                     .saturating_sub(revision)
                     .clamp(0, i64::MAX / 2),
         );
-        let recipe = Recipe {
+        let scratch_spec = ScratchSpec {
             image: rebuild.image.clone(),
             source,
             has_hash: is_backup,
@@ -189,7 +189,7 @@ impl Run {
             "restoring revision {revision} into {}, and trying it out",
             scratch.data()
         );
-        let restored = scratch.serve(&recipe).await?;
+        let restored = scratch.serve(&scratch_spec).await?;
         let (status, (new_revision, keys)) =
             (restored.status().await?, restored.count_keys(None).await?);
         ensure!(
@@ -261,14 +261,14 @@ impl Run {
                 .cloned()
                 .collect()
         };
-        self.watch(STOP_TIMEOUT, |view| {
+        self.poll_until(STOP_TIMEOUT, |view| {
             rebuild.is_enough(&before, &stopped(view))
         })
         .await?;
         let (_, refusals) = self.ask(vec![me.clone()], &request).await;
         ensure!(refusals.is_empty(), "{}", refusals.join("; "));
         let all_stopped = self
-            .watch(STOP_TIMEOUT, |view| {
+            .poll_until(STOP_TIMEOUT, |view| {
                 view.is_stopped(&me)
                     && !view.pod_is_linked
                     && rebuild.is_enough(&before, &stopped(view))
@@ -279,7 +279,7 @@ impl Run {
             "too few members have stopped; is kubelet running on each? {}",
             self.seen.view.describe(&fenced)
         );
-        released(self.writer.host(), self.seen.layout.database()).await?;
+        wait_until_released(self.writer.host(), self.seen.layout.database()).await?;
         Ok(Instant::now())
     }
 
@@ -312,11 +312,11 @@ impl Run {
                 refusals.join("; ")
             );
         }
-        self.note(Stage::Withdrawn).await
+        self.record_stage(Stage::Withdrawn).await
     }
 
     async fn install(&mut self, rebuild: &Rebuild, restored: HostPath) -> Result<()> {
-        self.watch(Duration::ZERO, |_| true).await?;
+        self.poll_until(Duration::ZERO, |_| true).await?;
         let (view, layout, fence) = (
             self.seen.view.clone(),
             self.seen.layout.clone(),
@@ -345,7 +345,7 @@ impl Run {
                 .filter_map(|member| revision_of(&view, member))
                 .max();
         }
-        self.note(Stage::Installing).await?;
+        self.record_stage(Stage::Installing).await?;
 
         let supersedes = rebuild
             .supersedes
@@ -373,7 +373,7 @@ impl Run {
                     .as_ref()
                     .is_some_and(|quorum| quorum.cluster_id == id)
         };
-        if !self.watch(START_TIMEOUT, serves).await? {
+        if !self.poll_until(START_TIMEOUT, serves).await? {
             let why = self
                 .seen
                 .view
@@ -402,10 +402,10 @@ impl Run {
             awaited = absent;
             awaited.is_empty() && serves(view)
         };
-        if !self.watch(START_TIMEOUT, all_joined).await? {
+        if !self.poll_until(START_TIMEOUT, all_joined).await? {
             warn!("not every member has joined yet; their agents go on trying");
         }
-        self.note(Stage::Done).await?;
+        self.record_stage(Stage::Done).await?;
         info!("cluster {id} serves again");
         Ok(())
     }

@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::{Result, anyhow, bail, ensure};
 use jiff::Timestamp;
-pub use pod::{Recipe, check_can_bump};
+pub use pod::{ScratchSpec, check_can_bump};
 use tokio::time::{Instant, sleep};
 use tracing::info;
 
@@ -130,7 +130,7 @@ impl Scratch {
     }
 
     /// Has kubelet restore the snapshot and start an etcd on the result. Returns when that answers.
-    pub async fn serve(&self, recipe: &Recipe) -> Result<Endpoint> {
+    pub async fn serve(&self, scratch_spec: &ScratchSpec) -> Result<Endpoint> {
         let authority = Authority::generate(Timestamp::now())?;
         let spec = LeafSpec {
             common_name: "scratch".to_owned(),
@@ -150,9 +150,9 @@ impl Scratch {
             fastrand::u32(..1 << 24)
         );
         let (manifest, files, source) = (
-            pod::manifest(recipe, &name, &self.layout.scratch(), address.port()),
+            pod::manifest(scratch_spec, &name, &self.layout.scratch(), address.port()),
             credential.clone(),
-            recipe.source.clone(),
+            scratch_spec.source.clone(),
         );
         let size = self.on_host(move |writer, layout| {
             let on_volume = writer.on(&layout.mount);
@@ -194,7 +194,7 @@ impl Scratch {
     pub async fn stop(&self) -> Result<()> {
         self.on_host(|writer, layout| layout.scratch_pod().unlink(writer))
             .await?;
-        released(self.writer.host(), self.data().join(DATABASE)).await
+        wait_until_released(self.writer.host(), self.data().join(DATABASE)).await
     }
 
     pub async fn clear(&self) -> Result<()> {
@@ -205,7 +205,7 @@ impl Scratch {
 }
 
 /// Waits until no etcd has this database open.
-pub async fn released(host: &Host, database: HostPath) -> Result<()> {
+pub async fn wait_until_released(host: &Host, database: HostPath) -> Result<()> {
     let deadline = Instant::now() + STOP_TIMEOUT;
     loop {
         let (host, path) = (host.clone(), database.clone());

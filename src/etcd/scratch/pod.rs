@@ -15,7 +15,7 @@ pub const AUTHORITY: &str = "ca.crt";
 pub const IDENTITY: &str = "server.pem";
 
 /// What to restore, and as whom.
-pub struct Recipe {
+pub struct ScratchSpec {
     pub image: Image,
     /// A snapshot, or a stopped member's database, which has no hash at its end.
     pub source: HostPath,
@@ -53,15 +53,15 @@ fn tool(image: &Image) -> &'static str {
     }
 }
 
-pub fn manifest(recipe: &Recipe, pod: &str, directory: &HostPath, port: u16) -> String {
-    let Recipe {
+pub fn manifest(scratch_spec: &ScratchSpec, pod: &str, directory: &HostPath, port: u16) -> String {
+    let ScratchSpec {
         image,
         source,
         name,
         peer_url,
         token,
         ..
-    } = recipe;
+    } = scratch_spec;
     let mut restore: Vec<_> = [
         tool(image),
         "snapshot",
@@ -77,8 +77,8 @@ pub fn manifest(recipe: &Recipe, pod: &str, directory: &HostPath, port: u16) -> 
         format!("--initial-advertise-peer-urls={peer_url}"),
         format!("--initial-cluster-token={token}"),
     ]);
-    restore.extend((!recipe.has_hash).then(|| "--skip-hash-check".to_owned()));
-    restore.extend(recipe.bump.into_iter().flat_map(|bump| {
+    restore.extend((!scratch_spec.has_hash).then(|| "--skip-hash-check".to_owned()));
+    restore.extend(scratch_spec.bump.into_iter().flat_map(|bump| {
         [
             format!("--bump-revision={bump}"),
             "--mark-compacted".to_owned(),

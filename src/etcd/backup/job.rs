@@ -11,7 +11,7 @@ use tokio::{
 use tracing::{info, warn};
 
 use super::{
-    agreement::{Witnesses, agreed_hash, choose_source},
+    agreement::{LiveCluster, agreed_hash, choose_source},
     archive::{BackupName, BackupStoreWriter, Choice, Chunks, Lineage, Origin},
     lineage,
 };
@@ -68,7 +68,7 @@ pub enum BackupReason {
 }
 
 impl BackupReason {
-    fn word(self) -> String {
+    fn stored_name(self) -> String {
         format!("{self:?}").to_lowercase()
     }
 }
@@ -79,7 +79,7 @@ pub struct BackupJob {
     /// Where it is taken from, unless the hashes speak for another member.
     preferred: MemberName,
     endpoints: BTreeMap<MemberName, Endpoint>,
-    witnesses: Box<Witnesses>,
+    live_cluster: Box<LiveCluster>,
     lineage: Box<Lineage>,
     member_count: usize,
     pub occasion: BackupReason,
@@ -99,7 +99,7 @@ impl BackupJob {
         Some(Self {
             preferred: preferred.clone(),
             endpoints: seen.endpoints.clone(),
-            witnesses: Box::new(Witnesses {
+            live_cluster: Box::new(LiveCluster {
                 voters: Voters::new(view, &seen.endpoints)?,
                 endpoint,
             }),
@@ -113,10 +113,10 @@ impl BackupJob {
     async fn compare(&self) -> Option<Comparison> {
         match self.occasion {
             BackupReason::Schedule | BackupReason::Command => {
-                Some(self.witnesses.voters.compare().await)
+                Some(self.live_cluster.voters.compare().await)
             }
             BackupReason::Membership | BackupReason::Restart => {
-                timeout(COMPARE_TIMEOUT, self.witnesses.voters.compare())
+                timeout(COMPARE_TIMEOUT, self.live_cluster.voters.compare())
                     .await
                     .ok()
             }
@@ -167,7 +167,7 @@ impl BackupJob {
             etcd_version: status.version,
             revision,
             keys,
-            occasion: self.occasion.word(),
+            occasion: self.occasion.stored_name(),
             agreed_hash: comparison.as_ref().and_then(agreed_hash),
         };
         let details = writer
@@ -197,7 +197,7 @@ impl BackupJob {
             let newest = backup_store.find(&catalog, Choice::Named(name)).await?;
             if newest
                 .details
-                .is_some_and(|details| details.origin.occasion == self.occasion.word())
+                .is_some_and(|details| details.origin.occasion == self.occasion.stored_name())
             {
                 return Ok(());
             }
