@@ -5,12 +5,14 @@ use anyhow::Result;
 use super::{
     BackupJob, Verifier,
     archive::{BackupName, BackupStore, BackupStoreWriter, Choice},
+    plan::BackupTask,
 };
 use crate::{
     host::HostWriter,
     reconcile::{Action, Change, Executor, Outcome, Timeout},
 };
 
+/// One operation on one cluster's backups.
 pub struct BackupAction {
     pub(super) operation: Operation,
     pub(super) backup_store: BackupStore,
@@ -18,22 +20,35 @@ pub struct BackupAction {
     pub(super) newest: Option<BackupName>,
 }
 
+/// A [`BackupTask`], with what it takes to run it.
 pub(super) enum Operation {
     Create(BackupJob),
     Verify(Box<Verifier>, BackupName),
     Delete(Vec<BackupName>),
 }
 
+impl BackupAction {
+    /// The task that this was made from.
+    pub(super) fn task(&self) -> BackupTask {
+        match &self.operation {
+            Operation::Create(_) => BackupTask::Create,
+            Operation::Verify(_, name) => BackupTask::Verify(*name),
+            Operation::Delete(names) => BackupTask::Delete(names.clone()),
+        }
+    }
+}
+
 impl Action for BackupAction {
     fn describe(&self) -> Change {
         match &self.operation {
-            Operation::Create(_) => Change::new(
-                "backup",
-                format!("take a backup to {}", self.backup_store),
-                self.newest.map_or("there is none".to_owned(), |name| {
-                    format!("the newest is {name}")
-                }),
-            ),
+            Operation::Create(_) => {
+                let summary = format!("take a backup to {}", self.backup_store);
+                let reason = match self.newest {
+                    Some(name) => format!("the newest is {name}"),
+                    None => "there is none".to_owned(),
+                };
+                Change::new("backup", summary, reason)
+            }
             Operation::Verify(_, name) => Change::new(
                 "verify-backup",
                 format!("restore {name} into scratch space"),
@@ -49,17 +64,21 @@ impl Action for BackupAction {
     }
 
     fn remedy(&self) -> String {
-        let (backup_store, key) = (&self.backup_store, &self.backup_store.key);
+        let backup_store = &self.backup_store;
+        let key = &backup_store.key;
         match &self.operation {
             Operation::Create(_) => format!(
-                "check that {backup_store} answers, has room and may be written; to try at once: kubeboot backup create {key}"
+                "check that {backup_store} answers, has room and may be written; to try at once: \
+                 kubeboot backup create {key}"
             ),
             Operation::Verify(_, name) => format!(
-                "the next backup is tried in its place; to try this one again: kubeboot backup verify {key} {name}"
+                "the next backup is tried in its place; to try this one again: kubeboot backup \
+                 verify {key} {name}"
             ),
             Operation::Delete(_) => {
                 format!(
-                    "let this node delete from {backup_store}, or delete them by hand; it tries again after the next backup"
+                    "let this node delete from {backup_store}, or delete them by hand; it tries \
+                     again after the next backup"
                 )
             }
         }
@@ -71,7 +90,9 @@ impl Action for BackupAction {
     }
 }
 
+/// Takes, verifies and deletes backups.
 pub struct BackupExecutor {
+    /// For the scratch space in which a backup is verified.
     pub host: HostWriter,
     pub writer: BackupStoreWriter,
 }
@@ -80,7 +101,10 @@ impl Executor<BackupAction> for BackupExecutor {
     /// Upkeep that fails must not hold up the next backup, so it ends in a warning.
     async fn execute(&self, action: &BackupAction) -> Result<Outcome> {
         let upkeep = match &action.operation {
-            Operation::Create(job) => return job.run(&self.writer).await.map(|_| Outcome::Done),
+            Operation::Create(job) => {
+                job.run(&self.writer).await?;
+                return Ok(Outcome::Done);
+            }
             Operation::Verify(verifier, name) => {
                 self.verify(verifier, &action.backup_store, *name).await
             }
@@ -100,12 +124,9 @@ impl BackupExecutor {
         backup_store: &BackupStore,
         name: BackupName,
     ) -> Result<()> {
-        let backup = backup_store
-            .find(&backup_store.catalog().await?, Choice::Named(name))
-            .await?;
-        verifier
-            .run(&self.host, &self.writer, &backup)
-            .await
-            .map(drop)
+        let catalog = backup_store.catalog().await?;
+        let backup = backup_store.find(&catalog, Choice::Named(name)).await?;
+        verifier.run(&self.host, &self.writer, &backup).await?;
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! What the members' hashes say about a backup: where to take it from, and whether its copy is right.
+//! What the members' hashes say about a backup: where to take it from, and whether it is right.
 
 use anyhow::{Result, bail, ensure};
 
@@ -19,7 +19,8 @@ pub struct LiveCluster {
 }
 
 impl LiveCluster {
-    /// For a backup with no hash in its record. Fails with [`Damaged`] if the majority contradicts the copy.
+    /// Checks the copy of a backup that has no hash in its record against the running members.
+    /// Fails with [`Damaged`] if the majority contradicts it.
     pub async fn confirm(&self, restored: &Endpoint, origin: Option<&Origin>) -> Result<()> {
         let cluster_id = self.endpoint.status().await?.cluster_id.to_string();
         let of_this_cluster = origin.filter(|origin| origin.cluster_id == cluster_id);
@@ -32,7 +33,8 @@ impl LiveCluster {
         // A backup that names its cluster lacks the hash only if the members were in doubt.
         if origin.is_some_and(|origin| origin.cluster_name.is_some()) {
             bail!(
-                "no majority of the members agreed by hash when it was taken, and none vouches for it now"
+                "no majority of the members agreed by hash when it was taken, and none vouches for \
+                 it now"
             );
         }
         let comparison = self.voters.compare().await;
@@ -55,6 +57,7 @@ impl LiveCluster {
     }
 }
 
+/// The hash that a majority has, in the form that a backup records.
 pub fn agreed_hash(comparison: &Comparison) -> Option<AgreedHash> {
     let KvHash {
         compact_revision,
@@ -67,7 +70,8 @@ pub fn agreed_hash(comparison: &Comparison) -> Option<AgreedHash> {
     })
 }
 
-/// `preferred`, unless there is a majority and it is not known to be part of that.
+/// The member to take a backup from: `preferred`, unless there is a majority and it is not known
+/// to be part of that.
 pub fn choose_source<'a>(comparison: &'a Comparison, preferred: &'a MemberName) -> &'a MemberName {
     let Some(majority) = comparison.majority_hash() else {
         return preferred;
@@ -85,7 +89,8 @@ pub fn choose_source<'a>(comparison: &'a Comparison, preferred: &'a MemberName) 
     }
 }
 
-/// False if a compaction has made the two hashes incomparable. Fails with [`Damaged`] if they differ.
+/// Compares the copy's hash with the recorded one. False if a compaction has made them
+/// incomparable. Fails with [`Damaged`] if they differ.
 pub async fn matches_hash(restored: &Endpoint, agreed: &AgreedHash) -> Result<bool> {
     let found = match restored.hash(agreed.revision).await {
         Err(error) if Refusal::Compacted.is(&error) => return Ok(false),
@@ -111,13 +116,11 @@ mod tests {
 
     fn source_for_a(hashes: &[(&str, u32)]) -> String {
         let hashes = hashes.iter().map(|&(name, hash)| {
-            (
-                name.parse().unwrap(),
-                KvHash {
-                    compact_revision: 0,
-                    hash,
-                },
-            )
+            let hash = KvHash {
+                compact_revision: 0,
+                hash,
+            };
+            (name.parse().unwrap(), hash)
         });
         let comparison = Comparison {
             revision: 1,

@@ -6,43 +6,122 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::{
-    actions::{BackupAction, Operation},
     archive::{BackupName, SnapshotAbandoned},
     conditions::Failure,
     plan::BackupTask,
 };
 use crate::reconcile::{Action, Outcome};
 
-/// Each further upload that stalls adds this to the pause before the next, since each holds etcd's snapshot open for a while.
+/// Each further upload that stalls adds this to the pause before the next, since each holds etcd's
+/// snapshot open for a while.
 const PAUSE_PER_STALL: Duration = Duration::from_secs(60);
 
-/// Upkeep is tried once for each new backup. More often would download a backup, or be denied, each minute.
-#[derive(Default)]
+/// The schedule's memory. Upkeep is tried once for each new backup: trying more often would
+/// download a backup, or be denied, each minute.
+#[derive(Clone, Default)]
 pub struct Attempts {
+    /// The backup that the other fields refer to. They are reset when another becomes the newest.
     newest: Option<BackupName>,
     /// Whoever took the newest backup does its upkeep, as the leader's agent does.
     created_newest: bool,
+    /// This node has taken a backup that no plan has seen yet.
     created_one: bool,
-    verification: Option<Result<(), Failure>>,
-    deletion: Option<Result<(), Failure>>,
+    verification: Attempt,
+    deletion: Attempt,
     stalls: Option<Stalls>,
 }
 
+/// How far one kind of upkeep has come.
+#[derive(Clone, Default)]
+enum Attempt {
+    #[default]
+    Untried,
+    Succeeded,
+    Failed(Failure),
+}
+
 /// Uploads that have stalled one after another.
+#[derive(Clone)]
 struct Stalls {
     count: u32,
     last: Timestamp,
     failure: Failure,
 }
 
+/// How a task ended.
+pub enum Ending {
+    Succeeded,
+    Failed(Failure),
+    /// It failed because the store hung while etcd's snapshot was open.
+    Stalled(Failure),
+}
+
+impl Ending {
+    /// Reads the executor's result. A warning counts as a failure.
+    pub fn of(action: &impl Action, result: &Result<Outcome>) -> Self {
+        let failure = |error: String| Failure {
+            summary: action.describe().summary,
+            error,
+            remedy: action.remedy(),
+        };
+        match result {
+            Ok(Outcome::Done | Outcome::Running) => Self::Succeeded,
+            Ok(Outcome::Warning(warning)) => Self::Failed(failure(warning.clone())),
+            Err(error) if error.is::<SnapshotAbandoned>() => {
+                Self::Stalled(failure(format!("{error:#}")))
+            }
+            Err(error) => Self::Failed(failure(format!("{error:#}"))),
+        }
+    }
+}
+
+impl Attempt {
+    fn ended(ending: Ending) -> Self {
+        match ending {
+            Ending::Succeeded => Self::Succeeded,
+            Ending::Failed(failure) | Ending::Stalled(failure) => Self::Failed(failure),
+        }
+    }
+
+    fn is_untried(&self) -> bool {
+        matches!(self, Self::Untried)
+    }
+
+    fn failure(&self) -> Option<&Failure> {
+        match self {
+            Self::Failed(failure) => Some(failure),
+            Self::Untried | Self::Succeeded => None,
+        }
+    }
+
+    fn forget_failure(&mut self) {
+        if self.failure().is_some() {
+            *self = Self::Untried;
+        }
+    }
+}
+
 impl Attempts {
-    /// Those of the `needed` chores that this node has yet to try.
+    /// Forgets what no longer matters, and gives the `needed` tasks that this node has yet to try.
     pub fn outstanding(
         &mut self,
         mut needed: Vec<BackupTask>,
         newest: Option<BackupName>,
         is_leader: bool,
     ) -> Vec<BackupTask> {
+        self.forget_outdated(&needed, newest);
+        if !is_leader && !self.created_newest {
+            return Vec::new();
+        }
+        needed.retain(|task| match task {
+            BackupTask::Verify(_) => self.verification.is_untried(),
+            BackupTask::Delete(_) => self.deletion.is_untried(),
+            BackupTask::Create => true,
+        });
+        needed
+    }
+
+    fn forget_outdated(&mut self, needed: &[BackupTask], newest: Option<BackupName>) {
         if newest != self.newest {
             *self = Self {
                 newest,
@@ -50,27 +129,15 @@ impl Attempts {
                 ..Self::default()
             };
         }
-        // A failure stands only while its work does. The operator may have done that by hand.
-        if !needed
-            .iter()
-            .any(|task| matches!(task, BackupTask::Verify(_)))
-        {
-            self.verification.take_if(|result| result.is_err());
+        // A failure matters only while its task is needed. The operator may have done it by hand.
+        let is_verification = |task| matches!(task, &BackupTask::Verify(_));
+        if !needed.iter().any(is_verification) {
+            self.verification.forget_failure();
         }
-        if !needed
-            .iter()
-            .any(|task| matches!(task, BackupTask::Delete(_)))
-        {
-            self.deletion.take_if(|result| result.is_err());
+        let is_deletion = |task| matches!(task, &BackupTask::Delete(_));
+        if !needed.iter().any(is_deletion) {
+            self.deletion.forget_failure();
         }
-        if !is_leader && !self.created_newest {
-            return Vec::new();
-        }
-        needed.retain(|task| match task {
-            BackupTask::Verify(_) => self.verification.is_none(),
-            BackupTask::Delete(_) => self.deletion.is_none(),
-        });
-        needed
     }
 
     /// When a backup that is `due` may be taken. The pause is never longer than `interval`.
@@ -84,48 +151,31 @@ impl Attempts {
         due.max(stalls.last + pause)
     }
 
+    /// The failures that are not being retried yet.
     pub fn failures(&self) -> impl Iterator<Item = Failure> {
-        let upkeep = [&self.verification, &self.deletion].into_iter().flatten();
-        let stalled = self.stalls.iter().map(|stalls| &stalls.failure);
-        upkeep
-            .filter_map(|result| result.as_ref().err())
-            .chain(stalled)
-            .cloned()
+        let stall = self.stalls.as_ref().map(|stalls| &stalls.failure);
+        let failures = [self.verification.failure(), self.deletion.failure(), stall];
+        failures.into_iter().flatten().cloned()
     }
 
-    pub fn record(&mut self, action: &BackupAction, result: &Result<Outcome>, now: Timestamp) {
-        let failure = |error: String| Failure {
-            summary: action.describe().summary,
-            error,
-            remedy: action.remedy(),
-        };
-        let ending = match result {
-            Ok(Outcome::Done | Outcome::Running) => Ok(()),
-            Ok(Outcome::Warning(warning)) => Err(failure(warning.clone())),
-            Err(error) => Err(failure(format!("{error:#}"))),
-        };
-        match (&action.operation, ending) {
-            (Operation::Verify(..), ending) => self.verification = Some(ending),
-            (Operation::Delete(_), ending) => self.deletion = Some(ending),
-            (Operation::Create(_), Ok(())) => self.created_one = true,
-            (Operation::Create(_), Err(failure)) => {
-                if result
-                    .as_ref()
-                    .is_err_and(|error| error.is::<SnapshotAbandoned>())
-                {
-                    self.record_stall(failure, now);
-                }
-            }
+    /// Remembers how a task ended.
+    pub fn record(&mut self, task: &BackupTask, ending: Ending, now: Timestamp) {
+        match task {
+            BackupTask::Verify(_) => self.verification = Attempt::ended(ending),
+            BackupTask::Delete(_) => self.deletion = Attempt::ended(ending),
+            BackupTask::Create => match ending {
+                Ending::Succeeded => self.created_one = true,
+                Ending::Stalled(failure) => self.record_stall(failure, now),
+                // The driver reports this, and retries with its own backoff.
+                Ending::Failed(_) => {}
+            },
         }
     }
 
     fn record_stall(&mut self, failure: Failure, now: Timestamp) {
-        let count = self
-            .stalls
-            .as_ref()
-            .map_or(1, |stalls| stalls.count.saturating_add(1));
+        let earlier = self.stalls.as_ref().map_or(0, |stalls| stalls.count);
         self.stalls = Some(Stalls {
-            count,
+            count: earlier.saturating_add(1),
             last: now,
             failure,
         });
@@ -134,33 +184,37 @@ impl Attempts {
 
 #[cfg(test)]
 mod tests {
+    use anyhow::anyhow;
+
     use super::*;
-    use crate::{
-        etcd::backup::archive::{BackupStore, Place, Scope},
-        host::Host,
-        model::HostPath,
-    };
+    use crate::reconcile::Change;
+
+    /// Stands for an action whose words do not matter.
+    struct AnyAction;
+
+    impl Action for AnyAction {
+        fn describe(&self) -> Change {
+            Change::default()
+        }
+
+        fn remedy(&self) -> String {
+            String::new()
+        }
+    }
 
     fn at(second: i64) -> Timestamp {
         Timestamp::from_second(second).unwrap()
     }
 
-    fn deletion() -> BackupAction {
-        let place = Place::Directory(
-            Host::new(&std::env::temp_dir(), false).unwrap(),
-            HostPath::new("/store"),
-        );
-        let backup_store = BackupStore::new(place, "main".parse().unwrap(), Scope::All);
-        BackupAction {
-            operation: Operation::Delete(Vec::new()),
-            backup_store,
-            newest: None,
-        }
+    fn deny_a_deletion(attempts: &mut Attempts) {
+        let ending = Ending::of(&AnyAction, &Ok(Outcome::Warning("denied".to_owned())));
+        attempts.record(&BackupTask::Delete(Vec::new()), ending, at(1));
     }
 
     #[test]
     fn upkeep_counts_once_it_has_run_and_is_tried_again_after_the_next_backup() {
-        let [first, second] = [1, 2].map(|second| Some(BackupName::at(at(second))));
+        let first = Some(BackupName::at(at(1)));
+        let second = Some(BackupName::at(at(2)));
         let needed = || vec![BackupTask::Delete(Vec::new())];
         let mut attempts = Attempts::default();
         assert_eq!(attempts.outstanding(needed(), first, false), []);
@@ -171,11 +225,7 @@ mod tests {
             "it was only planned"
         );
 
-        attempts.record(
-            &deletion(),
-            &Ok(Outcome::Warning("denied".to_owned())),
-            at(1),
-        );
+        deny_a_deletion(&mut attempts);
         assert_eq!(attempts.outstanding(needed(), first, true), []);
         assert_eq!(
             Vec::from_iter(attempts.failures().map(|failure| failure.error)),
@@ -188,29 +238,21 @@ mod tests {
     #[test]
     fn a_failure_is_forgotten_once_its_work_was_done_by_hand() {
         let mut attempts = Attempts::default();
-        attempts.record(
-            &deletion(),
-            &Ok(Outcome::Warning("denied".to_owned())),
-            at(1),
-        );
+        deny_a_deletion(&mut attempts);
         attempts.outstanding(Vec::new(), None, true);
         assert_eq!(attempts.failures().count(), 0);
     }
 
     #[test]
     fn uploads_that_keep_stalling_are_spaced_out_up_to_the_interval() {
-        let failure = Failure {
-            summary: String::new(),
-            error: String::new(),
-            remedy: String::new(),
-        };
+        let stalled = Err(anyhow!("the store hangs").context(SnapshotAbandoned));
         let mut attempts = Attempts::default();
-        let pauses = [(); 4].map(|()| {
-            attempts.record_stall(failure.clone(), at(0));
-            attempts
-                .postpone(at(0), Duration::from_secs(150))
-                .as_second()
-        });
+        let mut pauses = Vec::new();
+        for _ in 0..4 {
+            attempts.record(&BackupTask::Create, Ending::of(&AnyAction, &stalled), at(0));
+            let due = attempts.postpone(at(0), Duration::from_secs(150));
+            pauses.push(due.as_second());
+        }
         assert_eq!(pauses, [0, 60, 120, 150]);
     }
 }

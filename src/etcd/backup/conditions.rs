@@ -1,4 +1,6 @@
-//! How a cluster's backups stand.
+//! What the backup loop reports when it has nothing to do.
+
+use std::collections::BTreeSet;
 
 use super::archive::{BackupName, Catalog, Claim, Unmounted};
 use crate::{
@@ -6,6 +8,7 @@ use crate::{
     reconcile::{Assessment, Condition},
 };
 
+/// The state of a cluster's backups, or why none is taken.
 #[derive(Debug, thiserror::Error)]
 pub enum BackupCondition {
     #[error("the newest is {newest}; {verified}")]
@@ -51,13 +54,15 @@ impl Condition for BackupCondition {
             ),
             Self::NoMember | Self::ForLeader => Assessment::Waiting(None),
             Self::Damaged { key, .. } => Assessment::blocked(format!(
-                "`kubeboot backup list {key}` says why; then: kubeboot backup create {key} && kubeboot backup verify {key}"
+                "`kubeboot backup list {key}` says why; then: kubeboot backup create {key} && \
+                 kubeboot backup verify {key}"
             )),
             Self::FromTheFuture(_) => Assessment::skipped(
                 "correct the clock that is wrong, and delete the backups that it misdated",
             ),
             Self::Shared(_) => Assessment::skipped(
-                "give each cluster its own etcdBackupStore, and delete by hand the backups that nobody needs",
+                "give each cluster its own etcdBackupStore, and delete by hand the backups that \
+                 nobody needs",
             ),
             Self::Unreadable { name, .. } => Assessment::failed(format!(
                 "let this node read {name}/_kubeboot.json, or delete that backup"
@@ -68,22 +73,25 @@ impl Condition for BackupCondition {
     }
 }
 
+/// The state of the cluster's own backups, and then of any others in its part of the store.
 pub fn of_catalog(catalog: &Catalog, key: &ClusterKey) -> Vec<BackupCondition> {
     let mut conditions = vec![of_own_backups(catalog, key)];
-    let mut others = std::collections::BTreeSet::new();
+    let mut others = BTreeSet::new();
     let mut unreadable = None;
     for (name, claim) in catalog.whole_others() {
         match claim {
-            Claim::Cluster(cluster) => drop(others.insert(format!("cluster {cluster}"))),
+            Claim::Cluster(cluster) => {
+                others.insert(format!("cluster {cluster}"));
+            }
             Claim::Namesake(id) => {
                 others.insert(format!("another cluster of this name (etcd cluster {id})"));
             }
-            Claim::Unnamed => drop(others.insert("a cluster that they do not name".to_owned())),
+            Claim::Unnamed => {
+                others.insert("a cluster that they do not name".to_owned());
+            }
             Claim::Unreadable(why) => {
-                unreadable = Some(BackupCondition::Unreadable {
-                    name,
-                    why: why.clone(),
-                })
+                let why = why.clone();
+                unreadable = Some(BackupCondition::Unreadable { name, why });
             }
         }
     }
@@ -99,10 +107,10 @@ fn of_own_backups(catalog: &Catalog, key: &ClusterKey) -> BackupCondition {
         return BackupCondition::ForLeader;
     };
     let verified = catalog.newest_verified();
-    if let Some((name, _)) = catalog
+    let damaged_since = catalog
         .whole()
-        .rfind(|(name, entry)| entry.damaged && Some(*name) > verified)
-    {
+        .rfind(|(name, entry)| entry.damaged && Some(*name) > verified);
+    if let Some((name, _)) = damaged_since {
         return BackupCondition::Damaged {
             key: key.clone(),
             name,

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use tokio::{
     sync::{RwLock, RwLockReadGuard, RwLockWriteGuard},
     time::timeout,
@@ -12,7 +12,7 @@ use tracing::{info, warn};
 
 use super::{
     agreement::{LiveCluster, agreed_hash, choose_source},
-    archive::{BackupName, BackupStoreWriter, Choice, Chunks, Lineage, Origin},
+    archive::{BackupName, BackupStore, BackupStoreWriter, Choice, Chunks, Lineage, Origin},
     lineage,
 };
 use crate::{
@@ -33,22 +33,24 @@ const COMPARE_TIMEOUT: Duration = Duration::from_secs(15);
 /// Held for reading by each snapshot that this process has open.
 static SNAPSHOTS: RwLock<()> = RwLock::const_new(());
 
-/// Waits until this process has no snapshot open. None is opened from this call until the guard is dropped.
+/// Waits until this process has no snapshot open. From this call until the guard is dropped, no
+/// other is opened.
 pub async fn hold_off_snapshots() -> RwLockWriteGuard<'static, ()> {
     SNAPSHOTS.write().await
 }
 
+/// A snapshot that [`hold_off_snapshots`] waits for.
 struct OpenSnapshot {
     snapshot: Snapshot,
-    _counted: RwLockReadGuard<'static, ()>,
+    _guard: RwLockReadGuard<'static, ()>,
 }
 
 impl OpenSnapshot {
     async fn open(endpoint: &Endpoint) -> Result<Self> {
-        let _counted = SNAPSHOTS.read().await;
+        let _guard = SNAPSHOTS.read().await;
         Ok(Self {
             snapshot: endpoint.snapshot().await?,
-            _counted,
+            _guard,
         })
     }
 }
@@ -59,24 +61,34 @@ impl Chunks for OpenSnapshot {
     }
 }
 
+/// Why a backup is taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum BackupReason {
     Schedule,
+    /// The operator asked for it.
     Command,
+    /// The member list is about to change.
     Membership,
+    /// A member is about to restart in a way that carries a risk, such as an upgrade.
     Restart,
 }
 
 impl BackupReason {
-    fn stored_name(self) -> String {
-        format!("{self:?}").to_lowercase()
+    /// As a backup's record spells it.
+    fn stored_name(self) -> &'static str {
+        match self {
+            Self::Schedule => "schedule",
+            Self::Command => "command",
+            Self::Membership => "membership",
+            Self::Restart => "restart",
+        }
     }
 }
 
 /// A backup that is about to be taken.
 #[derive(Clone)]
 pub struct BackupJob {
-    /// Where it is taken from, unless the hashes speak for another member.
+    /// Where it is taken from, unless that member lacks the majority's hash.
     preferred: MemberName,
     endpoints: BTreeMap<MemberName, Endpoint>,
     live_cluster: Box<LiveCluster>,
@@ -86,15 +98,18 @@ pub struct BackupJob {
 }
 
 impl BackupJob {
-    /// Only from a member that serves, since another may be far behind. Ours may be down when it is upgraded.
-    pub fn new(seen: &Observation, occasion: BackupReason) -> Option<Self> {
+    /// `None` if no suitable member serves. One that does not serve may be far behind.
+    pub fn new(seen: &Observation, reason: BackupReason) -> Option<Self> {
         let view = &seen.view;
         let voters = view.quorum.as_ref()?.voters();
-        let others = voters.iter().filter(|_| occasion == BackupReason::Restart);
-        let preferred = [view.me()]
-            .into_iter()
-            .chain(others)
-            .find(|member| view.is_healthy(member))?;
+        let preferred = if view.is_healthy(view.me()) {
+            view.me()
+        } else if reason == BackupReason::Restart {
+            // Our member may be down when it is upgraded.
+            voters.iter().find(|voter| view.is_healthy(voter))?
+        } else {
+            return None;
+        };
         let endpoint = seen.endpoints.get(preferred)?.clone();
         Some(Self {
             preferred: preferred.clone(),
@@ -105,30 +120,29 @@ impl BackupJob {
             }),
             lineage: Box::new(lineage(view)?),
             member_count: voters.len(),
-            occasion,
+            occasion: reason,
         })
     }
 
-    /// `None` if that takes too long for a change that is waiting.
+    /// Compares the voters' hashes. `None` if that takes too long for a change that is waiting.
     async fn compare(&self) -> Option<Comparison> {
+        let comparison = self.live_cluster.voters.compare();
         match self.occasion {
-            BackupReason::Schedule | BackupReason::Command => {
-                Some(self.live_cluster.voters.compare().await)
-            }
+            BackupReason::Schedule | BackupReason::Command => Some(comparison.await),
             BackupReason::Membership | BackupReason::Restart => {
-                timeout(COMPARE_TIMEOUT, self.live_cluster.voters.compare())
-                    .await
-                    .ok()
+                timeout(COMPARE_TIMEOUT, comparison).await.ok()
             }
         }
     }
 
+    /// Takes the backup, and gives its name.
     pub async fn run(&self, writer: &BackupStoreWriter) -> Result<BackupName> {
         let key = &writer.backup_store.key;
         let comparison = self.compare().await;
-        let member = comparison.as_ref().map_or(&self.preferred, |hashes| {
-            choose_source(hashes, &self.preferred)
-        });
+        let member = match &comparison {
+            Some(comparison) => choose_source(comparison, &self.preferred),
+            None => &self.preferred,
+        };
         if *member != self.preferred {
             warn!(
                 "backup/{key}: {} lacks the majority's hash, so the backup comes from {member}",
@@ -152,22 +166,17 @@ impl BackupJob {
             "{member} now belongs to cluster {cluster_id}"
         );
         let (revision, keys) = endpoint.count_keys(None).await?;
+        let superseded = self.lineage.ids.iter().filter(|id| **id != cluster_id);
         let origin = Origin {
             cluster_name: writer.backup_store.owner().map(str::to_owned),
-            supersedes: self
-                .lineage
-                .ids
-                .iter()
-                .filter(|id| **id != cluster_id)
-                .cloned()
-                .collect(),
+            supersedes: superseded.cloned().collect(),
             cluster_id,
             member: member.to_string(),
             member_count: self.member_count,
             etcd_version: status.version,
             revision,
             keys,
-            occasion: self.occasion.stored_name(),
+            occasion: self.occasion.stored_name().to_owned(),
             agreed_hash: comparison.as_ref().and_then(agreed_hash),
         };
         let details = writer
@@ -175,33 +184,35 @@ impl BackupJob {
             .await?;
         let size = details.snapshot_bytes >> 10;
         info!(
-            "backup/{key}: stored {name}: revision {revision}, {keys} keys, {size} KiB before compression"
+            "backup/{key}: stored {name}: revision {revision}, {keys} keys, {size} KiB before \
+             compression"
         );
         Ok(name)
     }
 
     /// Like `run`, unless another master has just taken one for the same change.
     pub async fn run_unless_covered(&self, writer: &BackupStoreWriter) -> Result<()> {
-        let backup_store = writer
-            .backup_store
-            .with_lineage(Some(*self.lineage.clone()));
-        let catalog = backup_store.catalog().await?;
-        let is_recent = |name: &BackupName| {
-            Timestamp::now().duration_since(name.time).abs()
-                < SignedDuration::try_from(COVERS).unwrap_or_default()
-        };
-        if let Some((name, _)) = catalog
-            .newest()
-            .filter(|(name, entry)| is_recent(name) && !entry.damaged)
-        {
-            let newest = backup_store.find(&catalog, Choice::Named(name)).await?;
-            if newest
-                .details
-                .is_some_and(|details| details.origin.occasion == self.occasion.stored_name())
-            {
-                return Ok(());
-            }
+        if !self.is_covered(&writer.backup_store).await? {
+            self.run(writer).await?;
         }
-        self.run(writer).await.map(drop)
+        Ok(())
+    }
+
+    /// Whether the newest backup is recent, undamaged, and taken for the same reason.
+    async fn is_covered(&self, backup_store: &BackupStore) -> Result<bool> {
+        let backup_store = backup_store.with_lineage(Some(*self.lineage.clone()));
+        let catalog = backup_store.catalog().await?;
+        let Some((name, entry)) = catalog.newest() else {
+            return Ok(false);
+        };
+        let age = Timestamp::now().duration_since(name.time).unsigned_abs();
+        if age >= COVERS || entry.damaged {
+            return Ok(false);
+        }
+        let newest = backup_store.find(&catalog, Choice::Named(name)).await?;
+        let reason = self.occasion.stored_name();
+        Ok(newest
+            .details
+            .is_some_and(|details| details.origin.occasion == reason))
     }
 }

@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use super::archive::Lineage;
 use crate::etcd::state::{DataState, Id, View};
 
-/// `None` while no member holds or has held data.
+/// The IDs of this cluster and of those that it replaced. `None` while no member holds or has held
+/// data.
 pub fn lineage(view: &View) -> Option<Lineage> {
     let current = view.quorum.as_ref().map(|quorum| quorum.cluster_id);
     let mut ids: BTreeSet<Id> = current.into_iter().collect();
-    // Beside a quorum, a member of any other cluster has no say.
+    // If there is a quorum, ignore the members of any other cluster.
     let counts = |id: Id| current.is_none_or(|current| current == id);
     if let Some(record) = &view.disk.record
         && record.has_started()

@@ -1,59 +1,156 @@
-//! When to take, verify and delete backups.
+//! When to take, verify and delete backups. Nothing here does I/O or reads a clock.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::archive::{BackupName, Catalog, expired};
-use crate::config::BackupSettings;
+use super::{
+    archive::{BackupName, Catalog, expired},
+    attempts::Attempts,
+    conditions::{self, BackupCondition},
+};
+use crate::{etcd::state::View, model::ClusterKey};
 
-/// How much longer each further master waits before it stands in for the leader's agent, at least and at most.
-const GRACE: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(60));
+/// Each further master waits a tenth of the interval longer before it stands in for the leader's
+/// agent, but at least this long.
+const MIN_GRACE: Duration = Duration::from_secs(10);
+/// The most that each further master adds to the wait.
+const MAX_GRACE: Duration = Duration::from_secs(60);
 
-/// What this node knows of its own part.
+/// The settings that the schedule of one cluster depends on.
+pub struct Policy {
+    pub key: ClusterKey,
+    pub interval: Duration,
+    pub verify_interval: Duration,
+    pub retention: Duration,
+}
+
+/// The backups that the schedule counts.
+#[derive(Clone)]
+pub struct CountedBackups {
+    pub catalog: Catalog,
+    /// The newest backup, if it was left out for being dated in the future.
+    misdated: Option<BackupName>,
+}
+
+impl CountedBackups {
+    /// A backup from a clock that is ahead must delay neither the next backups nor their upkeep,
+    /// so those dated after `read_at` are left out.
+    pub fn new(mut catalog: Catalog, read_at: Timestamp) -> Self {
+        let misdated = catalog.drop_future(read_at);
+        Self { catalog, misdated }
+    }
+}
+
+/// This node, as one of those that could take the next backup.
 #[derive(Clone, Copy)]
 pub struct Candidate {
-    /// 0 beside the leader, and then by name.
+    /// 0 for the leader's agent. See [`rank`].
     pub rank: u32,
     /// Since when this node has been able to take a backup.
     pub since: Timestamp,
 }
 
+impl Candidate {
+    /// When this node takes a backup, unless another appears first.
+    pub fn due(&self, catalog: &Catalog, interval: Duration) -> Timestamp {
+        let grace = (interval / 10).clamp(MIN_GRACE, MAX_GRACE) * self.rank;
+        let due = match catalog.newest() {
+            Some((newest, _)) => self.since.max(newest.time + interval),
+            None => self.since,
+        };
+        due + grace
+    }
+}
+
+/// This node's place among the voters: the leader first, then by name. `None` if it is no voter.
+pub fn rank(view: &View) -> Option<u32> {
+    let quorum = view.quorum.as_ref()?;
+    let mut voters = Vec::from_iter(quorum.voters());
+    voters.sort_by_key(|voter| quorum.leader_name() != Some(voter));
+    let position = voters.iter().position(|voter| voter == view.me())?;
+    position.try_into().ok()
+}
+
+/// One thing to do. Verifying and deleting are together called upkeep.
 #[derive(Clone, Debug, PartialEq)]
 pub enum BackupTask {
     Verify(BackupName),
     Delete(Vec<BackupName>),
+    Create,
 }
 
-impl Candidate {
-    /// When this node takes a backup, unless another appears first.
-    pub fn due(&self, catalog: &Catalog, settings: &BackupSettings) -> Timestamp {
-        let grace = (settings.interval / 10).clamp(GRACE.0, GRACE.1) * self.rank;
-        let last = catalog
-            .newest()
-            .map(|(name, _)| name.time + settings.interval);
-        last.map_or(self.since, |due| due.max(self.since)) + grace
+/// What [`plan`] decided.
+pub struct Schedule {
+    pub next: NextStep,
+    /// The attempts that still matter, to pass to the next call.
+    pub attempts: Attempts,
+}
+
+/// Whether there is anything to do.
+#[derive(Debug)]
+pub enum NextStep {
+    /// Do these in order. There is at least one.
+    Run(Vec<BackupTask>),
+    /// Report the conditions, and sleep until the next backup is due.
+    Wait {
+        until: Timestamp,
+        conditions: Vec<BackupCondition>,
+    },
+}
+
+/// Decides what this node does next: the upkeep that it has yet to try, then a backup if due.
+pub fn plan(
+    policy: &Policy,
+    backups: &CountedBackups,
+    candidate: Candidate,
+    attempts: &Attempts,
+    now: Timestamp,
+) -> Schedule {
+    let catalog = &backups.catalog;
+    let newest = catalog.newest().map(|(name, _)| name);
+    let is_leader = candidate.rank == 0;
+
+    let mut attempts = attempts.clone();
+    let mut tasks = attempts.outstanding(upkeep(policy, catalog, now), newest, is_leader);
+    let due = attempts.postpone(candidate.due(catalog, policy.interval), policy.interval);
+    if now >= due {
+        tasks.push(BackupTask::Create);
     }
+
+    let next = if tasks.is_empty() {
+        let mut conditions = conditions::of_catalog(catalog, &policy.key);
+        conditions.extend(attempts.failures().map(BackupCondition::Failed));
+        conditions.extend(backups.misdated.map(BackupCondition::FromTheFuture));
+        NextStep::Wait {
+            until: due,
+            conditions,
+        }
+    } else {
+        NextStep::Run(tasks)
+    };
+    Schedule { next, attempts }
 }
 
-/// What follows a new backup, in order.
-pub fn upkeep(catalog: &Catalog, settings: &BackupSettings, now: Timestamp) -> Vec<BackupTask> {
+/// The verification and the deletions that the catalog calls for, in order.
+fn upkeep(policy: &Policy, catalog: &Catalog, now: Timestamp) -> Vec<BackupTask> {
     let mut tasks = Vec::new();
     if let Some((newest, entry)) = catalog.newest()
         && !entry.verified
         && !entry.damaged
-        && !is_covered(catalog, newest, settings.verify_interval, now)
+        && !is_covered(catalog, newest, policy.verify_interval, now)
     {
         tasks.push(BackupTask::Verify(newest));
     }
-    let old = expired(catalog, settings.retention);
+    let old = expired(catalog, policy.retention);
     if !old.is_empty() {
         tasks.push(BackupTask::Delete(old));
     }
     tasks
 }
 
-/// Whether a recent verification speaks for `newest` too. That of a new, nearly empty cluster soon proves little.
+/// Whether a recent verification makes one of `newest` unnecessary. It does not once the keys have
+/// doubled: verifying a new, nearly empty cluster proves little.
 fn is_covered(catalog: &Catalog, newest: BackupName, interval: Duration, now: Timestamp) -> bool {
     let Some(verified) = catalog.newest_verified() else {
         return false;
@@ -66,40 +163,5 @@ fn is_covered(catalog: &Catalog, newest: BackupName, interval: Duration, now: Ti
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::etcd::backup::archive::Entry;
-
-    fn is_covered_with(verified_keys: i64, keys: i64, now: i64) -> bool {
-        let at = |second| Timestamp::from_second(second).unwrap();
-        let entry = |keys, verified| Entry {
-            size: Some(1),
-            has_meta: true,
-            verified,
-            keys: Some(keys),
-            ..Entry::default()
-        };
-        let newest = BackupName::at(at(10));
-        let entries = [
-            (BackupName::at(at(0)), entry(verified_keys, true)),
-            (newest, entry(keys, false)),
-        ]
-        .into();
-        is_covered(
-            &Catalog {
-                entries,
-                ..Catalog::default()
-            },
-            newest,
-            Duration::from_secs(100),
-            at(now),
-        )
-    }
-
-    #[test]
-    fn a_verification_lasts_until_it_is_old_or_the_keys_have_doubled() {
-        assert!(is_covered_with(0, 0, 20) && is_covered_with(400, 800, 20));
-        assert!(!is_covered_with(0, 1, 20) && !is_covered_with(400, 801, 20));
-        assert!(!is_covered_with(400, 400, 100));
-    }
-}
+#[path = "plan_tests.rs"]
+mod tests;

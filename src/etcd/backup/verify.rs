@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::{
     agreement::{LiveCluster, matches_hash},
-    archive::{BackupStoreWriter, Damaged, Origin, Summary},
+    archive::{BackupStore, BackupStoreWriter, Damaged, Origin, Summary},
 };
 use crate::{
     etcd::{
@@ -12,6 +12,7 @@ use crate::{
         disk::Layout,
         observe::Observation,
         scratch::{Scratch, ScratchSpec},
+        state::check_can_read,
     },
     host::HostWriter,
     model::Image,
@@ -30,37 +31,27 @@ pub struct Verifier {
 pub struct Verification {
     pub revision: i64,
     pub keys: i64,
-    /// False if its record has no hash, and no cluster runs to be asked.
+    /// False if its record has no hash, and there is no running cluster to compare it with.
     pub is_verified: bool,
 }
 
 impl Verifier {
+    /// Uses the image that this node's member runs, or would run.
     pub fn new(seen: &Observation) -> Self {
-        let pod = seen
-            .view
-            .disk
-            .record
-            .as_ref()
-            .map_or(&seen.view.desired.pod, |record| &record.pod);
-        let serving = seen
-            .endpoints
-            .iter()
-            .find(|(member, _)| seen.view.is_healthy(member));
-        let live_cluster =
-            Voters::new(&seen.view, &seen.endpoints)
-                .zip(serving)
-                .map(|(voters, (_, endpoint))| LiveCluster {
-                    voters,
-                    endpoint: endpoint.clone(),
-                });
+        let pod = match &seen.view.disk.record {
+            Some(record) => &record.pod,
+            None => &seen.view.desired.pod,
+        };
         Self {
             layout: seen.layout.clone(),
             image: pod.image.clone(),
-            live_cluster,
+            live_cluster: live_cluster(seen),
         }
     }
 
-    /// Records a pass, or damage, beside the backup. Any other failure says nothing about it.
+    /// Restores the backup into scratch space and checks it.
+    ///
+    /// A pass, or damage, is recorded beside the backup. Any other failure says nothing about it.
     /// Nothing is written beside a backup that was named as another cluster's.
     pub async fn run(
         &self,
@@ -68,41 +59,49 @@ impl Verifier {
         writer: &BackupStoreWriter,
         backup: &Summary,
     ) -> Result<Verification> {
-        crate::etcd::state::check_can_read(&self.image, backup.etcd_version.as_deref())
-            .map_err(anyhow::Error::msg)?;
+        check_can_read(&self.image, backup.etcd_version.as_deref()).map_err(anyhow::Error::msg)?;
         let scratch = Scratch::take(host, &self.layout).await?;
-        let outcome = async {
-            let scratch_spec = ScratchSpec {
-                image: self.image.clone(),
-                source: scratch.fetch(&writer.backup_store, backup).await?,
-                has_hash: true,
-                name: "scratch".to_owned(),
-                peer_url: "http://127.0.0.1:1".to_owned(),
-                token: "scratch".to_owned(),
-                bump: None,
-            };
-            let restored = scratch.serve(&scratch_spec).await?;
-            let origin = backup.details.as_ref().map(|details| &details.origin);
-            let (revision, keys) = compare(&restored, origin).await?;
-            let is_verified = self.check_hash(&restored, origin).await?;
-            anyhow::Ok(Verification {
-                revision,
-                keys,
-                is_verified,
-            })
-        };
-        let outcome = outcome.await;
+        let outcome = self.try_out(&scratch, &writer.backup_store, backup).await;
         let cleared = scratch.clear().await;
         if writer.backup_store.owner().is_some() {
             record(writer, backup, &outcome).await?;
         }
-        outcome.and_then(|contents| cleared.map(|()| contents))
+        let verification = outcome?;
+        cleared?;
+        Ok(verification)
     }
 
-    /// Whether the members' hashes speak for the copy. False if there is nobody to ask.
+    async fn try_out(
+        &self,
+        scratch: &Scratch,
+        backup_store: &BackupStore,
+        backup: &Summary,
+    ) -> Result<Verification> {
+        let spec = ScratchSpec {
+            image: self.image.clone(),
+            source: scratch.fetch(backup_store, backup).await?,
+            has_hash: true,
+            name: "scratch".to_owned(),
+            peer_url: "http://127.0.0.1:1".to_owned(),
+            token: "scratch".to_owned(),
+            bump: None,
+        };
+        let restored = scratch.serve(&spec).await?;
+        let origin = backup.details.as_ref().map(|details| &details.origin);
+        let (revision, keys) = compare(&restored, origin).await?;
+        let is_verified = self.check_hash(&restored, origin).await?;
+        Ok(Verification {
+            revision,
+            keys,
+            is_verified,
+        })
+    }
+
+    /// Checks the copy against the members' hashes. False if there is nobody to ask.
     async fn check_hash(&self, restored: &Endpoint, origin: Option<&Origin>) -> Result<bool> {
         if let Some(agreed) = origin.and_then(|origin| origin.agreed_hash) {
-            // Even if a compaction came between, its member agreed with the majority just before the snapshot.
+            // A compaction may have made the hashes incomparable. That still passes: the member
+            // agreed with the majority just before the snapshot.
             matches_hash(restored, &agreed).await?;
             return Ok(true);
         }
@@ -117,35 +116,48 @@ impl Verifier {
     }
 }
 
+fn live_cluster(seen: &Observation) -> Option<LiveCluster> {
+    let voters = Voters::new(&seen.view, &seen.endpoints)?;
+    let (_, endpoint) = seen
+        .endpoints
+        .iter()
+        .find(|(member, _)| seen.view.is_healthy(member))?;
+    Some(LiveCluster {
+        voters,
+        endpoint: endpoint.clone(),
+    })
+}
+
+/// Writes a pass, or damage, beside the backup.
 async fn record(
     writer: &BackupStoreWriter,
     backup: &Summary,
     outcome: &Result<Verification>,
 ) -> Result<()> {
-    match outcome
-        .as_ref()
-        .map_err(|error| error.downcast_ref::<Damaged>())
-    {
-        Ok(contents) if contents.is_verified => {
+    match outcome {
+        Ok(verification) if verification.is_verified => {
             writer
                 .record_verdict(backup.name, None)
                 .await
                 .context("it restores, but that cannot be recorded")?;
         }
-        // The damage is the news, whether or not it can be recorded.
-        Err(Some(Damaged(damage))) => drop(
-            writer
-                .record_verdict(backup.name, Some(damage.clone()))
-                .await,
-        ),
-        Ok(_) | Err(None) => {}
+        Ok(_) => {}
+        Err(error) => {
+            if let Some(Damaged(damage)) = error.downcast_ref() {
+                // The caller reports the damage, which matters more than a failure to record it.
+                let _ = writer
+                    .record_verdict(backup.name, Some(damage.clone()))
+                    .await;
+            }
+        }
     }
     Ok(())
 }
 
 /// Gives the copy's revision and its number of keys.
 ///
-/// The snapshot may hold writes that came just after its record was made, so keys are counted at the recorded revision.
+/// The snapshot may hold writes that came just after its record was made, so keys are compared at
+/// the recorded revision.
 async fn compare(restored: &Endpoint, recorded: Option<&Origin>) -> Result<(i64, i64)> {
     let (revision, keys) = restored.count_keys(None).await?;
     if let Some(recorded) = recorded {
@@ -156,14 +168,14 @@ async fn compare(restored: &Endpoint, recorded: Option<&Origin>) -> Result<(i64,
                 recorded.revision
             ))
         );
-        let then = match restored.count_keys(Some(recorded.revision)).await {
+        let keys_then = match restored.count_keys(Some(recorded.revision)).await {
             Err(error) if Refusal::Compacted.is(&error) => recorded.keys,
             counted => counted?.1,
         };
         ensure!(
-            then == recorded.keys,
+            keys_then == recorded.keys,
             Damaged(format!(
-                "it restores with {then} keys, and {} were recorded",
+                "it restores with {keys_then} keys, and {} were recorded",
                 recorded.keys
             ))
         );
