@@ -1,4 +1,4 @@
-//! The pod that restores a snapshot with the etcd image's own tools, and then serves it for a look.
+//! The pod that restores a snapshot with the etcd image's own tools, and then serves the result.
 
 use anyhow::{Result, ensure};
 use semver::Version;
@@ -9,9 +9,13 @@ use crate::{
     model::{HostPath, Image},
 };
 
+/// The init container, which restores the snapshot.
 pub const RESTORE_CONTAINER: &str = "restore";
+/// The container that serves the restored data.
 pub const ETCD_CONTAINER: &str = "etcd";
+/// The file in the scratch space that holds the CA's certificate.
 pub const AUTHORITY: &str = "ca.crt";
+/// The file in the scratch space that holds etcd's certificate and key.
 pub const IDENTITY: &str = "server.pem";
 
 /// What to restore, and as whom.
@@ -19,7 +23,9 @@ pub struct ScratchSpec {
     pub image: Image,
     /// A snapshot, or a stopped member's database, which has no hash at its end.
     pub source: HostPath,
+    /// False for a database file.
     pub has_hash: bool,
+    /// The new cluster's only member, as etcd names it.
     pub name: String,
     pub peer_url: String,
     pub token: String,
@@ -27,7 +33,9 @@ pub struct ScratchSpec {
     pub bump: Option<i64>,
 }
 
-/// An image whose tag shows no version is left to answer for itself, which it does before anything is stopped.
+/// Refuses an etcd that is too old to raise the revision.
+///
+/// An image whose tag shows no version passes. If it is too old, the scratch pod fails instead.
 pub fn check_can_bump(image: &Image) -> Result<()> {
     let Some(version) = version_of_image(image) else {
         return Ok(());
@@ -39,7 +47,8 @@ pub fn check_can_bump(image: &Image) -> Result<()> {
     };
     ensure!(
         version >= least,
-        "etcd {version} cannot move the revision forward, which Kubernetes needs after a restore; pass an --etcd-image of {least} or later"
+        "etcd {version} cannot move the revision forward, which Kubernetes needs after a restore; \
+         pass an --etcd-image of {least} or later"
     );
     Ok(())
 }
@@ -53,39 +62,66 @@ fn tool(image: &Image) -> &'static str {
     }
 }
 
-pub fn manifest(scratch_spec: &ScratchSpec, pod: &str, directory: &HostPath, port: u16) -> String {
-    let ScratchSpec {
-        image,
-        source,
-        name,
-        peer_url,
-        token,
-        ..
-    } = scratch_spec;
-    let mut restore: Vec<_> = [
-        tool(image),
-        "snapshot",
-        "restore",
-        "/source.db",
-        "--data-dir=/scratch/data",
-    ]
-    .map(String::from)
-    .into();
-    restore.extend([
-        format!("--name={name}"),
-        format!("--initial-cluster={name}={peer_url}"),
-        format!("--initial-advertise-peer-urls={peer_url}"),
-        format!("--initial-cluster-token={token}"),
-    ]);
-    restore.extend((!scratch_spec.has_hash).then(|| "--skip-hash-check".to_owned()));
-    restore.extend(scratch_spec.bump.into_iter().flat_map(|bump| {
-        [
-            format!("--bump-revision={bump}"),
-            "--mark-compacted".to_owned(),
-        ]
-    }));
-    // It shares no port with a member, and only the holder of a certificate made for this one run can read it.
-    let serve = [
+/// The manifest of a pod that works in `directory`, and serves on `port` of the loopback address.
+pub fn manifest(spec: &ScratchSpec, pod: &str, directory: &HostPath, port: u16) -> String {
+    let scratch_mount = json!({"name": "scratch", "mountPath": "/scratch"});
+    let source_mount = json!({"name": "source", "mountPath": "/source.db", "readOnly": true});
+    let pod = json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": pod, "namespace": "kube-system"},
+        "spec": {
+            "hostNetwork": true,
+            "restartPolicy": "Never",
+            "terminationGracePeriodSeconds": 10,
+            "tolerations": [{"operator": "Exists"}],
+            "initContainers": [{
+                "name": RESTORE_CONTAINER,
+                "image": spec.image,
+                "command": restore_command(spec),
+                "volumeMounts": [scratch_mount, source_mount],
+            }],
+            "containers": [{
+                "name": ETCD_CONTAINER,
+                "image": spec.image,
+                "command": serve_command(&spec.name, port),
+                "workingDir": "/scratch",
+                "volumeMounts": [scratch_mount],
+            }],
+            "volumes": [
+                {"name": "scratch", "hostPath": {"path": directory, "type": "Directory"}},
+                {"name": "source", "hostPath": {"path": spec.source, "type": "File"}},
+            ],
+        },
+    });
+    format!("{pod:#}\n")
+}
+
+fn restore_command(spec: &ScratchSpec) -> Vec<String> {
+    let mut command = vec![
+        tool(&spec.image).to_owned(),
+        "snapshot".to_owned(),
+        "restore".to_owned(),
+        "/source.db".to_owned(),
+        "--data-dir=/scratch/data".to_owned(),
+        format!("--name={}", spec.name),
+        format!("--initial-cluster={}={}", spec.name, spec.peer_url),
+        format!("--initial-advertise-peer-urls={}", spec.peer_url),
+        format!("--initial-cluster-token={}", spec.token),
+    ];
+    if !spec.has_hash {
+        command.push("--skip-hash-check".to_owned());
+    }
+    if let Some(bump) = spec.bump {
+        command.push(format!("--bump-revision={bump}"));
+        command.push("--mark-compacted".to_owned());
+    }
+    command
+}
+
+/// This etcd shares no port with a member. Only the certificate made for this one run can read it.
+fn serve_command(name: &str, port: u16) -> Vec<String> {
+    vec![
         "etcd".to_owned(),
         format!("--name={name}"),
         "--data-dir=/scratch/data".to_owned(),
@@ -98,31 +134,7 @@ pub fn manifest(scratch_spec: &ScratchSpec, pod: &str, directory: &HostPath, por
         "--client-cert-auth".to_owned(),
         "--quota-backend-bytes=-1".to_owned(),
         "--logger=zap".to_owned(),
-    ];
-    let scratch = json!({"name": "scratch", "mountPath": "/scratch"});
-    let pod = json!({
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": {"name": pod, "namespace": "kube-system"},
-        "spec": {
-            "hostNetwork": true,
-            "restartPolicy": "Never",
-            "terminationGracePeriodSeconds": 10,
-            "tolerations": [{"operator": "Exists"}],
-            "initContainers": [{
-                "name": RESTORE_CONTAINER,
-                "image": image,
-                "command": restore,
-                "volumeMounts": [scratch, {"name": "source", "mountPath": "/source.db", "readOnly": true}],
-            }],
-            "containers": [{"name": ETCD_CONTAINER, "image": image, "command": serve, "workingDir": "/scratch", "volumeMounts": [scratch]}],
-            "volumes": [
-                {"name": "scratch", "hostPath": {"path": directory, "type": "Directory"}},
-                {"name": "source", "hostPath": {"path": source, "type": "File"}},
-            ],
-        },
-    });
-    format!("{pod:#}\n")
+    ]
 }
 
 #[cfg(test)]

@@ -1,0 +1,38 @@
+//! Whether a restored database fits on the member's volume.
+
+use anyhow::{Result, ensure};
+
+use crate::{
+    etcd::{backup::archive::Summary, disk::Layout},
+    host::Host,
+};
+
+/// Kept free for the restored member's log, which is preallocated, and for the live member to go
+/// on writing.
+const MARGIN: u64 = 192 << 20;
+
+/// The size of the largest database of which `copies` fit. A backup needs two: the snapshot, and
+/// the data made from it.
+pub fn room(host: &Host, layout: &Layout, copies: u64) -> Result<u64> {
+    Ok(host.space(&layout.mount.path)?.free.saturating_sub(MARGIN) / copies)
+}
+
+/// Fails unless `needed` bytes fit in what [`room`] gave.
+pub fn check_room(room: u64, needed: u64) -> Result<()> {
+    ensure!(
+        needed <= room,
+        "there is not enough free space: the database has {} MiB, and the volume has room to \
+         restore {} MiB",
+        needed.div_ceil(1 << 20),
+        room >> 20
+    );
+    Ok(())
+}
+
+/// A backup's size once it is decompressed. If it has no record, the compressed size must do.
+pub fn snapshot_size(backup: &Summary) -> u64 {
+    match &backup.details {
+        Some(details) => details.snapshot_bytes,
+        None => backup.size_bytes,
+    }
+}
