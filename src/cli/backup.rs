@@ -22,6 +22,7 @@ use crate::{
     reconcile::{Change, Subject},
 };
 
+/// Runs the command, and gives its exit code.
 pub async fn dispatch(context: &Context, command: BackupCommand) -> Result<u8> {
     match command {
         BackupCommand::Create { key } => create(context, key).await,
@@ -37,15 +38,18 @@ pub async fn dispatch(context: &Context, command: BackupCommand) -> Result<u8> {
     }
 }
 
+/// The error of a command that needs a backup store when the settings name none.
 pub fn no_store() -> Usage {
-    Usage("no backup store is named: pass --etcd-backup-store, or set `etcdBackupStore` in the config file".to_owned())
+    let message = "no backup store is named: pass --etcd-backup-store, or set `etcdBackupStore` \
+                   in the config file";
+    Usage(message.to_owned())
 }
 
 fn backup_store(survey: &Survey, key: &ClusterKey) -> Result<BackupStore> {
     Ok(survey.backup_store(key).ok_or_else(no_store)?)
 }
 
-/// The shelf to read from: this cluster's, or the one that `--from-cluster` names.
+/// The backups to read: this cluster's, or the one that `--from-cluster` names.
 fn source_store(survey: &Survey, key: &ClusterKey, source: &BackupSource) -> Result<BackupStore> {
     let own = backup_store(survey, key)?;
     Ok(match &source.from_cluster {
@@ -54,7 +58,16 @@ fn source_store(survey: &Survey, key: &ClusterKey, source: &BackupSource) -> Res
     })
 }
 
-/// The operator may well mean an empty directory, so that only earns a warning.
+fn store_writer(
+    context: &Context,
+    backup_store: BackupStore,
+    host: &HostWriter,
+) -> BackupStoreWriter {
+    BackupStoreWriter::new(backup_store, host, context.settings.backups.encryption)
+}
+
+/// Fails if the store's filesystem is not mounted. An empty directory only earns a warning, since
+/// the operator may well mean it.
 async fn check_mounted(backup_store: &BackupStore) -> Result<()> {
     match backup_store.find_unmounted().await? {
         Some(unmounted) if matches!(unmounted.sign, Sign::Empty(_)) => warn!("{unmounted}"),
@@ -71,26 +84,23 @@ async fn create(context: &Context, key: ClusterKey) -> Result<u8> {
         .await?
         .backup()
         .with_context(|| Subject::Etcd(key.clone()))?;
-    let change = [Change::new(
+    let change = Change::new(
         "backup",
         format!("take a backup to {backup_store}"),
         "the operator says so",
-    )];
+    );
     if context.dry_run {
-        output::changes(context.output, true, &change);
+        output::changes(context.output, true, &[change]);
         return Ok(DONE);
     }
     let taken = async {
         check_mounted(&backup_store).await?;
-        job.run(&BackupStoreWriter::new(
-            backup_store,
-            &HostWriter::new(context.host.clone()),
-            context.settings.backups.encryption,
-        ))
-        .await
+        let host = HostWriter::new(context.host.clone());
+        job.run(&store_writer(context, backup_store, &host)).await
     };
-    let name = context.journal_failure(&Subject::Backup(key.clone()), &change[0], taken.await)?;
-    context.journal(&Subject::Backup(key.clone()), &change);
+    let subject = Subject::Backup(key);
+    let name = context.journal_failure(&subject, &change, taken.await)?;
+    context.journal(&subject, &[change]);
     match context.output {
         Output::Text => print(name),
         Output::Json => print(json!({"formatVersion": FORMAT_VERSION, "name": name})),
@@ -105,17 +115,14 @@ async fn verify(
     source: &BackupSource,
 ) -> Result<u8> {
     let survey = context.survey().await?;
-    let backup_store = source_store(&survey, &key, source)?;
-    // A backup that cannot be found or read is named as such, whatever state the member is in.
+    let mut backup_store = source_store(&survey, &key, source)?;
+    // A backup that cannot be found or read is reported first, whatever state the member is in.
     let inspection = inspect(&survey, &key).await;
-    let backup_store = inspection
-        .as_ref()
-        .map_or(backup_store.clone(), |inspection| {
-            inspection.narrow_store(&backup_store)
-        });
-    let backup = backup_store
-        .find(&backup_store.catalog().await?, choice)
-        .await?;
+    if let Ok(inspection) = &inspection {
+        backup_store = inspection.narrow_store(&backup_store);
+    }
+    let catalog = backup_store.catalog().await?;
+    let backup = backup_store.find(&catalog, choice).await?;
     let verifier = inspection?.verifier();
     let mut change = Change::new(
         "verify-backup",
@@ -123,16 +130,10 @@ async fn verify(
         "the operator says so",
     );
     if !context.dry_run {
-        let (host, writer) = (
-            HostWriter::new(context.host.clone()),
-            BackupStoreWriter::new(
-                backup_store,
-                &HostWriter::new(context.host.clone()),
-                context.settings.backups.encryption,
-            ),
-        );
+        let host = HostWriter::new(context.host.clone());
+        let writer = store_writer(context, backup_store, &host);
         let verified = verifier.run(&host, &writer, &backup).await;
-        let contents = context
+        let verification = context
             .journal_failure(&Subject::Backup(key.clone()), &change, verified)
             .with_context(|| backup.name.to_string())?;
         let against = if backup.details.is_some() {
@@ -140,14 +141,14 @@ async fn verify(
         } else {
             "and it has no record to compare with"
         };
-        let verdict = if contents.is_verified {
+        let verdict = if verification.is_verified {
             "verified"
         } else {
             "not marked verified, since no quorum can compare its hashes"
         };
         change.reason = format!(
             "{verdict}: it serves {} keys at revision {}, {against}",
-            contents.keys, contents.revision
+            verification.keys, verification.revision
         );
     }
     output::changes(context.output, context.dry_run, &[change]);
@@ -170,6 +171,7 @@ async fn restore(
     rebuild(context, &survey, &key, request, confirm).await
 }
 
+/// Plans a restore, an undo or a recovery, and runs it unless this is a dry run.
 pub async fn rebuild(
     context: &Context,
     survey: &Survey,
@@ -177,14 +179,14 @@ pub async fn rebuild(
     request: Request,
     confirm: &Confirm,
 ) -> Result<u8> {
+    let subject = Subject::Etcd(key.clone());
     let mut observer = observer(survey, key)?;
-    let inspection = observer
-        .inspect()
-        .await
-        .with_context(|| Subject::Etcd(key.clone()))?;
-    let member_summaries = inspection.member_summaries();
+    let inspection = observer.inspect().await.with_context(|| subject.clone())?;
+    let members = inspection.member_summaries();
     if context.output == Output::Text {
-        member_summaries.iter().for_each(print);
+        for line in &members {
+            print(line);
+        }
     }
     context.check(confirm, survey)?;
     let restore = Restore::plan(&observer, inspection, request)
@@ -192,31 +194,32 @@ pub async fn rebuild(
         .context("nothing was changed")?;
     let mut changes = restore.changes();
     // The command may be cut short, and the journal must show that it was begun.
-    let begun = changes.first().map(|first| {
-        Change::new(
-            "begin-restore",
-            format!("begin to {}", first.summary),
-            "the operator says so",
-        )
-    });
-    context.journal(&Subject::Etcd(key.clone()), begun.as_slice());
+    if let Some(first) = changes.first() {
+        let summary = format!("begin to {}", first.summary);
+        let begun = Change::new("begin-restore", summary, "the operator says so");
+        context.journal(&subject, &[begun]);
+    }
     if !context.dry_run {
-        let restored = restore
-            .run(observer, HostWriter::new(context.host.clone()))
-            .await;
+        let writer = HostWriter::new(context.host.clone());
+        let restored = restore.run(observer, writer).await;
         match changes.first() {
-            Some(first) => context.journal_failure(&Subject::Etcd(key.clone()), first, restored)?,
+            Some(first) => context.journal_failure(&subject, first, restored)?,
             None => restored?,
         }
-        // It has waited for what follows.
-        changes.iter_mut().for_each(|change| change.then = None);
+        // The restore has waited for what follows, so that is no longer news.
+        for change in &mut changes {
+            change.then = None;
+        }
     }
-    context.journal(&Subject::Etcd(key.clone()), &changes);
+    context.journal(&subject, &changes);
     match context.output {
         Output::Text => output::changes(Output::Text, context.dry_run, &changes),
-        Output::Json => print(
-            json!({"formatVersion": FORMAT_VERSION, "dryRun": context.dry_run, "members": member_summaries, "actions": changes}),
-        ),
+        Output::Json => print(json!({
+            "formatVersion": FORMAT_VERSION,
+            "dryRun": context.dry_run,
+            "members": members,
+            "actions": changes,
+        })),
     }
     Ok(DONE)
 }

@@ -1,4 +1,6 @@
-//! `kubeboot etcd …`. These look for themselves, so they work with or without a running agent.
+//! `kubeboot etcd …`. These observe the cluster themselves, so they need no running agent.
+
+use std::collections::BTreeMap;
 
 use anyhow::{Context as _, Result, bail};
 use futures::future::{join_all, try_join_all};
@@ -19,6 +21,12 @@ use crate::{
     reconcile::{Action, Change, Executor, Finding, Subject},
 };
 
+/// The heading of `kubeboot etcd members`.
+const MEMBER_COLUMNS: [&str; 9] = [
+    "CLUSTER", "MEMBER", "ID", "ROLE", "VERSION", "LAG", "SIZE", "ALARMS", "HEALTH",
+];
+
+/// Runs the command, and gives its exit code.
 pub async fn dispatch(context: &Context, command: EtcdCommand) -> Result<u8> {
     match command {
         EtcdCommand::Members { key } => members(context, key).await,
@@ -39,29 +47,31 @@ pub async fn dispatch(context: &Context, command: EtcdCommand) -> Result<u8> {
     }
 }
 
+/// An observer of this node's member of a cluster. Fails, and says why, if there is none.
 pub fn observer(survey: &Survey, key: &ClusterKey) -> Result<Observer> {
     let keys = survey.keys();
-    if !keys.contains(key) {
-        let is_left_alone = |finding: &&Finding| {
-            finding.subject == Subject::Etcd(key.clone()) && !finding.state.is_settled()
-        };
-        if let Some(finding) = survey.report.conditions.iter().find(is_left_alone) {
-            bail!(
-                "{} is left alone on this node: {}",
-                finding.subject,
-                finding.detail
-            );
-        }
-        let others = if keys.is_empty() {
-            survey.report.open_points()
-        } else {
-            format!("it has {}", join(&keys, ", "))
-        };
-        bail!("this node has no member of etcd cluster {key}: {others}");
+    if keys.contains(key) {
+        return Ok(survey.observer(key.clone()));
     }
-    Ok(survey.observer(key.clone()))
+    let is_left_alone = |finding: &&Finding| {
+        finding.subject == Subject::Etcd(key.clone()) && !finding.state.is_settled()
+    };
+    if let Some(finding) = survey.report.conditions.iter().find(is_left_alone) {
+        bail!(
+            "{} is left alone on this node: {}",
+            finding.subject,
+            finding.detail
+        );
+    }
+    let others = if keys.is_empty() {
+        survey.report.open_points()
+    } else {
+        format!("it has {}", join(&keys, ", "))
+    };
+    bail!("this node has no member of etcd cluster {key}: {others}")
 }
 
+/// Looks at one cluster once.
 pub async fn inspect(survey: &Survey, key: &ClusterKey) -> Result<Inspection> {
     observer(survey, key)?
         .inspect()
@@ -69,7 +79,7 @@ pub async fn inspect(survey: &Survey, key: &ClusterKey) -> Result<Inspection> {
         .with_context(|| Subject::Etcd(key.clone()))
 }
 
-/// Of the one cluster, or of all, `main` first.
+/// Looks at the cluster of `key`, or else at all of them, `main` first.
 async fn inspect_each(
     survey: &Survey,
     key: Option<ClusterKey>,
@@ -82,17 +92,14 @@ async fn inspect_each(
             survey.report.open_points()
         );
     }
-    try_join_all(
-        keys.into_iter()
-            .map(async |key| Ok((key.clone(), inspect(survey, &key).await?))),
-    )
-    .await
+    let inspections = try_join_all(keys.iter().map(|key| inspect(survey, key))).await?;
+    Ok(keys.into_iter().zip(inspections).collect())
 }
 
 /// Exits 1 if a member does not serve, or a cluster may be missing from the list.
 async fn members(context: &Context, key: Option<ClusterKey>) -> Result<u8> {
     let survey = context.survey().await?;
-    let doubt = survey.doubt().filter(|_| key.is_none());
+    let doubt = if key.is_none() { survey.doubt() } else { None };
     let inspections = inspect_each(&survey, key).await?;
     let clusters = join_all(
         inspections
@@ -107,37 +114,21 @@ async fn members(context: &Context, key: Option<ClusterKey>) -> Result<u8> {
             .collect();
         print(json!({"formatVersion": FORMAT_VERSION, "clusters": listed}));
     } else {
-        let heading = [
-            "CLUSTER", "MEMBER", "ID", "ROLE", "VERSION", "LAG", "SIZE", "ALARMS", "HEALTH",
-        ]
-        .map(String::from)
-        .into();
-        let rows = clusters
-            .iter()
-            .flat_map(|(key, members)| members.iter().map(move |member| cells(key, member)));
-        output::table(&std::iter::once(heading).chain(rows).collect::<Vec<_>>());
+        let mut rows = vec![MEMBER_COLUMNS.map(String::from).to_vec()];
+        for (key, members) in &clusters {
+            rows.extend(members.iter().map(|member| cells(key, member)));
+        }
+        output::table(&rows);
     }
     if let Some(doubt) = doubt {
         bail!("not every member on this node could be looked at: {doubt}");
     }
-    Ok(
-        if clusters
-            .iter()
-            .flat_map(|(_, members)| members)
-            .all(|member| member.healthy)
-        {
-            DONE
-        } else {
-            FAILED
-        },
-    )
+    let mut members = clusters.iter().flat_map(|(_, members)| members);
+    let all_healthy = members.all(|member| member.healthy);
+    Ok(if all_healthy { DONE } else { FAILED })
 }
 
 fn cells(key: &ClusterKey, member: &MemberRow) -> Vec<String> {
-    let or_dash = |text: Option<String>| {
-        text.filter(|text| !text.is_empty())
-            .unwrap_or("-".to_owned())
-    };
     let quota = if member.quota_is_known {
         (member.quota_bytes >> 20).to_string()
     } else {
@@ -159,50 +150,56 @@ fn cells(key: &ClusterKey, member: &MemberRow) -> Vec<String> {
     ]
 }
 
+/// A table shows a dash for a value that is missing or empty.
+fn or_dash(text: Option<String>) -> String {
+    match text {
+        Some(text) if !text.is_empty() => text,
+        _ => "-".to_owned(),
+    }
+}
+
 async fn env(context: &Context, key: ClusterKey) -> Result<u8> {
     let variables = inspect(&context.survey().await?, &key)
         .await?
         .environment()
         .with_context(|| Subject::Etcd(key.clone()))?;
     match context.output {
-        Output::Json => print(
-            json!({"formatVersion": FORMAT_VERSION, "variables": std::collections::BTreeMap::from_iter(variables)}),
-        ),
-        Output::Text => variables.iter().for_each(|(name, value)| {
-            print(format_args!(
-                "export {name}='{}'",
-                value.replace('\'', r"'\''")
-            ))
-        }),
+        Output::Json => {
+            let variables = BTreeMap::from_iter(variables);
+            print(json!({"formatVersion": FORMAT_VERSION, "variables": variables}));
+        }
+        Output::Text => {
+            for (name, value) in variables {
+                let escaped = value.replace('\'', r"'\''");
+                print(format_args!("export {name}='{escaped}'"));
+            }
+        }
     }
     Ok(DONE)
 }
 
 async fn safe_to_stop(context: &Context) -> Result<u8> {
     let survey = context.survey().await?;
-    let verdicts: Vec<_> = inspect_each(&survey, None)
-        .await?
-        .into_iter()
-        .map(|(key, inspection)| (key, inspection.stop_safety()))
-        .collect();
-    let is_safe = verdicts.iter().all(|(_, (is_safe, _))| *is_safe);
+    let mut answers = Vec::new();
+    for (key, inspection) in inspect_each(&survey, None).await? {
+        answers.push((key, inspection.stop_safety()));
+    }
+    let is_safe = answers.iter().all(|(_, safety)| safety.is_safe);
     // An etcd may be running from a volume that could not be read, or whose tag is wrong.
     if is_safe && let Some(doubt) = survey.doubt() {
         bail!("cannot tell, since not every member on this node could be looked at: {doubt}");
     }
     if context.output == Output::Json {
-        let clusters: Vec<_> = verdicts
-            .iter()
-            .map(|(key, (safe, detail))| json!({"key": key, "safe": safe, "detail": detail}))
-            .collect();
+        let mut clusters = Vec::new();
+        for (key, safety) in answers {
+            clusters.push(json!({"key": key, "safe": safety.is_safe, "detail": safety.detail}));
+        }
         print(json!({"formatVersion": FORMAT_VERSION, "safe": is_safe, "clusters": clusters}));
     } else {
-        for (key, (safe, detail)) in &verdicts {
-            print(format_args!(
-                "{}: {}: {detail}",
-                Subject::Etcd(key.clone()),
-                if *safe { "safe" } else { "not safe" }
-            ));
+        for (key, safety) in answers {
+            let subject = Subject::Etcd(key);
+            let answer = if safety.is_safe { "safe" } else { "not safe" };
+            print(format_args!("{subject}: {answer}: {}", safety.detail));
         }
     }
     Ok(if is_safe { DONE } else { FAILED })
@@ -216,20 +213,16 @@ async fn found(
 ) -> Result<u8> {
     let survey = context.survey().await?;
     context.check(confirm, &survey)?;
-    let action = inspect(&survey, &key).await?.found(gone)?;
+    let action = inspect(&survey, &key).await?.bootstrap(gone)?;
     if !context.dry_run {
-        EtcdExecutor {
+        let executor = EtcdExecutor {
             writer: HostWriter::new(context.host.clone()),
             backups: None,
-        }
-        .execute(&action)
-        .await?;
+        };
+        executor.execute(&action).await?;
     }
-    report(
-        context,
-        &key,
-        action.describe().then("the founders' agents start etcd"),
-    )
+    let change = action.describe().then("the founders' agents start etcd");
+    report(context, &key, change)
 }
 
 async fn rejoin(context: &Context, key: ClusterKey, confirm: &Confirm) -> Result<u8> {
@@ -237,7 +230,9 @@ async fn rejoin(context: &Context, key: ClusterKey, confirm: &Confirm) -> Result
     context.check(confirm, &survey)?;
     let inspection = inspect(&survey, &key).await?;
     if context.output == Output::Text {
-        inspection.member_summaries().into_iter().for_each(print);
+        for line in inspection.member_summaries() {
+            print(line);
+        }
     }
     let rejoin = Rejoin::plan(inspection).context("nothing was changed")?;
     if !context.dry_run {
@@ -256,6 +251,7 @@ async fn start(context: &Context, key: ClusterKey, confirm: &Confirm) -> Result<
     report(context, &key, start.describe())
 }
 
+/// Writes a change to the journal, and prints it.
 fn report(context: &Context, key: &ClusterKey, change: Change) -> Result<u8> {
     let changes = [change];
     context.journal(&Subject::Etcd(key.clone()), &changes);

@@ -1,7 +1,12 @@
 //! The operator's commands on one cluster, other than a restore.
 
 mod inspect;
-mod overrides;
+mod members;
+mod rejoin;
+mod safe_to_stop;
+mod start;
 
-pub use inspect::{Inspection, MemberRow};
-pub use overrides::{Rejoin, Start};
+pub use inspect::Inspection;
+pub use members::MemberRow;
+pub use rejoin::Rejoin;
+pub use start::Start;

@@ -1,8 +1,9 @@
 //! A restore in words, before it is run.
 
 use super::{
-    journal::Source,
-    plan::{RestoreAction, RestorePlan, RestoreSource, revision_of},
+    journal::{Journal, Source},
+    plan::{RestoreAction, RestorePlan},
+    rebuild::{Rebuild, RestoreSource, revision_of},
 };
 use crate::{
     etcd::{
@@ -14,118 +15,124 @@ use crate::{
     reconcile::Change,
 };
 
-/// What each member holds, and at which revision.
+/// A line for each member: what it holds, and at which revision.
 pub fn members(view: &View) -> Vec<String> {
-    let line = |member| {
-        let revision = revision_of(view, member)
-            .map(|revision| format!("; revision {revision}"))
-            .unwrap_or_default();
-        format!("{}{revision}", view.describe([member]))
+    let mut lines = Vec::new();
+    for member in view.etcds.keys() {
+        let mut line = view.describe([member]);
+        if let Some(revision) = revision_of(view, member) {
+            line += &format!("; revision {revision}");
+        }
+        lines.push(line);
+    }
+    lines
+}
+
+/// The steps of a plan. The first says what the whole of it does.
+pub fn changes(view: &View, layout: &Layout, plan: &RestorePlan) -> Vec<Change> {
+    let purpose = &plan.journal.fence.purpose;
+    match &plan.action {
+        RestoreAction::Finish => vec![Change::new(
+            "finish-restore",
+            format!("finish {purpose}"),
+            "it was interrupted, and its data is already in place; this rolls nothing back, so run \
+             the command once more to restore afresh",
+        )],
+        RestoreAction::Withdraw => vec![Change::new(
+            "withdraw-restore",
+            format!("call off {purpose}, and let the members start again"),
+            "it had not touched any data",
+        )],
+        RestoreAction::Rebuild(rebuild) => vec![
+            restore_step(rebuild, &plan.journal),
+            fence_step(view),
+            replace_step(view, layout),
+        ],
+    }
+}
+
+fn restore_step(rebuild: &Rebuild, journal: &Journal) -> Change {
+    let source = match &rebuild.source {
+        RestoreSource::Backup(backup_store, backup) => describe_backup(backup_store, backup),
+        RestoreSource::Database(path) => path.to_string(),
     };
-    view.etcds.keys().map(line).collect()
+    Change::new(
+        "restore",
+        format!("restore {source} with {}", rebuild.image),
+        format!("this loses {}", describe_loss(rebuild, journal)),
+    )
 }
 
 /// Its name, and whatever should make the operator think twice.
 fn describe_backup(backup_store: &BackupStore, backup: &Summary) -> String {
-    let mut words = format!("backup {}", backup.name);
-    match backup
-        .details
-        .as_ref()
-        .and_then(|details| details.origin.cluster_name.as_deref())
-    {
-        None => words += " (which names no cluster)",
+    let mut text = format!("backup {}", backup.name);
+    let origin = backup.details.as_ref().map(|details| &details.origin);
+    match origin.and_then(|origin| origin.cluster_name.as_deref()) {
+        None => text += " (which names no cluster)",
         Some(cluster) if backup_store.owner().is_none() => {
-            words += &format!(" of cluster {cluster}")
+            text += &format!(" of cluster {cluster}");
         }
         Some(_) => {}
     }
     if let Some(damage) = backup.damage() {
-        words += &format!(" (DAMAGED: {damage})");
+        text += &format!(" (DAMAGED: {damage})");
     }
-    words
+    text
 }
 
-pub fn changes(
-    view: &View,
-    layout: &Layout,
-    RestorePlan { journal, action }: &RestorePlan,
-) -> Vec<Change> {
-    let purpose = &journal.fence.purpose;
-    let rebuild = match action {
-        RestoreAction::Finish => {
-            return vec![Change::new(
-                "finish-restore",
-                format!("finish {purpose}"),
-                "it was interrupted, and its data is already in place; this rolls nothing back, so run the command once more to restore afresh",
-            )];
-        }
-        RestoreAction::Withdraw => {
-            return vec![Change::new(
-                "withdraw-restore",
-                format!("call off {purpose}, and let the members start again"),
-                "it had not touched any data",
-            )];
-        }
-        RestoreAction::Rebuild(rebuild) => rebuild,
+/// The writes that the new cluster will lack.
+fn describe_loss(rebuild: &Rebuild, journal: &Journal) -> String {
+    let mut text = match &rebuild.source {
+        RestoreSource::Backup(_, backup) => format!("every write since {}", backup.name.time),
+        RestoreSource::Database(_) => "every write that it lacks".to_owned(),
     };
-    let (source, since) = match &rebuild.source {
-        RestoreSource::Backup(backup_store, backup) => (
-            describe_backup(backup_store, backup),
-            format!("every write since {}", backup.name.time),
-        ),
-        RestoreSource::Database(path) => (path.to_string(), "every write that it lacks".to_owned()),
+    let Some(revision) = rebuild.revision else {
+        return text;
     };
-    let window = match rebuild.revision {
-        Some(revision) if revision < rebuild.highest_revision => {
-            format!(
-                ": it ends at revision {revision}, and the cluster has reached {}",
-                rebuild.highest_revision
-            )
-        }
-        Some(revision) => format!(": any after revision {revision}"),
-        None => String::new(),
-    };
-    let lag = match (&journal.source, rebuild.revision.zip(journal.old_revision)) {
-        (Source::Undo { .. }, Some((ours, highest))) if ours < highest => {
-            format!(
-                "; this master was behind, and the data that another moved aside goes on to revision {highest}"
-            )
-        }
-        _ => String::new(),
-    };
-    let (answering, silent): (Vec<_>, Vec<_>) = view
-        .etcds
-        .keys()
-        .partition(|member| view.report(member).is_some());
-    let late = if silent.is_empty() {
-        String::new()
+    let highest = rebuild.highest_revision;
+    if revision < highest {
+        text += &format!(": it ends at revision {revision}, and the cluster has reached {highest}");
     } else {
-        format!("; {} will join on returning", join(silent, " and "))
+        text += &format!(": any after revision {revision}");
+    }
+    if matches!(journal.source, Source::Undo { .. })
+        && let Some(old_revision) = journal.old_revision
+        && revision < old_revision
+    {
+        text += &format!(
+            "; this master was behind, and the data that another moved aside goes on to revision \
+             {old_revision}"
+        );
+    }
+    text
+}
+
+fn fence_step(view: &View) -> Change {
+    let members = view.etcds.keys();
+    let answering = members.filter(|member| view.report(member).is_some());
+    Change::new(
+        "fence",
+        format!("stop etcd on {}", join(answering, ", ")),
+        "the old cluster must have no quorum",
+    )
+}
+
+fn replace_step(view: &View, layout: &Layout) -> Change {
+    let summary = format!(
+        "move {} aside, and start cluster {} from the restored data",
+        layout.data(),
+        view.own.addressing.key
+    );
+    let mut reason = "no data is deleted".to_owned();
+    let members = view.etcds.keys();
+    let silent = Vec::from_iter(members.filter(|member| view.report(member).is_none()));
+    if !silent.is_empty() {
+        reason += &format!("; {} will join on returning", join(silent, " and "));
+    }
+    let next = if view.etcds.len() > 1 {
+        "the other members move their data aside and join"
+    } else {
+        "the cluster serves again"
     };
-    vec![
-        Change::new(
-            "restore",
-            format!("restore {source} with {}", rebuild.image),
-            format!("this loses {since}{window}{lag}"),
-        ),
-        Change::new(
-            "fence",
-            format!("stop etcd on {}", join(answering, ", ")),
-            "the old cluster must have no quorum",
-        ),
-        Change::new(
-            "replace-data",
-            format!(
-                "move {} aside, and start cluster {} from the restored data",
-                layout.data(),
-                view.own.addressing.key
-            ),
-            format!("no data is deleted{late}"),
-        )
-        .then(if view.etcds.len() > 1 {
-            "the other members move their data aside and join"
-        } else {
-            "the cluster serves again"
-        }),
-    ]
+    Change::new("replace-data", summary, reason).then(next)
 }

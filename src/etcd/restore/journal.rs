@@ -1,4 +1,6 @@
-//! The founder's own note of its last restore. Only the command reads it, so nothing ever resumes by itself.
+//! A master's note of the last restore that ran on it.
+//!
+//! Only the command reads it, so nothing ever resumes by itself.
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -10,8 +12,10 @@ use crate::{
     model::yaml,
 };
 
+/// Of the journal's file.
 pub const FORMAT_VERSION: u32 = 1;
 
+/// Where the new cluster's data comes from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "camelCase")]
 pub enum Source {
@@ -26,6 +30,7 @@ pub enum Source {
     Recover,
 }
 
+/// How far a restore has come.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Stage {
@@ -38,6 +43,7 @@ pub enum Stage {
     Withdrawn,
 }
 
+/// One restore, as it is stored on the volume.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Journal {
@@ -54,18 +60,21 @@ pub struct Journal {
 }
 
 impl Journal {
+    /// `None` if no restore has run here.
     pub fn read(host: &Host, layout: &Layout) -> Result<Option<Self>> {
         let path = layout.restore_journal();
-        host.read_text(&path)?
-            .map(|text| yaml::parse_versioned(&path, &text, FORMAT_VERSION))
-            .transpose()
+        let Some(text) = host.read_text(&path)? else {
+            return Ok(None);
+        };
+        yaml::parse_versioned(&path, &text, FORMAT_VERSION).map(Some)
     }
 
+    /// Replaces the stored journal.
     pub fn write(&self, writer: &HostWriter, layout: &Layout) -> Result<()> {
-        writer.on(&layout.mount).write(
-            &layout.restore_journal(),
-            serde_yaml::to_string(self)?.as_bytes(),
-            PUBLIC,
-        )
+        let text = serde_yaml::to_string(self)?;
+        let path = layout.restore_journal();
+        writer
+            .on(&layout.mount)
+            .write(&path, text.as_bytes(), PUBLIC)
     }
 }

@@ -2,77 +2,71 @@
 //!
 //! The command does the work, and the agents only keep to their fences. So a restore that is
 //! interrupted goes no further until someone runs it again.
+//!
+//! | Stage | Modules | Job |
+//! |---|---|---|
+//! | Gather | `gather`, `journal` | Read the journal, the backup store, the disk and the clock |
+//! | Decide | `plan`, `rebuild`, `describe` | Pure: what to do, whether it may, and how to say it |
+//! | Run | `run` | The order of the steps, and the journal's stages |
+//! | Steps | `prepare`, `fencing`, `startup`, `monitor` | Make the data, stop etcd, wait |
 
 mod describe;
+mod fencing;
+mod gather;
 mod journal;
+mod monitor;
 mod plan;
+mod prepare;
+mod rebuild;
 mod run;
+mod startup;
 
 use anyhow::Result;
-pub use plan::Request;
+pub use gather::Request;
+use monitor::Monitor;
 use plan::RestorePlan;
 
 use super::{
     Inspection,
-    backup::{archive::BackupStore, lineage},
     decide::check_not_displaced,
-    observe::Observer,
+    observe::{Observation, Observer},
 };
 use crate::{host::HostWriter, reconcile::Change};
 
 /// A restore that has passed every check that needs no write.
 pub struct Restore {
-    inspection: Inspection,
+    seen: Observation,
     plan: RestorePlan,
 }
 
 impl Inspection {
-    /// What each member holds, and at which revision.
+    /// A line for each member: what it holds, and at which revision.
     pub fn member_summaries(&self) -> Vec<String> {
-        describe::members(&self.0.view)
-    }
-
-    /// `shelf`, less the backups of any other cluster that has this one's name.
-    pub fn narrow_store(&self, backup_store: &BackupStore) -> BackupStore {
-        backup_store.with_lineage(lineage(&self.0.view))
+        describe::members(&self.seen.view)
     }
 }
 
 impl Restore {
+    /// Works out what `request` would do, or why it must not. It writes nothing.
     pub async fn plan(
         observer: &Observer,
         inspection: Inspection,
         request: Request,
     ) -> Result<Self> {
-        check_not_displaced(&inspection.0.view).map_err(anyhow::Error::msg)?;
-        inspection
-            .0
-            .peer_client
-            .check_own_agent(inspection.0.view.me())
-            .await?;
-        Ok(Self {
-            plan: plan::plan_restore(observer.host(), &inspection.0, request).await?,
-            inspection,
-        })
+        let seen = inspection.seen;
+        check_not_displaced(&seen.view).map_err(anyhow::Error::msg)?;
+        seen.peer_client.check_own_agent(seen.view.me()).await?;
+        let plan = gather::plan_restore(observer.host(), &seen, request).await?;
+        Ok(Self { seen, plan })
     }
 
+    /// What [`Self::run`] would do, in words.
     pub fn changes(&self) -> Vec<Change> {
-        describe::changes(
-            &self.inspection.0.view,
-            &self.inspection.0.layout,
-            &self.plan,
-        )
+        describe::changes(&self.seen.view, &self.seen.layout, &self.plan)
     }
 
     /// Returns when the cluster serves again. Progress is logged.
     pub async fn run(self, observer: Observer, writer: HostWriter) -> Result<()> {
-        run::Run {
-            observer,
-            writer,
-            seen: self.inspection.0,
-            journal: self.plan.journal,
-        }
-        .execute(self.plan.action)
-        .await
+        run::execute(self.plan, Monitor::new(observer, self.seen), writer).await
     }
 }

@@ -1,4 +1,4 @@
-//! `kubeboot etcd rejoin` and `start`. Each may be run again if it is cut short.
+//! `kubeboot etcd rejoin`. It may be run again if it is cut short.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use crate::{
     etcd::{
         Inspection,
         client::{Admin, Endpoint},
-        decide::{check_not_displaced, check_rejoin, check_start},
+        decide::{check_not_displaced, check_rejoin},
         disk::{Layout, write},
         observe::Observation,
         peer::PeerClient,
@@ -31,34 +31,40 @@ pub struct Rejoin {
     layout: Layout,
     record: Option<Record>,
     client_port: u16,
+    /// The cluster that the agent will join.
     cluster_id: Id,
+    /// The name under which the data is kept.
     old_data: String,
     departure: Option<Departure>,
     peer_client: PeerClient,
     report: Report,
 }
 
-/// A voter that serves leaves the member list before it stops. etcd orders such changes, so that the command cannot
-/// cost the quorum by being run on several masters at once.
+/// The removal of a serving voter from the member list, before it stops.
+///
+/// etcd orders such changes, so running the command on several masters at once cannot cost the
+/// quorum.
 #[derive(Clone)]
 struct Departure {
     cluster_id: Id,
     own_id: Id,
     own_endpoint: Endpoint,
+    /// A healthy voter, which takes over as leader and carries out the removal.
     successor_id: Id,
     successor_endpoint: Endpoint,
 }
 
 impl Departure {
-    fn plan(
-        Observation {
+    /// `None` if the member is to stop while it is still listed.
+    fn plan(seen: &Observation) -> Option<Self> {
+        let Observation {
             view, endpoints, ..
-        }: &Observation,
-    ) -> Option<Self> {
+        } = seen;
         if !view.is_healthy(view.me()) || view.sides.is_split() {
             return None;
         }
-        // etcd would refuse. The voter that is kept down by our wrong data can start only once we have stopped.
+        // etcd would refuse the removal. A voter that our wrong data keeps down can start only
+        // once we have stopped.
         if !view.can_do_without(view.me()) {
             return None;
         }
@@ -90,7 +96,9 @@ impl Departure {
 }
 
 impl Rejoin {
-    pub fn plan(Inspection(seen): Inspection) -> Result<Self> {
+    /// Checks that the command may run. It writes nothing.
+    pub fn plan(inspection: Inspection) -> Result<Self> {
+        let seen = inspection.seen;
         let departure = Departure::plan(&seen);
         let view = seen.view;
         check_not_displaced(&view).map_err(anyhow::Error::msg)?;
@@ -110,6 +118,7 @@ impl Rejoin {
         })
     }
 
+    /// What [`Self::run`] does, in words.
     pub fn describe(&self) -> Change {
         let summary = format!(
             "stop this member, and move {} to {}",
@@ -126,6 +135,7 @@ impl Rejoin {
         ))
     }
 
+    /// Retires the member, waits for its etcd to stop, and moves its data aside.
     pub async fn run(&self, writer: &HostWriter) -> Result<()> {
         if let Some(departure) = &self.departure {
             let departed = timeout(DEPARTURE_TIMEOUT, departure.run())
@@ -140,13 +150,12 @@ impl Rejoin {
         writer
             .blocking(move |writer| write::retire(writer, &rejoin.layout, rejoin.record.as_ref()))
             .await?;
-        // Or `status` would go on saying `ok` until the next sync.
-        self.peer_client
-            .wake_own_agent(Report {
-                data: DataState::Other,
-                ..self.report.clone()
-            })
-            .await;
+        // Wake the agent, or `status` would go on saying `ok` until the next sync.
+        let report = Report {
+            data: DataState::Other,
+            ..self.report.clone()
+        };
+        self.peer_client.wake_own_agent(report).await;
         ensure!(
             has_stopped_within(STOP_TIMEOUT, self.client_port).await,
             "etcd did not stop; start kubelet, and run this again"
@@ -157,47 +166,6 @@ impl Rejoin {
             .blocking(move |writer| {
                 write::move_retired_data(writer, &rejoin.layout, &rejoin.old_data)
             })
-            .await
-    }
-}
-
-/// Lets this member start without the others' word, until the next boot.
-pub struct Start {
-    layout: Layout,
-    member_id: Id,
-    reason: String,
-}
-
-impl Start {
-    pub fn plan(Inspection(seen): &Inspection) -> Result<Self> {
-        let reason = check_start(&seen.view).map_err(anyhow::Error::msg)?;
-        let record = seen
-            .view
-            .disk
-            .record
-            .as_ref()
-            .context("this node holds no member")?;
-        Ok(Self {
-            layout: seen.layout.clone(),
-            member_id: record.member_id,
-            reason,
-        })
-    }
-
-    pub fn describe(&self) -> Change {
-        Change::new(
-            "start",
-            "let this member start without the others' word",
-            &self.reason,
-        )
-        .then("the agent starts etcd; if the others turn out to serve too, that is a split")
-    }
-
-    pub async fn run(&self, writer: &HostWriter) -> Result<()> {
-        let layout = self.layout.clone();
-        let id = self.member_id;
-        writer
-            .blocking(move |writer| write::confirm_start(writer, &layout, id))
             .await
     }
 }

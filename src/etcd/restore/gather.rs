@@ -1,0 +1,194 @@
+//! Reads the facts that a restore's rules need: the journal, the backup store, the disk and the
+//! clock. Nothing here writes.
+//!
+//! The store is read only when the rules need it, so that a restore whose data is in place can be
+//! finished with `latest` while the store is down.
+
+use anyhow::{Context, Result, bail};
+use jiff::Timestamp;
+
+use super::{
+    journal::{Journal, Source},
+    plan::{self, Goal, RestoreAction, RestorePlan, Resumption},
+    rebuild::{Rebuild, RestoreSource, check_recovery},
+};
+use crate::{
+    etcd::{
+        backup::{
+            archive::{BackupName, BackupStore, Choice},
+            lineage,
+        },
+        decide::image_for_restore,
+        disk::{DATA_PARENT, DATABASE, Layout, read_revision},
+        observe::Observation,
+        scratch::{check_can_bump, check_room, room, snapshot_size},
+        state::{Id, check_can_read},
+    },
+    host::{Host, blocking},
+    model::{HostPath, Image, MemberName},
+};
+
+/// What the operator asks for.
+pub enum Request {
+    /// Replace the cluster with this backup.
+    Backup(BackupStore, Choice),
+    /// Call off the last restore, or go back to the data that it moved aside.
+    Undo,
+    /// Replace a cluster that has lost its quorum with this member's data.
+    Recover {
+        /// The members that will not return.
+        gone: Vec<MemberName>,
+        /// Go ahead even if another member has newer data.
+        accept_older: bool,
+    },
+}
+
+/// Works out what `request` would do, and whether it may.
+pub async fn plan_restore(
+    host: &Host,
+    seen: &Observation,
+    mut request: Request,
+) -> Result<RestorePlan> {
+    let view = &seen.view;
+    let stored = on_volume(host, &seen.layout, Journal::read).await?;
+    let now = Timestamp::now();
+    if let Request::Backup(backup_store, _) = &mut request {
+        *backup_store = backup_store.with_lineage(lineage(view));
+    }
+
+    let goal = match &request {
+        Request::Backup(backup_store, choice) => {
+            let name = match plan::interrupted_backup(stored.as_ref(), view, now) {
+                Some(name) if *choice == Choice::Latest => name,
+                _ => choose_backup(backup_store, *choice).await?.to_string(),
+            };
+            Goal::Backup { name }
+        }
+        Request::Undo => Goal::Undo,
+        Request::Recover { .. } => Goal::Recover,
+    };
+    Ok(match plan::resume(stored.as_ref(), goal, view, now)? {
+        Resumption::Finish(journal) => RestorePlan {
+            journal,
+            action: RestoreAction::Finish,
+        },
+        Resumption::Withdraw(journal) => RestorePlan {
+            journal,
+            action: RestoreAction::Withdraw,
+        },
+        Resumption::Rebuild(journal) => {
+            let rebuild = examine_source(host, seen, request, &journal).await?;
+            rebuild.check_enough_agents(view)?;
+            RestorePlan {
+                journal,
+                action: RestoreAction::Rebuild(Box::new(rebuild)),
+            }
+        }
+    })
+}
+
+async fn choose_backup(backup_store: &BackupStore, choice: Choice) -> Result<BackupName> {
+    let catalog = backup_store.catalog().await?;
+    let backup = backup_store.find(&catalog, choice).await?;
+    // A damaged backup may well restore, with wrong data. So it must be asked for by name.
+    if choice == Choice::Latest
+        && let Some(damage) = backup.damage()
+    {
+        bail!(
+            "the latest backup, {}, is damaged: {damage}; name one",
+            backup.name
+        );
+    }
+    Ok(backup.name)
+}
+
+/// Checks that the journal's source can be restored here, and reads what a rebuild needs of it.
+async fn examine_source(
+    host: &Host,
+    seen: &Observation,
+    request: Request,
+    journal: &Journal,
+) -> Result<Rebuild> {
+    let view = &seen.view;
+    let image = image_for_restore(view);
+    check_can_bump(&image)?;
+    if let Request::Backup(backup_store, _) = &request
+        && let Source::Backup { name } = &journal.source
+    {
+        return examine_backup(host, seen, backup_store, name, image).await;
+    }
+
+    let path = match plan::source_directory(journal, view) {
+        Some(directory) => {
+            let parent = seen.layout.mount.path.join(DATA_PARENT);
+            parent.join(directory).join(DATABASE)
+        }
+        None => seen.layout.database(),
+    };
+    let database = path.clone();
+    let revision = on_volume(host, &seen.layout, move |host, layout| {
+        examine_database(host, layout, &database)
+    })
+    .await?;
+    let mut rebuild = Rebuild::new(view, RestoreSource::Database(path), image, Some(revision));
+    if let Request::Recover { gone, accept_older } = request {
+        check_recovery(view, &gone, revision, accept_older)?;
+        rebuild.gone = Some(gone);
+    }
+    Ok(rebuild)
+}
+
+async fn examine_backup(
+    host: &Host,
+    seen: &Observation,
+    backup_store: &BackupStore,
+    name: &str,
+    image: Image,
+) -> Result<Rebuild> {
+    let mut catalog = backup_store.catalog().await?;
+    let choice = name.parse().map_err(anyhow::Error::msg)?;
+    let backup = backup_store.find(&catalog, choice).await?;
+    check_can_read(&image, backup.etcd_version.as_deref()).map_err(anyhow::Error::msg)?;
+    let room = on_volume(host, &seen.layout, |host, layout| room(host, layout, 2)).await?;
+    check_room(room, snapshot_size(&backup))?;
+
+    // If every disk is gone, only the newest backup shows how far the cluster had come.
+    catalog.drop_future(Timestamp::now());
+    let newest = backup_store.find(&catalog, Choice::Latest).await;
+    let newest_details = newest.ok().and_then(|newest| newest.details);
+    // Restoring another cluster's backup does not replace that cluster.
+    let is_ours = backup_store.owner().is_some() && catalog.entries.contains_key(&backup.name);
+
+    let details = backup.details.clone();
+    let revision = details.as_ref().map(|details| details.origin.revision);
+    let source = RestoreSource::Backup(backup_store.clone(), Box::new(backup));
+    let mut rebuild = Rebuild::new(&seen.view, source, image, revision);
+    for details in newest_details.iter().chain(&details) {
+        let origin = &details.origin;
+        rebuild.highest_revision = rebuild.highest_revision.max(origin.revision);
+        if is_ours && let Ok(id) = origin.cluster_id.parse::<Id>() {
+            rebuild.supersedes.insert(id);
+        }
+    }
+    Ok(rebuild)
+}
+
+/// Checks that a copy of the database fits on the volume, and gives its revision.
+fn examine_database(host: &Host, layout: &Layout, path: &HostPath) -> Result<i64> {
+    let Some(metadata) = host.metadata(path)? else {
+        bail!("this master holds no data to rebuild from: {path} does not exist");
+    };
+    check_room(room(host, layout, 1)?, metadata.len())?;
+    read_revision(host, path).with_context(|| format!("{path} is not a readable etcd database"))
+}
+
+/// Runs a read of the member's volume where it may block.
+async fn on_volume<T: Send + 'static>(
+    host: &Host,
+    layout: &Layout,
+    read: impl FnOnce(&Host, &Layout) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let host = host.clone();
+    let layout = layout.clone();
+    blocking(move || read(&host, &layout)).await
+}
