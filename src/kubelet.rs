@@ -29,7 +29,7 @@ pub struct KubeletPlanner {
     /// Nothing is left to do until the next boot.
     is_done: bool,
     /// A systemd that hangs ties up one thread, and not one for each pass.
-    lane: SerialBlocking,
+    serial: SerialBlocking,
 }
 
 impl KubeletPlanner {
@@ -39,7 +39,7 @@ impl KubeletPlanner {
             volumes,
             first_mount: None,
             is_done: false,
-            lane: SerialBlocking::default(),
+            serial: SerialBlocking::default(),
         }
     }
 
@@ -103,7 +103,7 @@ impl Planner for KubeletPlanner {
         }
         let are_mounted = self.has_waited_for_volumes();
         let (host, mut plan) = (self.host.clone(), Plan::default());
-        match self.lane.blocking(move || awaiting_start(&host)).await? {
+        match self.serial.blocking(move || awaiting_start(&host)).await? {
             None => self.is_done = true,
             Some(state) if state != "loaded" => {
                 plan.note(Subject::Kubelet, KubeletCondition::NoUnit(state))

@@ -21,7 +21,8 @@ use crate::{
 
 pub async fn list(context: &Context, key: ClusterKey, source: &BackupSource) -> Result<u8> {
     let identity = Identity::find(&context.settings).await?;
-    let place = backup_backend(&context.settings, &context.host, &identity).ok_or_else(no_store)?;
+    let backend =
+        backup_backend(&context.settings, &context.host, &identity).ok_or_else(no_store)?;
     let scope = match &source.from_cluster {
         Some(cluster) => Scope::Source(cluster.to_string()),
         None => match identity.cluster(&context.settings).await {
@@ -32,7 +33,7 @@ pub async fn list(context: &Context, key: ClusterKey, source: &BackupSource) -> 
             Err(_) => Scope::All,
         },
     };
-    let backup_store = BackupStore::new(place, key, scope);
+    let backup_store = BackupStore::new(backend, key, scope);
     let catalog = backup_store.catalog().await?;
     for other in catalog.other_sources() {
         warn!("the backups of {other} are left out; to list them, add --from-cluster {other}");

@@ -120,7 +120,7 @@ pub fn start_logging(verbosity: u8, format: LogFormat) {
     };
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(ours));
     // Below this level libraries log whole requests, with the keys and backups in them.
-    let discreet = Targets::new()
+    let library_cap = Targets::new()
         .with_default(Level::INFO)
         .with_targets([("kubeboot", Level::TRACE), ("channels", Level::TRACE)]);
     let lines = tracing_subscriber::fmt::layer()
@@ -134,7 +134,7 @@ pub fn start_logging(verbosity: u8, format: LogFormat) {
     tracing_subscriber::registry()
         .with(lines)
         .with(filter)
-        .with(discreet)
+        .with(library_cap)
         .try_init()
         .ok();
 }

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Where Kubernetes, kops, kubeadm and kubeboot keep such things.
-const PLACES: [&str; 11] = [
+const USUAL_PATHS: [&str; 11] = [
     "/etc/kubernetes",
     "/etc/kubeboot",
     "/etc/default/kubeboot",
@@ -25,7 +25,7 @@ const PLACES: [&str; 11] = [
     "/root/.aws",
 ];
 /// In lowercase: of PEM, a kubeconfig, AWS's files and variables, and a TSIG key.
-const KEY_MARKS: [&str; 6] = [
+const KEY_PATTERNS: [&str; 6] = [
     "private key-----",
     "client-key-data:",
     " token: ",
@@ -44,7 +44,7 @@ const MAX_DEPTH: usize = 8;
 const SMALL_FILE: u64 = 256 << 10;
 
 pub fn check(host: &Host, settings: Option<&Settings>) -> Result<Vec<Finding>> {
-    let mut places: Vec<_> = PLACES.into_iter().map(HostPath::new).collect();
+    let mut places: Vec<_> = USUAL_PATHS.into_iter().map(HostPath::new).collect();
     let mut findings = Vec::new();
     if let Some(settings) = settings {
         places.extend(
@@ -65,9 +65,9 @@ pub fn check(host: &Host, settings: Option<&Settings>) -> Result<Vec<Finding>> {
                 "deliver it when the node boots",
             ));
         }
-        let mut is_personal = settings.node_name.is_some() || settings.internal_ip.is_some();
+        let mut has_identity = settings.node_name.is_some() || settings.internal_ip.is_some();
         if let Cloud::Metal { volumes, .. } = &settings.cloud {
-            is_personal |= volumes.iter().any(|volume| !volume.claims.is_empty());
+            has_identity |= volumes.iter().any(|volume| !volume.claims.is_empty());
             places.extend(volumes.iter().filter_map(|volume| {
                 if let Source::Directory(path) = &volume.source {
                     Some(path.clone())
@@ -76,7 +76,7 @@ pub fn check(host: &Host, settings: Option<&Settings>) -> Result<Vec<Finding>> {
                 }
             }));
         }
-        if is_personal {
+        if has_identity {
             findings.push(fault(
                 "image",
                 "its config holds a member's identity: a node name, an address or volume tags",
@@ -154,7 +154,7 @@ fn search(host: &Host, path: &HostPath, depth: usize, findings: &mut Vec<Finding
             Some(file) if file.is_file() && file.len() <= SMALL_FILE => {
                 let bytes = host.read_up_to(path, SMALL_FILE)?.unwrap_or_default();
                 let text = String::from_utf8_lossy(&bytes).to_lowercase();
-                if KEY_MARKS.iter().any(|mark| text.contains(mark)) {
+                if KEY_PATTERNS.iter().any(|mark| text.contains(mark)) {
                     found("a key");
                 }
             }

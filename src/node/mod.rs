@@ -36,7 +36,7 @@ pub struct NodePlanner {
     watched: Option<(Api<Node>, String)>,
     watch_refusal: Option<String>,
     /// Whether there is nothing that could be done for the Node right now.
-    attended: watch::Sender<bool>,
+    is_done: watch::Sender<bool>,
 }
 
 impl NodePlanner {
@@ -44,7 +44,7 @@ impl NodePlanner {
         api: ApiAccess,
         names: Vec<String>,
         marks: Marks,
-        attended: watch::Sender<bool>,
+        is_done: watch::Sender<bool>,
     ) -> Self {
         Self {
             api,
@@ -52,7 +52,7 @@ impl NodePlanner {
             marks,
             watched: None,
             watch_refusal: None,
-            attended,
+            is_done,
         }
     }
 
@@ -61,7 +61,7 @@ impl NodePlanner {
         let mut refusal = None;
         for name in &self.names {
             let Ok(reply) = timeout(REQUEST_TIMEOUT, nodes.get_opt(name)).await else {
-                return Ok(Err(NodeCondition::Away(Unavailable::NoAnswer {
+                return Ok(Err(NodeCondition::Unavailable(Unavailable::NoAnswer {
                     url: connection.url.clone(),
                     cause: "no answer".to_owned(),
                 })));
@@ -79,8 +79,8 @@ impl NodePlanner {
                 Err(error) => {
                     return connection
                         .unavailable(&error)
-                        .map(|away| Err(NodeCondition::Away(away)))
-                        .ok_or_else(|| in_words(error));
+                        .map(|unavailable| Err(NodeCondition::Unavailable(unavailable)))
+                        .ok_or_else(|| api_error(error));
                 }
             }
         }
@@ -115,7 +115,7 @@ impl NodePlanner {
     }
 }
 
-fn in_words(error: kube::Error) -> anyhow::Error {
+fn api_error(error: kube::Error) -> anyhow::Error {
     match error {
         kube::Error::Api(status) => anyhow::anyhow!("the API server says: {}", status.message),
         other => other.into(),
@@ -132,7 +132,7 @@ impl Planner for NodePlanner {
         self.watched = None;
         let mut plan = Plan::default();
         match self.api.connect().await {
-            Err(away) => plan.note(Subject::Node, NodeCondition::Away(away)),
+            Err(unavailable) => plan.note(Subject::Node, NodeCondition::Unavailable(unavailable)),
             Ok(connection) => match self
                 .find(&connection)
                 .await?
@@ -157,8 +157,8 @@ impl Planner for NodePlanner {
                 }
             },
         }
-        let is_away = matches!(plan.conditions[..], [(_, NodeCondition::Away(_))]);
-        publish(&self.attended, plan.actions.is_empty() && !is_away);
+        let is_unavailable = matches!(plan.conditions[..], [(_, NodeCondition::Unavailable(_))]);
+        publish(&self.is_done, plan.actions.is_empty() && !is_unavailable);
         Ok(plan)
     }
 
@@ -199,7 +199,7 @@ impl Executor<Patch> for NodeExecutor {
                 "the credentials lack the permission to patch nodes, or are a kubelet's, which may not change taints or roles: {}",
                 status.message
             ),
-            Err(error) => Err(in_words(error)),
+            Err(error) => Err(api_error(error)),
         }
     }
 }

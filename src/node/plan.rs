@@ -106,7 +106,7 @@ pub enum NodeCondition {
     #[error("Node {0} has its taints and labels")]
     Marked(String),
     #[error("{0}")]
-    Away(Unavailable),
+    Unavailable(Unavailable),
     #[error("for kubelet to register Node {}", join(.0, " or "))]
     Unregistered(Vec<String>),
     #[error("the credentials lack the permission to {verb} nodes: {message}")]
@@ -117,13 +117,13 @@ impl Condition for NodeCondition {
     fn assess(&self) -> Assessment {
         match self {
             Self::Marked(_) => Assessment::Ok,
-            Self::Away(Unavailable::NoKubeconfig(_)) => Assessment::waiting(
+            Self::Unavailable(Unavailable::NoKubeconfig(_)) => Assessment::waiting(
                 "name another with --kubeconfig, or turn taints and addons off with --kubeconfig none",
             ),
-            Self::Away(Unavailable::BadKubeconfig(_)) => {
+            Self::Unavailable(Unavailable::BadKubeconfig(_)) => {
                 Assessment::waiting("correct that file, or name another with --kubeconfig")
             }
-            Self::Away(_) => Assessment::Waiting(None),
+            Self::Unavailable(_) => Assessment::Waiting(None),
             Self::Unregistered(_) => Assessment::waiting(
                 "if `kubectl get nodes` lists it under another name, set --node-name",
             ),

@@ -80,7 +80,7 @@ impl Driver {
         let mut unchanged_since = Instant::now();
         loop {
             let started = Instant::now();
-            self.beat(&name, true, Some(P::DEADLINE));
+            self.set_heartbeat(&name, true, Some(P::DEADLINE));
             let Some(mut plan) = self
                 .stop
                 .run_until_cancelled(observe(&name, &mut planner))
@@ -133,7 +133,7 @@ impl Driver {
             };
             last = pass;
             if !pause.is_zero() {
-                self.beat(&name, false, Some(pause.min(self.sync_interval)));
+                self.set_heartbeat(&name, false, Some(pause.min(self.sync_interval)));
                 tokio::select! {
                     () = self.stop.cancelled() => {}
                     () = sleep(pause.min(self.sync_interval)) => {}
@@ -161,8 +161,8 @@ impl Driver {
         ));
     }
 
-    fn beat(&self, name: &Subject, is_busy: bool, limit: Option<Duration>) {
-        self.registry.beat(
+    fn set_heartbeat(&self, name: &Subject, is_busy: bool, limit: Option<Duration>) {
+        self.registry.set_heartbeat(
             name,
             Heartbeat {
                 is_busy,
@@ -195,7 +195,7 @@ impl Driver {
                 None
             }
         });
-        self.beat(name, true, limits.sum());
+        self.set_heartbeat(name, true, limits.sum());
         for (subject, action) in plan.actions {
             let change = action.describe();
             under_way.push(Finding::new(&subject, Assessment::Working, &change.summary));

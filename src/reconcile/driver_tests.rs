@@ -157,7 +157,7 @@ async fn a_repeated_action_is_recorded_again_when_it_ends_differently() {
     assert_eq!(Vec::from_iter(outcomes), ["warned", "done"]);
     assert_eq!(
         driver.registry.watch().borrow()[&Subject::Node]
-            .tally
+            .counts
             .errors,
         2
     );

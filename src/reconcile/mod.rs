@@ -17,7 +17,7 @@ pub use driver::{Driver, preview, surviving_panic};
 pub use gauge::{Gauge, Metric};
 pub use plan::{Action, Change, Outcome, Plan, Timeout, diff};
 pub use record::{ActionRecord, Ending};
-pub use registry::{Heartbeat, StatusRegistry, Tally};
+pub use registry::{Heartbeat, PassCounts, StatusRegistry};
 pub use report::{Report, Verdict};
 pub use subject::Subject;
 

@@ -18,7 +18,7 @@ const BACKLOG: usize = 256;
 pub struct LoopStatus {
     pub findings: Vec<Finding>,
     pub gauges: Vec<Gauge>,
-    pub tally: Tally,
+    pub counts: PassCounts,
     /// The findings of the last whole pass, so that a retry does not log them again.
     logged: Vec<Finding>,
     /// When each subject entered each state that it is in.
@@ -26,7 +26,7 @@ pub struct LoopStatus {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Tally {
+pub struct PassCounts {
     pub passes: u64,
     pub errors: u64,
     pub time_spent: Duration,
@@ -121,12 +121,12 @@ impl StatusRegistry {
         gauges: Option<Vec<Gauge>>,
     ) {
         self.edit(name, |status| {
-            let Tally {
+            let PassCounts {
                 passes,
                 errors,
                 time_spent: total,
                 last_success,
-            } = &mut status.tally;
+            } = &mut status.counts;
             (*passes, *errors, *total) = (
                 *passes + 1,
                 *errors + u64::from(has_error),
@@ -137,7 +137,7 @@ impl StatusRegistry {
         });
     }
 
-    pub fn beat(&self, name: &Subject, heartbeat: Heartbeat) {
+    pub fn set_heartbeat(&self, name: &Subject, heartbeat: Heartbeat) {
         self.heartbeats
             .send_modify(|heartbeats| heartbeats.extend([(name.clone(), heartbeat)]));
     }

@@ -18,7 +18,7 @@ use crate::{
 
 pub(super) const FORMAT_VERSION: u32 = 1;
 /// Long enough for a loop that another has just woken to have begun its pass.
-const HANDOVER: Duration = Duration::from_millis(100);
+const WAKE_UP_DELAY: Duration = Duration::from_millis(100);
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -83,7 +83,7 @@ impl Monitor {
         let mut found = open();
         // At first, every loop may be content only because the next has yet to hear of its work.
         if found.is_empty() && !has_been_ready {
-            tokio::time::sleep(HANDOVER).await;
+            tokio::time::sleep(WAKE_UP_DELAY).await;
             found = open();
             self.has_been_ready
                 .fetch_or(found.is_empty(), Ordering::Relaxed);

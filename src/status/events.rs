@@ -31,14 +31,14 @@ pub struct Recorder {
     blocks: Receiver<(Finding, Timestamp)>,
 }
 
-struct Notice {
+struct PendingEvent {
     time: Timestamp,
     reason: String,
     message: String,
     is_warning: bool,
 }
 
-impl Notice {
+impl PendingEvent {
     fn of_action(
         ActionRecord {
             time,
@@ -107,16 +107,16 @@ impl Recorder {
         let (mut node, mut was_refused) = (None, false);
         loop {
             let next = tokio::select! {
-                record = self.records.recv() => record.map(Notice::of_action),
-                block = self.blocks.recv() => block.map(Notice::of_block),
+                record = self.records.recv() => record.map(PendingEvent::of_action),
+                block = self.blocks.recv() => block.map(PendingEvent::of_block),
             };
-            let notice = match next {
-                Ok(Some(notice)) => notice,
+            let pending = match next {
+                Ok(Some(pending)) => pending,
                 Ok(None) | Err(RecvError::Lagged(_)) => continue,
                 Err(RecvError::Closed) => return,
             };
             let mut pause = RETRY.0;
-            while let Err(error) = timeout(TIMEOUT, post(&api, &node_names, &mut node, &notice))
+            while let Err(error) = timeout(TIMEOUT, post(&api, &node_names, &mut node, &pending))
                 .await
                 .context("no answer")
                 .flatten()
@@ -149,7 +149,7 @@ async fn post(
     api: &ApiAccess,
     names: &[String],
     node: &mut Option<String>,
-    notice: &Notice,
+    pending: &PendingEvent,
 ) -> Result<()> {
     let client = api.connect().await?.client;
     for name in names.iter().filter(|_| names.len() > 1) {
@@ -166,12 +166,12 @@ async fn post(
         .as_ref()
         .or(names.first())
         .context("the node has no name")?;
-    let Notice {
+    let PendingEvent {
         time,
         reason,
         message,
         is_warning,
-    } = notice;
+    } = pending;
     let when = time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
     let event: Event = serde_json::from_value(json!({
         // Named by its time, so that a retry after a lost reply makes no second one.
@@ -201,15 +201,15 @@ mod tests {
     #[test]
     fn an_event_says_how_the_action_ended() {
         let event = |action, result: Result<Outcome>| {
-            let notice = Notice::of_action(ActionRecord::of(
+            let pending = PendingEvent::of_action(ActionRecord::of(
                 &Subject::Other("x".into()),
                 &Change::new(action, "do it", "it is due"),
                 &result,
             ))?;
             Some(format!(
                 "{} {}",
-                notice.reason,
-                if notice.is_warning {
+                pending.reason,
+                if pending.is_warning {
                     "Warning"
                 } else {
                     "Normal"

@@ -6,7 +6,7 @@ use anyhow::Result;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
 use super::Monitor;
-use crate::reconcile::{Gauge, Tally};
+use crate::reconcile::{Gauge, PassCounts};
 
 pub fn render(monitor: &Monitor) -> Result<String> {
     let registry = Registry::new();
@@ -41,12 +41,12 @@ pub fn render(monitor: &Monitor) -> Result<String> {
     let mut measured = BTreeMap::new();
     for (name, status) in monitor.registry.watch().borrow().iter() {
         let name = &name.to_string();
-        let Tally {
+        let PassCounts {
             passes: count,
             errors: failed,
             time_spent,
             last_success,
-        } = status.tally;
+        } = status.counts;
         passes.with_label_values(&[name]).inc_by(count as f64);
         errors.with_label_values(&[name]).inc_by(failed as f64);
         time.with_label_values(&[name])

@@ -16,7 +16,8 @@ pub async fn notify(monitor: Monitor) {
     if std::env::var_os("NOTIFY_SOCKET").is_none() {
         return;
     }
-    let beat = sd_notify::watchdog_enabled().map_or(Duration::from_secs(3600), |limit| limit / 3);
+    let interval =
+        sd_notify::watchdog_enabled().map_or(Duration::from_secs(3600), |limit| limit / 3);
     let mut statuses = monitor.registry.watch();
     loop {
         statuses.mark_unchanged();
@@ -29,8 +30,8 @@ pub async fn notify(monitor: Monitor) {
                 .chain(watchdog),
         ))
         .ok();
-        tokio::join!(sleep(SPACING.min(beat)), async {
-            timeout(beat, changed(&mut statuses)).await.ok()
+        tokio::join!(sleep(SPACING.min(interval)), async {
+            timeout(interval, changed(&mut statuses)).await.ok()
         });
     }
 }

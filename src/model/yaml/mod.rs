@@ -1,7 +1,7 @@
 //! Reading kubeboot's own YAML files, with errors that name the line and the likely fix.
 
 mod limits;
-mod sieve;
+mod skipping;
 
 use std::{collections::BTreeMap, fmt, marker::PhantomData};
 
@@ -23,9 +23,9 @@ pub fn parse_settings<T: DeserializeOwned + Default>(
     text: &str,
 ) -> Result<T> {
     check_limits(&file, text)?;
-    let (mut sieve, mut mistakes) = (sieve::Sieve::default(), Vec::new());
+    let (mut reader, mut mistakes) = (skipping::SkippingReader::default(), Vec::new());
     while mistakes.len() < MAX_MISTAKES {
-        match sieve
+        match reader
             .read(text)
             .map_err(|error| describe(&file, text, &error))
         {
@@ -44,10 +44,10 @@ pub fn parse_versioned<T: DeserializeOwned>(
     supported: u32,
 ) -> Result<T> {
     check_limits(&file, text)?;
-    let in_words = |error| anyhow!(describe(&file, text, &error));
-    let Versioned { format_version } = serde_yaml::from_str(text).map_err(in_words)?;
+    let explain = |error| anyhow!(describe(&file, text, &error));
+    let Versioned { format_version } = serde_yaml::from_str(text).map_err(explain)?;
     check_format_version(&file, format_version, supported)?;
-    serde_yaml::from_str(text).map_err(in_words)
+    serde_yaml::from_str(text).map_err(explain)
 }
 
 fn check_limits(file: &impl fmt::Display, text: &str) -> Result<()> {

@@ -12,25 +12,25 @@ use serde::{
 
 /// Remembers which entries have failed, by their place in the mapping.
 #[derive(Default)]
-pub(super) struct Sieve {
+pub(super) struct SkippingReader {
     failed: Vec<usize>,
     /// How many entries the current attempt has begun to read.
     begun: usize,
 }
 
-impl Sieve {
+impl SkippingReader {
     /// Leaves out each entry at which an earlier call failed. An empty text gives the default.
     pub fn read<T: DeserializeOwned + Default>(&mut self, text: &str) -> serde_yaml::Result<T> {
         self.begun = 0;
-        let read =
-            serde_yaml::Deserializer::from_str(text).deserialize_any(Whole(self, PhantomData));
+        let read = serde_yaml::Deserializer::from_str(text)
+            .deserialize_any(DocumentVisitor(self, PhantomData));
         read.inspect_err(|_| self.failed.push(self.begun))
     }
 }
 
-struct Whole<'a, T>(&'a mut Sieve, PhantomData<T>);
+struct DocumentVisitor<'a, T>(&'a mut SkippingReader, PhantomData<T>);
 
-impl<'de, T: DeserializeOwned + Default> Visitor<'de> for Whole<'_, T> {
+impl<'de, T: DeserializeOwned + Default> Visitor<'de> for DocumentVisitor<'_, T> {
     type Value = T;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -46,16 +46,19 @@ impl<'de, T: DeserializeOwned + Default> Visitor<'de> for Whole<'_, T> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {
-        T::deserialize(MapAccessDeserializer::new(Entries { sieve: self.0, map }))
+        T::deserialize(MapAccessDeserializer::new(RemainingEntries {
+            reader: self.0,
+            map,
+        }))
     }
 }
 
-struct Entries<'a, A> {
-    sieve: &'a mut Sieve,
+struct RemainingEntries<'a, A> {
+    reader: &'a mut SkippingReader,
     map: A,
 }
 
-impl<'de, A: MapAccess<'de>> MapAccess<'de> for Entries<'_, A> {
+impl<'de, A: MapAccess<'de>> MapAccess<'de> for RemainingEntries<'_, A> {
     type Error = A::Error;
 
     fn next_key_seed<K: DeserializeSeed<'de>>(
@@ -63,8 +66,8 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for Entries<'_, A> {
         seed: K,
     ) -> Result<Option<K::Value>, A::Error> {
         loop {
-            self.sieve.begun += 1;
-            if !self.sieve.failed.contains(&self.sieve.begun) {
+            self.reader.begun += 1;
+            if !self.reader.failed.contains(&self.reader.begun) {
                 return self.map.next_key_seed(seed);
             } else if self.map.next_entry::<IgnoredAny, IgnoredAny>()?.is_none() {
                 return Ok(None);
