@@ -3,7 +3,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::bail;
 
 use super::*;
-use crate::reconcile::Condition;
+use crate::reconcile::{Action, Condition, State, Timeout};
 
 /// A job's name says how it behaves.
 #[derive(Clone, Default)]

@@ -3,6 +3,7 @@
 mod condition;
 mod driver;
 mod gauge;
+mod pass;
 mod plan;
 mod record;
 mod registry;

@@ -1,16 +1,21 @@
 //! Defaults, and the checks that span several settings.
 
-use std::{collections::BTreeMap, fmt, num::NonZeroU16, str::FromStr, time::Duration};
+mod cloud;
+mod etcd;
+
+use std::{fmt, str::FromStr, time::Duration};
+
+use cloud::cloud;
+use etcd::etcd;
+pub use etcd::no_ports;
 
 use super::{
     Fragment,
-    numbers::Number,
     periods::Period,
     settings::*,
-    tables::{clash, metal_volumes},
-    values::{CloudKind, DnsKind, List, LogFormat, Switch},
+    values::{DnsKind, List, LogFormat, Switch},
 };
-use crate::model::{ClusterKey, Encryption, HostPath, Ports, join};
+use crate::model::{Encryption, HostPath};
 
 const USUAL_KUBECONFIGS: [&str; 3] = [
     "/etc/kubernetes/admin.conf",
@@ -107,167 +112,6 @@ pub fn settings(
         cluster_id: given.cluster_id,
         node_name: given.node_name,
     })
-}
-
-fn cloud(given: &Fragment, problems: &mut Problems) -> Option<Cloud> {
-    let unnamed =
-        "no cloud is named: pass --cloud aws or --cloud metal, or set `cloud` in the config file";
-    Some(match problems.take(given.cloud.ok_or(unnamed))? {
-        CloudKind::Aws => {
-            problems.require(
-                given.volumes.is_none() && given.peers.is_none(),
-                "`volumes` and `peers` are for metal; on AWS, tags name them",
-            );
-            Cloud::Aws {
-                filesystem: given.filesystem.unwrap_or_default(),
-                pinned_volumes: given
-                    .pinned_volumes
-                    .clone()
-                    .map(|list| list.0)
-                    .unwrap_or_default(),
-            }
-        }
-        CloudKind::Metal => metal(given, problems),
-    })
-}
-
-fn metal(given: &Fragment, problems: &mut Problems) -> Cloud {
-    let volumes = metal_volumes(
-        given.volumes.clone().unwrap_or_default(),
-        given.filesystem.unwrap_or_default(),
-    );
-    let peers: BTreeMap<_, _> = given
-        .peers
-        .iter()
-        .flat_map(|peers| &peers.0)
-        .map(|(name, ip)| (name.clone(), ip.0))
-        .collect();
-    problems.require(
-        given.cluster_id.is_some() || !(is_on(given.master) || given.dns_api_name.is_some()),
-        "on metal, a master or --dns-api-name needs --cluster-id, or `clusterId` in the config file",
-    );
-    problems.require(
-        volumes.is_empty() || given.master.is_some(),
-        "`volumes` are listed, and only a master uses them: set `master: true`, or `master: false` to leave them alone",
-    );
-    for (index, volume) in volumes.iter().enumerate() {
-        problems.0.extend(
-            volumes[..index]
-                .iter()
-                .find_map(|earlier| clash(earlier, volume)),
-        );
-        for (key, spec) in &volume.claims {
-            let tag = format!("volume {}: tag k8s.io/etcd/{key}", volume.id);
-            let has_entry = given
-                .etcd_clusters
-                .as_ref()
-                .is_some_and(|entries| entries.0.contains_key(key));
-            problems.require(
-                has_entry || well_known(key).is_some(),
-                &format!("{tag}: {}", no_ports(key)),
-            );
-            let others = spec.members.iter().filter(|name| **name != spec.member);
-            let unplaced = join(others.filter(|name| !peers.contains_key(name)), ", ");
-            problems.require(
-                unplaced.is_empty(),
-                &format!("{tag}: `peers` gives no address for {unplaced}"),
-            );
-        }
-    }
-    Cloud::Metal { volumes, peers }
-}
-
-fn well_known(key: &ClusterKey) -> Option<Ports> {
-    Ports::WELL_KNOWN
-        .into_iter()
-        .find(|(name, _)| *name == key.as_str())
-        .map(|(_, ports)| ports)
-}
-
-pub fn no_ports(key: &ClusterKey) -> String {
-    format!(
-        "etcd cluster {key} has no well-known ports: set clientPort, peerPort and metricsPort under etcdClusters.{key}"
-    )
-}
-
-fn clusters(
-    given: &Fragment,
-    peer_port: u16,
-    problems: &mut Problems,
-) -> BTreeMap<ClusterKey, ClusterSettings> {
-    let mut entries = given.etcd_clusters.clone().unwrap_or_default().0;
-    for key in Ports::WELL_KNOWN
-        .iter()
-        .filter_map(|(key, _)| key.parse().ok())
-    {
-        entries.entry(key).or_default();
-    }
-    let mut taken = BTreeMap::from([(peer_port, "--peer-port".to_owned())]);
-    let mut clusters = BTreeMap::new();
-    for (key, entry) in entries {
-        let known = well_known(&key);
-        let mut port = |name: &str, set: Option<Number<NonZeroU16>>, default: Option<u16>| {
-            let number = set.map(|port| port.0.get()).or(default)?;
-            let other = taken.insert(number, format!("etcdClusters.{key}.{name}"));
-            problems.0.extend(other.map(|other| {
-                format!("etcdClusters.{key}.{name} and {other} are both port {number}")
-            }));
-            Some(number)
-        };
-        let (Some(client), Some(peer), Some(metrics)) = (
-            port(
-                "clientPort",
-                entry.client_port,
-                known.map(|ports| ports.client),
-            ),
-            port("peerPort", entry.peer_port, known.map(|ports| ports.peer)),
-            port(
-                "metricsPort",
-                entry.metrics_port,
-                known.map(|ports| ports.metrics),
-            ),
-        ) else {
-            problems.0.push(no_ports(&key));
-            continue;
-        };
-        let (ports, image) = (
-            Ports {
-                client,
-                peer,
-                metrics,
-            },
-            entry.image.or_else(|| given.etcd_image.clone()),
-        );
-        clusters.insert(
-            key,
-            ClusterSettings {
-                ports,
-                image,
-                quota_bytes: entry.quota_bytes.map(|bytes| bytes.0.get()),
-            },
-        );
-    }
-    clusters
-}
-
-fn etcd(given: &Fragment, problems: &mut Problems) -> EtcdSettings {
-    let peer_port = given.peer_port.map_or(3984, |port| port.0.get());
-    let heartbeat_ms = given.etcd_heartbeat_interval.map_or(100, |ms| ms.0.get());
-    let election_ms = given.etcd_election_timeout.map_or(1000, |ms| ms.0.get());
-    problems.require(
-        election_ms / 5 >= heartbeat_ms && election_ms <= 50_000,
-        "etcd needs --etcd-election-timeout to be at least five heartbeat intervals, and at most 50000",
-    );
-    EtcdSettings {
-        clusters: clusters(given, peer_port, problems),
-        heartbeat_ms,
-        election_ms,
-        hash_interval: period(given.etcd_hash_interval, 10 * MINUTE),
-        learner_timeout: period(given.etcd_learner_timeout, POD_TIMEOUT),
-        restart_timeout: period(given.etcd_restart_timeout, POD_TIMEOUT),
-        plain_http: is_on(given.etcd_plain_http),
-        peer_port,
-    }
 }
 
 fn backups(given: &Fragment) -> BackupSettings {
