@@ -7,17 +7,18 @@ use tokio::time::timeout;
 use super::{Agent, plan};
 use crate::reconcile::{Report, changed};
 
-/// How soon to check again when the loops are content and a fresh plan is not.
+/// How soon to check again when the loops are settled and a fresh plan is not.
 const RECHECK: Duration = Duration::from_secs(1);
 
-/// Waits until the node has converged, or until `limit`, and says how it stands then.
+/// Waits until the node has converged, or until `limit`, and reports its state then.
 pub async fn until_converged(agent: &Agent, limit: Duration) -> Report {
     let registry = &agent.runtime.driver.registry;
     let mut statuses = registry.watch();
     let converged = async {
         loop {
             statuses.mark_unchanged();
-            // A loop may be content only because it has not heard of its next work yet. An empty plan is proof.
+            // A loop may look settled only because it has yet to be woken for its next work, so
+            // confirm with a fresh plan.
             if registry.is_settled() {
                 let report = plan(&agent.settings, &agent.host).await;
                 if report.exit_code() == 0 {

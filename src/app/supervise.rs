@@ -6,13 +6,17 @@ use std::{
 };
 
 use anyhow::Result;
+use backon::Retryable;
 use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::{sync::watch, time::sleep};
 use tokio_util::sync::CancellationToken;
 
-use crate::reconcile::{Assessment, Driver, Finding, Subject, changed, surviving_panic};
+use crate::reconcile::{
+    Assessment, Driver, Finding, Subject, changed, jittered_backoff, surviving_panic,
+};
 
-const RETRY: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(5));
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 /// Keeps the loops of each of `wanted()` running. It is asked again whenever `source` changes.
 ///
@@ -39,24 +43,24 @@ pub async fn loops_for_each<K: Ord + Clone, T, F: Future<Output = ()> + Send + '
                 continue;
             };
             let stop = place.insert(driver.stop.child_token()).clone();
-            let task = tokio::spawn(run(
-                key.clone(),
-                Driver {
-                    stop: stop.clone(),
-                    ..driver.clone()
-                },
-            ));
+            let child = Driver {
+                stop: stop.clone(),
+                ..driver.clone()
+            };
+            let task = tokio::spawn(run(key.clone(), child));
             endings.push(async move {
                 task.await.ok();
                 // One that was not asked to stop has panicked, and is started again after a pause.
-                stop.run_until_cancelled(sleep(RETRY.1)).await;
+                stop.run_until_cancelled(sleep(LONGEST_PAUSE)).await;
                 key
             });
         }
         tokio::select! {
             () = driver.stop.cancelled() => {}
             () = changed(&mut source) => {}
-            Some(key) = endings.next() => drop(running.remove(&key)),
+            Some(key) = endings.next() => {
+                running.remove(&key);
+            }
         }
     }
     while endings.next().await.is_some() {}
@@ -68,26 +72,17 @@ pub async fn retry_until_ok<T, F: Future<Output = Result<T>>>(
     subject: &Subject,
     attempt: impl Fn() -> F,
 ) -> Option<T> {
-    let retrying = async {
-        let mut pause = RETRY.0;
-        loop {
-            match surviving_panic(attempt()).await {
-                Ok(value) => return value,
-                Err(error) => driver.registry.post(
-                    subject,
-                    vec![Finding::new(
-                        subject,
-                        Assessment::Unknown,
-                        format!("{error:#}"),
-                    )],
-                ),
-            }
-            sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-            pause = (pause * 2).min(RETRY.1);
-        }
+    let show_failure = |error: &anyhow::Error, _pause| {
+        let finding = Finding::new(subject, Assessment::Unknown, format!("{error:#}"));
+        driver.registry.post(subject, vec![finding]);
     };
+    let try_once = || surviving_panic(attempt());
+    let retrying = try_once
+        .retry(jittered_backoff(FIRST_PAUSE, LONGEST_PAUSE))
+        .notify(show_failure);
     driver.registry.expect(subject);
-    let value = driver.stop.run_until_cancelled(retrying).await?;
+    // The backoff never runs out, so no error comes back.
+    let value = driver.stop.run_until_cancelled(retrying).await?.ok()?;
     driver.registry.remove(subject);
     Some(value)
 }
@@ -106,11 +101,10 @@ mod tests {
             sync_interval: MINUTE,
             stop: CancellationToken::new(),
         };
-        let (keys, started) = (
-            watch::Sender::new(BTreeSet::new()),
-            watch::Sender::new(Vec::new()),
-        );
-        let (listed, log) = (keys.clone(), started.clone());
+        let keys = watch::Sender::new(BTreeSet::new());
+        let started = watch::Sender::new(Vec::new());
+        let listed = keys.clone();
+        let log = started.clone();
         let run = move |key: &'static str, driver: Driver| {
             log.send_modify(|started| started.push(key));
             async move {

@@ -38,10 +38,17 @@ pub struct Cli {
     )]
     pub config: Option<PathBuf>,
     /// Show what would be done, and change nothing
-    #[arg(long, global = true, num_args = 0..=1, require_equals = true, default_missing_value = "true", default_value = "false", hide_default_value = true, hide_possible_values = true, value_name = "BOOL", action = clap::ArgAction::Set)]
+    #[arg(long, global = true, value_name = "BOOL", action = clap::ArgAction::Set)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(
+        default_value = "false",
+        hide_default_value = true,
+        hide_possible_values = true
+    )]
     pub dry_run: bool,
     /// The format of results
-    #[arg(short, long, global = true, value_enum, default_value_t = Output::Text, value_name = "FORMAT")]
+    #[arg(short, long, global = true, value_name = "FORMAT")]
+    #[arg(value_enum, default_value_t = Output::Text)]
     pub output: Output,
     #[command(flatten)]
     pub settings: Fragment,
@@ -49,12 +56,14 @@ pub struct Cli {
     pub protokube: ProtokubeFlags,
 }
 
+/// The value of `--output`.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Output {
     Text,
     Json,
 }
 
+/// The top-level commands.
 #[derive(Subcommand)]
 pub enum Command {
     /// Run the agent
@@ -95,16 +104,19 @@ pub enum Command {
     Pki(PkiCommand),
 }
 
+/// The flags of `run`, which may also be given with no command.
 #[derive(Args, Default)]
 pub struct RunArgs {
     /// Stop when the node has converged (exit 0), or at --timeout (exit 1)
-    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, value_name = "BOOL")]
+    #[arg(long, value_name = "BOOL", hide_possible_values = true)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub once: Option<bool>,
     /// How long --once may take [default: 5m]
     #[arg(long, value_name = "TIME")]
     pub timeout: Option<Period>,
 }
 
+/// The subcommands of `backup`.
 #[derive(Subcommand)]
 pub enum BackupCommand {
     /// Take a backup now, and print its name
@@ -146,6 +158,7 @@ pub enum BackupCommand {
     },
 }
 
+/// The subcommands of `volume`.
 #[derive(Subcommand)]
 pub enum VolumeCommand {
     /// Erase and format a volume that the agent would not
@@ -157,6 +170,7 @@ pub enum VolumeCommand {
     },
 }
 
+/// The subcommands of `pki`.
 #[derive(Subcommand)]
 pub enum PkiCommand {
     /// Write a new CA to DIRECTORY/ca.crt and ca.key
@@ -165,6 +179,7 @@ pub enum PkiCommand {
     Export { directory: PathBuf },
 }
 
+/// Whose backups a command uses.
 #[derive(Args)]
 pub struct BackupSource {
     /// Use the backups of another cluster, given by its name or its etcd cluster ID
@@ -172,6 +187,7 @@ pub struct BackupSource {
     pub from_cluster: Option<DnsName>,
 }
 
+/// The flag that every destructive command needs.
 #[derive(Args)]
 pub struct Confirm {
     /// The cluster's name, to show that you mean this cluster
@@ -185,6 +201,7 @@ impl Cli {
         Self::from_arguments(std::env::args_os()).unwrap_or_else(|error| error.exit())
     }
 
+    /// The whole command line, as it is parsed and as the manuals describe it.
     pub fn definition() -> clap::Command {
         Self::command().mut_args(allow_bare_switch)
     }
@@ -204,19 +221,18 @@ fn with_two_dashes(command: &clap::Command, argument: OsString) -> OsString {
     let name = argument
         .to_str()
         .and_then(|text| text.strip_prefix('-')?.split('=').next());
-    if name.is_some_and(|name| {
-        command.get_arguments().any(|known| {
-            known
-                .get_long()
-                .into_iter()
-                .chain(known.get_all_aliases().unwrap_or_default())
-                .any(|long| long == name)
-        })
-    }) {
+    if name.is_some_and(|name| is_long_flag(command, name)) {
         [OsString::from("-"), argument].into_iter().collect()
     } else {
         argument
     }
+}
+
+fn is_long_flag(command: &clap::Command, name: &str) -> bool {
+    command.get_arguments().any(|known| {
+        let aliases = known.get_all_aliases().unwrap_or_default();
+        known.get_long() == Some(name) || aliases.contains(&name)
+    })
 }
 
 /// A directory that the command line names, as a host path.
@@ -249,6 +265,39 @@ mod tests {
             "kubeboot --master=false --master -cluster-id a.b -v 4 run",
         ] {
             assert_eq!(settings(line), plain, "{line}");
+        }
+    }
+
+    /// clap also reads the doc comments of the types that a command is made of.
+    #[test]
+    fn each_command_keeps_its_own_help() {
+        let cli = Cli::definition();
+        assert!(
+            cli.get_about()
+                .unwrap()
+                .to_string()
+                .starts_with("Turns a bare machine")
+        );
+        assert!(
+            cli.get_long_about()
+                .unwrap()
+                .to_string()
+                .contains("With no command")
+        );
+        for (path, start) in [
+            ("run", "Run the agent"),
+            ("etcd", "Look at etcd"),
+            ("backup", "Take, list"),
+            ("backup restore", "Restore the whole"),
+            ("volume format", "Erase and format"),
+        ] {
+            let mut command = &cli;
+            for name in path.split(' ') {
+                command = command.find_subcommand(name).unwrap();
+            }
+            let about = command.get_about().unwrap().to_string();
+            assert!(about.starts_with(start), "{path}: {about}");
+            assert!(command.get_long_about().is_none(), "{path}");
         }
     }
 }

@@ -17,8 +17,10 @@ use crate::{
     app::{Identity, backup_backend},
     etcd::backup::archive::{BackupStore, READS, Scope, Summary},
     model::{ClusterKey, size},
+    reconcile::row,
 };
 
+/// Lists this cluster's complete backups, or another's with `--from-cluster`.
 pub async fn list(context: &Context, key: ClusterKey, source: &BackupSource) -> Result<u8> {
     let identity = Identity::find(&context.settings).await?;
     let backend =
@@ -72,16 +74,15 @@ pub async fn list(context: &Context, key: ClusterKey, source: &BackupSource) -> 
 /// The column of clusters appears only where they differ.
 fn print_table(backups: &[Summary]) {
     let clusters: BTreeSet<_> = backups.iter().map(cluster_of).collect();
-    let mut rows = vec![
-        [
-            "NAME", "AGE", "SIZE", "REVISION", "KEYS", "ETCD", "VERIFIED", "CLUSTER",
-        ]
-        .map(String::from)
-        .to_vec(),
+    let headings = [
+        "NAME", "AGE", "SIZE", "REVISION", "KEYS", "ETCD", "VERIFIED", "CLUSTER",
     ];
+    let mut rows = vec![row(headings)];
     rows.extend(backups.iter().map(cells));
     if clusters.len() < 2 {
-        rows.iter_mut().for_each(|row| drop(row.pop()));
+        for row in &mut rows {
+            row.pop();
+        }
     }
     output::table(&rows);
 }
@@ -100,13 +101,13 @@ fn cluster_of(backup: &Summary) -> String {
 fn cells(backup: &Summary) -> Vec<String> {
     let origin = backup.details.as_ref().map(|details| &details.origin);
     let or_dash = |text: Option<String>| text.unwrap_or("-".to_owned());
-    let verified = backup
-        .verification
-        .as_ref()
-        .map_or("no".to_owned(), |verdict| match &verdict.damage {
+    let verified = match &backup.verification {
+        None => "no".to_owned(),
+        Some(verification) => match &verification.damage {
             Some(damage) => format!("DAMAGED: {damage}"),
-            None => format!("{} ago", output::age(verdict.at)),
-        });
+            None => format!("{} ago", output::age(verification.at)),
+        },
+    };
     vec![
         backup.name.to_string(),
         output::age(backup.name.time),

@@ -5,6 +5,7 @@ use clap::Subcommand;
 use super::args::Confirm;
 use crate::model::{ClusterKey, MemberName};
 
+/// The subcommands of `etcd`.
 #[derive(Subcommand)]
 pub enum EtcdCommand {
     /// Show each member's ID, role, version, lag, size and alarms

@@ -18,9 +18,10 @@ use crate::{
 /// What the agent's page says beyond its command line.
 const AGENT_SECTIONS: &str = include_str!("manual_sections.roff");
 
-/// Writes them as they lie under /usr/share.
+/// Writes those of both programs into `share`, laid out as in /usr/share.
 pub fn write(host: Host, share: &Path) -> Result<u8> {
-    let (writer, share) = (HostWriter::new(host), host_directory(share)?);
+    let writer = HostWriter::new(host);
+    let share = host_directory(share)?;
     for mut program in [Cli::definition(), channels::command()] {
         let name = program.get_name().to_owned();
         program = program.bin_name(&name).disable_help_subcommand(true);
@@ -44,14 +45,17 @@ pub fn write(host: Host, share: &Path) -> Result<u8> {
 }
 
 fn write_pages(writer: &HostWriter, directory: &HostPath, command: &Command) -> Result<()> {
-    let (page, mut text) = (clap_mangen::Man::new(command.clone()), Vec::new());
+    let page = clap_mangen::Man::new(command.clone());
+    let mut text = Vec::new();
     page.render(&mut text)?;
     if page.get_filename() == "kubeboot.1" {
         text.extend(AGENT_SECTIONS.as_bytes());
     }
     writer.write(&directory.join(page.get_filename()), &text, PUBLIC)?;
-    command
-        .get_subcommands()
-        .filter(|inner| !inner.is_hide_set())
-        .try_for_each(|inner| write_pages(writer, directory, inner))
+    for inner in command.get_subcommands() {
+        if !inner.is_hide_set() {
+            write_pages(writer, directory, inner)?;
+        }
+    }
+    Ok(())
 }

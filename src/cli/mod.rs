@@ -28,13 +28,17 @@ use crate::{
 
 const DONE: u8 = 0;
 const FAILED: u8 = 1;
-/// Also "could not tell".
+/// Also the exit code of a check that could not tell.
 const BAD_USAGE: u8 = 2;
 
 /// Marks an error as one of usage or configuration.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 struct Usage(String);
+
+fn usage(error: anyhow::Error) -> Usage {
+    Usage(format!("{error:#}"))
+}
 
 /// What every command is given.
 struct Context {
@@ -44,9 +48,11 @@ struct Context {
     dry_run: bool,
 }
 
+/// Parses the command line, and runs the command.
 pub async fn main() -> ExitCode {
     let cli = Cli::from_environment();
-    let cannot_tell = matches!(
+    // For these, exit code 1 is an answer, so an error must give another.
+    let is_check = matches!(
         cli.command,
         Some(
             Command::Etcd(EtcdCommand::SafeToStop)
@@ -56,7 +62,7 @@ pub async fn main() -> ExitCode {
     );
     ExitCode::from(dispatch(cli).await.unwrap_or_else(|error| {
         output::complain(&error);
-        if cannot_tell || error.is::<Usage>() {
+        if is_check || error.is::<Usage>() {
             BAD_USAGE
         } else {
             FAILED
@@ -64,8 +70,8 @@ pub async fn main() -> ExitCode {
     }))
 }
 
-async fn dispatch(
-    Cli {
+async fn dispatch(cli: Cli) -> Result<u8> {
+    let Cli {
         command,
         run,
         config: file,
@@ -73,9 +79,7 @@ async fn dispatch(
         output,
         mut settings,
         protokube,
-    }: Cli,
-) -> Result<u8> {
-    let usage = |error: anyhow::Error| Usage(format!("{error:#}"));
+    } = cli;
     let mut warnings = protokube.apply(&mut settings).map_err(Usage)?;
     let host = || app::open_host(&settings).map_err(usage);
     // These work on a laptop or a build machine, which has no config.
@@ -96,7 +100,8 @@ async fn dispatch(
         )
     );
     let (settings, host) = match app::load(settings.clone(), file.as_deref(), needs_cloud) {
-        // A slip in the file must not hide the agent that still runs on its last version.
+        // A mistake in the file must not hide an agent that still runs on the previous version of
+        // it.
         Err(error) if matches!(command, Some(Command::Status { .. } | Command::History)) => {
             warnings.push(format!("going on without the config file: {error:#}"));
             app::load_without_file(settings).map_err(usage)?
@@ -104,9 +109,9 @@ async fn dispatch(
         loaded => loaded.map_err(usage)?,
     };
     output::start_logging(settings.verbosity, settings.log_format);
-    warnings
-        .iter()
-        .for_each(|warning| tracing::warn!("{warning}"));
+    for warning in warnings {
+        tracing::warn!("{warning}");
+    }
     let context = Context {
         settings: Arc::new(settings),
         host,
@@ -115,19 +120,17 @@ async fn dispatch(
     };
     match command.unwrap_or(Command::Run(RunArgs::default())) {
         Command::Run(after) if !dry_run => {
-            run::run(
-                &context,
-                RunArgs {
-                    once: after.once.or(run.once),
-                    timeout: after.timeout.or(run.timeout),
-                },
-            )
-            .await
+            // These flags may come before or after the word `run`.
+            let arguments = RunArgs {
+                once: after.once.or(run.once),
+                timeout: after.timeout.or(run.timeout),
+            };
+            run::run(&context, arguments).await
         }
-        Command::Run(_) | Command::Plan => Ok(output::report(
-            output,
-            &app::plan(&context.settings, &context.host).await,
-        )),
+        Command::Run(_) | Command::Plan => {
+            let report = app::plan(&context.settings, &context.host).await;
+            Ok(output::report(output, &report))
+        }
         Command::Status { wait, timeout } => {
             status::status(&context, wait.then_some(timeout.0)).await
         }
@@ -175,11 +178,8 @@ impl Context {
         result: Result<T>,
     ) -> Result<T> {
         if let Err(error) = &result {
-            self.append_to_journal([ActionRecord::new(
-                subject,
-                change,
-                Some(format!("{error:#}")),
-            )]);
+            let record = ActionRecord::new(subject, change, Some(format!("{error:#}")));
+            self.append_to_journal([record]);
         }
         result
     }
@@ -189,15 +189,15 @@ impl Context {
             return;
         }
         let writer = HostWriter::new(self.host.clone());
-        if let Err(error) = records
-            .into_iter()
-            .try_for_each(|record| journal::append(&writer, record))
-        {
-            tracing::warn!("this is not in the journal: {error:#}");
+        for record in records {
+            if let Err(error) = journal::append(&writer, record) {
+                tracing::warn!("this is not in the journal: {error:#}");
+                return;
+            }
         }
     }
 
-    /// A dry run needs no confirmation, but refuses a wrong one.
+    /// Checks `--confirm`. A dry run needs no confirmation, but refuses a wrong one.
     fn check(&self, Confirm { confirm }: &Confirm, survey: &Survey) -> Result<()> {
         let cluster = survey.cluster();
         match confirm {

@@ -14,10 +14,10 @@ use super::args::Output;
 use crate::{
     config::LogFormat,
     model::join,
-    reconcile::{Change, Report},
+    reconcile::{self, Change, Report},
 };
 
-/// Of the JSON that commands other than `plan` print.
+/// The version of the JSON that commands other than `plan` print.
 pub const FORMAT_VERSION: u32 = 1;
 
 /// Unlike `println!`, this does not panic when the reader has gone.
@@ -25,6 +25,7 @@ pub fn print(result: impl Display) {
     writeln!(stdout(), "{result:#}").ok();
 }
 
+/// Prints the error that ends a command.
 pub fn complain(error: &anyhow::Error) {
     writeln!(stderr(), "kubeboot: {error:#}").ok();
 }
@@ -32,16 +33,15 @@ pub fn complain(error: &anyhow::Error) {
 /// Prints a report, and gives its exit code.
 pub fn report(output: Output, report: &Report) -> u8 {
     match output {
-        Output::Text
-            if stdout().is_terminal()
-                && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()) =>
-        {
-            print(coloured(&report.to_string()))
-        }
+        Output::Text if wants_colour() => print(coloured(&report.to_string())),
         Output::Text => print(report),
         Output::Json => print(report.to_json()),
     }
     report.exit_code()
+}
+
+fn wants_colour() -> bool {
+    stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
 /// Colours the lines of diffs, which a report indents by four spaces.
@@ -58,7 +58,7 @@ fn coloured(report: &str) -> String {
     join(report.lines().map(colour), "\n")
 }
 
-/// In its largest unit.
+/// The time since `time`, in the largest unit of which it has at least two.
 pub fn age(time: Timestamp) -> String {
     let seconds = Timestamp::now().duration_since(time).as_secs().max(0);
     let (length, unit) = [(86_400, 'd'), (3600, 'h'), (60, 'm')]
@@ -75,43 +75,24 @@ pub fn changes(output: Output, dry_run: bool, changes: &[Change]) {
             json!({"formatVersion": FORMAT_VERSION, "dryRun": dry_run, "actions": changes}),
         );
     }
-    for Change {
-        summary,
-        reason,
-        then,
-        ..
-    } in changes
-    {
+    let prefix = if dry_run { "would" } else { "done" };
+    for change in changes {
         print(format_args!(
-            "{}: {summary} ({reason})",
-            if dry_run { "would" } else { "done" }
+            "{prefix}: {} ({})",
+            change.summary, change.reason
         ));
-        if let Some(next) = then {
+        if let Some(next) = &change.then {
             print(format_args!("then: {next}"));
         }
     }
 }
 
-/// Columns as wide as their widest cell.
+/// Prints rows in columns as wide as their widest cell.
 pub fn table(rows: &[Vec<String>]) {
-    let width = |column: usize| {
-        rows.iter()
-            .filter_map(|row| row.get(column))
-            .map(|cell| cell.chars().count())
-            .max()
-            .unwrap_or(0)
-    };
-    for row in rows {
-        let cells: String = row
-            .iter()
-            .enumerate()
-            .map(|(column, cell)| format!("{cell:0$}  ", width(column)))
-            .collect();
-        print(cells.trim_end());
-    }
+    write!(stdout(), "{}", reconcile::table(rows)).ok();
 }
 
-/// Libraries are silent unless RUST_LOG asks for them, since all log each retry.
+/// Sets up logging. Libraries are silent unless RUST_LOG asks for them, since they log each retry.
 pub fn start_logging(verbosity: u8, format: LogFormat) {
     let ours = if verbosity >= 4 {
         "kubeboot=debug,channels=debug"

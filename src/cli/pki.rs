@@ -16,17 +16,13 @@ use crate::{
     x509::{Authority, Signer},
 };
 
+/// Writes a new CA to `directory`.
 pub async fn init(host: Host, directory: &Path, dry_run: bool, output: Output) -> Result<u8> {
-    write(
-        host,
-        directory,
-        &Authority::generate(Timestamp::now())?,
-        dry_run,
-        output,
-    )
-    .await
+    let authority = Authority::generate(Timestamp::now())?;
+    write(host, directory, &authority, dry_run, output).await
 }
 
+/// Writes this master's CA to `directory`, provided that it has just one.
 pub async fn export(context: &Context, directory: &Path) -> Result<u8> {
     let survey = context.survey().await?;
     let trusts = survey.trusts();
@@ -35,18 +31,13 @@ pub async fn export(context: &Context, directory: &Path) -> Result<u8> {
         .flat_map(|trust| [&trust.clients, &trust.peers]);
     match signers.next() {
         Some(first @ Signer::Authority(authority)) if signers.all(|other| other == first) => {
-            write(
-                context.host.clone(),
-                directory,
-                authority,
-                context.dry_run,
-                context.output,
-            )
-            .await
+            let host = context.host.clone();
+            write(host, directory, authority, context.dry_run, context.output).await
         }
         Some(_) => {
             bail!(
-                "this node uses kops' CAs or supplied certificates, not one shared CA; copy those files instead"
+                "this node uses kops' CAs or supplied certificates, not one shared CA; copy \
+                 those files instead"
             )
         }
         None => bail!("this node uses no CA yet: {}", survey.report.open_points()),
@@ -61,7 +52,8 @@ async fn write(
     output: Output,
 ) -> Result<u8> {
     let directory = host_directory(directory)?;
-    let [certificate, key] = ["ca.crt", "ca.key"].map(|name| directory.join(name));
+    let certificate = directory.join("ca.crt");
+    let key = directory.join("ca.key");
     for (path, content) in [
         (&certificate, authority.bundle.pem()),
         (&key, authority.key_pem.clone()),
@@ -72,24 +64,18 @@ async fn write(
         );
     }
     let reason = format!("the CA {}", authority.fingerprint);
-    let edits = [
-        FileEdit::secret(key, authority.key_pem.clone(), &reason),
-        FileEdit::certificate(certificate, authority.bundle.pem(), &reason),
-    ];
+    let write_key = FileEdit::secret(key, authority.key_pem.clone(), &reason);
+    let write_certificate = FileEdit::certificate(certificate, authority.bundle.pem(), &reason);
     if !dry_run {
         let writer = HostWriter::new(host);
-        for edit in &edits {
-            writer.execute(edit).await?;
-        }
+        writer.execute(&write_key).await?;
+        writer.execute(&write_certificate).await?;
     }
-    let [first, second] = edits.map(|edit| edit.describe());
-    output::changes(
-        output,
-        dry_run,
-        &[
-            first,
-            second.then("copy both files to /etc/kubernetes/pki/etcd on every master"),
-        ],
-    );
+    let next = "copy both files to /etc/kubernetes/pki/etcd on every master";
+    let changes = [
+        write_key.describe(),
+        write_certificate.describe().then(next),
+    ];
+    output::changes(output, dry_run, &changes);
     Ok(DONE)
 }

@@ -9,38 +9,21 @@ use tracing::{info, warn};
 use super::{Context, DONE, FAILED, Usage, args::RunArgs, output};
 use crate::{
     app::{Agent, until_converged},
-    model::join,
+    host::Host,
 };
 
 const ONCE_TIMEOUT: Duration = Duration::from_secs(300);
 
+/// Runs the agent until a signal comes or, with `--once`, until the node has converged.
 pub async fn run(context: &Context, RunArgs { once, timeout }: RunArgs) -> Result<u8> {
     let once = once.unwrap_or(false);
     ensure!(
         once || timeout.is_none(),
         Usage("--timeout needs --once".to_owned())
     );
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
-    let (fatal, minor): (Vec<_>, Vec<_>) = context
-        .host
-        .container_faults()?
-        .into_iter()
-        .partition(|fault| fault.is_fatal);
-    minor
-        .iter()
-        .for_each(|fault| warn!("{}: {}", fault.problem, fault.fix));
-    ensure!(
-        fatal.is_empty(),
-        Usage(join(
-            fatal
-                .iter()
-                .map(|fault| format!("{}: {}", fault.problem, fault.fix)),
-            "; "
-        ))
-    );
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    check_container(&context.host)?;
     let agent = Agent::start(context.settings.clone(), context.host.clone())?;
     let role = if context.settings.master {
         "a master"
@@ -52,8 +35,9 @@ pub async fn run(context: &Context, RunArgs { once, timeout }: RunArgs) -> Resul
         env!("CARGO_PKG_VERSION")
     );
 
+    let limit = timeout.map_or(ONCE_TIMEOUT, |limit| limit.0);
     let report = tokio::select! {
-        report = until_converged(&agent, timeout.map_or(ONCE_TIMEOUT, |limit| limit.0)), if once => Some(report),
+        report = until_converged(&agent, limit), if once => Some(report),
         _ = terminate.recv() => None,
         _ = interrupt.recv() => None,
     };
@@ -61,7 +45,24 @@ pub async fn run(context: &Context, RunArgs { once, timeout }: RunArgs) -> Resul
         info!("stopping once any format or restart has ended; etcd keeps running");
     }
     agent.stop().await;
-    Ok(report.map_or(if once { FAILED } else { DONE }, |report| {
-        output::report(context.output, &report)
-    }))
+    Ok(match report {
+        Some(report) => output::report(context.output, &report),
+        None if once => FAILED,
+        None => DONE,
+    })
+}
+
+/// Refuses a container in which the agent cannot work, and warns of lesser faults.
+fn check_container(host: &Host) -> Result<()> {
+    let mut fatal = Vec::new();
+    for fault in host.container_faults()? {
+        let message = format!("{}: {}", fault.problem, fault.fix);
+        if fault.is_fatal {
+            fatal.push(message);
+        } else {
+            warn!("{message}");
+        }
+    }
+    ensure!(fatal.is_empty(), Usage(fatal.join("; ")));
+    Ok(())
 }

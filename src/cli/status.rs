@@ -10,19 +10,21 @@ use super::{
     Context, DONE, Usage,
     args::Output,
     output::{self, FORMAT_VERSION, print},
+    usage,
 };
 use crate::{
     app,
     config::Fragment,
     doctor,
     host::Host,
-    reconcile::{Finding, Report, Verdict},
+    reconcile::{Finding, Report, Verdict, row},
     status::{self, Status, journal},
 };
 
 const POLL: Duration = Duration::from_millis(500);
 
-/// With `wait`, asks again until the node has converged or that time is up, and waits for an agent too.
+/// Prints the agent's status. With `wait`, it first asks again until an agent answers that the node
+/// has converged, or that time is up.
 pub async fn status(context: &Context, wait: Option<Duration>) -> Result<u8> {
     let address = context.settings.status_address.ok_or(Usage(
         "--status-address is none, so there is no agent to ask".to_owned(),
@@ -30,11 +32,8 @@ pub async fn status(context: &Context, wait: Option<Duration>) -> Result<u8> {
     let deadline = Instant::now() + wait.unwrap_or_default();
     let status = loop {
         let status = status::fetch(address).await;
-        if status
-            .as_ref()
-            .is_ok_and(|status| status.result == Verdict::Converged)
-            || Instant::now() >= deadline
-        {
+        let has_converged = matches!(&status, Ok(status) if status.result == Verdict::Converged);
+        if has_converged || Instant::now() >= deadline {
             break status?;
         }
         sleep(POLL).await;
@@ -47,47 +46,34 @@ pub async fn status(context: &Context, wait: Option<Duration>) -> Result<u8> {
 }
 
 fn print_status(status: &Status) {
-    let mut rows = vec![
-        ["SUBJECT", "STATE", "FOR", "DETAIL"]
-            .map(String::from)
-            .to_vec(),
-    ];
+    let mut rows = vec![row(["SUBJECT", "STATE", "FOR", "DETAIL"])];
     for dated in &status.conditions {
-        let Finding {
-            subject,
-            state,
-            detail,
-            ..
-        } = dated.finding.clone();
-        let remedy = dated.finding.remedy().map(str::to_owned);
+        let finding = &dated.finding;
         rows.push(vec![
-            subject.to_string(),
-            state.to_string(),
+            finding.subject.to_string(),
+            finding.state.to_string(),
             output::age(dated.since),
-            detail,
+            finding.detail.clone(),
         ]);
-        rows.extend(remedy.map(|remedy| vec![String::new(), String::new(), String::new(), remedy]));
+        if let Some(remedy) = finding.remedy() {
+            rows.push(row(["", "", "", remedy]));
+        }
     }
-    rows.extend(status.stalled.iter().map(|name| {
-        [
-            name,
-            "stalled",
-            "",
-            "this loop has stopped making passes; restart the agent",
-        ]
-        .map(String::from)
-        .to_vec()
-    }));
+    for name in &status.stalled {
+        let detail = "this loop has stopped making passes; restart the agent";
+        rows.push(row([name, "stalled", "", detail]));
+    }
     output::table(&rows);
 }
 
+/// Prints the journal.
 pub fn history(host: &Host, format: Output) -> Result<u8> {
     let records = journal::read(host)?;
     if format == Output::Json {
         print(json!({"formatVersion": FORMAT_VERSION, "changes": records}));
         return Ok(DONE);
     }
-    let mut rows = vec![["TIME", "SUBJECT", "CHANGE"].map(String::from).to_vec()];
+    let mut rows = vec![row(["TIME", "SUBJECT", "CHANGE"])];
     for record in records {
         rows.push(vec![
             record.time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string(),
@@ -99,20 +85,21 @@ pub fn history(host: &Host, format: Output) -> Result<u8> {
     Ok(DONE)
 }
 
+/// Checks the image at the rootfs, which need not have a config file.
 pub fn doctor_offline(flags: Fragment, file: Option<&Path>, format: Output) -> Result<u8> {
-    let usage = |error: anyhow::Error| Usage(format!("{error:#}"));
     let host = app::open_host(&flags).map_err(usage)?;
     let has_config = file.is_some() || app::has_default_file(&host)?;
-    let settings = has_config
-        .then(|| app::load(flags, file, false))
-        .transpose()
-        .map_err(usage)?;
-    Ok(print_checks(
-        format,
-        doctor::of_image(&host, settings.as_ref().map(|(settings, _)| settings)),
-    ))
+    let settings = if has_config {
+        let (settings, _) = app::load(flags, file, false).map_err(usage)?;
+        Some(settings)
+    } else {
+        None
+    };
+    let findings = doctor::of_image(&host, settings.as_ref());
+    Ok(print_checks(format, findings))
 }
 
+/// Checks this machine, its credentials, and all that a dry run reads.
 pub async fn doctor(context: &Context) -> Result<u8> {
     let mut findings = doctor::of_machine(&context.host, &context.settings);
     let (kubernetes, plan) = tokio::join!(
@@ -127,9 +114,11 @@ pub async fn doctor(context: &Context) -> Result<u8> {
 fn print_checks(format: Output, findings: Vec<Finding>) -> u8 {
     let report = Report::from_findings(findings);
     match format {
-        Output::Json => print(
-            json!({"formatVersion": FORMAT_VERSION, "fine": report.exit_code() == 0, "conditions": report.conditions}),
-        ),
+        Output::Json => print(json!({
+            "formatVersion": FORMAT_VERSION,
+            "fine": report.exit_code() == 0,
+            "conditions": report.conditions,
+        })),
         Output::Text => print(report.table().trim_end()),
     }
     report.exit_code()

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
 
 use super::{Context, DONE, Usage, args::Confirm, output};
 use crate::{
@@ -12,21 +12,20 @@ use crate::{
     volumes::disk::{examine_for_format, format_regardless},
 };
 
+/// Erases and formats a volume, whatever it holds.
 pub async fn format(context: &Context, id: &VolumeId, confirm: &Confirm) -> Result<u8> {
     let survey = context.survey().await?;
     context.check(confirm, &survey)?;
-    let inventory = survey.inventory();
-    let held = inventory
-        .ok_or_else(|| {
-            anyhow!(
-                "cannot tell which volumes this node holds: {}",
-                survey.report.open_points()
-            )
-        })?
-        .held;
-    let volume = choose(&held, id)?.clone();
+    let Some(inventory) = survey.inventory() else {
+        bail!(
+            "cannot tell which volumes this node holds: {}",
+            survey.report.open_points()
+        );
+    };
+    let volume = choose(&inventory.held, id)?.clone();
     let subject = Subject::Volume(volume.id.clone());
-    let (host, dry_run) = (context.host.clone(), context.dry_run);
+    let host = context.host.clone();
+    let dry_run = context.dry_run;
     let change = blocking(move || {
         let (device, contents) = examine_for_format(&host, &volume)?;
         if !dry_run {
@@ -36,12 +35,8 @@ pub async fn format(context: &Context, id: &VolumeId, confirm: &Confirm) -> Resu
             "erase volume {} and format {device} as {}",
             volume.id, volume.filesystem
         );
-        Ok(Change::new(
-            "format",
-            summary,
-            format!("the operator says so; {contents}"),
-        )
-        .then("the agent mounts it"))
+        let reason = format!("the operator says so; {contents}");
+        Ok(Change::new("format", summary, reason).then("the agent mounts it"))
     });
     let changes = [change.await?];
     context.journal(&subject, &changes);

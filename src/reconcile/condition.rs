@@ -1,4 +1,4 @@
-//! How a subject stands, and what the operator can do about it.
+//! The state of a subject, and what the operator can do about it.
 
 use std::fmt;
 
@@ -6,21 +6,24 @@ use serde::{Deserialize, Serialize};
 
 use super::Subject;
 
-/// A typed reason for a subject's state. Its text should hold no age or counter: each new text is logged.
+/// A typed reason for a subject's state. Its text should hold no age or counter: each new text is
+/// logged.
 pub trait Condition: fmt::Display + Send + 'static {
+    /// Its state, and the remedy if there is one.
     fn assess(&self) -> Assessment;
 
     fn state(&self) -> State {
         self.assess().state()
     }
 
-    /// Whether it only follows from another subject's state, and so tells of no pending work by itself.
+    /// Whether it only follows from another subject's state, and so is no pending work itself.
     fn is_consequence(&self) -> bool {
         false
     }
 }
 
-/// A state with its remedy: what the operator can type or change. Nothing is blocked or failed without one.
+/// A state with its remedy: what the operator can type or change. Nothing is blocked or failed
+/// without one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Assessment {
     Ok,
@@ -70,6 +73,7 @@ impl Assessment {
     }
 }
 
+/// Where a subject is on its way to convergence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
@@ -89,6 +93,7 @@ pub enum State {
 }
 
 impl State {
+    /// Whether there is nothing left to do or to wait for.
     pub fn is_settled(self) -> bool {
         matches!(self, Self::Ok | Self::Skipped)
     }
@@ -100,7 +105,7 @@ impl fmt::Display for State {
     }
 }
 
-/// A condition in words.
+/// A subject's condition as text, as logs, `/status` and the commands show it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding {
     pub subject: Subject,
@@ -125,6 +130,7 @@ impl Finding {
         }
     }
 
+    /// Renders a typed condition.
     pub fn of(subject: &Subject, condition: &impl Condition) -> Self {
         let finding = Self::new(subject, condition.assess(), condition.to_string());
         Self {
@@ -133,7 +139,13 @@ impl Finding {
         }
     }
 
+    /// What the operator can type or change.
     pub fn remedy(&self) -> Option<&str> {
         self.remedy.as_deref()
+    }
+
+    /// `subject: state: detail`.
+    pub fn line(&self) -> String {
+        format!("{}: {}: {}", self.subject, self.state, self.detail)
     }
 }

@@ -4,6 +4,7 @@
 use std::{panic::AssertUnwindSafe, time::Duration};
 
 use anyhow::{Result, anyhow};
+use backon::BackoffBuilder;
 use futures::FutureExt;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -11,24 +12,28 @@ use tracing::debug;
 
 use super::{
     ActionRecord, Assessment, Change, Executor, Finding, Heartbeat, Outcome, Plan, Planner, Report,
-    StatusRegistry, Subject, pass::Pass,
+    StatusRegistry, Subject, jittered_backoff, pass::Pass,
 };
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
-/// A wait is checked on at this fraction of its age: promptly when young, cheaply when old.
+/// While a loop waits, its pause is the age of the wait divided by this. A short wait thus ends
+/// promptly, and a long one costs little.
 const WAIT_FRACTION: u32 = 10;
 /// How far past its own deadline a loop may be before it counts as stalled.
 const STALL_SLACK: Duration = Duration::from_secs(30);
 
+/// Runs loops, and reports on them to the registry.
 #[derive(Clone)]
 pub struct Driver {
     pub registry: StatusRegistry,
+    /// The longest pause between two passes.
     pub sync_interval: Duration,
     pub stop: CancellationToken,
 }
 
 impl Driver {
-    /// Runs until `stop` is cancelled. The loop is on the board from this call, and not only from the first poll.
+    /// Runs until `stop` is cancelled. The loop is in the registry from this call on, even before
+    /// the future is polled.
     pub fn run<P: Planner>(
         self,
         name: Subject,
@@ -45,73 +50,74 @@ impl Driver {
         mut planner: P,
         executor: impl Executor<P::Action>,
     ) {
+        let (shortest, longest) = P::RETRY;
+        let backoff = jittered_backoff(FIRST_BACKOFF, longest);
+        let mut backoff_pauses = backoff.build();
         let mut last = Pass::default();
-        let mut backoff = FIRST_BACKOFF;
         let mut unchanged_since = Instant::now();
-        loop {
-            let started = Instant::now();
-            self.set_heartbeat(&name, true, Some(P::DEADLINE));
-            let Some(mut plan) = self
-                .stop
-                .run_until_cancelled(observe(&name, &mut planner))
-                .await
-            else {
-                break;
-            };
-            let gauges = plan
-                .as_mut()
-                .ok()
-                .map(|plan| std::mem::take(&mut plan.gauges));
-            let pass = match plan {
-                Ok(plan) => {
-                    self.carry_out(&name, plan, &mut planner, &executor, &last)
-                        .await
-                }
-                Err(unknown) => Pass {
-                    findings: vec![unknown],
-                    needs_backoff: true,
-                    ..Pass::default()
-                },
-            };
-            if self.stop.is_cancelled() {
-                break;
-            }
-            self.registry.post(&name, pass.findings.clone());
-            self.registry
-                .count_pass(&name, started.elapsed(), pass.has_error(), gauges);
+        while let Some(pass) = self.make_pass(&name, &mut planner, &executor, &last).await {
             if pass.progressed || pass.findings != last.findings {
                 unchanged_since = Instant::now();
             }
             if !pass.needs_backoff {
-                backoff = FIRST_BACKOFF;
+                backoff_pauses = backoff.build();
             }
-            let (shortest, longest) = P::RETRY;
             let pause = if pass.progressed {
                 Duration::ZERO
             } else if pass.needs_backoff {
-                let jittered = backoff.mul_f64(0.5 + fastrand::f64() / 2.0);
-                backoff = (backoff * 2).min(longest);
-                jittered
-            } else if pass
-                .findings
-                .iter()
-                .all(|finding| finding.state.is_settled())
-            {
+                backoff_pauses.next().unwrap_or(longest)
+            } else if pass.is_settled() {
                 self.sync_interval
             } else {
                 (unchanged_since.elapsed() / WAIT_FRACTION).clamp(shortest, longest)
             };
             last = pass;
             if !pause.is_zero() {
-                self.set_heartbeat(&name, false, Some(pause.min(self.sync_interval)));
+                let pause = pause.min(self.sync_interval);
+                self.set_heartbeat(&name, false, Some(pause));
                 tokio::select! {
                     () = self.stop.cancelled() => {}
-                    () = sleep(pause.min(self.sync_interval)) => {}
+                    () = sleep(pause) => {}
                     _ = AssertUnwindSafe(planner.triggered()).catch_unwind() => {}
                 }
             }
         }
         self.registry.remove(&name);
+    }
+
+    /// Plans, executes and reports once. `None` if the loop is told to stop meanwhile.
+    async fn make_pass<P: Planner>(
+        &self,
+        name: &Subject,
+        planner: &mut P,
+        executor: &impl Executor<P::Action>,
+        last: &Pass,
+    ) -> Option<Pass> {
+        let started = Instant::now();
+        self.set_heartbeat(name, true, Some(P::DEADLINE));
+        let planned = self
+            .stop
+            .run_until_cancelled(observe(name, planner))
+            .await?;
+        let mut gauges = None;
+        let pass = match planned {
+            Ok(mut plan) => {
+                gauges = Some(std::mem::take(&mut plan.gauges));
+                self.carry_out(name, plan, planner, executor, last).await
+            }
+            Err(unknown) => Pass {
+                findings: vec![unknown],
+                needs_backoff: true,
+                ..Pass::default()
+            },
+        };
+        if self.stop.is_cancelled() {
+            return None;
+        }
+        self.registry.post(name, pass.findings.clone());
+        self.registry
+            .count_pass(name, started.elapsed(), pass.has_error(), gauges);
+        Some(pass)
     }
 
     /// Waits for an action that was left running, and records how it ends.
@@ -121,24 +127,19 @@ impl Driver {
         change: Change,
         work: impl Future<Output = Result<()>>,
     ) {
-        let result = self.stop.run_until_cancelled(work).await;
-        let result =
-            result.unwrap_or_else(|| Err(anyhow!("the agent stopped before it had ended")));
-        self.registry.announce(ActionRecord::of(
-            &subject,
-            &change,
-            &result.map(|()| Outcome::Done),
-        ));
+        let result = match self.stop.run_until_cancelled(work).await {
+            Some(result) => result.map(|()| Outcome::Done),
+            None => Err(anyhow!("the agent stopped before it had ended")),
+        };
+        self.registry
+            .announce(ActionRecord::of(&subject, &change, &result));
     }
 
+    /// Says that the loop will report again within `limit`. With `None` it never counts as stalled.
     pub(super) fn set_heartbeat(&self, name: &Subject, is_busy: bool, limit: Option<Duration>) {
-        self.registry.set_heartbeat(
-            name,
-            Heartbeat {
-                is_busy,
-                until: limit.map(|limit| Instant::now() + limit + STALL_SLACK),
-            },
-        );
+        let until = limit.map(|limit| Instant::now() + limit + STALL_SLACK);
+        self.registry
+            .set_heartbeat(name, Heartbeat { is_busy, until });
     }
 }
 
@@ -166,20 +167,18 @@ pub(super) async fn within<T>(limit: Duration, work: impl Future<Output = Result
         .map_err(|_| anyhow!("no result within {}", humantime::format_duration(limit)))?
 }
 
+/// Turns a panic in `work` into an error.
 pub async fn surviving_panic<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    AssertUnwindSafe(work)
-        .catch_unwind()
-        .await
-        .map_err(|panic| {
-            let message = panic
-                .downcast_ref::<String>()
-                .map(String::as_str)
-                .or(panic.downcast_ref::<&str>().copied());
-            anyhow!(
-                "internal error; please report this panic: {}",
-                message.unwrap_or_default()
-            )
-        })?
+    let panic = match AssertUnwindSafe(work).catch_unwind().await {
+        Ok(result) => return result,
+        Err(panic) => panic,
+    };
+    let formatted = panic.downcast_ref::<String>().map(String::as_str);
+    let literal = panic.downcast_ref::<&str>().copied();
+    let message = formatted.or(literal).unwrap_or_default();
+    Err(anyhow!(
+        "internal error; please report this panic: {message}"
+    ))
 }
 
 #[cfg(test)]

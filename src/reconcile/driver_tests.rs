@@ -1,3 +1,5 @@
+//! The driver under paused time, with a loop whose jobs misbehave.
+
 use std::sync::{Arc, Mutex};
 
 use anyhow::bail;
@@ -5,7 +7,7 @@ use anyhow::bail;
 use super::*;
 use crate::reconcile::{Action, Condition, State, Timeout};
 
-/// A job's name says how it behaves.
+/// Both planner and executor. A job's name says how it behaves.
 #[derive(Clone, Default)]
 struct World {
     jobs: Arc<Mutex<Vec<&'static str>>>,

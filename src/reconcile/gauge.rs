@@ -1,5 +1,7 @@
-//! What planners measure as they observe. Each is a series of `/metrics`, so its name and label are promises.
+//! What planners measure as they observe. Each is a series of `/metrics`, so its name and label
+//! must not change.
 
+/// A kind of measurement. [`Metric::definition`] says what each means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Metric {
     QuorumMargin,
@@ -54,9 +56,11 @@ impl Metric {
     }
 }
 
+/// One measurement.
 #[derive(Clone, Debug)]
 pub struct Gauge {
     pub metric: Metric,
+    /// The value of the metric's one label.
     pub label: String,
     pub value: f64,
 }

@@ -1,5 +1,6 @@
 //! The shape that every subsystem has: observe, plan, execute, observe again.
 
+mod backoff;
 mod condition;
 mod driver;
 mod gauge;
@@ -9,22 +10,27 @@ mod record;
 mod registry;
 mod report;
 mod subject;
+mod table;
 
 use std::time::Duration;
 
 use anyhow::Result;
+pub use backoff::jittered_backoff;
 pub use condition::{Assessment, Condition, Finding, State};
 pub use driver::{Driver, preview, surviving_panic};
 pub use gauge::{Gauge, Metric};
 pub use plan::{Action, Change, Outcome, Plan, Timeout, diff};
 pub use record::{ActionRecord, Ending};
-pub use registry::{Heartbeat, PassCounts, StatusRegistry};
+pub use registry::{Heartbeat, StatusRegistry};
 pub use report::{Report, Verdict};
 pub use subject::Subject;
+pub use table::{row, table};
 
 /// The reading side of a subsystem. A dry run builds only this.
 pub trait Planner: Send + 'static {
+    /// A change that its plans can ask for.
     type Action: Action;
+    /// A reason that its plans can give for a subject's state.
     type Condition: Condition;
 
     /// How long one observation may take.
@@ -35,7 +41,7 @@ pub trait Planner: Send + 'static {
     /// Observes, then hands what it saw to a pure planning function. An error means "unknown".
     fn plan(&mut self) -> impl Future<Output = Result<Plan<Self::Action, Self::Condition>>> + Send;
 
-    /// Hears how each action of its last plan ended. One that was never begun is not reported.
+    /// Is told how each action of its last plan ended. One that never began is not reported.
     fn executed(&mut self, _action: &Self::Action, _result: &Result<Outcome>) {}
 
     /// Completes when there is a reason to plan again early. Must be cancel safe.
@@ -46,6 +52,7 @@ pub trait Planner: Send + 'static {
 
 /// The writing side of a subsystem.
 pub trait Executor<A>: Send + Sync + 'static {
+    /// Makes the change. An error holds up the subject's later actions.
     fn execute(&self, action: &A) -> impl Future<Output = Result<Outcome>> + Send;
 }
 
@@ -67,15 +74,9 @@ pub fn publish<T: PartialEq>(sender: &tokio::sync::watch::Sender<T>, value: T) {
 
 /// Completes at `time`; never, if there is none.
 pub async fn reached(time: Option<jiff::Timestamp>) {
-    match time {
-        Some(time) => {
-            tokio::time::sleep(
-                time.duration_since(jiff::Timestamp::now())
-                    .try_into()
-                    .unwrap_or_default(),
-            )
-            .await
-        }
-        None => std::future::pending().await,
-    }
+    let Some(time) = time else {
+        return std::future::pending().await;
+    };
+    let remaining = time.duration_since(jiff::Timestamp::now());
+    tokio::time::sleep(remaining.try_into().unwrap_or_default()).await
 }

@@ -1,6 +1,6 @@
 //! Carries out the actions of one plan, and records how each ended.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Result, anyhow};
 use futures::future::join_all;
@@ -11,17 +11,18 @@ use super::{
     State, Subject, Timeout, driver::within, surviving_panic,
 };
 
-/// One pass, seen from outside.
+/// What came of one pass of a loop.
 #[derive(Default)]
 pub(super) struct Pass {
     pub findings: Vec<Finding>,
     pub attempted: Vec<Attempt>,
-    /// An action succeeded that the pass before had not tried as well.
+    /// An action succeeded that the previous pass had not tried.
     pub progressed: bool,
-    /// An action failed or did not stick, or the observation failed.
+    /// An action failed or had to be repeated, or the observation failed.
     pub needs_backoff: bool,
 }
 
+/// An action that a pass began.
 pub(super) struct Attempt {
     subject: Subject,
     change: Change,
@@ -31,17 +32,45 @@ pub(super) struct Attempt {
 
 impl Pass {
     pub fn has_error(&self) -> bool {
+        let is_error = |finding: &Finding| matches!(finding.state, State::Failed | State::Unknown);
+        let has_warned = |attempt: &Attempt| matches!(attempt.outcome, Some(Outcome::Warning(_)));
+        self.findings.iter().any(is_error) || self.attempted.iter().any(has_warned)
+    }
+
+    pub fn is_settled(&self) -> bool {
         self.findings
             .iter()
-            .any(|finding| matches!(finding.state, State::Failed | State::Unknown))
-            || self
-                .attempted
-                .iter()
-                .any(|attempt| matches!(attempt.outcome, Some(Outcome::Warning(_))))
+            .all(|finding| finding.state.is_settled())
+    }
+
+    fn has_failed(&self, subject: &Subject) -> bool {
+        self.findings
+            .iter()
+            .any(|finding| finding.subject == *subject && finding.state == State::Failed)
+    }
+
+    fn attempt_at(&self, subject: &Subject, change: &Change) -> Option<&Attempt> {
+        self.attempted
+            .iter()
+            .find(|attempt| attempt.subject == *subject && attempt.change == *change)
     }
 }
 
+/// How long these actions may take in all. `None` if one has no limit, as a format has none: the
+/// watchdog must not cut it short.
+fn total_timeout(actions: &[(Subject, impl Action)]) -> Option<Duration> {
+    let mut total = Duration::ZERO;
+    for (_, action) in actions {
+        match action.timeout() {
+            Timeout::Within(limit) => total += limit,
+            Timeout::Unlimited | Timeout::ToTheEnd => return None,
+        }
+    }
+    Some(total)
+}
+
 impl Driver {
+    /// Runs the subjects side by side, and tells the planner how each action ended.
     pub(super) async fn carry_out<P: Planner>(
         &self,
         name: &Subject,
@@ -51,22 +80,12 @@ impl Driver {
         last: &Pass,
     ) -> Pass {
         let mut pass = Pass::default();
-        pass.findings.extend(
-            plan.conditions
-                .into_iter()
-                .map(|(subject, condition)| Finding::of(&subject, &condition)),
-        );
+        for (subject, condition) in plan.conditions {
+            pass.findings.push(Finding::of(&subject, &condition));
+        }
         let mut by_subject: BTreeMap<Subject, Vec<(P::Action, Change)>> = BTreeMap::new();
         let mut under_way = pass.findings.clone();
-        // An action that may take as long as it takes, such as a format, must not be cut short by a watchdog.
-        let limits = plan.actions.iter().map(|(_, action)| {
-            if let Timeout::Within(limit) = action.timeout() {
-                Some(limit)
-            } else {
-                None
-            }
-        });
-        self.set_heartbeat(name, true, limits.sum());
+        self.set_heartbeat(name, true, total_timeout(&plan.actions));
         for (subject, action) in plan.actions {
             let change = action.describe();
             under_way.push(Finding::new(&subject, Assessment::Working, &change.summary));
@@ -75,11 +94,12 @@ impl Driver {
                 .or_default()
                 .push((action, change));
         }
-        // A failure stands until its retry has succeeded.
-        let is_retried = |finding: &&Finding| {
-            finding.state == State::Failed && by_subject.contains_key(&finding.subject)
-        };
-        under_way.extend(last.findings.iter().filter(is_retried).cloned());
+        // A failure stays visible until its retry has succeeded.
+        for finding in &last.findings {
+            if finding.state == State::Failed && by_subject.contains_key(&finding.subject) {
+                under_way.push(finding.clone());
+            }
+        }
         if !by_subject.is_empty() {
             self.registry.show(name, under_way);
         }
@@ -98,6 +118,7 @@ impl Driver {
         pass
     }
 
+    /// Runs one subject's actions in order, up to the first failure.
     async fn run_steps<A: Action>(
         &self,
         subject: Subject,
@@ -107,11 +128,8 @@ impl Driver {
     ) -> (Pass, Vec<(A, Result<Outcome>)>) {
         let mut pass = Pass::default();
         let mut results = Vec::new();
-        let failed_before = last
-            .findings
-            .iter()
-            .any(|f| f.subject == subject && f.state == State::Failed);
-        let mut outcome = Finding::new(&subject, Assessment::Working, "checking the result");
+        let failed_before = last.has_failed(&subject);
+        let mut finding = Finding::new(&subject, Assessment::Working, "checking the result");
         for (action, change) in steps {
             if self.stop.is_cancelled() {
                 break;
@@ -119,27 +137,25 @@ impl Driver {
             let Change {
                 summary, reason, ..
             } = &change;
-            let earlier = last
-                .attempted
-                .iter()
-                .find(|attempt| attempt.subject == subject && attempt.change == change);
+            let earlier = last.attempt_at(&subject, &change);
             let repeated = earlier.is_some();
             if !repeated {
                 info!("{subject}: {summary} ({reason})");
             }
             let result = self.execute(&action, executor).await;
-            let is_news = match &result {
+            // An action that keeps ending in the same way is recorded once.
+            let is_new = match &result {
                 Ok(ended) => {
                     failed_before
                         || earlier.is_none_or(|attempt| attempt.outcome.as_ref() != Some(ended))
                 }
                 Err(error) => {
                     let failed = Assessment::Failed(action.remedy());
-                    outcome = Finding::new(&subject, failed, format!("to {summary}: {error:#}"));
-                    !last.findings.contains(&outcome)
+                    finding = Finding::new(&subject, failed, format!("to {summary}: {error:#}"));
+                    !last.findings.contains(&finding)
                 }
             };
-            if is_news {
+            if is_new {
                 if let Ok(Outcome::Warning(warning)) = &result {
                     warn!("{subject}: failed to {summary}, and going on: {warning}");
                 }
@@ -160,8 +176,8 @@ impl Driver {
             }
         }
         // A retry that ends a failure is progress too.
-        pass.progressed |= failed_before && outcome.state != State::Failed;
-        pass.findings.push(outcome);
+        pass.progressed |= failed_before && finding.state != State::Failed;
+        pass.findings.push(finding);
         (pass, results)
     }
 

@@ -27,14 +27,17 @@ impl<A, C> Default for Plan<A, C> {
 }
 
 impl<A, C> Plan<A, C> {
+    /// Adds an action, after the subject's earlier ones.
     pub fn act(&mut self, subject: Subject, action: A) {
         self.actions.push((subject, action));
     }
 
+    /// Adds a condition.
     pub fn note(&mut self, subject: Subject, condition: C) {
         self.conditions.push((subject, condition));
     }
 
+    /// Adds a gauge for `/metrics`.
     pub fn measure(&mut self, metric: Metric, label: impl ToString, value: f64) {
         self.gauges.push(Gauge {
             metric,
@@ -52,7 +55,9 @@ impl<A, C> Plan<A, C> {
     }
 }
 
+/// One change that a planner asks for and an executor makes.
 pub trait Action: Send + Sync + 'static {
+    /// What it does and why, for logs, the journal and `kubeboot plan`.
     fn describe(&self) -> Change;
 
     /// What the operator can do if it keeps failing.
@@ -67,7 +72,8 @@ pub trait Action: Send + Sync + 'static {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Done,
-    /// It failed, for this reason, and the actions after it go ahead. The planner decides when to try again.
+    /// It failed, for this reason, and the actions after it go ahead. The planner decides when to
+    /// try again.
     Warning(String),
     /// It goes on in the background.
     Running,
@@ -83,11 +89,12 @@ pub enum Timeout {
     ToTheEnd,
 }
 
-/// An action in words. It must hold no secret.
+/// The description of an action. It must hold no secret.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Change {
     /// A stable identifier for programs, such as `format`.
     pub action: &'static str,
+    /// What is done, worded to follow "to", as in "failed to …".
     pub summary: String,
     pub reason: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -119,6 +126,7 @@ impl Change {
         }
     }
 
+    /// Says what follows this change.
     pub fn then(self, next: impl Into<String>) -> Self {
         Self {
             then: Some(next.into()),

@@ -23,16 +23,18 @@ pub struct ActionRecord {
     pub ending: Option<Ending>,
 }
 
+/// How an action ended, if it was neither simply done nor simply failed.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Ending {
     /// It failed, and what followed went ahead.
     Warned,
-    /// It went on in the background. How it ended is a later deed.
+    /// It went on in the background. How it ended is in a later record.
     Running,
 }
 
 impl ActionRecord {
+    /// Records, at the present time, an action that was done or has failed with `error`.
     pub fn new(subject: &Subject, change: &Change, error: Option<String>) -> Self {
         let Change {
             action,
@@ -51,6 +53,7 @@ impl ActionRecord {
         }
     }
 
+    /// Records what an executor returned.
     pub fn of(subject: &Subject, change: &Change, result: &anyhow::Result<Outcome>) -> Self {
         let (error, ending) = match result {
             Ok(Outcome::Done) => (None, None),

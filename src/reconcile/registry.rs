@@ -1,4 +1,4 @@
-//! The latest findings of every loop, how each loop fares, and the changes that they make.
+//! The latest findings of every loop, its heartbeat and counters, and the changes that it makes.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -14,6 +14,7 @@ use super::{ActionRecord, Assessment, Finding, Gauge, State, Subject};
 /// A listener that falls further behind than this misses the oldest changes.
 const BACKLOG: usize = 256;
 
+/// What one loop has last reported.
 #[derive(Default)]
 pub struct LoopStatus {
     pub findings: Vec<Finding>,
@@ -25,24 +26,28 @@ pub struct LoopStatus {
     since: BTreeMap<(Subject, State), Timestamp>,
 }
 
+/// Totals over all of a loop's passes.
 #[derive(Clone, Copy, Default)]
 pub struct PassCounts {
     pub passes: u64,
     pub errors: u64,
     pub time_spent: Duration,
+    /// When a pass last ended without an error.
     pub last_success: Option<Timestamp>,
 }
 
-/// What a loop is at. It has stalled if it is not heard from by `until`.
+/// A loop's sign of life. The loop has stalled if it gives no other by `until`.
 #[derive(Clone, Copy)]
 pub struct Heartbeat {
+    /// It is in the middle of a pass.
     pub is_busy: bool,
     pub until: Option<Instant>,
 }
 
-/// By action and outcome.
+/// The number of recorded actions, by action and outcome.
 type ActionCounts = BTreeMap<(String, &'static str), u64>;
 
+/// Where the loops report, and what the status endpoint, systemd, Events and the journal read.
 #[derive(Clone)]
 pub struct StatusRegistry {
     statuses: watch::Sender<BTreeMap<Subject, LoopStatus>>,
@@ -67,7 +72,7 @@ impl Default for StatusRegistry {
 impl StatusRegistry {
     fn edit(&self, name: &Subject, edit: impl FnOnce(&mut LoopStatus)) {
         self.statuses
-            .send_modify(|registry| edit(registry.entry(name.clone()).or_default()));
+            .send_modify(|statuses| edit(statuses.entry(name.clone()).or_default()));
     }
 
     /// Shows what a loop is doing now.
@@ -86,19 +91,13 @@ impl StatusRegistry {
     /// Shows the outcome of a pass, and logs what is new in it.
     pub fn post(&self, name: &Subject, findings: Vec<Finding>) {
         self.edit(name, |status| {
-            findings
-                .iter()
-                .filter(|finding| !status.logged.contains(finding))
-                .for_each(log);
-            for finding in findings
-                .iter()
-                .filter(|finding| finding.state == State::Blocked)
-            {
-                if !status
-                    .logged
-                    .iter()
-                    .any(|old| old.subject == finding.subject && old.state == State::Blocked)
-                {
+            for finding in &findings {
+                if !status.logged.contains(finding) {
+                    log(finding);
+                }
+            }
+            for finding in &findings {
+                if finding.state == State::Blocked && !status.was_blocked(&finding.subject) {
                     self.blocks.send((finding.clone(), Timestamp::now())).ok();
                 }
             }
@@ -121,27 +120,26 @@ impl StatusRegistry {
         gauges: Option<Vec<Gauge>>,
     ) {
         self.edit(name, |status| {
-            let PassCounts {
-                passes,
-                errors,
-                time_spent: total,
-                last_success,
-            } = &mut status.counts;
-            (*passes, *errors, *total) = (
-                *passes + 1,
-                *errors + u64::from(has_error),
-                *total + time_spent,
-            );
-            *last_success = (!has_error).then(Timestamp::now).or(*last_success);
-            status.gauges = gauges.unwrap_or(std::mem::take(&mut status.gauges));
+            status.counts.passes += 1;
+            status.counts.time_spent += time_spent;
+            if has_error {
+                status.counts.errors += 1;
+            } else {
+                status.counts.last_success = Some(Timestamp::now());
+            }
+            if let Some(gauges) = gauges {
+                status.gauges = gauges;
+            }
         });
     }
 
     pub fn set_heartbeat(&self, name: &Subject, heartbeat: Heartbeat) {
-        self.heartbeats
-            .send_modify(|heartbeats| heartbeats.extend([(name.clone(), heartbeat)]));
+        self.heartbeats.send_modify(|heartbeats| {
+            heartbeats.insert(name.clone(), heartbeat);
+        });
     }
 
+    /// Counts an action, and passes it on to the journal and to Events.
     pub fn announce(&self, record: ActionRecord) {
         self.action_counts.send_modify(|counts| {
             *counts
@@ -155,11 +153,14 @@ impl StatusRegistry {
         self.action_counts.borrow().clone()
     }
 
+    /// Forgets a loop that has stopped.
     pub fn remove(&self, name: &Subject) {
-        self.statuses
-            .send_modify(|registry| drop(registry.remove(name)));
-        self.heartbeats
-            .send_modify(|heartbeats| heartbeats.retain(|other, _| other != name));
+        self.statuses.send_modify(|statuses| {
+            statuses.remove(name);
+        });
+        self.heartbeats.send_modify(|heartbeats| {
+            heartbeats.remove(name);
+        });
     }
 
     pub fn findings(&self) -> Vec<Finding> {
@@ -171,26 +172,17 @@ impl StatusRegistry {
 
     /// Each with the time since which its subject has been in that state.
     pub fn dated_findings(&self) -> Vec<(Finding, Timestamp)> {
-        let dated = |status: &LoopStatus, finding: &Finding| {
-            (
-                finding.clone(),
-                status
-                    .since
-                    .get(&(finding.subject.clone(), finding.state))
-                    .copied()
-                    .unwrap_or_else(Timestamp::now),
-            )
-        };
-        self.statuses
-            .borrow()
-            .values()
-            .flat_map(|status| {
-                status
-                    .findings
-                    .iter()
-                    .map(move |finding| dated(status, finding))
-            })
-            .collect()
+        let mut dated = Vec::new();
+        for status in self.statuses.borrow().values() {
+            for finding in &status.findings {
+                let since = status.since.get(&(finding.subject.clone(), finding.state));
+                dated.push((
+                    finding.clone(),
+                    since.copied().unwrap_or_else(Timestamp::now),
+                ));
+            }
+        }
+        dated
     }
 
     /// Whether every loop that has begun has nothing more to do.
@@ -212,6 +204,7 @@ impl StatusRegistry {
             .collect()
     }
 
+    /// The loops whose heartbeat is overdue.
     pub fn stalled(&self) -> Vec<Subject> {
         let is_late =
             |heartbeat: &Heartbeat| heartbeat.until.is_some_and(|until| Instant::now() > until);
@@ -223,21 +216,29 @@ impl StatusRegistry {
             .collect()
     }
 
+    /// Wakes its receiver whenever a loop reports.
     pub fn watch(&self) -> watch::Receiver<BTreeMap<Subject, LoopStatus>> {
         self.statuses.subscribe()
     }
 
+    /// Receives each action that is announced from here on.
     pub fn records(&self) -> broadcast::Receiver<ActionRecord> {
         self.records.subscribe()
     }
 
-    /// Each time that a subject comes to need an operator.
+    /// Receives a finding each time that a subject becomes blocked.
     pub fn blocks(&self) -> broadcast::Receiver<(Finding, Timestamp)> {
         self.blocks.subscribe()
     }
 }
 
 impl LoopStatus {
+    fn was_blocked(&self, subject: &Subject) -> bool {
+        self.logged
+            .iter()
+            .any(|old| old.subject == *subject && old.state == State::Blocked)
+    }
+
     fn set(&mut self, findings: Vec<Finding>) {
         for finding in &findings {
             self.since
@@ -249,21 +250,16 @@ impl LoopStatus {
 }
 
 fn log(finding: &Finding) {
-    let Finding {
-        subject,
-        state,
-        detail,
-        ..
-    } = finding;
+    let line = finding.line();
     let remedy = finding
         .remedy()
         .map(|remedy| format!("; {remedy}"))
         .unwrap_or_default();
-    match state {
+    match finding.state {
         State::Working => {}
-        State::Ok | State::Waiting => info!("{subject}: {state}: {detail}{remedy}"),
+        State::Ok | State::Waiting => info!("{line}{remedy}"),
         State::Skipped | State::Blocked | State::Failed | State::Unknown => {
-            warn!("{subject}: {state}: {detail}{remedy}")
+            warn!("{line}{remedy}")
         }
     }
 }

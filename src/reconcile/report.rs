@@ -4,16 +4,18 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Change, Condition, Finding, Plan, State, Subject};
+use super::{Action, Change, Condition, Finding, Plan, State, Subject, row, table};
 
 const FORMAT_VERSION: u32 = 1;
 
+/// The plans of any number of loops, as text.
 #[derive(Debug, Default, Serialize)]
 pub struct Report {
     pub actions: Vec<PlannedChange>,
     pub conditions: Vec<Finding>,
 }
 
+/// An action that has yet to be carried out.
 #[derive(Debug, Serialize)]
 pub struct PlannedChange {
     pub subject: Subject,
@@ -21,6 +23,7 @@ pub struct PlannedChange {
     pub change: Change,
 }
 
+/// Whether a node has anything left to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
@@ -30,6 +33,7 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    /// The exit code of `plan`, `status` and `run --once`.
     pub fn exit_code(self) -> u8 {
         match self {
             Self::Converged => 0,
@@ -69,21 +73,14 @@ impl Report {
 
     /// What keeps the node from converging, in one line.
     pub fn open_points(&self) -> String {
-        let pending = self.actions.iter().map(|planned| {
-            format!(
-                "{}: the agent has yet to {}",
-                planned.subject, planned.change.summary
-            )
-        });
-        let open = self
-            .conditions
-            .iter()
-            .filter(|finding| !finding.state.is_settled());
-        let points: Vec<_> = pending
-            .chain(open.map(|finding| {
-                format!("{}: {}: {}", finding.subject, finding.state, finding.detail)
-            }))
-            .collect();
+        let mut points = Vec::new();
+        for PlannedChange { subject, change } in &self.actions {
+            points.push(format!(
+                "{subject}: the agent has yet to {}",
+                change.summary
+            ));
+        }
+        points.extend(self.unsettled().map(Finding::line));
         if points.is_empty() {
             "its settings call for none".to_owned()
         } else {
@@ -91,13 +88,15 @@ impl Report {
         }
     }
 
-    /// Known pending work outranks an unknown.
-    pub fn verdict(&self) -> Verdict {
-        let open: Vec<_> = self
-            .conditions
+    fn unsettled(&self) -> impl Iterator<Item = &Finding> {
+        self.conditions
             .iter()
             .filter(|finding| !finding.state.is_settled())
-            .collect();
+    }
+
+    /// Known pending work outranks an unknown, which outranks a wait for another subject.
+    pub fn verdict(&self) -> Verdict {
+        let open: Vec<_> = self.unsettled().collect();
         let is_work =
             |finding: &&Finding| finding.state != State::Unknown && !finding.is_consequence;
         if !self.actions.is_empty() || open.iter().any(is_work) {
@@ -117,27 +116,19 @@ impl Report {
 
     /// The conditions, a line each.
     pub fn table(&self) -> String {
-        let width = self
-            .conditions
-            .iter()
-            .map(|finding| finding.subject.to_string().len())
-            .fold("SUBJECT".len(), usize::max);
-        let mut table = format!("{:width$}  {:7}  DETAIL\n", "SUBJECT", "STATE");
+        // The heading is padded to the longest state, so that the column never changes its width.
+        let mut rows = vec![row(["SUBJECT", "STATE  ", "DETAIL"])];
         for finding in &self.conditions {
-            let Finding {
-                subject,
-                state,
-                detail,
-                ..
-            } = finding;
-            table += &format!("{subject:width$}  {state:7}  {detail}\n");
-            table.extend(
-                finding
-                    .remedy()
-                    .map(|remedy| format!("{:width$}  {:7}  {remedy}\n", "", "")),
-            );
+            rows.push(vec![
+                finding.subject.to_string(),
+                finding.state.to_string(),
+                finding.detail.clone(),
+            ]);
+            if let Some(remedy) = finding.remedy() {
+                rows.push(row(["", "", remedy]));
+            }
         }
-        table
+        table(&rows)
     }
 
     pub fn to_json(&self) -> serde_json::Value {

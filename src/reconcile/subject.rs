@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::model::{ClusterKey, VolumeId};
 
-/// One row of `kubeboot status`, and the name of a loop. Its text is a promise to programs.
+/// One row of `kubeboot status`, and the name of a loop. Programs rely on its text.
 #[derive(Clone, Debug)]
 pub enum Subject {
     /// Which machine this is, and which cluster it belongs to.
@@ -47,7 +47,7 @@ pub enum Subject {
 }
 
 impl Subject {
-    /// Its place in a listing. Causes come before their effects.
+    /// Its place in a table. Causes come before their effects.
     pub fn order(&self) -> u8 {
         match self {
             Self::Identity => 0,

@@ -1,7 +1,7 @@
 //! Asking the running agent.
 
 use std::{
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     time::Duration,
 };
 
@@ -19,13 +19,14 @@ use crate::{
 const TIMEOUT: Duration = Duration::from_secs(5);
 const BODY_LIMIT: usize = 16 << 20;
 
+/// Reads `/status` from the agent that listens on `address`.
 pub async fn fetch(mut address: SocketAddr) -> Result<Status> {
     if address.ip().is_unspecified() {
-        address.set_ip(if address.is_ipv4() {
-            IpAddr::from(Ipv4Addr::LOCALHOST)
-        } else {
-            Ipv6Addr::LOCALHOST.into()
-        });
+        let loopback = match address {
+            SocketAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
+            SocketAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
+        };
+        address.set_ip(loopback);
     }
     let exchange = async {
         let request = Request::get("/status")

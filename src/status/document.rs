@@ -20,17 +20,20 @@ pub(super) const FORMAT_VERSION: u32 = 1;
 /// Long enough for a loop that another has just woken to have begun its pass.
 const WAKE_UP_DELAY: Duration = Duration::from_millis(100);
 
+/// The document at `/status`.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Status {
     pub format_version: u32,
+    /// The agent's release.
     pub version: String,
     pub result: Verdict,
-    /// Loops that have not been heard from in time.
+    /// The loops whose heartbeat is overdue.
     pub stalled: Vec<String>,
     pub conditions: Vec<DatedFinding>,
 }
 
+/// A finding, with the time since which its subject has been in that state.
 #[derive(Serialize, Deserialize)]
 pub struct DatedFinding {
     #[serde(flatten)]
@@ -38,6 +41,7 @@ pub struct DatedFinding {
     pub since: Timestamp,
 }
 
+/// The read-only view of the agent from which the status endpoint and systemd are served.
 #[derive(Clone)]
 pub struct Monitor {
     pub registry: StatusRegistry,
@@ -54,61 +58,56 @@ impl Monitor {
         }
     }
 
-    /// What keeps the node from being ready. Once it has been, routine work such as a renewal no longer counts.
+    /// What keeps the node from being ready. Once it has been, routine work such as a renewal no
+    /// longer counts.
     pub async fn unready(&self) -> Vec<Finding> {
         let has_been_ready = self.has_been_ready.load(Ordering::Relaxed);
-        let open = || {
-            let is_open = |finding: &Finding| {
-                !(finding.state.is_settled() || (has_been_ready && finding.state == State::Working))
-            };
-            let busy = self
-                .registry
-                .busy()
-                .into_iter()
-                .filter(|_| !has_been_ready)
-                .map(|name| Finding::new(&name, Assessment::Working, "looking"));
-            let findings: Vec<_> = self
-                .registry
-                .findings()
-                .into_iter()
-                .filter(|finding| is_open(finding) && finding.subject.gates_readiness())
-                .collect();
-            if findings.is_empty() {
-                busy.filter(|finding| finding.subject.gates_readiness())
-                    .collect()
-            } else {
-                findings
-            }
-        };
-        let mut found = open();
-        // At first, every loop may be content only because the next has yet to hear of its work.
-        if found.is_empty() && !has_been_ready {
-            tokio::time::sleep(WAKE_UP_DELAY).await;
-            found = open();
-            self.has_been_ready
-                .fetch_or(found.is_empty(), Ordering::Relaxed);
+        let found = self.gating_findings(has_been_ready);
+        if has_been_ready || !found.is_empty() {
+            return found;
         }
+        // At first, every loop may look settled only because the next has yet to be woken.
+        tokio::time::sleep(WAKE_UP_DELAY).await;
+        let found = self.gating_findings(has_been_ready);
+        self.has_been_ready
+            .fetch_or(found.is_empty(), Ordering::Relaxed);
         found
     }
 
+    /// The unsettled findings that gate readiness. Until the node has been ready, a loop in the
+    /// middle of a pass counts too.
+    fn gating_findings(&self, has_been_ready: bool) -> Vec<Finding> {
+        let busy = self.registry.busy();
+        let mut findings = self.registry.findings();
+        findings.retain(|finding| {
+            let is_routine = has_been_ready && finding.state == State::Working;
+            finding.subject.gates_readiness() && !finding.state.is_settled() && !is_routine
+        });
+        if has_been_ready || !findings.is_empty() {
+            return findings;
+        }
+        busy.iter()
+            .filter(|name| name.gates_readiness())
+            .map(|name| Finding::new(name, Assessment::Working, "looking"))
+            .collect()
+    }
+
+    /// The findings of every loop, with causes before their effects.
     pub async fn status(&self) -> Status {
-        let (unready, stalled) = (self.unready().await, self.registry.stalled());
+        let unready = self.unready().await;
+        let stalled = self.registry.stalled();
         let mut dated = self.registry.dated_findings();
         if dated.iter().all(|(finding, _)| finding.state.is_settled()) {
-            dated.extend(
-                unready
-                    .into_iter()
-                    .map(|finding| (finding, Timestamp::now())),
-            );
+            for finding in unready {
+                dated.push((finding, Timestamp::now()));
+            }
         }
         dated.sort_by_key(|(finding, _)| (finding.subject.order(), finding.subject.clone()));
-        let result =
-            match Report::from_findings(dated.iter().map(|(finding, _)| finding.clone()).collect())
-                .verdict()
-            {
-                Verdict::Converged if !stalled.is_empty() => Verdict::Unknown,
-                verdict => verdict,
-            };
+        let findings = dated.iter().map(|(finding, _)| finding.clone()).collect();
+        let mut result = Report::from_findings(findings).verdict();
+        if result == Verdict::Converged && !stalled.is_empty() {
+            result = Verdict::Unknown;
+        }
         let conditions = dated
             .into_iter()
             .map(|(finding, since)| DatedFinding { finding, since })

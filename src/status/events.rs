@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use backon::{BackoffBuilder, ExponentialBuilder};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, Node};
-use kube::{Api, api::PostParams};
+use kube::{Api, Client, api::PostParams};
 use serde_json::json;
 use tokio::{
     sync::broadcast::{Receiver, error::RecvError},
@@ -15,22 +16,26 @@ use tracing::{debug, warn};
 
 use crate::{
     kubernetes::ApiAccess,
-    model::join,
     reconcile::{ActionRecord, Ending, Finding, StatusRegistry},
 };
 
 /// These are in the log and the journal. As Events they would bury the rest.
 const MINOR: [&str; 3] = ["write", "mkdir", "backup"];
 const TIMEOUT: Duration = Duration::from_secs(10);
-const RETRY: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_secs(1))
+    .with_max_delay(Duration::from_secs(30))
+    .without_max_times();
 const MESSAGE_LIMIT: usize = 1000;
 
-/// Listens from its making, so that nothing is missed while the node finds out who it is.
+/// Turns action records and blocks into Events. It listens from its creation, so that nothing is
+/// missed while the node finds out who it is.
 pub struct Recorder {
     records: Receiver<ActionRecord>,
     blocks: Receiver<(Finding, Timestamp)>,
 }
 
+/// An Event that has yet to be sent.
 struct PendingEvent {
     time: Timestamp,
     reason: String,
@@ -39,23 +44,16 @@ struct PendingEvent {
 }
 
 impl PendingEvent {
-    fn of_action(
-        ActionRecord {
-            time,
+    /// `None` for a minor action that has not failed.
+    fn of_action(record: ActionRecord) -> Option<Self> {
+        let ActionRecord {
             subject,
             action,
             summary,
             reason,
-            error,
-            ending,
-        }: ActionRecord,
-    ) -> Option<Self> {
-        let capitalised = action.split('-').flat_map(|word| {
-            word.chars()
-                .enumerate()
-                .map(|(at, c)| if at == 0 { c.to_ascii_uppercase() } else { c })
-        });
-        let (suffix, message) = match (&error, ending) {
+            ..
+        } = &record;
+        let (suffix, message) = match (&record.error, record.ending) {
             (Some(error), Some(Ending::Warned)) => (
                 "Warned",
                 format!("{subject}: failed to {summary}, and went on: {error}"),
@@ -69,22 +67,18 @@ impl PendingEvent {
             (None, _) => ("", format!("{subject}: {summary} ({reason})")),
         };
         Some(Self {
-            time,
-            reason: String::from_iter(capitalised) + suffix,
+            time: record.time,
+            reason: pascal_case(action) + suffix,
             message,
-            is_warning: error.is_some(),
+            is_warning: record.error.is_some(),
         })
     }
 
     fn of_block((finding, time): (Finding, Timestamp)) -> Option<Self> {
-        let Finding {
-            subject, detail, ..
-        } = &finding;
-        let remedy = finding.remedy().map(str::to_owned);
-        let message = join(
-            [format!("{subject}: {detail}")].into_iter().chain(remedy),
-            "; ",
-        );
+        let mut message = format!("{}: {}", finding.subject, finding.detail);
+        if let Some(remedy) = finding.remedy() {
+            message += &format!("; {remedy}");
+        }
         Some(Self {
             time,
             reason: "Blocked".to_owned(),
@@ -92,6 +86,19 @@ impl PendingEvent {
             is_warning: true,
         })
     }
+}
+
+/// `add-learner` becomes `AddLearner`.
+fn pascal_case(action: &str) -> String {
+    let mut result = String::new();
+    for word in action.split('-') {
+        let mut letters = word.chars();
+        if let Some(first) = letters.next() {
+            result.push(first.to_ascii_uppercase());
+        }
+        result.extend(letters);
+    }
+    result
 }
 
 impl Recorder {
@@ -102,119 +109,132 @@ impl Recorder {
         }
     }
 
-    /// What happens before there is an API server, or a role that allows Events, is sent once there is one.
+    /// What happens before there is an API server, or a role that allows Events, is sent once there
+    /// is one.
     pub async fn send(mut self, api: ApiAccess, node_names: Vec<String>) {
-        let (mut node, mut was_refused) = (None, false);
+        let mut sender = EventSender {
+            api,
+            node_names,
+            registered_name: None,
+            has_warned: false,
+        };
         loop {
             let next = tokio::select! {
                 record = self.records.recv() => record.map(PendingEvent::of_action),
                 block = self.blocks.recv() => block.map(PendingEvent::of_block),
             };
-            let pending = match next {
-                Ok(Some(pending)) => pending,
-                Ok(None) | Err(RecvError::Lagged(_)) => continue,
+            match next {
+                Ok(Some(pending)) => sender.deliver(&pending).await,
+                Ok(None) | Err(RecvError::Lagged(_)) => {}
                 Err(RecvError::Closed) => return,
-            };
-            let mut pause = RETRY.0;
-            while let Err(error) = timeout(TIMEOUT, post(&api, &node_names, &mut node, &pending))
-                .await
-                .context("no answer")
-                .flatten()
-            {
-                match error.downcast_ref() {
-                    Some(kube::Error::Api(status)) if [401, 403].contains(&status.code) => {
-                        if !std::mem::replace(&mut was_refused, true) {
-                            warn!(
-                                "Events wait for the permission to create events: {}",
-                                status.message
-                            );
-                        }
-                    }
-                    // An API server that is starting has no namespaces yet.
-                    Some(kube::Error::Api(status))
-                        if status.code < 500 && ![404, 429].contains(&status.code) =>
-                    {
-                        break;
-                    }
-                    _ => debug!("an Event has to wait: {error:#}"),
-                }
-                sleep(pause).await;
-                pause = (pause * 2).min(RETRY.1);
             }
         }
     }
 }
 
-async fn post(
-    api: &ApiAccess,
-    names: &[String],
-    node: &mut Option<String>,
-    pending: &PendingEvent,
-) -> Result<()> {
-    let client = api.connect().await?.client;
-    for name in names.iter().filter(|_| names.len() > 1) {
-        if node.is_none()
-            && Api::<Node>::all(client.clone())
-                .get_metadata(name)
-                .await
-                .is_ok()
-        {
-            *node = Some(name.clone());
+/// Sends Events to the API server, one at a time.
+struct EventSender {
+    api: ApiAccess,
+    /// The names that our Node may have.
+    node_names: Vec<String>,
+    /// The one of several names under which the Node was found.
+    registered_name: Option<String>,
+    /// A missing permission is logged only once.
+    has_warned: bool,
+}
+
+impl EventSender {
+    /// Tries until the Event is stored, or is refused for a reason that will not pass.
+    async fn deliver(&mut self, pending: &PendingEvent) {
+        for pause in BACKOFF.build() {
+            let posted = timeout(TIMEOUT, self.post(pending)).await;
+            let Err(error) = posted.context("no answer").flatten() else {
+                return;
+            };
+            match error.downcast_ref() {
+                Some(kube::Error::Api(status)) if [401, 403].contains(&status.code) => {
+                    if !self.has_warned {
+                        warn!(
+                            "Events wait for the permission to create events: {}",
+                            status.message
+                        );
+                    }
+                    self.has_warned = true;
+                }
+                // A 404 is retried: an API server that is starting has no namespaces yet.
+                Some(kube::Error::Api(status))
+                    if status.code < 500 && ![404, 429].contains(&status.code) =>
+                {
+                    return;
+                }
+                _ => debug!("an Event has to wait: {error:#}"),
+            }
+            sleep(pause).await;
         }
     }
-    let node = node
-        .as_ref()
-        .or(names.first())
-        .context("the node has no name")?;
-    let PendingEvent {
-        time,
-        reason,
-        message,
-        is_warning,
-    } = pending;
-    let when = time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
-    let event: Event = serde_json::from_value(json!({
-        // Named by its time, so that a retry after a lost reply makes no second one.
-        "metadata": {"name": format!("{node}.{:x}", time.as_nanosecond())},
-        // kubelet too gives the name as the UID, and `kubectl describe node` looks for that.
-        "involvedObject": {"kind": "Node", "name": node, "uid": node},
-        "type": if *is_warning { "Warning" } else { "Normal" },
-        "reason": reason,
-        "message": format!("{message:.MESSAGE_LIMIT$}"),
-        "source": {"component": "kubeboot", "host": node},
-        "firstTimestamp": when,
-        "lastTimestamp": when,
-        "count": 1,
-    }))?;
-    Api::namespaced(client, "default")
-        .create(&PostParams::default(), &event)
-        .await?;
-    Ok(())
+
+    /// The name under which the Node is registered, or else the first that it may have.
+    async fn node_name(&mut self, client: &Client) -> Result<&String> {
+        if self.registered_name.is_none() && self.node_names.len() > 1 {
+            let nodes = Api::<Node>::all(client.clone());
+            for name in &self.node_names {
+                if nodes.get_metadata(name).await.is_ok() {
+                    self.registered_name = Some(name.clone());
+                    break;
+                }
+            }
+        }
+        let name = self.registered_name.as_ref().or(self.node_names.first());
+        name.context("the node has no name")
+    }
+
+    async fn post(&mut self, pending: &PendingEvent) -> Result<()> {
+        let client = self.api.connect().await?.client;
+        let node = self.node_name(&client).await?;
+        let PendingEvent {
+            time,
+            reason,
+            message,
+            is_warning,
+        } = pending;
+        let when = time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
+        let event: Event = serde_json::from_value(json!({
+            // Named by its time, so that a retry after a lost reply makes no second one.
+            "metadata": {"name": format!("{node}.{:x}", time.as_nanosecond())},
+            // kubelet too gives the name as the UID, and `kubectl describe node` looks for that.
+            "involvedObject": {"kind": "Node", "name": node, "uid": node},
+            "type": if *is_warning { "Warning" } else { "Normal" },
+            "reason": reason,
+            "message": format!("{message:.MESSAGE_LIMIT$}"),
+            "source": {"component": "kubeboot", "host": node},
+            "firstTimestamp": when,
+            "lastTimestamp": when,
+            "count": 1,
+        }))?;
+        Api::namespaced(client, "default")
+            .create(&PostParams::default(), &event)
+            .await?;
+        Ok(())
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::reconcile::Subject;
-    use crate::reconcile::{Change, Outcome};
+    use crate::reconcile::{Change, Outcome, Subject};
 
     #[test]
     fn an_event_says_how_the_action_ended() {
         let event = |action, result: Result<Outcome>| {
-            let pending = PendingEvent::of_action(ActionRecord::of(
-                &Subject::Other("x".into()),
-                &Change::new(action, "do it", "it is due"),
-                &result,
-            ))?;
-            Some(format!(
-                "{} {}",
-                pending.reason,
-                if pending.is_warning {
-                    "Warning"
-                } else {
-                    "Normal"
-                }
-            ))
+            let change = Change::new(action, "do it", "it is due");
+            let record = ActionRecord::of(&Subject::Other("x".into()), &change, &result);
+            let pending = PendingEvent::of_action(record)?;
+            let kind = if pending.is_warning {
+                "Warning"
+            } else {
+                "Normal"
+            };
+            Some(format!("{} {kind}", pending.reason))
         };
         assert_eq!(
             event("add-learner", Ok(Outcome::Done)).unwrap(),

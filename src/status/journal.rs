@@ -8,17 +8,19 @@ use tokio::sync::broadcast::{Receiver, error::RecvError};
 use tracing::warn;
 
 use crate::{
-    host::{Host, HostWriter, blocking},
+    host::{Host, HostWriter},
     model::{HostPath, Versioned, check_format_version},
     reconcile::ActionRecord,
 };
 
 const DIRECTORY: &str = "/var/lib/kubeboot";
-/// The older, and the one that is written to. When that is full it replaces the older.
-const FILES: [&str; 2] = ["journal.1.jsonl", "journal.jsonl"];
+/// The file that is written to. When it is full, it replaces the older one.
+const CURRENT_FILE: &str = "journal.jsonl";
+const OLDER_FILE: &str = "journal.1.jsonl";
 const FILE_LIMIT: u64 = 1 << 20;
 const FORMAT_VERSION: u32 = 1;
 
+/// One line of the journal.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Line {
@@ -27,50 +29,43 @@ struct Line {
     record: ActionRecord,
 }
 
+/// Adds a record, and first rotates the files if the current one is full.
 pub fn append(writer: &HostWriter, record: ActionRecord) -> Result<()> {
     let directory = HostPath::new(DIRECTORY);
-    let [older, current] = FILES.map(|name| directory.join(name));
+    let current = directory.join(CURRENT_FILE);
     // The agent and an operator's command may both write.
     let _lock = writer.lock_directory(&directory)?;
-    if writer
-        .host()
-        .metadata(&current)?
-        .is_some_and(|file| file.len() >= FILE_LIMIT)
-    {
-        writer.remove(&older)?;
-        writer.rename(&current, FILES[0])?;
+    let metadata = writer.host().metadata(&current)?;
+    if metadata.is_some_and(|file| file.len() >= FILE_LIMIT) {
+        writer.remove(&directory.join(OLDER_FILE))?;
+        writer.rename(&current, OLDER_FILE)?;
     }
     let mut file = writer.open_private(&current)?;
     file.seek(SeekFrom::End(0))?;
+    let line = serde_json::to_string(&Line {
+        format_version: FORMAT_VERSION,
+        record,
+    })?;
     // The newline comes first, so that a line cut short by a crash does not spoil the next.
-    Ok(file.write_all(
-        format!(
-            "\n{}",
-            serde_json::to_string(&Line {
-                format_version: FORMAT_VERSION,
-                record
-            })?
-        )
-        .as_bytes(),
-    )?)
+    Ok(file.write_all(format!("\n{line}").as_bytes())?)
 }
 
-/// Oldest first. Lines that are damaged are passed over, and those of a later release too, with a warning.
+/// Oldest first. Damaged lines are skipped. So are those of a later release, with a warning.
 pub fn read(host: &Host) -> Result<Vec<ActionRecord>> {
-    let (mut records, mut refusal) = (Vec::new(), None);
-    for path in FILES.map(|name| HostPath::new(DIRECTORY).join(name)) {
+    let mut records = Vec::new();
+    let mut refusal = None;
+    for name in [OLDER_FILE, CURRENT_FILE] {
+        let path = HostPath::new(DIRECTORY).join(name);
         let bytes = host.read_up_to(&path, 8 * FILE_LIMIT)?.unwrap_or_default();
         for line in bytes.split(|byte| *byte == b'\n') {
             let Ok(Versioned { format_version }) = serde_json::from_slice(line) else {
                 continue;
             };
-            match check_format_version(
-                format_args!("a line of {path}"),
-                format_version,
-                FORMAT_VERSION,
-            ) {
-                Ok(()) => records.extend(serde_json::from_slice::<ActionRecord>(line)),
-                Err(error) => refusal = Some(error),
+            let what = format_args!("a line of {path}");
+            if let Err(error) = check_format_version(what, format_version, FORMAT_VERSION) {
+                refusal = Some(error);
+            } else if let Ok(record) = serde_json::from_slice(line) {
+                records.push(record);
             }
         }
     }
@@ -80,25 +75,26 @@ pub fn read(host: &Host) -> Result<Vec<ActionRecord>> {
     Ok(records)
 }
 
-/// Writes down each deed until `stop`, and then those that are left.
+/// Writes each record until `stop`, and then those that are still queued.
 pub async fn keep(
     writer: HostWriter,
     mut records: Receiver<ActionRecord>,
     stop: impl Future<Output = ()>,
 ) {
-    let (mut stop, mut is_failing) = (std::pin::pin!(stop), false);
+    let mut stop = std::pin::pin!(stop);
+    let mut is_failing = false;
     loop {
         let record = tokio::select! {
             biased;
             record = records.recv() => record,
             () = &mut stop => return,
         };
-        let (writer, record) = match record {
-            Ok(record) => (writer.clone(), record),
+        let record = match record {
+            Ok(record) => record,
             Err(RecvError::Lagged(_)) => continue,
             Err(RecvError::Closed) => return,
         };
-        let written = blocking(move || append(&writer, record)).await;
+        let written = writer.blocking(move |writer| append(writer, record)).await;
         if let Err(error) = &written
             && !is_failing
         {
@@ -111,8 +107,7 @@ pub async fn keep(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::reconcile::Subject;
-    use crate::reconcile::{Change, Outcome};
+    use crate::reconcile::{Change, Outcome, Subject};
 
     #[test]
     fn each_way_to_end_reads_back_as_itself() {
@@ -158,9 +153,11 @@ mod tests {
                 None,
             )
         };
-        (0..40).for_each(|number| append(&writer, record(number)).unwrap());
+        for number in 0..40 {
+            append(&writer, record(number)).unwrap();
+        }
         let mut file = writer
-            .open_private(&HostPath::new(DIRECTORY).join(FILES[1]))
+            .open_private(&HostPath::new(DIRECTORY).join(CURRENT_FILE))
             .unwrap();
         file.seek(SeekFrom::End(0)).unwrap();
         file.write_all(b"\n{\"time\":").unwrap();

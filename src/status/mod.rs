@@ -1,4 +1,5 @@
-//! Telling people and programs how the agent stands: the status endpoint, systemd, Events and the journal.
+//! Reports the agent's state to people and programs: the status endpoint, systemd, Events and the
+//! journal.
 
 mod client;
 mod document;

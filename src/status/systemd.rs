@@ -11,7 +11,8 @@ use crate::reconcile::{Finding, Subject, changed};
 /// Keeps a burst of passes from becoming a burst of messages.
 const SPACING: Duration = Duration::from_secs(1);
 
-/// The unit is ready once the agent runs. Waiting for convergence would deadlock with units that are ordered after it.
+/// The unit is ready once the agent runs. Waiting for convergence would deadlock with units that
+/// are ordered after it.
 pub async fn notify(monitor: Monitor) {
     if std::env::var_os("NOTIFY_SOCKET").is_none() {
         return;
@@ -23,33 +24,28 @@ pub async fn notify(monitor: Monitor) {
         statuses.mark_unchanged();
         let stalled = monitor.registry.stalled();
         let line = status_line(&stalled, monitor.registry.findings());
-        let watchdog = stalled.is_empty().then_some(NotifyState::Watchdog);
-        sd_notify::notify(&Vec::from_iter(
-            [NotifyState::Ready, NotifyState::Status(&line)]
-                .into_iter()
-                .chain(watchdog),
-        ))
-        .ok();
-        tokio::join!(sleep(SPACING.min(interval)), async {
-            timeout(interval, changed(&mut statuses)).await.ok()
-        });
+        let mut states = vec![NotifyState::Ready, NotifyState::Status(&line)];
+        if stalled.is_empty() {
+            states.push(NotifyState::Watchdog);
+        }
+        sd_notify::notify(&states).ok();
+        let next_change = timeout(interval, changed(&mut statuses));
+        let ((), _) = tokio::join!(sleep(SPACING.min(interval)), next_change);
     }
 }
 
 /// The first cause, not one of its effects.
 fn status_line(stalled: &[Subject], findings: Vec<Finding>) -> String {
-    let open = findings
-        .into_iter()
-        .filter(|finding| !finding.state.is_settled());
-    match (
-        stalled.first(),
-        open.min_by_key(|finding| finding.subject.order()),
-    ) {
-        (Some(name), _) => format!("{name}: stalled"),
-        (None, Some(open)) => {
-            format!("{}: {}: {}", open.subject, open.state, open.detail).replace('\n', " ")
-        }
-        (None, None) => "converged".to_owned(),
+    if let Some(name) = stalled.first() {
+        return format!("{name}: stalled");
+    }
+    let first_cause = findings
+        .iter()
+        .filter(|finding| !finding.state.is_settled())
+        .min_by_key(|finding| finding.subject.order());
+    match first_cause {
+        Some(finding) => finding.line().replace('\n', " "),
+        None => "converged".to_owned(),
     }
 }
 
