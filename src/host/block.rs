@@ -24,11 +24,14 @@ pub struct BlockDevice {
     host: Host,
     file: File,
     pub path: HostPath,
+    /// The device's number, as `st_rdev` gives it.
     pub number: u64,
+    /// In bytes.
     pub size: u64,
 }
 
 impl Host {
+    /// Opens a block device for reading, and refuses any other kind of file.
     pub fn open_device(&self, path: &HostPath) -> Result<BlockDevice> {
         self.open_device_with(path, OFlag::O_RDONLY)
     }
@@ -64,7 +67,8 @@ impl BlockDevice {
         Ok(bytes)
     }
 
-    /// Reads the first block from the disk itself. A plain read is answered from the page cache, even if the disk is dead.
+    /// Reads the first block from the disk itself. A plain read is answered from the page cache,
+    /// even if the disk is dead.
     pub fn check_readable(&self) -> Result<()> {
         let direct = self
             .host
@@ -78,7 +82,8 @@ impl BlockDevice {
             .with_context(|| format!("cannot read {}", self.path))
     }
 
-    /// Whether the kernel has given the device to someone: a mount in any namespace, LVM, RAID or a mkfs.
+    /// Whether something holds the device exclusively: a mount in any namespace, LVM, RAID or a
+    /// mkfs.
     pub fn is_claimed(&self) -> Result<bool> {
         match self.host.open(&self.path, OFlag::O_RDONLY | OFlag::O_EXCL) {
             Ok(_) => Ok(false),
@@ -87,15 +92,13 @@ impl BlockDevice {
         }
     }
 
-    /// What `blkid` recognises: `TYPE`, `PTTYPE` and the like. Nothing is no proof of a blank disk.
+    /// What `blkid` recognises: `TYPE`, `PTTYPE` and the like. An empty result does not prove that
+    /// the disk is blank.
     pub fn signatures(&self) -> Result<BTreeMap<String, String>> {
         const NOTHING: i32 = 2;
         const AMBIVALENT: i32 = 8;
-        let output = self.host.run(
-            "blkid",
-            &["-p", "-o", "export", &self.host.argument(&self.path)?],
-            None,
-        )?;
+        let device = self.host.argument(&self.path)?;
+        let output = self.host.query("blkid", &["-p", "-o", "export", &device])?;
         let output = output.expect(&[0, NOTHING, AMBIVALENT])?;
         if output.code == Some(AMBIVALENT) {
             return Ok([("TYPE".to_owned(), "several overlapping".to_owned())].into());
@@ -115,13 +118,15 @@ impl BlockDevice {
     }
 }
 
-/// A block device, open for writing under the advisory lock that udev and other kubeboot processes honour.
+/// A block device, open for writing under the advisory lock that udev and other kubeboot processes
+/// honour.
 pub struct LockedDevice {
     pub device: BlockDevice,
     lock: File,
 }
 
 impl HostWriter {
+    /// Takes the device's advisory lock, and waits a moment for udev if need be.
     pub fn lock_device(&self, path: &HostPath) -> Result<LockedDevice> {
         let lock = self.host.open_device(path)?.file;
         // udev takes the lock for a moment whenever a device appears or has been written.
@@ -172,10 +177,7 @@ impl LockedDevice {
     pub fn run(&self, program: &str, before: &[&str], after: &[&str]) -> Result<Output> {
         let BlockDevice { host, path, .. } = &self.device;
         let device = host.argument(path)?;
-        host.run(
-            program,
-            &[before, &[device.as_str()], after].concat(),
-            Some(&self.lock),
-        )
+        let arguments = [before, &[device.as_str()], after].concat();
+        host.run(program, &arguments, Some(&self.lock))
     }
 }

@@ -14,14 +14,16 @@ use nix::{
 use super::{Host, HostWriter, PRIVATE};
 use crate::model::HostPath;
 
+/// The size of a filesystem, in bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Space {
+    /// What an unprivileged process can still use.
     pub free: u64,
     pub total: u64,
 }
 
 impl Host {
-    /// Of the filesystem that holds this directory.
+    /// The size of the filesystem that holds this directory.
     pub fn space(&self, directory: &HostPath) -> Result<Space> {
         let usage = fstatvfs(self.open(directory, OFlag::O_DIRECTORY)?)
             .with_context(|| format!("cannot examine {directory}"))?;
@@ -45,19 +47,14 @@ impl Host {
 }
 
 impl HostWriter {
-    /// Opens a private file, and its directory, creating both as needed. It keeps what it holds.
+    /// Opens a private file without truncating it. Creates it and its directory as needed.
     pub fn open_private(&self, path: &HostPath) -> Result<File> {
         let (parent, name) = path.split().context("the root directory is not a file")?;
         let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
-        let opened = openat(
-            self.create_directory(&parent, 0o700)?,
-            name,
-            flags,
-            Mode::from_bits_truncate(PRIVATE),
-        );
-        Ok(opened
-            .with_context(|| format!("cannot open {path}"))?
-            .into())
+        let directory = self.create_directory(&parent, 0o700)?;
+        let file = openat(directory, name, flags, Mode::from_bits_truncate(PRIVATE))
+            .with_context(|| format!("cannot open {path}"))?;
+        Ok(file.into())
     }
 
     /// A lock that lasts as long as the returned file. `None` if another process has it.
@@ -72,16 +69,13 @@ impl HostWriter {
         }
     }
 
-    /// Moves a directory within its filesystem. The kernel refuses to replace one that is not empty.
+    /// Moves a directory within its filesystem. The kernel refuses to replace one that is not
+    /// empty.
     pub fn move_directory(&self, from: &HostPath, to: &HostPath) -> Result<()> {
-        let ((old_parent, old_name), (new_parent, new_name)) = from
-            .split()
-            .zip(to.split())
-            .context("cannot move the root directory")?;
-        let (old_parent, new_parent) = (
-            self.create_directory(&old_parent, 0o755)?,
-            self.create_directory(&new_parent, 0o755)?,
-        );
+        let (old_parent, old_name) = from.split().context("cannot move the root directory")?;
+        let (new_parent, new_name) = to.split().context("cannot move the root directory")?;
+        let old_parent = self.create_directory(&old_parent, 0o755)?;
+        let new_parent = self.create_directory(&new_parent, 0o755)?;
         renameat(&old_parent, old_name, &new_parent, new_name)
             .with_context(|| format!("cannot move {from} to {to}"))?;
         Ok(new_parent.sync_all()?)
@@ -90,7 +84,8 @@ impl HostWriter {
     /// Removes a directory with all that it holds, if it is there. No symlink in it is followed.
     pub fn remove_tree(&self, path: &HostPath) -> Result<()> {
         let (parent, name) = path.split().context("cannot remove the root directory")?;
-        // The name is resolved by the kernel, which at the rootfs would take `..` for the directory above it.
+        // The name is resolved by the kernel, which at the rootfs would take `..` for the directory
+        // above it.
         ensure!(
             name != "..",
             "cannot remove {path}: it does not end in a name"

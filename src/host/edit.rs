@@ -2,19 +2,20 @@
 
 use anyhow::Result;
 
-use super::{HostWriter, PRIVATE, PUBLIC, blocking};
+use super::{HostWriter, PRIVATE, PUBLIC};
 use crate::{
     model::{HostPath, Mount},
     reconcile::{Action, Change, Executor, Outcome, diff},
 };
 
+/// The atomic replacement of one file.
 #[derive(Clone, Debug)]
 pub struct FileEdit {
     path: HostPath,
     /// The volume that the file must be on.
     volume: Option<Mount>,
     content: String,
-    /// What the file holds now. Keys and certificates have none: they are never shown.
+    /// What the file holds at present. `None` if no diff is to be shown.
     shown_against: Option<String>,
     mode: u32,
     reason: String,
@@ -31,11 +32,12 @@ impl FileEdit {
         let shown_against = Some(old.unwrap_or_default().to_owned());
         Self {
             shown_against,
-            ..Self::certificate(path, content, reason)
+            ..Self::undiffed(path, content, reason)
         }
     }
 
-    pub fn certificate(path: HostPath, content: String, reason: impl Into<String>) -> Self {
+    /// A file whose content is not shown.
+    pub fn undiffed(path: HostPath, content: String, reason: impl Into<String>) -> Self {
         Self {
             path,
             volume: None,
@@ -46,13 +48,20 @@ impl FileEdit {
         }
     }
 
+    /// A certificate, whose diff would tell a reader nothing.
+    pub fn certificate(path: HostPath, content: String, reason: impl Into<String>) -> Self {
+        Self::undiffed(path, content, reason)
+    }
+
+    /// A file that only its owner may read. Its content is never shown.
     pub fn secret(path: HostPath, content: String, reason: impl Into<String>) -> Self {
         Self {
             mode: PRIVATE,
-            ..Self::certificate(path, content, reason)
+            ..Self::undiffed(path, content, reason)
         }
     }
 
+    /// Makes the write fail unless the file is on this volume.
     pub fn on(self, volume: &Mount) -> Self {
         Self {
             volume: Some(volume.clone()),
@@ -60,11 +69,12 @@ impl FileEdit {
         }
     }
 
+    /// Writes the file. It blocks.
     pub fn apply(&self, writer: &HostWriter) -> Result<()> {
-        let writer = self
-            .volume
-            .as_ref()
-            .map_or_else(|| writer.clone(), |volume| writer.on(volume));
+        let writer = match &self.volume {
+            Some(volume) => writer.on(volume),
+            None => writer.clone(),
+        };
         writer.write(&self.path, self.content.as_bytes(), self.mode)
     }
 }
@@ -81,12 +91,9 @@ impl Action for FileEdit {
             format!("write {}{hidden}", self.path),
             &self.reason,
         );
-        Change {
-            diff: self
-                .shown_against
-                .as_ref()
-                .map(|old| diff(old, &self.content)),
-            ..change
+        match &self.shown_against {
+            Some(old) => change.with_diff(diff(old, &self.content)),
+            None => change,
         }
     }
 
@@ -100,8 +107,8 @@ impl Action for FileEdit {
 
 impl Executor<FileEdit> for HostWriter {
     async fn execute(&self, edit: &FileEdit) -> Result<Outcome> {
-        let (writer, edit) = (self.clone(), edit.clone());
-        blocking(move || edit.apply(&writer)).await?;
+        let edit = edit.clone();
+        self.blocking(move |writer| edit.apply(writer)).await?;
         Ok(Outcome::Done)
     }
 }

@@ -7,7 +7,7 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use nix::{
     dir::Dir,
     errno::Errno,
@@ -22,15 +22,17 @@ const SMALL_FILE_LIMIT: u64 = 1 << 20;
 /// The longest directory is a backup store, and a year with no retention adds 35,000 names to that.
 const MAX_NAMES: usize = 1_000_000;
 
-/// What stands at a path, without following a final symlink.
+/// What is at a path, without following a final symlink.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Entry {
+    /// Holds the link's target.
     Symlink(String),
     Other,
 }
 
 impl Host {
-    /// A regular file. A pipe may never end, and merely opening a device can act on it.
+    /// Opens a regular file, and refuses any other: a pipe may never end, and merely opening a
+    /// device can act on it.
     pub fn open_file(&self, path: &HostPath) -> Result<Option<File>> {
         ensure!(
             self.metadata(path)?.is_none_or(|found| found.is_file()),
@@ -53,7 +55,7 @@ impl Host {
     /// A small UTF-8 file, without its byte order mark.
     pub fn read_text(&self, path: &HostPath) -> Result<Option<String>> {
         self.read_up_to(path, SMALL_FILE_LIMIT)?
-            .map(|bytes| decode(bytes).with_context(|| format!("cannot read {path}")))
+            .map(|bytes| decode(&bytes).with_context(|| format!("cannot read {path}")))
             .transpose()
     }
 
@@ -76,6 +78,7 @@ impl Host {
         Ok(Some(names))
     }
 
+    /// What is at `path`; `None` if nothing is, not even a dangling symlink.
     pub fn entry(&self, path: &HostPath) -> Result<Option<Entry>> {
         let Some(file) = self.try_open(path, OFlag::O_PATH | OFlag::O_NOFOLLOW)? else {
             return Ok(None);
@@ -87,29 +90,29 @@ impl Host {
         }
     }
 
+    /// Follows symlinks, so a dangling one does not exist.
     pub fn exists(&self, path: &HostPath) -> Result<bool> {
         Ok(self.try_open(path, OFlag::O_PATH)?.is_some())
     }
 
+    /// Follows symlinks.
     pub fn metadata(&self, path: &HostPath) -> Result<Option<Metadata>> {
-        Ok(self
-            .try_open(path, OFlag::O_PATH)?
-            .map(|file| file.metadata())
-            .transpose()?)
+        let Some(file) = self.try_open(path, OFlag::O_PATH)? else {
+            return Ok(None);
+        };
+        Ok(Some(file.metadata()?))
     }
 
+    /// When the file was last written; `None` if that cannot be read.
     pub fn modified(&self, path: &HostPath) -> Option<std::time::SystemTime> {
         self.metadata(path).ok()??.modified().ok()
     }
 
     /// The last `limit` bytes of a file, as text.
     pub fn read_end(&self, path: &HostPath, limit: u64) -> Result<String> {
-        end_of(
-            &mut self
-                .open_file(path)?
-                .with_context(|| format!("{path} does not exist"))?,
-            limit,
-        )
+        let file = self.open_file(path)?;
+        let mut file = file.with_context(|| format!("{path} does not exist"))?;
+        end_of(&mut file, limit)
     }
 
     /// The `st_dev` of a directory.
@@ -134,10 +137,12 @@ impl Host {
     }
 }
 
-/// Reads a small text file that the command line names, outside the rootfs prefix. It may be a pipe.
+/// Reads a small text file that the command line names, outside the rootfs prefix. It may be a
+/// pipe.
 pub fn read_as_given(path: &Path) -> Result<String> {
     let read = || {
-        // Opening a pipe would wait for a writer, perhaps for ever. Reading must wait for one that is there.
+        // Open without blocking, since a pipe may never get a writer. Then read with blocking,
+        // since a writer may be slow.
         let file = File::options()
             .read(true)
             .custom_flags(OFlag::O_NONBLOCK.bits())
@@ -148,7 +153,7 @@ pub fn read_as_given(path: &Path) -> Result<String> {
             !bytes.is_empty() || !file.metadata()?.file_type().is_fifo(),
             "it is a pipe that nothing writes to"
         );
-        decode(bytes)
+        decode(&bytes)
     };
     read().with_context(|| format!("cannot read {}", path.display()))
 }
@@ -164,22 +169,22 @@ fn read_limited(file: &File, limit: u64) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// The last `limit` bytes of an open file, as text.
 pub(super) fn end_of(file: &mut File, limit: u64) -> Result<String> {
     let mut bytes = Vec::new();
-    file.seek(SeekFrom::Start(
-        file.metadata()?.len().saturating_sub(limit),
-    ))?;
+    let start = file.metadata()?.len().saturating_sub(limit);
+    file.seek(SeekFrom::Start(start))?;
     file.take(limit).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-fn decode(bytes: Vec<u8>) -> Result<String> {
-    let text = String::from_utf8(bytes)
-        .ok()
-        .filter(|text| !text.contains('\0'));
-    let text = text.context("it is not UTF-8 text; save it as UTF-8")?;
-    Ok(text
-        .strip_prefix('\u{feff}')
-        .map(str::to_owned)
-        .unwrap_or(text))
+/// UTF-8 is the only encoding, and a byte order mark is dropped. A NUL is refused as well, so that
+/// a file that a crash has filled with zeros never passes for text.
+fn decode(bytes: &[u8]) -> Result<String> {
+    match str::from_utf8(bytes) {
+        Ok(text) if !text.contains('\0') => {
+            Ok(text.strip_prefix('\u{feff}').unwrap_or(text).to_owned())
+        }
+        _ => bail!("it is not UTF-8 text; save it as UTF-8"),
+    }
 }

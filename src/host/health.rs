@@ -1,4 +1,5 @@
-//! Whether a mounted filesystem still works. The mount table does not say: it may list a dead one as `rw`.
+//! Whether a mounted filesystem still works. The mount table does not say: it may list a dead one
+//! as `rw`.
 
 use std::io;
 
@@ -10,6 +11,7 @@ use crate::model::{Filesystem, HostPath};
 
 const DEVICES_BY_NUMBER: &str = "/sys/dev/block";
 
+/// Whether a mounted filesystem can still be used.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum FilesystemHealth {
     Sound,
@@ -20,12 +22,14 @@ pub enum FilesystemHealth {
 }
 
 impl Host {
-    /// The path of `mount` must lead to it, and not to another mount that covers it.
+    /// Probes a mounted filesystem. The path of `mount` must lead to it, and not to another mount
+    /// that covers it.
     pub fn filesystem_health(&self, mount: &MountEntry) -> Result<FilesystemHealth> {
         if self.is_device_gone(mount.device)? {
             return Ok(FilesystemHealth::Dead("its device is gone".to_owned()));
         }
-        // This changes no file. An ext4 that was shut down still answers stat and readdir from its caches.
+        // This changes no file. An ext4 that was shut down still answers stat and readdir from its
+        // caches.
         let synced = self
             .open(&mount.path, OFlag::O_DIRECTORY)
             .and_then(|root| root.sync_all());
@@ -38,7 +42,8 @@ impl Host {
         if mount.filesystem != Some(Filesystem::Ext4) || self.ext4_error_count(mount.device)? == 0 {
             return Ok(FilesystemHealth::Sound);
         }
-        // On older kernels only a write shows that the journal has aborted. This file has no name, and is gone at once.
+        // On older kernels only a write shows that the journal has aborted. This file has no name,
+        // and is gone at once.
         match self.open(&mount.path, OFlag::O_TMPFILE | OFlag::O_WRONLY) {
             Err(error) if means_dead(&error) => {
                 Ok(FilesystemHealth::Dead(format!("writes fail: {error}")))
@@ -47,7 +52,8 @@ impl Host {
         }
     }
 
-    /// A removed disk leaves sysfs, or stays there with no sectors. Without sysfs there is no evidence of either.
+    /// A removed disk leaves sysfs, or stays there with no sectors. Without sysfs there is no
+    /// evidence of either.
     fn is_device_gone(&self, number: u64) -> Result<bool> {
         match self.read_text(&sysfs_entry(number).join("size"))? {
             Some(sectors) => Ok(sectors.trim() == "0"),

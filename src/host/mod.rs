@@ -51,6 +51,7 @@ pub struct Host {
 }
 
 impl Host {
+    /// Opens the host whose root directory is at `rootfs`.
     pub fn new(rootfs: &Path, containerized: bool) -> Result<Self> {
         let hint = if containerized {
             "; mount the host's / there"
@@ -80,12 +81,13 @@ impl Host {
         let how = OpenHow::new()
             .flags(flags | OFlag::O_CLOEXEC)
             .resolve(ResolveFlag::RESOLVE_IN_ROOT);
-        let mut attempts =
-            std::iter::repeat_with(|| openat2(&root, path.as_str(), how)).take(RESOLVE_ATTEMPTS);
-        let opened = attempts
-            .find(|result| !matches!(result, Err(Errno::EAGAIN)))
-            .unwrap_or(Err(Errno::EAGAIN));
-        Ok(opened?.into())
+        for _ in 0..RESOLVE_ATTEMPTS {
+            match openat2(&root, path.as_str(), how) {
+                Err(Errno::EAGAIN) => {}
+                opened => return Ok(opened?.into()),
+            }
+        }
+        Err(Errno::EAGAIN.into())
     }
 
     /// Like `open`, with `None` for a path that does not exist.
@@ -108,6 +110,7 @@ impl Host {
             .with_context(|| format!("{path} lies outside the rootfs"))
     }
 
+    /// The host's name for one of our own paths; `None` if it lies outside the rootfs.
     fn unprefixed(&self, real: &Path) -> Option<HostPath> {
         real.strip_prefix(&self.prefix)
             .ok()?
@@ -133,11 +136,13 @@ pub async fn blocking<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await?
 }
 
-/// Runs blocking calls one at a time, so that a hung disk ties up one thread and not one for each pass that gives up on it.
+/// Runs blocking calls one at a time, so that a hung disk ties up one thread and not one for each
+/// pass that gives up on it.
 #[derive(Clone, Default)]
 pub struct SerialBlocking(Arc<tokio::sync::Mutex<()>>);
 
 impl SerialBlocking {
+    /// Waits until the previous call has ended, even if its caller has given up on it.
     pub async fn blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,

@@ -1,7 +1,7 @@
 //! The host's mount table, and mounting.
 
 use std::{
-    path::Path,
+    path::{Path, PathBuf},
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -12,6 +12,7 @@ use nix::{
     mount::{MntFlags, MsFlags, mount, umount2},
     sys::stat::{major, makedev, minor},
 };
+use procfs_core::process::MountInfo;
 
 use super::{Host, HostWriter};
 use crate::model::{Filesystem, HostPath};
@@ -19,8 +20,10 @@ use crate::model::{Filesystem, HostPath};
 /// The agent's other loops may be in the middle of reading a file on the volume.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// One line of the mount table.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MountEntry {
+    /// The device's number, as `st_dev` gives it.
     pub device: u64,
     pub path: HostPath,
     /// False for a bind mount of a subdirectory.
@@ -44,22 +47,23 @@ impl Host {
         } else {
             std::fs::read("/proc/self/mountinfo").context("cannot read /proc/self/mountinfo")?
         };
-        let mut entries: Vec<_> = String::from_utf8_lossy(&table)
-            .lines()
-            .filter_map(parse_line)
-            .collect();
-        if !self.containerized {
-            entries.retain_mut(|entry| {
-                self.unprefixed(Path::new(entry.path.as_str()))
-                    .map(|path| entry.path = path)
-                    .is_some()
-            });
+        let mut entries = Vec::new();
+        for mut entry in parse_table(&table).filter_map(mount_entry) {
+            // Our own table names paths with the prefix, and the host's without it.
+            if !self.containerized {
+                let Some(path) = self.unprefixed(Path::new(entry.path.as_str())) else {
+                    continue;
+                };
+                entry.path = path;
+            }
+            entries.push(entry);
         }
         Ok(entries)
     }
 }
 
 impl HostWriter {
+    /// Mounts a volume, and creates the mount point if need be.
     pub fn mount(
         &self,
         device: &HostPath,
@@ -67,7 +71,8 @@ impl HostWriter {
         filesystem: Filesystem,
     ) -> Result<()> {
         self.create_directory(target, 0o755)?;
-        let (source, point) = (self.host.argument(device)?, self.host.argument(target)?);
+        let source = self.host.argument(device)?;
+        let point = self.host.argument(target)?;
         let kind = filesystem.to_string();
         let options = match filesystem {
             // By default ext4 goes on writing after it has found damage.
@@ -88,7 +93,7 @@ impl HostWriter {
         })
     }
 
-    /// Never lazily: that would hide a filesystem which someone still has open.
+    /// Never a lazy unmount, which would hide a filesystem which someone still has open.
     pub fn unmount(&self, target: &HostPath) -> Result<()> {
         let point = self.host.argument(target)?;
         let deadline = Instant::now() + BUSY_TIMEOUT;
@@ -105,45 +110,46 @@ impl HostWriter {
     }
 }
 
-/// One line of mountinfo: `ID PARENT MAJOR:MINOR ROOT POINT OPTIONS … - TYPE SOURCE SUPER_OPTIONS`.
-fn parse_line(line: &str) -> Option<MountEntry> {
-    let fields: Vec<_> = line.split(' ').collect();
-    let [
-        _,
-        _,
-        number,
-        root,
-        point,
-        options,
-        ..,
-        kind,
-        _source,
-        super_options,
-    ] = fields[..]
-    else {
-        return None;
-    };
-    let (major, minor) = number.split_once(':')?;
-    let point = point
+/// Parses mountinfo line by line, since one odd or non-UTF-8 line would fail procfs' whole table.
+pub(super) fn parse_table(table: &[u8]) -> impl Iterator<Item = MountInfo> {
+    table.split(|byte| *byte == b'\n').filter_map(|line| {
+        let mut mount = MountInfo::from_line(&String::from_utf8_lossy(line)).ok()?;
+        mount.mount_point = unescape(&mount.mount_point);
+        Some(mount)
+    })
+}
+
+/// Undoes the kernel's escapes, which procfs leaves in mountinfo. The backslash must come last.
+fn unescape(path: &Path) -> PathBuf {
+    path.to_string_lossy()
         .replace("\\040", " ")
         .replace("\\011", "\t")
         .replace("\\012", "\n")
-        .replace("\\134", "\\");
+        .replace("\\134", "\\")
+        .into()
+}
+
+fn mount_entry(mount: MountInfo) -> Option<MountEntry> {
+    let (major, minor) = mount.majmin.split_once(':')?;
+    let has_option = |name: &str| {
+        mount.mount_options.contains_key(name) || mount.super_options.contains_key(name)
+    };
     Some(MountEntry {
         device: makedev(major.parse().ok()?, minor.parse().ok()?),
-        path: HostPath::new(&point),
-        whole: root == "/",
-        read_only: [options, super_options].iter().any(|list| {
-            list.split(',')
-                .any(|option| option == "ro" || option == "emergency_ro")
-        }),
-        filesystem: kind.parse().ok(),
+        path: HostPath::new(&mount.mount_point.to_string_lossy()),
+        whole: mount.root == "/",
+        read_only: has_option("ro") || has_option("emergency_ro"),
+        filesystem: mount.fs_type.parse().ok(),
     })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn parse_line(line: &str) -> Option<MountEntry> {
+        parse_table(line.as_bytes()).find_map(mount_entry)
+    }
 
     #[test]
     fn reads_escapes_and_a_filesystem_that_turned_read_only() {
@@ -161,5 +167,24 @@ mod tests {
                 filesystem: Some(Filesystem::Ext4)
             }
         );
+    }
+
+    #[test]
+    fn every_escape_is_undone_once() {
+        let entry = parse_line(r"9 1 7:3 /sub /a\011b\012c\134040 rw - tmpfs  rw").unwrap();
+        assert_eq!(entry.path.as_str(), "/a\tb\nc\\040");
+        assert!(!entry.whole && !entry.read_only);
+    }
+
+    #[test]
+    fn an_odd_or_non_utf8_line_hides_no_other() {
+        let table = b"1 1 7:1 / /first rw - ext4 /dev/a rw\n\
+                      not a mount\n\
+                      2 1 7:2 / /caf\xe9 rw unknown:1 - xfs /dev/b rw\n\
+                      3 1 7:3 / /last rw - ext4 /dev/c rw,emergency_ro\n";
+        let entries: Vec<_> = parse_table(table).filter_map(mount_entry).collect();
+        let paths: Vec<_> = entries.iter().map(|entry| entry.path.as_str()).collect();
+        assert_eq!(paths, ["/first", "/caf\u{fffd}", "/last"]);
+        assert!(entries[2].read_only);
     }
 }

@@ -7,7 +7,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use nix::{
     fcntl::{OFlag, openat},
     sched::{CloneFlags, setns, unshare},
@@ -16,16 +16,19 @@ use nix::{
         stat::Mode,
     },
 };
+use procfs_core::{FromBufRead, process::Status};
 
 use super::{Host, files::end_of};
 use crate::model::{HostPath, join};
 
 /// Service managers and containers often leave the `sbin` directories out of PATH.
 pub const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// The capability that mounting takes.
 pub const CAP_SYS_ADMIN: u32 = 21;
 const CAP_SYS_RESOURCE: u32 = 24;
 const OUTPUT_LIMIT: u64 = 64 << 10;
 
+/// How a host tool ended, and the end of what it printed.
 pub struct Output {
     command: String,
     /// `None` if a signal ended it.
@@ -35,7 +38,7 @@ pub struct Output {
 }
 
 impl Output {
-    /// Fails, quoting the command's last words, unless its exit code is among `good`.
+    /// Fails, quoting the end of the command's output, unless its exit code is among `good`.
     pub fn expect(self, good: &[i32]) -> Result<Self> {
         if self.code.is_some_and(|code| good.contains(&code)) {
             return Ok(self);
@@ -47,18 +50,17 @@ impl Output {
             .map(str::trim)
             .filter(|line| !line.is_empty())
             .collect();
-        let ending = self.code.map_or("was killed".to_owned(), |code| {
-            format!("exited with {code}")
-        });
-        bail!(
-            "`{}` {ending}: {}",
-            self.command,
-            join(&lines[lines.len().saturating_sub(5)..], " ")
-        )
+        let ending = match self.code {
+            Some(code) => format!("exited with {code}"),
+            None => "was killed".to_owned(),
+        };
+        let last_lines = join(&lines[lines.len().saturating_sub(5)..], " ");
+        bail!("`{}` {ending}: {last_lines}", self.command)
     }
 }
 
 impl Host {
+    /// Runs `work` in the host's mount namespace.
     pub(super) fn in_host_namespace<T: Send>(
         &self,
         work: impl FnOnce() -> Result<T> + Send,
@@ -66,14 +68,16 @@ impl Host {
         if !self.containerized {
             return work();
         }
-        let advice = "cannot enter the host's mount namespace; the container must be privileged, with the host's / at the rootfs";
+        let advice = "cannot enter the host's mount namespace; the container must be privileged, \
+                      with the host's / at the rootfs";
         // The namespace file is a magic link, which `open` refuses to follow.
         let directory = self
             .open(&HostPath::new("/proc/1/ns"), OFlag::O_DIRECTORY)
             .context(advice)?;
         let namespace =
             openat(&directory, "mnt", OFlag::O_CLOEXEC, Mode::empty()).context(advice)?;
-        // setns needs a thread with filesystem attributes of its own, and that thread must not be reused.
+        // setns needs a thread with filesystem attributes of its own, and that thread must not be
+        // reused.
         std::thread::scope(|scope| {
             let thread = scope.spawn(|| {
                 unshare(CloneFlags::CLONE_FS)
@@ -94,25 +98,21 @@ impl Host {
         arguments: &[&str],
         inherit: Option<&File>,
     ) -> Result<Output> {
-        // Unlike pipes, these keep working if the agent dies first.
+        // Unlike pipes, memory files keep working if the agent dies first.
         let capture = || memfd_create("output", MFdFlags::MFD_CLOEXEC).map(File::from);
-        let (mut stdout, mut stderr) = (capture()?, capture()?);
-        let path = std::env::var("PATH").ok().filter(|path| !path.is_empty());
+        let mut stdout = capture()?;
+        let mut stderr = capture()?;
+        let stdin = match inherit {
+            Some(file) => Stdio::from(file.try_clone()?),
+            None => Stdio::null(),
+        };
         let mut command = Command::new(program);
         command
             .args(arguments)
             .env_clear()
-            .env(
-                "PATH",
-                join(path.iter().map(String::as_str).chain([SYSTEM_PATH]), ":"),
-            )
+            .env("PATH", search_path())
             .env("LC_ALL", "C")
-            .stdin(
-                inherit
-                    .map(File::try_clone)
-                    .transpose()?
-                    .map_or(Stdio::null(), Stdio::from),
-            )
+            .stdin(stdin)
             .stdout(stdout.try_clone()?)
             .stderr(stderr.try_clone()?)
             // Ctrl-C reaches the whole foreground group, and must not cut a mkfs short.
@@ -141,16 +141,19 @@ impl Host {
         self.has_capability(CAP_SYS_RESOURCE)
     }
 
+    /// Whether this process has the capability with this number in its effective set.
     pub fn has_capability(&self, number: u32) -> Result<bool> {
-        let status = std::fs::read_to_string("/proc/self/status")
-            .context("cannot read /proc/self/status")?;
-        let mask = status
-            .lines()
-            .find_map(|line| line.strip_prefix("CapEff:"))
-            .unwrap_or_default()
-            .trim();
-        ensure!(!mask.is_empty(), "/proc/self/status lists no capabilities");
-        Ok(u64::from_str_radix(mask, 16)? >> number & 1 == 1)
+        let text = std::fs::read("/proc/self/status").context("cannot read /proc/self/status")?;
+        let status = Status::from_buf_read(&text[..]).context("cannot parse /proc/self/status")?;
+        Ok(status.capeff & (1 << number) != 0)
+    }
+}
+
+/// Our own PATH, and then the system's.
+fn search_path() -> String {
+    match std::env::var("PATH") {
+        Ok(path) if !path.is_empty() => format!("{path}:{SYSTEM_PATH}"),
+        _ => SYSTEM_PATH.to_owned(),
     }
 }
 

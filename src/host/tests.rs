@@ -1,3 +1,5 @@
+//! The rootfs prefix, symlinks and writes, in a temporary directory.
+
 use std::{fs, os::unix::fs::MetadataExt, os::unix::fs::symlink};
 
 use proptest::prelude::*;
@@ -40,23 +42,32 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 100, ..seeded() })]
 
     #[test]
-    fn whatever_the_symlinks_nothing_outside_is_read_or_changed(targets in [PATH, PATH], paths in prop::collection::vec(PATH, 4)) {
+    fn whatever_the_symlinks_nothing_outside_is_read_or_changed(
+        targets in [PATH, PATH],
+        paths in prop::collection::vec(PATH, 4),
+    ) {
         let (top, writer) = sandbox();
         let real = |path: &str| path.replace("TOP", top.path().to_str().unwrap());
         for (link, target) in ["root/a", "root/b"].iter().zip(&targets) {
             symlink(real(target), top.path().join(link)).unwrap();
         }
-        for path in paths.iter().flat_map(|path| ["", "/secret"].map(|end| HostPath::new(&(real(path) + end)))) {
-            prop_assert_ne!(writer.host().read_text(&path).ok().flatten(), Some("secret".to_owned()));
-            prop_assert!(writer.host().argument(&path).ok().is_none_or(|argument| argument.starts_with(&real("TOP/root"))));
+        let variants = |path: &String| ["", "/secret"].map(|end| real(path) + end);
+        for path in paths.iter().flat_map(variants) {
+            let path = HostPath::new(&path);
+            let read = writer.host().read_text(&path).ok().flatten();
+            prop_assert_ne!(read, Some("secret".to_owned()));
+            let argument = writer.host().argument(&path).ok();
+            prop_assert!(argument.is_none_or(|argument| argument.starts_with(&real("TOP/root"))));
             let _ = writer.rewrite_in_place(&path, b"secret", b"changed");
             let _ = writer.remove(&path);
             let _ = writer.write(&path, b"changed", PUBLIC);
             let _ = writer.rename(&path, "../escaped");
             let _ = writer.move_directory(&path, &HostPath::new("/moved"));
             let _ = writer.remove_tree(&path);
-            prop_assert_eq!(fs::read_to_string(real("TOP/outside/secret")).ok(), Some("secret".to_owned()), "{}", path);
-            prop_assert_eq!(["TOP", "TOP/outside"].map(|path| fs::read_dir(real(path)).unwrap().count()), [2, 1]);
+            let secret = fs::read_to_string(real("TOP/outside/secret")).ok();
+            prop_assert_eq!(secret, Some("secret".to_owned()), "{}", path);
+            let count = |path| fs::read_dir(real(path)).unwrap().count();
+            prop_assert_eq!(["TOP", "TOP/outside"].map(count), [2, 1]);
         }
     }
 }
@@ -64,7 +75,8 @@ proptest! {
 #[test]
 fn an_absolute_symlink_is_followed_inside_the_rootfs() {
     let (_top, writer) = sandbox();
-    let (file, link) = (HostPath::new("/real/file"), HostPath::new("/etc/link"));
+    let file = HostPath::new("/real/file");
+    let link = HostPath::new("/etc/link");
     writer
         .write(&file, "\u{feff}text".as_bytes(), PUBLIC)
         .unwrap();
@@ -115,7 +127,8 @@ fn nothing_is_written_to_a_bare_mount_point() {
 #[test]
 fn rewriting_in_place_keeps_the_inode_and_yields_to_another_writer() {
     let (top, writer) = sandbox();
-    let (path, real) = (HostPath::new("/hosts"), top.path().join("root/hosts"));
+    let path = HostPath::new("/hosts");
+    let real = top.path().join("root/hosts");
     writer.write(&path, b"one two", PUBLIC).unwrap();
     let inode = fs::metadata(&real).unwrap().ino();
     writer
@@ -144,4 +157,11 @@ fn a_second_agent_is_refused_until_the_first_ends() {
     );
     first.unlock().unwrap();
     writer.lock_agent().unwrap();
+}
+
+#[test]
+fn the_capabilities_of_this_process_can_be_read() {
+    let (_top, writer) = sandbox();
+    // Linux defines no capability with so high a number.
+    assert!(!writer.host().has_capability(63).unwrap());
 }

@@ -17,9 +17,12 @@ use nix::{
 use super::Host;
 use crate::model::{HostPath, Mount};
 
+/// The mode of a file that anyone may read.
 pub const PUBLIC: u32 = 0o644;
+/// The mode of a file that only its owner may read.
 pub const PRIVATE: u32 = 0o600;
 
+/// The writing side of the host. A dry run has none.
 #[derive(Clone, Debug)]
 pub struct HostWriter {
     pub(super) host: Host,
@@ -79,12 +82,8 @@ impl HostWriter {
     pub fn write(&self, path: &HostPath, content: &[u8], mode: u32) -> Result<()> {
         self.replace(path, |directory, temporary| {
             let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-            let mut file = File::from(openat(
-                directory,
-                temporary,
-                flags,
-                Mode::from_bits_truncate(PRIVATE),
-            )?);
+            let private = Mode::from_bits_truncate(PRIVATE);
+            let mut file = File::from(openat(directory, temporary, flags, private)?);
             file.write_all(content)?;
             file.set_permissions(Permissions::from_mode(mode))?;
             Ok(file.sync_all()?)
@@ -98,6 +97,7 @@ impl HostWriter {
         })
     }
 
+    /// Has `create` make a temporary entry beside `path`, and renames it into place.
     fn replace(
         &self,
         path: &HostPath,
@@ -185,12 +185,8 @@ impl HostWriter {
     pub fn lock_agent(&self) -> Result<File> {
         let path = HostPath::new("/run/kubeboot/agent.lock");
         let Some(mut file) = self.try_lock(&path)? else {
-            let holder = self
-                .host
-                .read_text(&path)
-                .ok()
-                .flatten()
-                .unwrap_or_default();
+            let holder = self.host.read_text(&path).ok().flatten();
+            let holder = holder.unwrap_or_default();
             bail!(
                 "another kubeboot agent (pid {}) is already running on this host: it holds {path}",
                 holder.trim()
