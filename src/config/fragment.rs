@@ -1,4 +1,5 @@
-//! Settings as one source gives them. Each is a flag, a `KUBEBOOT_…` variable and a key of the file.
+//! Settings as one source gives them. Each is a flag, a `KUBEBOOT_…` variable and a key of the
+//! file.
 
 use std::{fmt, num::NonZeroU16, path::PathBuf, str::FromStr};
 
@@ -26,12 +27,14 @@ macro_rules! settings {
         $($heading:literal { $($(#[$doc:meta])* $name:ident: $type:ty = $shown:literal,)+ })+
         file only { $($table:ident: $table_type:ty,)+ }
     ) => {
+        /// The settings that one source gives. `None` is a setting that it leaves open.
         #[derive(Args, Clone, Debug, Default, Deserialize)]
         #[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "keys and values")]
         pub struct Fragment {
             $($(
                 $(#[$doc])*
-                #[arg(long, global = true, value_name = $shown, help_heading = $heading, hide_env = true)]
+                #[arg(long, global = true, value_name = $shown)]
+                #[arg(help_heading = $heading, hide_env = true)]
                 #[arg(value_parser = trimmed::<$type>)]
                 #[arg(env = format!("KUBEBOOT_{}", stringify!($name).to_uppercase()))]
                 pub(super) $name: Option<$type>,
@@ -42,13 +45,17 @@ macro_rules! settings {
         impl Fragment {
             /// Fills what this fragment leaves open from `weaker`.
             pub(super) fn or(self, weaker: Self) -> Self {
-                Self { $($($name: self.$name.or(weaker.$name),)+)+ $($table: self.$table.or(weaker.$table),)+ }
+                Self {
+                    $($($name: self.$name.or(weaker.$name),)+)+
+                    $($table: self.$table.or(weaker.$table),)+
+                }
             }
         }
     };
 }
 
-/// As in the file. A variable from a file with CRLF line endings ends in a CR.
+/// Ignores spaces around a value, as the config file does. A variable from a file with CRLF line
+/// endings ends in a CR.
 fn trimmed<T: FromStr<Err: fmt::Display>>(text: &str) -> Result<T, String> {
     text.trim().parse().map_err(|problem| format!("{problem}"))
 }

@@ -5,42 +5,54 @@
 use std::collections::BTreeSet;
 
 use super::{Cloud, Settings, validate};
-use crate::model::yaml;
+use crate::model::{Ports, yaml};
 
+/// Parses and validates a config file, with no flags or variables.
 pub fn read(text: &str) -> Result<Settings, String> {
     let fragment = yaml::parse_settings("config.yaml", text).map_err(|error| error.to_string())?;
     validate::settings(fragment, None).map_err(|problems| problems.join("\n"))
 }
 
+/// Panics unless `text` is refused with a readable message, or gives consistent settings.
 pub fn config_file(text: &str) {
-    let settings = match read(text) {
-        Ok(settings) => settings,
-        Err(message) => {
-            return assert!(
-                !message.is_empty() && message.lines().all(|line| line.len() < 1000),
-                "{message}"
-            );
+    match read(text) {
+        Ok(settings) => {
+            check_ports(&settings);
+            check_volumes(&settings);
         }
+        Err(message) => assert!(
+            !message.is_empty() && message.lines().all(|line| line.len() < 1000),
+            "{message}"
+        ),
+    }
+}
+
+/// No port is 0, and none is used twice.
+fn check_ports(settings: &Settings) {
+    let mut ports = vec![settings.etcd.peer_port, 0];
+    for cluster in settings.etcd.clusters.values() {
+        let Ports {
+            client,
+            peer,
+            metrics,
+        } = cluster.ports;
+        ports.extend([client, peer, metrics]);
+    }
+    assert!(are_distinct(ports.into_iter()));
+}
+
+/// No ID or cluster is named twice, each cluster has ports, and each other member has an address.
+fn check_volumes(settings: &Settings) {
+    let Cloud::Metal { volumes, peers } = &settings.cloud else {
+        return;
     };
-    let ports = settings
-        .etcd
-        .clusters
-        .values()
-        .flat_map(|of| [of.ports.client, of.ports.peer, of.ports.metrics]);
-    assert!(are_distinct(ports.chain([settings.etcd.peer_port, 0])));
-    if let Cloud::Metal { volumes, peers } = &settings.cloud {
-        let claims = || volumes.iter().flat_map(|volume| &volume.claims);
-        assert!(
-            are_distinct(volumes.iter().map(|volume| &volume.id))
-                && are_distinct(claims().map(|(key, _)| key))
-        );
-        for (key, spec) in claims() {
-            assert!(settings.etcd.clusters.contains_key(key));
-            assert!(
-                spec.members
-                    .iter()
-                    .all(|member| *member == spec.member || peers.contains_key(member))
-            );
+    let claims = || volumes.iter().flat_map(|volume| &volume.claims);
+    assert!(are_distinct(volumes.iter().map(|volume| &volume.id)));
+    assert!(are_distinct(claims().map(|(key, _)| key)));
+    for (key, spec) in claims() {
+        assert!(settings.etcd.clusters.contains_key(key));
+        for member in &spec.members {
+            assert!(*member == spec.member || peers.contains_key(member));
         }
     }
 }

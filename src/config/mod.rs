@@ -29,9 +29,9 @@ pub struct File {
     pub text: String,
 }
 
-/// `flags` holds the variables too, and beats the file.
+/// Merges and validates the settings. `flags` holds the variables too, and overrides the file.
 ///
-/// A command that also runs on a laptop needs no cloud named.
+/// `needs_cloud` is false for a command that also runs on a laptop, where no cloud is named.
 pub fn merge(flags: Fragment, file: Option<File>, needs_cloud: bool) -> Result<Settings> {
     let mut merged = flags;
     let mut origin = String::new();

@@ -14,6 +14,7 @@ use serde::{
 
 /// A kind of number that can say which values it takes.
 pub trait Whole: FromStr {
+    /// The values that it takes, for an error message.
     const EXPECTED: &str;
 }
 
@@ -29,6 +30,7 @@ impl Whole for NonZeroU64 {
     const EXPECTED: &str = "a whole number above 0, with no unit";
 }
 
+/// A whole number, in quotes or not.
 #[derive(Clone, Copy, Debug)]
 pub struct Number<T>(pub T);
 
@@ -49,6 +51,7 @@ impl<'de, T: Whole> Deserialize<'de> for Number<T> {
     }
 }
 
+/// Takes a YAML integer or a string.
 struct NumberVisitor<T>(PhantomData<T>);
 
 impl<T: Whole> Visitor<'_> for NumberVisitor<T> {

@@ -1,4 +1,5 @@
-//! Lengths of time. `m` is minutes and `M` is months, so where a mix-up costs backups, the unlikely one must be spelled out.
+//! Lengths of time. `m` is minutes and `M` is months, so where a mix-up costs backups, the unlikely
+//! one must be spelled out.
 
 use std::{str::FromStr, time::Duration};
 
@@ -33,13 +34,14 @@ impl FromStr for Retention {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let Period(period) = text.parse()?;
-        // Beside hours, as in Go's 2160h0m0s, or in numbers that make a day, it can only mean minutes.
-        let is_days_in_minutes =
+        // `m` clearly means minutes beside hours, as in Go's 2160h0m0s, or where the minutes add up
+        // to a day or more.
+        let is_a_day_of_minutes =
             period >= DAY && text.trim().trim_end_matches('m').parse::<u64>().is_ok();
-        if has_unit(text, "m") && !has_unit(text, "h") && !is_days_in_minutes {
+        if has_unit(text, "m") && !has_unit(text, "h") && !is_a_day_of_minutes {
             return Err(format!(
-                "in {text:?}, `m` would be minutes, and all older backups would be deleted: write `months`, as in \
-                 6months, or `min` if you do mean minutes"
+                "in {text:?}, `m` would be minutes, and all older backups would be deleted: \
+                 write `months`, as in 6months, or `min` if you do mean minutes"
             ));
         }
         Ok(Self(period))
@@ -57,7 +59,8 @@ impl FromStr for BackupInterval {
         let Period(period) = text.parse()?;
         if has_unit(text, "M") {
             return Err(format!(
-                "in {text:?}, `M` would be months between backups: write `m` for minutes, or `months` if you do mean that"
+                "in {text:?}, `M` would be months between backups: write `m` for minutes, or \
+                 `months` if you do mean that"
             ));
         }
         Ok(Self(period))

@@ -6,8 +6,18 @@ use super::{
     Fragment,
     values::{List, Switch},
 };
-use crate::model::join;
 
+/// The other gossip flags, which are all refused alike.
+const GOSSIP_ALIASES: [&str; 6] = [
+    "gossip-protocol",
+    "gossip-secret",
+    "gossip-seed",
+    "gossip-listen-secondary",
+    "gossip-protocol-secondary",
+    "gossip-secret-secondary",
+];
+
+/// Hidden flags that let a command line written for protokube be parsed.
 #[derive(Args, Clone, Debug, Default)]
 pub struct ProtokubeFlags {
     #[arg(long, global = true, hide = true)]
@@ -18,7 +28,7 @@ pub struct ProtokubeFlags {
     initialize_rbac: Option<Switch>,
     #[arg(long, global = true, hide = true)]
     remove_dns_names: Option<String>,
-    #[arg(long, global = true, hide = true, aliases = ["gossip-protocol", "gossip-secret", "gossip-seed", "gossip-listen-secondary", "gossip-protocol-secondary", "gossip-secret-secondary"])]
+    #[arg(long, global = true, hide = true, aliases = GOSSIP_ALIASES)]
     gossip_listen: Vec<String>,
     #[arg(long, global = true, hide = true)]
     bootstrap_master_node_labels: Option<Switch>,
@@ -33,105 +43,109 @@ pub struct ProtokubeFlags {
 }
 
 impl ProtokubeFlags {
-    /// Carries over what has a counterpart, and gives a warning for each flag that no longer has a job.
+    /// Carries over what has a counterpart, and returns a warning for each flag that is ignored.
     pub fn apply(self, settings: &mut Fragment) -> Result<Vec<String>, String> {
-        let is = |switch: Option<Switch>, value| switch.is_some_and(|switch| switch.0 == value);
-        let refusals = [
-            (
-                !self.gossip_listen.is_empty(),
-                "kubeboot has no gossip, so the --gossip-* flags cannot work: use --dns hosts, with --dns-api-name for the API's name",
-            ),
-            (
-                is(self.manage_etcd, false) && !is(settings.master, false),
-                "--manage-etcd=false: a kubeboot master always manages etcd; to leave that to etcd-manager, run `channels apply channel --interval` instead",
-            ),
-            (
-                self.remove_dns_names
-                    .as_ref()
-                    .is_some_and(|names| !names.is_empty()),
-                "--remove-dns-names: kubeboot deletes no records; delete them from the zone yourself",
-            ),
-        ];
-        let refused = join(
-            refusals
-                .into_iter()
-                .filter(|(applies, _)| *applies)
-                .map(|(_, refusal)| refusal),
-            "\n",
-        );
-        if !refused.is_empty() {
-            return Err(refused);
+        let refusals = self.refusals(settings);
+        if !refusals.is_empty() {
+            return Err(refusals.join("\n"));
         }
-        // Each is NAME, */ID or NAME/ID, and * leaves that part open.
-        let zones: Vec<_> = self
+        self.apply_zone(settings)?;
+        Ok(self.warnings())
+    }
+
+    /// One message for each flag that asks for something kubeboot does not do.
+    fn refusals(&self, settings: &Fragment) -> Vec<&'static str> {
+        let mut refusals = Vec::new();
+        if !self.gossip_listen.is_empty() {
+            refusals.push(
+                "kubeboot has no gossip, so the --gossip-* flags cannot work: use \
+                 --dns hosts, with --dns-api-name for the API's name",
+            );
+        }
+        if is_off(self.manage_etcd) && !is_off(settings.master) {
+            refusals.push(
+                "--manage-etcd=false: a kubeboot master always manages etcd; to leave \
+                 that to etcd-manager, run `channels apply channel --interval` instead",
+            );
+        }
+        if let Some(names) = &self.remove_dns_names
+            && !names.is_empty()
+        {
+            refusals.push(
+                "--remove-dns-names: kubeboot deletes no records; delete them from the \
+                 zone yourself",
+            );
+        }
+        refusals
+    }
+
+    /// A zone is NAME, */ID or NAME/ID, where * leaves that part open. kubeboot's own flags win.
+    fn apply_zone(&self, settings: &mut Fragment) -> Result<(), String> {
+        let mut zones = self
             .zone
-            .into_iter()
-            .flat_map(|list| list.0)
-            .filter(|zone| !["*", "*/*"].contains(&zone.as_str()))
-            .collect();
-        match &zones[..] {
-            [] => {}
-            [zone] => {
-                let (name, id) = zone.split_once('/').unwrap_or((zone, "*"));
-                let name = Some(name)
-                    .filter(|name| *name != "*")
-                    .map(str::parse)
-                    .transpose()
-                    .map_err(|problem| format!("--zone: {problem}"))?;
-                settings.dns_zone_name = settings.dns_zone_name.take().or(name);
-                settings.dns_zone_id = settings
-                    .dns_zone_id
-                    .take()
-                    .or(Some(id.to_owned()).filter(|id| id != "*"));
-            }
-            _ => {
-                return Err(
-                    "--zone names several zones; name one, or none to use the longest that matches"
-                        .to_owned(),
-                );
-            }
+            .iter()
+            .flat_map(|list| &list.0)
+            .filter(|zone| !["*", "*/*"].contains(&zone.as_str()));
+        let Some(zone) = zones.next() else {
+            return Ok(());
+        };
+        if zones.next().is_some() {
+            return Err(
+                "--zone names several zones; name one, or none to use the longest that matches"
+                    .to_owned(),
+            );
         }
-        let idle = [
-            (
-                self.manage_etcd.is_some(),
-                "--manage-etcd",
-                "masters, and only they, manage etcd",
-            ),
-            (
-                self.initialize_rbac.is_some(),
+        let (name, id) = zone.split_once('/').unwrap_or((zone, "*"));
+        if name != "*" {
+            let name = name
+                .parse()
+                .map_err(|problem| format!("--zone: {problem}"))?;
+            settings.dns_zone_name.get_or_insert(name);
+        }
+        if id != "*" {
+            settings.dns_zone_id.get_or_insert(id.to_owned());
+        }
+        Ok(())
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        let mut ignore = |flag: &str, why: &str| warnings.push(format!("{flag} is ignored: {why}"));
+        if self.manage_etcd.is_some() {
+            ignore("--manage-etcd", "masters, and only they, manage etcd");
+        }
+        if self.initialize_rbac.is_some() {
+            ignore(
                 "--initialize-rbac",
                 "roles belong in an addon of --channels",
-            ),
-            (
-                self.bootstrap_master_node_labels.is_some(),
+            );
+        }
+        if self.bootstrap_master_node_labels.is_some() {
+            ignore(
                 "--bootstrap-master-node-labels",
                 "a master gets the labels of --node-labels",
-            ),
-            (
-                self.tls_auth.is_some(),
-                "--tls-auth",
-                "with TLS, clients always need a certificate",
-            ),
-            (
-                self.dns_update_interval.is_some(),
+            );
+        }
+        if self.tls_auth.is_some() {
+            ignore("--tls-auth", "with TLS, clients always need a certificate");
+        }
+        if self.dns_update_interval.is_some() {
+            ignore(
                 "--dns-update-interval",
                 "names are written as soon as they differ",
-            ),
-            (
-                self.etcd_backup_image.is_some(),
-                "--etcd-backup-image",
-                "the agent takes backups itself",
-            ),
-            (
-                self.logtostderr.is_some(),
-                "--logtostderr",
-                "logs always go to standard error",
-            ),
-        ];
-        Ok(idle
-            .into_iter()
-            .filter(|(given, ..)| *given)
-            .map(|(_, flag, why)| format!("{flag} is ignored: {why}"))
-            .collect())
+            );
+        }
+        if self.etcd_backup_image.is_some() {
+            ignore("--etcd-backup-image", "the agent takes backups itself");
+        }
+        if self.logtostderr.is_some() {
+            ignore("--logtostderr", "logs always go to standard error");
+        }
+        warnings
     }
+}
+
+/// Whether the switch is given, and is false.
+fn is_off(switch: Option<Switch>) -> bool {
+    matches!(switch, Some(Switch(false)))
 }

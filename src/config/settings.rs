@@ -7,12 +7,14 @@ use std::{
     time::Duration,
 };
 
+use channels::ChannelLocation;
+
 use crate::model::{
     ClusterKey, DnsName, Encryption, Filesystem, HostPath, Image, Label, LocalVolume, MemberName,
     Ports, S3Url, StoreUrl, Taint, VolumeId,
 };
-use channels::ChannelLocation;
 
+/// Every setting, with its default filled in. `fragment.rs` describes each.
 #[derive(Debug)]
 pub struct Settings {
     pub root: Root,
@@ -24,6 +26,7 @@ pub struct Settings {
     pub sync_interval: Duration,
     pub verbosity: u8,
     pub log_format: super::LogFormat,
+    /// `None` turns the status endpoint off.
     pub status_address: Option<SocketAddr>,
     pub start_kubelet: bool,
     pub etcd: EtcdSettings,
@@ -32,13 +35,14 @@ pub struct Settings {
     pub dns: DnsSettings,
     /// Where to look for a kubeconfig. Empty turns taints and addons off.
     pub kubeconfigs: Vec<HostPath>,
+    /// Empty if `--apply-taints` is false.
     pub taints: Vec<Taint>,
     pub labels: Vec<Label>,
     pub channels: Vec<ChannelLocation>,
 }
 
 impl Settings {
-    /// The first setting that names a service of AWS, in words.
+    /// The first setting that needs AWS, worded for an error message.
     pub fn aws_setting(&self) -> Option<&'static str> {
         if matches!(self.cloud, Cloud::Aws { .. }) {
             Some("--cloud aws")
@@ -62,6 +66,7 @@ pub struct Root {
     pub containerized: bool,
 }
 
+/// Where this node runs, with the settings that apply only there.
 #[derive(Debug)]
 pub enum Cloud {
     Aws {
@@ -74,6 +79,7 @@ pub enum Cloud {
     },
 }
 
+/// What applies to all etcd clusters, and the settings of each.
 #[derive(Clone, Debug)]
 pub struct EtcdSettings {
     /// Every cluster key that has ports.
@@ -84,18 +90,24 @@ pub struct EtcdSettings {
     pub learner_timeout: Duration,
     pub restart_timeout: Duration,
     pub plain_http: bool,
+    /// The port on which agents ask each other, which is not etcd's peer port.
     pub peer_port: u16,
 }
 
+/// The settings of one etcd cluster.
 #[derive(Clone, Debug)]
 pub struct ClusterSettings {
     pub ports: Ports,
+    /// `None` leaves the choice to what the volume records.
     pub image: Option<Image>,
+    /// `None` leaves the default quota.
     pub quota_bytes: Option<u64>,
 }
 
+/// Where etcd's backups go, how often, and for how long.
 #[derive(Clone, Debug)]
 pub struct BackupSettings {
+    /// `None` turns backups off.
     pub store: Option<StoreUrl>,
     pub interval: Duration,
     pub verify_interval: Duration,
@@ -103,6 +115,7 @@ pub struct BackupSettings {
     pub encryption: Encryption,
 }
 
+/// Where etcd's certificates come from.
 #[derive(Clone, Debug)]
 pub struct CertificateSettings {
     pub state_store: Option<S3Url>,
@@ -111,6 +124,7 @@ pub struct CertificateSettings {
     pub supplied: Option<[SuppliedFiles; 2]>,
 }
 
+/// A certificate that the operator supplies, with its key and its CA.
 #[derive(Clone, Debug)]
 pub struct SuppliedFiles {
     pub ca: HostPath,
@@ -118,15 +132,19 @@ pub struct SuppliedFiles {
     pub key: HostPath,
 }
 
+/// Which names are published, and where.
 #[derive(Clone, Debug)]
 pub struct DnsSettings {
     pub provider: DnsProvider,
+    /// What follows a member's name. `None` stands for `.internal.<cluster-id>`.
     pub suffix: Option<DnsName>,
     pub api_name: Option<DnsName>,
 }
 
+/// Where names are published.
 #[derive(Clone, Debug)]
 pub enum DnsProvider {
+    /// The host's `/etc/hosts`.
     Hosts,
     Route53 {
         zone_name: Option<DnsName>,

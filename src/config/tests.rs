@@ -1,3 +1,5 @@
+//! Config files that are right, untidy or wrong.
+
 use proptest::prelude::*;
 
 use super::invariants::{self, read};
@@ -48,8 +50,8 @@ fn each_mistake_is_named_with_its_line() {
             "peers: {a: 10.0.0.1, a: 10.0.0.2}",
             "line 4: peers: a is given twice",
         ),
-        ("v:\u{a0}4\ndns: none", "no-break space"),
-        ("volumes:\n\t- id: a", "indent with spaces"),
+        ("v:\u{a0}4\ndns: none", "line 4: simple key expected ':'"),
+        ("volumes:\n\t- id: a", "tabs disallowed"),
     ] {
         let message = read(&format!("{MASTER}{addition}\n")).unwrap_err();
         assert!(
@@ -102,8 +104,9 @@ fn crlf_case_and_stray_spaces_give_the_clean_result() {
     let clean = format!(
         "{MASTER}volumes:\n- id: main\n  device: /dev/x\n  tags:\n    k8s.io/etcd/main: a/a\n"
     );
-    let messy = "cloud: Metal\r\nmaster: yes\r\nclusterId: ' Demo.example.com. '\r\nvolumes:\r\n- id: ' main '\r\n  \
-                 device: '/dev/x '\r\n  tags:\r\n    'k8s.io/etcd/main ': a / a\r\n";
+    let messy = "cloud: Metal\r\nmaster: yes\r\nclusterId: ' Demo.example.com. '\r\nvolumes:\r\n\
+                 - id: ' main '\r\n  device: '/dev/x '\r\n  tags:\r\n    'k8s.io/etcd/main ': a \
+                 / a\r\n";
     assert_eq!(
         format!("{:?}", read(messy).unwrap()),
         format!("{:?}", read(&clean).unwrap())
@@ -112,8 +115,9 @@ fn crlf_case_and_stray_spaces_give_the_clean_result() {
 
 #[test]
 fn every_number_reads_the_same_in_quotes() {
-    let plain = "v: <4>\netcdHeartbeatInterval: <200>\netcdElectionTimeout: <2000>\npeerPort: <3999>\n\
-                 etcdClusters: {x: {clientPort: <1>, peerPort: <2>, metricsPort: <3>, quotaBytes: <8589934592>}}\n";
+    let plain = "v: <4>\netcdHeartbeatInterval: <200>\netcdElectionTimeout: <2000>\npeerPort: \
+                 <3999>\netcdClusters: {x: {clientPort: <1>, peerPort: <2>, metricsPort: <3>, \
+                 quotaBytes: <8589934592>}}\n";
     let quoted = |quote| read(&format!("{MASTER}{}", plain.replace(['<', '>'], quote))).unwrap();
     assert_eq!(quoted("\"").etcd.election_ms, 2000);
     assert_eq!(format!("{:?}", quoted("\"")), format!("{:?}", quoted("")));
@@ -173,7 +177,8 @@ fn minutes_and_months_are_not_guessed_where_a_mix_up_costs_backups() {
 
 #[test]
 fn every_wrong_key_is_reported_at_once() {
-    let text = "cloud: gce\nmastr: true\nv: 4\nvolumes:\n- id: a\n  devise: /x\ndns: hosts\ntaints: [a:Never]\n";
+    let text = "cloud: gce\nmastr: true\nv: 4\nvolumes:\n- id: a\n  devise: /x\ndns: hosts\n\
+                taints: [a:Never]\n";
     let message = read(text).unwrap_err();
     let places: Vec<_> = message
         .lines()
@@ -195,8 +200,8 @@ fn every_wrong_key_is_reported_at_once() {
 
 #[test]
 fn every_contradiction_is_reported_at_once() {
-    let text = "cloud: metal\nmaster: true\ntlsCa: /ca\ndns: rfc2136\npeerPort: 4001\n\
-                volumes: [{id: a, device: /x}, {id: b, device: /x, tags: {k8s.io/etcd/main: 'a/a,b,c'}}]";
+    let text = "cloud: metal\nmaster: true\ntlsCa: /ca\ndns: rfc2136\npeerPort: 4001\nvolumes: \
+                [{id: a, device: /x}, {id: b, device: /x, tags: {k8s.io/etcd/main: 'a/a,b,c'}}]";
     let message = read(text).unwrap_err();
     let expected = [
         "--cluster-id",
@@ -254,10 +259,14 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn order_comments_and_line_endings_change_nothing(mut lines in settings(), newline in "[ \t]?( # a: b)?\r?\n\n?") {
+    fn order_comments_and_line_endings_change_nothing(
+        mut lines in settings(),
+        newline in "[ \t]?( # a: b)?\r?\n\n?",
+    ) {
         let typed = (MASTER.to_owned() + &join(&lines, "\n")).replace('\n', &newline);
         lines.sort();
+        let tidy = MASTER.to_owned() + &join(lines, "\n");
         invariants::config_file(&typed);
-        prop_assert_eq!(format!("{:?}", read(&typed)), format!("{:?}", read(&(MASTER.to_owned() + &join(lines, "\n")))));
+        prop_assert_eq!(format!("{:?}", read(&typed)), format!("{:?}", read(&tidy)));
     }
 }

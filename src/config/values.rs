@@ -14,9 +14,14 @@ use serde::{
 
 use crate::model::{HostPath, deserialize_from_str};
 
-/// Defines an enum whose values are fixed words, in any letter case.
+/// Defines an enum whose values are fixed words, in any letter case. `hint` maps a wrong word to
+/// the end of its error message.
 macro_rules! word_enum {
-    ($type:ident, $what:literal, { $($word:literal => $variant:ident),+ } $(, $hint:expr)?) => {
+    (
+        $(#[$doc:meta])*
+        $type:ident, $what:literal, { $($word:literal => $variant:ident),+ }, $hint:expr
+    ) => {
+        $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum $type { $($variant),+ }
 
@@ -26,7 +31,10 @@ macro_rules! word_enum {
             fn from_str(text: &str) -> Result<Self, String> {
                 match text.trim().to_ascii_lowercase().as_str() {
                     $($word => Ok(Self::$variant),)+
-                    _ => Err(format!("{text:?} is not {}: use {}", $what, [$($word),+].join(" or ")) $(+ $hint(text))?),
+                    _ => {
+                        let words = [$($word),+].join(" or ");
+                        Err(format!("{text:?} is not {}: use {words}{}", $what, $hint(text)))
+                    }
                 }
             }
         }
@@ -35,11 +43,29 @@ macro_rules! word_enum {
     };
 }
 
-word_enum!(CloudKind, "a supported cloud", { "aws" => Aws, "metal" => Metal }, |_| "; on any other, use metal and list the devices under `volumes`");
-word_enum!(DnsKind, "a DNS provider", { "hosts" => Hosts, "aws-route53" => Route53, "rfc2136" => Rfc2136, "none" => None }, |given: &str| {
-    if given.contains("gossip") { "; in place of gossip, use hosts with --dns-api-name" } else { "" }
-});
-word_enum!(LogFormat, "a log format", { "text" => Text, "json" => Json });
+word_enum!(
+    /// The value of `--cloud`.
+    CloudKind, "a supported cloud", { "aws" => Aws, "metal" => Metal },
+    |_| "; on any other, use metal and list the devices under `volumes`"
+);
+word_enum!(
+    /// The value of `--dns`.
+    DnsKind, "a DNS provider",
+    { "hosts" => Hosts, "aws-route53" => Route53, "rfc2136" => Rfc2136, "none" => None },
+    gossip_hint
+);
+word_enum!(
+    /// The value of `--log-format`.
+    LogFormat, "a log format", { "text" => Text, "json" => Json }, |_| ""
+);
+
+fn gossip_hint(given: &str) -> &'static str {
+    if given.contains("gossip") {
+        "; in place of gossip, use hosts with --dns-api-name"
+    } else {
+        ""
+    }
+}
 
 /// An address to listen on, or `none`.
 #[derive(Clone, Copy, Debug)]
@@ -63,6 +89,7 @@ impl FromStr for ListenAddress {
 
 deserialize_from_str!(ListenAddress);
 
+/// A boolean, in any of the spellings of Go and of YAML.
 #[derive(Clone, Copy, Debug)]
 pub struct Switch(pub bool);
 
@@ -93,6 +120,7 @@ impl FromStr for Address {
     }
 }
 
+/// The address of a DNS server. The port is 53 unless it is given.
 #[derive(Clone, Copy, Debug)]
 pub struct NameServer(pub SocketAddr);
 
@@ -152,6 +180,7 @@ impl<T: FromStr<Err: fmt::Display>> FromStr for List<T> {
 
 impl<'de, T: FromStr<Err: fmt::Display>> Deserialize<'de> for List<T> {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        /// One element of a YAML list.
         struct Item<T>(T);
 
         impl<'de, T: FromStr<Err: fmt::Display>> Deserialize<'de> for Item<T> {
@@ -162,9 +191,10 @@ impl<'de, T: FromStr<Err: fmt::Display>> Deserialize<'de> for List<T> {
             }
         }
 
-        struct Either<T>(PhantomData<T>);
+        /// Takes a comma-separated string or a YAML list.
+        struct ListVisitor<T>(PhantomData<T>);
 
-        impl<'de, T: FromStr<Err: fmt::Display>> Visitor<'de> for Either<T> {
+        impl<'de, T: FromStr<Err: fmt::Display>> Visitor<'de> for ListVisitor<T> {
             type Value = List<T>;
 
             fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -183,6 +213,6 @@ impl<'de, T: FromStr<Err: fmt::Display>> Deserialize<'de> for List<T> {
                 Ok(List(items))
             }
         }
-        input.deserialize_any(Either(PhantomData))
+        input.deserialize_any(ListVisitor(PhantomData))
     }
 }

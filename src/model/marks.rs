@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use super::{DnsName, deserialize_from_str};
+use super::{DnsName, deserialize_from_str, names::is_word};
 
 const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
 
@@ -20,21 +20,26 @@ pub struct Taint {
     pub effect: String,
 }
 
+/// Whether Kubernetes takes `text` as a label's value, or as the last part of its key.
+fn is_name(text: &str) -> bool {
+    is_word(text, 63, "-_.")
+}
+
+/// Kubernetes does not forgive the capitals and outer dots that `DnsName` does.
+fn is_domain(text: &str) -> bool {
+    text.parse::<DnsName>()
+        .is_ok_and(|parsed| parsed.as_str() == text)
+}
+
 impl FromStr for Label {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (key, value) = text
-            .split_once('=')
-            .map_or((text.trim(), ""), |(key, value)| (key.trim(), value.trim()));
-        let is_name = |name: &str| super::names::is_word(name, 63, "-_.");
+        let (key, value) = text.split_once('=').unwrap_or((text, ""));
+        let key = key.trim();
+        let value = value.trim();
         let key_is_valid = match key.split_once('/') {
-            Some((domain, name)) => {
-                domain
-                    .parse::<DnsName>()
-                    .is_ok_and(|parsed| parsed.as_str() == domain)
-                    && is_name(name)
-            }
+            Some((domain, name)) => is_domain(domain) && is_name(name),
             None => is_name(key),
         };
         if key_is_valid && (value.is_empty() || is_name(value)) {

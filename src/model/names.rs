@@ -5,6 +5,7 @@ use std::{fmt, str::FromStr};
 
 use super::deserialize_from_str;
 
+/// Defines a string type that is normalised and validated when it is parsed.
 macro_rules! name_type {
     ($(#[$doc:meta])* $type:ident, $what:literal, $rule:literal, $normalise:expr, $valid:expr) => {
         $(#[$doc])*
@@ -35,6 +36,8 @@ macro_rules! name_type {
     };
 }
 
+/// Whether `text` is at most `limit` ASCII letters and digits, with those of `inner` allowed
+/// between its ends.
 pub(super) fn is_word(text: &str, limit: usize, inner: &str) -> bool {
     let plain = |c: char| c.is_ascii_alphanumeric();
     text.len() <= limit
@@ -48,7 +51,7 @@ fn is_label(text: &str, limit: usize) -> bool {
 }
 
 name_type!(
-    /// An EBS volume ID, or the `id` of a volume in the config file.
+    /// A cloud's volume ID, or the `id` of a volume in the config file.
     VolumeId, "a volume ID", "up to 64 letters, digits and inner '-', '_' or '.'",
     str::to_owned, |name| is_word(name, 64, "-_.")
 );
@@ -92,16 +95,19 @@ macro_rules! as_str {
 as_str!(VolumeId, ClusterKey, DnsName, Image);
 
 impl DnsName {
+    /// Whether this is `zone` or a name below it.
     pub fn is_within(&self, zone: &Self) -> bool {
         self == zone || self.parent().is_some_and(|parent| parent.is_within(zone))
     }
 
+    /// This name without its first label.
     pub fn parent(&self) -> Option<Self> {
         Some(Self(self.0.split_once('.')?.1.to_owned()))
     }
 }
 
 impl ClusterKey {
+    /// Whether this is the cluster that holds the API server's objects.
     pub fn is_main(&self) -> bool {
         self.0 == "main"
     }

@@ -1,3 +1,5 @@
+//! Paths on the host, as distinct from those that this process can open.
+
 use std::{fmt, str::FromStr};
 
 use super::deserialize_from_str;
@@ -15,6 +17,7 @@ impl HostPath {
         Self(format!("/{}", super::join(parts, "/")))
     }
 
+    /// Appends `relative`, even if that starts with a slash.
     pub fn join(&self, relative: impl fmt::Display) -> Self {
         Self::new(&format!("{self}/{relative}"))
     }
@@ -22,7 +25,10 @@ impl HostPath {
     /// The directory and the last component; `None` for the root.
     pub fn split(&self) -> Option<(Self, &str)> {
         let (parent, name) = self.0.rsplit_once('/')?;
-        (!name.is_empty()).then(|| (Self::new(parent), name))
+        if name.is_empty() {
+            return None;
+        }
+        Some((Self::new(parent), name))
     }
 
     pub fn as_str(&self) -> &str {

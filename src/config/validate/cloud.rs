@@ -16,26 +16,31 @@ use crate::{
     model::join,
 };
 
+/// `None` if no cloud is named.
 pub(super) fn cloud(given: &Fragment, problems: &mut Problems) -> Option<Cloud> {
-    let unnamed =
-        "no cloud is named: pass --cloud aws or --cloud metal, or set `cloud` in the config file";
-    Some(match problems.take(given.cloud.ok_or(unnamed))? {
-        CloudKind::Aws => {
-            problems.require(
-                given.volumes.is_none() && given.peers.is_none(),
-                "`volumes` and `peers` are for metal; on AWS, tags name them",
+    match given.cloud {
+        Some(CloudKind::Aws) => Some(aws(given, problems)),
+        Some(CloudKind::Metal) => Some(metal(given, problems)),
+        None => {
+            problems.add(
+                "no cloud is named: pass --cloud aws or --cloud metal, or set `cloud` \
+                 in the config file",
             );
-            Cloud::Aws {
-                filesystem: given.filesystem.unwrap_or_default(),
-                pinned_volumes: given
-                    .pinned_volumes
-                    .clone()
-                    .map(|list| list.0)
-                    .unwrap_or_default(),
-            }
+            None
         }
-        CloudKind::Metal => metal(given, problems),
-    })
+    }
+}
+
+fn aws(given: &Fragment, problems: &mut Problems) -> Cloud {
+    problems.require(
+        given.volumes.is_none() && given.peers.is_none(),
+        "`volumes` and `peers` are for metal; on AWS, tags name them",
+    );
+    let pinned = given.pinned_volumes.clone();
+    Cloud::Aws {
+        filesystem: given.filesystem.unwrap_or_default(),
+        pinned_volumes: pinned.map(|list| list.0).unwrap_or_default(),
+    }
 }
 
 fn metal(given: &Fragment, problems: &mut Problems) -> Cloud {
@@ -51,18 +56,19 @@ fn metal(given: &Fragment, problems: &mut Problems) -> Cloud {
         .collect();
     problems.require(
         given.cluster_id.is_some() || !(is_on(given.master) || given.dns_api_name.is_some()),
-        "on metal, a master or --dns-api-name needs --cluster-id, or `clusterId` in the config file",
+        "on metal, a master or --dns-api-name needs --cluster-id, or `clusterId` in the config \
+         file",
     );
     problems.require(
         volumes.is_empty() || given.master.is_some(),
-        "`volumes` are listed, and only a master uses them: set `master: true`, or `master: false` to leave them alone",
+        "`volumes` are listed, and only a master uses them: set `master: true`, or `master: \
+         false` to leave them alone",
     );
     for (index, volume) in volumes.iter().enumerate() {
-        problems.0.extend(
-            volumes[..index]
-                .iter()
-                .find_map(|earlier| clash(earlier, volume)),
-        );
+        let earlier = &volumes[..index];
+        if let Some(problem) = earlier.iter().find_map(|other| clash(other, volume)) {
+            problems.add(problem);
+        }
         for (key, spec) in &volume.claims {
             let tag = format!("volume {}: tag k8s.io/etcd/{key}", volume.id);
             let has_entry = given
@@ -74,10 +80,10 @@ fn metal(given: &Fragment, problems: &mut Problems) -> Cloud {
                 &format!("{tag}: {}", no_ports(key)),
             );
             let others = spec.members.iter().filter(|name| **name != spec.member);
-            let unplaced = join(others.filter(|name| !peers.contains_key(name)), ", ");
+            let without_address = join(others.filter(|name| !peers.contains_key(name)), ", ");
             problems.require(
-                unplaced.is_empty(),
-                &format!("{tag}: `peers` gives no address for {unplaced}"),
+                without_address.is_empty(),
+                &format!("{tag}: `peers` gives no address for {without_address}"),
             );
         }
     }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, num::NonZeroU16};
 
 use super::{MINUTE, POD_TIMEOUT, Problems, is_on, period};
 use crate::{
-    config::{ClusterSettings, EtcdSettings, Fragment, numbers::Number},
+    config::{ClusterSettings, EtcdSettings, Fragment, numbers::Number, tables::EtcdClusterEntry},
     model::{ClusterKey, Ports},
 };
 
@@ -14,7 +14,8 @@ pub(super) fn etcd(given: &Fragment, problems: &mut Problems) -> EtcdSettings {
     let election_ms = given.etcd_election_timeout.map_or(1000, |ms| ms.0.get());
     problems.require(
         election_ms / 5 >= heartbeat_ms && election_ms <= 50_000,
-        "etcd needs --etcd-election-timeout to be at least five heartbeat intervals, and at most 50000",
+        "etcd needs --etcd-election-timeout to be at least five heartbeat intervals, and at most \
+         50000",
     );
     EtcdSettings {
         clusters: clusters(given, peer_port, problems),
@@ -28,6 +29,7 @@ pub(super) fn etcd(given: &Fragment, problems: &mut Problems) -> EtcdSettings {
     }
 }
 
+/// The ports that kops gives this cluster, if it knows it.
 pub(super) fn well_known(key: &ClusterKey) -> Option<Ports> {
     Ports::WELL_KNOWN
         .into_iter()
@@ -35,68 +37,69 @@ pub(super) fn well_known(key: &ClusterKey) -> Option<Ports> {
         .map(|(_, ports)| ports)
 }
 
+/// The error for a cluster whose ports are neither well known nor set.
 pub fn no_ports(key: &ClusterKey) -> String {
     format!(
-        "etcd cluster {key} has no well-known ports: set clientPort, peerPort and metricsPort under etcdClusters.{key}"
+        "etcd cluster {key} has no well-known ports: set clientPort, peerPort and metricsPort \
+         under etcdClusters.{key}"
     )
 }
 
+/// The well-known clusters and those of `etcdClusters`.
 fn clusters(
     given: &Fragment,
     peer_port: u16,
     problems: &mut Problems,
 ) -> BTreeMap<ClusterKey, ClusterSettings> {
     let mut entries = given.etcd_clusters.clone().unwrap_or_default().0;
-    for key in Ports::WELL_KNOWN
-        .iter()
-        .filter_map(|(key, _)| key.parse().ok())
-    {
-        entries.entry(key).or_default();
+    for (name, _) in Ports::WELL_KNOWN {
+        if let Ok(key) = name.parse() {
+            entries.entry(key).or_default();
+        }
     }
     let mut taken = BTreeMap::from([(peer_port, "--peer-port".to_owned())]);
     let mut clusters = BTreeMap::new();
     for (key, entry) in entries {
-        let known = well_known(&key);
-        let mut port = |name: &str, set: Option<Number<NonZeroU16>>, default: Option<u16>| {
-            let number = set.map(|port| port.0.get()).or(default)?;
-            let other = taken.insert(number, format!("etcdClusters.{key}.{name}"));
-            problems.0.extend(other.map(|other| {
-                format!("etcdClusters.{key}.{name} and {other} are both port {number}")
-            }));
-            Some(number)
-        };
-        let (Some(client), Some(peer), Some(metrics)) = (
-            port(
-                "clientPort",
-                entry.client_port,
-                known.map(|ports| ports.client),
-            ),
-            port("peerPort", entry.peer_port, known.map(|ports| ports.peer)),
-            port(
-                "metricsPort",
-                entry.metrics_port,
-                known.map(|ports| ports.metrics),
-            ),
-        ) else {
-            problems.0.push(no_ports(&key));
+        let Some(ports) = ports(&key, &entry, &mut taken, problems) else {
+            problems.add(no_ports(&key));
             continue;
         };
-        let (ports, image) = (
-            Ports {
-                client,
-                peer,
-                metrics,
-            },
-            entry.image.or_else(|| given.etcd_image.clone()),
-        );
-        clusters.insert(
-            key,
-            ClusterSettings {
-                ports,
-                image,
-                quota_bytes: entry.quota_bytes.map(|bytes| bytes.0.get()),
-            },
-        );
+        let settings = ClusterSettings {
+            ports,
+            image: entry.image.or_else(|| given.etcd_image.clone()),
+            quota_bytes: entry.quota_bytes.map(|bytes| bytes.0.get()),
+        };
+        clusters.insert(key, settings);
     }
     clusters
+}
+
+/// One cluster's ports, if it has all three. `taken` maps each port so far to its setting.
+fn ports(
+    key: &ClusterKey,
+    entry: &EtcdClusterEntry,
+    taken: &mut BTreeMap<u16, String>,
+    problems: &mut Problems,
+) -> Option<Ports> {
+    let mut take = |name: &str, set: Option<Number<NonZeroU16>>, default: Option<u16>| {
+        let number = set.map(|port| port.0.get()).or(default)?;
+        let setting = format!("etcdClusters.{key}.{name}");
+        if let Some(other) = taken.insert(number, setting.clone()) {
+            problems.add(format!("{setting} and {other} are both port {number}"));
+        }
+        Some(number)
+    };
+    let usual = well_known(key);
+    let client = take("clientPort", entry.client_port, usual.map(|of| of.client));
+    let peer = take("peerPort", entry.peer_port, usual.map(|of| of.peer));
+    let metrics = take(
+        "metricsPort",
+        entry.metrics_port,
+        usual.map(|of| of.metrics),
+    );
+    Some(Ports {
+        client: client?,
+        peer: peer?,
+        metrics: metrics?,
+    })
 }

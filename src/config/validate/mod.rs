@@ -3,7 +3,12 @@
 mod cloud;
 mod etcd;
 
-use std::{fmt, str::FromStr, time::Duration};
+use std::{
+    fmt,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    str::FromStr,
+    time::Duration,
+};
 
 use cloud::cloud;
 use etcd::etcd;
@@ -23,24 +28,40 @@ const USUAL_KUBECONFIGS: [&str; 3] = [
     "/root/.kube/config",
 ];
 const DEFAULT_TAINTS: &str = "node-role.kubernetes.io/control-plane:NoSchedule";
-const DEFAULT_LABELS: &str = "node-role.kubernetes.io/control-plane,kops.k8s.io/kops-controller-pki,\
+const DEFAULT_LABELS: &str = "node-role.kubernetes.io/control-plane,\
+                              kops.k8s.io/kops-controller-pki,\
                               node.kubernetes.io/exclude-from-external-load-balancers";
+const STATUS_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 3985);
 const MINUTE: Duration = Duration::from_secs(60);
 /// Leaves time to pull etcd's image and to receive a snapshot.
 const POD_TIMEOUT: Duration = Duration::from_secs(180);
 const DAY: Duration = Duration::from_secs(86_400);
 
-/// All that is wrong so far. A check that fails leaves some value in its place, so that the others still run.
+/// All that is wrong so far. A check that fails leaves some value in its place, so that the others
+/// still run.
 #[derive(Default)]
 struct Problems(Vec<String>);
 
 impl Problems {
-    fn require(&mut self, condition: bool, problem: &str) {
-        self.0.extend((!condition).then(|| problem.to_owned()));
+    fn add(&mut self, problem: impl Into<String>) {
+        self.0.push(problem.into());
     }
 
+    fn require(&mut self, condition: bool, problem: &str) {
+        if !condition {
+            self.add(problem);
+        }
+    }
+
+    /// The value, or `None` once the error is noted.
     fn take<T>(&mut self, checked: Result<T, impl Into<String>>) -> Option<T> {
-        checked.map_err(|problem| self.0.push(problem.into())).ok()
+        match checked {
+            Ok(value) => Some(value),
+            Err(problem) => {
+                self.add(problem);
+                None
+            }
+        }
     }
 }
 
@@ -56,11 +77,14 @@ fn list<T: FromStr<Err: fmt::Display>>(
     setting: Option<List<T>>,
     default: &str,
 ) -> Result<Vec<T>, String> {
-    setting
-        .map_or_else(|| default.parse(), Ok)
-        .map(|list| list.0)
+    let List(items) = match setting {
+        Some(list) => list,
+        None => default.parse()?,
+    };
+    Ok(items)
 }
 
+/// Fills in the defaults, or returns every problem that there is.
 pub fn settings(
     given: Fragment,
     kubeconfig_variable: Option<String>,
@@ -68,11 +92,10 @@ pub fn settings(
     let mut problems = Problems::default();
     let root = super::root(&given);
     let cloud = cloud(&given, &mut problems);
-    let (etcd, backups) = (etcd(&given, &mut problems), backups(&given));
-    let (certificates, dns) = (
-        certificates(&given, &mut problems),
-        dns(&given, &mut problems),
-    );
+    let etcd = etcd(&given, &mut problems);
+    let backups = backups(&given);
+    let certificates = certificates(&given, &mut problems);
+    let dns = dns(&given, &mut problems);
     let kubeconfigs = problems
         .take(kubeconfigs(&given, kubeconfig_variable))
         .unwrap_or_default();
@@ -82,9 +105,11 @@ pub fn settings(
     let labels = problems
         .take(list(given.node_labels, DEFAULT_LABELS))
         .unwrap_or_default();
-    let Some(cloud) = cloud.filter(|_| problems.0.is_empty()) else {
-        return Err(problems.0);
+    let cloud = match cloud {
+        Some(cloud) if problems.0.is_empty() => cloud,
+        _ => return Err(problems.0),
     };
+    let applies_taints = given.apply_taints.is_none_or(|switch| switch.0);
     Ok(Settings {
         root,
         cloud,
@@ -95,18 +120,14 @@ pub fn settings(
         log_format: given.log_format.unwrap_or(LogFormat::Text),
         status_address: given
             .status_address
-            .map_or(Some(([127, 0, 0, 1], 3985).into()), |address| address.0),
+            .map_or(Some(STATUS_ADDRESS), |address| address.0),
         start_kubelet: given.start_kubelet.is_none_or(|switch| switch.0),
         etcd,
         backups,
         certificates,
         dns,
         kubeconfigs,
-        taints: if given.apply_taints.is_none_or(|switch| switch.0) {
-            taints
-        } else {
-            Vec::new()
-        },
+        taints: if applies_taints { taints } else { Vec::new() },
         labels,
         channels: given.channels.map(|list| list.0).unwrap_or_default(),
         cluster_id: given.cluster_id,
@@ -128,27 +149,32 @@ fn backups(given: &Fragment) -> BackupSettings {
     }
 }
 
-fn certificates(given: &Fragment, problems: &mut Problems) -> CertificateSettings {
-    let files = |paths: [&Option<HostPath>; 3], stem: &str| match paths.map(Clone::clone) {
-        [Some(ca), Some(certificate), Some(key)] => Ok(Some(SuppliedFiles {
+/// The three `--<stem>-*` files, which are given all together or not at all.
+fn supplied_files(
+    stem: &str,
+    ca: &Option<HostPath>,
+    certificate: &Option<HostPath>,
+    key: &Option<HostPath>,
+) -> Result<Option<SuppliedFiles>, String> {
+    match (ca.clone(), certificate.clone(), key.clone()) {
+        (Some(ca), Some(certificate), Some(key)) => Ok(Some(SuppliedFiles {
             ca,
             certificate,
             key,
         })),
-        [None, None, None] => Ok(None),
+        (None, None, None) => Ok(None),
         _ => Err(format!(
             "--{stem}-ca, --{stem}-cert and --{stem}-key go together"
         )),
-    };
-    let clients = files([&given.tls_ca, &given.tls_cert, &given.tls_key], "tls");
+    }
+}
+
+fn certificates(given: &Fragment, problems: &mut Problems) -> CertificateSettings {
+    let clients = supplied_files("tls", &given.tls_ca, &given.tls_cert, &given.tls_key);
+    let peers = supplied_files("peer", &given.peer_ca, &given.peer_cert, &given.peer_key);
     let has_clients = !matches!(clients, Ok(None));
     let clients = problems.take(clients).flatten();
-    let peers = problems
-        .take(files(
-            [&given.peer_ca, &given.peer_cert, &given.peer_key],
-            "peer",
-        ))
-        .flatten();
+    let peers = problems.take(peers).flatten();
     problems.require(
         has_clients || peers.is_none(),
         "the --peer-* files need the --tls-* files too",
@@ -187,21 +213,16 @@ fn dns(given: &Fragment, problems: &mut Problems) -> DnsSettings {
         DnsKind::Route53 => DnsProvider::Route53 { zone_name, zone_id },
         DnsKind::Rfc2136 => {
             let server = problems.take(given.dns_server.ok_or("--dns rfc2136 needs --dns-server"));
-            let key_file = problems.take(
-                given
-                    .dns_tsig_key_file
-                    .clone()
-                    .ok_or("--dns rfc2136 needs --dns-tsig-key-file"),
-            );
-            server
-                .zip(key_file)
-                .map_or(DnsProvider::None, |(server, key_file)| {
-                    DnsProvider::Rfc2136 {
-                        zone_name,
-                        server: server.0,
-                        key_file,
-                    }
-                })
+            let key_file = given.dns_tsig_key_file.clone();
+            let key_file = problems.take(key_file.ok_or("--dns rfc2136 needs --dns-tsig-key-file"));
+            match (server, key_file) {
+                (Some(server), Some(key_file)) => DnsProvider::Rfc2136 {
+                    zone_name,
+                    server: server.0,
+                    key_file,
+                },
+                _ => DnsProvider::None,
+            }
         }
     };
     DnsSettings {
@@ -211,18 +232,16 @@ fn dns(given: &Fragment, problems: &mut Problems) -> DnsSettings {
     }
 }
 
+/// The setting, else the paths in the KUBECONFIG `variable`, else the usual places.
 fn kubeconfigs(given: &Fragment, variable: Option<String>) -> Result<Vec<HostPath>, String> {
-    match (&given.kubeconfig, variable.filter(|list| !list.is_empty())) {
-        (Some(choice), _) => Ok(choice.0.iter().cloned().collect()),
-        (None, Some(list)) => {
-            let paths = list.split(':').filter(|path| !path.is_empty());
-            paths
-                .map(|path| {
-                    path.parse()
-                        .map_err(|problem| format!("KUBECONFIG: {problem}"))
-                })
-                .collect()
-        }
-        (None, None) => Ok(USUAL_KUBECONFIGS.map(HostPath::new).into()),
+    if let Some(choice) = &given.kubeconfig {
+        return Ok(choice.0.iter().cloned().collect());
     }
+    let variable = variable.unwrap_or_default();
+    if variable.is_empty() {
+        return Ok(USUAL_KUBECONFIGS.map(HostPath::new).into());
+    }
+    let paths = variable.split(':').filter(|path| !path.is_empty());
+    let parsed: Result<_, String> = paths.map(str::parse).collect();
+    parsed.map_err(|problem| format!("KUBECONFIG: {problem}"))
 }

@@ -90,10 +90,7 @@ mod tests {
                 "nodeName: A\nnodeNames: [A]",
                 "line 1: nodeName: \"A\" is not a member name: use up to 37 lowercase",
             ),
-            (
-                "nodeName: a\nnodeNames:\n\t- a",
-                "indent with spaces, not tabs",
-            ),
+            ("nodeName: a\nnodeNames:\n\t- a", "tabs disallowed"),
             (
                 "nodeName: a\nnodeNames: a,b",
                 "line 2: nodeNames: invalid type: string \"a,b\", expected a sequence",

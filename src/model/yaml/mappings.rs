@@ -7,11 +7,13 @@ use serde::{
     de::{Error, MapAccess, Visitor, value::MapAccessDeserializer},
 };
 
-/// Reads a mapping as `Raw` and checks it from inside the visitor, so that an error carries the mapping's line.
+/// Reads a mapping as `Raw` and checks it from inside the visitor, so that an error carries the
+/// mapping's line.
 pub fn checked<'de, D: Deserializer<'de>, Raw: Deserialize<'de>, T>(
     input: D,
     check: fn(Raw) -> Result<T, String>,
 ) -> Result<T, D::Error> {
+    /// Holds the check, and runs it once the mapping is read.
     struct Checking<Raw, T>(fn(Raw) -> Result<T, String>);
 
     impl<'de, Raw: Deserialize<'de>, T> Visitor<'de> for Checking<Raw, T> {
@@ -42,6 +44,7 @@ impl<'de, K: Deserialize<'de> + Ord + fmt::Display, V: Deserialize<'de>> Deseria
     for UniqueMap<K, V>
 {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        /// Collects the entries, and refuses a repeated key.
         struct Unique<K, V>(PhantomData<(K, V)>);
 
         impl<'de, K: Deserialize<'de> + Ord + fmt::Display, V: Deserialize<'de>> Visitor<'de>

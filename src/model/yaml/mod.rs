@@ -16,18 +16,17 @@ const MAX_MISTAKES: usize = 20;
 /// A message may quote a value of any length.
 const MAX_MESSAGE: usize = 400;
 
-/// Parses a file that people write, which came from `file`. An error has a line for each top-level key that is wrong.
+/// Parses a file that people write, which came from `file`. An error has a line for each top-level
+/// key that is wrong.
 pub fn parse_settings<T: DeserializeOwned + Default>(
     file: impl fmt::Display,
     text: &str,
 ) -> Result<T> {
     check_limits(&file, text)?;
-    let (mut reader, mut mistakes) = (skipping::SkippingReader::default(), Vec::new());
+    let mut reader = skipping::SkippingReader::default();
+    let mut mistakes = Vec::new();
     while mistakes.len() < MAX_MISTAKES {
-        match reader
-            .read(text)
-            .map_err(|error| describe(&file, text, &error))
-        {
+        match reader.read(text).map_err(|error| describe(&file, &error)) {
             Ok(settings) if mistakes.is_empty() => return Ok(settings),
             Err(mistake) if !mistakes.contains(&mistake) => mistakes.push(mistake),
             _ => break,
@@ -43,66 +42,39 @@ pub fn parse_versioned<T: DeserializeOwned>(
     supported: u32,
 ) -> Result<T> {
     check_limits(&file, text)?;
-    let explain = |error| anyhow!(describe(&file, text, &error));
+    let explain = |error| anyhow!(describe(&file, &error));
     let Versioned { format_version } = serde_yaml::from_str(text).map_err(explain)?;
     check_format_version(&file, format_version, supported)?;
     serde_yaml::from_str(text).map_err(explain)
 }
 
 fn check_limits(file: &impl fmt::Display, text: &str) -> Result<()> {
-    limits::check(text).map_err(|(line, message)| anyhow!(at_line(file, text, line, &message)))
+    limits::check(text).map_err(|refusal| anyhow!(at_line(file, refusal.line, &refusal.cause)))
 }
 
-fn describe(file: &impl fmt::Display, text: &str, error: &serde_yaml::Error) -> String {
+fn describe(file: &impl fmt::Display, error: &serde_yaml::Error) -> String {
     let message = error.to_string();
     let Some(at) = error.location() else {
         return format!("{file}: {}", abridge(&message));
     };
-    let message = message.replacen(
-        &format!(" at line {} column {}", at.line(), at.column()),
-        "",
-        1,
-    );
-    at_line(
-        file,
-        text,
-        at.line(),
-        &suggest_key(&message).unwrap_or(message),
-    )
+    let position = format!(" at line {} column {}", at.line(), at.column());
+    let message = message.replacen(&position, "", 1);
+    at_line(file, at.line(), &suggest_key(&message).unwrap_or(message))
 }
 
-fn at_line(file: &impl fmt::Display, text: &str, mut line: usize, message: &str) -> String {
-    let mut tabbed = (1..)
-        .zip(text.lines())
-        .filter(|(_, text)| text.trim_start_matches(' ').starts_with('\t'));
-    // The parser blames the line before, whose value a tab seems to continue.
-    let reach = if message.ends_with("found a tab") {
-        usize::MAX
-    } else {
-        line
-    };
-    let mut hint = "";
-    if let Some((number, _)) = tabbed.find(|(number, _)| (line..=reach).contains(number)) {
-        (line, hint) = (number, "; indent with spaces, not tabs");
-    } else if text
-        .lines()
-        .skip(line.saturating_sub(2))
-        .take(2)
-        .any(|text| text.contains('\u{a0}'))
-    {
-        hint = "; this line or the one before has a no-break space";
-    }
-    format!("{file}: line {line}: {}{hint}", abridge(message))
+fn at_line(file: &impl fmt::Display, line: usize, message: &str) -> String {
+    format!("{file}: line {line}: {}", abridge(message))
 }
 
-/// One line. The start says where, and the end says why.
+/// Makes a message one line, and cuts the middle out of a long one: its start says where, and its
+/// end says why.
 fn abridge(message: &str) -> String {
     let message = message.replace(char::is_control, " ");
     if message.len() <= MAX_MESSAGE {
         return message;
     }
-    let [head, tail] = [MAX_MESSAGE / 2, message.len() - MAX_MESSAGE / 2]
-        .map(|at| message.floor_char_boundary(at));
+    let head = message.floor_char_boundary(MAX_MESSAGE / 2);
+    let tail = message.floor_char_boundary(message.len() - MAX_MESSAGE / 2);
     format!("{}…{}", &message[..head], &message[tail..])
 }
 
@@ -120,4 +92,40 @@ fn suggest_key(message: &str) -> Option<String> {
     Some(format!(
         "{place}unknown key {unknown:?}; the nearest known key is {nearest:?}"
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde::de::Error;
+
+    use super::*;
+
+    /// Fails if serde rewords the message that `suggest_key` takes apart.
+    #[test]
+    fn each_form_of_serdes_unknown_field_message_gives_a_suggestion() {
+        const KEYS: &[&str] = &["clusterId", "master", "cloud"];
+        for count in 1..=KEYS.len() {
+            let error = serde_yaml::Error::unknown_field("cluster_id", &KEYS[..count]);
+            assert_eq!(
+                suggest_key(&error.to_string()).as_deref(),
+                Some(r#"unknown key "cluster_id"; the nearest known key is "clusterId""#),
+                "{error}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_tab_is_reported_on_its_own_line() {
+        for (text, line) in [
+            ("a: b\n\tc: d\n", 2),
+            ("a: b\n\t\n\n\tc: d\n", 4),
+            ("a:\n\t- b\n", 2),
+        ] {
+            let message = check_limits(&"file", text).unwrap_err().to_string();
+            assert!(
+                message.starts_with(&format!("file: line {line}: ")) && message.contains("tab"),
+                "{text:?}: {message}"
+            );
+        }
+    }
 }

@@ -1,4 +1,5 @@
-//! Reading a mapping without some of its entries. serde stops at the first mistake, so this is how to find the next.
+//! Reads a mapping without the entries that failed before. serde stops at the first mistake, so
+//! this is how to find the next.
 
 use std::{fmt, marker::PhantomData};
 
@@ -28,6 +29,7 @@ impl SkippingReader {
     }
 }
 
+/// Reads a whole file, which is a mapping or empty.
 struct DocumentVisitor<'a, T>(&'a mut SkippingReader, PhantomData<T>);
 
 impl<'de, T: DeserializeOwned + Default> Visitor<'de> for DocumentVisitor<'_, T> {
@@ -53,6 +55,7 @@ impl<'de, T: DeserializeOwned + Default> Visitor<'de> for DocumentVisitor<'_, T>
     }
 }
 
+/// A mapping's entries, less those that have failed.
 struct RemainingEntries<'a, A> {
     reader: &'a mut SkippingReader,
     map: A,

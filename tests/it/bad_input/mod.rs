@@ -25,7 +25,8 @@ fn expect_refusal(node: &Node, command: &str, parts: &[&str]) {
 fn a_wrong_config_file_is_named_with_its_line_and_nothing_changes() {
     let site = Site::metal();
     let node = site.boot_master(1);
-    let (good, blank) = (node.read(CONFIG), site.main.disk.checksum());
+    let good = node.read(CONFIG);
+    let blank = site.main.disk.checksum();
     for (right, wrong, line, parts) in [
         ("clusterId", "clusterID", 3, &["clusterID", "clusterId"][..]),
         (
@@ -63,7 +64,7 @@ fn a_wrong_config_file_is_named_with_its_line_and_nothing_changes() {
             7,
             &["not an etcd cluster key"],
         ),
-        ("master: true", "\tmaster: true", 2, &["indent with spaces"]),
+        ("master: true", "\tmaster: true", 2, &["found a tab"]),
     ] {
         node.write(CONFIG, good.replacen(right, wrong, 1));
         let place = format!("{CONFIG}: line {line}");

@@ -1,19 +1,20 @@
-//! Files as editors and people save them give the tidy file's result, or a message that names the cause.
+//! Files as editors and people save them give the tidy file's result, or a message that names the
+//! cause.
 
 use crate::fixtures::*;
 use crate::formats::{VOLUME, stored_master};
 use crate::lab::Node;
 
+/// Each `retyped` replacement must leave the plan as it is. Each `mistyped` one must be refused
+/// with its cause.
 fn expect_same_plan_or_cause(
     node: &Node,
     path: &str,
     retyped: &[(&str, &str)],
     mistyped: &[(&str, &str, &str)],
 ) {
-    let (tidy, expected) = (
-        node.read(path),
-        node.run("kubeboot plan").expect_code(1).stdout,
-    );
+    let tidy = node.read(path);
+    let expected = node.run("kubeboot plan").expect_code(1).stdout;
     let plan_with = |content: &[u8]| {
         node.write(path, content);
         node.run("kubeboot plan")
@@ -24,10 +25,12 @@ fn expect_same_plan_or_cause(
         format!("---\n{}", tidy.trim_end()),
         tidy.replace('\n', " \t\n\n").replace(": ", ":\t"),
     ];
-    same.push(retyped.iter().fold(tidy.clone(), |text, (from, to)| {
-        assert!(text.contains(from), "no {from:?} in {text}");
-        text.replace(from, to)
-    }));
+    let mut all_retyped = tidy.clone();
+    for (from, to) in retyped {
+        assert!(all_retyped.contains(from), "no {from:?} in {all_retyped}");
+        all_retyped = all_retyped.replace(from, to);
+    }
+    same.push(all_retyped);
     for text in same {
         assert_eq!(plan_with(text.as_bytes()).stdout, expected, "{text:?}");
     }
@@ -41,11 +44,9 @@ fn expect_same_plan_or_cause(
             "save it as UTF-8",
         ),
     ];
-    refused.extend(
-        mistyped
-            .iter()
-            .map(|(from, to, cause)| (tidy.replace(from, to).into_bytes(), *cause)),
-    );
+    for (from, to, cause) in mistyped {
+        refused.push((tidy.replace(from, to).into_bytes(), *cause));
+    }
     for (bytes, cause) in refused {
         plan_with(&bytes).expect_says(path).expect_says(cause);
     }
@@ -66,7 +67,7 @@ fn a_config_or_a_spec_is_read_as_meant_or_refused_with_the_cause() {
             ("id: main", "id: ' main '"),
         ],
         &[
-            ("  - ", "\t- ", "indent with spaces"),
+            ("  - ", "\t- ", "tabs disallowed"),
             ("cloud", "Cloud", "the nearest known key is \"cloud\""),
             ("a/a", "A/A", "lowercase"),
         ],
@@ -76,7 +77,7 @@ fn a_config_or_a_spec_is_read_as_meant_or_refused_with_the_cause() {
         &format!("{VOLUME}/k8s.io/etcd/main.yaml"),
         &[("formatVersion: 1\n", ""), ("\n- a", " [ ' a', ]")],
         &[
-            ("\n- a", "\n\t- a", "indent with spaces"),
+            ("\n- a", "\n\t- a", "tabs disallowed"),
             (
                 "nodeName:",
                 "nodename:",
@@ -84,7 +85,8 @@ fn a_config_or_a_spec_is_read_as_meant_or_refused_with_the_cause() {
             ),
         ],
     );
-    let from_a_crlf_file = r"KUBEBOOT_ETCD_BACKUP_STORE=$'file:///share/backups\r' KUBEBOOT_V=$'0\r' kubeboot backup list main";
+    let from_a_crlf_file = "KUBEBOOT_ETCD_BACKUP_STORE=$'file:///share/backups\\r' \
+                            KUBEBOOT_V=$'0\\r' kubeboot backup list main";
     assert_eq!(
         node.sh(from_a_crlf_file),
         node.sh("kubeboot backup list main")
