@@ -14,13 +14,16 @@ use crate::{
 };
 
 const UNIT: &str = "kubelet.service";
-/// It is started once for each boot, so that an operator who stops it is not overruled.
+/// Exists once we have started kubelet in this boot, so that an operator who stops it is not
+/// overruled.
 const STAMP: &str = "/run/kubeboot/started-kubelet";
-/// How long the volumes that are mounted wait for those that may yet come.
+/// How long after the first mount kubelet waits for volumes that are still coming.
 const TIMEOUT: Duration = Duration::from_secs(120);
 
+/// The state of each of this master's volumes.
 type Volumes = BTreeMap<VolumeId, VolumeState>;
 
+/// Asks systemd about the unit, and follows the volumes.
 pub struct KubeletPlanner {
     host: Host,
     /// `None` on a worker.
@@ -43,54 +46,90 @@ impl KubeletPlanner {
         }
     }
 
-    /// A volume that is stuck must not keep the others' etcd from starting.
+    /// Looks at the volumes, and notes the time of the first mount.
     fn has_waited_for_volumes(&mut self) -> bool {
         let Some(volumes) = &mut self.volumes else {
             return true;
         };
         let states = volumes.borrow_and_update();
-        if !states.values().any(|state| state.mount().is_some()) {
-            return false;
+        if is_any_mounted(&states) {
+            self.first_mount.get_or_insert_with(Instant::now);
         }
-        let waited = self.first_mount.get_or_insert_with(Instant::now).elapsed();
-        waited >= TIMEOUT || !states.values().any(|state| *state == VolumeState::Coming)
+        let waited = self.first_mount.map(|time| time.elapsed());
+        are_volumes_ready(&states, waited.unwrap_or_default())
     }
 }
 
+/// The one action of this loop.
 pub struct StartKubelet;
 
+/// Why kubelet is not started.
 #[derive(Debug, thiserror::Error)]
 pub enum KubeletCondition {
     #[error("for the volumes, before starting {UNIT}")]
     ForVolumes,
+    /// Holds the unit's load state, such as `masked`.
     #[error("{UNIT} is {0}, so it is not started")]
     NoUnit(String),
 }
 
-/// The unit's load state, if it is for us to start.
-fn awaiting_start(host: &Host) -> Result<Option<String>> {
-    if !host.exists(&HostPath::new("/run/systemd/system"))? || host.exists(&HostPath::new(STAMP))? {
-        return Ok(None);
+/// What systemd says of kubelet's unit.
+#[derive(Debug, PartialEq)]
+enum Unit {
+    /// There is no systemd, or the unit has been started in this boot.
+    LeaveAlone,
+    /// It has not been started in this boot.
+    NotStarted { load_state: String },
+}
+
+fn observe_unit(host: &Host) -> Result<Unit> {
+    let has_systemd = host.exists(&HostPath::new("/run/systemd/system"))?;
+    if !has_systemd || host.exists(&HostPath::new(STAMP))? {
+        return Ok(Unit::LeaveAlone);
     }
-    let shown = host
-        .query(
-            "systemctl",
-            &[
-                "show",
-                "--property=LoadState,InactiveExitTimestampMonotonic",
-                UNIT,
-            ],
-        )?
-        .expect(&[0])?
-        .stdout;
+    let properties = "--property=LoadState,InactiveExitTimestampMonotonic";
+    let output = host.query("systemctl", &["show", properties, UNIT])?;
+    Ok(parse_unit(&output.expect(&[0])?.stdout))
+}
+
+/// Reads the output of `systemctl show`.
+fn parse_unit(shown: &str) -> Unit {
     let property = |name: &str| {
         shown
             .lines()
             .find_map(|line| line.strip_prefix(name)?.strip_prefix('='))
-            .unwrap_or_default()
-            .to_owned()
     };
-    Ok((property("InactiveExitTimestampMonotonic") == "0").then(|| property("LoadState")))
+    if property("InactiveExitTimestampMonotonic") != Some("0") {
+        return Unit::LeaveAlone;
+    }
+    Unit::NotStarted {
+        load_state: property("LoadState").unwrap_or_default().to_owned(),
+    }
+}
+
+fn is_any_mounted(volumes: &Volumes) -> bool {
+    volumes.values().any(|state| state.mount().is_some())
+}
+
+/// A volume that is stuck or slow must not keep etcd on the others from starting.
+fn are_volumes_ready(volumes: &Volumes, since_first_mount: Duration) -> bool {
+    let is_any_coming = volumes.values().any(|state| *state == VolumeState::Coming);
+    is_any_mounted(volumes) && (!is_any_coming || since_first_mount >= TIMEOUT)
+}
+
+fn decide(unit: Unit, are_volumes_ready: bool) -> Plan<StartKubelet, KubeletCondition> {
+    let mut plan = Plan::default();
+    let Unit::NotStarted { load_state } = unit else {
+        return plan;
+    };
+    if load_state != "loaded" {
+        plan.note(Subject::Kubelet, KubeletCondition::NoUnit(load_state));
+    } else if are_volumes_ready {
+        plan.act(Subject::Kubelet, StartKubelet);
+    } else {
+        plan.note(Subject::Kubelet, KubeletCondition::ForVolumes);
+    }
+    plan
 }
 
 impl Planner for KubeletPlanner {
@@ -101,17 +140,11 @@ impl Planner for KubeletPlanner {
         if self.is_done {
             return Ok(Plan::default());
         }
-        let are_mounted = self.has_waited_for_volumes();
-        let (host, mut plan) = (self.host.clone(), Plan::default());
-        match self.serial.blocking(move || awaiting_start(&host)).await? {
-            None => self.is_done = true,
-            Some(state) if state != "loaded" => {
-                plan.note(Subject::Kubelet, KubeletCondition::NoUnit(state))
-            }
-            Some(_) if are_mounted => plan.act(Subject::Kubelet, StartKubelet),
-            Some(_) => plan.note(Subject::Kubelet, KubeletCondition::ForVolumes),
-        }
-        Ok(plan)
+        let are_volumes_ready = self.has_waited_for_volumes();
+        let host = self.host.clone();
+        let unit = self.serial.blocking(move || observe_unit(&host)).await?;
+        self.is_done = unit == Unit::LeaveAlone;
+        Ok(decide(unit, are_volumes_ready))
     }
 
     async fn triggered(&mut self) {
@@ -133,7 +166,8 @@ impl Action for StartKubelet {
 
     fn remedy(&self) -> String {
         format!(
-            "if something else starts it, set --start-kubelet=false; or see why: journalctl -b -u {UNIT}"
+            "if something else starts it, set --start-kubelet=false; or see why: journalctl -b \
+             -u {UNIT}"
         )
     }
 }
@@ -143,13 +177,13 @@ impl Condition for KubeletCondition {
         match self {
             Self::ForVolumes => Assessment::Waiting(None),
             Self::NoUnit(state) => {
-                let cure = match state.as_str() {
+                let remedy = match state.as_str() {
                     "masked" => format!("run: systemctl unmask {UNIT}"),
                     "not-found" => "install kubelet, and run: systemctl daemon-reload".to_owned(),
                     _ => format!("correct what this shows: systemctl status {UNIT}"),
                 };
                 Assessment::skipped(format!(
-                    "if something else starts it, set --start-kubelet=false; or {cure}"
+                    "if something else starts it, set --start-kubelet=false; or {remedy}"
                 ))
             }
         }
@@ -175,10 +209,66 @@ mod tests {
     use super::*;
     use crate::model::{LocalVolume, Mount, Source};
 
+    fn mounted() -> VolumeState {
+        let path = HostPath::new("/srv/main");
+        let volume = LocalVolume {
+            id: "main".parse().unwrap(),
+            source: Source::Directory(path.clone()),
+            filesystem: Default::default(),
+            claims: BTreeMap::new(),
+        };
+        VolumeState::Mounted(Mount {
+            volume,
+            path,
+            device: 1,
+        })
+    }
+
+    #[test]
+    fn only_a_loaded_unit_that_has_not_run_in_this_boot_is_started() {
+        for (load_state, started_at, are_volumes_ready, expected) in [
+            ("loaded", "0", true, Some("start-kubelet")),
+            ("loaded", "0", false, Some("waiting")),
+            ("masked", "0", true, Some("skipped")),
+            ("not-found", "0", false, Some("skipped")),
+            ("loaded", "123", true, None),
+            ("loaded", "", true, None),
+        ] {
+            let shown =
+                format!("LoadState={load_state}\nInactiveExitTimestampMonotonic={started_at}\n");
+            let plan = decide(parse_unit(&shown), are_volumes_ready);
+            let mut planned = Vec::new();
+            for (_, action) in &plan.actions {
+                planned.push(action.describe().action.to_owned());
+            }
+            for (_, condition) in &plan.conditions {
+                planned.push(condition.state().to_string());
+            }
+            assert_eq!(planned, expected.as_slice(), "{shown}");
+        }
+    }
+
+    #[test]
+    fn kubelet_needs_one_mounted_volume_and_waits_only_for_those_that_are_coming() {
+        use VolumeState::{Coming, Foreign, Stuck};
+        for (states, waited, expected) in [
+            (vec![], TIMEOUT, false),
+            (vec![Coming, Stuck], TIMEOUT, false),
+            (vec![mounted(), mounted()], Duration::ZERO, true),
+            (vec![mounted(), Stuck, Foreign], Duration::ZERO, true),
+            (vec![mounted(), Coming], TIMEOUT / 2, false),
+            (vec![mounted(), Coming], TIMEOUT, true),
+        ] {
+            let ids = ["a", "b", "c"].map(|id| id.parse().unwrap());
+            let volumes: Volumes = ids.into_iter().zip(states).collect();
+            assert_eq!(are_volumes_ready(&volumes, waited), expected, "{volumes:?}");
+        }
+    }
+
     #[tokio::test(start_paused = true)]
     async fn a_volume_that_never_comes_holds_kubelet_back_only_for_a_while() {
-        let (main, events): (VolumeId, VolumeId) =
-            ("main".parse().unwrap(), "events".parse().unwrap());
+        let main: VolumeId = "main".parse().unwrap();
+        let events: VolumeId = "events".parse().unwrap();
         let volumes = watch::Sender::new(Volumes::from(
             [&main, &events].map(|id| (id.clone(), VolumeState::Coming)),
         ));
@@ -189,23 +279,8 @@ mod tests {
         tokio::time::advance(TIMEOUT).await;
         assert!(!planner.has_waited_for_volumes());
 
-        let (path, filesystem) = (HostPath::new("/srv/main"), Default::default());
-        let source = Source::Directory(path.clone());
-        let volume = LocalVolume {
-            id: main.clone(),
-            source,
-            filesystem,
-            claims: BTreeMap::new(),
-        };
         volumes.send_modify(|states| {
-            states.extend([(
-                main,
-                VolumeState::Mounted(Mount {
-                    volume,
-                    path,
-                    device: 1,
-                }),
-            )])
+            states.insert(main, mounted());
         });
         assert!(!planner.has_waited_for_volumes());
         tokio::time::advance(TIMEOUT).await;

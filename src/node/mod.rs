@@ -12,7 +12,7 @@ use kube::{
     api::{PatchParams, WatchEvent, WatchParams},
 };
 pub use plan::{GRANT_ROLES, Marks};
-use plan::{NodeCondition, Patch, patch_for};
+use plan::{Lookup, NodeCondition, Patch, patch_for};
 use tokio::{
     sync::watch,
     time::{sleep, timeout},
@@ -27,6 +27,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// Keeps a watch that fails at once from becoming a busy loop.
 const WATCH_SPACING: Duration = Duration::from_secs(1);
 
+/// Reads our Node, and watches it once it needs nothing.
 pub struct NodePlanner {
     api: ApiAccess,
     /// The names that our Node may have.
@@ -34,8 +35,9 @@ pub struct NodePlanner {
     marks: Marks,
     /// The Node, once it needs nothing.
     watched: Option<(Api<Node>, String)>,
+    /// The API server's message, if it has refused the last watch.
     watch_refusal: Option<String>,
-    /// Whether there is nothing that could be done for the Node right now.
+    /// Tells the addon loop that nothing more can be done for the Node at present.
     is_done: watch::Sender<bool>,
 }
 
@@ -56,7 +58,8 @@ impl NodePlanner {
         }
     }
 
-    async fn find(&self, connection: &Connection) -> Result<Result<Node, NodeCondition>> {
+    /// Tries each name that our Node may have.
+    async fn find(&self, connection: &Connection) -> Result<Lookup> {
         let nodes = Api::<Node>::all(connection.client.clone());
         let mut refusal = None;
         for name in &self.names {
@@ -77,10 +80,10 @@ impl NodePlanner {
                     });
                 }
                 Err(error) => {
-                    return connection
-                        .unavailable(&error)
-                        .map(|unavailable| Err(NodeCondition::Unavailable(unavailable)))
-                        .ok_or_else(|| api_error(error));
+                    return match connection.unavailable(&error) {
+                        Some(cause) => Ok(Err(NodeCondition::Unavailable(cause))),
+                        None => Err(api_error(error)),
+                    };
                 }
             }
         }
@@ -89,15 +92,12 @@ impl NodePlanner {
         })))
     }
 
-    /// Completes when the Node may need something. A watch starts with the current state, so nothing is missed.
+    /// Completes when the Node may need something. A watch starts with the current state, so
+    /// nothing is missed.
     async fn watch(&mut self, nodes: Api<Node>, name: &str) -> kube::Result<()> {
-        let mut events = nodes
-            .watch(
-                &WatchParams::default().fields(&format!("metadata.name={name}")),
-                "0",
-            )
-            .await?
-            .boxed();
+        let params = WatchParams::default().fields(&format!("metadata.name={name}"));
+        let mut events = nodes.watch(&params, "0").await?.boxed();
+        // The refusal is over, so plan again to stop reporting it.
         if self.watch_refusal.take().is_some() {
             return Ok(());
         }
@@ -130,34 +130,28 @@ impl Planner for NodePlanner {
 
     async fn plan(&mut self) -> Result<Plan<Patch, NodeCondition>> {
         self.watched = None;
-        let mut plan = Plan::default();
-        match self.api.connect().await {
-            Err(unavailable) => plan.note(Subject::Node, NodeCondition::Unavailable(unavailable)),
-            Ok(connection) => match self
-                .find(&connection)
-                .await?
-                .map(|node| (patch_for(&node, &self.marks), node))
-            {
-                Err(condition) => plan.note(Subject::Node, condition),
-                Ok((Some(patch), _)) => plan.act(Subject::Node, patch),
-                Ok((None, node)) => {
-                    let name = node.metadata.name.unwrap_or_default();
-                    let refusal =
-                        self.watch_refusal
-                            .clone()
-                            .map(|message| NodeCondition::Forbidden {
-                                verb: "watch",
-                                message,
-                            });
-                    plan.note(
-                        Subject::Node,
-                        refusal.unwrap_or(NodeCondition::Marked(name.clone())),
-                    );
-                    self.watched = Some((Api::all(connection.client), name));
-                }
-            },
+        let connection = match self.api.connect().await {
+            Ok(connection) => connection,
+            Err(cause) => {
+                publish(&self.is_done, false);
+                return Ok(Plan::noting(
+                    Subject::Node,
+                    NodeCondition::Unavailable(cause),
+                ));
+            }
+        };
+        let lookup = self.find(&connection).await?;
+        let is_unavailable = matches!(lookup, Err(NodeCondition::Unavailable(_)));
+        let found_name = match &lookup {
+            Ok(node) => Some(node.metadata.name.clone().unwrap_or_default()),
+            Err(_) => None,
+        };
+        let plan = plan::plan(lookup, &self.marks, self.watch_refusal.as_deref());
+        if plan.actions.is_empty()
+            && let Some(name) = found_name
+        {
+            self.watched = Some((Api::all(connection.client), name));
         }
-        let is_unavailable = matches!(plan.conditions[..], [(_, NodeCondition::Unavailable(_))]);
         publish(&self.is_done, plan.actions.is_empty() && !is_unavailable);
         Ok(plan)
     }
@@ -177,6 +171,7 @@ impl Planner for NodePlanner {
     }
 }
 
+/// Sends patches to the API server.
 pub struct NodeExecutor(pub ApiAccess);
 
 impl Executor<Patch> for NodeExecutor {
@@ -186,17 +181,16 @@ impl Executor<Patch> for NodeExecutor {
             field_manager: Some("kubeboot".to_owned()),
             ..PatchParams::default()
         };
-        match nodes
-            .patch(&patch.node, &params, &kube::api::Patch::Merge(&patch.body))
-            .await
-        {
+        let merge = kube::api::Patch::Merge(&patch.body);
+        match nodes.patch(&patch.node, &params, &merge).await {
             Ok(_) => Ok(Outcome::Done),
             // The next pass starts from their version.
             Err(kube::Error::Api(status)) if status.code == 409 => Ok(Outcome::Warning(
                 "someone else changed the Node first".to_owned(),
             )),
             Err(kube::Error::Api(status)) if status.code == 403 => bail!(
-                "the credentials lack the permission to patch nodes, or are a kubelet's, which may not change taints or roles: {}",
+                "the credentials lack the permission to patch nodes, or are a kubelet's, which \
+                 may not change taints or roles: {}",
                 status.message
             ),
             Err(error) => Err(api_error(error)),
