@@ -1,6 +1,7 @@
 //! Settings for glibc's allocator. They take about 8 MiB off an idle agent.
 
-/// glibc's own default, which it raises after each large block that is freed unless it is set.
+/// glibc's default threshold for mmap. Unless it is set, glibc raises it whenever a large block is
+/// freed.
 #[cfg(target_env = "gnu")]
 const LARGE_BLOCK: i32 = 128 << 10;
 
@@ -11,11 +12,13 @@ pub fn favour_memory() {
     use nix::libc::{M_ARENA_MAX, M_MMAP_THRESHOLD, mallopt};
     // SAFETY: mallopt takes two integers, and no other thread is allocating.
     unsafe {
-        // Each short-lived thread would otherwise leave an arena behind, as large as the most that it ever held.
+        // Each short-lived thread would otherwise leave an arena behind, as large as the most that
+        // it ever held.
         mallopt(M_ARENA_MAX, 1);
         mallopt(M_MMAP_THRESHOLD, LARGE_BLOCK);
     }
 }
 
+/// Other C libraries have no such settings.
 #[cfg(not(target_env = "gnu"))]
 pub fn favour_memory() {}

@@ -14,7 +14,8 @@ use tokio::{
 
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-/// The body of a successful answer, of at most `limit` bytes. A refusal's body is the error.
+/// Sends a request, and returns the response's body of at most `limit` bytes. If the status is not
+/// a success, the body becomes the error.
 pub async fn send(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send,
     request: Request<Full<Bytes>>,
@@ -38,6 +39,7 @@ pub async fn send(
     tokio::join!(read, connection).0
 }
 
+/// Waits for the next connection, and retries after any error.
 pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     loop {
         match listener.accept().await {

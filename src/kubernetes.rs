@@ -23,9 +23,14 @@ pub struct ApiAccess {
     cached: Arc<Mutex<Option<Cached>>>,
 }
 
-/// A connection, after the texts of the files that it was made from.
-type Cached = (Vec<String>, Connection);
+/// The last connection that was made.
+struct Cached {
+    /// The contents of the files that it was made from.
+    texts: Vec<String>,
+    connection: Connection,
+}
 
+/// A client, and the URL of the API server that it talks to.
 #[derive(Clone)]
 pub struct Connection {
     /// It has no read timeout, which would cut watches short: bound each request.
@@ -45,7 +50,7 @@ pub enum Unavailable {
 }
 
 impl Connection {
-    /// Tells an API server that is away or still starting from one that refused the request.
+    /// `None` if the API server refused the request. Otherwise it is down or still starting.
     pub fn unavailable(&self, error: &kube::Error) -> Option<Unavailable> {
         let cause = match error {
             kube::Error::Api(status) if status.code < 500 => return None,
@@ -74,29 +79,27 @@ impl ApiAccess {
     /// Reads the kubeconfig again, and reuses the client if nothing changed. Sends no request.
     pub async fn connect(&self) -> Result<Connection, Unavailable> {
         let bad = |error: anyhow::Error| Unavailable::BadKubeconfig(format!("{error:#}"));
-        let (host, candidates) = (self.host.clone(), self.candidates.clone());
-        let loaded = blocking(move || {
-            candidates
-                .iter()
-                .find_map(|path| load(&host, path).transpose())
-                .transpose()
-        });
-        let loaded = loaded.await.map_err(bad)?;
-        let Loaded {
-            path,
-            kubeconfig,
-            texts,
-        } = loaded.ok_or_else(|| Unavailable::NoKubeconfig(join(&self.candidates, " or ")))?;
+        let host = self.host.clone();
+        let candidates = self.candidates.clone();
+        let loaded = blocking(move || load_first(&host, &candidates)).await;
+        let Some(loaded) = loaded.map_err(bad)? else {
+            return Err(Unavailable::NoKubeconfig(join(&self.candidates, " or ")));
+        };
 
         let mut cached = self.cached.lock().await;
-        if let Some((_, connection)) = cached.as_ref().filter(|(known, _)| *known == texts) {
-            return Ok(connection.clone());
+        if let Some(cached) = &*cached
+            && cached.texts == loaded.texts
+        {
+            return Ok(cached.connection.clone());
         }
-        let connection = open(kubeconfig)
+        let connection = open(loaded.kubeconfig)
             .await
-            .with_context(|| path.to_string())
+            .with_context(|| loaded.path.to_string())
             .map_err(bad)?;
-        *cached = Some((texts, connection.clone()));
+        *cached = Some(Cached {
+            texts: loaded.texts,
+            connection: connection.clone(),
+        });
         Ok(connection)
     }
 }
@@ -114,10 +117,22 @@ async fn open(kubeconfig: Kubeconfig) -> Result<Connection> {
     })
 }
 
+/// A kubeconfig with the files that it names inlined.
 struct Loaded {
     path: HostPath,
     kubeconfig: Kubeconfig,
+    /// The contents of the kubeconfig and of those files.
     texts: Vec<String>,
+}
+
+/// Loads the first of `candidates` that exists.
+fn load_first(host: &Host, candidates: &[HostPath]) -> Result<Option<Loaded>> {
+    for path in candidates {
+        if let Some(loaded) = load(host, path)? {
+            return Ok(Some(loaded));
+        }
+    }
+    Ok(None)
 }
 
 /// Reads a kubeconfig and inlines the files it names, since those are host paths too.

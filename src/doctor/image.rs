@@ -6,7 +6,7 @@ use super::{fault, fine};
 use crate::{
     config::{Cloud, DnsProvider, Settings},
     host::{Entry, Host},
-    model::{HostPath, Source},
+    model::{HostPath, LocalVolume, Source},
     reconcile::Finding,
 };
 
@@ -24,7 +24,8 @@ const USUAL_PATHS: [&str; 11] = [
     "/root/.kube",
     "/root/.aws",
 ];
-/// In lowercase: of PEM, a kubeconfig, AWS's files and variables, and a TSIG key.
+/// Lowercase text that betrays a key in PEM, a kubeconfig, AWS's files and variables, or a TSIG key
+/// file.
 const KEY_PATTERNS: [&str; 6] = [
     "private key-----",
     "client-key-data:",
@@ -43,19 +44,12 @@ const SIGNS_OF_USE: [&str; 4] = [
 const MAX_DEPTH: usize = 8;
 const SMALL_FILE: u64 = 256 << 10;
 
+/// Searches the usual paths, and those that the settings name, for keys, identities and data.
 pub fn check(host: &Host, settings: Option<&Settings>) -> Result<Vec<Finding>> {
-    let mut places: Vec<_> = USUAL_PATHS.into_iter().map(HostPath::new).collect();
+    let mut paths = Vec::from(USUAL_PATHS.map(HostPath::new));
     let mut findings = Vec::new();
     if let Some(settings) = settings {
-        places.extend(
-            settings
-                .certificates
-                .supplied
-                .iter()
-                .flatten()
-                .map(|files| files.key.clone()),
-        );
-        places.extend(settings.kubeconfigs.iter().cloned());
+        paths.extend(configured_paths(settings));
         if let DnsProvider::Rfc2136 { key_file, .. } = &settings.dns.provider
             && host.exists(key_file)?
         {
@@ -65,18 +59,7 @@ pub fn check(host: &Host, settings: Option<&Settings>) -> Result<Vec<Finding>> {
                 "deliver it when the node boots",
             ));
         }
-        let mut has_identity = settings.node_name.is_some() || settings.internal_ip.is_some();
-        if let Cloud::Metal { volumes, .. } = &settings.cloud {
-            has_identity |= volumes.iter().any(|volume| !volume.claims.is_empty());
-            places.extend(volumes.iter().filter_map(|volume| {
-                if let Source::Directory(path) = &volume.source {
-                    Some(path.clone())
-                } else {
-                    None
-                }
-            }));
-        }
-        if has_identity {
+        if has_identity(settings) {
             findings.push(fault(
                 "image",
                 "its config holds a member's identity: a node name, an address or volume tags",
@@ -84,10 +67,10 @@ pub fn check(host: &Host, settings: Option<&Settings>) -> Result<Vec<Finding>> {
             ));
         }
     }
-    for place in places {
-        search(host, &place, MAX_DEPTH, &mut findings)?;
+    for path in paths {
+        search(host, &path, MAX_DEPTH, &mut findings)?;
     }
-    // A configured path may lie within a usual place.
+    // A configured path may lie within a usual one.
     findings.sort_by(|one, other| one.detail.cmp(&other.detail));
     findings.dedup();
     if findings.is_empty() {
@@ -98,27 +81,55 @@ pub fn check(host: &Host, settings: Option<&Settings>) -> Result<Vec<Finding>> {
     }
     if let Some(warning) = warning_of_use(host)? {
         for finding in &mut findings {
-            *finding = fault(
-                &finding.subject.to_string(),
-                finding.detail.clone(),
-                "leave it: this node is in use",
-            );
+            *finding = fault("image", &finding.detail, "leave it: this node is in use");
         }
         findings.insert(0, warning);
     }
     Ok(findings)
 }
 
-/// What an image must lose is what a master cannot do without.
+fn metal_volumes(settings: &Settings) -> &[LocalVolume] {
+    match &settings.cloud {
+        Cloud::Metal { volumes, .. } => volumes,
+        _ => &[],
+    }
+}
+
+/// The keys, kubeconfigs and data directories that the settings name.
+fn configured_paths(settings: &Settings) -> Vec<HostPath> {
+    let mut paths = Vec::new();
+    for files in settings.certificates.supplied.iter().flatten() {
+        paths.push(files.key.clone());
+    }
+    paths.extend(settings.kubeconfigs.iter().cloned());
+    for volume in metal_volumes(settings) {
+        if let Source::Directory(path) = &volume.source {
+            paths.push(path.clone());
+        }
+    }
+    paths
+}
+
+/// Whether the settings fit only one node.
+fn has_identity(settings: &Settings) -> bool {
+    let volumes = metal_volumes(settings);
+    let has_tags = volumes.iter().any(|volume| !volume.claims.is_empty());
+    settings.node_name.is_some() || settings.internal_ip.is_some() || has_tags
+}
+
+/// Warns if this is a node and not an image, since the advice to remove keys and data would destroy
+/// it.
 fn warning_of_use(host: &Host) -> Result<Option<Finding>> {
     for sign in SIGNS_OF_USE {
         if host.entry(&HostPath::new(sign))?.is_some() {
             return Ok(Some(fault(
                 "image",
                 format!(
-                    "this machine runs or has run as a node ({sign} exists), and --offline is for images"
+                    "this machine runs or has run as a node ({sign} exists), and --offline is \
+                     for images"
                 ),
-                "remove nothing: a node needs its keys and data. Check it without --offline, and bake images from an unused machine",
+                "remove nothing: a node needs its keys and data. Check it without --offline, and \
+                 bake images from an unused machine",
             )));
         }
     }
@@ -126,40 +137,46 @@ fn warning_of_use(host: &Host) -> Result<Option<Finding>> {
 }
 
 fn search(host: &Host, path: &HostPath, depth: usize, findings: &mut Vec<Finding>) -> Result<()> {
-    let mut found = |what: &str| {
-        findings.push(fault(
+    let holds = |what: &str| {
+        fault(
             "image",
             format!("it holds {what}: {path}"),
             "remove it from the image",
-        ))
+        )
     };
-    let ends_with = |endings: &[&str]| endings.iter().any(|ending| path.as_str().ends_with(ending));
-    match host.entry(path)? {
-        None => return Ok(()),
-        Some(Entry::Symlink(target)) if target.contains("/k8s.io/manifests/") => {
-            found("a member's identity")
+    let Some(entry) = host.entry(path)? else {
+        return Ok(());
+    };
+    if let Entry::Symlink(target) = entry {
+        if target.contains("/k8s.io/manifests/") {
+            findings.push(holds("a member's identity"));
+            return Ok(());
         }
-        // A place may be a link to where it really is. Links further down are not followed, since they may loop.
-        Some(Entry::Symlink(_)) if depth < MAX_DEPTH => {}
-        Some(_) => match host.metadata(path)? {
-            Some(_) if ends_with(&["/member/wal", "/member/snap/db"]) => found("etcd data"),
-            Some(_) if ends_with(&["/kubeboot/etcd", "/k8s.io/etcd"]) => {
-                found("a member's identity")
-            }
-            Some(directory) if directory.is_dir() && depth > 0 => {
-                for name in host.list(path)?.unwrap_or_default() {
-                    search(host, &path.join(name), depth - 1, findings)?;
-                }
-            }
-            Some(file) if file.is_file() && file.len() <= SMALL_FILE => {
-                let bytes = host.read_up_to(path, SMALL_FILE)?.unwrap_or_default();
-                let text = String::from_utf8_lossy(&bytes).to_lowercase();
-                if KEY_PATTERNS.iter().any(|mark| text.contains(mark)) {
-                    found("a key");
-                }
-            }
-            _ => {}
-        },
+        // The starting path may be a link. Links below it are not followed, since they may loop.
+        if depth < MAX_DEPTH {
+            return Ok(());
+        }
+    }
+    let Some(metadata) = host.metadata(path)? else {
+        return Ok(());
+    };
+    let ends_with = |ending: &str| path.as_str().ends_with(ending);
+    if ends_with("/member/wal") || ends_with("/member/snap/db") {
+        findings.push(holds("etcd data"));
+    } else if ends_with("/kubeboot/etcd") || ends_with("/k8s.io/etcd") {
+        findings.push(holds("a member's identity"));
+    } else if metadata.is_dir() && depth > 0 {
+        for name in host.list(path)?.unwrap_or_default() {
+            search(host, &path.join(name), depth - 1, findings)?;
+        }
+    } else if metadata.is_file() && metadata.len() <= SMALL_FILE && holds_key(host, path)? {
+        findings.push(holds("a key"));
     }
     Ok(())
+}
+
+fn holds_key(host: &Host, path: &HostPath) -> Result<bool> {
+    let bytes = host.read_up_to(path, SMALL_FILE)?.unwrap_or_default();
+    let text = String::from_utf8_lossy(&bytes).to_lowercase();
+    Ok(KEY_PATTERNS.iter().any(|pattern| text.contains(pattern)))
 }

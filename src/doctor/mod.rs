@@ -26,46 +26,49 @@ fn fault(name: &str, detail: impl Into<String>, remedy: impl Into<String>) -> Fi
     Finding::new(&subject(name), Assessment::blocked(remedy), detail)
 }
 
-fn or_unknown(name: &str, checked: Result<Vec<Finding>>) -> Vec<Finding> {
-    checked.unwrap_or_else(|error| {
-        vec![Finding::new(
-            &subject(name),
-            Assessment::Unknown,
-            format!("{error:#}"),
-        )]
-    })
+fn skipped(name: &str, detail: impl Into<String>) -> Finding {
+    Finding::new(&subject(name), Assessment::Skipped(None), detail)
 }
 
-/// An image may leave its config to cloud-init, and is then checked as a master's. Nothing here uses the network.
+fn unknown(name: &str, detail: impl Into<String>) -> Finding {
+    Finding::new(&subject(name), Assessment::Unknown, detail)
+}
+
+/// Turns the failure of a check into a finding, so that the other checks still run.
+fn or_unknown(name: &str, checked: Result<Vec<Finding>>) -> Vec<Finding> {
+    checked.unwrap_or_else(|error| vec![unknown(name, format!("{error:#}"))])
+}
+
+/// Checks an image, without the network. One that leaves its config to cloud-init is checked as a
+/// master's.
 pub fn of_image(host: &Host, settings: Option<&Settings>) -> Vec<Finding> {
     let config = match settings {
         Some(_) => fine("config", "it is valid"),
-        None => Finding::new(
-            &subject("config"),
-            Assessment::Skipped(None),
+        None => skipped(
+            "config",
             "the image has none, so each node must be given one",
         ),
     };
     [
         vec![config],
-        or_unknown("tools", tools::check(host, settings)),
+        tools::check(host, settings),
         or_unknown("image", image::check(host, settings)),
     ]
     .concat()
 }
 
+/// Checks the config, tools, devices, kernel and privileges of this machine.
 pub fn of_machine(host: &Host, settings: &Settings) -> Vec<Finding> {
     let mut basics = vec![fine("config", "it is valid")];
     if settings.master && settings.backups.store.is_none() {
-        basics.push(Finding::new(
-            &subject("config"),
-            Assessment::Skipped(None),
+        basics.push(skipped(
+            "config",
             "no --etcd-backup-store is named, so no backups are taken",
         ));
     }
     [
         basics,
-        or_unknown("tools", tools::check(host, Some(settings))),
+        tools::check(host, Some(settings)),
         or_unknown("volumes", missing_devices(host, settings)),
         or_unknown("kernel", tools::kernel(host, settings)),
         or_unknown("privileges", permissions::on_host(host)),
@@ -73,7 +76,7 @@ pub fn of_machine(host: &Host, settings: &Settings) -> Vec<Finding> {
     .concat()
 }
 
-/// What a dry run could not read, and what will not mend by itself. Work that is merely to come is no fault.
+/// Keeps what a dry run could not read, and what needs the operator. Pending work is no fault.
 pub fn of_dry_run(mut findings: Vec<Finding>) -> Vec<Finding> {
     findings.retain(|finding| {
         matches!(
@@ -81,7 +84,7 @@ pub fn of_dry_run(mut findings: Vec<Finding>) -> Vec<Finding> {
             State::Blocked | State::Failed | State::Unknown
         )
     });
-    // It reads all that the agent reads: the cloud, the stores, the zone and the channels.
+    // A dry run reads all that the agent reads: the cloud, the stores, the zone and the channels.
     if findings
         .iter()
         .all(|finding| finding.state != State::Unknown)
@@ -92,10 +95,11 @@ pub fn of_dry_run(mut findings: Vec<Finding>) -> Vec<Finding> {
     findings
 }
 
-/// A dry run only waits for these, as it does for a busy device or an attachment, and gives no remedy.
+/// Reports metal's volumes that do not exist. A dry run would only wait for them, with no remedy.
 fn missing_devices(host: &Host, settings: &Settings) -> Result<Vec<Finding>> {
-    let (Cloud::Metal { volumes, .. }, true) = (&settings.cloud, settings.master) else {
-        return Ok(Vec::new());
+    let volumes = match &settings.cloud {
+        Cloud::Metal { volumes, .. } if settings.master => volumes,
+        _ => return Ok(Vec::new()),
     };
     let mut findings = Vec::new();
     for volume in volumes {

@@ -4,21 +4,25 @@ use std::{collections::BTreeSet, os::unix::fs::PermissionsExt};
 
 use anyhow::Result;
 
-use super::{fault, fine, subject};
+use super::{fault, fine, skipped, unknown};
 use crate::{
     config::{Cloud, Settings},
     host::{Host, SYSTEM_PATH},
-    model::{Filesystem, HostPath, Source, join},
-    reconcile::{Assessment, Finding},
+    model::{Filesystem, HostPath, Source},
+    reconcile::Finding,
 };
 
-/// Those that this node would format with. A node with no device to format needs none of the tools.
+/// The filesystems that this node would format with. A node with no device to format has none.
 fn filesystems(settings: Option<&Settings>) -> BTreeSet<Filesystem> {
-    match settings.map(|settings| (settings.master, &settings.cloud)) {
-        None => [Filesystem::default()].into(),
-        Some((false, _)) => BTreeSet::new(),
-        Some((true, Cloud::Aws { filesystem, .. })) => [*filesystem].into(),
-        Some((true, Cloud::Metal { volumes, .. })) => volumes
+    let Some(settings) = settings else {
+        return [Filesystem::default()].into();
+    };
+    if !settings.master {
+        return BTreeSet::new();
+    }
+    match &settings.cloud {
+        Cloud::Aws { filesystem, .. } => [*filesystem].into(),
+        Cloud::Metal { volumes, .. } => volumes
             .iter()
             .filter(|volume| matches!(volume.source, Source::Device(_)))
             .map(|volume| volume.filesystem)
@@ -27,89 +31,71 @@ fn filesystems(settings: Option<&Settings>) -> BTreeSet<Filesystem> {
 }
 
 fn is_installed(host: &Host, program: &str) -> bool {
-    let is_program = |directory| {
-        host.metadata(&HostPath::new(directory).join(program))
-            .ok()
-            .flatten()
-            .is_some_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-    };
-    SYSTEM_PATH.split(':').any(is_program)
+    SYSTEM_PATH.split(':').any(|directory| {
+        match host.metadata(&HostPath::new(directory).join(program)) {
+            Ok(Some(file)) => file.is_file() && file.permissions().mode() & 0o111 != 0,
+            _ => false,
+        }
+    })
 }
 
-pub fn check(host: &Host, settings: Option<&Settings>) -> Result<Vec<Finding>> {
-    let mut needed = Vec::new();
-    for filesystem in filesystems(settings) {
-        if needed.is_empty() {
-            needed.push(("util-linux", &["blkid", "wipefs"][..]));
-        }
-        needed.push(match filesystem {
-            Filesystem::Ext4 => ("e2fsprogs", &["mkfs.ext4", "e2fsck", "resize2fs"]),
-            Filesystem::Xfs => ("xfsprogs", &["mkfs.xfs", "xfs_growfs"]),
+/// Checks that the host has the disk tools that this node needs, and kubelet.
+pub fn check(host: &Host, settings: Option<&Settings>) -> Vec<Finding> {
+    let filesystems = filesystems(settings);
+    let mut findings = Vec::new();
+    if !filesystems.is_empty() {
+        findings.push(check_package(host, "util-linux", &["blkid", "wipefs"]));
+    }
+    for filesystem in filesystems {
+        findings.push(match filesystem {
+            Filesystem::Ext4 => {
+                check_package(host, "e2fsprogs", &["mkfs.ext4", "e2fsck", "resize2fs"])
+            }
+            Filesystem::Xfs => check_package(host, "xfsprogs", &["mkfs.xfs", "xfs_growfs"]),
         });
     }
-    let check = |(package, programs): (&str, &[&str])| {
-        let missing: Vec<_> = programs
-            .iter()
-            .filter(|program| !is_installed(host, program))
-            .collect();
-        if missing.is_empty() {
-            fine("tools", join(programs, ", "))
-        } else {
-            fault(
-                "tools",
-                format!("the host lacks {}", join(missing, ", ")),
-                format!("install {package}"),
-            )
-        }
-    };
-    let mut findings: Vec<_> = needed.into_iter().map(check).collect();
     if !is_installed(host, "kubelet") {
-        findings.push(Finding::new(
-            &subject("tools"),
-            Assessment::Skipped(None),
-            format!("kubelet is not in {SYSTEM_PATH}; etcd runs only under one"),
-        ));
+        let detail = format!("kubelet is not in {SYSTEM_PATH}; etcd runs only under one");
+        findings.push(skipped("tools", detail));
     }
-    Ok(findings)
+    findings
 }
 
-/// Opening the rootfs has already shown that the kernel has `openat2`.
+fn check_package(host: &Host, package: &str, programs: &[&str]) -> Finding {
+    let mut missing = programs.to_vec();
+    missing.retain(|program| !is_installed(host, program));
+    if missing.is_empty() {
+        return fine("tools", programs.join(", "));
+    }
+    let detail = format!("the host lacks {}", missing.join(", "));
+    fault("tools", detail, format!("install {package}"))
+}
+
+/// Checks that the kernel has a driver for each filesystem. Opening the rootfs has already shown
+/// that it has `openat2`.
 pub fn kernel(host: &Host, settings: &Settings) -> Result<Vec<Finding>> {
-    let read = |path: &str| anyhow::Ok(host.read_text(&HostPath::new(path))?.unwrap_or_default());
-    let (release, built_in) = (
-        read("/proc/sys/kernel/osrelease")?,
-        read("/proc/filesystems")?,
-    );
-    let modules = host.read_up_to(
-        &HostPath::new("/lib/modules")
-            .join(release.trim())
-            .join("modules.dep"),
-        16 << 20,
-    )?;
-    let modules = String::from_utf8_lossy(&modules.unwrap_or_default()).into_owned();
-    let lacks = |name: &String| {
-        !built_in.split_whitespace().any(|known| known == name)
-            && !modules.contains(&format!("/{name}.ko"))
-    };
-    let missing: Vec<_> = filesystems(Some(settings))
-        .iter()
-        .map(ToString::to_string)
-        .filter(lacks)
-        .collect();
-    Ok(vec![match &missing[..] {
-        _ if built_in.is_empty() => Finding::new(
-            &subject("kernel"),
-            Assessment::Unknown,
-            "the rootfs has no /proc",
-        ),
-        [] => fine("kernel", format!("Linux {}", release.trim())),
-        _ => fault(
-            "kernel",
-            format!("it has no driver for {}", join(missing, " or ")),
-            format!(
-                "install the kernel's modules for {}, or set another --filesystem",
-                release.trim()
-            ),
-        ),
-    }])
+    let release = host.read_text(&HostPath::new("/proc/sys/kernel/osrelease"))?;
+    let release = release.as_deref().unwrap_or_default().trim();
+    let built_in = host.read_text(&HostPath::new("/proc/filesystems"))?;
+    let built_in = built_in.unwrap_or_default();
+    let index = HostPath::new(&format!("/lib/modules/{release}/modules.dep"));
+    let modules = host.read_up_to(&index, 16 << 20)?.unwrap_or_default();
+    let modules = String::from_utf8_lossy(&modules);
+    if built_in.is_empty() {
+        return Ok(vec![unknown("kernel", "the rootfs has no /proc")]);
+    }
+    let mut missing = Vec::new();
+    for filesystem in filesystems(Some(settings)) {
+        let name = filesystem.to_string();
+        let is_built_in = built_in.split_whitespace().any(|known| known == name);
+        if !is_built_in && !modules.contains(&format!("/{name}.ko")) {
+            missing.push(name);
+        }
+    }
+    if missing.is_empty() {
+        return Ok(vec![fine("kernel", format!("Linux {release}"))]);
+    }
+    let detail = format!("it has no driver for {}", missing.join(" or "));
+    let remedy = format!("install the kernel's modules for {release}, or set another --filesystem");
+    Ok(vec![fault("kernel", detail, remedy)])
 }
