@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::SignedDuration;
 
-use super::{Decision, Guard, MemberStatus, MembershipChange, Step, admission};
+use super::{Decision, Guard, MemberStatus, MembershipChange, Step, record::provenance_here};
 use crate::{
     etcd::state::{
         Comparison, DataState, Exit, Id, Quorum, Record, Report, Restart, RestartState, View,
@@ -21,7 +21,7 @@ pub fn own(view: &View) -> Option<String> {
     if contradicted(view).contains(view.me()) {
         return Some("its hash differs from the majority's".to_owned());
     }
-    let words = view.exit_reason.as_ref()?;
+    let line = view.exit_reason.as_ref()?;
     let what = match view.exit() {
         Some(Exit::RolledBack) => "its log was lost or rolled back",
         Some(Exit::BadLog) => "its log is damaged",
@@ -30,7 +30,7 @@ pub fn own(view: &View) -> Option<String> {
         None if view.disk.has_unreadable_database => "its database is damaged",
         Some(Exit::Conflict | Exit::Machine) | None => return None,
     };
-    Some(format!("{what}; etcd exited: {words}"))
+    Some(format!("{what}; etcd exited: {line}"))
 }
 
 pub fn contradicted(view: &View) -> BTreeSet<MemberName> {
@@ -84,7 +84,7 @@ pub fn heal(view: &View, record: &Record, quorum: Option<&Quorum>) -> Option<Dec
     else {
         return Some(MemberStatus::DamagedAlone { member, damage }.into());
     };
-    let mut provenance = admission::provenance(view);
+    let mut provenance = provenance_here(view);
     provenance
         .heals
         .retain(|time| view.now.duration_since(*time) < HEAL_WINDOW);
@@ -98,7 +98,7 @@ pub fn heal(view: &View, record: &Record, quorum: Option<&Quorum>) -> Option<Dec
             .into(),
         );
     }
-    if let Some(until) = holdup(view, quorum) {
+    if let Some(until) = reason_to_wait(view, quorum) {
         return Some(
             MemberStatus::ToHeal {
                 member,
@@ -120,7 +120,7 @@ pub fn heal(view: &View, record: &Record, quorum: Option<&Quorum>) -> Option<Dec
     Some(step.with_provenance(provenance).into())
 }
 
-fn holdup(view: &View, quorum: &Quorum) -> Option<String> {
+fn reason_to_wait(view: &View, quorum: &Quorum) -> Option<String> {
     // A comparison in which we were of the majority is from before the damage, which may be a peer's.
     let others_agree = view.comparison.as_ref().is_some_and(|comparison| {
         comparison

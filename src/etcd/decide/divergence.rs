@@ -1,6 +1,6 @@
 //! Whether our data may hold acknowledged writes that the serving cluster lacks. Only an operator sets such data aside.
 
-use super::{Guard, Step, admission, supersede};
+use super::{Guard, Step, record::provenance_here, supersede};
 use crate::etcd::state::{DataState, Exit, Quorum, Record, View};
 
 /// Why our data fits no quorum that serves, in words.
@@ -35,7 +35,7 @@ pub fn is_remembered(view: &View) -> bool {
 
 /// Stores a finding whose evidence would pass: the others' revision goes on rising, and last words are lost.
 pub fn remember(view: &View, record: &Record) -> Option<Step> {
-    let mut provenance = admission::provenance(view);
+    let mut provenance = provenance_here(view);
     let is_noted = provenance.diverged == Some(record.member_id);
     if is_noted {
         if !view.is_healthy(view.me()) {
@@ -112,7 +112,7 @@ fn against(view: &View, record: &Record, quorum: &Quorum) -> Option<String> {
 }
 
 fn of_another_cluster(view: &View, record: &Record, quorum: &Quorum) -> Option<String> {
-    let is_superseded = supersede::heir_of(view, record.cluster_id).is_some();
+    let is_superseded = supersede::successor_of(view, record.cluster_id).is_some();
     let is_fenced_for_it = view
         .disk
         .fence
@@ -162,4 +162,9 @@ fn is_ancestor(view: &View, record: &Record) -> bool {
     });
     // A record that lists more members than the data does shows that the data was altered by hand.
     has_inherited_it && record.agreed_members.len() == 1
+}
+
+/// Whether our data may hold acknowledged writes that the serving members lack.
+pub fn has_diverged(view: &View) -> bool {
+    find(view).is_some()
 }

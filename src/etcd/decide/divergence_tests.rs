@@ -131,7 +131,7 @@ fn a_cluster_that_outlived_one_restore_yields_only_to_another() {
     restore(&mut view, 2);
     assert!(supersede::retire(&view, &record).is_some());
 
-    let mut provenance = admission::provenance(&view);
+    let mut provenance = record::provenance_here(&view);
     provenance.outlived = Some(fence(2).cluster_id);
     view.disk.provenance = Some(provenance);
     assert_eq!(supersede::retire(&view, &record), None);

@@ -7,7 +7,8 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Decision, Guard, MemberStatus, Step, admission, health::without_quorum, holds_last_copy,
+    Decision, Guard, MemberStatus, Step, duplicate, health::without_quorum, holds_last_copy,
+    record::provenance_here,
 };
 use crate::{
     etcd::state::{DataState, FIRST_EPOCH, FORMAT_VERSION, Phase, Probe, Record, View},
@@ -53,7 +54,7 @@ pub fn start(view: &View) -> Option<Decision> {
                 summary,
                 "every founder has stored its token",
             )
-            .with_provenance(admission::provenance(view))
+            .with_provenance(provenance_here(view))
             .into()
         })
 }
@@ -63,7 +64,7 @@ pub fn found(view: &View) -> Decision {
     if holds_last_copy(view) {
         return MemberStatus::RunningWithoutData.into();
     }
-    if let Some(usurper) = admission::usurper(view) {
+    if let Some(usurper) = duplicate::usurper(view) {
         return MemberStatus::Displaced {
             member: view.me().clone(),
             address: usurper.address,
@@ -140,7 +141,7 @@ pub fn found(view: &View) -> Decision {
             "found a new cluster",
             reason,
         )
-        .with_provenance(admission::provenance(view))
+        .with_provenance(provenance_here(view))
         .into();
     }
     Step::store(

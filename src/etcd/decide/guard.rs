@@ -20,7 +20,7 @@ pub enum Guard {
 impl Guard {
     pub fn applies(self) -> bool {
         #[cfg(test)]
-        if super::simulation::is_taken_out(self) {
+        if super::simulation::is_disabled(self) {
             return false;
         }
         true

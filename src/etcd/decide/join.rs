@@ -1,7 +1,8 @@
 //! The joiner's side of a membership change, and following the cluster's decisions about us.
 
 use super::{
-    Decision, MemberStatus, Step, admission, divergence, holds_last_copy, membership, upgrade,
+    Decision, MemberStatus, Step, divergence, duplicate, holds_last_copy, membership,
+    record::provenance_here, upgrade,
 };
 use crate::{
     etcd::state::{DataState, FORMAT_VERSION, Phase, Pod, Quorum, Record, View, version},
@@ -13,7 +14,7 @@ pub fn join(view: &View, quorum: &Quorum) -> Decision {
     if holds_last_copy(view) {
         return MemberStatus::RunningWithoutData.into();
     }
-    if let Some(usurper) = admission::usurper(view) {
+    if let Some(usurper) = duplicate::usurper(view) {
         return MemberStatus::Displaced {
             member: view.me().clone(),
             address: usurper.address,
@@ -54,7 +55,7 @@ pub fn join(view: &View, quorum: &Quorum) -> Decision {
     let Some((token, epoch, supersedes, generations)) = origin else {
         return MemberStatus::ToJoin(quorum.cluster_id).into();
     };
-    let mut provenance = admission::provenance(view);
+    let mut provenance = provenance_here(view);
     provenance.generations.clear();
     generations
         .iter()

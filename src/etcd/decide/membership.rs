@@ -21,18 +21,18 @@ pub fn decide(view: &View, record: &Record, quorum: &Quorum, timers: &Timers) ->
     }
     let step = match next_change(view, record, quorum, timers)? {
         Decision::Do(step) => step,
-        standing => return Some(standing),
+        status => return Some(status),
     };
     let leader = quorum.leader_name();
     if leader == Some(view.me()) {
         return Some(step.into());
     }
-    let heir = quorum
+    let successor = quorum
         .voters()
         .into_iter()
         .find(|voter| view.is_healthy(voter) && view.report(voter).is_some());
     if let Some(leader) = leader
-        .filter(|_| timers.leader_silent >= LEADER_TIMEOUT && heir.as_ref() == Some(view.me()))
+        .filter(|_| timers.leader_silent >= LEADER_TIMEOUT && successor.as_ref() == Some(view.me()))
     {
         let reason = "work is waiting, and the leader's agent is silent";
         return Some(

@@ -1,6 +1,6 @@
 //! Whether an operator's `rejoin`, `start` or restore may go ahead.
 
-use super::{MemberStatus, Timers, admission, divergence, is_displaced};
+use super::{MemberStatus, Timers, admission, divergence, duplicate, is_displaced};
 use crate::etcd::state::{DataState, Exit, Id, Quorum, View, is_majority};
 
 /// The cluster that this member would join once its data is aside, or why that would lose too much.
@@ -69,7 +69,7 @@ pub fn check_not_displaced(view: &View) -> Result<(), String> {
         _ => false,
     };
     let is_copy = if is_ours_leaving {
-        admission::usurper(view).is_some()
+        duplicate::usurper(view).is_some()
     } else {
         is_displaced(view)
     };

@@ -170,7 +170,7 @@ fn obstacle(view: &View, record: &Record, wanted: &Pod) -> Option<Decision> {
         .collect();
     if let Some(what) = others
         .iter()
-        .find_map(|member| holdup(view, quorum, member))
+        .find_map(|member| reason_to_wait(view, quorum, member))
     {
         return until(what);
     }
@@ -180,14 +180,14 @@ fn obstacle(view: &View, record: &Record, wanted: &Pod) -> Option<Decision> {
                 .to_owned(),
         );
     }
-    let heir = others
+    let successor = others
         .first()
         .filter(|_| quorum.leader_name() == Some(view.me()))?;
-    let (from, id) = (view.me().clone(), quorum.members[*heir].id);
+    let (from, id) = (view.me().clone(), quorum.members[*successor].id);
     Some(
         Step::Membership(MembershipChange::MoveLeader {
             from,
-            to: (*heir).clone(),
+            to: (*successor).clone(),
             id,
             reason: "this member is about to restart",
         })
@@ -195,7 +195,7 @@ fn obstacle(view: &View, record: &Record, wanted: &Pod) -> Option<Decision> {
     )
 }
 
-fn holdup(view: &View, quorum: &Quorum, member: &MemberName) -> Option<String> {
+fn reason_to_wait(view: &View, quorum: &Quorum, member: &MemberName) -> Option<String> {
     let Some(report) = view.report(member) else {
         return Some(format!("the agent of {member} answers"));
     };

@@ -105,3 +105,12 @@ pub fn stops_every_quorum(view: &View, stopped: &BTreeSet<MemberName>) -> bool {
     };
     covers(&view.own.members, view.own.members.len()) && covers_the_voters
 }
+
+/// Whether the pod may go on running although its record says that it should not.
+pub fn holds_last_copy(view: &View) -> bool {
+    let is_wiped = view.disk.lost_its_log() || (view.disk.record.is_none() && view.pod_is_linked);
+    is_wiped
+        && view.disk.fence.is_none()
+        && !view.is_stopped(view.me())
+        && !view.can_do_without(view.me())
+}

@@ -37,7 +37,7 @@ fn different_clusters(view: &View) -> Option<String> {
             (None, Some(DataState::Member { cluster_id, .. })) => *cluster_id,
             _ => continue,
         };
-        if supersede::heir_of(view, id).is_none() {
+        if supersede::successor_of(view, id).is_none() {
             holders.entry(id).or_default().push(member);
         }
     }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{Guard, MemberStatus, Step, admission, found::proposal_record, join::cluster_image};
+use super::{
+    Guard, MemberStatus, Step, found::proposal_record, join::cluster_image, record::provenance_here,
+};
 use crate::{
     etcd::state::{DataState, Fence, Id, Phase, Pod, Record, View},
     model::Image,
@@ -10,8 +12,8 @@ use crate::{
 
 /// Gives up a member that a restore has left behind.
 pub fn retire(view: &View, record: &Record) -> Option<Step> {
-    let heir = heir_of(view, record.cluster_id)?;
-    let reason = format!("the restored cluster {heir} has taken over");
+    let successor = successor_of(view, record.cluster_id)?;
+    let reason = format!("the restored cluster {successor} has taken over");
     Some(Step::store(
         record.retired(),
         "stop this member, and keep its data",
@@ -37,7 +39,7 @@ pub fn unfinished_restore(view: &View) -> Option<MemberStatus> {
 }
 
 /// The cluster that some member holds, and that has taken over from this one.
-pub fn heir_of(view: &View, old: Id) -> Option<Id> {
+pub fn successor_of(view: &View, old: Id) -> Option<Id> {
     // A restore leaves the old cluster no quorum. If it has one, it may still be taking writes.
     if view.sides.has_quorum(old) && Guard::FreezeOnSplit.applies() {
         return None;
@@ -53,7 +55,7 @@ pub fn heir_of(view: &View, old: Id) -> Option<Id> {
         .provenance
         .as_ref()
         .and_then(|provenance| provenance.outlived);
-    restored_over(view, old).find(|heir| !is_ours || outlived != Some(*heir))
+    restored_over(view, old).find(|successor| !is_ours || outlived != Some(*successor))
 }
 
 fn restored_over(view: &View, old: Id) -> impl Iterator<Item = Id> {
@@ -73,12 +75,12 @@ pub fn note_outliving(view: &View, record: &Record) -> Option<Step> {
     if !view.is_healthy(view.me()) || !view.sides.is_split() || !view.sides.is_confirmed {
         return None;
     }
-    let heir = restored_over(view, record.cluster_id).max()?;
-    let mut provenance = admission::provenance(view);
-    if provenance.outlived.replace(heir) == Some(heir) {
+    let successor = restored_over(view, record.cluster_id).max()?;
+    let mut provenance = provenance_here(view);
+    if provenance.outlived.replace(successor) == Some(successor) {
         return None;
     }
-    let summary = format!("note that this cluster has outlived the restore of cluster {heir}");
+    let summary = format!("note that this cluster has outlived the restore of cluster {successor}");
     Some(
         Step::store(
             record.clone(),

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Every member must run at least the second version before any moves to the first's minor.
-const STEPPING_STONES: [((u64, u64), Version); 2] = [
+const UPGRADE_PREREQUISITES: [((u64, u64), Version); 2] = [
     ((3, 6), Version::new(3, 5, 32)),
     ((3, 7), Version::new(3, 6, 11)),
 ];
@@ -38,15 +38,15 @@ pub fn check(view: &View, from: &Image, to: &Image) -> Result<(), String> {
 }
 
 /// The oldest version that may run beside this one, if that is not simply any of the minor before.
-fn stepping_stone(version: &Version) -> Option<Version> {
-    STEPPING_STONES
+fn prerequisite_of(version: &Version) -> Option<Version> {
+    UPGRADE_PREREQUISITES
         .into_iter()
         .find(|(target, _)| *target == minor(version))
         .map(|(_, least)| least)
 }
 
 fn check_next_minor(view: &View, old: &Version, new: &Version) -> Result<(), String> {
-    let least = stepping_stone(new).unwrap_or(Version::new(old.major, old.minor, 0));
+    let least = prerequisite_of(new).unwrap_or(Version::new(old.major, old.minor, 0));
     let joining = |member: &&MemberName| view.data_state(member).is_some_and(DataState::is_vacant);
     for member in view.own.members.iter().filter(|member| !joining(member)) {
         let running = if member == view.me() {
@@ -77,7 +77,7 @@ fn check_lower_patch(view: &View, new: &Version) -> Result<(), String> {
         let Some(theirs) = version_of(view, member) else {
             continue;
         };
-        if let Some(least) = stepping_stone(&theirs)
+        if let Some(least) = prerequisite_of(&theirs)
             && minor(&least) == minor(new)
             && *new < least
         {

@@ -81,13 +81,13 @@ pub fn blames_snapshot(line: &str) -> bool {
 
 impl Exit {
     pub fn of(exit_reason: &str) -> Option<Self> {
-        let words = exit_reason.to_lowercase();
-        if NOT_THE_DATA.iter().any(|mark| words.contains(mark)) {
+        let line = exit_reason.to_lowercase();
+        if NOT_THE_DATA.iter().any(|mark| line.contains(mark)) {
             return Some(Self::Machine);
         }
         MARKS
             .iter()
-            .find(|(_, marks)| marks.iter().any(|mark| words.contains(mark)))
+            .find(|(_, marks)| marks.iter().any(|mark| line.contains(mark)))
             .map(|(exit, _)| *exit)
     }
 }
@@ -98,7 +98,7 @@ mod tests {
 
     #[test]
     fn only_words_that_blame_the_data_count() {
-        for (words, exit) in [
+        for (line, exit) in [
             ("discovery failed: walpb: crc mismatch", Some(Exit::BadLog)),
             (
                 "failed to open database: invalid database",
@@ -118,7 +118,7 @@ mod tests {
                 None,
             ),
         ] {
-            assert_eq!(Exit::of(words), exit, "{words}");
+            assert_eq!(Exit::of(line), exit, "{line}");
         }
     }
 }

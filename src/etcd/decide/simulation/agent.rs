@@ -7,11 +7,11 @@ use std::{
 };
 
 use super::{
-    checks::{Admission, Outset},
+    checks::{Admission, PassStart},
     hash_check::HashCheck,
     machine::MachineId,
     survey::{Observation, Survey},
-    world::{Checked, World},
+    world::{CheckResult, World},
 };
 use crate::{
     etcd::{
@@ -31,13 +31,13 @@ const IDLE_REST: Duration = Duration::from_secs(90);
 pub struct Agent {
     token: String,
     pub timers: Timers,
-    book: AddressBook,
+    address_book: AddressBook,
     hash_check: HashCheck,
     /// Those that have called, and hold a member.
     pub claims: BTreeSet<(MemberName, IpAddr)>,
     pub addresses: BTreeMap<MemberName, IpAddr>,
     pub diagnosis: Diagnosis,
-    pub standing: Option<MemberStatus>,
+    pub status: Option<MemberStatus>,
     pass: Option<Pass>,
     /// The world's count of changes and its time, when the last undisturbed pass began.
     pub rested_at: Option<(u32, Duration)>,
@@ -46,7 +46,7 @@ pub struct Agent {
 struct Pass {
     survey: Survey,
     seen: Option<Observation>,
-    outset: Outset,
+    start: PassStart,
 }
 
 impl Agent {
@@ -73,7 +73,7 @@ impl Agent {
 
 impl World {
     /// Makes the agent's next request. `lossy` may lose it or its reply.
-    pub fn run_agent(&mut self, id: MachineId, lossy: bool) -> Checked {
+    pub fn run_agent(&mut self, id: MachineId, lossy: bool) -> CheckResult {
         let Some(mut agent) = self[id].agent.take() else {
             return Ok(());
         };
@@ -83,9 +83,9 @@ impl World {
         self.settle()
     }
 
-    fn advance(&mut self, id: MachineId, agent: &mut Agent, lossy: bool) -> Checked {
+    fn advance(&mut self, id: MachineId, agent: &mut Agent, lossy: bool) -> CheckResult {
         let Some(pass) = &mut agent.pass else {
-            let rest = if matches!(agent.standing, Some(MemberStatus::Serving { .. })) {
+            let rest = if matches!(agent.status, Some(MemberStatus::Serving { .. })) {
                 IDLE_REST
             } else {
                 REST
@@ -99,26 +99,26 @@ impl World {
             return Ok(());
         };
         let is_lost = lossy && self.one_in(40);
-        pass.outset.has_lost_a_reply |= is_lost;
+        pass.start.has_lost_a_reply |= is_lost;
         if pass.seen.is_none() {
-            pass.seen = pass.survey.advance(self, &mut agent.book, is_lost);
+            pass.seen = pass.survey.advance(self, &mut agent.address_book, is_lost);
             return Ok(());
         }
-        let Pass { seen, outset, .. } = agent.pass.take().unwrap();
+        let Pass { seen, start, .. } = agent.pass.take().unwrap();
         let mut seen = seen.unwrap();
         seen.view.spare_token = agent.token.clone();
-        agent.rested_at = (!outset.has_lost_a_reply).then_some((outset.changes, self.now));
-        self.conclude(id, agent, &mut seen, &outset)?;
-        agent.standing = self.carry_out(id, &seen, &agent.timers, &outset, is_lost)?;
+        agent.rested_at = (!start.has_lost_a_reply).then_some((start.changes, self.now));
+        self.conclude(id, agent, &mut seen, &start)?;
+        agent.status = self.carry_out(id, &seen, &agent.timers, &start, is_lost)?;
         Ok(())
     }
 
     fn begin_pass(&mut self, id: MachineId, agent: &mut Agent) {
-        agent.book.set_claims(agent.claims.clone());
-        let mut survey = Survey::begin(&self[id], &mut agent.book);
+        agent.address_book.set_claims(agent.claims.clone());
+        let mut survey = Survey::begin(&self[id], &mut agent.address_book);
         agent.diagnosis.standby = survey.is_waking;
         survey.own.diagnosis = agent.diagnosis.clone();
-        survey.greets = true;
+        survey.announces_itself = true;
         if !self[id].is_mounted {
             self[id].is_mounted = true;
             self[id].admission = Some(Admission::unasked(self.faults, &self[id]));
@@ -137,7 +137,7 @@ impl World {
         agent.pass = Some(Pass {
             survey,
             seen: None,
-            outset: self.outset(id),
+            start: self.pass_start(id),
         });
     }
 
@@ -146,8 +146,8 @@ impl World {
         id: MachineId,
         view: &View,
         mut hosts: BTreeMap<MemberName, IpAddr>,
-        outset: &Outset,
-    ) -> Checked {
+        start: &PassStart,
+    ) -> CheckResult {
         // A name is left as it is while its member runs somewhere else than its agent was found.
         for (member, address) in &self[id].hosts {
             if view.is_connected(member) == Some(true) && view.is_stopped(member) {
@@ -155,7 +155,7 @@ impl World {
             }
         }
         if self[id].hosts != hosts {
-            self.check_addresses(id, view, &hosts, outset)?;
+            self.check_addresses(id, view, &hosts, start)?;
             self[id].hosts = hosts;
             self.changes += 1;
         }
@@ -168,12 +168,12 @@ impl World {
         id: MachineId,
         agent: &mut Agent,
         seen: &mut Observation,
-        outset: &Outset,
-    ) -> Checked {
+        start: &PassStart,
+    ) -> CheckResult {
         agent.claims.retain(|caller| !seen.silent.contains(caller));
-        agent.addresses = agent.book.all();
+        agent.addresses = agent.address_book.all();
         if !is_displaced(&seen.view) {
-            self.publish_names(id, &seen.view, agent.addresses.clone(), outset)?;
+            self.publish_names(id, &seen.view, agent.addresses.clone(), start)?;
         }
         agent.hash_check.update(self, id, seen);
         agent.timers.update(&seen.view, self.now);

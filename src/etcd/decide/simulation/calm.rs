@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{machine::MachineId, schedule::Schedule, world::Checked};
+use super::{machine::MachineId, schedule::Schedule, world::CheckResult};
 use crate::etcd::decide::MemberStatus;
 
 /// In each round of calm, every agent may make a whole pass.
@@ -40,9 +40,9 @@ impl Schedule {
                 continue;
             }
             self.may_need_operator |= self.has_shrunk_too_soon();
-            let rolled_back = self.masters_that(|standing| {
+            let rolled_back = self.masters_with_status(|status| {
                 matches!(
-                    standing,
+                    status,
                     MemberStatus::RolledBack(_) | MemberStatus::NeitherPodStarts(_)
                 )
             });
@@ -66,19 +66,19 @@ impl Schedule {
         let mut deadline = self.world.now + OPERATOR_DELAY;
         let limit = self.world.now + 4 * OPERATOR_DELAY;
         while self.world.now < deadline.min(limit) {
-            let told = self.world.story.len();
+            let told = self.world.trace.len();
             self.round()?;
             if self.has_converged() {
                 return Ok(true);
             }
-            if self.world.story.len() > told {
+            if self.world.trace.len() > told {
                 deadline = self.world.now + OPERATOR_DELAY;
             }
         }
         Ok(false)
     }
 
-    fn round(&mut self) -> Checked {
+    fn round(&mut self) -> CheckResult {
         self.world.now += ROUND;
         self.world.settle()?;
         for id in self.world.ids() {
@@ -120,7 +120,7 @@ impl Schedule {
                     .restore
                     .as_ref()
                     .is_some_and(|restore| restore.is_running())
-                && matches!(agent.standing, Some(MemberStatus::Serving { .. }))
+                && matches!(agent.status, Some(MemberStatus::Serving { .. }))
                 && agent
                     .rested_at
                     .is_some_and(|(changes, _)| changes == world.changes)

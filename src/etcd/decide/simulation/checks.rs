@@ -8,7 +8,7 @@ use std::{
 
 use super::{
     machine::{Machine, MachineId, is_unmanaged, machine_at},
-    world::{Checked, World},
+    world::{CheckResult, World},
 };
 use crate::{
     etcd::{
@@ -22,11 +22,11 @@ use crate::{
 const NEWEST_FIRST_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// How the world stood when a pass began.
-pub struct Outset {
+pub struct PassStart {
     pub faults: u32,
     pub changes: u32,
     pub has_lost_a_reply: bool,
-    directory: BTreeMap<MemberName, IpAddr>,
+    peer_addresses: BTreeMap<MemberName, IpAddr>,
     /// The machines that its settings named for its members.
     listed: Vec<MachineId>,
     /// The leaders of the quorums that serve on machines which the agent is told of, and reaches.
@@ -53,11 +53,11 @@ impl Admission {
     }
 
     /// `None` if it starts on the operator's word.
-    pub fn after_asking(view: &View, timers: &Timers, outset: &Outset) -> Option<Self> {
-        let has_heard_all = !outset.has_lost_a_reply && view.reports.values().all(Result::is_ok);
+    pub fn after_asking(view: &View, timers: &Timers, start: &PassStart) -> Option<Self> {
+        let has_heard_all = !start.has_lost_a_reply && view.reports.values().all(Result::is_ok);
         let is_informed = has_heard_all && timers.waking < NEWEST_FIRST_TIMEOUT;
         let admission = Self {
-            faults: outset.faults,
+            faults: start.faults,
             listed: view.own.members.clone(),
             is_informed,
         };
@@ -66,12 +66,12 @@ impl Admission {
 }
 
 impl World {
-    pub fn outset(&self, id: MachineId) -> Outset {
-        Outset {
+    pub fn pass_start(&self, id: MachineId) -> PassStart {
+        PassStart {
             faults: self.faults,
             changes: self.changes,
             has_lost_a_reply: false,
-            directory: self[id].directory.peers.clone(),
+            peer_addresses: self[id].peer_addresses.peers.clone(),
             listed: self.listed_by(id).collect(),
             leaders_in_sight: self.leaders_in_sight(id),
         }
@@ -84,7 +84,7 @@ impl World {
             .iter()
             .filter(move |member| **member != self[id].name);
         others
-            .map(move |member| machine_at(self[id].directory.peers[member]))
+            .map(move |member| machine_at(self[id].peer_addresses.peers[member]))
             .chain([id])
     }
 
@@ -96,21 +96,21 @@ impl World {
     }
 
     /// No agent can foresee a fault that strikes between its look and its action, or act on a reply that it never got.
-    fn is_undisturbed(&self, outset: &Outset) -> bool {
-        outset.faults == self.faults && !outset.has_lost_a_reply
+    fn is_undisturbed(&self, start: &PassStart) -> bool {
+        start.faults == self.faults && !start.has_lost_a_reply
     }
 
     /// The machines on which this member has served since before the pass began.
     fn serving_throughout(
         &self,
         member_id: Id,
-        outset: &Outset,
+        start: &PassStart,
     ) -> impl Iterator<Item = MachineId> {
         self.ids().filter(move |id| {
             let is_steady = self[*id]
                 .etcd
                 .as_ref()
-                .is_some_and(|etcd| etcd.following_since <= outset.changes);
+                .is_some_and(|etcd| etcd.following_since <= start.changes);
             is_steady && self[*id].serves() && self.data(*id).member_id == member_id
         })
     }
@@ -121,7 +121,7 @@ impl World {
         looked_at: u32,
         what: &str,
         action: impl FnOnce(&mut Self),
-    ) -> Checked {
+    ) -> CheckResult {
         let is_protected = matches!(self.leaders()[..], [leader] if self.data(leader).log.membership.voter_count() >= 3);
         let is_foreseeable = looked_at == self.faults;
         action(self);
@@ -134,9 +134,9 @@ impl World {
     }
 
     /// Data on a stranger, on a machine that was replaced, or that comes back from a snapshot, was not there to be asked about.
-    pub fn check_founding(&self, id: MachineId, record: &Record, outset: &Outset) -> Checked {
+    pub fn check_founding(&self, id: MachineId, record: &Record, start: &PassStart) -> CheckResult {
         let asked = if self.has_copies {
-            outset.listed.clone()
+            start.listed.clone()
         } else {
             self.ids().collect()
         };
@@ -155,7 +155,7 @@ impl World {
         Ok(())
     }
 
-    pub fn check_one_cluster(&self) -> Checked {
+    pub fn check_one_cluster(&self) -> CheckResult {
         if self.has_copies || self.founded.len() < 2 {
             return Ok(());
         }
@@ -175,12 +175,12 @@ impl World {
     }
 
     /// A copy must not start while its original serves in a quorum that is in sight.
-    pub fn check_start(&self, id: MachineId, view: &View, outset: &Outset) -> Checked {
+    pub fn check_start(&self, id: MachineId, view: &View, start: &PassStart) -> CheckResult {
         let Some(record) = view
             .disk
             .record
             .as_ref()
-            .filter(|_| self.is_undisturbed(outset))
+            .filter(|_| self.is_undisturbed(start))
         else {
             return Ok(());
         };
@@ -188,10 +188,10 @@ impl World {
             *twin != id
                 && self[*twin]
                     .leader()
-                    .is_some_and(|leader| outset.leaders_in_sight == [leader].into())
+                    .is_some_and(|leader| start.leaders_in_sight == [leader].into())
         };
         match self
-            .serving_throughout(record.member_id, outset)
+            .serving_throughout(record.member_id, start)
             .find(is_in_sight)
         {
             Some(twin) => Err(format!(
@@ -209,13 +209,13 @@ impl World {
         id: MachineId,
         view: &View,
         addresses: &BTreeMap<MemberName, IpAddr>,
-        outset: &Outset,
-    ) -> Checked {
-        let Some(quorum) = view.quorum.as_ref().filter(|_| self.is_undisturbed(outset)) else {
+        start: &PassStart,
+    ) -> CheckResult {
+        let Some(quorum) = view.quorum.as_ref().filter(|_| self.is_undisturbed(start)) else {
             return Ok(());
         };
         for (member, address) in addresses {
-            let listed = outset.directory.get(member);
+            let listed = start.peer_addresses.get(member);
             let has_turned = listed != Some(address) && self[id].hosts.get(member) == listed;
             let Some(data) = self[machine_at(*address)]
                 .volume
@@ -237,11 +237,11 @@ impl World {
     }
 
     /// Sound data that etcd's check at start keeps down must be kept, unless the others were seen to agree without it.
-    pub fn check_healing(&self, id: MachineId, view: &View) -> Checked {
+    pub fn check_healing(&self, id: MachineId, view: &View) -> CheckResult {
         let is_blamed = view
             .exit_reason
             .as_ref()
-            .is_some_and(|words| words.contains("inconsistency"));
+            .is_some_and(|line| line.contains("inconsistency"));
         let Some(ours) = self[id]
             .volume
             .data
@@ -276,19 +276,19 @@ impl World {
         leader: MachineId,
         view: &View,
         step: &MembershipChange,
-        outset: &Outset,
-    ) -> Checked {
+        start: &PassStart,
+    ) -> CheckResult {
         if matches!(
             step,
             MembershipChange::MoveLeader { .. } | MembershipChange::Disarm { .. }
         ) {
             return Ok(());
         }
-        let lasting_sides = outset
+        let lasting_sides = start
             .leaders_in_sight
             .intersection(&self.leaders_in_sight(id))
             .count();
-        if view.sides.is_split() || (lasting_sides > 1 && self.is_undisturbed(outset)) {
+        if view.sides.is_split() || (lasting_sides > 1 && self.is_undisturbed(start)) {
             return Err(format!(
                 "{} changes the membership during a split",
                 self.label(id)
@@ -302,7 +302,7 @@ impl World {
         } = step
             && view.own.members.contains(member)
             && let Some(victim) = self
-                .serving_throughout(*member_id, outset)
+                .serving_throughout(*member_id, start)
                 .find(|other| self[*other].leader() == Some(leader))
         {
             return Err(format!(

@@ -21,7 +21,7 @@ impl Schedule {
     }
 
     fn list(&mut self, id: MachineId) {
-        self.directory
+        self.peer_addresses
             .insert(self.world[id].name.clone(), address(id));
     }
 
@@ -36,7 +36,7 @@ impl Schedule {
         self.list(new);
         if !self.world.one_in(3) {
             self.world[id].power_off();
-            self.world[id].is_shelved = true;
+            self.world[id].is_decommissioned = true;
             self.world.note_fault(id, "it is switched off");
         }
         self.boot(
@@ -55,7 +55,7 @@ impl Schedule {
         self.list(new);
         let old = &mut self.world[id];
         old.power_off();
-        old.is_shelved = true;
+        old.is_decommissioned = true;
         old.restore = None;
         old.volume = Volume::default();
         self.boot(
@@ -111,8 +111,8 @@ impl Schedule {
             .into_iter()
             .filter_map(|id| self.copy(id))
             .collect();
-        let mut directory = self.directory.clone();
-        directory.extend(
+        let mut peer_addresses = self.peer_addresses.clone();
+        peer_addresses.extend(
             copies
                 .iter()
                 .map(|id| (self.world[*id].name.clone(), address(*id))),
@@ -120,7 +120,7 @@ impl Schedule {
         let is_cut_off = self.world.random.bool();
         for id in copies {
             self.mend(id);
-            self.world[id].directory.peers = directory.clone();
+            self.world[id].peer_addresses.peers = peer_addresses.clone();
             self.world[id].is_in_copied_cluster = true;
             self.world[id].is_cut_off = is_cut_off;
             self.world.note_fault(

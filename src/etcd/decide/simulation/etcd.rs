@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    log::{Entry, Log, Membership},
+    log::{Log, LogEntry, Membership},
     machine::{Damage, Data, MachineId, is_unmanaged},
     raft::Process,
-    world::{Checked, World},
+    world::{CheckResult, World},
 };
 use crate::etcd::state::{Id, Member, Phase, Probe, Quorum, Record, Status, UnmanagedMember};
 
@@ -15,7 +15,7 @@ pub const BROKEN: u16 = 666;
 
 impl World {
     /// kubelet starts the linked pod, and etcd does what its data and its settings make it do.
-    pub fn run_kubelet(&mut self, id: MachineId) -> Checked {
+    pub fn run_kubelet(&mut self, id: MachineId) -> CheckResult {
         let machine = &self[id];
         if !machine.is_powered || !machine.kubelet_works || machine.etcd.is_some() {
             return Ok(());
@@ -130,7 +130,7 @@ impl World {
         Ok(Some(
             self.founded
                 .entry(record.cluster_id)
-                .or_insert(Entry::first(membership, 1, 0))
+                .or_insert(LogEntry::first(membership, 1, 0))
                 .clone(),
         ))
     }

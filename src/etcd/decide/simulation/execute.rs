@@ -1,10 +1,10 @@
 //! Carrying out a pass's decision. It mirrors `etcd::plan` and the executor: the step, then the pod.
 
 use super::{
-    checks::{Admission, Outset},
+    checks::{Admission, PassStart},
     machine::MachineId,
     survey::Observation,
-    world::{Checked, World},
+    world::{CheckResult, World},
 };
 use crate::etcd::{
     decide::{
@@ -21,46 +21,46 @@ impl World {
         id: MachineId,
         seen: &Observation,
         timers: &Timers,
-        outset: &Outset,
+        start: &PassStart,
         is_lost: bool,
     ) -> Result<Option<MemberStatus>, String> {
         let view = &seen.view;
         let is_held = is_held(view, timers);
         if view.pod_is_linked && !view.disk.should_run() && !holds_last_copy(view) {
-            self.unlink(id, view, outset)?;
+            self.unlink(id, view, start)?;
             return Ok(None);
         }
         if view.pod_is_linked && is_held {
             // The executor looks again whether etcd is stopped.
             if self[id].etcd.is_none() {
-                self.unlink(id, view, outset)?;
+                self.unlink(id, view, start)?;
             }
             return Ok(None);
         }
         let mut next = view.disk.clone();
-        let mut standing = None;
+        let mut status = None;
         match decide(view, timers) {
-            Decision::Stand(wait) => standing = Some(wait),
+            Decision::Stand(wait) => status = Some(wait),
             Decision::Do(_) if is_lost => return Ok(None),
             Decision::Do(Step::Record(step)) => {
-                if !self.store(id, seen, step, outset)? {
+                if !self.store(id, seen, step, start)? {
                     return Ok(None);
                 }
                 next = self[id].disk();
             }
-            Decision::Do(Step::Membership(step)) => self.change(id, seen, &step, outset)?,
+            Decision::Do(Step::Membership(step)) => self.change(id, seen, &step, start)?,
         }
         if let Some(record) = next
             .record
             .as_ref()
             .filter(|_| next.should_run() && !is_held)
         {
-            self.link(id, &record.pod, view, timers, outset)?;
+            self.link(id, &record.pod, view, timers, start)?;
         }
-        Ok(standing)
+        Ok(status)
     }
 
-    fn unlink(&mut self, id: MachineId, view: &View, outset: &Outset) -> Checked {
+    fn unlink(&mut self, id: MachineId, view: &View, start: &PassStart) -> CheckResult {
         self.note(id, "unlinks the pod");
         // A fence is meant to take the quorum away.
         if view.disk.fence.is_some() {
@@ -78,7 +78,7 @@ impl World {
         let looked_at = if is_retired {
             self[id].decided_at
         } else {
-            outset.faults
+            start.faults
         };
         self.keeping_quorum(looked_at, "unlinking a pod", |world| world[id].unlink())
     }
@@ -89,16 +89,16 @@ impl World {
         pod: &Pod,
         view: &View,
         timers: &Timers,
-        outset: &Outset,
-    ) -> Checked {
+        start: &PassStart,
+    ) -> CheckResult {
         let is_current = self[id].linked.as_ref() == Some(pod);
         if is_current && (self[id].linked_since_boot || !view.is_stopped(view.me())) {
             return Ok(());
         }
         self.note(id, "links the pod");
         if view.is_waking {
-            self.check_start(id, view, outset)?;
-            self[id].admission = Admission::after_asking(view, timers, outset);
+            self.check_start(id, view, start)?;
+            self[id].admission = Admission::after_asking(view, timers, start);
         }
         self.keeping_quorum(self[id].decided_at, "a restart", |world| {
             let machine = &mut world[id];
@@ -117,7 +117,7 @@ impl World {
         id: MachineId,
         seen: &Observation,
         step: RecordUpdate,
-        outset: &Outset,
+        start: &PassStart,
     ) -> Result<bool, String> {
         let view = &seen.view;
         let RecordUpdate {
@@ -141,7 +141,7 @@ impl World {
             && record.phase == Phase::Founder
             && !self.founded.contains_key(&record.cluster_id)
         {
-            self.check_founding(id, &record, outset)?;
+            self.check_founding(id, &record, start)?;
             self.excuse_unmanaged_writes();
         }
         if fresh_start && view.disk.has_files {
@@ -159,7 +159,7 @@ impl World {
             machine.volume.provenance = Some(*provenance);
         }
         machine.volume.record = Some(*record);
-        machine.decided_at = outset.faults;
+        machine.decided_at = start.faults;
         Ok(true)
     }
 
@@ -168,8 +168,8 @@ impl World {
         id: MachineId,
         seen: &Observation,
         step: &MembershipChange,
-        outset: &Outset,
-    ) -> Checked {
+        start: &PassStart,
+    ) -> CheckResult {
         let asked = if let MembershipChange::MoveLeader { from, .. } = step {
             seen.speakers[from]
         } else {
@@ -191,13 +191,13 @@ impl World {
             return Ok(());
         }
         self.note(id, format!("{} ({})", step.summary(), step.reason()));
-        self.check_change(id, leader, &seen.view, step, outset)?;
+        self.check_change(id, leader, &seen.view, step, start)?;
         let learner = Member {
             id: Id(self.random.u64(1..)),
             learner: true,
             started: false,
         };
-        self.keeping_quorum(outset.faults, &step.summary(), |world| match step {
+        self.keeping_quorum(start.faults, &step.summary(), |world| match step {
             MembershipChange::MoveLeader { id, .. } => world.move_leader(leader, *id),
             _ => world.change_members(leader, |membership| match step {
                 MembershipChange::AddLearner { member }

@@ -65,7 +65,7 @@ impl Fault {
 
 impl Schedule {
     pub fn strike(&mut self, fault: Fault, id: MachineId) {
-        if self.world[id].is_shelved != (fault == Fault::Return) {
+        if self.world[id].is_decommissioned != (fault == Fault::Return) {
             return;
         }
         self.may_need_operator |= !Fault::PLAIN.contains(&fault) && fault != Fault::MoveDisk;
@@ -103,7 +103,7 @@ impl Schedule {
             Fault::Resize => self.resize(id),
             Fault::Replace => self.replace(id),
             Fault::Return => {
-                machine.is_shelved = false;
+                machine.is_decommissioned = false;
                 self.world.has_copies = true;
                 self.boot(id, "it comes back");
             }

@@ -12,27 +12,27 @@ use crate::etcd::decide::Guard;
 const MAX_SCHEDULES: u64 = 2000;
 
 thread_local! {
-    static TAKEN_OUT: Cell<Option<Guard>> = const { Cell::new(None) };
+    static DISABLED: Cell<Option<Guard>> = const { Cell::new(None) };
 }
 
-pub fn is_taken_out(guard: Guard) -> bool {
-    TAKEN_OUT.get() == Some(guard)
+pub fn is_disabled(guard: Guard) -> bool {
+    DISABLED.get() == Some(guard)
 }
 
 /// Looks for a schedule of these faults that breaks the promise without the guard, and passes with it.
 fn fails_without(guard: Guard, size: usize, faults: &[Fault], violation: &str) {
     for seed in 0..MAX_SCHEDULES {
-        TAKEN_OUT.set(Some(guard));
-        let story = run(seed, size, Some(faults)).err().unwrap_or_default();
-        TAKEN_OUT.set(None);
-        if story
+        DISABLED.set(Some(guard));
+        let trace = run(seed, size, Some(faults)).err().unwrap_or_default();
+        DISABLED.set(None);
+        if trace
             .lines()
             .last()
             .is_some_and(|line| line.contains(violation))
         {
-            println!("{story}");
-            if let Err(story) = run(seed, size, Some(faults)) {
-                panic!("it fails with the guard too: {story}");
+            println!("{trace}");
+            if let Err(trace) = run(seed, size, Some(faults)) {
+                panic!("it fails with the guard too: {trace}");
             }
             return;
         }

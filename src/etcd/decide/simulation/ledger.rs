@@ -8,7 +8,7 @@ use super::{
     log::Writes,
     machine::{Machine, MachineId, is_unmanaged},
     survey::Observation,
-    world::{Checked, World},
+    world::{CheckResult, World},
 };
 use crate::etcd::state::DataState;
 
@@ -63,7 +63,7 @@ impl Machine {
 
 impl World {
     /// A client writes through this machine's etcd.
-    pub fn write(&mut self, id: MachineId) -> Checked {
+    pub fn write(&mut self, id: MachineId) -> CheckResult {
         let Some(leader) = self[id].leader().filter(|_| self[id].serves()) else {
             return Ok(());
         };
@@ -92,7 +92,7 @@ impl World {
         self.has_copies || self.has_missed_voters
     }
 
-    fn note_fork(&mut self, leader: MachineId) -> Checked {
+    fn note_fork(&mut self, leader: MachineId) -> CheckResult {
         if self.owed_beyond(leader) == 0 || self.ledger.has_forked {
             return Ok(());
         }
@@ -109,7 +109,7 @@ impl World {
     ///
     /// They could not if one of its members started on the operator's word, was restarted by kubelet alone, or has met
     /// a fault since it asked. Nor can revisions tell which data is newest once the history has forked.
-    pub fn check_election(&mut self, leader: MachineId) -> Checked {
+    pub fn check_election(&mut self, leader: MachineId) -> CheckResult {
         let lacking = self.owed_beyond(leader);
         let mut admissions = Vec::new();
         for id in self
@@ -163,7 +163,7 @@ impl World {
     }
 
     /// An agent must not move data aside that holds a write which the cluster it joins lacks.
-    pub fn check_setting_aside(&mut self, id: MachineId, seen: &Observation) -> Checked {
+    pub fn check_setting_aside(&mut self, id: MachineId, seen: &Observation) -> CheckResult {
         let (Some(ours), Some(quorum)) = (&self[id].volume.data, &seen.view.quorum) else {
             return Ok(());
         };
@@ -225,12 +225,12 @@ impl World {
     pub fn writes_in_use(&self) -> Writes {
         self.machines
             .iter()
-            .filter(|machine| !machine.is_shelved)
+            .filter(|machine| !machine.is_decommissioned)
             .fold(0, |all, machine| all | machine.writes())
     }
 
     /// At the end, the one cluster that is left must hold every write that is still owed.
-    pub fn check_writes(&mut self, leader: MachineId) -> Checked {
+    pub fn check_writes(&mut self, leader: MachineId) -> CheckResult {
         let lacking = self.owed_beyond(leader);
         if self.ledger.has_forked {
             let unlisted = self

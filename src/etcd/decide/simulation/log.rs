@@ -61,10 +61,10 @@ impl Membership {
 }
 
 /// A log is its last entry. Every entry is committed, and holds the state that results from it.
-pub type Log = Rc<Entry>;
+pub type Log = Rc<LogEntry>;
 
 #[derive(Clone, Default)]
-pub struct Entry {
+pub struct LogEntry {
     previous: Option<Log>,
     pub index: u64,
     pub term: u64,
@@ -73,7 +73,7 @@ pub struct Entry {
     pub membership: Rc<Membership>,
 }
 
-impl Entry {
+impl LogEntry {
     /// An entry that follows this one, and changes nothing.
     pub fn next(self: &Log, term: u64) -> Self {
         Self {

@@ -143,14 +143,14 @@ pub struct Machine {
     pub address: IpAddr,
     pub is_powered: bool,
     /// It has been replaced or switched off by the operator, and does not come back by itself.
-    pub is_shelved: bool,
+    pub is_decommissioned: bool,
     /// Its settings are those of a copy of the whole cluster, and nobody corrects them.
     pub is_in_copied_cluster: bool,
     /// Machines reach those on their own side only.
     pub is_cut_off: bool,
     pub kubelet_works: bool,
     pub members: BTreeSet<MemberName>,
-    pub directory: PeerAddresses,
+    pub peer_addresses: PeerAddresses,
     pub desired: Desired,
     /// Where its etcd looks for each peer.
     pub hosts: BTreeMap<MemberName, IpAddr>,
@@ -195,12 +195,12 @@ impl Machine {
             name,
             address: address(id),
             is_powered: true,
-            is_shelved: false,
+            is_decommissioned: false,
             is_in_copied_cluster: false,
             is_cut_off: false,
             kubelet_works: true,
             members,
-            directory: PeerAddresses::default(),
+            peer_addresses: PeerAddresses::default(),
             desired,
             hosts: BTreeMap::new(),
             volume: Volume::default(),

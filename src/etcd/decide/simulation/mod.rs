@@ -18,18 +18,19 @@ mod operator;
 mod raft;
 mod restore;
 mod schedule;
+mod stuck;
 mod survey;
 mod world;
 
 use std::collections::BTreeMap;
 
-pub use guards::is_taken_out;
+pub use guards::is_disabled;
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
-fn keeps_its_promises(size: usize) {
+fn run_schedules(size: usize) {
     let count = setting("KUBEBOOT_SCHEDULES", 100);
     let first = setting("KUBEBOOT_FIRST_SEED", 0);
     let mut failures = Vec::new();
@@ -38,25 +39,25 @@ fn keeps_its_promises(size: usize) {
     let mut released = BTreeMap::new();
     for seed in first..first + count {
         match schedule::run(seed, size, None) {
-            Ok(ending) => {
-                unattended += u64::from(ending.was_unattended);
-                acknowledged += ending.ledger.acknowledged;
-                for (reason, writes) in ending.ledger.released {
+            Ok(result) => {
+                unattended += u64::from(result.was_unattended);
+                acknowledged += result.ledger.acknowledged;
+                for (reason, writes) in result.ledger.released {
                     *released.entry(reason).or_insert(0) += writes;
                 }
             }
-            Err(story) => {
+            Err(trace) => {
                 println!(
                     "seed {seed}, {size} members: {}",
-                    story.lines().last().unwrap()
+                    trace.lines().last().unwrap()
                 );
-                failures.push(story);
+                failures.push(trace);
             }
         }
     }
     println!("{unattended} of {count} schedules of {size} members converged with no operator");
     println!("of {acknowledged} acknowledged writes, these were given up or excused: {released:?}");
-    if let Some(shortest) = failures.iter().min_by_key(|story| story.len()) {
+    if let Some(shortest) = failures.iter().min_by_key(|trace| trace.len()) {
         panic!(
             "{} schedules fail. The shortest is {shortest}",
             failures.len()
@@ -70,10 +71,10 @@ fn keeps_its_promises(size: usize) {
 
 #[test]
 fn three_members_keep_their_promises() {
-    keeps_its_promises(3);
+    run_schedules(3);
 }
 
 #[test]
 fn five_members_keep_their_promises() {
-    keeps_its_promises(5);
+    run_schedules(5);
 }

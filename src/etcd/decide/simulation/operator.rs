@@ -1,20 +1,15 @@
 //! An operator who reads each master's status once the agents have had their time, and follows its remedy.
 
-use std::collections::BTreeSet;
-
 use super::{
     ledger::Release,
-    machine::{Data, Machine, MachineId, address},
+    machine::{MachineId, address},
     schedule::Schedule,
 };
-use crate::etcd::{
-    decide::{MemberStatus, check_rejoin, check_start, has_diverged},
-    state::{Exit, Phase, Record},
-};
+use crate::etcd::decide::{MemberStatus, check_rejoin, check_start, has_diverged};
 
 impl Schedule {
-    fn standing(&self, id: MachineId) -> Option<&MemberStatus> {
-        self.world[id].agent.as_ref()?.standing.as_ref()
+    fn status(&self, id: MachineId) -> Option<&MemberStatus> {
+        self.world[id].agent.as_ref()?.status.as_ref()
     }
 
     /// Follows one remedy, the least drastic first.
@@ -39,10 +34,10 @@ impl Schedule {
         }
     }
 
-    pub fn masters_that(&self, shows: impl Fn(&MemberStatus) -> bool) -> Vec<MachineId> {
+    pub fn masters_with_status(&self, shows: impl Fn(&MemberStatus) -> bool) -> Vec<MachineId> {
         let masters = self.world.ids().filter(|id| self.is_listed(*id));
         masters
-            .filter(|id| self.standing(*id).is_some_and(&shows))
+            .filter(|id| self.status(*id).is_some_and(&shows))
             .collect()
     }
 
@@ -70,7 +65,7 @@ impl Schedule {
                 .ids()
                 .filter(|id| self.world[*id].name == name)
                 .collect();
-            namesakes.retain(|id| !self.world[*id].is_shelved);
+            namesakes.retain(|id| !self.world[*id].is_decommissioned);
             namesakes.sort_by_key(|id| {
                 (
                     kept_side.is_some() && self.world[*id].leader() == kept_side,
@@ -78,11 +73,11 @@ impl Schedule {
                 )
             });
             let kept = namesakes.pop().unwrap();
-            self.directory.insert(name, address(kept));
+            self.peer_addresses.insert(name, address(kept));
             self.world[kept].is_in_copied_cluster = false;
             for id in namesakes {
                 self.world[id].power_off();
-                self.world[id].is_shelved = true;
+                self.world[id].is_decommissioned = true;
                 self.world.note_fault(id, "the operator switches it off");
             }
         }
@@ -94,7 +89,7 @@ impl Schedule {
 
     fn settle_restores(&mut self) {
         if self
-            .masters_that(|standing| matches!(standing, MemberStatus::Fenced(_)))
+            .masters_with_status(|status| matches!(status, MemberStatus::Fenced(_)))
             .is_empty()
         {
             return;
@@ -118,9 +113,9 @@ impl Schedule {
 
     fn remove_unmanaged(&mut self) {
         use MemberStatus::{Corrupt, CorruptBesideUnmanaged, UnmanagedMember};
-        let advised = self.masters_that(|standing| {
+        let advised = self.masters_with_status(|status| {
             matches!(
-                standing,
+                status,
                 UnmanagedMember(..) | CorruptBesideUnmanaged { .. } | Corrupt(None)
             )
         });
@@ -128,9 +123,9 @@ impl Schedule {
             let Some(leader) = self.world[id].leader() else {
                 continue;
             };
-            let standing = self.standing(id).cloned();
+            let status = self.status(id).cloned();
             self.world
-                .change_members(leader, |membership| match standing {
+                .change_members(leader, |membership| match status {
                     Some(
                         UnmanagedMember(unmanaged, _) | CorruptBesideUnmanaged { unmanaged, .. },
                     ) => membership.remove(unmanaged),
@@ -148,13 +143,13 @@ impl Schedule {
         let Some(leader) = self.side_to_keep() else {
             return;
         };
-        let advised = self.masters_that(|standing| {
+        let advised = self.masters_with_status(|status| {
             use MemberStatus::*;
             matches!(
-                standing,
+                status,
                 Split(_) | ToHeal { .. } | DamagedAgain { .. } | OtherDamaged { .. } | Mismatch(_)
             ) || matches!(
-                standing,
+                status,
                 Corrupt(Some(_)) | Crashed(_) | Unresponsive(_) | Occupied | NeitherPodStarts(_)
             )
         });
@@ -170,7 +165,7 @@ impl Schedule {
             let machine = &self.world[id];
             let data = machine.volume.data.as_ref();
             // An etcd that crashes before it writes a log still leaves files to move aside.
-            if data.is_none() && !matches!(self.standing(id), Some(MemberStatus::Crashed(_))) {
+            if data.is_none() && !matches!(self.status(id), Some(MemberStatus::Crashed(_))) {
                 continue;
             }
             let is_wrong = data.is_some_and(|data| {
@@ -214,7 +209,7 @@ impl Schedule {
             .into_iter()
             .filter_map(|id| self.world[id].volume.revision())
             .max();
-        for id in self.masters_that(|standing| matches!(standing, MemberStatus::ToAsk { .. })) {
+        for id in self.masters_with_status(|status| matches!(status, MemberStatus::ToAsk { .. })) {
             if self.world[id].volume.revision() == newest
                 && check_start(&self.world.inspect(id).view).is_ok()
             {
@@ -232,7 +227,7 @@ impl Schedule {
     /// A sound pod can be rolled back when its etcd is kept down by something else.
     fn retry_pod(&mut self) {
         if let Some(id) = self
-            .masters_that(|standing| matches!(standing, MemberStatus::RolledBack(_)))
+            .masters_with_status(|status| matches!(status, MemberStatus::RolledBack(_)))
             .pop()
         {
             self.change_pod_again(id);
@@ -242,7 +237,7 @@ impl Schedule {
     /// When two pods have failed, the other masters' remedies are the likelier cure, so this one comes last.
     fn try_a_third_pod(&mut self) {
         if let Some(id) = self
-            .masters_that(|standing| matches!(standing, MemberStatus::NeitherPodStarts(_)))
+            .masters_with_status(|status| matches!(status, MemberStatus::NeitherPodStarts(_)))
             .pop()
         {
             self.change_pod_again(id);
@@ -256,25 +251,10 @@ impl Schedule {
             .note_fault(id, "the operator changes the pod again");
     }
 
-    /// Whether the list has shrunk while those that leave were half of the voters, which cannot then agree on it.
-    pub fn has_shrunk_too_soon(&self) -> bool {
-        self.world.leaders().into_iter().any(|leader| {
-            let membership = &self.world.data(leader).log.membership;
-            let voters = membership
-                .members
-                .iter()
-                .filter(|(_, member)| !member.learner);
-            2 * voters
-                .filter(|(name, _)| !self.members.contains(name))
-                .count()
-                >= membership.voter_count()
-        })
-    }
-
     /// Gives every master the same list again.
     fn finish_growing(&mut self) {
         let waiting = self
-            .masters_that(|standing| matches!(standing, MemberStatus::ToAgree(_)))
+            .masters_with_status(|status| matches!(status, MemberStatus::ToAgree(_)))
             .pop();
         if let Some(id) = waiting.filter(|_| self.has_shrunk_too_soon()) {
             self.members = self.names.iter().cloned().collect();
@@ -284,99 +264,12 @@ impl Schedule {
         }
     }
 
-    /// Whether too few of the voters that the newest data lists still hold their own.
-    pub fn is_quorum_lost(&self) -> bool {
-        let machines = || {
-            self.world
-                .machines
-                .iter()
-                .filter(|machine| !machine.is_shelved)
-        };
-        let is_intact = |machine: &&Machine| {
-            machine
-                .volume
-                .record
-                .as_ref()
-                .is_none_or(Record::has_started)
-        };
-        let sound = || {
-            machines()
-                .filter(is_intact)
-                .filter_map(|one| one.volume.data.as_ref())
-                .filter(|data| data.is_readable())
-        };
-        let Some(newest) = sound()
-            .max_by_key(|data| (data.log.revision, data.log.index))
-            .filter(|data| data.log.index > 0)
-        else {
-            let mut records = machines().filter_map(|machine| machine.volume.record.as_ref());
-            return records.any(|record| record.phase != Phase::Proposed);
-        };
-        // An only voter from before the cluster grew must never start, so its vote is lost too.
-        let has_grown = newest.log.membership.voter_count() > 1;
-        let can_vote = |data: &&Data| {
-            newest.log.extends(&data.log) && !(has_grown && data.log.membership.voter_count() == 1)
-        };
-        let mut left: BTreeSet<_> = sound()
-            .filter(can_vote)
-            .map(|data| data.member_id)
-            .collect();
-        // A founder that has yet to start has lost nothing, unless its copy has used the ID.
-        let records = machines().filter_map(|machine| machine.volume.record.as_ref());
-        let unstarted = records
-            .filter(|record| !record.has_log)
-            .map(|record| record.member_id);
-        left.extend(unstarted.filter(|member_id| !self.world.used_ids.contains(member_id)));
-        // A candidate counts the votes by its own list, which a snapshot may have put back.
-        let can_win = |data: &Data| {
-            data.log.membership.is_voter(data.member_id) && data.log.membership.is_quorum(&left)
-        };
-        !newest.log.membership.is_quorum(&left) || !sound().filter(can_vote).any(can_win)
-    }
-
-    /// The members of one history can keep those of another down, by a conflict or by saying that they were removed.
-    fn is_stuck_on_a_fork(&self) -> bool {
-        let has_conflict =
-            |machine: &Machine| machine.exit_reason.and_then(Exit::of) == Some(Exit::Conflict);
-        let has_forked =
-            self.world.ledger.has_forked || self.world.machines.iter().any(has_conflict);
-        has_forked && self.world.leaders().is_empty()
-    }
-
-    /// A wrong value keeps down whichever of two etcds starts second, so a vote is lost too.
-    fn is_stuck_on_damage(&self) -> bool {
-        let unstarted =
-            self.masters_that(|standing| matches!(standing, MemberStatus::NeitherPodStarts(_)));
-        let mut held = self
-            .listed()
-            .into_iter()
-            .filter_map(|id| self.world[id].volume.data.as_ref());
-        !unstarted.is_empty()
-            && self.world.leaders().is_empty()
-            && held.any(|data| data.damage.is_some())
-    }
-
-    /// A restored cluster can lose its only voter while the old one is still fenced.
-    fn is_stuck_behind_a_fence(&self) -> bool {
-        let listed = self.listed();
-        let has_a_voter = |cluster_id| {
-            let mut held = listed
-                .iter()
-                .filter_map(|id| self.world[*id].volume.data.as_ref());
-            held.any(|data| {
-                let is_voter = data.log.membership.is_voter(data.member_id);
-                data.cluster_id == cluster_id && data.damage.is_none() && is_voter
-            })
-        };
-        let mut fences = listed.iter().filter_map(|id| self.world[*id].disk().fence);
-        self.world.leaders().is_empty() && fences.any(|fence| !has_a_voter(fence.cluster_id))
-    }
-
     /// `recover` on a master whose data the others lack, once no other side is left to join.
     ///
     /// In a split where no side serves and none is known to be ahead, the operator keeps the newest sound data.
     fn keep_the_diverged(&mut self) {
-        let mut diverged = self.masters_that(|standing| matches!(standing, MemberStatus::Split(_)));
+        let mut diverged =
+            self.masters_with_status(|status| matches!(status, MemberStatus::Split(_)));
         let is_stalled = !diverged.is_empty() && self.world.leaders().is_empty();
         diverged.retain(|id| {
             has_diverged(&self.world.inspect(*id).view) && self.world.data(*id).damage.is_none()
@@ -393,22 +286,24 @@ impl Schedule {
     }
 
     fn rebuild(&mut self) {
-        let advised = self.masters_that(|standing| {
+        let advised = self.masters_with_status(|status| {
             use MemberStatus::*;
             matches!(
-                standing,
+                status,
                 QuorumLost(_) | DamagedAlone { .. } | EarlierCluster { .. } | Mismatch(_)
             )
         });
         // The wait for a quorum names `recover` too, but agents must not lean on that while a quorum is left.
-        let waiting = self.masters_that(|standing| matches!(standing, MemberStatus::NoQuorum(_)));
+        let waiting =
+            self.masters_with_status(|status| matches!(status, MemberStatus::NoQuorum(_)));
         let is_stuck = self.is_quorum_lost()
             || self.is_stuck_on_a_fork()
             || self.is_stuck_on_damage()
             || self.is_stuck_behind_a_fence();
         let is_lost = !waiting.is_empty() && is_stuck;
         // `start` was tried first, so the others hold newer data.
-        let asking = self.masters_that(|standing| matches!(standing, MemberStatus::ToAsk { .. }));
+        let asking =
+            self.masters_with_status(|status| matches!(status, MemberStatus::ToAsk { .. }));
         let is_stalled = !asking.is_empty() && self.world.leaders().is_empty();
         if !advised.is_empty() || is_lost || is_stalled {
             self.recover_or_restore();

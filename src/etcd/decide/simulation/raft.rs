@@ -6,9 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     checks::Admission,
-    log::{Entry, Log, Membership},
+    log::{Log, LogEntry, Membership},
     machine::{MachineId, is_unmanaged},
-    world::{Checked, World},
+    world::{CheckResult, World},
 };
 use crate::etcd::state::Id;
 
@@ -80,7 +80,7 @@ impl World {
     }
 
     /// Lets Raft catch up with whatever has changed.
-    pub fn settle(&mut self) -> Checked {
+    pub fn settle(&mut self) -> CheckResult {
         if self.settled_at == self.changes {
             return Ok(());
         }
@@ -127,7 +127,7 @@ impl World {
     }
 
     /// The leaderless members that `leader` lists and is connected to.
-    fn within_call(&self, leader: MachineId) -> Vec<MachineId> {
+    fn reachable_without_leader(&self, leader: MachineId) -> Vec<MachineId> {
         let membership = &self.data(leader).log.membership;
         let is_free =
             |id: &MachineId| self[*id].leader().is_none() && self.are_connected(leader, *id);
@@ -140,7 +140,7 @@ impl World {
     /// Brings members up to the leader's log. The leader steps down if they are no quorum.
     fn gather(&mut self, leader: MachineId) -> bool {
         let log = self.data(leader).log.clone();
-        for id in self.within_call(leader) {
+        for id in self.reachable_without_leader(leader) {
             let data = self.data(id).clone();
             if self
                 .process(leader)
@@ -191,7 +191,7 @@ impl World {
         }
     }
 
-    fn campaign(&mut self, candidate: MachineId) -> Checked {
+    fn campaign(&mut self, candidate: MachineId) -> CheckResult {
         let Some(data) = self[candidate]
             .running()
             .filter(|_| self[candidate].leader().is_none())
@@ -202,7 +202,7 @@ impl World {
         if !log.membership.is_voter(data.member_id) {
             return Ok(());
         }
-        let mut voters = self.within_call(candidate);
+        let mut voters = self.reachable_without_leader(candidate);
         voters.retain(|id| {
             (self.data(*id).log.term, self.data(*id).log.index) <= (log.term, log.index)
         });
@@ -236,7 +236,7 @@ impl World {
 
     pub fn move_leader(&mut self, leader: MachineId, to: Id) {
         let followers = self.followers(leader);
-        let Some(heir) = followers
+        let Some(successor) = followers
             .iter()
             .copied()
             .find(|id| self[*id].serves() && self.data(*id).member_id == to)
@@ -244,11 +244,11 @@ impl World {
             return;
         };
         for id in followers {
-            self.process(id).leader = Some(heir);
+            self.process(id).leader = Some(successor);
         }
-        self.process(heir).matched.clear();
-        self.data_mut(heir).term += 1;
-        self.append(heir, |_| {});
+        self.process(successor).matched.clear();
+        self.data_mut(successor).term += 1;
+        self.append(successor, |_| {});
         self.changes += 1;
     }
 
@@ -264,7 +264,7 @@ impl World {
     }
 
     /// Commits an entry on every member that follows `leader`.
-    pub fn append(&mut self, leader: MachineId, change: impl FnOnce(&mut Entry)) {
+    pub fn append(&mut self, leader: MachineId, change: impl FnOnce(&mut LogEntry)) {
         let data = self.data(leader);
         let mut entry = data.log.next(data.term);
         change(&mut entry);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{
     ledger::Release,
-    log::{Entry, Log, Membership},
+    log::{Log, LogEntry, Membership},
     machine::{Data, MachineId, Volume},
     survey::Observation,
     world::World,
@@ -31,7 +31,7 @@ pub struct Restore {
 
 struct Command {
     /// The sets of members of which a majority must be fenced.
-    electorates: Vec<BTreeSet<MemberName>>,
+    voter_sets: Vec<BTreeSet<MemberName>>,
     supersedes: BTreeSet<Id>,
     fenced: BTreeSet<MemberName>,
     stage: Stage,
@@ -58,7 +58,7 @@ impl Restore {
 
 impl Command {
     fn is_enough(&self, fenced: &BTreeSet<MemberName>) -> bool {
-        self.electorates
+        self.voter_sets
             .iter()
             .all(|members| is_majority(members.intersection(fenced).count(), members.len()))
     }
@@ -98,7 +98,7 @@ impl World {
             .map(|quorum| quorum.voters())
             .or(agreed);
         let command = Command {
-            electorates: voters
+            voter_sets: voters
                 .into_iter()
                 .chain([view.own.members.clone()])
                 .collect(),
@@ -249,7 +249,7 @@ impl World {
             .filter(|(_, member)| !member.learner)
             .map(|(name, _)| name.clone())
             .collect();
-        !command.electorates.contains(&voters)
+        !command.voter_sets.contains(&voters)
             && is_majority(voters.difference(&command.fenced).count(), voters.len())
     }
 
@@ -270,7 +270,7 @@ impl World {
             .values()
             .fold(source.revision, |highest, one| highest.max(*one))
             + REVISION_LEAP;
-        let log = Entry::first(
+        let log = LogEntry::first(
             Membership::alone(view.me(), record.member_id),
             revision,
             source.writes,

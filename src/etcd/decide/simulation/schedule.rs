@@ -12,13 +12,13 @@ use super::{
     ledger::Ledger,
     log::Log,
     machine::{Machine, MachineId, Volume, address, is_unmanaged, machine_at},
-    world::{Checked, World},
+    world::{CheckResult, World},
 };
 use crate::{etcd::state::Pod, model::MemberName};
 
 const STORM_STEPS: usize = 500;
 
-pub struct Ending {
+pub struct ScheduleResult {
     /// Whether the agents converged with no operator.
     pub was_unattended: bool,
     pub ledger: Ledger,
@@ -33,23 +33,23 @@ pub struct Schedule {
     pub may_need_operator: bool,
     /// What the operator wants. Machines learn of it one by one.
     pub members: BTreeSet<MemberName>,
-    pub directory: BTreeMap<MemberName, IpAddr>,
+    pub peer_addresses: BTreeMap<MemberName, IpAddr>,
     pub pod: Pod,
     pub snapshots: Vec<(MemberName, Volume)>,
 }
 
 /// Without `faults`, the seed picks them. An error is the broken promise, after the story that led to it.
-pub fn run(seed: u64, size: usize, faults: Option<&[Fault]>) -> Result<Ending, String> {
+pub fn run(seed: u64, size: usize, faults: Option<&[Fault]>) -> Result<ScheduleResult, String> {
     let mut schedule = Schedule::new(seed, size, faults);
     match schedule.play(size) {
-        Ok(was_unattended) => Ok(Ending {
+        Ok(was_unattended) => Ok(ScheduleResult {
             was_unattended,
             ledger: schedule.world.ledger,
         }),
         Err(violation) => {
-            let story = schedule.world.story.join("\n");
+            let trace = schedule.world.trace.join("\n");
             Err(format!(
-                "seed {seed}, {size} members:\n{story}\n{}{violation}",
+                "seed {seed}, {size} members:\n{trace}\n{}{violation}",
                 schedule.world.describe()
             ))
         }
@@ -90,7 +90,7 @@ impl Schedule {
                 .iter()
                 .cloned()
                 .collect(),
-            directory: names.iter().cloned().zip((0..).map(address)).collect(),
+            peer_addresses: names.iter().cloned().zip((0..).map(address)).collect(),
             names: names.clone(),
             pod,
             snapshots: Vec::new(),
@@ -111,19 +111,19 @@ impl Schedule {
         self.world
             .machines
             .push(Machine::new(id, name, members, self.pod.clone()));
-        self.world[id].directory.peers = self.directory.clone();
+        self.world[id].peer_addresses.peers = self.peer_addresses.clone();
         id
     }
 
     pub fn is_listed(&self, id: MachineId) -> bool {
-        self.directory.get(&self.world[id].name) == Some(&address(id))
+        self.peer_addresses.get(&self.world[id].name) == Some(&address(id))
     }
 
     /// The machines that are meant to be the members.
     pub fn listed(&self) -> Vec<MachineId> {
         self.members
             .iter()
-            .map(|name| machine_at(self.directory[name]))
+            .map(|name| machine_at(self.peer_addresses[name]))
             .collect()
     }
 
@@ -165,7 +165,7 @@ impl Schedule {
         self.calm()
     }
 
-    fn converge_unattended(&mut self) -> Checked {
+    fn converge_unattended(&mut self) -> CheckResult {
         self.mend_all();
         if !self.await_convergence()? {
             return Err("no convergence, though there was no fault".to_owned());
@@ -174,7 +174,7 @@ impl Schedule {
         Ok(())
     }
 
-    fn storm(&mut self) -> Checked {
+    fn storm(&mut self) -> CheckResult {
         let steps_per_fault = self.world.random.choice([15, 40, 100]).unwrap();
         for _ in 0..STORM_STEPS {
             let id = self.world.random.usize(self.world.ids());
@@ -207,7 +207,7 @@ impl Schedule {
     pub fn mend(&mut self, id: MachineId) {
         let agent = Agent::new(&mut self.world.random);
         let machine = &mut self.world.machines[id];
-        if machine.is_shelved {
+        if machine.is_decommissioned {
             return;
         }
         // Coming back to one side is leaving the other.
@@ -222,8 +222,8 @@ impl Schedule {
             is_news = true;
         }
         if !machine.is_in_copied_cluster {
-            is_news |= machine.directory.peers != self.directory;
-            machine.directory.peers = self.directory.clone();
+            is_news |= machine.peer_addresses.peers != self.peer_addresses;
+            machine.peer_addresses.peers = self.peer_addresses.clone();
             if self.members.contains(&machine.name) {
                 is_news |= machine.members != self.members;
                 machine.members = self.members.clone();

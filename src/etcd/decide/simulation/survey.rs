@@ -34,7 +34,7 @@ pub struct Survey {
     pod_is_linked: bool,
     pod_is_current: bool,
     /// An agent tells those it asks who is calling. A command does not.
-    pub greets: bool,
+    pub announces_itself: bool,
     look: Look,
     /// What the looks before this one found.
     earlier: Vec<Sides>,
@@ -60,8 +60,8 @@ pub struct Observation {
 }
 
 impl Survey {
-    pub fn begin(machine: &Machine, book: &mut AddressBook) -> Self {
-        book.consult(&machine.directory, &machine.desired.addressing.key);
+    pub fn begin(machine: &Machine, address_book: &mut AddressBook) -> Self {
+        address_book.consult(&machine.peer_addresses, &machine.desired.addressing.key);
         let disk = machine.disk();
         let pod_is_linked = machine.linked.is_some();
         let was_let_start = pod_is_linked && machine.linked_since_boot;
@@ -74,38 +74,38 @@ impl Survey {
             pod_is_current: pod_is_linked
                 && machine.linked.as_ref() == disk.record.as_ref().map(|record| &record.pod),
             disk,
-            greets: false,
+            announces_itself: false,
             look: Look::default(),
             earlier: Vec::new(),
         };
-        survey.begin_look(book);
+        survey.begin_look(address_book);
         survey
     }
 
-    fn begin_look(&mut self, book: &AddressBook) {
+    fn begin_look(&mut self, address_book: &AddressBook) {
         let agreed = self
             .disk
             .record
             .iter()
             .flat_map(|record| &record.agreed_members);
         let expected: Vec<_> = self.own.members.iter().chain(agreed).cloned().collect();
-        self.expect(expected, book);
+        self.expect(expected, address_book);
     }
 
-    fn expect(&mut self, members: Vec<MemberName>, book: &AddressBook) {
+    fn expect(&mut self, members: Vec<MemberName>, address_book: &AddressBook) {
         for member in members {
             if !self.look.members.insert(member.clone()) {
                 continue;
             }
-            for (address, lead) in self.leads(&member, book) {
+            for (address, lead) in self.leads(&member, address_book) {
                 self.look.tried.insert((member.clone(), address));
                 self.look.unasked.insert(0, (member.clone(), address, lead));
             }
         }
     }
 
-    fn leads(&self, member: &MemberName, book: &AddressBook) -> BTreeMap<IpAddr, Lead> {
-        let mut leads = book.leads(member);
+    fn leads(&self, member: &MemberName, address_book: &AddressBook) -> BTreeMap<IpAddr, Lead> {
+        let mut leads = address_book.leads(member);
         if *member != self.own.member {
             return leads;
         }
@@ -130,11 +130,11 @@ impl Survey {
     pub fn advance(
         &mut self,
         world: &mut World,
-        book: &mut AddressBook,
+        address_book: &mut AddressBook,
         is_lost: bool,
     ) -> Option<Observation> {
         if let Some((member, address, lead)) = self.look.unasked.pop() {
-            self.ask_etcd(world, book, (member, address, lead), is_lost);
+            self.ask_etcd(world, address_book, (member, address, lead), is_lost);
         } else if !self.look.has_asked_etcds {
             self.look.has_asked_etcds = true;
             let trusted = self
@@ -150,12 +150,12 @@ impl Survey {
                     .filter(|member| !self.look.members.contains(member))
                     .cloned()
                     .collect(),
-                book,
+                address_book,
             );
         } else if self.look.agents_asked < self.look.sites.len() {
             self.ask_agent(world, is_lost);
         } else {
-            return self.finish_look(world, book);
+            return self.finish_look(world, address_book);
         }
         None
     }
@@ -163,13 +163,13 @@ impl Survey {
     fn ask_etcd(
         &mut self,
         world: &World,
-        book: &AddressBook,
+        address_book: &AddressBook,
         question: (MemberName, IpAddr, Lead),
         is_lost: bool,
     ) {
         let (member, address, lead) = question;
         let is_expected = member != self.own.member
-            && (lead == Lead::Claimed || book.get(&member) == Some(address));
+            && (lead == Lead::Claimed || address_book.get(&member) == Some(address));
         if !is_expected && !world.reaches(self.at, machine_at(address)) {
             return;
         }
@@ -208,7 +208,7 @@ impl Survey {
         let Some(mut agent) = world[id].agent.take() else {
             return;
         };
-        if self.greets {
+        if self.announces_itself {
             let caller = (self.own.member.clone(), self.own.address);
             world.changes +=
                 u32::from(agent.hear(caller, matches!(self.own.data, DataState::Member { .. })));
@@ -235,7 +235,11 @@ impl Survey {
         world[id].agent = Some(agent);
     }
 
-    fn finish_look(&mut self, world: &World, book: &mut AddressBook) -> Option<Observation> {
+    fn finish_look(
+        &mut self,
+        world: &World,
+        address_book: &mut AddressBook,
+    ) -> Option<Observation> {
         let Look {
             members,
             mut tried,
@@ -247,14 +251,14 @@ impl Survey {
         hearsay
             .retain(|(member, address)| members.contains(member) && *address != self.own.address);
         let has_new_leads = !hearsay.is_subset(&tried);
-        book.set_hearsay(hearsay);
+        address_book.set_hearsay(hearsay);
         tried.retain(|(_, address)| {
             !sites
                 .iter()
                 .any(|site| site.address == *address && site.answers())
         });
         let placement = place(sites);
-        book.accept(&placement);
+        address_book.accept(&placement);
 
         let mut sides = Sides::of(&placement, &self.own.member);
         if let Some(earlier) = self.earlier.last() {
@@ -263,7 +267,7 @@ impl Survey {
         let is_in_doubt = sides.is_split() && !sides.is_confirmed;
         if (is_in_doubt || has_new_leads) && self.earlier.len() + 1 < MAX_LOOKS {
             self.earlier.push(sides);
-            self.begin_look(book);
+            self.begin_look(address_book);
             return None;
         }
         let mut seen = self.observation(world, &members, placement);
@@ -328,10 +332,10 @@ impl Survey {
 impl World {
     /// What a command sees, which starts with no memory of addresses.
     pub fn inspect(&mut self, id: MachineId) -> Observation {
-        let mut book = AddressBook::default();
-        let mut survey = Survey::begin(&self[id], &mut book);
+        let mut address_book = AddressBook::default();
+        let mut survey = Survey::begin(&self[id], &mut address_book);
         loop {
-            if let Some(seen) = survey.advance(self, &mut book, false) {
+            if let Some(seen) = survey.advance(self, &mut address_book, false) {
                 return seen;
             }
         }

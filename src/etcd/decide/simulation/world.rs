@@ -14,7 +14,7 @@ use super::{
 use crate::etcd::state::Id;
 
 /// An error is the promise that was broken.
-pub type Checked = Result<(), String>;
+pub type CheckResult = Result<(), String>;
 
 pub struct World {
     pub random: fastrand::Rng,
@@ -34,7 +34,7 @@ pub struct World {
     pub has_copies: bool,
     /// A restore went ahead amid a resize, and left a quorum of voters that its master did not know of.
     pub has_missed_voters: bool,
-    pub story: Vec<String>,
+    pub trace: Vec<String>,
 }
 
 impl Index<MachineId> for World {
@@ -65,7 +65,7 @@ impl World {
             settled_at: 0,
             has_copies: false,
             has_missed_voters: false,
-            story: Vec::new(),
+            trace: Vec::new(),
         }
     }
 
@@ -103,7 +103,7 @@ impl World {
 
     pub fn note(&mut self, id: MachineId, what: impl std::fmt::Display) {
         self.changes += 1;
-        self.story.push(format!(
+        self.trace.push(format!(
             "{:4}s {}: {what}",
             self.now.as_secs(),
             self.label(id)
@@ -118,7 +118,7 @@ impl World {
     /// Every machine that is in use, one a line.
     pub fn describe(&self) -> String {
         let mut text = String::new();
-        for id in self.ids().filter(|id| !self[*id].is_shelved) {
+        for id in self.ids().filter(|id| !self[*id].is_decommissioned) {
             let machine = &self[id];
             text += &format!("  {} follows {:?}", self.label(id), machine.leader());
             if let Some(data) = &machine.volume.data {
@@ -129,12 +129,12 @@ impl World {
                     data.member_id, data.log.revision
                 );
             }
-            if let Some(standing) = machine
+            if let Some(status) = machine
                 .agent
                 .as_ref()
-                .and_then(|agent| agent.standing.as_ref())
+                .and_then(|agent| agent.status.as_ref())
             {
-                text += &format!(": {standing}");
+                text += &format!(": {status}");
             }
             text.push('\n');
         }
