@@ -28,7 +28,7 @@ pub enum DnsAction {
     Publish(Vec<RecordChange>),
 }
 
-pub fn in_words(addresses: &Addresses) -> String {
+pub fn describe_addresses(addresses: &Addresses) -> String {
     if addresses.is_empty() {
         "nothing".to_owned()
     } else if addresses
@@ -63,14 +63,18 @@ impl Action for DnsAction {
                 "etcd reads that copy",
             ),
             Self::Publish(changes) => {
-                let summary = changes
-                    .iter()
-                    .map(|change| format!("{} at {}", change.name, in_words(&change.addresses)));
+                let summary = changes.iter().map(|change| {
+                    format!(
+                        "{} at {}",
+                        change.name,
+                        describe_addresses(&change.addresses)
+                    )
+                });
                 let reason = changes.iter().map(|change| {
                     format!(
                         "zone {} has {}",
                         change.found.zone,
-                        in_words(&change.found.addresses())
+                        describe_addresses(&change.found.addresses())
                     )
                 });
                 Change::new(
@@ -108,8 +112,8 @@ pub enum DnsCondition {
     Spreading(DnsName),
     #[error(
         "for {name} to resolve to {}: it is stale, and gives {}",
-        in_words(wanted),
-        in_words(found)
+        describe_addresses(wanted),
+        describe_addresses(found)
     )]
     Stale {
         name: DnsName,
@@ -119,7 +123,7 @@ pub enum DnsCondition {
     #[error(
         "{name} is shadowed: line {line} of {} says {found}, in conflict with {}",
         hosts::PATH,
-        in_words(wanted)
+        describe_addresses(wanted)
     )]
     Shadowed {
         name: DnsName,

@@ -19,7 +19,7 @@ use actions::{DnsAction, DnsCondition};
 use anyhow::{Context, Result};
 use hosts::HostsFile;
 use lookup::look_up;
-use plan::{DnsPlan, Files, InZone, Planned};
+use plan::{DnsPlan, HostsFiles, InZone, NamesPlan};
 pub use rfc2136::NameServer;
 use tokio::sync::watch;
 use wanted::{API_OWNER, Wanted};
@@ -47,7 +47,7 @@ pub struct DnsPlanner {
     pub provider: Provider,
     pub api_name: Option<DnsName>,
     pub names: watch::Receiver<BTreeMap<ClusterKey, MemberNames>>,
-    pub directory: watch::Receiver<Option<PeerAddresses>>,
+    pub peer_addresses: watch::Receiver<Option<PeerAddresses>>,
     pub published: watch::Sender<BTreeSet<DnsName>>,
     pub confirmed: Confirmed,
 }
@@ -55,10 +55,10 @@ pub struct DnsPlanner {
 impl DnsPlanner {
     fn wanted(&mut self) -> Wanted {
         let clusters = self.names.borrow_and_update();
-        let directory = self.directory.borrow_and_update();
+        let peer_addresses = self.peer_addresses.borrow_and_update();
         // Every master must come to the same answer, so its own address counts only where none is listed.
         let own = clusters.values().map(|names| names.own.1).collect();
-        let masters = directory
+        let masters = peer_addresses
             .as_ref()
             .map(PeerAddresses::masters)
             .map(|listed| if listed.is_empty() { own } else { listed })
@@ -70,10 +70,10 @@ impl DnsPlanner {
         &mut self,
         zone: Option<&Zone>,
         wanted: &Wanted,
-        files: &Files,
-    ) -> Result<Planned> {
+        files: &HostsFiles,
+    ) -> Result<NamesPlan> {
         // Looking a name up before it exists would leave "no such name" in the resolver's cache.
-        let is_due = |name: &&wanted::Name| {
+        let is_due = |name: &&wanted::WantedName| {
             if name.is_ours && zone.is_some() {
                 self.confirmed.holds(name)
             } else {
@@ -115,16 +115,16 @@ impl DnsPlanner {
     }
 }
 
-fn read_files(host: &Host, runs_etcd: bool) -> Result<Files> {
+fn read_files(host: &Host, runs_etcd: bool) -> Result<HostsFiles> {
     let read = |path: &str| {
         anyhow::Ok(
             host.read_up_to(&HostPath::new(path), HOSTS_LIMIT)?
                 .map(HostsFile),
         )
     };
-    let mut files = Files {
+    let mut files = HostsFiles {
         hosts: read(hosts::PATH)?,
-        ..Files::default()
+        ..HostsFiles::default()
     };
     if runs_etcd {
         files.etcd_copy = Some(read(ETCD_HOSTS_FILE)?.unwrap_or_default());
@@ -175,7 +175,7 @@ impl Planner for DnsPlanner {
     async fn triggered(&mut self) {
         tokio::select! {
             () = changed(&mut self.names) => {}
-            () = changed(&mut self.directory) => {}
+            () = changed(&mut self.peer_addresses) => {}
         }
     }
 }

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{
     actions::{DnsAction, DnsCondition},
     etcd_hosts::Detached,
-    hosts::{self, Entry, HostsFile},
-    wanted::{Addresses, Name, Wanted},
+    hosts::{self, HostsEntry, HostsFile},
+    wanted::{Addresses, Wanted, WantedName},
 };
 use crate::{
     model::{DnsName, RecordChange, ZoneEntry},
@@ -18,7 +18,7 @@ pub type Lookups = BTreeMap<DnsName, Result<Addresses, String>>;
 
 /// The hosts files as they are now.
 #[derive(Default)]
-pub struct Files {
+pub struct HostsFiles {
     /// `None` if there is no /etc/hosts.
     pub hosts: Option<HostsFile>,
     /// `None` on a node that runs no etcd.
@@ -26,7 +26,7 @@ pub struct Files {
     pub detached: Vec<Detached>,
 }
 
-impl Files {
+impl HostsFiles {
     /// For when /etc/hosts is to stay as it is.
     pub fn refresh_copy(&self) -> Option<DnsAction> {
         let copy = self.etcd_copy.as_ref()?;
@@ -35,14 +35,14 @@ impl Files {
     }
 }
 
-pub struct Planned {
+pub struct NamesPlan {
     pub plan: DnsPlan,
     /// Our own names that others may look up by now.
     pub published: BTreeSet<DnsName>,
 }
 
 /// `--dns hosts`.
-pub fn in_hosts_file(wanted: &Wanted, files: &Files) -> Planned {
+pub fn in_hosts_file(wanted: &Wanted, files: &HostsFiles) -> NamesPlan {
     let file = files.hosts.clone().unwrap_or_default();
     let in_file = file.entries();
     let in_copy = files
@@ -86,7 +86,7 @@ pub fn in_hosts_file(wanted: &Wanted, files: &Files) -> Planned {
         plan.act(Subject::Dns, copy);
     }
     // etcd caches the file for seconds, so its peers' names should be there before it starts.
-    let is_written = |name: &Name| {
+    let is_written = |name: &WantedName| {
         entries_of(name).all(|entry| in_file.contains(&entry) && in_copy.contains(&entry))
     };
     let published = wanted.known().filter(|own| {
@@ -104,8 +104,8 @@ pub fn in_hosts_file(wanted: &Wanted, files: &Files) -> Planned {
     )
 }
 
-fn entries_of(name: &Name) -> impl Iterator<Item = Entry> {
-    name.addresses.iter().map(|address| Entry {
+fn entries_of(name: &WantedName) -> impl Iterator<Item = HostsEntry> {
+    name.addresses.iter().map(|address| HostsEntry {
         owner: name.owner.clone(),
         name: name.name.clone(),
         address: *address,
@@ -126,12 +126,12 @@ pub enum InZone {
 pub fn in_zone(
     wanted: &Wanted,
     zone: Option<&BTreeMap<DnsName, InZone>>,
-    files: &Files,
+    files: &HostsFiles,
     lookups: &Lookups,
-) -> Planned {
+) -> NamesPlan {
     let file = &files.hosts.clone().unwrap_or_default();
     let (mut plan, mut published, mut changes) = (DnsPlan::default(), BTreeSet::new(), Vec::new());
-    for Name {
+    for WantedName {
         name, addresses, ..
     } in wanted.known().filter(|name| name.is_ours)
     {
@@ -158,12 +158,12 @@ pub fn in_zone(
     }
     note_conflicts(wanted, file, true, &mut plan);
     note_detached(wanted, files, &mut plan);
-    let is_due = |name: &&Name| {
+    let is_due = |name: &&WantedName| {
         name.should_resolve
             && (!name.is_ours || published.contains(&name.name))
             && file.mentions(&name.name).is_empty()
     };
-    for Name {
+    for WantedName {
         name, addresses, ..
     } in wanted.known().filter(is_due)
     {
@@ -220,7 +220,7 @@ fn resolves(found: &Addresses, wanted: &Addresses) -> bool {
 
 /// `ours_too` counts the lines that `--dns hosts` left behind.
 fn note_conflicts(wanted: &Wanted, file: &HostsFile, ours_too: bool, plan: &mut DnsPlan) {
-    for Name {
+    for WantedName {
         name, addresses, ..
     } in wanted.known()
     {
@@ -242,7 +242,7 @@ fn note_conflicts(wanted: &Wanted, file: &HostsFile, ours_too: bool, plan: &mut 
 }
 
 /// An etcd with no peer looks up no name.
-fn note_detached(wanted: &Wanted, files: &Files, plan: &mut DnsPlan) {
+fn note_detached(wanted: &Wanted, files: &HostsFiles, plan: &mut DnsPlan) {
     for etcd in &files.detached {
         if wanted
             .names
@@ -259,7 +259,7 @@ fn conclude(
     mut plan: DnsPlan,
     published: BTreeSet<DnsName>,
     place: &str,
-) -> Planned {
+) -> NamesPlan {
     for name in wanted
         .names
         .iter()
@@ -277,7 +277,7 @@ fn conclude(
             )),
         );
     }
-    Planned { plan, published }
+    NamesPlan { plan, published }
 }
 
 #[cfg(test)]
@@ -301,7 +301,7 @@ mod tests {
             complete: true,
         };
         let wanted = Wanted::new(&[("main".parse().unwrap(), names)].into(), None, [].into());
-        let files = Files {
+        let files = HostsFiles {
             hosts: Some(HostsFile(b"127.0.0.1 localhost\n".to_vec())),
             etcd_copy: Some(HostsFile(b"10.0.0.2 etcd-b.x # kubeboot:main\n".to_vec())),
             detached: Vec::new(),

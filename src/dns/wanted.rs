@@ -12,7 +12,7 @@ pub const API_OWNER: &str = "kubernetes-api-server";
 
 pub type Addresses = BTreeSet<IpAddr>;
 
-pub struct Name {
+pub struct WantedName {
     pub name: DnsName,
     pub owner: String,
     /// Empty if unknown, which keeps whatever is published.
@@ -25,7 +25,7 @@ pub struct Name {
 
 #[derive(Default)]
 pub struct Wanted {
-    pub names: Vec<Name>,
+    pub names: Vec<WantedName>,
     /// The owners all of whose names are here, so that their others may be dropped.
     pub complete: BTreeSet<String>,
 }
@@ -48,23 +48,25 @@ impl Wanted {
         {
             let owner = key.to_string();
             let should_resolve = !peers.is_empty();
-            wanted.names.push(Name {
+            wanted.names.push(WantedName {
                 name: name.clone(),
                 owner: owner.clone(),
                 addresses: [*address].into(),
                 is_ours: true,
                 should_resolve,
             });
-            wanted.names.extend(peers.iter().map(|(name, peer)| Name {
-                name: name.clone(),
-                owner: owner.clone(),
-                addresses: peer.address.into_iter().collect(),
-                is_ours: false,
-                should_resolve: peer.published,
-            }));
+            wanted
+                .names
+                .extend(peers.iter().map(|(name, peer)| WantedName {
+                    name: name.clone(),
+                    owner: owner.clone(),
+                    addresses: peer.address.into_iter().collect(),
+                    is_ours: false,
+                    should_resolve: peer.published,
+                }));
             wanted.complete.extend(complete.then_some(owner));
         }
-        let api = api_name.map(|name| Name {
+        let api = api_name.map(|name| WantedName {
             name: name.clone(),
             owner: API_OWNER.to_owned(),
             addresses: masters,
@@ -77,7 +79,7 @@ impl Wanted {
     }
 
     /// Those whose addresses are known.
-    pub fn known(&self) -> impl Iterator<Item = &Name> {
+    pub fn known(&self) -> impl Iterator<Item = &WantedName> {
         self.names.iter().filter(|name| !name.addresses.is_empty())
     }
 }

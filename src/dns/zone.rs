@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::{
     plan::InZone,
     rfc2136::{NameServer, Updater},
-    wanted::{Addresses, Name},
+    wanted::{Addresses, WantedName},
 };
 #[cfg(feature = "aws")]
 use crate::cloud::aws::{Route53, Route53Writer};
@@ -38,7 +38,7 @@ struct Confirmation {
 }
 
 impl Confirmed {
-    pub fn holds(&self, name: &Name) -> bool {
+    pub fn holds(&self, name: &WantedName) -> bool {
         self.0
             .get(&name.name)
             .is_some_and(|known| known.entry.addresses() == name.addresses)
@@ -48,7 +48,7 @@ impl Confirmed {
     pub async fn read(
         &mut self,
         zone: &Zone,
-        name: &Name,
+        name: &WantedName,
         lookup: Option<&Lookup>,
     ) -> Result<InZone> {
         let is_confirmed = self.holds(name);

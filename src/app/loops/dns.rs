@@ -14,7 +14,7 @@ pub fn names(wiring: &Wiring) -> Option<Loop> {
         provider: provider(wiring),
         api_name: wiring.settings.dns.api_name.clone(),
         names: wiring.etcd.names.subscribe(),
-        directory: wiring.peer_addresses.subscribe(),
+        peer_addresses: wiring.peer_addresses.subscribe(),
         published: wiring.published.clone(),
         confirmed: Default::default(),
     };

@@ -13,7 +13,7 @@ pub fn attach(wiring: &Wiring) -> Option<Loop> {
     use crate::{
         cloud::aws::{Ec2, Ec2Writer},
         config::Cloud,
-        volumes::attach::{EbsExecutor, EbsPlanner},
+        volumes::attach::{AttachExecutor, AttachPlanner},
     };
 
     let Cloud::Aws {
@@ -23,7 +23,7 @@ pub fn attach(wiring: &Wiring) -> Option<Loop> {
     else {
         return None;
     };
-    let planner = EbsPlanner {
+    let planner = AttachPlanner {
         host: wiring.host.clone(),
         ec2: Ec2::new(wiring.identity.session.as_ref()?),
         instance: wiring.identity.instance.clone()?,
@@ -39,7 +39,7 @@ pub fn attach(wiring: &Wiring) -> Option<Loop> {
         memory: Default::default(),
     };
     Some(Loop::new(Subject::Volumes, planner, |planner, runtime| {
-        EbsExecutor {
+        AttachExecutor {
             ec2: Ec2Writer::new(&planner.ec2),
             writer: runtime.writer.clone(),
             instance: planner.instance.id.clone(),

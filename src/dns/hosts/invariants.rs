@@ -4,10 +4,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{Entry, HostsFile};
+use super::{HostsEntry, HostsFile};
 
-pub fn ours(address: &str) -> BTreeSet<Entry> {
-    [Entry {
+pub fn ours(address: &str) -> BTreeSet<HostsEntry> {
+    [HostsEntry {
         owner: "main".into(),
         name: "etcd-a.example".parse().unwrap(),
         address: address.parse().unwrap(),
@@ -33,7 +33,7 @@ pub fn hosts_file(bytes: &[u8]) {
         assert_eq!(written.entries(), entries);
         assert_eq!(written.with(&entries).0, written.0);
         assert_eq!(foreign(&written), foreign(&file));
-        for Entry { name, address, .. } in entries.iter().take(3) {
+        for HostsEntry { name, address, .. } in entries.iter().take(3) {
             assert!(
                 written
                     .mentions(name)

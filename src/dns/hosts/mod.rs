@@ -17,7 +17,7 @@ const MARK: &str = "kubeboot:";
 
 /// One of our lines. Its owner is an etcd cluster's key, or the API server.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Entry {
+pub struct HostsEntry {
     pub owner: String,
     pub name: DnsName,
     pub address: IpAddr,
@@ -39,7 +39,7 @@ impl HostsFile {
         self.0.split_inclusive(|byte| *byte == b'\n')
     }
 
-    pub fn entries(&self) -> BTreeSet<Entry> {
+    pub fn entries(&self) -> BTreeSet<HostsEntry> {
         self.lines().filter_map(entry).collect()
     }
 
@@ -62,7 +62,7 @@ impl HostsFile {
     }
 
     /// The file with a block of exactly these entries, where the block was, and every other byte kept.
-    pub fn with(&self, entries: &BTreeSet<Entry>) -> Self {
+    pub fn with(&self, entries: &BTreeSet<HostsEntry>) -> Self {
         let mut bytes: Vec<u8> = self
             .lines()
             .take_while(|line| !is_ours(line))
@@ -80,7 +80,7 @@ impl HostsFile {
             let lines: String = entries
                 .iter()
                 .map(
-                    |Entry {
+                    |HostsEntry {
                          owner,
                          name,
                          address,
@@ -104,14 +104,14 @@ fn is_ours(line: &[u8]) -> bool {
     entry(line).is_some() || [BEGIN, END].map(str::as_bytes).contains(&line.trim_ascii())
 }
 
-fn entry(line: &[u8]) -> Option<Entry> {
+fn entry(line: &[u8]) -> Option<HostsEntry> {
     match std::str::from_utf8(line)
         .ok()?
         .split_whitespace()
         .take(5)
         .collect::<Vec<_>>()[..]
     {
-        [address, name, "#", mark] => Some(Entry {
+        [address, name, "#", mark] => Some(HostsEntry {
             owner: mark.strip_prefix(MARK)?.to_owned(),
             name: name.parse().ok()?,
             address: address.parse().ok()?,

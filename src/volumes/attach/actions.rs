@@ -10,7 +10,7 @@ use crate::{
 };
 
 #[derive(Debug, PartialEq)]
-pub enum EbsAction {
+pub enum AttachAction {
     /// Tries the device names in turn.
     Attach {
         volume: VolumeId,
@@ -26,7 +26,7 @@ pub enum EbsAction {
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum EbsCondition {
+pub enum AttachCondition {
     #[error("it is the root disk of instance {0}")]
     RootDisk(String),
     #[error("it has Multi-Attach enabled, so attaching it would not keep other nodes off it")]
@@ -99,7 +99,7 @@ impl fmt::Display for DetachCommand {
     }
 }
 
-impl Action for EbsAction {
+impl Action for AttachAction {
     fn describe(&self) -> Change {
         match self {
             Self::Attach {
@@ -141,7 +141,7 @@ impl Action for EbsAction {
     }
 }
 
-impl Condition for EbsCondition {
+impl Condition for AttachCondition {
     fn assess(&self) -> Assessment {
         match self {
             Self::RootDisk(_) | Self::MultiAttach | Self::Untagged | Self::Outranked { .. } => {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{actions::EbsCondition, view::View};
+use super::{actions::AttachCondition, view::AttachView};
 use crate::{
     cloud::aws::{Attachment, EbsVolume},
     model::{ClusterKey, MemberName, MemberSpec, claims_from_tags, join},
@@ -55,7 +55,7 @@ impl Candidate<'_> {
 }
 
 /// Splits the cluster's volumes, of every zone, into usable ones and the rest with their reasons.
-pub fn screen(view: &View) -> (Vec<Candidate<'_>>, Vec<(&EbsVolume, EbsCondition)>) {
+pub fn screen(view: &AttachView) -> (Vec<Candidate<'_>>, Vec<(&EbsVolume, AttachCondition)>) {
     let (mut candidates, mut rejected) = (Vec::new(), Vec::new());
     for ebs in &view.volumes {
         let ours = ebs
@@ -74,12 +74,12 @@ pub fn screen(view: &View) -> (Vec<Candidate<'_>>, Vec<(&EbsVolume, EbsCondition
             .find(|attachment| matches!(slot(&attachment.device), "a" | "a1"));
         match (root_of, claims_from_tags(&ebs.tags)) {
             (Some(attachment), _) => {
-                rejected.push((ebs, EbsCondition::RootDisk(attachment.instance.clone())))
+                rejected.push((ebs, AttachCondition::RootDisk(attachment.instance.clone())))
             }
-            _ if ebs.multi_attach => rejected.push((ebs, EbsCondition::MultiAttach)),
-            (_, Err(problem)) => rejected.push((ebs, EbsCondition::BadTag(problem))),
+            _ if ebs.multi_attach => rejected.push((ebs, AttachCondition::MultiAttach)),
+            (_, Err(problem)) => rejected.push((ebs, AttachCondition::BadTag(problem))),
             (_, Ok(claims)) if claims.is_empty() && !may_hold_a_spec => {
-                rejected.push((ebs, EbsCondition::Untagged))
+                rejected.push((ebs, AttachCondition::Untagged))
             }
             (_, Ok(claims)) => candidates.push(Candidate {
                 ebs,
@@ -104,7 +104,7 @@ pub fn screen(view: &View) -> (Vec<Candidate<'_>>, Vec<(&EbsVolume, EbsCondition
 }
 
 /// Among volumes that claim one member, only being in use or pinned tells the live one from a copy.
-fn contest(view: &View, candidate: &Candidate, all: &[Candidate]) -> Option<EbsCondition> {
+fn contest(view: &AttachView, candidate: &Candidate, all: &[Candidate]) -> Option<AttachCondition> {
     let rivals: Vec<_> = all.iter().filter(|other| candidate.rivals(other)).collect();
     if rivals.len() < 2 {
         return None;
@@ -126,11 +126,11 @@ fn contest(view: &View, candidate: &Candidate, all: &[Candidate]) -> Option<EbsC
         .collect::<Vec<_>>()[..]
     {
         [winner] if winner.ebs.id == candidate.ebs.id => None,
-        [winner] => Some(EbsCondition::Outranked {
+        [winner] => Some(AttachCondition::Outranked {
             claim,
             chosen: winner.ebs.id.clone(),
         }),
-        _ => Some(EbsCondition::Contested {
+        _ => Some(AttachCondition::Contested {
             claim,
             rivals: rivals.iter().map(|rival| rival.ebs.id.clone()).collect(),
         }),

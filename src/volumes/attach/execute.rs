@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use jiff::{SignedDuration, Timestamp};
 use tracing::info;
 
-use super::{actions::EbsAction, tags::MARK_VALUE};
+use super::{actions::AttachAction, tags::MARK_VALUE};
 use crate::{
     cloud::aws::{AttachOutcome, Ec2Writer},
     host::{Host, HostWriter, PUBLIC, blocking},
@@ -30,28 +30,28 @@ pub fn read_claim(host: &Host, now: Timestamp) -> Result<Option<MemberName>> {
         .map(|(member, _)| member))
 }
 
-pub struct EbsExecutor {
+pub struct AttachExecutor {
     pub ec2: Ec2Writer,
     pub writer: HostWriter,
     pub instance: String,
 }
 
-impl Executor<EbsAction> for EbsExecutor {
-    async fn execute(&self, action: &EbsAction) -> Result<Outcome> {
+impl Executor<AttachAction> for AttachExecutor {
+    async fn execute(&self, action: &AttachAction) -> Result<Outcome> {
         match action {
-            EbsAction::Attach {
+            AttachAction::Attach {
                 volume,
                 member,
                 device_names,
                 ..
             } => self.attach(volume, member, device_names).await,
-            EbsAction::Tag { volume, key, .. } => self.ec2.tag(volume, key, MARK_VALUE).await,
+            AttachAction::Tag { volume, key, .. } => self.ec2.tag(volume, key, MARK_VALUE).await,
         }?;
         Ok(Outcome::Done)
     }
 }
 
-impl EbsExecutor {
+impl AttachExecutor {
     async fn attach(
         &self,
         volume: &VolumeId,

@@ -14,15 +14,15 @@ use std::{
     time::Duration,
 };
 
-use actions::{EbsAction, EbsCondition};
+use actions::{AttachAction, AttachCondition};
 use anyhow::{Context, Result};
-pub use execute::EbsExecutor;
+pub use execute::AttachExecutor;
 use jiff::Timestamp;
 use tokio::{
     sync::{Notify, watch},
     time::{Instant, sleep_until},
 };
-use view::View;
+use view::AttachView;
 
 use super::device::{find_ebs_device, nvme_disks};
 use crate::{
@@ -49,7 +49,7 @@ pub async fn cluster_of(ec2: &Ec2, instance: &str) -> Result<DnsName> {
     )
 }
 
-pub struct EbsPlanner {
+pub struct AttachPlanner {
     pub host: Host,
     pub ec2: Ec2,
     pub instance: Instance,
@@ -78,7 +78,7 @@ pub struct Memory {
     doubted_since: Option<Instant>,
 }
 
-impl EbsPlanner {
+impl AttachPlanner {
     fn mounted(&mut self) -> BTreeSet<VolumeId> {
         let states = self.states.borrow_and_update();
         states
@@ -125,7 +125,7 @@ impl EbsPlanner {
         Ok(missing)
     }
 
-    async fn locate_masters(&mut self, view: &View) -> Result<PeerAddresses> {
+    async fn locate_masters(&mut self, view: &AttachView) -> Result<PeerAddresses> {
         let (usable, _) = candidates::screen(view);
         let placed = usable.iter().filter_map(|candidate| {
             let other = candidate
@@ -185,14 +185,14 @@ impl EbsPlanner {
     }
 }
 
-impl Planner for EbsPlanner {
-    type Action = EbsAction;
-    type Condition = EbsCondition;
+impl Planner for AttachPlanner {
+    type Action = AttachAction;
+    type Condition = AttachCondition;
 
     // EC2's request allowance is shared by the whole account.
     const RETRY: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(5));
 
-    async fn plan(&mut self) -> Result<Plan<EbsAction, EbsCondition>> {
+    async fn plan(&mut self) -> Result<Plan<AttachAction, AttachCondition>> {
         self.memory.mounted = self.mounted();
         self.memory.stuck = self.stuck();
         self.memory.last_look = Some(Instant::now());
@@ -204,7 +204,7 @@ impl Planner for EbsPlanner {
         let (host, now) = (self.host.clone(), Timestamp::now());
         let (disks, claimed) =
             blocking(move || Ok((nvme_disks(&host)?, execute::read_claim(&host, now)?))).await?;
-        let view = View {
+        let view = AttachView {
             cluster: self.cluster.clone(),
             instance: self.instance.id.clone(),
             zone: self.instance.zone.clone(),
@@ -249,7 +249,7 @@ impl Planner for EbsPlanner {
             Ok(_) => {}
             Err(error) => plan.note(
                 Subject::Peers,
-                EbsCondition::PeersUnknown(format!("{error:#}")),
+                AttachCondition::PeersUnknown(format!("{error:#}")),
             ),
         }
         Ok(plan)

@@ -6,10 +6,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    actions::{EbsAction, EbsCondition},
+    actions::{AttachAction, AttachCondition},
     candidates::{Candidate, screen},
     tags,
-    view::View,
+    view::AttachView,
 };
 use crate::{
     cloud::aws::{AttachmentState, EbsVolume},
@@ -26,11 +26,11 @@ const DEVICE_SLOTS: [&str; 12] = [
 const ATTACH_TIMEOUT: i64 = 90;
 
 pub struct Outcome {
-    pub plan: Plan<EbsAction, EbsCondition>,
+    pub plan: Plan<AttachAction, AttachCondition>,
     pub inventory: Inventory,
 }
 
-pub fn plan(view: &View) -> Outcome {
+pub fn plan(view: &AttachView) -> Outcome {
     let (mut usable, rejected) = screen(view);
     usable.retain(|candidate| candidate.ebs.zone == view.zone);
     usable.sort_by_key(Candidate::rank);
@@ -43,7 +43,8 @@ pub fn plan(view: &View) -> Outcome {
         .filter(|(ebs, _)| ebs.zone == view.zone)
     {
         // Every other master's root disk would only be noise.
-        if !matches!(&condition, EbsCondition::RootDisk(instance) if *instance != view.instance) {
+        if !matches!(&condition, AttachCondition::RootDisk(instance) if *instance != view.instance)
+        {
             outcome
                 .plan
                 .note(Subject::Volume(ebs.id.clone()), condition);
@@ -68,7 +69,7 @@ pub fn plan(view: &View) -> Outcome {
             (Some(theirs), Some(ours)) if theirs != ours => {
                 if candidate.held {
                     let detach = view.detach_command(id);
-                    let condition = EbsCondition::OtherMember {
+                    let condition = AttachCondition::OtherMember {
                         theirs: theirs.clone(),
                         ours: ours.clone(),
                         detach,
@@ -83,11 +84,11 @@ pub fn plan(view: &View) -> Outcome {
                 match (candidate.elsewhere(), member) {
                     (Some(other), _) => outcome.plan.note(
                         Subject::Volume(id.clone()),
-                        EbsCondition::HeldElsewhere(other.instance.clone()),
+                        AttachCondition::HeldElsewhere(other.instance.clone()),
                     ),
                     _ if !candidate.ebs.ready => outcome
                         .plan
-                        .note(Subject::Volume(id.clone()), EbsCondition::NotReady),
+                        .note(Subject::Volume(id.clone()), AttachCondition::NotReady),
                     (None, Some(member))
                         if (has_won || first)
                             && candidate.claims.keys().all(|key| keys_taken.insert(key)) =>
@@ -103,7 +104,7 @@ pub fn plan(view: &View) -> Outcome {
                             (id.clone(), member.clone(), candidate.holds());
                         outcome.plan.act(
                             Subject::Volume(id.clone()),
-                            EbsAction::Attach {
+                            AttachAction::Attach {
                                 volume,
                                 member,
                                 holds,
@@ -113,7 +114,7 @@ pub fn plan(view: &View) -> Outcome {
                     }
                     _ => outcome
                         .plan
-                        .note(Subject::Volume(id.clone()), EbsCondition::Queued),
+                        .note(Subject::Volume(id.clone()), AttachCondition::Queued),
                 }
                 first = false;
             }
@@ -127,7 +128,7 @@ pub fn plan(view: &View) -> Outcome {
     outcome
 }
 
-fn held_member<'a>(view: &View, usable: &'a [Candidate]) -> Option<&'a MemberName> {
+fn held_member<'a>(view: &AttachView, usable: &'a [Candidate]) -> Option<&'a MemberName> {
     let held = usable
         .iter()
         .filter(|candidate| candidate.held && candidate.member().is_some());
@@ -136,7 +137,7 @@ fn held_member<'a>(view: &View, usable: &'a [Candidate]) -> Option<&'a MemberNam
 }
 
 /// After an attach whose result no description shows yet, turning to another member could leave this node with two.
-fn claimed_member<'a>(view: &View, usable: &'a [Candidate]) -> Option<&'a MemberName> {
+fn claimed_member<'a>(view: &AttachView, usable: &'a [Candidate]) -> Option<&'a MemberName> {
     usable
         .iter()
         .filter_map(Candidate::member)
@@ -166,7 +167,7 @@ fn free_member<'a>(usable: &'a [Candidate]) -> Option<&'a MemberName> {
         .map(|(member, _)| member)
 }
 
-fn free_slots(view: &View) -> Vec<&'static str> {
+fn free_slots(view: &AttachView) -> Vec<&'static str> {
     let attachments = view.volumes.iter().flat_map(|volume| &volume.attachments);
     let taken: Vec<_> = attachments
         .filter(|attachment| attachment.instance == view.instance)
@@ -178,7 +179,7 @@ fn free_slots(view: &View) -> Vec<&'static str> {
         .collect()
 }
 
-fn hold(view: &View, candidate: &Candidate, Outcome { plan, inventory }: &mut Outcome) {
+fn hold(view: &AttachView, candidate: &Candidate, Outcome { plan, inventory }: &mut Outcome) {
     let EbsVolume {
         id,
         tags: present,
@@ -197,7 +198,7 @@ fn hold(view: &View, candidate: &Candidate, Outcome { plan, inventory }: &mut Ou
             let minutes = (view.now.as_second() - since.as_second()) / 60;
             plan.note(
                 Subject::Volume(id.clone()),
-                EbsCondition::StuckAttaching {
+                AttachCondition::StuckAttaching {
                     since,
                     minutes,
                     detach: view.detach_command(id),
@@ -205,15 +206,15 @@ fn hold(view: &View, candidate: &Candidate, Outcome { plan, inventory }: &mut Ou
             );
         }
         Some((AttachmentState::Attaching, _)) => {
-            plan.note(Subject::Volume(id.clone()), EbsCondition::Attaching)
+            plan.note(Subject::Volume(id.clone()), AttachCondition::Attaching)
         }
         Some((AttachmentState::Detaching, _)) => {
-            return plan.note(Subject::Volume(id.clone()), EbsCondition::Detaching);
+            return plan.note(Subject::Volume(id.clone()), AttachCondition::Detaching);
         }
         Some((AttachmentState::Attached, _)) if view.without_device.contains(id) => {
             plan.note(
                 Subject::Volume(id.clone()),
-                EbsCondition::NoDevice(view.detach_command(id)),
+                AttachCondition::NoDevice(view.detach_command(id)),
             );
         }
         _ => {}
@@ -239,7 +240,7 @@ fn hold(view: &View, candidate: &Candidate, Outcome { plan, inventory }: &mut Ou
         {
             plan.act(
                 Subject::Volume(id.clone()),
-                EbsAction::Tag {
+                AttachAction::Tag {
                     volume: id.clone(),
                     key,
                     reason,
@@ -264,7 +265,7 @@ fn hold(view: &View, candidate: &Candidate, Outcome { plan, inventory }: &mut Ou
     inventory.held.insert(id.clone(), volume);
 }
 
-fn none_free(view: &View, usable: &[Candidate]) -> EbsCondition {
+fn none_free(view: &AttachView, usable: &[Candidate]) -> AttachCondition {
     let taken = usable.iter().filter_map(|candidate| {
         Some(format!(
             "{} is on {}",
@@ -279,7 +280,7 @@ fn none_free(view: &View, usable: &[Candidate]) -> EbsCondition {
             "no usable volume has the tags kubernetes.io/cluster/{cluster}, k8s.io/role/control-plane and k8s.io/etcd/<key>"
         );
     }
-    EbsCondition::NoneFree {
+    AttachCondition::NoneFree {
         cluster: view.cluster.to_string(),
         zone: view.zone.clone(),
         found,

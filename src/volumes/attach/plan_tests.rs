@@ -4,7 +4,7 @@ use super::*;
 use crate::{cloud::aws::Attachment, model::Filesystem};
 
 /// `"main a i-1"` is the volume `main-a`, attached to `i-1`.
-fn view(volumes: &[&str]) -> View {
+fn view(volumes: &[&str]) -> AttachView {
     let volume = |(index, text): (usize, &&str)| {
         let words: Vec<_> = text.split(' ').collect();
         let attached = |instance: &&str| Attachment {
@@ -30,7 +30,7 @@ fn view(volumes: &[&str]) -> View {
             attachments: words.get(2).map(attached).into_iter().collect(),
         }
     };
-    View {
+    AttachView {
         cluster: "demo".parse().unwrap(),
         instance: "me".into(),
         zone: "z".into(),
@@ -47,14 +47,14 @@ fn view(volumes: &[&str]) -> View {
     }
 }
 
-fn attaches(view: &View) -> Vec<String> {
+fn attaches(view: &AttachView) -> Vec<String> {
     let attach = |(_, action)| match action {
-        EbsAction::Attach {
+        AttachAction::Attach {
             volume,
             device_names,
             ..
         } => Some(format!("{volume} {}", device_names[0])),
-        EbsAction::Tag { .. } => None,
+        AttachAction::Tag { .. } => None,
     };
     plan(view)
         .plan
@@ -89,14 +89,14 @@ fn a_member_that_another_node_has_begun_is_left_to_it() {
 fn a_stale_description_never_leads_to_a_second_member() {
     let stale = view(&["main a old", "main b"]);
     assert!(
-        attaches(&View {
+        attaches(&AttachView {
             claimed: Some("a".parse().unwrap()),
             ..view(&["main a old", "main b"])
         })
         .is_empty()
     );
     assert!(
-        attaches(&View {
+        attaches(&AttachView {
             local_serials: ["maina0".to_owned()].into(),
             ..stale
         })
@@ -109,7 +109,7 @@ fn of_two_claims_to_one_member_only_a_pinned_or_used_one_counts() {
     let copies = view(&["main a", "main a"]);
     assert!(attaches(&copies).is_empty());
     assert_eq!(
-        attaches(&View {
+        attaches(&AttachView {
             pinned: vec!["main-a-1".parse().unwrap()],
             ..copies
         }),
@@ -124,14 +124,14 @@ fn of_two_claims_to_one_member_only_a_pinned_or_used_one_counts() {
 
 #[test]
 fn of_two_members_attached_here_the_mounted_one_is_kept() {
-    let outcome = plan(&View {
+    let outcome = plan(&AttachView {
         mounted: ["main-b-1".parse().unwrap()].into(),
         ..view(&["main a me", "main b me"])
     });
     assert_eq!(join(outcome.inventory.held.keys(), ","), "main-b-1");
     assert!(matches!(
         outcome.plan.conditions[..],
-        [(_, EbsCondition::OtherMember { .. })]
+        [(_, AttachCondition::OtherMember { .. })]
     ));
 }
 
@@ -141,7 +141,7 @@ fn a_data_disk_that_inherited_the_instances_tags_holds_nothing_up() {
     with_data_disk.volumes[0].tags.clear();
     assert_eq!(attaches(&with_data_disk), ["main-a-1 /dev/xvdv"]);
     assert!(
-        attaches(&View {
+        attaches(&AttachView {
             founded: ["main".parse().unwrap()].into(),
             ..with_data_disk
         })

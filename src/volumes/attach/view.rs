@@ -10,7 +10,7 @@ use crate::{
     model::{ClusterKey, DnsName, Filesystem, MemberName, VolumeId},
 };
 
-pub struct View {
+pub struct AttachView {
     pub cluster: DnsName,
     pub instance: String,
     pub zone: String,
@@ -30,7 +30,7 @@ pub struct View {
     pub now: Timestamp,
 }
 
-impl View {
+impl AttachView {
     pub fn detach_command(&self, volume: &VolumeId) -> DetachCommand {
         DetachCommand {
             volume: volume.clone(),

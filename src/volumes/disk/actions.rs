@@ -1,6 +1,6 @@
 //! What the disk loop does.
 
-use super::{observe::DeadMount, verdict::Verdict};
+use super::{observe::DeadMount, verdict::DiskVerdict};
 use crate::{
     model::{DnsName, Filesystem, HostPath, LocalVolume, Source, join},
     reconcile::{Action, Change, Timeout},
@@ -13,7 +13,7 @@ pub enum DiskAction {
     Format {
         volume: LocalVolume,
         device: HostPath,
-        verdict: Verdict,
+        verdict: DiskVerdict,
     },
     Mount(MountAction),
     Grow {
@@ -71,7 +71,7 @@ impl Action for DiskAction {
                 verdict,
             } => {
                 let reason = match (verdict, &volume.source) {
-                    (Verdict::Interrupted { .. }, _) => {
+                    (DiskVerdict::Interrupted { .. }, _) => {
                         "an earlier format by kubeboot was interrupted"
                     }
                     (_, Source::Ebs { .. }) => {

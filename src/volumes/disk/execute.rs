@@ -8,9 +8,9 @@ use super::{
     failures,
     format::{format, new_uuid},
     mount::check_and_mount,
-    observe::{DeadMount, Seen, find_device, observe},
+    observe::{DeadMount, DiskObservation, find_device, observe},
     probe::probe,
-    verdict::{Verdict, judge},
+    verdict::{DiskVerdict, judge},
 };
 use crate::{
     host::{HostWriter, LockedDevice, blocking},
@@ -38,7 +38,7 @@ fn execute(writer: &HostWriter, action: &DiskAction) -> Result<Outcome> {
             let locked = lock(writer, volume, device)?;
             let now = judge(volume, &probe(&locked.device, &volume.id)?);
             ensure!(now == *verdict, "{device} changed since it was examined");
-            let uuid = if let Verdict::Interrupted { uuid } = verdict {
+            let uuid = if let DiskVerdict::Interrupted { uuid } = verdict {
                 uuid.clone()
             } else {
                 new_uuid()?
@@ -94,7 +94,7 @@ fn lock(writer: &HostWriter, volume: &LocalVolume, device: &HostPath) -> Result<
 /// Looks again, so that neither a passing error nor a mount that was made meanwhile costs etcd a restart.
 fn still_dead(writer: &HostWriter, volume: &LocalVolume, planned: &DeadMount) -> Result<DeadMount> {
     match observe(writer.host(), volume)? {
-        Seen::Dead(now)
+        DiskObservation::Dead(now)
             if now.entry.device == planned.entry.device && now.entry.path == planned.entry.path =>
         {
             Ok(now)

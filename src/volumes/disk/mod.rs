@@ -20,12 +20,12 @@ use actions::{DiskAction, MountError};
 use anyhow::{Context, Result, bail};
 use conditions::DiskCondition;
 pub use execute::{DiskExecutor, format_regardless};
-use observe::{Seen, UnmountedDevice, observe};
+use observe::{DiskObservation, UnmountedDevice, observe};
 use tokio::{
     sync::watch,
     time::{Instant, timeout},
 };
-use verdict::{Verdict, judge};
+use verdict::{DiskVerdict, judge};
 
 use crate::{
     host::{Host, SerialBlocking},
@@ -46,7 +46,7 @@ pub struct DiskPlanner {
     states: watch::Sender<BTreeMap<VolumeId, VolumeState>>,
     missing_since: Option<Instant>,
     last_mount_error: Option<MountError>,
-    lane: SerialBlocking,
+    reads: SerialBlocking,
 }
 
 impl DiskPlanner {
@@ -65,7 +65,7 @@ impl DiskPlanner {
             states,
             missing_since: None,
             last_mount_error: None,
-            lane: SerialBlocking::default(),
+            reads: SerialBlocking::default(),
         }
     }
 
@@ -87,11 +87,11 @@ impl DiskPlanner {
         }
     }
 
-    async fn observe(&self, volume: LocalVolume) -> Result<Seen> {
+    async fn observe(&self, volume: LocalVolume) -> Result<DiskObservation> {
         let host = self.host.clone();
         let Ok(seen) = timeout(
             OBSERVE_TIMEOUT,
-            self.lane.blocking(move || observe(&host, &volume)),
+            self.reads.blocking(move || observe(&host, &volume)),
         )
         .await
         else {
@@ -117,9 +117,9 @@ impl Planner for DiskPlanner {
             .observe(volume.clone())
             .await
             .context("leaving it untouched")?;
-        let is_missing = matches!(seen, Seen::Missing { .. });
+        let is_missing = matches!(seen, DiskObservation::Missing { .. });
         self.missing_since = is_missing.then(|| self.missing_since.unwrap_or_else(Instant::now));
-        let inputs = plan::Inputs {
+        let inputs = plan::DiskInputs {
             volume: &volume,
             cluster: &self.cluster,
             missing_for: self
@@ -150,32 +150,36 @@ impl Planner for DiskPlanner {
 /// The device that `kubeboot volume format` would erase, and what it holds now, in words.
 pub fn examine_for_format(host: &Host, volume: &LocalVolume) -> Result<(HostPath, String)> {
     match observe(host, volume)? {
-        Seen::Unmounted(UnmountedDevice { device, probe, .. }) => {
+        DiskObservation::Unmounted(UnmountedDevice { device, probe, .. }) => {
             let contents = match judge(volume, &probe) {
-                Verdict::Mountable { filesystem, .. } => {
+                DiskVerdict::Mountable { filesystem, .. } => {
                     format!("it holds an {filesystem} filesystem")
                 }
-                Verdict::Blank | Verdict::Interrupted { .. } => "it holds nothing".to_owned(),
-                Verdict::Refused(refusal) => refusal.to_string(),
+                DiskVerdict::Blank | DiskVerdict::Interrupted { .. } => {
+                    "it holds nothing".to_owned()
+                }
+                DiskVerdict::Refused(refusal) => refusal.to_string(),
             };
             Ok((device, contents))
         }
-        Seen::Missing { what, .. } => bail!("cannot find {what}"),
-        Seen::Directory { path, .. } => {
+        DiskObservation::Missing { what, .. } => bail!("cannot find {what}"),
+        DiskObservation::Directory { path, .. } => {
             bail!("volume {} is the directory {path}, not a device", volume.id)
         }
-        Seen::Mounted(mounted) => bail!(
+        DiskObservation::Mounted(mounted) => bail!(
             "{} is mounted at {}, and so in use",
             mounted.device,
             mounted.entry.path
         ),
-        Seen::Hidden { device, path, .. } => bail!("{device} is mounted at {path}, and so in use"),
-        Seen::Failing { error, .. } => bail!("its disk is failing: {error}"),
-        Seen::Dead(dead) => bail!(
+        DiskObservation::Hidden { device, path, .. } => {
+            bail!("{device} is mounted at {path}, and so in use")
+        }
+        DiskObservation::Failing { error, .. } => bail!("its disk is failing: {error}"),
+        DiskObservation::Dead(dead) => bail!(
             "its dead filesystem is still mounted at {}; see `kubeboot status`",
             dead.entry.path
         ),
-        Seen::Claimed { device, .. } => {
+        DiskObservation::Claimed { device, .. } => {
             bail!("{device} is in use by a mkfs, a mount in another namespace, LVM or RAID")
         }
     }

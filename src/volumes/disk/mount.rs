@@ -9,7 +9,7 @@ use super::{
     intent,
     probe::probe,
     superblock,
-    verdict::{Verdict, judge},
+    verdict::{DiskVerdict, judge},
 };
 use crate::{
     host::{HostWriter, LockedDevice},
@@ -49,7 +49,7 @@ fn finish_interrupted_format(locked: &LockedDevice, volume: &LocalVolume) -> Res
     }
     let finished = matches!(
         judge(volume, &probe(device, &volume.id)?),
-        Verdict::Mountable { .. }
+        DiskVerdict::Mountable { .. }
     );
     ensure!(finished, "the format of {} is unfinished", device.path);
     finish_format(locked)

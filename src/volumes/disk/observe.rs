@@ -17,7 +17,7 @@ use crate::{
 /// The operator's word that a directory which is no mount point is meant to hold etcd.
 pub const MARKER: &str = ".kubeboot-volume";
 
-pub enum Seen {
+pub enum DiskObservation {
     Missing {
         /// What was looked for.
         what: String,
@@ -90,7 +90,7 @@ pub fn find_device(host: &Host, volume: &LocalVolume) -> Result<Option<HostPath>
     }
 }
 
-pub fn observe(host: &Host, volume: &LocalVolume) -> Result<Seen> {
+pub fn observe(host: &Host, volume: &LocalVolume) -> Result<DiskObservation> {
     let wanted = match &volume.source {
         Source::Directory(path) => return directory(host, path),
         Source::Device(path) => format!("the device {path}"),
@@ -116,7 +116,7 @@ pub fn observe(host: &Host, volume: &LocalVolume) -> Result<Seen> {
         return dead(host, entry, why, true);
     }
     let Some(device) = device else {
-        return Ok(Seen::Missing {
+        return Ok(DiskObservation::Missing {
             what: wanted,
             failures: failures::count(host, &volume.id)?,
         });
@@ -136,12 +136,12 @@ pub fn observe(host: &Host, volume: &LocalVolume) -> Result<Seen> {
         return mounted(host, &device, &mounts, entry, &target);
     }
     if device.is_claimed()? {
-        return Ok(Seen::Claimed {
+        return Ok(DiskObservation::Claimed {
             device: device.path,
             number: device.number,
         });
     }
-    Ok(Seen::Unmounted(UnmountedDevice {
+    Ok(DiskObservation::Unmounted(UnmountedDevice {
         probe: probe(&device, &volume.id)?,
         device: device.path,
         target,
@@ -157,20 +157,20 @@ fn mounted(
     mounts: &[MountEntry],
     entry: &MountEntry,
     target: &HostPath,
-) -> Result<Seen> {
+) -> Result<DiskObservation> {
     let health = health(host, mounts, entry)?;
     // A dead XFS cannot even say which device it is on.
     let is_dead = matches!(health, FilesystemHealth::Dead(_));
     if !is_dead && host.device_of(&entry.path)? != Some(device.number) {
         let covered_at = covering(mounts, entry).map(|cover| cover.path.clone());
-        return Ok(Seen::Hidden {
+        return Ok(DiskObservation::Hidden {
             device: device.path.clone(),
             path: entry.path.clone(),
             covered_at,
         });
     }
     if let Err(error) = device.check_readable() {
-        return Ok(Seen::Failing {
+        return Ok(DiskObservation::Failing {
             entry: entry.clone(),
             error: format!("{error:#}"),
             is_dead,
@@ -179,7 +179,7 @@ fn mounted(
     if let FilesystemHealth::Dead(why) = health {
         return dead(host, entry, why, entry.path == *target);
     }
-    Ok(Seen::Mounted(MountedDevice {
+    Ok(DiskObservation::Mounted(MountedDevice {
         device: device.path.clone(),
         device_size: device.size,
         entry: entry.clone(),
@@ -216,8 +216,8 @@ fn is_within(path: &HostPath, directory: &HostPath) -> bool {
     path == directory || path.as_str().starts_with(&format!("{directory}/"))
 }
 
-fn dead(host: &Host, entry: &MountEntry, why: String, is_ours: bool) -> Result<Seen> {
-    Ok(Seen::Dead(DeadMount {
+fn dead(host: &Host, entry: &MountEntry, why: String, is_ours: bool) -> Result<DiskObservation> {
+    Ok(DiskObservation::Dead(DeadMount {
         entry: entry.clone(),
         why,
         is_ours,
@@ -236,8 +236,8 @@ fn mount_point(host: &Host, volume: &LocalVolume) -> Result<HostPath> {
     Ok(parent.join(name))
 }
 
-fn directory(host: &Host, path: &HostPath) -> Result<Seen> {
-    let missing = || Seen::Missing {
+fn directory(host: &Host, path: &HostPath) -> Result<DiskObservation> {
+    let missing = || DiskObservation::Missing {
         what: format!("the directory {path}"),
         failures: 0,
     };
@@ -260,7 +260,7 @@ fn directory(host: &Host, path: &HostPath) -> Result<Seen> {
         return Ok(missing());
     };
     let vouched = own_mount.is_some() || host.exists(&path.join(MARKER))?;
-    Ok(Seen::Directory {
+    Ok(DiskObservation::Directory {
         path,
         device,
         vouched,

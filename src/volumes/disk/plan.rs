@@ -7,8 +7,8 @@ use super::{
     conditions::{DiskCondition, SourceKind},
     failures::MAX_REMOUNTS,
     intent,
-    observe::{DeadMount, MountedDevice, Seen, UnmountedDevice},
-    verdict::{Refusal, Verdict, judge},
+    observe::{DeadMount, DiskObservation, MountedDevice, UnmountedDevice},
+    verdict::{DiskVerdict, Refusal, judge},
 };
 use crate::{
     host::MountEntry,
@@ -22,7 +22,7 @@ const DEVICE_TIMEOUT: Duration = Duration::from_secs(30);
 const GROWTH_SLACK: u64 = 32 << 20;
 
 /// What is planned from, beside what was seen.
-pub struct Inputs<'a> {
+pub struct DiskInputs<'a> {
     pub volume: &'a LocalVolume,
     pub cluster: &'a DnsName,
     /// How long the device has been looked for in vain.
@@ -35,33 +35,33 @@ pub struct DiskPlan {
     pub state: VolumeState,
 }
 
-pub fn plan(inputs: &Inputs, seen: Seen) -> DiskPlan {
+pub fn plan(inputs: &DiskInputs, seen: DiskObservation) -> DiskPlan {
     let volume = inputs.volume;
     match seen {
-        Seen::Missing {
+        DiskObservation::Missing {
             what,
             failures: 1..,
         } => inputs.stuck(DiskCondition::Vanished(what)),
-        Seen::Missing { what, .. } if inputs.missing_for < DEVICE_TIMEOUT => {
+        DiskObservation::Missing { what, .. } if inputs.missing_for < DEVICE_TIMEOUT => {
             inputs.noting(DiskCondition::Awaited(what), VolumeState::Coming)
         }
-        Seen::Missing { what, .. } => inputs.stuck(DiskCondition::NeverAppeared {
+        DiskObservation::Missing { what, .. } => inputs.stuck(DiskCondition::NeverAppeared {
             what,
             source_kind: SourceKind::of(&volume.source),
         }),
-        Seen::Claimed { device, .. } if volume.is_untagged() => {
+        DiskObservation::Claimed { device, .. } if volume.is_untagged() => {
             inputs.leaving(device, "it is in use")
         }
-        Seen::Claimed { device, number } => inputs.noting(
+        DiskObservation::Claimed { device, number } => inputs.noting(
             DiskCondition::Claimed { device, number },
             VolumeState::Coming,
         ),
-        Seen::Directory {
+        DiskObservation::Directory {
             path,
             vouched: false,
             ..
         } => inputs.stuck(DiskCondition::Unvouched(path)),
-        Seen::Directory {
+        DiskObservation::Directory {
             path,
             device,
             vouched: true,
@@ -81,7 +81,7 @@ pub fn plan(inputs: &Inputs, seen: Seen) -> DiskPlan {
                 }),
             )
         }
-        Seen::Hidden {
+        DiskObservation::Hidden {
             device,
             path,
             covered_at,
@@ -90,7 +90,7 @@ pub fn plan(inputs: &Inputs, seen: Seen) -> DiskPlan {
             path,
             covered_at,
         }),
-        Seen::Failing {
+        DiskObservation::Failing {
             entry,
             error,
             is_dead,
@@ -110,13 +110,13 @@ pub fn plan(inputs: &Inputs, seen: Seen) -> DiskPlan {
                 state,
             )
         }
-        Seen::Dead(dead) => plan_dead(inputs, dead),
-        Seen::Mounted(mounted) => plan_mounted(inputs, mounted),
-        Seen::Unmounted(unmounted) => plan_unmounted(inputs, unmounted),
+        DiskObservation::Dead(dead) => plan_dead(inputs, dead),
+        DiskObservation::Mounted(mounted) => plan_mounted(inputs, mounted),
+        DiskObservation::Unmounted(unmounted) => plan_unmounted(inputs, unmounted),
     }
 }
 
-impl Inputs<'_> {
+impl DiskInputs<'_> {
     fn noting(&self, condition: DiskCondition, state: VolumeState) -> DiskPlan {
         DiskPlan {
             plan: Plan::noting(Subject::Volume(self.volume.id.clone()), condition),
@@ -148,7 +148,7 @@ impl Inputs<'_> {
 }
 
 /// The pods need not have stopped for the unmount. They hold the device until they have, and so the next mount waits.
-fn plan_dead(inputs: &Inputs, dead: DeadMount) -> DiskPlan {
+fn plan_dead(inputs: &DiskInputs, dead: DeadMount) -> DiskPlan {
     let volume = inputs.volume;
     let name = Subject::Volume(volume.id.clone());
     let mut plan = Plan::default();
@@ -186,7 +186,7 @@ fn plan_dead(inputs: &Inputs, dead: DeadMount) -> DiskPlan {
     }
 }
 
-fn plan_unmounted(inputs: &Inputs, unmounted: UnmountedDevice) -> DiskPlan {
+fn plan_unmounted(inputs: &DiskInputs, unmounted: UnmountedDevice) -> DiskPlan {
     let UnmountedDevice {
         device,
         probe,
@@ -212,16 +212,16 @@ fn plan_unmounted(inputs: &Inputs, unmounted: UnmountedDevice) -> DiskPlan {
         last_error: inputs.last_mount_error,
     };
     match judge(volume, &probe) {
-        Verdict::Refused(Refusal::Untagged) => {
+        DiskVerdict::Refused(Refusal::Untagged) => {
             return inputs.leaving(device, "it has no filesystem");
         }
         // A damaged filesystem may have held a spec.
-        Verdict::Refused(refusal)
+        DiskVerdict::Refused(refusal)
             if volume.is_untagged() && !matches!(refusal, Refusal::BackupSuperblock(_)) =>
         {
             return inputs.leaving(device, refusal);
         }
-        Verdict::Refused(refusal) => {
+        DiskVerdict::Refused(refusal) => {
             let cluster = inputs.cluster.clone();
             return inputs.stuck(DiskCondition::Refused {
                 device,
@@ -230,13 +230,13 @@ fn plan_unmounted(inputs: &Inputs, unmounted: UnmountedDevice) -> DiskPlan {
                 cluster,
             });
         }
-        Verdict::Mountable { .. } if failures > MAX_REMOUNTS => {
+        DiskVerdict::Mountable { .. } if failures > MAX_REMOUNTS => {
             return inputs.stuck(DiskCondition::KeepsDying {
                 device,
                 id: volume.id.clone(),
             });
         }
-        Verdict::Mountable { filesystem, size } => {
+        DiskVerdict::Mountable { filesystem, size } => {
             mount.filesystem = filesystem;
             mount.has_failed = failures > 0;
             // Growing offline is the less safe against a power cut, so it is only the fallback.
@@ -244,7 +244,7 @@ fn plan_unmounted(inputs: &Inputs, unmounted: UnmountedDevice) -> DiskPlan {
                 && !can_grow_mounted_ext4
                 && has_grown(volume, size, probe.size);
         }
-        verdict @ (Verdict::Blank | Verdict::Interrupted { .. }) => {
+        verdict @ (DiskVerdict::Blank | DiskVerdict::Interrupted { .. }) => {
             plan.act(
                 name.clone(),
                 DiskAction::Format {
@@ -267,7 +267,7 @@ fn has_grown(volume: &LocalVolume, filesystem_size: u64, device_size: u64) -> bo
         && intent::offset(device_size) > filesystem_size.saturating_add(GROWTH_SLACK)
 }
 
-fn plan_mounted(inputs: &Inputs, mounted: MountedDevice) -> DiskPlan {
+fn plan_mounted(inputs: &DiskInputs, mounted: MountedDevice) -> DiskPlan {
     let MountedDevice {
         device,
         device_size,

@@ -5,7 +5,7 @@ use crate::{
     volumes::disk::probe::Probe,
 };
 
-fn planned(source: Source, seen: Seen) -> DiskPlan {
+fn planned(source: Source, seen: DiskObservation) -> DiskPlan {
     let volume = LocalVolume {
         id: "v".parse().unwrap(),
         source,
@@ -14,7 +14,7 @@ fn planned(source: Source, seen: Seen) -> DiskPlan {
     };
     let cluster = "demo".parse().unwrap();
     plan(
-        &Inputs {
+        &DiskInputs {
             volume: &volume,
             cluster: &cluster,
             missing_for: Duration::ZERO,
@@ -28,8 +28,8 @@ fn metal() -> Source {
     Source::Device(HostPath::new("/dev/x"))
 }
 
-fn unmounted(probe: Probe, failures: u32) -> Seen {
-    Seen::Unmounted(UnmountedDevice {
+fn unmounted(probe: Probe, failures: u32) -> DiskObservation {
+    DiskObservation::Unmounted(UnmountedDevice {
         device: HostPath::new("/dev/x"),
         probe,
         target: HostPath::new("/mnt/x"),
@@ -77,7 +77,7 @@ fn an_untagged_ebs_volume_that_cannot_be_mounted_is_not_waited_for() {
         signature: Some("swap".into()),
         ..Probe::default()
     };
-    let claimed = Seen::Claimed {
+    let claimed = DiskObservation::Claimed {
         device: HostPath::new("/dev/x"),
         number: 1,
     };
@@ -97,7 +97,7 @@ fn pods_stop_on_any_dead_filesystem_but_only_our_own_mount_is_unmounted() {
         let links = vec![HostPath::new("/link")];
         planned(
             metal(),
-            Seen::Dead(DeadMount {
+            DiskObservation::Dead(DeadMount {
                 entry: entry(),
                 why: String::new(),
                 is_ours,
@@ -118,7 +118,7 @@ fn a_failing_disk_is_left_alone_and_stays_in_use_while_its_filesystem_lives() {
     for is_dead in [false, true] {
         let planned = planned(
             metal(),
-            Seen::Failing {
+            DiskObservation::Failing {
                 entry: entry(),
                 error: String::new(),
                 is_dead,

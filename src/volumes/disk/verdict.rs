@@ -7,7 +7,7 @@ use crate::model::{Filesystem, LocalVolume, Source};
 const MIN_SIZE: u64 = 16 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum DiskVerdict {
     Mountable {
         filesystem: Filesystem,
         size: u64,
@@ -43,7 +43,7 @@ pub enum Refusal {
     TooSmall(u64),
 }
 
-pub fn judge(volume: &LocalVolume, probe: &Probe) -> Verdict {
+pub fn judge(volume: &LocalVolume, probe: &Probe) -> DiskVerdict {
     if let Some(kind) = &probe.partition_table {
         // An Atari table has no magic number, so the noise of a new encrypted volume can pass for one.
         let all_noise = probe
@@ -52,7 +52,7 @@ pub fn judge(volume: &LocalVolume, probe: &Probe) -> Verdict {
             .is_some_and(|samples| samples.first_structured.is_none());
         let is_chance = all_noise || probe.intent.is_some();
         if kind != "atari" || !is_chance {
-            return Verdict::Refused(Refusal::PartitionTable(kind.clone()));
+            return DiskVerdict::Refused(Refusal::PartitionTable(kind.clone()));
         }
     }
     let unfinished = probe
@@ -64,18 +64,20 @@ pub fn judge(volume: &LocalVolume, probe: &Probe) -> Verdict {
         &probe.superblock,
         &probe.samples,
     ) {
-        (Some("ext2" | "ext3" | "ext4"), Some(found), _) => Verdict::Mountable {
+        (Some("ext2" | "ext3" | "ext4"), Some(found), _) => DiskVerdict::Mountable {
             filesystem: Filesystem::Ext4,
             size: found.size,
         },
-        (Some("xfs"), Some(found), _) => Verdict::Mountable {
+        (Some("xfs"), Some(found), _) => DiskVerdict::Mountable {
             filesystem: Filesystem::Xfs,
             size: found.size,
         },
         (None, _, Some(samples)) => {
-            judge_unrecognised(volume, probe, samples).unwrap_or_else(Verdict::Refused)
+            judge_unrecognised(volume, probe, samples).unwrap_or_else(DiskVerdict::Refused)
         }
-        (other, ..) => Verdict::Refused(Refusal::Signature(other.unwrap_or("unknown").to_owned())),
+        (other, ..) => {
+            DiskVerdict::Refused(Refusal::Signature(other.unwrap_or("unknown").to_owned()))
+        }
     }
 }
 
@@ -83,7 +85,7 @@ fn judge_unrecognised(
     volume: &LocalVolume,
     probe: &Probe,
     samples: &Samples,
-) -> Result<Verdict, Refusal> {
+) -> Result<DiskVerdict, Refusal> {
     if let Some((offset, _)) = samples
         .backups
         .iter()
@@ -92,7 +94,7 @@ fn judge_unrecognised(
         return Err(Refusal::BackupSuperblock(*offset));
     }
     if let Some(uuid) = &probe.intent {
-        return Ok(Verdict::Interrupted { uuid: uuid.clone() });
+        return Ok(DiskVerdict::Interrupted { uuid: uuid.clone() });
     }
     let data = match &volume.source {
         Source::Ebs {
@@ -110,7 +112,7 @@ fn judge_unrecognised(
         Some(offset) if samples.first_structured.is_none() => Err(Refusal::Noise(offset)),
         Some(offset) => Err(Refusal::Data(offset)),
         None if probe.size < MIN_SIZE => Err(Refusal::TooSmall(probe.size)),
-        None => Ok(Verdict::Blank),
+        None => Ok(DiskVerdict::Blank),
     }
 }
 
@@ -164,13 +166,19 @@ mod tests {
             first_nonzero: Some(0),
             ..Samples::default()
         });
-        assert_eq!(judge(&metal(), &noise), Verdict::Refused(Refusal::Noise(0)));
+        assert_eq!(
+            judge(&metal(), &noise),
+            DiskVerdict::Refused(Refusal::Noise(0))
+        );
         let atari = Probe {
             partition_table: Some("atari".into()),
             ..noise
         };
-        assert_eq!(judge(&metal(), &atari), Verdict::Refused(Refusal::Noise(0)));
-        assert_eq!(judge(&ebs(), &atari), Verdict::Blank);
+        assert_eq!(
+            judge(&metal(), &atari),
+            DiskVerdict::Refused(Refusal::Noise(0))
+        );
+        assert_eq!(judge(&ebs(), &atari), DiskVerdict::Blank);
         let real = Probe {
             samples: Some(Samples {
                 first_structured: Some(0),
@@ -180,7 +188,7 @@ mod tests {
         };
         assert_eq!(
             judge(&ebs(), &real),
-            Verdict::Refused(Refusal::PartitionTable("atari".into()))
+            DiskVerdict::Refused(Refusal::PartitionTable("atari".into()))
         );
     }
 
@@ -196,13 +204,13 @@ mod tests {
         };
         assert_eq!(
             judge(&metal(), &with_backup("ours")),
-            Verdict::Interrupted {
+            DiskVerdict::Interrupted {
                 uuid: "ours".into()
             }
         );
         assert_eq!(
             judge(&metal(), &with_backup("theirs")),
-            Verdict::Refused(Refusal::BackupSuperblock(9))
+            DiskVerdict::Refused(Refusal::BackupSuperblock(9))
         );
     }
 
@@ -216,14 +224,14 @@ mod tests {
         };
         assert_eq!(
             judge(&metal(), &xfs(false)),
-            Verdict::Mountable {
+            DiskVerdict::Mountable {
                 filesystem: Filesystem::Xfs,
                 size: 1
             }
         );
         assert_eq!(
             judge(&metal(), &xfs(true)),
-            Verdict::Interrupted {
+            DiskVerdict::Interrupted {
                 uuid: "ours".into()
             }
         );
