@@ -1,10 +1,14 @@
 //! Adapters for AWS. No SDK type leaves this module.
 
+#[path = "../../../cloud-aws/src/ec2.rs"]
 mod ec2;
+#[path = "../../../cloud-aws/src/imds.rs"]
 mod imds;
+#[path = "../../../cloud-aws/src/route53.rs"]
 mod route53;
 mod s3;
 mod s3_objects;
+#[path = "../../../cloud-aws/src/tally.rs"]
 mod tally;
 
 use std::{sync::Arc, time::Duration};

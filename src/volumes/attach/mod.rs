@@ -4,6 +4,7 @@ mod actions;
 mod candidates;
 mod execute;
 mod plan;
+#[path = "../../cloud/aws/labels.rs"]
 mod tags;
 mod view;
 
