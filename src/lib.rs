@@ -17,6 +17,7 @@ mod kubelet;
 mod kubernetes;
 mod model;
 mod node;
+mod peers;
 mod pki;
 mod reconcile;
 mod static_pod;

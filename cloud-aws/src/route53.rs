@@ -1,330 +1,251 @@
-//! Address records in Route 53. No call lists a whole zone.
+//! Hosted zones and their address records. No call lists a whole zone.
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
+use std::{
+    net::IpAddr,
+    sync::{Arc, OnceLock},
+};
 
 use anyhow::Result;
 use aws_sdk_route53::{
     Client,
+    config::Builder,
     error::ProvideErrorMetadata,
     types::{
-        Change, ChangeAction, ChangeBatch, ChangeStatus, HostedZone, ResourceRecord,
+        self, Change, ChangeAction, ChangeBatch, ChangeInfo, ChangeStatus, ResourceRecord,
         ResourceRecordSet, RrType,
     },
 };
-use channels::AwsAnswerLimit;
-use tokio::{sync::Mutex, time::Instant};
 
-use super::{Session, failure};
-use crate::model::{DnsName, RECORD_TTL, RecordChange, RecordSet, ZoneEntry, join};
+use crate::{Session, answer_limit::AnswerLimit, failure::failure};
 
 /// A name's A, AAAA and CNAME sets sort next to each other, with at most CAA between them.
 const SETS_PER_NAME: i32 = 4;
-/// Between two questions about one change. The allowance of a few requests a second is the whole account's.
-const CHANGE_POLL: Duration = Duration::from_secs(2);
 
-/// The reading side of Route 53.
+/// A zone in Route 53.
+#[derive(Clone, Debug)]
+pub struct HostedZone {
+    /// Without the prefix `/hostedzone/`.
+    pub id: String,
+    /// It answers only inside its VPCs.
+    pub is_private: bool,
+}
+
+/// A record set that decides which addresses a name has.
+#[derive(Clone, Debug)]
+pub enum RecordSet {
+    /// Plain A or AAAA records.
+    Addresses {
+        /// In seconds.
+        ttl: Option<u32>,
+        /// All of one family.
+        addresses: Vec<IpAddr>,
+    },
+    /// A or AAAA records that are an alias, or have a routing policy.
+    Routed,
+    /// A CNAME record.
+    Cname,
+}
+
+/// The A or the AAAA records of one name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AddressSet {
+    /// Without a trailing dot.
+    pub name: String,
+    /// In seconds.
+    pub ttl: u32,
+    /// At least one, and all of one family.
+    pub addresses: Vec<IpAddr>,
+}
+
+/// One part of a change to a zone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum RecordEdit {
+    /// Creates the set, or replaces the one of that name and family.
+    Upsert(AddressSet),
+    /// It must repeat the set exactly.
+    Delete(AddressSet),
+}
+
+/// The reading side of Route 53. Names are given without a trailing dot.
 #[derive(Clone)]
 pub struct Route53 {
-    client: Client,
-    zone_name: Option<DnsName>,
-    zone_id: Option<String>,
-    /// The ID of the zone of each name that was tried, where there is one.
-    zones: Arc<Mutex<BTreeMap<DnsName, String>>>,
-    /// The change that last wrote each name, until it is in sync. Losing this only makes a look-up come early.
-    pending: Arc<Mutex<BTreeMap<DnsName, PendingChange>>>,
-}
-
-#[derive(Clone)]
-struct PendingChange {
-    id: String,
-    last_asked: Instant,
-}
-
-fn is_named(found: &str, name: &DnsName) -> bool {
-    found
-        .trim_end_matches('.')
-        .eq_ignore_ascii_case(name.as_str())
+    session: Session,
+    /// Built on first use, since it costs memory and most commands never call Route 53.
+    client: Arc<OnceLock<Client>>,
 }
 
 impl Route53 {
-    pub fn new(session: &Session, zone_name: Option<DnsName>, zone_id: Option<String>) -> Self {
-        let config = aws_sdk_route53::config::Builder::from(&*session.0)
-            .interceptor(session.counter("route53"))
-            .interceptor(AwsAnswerLimit);
+    /// Sends nothing yet.
+    pub fn new(session: &Session) -> Self {
         Self {
-            client: Client::from_conf(config.build()),
-            zone_name,
-            zone_id,
-            zones: Arc::default(),
-            pending: Arc::default(),
+            session: session.clone(),
+            client: Arc::default(),
         }
     }
 
-    /// The inner error says why kubeboot cannot keep this name.
-    pub async fn read(&self, name: &DnsName) -> Result<Result<ZoneEntry, String>> {
-        let zone = match self.zone_of(name).await? {
-            Ok(zone) => zone,
-            Err(problem) => return Ok(Err(problem)),
-        };
+    fn client(&self) -> &Client {
+        self.client.get_or_init(|| {
+            let config = Builder::from(&*self.session.config)
+                .interceptor(self.session.counter("route53"))
+                .interceptor(AnswerLimit);
+            Client::from_conf(config.build())
+        })
+    }
+
+    /// The A, AAAA and CNAME sets of `name` in the zone with this ID.
+    pub async fn record_sets(&self, zone: &str, name: &str) -> Result<Vec<RecordSet>> {
         let request = self
-            .client
+            .client()
             .list_resource_record_sets()
-            .hosted_zone_id(&zone)
-            .start_record_name(name.as_str());
-        let reply = request
+            .hosted_zone_id(zone)
+            .start_record_name(name)
             .start_record_type(RrType::A)
-            .max_items(SETS_PER_NAME)
-            .send()
-            .await;
+            .max_items(SETS_PER_NAME);
+        let reply = request.send().await;
         let reply = reply.map_err(|error| failure("route53:ListResourceRecordSets", &error))?;
-        let mut sets = Vec::new();
-        // The listing goes on into other names.
-        for set in reply
-            .resource_record_sets()
-            .iter()
-            .filter(|set| is_named(set.name(), name))
-        {
-            match set.r#type() {
-                RrType::Cname => return Ok(Err("it is a CNAME".to_owned())),
-                RrType::A | RrType::Aaaa
-                    if set.alias_target().is_some() || set.set_identifier().is_some() =>
-                {
-                    return Ok(Err("it is an alias, or has a routing policy".to_owned()));
-                }
-                RrType::A | RrType::Aaaa => sets.push(RecordSet {
-                    ttl: set
-                        .ttl()
-                        .and_then(|ttl| ttl.try_into().ok())
-                        .unwrap_or(RECORD_TTL),
-                    addresses: set
-                        .resource_records()
-                        .iter()
-                        .filter_map(|record| record.value().parse().ok())
-                        .collect(),
-                }),
-                _ => {}
-            }
-        }
-        Ok(Ok(ZoneEntry { zone, sets }))
+        // The reply goes on into other names.
+        let sets = reply.resource_record_sets().iter();
+        let of_name = sets.filter(|set| is_named(set.name(), name));
+        Ok(of_name.filter_map(read_record_set).collect())
     }
 
-    async fn zone_of(&self, name: &DnsName) -> Result<Result<String, String>> {
-        if let Some(zone) = self.zone_name.as_ref().filter(|zone| !name.is_within(zone)) {
-            return Ok(Err(format!("it lies outside the zone {zone}")));
-        } else if let Some(id) = &self.zone_id {
-            return Ok(Ok(id.clone()));
-        }
-        let mut zones = self.zones.lock().await;
-        let Some(parent) = self.zone_name.clone().or_else(|| name.parent()) else {
-            return Ok(Err("no zone can hold it".to_owned()));
-        };
-        if let Some(id) = zones.get(&parent) {
-            return Ok(Ok(id.clone()));
-        }
-        for candidate in std::iter::successors(Some(parent.clone()), |zone| {
-            zone.parent().filter(|_| self.zone_name.is_none())
-        }) {
-            let mut found = self.zones_named(&candidate).await?;
-            // Inside a VPC the private zone answers, and a record that it lacks does not exist.
-            let is_private =
-                |zone: &HostedZone| zone.config().is_some_and(|config| config.private_zone());
-            if found.iter().any(is_private) {
-                found.retain(is_private);
-            }
-            let ids: Vec<_> = found
-                .iter()
-                .map(|zone| zone.id().trim_start_matches("/hostedzone/").to_owned())
-                .collect();
-            match &ids[..] {
-                [] => {}
-                [id] => return Ok(Ok(zones.entry(parent).or_insert(id.clone()).clone())),
-                _ => {
-                    return Ok(Err(format!(
-                        "the zones {} are all named {candidate}; choose one with --dns-zone-id",
-                        join(&ids, ", ")
-                    )));
-                }
-            }
-        }
-        Ok(Err(match &self.zone_name {
-            Some(zone) => format!("Route 53 has no hosted zone named {zone}"),
-            None => "no hosted zone in Route 53 holds it".to_owned(),
-        }))
-    }
-
-    /// The listing starts at the name and goes on into other zones.
-    async fn zones_named(&self, name: &DnsName) -> Result<Vec<HostedZone>> {
-        let (mut found, mut from_id) = (Vec::new(), None);
+    /// Every zone whose name is exactly `name`.
+    pub async fn zones_named(&self, name: &str) -> Result<Vec<HostedZone>> {
+        let mut found = Vec::new();
+        let mut from_id = None;
         loop {
-            let page = self
-                .client
+            let request = self
+                .client()
                 .list_hosted_zones_by_name()
-                .dns_name(name.as_str())
-                .set_hosted_zone_id(from_id)
-                .send()
-                .await;
-            let page = match page {
+                .dns_name(name)
+                .set_hosted_zone_id(from_id);
+            let page = match request.send().await {
+                Ok(page) => page,
                 Err(error) if error.code() == Some("AccessDenied") => {
                     return self.zones_named_among_all(name).await;
                 }
-                page => page.map_err(|error| failure("route53:ListHostedZonesByName", &error))?,
+                Err(error) => return Err(failure("route53:ListHostedZonesByName", &error)),
             };
-            found.extend(
-                page.hosted_zones()
-                    .iter()
-                    .filter(|zone| is_named(zone.name(), name))
-                    .cloned(),
-            );
+            // The pages start at the name and go on into other zones.
+            for zone in page.hosted_zones() {
+                if is_named(zone.name(), name) {
+                    found.push(read_zone(zone));
+                }
+            }
             from_id = page.next_hosted_zone_id().map(str::to_owned);
-            if !page.is_truncated()
-                || from_id.is_none()
-                || !page
-                    .next_dns_name()
-                    .is_some_and(|next| is_named(next, name))
-            {
+            let next_name = page.next_dns_name();
+            let has_more = page.is_truncated()
+                && from_id.is_some()
+                && next_name.is_some_and(|next| is_named(next, name));
+            if !has_more {
                 return Ok(found);
             }
         }
     }
 
     /// The role that kops gives a master may list zones only in this way.
-    async fn zones_named_among_all(&self, name: &DnsName) -> Result<Vec<HostedZone>> {
-        let (mut found, mut zones) = (
-            Vec::new(),
-            self.client
-                .list_hosted_zones()
-                .into_paginator()
-                .items()
-                .send(),
-        );
+    async fn zones_named_among_all(&self, name: &str) -> Result<Vec<HostedZone>> {
+        let mut found = Vec::new();
+        let request = self.client().list_hosted_zones();
+        let mut zones = request.into_paginator().items().send();
         while let Some(zone) = zones.next().await {
             let zone = zone.map_err(|error| {
                 failure("route53:ListHostedZonesByName or ListHostedZones", &error)
             })?;
-            found.extend(is_named(zone.name(), name).then_some(zone));
+            if is_named(zone.name(), name) {
+                found.push(read_zone(&zone));
+            }
         }
         Ok(found)
     }
 
-    /// Whether our last change to this name has yet to reach all of Route 53's servers.
-    pub async fn is_spreading(&self, name: &DnsName) -> Result<bool> {
-        let mut pending = self.pending.lock().await;
-        let Some(PendingChange { id, last_asked }) = pending.get(name).cloned() else {
-            return Ok(false);
-        };
-        if last_asked.elapsed() < CHANGE_POLL {
-            return Ok(true);
+    /// Whether the change with this ID has yet to reach all of Route 53's servers.
+    pub async fn is_pending(&self, change: &str) -> Result<bool> {
+        match self.client().get_change().id(change).send().await {
+            Ok(reply) => Ok(reply.change_info().is_some_and(is_pending)),
+            Err(error) if error.code() == Some("NoSuchChange") => Ok(false),
+            Err(error) => Err(failure("route53:GetChange", &error)),
         }
-        pending
-            .values_mut()
-            .filter(|other| other.id == id)
-            .for_each(|other| other.last_asked = Instant::now());
-        let is_pending = match self.client.get_change().id(&id).send().await {
-            Ok(reply) => reply
-                .change_info()
-                .is_some_and(|info| *info.status() == ChangeStatus::Pending),
-            Err(error) if error.code() == Some("NoSuchChange") => false,
-            Err(error) => return Err(failure("route53:GetChange", &error)),
-        };
-        pending.retain(|_, other| is_pending || other.id != id);
-        Ok(is_pending)
     }
+}
+
+fn is_named(found: &str, name: &str) -> bool {
+    found.trim_end_matches('.').eq_ignore_ascii_case(name)
+}
+
+fn is_pending(change: &ChangeInfo) -> bool {
+    *change.status() == ChangeStatus::Pending
+}
+
+fn read_zone(zone: &types::HostedZone) -> HostedZone {
+    HostedZone {
+        id: zone.id().trim_start_matches("/hostedzone/").to_owned(),
+        is_private: zone.config().is_some_and(|config| config.private_zone()),
+    }
+}
+
+fn read_record_set(set: &ResourceRecordSet) -> Option<RecordSet> {
+    match set.r#type() {
+        RrType::A | RrType::Aaaa => {}
+        RrType::Cname => return Some(RecordSet::Cname),
+        _ => return None,
+    }
+    if set.alias_target().is_some() || set.set_identifier().is_some() {
+        return Some(RecordSet::Routed);
+    }
+    let values = set.resource_records().iter().map(ResourceRecord::value);
+    Some(RecordSet::Addresses {
+        ttl: set.ttl().and_then(|ttl| ttl.try_into().ok()),
+        addresses: values.filter_map(|value| value.parse().ok()).collect(),
+    })
 }
 
 /// The writing side of Route 53.
 pub struct Route53Writer(Route53);
 
 impl Route53Writer {
+    /// It shares the reader's connections.
     pub fn new(reader: &Route53) -> Self {
         Self(reader.clone())
     }
 
-    /// Gives each name exactly its addresses, in one atomic batch.
-    pub async fn change(&self, zone: &str, changes: &[&RecordChange]) -> Result<()> {
+    /// Makes all the edits or none. Gives the change's ID if it is still pending.
+    pub async fn change(&self, zone: &str, edits: &[RecordEdit]) -> Result<Option<String>> {
         let mut batch = ChangeBatch::builder().comment("kubeboot");
-        for RecordChange {
-            name,
-            addresses,
-            found,
-        } in changes
-        {
-            for (kind, is_v4) in [(RrType::A, true), (RrType::Aaaa, false)] {
-                let wanted: Vec<_> = addresses
-                    .iter()
-                    .filter(|address| address.is_ipv4() == is_v4)
-                    .copied()
-                    .collect();
-                let old = found.sets.iter().find(|set| {
-                    set.addresses
-                        .iter()
-                        .any(|address| address.is_ipv4() == is_v4)
-                });
-                if !wanted.is_empty() {
-                    batch = batch.changes(change(
-                        ChangeAction::Upsert,
-                        name,
-                        kind,
-                        RECORD_TTL,
-                        &wanted,
-                    )?);
-                } else if let Some(old) = old {
-                    // A deletion must repeat the set exactly.
-                    batch = batch.changes(change(
-                        ChangeAction::Delete,
-                        name,
-                        kind,
-                        old.ttl,
-                        &old.addresses,
-                    )?);
-                }
-            }
+        for edit in edits {
+            batch = batch.changes(build_change(edit)?);
         }
-        let reply = self
+        let request = self
             .0
-            .client
+            .client()
             .change_resource_record_sets()
             .hosted_zone_id(zone)
-            .change_batch(batch.build()?)
-            .send()
-            .await;
+            .change_batch(batch.build()?);
+        let reply = request.send().await;
         let reply = reply.map_err(|error| failure("route53:ChangeResourceRecordSets", &error))?;
-        if let Some(info) = reply
-            .change_info()
-            .filter(|info| *info.status() == ChangeStatus::Pending)
-        {
-            let pending = PendingChange {
-                id: info.id().to_owned(),
-                last_asked: Instant::now(),
-            };
-            self.0.pending.lock().await.extend(
-                changes
-                    .iter()
-                    .map(|change| (change.name.clone(), pending.clone())),
-            );
+        match reply.change_info() {
+            Some(change) if is_pending(change) => Ok(Some(change.id().to_owned())),
+            _ => Ok(None),
         }
-        Ok(())
     }
 }
 
-fn change(
-    action: ChangeAction,
-    name: &DnsName,
-    kind: RrType,
-    ttl: u32,
-    addresses: &[IpAddr],
-) -> Result<Change> {
-    let records = addresses
-        .iter()
-        .map(|address| ResourceRecord::builder().value(address.to_string()).build());
-    let set = ResourceRecordSet::builder()
-        .name(format!("{name}."))
-        .r#type(kind)
-        .ttl(ttl.into());
-    let set = set
-        .set_resource_records(Some(records.collect::<Result<_, _>>()?))
-        .build()?;
-    Ok(Change::builder()
+fn build_change(edit: &RecordEdit) -> Result<Change> {
+    let (action, set) = match edit {
+        RecordEdit::Upsert(set) => (ChangeAction::Upsert, set),
+        RecordEdit::Delete(set) => (ChangeAction::Delete, set),
+    };
+    let is_ipv4 = set.addresses.iter().all(IpAddr::is_ipv4);
+    let mut records = ResourceRecordSet::builder()
+        .name(format!("{}.", set.name))
+        .r#type(if is_ipv4 { RrType::A } else { RrType::Aaaa })
+        .ttl(set.ttl.into());
+    for address in &set.addresses {
+        let record = ResourceRecord::builder().value(address.to_string());
+        records = records.resource_records(record.build()?);
+    }
+    let change = Change::builder()
         .action(action)
-        .resource_record_set(set)
-        .build()?)
+        .resource_record_set(records.build()?);
+    Ok(change.build()?)
 }

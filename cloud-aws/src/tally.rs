@@ -9,16 +9,12 @@ use aws_sdk_ec2::{
     },
     error::BoxError,
 };
+use kubeboot_store::CallTally;
 
-use crate::cloud::CallTally;
+/// EC2's and Route 53's error codes for throttling. Route 53's comes with status 400.
+const THROTTLED: [&str; 2] = ["<Code>RequestLimitExceeded<", "<Code>Throttling<"];
 
-/// EC2's, Route 53's and S3's words for it. Route 53's comes with status 400.
-const THROTTLED: [&str; 3] = [
-    "<Code>RequestLimitExceeded<",
-    "<Code>Throttling<",
-    "<Code>SlowDown<",
-];
-
+/// Counts one client's requests under the name of its service.
 #[derive(Debug)]
 pub struct Counter {
     pub service: &'static str,
@@ -48,12 +44,10 @@ impl Intercept for Counter {
         _: &mut ConfigBag,
     ) -> Result<(), BoxError> {
         let response = context.response();
-        let body = response
-            .body()
-            .bytes()
-            .filter(|_| !response.status().is_success())
-            .map(String::from_utf8_lossy)
-            .unwrap_or_default();
+        if response.status().is_success() {
+            return Ok(());
+        }
+        let body = String::from_utf8_lossy(response.body().bytes().unwrap_or_default());
         if THROTTLED.iter().any(|code| body.contains(code)) {
             self.tally
                 .send_modify(|tally| tally.entry(self.service).or_default().throttled += 1);

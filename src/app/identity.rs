@@ -1,108 +1,102 @@
 //! Who this machine is, and which cluster it belongs to.
 
-use anyhow::Result;
+use std::{
+    net::{IpAddr, Ipv4Addr},
+    sync::Arc,
+};
+
+use anyhow::{Result, bail};
 use kubeboot_store::Connector;
 
-#[cfg(feature = "aws")]
-use crate::cloud::aws::{Ec2, Instance, Session, this_instance};
 use crate::{
-    cloud::{CallTally, Machine},
-    config::{Cloud, Settings},
-    host::{hostname, primary_address},
+    cloud::{self, CallTally, Cloud, Machine},
+    config::{self, Settings},
+    dns::Zone,
+    host::{has_address, hostname, primary_address},
     model::DnsName,
 };
 
+/// This machine, and the services that it reaches with its own credentials.
 #[derive(Clone)]
 pub struct Identity {
+    /// With the settings' overrides applied.
     pub machine: Machine,
     /// Opens object stores with this machine's credentials.
     pub stores: Connector,
-    #[cfg(feature = "aws")]
-    pub instance: Option<Instance>,
-    /// Only where something uses AWS, which metal may do for its zone or its store.
-    #[cfg(feature = "aws")]
-    pub session: Option<Session>,
+    /// `None` on metal.
+    pub cloud: Option<Arc<dyn Cloud>>,
+    /// `None` unless `--dns` names a cloud's service.
+    pub zone: Option<Arc<dyn Zone>>,
 }
 
 impl Identity {
+    /// For a command, which reports no metrics.
     pub async fn find(settings: &Settings) -> Result<Self> {
         Self::find_counting(settings, CallTally::default()).await
     }
 
+    /// Requests to the cloud's services are counted in `calls` from here on.
     pub async fn find_counting(settings: &Settings, calls: CallTally) -> Result<Self> {
-        match settings.cloud {
-            #[cfg(feature = "aws")]
-            Cloud::Aws { .. } => {
-                let mut instance = this_instance().await?;
-                instance.machine.address = settings.internal_ip.unwrap_or(instance.machine.address);
-                if let Some(name) = &settings.node_name {
-                    instance.machine.node_names = vec![name.to_string()];
-                }
-                let stores = Connector::on_ec2(&instance.region, calls);
-                let session = Session::new(&stores).await;
-                Ok(Self {
-                    stores,
-                    machine: instance.machine.clone(),
-                    instance: Some(instance),
-                    session: Some(session),
-                })
-            }
-            _ => {
-                let stores = Connector::off_cloud(calls);
-                Ok(Self {
-                    machine: on_metal(settings)?,
-                    #[cfg(feature = "aws")]
-                    instance: None,
-                    #[cfg(feature = "aws")]
-                    session: if settings.aws_setting().is_some() {
-                        Some(Session::new(&stores).await)
-                    } else {
-                        None
-                    },
-                    stores,
-                })
-            }
-        }
+        let services = cloud::connect(settings, calls).await?;
+        let machine = match &services.cloud {
+            Some(cloud) => in_cloud(settings, cloud.machine().clone()),
+            None => on_metal(settings)?,
+        };
+        Ok(Self {
+            machine,
+            stores: services.stores,
+            cloud: services.cloud,
+            zone: services.zone,
+        })
     }
 
+    /// The cluster that the settings name, or else the one that the instance is labelled with.
     pub async fn cluster(&self, settings: &Settings) -> Result<DnsName> {
         if let Some(cluster) = &settings.cluster_id {
             return Ok(cluster.clone());
         }
-        #[cfg(feature = "aws")]
-        if let Some((instance, session)) = self.instance.as_ref().zip(self.session.as_ref()) {
-            return crate::volumes::attach::cluster_of(&Ec2::new(session), &instance.id).await;
+        match &self.cloud {
+            Some(cloud) => cloud.cluster_name().await,
+            None => bail!("no cluster is named: set --cluster-id"),
         }
-        anyhow::bail!("no cluster is named: set --cluster-id")
     }
 }
 
+fn in_cloud(settings: &Settings, mut machine: Machine) -> Machine {
+    if let Some(address) = settings.internal_ip {
+        machine.address = address;
+    }
+    if let Some(name) = &settings.node_name {
+        machine.node_names = vec![name.to_string()];
+    }
+    machine
+}
+
 fn on_metal(settings: &Settings) -> Result<Machine> {
-    let name = settings
-        .node_name
-        .as_ref()
-        .map_or_else(hostname, |name| Ok(name.to_string()))?
-        .to_ascii_lowercase();
+    let name = match &settings.node_name {
+        Some(name) => name.to_string(),
+        None => hostname()?,
+    };
     let address = match settings.internal_ip.or_else(|| listed_address(settings)) {
         Some(address) => address,
         None if settings.master => primary_address()?,
         // Nothing on a worker uses it.
-        None => std::net::Ipv4Addr::LOCALHOST.into(),
+        None => Ipv4Addr::LOCALHOST.into(),
     };
     Ok(Machine {
-        node_names: vec![name],
+        node_names: vec![name.to_ascii_lowercase()],
         address,
     })
 }
 
 /// What `peers` says of this node's own member, which is where the others will look for it.
-fn listed_address(settings: &Settings) -> Option<std::net::IpAddr> {
-    let Cloud::Metal { volumes, peers } = &settings.cloud else {
+fn listed_address(settings: &Settings) -> Option<IpAddr> {
+    let config::Cloud::Metal { volumes, peers } = &settings.cloud else {
         return None;
     };
     let listed = volumes
         .iter()
         .flat_map(|volume| volume.claims.values())
         .find_map(|spec| peers.get(&spec.member))?;
-    crate::host::has_address(*listed).then_some(*listed)
+    has_address(*listed).then_some(*listed)
 }

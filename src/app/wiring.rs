@@ -1,7 +1,7 @@
 //! The channels between the loops that lead to a running etcd.
 //!
-//! They run from the cloud through the disks, discovery and the CAs to etcd and DNS. Two lead back:
-//! from etcd to the cloud loop, and from DNS to etcd.
+//! They run from the attach loop through the disks, discovery and the CAs to etcd and DNS. Some
+//! lead back: from the disks and from etcd to the attach loop, and from DNS to etcd.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -44,6 +44,7 @@ pub struct Wiring {
     pub volumes: Sender<BTreeMap<VolumeId, VolumeState>>,
     /// From discovery.
     pub local_members: Sender<BTreeMap<ClusterKey, LocalMember>>,
+    /// The ports that discovery has found each cluster to use.
     ports: Sender<BTreeMap<ClusterKey, Ports>>,
     /// Wakes discovery when one of its guards has found a conflict.
     rediscover: Arc<Notify>,

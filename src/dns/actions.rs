@@ -1,5 +1,7 @@
 //! What the DNS loop does and waits for.
 
+use std::net::IpAddr;
+
 use super::{
     etcd_hosts::Detached,
     hosts::{self, HostsFile},
@@ -12,8 +14,10 @@ use crate::{
 
 /// What kops creates records with, so that nobody caches "no such name".
 const PLACEHOLDERS: [&str; 2] = ["203.0.113.123", "fd00:dead:add::"];
+/// Beyond this many bytes, a diff shows only our own lines.
 const LONG_HOSTS_FILE: usize = 256 << 10;
 
+/// A change to the hosts files or to a zone.
 #[derive(Clone)]
 pub enum DnsAction {
     /// `old` is `None` if there is no such file. `with_copy` writes etcd's copy too.
@@ -24,21 +28,24 @@ pub enum DnsAction {
     },
     /// Writes etcd's copy alone.
     CopyHosts(HostsFile),
-    /// All in one request to each zone: Route 53 refuses a second while it works on the first.
+    /// One action for all names, so that a provider can send each zone a single request.
     Publish(Vec<RecordChange>),
 }
 
+/// For a message. It points out kops' placeholders.
 pub fn describe_addresses(addresses: &Addresses) -> String {
     if addresses.is_empty() {
-        "nothing".to_owned()
-    } else if addresses
-        .iter()
-        .all(|address| PLACEHOLDERS.contains(&address.to_string().as_str()))
-    {
-        format!("kops' placeholder {}", join(addresses, " and "))
-    } else {
-        join(addresses, " and ")
+        return "nothing".to_owned();
     }
+    let listed = join(addresses, " and ");
+    if addresses.iter().all(is_placeholder) {
+        return format!("kops' placeholder {listed}");
+    }
+    listed
+}
+
+fn is_placeholder(address: &IpAddr) -> bool {
+    PLACEHOLDERS.contains(&address.to_string().as_str())
 }
 
 impl Action for DnsAction {
@@ -63,25 +70,16 @@ impl Action for DnsAction {
                 "etcd reads that copy",
             ),
             Self::Publish(changes) => {
-                let summary = changes.iter().map(|change| {
-                    format!(
-                        "{} at {}",
-                        change.name,
-                        describe_addresses(&change.addresses)
-                    )
-                });
-                let reason = changes.iter().map(|change| {
-                    format!(
-                        "zone {} has {}",
-                        change.found.zone,
-                        describe_addresses(&change.found.addresses())
-                    )
-                });
-                Change::new(
-                    "publish",
-                    format!("point {}", join(summary, ", ")),
-                    join(reason, "; "),
-                )
+                let mut summaries = Vec::new();
+                let mut reasons = Vec::new();
+                for change in changes {
+                    let new = describe_addresses(&change.addresses);
+                    let old = describe_addresses(&change.found.addresses());
+                    summaries.push(format!("{} at {new}", change.name));
+                    reasons.push(format!("zone {} has {old}", change.found.zone));
+                }
+                let summary = format!("point {}", summaries.join(", "));
+                Change::new("publish", summary, reasons.join("; "))
             }
         }
     }
@@ -89,19 +87,19 @@ impl Action for DnsAction {
     fn remedy(&self) -> String {
         match self {
             Self::WriteHosts { .. } | Self::CopyHosts(_) => {
-                "make that file writable: check `df` for room, `findmnt -T` for a read-only mount, and `lsattr` for the \
-                 immutable flag"
+                "make that file writable: check `df` for room, \
+                 `findmnt -T` for a read-only mount, and `lsattr` for the immutable flag"
                     .to_owned()
             }
-            Self::Publish(_) => {
-                "let this node change the zone: on Route 53, grant its role route53:ChangeResourceRecordSets; on an \
-                 RFC 2136 server, allow updates with the key in --dns-tsig-key-file"
-                    .to_owned()
-            }
+            Self::Publish(_) => "let this node change the zone: \
+                 on Route 53, grant its role route53:ChangeResourceRecordSets; \
+                 on an RFC 2136 server, allow updates with the key in --dns-tsig-key-file"
+                .to_owned(),
         }
     }
 }
 
+/// What a name waits for, or why it cannot be kept.
 #[derive(Debug, thiserror::Error)]
 pub enum DnsCondition {
     #[error("{0}")]
@@ -128,7 +126,7 @@ pub enum DnsCondition {
     Shadowed {
         name: DnsName,
         line: usize,
-        found: std::net::IpAddr,
+        found: IpAddr,
         wanted: Addresses,
     },
     #[error("cannot keep {name}: {problem}")]
@@ -137,7 +135,11 @@ pub enum DnsCondition {
     Unchecked { name: DnsName, problem: String },
     #[error("{0}")]
     ZoneUnreadable(String),
-    #[error("the hosts file was replaced under the running etcd of {}, which will not see a member move", .0.key)]
+    #[error(
+        "the hosts file was replaced under the running etcd of {}, \
+         which will not see a member move",
+        .0.key
+    )]
     Detached(Detached),
 }
 
@@ -147,18 +149,21 @@ impl Condition for DnsCondition {
             Self::InPlace(_) => Assessment::Ok,
             Self::NoMasters(_) | Self::Spreading(_) => Assessment::Waiting(None),
             Self::Stale { name, .. } => Assessment::waiting(format!(
-                "if this lasts, correct the record of {name} in the zone that the servers in /etc/resolv.conf answer from"
+                "if this lasts, correct the record of {name} in the zone \
+                 that the servers in /etc/resolv.conf answer from"
             )),
             Self::Shadowed { name, line, .. } => {
                 Assessment::blocked(format!("remove {name} from line {line} of {}", hosts::PATH))
             }
             Self::Unkeepable { name, .. } => Assessment::blocked(format!(
-                "delete any CNAME, alias or routed record at {name}; if the zone is at fault, name one that holds it in \
+                "delete any CNAME, alias or routed record at {name}; \
+                 if the zone is at fault, name one that holds it in \
                  --dns-zone-name or --dns-zone-id, and restart the agent"
             )),
             Self::Detached(Detached { pid, .. }) => Assessment::blocked(format!(
-                "on one master at a time, run `kubeboot etcd safe-to-stop && kill {pid}`: kubelet starts etcd again \
-                 with the present file. With fewer than three members, run only the kill, which is a short outage"
+                "on one master at a time, run `kubeboot etcd safe-to-stop && kill {pid}`: \
+                 kubelet starts etcd again with the present file. \
+                 With fewer than three members, run only the kill, which is a short outage"
             )),
             Self::Unchecked { .. } | Self::ZoneUnreadable(_) => Assessment::Unknown,
         }

@@ -1,7 +1,8 @@
 //! The hosts file that etcd sees.
 //!
-//! A container keeps the very file that was mounted at its start, and `sed -i` or a DHCP hook puts a new /etc/hosts
-//! in the old one's place. So etcd's pods mount a copy, which is only ever written in place.
+//! A container keeps the very file that was mounted at its start, and `sed -i` or a DHCP hook puts
+//! a new /etc/hosts in the old one's place. So etcd's pods mount a copy, which is only ever written
+//! in place.
 
 use anyhow::{Context, Result};
 
@@ -21,7 +22,8 @@ pub struct Detached {
     pub pid: u32,
 }
 
-/// kubelet may have created it empty and mounted it already, so not even the first write may be a rename.
+/// kubelet may have created it empty and mounted it already, so not even the first write may be a
+/// rename.
 pub fn write_copy(writer: &HostWriter, content: &HostsFile) -> Result<()> {
     let path = HostPath::new(ETCD_HOSTS_FILE);
     if let Some((directory, _)) = path.split() {
@@ -38,22 +40,18 @@ pub fn write_copy(writer: &HostWriter, content: &HostsFile) -> Result<()> {
     writer.rewrite_in_place(&path, &old, &content.0)
 }
 
-/// Pods of an earlier release mount /etc/hosts itself, and someone may replace the copy too.
+/// Looks through the running etcds. Pods of an earlier release mount /etc/hosts itself, and someone
+/// may replace the copy too.
 pub fn find_detached(host: &Host) -> Result<Vec<Detached>> {
     let processes = HostPath::new("/proc");
     let mut detached = Vec::new();
     for name in host.list(&processes)?.unwrap_or_default() {
         let Ok(pid) = name.parse() else { continue };
-        // A process may end at any moment, and is then of no concern.
-        let read = |file: &str| {
-            host.read_up_to(&processes.join(pid).join(file), MOUNT_TABLE_LIMIT)
-                .ok()
-                .flatten()
-        };
-        if read("comm").as_deref() != Some(b"etcd\n") {
+
+        if read_process_file(host, pid, "comm").as_deref() != Some(b"etcd\n") {
             continue;
         }
-        let Some(mounts) = read("mountinfo") else {
+        let Some(mounts) = read_process_file(host, pid, "mountinfo") else {
             continue;
         };
         if let Some(key) = detached_cluster(&String::from_utf8_lossy(&mounts)) {
@@ -63,7 +61,14 @@ pub fn find_detached(host: &Host) -> Result<Vec<Detached>> {
     Ok(detached)
 }
 
-/// The cluster of a process with these mounts, if it is one of our pods and its hosts file has lost its place.
+/// `None` after any error: a process may end at any moment, and is then of no concern.
+fn read_process_file(host: &Host, pid: u32, name: &str) -> Option<Vec<u8>> {
+    let path = HostPath::new("/proc").join(pid).join(name);
+    host.read_up_to(&path, MOUNT_TABLE_LIMIT).ok()?
+}
+
+/// The cluster of a process with these mounts, if it is one of our pods and its hosts file was
+/// deleted or renamed.
 fn detached_cluster(mountinfo: &str) -> Option<ClusterKey> {
     let pod_files = source_of(mountinfo, "/etc/etcd")?;
     let (_, key) = pod_files
@@ -81,7 +86,8 @@ fn detached_cluster(mountinfo: &str) -> Option<ClusterKey> {
     }
 }
 
-/// Each line is `ID PARENT DEVICE SOURCE MOUNT-POINT …`, and the last mount on a path hides the others.
+/// Each line is `ID PARENT DEVICE SOURCE MOUNT-POINT …`, and the last mount on a path hides the
+/// others.
 fn source_of<'a>(mountinfo: &'a str, mount_point: &str) -> Option<&'a str> {
     let line = mountinfo
         .lines()
@@ -97,7 +103,8 @@ mod tests {
     fn only_one_of_our_pods_whose_hosts_file_was_deleted_or_renamed_is_detached() {
         let cluster = |files: &str, hosts: &str| {
             let mounts = format!(
-                "7 1 7:0 {files} /etc/etcd ro - ext4 /dev/x rw\n8 1 8:1 {hosts} /etc/hosts ro - xfs /dev/y rw"
+                "7 1 7:0 {files} /etc/etcd ro - ext4 /dev/x rw\n\
+                 8 1 8:1 {hosts} /etc/hosts ro - xfs /dev/y rw"
             );
             detached_cluster(&mounts).map(|key| key.to_string())
         };

@@ -11,7 +11,10 @@ use hickory_resolver::{
     system_conf::parse_resolv_conf,
 };
 
-use super::{plan::Lookups, wanted::Addresses};
+use super::{
+    plan::{Lookup, Lookups},
+    wanted::Addresses,
+};
 use crate::{
     host::{Host, blocking},
     model::{DnsName, HostPath},
@@ -19,24 +22,16 @@ use crate::{
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 
+/// Resolves the names side by side. A name that does not exist has no addresses.
 pub async fn look_up(host: &Host, names: Vec<DnsName>) -> Lookups {
     if names.is_empty() {
         return Lookups::new();
     }
-    let resolver = resolver(host.clone())
-        .await
-        .map_err(|error| format!("{error:#}"));
-    let one = async |name: DnsName| {
-        let found = match &resolver {
-            Ok(resolver) => addresses(resolver, &name).await,
-            Err(problem) => Err(problem.clone()),
-        };
-        (name, found)
+    let answers = match resolver(host.clone()).await {
+        Ok(resolver) => join_all(names.iter().map(|name| addresses(&resolver, name))).await,
+        Err(error) => vec![Err(format!("{error:#}")); names.len()],
     };
-    join_all(names.into_iter().map(one))
-        .await
-        .into_iter()
-        .collect()
+    names.into_iter().zip(answers).collect()
 }
 
 /// A new one for each pass, so that nothing is cached here, least of all "no such name".
@@ -48,17 +43,16 @@ async fn resolver(host: Host) -> Result<TokioResolver> {
     })
     .await?;
     let (config, mut options) = parse_resolv_conf(text).context("/etc/resolv.conf")?;
-    (options.use_hosts_file, options.ip_strategy) =
-        (ResolveHosts::Never, LookupIpStrategy::Ipv4AndIpv6);
-    (options.timeout, options.attempts, options.cache_size) = (TIMEOUT, 0, 0);
-    Ok(
-        TokioResolver::builder_with_config(config, TokioRuntimeProvider::default())
-            .with_options(options)
-            .build()?,
-    )
+    options.use_hosts_file = ResolveHosts::Never;
+    options.ip_strategy = LookupIpStrategy::Ipv4AndIpv6;
+    options.timeout = TIMEOUT;
+    options.attempts = 0;
+    options.cache_size = 0;
+    let builder = TokioResolver::builder_with_config(config, TokioRuntimeProvider::default());
+    Ok(builder.with_options(options).build()?)
 }
 
-async fn addresses(resolver: &TokioResolver, name: &DnsName) -> Result<Addresses, String> {
+async fn addresses(resolver: &TokioResolver, name: &DnsName) -> Lookup {
     match resolver.lookup_ip(format!("{name}.")).await {
         Ok(found) => Ok(found.iter().collect()),
         Err(error) if error.is_no_records_found() => Ok(Addresses::new()),

@@ -1,8 +1,13 @@
 //! The loop that keeps members' names, and the API's, in /etc/hosts or in a zone.
+//!
+//! A provider of zones implements [`Zone`] and [`ZoneWriter`]. RFC 2136 is here, and a cloud's own
+//! service is in that cloud's adapter.
 
 mod actions;
+mod confirmed;
 mod etcd_hosts;
-mod hosts;
+mod execute;
+pub mod hosts;
 mod lookup;
 mod plan;
 mod rfc2136;
@@ -12,42 +17,49 @@ mod zone;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
 use actions::{DnsAction, DnsCondition};
-use anyhow::{Context, Result};
+use anyhow::Result;
+use confirmed::Confirmed;
+pub use execute::DnsExecutor;
 use hosts::HostsFile;
 use lookup::look_up;
-use plan::{DnsPlan, HostsFiles, InZone, NamesPlan};
+use plan::{DnsPlan, HostsFiles, InZone, Lookups, NamesPlan};
 pub use rfc2136::NameServer;
 use tokio::sync::watch;
 use wanted::{API_OWNER, Wanted};
-pub use zone::{Confirmed, Zone, ZoneWriter};
+pub use zone::{Zone, ZoneWriter};
 
 use crate::{
-    host::{Host, HostWriter, PUBLIC, blocking},
+    host::{Host, blocking},
     model::{ClusterKey, DnsName, ETCD_HOSTS_FILE, HostPath, MemberNames, PeerAddresses},
-    reconcile::{Executor, Outcome, Planner, Subject, changed, publish},
+    reconcile::{Planner, Subject, changed, publish},
 };
 
 /// Lists that block advertisers make hosts files of several megabytes.
 const HOSTS_LIMIT: u64 = 32 << 20;
 
+/// Where the names are kept.
 #[derive(Clone)]
 pub enum Provider {
     Hosts,
-    Zone(Zone),
+    Zone(Arc<dyn Zone>),
     /// Someone else keeps the names, which are only checked.
     None,
 }
 
+/// The reading side of the DNS loop.
 pub struct DnsPlanner {
     pub host: Host,
     pub provider: Provider,
     pub api_name: Option<DnsName>,
+    /// From etcd.
     pub names: watch::Receiver<BTreeMap<ClusterKey, MemberNames>>,
     pub peer_addresses: watch::Receiver<Option<PeerAddresses>>,
+    /// To etcd: this node's names that others can look up by now.
     pub published: watch::Sender<BTreeSet<DnsName>>,
     pub confirmed: Confirmed,
 }
@@ -55,82 +67,99 @@ pub struct DnsPlanner {
 impl DnsPlanner {
     fn wanted(&mut self) -> Wanted {
         let clusters = self.names.borrow_and_update();
-        let peer_addresses = self.peer_addresses.borrow_and_update();
-        // Every master must come to the same answer, so its own address counts only where none is listed.
-        let own = clusters.values().map(|names| names.own.1).collect();
-        let masters = peer_addresses
-            .as_ref()
-            .map(PeerAddresses::masters)
-            .map(|listed| if listed.is_empty() { own } else { listed })
-            .unwrap_or_default();
+        let mut masters = BTreeSet::new();
+        if let Some(listed) = &*self.peer_addresses.borrow_and_update() {
+            masters = listed.masters();
+            // Every master must come to the same answer, so its own address counts only where none
+            // is listed.
+            if masters.is_empty() {
+                masters = clusters.values().map(|names| names.own.1).collect();
+            }
+        }
         Wanted::new(&clusters, self.api_name.as_ref(), masters)
     }
 
-    async fn plan_zone(
+    /// Resolves the names that someone else keeps.
+    async fn observe_resolver(&self, wanted: &Wanted) -> Lookups {
+        let due = wanted.known().filter(|name| name.should_resolve);
+        look_up(&self.host, due.map(|name| name.name.clone()).collect()).await
+    }
+
+    /// Reads our names in the zone, and resolves those that exist. Looking a name up before it
+    /// exists would leave "no such name" in the resolver's cache.
+    async fn observe_zone(
         &mut self,
-        zone: Option<&Zone>,
+        zone: &dyn Zone,
         wanted: &Wanted,
-        files: &HostsFiles,
-    ) -> Result<NamesPlan> {
-        // Looking a name up before it exists would leave "no such name" in the resolver's cache.
-        let is_due = |name: &&wanted::WantedName| {
-            if name.is_ours && zone.is_some() {
+    ) -> Result<(BTreeMap<DnsName, InZone>, Lookups)> {
+        let mut existing = Vec::new();
+        for name in wanted.known() {
+            let exists = if name.is_ours {
                 self.confirmed.holds(name)
             } else {
                 name.should_resolve
+            };
+            if exists {
+                existing.push(name.name.clone());
             }
-        };
-        let mut lookups = look_up(
-            &self.host,
-            wanted
-                .known()
-                .filter(is_due)
-                .map(|name| name.name.clone())
-                .collect(),
-        )
-        .await;
-        let Some(zone) = zone else {
-            return Ok(plan::in_zone(wanted, None, files, &lookups));
-        };
+        }
+        let mut lookups = look_up(&self.host, existing).await;
+
         let mut entries = BTreeMap::new();
         for name in wanted.known().filter(|name| name.is_ours) {
-            let entry = match self
-                .confirmed
-                .read(zone, name, lookups.get(&name.name))
-                .await
-            {
+            let lookup = lookups.get(&name.name);
+            let entry = match self.confirmed.read(zone, name, lookup).await {
+                Ok(entry) => entry,
                 // etcd waits for its members' names, which the API's must not hold up.
                 Err(error) if name.owner == API_OWNER && !entries.is_empty() => {
                     InZone::Unkeepable(format!("{error:#}"))
                 }
-                entry => entry?,
+                Err(error) => return Err(error),
             };
             entries.insert(name.name.clone(), entry);
         }
-        let new = wanted.known().filter(|name| {
-            name.should_resolve && self.confirmed.holds(name) && !lookups.contains_key(&name.name)
-        });
-        lookups.extend(look_up(&self.host, new.map(|name| name.name.clone()).collect()).await);
-        Ok(plan::in_zone(wanted, Some(&entries), files, &lookups))
+
+        let mut newly_confirmed = Vec::new();
+        for name in wanted.known() {
+            let is_due = name.should_resolve && self.confirmed.holds(name);
+            if is_due && !lookups.contains_key(&name.name) {
+                newly_confirmed.push(name.name.clone());
+            }
+        }
+        lookups.extend(look_up(&self.host, newly_confirmed).await);
+        Ok((entries, lookups))
+    }
+
+    async fn plan_names(&mut self, wanted: &Wanted, files: &HostsFiles) -> Result<NamesPlan> {
+        match self.provider.clone() {
+            Provider::Hosts => Ok(plan::in_hosts_file(wanted, files)),
+            Provider::Zone(zone) => {
+                let (entries, lookups) = self.observe_zone(zone.as_ref(), wanted).await?;
+                Ok(plan::in_zone(wanted, Some(&entries), files, &lookups))
+            }
+            Provider::None => {
+                let lookups = self.observe_resolver(wanted).await;
+                Ok(plan::in_zone(wanted, None, files, &lookups))
+            }
+        }
     }
 }
 
 fn read_files(host: &Host, runs_etcd: bool) -> Result<HostsFiles> {
-    let read = |path: &str| {
-        anyhow::Ok(
-            host.read_up_to(&HostPath::new(path), HOSTS_LIMIT)?
-                .map(HostsFile),
-        )
-    };
     let mut files = HostsFiles {
-        hosts: read(hosts::PATH)?,
+        hosts: read_hosts_file(host, hosts::PATH)?,
         ..HostsFiles::default()
     };
     if runs_etcd {
-        files.etcd_copy = Some(read(ETCD_HOSTS_FILE)?.unwrap_or_default());
+        files.etcd_copy = Some(read_hosts_file(host, ETCD_HOSTS_FILE)?.unwrap_or_default());
         files.detached = etcd_hosts::find_detached(host)?;
     }
     Ok(files)
+}
+
+fn read_hosts_file(host: &Host, path: &str) -> Result<Option<HostsFile>> {
+    let bytes = host.read_up_to(&HostPath::new(path), HOSTS_LIMIT)?;
+    Ok(bytes.map(HostsFile))
 }
 
 impl Planner for DnsPlanner {
@@ -147,12 +176,7 @@ impl Planner for DnsPlanner {
         let host = self.host.clone();
         let runs_etcd = wanted.names.iter().any(|name| name.owner != API_OWNER);
         let files = blocking(move || read_files(&host, runs_etcd)).await?;
-        let planned = match self.provider.clone() {
-            Provider::Hosts => Ok(plan::in_hosts_file(&wanted, &files)),
-            Provider::Zone(zone) => self.plan_zone(Some(&zone), &wanted, &files).await,
-            Provider::None => self.plan_zone(None, &wanted, &files).await,
-        };
-        match planned {
+        match self.plan_names(&wanted, &files).await {
             Ok(planned) => {
                 publish(&self.published, planned.published);
                 Ok(planned.plan)
@@ -162,10 +186,8 @@ impl Planner for DnsPlanner {
                 let Some(copy) = files.refresh_copy() else {
                     return Err(error);
                 };
-                let mut plan = DnsPlan::noting(
-                    Subject::Dns,
-                    DnsCondition::ZoneUnreadable(format!("{error:#}")),
-                );
+                let condition = DnsCondition::ZoneUnreadable(format!("{error:#}"));
+                let mut plan = DnsPlan::noting(Subject::Dns, condition);
                 plan.act(Subject::Dns, copy);
                 Ok(plan)
             }
@@ -178,58 +200,4 @@ impl Planner for DnsPlanner {
             () = changed(&mut self.peer_addresses) => {}
         }
     }
-}
-
-pub struct DnsExecutor {
-    pub writer: HostWriter,
-    pub zone: Option<ZoneWriter>,
-}
-
-impl Executor<DnsAction> for DnsExecutor {
-    async fn execute(&self, action: &DnsAction) -> Result<Outcome> {
-        match action.clone() {
-            DnsAction::WriteHosts {
-                old,
-                new,
-                with_copy,
-            } => {
-                self.writer
-                    .blocking(move |writer| write_hosts(writer, old.as_ref(), &new, with_copy))
-                    .await?;
-            }
-            DnsAction::CopyHosts(content) => {
-                self.writer
-                    .blocking(move |writer| etcd_hosts::write_copy(writer, &content))
-                    .await?;
-            }
-            DnsAction::Publish(changes) => {
-                self.zone
-                    .as_ref()
-                    .context("no zone is set")?
-                    .publish(&changes)
-                    .await?
-            }
-        }
-        Ok(Outcome::Done)
-    }
-}
-
-/// A file that cannot be written does not keep the names from the other.
-fn write_hosts(
-    writer: &HostWriter,
-    old: Option<&HostsFile>,
-    new: &HostsFile,
-    with_copy: bool,
-) -> Result<()> {
-    let copied = if with_copy {
-        etcd_hosts::write_copy(writer, new)
-    } else {
-        Ok(())
-    };
-    let path = HostPath::new(hosts::PATH);
-    match old {
-        Some(old) => writer.rewrite_in_place(&path, &old.0, &new.0)?,
-        None => writer.write(&path, &new.0, PUBLIC)?,
-    }
-    copied
 }

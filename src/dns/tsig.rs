@@ -1,6 +1,6 @@
 //! Reading a TSIG key from a file as `tsig-keygen` writes it.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use hickory_proto::rr::{Name, TSigner, rdata::tsig::TsigAlgorithm};
 
@@ -17,27 +17,30 @@ pub fn parse_key(text: &str) -> Result<TSigner> {
         .flat_map(|line| line.split(|c: char| c.is_whitespace() || "\"{};".contains(c)))
         .filter(|word| !word.is_empty())
         .collect();
-    let after = |keyword: &str| {
-        let found = words
-            .windows(2)
-            .find(|pair| pair[0].eq_ignore_ascii_case(keyword))
-            .map(|pair| pair[1]);
-        found.with_context(|| {
-            format!("it has no `{keyword}`; expected: key \"NAME\" {{ algorithm hmac-sha256; secret \"BASE64\"; }};")
-        })
-    };
-    let name = Name::from_ascii(after("key")?)
+    let name = Name::from_ascii(word_after(&words, "key")?)
         .ok()
         .context("the key's name is not a DNS name")?;
     let secret = STANDARD
-        .decode(after("secret")?)
+        .decode(word_after(&words, "secret")?)
         .ok()
         .context("its secret is not base64")?;
-    let algorithm = Name::from_ascii(after("algorithm")?.to_ascii_lowercase())
+    let algorithm = Name::from_ascii(word_after(&words, "algorithm")?.to_ascii_lowercase())
         .ok()
         .map(TsigAlgorithm::from_name);
     let signer = algorithm.and_then(|algorithm| TSigner::new(secret, algorithm, name, FUDGE).ok());
     signer.context("its algorithm is not hmac-sha256, hmac-sha384 or hmac-sha512")
+}
+
+fn word_after<'a>(words: &[&'a str], keyword: &str) -> Result<&'a str> {
+    for pair in words.windows(2) {
+        if pair[0].eq_ignore_ascii_case(keyword) {
+            return Ok(pair[1]);
+        }
+    }
+    bail!(
+        "it has no `{keyword}`; \
+         expected: key \"NAME\" {{ algorithm hmac-sha256; secret \"BASE64\"; }};"
+    )
 }
 
 #[cfg(test)]
@@ -46,8 +49,9 @@ mod tests {
 
     #[test]
     fn a_key_is_read_and_a_bad_one_is_not_quoted() {
-        let key = parse_key("# our key\r\nkey \"lab\" {\r\n\talgorithm HMAC-SHA256;\r\n\tsecret \"c2VjcmV0\";\r\n};")
-            .unwrap();
+        let text = "# our key\r\nkey \"lab\" {\r\n\talgorithm HMAC-SHA256;\r\n\
+                    \tsecret \"c2VjcmV0\";\r\n};";
+        let key = parse_key(text).unwrap();
         assert_eq!(
             (key.key(), key.signer_name().to_ascii().as_str()),
             (&b"secret"[..], "lab.")

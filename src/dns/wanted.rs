@@ -10,10 +10,13 @@ use crate::model::{ClusterKey, DnsName, MemberNames};
 /// Longer than any cluster key may be, so that the two cannot clash.
 pub const API_OWNER: &str = "kubernetes-api-server";
 
+/// All the addresses of one name.
 pub type Addresses = BTreeSet<IpAddr>;
 
+/// A name, and the addresses that it should have.
 pub struct WantedName {
     pub name: DnsName,
+    /// An etcd cluster's key, or [`API_OWNER`].
     pub owner: String,
     /// Empty if unknown, which keeps whatever is published.
     pub addresses: Addresses,
@@ -23,6 +26,7 @@ pub struct WantedName {
     pub should_resolve: bool,
 }
 
+/// The members' names of every etcd cluster here, and the API's.
 #[derive(Default)]
 pub struct Wanted {
     pub names: Vec<WantedName>,
@@ -37,45 +41,48 @@ impl Wanted {
         masters: Addresses,
     ) -> Self {
         let mut wanted = Self::default();
-        for (
-            key,
-            MemberNames {
-                own: (name, address),
-                peers,
-                complete,
-            },
-        ) in clusters
-        {
-            let owner = key.to_string();
-            let should_resolve = !peers.is_empty();
+        for (key, names) in clusters {
+            wanted.add_cluster(key, names);
+        }
+        if let Some(name) = api_name {
             wanted.names.push(WantedName {
                 name: name.clone(),
-                owner: owner.clone(),
-                addresses: [*address].into(),
+                owner: API_OWNER.to_owned(),
+                addresses: masters,
                 is_ours: true,
-                should_resolve,
+                should_resolve: true,
             });
-            wanted
-                .names
-                .extend(peers.iter().map(|(name, peer)| WantedName {
-                    name: name.clone(),
-                    owner: owner.clone(),
-                    addresses: peer.address.into_iter().collect(),
-                    is_ours: false,
-                    should_resolve: peer.published,
-                }));
-            wanted.complete.extend(complete.then_some(owner));
         }
-        let api = api_name.map(|name| WantedName {
-            name: name.clone(),
-            owner: API_OWNER.to_owned(),
-            addresses: masters,
-            is_ours: true,
-            should_resolve: true,
-        });
-        wanted.names.extend(api);
         wanted.complete.insert(API_OWNER.to_owned());
         wanted
+    }
+
+    fn add_cluster(&mut self, key: &ClusterKey, names: &MemberNames) {
+        let (own_name, own_address) = &names.own;
+        self.names.push(WantedName {
+            name: own_name.clone(),
+            owner: key.to_string(),
+            addresses: [*own_address].into(),
+            is_ours: true,
+            should_resolve: !names.peers.is_empty(),
+        });
+        for (name, peer) in &names.peers {
+            self.names.push(WantedName {
+                name: name.clone(),
+                owner: key.to_string(),
+                addresses: peer.address.into_iter().collect(),
+                is_ours: false,
+                should_resolve: peer.published,
+            });
+        }
+        if names.complete {
+            self.complete.insert(key.to_string());
+        }
+    }
+
+    /// Those whose addresses are not known.
+    pub fn unknown(&self) -> impl Iterator<Item = &WantedName> {
+        self.names.iter().filter(|name| name.addresses.is_empty())
     }
 
     /// Those whose addresses are known.

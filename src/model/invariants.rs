@@ -1,6 +1,8 @@
-//! What holds of the parsers here for any text at all. The property tests and the fuzzer both check it.
+//! What holds of the parsers here for any text at all.
+//!
+//! The property tests and the fuzzer both check it.
 
-use std::{fmt, str::FromStr};
+use std::{collections::BTreeMap, fmt, path::Path, str::FromStr};
 
 use super::*;
 
@@ -20,6 +22,7 @@ fn is_inert(name: impl fmt::Display) -> bool {
             .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
 }
 
+/// Whatever is accepted as a name, a label or a taint reads back, and a name is inert.
 pub fn names(text: &str) {
     assert!(reads_back::<VolumeId>(text).is_none_or(is_inert));
     assert!(reads_back::<ClusterKey>(text).is_none_or(is_inert));
@@ -36,18 +39,14 @@ pub fn names(text: &str) {
 /// Each line of `text` is a tag, as `KEY=VALUE`.
 pub fn tags(text: &str) {
     let pairs = text.lines().filter_map(|line| line.split_once('='));
-    let tags: std::collections::BTreeMap<_, _> = pairs
+    let tags: BTreeMap<_, _> = pairs
         .map(|(key, value)| (key.to_owned(), value.to_owned()))
         .collect();
     let Ok(claims) = claims_from_tags(&tags) else {
         return;
     };
-    assert_eq!(
-        claims.len(),
-        tags.keys()
-            .filter(|key| key.trim().starts_with("k8s.io/etcd/"))
-            .count()
-    );
+    let is_claim = |key: &&String| key.trim().starts_with("k8s.io/etcd/");
+    assert_eq!(claims.len(), tags.keys().filter(is_claim).count());
     for (key, spec) in &claims {
         assert!(spec.members.contains(&spec.member) && spec.members.len() <= 9);
         assert_eq!(reads_back(&spec.to_string()).as_ref(), Some(spec));
@@ -57,23 +56,17 @@ pub fn tags(text: &str) {
     }
 }
 
+/// An accepted path is absolute, keeps its parts, and splits and joins without loss.
 pub fn host_path(text: &str) {
     let Some(path) = reads_back::<HostPath>(text) else {
         return;
     };
-    let parts = |text: &str| {
-        Vec::from_iter(
-            std::path::Path::new(text)
-                .iter()
-                .map(std::ffi::OsString::from),
-        )
-    };
-    assert_eq!(parts(path.as_str()), parts(text));
+    assert!(Path::new(path.as_str()).iter().eq(Path::new(text)));
     assert!(path.as_str().starts_with('/') && !path.as_str().contains(['\0', '\n']));
     match path.split() {
         Some((parent, name)) => assert!(!name.contains('/') && parent.join(name) == path),
         None => assert_eq!(path.as_str(), "/"),
     }
     // Unlike `Path::join`, which would start again at the root.
-    assert!(std::path::Path::new(HostPath::new("/mnt").join(text).as_str()).starts_with("/mnt"));
+    assert!(Path::new(HostPath::new("/mnt").join(text).as_str()).starts_with("/mnt"));
 }

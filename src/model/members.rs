@@ -1,3 +1,5 @@
+//! An etcd cluster's members, the tags that name them, and its ports.
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
@@ -19,6 +21,7 @@ pub struct MemberSpec {
 }
 
 impl MemberSpec {
+    /// Refuses a list that is too long, repeats a name or lacks `member`.
     pub fn new(member: MemberName, listed: Vec<MemberName>) -> Result<Self, String> {
         let mut members = BTreeSet::new();
         for name in listed {
@@ -50,13 +53,9 @@ impl FromStr for MemberSpec {
         let (member, listed) = text
             .split_once('/')
             .ok_or("expected MEMBER/MEMBER,MEMBER,… such as a/a,b,c")?;
-        Self::new(
-            member.parse()?,
-            listed
-                .split(',')
-                .map(str::parse)
-                .collect::<Result<_, _>>()?,
-        )
+        let member = member.parse()?;
+        let listed: Result<_, _> = listed.split(',').map(str::parse).collect();
+        Self::new(member, listed?)
     }
 }
 
@@ -66,7 +65,7 @@ impl fmt::Display for MemberSpec {
     }
 }
 
-/// The etcd members that a volume's tags assign to it.
+/// The etcd members that a volume's tags assign to it, in the notation of AWS and the config file.
 pub fn claims_from_tags(
     tags: &BTreeMap<String, String>,
 ) -> Result<BTreeMap<ClusterKey, MemberSpec>, String> {
@@ -76,10 +75,9 @@ pub fn claims_from_tags(
             continue;
         };
         let named = |problem: String| format!("tag {tag:?} = {value:?}: {problem}");
-        if claims
-            .insert(key.parse().map_err(named)?, value.parse().map_err(named)?)
-            .is_some()
-        {
+        let key = key.parse().map_err(named)?;
+        let spec = value.parse().map_err(named)?;
+        if claims.insert(key, spec).is_some() {
             return Err(named("another tag names the same etcd cluster".to_owned()));
         }
     }

@@ -1,5 +1,6 @@
 //! Validated values that every layer shares. Nothing here does I/O.
 
+mod cloud;
 #[cfg(any(test, fuzzing))]
 pub mod invariants;
 mod marks;
@@ -15,6 +16,9 @@ mod version;
 mod volume;
 pub mod yaml;
 
+pub use cloud::{
+    CloudDisk, CloudWording, DeviceHint, Fill, History, Instance, Marker, MemberClaim, Origin,
+};
 pub use marks::{Label, Taint};
 pub use members::{MemberSpec, Ports, claims_from_tags};
 pub use names::{ClusterKey, DnsName, Image, MemberName, VolumeId};
@@ -32,6 +36,7 @@ pub use volume::{Filesystem, Inventory, LocalVolume, Mount, Source, VolumeState}
 pub enum Observed<T> {
     Present(T),
     Absent,
+    /// The look failed, for this reason.
     Unknown(String),
 }
 
@@ -62,14 +67,21 @@ pub fn join<T: std::fmt::Display>(items: impl IntoIterator<Item = T>, separator:
 
 /// A number of bytes, for a message.
 pub fn size(bytes: u64) -> String {
-    let (shift, unit) = [(30, "GiB"), (20, "MiB")]
-        .into_iter()
-        .find(|(shift, _)| bytes >> shift > 0)
-        .unwrap_or((10, "KiB"));
-    format!("{:.1} {unit}", bytes as f64 / f64::from(1 << shift))
+    const KIB: f64 = 1024.0;
+    const MIB: f64 = 1024.0 * KIB;
+    const GIB: f64 = 1024.0 * MIB;
+    let bytes = bytes as f64;
+    if bytes >= GIB {
+        format!("{:.1} GiB", bytes / GIB)
+    } else if bytes >= MIB {
+        format!("{:.1} MiB", bytes / MIB)
+    } else {
+        format!("{:.1} KiB", bytes / KIB)
+    }
 }
 
-/// Implements `Deserialize` through `FromStr`, from inside the visitor so that YAML errors keep their line.
+/// Implements `Deserialize` through `FromStr`, from inside the visitor so that YAML errors keep
+/// their line.
 macro_rules! deserialize_from_str {
     ($type:ty) => {
         impl<'de> serde::Deserialize<'de> for $type {
@@ -81,6 +93,7 @@ macro_rules! deserialize_from_str {
 }
 pub(crate) use deserialize_from_str;
 
+/// The visitor behind [`deserialize_from_str`].
 pub struct FromStrVisitor<T>(pub std::marker::PhantomData<T>);
 
 impl<T: std::str::FromStr<Err: std::fmt::Display>> serde::de::Visitor<'_> for FromStrVisitor<T> {

@@ -17,7 +17,7 @@ pub struct RecordSet {
 /// What a zone holds for one name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ZoneEntry {
-    /// The zone's name, or its ID in Route 53.
+    /// The provider's own name for the zone, such as its domain or its ID.
     pub zone: String,
     pub sets: Vec<RecordSet>,
 }
@@ -32,9 +32,11 @@ impl ZoneEntry {
     }
 }
 
+/// Gives a name exactly these addresses.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RecordChange {
     pub name: DnsName,
     pub addresses: BTreeSet<IpAddr>,
+    /// What the zone holds before the change.
     pub found: ZoneEntry,
 }

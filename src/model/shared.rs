@@ -7,7 +7,8 @@ use std::{
 
 use super::{ClusterKey, DnsName, MemberName, MemberSpec, Mount};
 
-/// The copy of /etc/hosts that the DNS loop keeps and etcd's pods mount. A mount of /etc/hosts itself would miss a new file.
+/// The copy of /etc/hosts that the DNS loop keeps and etcd's pods mount. A mount of /etc/hosts
+/// itself would go on showing the old file once that is replaced.
 pub const ETCD_HOSTS_FILE: &str = "/etc/kubernetes/etcd-hosts";
 
 /// This node's place in one etcd cluster.
@@ -16,21 +17,23 @@ pub struct LocalMember {
     pub key: ClusterKey,
     pub mount: Mount,
     pub spec: MemberSpec,
-    /// Its cluster was founded without TLS, and so needs no CA.
+    /// Its cluster was bootstrapped without TLS, and so needs no CA.
     pub is_plain: bool,
 }
 
 /// What the cloud, or the config file on metal, says about the masters.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PeerAddresses {
+    /// Addresses of the members of each cluster, from the cloud.
     pub addresses: BTreeMap<(ClusterKey, MemberName), IpAddr>,
     /// Addresses of members in whatever cluster: metal's `peers`.
     pub peers: BTreeMap<MemberName, IpAddr>,
-    /// Signs that a cluster was founded before, in words.
+    /// Signs that a cluster was bootstrapped before, in words.
     pub earlier_clusters: BTreeMap<ClusterKey, String>,
 }
 
 impl PeerAddresses {
+    /// Every address that is listed for a member of the cluster `key`.
     pub fn members(&self, key: &ClusterKey) -> impl Iterator<Item = (&MemberName, IpAddr)> {
         let attached = self
             .addresses
@@ -42,6 +45,7 @@ impl PeerAddresses {
             .map(|(member, ip)| (member, *ip))
     }
 
+    /// The addresses of all masters.
     pub fn masters(&self) -> BTreeSet<IpAddr> {
         self.addresses
             .values()
@@ -54,16 +58,19 @@ impl PeerAddresses {
 /// The names that one etcd cluster needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MemberNames {
+    /// This node's member, and its address.
     pub own: (DnsName, IpAddr),
     pub peers: BTreeMap<DnsName, PeerName>,
     /// Whether etcd has been asked who its members are. Until then, no name may be dropped.
     pub complete: bool,
 }
 
+/// What is known about the name of another member.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PeerName {
     /// An unknown address keeps whatever is published.
     pub address: Option<IpAddr>,
-    /// A name is looked up only once its member says that it exists, since resolvers cache "no such name".
+    /// A name is looked up only once its member says that it exists, since resolvers cache
+    /// "no such name".
     pub published: bool,
 }

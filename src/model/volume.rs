@@ -1,7 +1,10 @@
+//! The volumes that this node holds, and how far each is from being usable.
+
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
-use super::{ClusterKey, HostPath, MemberSpec, VolumeId, deserialize_from_str};
+use super::{CloudDisk, ClusterKey, History, HostPath, MemberSpec, VolumeId, deserialize_from_str};
 
+/// A kind of filesystem that kubeboot makes and mounts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Filesystem {
     #[default]
@@ -37,29 +40,12 @@ deserialize_from_str!(Filesystem);
 /// Where a volume's bytes are.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Source {
+    /// A block device that the config file names.
     Device(HostPath),
     /// Storage that someone else mounts.
     Directory(HostPath),
-    /// Found by NVMe serial, or else by `device_name` once EC2 calls the attachment complete.
-    #[cfg_attr(not(feature = "aws"), expect(dead_code))]
-    Ebs {
-        device_name: Option<String>,
-        snapshot: Option<String>,
-        marked_formatted: bool,
-    },
-}
-
-impl Source {
-    #[cfg(feature = "aws")]
-    pub fn names_device(&self) -> bool {
-        matches!(
-            self,
-            Self::Ebs {
-                device_name: Some(_),
-                ..
-            }
-        )
-    }
+    /// A volume that a cloud has attached.
+    Cloud(CloudDisk),
 }
 
 /// A volume that this node holds.
@@ -69,6 +55,7 @@ pub struct LocalVolume {
     pub source: Source,
     /// What to format it with.
     pub filesystem: Filesystem,
+    /// The members that its tags assign to it.
     pub claims: BTreeMap<ClusterKey, MemberSpec>,
 }
 
@@ -80,7 +67,29 @@ impl LocalVolume {
 
     /// Such a volume may be someone else's: kops gives every disk of a master the cluster's tags.
     pub fn is_untagged(&self) -> bool {
-        matches!(self.source, Source::Ebs { .. }) && self.claims.is_empty()
+        self.missing_tag().is_some()
+    }
+
+    /// The tag that a cloud's volume lacks, if it has no claim.
+    pub fn missing_tag(&self) -> Option<&'static str> {
+        let disk = self.cloud_disk()?;
+        self.claims.is_empty().then(|| disk.wording.claim_label())
+    }
+
+    /// `None` on metal.
+    pub fn cloud_disk(&self) -> Option<&CloudDisk> {
+        match &self.source {
+            Source::Cloud(disk) => Some(disk),
+            Source::Device(_) | Source::Directory(_) => None,
+        }
+    }
+
+    /// The evidence, apart from its own bytes, of whether it is new.
+    pub fn history(&self) -> &History {
+        match self.cloud_disk() {
+            Some(disk) => &disk.history,
+            None => &History::UNKNOWN,
+        }
     }
 }
 

@@ -1,9 +1,8 @@
 //! From tagged or listed volumes to mounted filesystems.
 //!
-//! `ebs` decides which volumes this node holds (on metal the config file does), and `disk` runs
+//! `attach` decides which volumes this node holds (on metal the config file does), and `disk` runs
 //! once for each of them.
 
-#[cfg(feature = "aws")]
 pub mod attach;
 mod device;
 pub mod disk;

@@ -2,6 +2,7 @@
 
 use crate::model::{DnsName, VolumeId};
 
+/// The command that erases a volume, whatever it holds.
 pub fn format_command(id: &VolumeId, cluster: &DnsName) -> String {
     format!("kubeboot volume format {id} --confirm {cluster}")
 }

@@ -1,9 +1,11 @@
 //! The loop that publishes names.
 
+use std::sync::Arc;
+
 use crate::{
     app::{runnable::Loop, wiring::Wiring},
     config::DnsProvider,
-    dns::{DnsExecutor, DnsPlanner, NameServer, Provider, Zone, ZoneWriter},
+    dns::{DnsExecutor, DnsPlanner, NameServer, Provider},
     reconcile::Subject,
 };
 
@@ -26,7 +28,7 @@ pub fn names(wiring: &Wiring) -> Option<Loop> {
     Some(Loop::new(Subject::Dns, planner, move |_, runtime| {
         DnsExecutor {
             writer: runtime.writer.clone(),
-            zone: zone.as_ref().map(ZoneWriter::new),
+            zone: zone.map(|zone| zone.writer()),
         }
     }))
 }
@@ -41,19 +43,16 @@ fn provider(wiring: &Wiring) -> Provider {
             zone_name,
             server,
             key_file,
-        } => Provider::Zone(Zone::Rfc2136(NameServer {
+        } => Provider::Zone(Arc::new(NameServer {
             host: wiring.host.clone(),
             address: server,
             zone: zone_name,
             key_file,
         })),
-        #[cfg(feature = "aws")]
-        DnsProvider::Route53 { zone_name, zone_id }
-            if let Some(session) = &wiring.identity.session =>
-        {
-            let route53 = crate::cloud::aws::Route53::new(session, zone_name, zone_id);
-            Provider::Zone(Zone::Route53(route53))
-        }
-        DnsProvider::Route53 { .. } | DnsProvider::None => Provider::None,
+        DnsProvider::Route53 { .. } => match &wiring.identity.zone {
+            Some(zone) => Provider::Zone(zone.clone()),
+            None => Provider::None,
+        },
+        DnsProvider::None => Provider::None,
     }
 }

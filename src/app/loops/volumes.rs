@@ -2,54 +2,51 @@
 
 use crate::{
     app::{runnable::Loop, wiring::Wiring},
+    config::Cloud,
     model::VolumeId,
+    peers::PeerFinder,
     reconcile::Subject,
-    volumes::disk::{DiskExecutor, DiskPlanner},
+    volumes::{
+        attach::{AttachExecutor, AttachPlanner, DiskProgress},
+        disk::{DiskExecutor, DiskPlanner},
+    },
 };
 
 /// `None` on metal, where the config file lists the volumes and the peers.
-#[cfg(feature = "aws")]
 pub fn attach(wiring: &Wiring) -> Option<Loop> {
-    use crate::{
-        cloud::aws::{Ec2, Ec2Writer},
-        config::Cloud,
-        volumes::attach::{AttachExecutor, AttachPlanner},
+    let (filesystem, pinned) = match &wiring.settings.cloud {
+        Cloud::Aws {
+            filesystem,
+            pinned_volumes,
+        } => (*filesystem, pinned_volumes.clone()),
+        Cloud::Metal { .. } => return None,
     };
-
-    let Cloud::Aws {
-        filesystem,
-        pinned_volumes,
-    } = &wiring.settings.cloud
-    else {
-        return None;
-    };
+    let cloud = wiring.identity.cloud.clone()?;
+    let peers = PeerFinder::new(
+        cloud.clone(),
+        wiring.identity.machine.address,
+        wiring.peer_addresses.clone(),
+        wiring.etcd.refresh.clone(),
+    );
     let planner = AttachPlanner {
         host: wiring.host.clone(),
-        ec2: Ec2::new(wiring.identity.session.as_ref()?),
-        instance: wiring.identity.instance.clone()?,
+        cloud,
         cluster: wiring.cluster.clone(),
-        filesystem: *filesystem,
-        pinned: pinned_volumes.clone(),
+        filesystem,
+        pinned,
         master: wiring.settings.master,
         states: wiring.volumes.subscribe(),
         founded: wiring.etcd.founded.subscribe(),
-        refresh: wiring.etcd.refresh.clone(),
         inventory: wiring.inventory.clone(),
-        directory: wiring.peer_addresses.clone(),
-        memory: Default::default(),
+        peers,
+        progress: DiskProgress::default(),
     };
     Some(Loop::new(Subject::Volumes, planner, |planner, runtime| {
         AttachExecutor {
-            ec2: Ec2Writer::new(&planner.ec2),
+            cloud: planner.cloud.writer(),
             writer: runtime.writer.clone(),
-            instance: planner.instance.id.clone(),
         }
     }))
-}
-
-#[cfg(not(feature = "aws"))]
-pub fn attach(_: &Wiring) -> Option<Loop> {
-    None
 }
 
 /// Formats, checks, mounts and grows one volume.

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 
 use super::{HostsEntry, HostsFile};
 
+/// A block with one line, at this address.
 pub fn ours(address: &str) -> BTreeSet<HostsEntry> {
     [HostsEntry {
         owner: "main".into(),
@@ -26,6 +27,7 @@ fn foreign(file: &HostsFile) -> Vec<&[u8]> {
         .collect()
 }
 
+/// Writing a block gives exactly its entries, settles at once, and keeps all other lines.
 pub fn hosts_file(bytes: &[u8]) {
     let file = HostsFile(bytes.to_vec());
     for entries in [ours("10.0.0.1"), file.entries(), BTreeSet::new()] {

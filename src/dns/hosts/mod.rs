@@ -25,6 +25,7 @@ pub struct HostsEntry {
 
 /// A line that gives a name an address, whoever wrote it.
 pub struct Mention {
+    /// Counted from 1.
     pub line: usize,
     pub address: IpAddr,
     pub is_ours: bool,
@@ -39,78 +40,81 @@ impl HostsFile {
         self.0.split_inclusive(|byte| *byte == b'\n')
     }
 
+    /// Our own lines.
     pub fn entries(&self) -> BTreeSet<HostsEntry> {
         self.lines().filter_map(entry).collect()
     }
 
+    /// Every line that gives `name` an address.
     pub fn mentions(&self, name: &DnsName) -> Vec<Mention> {
-        let mention = |(index, line): (usize, &[u8])| {
-            let text = String::from_utf8_lossy(line);
-            let mut words = text.split('#').next()?.split_whitespace();
-            let address = words.next()?.parse().ok()?;
-            let names_it = words.any(|word| {
-                word.trim_end_matches('.')
-                    .eq_ignore_ascii_case(name.as_str())
-            });
-            names_it.then(|| Mention {
-                line: index + 1,
-                address,
-                is_ours: entry(line).is_some(),
-            })
-        };
-        self.lines().enumerate().filter_map(mention).collect()
+        let mut mentions = Vec::new();
+        for (index, line) in self.lines().enumerate() {
+            if let Some(address) = address_of(name, line) {
+                mentions.push(Mention {
+                    line: index + 1,
+                    address,
+                    is_ours: entry(line).is_some(),
+                });
+            }
+        }
+        mentions
     }
 
-    /// The file with a block of exactly these entries, where the block was, and every other byte kept.
+    /// The file with a block of exactly these entries, where the block was, and every other byte
+    /// kept.
     pub fn with(&self, entries: &BTreeSet<HostsEntry>) -> Self {
-        let mut bytes: Vec<u8> = self
-            .lines()
-            .take_while(|line| !is_ours(line))
-            .flatten()
-            .copied()
-            .collect();
-        let rest = self
-            .lines()
-            .skip_while(|line| !is_ours(line))
-            .filter(|line| !is_ours(line));
+        let mut bytes = Vec::new();
+        let mut lines = self.lines();
+        for line in lines.by_ref().take_while(|line| !is_ours(line)) {
+            bytes.extend_from_slice(line);
+        }
         if !entries.is_empty() {
             if bytes.last().is_some_and(|last| *last != b'\n') {
                 bytes.push(b'\n');
             }
-            let lines: String = entries
-                .iter()
-                .map(
-                    |HostsEntry {
-                         owner,
-                         name,
-                         address,
-                     }| format!("{address} {name} # {MARK}{owner}\n"),
-                )
-                .collect();
-            bytes.extend(format!("{BEGIN}\n{lines}{END}\n").bytes());
+            bytes.extend(block(entries).bytes());
         }
-        bytes.extend(rest.flatten());
+        for line in lines.filter(|line| !is_ours(line)) {
+            bytes.extend_from_slice(line);
+        }
         Self(bytes)
     }
 
-    /// The text to show a diff of: all of it or, since a diff takes many times the memory, only our lines of a long file.
+    /// The text to show a diff of: all of it or, since a diff takes many times the memory, only our
+    /// lines of a long file.
     pub fn excerpt(&self, is_long: bool) -> String {
         let shown = self.lines().filter(|line| !is_long || is_ours(line));
         String::from_utf8_lossy(&Vec::from_iter(shown.flatten().copied())).into_owned()
     }
 }
 
+fn block(entries: &BTreeSet<HostsEntry>) -> String {
+    let mut text = format!("{BEGIN}\n");
+    for entry in entries {
+        text += &format!("{} {} # {MARK}{}\n", entry.address, entry.name, entry.owner);
+    }
+    text + END + "\n"
+}
+
+/// The address that a line gives to `name`, whoever wrote it.
+fn address_of(name: &DnsName, line: &[u8]) -> Option<IpAddr> {
+    let text = String::from_utf8_lossy(line);
+    let mut words = text.split('#').next()?.split_whitespace();
+    let address = words.next()?.parse().ok()?;
+    let mut names = words.map(|word| word.trim_end_matches('.'));
+    let has_name = names.any(|found| found.eq_ignore_ascii_case(name.as_str()));
+    has_name.then_some(address)
+}
+
+/// Whether a line is one of our entries, or begins or ends our block.
 fn is_ours(line: &[u8]) -> bool {
     entry(line).is_some() || [BEGIN, END].map(str::as_bytes).contains(&line.trim_ascii())
 }
 
 fn entry(line: &[u8]) -> Option<HostsEntry> {
-    match std::str::from_utf8(line)
-        .ok()?
-        .split_whitespace()
-        .take(5)
-        .collect::<Vec<_>>()[..]
-    {
+    let text = std::str::from_utf8(line).ok()?;
+    let words: Vec<_> = text.split_whitespace().take(5).collect();
+    match words[..] {
         [address, name, "#", mark] => Some(HostsEntry {
             owner: mark.strip_prefix(MARK)?.to_owned(),
             name: name.parse().ok()?,
@@ -161,14 +165,20 @@ mod tests {
         #![proptest_config(seeded())]
 
         #[test]
-        fn any_file_keeps_its_other_lines_and_settles_in_one_write(lines in prop::collection::vec(line(), 0..12)) {
-            invariants::hosts_file(&lines.into_iter().map(|(bytes, _)| bytes).collect::<Vec<_>>().join(&b'\n'));
+        fn any_file_keeps_its_other_lines_and_settles_in_one_write(
+            lines in prop::collection::vec(line(), 0..12),
+        ) {
+            let lines: Vec<_> = lines.into_iter().map(|(bytes, _)| bytes).collect();
+            invariants::hosts_file(&lines.join(&b'\n'));
         }
 
         #[test]
-        fn however_the_block_is_damaged_every_other_byte_stays(lines in prop::collection::vec(line(), 0..12)) {
+        fn however_the_block_is_damaged_every_other_byte_stays(
+            lines in prop::collection::vec(line(), 0..12),
+        ) {
             let join = |keep_ours: bool| -> Vec<u8> {
-                lines.iter().filter(|(_, ours)| keep_ours || !ours).flat_map(|(bytes, _)| [bytes, &b"\n"[..]].concat()).collect()
+                let kept = lines.iter().filter(|(_, ours)| keep_ours || !ours);
+                kept.flat_map(|(bytes, _)| [bytes, &b"\n"[..]].concat()).collect()
             };
             let written = HostsFile(join(true)).with(&ours("10.0.0.1"));
             prop_assert_eq!(written.entries(), ours("10.0.0.1"));

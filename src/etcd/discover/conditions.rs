@@ -3,7 +3,7 @@
 use crate::{
     config::no_ports,
     etcd::disk::Layout,
-    model::{ClusterKey, HostPath, LocalVolume, MemberName, MemberSpec, Source, VolumeId, join},
+    model::{ClusterKey, HostPath, LocalVolume, MemberName, MemberSpec, VolumeId, join},
     reconcile::{Assessment, Condition},
 };
 
@@ -167,7 +167,10 @@ impl Condition for DiscoveryCondition {
             Self::NoSpec | Self::Shadowed { .. } => return Assessment::Skipped(None),
             Self::Conflict(conflict) => conflict.remedy(),
             Self::BadSpec { path, .. } => {
-                format!("correct it; or, to have it written anew from the volume's tag: {}", set_aside(path))
+                format!(
+                    "correct it; or, to have it written anew from the volume's tag: {}",
+                    set_aside(path)
+                )
             }
             Self::BadRecord { layout, .. } => format!(
                 "if a later release wrote it, upgrade kubeboot; if not, and only if the other members have a quorum or \
@@ -177,39 +180,64 @@ impl Condition for DiscoveryCondition {
                 set_aside(&layout.record())
             ),
             Self::BadTakeover { manifest, .. } => {
-                format!("keep protokube running this member; or correct that in {manifest}, which restarts its etcd")
+                format!(
+                    "keep protokube running this member; or correct that in {manifest}, which restarts its etcd"
+                )
             }
             Self::NoPorts { key, .. } => format!(
                 "give it three free ports in the config file of every master, and restart the agent; for example: \
                  etcdClusters: {{{key}: {{clientPort: 4011, peerPort: 2391, metricsPort: 3991}}}}"
             ),
-            Self::MissingSpec { path, recorded } | Self::WrongSpec { path, recorded, .. } => format!(
-                "write it from the member's record: printf 'nodeName: \"{}\"\\nnodeNames: [\"{}\"]\\n' >{}",
-                recorded.member,
-                join(&recorded.members, "\", \""),
-                quote(path)
-            ),
-            Self::Misnamed { path, spec, .. } => {
-                format!("move it away if it is no spec, or else rename it: mv {} {}", quote(path), quote(spec))
+            Self::MissingSpec { path, recorded } | Self::WrongSpec { path, recorded, .. } => {
+                format!(
+                    "write it from the member's record: printf 'nodeName: \"{}\"\\nnodeNames: [\"{}\"]\\n' >{}",
+                    recorded.member,
+                    join(&recorded.members, "\", \""),
+                    quote(path)
+                )
             }
-            Self::OtherMember { key, volume, stored, .. } => {
-                format!("if volumes were swapped, swap them back; if not, {}", set_tag(volume, key, stored))
+            Self::Misnamed { path, spec, .. } => {
+                format!(
+                    "move it away if it is no spec, or else rename it: mv {} {}",
+                    quote(path),
+                    quote(spec)
+                )
+            }
+            Self::OtherMember {
+                key,
+                volume,
+                stored,
+                ..
+            } => {
+                format!(
+                    "if volumes were swapped, swap them back; if not, {}",
+                    set_tag(volume, key, stored)
+                )
             }
             Self::OtherCluster { key, volume, .. } => {
-                format!("if volumes were swapped, swap them back; if not, {}", remove_tag(volume, key))
+                format!(
+                    "if volumes were swapped, swap them back; if not, {}",
+                    remove_tag(volume, key)
+                )
             }
             Self::Foreign { paths, .. } => format!(
                 "keep its own manager running it; or, once that is stopped, to start without that data: {}",
                 join(paths.iter().map(set_aside), " && ")
             ),
-            Self::Twice(volumes) if volumes.iter().any(is_on_aws) => {
-                "a node runs one member of each cluster: delete the kubernetes.io/cluster and KubernetesCluster tags of the one not to be used, \
-                 and restart the agent"
+            Self::Twice(volumes)
+                if let Some(disk) = volumes.iter().find_map(LocalVolume::cloud_disk) =>
+            {
+                format!(
+                    "a node runs one member of each cluster: {} of the one not to be used, \
+                     and restart the agent",
+                    disk.wording.disown_remedy()
+                )
+            }
+            Self::Twice(_) => {
+                "a node runs one member of each cluster: remove the volume that is not to be used \
+                               from the config file, and restart the agent"
                     .to_owned()
             }
-            Self::Twice(_) => "a node runs one member of each cluster: remove the volume that is not to be used \
-                               from the config file, and restart the agent"
-                .to_owned(),
             Self::Unattended { link, .. } => format!(
                 "put the volume back in the config file and restart the agent, or on AWS restore its tags; \
                  or, to stop that etcd if its cluster can spare it: rm {link}"
@@ -222,16 +250,11 @@ impl Condition for DiscoveryCondition {
     }
 }
 
-fn is_on_aws(volume: &LocalVolume) -> bool {
-    matches!(volume.source, Source::Ebs { .. })
-}
-
 fn set_tag(volume: &LocalVolume, key: &ClusterKey, spec: &MemberSpec) -> String {
     let id = &volume.id;
-    if is_on_aws(volume) {
-        // As JSON, since the short notation would split the value at its commas.
-        let tags = format!(r#"[{{"Key":"k8s.io/etcd/{key}","Value":"{spec}"}}]"#);
-        format!("correct the tag: aws ec2 create-tags --resources {id} --tags '{tags}'")
+    if let Some(disk) = volume.cloud_disk() {
+        let command = disk.wording.set_claim_command(id, key, spec);
+        format!("correct the tag: {command}")
     } else {
         format!(
             "give volume {id} this tag in the config file, and restart the agent: k8s.io/etcd/{key}: '{spec}'"
@@ -241,8 +264,9 @@ fn set_tag(volume: &LocalVolume, key: &ClusterKey, spec: &MemberSpec) -> String 
 
 fn remove_tag(volume: &LocalVolume, key: &ClusterKey) -> String {
     let id = &volume.id;
-    if is_on_aws(volume) {
-        format!("remove the tag: aws ec2 delete-tags --resources {id} --tags Key=k8s.io/etcd/{key}")
+    if let Some(disk) = volume.cloud_disk() {
+        let command = disk.wording.remove_claim_command(id, key);
+        format!("remove the tag: {command}")
     } else {
         format!(
             "remove this tag from volume {id} in the config file, and restart the agent: k8s.io/etcd/{key}"

@@ -73,7 +73,7 @@ pub fn parse_link(link: &HostPath, target: &str) -> Option<(ClusterKey, HostPath
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{LocalVolume, Source};
+    use crate::model::{CloudDisk, LocalVolume, Source};
 
     #[test]
     fn only_a_volume_that_may_be_someone_elses_is_not_waited_for() {
@@ -94,11 +94,7 @@ mod tests {
                 &state.map(|state| (id.clone(), state)).into_iter().collect(),
             )
         };
-        let ebs = Source::Ebs {
-            device_name: None,
-            snapshot: None,
-            marked_formatted: false,
-        };
+        let ebs = Source::Cloud(CloudDisk::sample());
         assert_eq!(
             known(&ebs, Some(VolumeState::Stuck)),
             Some(vec![HostPath::new("/mnt/master-v")])

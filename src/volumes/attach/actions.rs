@@ -1,44 +1,56 @@
-//! What the EBS loop does and waits for.
-
-use std::fmt;
+//! What the attach loop does and waits for.
 
 use jiff::Timestamp;
 
 use crate::{
-    model::{MemberName, VolumeId, join},
+    model::{CloudWording, ClusterKey, Marker, MemberName, VolumeId, join},
     reconcile::{Action, Assessment, Change, Condition},
 };
 
+/// A request to the cloud about one volume.
 #[derive(Debug, PartialEq)]
-pub enum AttachAction {
-    /// Tries the device names in turn.
-    Attach {
-        volume: VolumeId,
-        member: MemberName,
-        holds: String,
-        device_names: Vec<String>,
-    },
-    Tag {
-        volume: VolumeId,
-        key: String,
-        reason: &'static str,
-    },
+pub struct AttachAction {
+    pub volume: VolumeId,
+    /// The API's own name for the volume.
+    pub handle: String,
+    pub request: Request,
+    pub wording: &'static dyn CloudWording,
 }
 
+/// What the cloud is asked to do.
+#[derive(Debug, PartialEq)]
+pub enum Request {
+    Attach {
+        member: MemberName,
+        /// The volume's claims, in words.
+        holds: String,
+        /// To be tried in turn.
+        slots: Vec<String>,
+    },
+    Mark(Marker),
+}
+
+/// Why a volume is not used, or not yet. A `service` is the cloud's, such as `EC2`.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum AttachCondition {
     #[error("it is the root disk of instance {0}")]
     RootDisk(String),
-    #[error("it has Multi-Attach enabled, so attaching it would not keep other nodes off it")]
-    MultiAttach,
-    #[error("it has no k8s.io/etcd/<key> tag")]
-    Untagged,
-    #[error("{0}")]
-    BadTag(String),
+    #[error("it has {feature} enabled, so attaching it would not keep other nodes off it")]
+    Shareable { feature: &'static str },
+    #[error("it has no {label} tag")]
+    Untagged { label: &'static str },
+    #[error("{problem}")]
+    BadTag {
+        problem: String,
+        remedy: &'static str,
+    },
+    #[error("for the member list of etcd cluster {0}, which the volume's tags do not give")]
+    NoMemberList(ClusterKey),
     #[error("volumes {} all claim {claim}", join(rivals, ", "))]
     Contested {
         claim: String,
         rivals: Vec<VolumeId>,
+        label: &'static str,
     },
     #[error("it also claims {claim}, for which {chosen} is in use or pinned")]
     Outranked { claim: String, chosen: VolumeId },
@@ -46,7 +58,7 @@ pub enum AttachCondition {
     OtherMember {
         theirs: MemberName,
         ours: MemberName,
-        detach: DetachCommand,
+        detach: String,
     },
     #[error("for a free volume of cluster {cluster} in zone {zone}: {found}")]
     NoneFree {
@@ -56,87 +68,56 @@ pub enum AttachCondition {
     },
     #[error("for instance {0} to release it")]
     HeldElsewhere(String),
-    #[error("for EC2 to make it available")]
-    NotReady,
-    #[error("for EC2 to attach it")]
-    Attaching,
+    #[error("for {service} to make it available")]
+    NotReady { service: &'static str },
+    #[error("for {service} to attach it")]
+    Attaching { service: &'static str },
     #[error("it has been attaching for more than {minutes} min, since {since}")]
     StuckAttaching {
         since: Timestamp,
         minutes: i64,
-        detach: DetachCommand,
+        force_detach: String,
     },
-    #[error("EC2 calls it attached, but this node has no device for it")]
-    NoDevice(DetachCommand),
-    #[error("for EC2 to finish detaching it")]
-    Detaching,
+    #[error("{service} calls it attached, but this node has no device for it")]
+    NoDevice {
+        service: &'static str,
+        force_detach: String,
+    },
+    #[error("for {service} to finish detaching it")]
+    Detaching { service: &'static str },
     #[error("for its other volumes to be attached first")]
     Queued,
     #[error("{0}")]
     PeersUnknown(String),
 }
 
-/// It names the region, so that it works from anywhere. It names the instance, so that it does no harm when it is
-/// typed after the volume has moved on.
-#[derive(Debug, PartialEq)]
-pub struct DetachCommand {
-    pub volume: VolumeId,
-    pub instance: String,
-    pub region: String,
-}
-
-impl fmt::Display for DetachCommand {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self {
-            volume,
-            instance,
-            region,
-        } = self;
-        write!(
-            f,
-            "aws ec2 detach-volume --volume-id {volume} --instance-id {instance} --region {region}"
-        )
-    }
-}
-
 impl Action for AttachAction {
     fn describe(&self) -> Change {
-        match self {
-            Self::Attach {
-                volume,
-                holds,
-                device_names,
-                ..
-            } => {
-                let name = device_names
-                    .first()
-                    .map(|name| format!(" as {name}"))
-                    .unwrap_or_default();
-                Change::new(
-                    "attach",
-                    format!("attach {volume}{name}"),
-                    format!("it is free, and holds {holds}"),
-                )
-                .then("find its device, format it if it is new, mount it and start etcd")
+        let volume = &self.volume;
+        match &self.request {
+            Request::Attach { holds, slots, .. } => {
+                let summary = match slots.first() {
+                    Some(slot) => format!("attach {volume} as {slot}"),
+                    None => format!("attach {volume}"),
+                };
+                Change::new("attach", summary, format!("it is free, and holds {holds}"))
+                    .then("find its device, format it if it is new, mount it and start etcd")
             }
-            Self::Tag {
-                volume,
-                key,
-                reason,
-            } => Change::new("tag", format!("tag {volume} with {key}"), *reason),
+            Request::Mark(marker) => {
+                let label = self.wording.marker_label(marker);
+                let reason = match marker {
+                    Marker::Formatted => "so that it is never taken for a new volume",
+                    Marker::Founded(_) => "so that blank disks never lead to a second cluster",
+                };
+                Change::new("tag", format!("tag {volume} with {label}"), reason)
+            }
         }
     }
 
     fn remedy(&self) -> String {
-        match self {
-            Self::Attach { .. } => {
-                "allow the instance's role ec2:AttachVolume, and the use of the volume's KMS key; \
-                                    if the instance has no room for another volume, detach one"
-                    .to_owned()
-            }
-            Self::Tag { .. } => {
-                "allow the instance's role ec2:CreateTags on the cluster's volumes".to_owned()
-            }
+        match self.request {
+            Request::Attach { .. } => self.wording.attach_remedy().to_owned(),
+            Request::Mark(_) => self.wording.mark_remedy().to_owned(),
         }
     }
 }
@@ -144,28 +125,32 @@ impl Action for AttachAction {
 impl Condition for AttachCondition {
     fn assess(&self) -> Assessment {
         match self {
-            Self::RootDisk(_) | Self::MultiAttach | Self::Untagged | Self::Outranked { .. } => {
-                Assessment::Skipped(None)
-            }
-            Self::BadTag(_) => Assessment::blocked(
-                "replace that tag with one such as k8s.io/etcd/main = a/a,b,c: this volume's member, then all members",
-            ),
-            Self::Contested { .. } => Assessment::blocked(
-                "remove the k8s.io/etcd/<key> tags from the copies, or restart the agent with --pinned-volumes ID",
-            ),
+            Self::RootDisk(_)
+            | Self::Shareable { .. }
+            | Self::Untagged { .. }
+            | Self::Outranked { .. } => Assessment::Skipped(None),
+            Self::BadTag { remedy, .. } => Assessment::blocked(*remedy),
+            Self::Contested { label, .. } => Assessment::blocked(format!(
+                "remove the {label} tags from the copies, \
+                 or restart the agent with --pinned-volumes ID"
+            )),
             Self::OtherMember { detach, .. } => Assessment::blocked(format!(
-                "if its tag is wrong, correct that; otherwise see that it is not mounted, and detach it: {detach}"
+                "if its tag is wrong, correct that; \
+                 otherwise see that it is not mounted, and detach it: {detach}"
             )),
             // Nothing on this node can be writing to it, so forcing loses nothing.
-            Self::StuckAttaching { detach, .. } | Self::NoDevice(detach) => Assessment::blocked(
-                format!("detach it, and kubeboot attaches it again: {detach} --force"),
-            ),
+            Self::StuckAttaching { force_detach, .. } | Self::NoDevice { force_detach, .. } => {
+                Assessment::blocked(format!(
+                    "detach it, and kubeboot attaches it again: {force_detach}"
+                ))
+            }
             Self::PeersUnknown(_) => Assessment::Unknown,
-            Self::NoneFree { .. }
+            Self::NoMemberList(_)
+            | Self::NoneFree { .. }
             | Self::HeldElsewhere(_)
-            | Self::NotReady
-            | Self::Attaching
-            | Self::Detaching
+            | Self::NotReady { .. }
+            | Self::Attaching { .. }
+            | Self::Detaching { .. }
             | Self::Queued => Assessment::Waiting(None),
         }
     }

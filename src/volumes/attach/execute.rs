@@ -1,96 +1,66 @@
-//! Attaching and tagging, and the node's note of which member it has asked for.
+//! Attaching volumes and marking them.
 
-use anyhow::{Result, bail};
-use jiff::{SignedDuration, Timestamp};
+use anyhow::Result;
 use tracing::info;
 
-use super::{actions::AttachAction, tags::MARK_VALUE};
+use super::{
+    actions::{AttachAction, Request},
+    request_note,
+};
 use crate::{
-    cloud::aws::{AttachOutcome, Ec2Writer},
-    host::{Host, HostWriter, PUBLIC, blocking},
-    model::{HostPath, MemberName, VolumeId},
+    cloud::{AttachOutcome, CloudWriter},
+    host::{HostWriter, blocking},
+    model::MemberName,
     reconcile::{Executor, Outcome},
 };
 
-/// In /run, so that it outlives the agent but not the boot.
-const CLAIM_FILE: &str = "/run/kubeboot/attaching";
-/// EC2's descriptions catch up well within this.
-const CLAIM_LIFETIME: SignedDuration = SignedDuration::from_secs(30);
-
-/// The member for which an attach was lately sent and not refused.
-pub fn read_claim(host: &Host, now: Timestamp) -> Result<Option<MemberName>> {
-    let text = host
-        .read_text(&HostPath::new(CLAIM_FILE))?
-        .unwrap_or_default();
-    let claim = text
-        .split_once(' ')
-        .and_then(|(member, time)| Some((member.parse().ok()?, time.trim().parse().ok()?)));
-    Ok(claim
-        .filter(|(_, time)| now.duration_since(*time).abs() < CLAIM_LIFETIME)
-        .map(|(member, _)| member))
-}
-
+/// The writing side of the attach loop.
 pub struct AttachExecutor {
-    pub ec2: Ec2Writer,
+    pub cloud: Box<dyn CloudWriter>,
     pub writer: HostWriter,
-    pub instance: String,
 }
 
 impl Executor<AttachAction> for AttachExecutor {
     async fn execute(&self, action: &AttachAction) -> Result<Outcome> {
-        match action {
-            AttachAction::Attach {
-                volume,
-                member,
-                device_names,
-                ..
-            } => self.attach(volume, member, device_names).await,
-            AttachAction::Tag { volume, key, .. } => self.ec2.tag(volume, key, MARK_VALUE).await,
-        }?;
+        match &action.request {
+            Request::Attach { member, slots, .. } => self.attach(action, member, slots).await?,
+            Request::Mark(marker) => self.cloud.mark(&action.handle, marker).await?,
+        }
         Ok(Outcome::Done)
     }
 }
 
 impl AttachExecutor {
+    /// The note is written first, and removed only once no request of ours can have taken effect.
     async fn attach(
         &self,
-        volume: &VolumeId,
+        action: &AttachAction,
         member: &MemberName,
-        device_names: &[String],
+        slots: &[String],
     ) -> Result<()> {
-        let (writer, claim) = (self.writer.clone(), HostPath::new(CLAIM_FILE));
-        let earlier = blocking({
-            let (writer, claim, member) = (writer.clone(), claim.clone(), member.clone());
-            move || {
-                let now = Timestamp::now();
-                let earlier = read_claim(writer.host(), now)?;
-                if earlier.as_ref() != Some(&member) {
-                    writer.write(&claim, format!("{member} {now}\n").as_bytes(), PUBLIC)?;
-                }
-                Ok(earlier)
+        let writer = self.writer.clone();
+        let member = member.clone();
+        let earlier = blocking(move || request_note::write(&writer, &member)).await?;
+        let is_first_request = earlier.is_none();
+        match self.cloud.attach(&action.handle, slots).await? {
+            AttachOutcome::Accepted => Ok(()),
+            AttachOutcome::InUse if is_first_request => {
+                info!("volume/{}: another node attached it first", action.volume);
+                self.remove_note().await
             }
-        })
-        .await?;
-        for name in device_names {
-            match self.ec2.attach(volume, &self.instance, name).await? {
-                AttachOutcome::Accepted => return Ok(()),
-                AttachOutcome::NameTaken => {}
-                AttachOutcome::Refused(error) if earlier.is_some() => return Err(error),
-                AttachOutcome::Refused(error) => {
-                    return blocking(move || writer.remove(&claim))
-                        .await
-                        .and(Err(error));
+            // After an earlier request of ours, the holder may well be this very node.
+            AttachOutcome::InUse => Ok(()),
+            AttachOutcome::Refused(error) => {
+                if is_first_request {
+                    self.remove_note().await?;
                 }
-                // After an earlier attempt of ours, the user may well be this very node.
-                AttachOutcome::InUse if earlier.is_some() => return Ok(()),
-                AttachOutcome::InUse => {
-                    info!("volume/{volume}: another node attached it first");
-                    return blocking(move || writer.remove(&claim)).await;
-                }
+                Err(error)
             }
         }
-        bail!(
-            "every device name that kubeboot uses is already in use on this instance; detach a volume"
-        )
+    }
+
+    async fn remove_note(&self) -> Result<()> {
+        let writer = self.writer.clone();
+        blocking(move || request_note::remove(&writer)).await
     }
 }

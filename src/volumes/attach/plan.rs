@@ -1,4 +1,4 @@
-//! Which volumes to attach.
+//! Which volumes to attach and to mark. Nothing here does I/O or reads a clock.
 //!
 //! A node holds the volumes of one member. Whoever attaches the member's first volume (`main`)
 //! has won the member, and attaches the rest; other nodes keep off it.
@@ -6,283 +6,311 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    actions::{AttachAction, AttachCondition},
-    candidates::{Candidate, screen},
-    tags,
+    actions::{AttachAction, AttachCondition, Request},
+    candidates::{Candidate, Screened, screen},
+    member::{Choice, choose},
     view::AttachView,
 };
 use crate::{
-    cloud::aws::{AttachmentState, EbsVolume},
-    model::{Inventory, LocalVolume, MemberName, Source, join},
+    cloud::{Attachment, AttachmentState, CloudVolume},
+    model::{
+        CloudDisk, ClusterKey, History, Inventory, LocalVolume, Marker, MemberName, MemberSpec,
+        Source, join,
+    },
     reconcile::{Plan, Subject},
-    volumes::device::slot,
 };
 
-/// kops' names first. The rest are valid on every HVM instance, and rarely used by others.
-const DEVICE_SLOTS: [&str; 12] = [
-    "u", "v", "w", "x", "y", "z", "cu", "cv", "cw", "cx", "cy", "cz",
-];
 /// The EBS CSI driver gives up on an attachment after this many seconds.
 const ATTACH_TIMEOUT: i64 = 90;
 
-pub struct Outcome {
+/// What to do, and which volumes belong on this node meanwhile.
+#[derive(Default)]
+pub struct AttachPlan {
     pub plan: Plan<AttachAction, AttachCondition>,
     pub inventory: Inventory,
 }
 
-pub fn plan(view: &AttachView) -> Outcome {
-    let (mut usable, rejected) = screen(view);
-    usable.retain(|candidate| candidate.ebs.zone == view.zone);
-    usable.sort_by_key(Candidate::rank);
-    let mut outcome = Outcome {
-        plan: Plan::default(),
-        inventory: Inventory::default(),
-    };
-    for (ebs, condition) in rejected
-        .into_iter()
-        .filter(|(ebs, _)| ebs.zone == view.zone)
-    {
+pub fn plan(view: &AttachView) -> AttachPlan {
+    let Screened {
+        mut usable,
+        rejected,
+    } = screen(view);
+    usable.retain(|candidate| candidate.volume.is_in_reach);
+    usable.sort_by_key(Candidate::order);
+
+    let mut draft = Draft::new(view);
+    for (volume, condition) in rejected {
         // Every other master's root disk would only be noise.
-        if !matches!(&condition, AttachCondition::RootDisk(instance) if *instance != view.instance)
-        {
-            outcome
-                .plan
-                .note(Subject::Volume(ebs.id.clone()), condition);
+        let is_other_root = matches!(
+            &condition,
+            AttachCondition::RootDisk(instance) if *instance != view.instance.id
+        );
+        if volume.is_in_reach && !is_other_root {
+            draft.note(volume, condition);
         }
     }
 
-    // A volume with no tag is a member's only if it turns out to hold one.
-    let runs_untagged =
-        !view.founded.is_empty() && usable.iter().any(|candidate| candidate.member().is_none());
-    let member = held_member(view, &usable)
-        .or_else(|| claimed_member(view, &usable))
-        .or_else(|| free_member(&usable).filter(|_| !runs_untagged));
+    let choice = choose(view, &usable);
+    let member = match choice {
+        Choice::Member(member) => Some(member),
+        Choice::Untagged | Choice::NoneFree => None,
+    };
     let has_won = usable
         .iter()
         .any(|candidate| candidate.held && candidate.member() == member);
-    let mut slots = free_slots(view);
-    let mut keys_taken = BTreeSet::new();
-    let mut first = true;
     for candidate in &usable {
-        let id = &candidate.ebs.id;
         match (candidate.member(), member) {
             (Some(theirs), Some(ours)) if theirs != ours => {
-                if candidate.held {
-                    let detach = view.detach_command(id);
-                    let condition = AttachCondition::OtherMember {
-                        theirs: theirs.clone(),
-                        ours: ours.clone(),
-                        detach,
-                    };
-                    outcome.plan.note(Subject::Volume(id.clone()), condition);
-                }
+                draft.leave_to_other_member(candidate, theirs, ours);
             }
             (Some(_), None) => {}
-            _ if candidate.held => hold(view, candidate, &mut outcome),
-            _ => {
-                outcome.inventory.awaited.push(id.clone());
-                match (candidate.elsewhere(), member) {
-                    (Some(other), _) => outcome.plan.note(
-                        Subject::Volume(id.clone()),
-                        AttachCondition::HeldElsewhere(other.instance.clone()),
-                    ),
-                    _ if !candidate.ebs.ready => outcome
-                        .plan
-                        .note(Subject::Volume(id.clone()), AttachCondition::NotReady),
-                    (None, Some(member))
-                        if (has_won || first)
-                            && candidate.claims.keys().all(|key| keys_taken.insert(key)) =>
-                    {
-                        let device_names = slots
-                            .iter()
-                            .map(|letters| format!("/dev/xvd{letters}"))
-                            .collect();
-                        // Attaches that run side by side start from different names.
-                        let step = slots.len().min(1);
-                        slots.rotate_left(step);
-                        let (volume, member, holds) =
-                            (id.clone(), member.clone(), candidate.holds());
-                        outcome.plan.act(
-                            Subject::Volume(id.clone()),
-                            AttachAction::Attach {
-                                volume,
-                                member,
-                                holds,
-                                device_names,
-                            },
-                        );
-                    }
-                    _ => outcome
-                        .plan
-                        .note(Subject::Volume(id.clone()), AttachCondition::Queued),
-                }
-                first = false;
+            _ => draft.take(candidate, has_won),
+        }
+    }
+    if matches!(choice, Choice::NoneFree) {
+        let condition = none_free(view, &usable);
+        draft.planned.plan.note(Subject::Volumes, condition);
+    }
+    draft.keep_mounted();
+    draft.planned
+}
+
+/// A plan that is being made, one volume after another.
+struct Draft<'a> {
+    view: &'a AttachView,
+    planned: AttachPlan,
+    /// What the next attach is to try.
+    slots: Vec<String>,
+    /// The etcd clusters for which an attach is planned already.
+    keys_taken: BTreeSet<&'a ClusterKey>,
+}
+
+impl<'a> Draft<'a> {
+    fn new(view: &'a AttachView) -> Self {
+        Self {
+            view,
+            planned: AttachPlan::default(),
+            slots: view.free_slots.clone(),
+            keys_taken: BTreeSet::new(),
+        }
+    }
+
+    fn note(&mut self, volume: &CloudVolume, condition: AttachCondition) {
+        let subject = Subject::Volume(volume.id.clone());
+        self.planned.plan.note(subject, condition);
+    }
+
+    fn act(&mut self, volume: &CloudVolume, request: Request) {
+        let subject = Subject::Volume(volume.id.clone());
+        let action = AttachAction {
+            volume: volume.id.clone(),
+            handle: volume.handle.clone(),
+            request,
+            wording: self.view.wording,
+        };
+        self.planned.plan.act(subject, action);
+    }
+
+    fn leave_to_other_member(
+        &mut self,
+        candidate: &Candidate,
+        theirs: &MemberName,
+        ours: &MemberName,
+    ) {
+        if !candidate.held {
+            return;
+        }
+        let view = self.view;
+        let volume = candidate.volume;
+        let condition = AttachCondition::OtherMember {
+            theirs: theirs.clone(),
+            ours: ours.clone(),
+            detach: view.wording.detach_command(&volume.id, &view.instance),
+        };
+        self.note(volume, condition);
+    }
+
+    /// For a volume of this node's member, or one with no tag that is attached here.
+    fn take(&mut self, candidate: &Candidate<'a>, has_won: bool) {
+        let volume = candidate.volume;
+        match candidate.specs() {
+            Ok(specs) if candidate.held => return self.hold(candidate, specs),
+            Ok(_) => self.attach_or_wait(candidate, has_won),
+            // With a guessed list, each master could bootstrap a cluster of its own.
+            Err(key) => self.note(volume, AttachCondition::NoMemberList(key.clone())),
+        }
+        self.planned.inventory.awaited.push(volume.id.clone());
+    }
+
+    fn attach_or_wait(&mut self, candidate: &Candidate<'a>, has_won: bool) {
+        let volume = candidate.volume;
+        if let Some(other) = candidate.elsewhere() {
+            let holder = other.instance.clone();
+            return self.note(volume, AttachCondition::HeldElsewhere(holder));
+        }
+        if !volume.is_ready {
+            let service = self.view.wording.service();
+            return self.note(volume, AttachCondition::NotReady { service });
+        }
+        // Until the member is won, only its first volume is raced for.
+        let is_first = self.planned.inventory.awaited.is_empty();
+        if let Some(member) = candidate.member()
+            && (has_won || is_first)
+            && self.reserve_keys(candidate)
+        {
+            let request = Request::Attach {
+                member: member.clone(),
+                holds: candidate.describe_claims(),
+                slots: self.next_slots(),
+            };
+            return self.act(volume, request);
+        }
+        self.note(volume, AttachCondition::Queued);
+    }
+
+    /// False if this pass already attaches a volume for one of the candidate's etcd clusters.
+    fn reserve_keys(&mut self, candidate: &Candidate<'a>) -> bool {
+        for key in candidate.claims.keys() {
+            if !self.keys_taken.insert(key) {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Attaches that run side by side start from different slots.
+    fn next_slots(&mut self) -> Vec<String> {
+        let slots = self.slots.clone();
+        if !slots.is_empty() {
+            self.slots.rotate_left(1);
+        }
+        slots
+    }
+
+    /// Hands a volume that is attached here to the disk loops.
+    fn hold(&mut self, candidate: &Candidate, claims: BTreeMap<ClusterKey, MemberSpec>) {
+        let view = self.view;
+        let volume = candidate.volume;
+        let is_mounted = view.mounted.contains(&volume.id);
+        if is_mounted {
+            self.add_missing_markers(candidate);
+        } else if let Some(attachment) = candidate.ours {
+            if let Some(condition) = attachment_condition(view, volume, attachment) {
+                self.note(volume, condition);
+            }
+            if attachment.state == AttachmentState::Detaching {
+                return;
+            }
+        }
+        let complete = candidate
+            .ours
+            .filter(|attachment| is_mounted || attachment.state == AttachmentState::Attached);
+        let disk = CloudDisk {
+            device_hints: volume.hints_with(complete),
+            is_attached: complete.is_some(),
+            history: History {
+                origin: volume.origin.clone(),
+                new_disk_reads_as: volume.new_disk_reads_as,
+                marked_formatted: volume.markers.contains(&Marker::Formatted),
+            },
+            wording: view.wording,
+        };
+        let local = LocalVolume {
+            id: volume.id.clone(),
+            source: Source::Cloud(disk),
+            filesystem: view.filesystem,
+            claims,
+        };
+        self.planned.inventory.held.insert(volume.id.clone(), local);
+    }
+
+    /// Every pass does this, since other tools remove markers.
+    fn add_missing_markers(&mut self, candidate: &Candidate) {
+        // A volume with no claim may be someone else's.
+        if candidate.claims.is_empty() {
+            return;
+        }
+        let mut wanted = vec![Marker::Formatted];
+        for key in candidate.claims.keys() {
+            if self.view.founded.contains(key) {
+                wanted.push(Marker::Founded(key.clone()));
+            }
+        }
+        for marker in wanted {
+            if !candidate.volume.markers.contains(&marker) {
+                self.act(candidate.volume, Request::Mark(marker));
             }
         }
     }
-    if member.is_none() && !runs_untagged {
-        outcome
-            .plan
-            .note(Subject::Volumes, none_free(view, &usable));
-    }
-    outcome
-}
 
-fn held_member<'a>(view: &AttachView, usable: &'a [Candidate]) -> Option<&'a MemberName> {
-    let held = usable
-        .iter()
-        .filter(|candidate| candidate.held && candidate.member().is_some());
-    held.min_by_key(|candidate| !view.mounted.contains(&candidate.ebs.id))?
-        .member()
-}
-
-/// After an attach whose result no description shows yet, turning to another member could leave this node with two.
-fn claimed_member<'a>(view: &AttachView, usable: &'a [Candidate]) -> Option<&'a MemberName> {
-    usable
-        .iter()
-        .filter_map(Candidate::member)
-        .find(|member| Some(*member) == view.claimed.as_ref())
-}
-
-fn free_member<'a>(usable: &'a [Candidate]) -> Option<&'a MemberName> {
-    let mut by_member: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for (member, candidate) in usable
-        .iter()
-        .filter_map(|candidate| Some((candidate.member()?, candidate)))
-    {
-        by_member.entry(member).or_default().push(candidate);
-    }
-    let is_free = |volumes: &[&Candidate]| {
-        let mut others = volumes.iter().filter_map(|candidate| candidate.elsewhere());
-        volumes
-            .first()
-            .is_some_and(|first| first.ebs.ready && first.elsewhere().is_none())
-            && others.all(|attachment| attachment.state == AttachmentState::Detaching)
-    };
-    // A member that has a `main` volume comes before one that lacks it.
-    by_member
-        .into_iter()
-        .filter(|(_, volumes)| is_free(volumes))
-        .min_by_key(|(_, volumes)| volumes[0].rank())
-        .map(|(member, _)| member)
-}
-
-fn free_slots(view: &AttachView) -> Vec<&'static str> {
-    let attachments = view.volumes.iter().flat_map(|volume| &volume.attachments);
-    let taken: Vec<_> = attachments
-        .filter(|attachment| attachment.instance == view.instance)
-        .map(|attachment| slot(&attachment.device))
-        .collect();
-    DEVICE_SLOTS
-        .into_iter()
-        .filter(|letters| !taken.contains(letters))
-        .collect()
-}
-
-fn hold(view: &AttachView, candidate: &Candidate, Outcome { plan, inventory }: &mut Outcome) {
-    let EbsVolume {
-        id,
-        tags: present,
-        snapshot,
-        ..
-    } = candidate.ebs;
-    let mounted = view.mounted.contains(id);
-    match candidate
-        .ours
-        .filter(|_| !mounted)
-        .map(|attachment| (attachment.state, attachment.since))
-    {
-        Some((AttachmentState::Attaching, Some(since)))
-            if view.now.as_second() - since.as_second() > ATTACH_TIMEOUT =>
-        {
-            let minutes = (view.now.as_second() - since.as_second()) / 60;
-            plan.note(
-                Subject::Volume(id.clone()),
-                AttachCondition::StuckAttaching {
-                    since,
-                    minutes,
-                    detach: view.detach_command(id),
-                },
-            );
-        }
-        Some((AttachmentState::Attaching, _)) => {
-            plan.note(Subject::Volume(id.clone()), AttachCondition::Attaching)
-        }
-        Some((AttachmentState::Detaching, _)) => {
-            return plan.note(Subject::Volume(id.clone()), AttachCondition::Detaching);
-        }
-        Some((AttachmentState::Attached, _)) if view.without_device.contains(id) => {
-            plan.note(
-                Subject::Volume(id.clone()),
-                AttachCondition::NoDevice(view.detach_command(id)),
-            );
-        }
-        _ => {}
-    }
-    if mounted && !candidate.claims.is_empty() {
-        let founded = candidate
-            .claims
-            .keys()
-            .filter(|key| view.founded.contains(key));
-        let founded = founded.map(|key| {
-            (
-                tags::founded(key),
-                "so that blank disks never lead to a second cluster",
-            )
-        });
-        let formatted = (
-            tags::FORMATTED.to_owned(),
-            "so that it is never taken for a new volume",
-        );
-        for (key, reason) in std::iter::once(formatted)
-            .chain(founded)
-            .filter(|(key, _)| !present.contains_key(key))
-        {
-            plan.act(
-                Subject::Volume(id.clone()),
-                AttachAction::Tag {
-                    volume: id.clone(),
-                    key,
-                    reason,
-                },
-            );
+    /// A list that lags, or a mistyped tag, must not take away a mounted volume or its device.
+    fn keep_mounted(&mut self) {
+        let held = &mut self.planned.inventory.held;
+        for (id, before) in &self.view.held_before {
+            let is_lost = match held.get(id) {
+                Some(now) => is_attached(before) && !is_attached(now),
+                None => true,
+            };
+            if is_lost && self.view.mounted.contains(id) {
+                held.insert(id.clone(), before.clone());
+            }
         }
     }
-    let complete = candidate
-        .ours
-        .filter(|attachment| attachment.state == AttachmentState::Attached || mounted);
-    let source = Source::Ebs {
-        device_name: complete.map(|attachment| attachment.device.clone()),
-        snapshot: snapshot.clone(),
-        marked_formatted: present.contains_key(tags::FORMATTED),
-    };
-    let volume = LocalVolume {
-        id: id.clone(),
-        source,
-        filesystem: view.filesystem,
-        claims: candidate.claims.clone(),
-    };
-    inventory.held.insert(id.clone(), volume);
+}
+
+fn is_attached(volume: &LocalVolume) -> bool {
+    volume.cloud_disk().is_some_and(|disk| disk.is_attached)
+}
+
+/// What keeps a volume that is attached here from being mounted, as far as the cloud shows it.
+fn attachment_condition(
+    view: &AttachView,
+    volume: &CloudVolume,
+    attachment: &Attachment,
+) -> Option<AttachCondition> {
+    let wording = view.wording;
+    let service = wording.service();
+    let force_detach = wording.force_detach_command(&volume.id, &view.instance);
+    match attachment.state {
+        AttachmentState::Attaching => {
+            let since = attachment.since.unwrap_or(view.now);
+            let seconds = view.now.as_second() - since.as_second();
+            if seconds <= ATTACH_TIMEOUT {
+                return Some(AttachCondition::Attaching { service });
+            }
+            Some(AttachCondition::StuckAttaching {
+                since,
+                minutes: seconds / 60,
+                force_detach,
+            })
+        }
+        AttachmentState::Detaching => Some(AttachCondition::Detaching { service }),
+        AttachmentState::Attached if view.without_device.contains(&volume.id) => {
+            Some(AttachCondition::NoDevice {
+                service,
+                force_detach,
+            })
+        }
+        AttachmentState::Attached => None,
+    }
 }
 
 fn none_free(view: &AttachView, usable: &[Candidate]) -> AttachCondition {
-    let taken = usable.iter().filter_map(|candidate| {
-        Some(format!(
-            "{} is on {}",
-            candidate.ebs.id,
-            candidate.elsewhere()?.instance
-        ))
-    });
-    let mut found = join(taken, ", ");
-    if found.is_empty() {
-        let cluster = &view.cluster;
-        found = format!(
-            "no usable volume has the tags kubernetes.io/cluster/{cluster}, k8s.io/role/control-plane and k8s.io/etcd/<key>"
-        );
+    let mut taken = Vec::new();
+    for candidate in usable {
+        if let Some(other) = candidate.elsewhere() {
+            taken.push(format!("{} is on {}", candidate.volume.id, other.instance));
+        }
     }
+    let found = if taken.is_empty() {
+        let labels = view.wording.required_labels(&view.cluster);
+        format!("no usable volume has the tags {labels}")
+    } else {
+        join(taken, ", ")
+    };
     AttachCondition::NoneFree {
         cluster: view.cluster.to_string(),
-        zone: view.zone.clone(),
+        zone: view.instance.zone.clone(),
         found,
     }
 }

@@ -1,41 +1,39 @@
 //! Everything that one pass plans from.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::actions::DetachCommand;
 use crate::{
-    cloud::aws::EbsVolume,
-    model::{ClusterKey, DnsName, Filesystem, MemberName, VolumeId},
+    cloud::CloudVolume,
+    model::{
+        CloudWording, ClusterKey, DeviceHint, DnsName, Filesystem, Instance, LocalVolume,
+        MemberName, VolumeId,
+    },
 };
 
+/// The cloud's list of volumes, and what this node knows itself.
 pub struct AttachView {
     pub cluster: DnsName,
-    pub instance: String,
-    pub zone: String,
-    pub region: String,
+    pub instance: Instance,
+    pub wording: &'static dyn CloudWording,
+    /// What to format a new volume with.
     pub filesystem: Filesystem,
+    /// The operator's choice among volumes that claim one member.
     pub pinned: Vec<VolumeId>,
     /// The cluster's volumes, in every zone.
-    pub volumes: Vec<EbsVolume>,
-    pub local_serials: BTreeSet<String>,
+    pub volumes: Vec<CloudVolume>,
+    pub free_slots: Vec<String>,
+    /// What this node's disks say they are.
+    pub local_hints: BTreeSet<DeviceHint>,
     pub mounted: BTreeSet<VolumeId>,
+    /// What the pass before this one found this node to hold.
+    pub held_before: BTreeMap<VolumeId, LocalVolume>,
     /// The volumes whose devices have been waited for in vain.
     pub without_device: BTreeSet<VolumeId>,
     /// The etcd clusters that have data on this node.
     pub founded: BTreeSet<ClusterKey>,
     /// The member for which an attach was lately sent and not refused.
-    pub claimed: Option<MemberName>,
+    pub requested: Option<MemberName>,
     pub now: Timestamp,
-}
-
-impl AttachView {
-    pub fn detach_command(&self, volume: &VolumeId) -> DetachCommand {
-        DetachCommand {
-            volume: volume.clone(),
-            instance: self.instance.clone(),
-            region: self.region.clone(),
-        }
-    }
 }

@@ -2,11 +2,12 @@
 
 use super::{observe::DeadMount, verdict::DiskVerdict};
 use crate::{
-    model::{DnsName, Filesystem, HostPath, LocalVolume, Source, join},
+    model::{DnsName, Filesystem, HostPath, LocalVolume, Origin, join},
     reconcile::{Action, Change, Timeout},
     volumes::remedies::{format_command, quoted},
 };
 
+/// A change to one volume's device or mount.
 #[derive(Clone, Debug)]
 pub enum DiskAction {
     /// `verdict` is the precondition: the executor must reach it again under the device's lock.
@@ -16,6 +17,7 @@ pub enum DiskAction {
         verdict: DiskVerdict,
     },
     Mount(MountAction),
+    /// Grows a mounted filesystem. The sizes are in bytes.
     Grow {
         device: HostPath,
         path: HostPath,
@@ -23,17 +25,19 @@ pub enum DiskAction {
         from: u64,
         to: u64,
     },
-    /// For this and the next, the executor must see the same mount dead again.
+    /// The executor must find the same mount dead again.
     StopPods {
         volume: LocalVolume,
         dead: DeadMount,
     },
+    /// The executor must find the same mount dead again.
     Unmount {
         volume: LocalVolume,
         dead: DeadMount,
     },
 }
 
+/// Checks a filesystem, and mounts it at `target`.
 #[derive(Clone, Debug)]
 pub struct MountAction {
     pub cluster: DnsName,
@@ -41,6 +45,7 @@ pub struct MountAction {
     pub device: HostPath,
     pub target: HostPath,
     pub filesystem: Filesystem,
+    /// Grow it while it is unmounted.
     pub grow_first: bool,
     /// It died while it was mounted, so a clean superblock proves nothing.
     pub has_failed: bool,
@@ -70,22 +75,8 @@ impl Action for DiskAction {
                 device,
                 verdict,
             } => {
-                let reason = match (verdict, &volume.source) {
-                    (DiskVerdict::Interrupted { .. }, _) => {
-                        "an earlier format by kubeboot was interrupted"
-                    }
-                    (_, Source::Ebs { .. }) => {
-                        "it is new: no signature, snapshot, tag or trace shows an earlier use"
-                    }
-                    _ => {
-                        "it is new: it has no signature, and reads as zeros wherever an earlier use would show"
-                    }
-                };
-                Change::new(
-                    "format",
-                    format!("format {device} as {}", volume.filesystem),
-                    reason,
-                )
+                let summary = format!("format {device} as {}", volume.filesystem);
+                Change::new("format", summary, format_reason(volume, verdict))
             }
             Self::Mount(MountAction {
                 device,
@@ -137,7 +128,8 @@ impl Action for DiskAction {
             Self::Unmount { dead, .. } => {
                 // fuser and lsof find a filesystem by stat, which a dead XFS refuses.
                 let path = &dead.entry.path;
-                let (root, below) = (quoted(path.as_str()), quoted(&format!("{path}/*")));
+                let root = quoted(path.as_str());
+                let below = quoted(&format!("{path}/*"));
                 format!(
                     "unmount anything below it, and end the processes that this lists: \
                      find /proc/[0-9]*/cwd /proc/[0-9]*/fd -lname {root} -o -lname {below}"
@@ -160,15 +152,25 @@ impl Action for DiskAction {
     }
 }
 
+fn format_reason(volume: &LocalVolume, verdict: &DiskVerdict) -> &'static str {
+    if matches!(verdict, DiskVerdict::Interrupted { .. }) {
+        "an earlier format by kubeboot was interrupted"
+    } else if volume.history().origin == Origin::Empty {
+        "it is new: no signature, snapshot, tag or trace shows an earlier use"
+    } else {
+        "it is new: it has no signature, and reads as zeros wherever an earlier use would show"
+    }
+}
+
 impl MountAction {
     fn remedy(&self) -> String {
         let device = quoted(self.device.as_str());
         match self.last_error {
             None => SEE_DMESG_AND_DOCTOR.to_owned(),
             Some(MountError::CheckerTooOld) => "install a newer e2fsprogs on this node".to_owned(),
-            Some(MountError::KernelTooOld) => {
-                "`dmesg` names the cause; for unknown features, boot a kernel as new as the one that made it".to_owned()
-            }
+            Some(MountError::KernelTooOld) => "`dmesg` names the cause; \
+                 for unknown features, boot a kernel as new as the one that made it"
+                .to_owned(),
             Some(MountError::Damaged) => {
                 let tool = match self.filesystem {
                     Filesystem::Ext4 => "e2fsck -f",

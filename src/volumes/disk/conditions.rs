@@ -1,4 +1,4 @@
-//! How a volume stands, and what the operator can do about it.
+//! The state of a volume, and what the operator can do about it.
 
 use super::{
     failures::{self, MAX_REMOUNTS},
@@ -12,6 +12,7 @@ use crate::{
     volumes::remedies::{format_command, quoted},
 };
 
+/// What a volume waits for, or why it cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum DiskCondition {
     #[error("{0}")]
@@ -26,13 +27,18 @@ pub enum DiskCondition {
     #[error("its filesystem died and was unmounted, and {0} is gone")]
     Vanished(String),
     #[error("{0} is not a mount point, so its storage may be missing")]
-    Unvouched(HostPath),
+    NotAMountPoint(HostPath),
     #[error(
-        "for {device} to be released: a pod that is stopping, a mkfs, a mount in another namespace, LVM or RAID holds it"
+        "for {device} to be released: a pod that is stopping, a mkfs, \
+         a mount in another namespace, LVM or RAID holds it"
     )]
     Claimed { device: HostPath, number: u64 },
-    #[error("{device} has no k8s.io/etcd/<key> tag, and is left alone: {why}")]
-    SomeoneElses { device: HostPath, why: String },
+    #[error("{device} has no {label} tag, and is left alone: {why}")]
+    SomeoneElses {
+        device: HostPath,
+        label: &'static str,
+        why: String,
+    },
     #[error("{0} holds the root filesystem")]
     RootDisk(HostPath),
     #[error("{device} is mounted at {path}, but that path leads elsewhere")]
@@ -45,10 +51,14 @@ pub enum DiskCondition {
     ReadOnly { device: HostPath, path: HostPath },
     #[error("the disk under {path} is failing: {error}")]
     Failing { path: HostPath, error: String },
-    #[error("the filesystem at {0} still takes writes, but the kernel has found errors in it")]
+    #[error(
+        "the filesystem at {0} still takes writes, \
+         but the kernel has found errors in it"
+    )]
     HasErrors(HostPath),
     #[error(
-        "the filesystem at {0}, which kubeboot did not mount, still takes writes, but the kernel has found errors in it"
+        "the filesystem at {0}, which kubeboot did not mount, still takes writes, \
+         but the kernel has found errors in it"
     )]
     DirectoryHasErrors(HostPath),
     #[error("the filesystem at {path}, which kubeboot did not mount, is dead: {why}")]
@@ -58,7 +68,8 @@ pub enum DiskCondition {
         source_kind: SourceKind,
     },
     #[error(
-        "not mounting {device}: it was mounted again {MAX_REMOUNTS} times, and its filesystem died each time"
+        "not mounting {device}: it was mounted again {MAX_REMOUNTS} times, \
+         and its filesystem died each time"
     )]
     KeepsDying { device: HostPath, id: VolumeId },
     #[error("something else is mounted at {0}")]
@@ -72,11 +83,12 @@ pub enum DiskCondition {
     },
 }
 
+/// Which kind of [`Source`] a volume has. It picks the remedy.
 #[derive(Clone, Copy, Debug)]
 pub enum SourceKind {
     Device,
     Directory,
-    Ebs,
+    Cloud,
 }
 
 impl SourceKind {
@@ -84,7 +96,7 @@ impl SourceKind {
         match source {
             Source::Device(_) => Self::Device,
             Source::Directory(_) => Self::Directory,
-            Source::Ebs { .. } => Self::Ebs,
+            Source::Cloud(_) => Self::Cloud,
         }
     }
 }
@@ -94,13 +106,13 @@ const REPLACE: &str = "if the other masters have a quorum, replace the disk with
 
 impl Condition for DiskCondition {
     fn assess(&self) -> Assessment {
-        let word = |path: &HostPath| quoted(path.as_str());
         match self {
             Self::Ready(_) => Assessment::Ok,
             Self::SomeoneElses { .. } => Assessment::Skipped(None),
             Self::Awaited(_) => Assessment::Waiting(None),
             Self::Claimed { device, number } => Assessment::waiting(format!(
-                "if this lasts, `lsblk {}` shows LVM and RAID, and this lists the processes that have it mounted: \
+                "if this lasts, `lsblk {}` shows LVM and RAID, \
+                 and this lists the processes that have it mounted: \
                  grep -ls ' {} ' /proc/[0-9]*/mountinfo",
                 word(device),
                 device_number_text(*number)
@@ -112,13 +124,16 @@ impl Condition for DiskCondition {
                 SourceKind::Directory => {
                     "mount it, or correct its `directory` in the config and restart the agent"
                 }
-                SourceKind::Ebs => "see `dmesg`, and this volume's other line in `kubeboot status`",
+                SourceKind::Cloud => {
+                    "see `dmesg`, and this volume's other line in `kubeboot status`"
+                }
             }),
             Self::Vanished(_) => Assessment::failed(format!(
                 "see `dmesg`; bring the disk back, and kubeboot mounts it; or, {REPLACE}"
             )),
             Self::Failing { .. } => Assessment::failed(format!(
-                "see `dmesg`; mend the disk or its connection, and kubeboot carries on; or, {REPLACE}"
+                "see `dmesg`; mend the disk or its connection, and kubeboot carries on; \
+                 or, {REPLACE}"
             )),
             Self::KeepsDying { id, .. } => Assessment::blocked(format!(
                 "see `dmesg`; {REPLACE}; or, to try this one again: rm {}",
@@ -128,7 +143,8 @@ impl Condition for DiskCondition {
                 "when this etcd may stop: unmount it, check it with e2fsck, and mount it again",
             ),
             Self::HasErrors(path) => Assessment::blocked(format!(
-                "when this etcd may stop for a minute, have kubeboot check it and mount it again: umount {}",
+                "when this etcd may stop for a minute, \
+                 have kubeboot check it and mount it again: umount {}",
                 word(path)
             )),
             Self::DeadElsewhere {
@@ -149,12 +165,13 @@ impl Condition for DiskCondition {
                 cluster,
                 ..
             } => Assessment::Blocked(refusal_remedy(refusal, id, cluster)),
-            Self::Unvouched(path) => Assessment::blocked(format!(
+            Self::NotAMountPoint(path) => Assessment::blocked(format!(
                 "mount it; or, if it is meant to be a plain directory: touch {}",
                 word(&path.join(MARKER))
             )),
             Self::RootDisk(_) => Assessment::blocked(
-                "in the config, give it a device of its own or a `directory`, and restart the agent",
+                "in the config, give it a device of its own or a `directory`, \
+                 and restart the agent",
             ),
             Self::Hidden {
                 covered_at: Some(cover),
@@ -176,13 +193,19 @@ impl Condition for DiskCondition {
     }
 }
 
+/// A path as one word of a shell command.
+fn word(path: &HostPath) -> String {
+    quoted(path.as_str())
+}
+
 fn refusal_remedy(refusal: &Refusal, id: &VolumeId, cluster: &DnsName) -> String {
     let format = format_command(id, cluster);
     match refusal {
         Refusal::TooSmall(_) => "use a volume of at least 512 MiB".to_owned(),
         Refusal::Noise(_) => {
             format!(
-                "that is normal for a new LUKS or dm-crypt mapping; if this is one, format it once: {format}"
+                "that is normal for a new LUKS or dm-crypt mapping; \
+                 if this is one, format it once: {format}"
             )
         }
         _ => format!("repair or replace it; or, to erase all that it holds: {format}"),

@@ -2,11 +2,12 @@
 
 use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
+use uuid::Uuid;
 
 use super::{
     actions::DiskAction,
     failures,
-    format::{format, new_uuid},
+    format::format,
     mount::check_and_mount,
     observe::{DeadMount, DiskObservation, find_device, observe},
     probe::probe,
@@ -18,6 +19,7 @@ use crate::{
     reconcile::{Executor, Outcome},
 };
 
+/// The writing side of a disk loop.
 pub struct DiskExecutor(pub HostWriter);
 
 impl Executor<DiskAction> for DiskExecutor {
@@ -41,7 +43,7 @@ fn execute(writer: &HostWriter, action: &DiskAction) -> Result<Outcome> {
             let uuid = if let DiskVerdict::Interrupted { uuid } = verdict {
                 uuid.clone()
             } else {
-                new_uuid()?
+                Uuid::new_v4().to_string()
             };
             format(writer, &locked, volume, &uuid)?;
         }
@@ -91,7 +93,8 @@ fn lock(writer: &HostWriter, volume: &LocalVolume, device: &HostPath) -> Result<
     Ok(locked)
 }
 
-/// Looks again, so that neither a passing error nor a mount that was made meanwhile costs etcd a restart.
+/// Looks again, so that neither a passing error nor a mount that was made meanwhile costs etcd a
+/// restart.
 fn still_dead(writer: &HostWriter, volume: &LocalVolume, planned: &DeadMount) -> Result<DeadMount> {
     match observe(writer.host(), volume)? {
         DiskObservation::Dead(now)
@@ -114,5 +117,5 @@ pub fn format_regardless(
     locked
         .run("wipefs", &["--all", "--force"], &[])?
         .expect(&[0])?;
-    format(writer, &locked, volume, &new_uuid()?)
+    format(writer, &locked, volume, &Uuid::new_v4().to_string())
 }

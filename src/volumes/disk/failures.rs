@@ -1,4 +1,5 @@
-//! The count of how often a volume's filesystem has died, which bounds how often it is mounted again.
+//! The count of how often a volume's filesystem has died, which bounds how often it is mounted
+//! again.
 
 use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
@@ -10,11 +11,13 @@ use crate::{
 };
 
 const FORMAT_VERSION: u32 = 1;
-/// A filesystem that dies more often than this is on a bad disk, and each further mount may damage it more.
+/// A filesystem that dies more often than this is on a bad disk, and each further mount may damage
+/// it more.
 pub const MAX_REMOUNTS: u32 = 3;
 /// A failure this long after the one before starts a new count.
 const RESET_AFTER: SignedDuration = SignedDuration::from_hours(24);
 
+/// The content of the file at [`path`].
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Failures {
@@ -32,6 +35,7 @@ pub fn count(host: &Host, volume: &VolumeId) -> Result<u32> {
     Ok(read(host, volume)?.map_or(0, |failures| failures.count))
 }
 
+/// Counts one more failure.
 pub fn record(writer: &HostWriter, volume: &VolumeId, now: Timestamp) -> Result<()> {
     let count = next_count(read(writer.host(), volume)?.as_ref(), now);
     let text = serde_yaml::to_string(&Failures {
@@ -42,7 +46,7 @@ pub fn record(writer: &HostWriter, volume: &VolumeId, now: Timestamp) -> Result<
     writer.write(&path(volume), text.as_bytes(), PUBLIC)
 }
 
-/// For a new filesystem, which owes nothing to the old one.
+/// For a new filesystem, against which the old one's failures do not count.
 pub fn forget(writer: &HostWriter, volume: &VolumeId) -> Result<()> {
     writer.remove(&path(volume))
 }

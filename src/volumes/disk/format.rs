@@ -1,20 +1,24 @@
 //! Making a filesystem that every node can check and mount.
 //!
-//! A volume outlives its node, and the next one may run an older image. So the host's defaults do not pick the features.
+//! A volume outlives its node, and the next one may run an older image. So the host's defaults do
+//! not pick the features.
 
 use anyhow::{Context, Result};
 
-use super::{failures, intent, superblock::uuid_text};
+use super::{failures, intent};
 use crate::{
     host::{Host, HostWriter, LockedDevice},
     model::{Filesystem, LocalVolume},
 };
 
-/// The defaults of e2fsprogs 1.44 to 1.46. They are listed in full, since an older mkfs refuses `^` before a newer name.
-const EXT4_FEATURES: &str = "none,has_journal,ext_attr,resize_inode,dir_index,filetype,extent,64bit,flex_bg,\
-                             sparse_super,large_file,huge_file,dir_nlink,extra_isize,metadata_csum";
+/// The defaults of e2fsprogs 1.44 to 1.46. They are listed in full, since an older mkfs refuses `^`
+/// before a newer name.
+const EXT4_FEATURES: &str = "none,has_journal,ext_attr,resize_inode,dir_index,filetype,extent,\
+                             64bit,flex_bg,sparse_super,large_file,huge_file,dir_nlink,\
+                             extra_isize,metadata_csum";
 
-/// XFS features that Linux 5.10 cannot mount, each with the first xfsprogs that has it. An older mkfs refuses the option.
+/// XFS features that Linux 5.10 cannot mount, each with the first xfsprogs that has it. An older
+/// mkfs refuses the option.
 const NEWER_XFS_FEATURES: [((u32, u32), [&str; 2]); 4] = [
     ((5, 19), ["-i", "nrext64=0"]),
     ((6, 10), ["-i", "exchange=0"]),
@@ -22,17 +26,7 @@ const NEWER_XFS_FEATURES: [((u32, u32), [&str; 2]); 4] = [
     ((6, 13), ["-m", "metadir=0"]),
 ];
 
-pub fn new_uuid() -> Result<String> {
-    let mut bytes = [0; 16];
-    aws_lc_rs::rand::fill(&mut bytes)
-        .ok()
-        .context("no random numbers are available")?;
-    // The version and variant bits of a random UUID.
-    bytes[6] = bytes[6] & 0x0f | 0x40;
-    bytes[8] = bytes[8] & 0x3f | 0x80;
-    Ok(uuid_text(bytes))
-}
-
+/// Writes the note of intent, makes the filesystem, and erases the note.
 pub fn format(
     writer: &HostWriter,
     locked: &LockedDevice,
@@ -50,6 +44,7 @@ pub fn format(
     failures::forget(writer, &volume.id)
 }
 
+/// Erases the note of intent.
 pub fn finish_format(locked: &LockedDevice) -> Result<()> {
     // Sync first. Without the note, a half-written filesystem would be refused, not made again.
     locked.sync()?;
@@ -82,10 +77,13 @@ fn xfs_features_to_turn_off(banner: &str) -> Result<Vec<&'static str>> {
     let version = parts.next().zip(parts.next());
     let version =
         version.with_context(|| format!("`mkfs.xfs -V` shows no version: {}", banner.trim()))?;
-    let known = NEWER_XFS_FEATURES
-        .iter()
-        .filter(|(since, _)| version >= *since);
-    Ok(known.flat_map(|(_, option)| *option).collect())
+    let mut options = Vec::new();
+    for (since, option) in NEWER_XFS_FEATURES {
+        if version >= since {
+            options.extend(option);
+        }
+    }
+    Ok(options)
 }
 
 #[cfg(test)]

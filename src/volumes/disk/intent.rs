@@ -7,7 +7,8 @@ use anyhow::Result;
 
 use crate::model::{VolumeId, check_format_version};
 
-/// Kept free at the device's end. mkfs.xfs zeroes the last 128 KiB, so the note is at the tail's start.
+/// Kept free at the device's end. mkfs.xfs zeroes the last 128 KiB, so the note is at the tail's
+/// start.
 const TAIL: u64 = 1 << 20;
 /// One sector, so that it is written whole or not at all.
 pub const SIZE: usize = 512;
@@ -19,6 +20,7 @@ pub fn offset(device_size: u64) -> u64 {
     (device_size / TAIL).saturating_sub(1) * TAIL
 }
 
+/// The note, as one whole sector.
 pub fn encode(volume: &VolumeId, device_size: u64, uuid: &str) -> Vec<u8> {
     let mut sector =
         format!("{HEADER}{FORMAT_VERSION}\n{volume}\n{device_size}\n{uuid}\n").into_bytes();
@@ -26,7 +28,8 @@ pub fn encode(volume: &VolumeId, device_size: u64, uuid: &str) -> Vec<u8> {
     sector
 }
 
-/// A later release's note may mean that the filesystem is half made, so the device is neither mounted nor formatted.
+/// A later release's note may mean that the filesystem is half made, so the device is neither
+/// mounted nor formatted.
 pub fn check_version(sector: &[u8]) -> Result<()> {
     let text = String::from_utf8_lossy(sector);
     let version = text

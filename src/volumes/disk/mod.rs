@@ -1,4 +1,5 @@
-//! One loop per volume: find its device, format it if it is new, check, mount and grow it, and mount it again if it dies.
+//! One loop per volume: find its device, format it if it is new, check, mount and grow it, and
+//! mount it again if it dies.
 
 mod actions;
 mod conditions;
@@ -20,7 +21,7 @@ use actions::{DiskAction, MountError};
 use anyhow::{Context, Result, bail};
 use conditions::DiskCondition;
 pub use execute::{DiskExecutor, format_regardless};
-use observe::{DiskObservation, UnmountedDevice, observe};
+use observe::{DiskObservation, FoundDirectory, UnmountedDevice, observe};
 use tokio::{
     sync::watch,
     time::{Instant, timeout},
@@ -35,9 +36,10 @@ use crate::{
 
 /// Nothing announces that a filesystem has died, and etcd is down until that is noticed.
 const HEALTH_INTERVAL: Duration = Duration::from_secs(10);
-/// Shorter than the driver's deadline, which would end the pass without a word to the other loops.
+/// Shorter than the driver's deadline, which would end the pass without telling the other loops.
 const OBSERVE_TIMEOUT: Duration = Duration::from_secs(20);
 
+/// The reading side of one volume's loop.
 pub struct DiskPlanner {
     host: Host,
     cluster: DnsName,
@@ -46,6 +48,7 @@ pub struct DiskPlanner {
     states: watch::Sender<BTreeMap<VolumeId, VolumeState>>,
     missing_since: Option<Instant>,
     last_mount_error: Option<MountError>,
+    /// One look at a time, so that a hung disk ties up only one thread.
     reads: SerialBlocking,
 }
 
@@ -69,13 +72,19 @@ impl DiskPlanner {
         }
     }
 
+    fn held_volume(&mut self) -> Option<LocalVolume> {
+        let inventory = self.inventory.borrow_and_update();
+        inventory.as_ref()?.held.get(&self.id).cloned()
+    }
+
     fn publish(&self, state: VolumeState) {
         self.states.send_if_modified(|states| {
             states.insert(self.id.clone(), state.clone()) != Some(state)
         });
     }
 
-    /// A look that is slow or fails is no reason to take a mounted volume from its etcd. Any other is no longer waited for.
+    /// A look that is slow or fails is no reason to take a mounted volume from its etcd. A volume
+    /// that is not mounted is marked as stuck, so that no other loop waits for it.
     fn give_up_unless_mounted(&self) {
         let is_mounted = self
             .states
@@ -89,16 +98,15 @@ impl DiskPlanner {
 
     async fn observe(&self, volume: LocalVolume) -> Result<DiskObservation> {
         let host = self.host.clone();
-        let Ok(seen) = timeout(
-            OBSERVE_TIMEOUT,
-            self.reads.blocking(move || observe(&host, &volume)),
-        )
-        .await
-        else {
+        let look = self.reads.blocking(move || observe(&host, &volume));
+        let Ok(seen) = timeout(OBSERVE_TIMEOUT, look).await else {
             self.give_up_unless_mounted();
             bail!("reading it hangs; see `dmesg` for timeouts of the disk");
         };
-        seen.inspect_err(|_| self.give_up_unless_mounted())
+        if seen.is_err() {
+            self.give_up_unless_mounted();
+        }
+        seen
     }
 }
 
@@ -107,25 +115,24 @@ impl Planner for DiskPlanner {
     type Condition = DiskCondition;
 
     async fn plan(&mut self) -> Result<Plan<DiskAction, DiskCondition>> {
-        let held = self
-            .inventory
-            .borrow_and_update()
-            .as_ref()
-            .and_then(|inventory| inventory.held.get(&self.id).cloned());
-        let volume = held.context("it is no longer attached")?;
+        let volume = self.held_volume().context("it is no longer attached")?;
         let seen = self
             .observe(volume.clone())
             .await
             .context("leaving it untouched")?;
-        let is_missing = matches!(seen, DiskObservation::Missing { .. });
-        self.missing_since = is_missing.then(|| self.missing_since.unwrap_or_else(Instant::now));
+        let mut missing_for = Duration::ZERO;
+        if matches!(seen, DiskObservation::Missing { .. }) {
+            missing_for = self
+                .missing_since
+                .get_or_insert_with(Instant::now)
+                .elapsed();
+        } else {
+            self.missing_since = None;
+        }
         let inputs = plan::DiskInputs {
             volume: &volume,
             cluster: &self.cluster,
-            missing_for: self
-                .missing_since
-                .map(|since| since.elapsed())
-                .unwrap_or_default(),
+            missing_for,
             last_mount_error: self.last_mount_error,
         };
         let planned = plan::plan(&inputs, seen);
@@ -134,10 +141,10 @@ impl Planner for DiskPlanner {
     }
 
     fn executed(&mut self, _action: &DiskAction, result: &Result<Outcome>) {
-        self.last_mount_error = result
-            .as_ref()
-            .err()
-            .and_then(|error| error.downcast_ref().copied());
+        self.last_mount_error = match result {
+            Ok(_) => None,
+            Err(error) => error.downcast_ref().copied(),
+        };
     }
 
     async fn triggered(&mut self) {
@@ -163,7 +170,7 @@ pub fn examine_for_format(host: &Host, volume: &LocalVolume) -> Result<(HostPath
             Ok((device, contents))
         }
         DiskObservation::Missing { what, .. } => bail!("cannot find {what}"),
-        DiskObservation::Directory { path, .. } => {
+        DiskObservation::Directory(FoundDirectory { path, .. }) => {
             bail!("volume {} is the directory {path}, not a device", volume.id)
         }
         DiskObservation::Mounted(mounted) => bail!(

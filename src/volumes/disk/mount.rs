@@ -23,6 +23,7 @@ const FSCK_ERRORS_LEFT: i32 = 4;
 /// For an unknown feature it sets that bit too, so only these words tell it from damage.
 const FSCK_TOO_OLD: &str = "Get a newer version of e2fsck";
 
+/// A warning says that it was mounted unchecked, or without growing.
 pub fn check_and_mount(
     writer: &HostWriter,
     locked: &LockedDevice,
@@ -59,8 +60,8 @@ fn prepare_ext4(locked: &LockedDevice, action: &MountAction) -> Result<Outcome> 
     let head = locked.device.read(0, superblock::READ_SIZE)?;
     let is_suspect = action.has_failed || superblock::ext_has_errors(&head);
     if let Err(error) = check_ext4(locked, is_suspect || action.grow_first) {
-        // With no errors recorded, e2fsck would only replay the journal. The kernel does that too, and refuses
-        // any feature that it cannot handle.
+        // With no errors recorded, e2fsck would only replay the journal. The kernel does that too,
+        // and refuses any feature that it cannot handle.
         if !is_suspect && error.downcast_ref() == Some(&MountError::CheckerTooOld) {
             let warning =
                 "it is mounted unchecked: this host's e2fsck does not know all its features";
@@ -89,13 +90,14 @@ fn check_ext4(locked: &LockedDevice, in_full: bool) -> Result<()> {
     let left_errors = output.code.is_some_and(|code| code & FSCK_ERRORS_LEFT != 0);
     match output.expect(&FSCK_SUCCESSES) {
         Ok(_) => Ok(()),
-        // Its own last words would claim that the filesystem has errors.
+        // Its own message would claim that the filesystem has errors.
         Err(_) if is_too_old => Err(MountError::CheckerTooOld.into()),
         Err(error) if left_errors => Err(error.context(MountError::Damaged)),
         Err(error) => Err(error),
     }
 }
 
+/// Adds the cause that the kernel's error number points to.
 fn name_cause(error: Error) -> Error {
     match error.downcast_ref() {
         Some(Errno::EUCLEAN | Errno::EBADMSG) => error.context(MountError::Damaged),

@@ -11,24 +11,22 @@ use super::{
 use crate::{
     host::{BlockDevice, FilesystemHealth, Host, MountEntry},
     model::{Filesystem, HostPath, LocalVolume, Source},
-    volumes::device::{describe_search, find_ebs_device},
+    volumes::device::{describe_search, find_by_hints},
 };
 
-/// The operator's word that a directory which is no mount point is meant to hold etcd.
+/// With this file, the operator confirms that a directory which is no mount point is meant for
+/// etcd.
 pub const MARKER: &str = ".kubeboot-volume";
 
+/// What one look at a volume found.
 pub enum DiskObservation {
     Missing {
         /// What was looked for.
         what: String,
+        /// How often its filesystem has died lately.
         failures: u32,
     },
-    Directory {
-        path: HostPath,
-        device: u64,
-        vouched: bool,
-        has_errors: bool,
-    },
+    Directory(FoundDirectory),
     Mounted(MountedDevice),
     /// Mounted, but the mount's path leads to something else.
     Hidden {
@@ -51,11 +49,23 @@ pub enum DiskObservation {
     Unmounted(UnmountedDevice),
 }
 
+/// A volume that is a directory, and exists.
+pub struct FoundDirectory {
+    pub path: HostPath,
+    /// The `st_dev` of its files.
+    pub device: u64,
+    /// It is a mount point, or holds the [`MARKER`].
+    pub is_confirmed: bool,
+    pub has_errors: bool,
+}
+
+/// A device whose filesystem is mounted and alive.
 pub struct MountedDevice {
     pub device: HostPath,
     pub device_size: u64,
     pub entry: MountEntry,
     pub has_errors: bool,
+    /// Its kind and size. `None` if it is neither ext4 nor XFS.
     pub filesystem: Option<(Filesystem, u64)>,
     pub can_grow_mounted_ext4: bool,
 }
@@ -71,21 +81,27 @@ pub struct DeadMount {
     pub links: Vec<HostPath>,
 }
 
+/// A device that nothing uses.
 pub struct UnmountedDevice {
     pub device: HostPath,
     pub probe: Probe,
+    /// Where it is to be mounted.
     pub target: HostPath,
+    /// Something else is mounted there.
     pub target_taken: bool,
     pub can_grow_mounted_ext4: bool,
+    /// How often its filesystem has died lately.
     pub failures: u32,
 }
 
+/// `None` if the volume's device is not there, or if it is a directory.
 pub fn find_device(host: &Host, volume: &LocalVolume) -> Result<Option<HostPath>> {
     match &volume.source {
-        Source::Device(path) => Ok(host.block_device_number(path)?.map(|_| path.clone())),
-        Source::Ebs { device_name, .. } => {
-            find_ebs_device(host, &volume.id, device_name.as_deref())
+        Source::Device(path) => {
+            let exists = host.block_device_number(path)?.is_some();
+            Ok(exists.then(|| path.clone()))
         }
+        Source::Cloud(disk) => find_by_hints(host, &disk.device_hints),
         Source::Directory(_) => Ok(None),
     }
 }
@@ -94,13 +110,9 @@ pub fn observe(host: &Host, volume: &LocalVolume) -> Result<DiskObservation> {
     let wanted = match &volume.source {
         Source::Directory(path) => return directory(host, path),
         Source::Device(path) => format!("the device {path}"),
-        Source::Ebs { device_name, .. } => describe_search(&volume.id, device_name.as_deref()),
+        Source::Cloud(disk) => describe_search(&disk.device_hints),
     };
-    let device = find_device(host, volume)?
-        .map(|path| host.open_device(&path))
-        .transpose()?;
-    // A disk that has been removed may keep its name for a while, with no bytes behind it.
-    let device = device.filter(|device| device.size > 0);
+    let device = open_device(host, volume)?;
     let mounts = host.mounts()?;
     let target = mount_point(host, volume)?;
     let at_target = mounts.iter().rfind(|entry| entry.path == target);
@@ -125,14 +137,7 @@ pub fn observe(host: &Host, volume: &LocalVolume) -> Result<DiskObservation> {
     let of_device = mounts
         .iter()
         .filter(|entry| entry.device == device.number && entry.whole);
-    let preference = |entry: &&MountEntry| {
-        (
-            entry.path.as_str() != "/",
-            entry.path != target,
-            entry.path.as_str().len(),
-        )
-    };
-    if let Some(entry) = of_device.min_by_key(preference) {
+    if let Some(entry) = of_device.min_by_key(|entry| MountRank::of(entry, &target)) {
         return mounted(host, &device, &mounts, entry, &target);
     }
     if device.is_claimed()? {
@@ -149,6 +154,39 @@ pub fn observe(host: &Host, volume: &LocalVolume) -> Result<DiskObservation> {
         can_grow_mounted_ext4: host.can_grow_mounted_ext4()?,
         failures: failures::count(host, &volume.id)?,
     }))
+}
+
+fn open_device(host: &Host, volume: &LocalVolume) -> Result<Option<BlockDevice>> {
+    let Some(path) = find_device(host, volume)? else {
+        return Ok(None);
+    };
+    let device = host.open_device(&path)?;
+    // A disk that has been removed may keep its name for a while, with no bytes behind it.
+    Ok((device.size > 0).then_some(device))
+}
+
+/// Which of a device's mounts stands for it. The least comes first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum MountRank {
+    /// The root disk must be recognised as such, wherever else it is mounted.
+    Root,
+    OwnMountPoint,
+    Elsewhere {
+        path_length: usize,
+    },
+}
+
+impl MountRank {
+    fn of(entry: &MountEntry, target: &HostPath) -> Self {
+        if entry.path.as_str() == "/" {
+            Self::Root
+        } else if entry.path == *target {
+            Self::OwnMountPoint
+        } else {
+            let path_length = entry.path.as_str().len();
+            Self::Elsewhere { path_length }
+        }
+    }
 }
 
 fn mounted(
@@ -189,7 +227,8 @@ fn mounted(
     }))
 }
 
-/// Examines only an ext4 or XFS that its path leads to, and never the root. Nothing is held against any other mount.
+/// Examines only an ext4 or XFS that its path leads to, and never the root. Any other mount counts
+/// as sound.
 fn health(host: &Host, mounts: &[MountEntry], entry: &MountEntry) -> Result<FilesystemHealth> {
     let is_root = entry.path.as_str() == "/";
     if is_root
@@ -259,13 +298,13 @@ fn directory(host: &Host, path: &HostPath) -> Result<DiskObservation> {
     let Some(device) = host.device_of(&path)? else {
         return Ok(missing());
     };
-    let vouched = own_mount.is_some() || host.exists(&path.join(MARKER))?;
-    Ok(DiskObservation::Directory {
+    let is_confirmed = own_mount.is_some() || host.exists(&path.join(MARKER))?;
+    Ok(DiskObservation::Directory(FoundDirectory {
         path,
         device,
-        vouched,
+        is_confirmed,
         has_errors,
-    })
+    }))
 }
 
 fn mounted_filesystem(
@@ -278,10 +317,8 @@ fn mounted_filesystem(
         .context("the mounted volume is failing")?;
     if let Some(found) = superblock::xfs(&head) {
         // A mounted XFS does not keep its superblock on the device current.
-        return Ok(Some((
-            Filesystem::Xfs,
-            host.space(path)?.total.saturating_add(found.log_size),
-        )));
+        let size = host.space(path)?.total.saturating_add(found.log_size);
+        return Ok(Some((Filesystem::Xfs, size)));
     }
     Ok(superblock::primary(&head).map(|found| (Filesystem::Ext4, found.size)))
 }

@@ -1,4 +1,4 @@
-//! What to do about one volume.
+//! What to do about one volume. Nothing here does I/O or reads a clock.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use super::{
     conditions::{DiskCondition, SourceKind},
     failures::MAX_REMOUNTS,
     intent,
-    observe::{DeadMount, DiskObservation, MountedDevice, UnmountedDevice},
+    observe::{DeadMount, DiskObservation, FoundDirectory, MountedDevice, UnmountedDevice},
     verdict::{DiskVerdict, Refusal, judge},
 };
 use crate::{
@@ -21,7 +21,7 @@ const DEVICE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Both filesystems leave a last group unused if it would be smaller than about this.
 const GROWTH_SLACK: u64 = 32 << 20;
 
-/// What is planned from, beside what was seen.
+/// What is planned from, beside the observation.
 pub struct DiskInputs<'a> {
     pub volume: &'a LocalVolume,
     pub cluster: &'a DnsName,
@@ -30,57 +30,17 @@ pub struct DiskInputs<'a> {
     pub last_mount_error: Option<MountError>,
 }
 
+/// What to do, and what the other loops are told meanwhile.
 pub struct DiskPlan {
     pub plan: Plan<DiskAction, DiskCondition>,
     pub state: VolumeState,
 }
 
-pub fn plan(inputs: &DiskInputs, seen: DiskObservation) -> DiskPlan {
-    let volume = inputs.volume;
-    match seen {
-        DiskObservation::Missing {
-            what,
-            failures: 1..,
-        } => inputs.stuck(DiskCondition::Vanished(what)),
-        DiskObservation::Missing { what, .. } if inputs.missing_for < DEVICE_TIMEOUT => {
-            inputs.noting(DiskCondition::Awaited(what), VolumeState::Coming)
-        }
-        DiskObservation::Missing { what, .. } => inputs.stuck(DiskCondition::NeverAppeared {
-            what,
-            source_kind: SourceKind::of(&volume.source),
-        }),
-        DiskObservation::Claimed { device, .. } if volume.is_untagged() => {
-            inputs.leaving(device, "it is in use")
-        }
-        DiskObservation::Claimed { device, number } => inputs.noting(
-            DiskCondition::Claimed { device, number },
-            VolumeState::Coming,
-        ),
-        DiskObservation::Directory {
-            path,
-            vouched: false,
-            ..
-        } => inputs.stuck(DiskCondition::Unvouched(path)),
-        DiskObservation::Directory {
-            path,
-            device,
-            vouched: true,
-            has_errors,
-        } => {
-            let condition = if has_errors {
-                DiskCondition::DirectoryHasErrors(path.clone())
-            } else {
-                DiskCondition::Ready(format!("the directory {path}"))
-            };
-            inputs.noting(
-                condition,
-                VolumeState::Mounted(Mount {
-                    volume: volume.clone(),
-                    path,
-                    device,
-                }),
-            )
-        }
+pub fn plan(inputs: &DiskInputs, observation: DiskObservation) -> DiskPlan {
+    match observation {
+        DiskObservation::Missing { what, failures } => plan_missing(inputs, what, failures),
+        DiskObservation::Claimed { device, number } => plan_claimed(inputs, device, number),
+        DiskObservation::Directory(directory) => plan_directory(inputs, directory),
         DiskObservation::Hidden {
             device,
             path,
@@ -94,22 +54,7 @@ pub fn plan(inputs: &DiskInputs, seen: DiskObservation) -> DiskPlan {
             entry,
             error,
             is_dead,
-        } => {
-            // The errors may pass. An etcd whose filesystem has survived them is still looked after.
-            let is_usable = !is_dead && !entry.read_only && entry.path.as_str() != "/";
-            let state = if is_usable {
-                inputs.mounted(&entry)
-            } else {
-                VolumeState::Stuck
-            };
-            inputs.noting(
-                DiskCondition::Failing {
-                    path: entry.path,
-                    error,
-                },
-                state,
-            )
-        }
+        } => plan_failing(inputs, entry, error, is_dead),
         DiskObservation::Dead(dead) => plan_dead(inputs, dead),
         DiskObservation::Mounted(mounted) => plan_mounted(inputs, mounted),
         DiskObservation::Unmounted(unmounted) => plan_unmounted(inputs, unmounted),
@@ -117,9 +62,13 @@ pub fn plan(inputs: &DiskInputs, seen: DiskObservation) -> DiskPlan {
 }
 
 impl DiskInputs<'_> {
+    fn subject(&self) -> Subject {
+        Subject::Volume(self.volume.id.clone())
+    }
+
     fn noting(&self, condition: DiskCondition, state: VolumeState) -> DiskPlan {
         DiskPlan {
-            plan: Plan::noting(Subject::Volume(self.volume.id.clone()), condition),
+            plan: Plan::noting(self.subject(), condition),
             state,
         }
     }
@@ -128,57 +77,86 @@ impl DiskInputs<'_> {
         self.noting(condition, VolumeState::Stuck)
     }
 
-    fn leaving(&self, device: HostPath, why: impl ToString) -> DiskPlan {
-        self.noting(
-            DiskCondition::SomeoneElses {
-                device,
-                why: why.to_string(),
-            },
-            VolumeState::Foreign,
-        )
+    /// For a volume that lacks the tag `label` and is of no use to etcd.
+    fn foreign(&self, device: HostPath, label: &'static str, why: impl ToString) -> DiskPlan {
+        let why = why.to_string();
+        let condition = DiskCondition::SomeoneElses { device, label, why };
+        self.noting(condition, VolumeState::Foreign)
     }
 
-    fn mounted(&self, entry: &MountEntry) -> VolumeState {
+    fn mounted_at(&self, path: &HostPath, device: u64) -> VolumeState {
         VolumeState::Mounted(Mount {
             volume: self.volume.clone(),
-            path: entry.path.clone(),
-            device: entry.device,
+            path: path.clone(),
+            device,
         })
     }
 }
 
-/// The pods need not have stopped for the unmount. They hold the device until they have, and so the next mount waits.
+fn plan_missing(inputs: &DiskInputs, what: String, failures: u32) -> DiskPlan {
+    if failures > 0 {
+        return inputs.stuck(DiskCondition::Vanished(what));
+    }
+    if inputs.missing_for < DEVICE_TIMEOUT {
+        return inputs.noting(DiskCondition::Awaited(what), VolumeState::Coming);
+    }
+    let source_kind = SourceKind::of(&inputs.volume.source);
+    inputs.stuck(DiskCondition::NeverAppeared { what, source_kind })
+}
+
+fn plan_claimed(inputs: &DiskInputs, device: HostPath, number: u64) -> DiskPlan {
+    if let Some(label) = inputs.volume.missing_tag() {
+        return inputs.foreign(device, label, "it is in use");
+    }
+    let condition = DiskCondition::Claimed { device, number };
+    inputs.noting(condition, VolumeState::Coming)
+}
+
+fn plan_directory(inputs: &DiskInputs, directory: FoundDirectory) -> DiskPlan {
+    let path = directory.path;
+    if !directory.is_confirmed {
+        return inputs.stuck(DiskCondition::NotAMountPoint(path));
+    }
+    let state = inputs.mounted_at(&path, directory.device);
+    if directory.has_errors {
+        return inputs.noting(DiskCondition::DirectoryHasErrors(path), state);
+    }
+    inputs.noting(DiskCondition::Ready(format!("the directory {path}")), state)
+}
+
+/// The errors may pass. An etcd whose filesystem has survived them is still looked after.
+fn plan_failing(inputs: &DiskInputs, entry: MountEntry, error: String, is_dead: bool) -> DiskPlan {
+    let path = entry.path;
+    let is_usable = !is_dead && !entry.read_only && path.as_str() != "/";
+    let state = if is_usable {
+        inputs.mounted_at(&path, entry.device)
+    } else {
+        VolumeState::Stuck
+    };
+    inputs.noting(DiskCondition::Failing { path, error }, state)
+}
+
+/// The unmount does not wait for the pods to stop. They hold the device until they have, so the
+/// next mount waits instead.
 fn plan_dead(inputs: &DiskInputs, dead: DeadMount) -> DiskPlan {
-    let volume = inputs.volume;
-    let name = Subject::Volume(volume.id.clone());
+    let volume = inputs.volume.clone();
     let mut plan = Plan::default();
     if !dead.links.is_empty() {
-        plan.act(
-            name.clone(),
-            DiskAction::StopPods {
-                volume: volume.clone(),
-                dead: dead.clone(),
-            },
-        );
+        let stop = DiskAction::StopPods {
+            volume: volume.clone(),
+            dead: dead.clone(),
+        };
+        plan.act(inputs.subject(), stop);
     }
     if dead.is_ours {
-        plan.act(
-            name.clone(),
-            DiskAction::Unmount {
-                volume: volume.clone(),
-                dead,
-            },
-        );
+        plan.act(inputs.subject(), DiskAction::Unmount { volume, dead });
     } else {
-        let source_kind = SourceKind::of(&volume.source);
-        plan.note(
-            name.clone(),
-            DiskCondition::DeadElsewhere {
-                path: dead.entry.path,
-                why: dead.why,
-                source_kind,
-            },
-        );
+        let condition = DiskCondition::DeadElsewhere {
+            path: dead.entry.path,
+            why: dead.why,
+            source_kind: SourceKind::of(&volume.source),
+        };
+        plan.note(inputs.subject(), condition);
     }
     DiskPlan {
         plan,
@@ -199,7 +177,6 @@ fn plan_unmounted(inputs: &DiskInputs, unmounted: UnmountedDevice) -> DiskPlan {
     if target_taken {
         return inputs.stuck(DiskCondition::TargetTaken(target));
     }
-    let name = Subject::Volume(volume.id.clone());
     let mut plan = Plan::default();
     let mut mount = MountAction {
         cluster: inputs.cluster.clone(),
@@ -212,56 +189,55 @@ fn plan_unmounted(inputs: &DiskInputs, unmounted: UnmountedDevice) -> DiskPlan {
         last_error: inputs.last_mount_error,
     };
     match judge(volume, &probe) {
-        DiskVerdict::Refused(Refusal::Untagged) => {
-            return inputs.leaving(device, "it has no filesystem");
-        }
-        // A damaged filesystem may have held a spec.
-        DiskVerdict::Refused(refusal)
-            if volume.is_untagged() && !matches!(refusal, Refusal::BackupSuperblock(_)) =>
-        {
-            return inputs.leaving(device, refusal);
-        }
-        DiskVerdict::Refused(refusal) => {
-            let cluster = inputs.cluster.clone();
-            return inputs.stuck(DiskCondition::Refused {
-                device,
-                refusal,
-                id: volume.id.clone(),
-                cluster,
-            });
-        }
+        DiskVerdict::Refused(refusal) => return plan_refused(inputs, device, refusal),
         DiskVerdict::Mountable { .. } if failures > MAX_REMOUNTS => {
-            return inputs.stuck(DiskCondition::KeepsDying {
-                device,
-                id: volume.id.clone(),
-            });
+            let id = volume.id.clone();
+            return inputs.stuck(DiskCondition::KeepsDying { device, id });
         }
         DiskVerdict::Mountable { filesystem, size } => {
             mount.filesystem = filesystem;
             mount.has_failed = failures > 0;
-            // Growing offline is the less safe against a power cut, so it is only the fallback.
+            // Growing offline is less safe against a power cut, so it is only the fallback.
             mount.grow_first = filesystem == Filesystem::Ext4
                 && !can_grow_mounted_ext4
                 && has_grown(volume, size, probe.size);
         }
         verdict @ (DiskVerdict::Blank | DiskVerdict::Interrupted { .. }) => {
-            plan.act(
-                name.clone(),
-                DiskAction::Format {
-                    volume: volume.clone(),
-                    device,
-                    verdict,
-                },
-            );
+            let format = DiskAction::Format {
+                volume: volume.clone(),
+                device,
+                verdict,
+            };
+            plan.act(inputs.subject(), format);
         }
     }
-    plan.act(name.clone(), DiskAction::Mount(mount));
+    plan.act(inputs.subject(), DiskAction::Mount(mount));
     DiskPlan {
         plan,
         state: VolumeState::Coming,
     }
 }
 
+fn plan_refused(inputs: &DiskInputs, device: HostPath, refusal: Refusal) -> DiskPlan {
+    if let Some(label) = inputs.volume.missing_tag() {
+        match refusal {
+            // A damaged filesystem may have held a spec, so it is not passed over.
+            Refusal::BackupSuperblock(_) => {}
+            Refusal::Untagged { .. } => {
+                return inputs.foreign(device, label, "it has no filesystem");
+            }
+            _ => return inputs.foreign(device, label, refusal),
+        }
+    }
+    inputs.stuck(DiskCondition::Refused {
+        device,
+        refusal,
+        id: inputs.volume.id.clone(),
+        cluster: inputs.cluster.clone(),
+    })
+}
+
+/// Whether the device has outgrown its filesystem. A volume that may be someone else's never has.
 fn has_grown(volume: &LocalVolume, filesystem_size: u64, device_size: u64) -> bool {
     !volume.is_untagged()
         && intent::offset(device_size) > filesystem_size.saturating_add(GROWTH_SLACK)
@@ -276,7 +252,6 @@ fn plan_mounted(inputs: &DiskInputs, mounted: MountedDevice) -> DiskPlan {
         filesystem,
         can_grow_mounted_ext4,
     } = mounted;
-    let state = inputs.mounted(&entry);
     let path = entry.path;
     if path.as_str() == "/" {
         return inputs.stuck(DiskCondition::RootDisk(device));
@@ -284,35 +259,36 @@ fn plan_mounted(inputs: &DiskInputs, mounted: MountedDevice) -> DiskPlan {
     if entry.read_only {
         return inputs.stuck(DiskCondition::ReadOnly { device, path });
     }
-    // etcd still serves, and a check may find what it cannot repair. So the operator picks the time.
+    let state = inputs.mounted_at(&path, entry.device);
+    // etcd still serves, and a check may find what it cannot repair. So the operator picks the
+    // time.
     if has_errors {
         return inputs.noting(DiskCondition::HasErrors(path), state);
     }
-    let name = Subject::Volume(inputs.volume.id.clone());
+    let Some((filesystem, size)) = filesystem else {
+        let summary = format!("{device}, another filesystem, at {path}");
+        return inputs.noting(DiskCondition::Ready(summary), state);
+    };
+
     let mut plan = Plan::default();
-    let kind = filesystem.map_or("another filesystem".to_owned(), |(kind, _)| {
-        kind.to_string()
-    });
-    let mut summary = format!("{device}, {kind}, at {path}");
-    match filesystem.filter(|(_, size)| has_grown(inputs.volume, *size, device_size)) {
-        Some((Filesystem::Ext4, _)) if !can_grow_mounted_ext4 => {
+    let mut summary = format!("{device}, {filesystem}, at {path}");
+    if has_grown(inputs.volume, size, device_size) {
+        if filesystem == Filesystem::Ext4 && !can_grow_mounted_ext4 {
             summary.push_str(
                 "; it will grow at the next mount, since growing it now takes CAP_SYS_RESOURCE",
             );
-        }
-        Some((filesystem, from)) => plan.act(
-            name.clone(),
-            DiskAction::Grow {
+        } else {
+            let grow = DiskAction::Grow {
                 device,
                 path,
                 filesystem,
-                from,
+                from: size,
                 to: device_size,
-            },
-        ),
-        None => {}
+            };
+            plan.act(inputs.subject(), grow);
+        }
     }
-    plan.note(name.clone(), DiskCondition::Ready(summary));
+    plan.note(inputs.subject(), DiskCondition::Ready(summary));
     DiskPlan { plan, state }
 }
 

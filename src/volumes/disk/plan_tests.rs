@@ -1,6 +1,8 @@
+//! Observations of one volume, and the plans that they lead to.
+
 use super::*;
 use crate::{
-    model::Source,
+    model::{CloudDisk, Source},
     reconcile::{Action, Condition, State},
     volumes::disk::probe::Probe,
 };
@@ -67,12 +69,8 @@ fn actions(planned: &DiskPlan) -> Vec<&'static str> {
 }
 
 #[test]
-fn an_untagged_ebs_volume_that_cannot_be_mounted_is_not_waited_for() {
-    let source = Source::Ebs {
-        device_name: None,
-        snapshot: None,
-        marked_formatted: false,
-    };
+fn an_untagged_cloud_volume_that_cannot_be_mounted_is_not_waited_for() {
+    let source = Source::Cloud(CloudDisk::sample());
     let swap = Probe {
         signature: Some("swap".into()),
         ..Probe::default()
@@ -136,4 +134,61 @@ fn the_failures_of_the_old_disk_do_not_block_a_blank_one() {
         actions(&planned(metal(), unmounted(blank(), MAX_REMOUNTS + 1))),
         ["format", "mount"]
     );
+}
+
+fn mounted(filesystem: Filesystem, size: u64, can_grow_mounted_ext4: bool) -> DiskObservation {
+    DiskObservation::Mounted(MountedDevice {
+        device: HostPath::new("/dev/x"),
+        device_size: 1 << 30,
+        entry: entry(),
+        has_errors: false,
+        filesystem: Some((filesystem, size)),
+        can_grow_mounted_ext4,
+    })
+}
+
+#[test]
+fn a_mounted_filesystem_grows_only_if_it_is_ours_and_can() {
+    let untagged = Source::Cloud(CloudDisk::sample());
+    let half = 1 << 29;
+    for (source, observation, grows) in [
+        (metal(), mounted(Filesystem::Xfs, half, false), true),
+        (metal(), mounted(Filesystem::Ext4, half, true), true),
+        (metal(), mounted(Filesystem::Ext4, half, false), false),
+        (metal(), mounted(Filesystem::Xfs, 2 * half, true), false),
+        (untagged, mounted(Filesystem::Xfs, half, true), false),
+    ] {
+        let planned = planned(source, observation);
+        assert_eq!(actions(&planned) == ["grow"], grows);
+        assert!(planned.state.mount().is_some());
+    }
+}
+
+#[test]
+fn a_volume_that_cannot_be_used_is_left_untouched() {
+    let missing = |failures| DiskObservation::Missing {
+        what: String::new(),
+        failures,
+    };
+    let plain_directory = DiskObservation::Directory(FoundDirectory {
+        path: HostPath::new("/srv/x"),
+        device: 1,
+        is_confirmed: false,
+        has_errors: false,
+    });
+    let swap = Probe {
+        signature: Some("swap".into()),
+        ..Probe::default()
+    };
+    for (observation, condition, state) in [
+        (missing(0), State::Waiting, VolumeState::Coming),
+        (missing(1), State::Failed, VolumeState::Stuck),
+        (plain_directory, State::Blocked, VolumeState::Stuck),
+        (unmounted(swap, 0), State::Blocked, VolumeState::Stuck),
+    ] {
+        let planned = planned(metal(), observation);
+        assert!(actions(&planned).is_empty());
+        assert_eq!(planned.plan.conditions[0].1.state(), condition);
+        assert_eq!(planned.state, state);
+    }
 }

@@ -12,7 +12,8 @@ const MEMBER_MANIFEST_PREFIX: &str = "k8s.io/manifests/etcd";
 /// The pod of a restore or a verification has its manifest here, and its data on the volume.
 const SCRATCH_MANIFEST_PREFIX: &str = "/run/kubeboot/scratch-";
 
-/// Our links in kubelet's directory whose pods use the filesystem at `mount`. That filesystem is not read.
+/// Our links in kubelet's directory whose pods use the filesystem at `mount`. That filesystem is
+/// not read.
 pub fn links_into(host: &Host, mount: &HostPath) -> Result<Vec<HostPath>> {
     let directory = HostPath::new(MANIFESTS);
     let inside = format!("{mount}/");

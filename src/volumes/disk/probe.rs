@@ -15,14 +15,17 @@ const MIB: u64 = 1 << 20;
 const SECTOR: usize = 512;
 /// Partition tables, RAID, LVM, LUKS and ZFS keep their labels within this of either end.
 const EDGE: u64 = 2 * MIB;
-/// 512 random bytes hold 221 distinct values on average, give or take 5. Structured data holds far fewer.
+/// 512 random bytes hold 221 distinct values on average, give or take 5. Structured data holds far
+/// fewer.
 const NOISE_MIN_DISTINCT: usize = 160;
 
+/// What a device was found to hold.
 #[derive(Clone, Debug, Default)]
 pub struct Probe {
     pub size: u64,
-    /// blkid's `TYPE` and `PTTYPE`.
+    /// blkid's `TYPE`.
     pub signature: Option<String>,
+    /// blkid's `PTTYPE`.
     pub partition_table: Option<String>,
     pub superblock: Option<Superblock>,
     /// The UUID that an unfinished format of ours was writing.
@@ -31,6 +34,7 @@ pub struct Probe {
     pub samples: Option<Samples>,
 }
 
+/// What the places that an earlier use would have written to hold. Offsets are in bytes.
 #[derive(Clone, Debug, Default)]
 pub struct Samples {
     /// Backup superblocks, by offset.
@@ -47,7 +51,8 @@ pub fn probe(device: &BlockDevice, volume: &VolumeId) -> Result<Probe> {
     intent::check_version(&note)?;
     let intent = intent::decode(&note, volume, size);
     let mut found = device.signatures()?;
-    let (signature, partition_table) = (found.remove("TYPE"), found.remove("PTTYPE"));
+    let signature = found.remove("TYPE");
+    let partition_table = found.remove("PTTYPE");
     let samples = if signature.is_none() || intent.is_some() {
         Some(sample(device)?)
     } else {
@@ -76,11 +81,9 @@ fn sample(device: &BlockDevice) -> Result<Samples> {
             samples.first_nonzero.get_or_insert(offset);
             if !is_noise(sector) {
                 samples.first_structured.get_or_insert(offset);
-                samples.backups.extend(
-                    superblock::ext(sector)
-                        .or_else(|| superblock::xfs(sector))
-                        .map(|found| (offset, found)),
-                );
+                if let Some(found) = superblock::ext(sector).or_else(|| superblock::xfs(sector)) {
+                    samples.backups.push((offset, found));
+                }
             }
         }
     }
@@ -89,9 +92,9 @@ fn sample(device: &BlockDevice) -> Result<Samples> {
 
 fn is_noise(sector: &[u8]) -> bool {
     let mut seen = [false; 256];
-    sector
-        .iter()
-        .for_each(|byte| seen[usize::from(*byte)] = true);
+    for byte in sector {
+        seen[usize::from(*byte)] = true;
+    }
     seen.iter().filter(|seen| **seen).count() >= NOISE_MIN_DISTINCT
 }
 
@@ -99,18 +102,19 @@ fn is_noise(sector: &[u8]) -> bool {
 fn places(size: u64) -> Vec<(u64, usize)> {
     const BLOCK: u64 = 4 * KIB;
     let mut offsets = BTreeSet::new();
-    // ext's backup superblocks, for each block size. With 1 KiB blocks they lie one block further on.
+    // ext's backup superblocks, for each block size. With 1 KiB blocks they lie one block further
+    // on.
     for block in [KIB, 2 * KIB, 4 * KIB] {
         offsets.extend([1, 3, 5, 7, 9, 25, 27, 49].map(|group| group * 8 * block * block));
     }
     // XFS starts each allocation group with a superblock. There are 4, 16 or 32 of them, over the
-    // whole device, over all but our tail, or over the whole GiBs that the volume had before it grew.
+    // whole device, over all but our tail, or over the whole GiBs that the volume had before it
+    // grew.
     for span in [size, intent::offset(size)] {
-        offsets.extend(
-            [4, 16, 32].into_iter().flat_map(|groups| {
-                (1..4).map(move |n| n * (span / BLOCK).div_ceil(groups) * BLOCK)
-            }),
-        );
+        for groups in [4, 16, 32] {
+            let group_size = (span / BLOCK).div_ceil(groups) * BLOCK;
+            offsets.extend([group_size, 2 * group_size, 3 * group_size]);
+        }
     }
     offsets.extend((1..=32).flat_map(|gib| [gib * 256 * MIB, gib * 256 * MIB - 256 * KIB]));
     // btrfs' mirrors, and an even spread for whatever else.
@@ -119,12 +123,12 @@ fn places(size: u64) -> Vec<(u64, usize)> {
 
     let edge = EDGE.min(size);
     let last = (size - edge) / SECTOR as u64 * SECTOR as u64;
-    let inner = offsets
-        .into_iter()
-        .filter(|offset| *offset >= edge && offset + BLOCK <= last)
-        .map(|offset| (offset, BLOCK as usize));
-    std::iter::once((0, edge as usize))
-        .chain(inner)
-        .chain([(last, (size - last) as usize)])
-        .collect()
+    let mut places = vec![(0, edge as usize)];
+    for offset in offsets {
+        if offset >= edge && offset + BLOCK <= last {
+            places.push((offset, BLOCK as usize));
+        }
+    }
+    places.push((last, (size - last) as usize));
+    places
 }

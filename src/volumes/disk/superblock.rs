@@ -1,9 +1,12 @@
 //! The few fields of ext4's and XFS's superblocks that kubeboot needs.
 
+use uuid::Uuid;
+
 const EXT_OFFSET: usize = 1024;
 /// Enough for either kind, and for ext's primary at its offset.
 pub const READ_SIZE: usize = 4096;
 
+/// What the two kinds have in common. Sizes are in bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Superblock {
     pub uuid: String,
@@ -18,23 +21,12 @@ fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
     bytes.get(offset..offset + N)?.try_into().ok()
 }
 
-pub fn uuid_text(bytes: [u8; 16]) -> String {
-    [
-        &bytes[..4],
-        &bytes[4..6],
-        &bytes[6..8],
-        &bytes[8..10],
-        &bytes[10..],
-    ]
-    .map(hex::encode)
-    .join("-")
-}
-
 /// Reads an ext2, ext3 or ext4 superblock at the start of `bytes`.
 pub fn ext(bytes: &[u8]) -> Option<Superblock> {
     const FEATURE_64BIT: u32 = 0x80;
     let word = |offset| field(bytes, offset).map(u32::from_le_bytes);
-    let (block_shift, revision) = (word(24)?, word(76)?);
+    let block_shift = word(24)?;
+    let revision = word(76)?;
     // The magic is only 16 bits; the other two checks keep noise from passing.
     if field(bytes, 56)? != [0x53, 0xef] || block_shift > 6 || revision > 1 {
         return None;
@@ -47,7 +39,7 @@ pub fn ext(bytes: &[u8]) -> Option<Superblock> {
     let blocks = u64::from(high) << 32 | u64::from(word(4)?);
     let size = blocks.saturating_mul(1024 << block_shift);
     Some(Superblock {
-        uuid: uuid_text(field(bytes, 104)?),
+        uuid: Uuid::from_bytes(field(bytes, 104)?).to_string(),
         size,
         log_size: 0,
         unfinished: false,
@@ -69,7 +61,7 @@ pub fn xfs(bytes: &[u8]) -> Option<Superblock> {
         return None;
     }
     Some(Superblock {
-        uuid: uuid_text(field(bytes, 32)?),
+        uuid: Uuid::from_bytes(field(bytes, 32)?).to_string(),
         size: u64::from_be_bytes(field(bytes, 8)?).saturating_mul(block_size),
         log_size: u64::from(u32::from_be_bytes(field(bytes, 96)?)) * block_size,
         unfinished: field(bytes, 126)? != [0],
