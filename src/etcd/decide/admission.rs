@@ -1,4 +1,5 @@
-//! Asking before serving: whether a member's etcd may start. An etcd that runs is never stopped from here.
+//! Asking before serving: whether a member's etcd may start. An etcd that runs is never stopped
+//! from here.
 
 use std::net::IpAddr;
 
@@ -8,7 +9,8 @@ use crate::{
     model::MemberSpec,
 };
 
-/// Whether a link from before the boot must go before anyone is asked, lest kubelet start etcd meanwhile.
+/// Whether a pod that was linked before the boot must be unlinked at once, so that kubelet cannot
+/// start etcd while the peers are being asked.
 pub fn must_ask_first(disk: &DiskState, spec: &MemberSpec, address: IpAddr) -> bool {
     let has_moved = disk
         .provenance
@@ -20,39 +22,35 @@ pub fn must_ask_first(disk: &DiskState, spec: &MemberSpec, address: IpAddr) -> b
 
 /// Why our stopped etcd must not start.
 pub fn objection(view: &View, timers: &Timers) -> Option<MemberStatus> {
-    let record = view.disk.record.as_ref()?;
-    if !view.disk.should_run() {
+    let record = view.disk.active_record()?;
+    if !view.is_stopped(view.me()) {
+        // It was stopped when this pass began, so an unclear answer must not skip the checks below.
+        if view.is_waking && !view.pod_is_linked {
+            let why = "its port gave no clear answer".to_owned();
+            return Some(MemberStatus::Unresponsive(why));
+        }
         return None;
     }
-    if !view.is_stopped(view.me()) {
-        // It was stopped when this pass began, so an unclear answer must not let it past the questions below.
-        let is_in_doubt = view.is_waking && !view.pod_is_linked;
-        return is_in_doubt
-            .then(|| MemberStatus::Unresponsive("its port gave no clear answer".to_owned()));
+    if let Some(status) = duplicate::objection(view, record) {
+        return Some(status);
     }
-    if let Some(duplicate) = duplicate::objection(view, record) {
-        return Some(duplicate);
-    }
-    // This etcd keeps itself down. Its last words would go with its link, so they are noted first.
+    // This etcd exits by itself. Unlinking its pod would lose the log line that proves the
+    // conflict, so it stays linked until that is recorded.
     if view.exit() == Some(Exit::Conflict) && !divergence::is_remembered(view) {
         return None;
     }
     if let Some(reason) = divergence::find(view) {
         return Some(MemberStatus::Split(reason));
     }
-    match &view.quorum {
-        Some(quorum)
-            if quorum.cluster_id == record.cluster_id
-                && divergence::is_left_behind(view, quorum) =>
-        {
-            Some(MemberStatus::ToJoin(quorum.cluster_id))
-        }
-        Some(_) => None,
-        None if view.disk.start_is_confirmed => None,
-        None => {
-            stale::unheard_members(view, record).or_else(|| stale::newer_data(view, record, timers))
-        }
+    if let Some(quorum) = view.quorum_of(record.cluster_id)
+        && divergence::is_left_behind(view, quorum)
+    {
+        return Some(MemberStatus::ToJoin(quorum.cluster_id));
     }
+    if view.quorum.is_some() || view.disk.start_is_confirmed {
+        return None;
+    }
+    stale::unheard_members(view, record).or_else(|| stale::newer_data(view, record, timers))
 }
 
 /// Whether the pod must not start, although the record says that it should run.

@@ -1,3 +1,5 @@
+//! Tests of whether old data may start after the cluster has grown.
+
 use super::*;
 use crate::{
     etcd::state::{Database, Id, Report, sample},
@@ -8,7 +10,8 @@ fn names(list: &str) -> impl Iterator<Item = MemberName> {
     list.split(',').map(|name| name.parse().unwrap())
 }
 
-/// a's data lists the voters a, b and c. The cluster has since gained d, as c and d report, and b is silent.
+/// a's data lists the voters a, b and c. The cluster has since gained d, as c and d report, and b
+/// is silent.
 fn behind_a_growth() -> View {
     let mut view = sample::view(1);
     let voters = names("a,b,c").zip((1..).map(Id)).collect();

@@ -1,4 +1,5 @@
-//! Finding damage, and healing it by the majority: the damaged member gives up its identity, and joins afresh.
+//! Finding damage, and healing it by the majority: the damaged member gives up its identity, and
+//! joins afresh.
 
 use std::collections::BTreeSet;
 
@@ -6,17 +7,16 @@ use jiff::SignedDuration;
 
 use super::{Decision, Guard, MemberStatus, MembershipChange, Step, record::provenance_here};
 use crate::{
-    etcd::state::{
-        Comparison, DataState, Exit, Id, Quorum, Record, Report, Restart, RestartState, View,
-    },
+    etcd::state::{Comparison, Exit, Id, Quorum, Record, Restart, RestartState, View},
     model::{MemberName, join},
 };
 
-/// Damage that comes back more often than this is the machine's, and each heal leaves a copy on the volume.
+/// How often a member heals itself within `HEAL_WINDOW`. Damage that comes back more often points
+/// to the machine, and each heal leaves a copy of the data on the volume.
 const MAX_HEALS: usize = 3;
 const HEAL_WINDOW: SignedDuration = SignedDuration::from_hours(24);
 
-/// What proves that our own data is bad, in words.
+/// Describes the proof that our own data is bad.
 pub fn own(view: &View) -> Option<String> {
     if contradicted(view).contains(view.me()) {
         return Some("its hash differs from the majority's".to_owned());
@@ -33,6 +33,7 @@ pub fn own(view: &View) -> Option<String> {
     Some(format!("{what}; etcd exited: {line}"))
 }
 
+/// The members whose hash differs from the majority's.
 pub fn contradicted(view: &View) -> BTreeSet<MemberName> {
     view.comparison
         .as_ref()
@@ -40,6 +41,7 @@ pub fn contradicted(view: &View) -> BTreeSet<MemberName> {
         .unwrap_or_default()
 }
 
+/// The voters whose hash could not be compared.
 pub fn unchecked(view: &View) -> BTreeSet<MemberName> {
     view.comparison
         .as_ref()
@@ -55,23 +57,21 @@ fn alarmed(view: &View) -> BTreeSet<Id> {
 
 /// Whether there is a reason to compare the hashes now, and not only on schedule.
 pub fn is_suspected(view: &View) -> bool {
-    let is_reported = view
-        .reports
-        .values()
-        .flatten()
-        .any(|report| report.diagnosis.mismatch);
-    let has_mismatch = view
-        .comparison
-        .as_ref()
-        .is_some_and(Comparison::has_mismatch);
-    is_reported
-        || has_mismatch
+    view.peer_reports().any(|report| report.diagnosis.mismatch)
+        || has_mismatch(view)
         || !unchecked(view).is_empty()
         || own(view).is_some()
         || !alarmed(view).is_empty()
 }
 
-/// `None` unless our own data is bad.
+/// Whether the latest comparison found hashes that differ.
+pub fn has_mismatch(view: &View) -> bool {
+    view.comparison
+        .as_ref()
+        .is_some_and(Comparison::has_mismatch)
+}
+
+/// Gives up our member if its data is bad, or says why not yet. `None` if the data is not bad.
 pub fn heal(view: &View, record: &Record, quorum: Option<&Quorum>) -> Option<Decision> {
     // The new pod may be at fault, so the earlier one is tried first.
     if matches!(record.restart, Some(Restart::Applied { .. })) {
@@ -89,24 +89,20 @@ pub fn heal(view: &View, record: &Record, quorum: Option<&Quorum>) -> Option<Dec
         .heals
         .retain(|time| view.now.duration_since(*time) < HEAL_WINDOW);
     if provenance.heals.len() >= MAX_HEALS {
-        return Some(
-            MemberStatus::DamagedAgain {
-                member,
-                damage,
-                times: MAX_HEALS,
-            }
-            .into(),
-        );
+        let status = MemberStatus::DamagedAgain {
+            member,
+            damage,
+            times: MAX_HEALS,
+        };
+        return Some(status.into());
     }
     if let Some(until) = reason_to_wait(view, quorum) {
-        return Some(
-            MemberStatus::ToHeal {
-                member,
-                damage,
-                until,
-            }
-            .into(),
-        );
+        let status = MemberStatus::ToHeal {
+            member,
+            damage,
+            until,
+        };
+        return Some(status.into());
     }
     if let Some(step) = hand_over(view, quorum) {
         return Some(step.into());
@@ -120,45 +116,51 @@ pub fn heal(view: &View, record: &Record, quorum: Option<&Quorum>) -> Option<Dec
     Some(step.with_provenance(provenance).into())
 }
 
+/// What must become true before we give up our data.
 fn reason_to_wait(view: &View, quorum: &Quorum) -> Option<String> {
-    // A comparison in which we were of the majority is from before the damage, which may be a peer's.
-    let others_agree = view.comparison.as_ref().is_some_and(|comparison| {
-        comparison
-            .majority_hash()
-            .is_some_and(|majority| comparison.hashes.get(view.me()) != Some(&majority))
-    });
-    if !Guard::HealthyMajority.holds(others_agree) {
+    if !Guard::HealthyMajority.holds(others_agree_without_us(view)) {
         return Some("the other members agree by hash".to_owned());
     }
-    // Like a claim to restart, the damage is told first. Of a heal and a restart, one then sees the other.
+    // Like a claim to restart, damage is reported before it is acted on. So if a heal and a restart
+    // begin together, at least one sees the other.
     if view.own.diagnosis.damage.is_none() {
         return Some("its peers can know of it".to_owned());
     }
-    let is_about_to_restart = |report: &&Report| {
-        report.restart == RestartState::Claimed && view.is_healthy(&report.member)
-    };
-    if let Some(report) = view.reports.values().flatten().find(is_about_to_restart) {
-        return Some(format!("{} has restarted", report.member));
+    for report in view.peer_reports() {
+        if report.restart == RestartState::Claimed && view.is_healthy(&report.member) {
+            return Some(format!("{} has restarted", report.member));
+        }
     }
-    let goes_first = |member: &&MemberName| {
-        let Some(report) = view.report(member) else {
-            return false;
-        };
-        let is_being_replaced = report.data.is_vacant() || quorum.members[*member].learner;
-        is_being_replaced || (report.diagnosis.damage.is_some() && *member < view.me())
-    };
-    let other = quorum
-        .members
-        .keys()
-        .filter(|member| *member != view.me())
-        .find(goes_first)?;
     // A learner that is damaged holds up every other change, so it waits for nobody.
-    quorum
-        .voters()
-        .contains(view.me())
-        .then(|| format!("{other} has been replaced"))
+    if !quorum.voters().contains(view.me()) {
+        return None;
+    }
+    for (name, member) in &quorum.members {
+        let Some(report) = view.report(name) else {
+            continue;
+        };
+        let is_being_replaced = report.data.is_vacant() || member.learner;
+        let heals_first = report.diagnosis.damage.is_some() && name < view.me();
+        if name != view.me() && (is_being_replaced || heals_first) {
+            return Some(format!("{name} has been replaced"));
+        }
+    }
+    None
 }
 
+/// Whether a majority has one hash that is not ours. A comparison that has us in the majority is
+/// from before the damage, which may be a peer's.
+fn others_agree_without_us(view: &View) -> bool {
+    let Some(comparison) = &view.comparison else {
+        return false;
+    };
+    let Some(majority) = comparison.majority_hash() else {
+        return false;
+    };
+    comparison.hashes.get(view.me()) != Some(&majority)
+}
+
+/// Moves the leadership away from us, if we have it.
 fn hand_over(view: &View, quorum: &Quorum) -> Option<Step> {
     if quorum.leader_name() != Some(view.me()) {
         return None;
@@ -176,7 +178,8 @@ fn hand_over(view: &View, quorum: &Quorum) -> Option<Step> {
     }))
 }
 
-/// CORRUPT outlives the member that it names, and until it is disarmed etcd takes no writes.
+/// Disarms CORRUPT once the member that it names has left. The alarm outlives that member, and
+/// until it is disarmed etcd takes no writes.
 pub fn disarm(view: &View, quorum: &Quorum) -> Option<Step> {
     let comparison = view.comparison.as_ref()?;
     let all_agree = comparison.hashes.len() == comparison.voters && !comparison.has_mismatch();
@@ -192,7 +195,7 @@ pub fn disarm(view: &View, quorum: &Quorum) -> Option<Step> {
 
 /// What is wrong with the cluster's data, short of our own being provably bad.
 pub fn elsewhere(view: &View) -> Option<MemberStatus> {
-    for report in view.reports.values().flatten() {
+    for report in view.peer_reports() {
         if let Some(damage) = report.diagnosis.damage.clone() {
             let member = report.member.clone();
             let is_spared = view.can_do_without(&member);
@@ -209,21 +212,17 @@ pub fn elsewhere(view: &View) -> Option<MemberStatus> {
             damage: "its hash differs from the majority's".to_owned(),
         });
     }
-    if let Some(comparison) = view
-        .comparison
-        .as_ref()
-        .filter(|comparison| comparison.has_mismatch())
+    if let Some(comparison) = &view.comparison
+        && comparison.has_mismatch()
     {
         return Some(MemberStatus::Mismatch(join(comparison.hashes.keys(), ", ")));
     }
     let member = name_of(view, alarmed(view).pop_last()?);
-    // Once that member has given up its data, only a stranger holds up its removal.
+    // Once that member has given up its data, only an unmanaged member holds up its removal.
     if let Some(member) = &member
-        && view.data_state(member).is_some_and(DataState::is_vacant)
-        && let Some(unmanaged) = view
-            .quorum
-            .as_ref()
-            .and_then(|quorum| quorum.unmanaged_members.first())
+        && view.is_vacant(member)
+        && let Some(quorum) = &view.quorum
+        && let Some(unmanaged) = quorum.unmanaged_members.first()
     {
         return Some(MemberStatus::CorruptBesideUnmanaged {
             member: member.clone(),
@@ -233,15 +232,18 @@ pub fn elsewhere(view: &View) -> Option<MemberStatus> {
     Some(MemberStatus::Corrupt(member))
 }
 
+/// The member that the quorum lists under this ID, or else whose etcd answers with it.
 fn name_of(view: &View, id: Id) -> Option<MemberName> {
-    let listed = view.quorum.as_ref().and_then(|quorum| quorum.name_of(id));
-    let mut members = view.etcds.keys();
-    listed
-        .or_else(|| {
-            members.find(|member| {
-                view.status(member)
-                    .is_some_and(|status| status.member_id == id)
-            })
+    if let Some(quorum) = &view.quorum
+        && let Some(name) = quorum.name_of(id)
+    {
+        return Some(name.clone());
+    }
+    view.etcds
+        .keys()
+        .find(|member| {
+            view.status(member)
+                .is_some_and(|status| status.member_id == id)
         })
         .cloned()
 }

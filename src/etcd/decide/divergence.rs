@@ -1,9 +1,10 @@
-//! Whether our data may hold acknowledged writes that the serving cluster lacks. Only an operator sets such data aside.
+//! Whether our data may hold acknowledged writes that the serving cluster lacks. Only an operator
+//! sets such data aside.
 
 use super::{Guard, Step, record::provenance_here, supersede};
-use crate::etcd::state::{DataState, Exit, Quorum, Record, View};
+use crate::etcd::state::{Exit, Quorum, Record, View};
 
-/// Why our data fits no quorum that serves, in words.
+/// Describes why our data fits none of the quorums that serve.
 pub fn find(view: &View) -> Option<String> {
     let record = view.disk.record.as_ref()?;
     if !view.disk.has_data || view.is_healthy(view.me()) || !Guard::KeepDivergedData.applies() {
@@ -15,25 +16,31 @@ pub fn find(view: &View) -> Option<String> {
             view.me()
         ));
     }
-    // A quorum that only a rival showed is none of our business.
+    // Ignore a quorum that only a rival showed.
     view.quorum.as_ref()?;
-    let mut reasons = Vec::new();
+    // If our data fits any side, it has not diverged.
+    let mut reason = None;
     for side in &view.sides.sides {
-        reasons.push(against(view, record, &side.quorum)?);
+        reason = Some(against(view, record, &side.quorum)?);
     }
-    reasons.pop()
+    reason
 }
 
-/// Whether an earlier finding still stands. Without a quorum to clash with, the operator may start the member.
+/// Whether an earlier finding still stands. Without a quorum to clash with, the operator may start
+/// the member.
 pub fn is_remembered(view: &View) -> bool {
-    let (Some(record), Some(provenance)) = (&view.disk.record, &view.disk.provenance) else {
+    let Some(record) = view.disk.active_record() else {
+        return false;
+    };
+    let Some(provenance) = &view.disk.provenance else {
         return false;
     };
     let is_overruled = view.disk.start_is_confirmed && view.quorum.is_none();
-    view.disk.should_run() && provenance.diverged == Some(record.member_id) && !is_overruled
+    provenance.diverged == Some(record.member_id) && !is_overruled
 }
 
-/// Stores a finding whose evidence would pass: the others' revision goes on rising, and last words are lost.
+/// Records a divergence, since its evidence would not last: the others' revision goes on rising,
+/// and etcd's log is lost. Clears that note once our member serves again.
 pub fn remember(view: &View, record: &Record) -> Option<Step> {
     let mut provenance = provenance_here(view);
     let is_noted = provenance.diverged == Some(record.member_id);
@@ -50,22 +57,13 @@ pub fn remember(view: &View, record: &Record) -> Option<Step> {
         return Some(step.with_provenance(provenance));
     }
     let reason = find(view)?;
-    let quorum = view
-        .quorum
-        .as_ref()
-        .filter(|quorum| quorum.cluster_id == record.cluster_id)?;
+    let quorum = view.quorum_of(record.cluster_id)?;
     if revision(view) <= quorum.revision && view.exit() != Some(Exit::Conflict) {
         return None;
     }
     provenance.diverged = Some(record.member_id);
-    Some(
-        Step::store(
-            record.clone(),
-            "note that this member's data has diverged",
-            reason,
-        )
-        .with_provenance(provenance),
-    )
+    let summary = "note that this member's data has diverged";
+    Some(Step::store(record.clone(), summary, reason).with_provenance(provenance))
 }
 
 fn revision(view: &View) -> i64 {
@@ -75,6 +73,7 @@ fn revision(view: &View) -> i64 {
         .map_or(0, |database| database.revision)
 }
 
+/// Describes why our data does not fit this quorum.
 fn against(view: &View, record: &Record, quorum: &Quorum) -> Option<String> {
     let me = view.me();
     if quorum.cluster_id != record.cluster_id {
@@ -83,7 +82,8 @@ fn against(view: &View, record: &Record, quorum: &Quorum) -> Option<String> {
     let revision = revision(view);
     if revision > quorum.revision {
         return Some(format!(
-            "the data of {me} is at revision {revision}, which the serving members have not reached"
+            "the data of {me} is at revision {revision}, which the serving members have not \
+             reached"
         ));
     }
     if view.exit() == Some(Exit::Conflict) {
@@ -97,7 +97,8 @@ fn against(view: &View, record: &Record, quorum: &Quorum) -> Option<String> {
         ));
     }
     // No agent shrinks a cluster to one voter, but --force-new-cluster and an old snapshot do.
-    // So may `rejoin` on two masters at once, and then this stands until each has moved its data aside.
+    // So may `rejoin` on two masters at once, and then this stands until each has moved its data
+    // aside.
     let was_one_of_several =
         view.disk.voter_count(me).is_some_and(|voters| voters > 1) && view.disk.has_voted(me);
     if was_one_of_several && quorum.size() == 1 && !quorum.contains(record.member_id) {
@@ -111,6 +112,7 @@ fn against(view: &View, record: &Record, quorum: &Quorum) -> Option<String> {
     None
 }
 
+/// Describes the clash with a quorum of another cluster, unless a restore may explain it.
 fn of_another_cluster(view: &View, record: &Record, quorum: &Quorum) -> Option<String> {
     let is_superseded = supersede::successor_of(view, record.cluster_id).is_some();
     let is_fenced_for_it = view
@@ -118,7 +120,8 @@ fn of_another_cluster(view: &View, record: &Record, quorum: &Quorum) -> Option<S
         .fence
         .as_ref()
         .is_some_and(|fence| fence.cluster_id == quorum.cluster_id);
-    // The record is out of date after an operator has restored every member's data directory by hand.
+    // The record is out of date after an operator has restored every member's data directory by
+    // hand.
     let id_in_data = view
         .disk
         .database
@@ -129,11 +132,11 @@ fn of_another_cluster(view: &View, record: &Record, quorum: &Quorum) -> Option<S
     let is_vouched_for = view
         .all_reports()
         .any(|report| report.data.cluster_id() == Some(quorum.cluster_id));
-    let is_ours_the_heir = record.supersedes.contains(&quorum.cluster_id);
+    let is_ours_the_successor = record.supersedes.contains(&quorum.cluster_id);
     if is_superseded
         || is_fenced_for_it
         || is_restored_by_hand
-        || !(is_vouched_for || is_ours_the_heir)
+        || !(is_vouched_for || is_ours_the_successor)
     {
         return None;
     }
@@ -151,14 +154,14 @@ pub fn is_left_behind(view: &View, quorum: &Quorum) -> bool {
     view.disk.voter_count(view.me()) == Some(1) && has_other_voters
 }
 
-/// Whether the cluster grew out of this very data, and it has not been started since: an old snapshot.
+/// Whether the cluster grew out of this very data, and it has not been started since: an old
+/// snapshot.
 fn is_ancestor(view: &View, record: &Record) -> bool {
     let Some(newest) = view.own.generations.last() else {
         return false;
     };
-    let has_inherited_it = view.reports.values().flatten().any(|report| {
-        matches!(report.data, DataState::Member { cluster_id, .. } if cluster_id == record.cluster_id)
-            && report.generations.contains(newest)
+    let has_inherited_it = view.peer_reports().any(|report| {
+        report.data.cluster_id() == Some(record.cluster_id) && report.generations.contains(newest)
     });
     // A record that lists more members than the data does shows that the data was altered by hand.
     has_inherited_it && record.agreed_members.len() == 1

@@ -1,3 +1,5 @@
+//! Tests of data that does not fit the cluster that serves.
+
 use super::*;
 use crate::{
     etcd::state::{
@@ -27,6 +29,7 @@ fn stopped_member() -> View {
     view
 }
 
+/// Makes these voters serve as a quorum, at this revision.
 fn serve(view: &mut View, voters: &[&str], revision: i64) {
     let known = &view.disk.database.as_ref().unwrap().voters;
     let voter = |voter: &&str| {
@@ -57,13 +60,13 @@ fn serve(view: &mut View, voters: &[&str], revision: i64) {
     view.quorum = Some(quorum);
 }
 
-fn store_provenance(view: &mut View, step: Option<Step>) {
-    let Some(Step::Record(RecordUpdate {
+fn store_provenance(view: &mut View, decision: Decision) {
+    let Decision::Do(Step::Record(RecordUpdate {
         provenance: Some(provenance),
         ..
-    })) = step
+    })) = decision
     else {
-        panic!("no provenance in {step:?}")
+        panic!("no provenance in {decision:?}")
     };
     view.disk.provenance = Some(*provenance);
 }
@@ -72,8 +75,8 @@ fn store_provenance(view: &mut View, step: Option<Step>) {
 fn data_that_was_found_ahead_stays_held_when_the_others_pass_it_or_lose_their_quorum() {
     let mut view = stopped_member();
     serve(&mut view, &["a", "b", "c"], 9);
-    let step = decide(&view, &Timers::default()).step().cloned();
-    store_provenance(&mut view, step);
+    let decision = decide(&view, &Timers::default());
+    store_provenance(&mut view, decision);
 
     serve(&mut view, &["a", "b", "c"], 11);
     assert!(is_held(&view, &Timers::default()) && has_diverged(&view));

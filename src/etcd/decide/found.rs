@@ -1,10 +1,10 @@
-//! Founding a cluster.
+//! Bootstrapping a cluster. Its first members are called founders.
 //!
 //! When every member has answered "blank", the first by name proposes a random token. Each stores
-//! it, and only when all have does any start. So a member that has ever run etcd keeps every later
-//! founding from collecting its votes, for as long as one disk that saw it survives.
+//! it, and none starts until all have. So a member that has ever run etcd blocks every later
+//! bootstrap, for as long as one disk that saw it survives.
 
-use std::collections::BTreeSet;
+use std::{cmp::Reverse, collections::BTreeSet};
 
 use super::{
     Decision, Guard, MemberStatus, Step, duplicate, health::without_quorum, holds_last_copy,
@@ -15,190 +15,206 @@ use crate::{
     model::{MemberName, Observed, join},
 };
 
-/// Starts a stored proposal, once every founder is known to have stored it too.
-pub fn start(view: &View) -> Option<Decision> {
-    let record = view
-        .disk
-        .record
-        .as_ref()
-        .filter(|record| record.phase == Phase::Proposed && view.disk.fence.is_none())?;
-    if view
-        .quorum
-        .as_ref()
-        .is_some_and(|quorum| !quorum.contains(record.member_id))
-    {
-        return None;
-    }
-    let has_started = |member| matches!(view.data_state(member), Some(DataState::Member { token, .. }) if *token == record.token);
-    let is_ready = |member| {
-        let Some(report) = view.report(member) else {
-            return Guard::SilenceIsNotBlank.holds(false);
-        };
-        let stored =
-            matches!(&report.data, DataState::Proposal { token, .. } if *token == record.token);
-        stored && (record.initial_members.len() == 1 || report.named)
-    };
-    let founders = &record.initial_members;
-    (view.quorum.is_some() || founders.iter().any(has_started) || founders.iter().all(is_ready))
-        .then(|| {
-            let summary = format!(
-                "start cluster {} with {}",
-                record.cluster_id,
-                join(founders, ", ")
-            );
-            Step::start(
-                Record {
-                    phase: Phase::Founder,
-                    ..record.clone()
-                },
-                summary,
-                "every founder has stored its token",
-            )
-            .with_provenance(provenance_here(view))
-            .into()
-        })
+/// A cluster that is to be bootstrapped.
+struct Proposal<'a> {
+    epoch: u32,
+    token: &'a str,
+    founders: &'a BTreeSet<MemberName>,
 }
 
-/// For a member that has not started, and sees no quorum.
-pub fn found(view: &View) -> Decision {
+/// Starts a stored proposal, once every founder is known to have stored it too.
+pub fn start(view: &View) -> Option<Step> {
+    let record = view.disk.record.as_ref()?;
+    if record.phase != Phase::Proposed || view.disk.fence.is_some() {
+        return None;
+    }
+    let founders = &record.initial_members;
+    let may_start = match &view.quorum {
+        Some(quorum) => quorum.contains(record.member_id),
+        None => {
+            founders
+                .iter()
+                .any(|member| has_started(view, record, member))
+                || founders.iter().all(|member| is_ready(view, record, member))
+        }
+    };
+    if !may_start {
+        return None;
+    }
+    let summary = format!(
+        "start cluster {} with {}",
+        record.cluster_id,
+        join(founders, ", ")
+    );
+    let reason = "every founder has stored its token";
+    Some(start_as_founder(view, record.clone(), &summary, reason))
+}
+
+fn start_as_founder(view: &View, mut record: Record, summary: &str, reason: &str) -> Step {
+    record.phase = Phase::Founder;
+    Step::start(record, summary, reason).with_provenance(provenance_here(view))
+}
+
+/// Whether `member` has started the cluster that `record` proposes.
+fn has_started(view: &View, record: &Record, member: &MemberName) -> bool {
+    match view.data_state(member) {
+        Some(DataState::Member { token, .. }) => *token == record.token,
+        _ => false,
+    }
+}
+
+/// Whether `member` has stored the same proposal, and the other founders can look up its name.
+fn is_ready(view: &View, record: &Record, member: &MemberName) -> bool {
+    let Some(report) = view.report(member) else {
+        return !Guard::SilenceIsNotBlank.applies();
+    };
+    proposes(&report.data, &record.token) && (record.initial_members.len() == 1 || report.named)
+}
+
+fn proposes(data: &DataState, wanted: &str) -> bool {
+    matches!(data, DataState::Proposal { token, .. } if token == wanted)
+}
+
+/// Whether anything listens on that member's client port.
+fn is_listening(view: &View, member: &MemberName) -> bool {
+    matches!(
+        view.etcds.get(member),
+        Some(Probe::Answers(_) | Probe::Unresponsive(_))
+    )
+}
+
+/// Makes a proposal, or agrees to another's. For a member that has not started, and sees no quorum.
+pub fn propose(view: &View) -> Decision {
     if holds_last_copy(view) {
         return MemberStatus::RunningWithoutData.into();
     }
-    if let Some(usurper) = duplicate::usurper(view) {
-        return MemberStatus::Displaced {
-            member: view.me().clone(),
-            address: usurper.address,
-        }
-        .into();
+    if let Some(status) = duplicate::displaced_status(view) {
+        return status.into();
     }
     let rival_has_data = view.rivals.iter().any(|rival| rival.member_id().is_some());
-    if rival_has_data
-        || view
-            .all_reports()
-            .any(|report| matches!(report.data, DataState::Member { .. }))
-    {
+    let member_has_data = view
+        .all_reports()
+        .any(|report| matches!(report.data, DataState::Member { .. }));
+    if rival_has_data || member_has_data {
         return without_quorum(view).into();
     }
-    if view.own.data == DataState::Blank
-        && matches!(
-            view.etcds.get(view.me()),
-            Some(Probe::Answers(_) | Probe::Unresponsive(_))
-        )
-    {
+    if view.own.data == DataState::Blank && is_listening(view, view.me()) {
         return MemberStatus::Occupied.into();
     }
-    // An operator's proposal outranks the agents' own, and the first member's outranks the others'.
-    let proposals = view.all_reports().filter_map(|report| match &report.data {
-        DataState::Proposal {
-            token,
-            epoch,
-            founders,
-        } if founders.contains(view.me()) => Some((*epoch, &report.member, token, founders)),
-        _ => None,
+
+    let stored = best_proposal(view);
+    let is_new = stored.is_none();
+    let Proposal {
+        epoch,
+        token,
+        founders,
+    } = stored.unwrap_or(Proposal {
+        epoch: FIRST_EPOCH,
+        token: &view.spare_token,
+        founders: &view.own.members,
     });
-    let proposal = proposals.min_by_key(|(epoch, member, ..)| (std::cmp::Reverse(*epoch), *member));
-    let (epoch, token, founders) = match proposal {
-        Some((epoch, _, token, founders)) => (epoch, token, founders),
-        None => (FIRST_EPOCH, &view.spare_token, &view.own.members),
-    };
-    if let Some(objection) = objection(view, epoch, founders) {
-        return objection.into();
+    if let Some(status) = objection(view, epoch, founders) {
+        return status.into();
     }
-    let holds_it =
-        matches!(&view.own.data, DataState::Proposal { token: ours, .. } if ours == token);
     // A proposal fixes the members' names, so it waits until they are known to work.
-    let unnamed: Vec<_> = founders
-        .iter()
-        .filter(|member| {
-            founders.len() > 1 && view.report(member).is_some_and(|report| !report.named)
-        })
-        .collect();
-    if holds_it
-        || !unnamed.is_empty()
-        || (proposal.is_none() && founders.first() != Some(view.me()))
-    {
-        let names: String = unnamed
-            .iter()
-            .map(|member| format!("; {member}'s name is not published yet"))
-            .collect();
-        return MemberStatus::ToFound {
-            members: view.describe(founders) + &names,
-            silent: Vec::new(),
+    let unnamed = unnamed_founders(view, founders);
+    let awaits_first_founder = is_new && founders.first() != Some(view.me());
+    if proposes(&view.own.data, token) || !unnamed.is_empty() || awaits_first_founder {
+        let mut members = view.describe(founders);
+        for member in unnamed {
+            members += &format!("; {member}'s name is not published yet");
         }
-        .into();
+        let silent = Vec::new();
+        return MemberStatus::ToFound { members, silent }.into();
     }
+
     let record = proposal_record(view, token, epoch, founders.clone());
     let reason = format!(
         "{}, and nothing shows an earlier cluster",
         view.describe(founders)
     );
     if founders.len() == 1 {
-        return Step::start(
-            Record {
-                phase: Phase::Founder,
-                ..record
-            },
-            "found a new cluster",
-            reason,
-        )
-        .with_provenance(provenance_here(view))
-        .into();
+        return start_as_founder(view, record, "found a new cluster", &reason).into();
     }
-    Step::store(
-        record,
-        format!("agree to found a new cluster with {}", join(founders, ", ")),
-        reason,
-    )
-    .into()
+    let summary = format!("agree to found a new cluster with {}", join(founders, ", "));
+    Step::store(record, summary, reason).into()
 }
 
-/// Why these founders may not found a cluster of this epoch.
+/// The stored proposal to follow, of those that include us. An operator's outranks the agents' own
+/// by its higher epoch, and then the first member's by name outranks the others'.
+fn best_proposal(view: &View) -> Option<Proposal<'_>> {
+    let mut proposals = Vec::new();
+    for report in view.all_reports() {
+        if let DataState::Proposal {
+            token,
+            epoch,
+            founders,
+        } = &report.data
+            && founders.contains(view.me())
+        {
+            let epoch = *epoch;
+            proposals.push((
+                &report.member,
+                Proposal {
+                    epoch,
+                    token,
+                    founders,
+                },
+            ));
+        }
+    }
+    let (_, best) = proposals
+        .into_iter()
+        .min_by_key(|(member, proposal)| (Reverse(proposal.epoch), *member))?;
+    Some(best)
+}
+
+/// The founders that report that their names are not published. A lone founder needs no name.
+fn unnamed_founders<'a>(view: &View, founders: &'a BTreeSet<MemberName>) -> Vec<&'a MemberName> {
+    if founders.len() < 2 {
+        return Vec::new();
+    }
+    founders
+        .iter()
+        .filter(|member| view.report(member).is_some_and(|report| !report.named))
+        .collect()
+}
+
+/// Why these founders may not bootstrap a cluster of this epoch.
 fn objection(view: &View, epoch: u32, founders: &BTreeSet<MemberName>) -> Option<MemberStatus> {
     let overridden = epoch > FIRST_EPOCH;
     let silent: Vec<_> = view
-        .own
-        .members
-        .iter()
+        .listed_peers()
         .filter(|member| view.report(member).is_none())
         .cloned()
         .collect();
 
-    let former = view.all_reports().find(|report| match report.data {
-        DataState::Former {
-            epoch: theirs,
-            has_data,
-            ..
-        } => has_data || theirs >= epoch,
-        _ => report.data == DataState::Other,
-    });
-    let former = former.map(|report| format!("{} {}", report.member, report.data));
-    if let Some(sign) = former.or(view
-        .earlier_cluster
-        .present()
-        .filter(|_| !overridden)
-        .cloned())
-    {
+    if let Some(sign) = earlier_cluster_on_volumes(view, epoch) {
         return Some(MemberStatus::EarlierCluster { sign, silent });
     }
-    if let Observed::Unknown(why) = &view.earlier_cluster
-        && !overridden
-    {
-        return Some(MemberStatus::HistoryUnknown(why.clone()));
+    if !overridden {
+        match view.earlier_cluster.clone() {
+            Observed::Present(sign) => return Some(MemberStatus::EarlierCluster { sign, silent }),
+            Observed::Unknown(why) => return Some(MemberStatus::HistoryUnknown(why)),
+            Observed::Absent => {}
+        }
     }
     for report in founders.iter().filter_map(|member| view.report(member)) {
         if report.addressing != view.own.addressing {
-            let (ours, theirs) = (&view.own.addressing, &report.addressing);
             return Some(MemberStatus::Disagreement(format!(
-                "{} uses {ours}, and {} uses {theirs}",
+                "{} uses {}, and {} uses {}",
                 view.me(),
-                report.member
+                view.own.addressing,
+                report.member,
+                report.addressing
             )));
         }
         if !overridden && report.members != *founders {
-            let (member, theirs) = (&report.member, join(&report.members, ","));
             return Some(MemberStatus::Disagreement(format!(
-                "the founders would be {}, but {member} lists {theirs}",
-                join(founders, ",")
+                "the founders would be {}, but {} lists {}",
+                join(founders, ","),
+                report.member,
+                join(&report.members, ",")
             )));
         }
     }
@@ -213,6 +229,17 @@ fn objection(view: &View, epoch: u32, founders: &BTreeSet<MemberName>) -> Option
     None
 }
 
+/// Describes a volume that holds old data, or the record of a cluster of this epoch or later.
+fn earlier_cluster_on_volumes(view: &View, epoch: u32) -> Option<String> {
+    let report = view.all_reports().find(|report| match report.data {
+        DataState::Former { has_data, .. } => has_data || report.data.epoch() >= epoch,
+        DataState::Other => true,
+        _ => false,
+    })?;
+    Some(format!("{} {}", report.member, report.data))
+}
+
+/// Our record as one of `founders`, before it may start.
 pub fn proposal_record(
     view: &View,
     token: &str,
@@ -240,7 +267,7 @@ pub fn proposal_record(
     }
 }
 
-/// `kubeboot etcd found`: the proposal to store, or why not even the operator's word is enough.
+/// `kubeboot etcd found`: the proposal to store, or why even an operator may not bootstrap.
 pub fn found_by_override(view: &View, gone: &[MemberName]) -> Result<Step, String> {
     if let Some(quorum) = &view.quorum {
         return Err(format!(
@@ -248,7 +275,7 @@ pub fn found_by_override(view: &View, gone: &[MemberName]) -> Result<Step, Strin
             quorum.cluster_id
         ));
     }
-    for (member, etcd) in &view.etcds {
+    for member in view.etcds.keys() {
         let has_data = matches!(
             view.data_state(member),
             Some(
@@ -257,7 +284,7 @@ pub fn found_by_override(view: &View, gone: &[MemberName]) -> Result<Step, Strin
                     | DataState::Other
             )
         );
-        if has_data || matches!(etcd, Probe::Answers(_) | Probe::Unresponsive(_)) {
+        if has_data || is_listening(view, member) {
             return Err(format!("data exists: {}", view.describe([member])));
         }
     }

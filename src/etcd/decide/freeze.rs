@@ -14,8 +14,8 @@ pub fn freeze(view: &View) -> Option<MemberStatus> {
     if !Guard::FreezeOnSplit.applies() {
         return None;
     }
-    let split = split::seen(view).or_else(|| split::reported(view));
-    split
-        .map(MemberStatus::Split)
-        .or(view.sides.is_split().then_some(MemberStatus::Unsettled))
+    if let Some(split) = split::seen(view).or_else(|| split::reported(view)) {
+        return Some(MemberStatus::Split(split));
+    }
+    view.sides.is_split().then_some(MemberStatus::Unsettled)
 }

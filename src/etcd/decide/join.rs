@@ -1,65 +1,69 @@
 //! The joiner's side of a membership change, and following the cluster's decisions about us.
 
 use super::{
-    Decision, MemberStatus, Step, divergence, duplicate, holds_last_copy, membership,
+    Decision, MemberStatus, Step, agreement, divergence, duplicate, freeze, holds_last_copy,
     record::provenance_here, upgrade,
 };
 use crate::{
-    etcd::state::{DataState, FORMAT_VERSION, Phase, Pod, Quorum, Record, View, version},
+    etcd::state::{DataState, FORMAT_VERSION, Id, Phase, Pod, Quorum, Record, View, version},
     model::Image,
 };
 
-/// For a member that holds no identity, and sees a quorum.
+/// Joins as a learner once the cluster has added one for us. For a volume that holds no member.
 pub fn join(view: &View, quorum: &Quorum) -> Decision {
     if holds_last_copy(view) {
         return MemberStatus::RunningWithoutData.into();
     }
-    if let Some(usurper) = duplicate::usurper(view) {
-        return MemberStatus::Displaced {
-            member: view.me().clone(),
-            address: usurper.address,
-        }
-        .into();
+    if let Some(status) = duplicate::displaced_status(view) {
+        return status.into();
     }
     if view.is_connected(view.me()) == Some(true) && view.is_stopped(view.me()) {
         return MemberStatus::StillConnected(view.me().clone()).into();
     }
-    let old_id = view.disk.record.as_ref().map(|record| record.member_id);
-    // An ID that has been used belongs to a log that we do not have.
-    let place = quorum
-        .members
-        .get(view.me())
-        .filter(|place| place.learner && !place.started && Some(place.id) != old_id);
-    let Some(place) = place.filter(|_| view.is_stopped(view.me()) && !view.pod_is_linked) else {
-        return match membership::differing_specs(view, quorum) {
-            Some(specs) if !quorum.members.contains_key(view.me()) => MemberStatus::ToAgree(specs),
-            _ => MemberStatus::ToJoin(quorum.cluster_id),
+    if let Some(id) = unused_learner_id(view, quorum)
+        && view.is_stopped(view.me())
+        && !view.pod_is_linked
+    {
+        if let Some(step) = start_as_learner(view, quorum, id) {
+            return step.into();
         }
-        .into();
-    };
+    } else if !quorum.members.contains_key(view.me())
+        && let Some(specs) = agreement::differing_specs(view, quorum)
+    {
+        return MemberStatus::ToAgree(specs).into();
+    }
+    MemberStatus::ToJoin(quorum.cluster_id).into()
+}
+
+/// The ID of the learner under our name. An ID that has been used belongs to a log that we do not
+/// have, so it does not count.
+fn unused_learner_id(view: &View, quorum: &Quorum) -> Option<Id> {
+    let member = quorum.members.get(view.me())?;
+    let old_id = view.disk.record.as_ref().map(|record| record.member_id);
+    let is_unused = !member.started && Some(member.id) != old_id;
+    (member.learner && is_unused).then_some(member.id)
+}
+
+/// `None` until a member's agent has reported the cluster's token and history, which we inherit.
+fn start_as_learner(view: &View, quorum: &Quorum, id: Id) -> Option<Step> {
     let least_epoch = view.disk.fence.as_ref().map_or(0, |fence| fence.epoch);
-    let origin = view
-        .all_reports()
-        .find_map(|report| match report.data.clone() {
-            DataState::Member {
-                token,
-                epoch,
-                cluster_id,
-                supersedes,
-                ..
-            } if cluster_id == quorum.cluster_id && epoch >= least_epoch => {
-                Some((token, epoch, supersedes, &report.generations))
-            }
-            _ => None,
-        });
-    let Some((token, epoch, supersedes, generations)) = origin else {
-        return MemberStatus::ToJoin(quorum.cluster_id).into();
+    let origin = view.all_reports().find(|report| {
+        report.data.cluster_id() == Some(quorum.cluster_id) && report.data.epoch() >= least_epoch
+    })?;
+    let DataState::Member {
+        token,
+        epoch,
+        supersedes,
+        ..
+    } = origin.data.clone()
+    else {
+        return None;
     };
     let mut provenance = provenance_here(view);
     provenance.generations.clear();
-    generations
-        .iter()
-        .for_each(|token| provenance.add_generation(token));
+    for generation in &origin.generations {
+        provenance.add_generation(generation);
+    }
     let record = Record {
         format_version: FORMAT_VERSION,
         member: view.me().clone(),
@@ -67,7 +71,7 @@ pub fn join(view: &View, quorum: &Quorum) -> Decision {
         token,
         epoch,
         cluster_id: quorum.cluster_id,
-        member_id: place.id,
+        member_id: id,
         supersedes,
         has_log: false,
         initial_members: quorum.members.keys().cloned().collect(),
@@ -78,23 +82,15 @@ pub fn join(view: &View, quorum: &Quorum) -> Decision {
         restart: None,
         rejected_pod: None,
     };
-    Step::start(
-        record,
-        format!("join cluster {} as learner {}", quorum.cluster_id, place.id),
-        "the cluster has made room for this member",
-    )
-    .with_provenance(provenance)
-    .into()
+    let summary = format!("join cluster {} as learner {id}", quorum.cluster_id);
+    let reason = "the cluster has made room for this member";
+    Some(Step::start(record, summary, reason).with_provenance(provenance))
 }
 
 /// The image of the member that runs the oldest version.
 pub fn cluster_image(view: &View) -> Option<&Image> {
-    let members = view
-        .reports
-        .values()
-        .flatten()
-        .filter(|report| matches!(report.data, DataState::Member { .. }));
-    members
+    view.peer_reports()
+        .filter(|report| matches!(report.data, DataState::Member { .. }))
         .filter_map(|report| report.image.as_ref())
         .min_by_key(|image| version::of_image(image))
 }
@@ -115,13 +111,11 @@ fn first_pod(view: &View) -> Pod {
     }
 }
 
-/// Gives up an identity that the cluster has no more use for, unless our data may hold writes that it lacks.
+/// Gives up an identity that the cluster has no more use for, unless our data may hold writes that
+/// it lacks.
 pub fn leave(view: &View, record: &Record) -> Option<Step> {
-    let quorum = view
-        .quorum
-        .as_ref()
-        .filter(|quorum| quorum.cluster_id == record.cluster_id)?;
-    if super::freeze(view).is_some() {
+    let quorum = view.quorum_of(record.cluster_id)?;
+    if freeze(view).is_some() {
         return None;
     }
     let reason = if !quorum.contains(record.member_id) {
@@ -138,29 +132,20 @@ pub fn leave(view: &View, record: &Record) -> Option<Step> {
     ))
 }
 
-/// For a member that sees a quorum of its own cluster.
+/// Brings the member lists in our record up to date with the quorum of our cluster.
 pub fn follow(view: &View, record: &Record, quorum: &Quorum) -> Option<Step> {
+    let mut next = record.clone();
     let members = quorum.members.keys().cloned().collect();
     if record.phase == Phase::Joiner && !record.has_log && record.initial_members != members {
+        next.initial_members = members;
         let reason = "etcd joins only if it is given exactly the current members";
-        return Some(Step::store(
-            Record {
-                initial_members: members,
-                ..record.clone()
-            },
-            "record the current members",
-            reason,
-        ));
+        return Some(Step::store(next, "record the current members", reason));
     }
-    let agreed = Record {
-        agreed_members: view.own.members.clone(),
-        ..record.clone()
-    };
-    (quorum.voters() == view.own.members && agreed != *record).then(|| {
-        Step::store(
-            agreed,
-            "record the new member list",
-            "the resize is complete",
-        )
-    })
+    let listed = &view.own.members;
+    if quorum.voters() == *listed && record.agreed_members != *listed {
+        next.agreed_members = listed.clone();
+        let reason = "the resize is complete";
+        return Some(Step::store(next, "record the new member list", reason));
+    }
+    None
 }

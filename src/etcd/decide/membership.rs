@@ -1,281 +1,246 @@
-//! Replacing and resizing: one change at a time, made by the agent beside the Raft leader.
+//! Replacing and resizing: one change at a time, made by the leader's agent.
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::{Decision, Guard, MemberStatus, MembershipChange, Step, Timers};
+use super::{
+    Decision, Guard, MemberStatus, MembershipChange, Step, Timers,
+    agreement::{differing_specs, is_agreed, is_returning, lists, resize_is_agreed},
+};
 use crate::{
-    etcd::state::{DataState, Quorum, Record, Report, RestartState, View, is_majority},
-    model::{MemberName, join},
+    etcd::state::{DataState, Member, Quorum, Record, RestartState, View},
+    model::MemberName,
 };
 
 /// How long work may wait on a leader whose agent is silent.
 const LEADER_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// `None` if the membership is as it should be.
+/// The next change of members, or what it waits for. `None` if the membership is as it should be.
 pub fn decide(view: &View, record: &Record, quorum: &Quorum, timers: &Timers) -> Option<Decision> {
     if let Some(unmanaged) = quorum.unmanaged_members.first() {
         return Some(MemberStatus::UnmanagedMember(unmanaged.id, unmanaged.url.clone()).into());
     }
-    if let Some(step) = yield_to_agreed_list(view, quorum) {
-        return Some(step.into());
+    if let Some(change) = yield_to_agreed_list(view, quorum) {
+        return Some(change.into());
     }
-    let step = match next_change(view, record, quorum, timers)? {
-        Decision::Do(step) => step,
-        status => return Some(status),
-    };
+    match next_change(view, record, quorum, timers)? {
+        Decision::Do(step) if quorum.leader_name() != Some(view.me()) => {
+            Some(await_leader(view, record, quorum, timers, &step))
+        }
+        decision => Some(decision),
+    }
+}
+
+/// Leaves `step` to the leader's agent. If that stays silent, the first voter that is healthy and
+/// has an agent takes the leadership.
+fn await_leader(
+    view: &View,
+    record: &Record,
+    quorum: &Quorum,
+    timers: &Timers,
+    step: &Step,
+) -> Decision {
     let leader = quorum.leader_name();
-    if leader == Some(view.me()) {
-        return Some(step.into());
-    }
     let successor = quorum
         .voters()
         .into_iter()
         .find(|voter| view.is_healthy(voter) && view.report(voter).is_some());
     if let Some(leader) = leader
-        .filter(|_| timers.leader_silent >= LEADER_TIMEOUT && successor.as_ref() == Some(view.me()))
+        && timers.leader_silent >= LEADER_TIMEOUT
+        && successor.as_ref() == Some(view.me())
     {
-        let reason = "work is waiting, and the leader's agent is silent";
-        return Some(
-            Step::Membership(MembershipChange::MoveLeader {
-                from: leader.clone(),
-                to: view.me().clone(),
-                id: record.member_id,
-                reason,
-            })
-            .into(),
-        );
+        let change = MembershipChange::MoveLeader {
+            from: leader.clone(),
+            to: view.me().clone(),
+            id: record.member_id,
+            reason: "work is waiting, and the leader's agent is silent",
+        };
+        return change.into();
     }
-    Some(
-        MemberStatus::ForLeader {
-            leader: leader.map_or("yet to be elected".to_owned(), ToString::to_string),
-            change: step.summary(),
-        }
-        .into(),
-    )
+    let leader = leader.map_or("yet to be elected".to_owned(), ToString::to_string);
+    let change = step.summary();
+    MemberStatus::ForLeader { leader, change }.into()
 }
 
+/// What the leader's agent is to do next, in order of precedence.
 fn next_change(view: &View, record: &Record, quorum: &Quorum, timers: &Timers) -> Option<Decision> {
-    let (listed, voters) = (&view.own.members, quorum.voters());
-    let remove = |member: &MemberName, reason: &str| {
-        Step::Membership(MembershipChange::Remove {
-            member: member.clone(),
-            id: quorum.members[member].id,
-            reason: reason.to_owned(),
-        })
-        .into()
-    };
-    let can_spare = |member: &MemberName| quorum.can_remove(view, member);
-
-    // It has spoken for itself, so no grace period is needed. A learner that never ran is meant to be blank.
-    let mut wiped = quorum.members.iter().filter(|(name, member)| {
-        (member.started || !member.learner)
-            && view.data_state(name).is_some_and(DataState::is_vacant)
-            && view.is_stopped(name)
-    });
-    if let Some((name, _)) = wiped.find(|(name, _)| can_spare(name)) {
-        // The agent that answered may not be on the machine that runs this member. Only etcd knows.
-        let is_connected = if Guard::NeverRemoveTheConnected.applies() {
-            view.is_connected(name)
-        } else {
-            Some(false)
-        };
-        return Some(match is_connected {
-            Some(false) => remove(name, "its agent reports that its data is gone"),
-            Some(true) => MemberStatus::StillConnected(name.clone()).into(),
-            None => {
-                MemberStatus::ForMembers(format!("etcd to say whether {name} is still connected"))
-                    .into()
-            }
-        });
-    }
-
-    let resize = resize_is_agreed(view, &voters);
+    let listed = &view.own.members;
+    let voters = quorum.voters();
+    let missing: Vec<_> = listed.difference(&voters).collect();
     let unlisted: Vec<_> = quorum
         .members
         .keys()
         .filter(|member| !listed.contains(member))
         .collect();
-    if let Some(name) = unlisted
-        .iter()
-        .find(|name| resize && !view.is_healthy(name) && can_spare(name))
-    {
-        return Some(remove(name, "it is no longer listed, and does not serve"));
-    }
 
-    if let Some((name, learner)) = quorum.members.iter().find(|(_, member)| member.learner) {
-        // The larger quorum may need it, and then it must not be about to restart.
-        let is_steady = view
-            .report(name)
-            .is_some_and(|report| report.restart != RestartState::Claimed)
-            || quorum.can_grow_unaided(view);
-        return Some(if has_caught_up(view, quorum, name) && is_steady {
-            Step::Membership(MembershipChange::Promote {
-                member: name.clone(),
-                id: learner.id,
-            })
-            .into()
-        } else if timers.learner_stalled >= view.desired.learner_timeout {
-            remove(
-                name,
-                if learner.started {
-                    "the learner has stopped making progress"
-                } else {
-                    "the learner never started"
-                },
-            )
-        } else {
-            MemberStatus::ForLearner {
-                member: name.clone(),
-                started: learner.started,
+    if let Some(decision) = remove_wiped(view, quorum) {
+        return Some(decision);
+    }
+    if resize_is_agreed(view, &voters) {
+        for name in &unlisted {
+            if !view.is_healthy(name) && quorum.can_remove(view, name) {
+                let reason = "it is no longer listed, and does not serve";
+                return Some(remove(quorum, name, reason));
             }
-            .into()
-        });
+        }
     }
-
-    let missing: Vec<_> = listed.difference(&voters).collect();
+    if let Some((name, learner)) = quorum.learner() {
+        return Some(advance_learner(view, quorum, timers, name, learner));
+    }
     if missing.is_empty() && unlisted.is_empty() {
         return None;
     }
-    let is_wanted = |member| {
-        (resize && lists(view, member, listed)) || is_returning(view, record, &voters, member)
-    };
+
+    // The cluster grows before it shrinks. Whoever was a learner least recently joins next.
     let ready = missing
         .iter()
-        .filter(|member| is_wanted(member) && can_join(view, member));
-    if let Some(member) = ready.min_by_key(|member| timers.last_learner.get(member)) {
-        return Some(
-            Step::Membership(MembershipChange::AddLearner {
-                member: (*member).clone(),
-            })
-            .into(),
-        );
+        .copied()
+        .filter(|member| is_wanted(view, record, &voters, member) && can_join(view, member));
+    if let Some(member) = ready.min_by_key(|member| timers.last_learner.get(*member)) {
+        let member = member.clone();
+        return Some(MembershipChange::AddLearner { member }.into());
     }
     if let Some(specs) = differing_specs(view, quorum) {
         return Some(MemberStatus::ToAgree(specs).into());
     }
     if !missing.is_empty() {
-        return Some(
-            MemberStatus::ForMembers(format!(
-                "listed members to be ready to join: {}",
-                view.describe(missing)
-            ))
-            .into(),
-        );
+        let missing = view.describe(missing);
+        let awaited = format!("listed members to be ready to join: {missing}");
+        return Some(MemberStatus::ForMembers(awaited).into());
     }
-    let leaving = unlisted
-        .iter()
-        .find(|member| quorum.leader_name() != Some(member))
-        .or(unlisted.first())?;
-    let at_rest = view
-        .all_reports()
-        .all(|report| report.restart != RestartState::Claimed);
-    Some(if resize && at_rest && can_spare(leaving) {
-        remove(leaving, "it is no longer listed")
-    } else {
-        MemberStatus::ForMembers(format!(
-            "the members that stay to be healthy before {leaving} is removed: {}",
-            view.describe(listed)
-        ))
-        .into()
-    })
+    remove_unlisted(view, quorum, &unlisted)
 }
 
-/// A leader that the agreed list leaves out hands over first: its own spec still lists it.
-fn yield_to_agreed_list(view: &View, quorum: &Quorum) -> Option<Step> {
-    let voters = quorum.voters();
-    let agreed = view.reports.values().flatten().find(|report| {
-        !report.members.contains(view.me())
-            && view.is_healthy(&report.member)
-            && is_agreed(view, &report.members, &voters)
+fn remove(quorum: &Quorum, member: &MemberName, reason: &str) -> Decision {
+    let change = MembershipChange::Remove {
+        member: member.clone(),
+        id: quorum.members[member].id,
+        reason: reason.to_owned(),
+    };
+    change.into()
+}
+
+/// Removes a member whose own agent reports that its data is gone, which needs no grace period.
+fn remove_wiped(view: &View, quorum: &Quorum) -> Option<Decision> {
+    let (name, _) = quorum.members.iter().find(|(name, member)| {
+        // A learner that never ran is meant to be blank.
+        let should_have_data = member.started || !member.learner;
+        let is_wiped = should_have_data && view.is_vacant(name) && view.is_stopped(name);
+        is_wiped && quorum.can_remove(view, name)
     })?;
-    let (to, reason) = (agreed.member.clone(), "the leader is no longer listed");
-    (quorum.leader_name() == Some(view.me())).then(|| {
-        Step::Membership(MembershipChange::MoveLeader {
-            from: view.me().clone(),
-            id: quorum.members[&to].id,
-            to,
-            reason,
-        })
-    })
+    // The agent that answered may not be on the machine that runs this member. Only etcd knows.
+    let is_connected = if Guard::NeverRemoveTheConnected.applies() {
+        view.is_connected(name)
+    } else {
+        Some(false)
+    };
+    let decision = match is_connected {
+        Some(false) => remove(quorum, name, "its agent reports that its data is gone"),
+        Some(true) => MemberStatus::StillConnected(name.clone()).into(),
+        None => {
+            let awaited = format!("etcd to say whether {name} is still connected");
+            MemberStatus::ForMembers(awaited).into()
+        }
+    };
+    Some(decision)
 }
 
-fn lists(view: &View, member: &MemberName, list: &BTreeSet<MemberName>) -> bool {
-    view.report(member)
-        .is_some_and(|report| report.members == *list && report.addressing == view.own.addressing)
+/// Promotes the learner, removes it if it has stalled, or waits for it.
+fn advance_learner(
+    view: &View,
+    quorum: &Quorum,
+    timers: &Timers,
+    name: &MemberName,
+    learner: &Member,
+) -> Decision {
+    let member = name.clone();
+    let Member { id, started, .. } = *learner;
+    // The larger quorum may need it, and then it must not be about to restart.
+    let stays_up = view
+        .report(name)
+        .is_some_and(|report| report.restart != RestartState::Claimed);
+    if has_caught_up(view, quorum, name) && (stays_up || quorum.can_grow_unaided(view)) {
+        return MembershipChange::Promote { member, id }.into();
+    }
+    if timers.learner_stalled < view.desired.learner_timeout {
+        return MemberStatus::ForLearner { member, started }.into();
+    }
+    if started {
+        remove(quorum, name, "the learner has stopped making progress")
+    } else {
+        remove(quorum, name, "the learner never started")
+    }
 }
 
-/// A majority of the voters, and every voter that stays, must list the same members.
-fn is_agreed(view: &View, list: &BTreeSet<MemberName>, voters: &BTreeSet<MemberName>) -> bool {
-    let agreeing = voters
+/// Removes one of the members that are no longer listed, the leader last.
+fn remove_unlisted(view: &View, quorum: &Quorum, unlisted: &[&MemberName]) -> Option<Decision> {
+    let follower = unlisted
         .iter()
-        .filter(|voter| lists(view, voter, list))
-        .count();
-    is_majority(agreeing, voters.len())
-        && voters
-            .intersection(list)
-            .all(|voter| lists(view, voter, list))
+        .find(|member| quorum.leader_name() != Some(member));
+    let leaving = follower.or(unlisted.first())?;
+    let is_restarting = view
+        .all_reports()
+        .any(|report| report.restart == RestartState::Claimed);
+    if resize_is_agreed(view, &quorum.voters())
+        && !is_restarting
+        && quorum.can_remove(view, leaving)
+    {
+        return Some(remove(quorum, leaving, "it is no longer listed"));
+    }
+    let awaited = format!(
+        "the members that stay to be healthy before {leaving} is removed: {}",
+        view.describe(&view.own.members)
+    );
+    Some(MemberStatus::ForMembers(awaited).into())
 }
 
-fn resize_is_agreed(view: &View, voters: &BTreeSet<MemberName>) -> bool {
-    is_agreed(view, &view.own.members, voters)
-}
-
-/// Bringing back a replaced member is no resize. It must wait neither on an agent that is merely silent,
-/// nor on a resize that needs its vote.
-fn is_returning(
+/// Whether `member` is to be added, by an agreed resize or in place of its former self.
+fn is_wanted(
     view: &View,
     record: &Record,
     voters: &BTreeSet<MemberName>,
     member: &MemberName,
 ) -> bool {
-    let answering: Vec<_> = voters
-        .iter()
-        .chain([member])
-        .filter_map(|voter| view.report(voter))
-        .collect();
-    record.agreed_members.contains(member)
-        && is_majority(answering.len(), voters.len() + 1)
-        && answering
-            .iter()
-            .all(|report| report.members.contains(member))
+    let is_agreed = resize_is_agreed(view, voters) && lists(view, member, &view.own.members);
+    is_agreed || is_returning(view, record, voters, member)
+}
+
+/// Hands over the leadership if the others have agreed on a list without us. Our own spec still
+/// lists us, so we would never make that change.
+fn yield_to_agreed_list(view: &View, quorum: &Quorum) -> Option<MembershipChange> {
+    if quorum.leader_name() != Some(view.me()) {
+        return None;
+    }
+    let voters = quorum.voters();
+    let successor = view.peer_reports().find(|report| {
+        !report.members.contains(view.me())
+            && view.is_healthy(&report.member)
+            && is_agreed(view, &report.members, &voters)
+    })?;
+    Some(MembershipChange::MoveLeader {
+        from: view.me().clone(),
+        to: successor.member.clone(),
+        id: quorum.members[&successor.member].id,
+        reason: "the leader is no longer listed",
+    })
 }
 
 fn can_join(view: &View, member: &MemberName) -> bool {
-    let is_free = |report: &Report| {
-        report.data.is_vacant() || matches!(report.data, DataState::Proposal { .. })
+    let Some(report) = view.report(member) else {
+        return false;
     };
-    let fits = |report: &Report| report.named && report.addressing == view.own.addressing;
-    view.report(member)
-        .is_some_and(|report| is_free(report) && fits(report))
-        && view.is_stopped(member)
+    let is_free = report.data.is_vacant() || matches!(report.data, DataState::Proposal { .. });
+    let is_addressable = report.named && report.addressing == view.own.addressing;
+    is_free && is_addressable && view.is_stopped(member)
 }
 
 /// etcd's own rule is nine tenths of the leader's index.
 fn has_caught_up(view: &View, quorum: &Quorum, learner: &MemberName) -> bool {
-    let leader = quorum.leader_name().and_then(|leader| view.status(leader));
-    let status = view
-        .status(learner)
-        .filter(|status| status.member_id == quorum.members[learner].id);
-    status.zip(leader).is_some_and(|(status, leader)| {
-        status.applied_index >= leader.applied_index - leader.applied_index / 10
-    })
-}
-
-/// Each member's list, in words, if a member that matters lists something other than we do.
-pub fn differing_specs(view: &View, quorum: &Quorum) -> Option<String> {
-    let voters = quorum.voters();
-    let differs = |member: &MemberName| {
-        view.report(member).is_some() && !lists(view, member, &view.own.members)
+    let Some(leader) = quorum.leader_name().and_then(|leader| view.status(leader)) else {
+        return false;
     };
-    if resize_is_agreed(view, &voters) && !view.own.members.iter().any(differs) {
-        return None;
-    }
-    let describe = |member: &MemberName| match view.report(member) {
-        Some(report) if report.addressing != view.own.addressing => {
-            format!("{member} uses {}", report.addressing)
-        }
-        Some(report) => format!("{member} lists {}", join(&report.members, ",")),
-        None => format!("{member} does not answer"),
+    let Some(status) = view.status(learner) else {
+        return false;
     };
-    Some(join(voters.union(&view.own.members).map(describe), "; "))
+    let needed_index = leader.applied_index - leader.applied_index / 10;
+    status.member_id == quorum.members[learner].id && status.applied_index >= needed_index
 }

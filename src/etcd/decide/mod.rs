@@ -1,10 +1,14 @@
-//! The pure planner of one etcd cluster: founding, joining, replacing, resizing, restarting and healing.
+//! The rules for one etcd cluster: bootstrapping, joining, replacing, resizing, restarting and
+//! healing.
 //!
-//! It decides one step at a time from a [`View`], so that resuming after a crash is the normal path.
+//! [`decide`] gives one step at a time from a [`View`], so that resuming after a crash is the
+//! normal path. This file holds only the order of precedence: the first rule that applies wins.
+//! Nothing in this module does I/O or reads a clock.
 
 mod admission;
 #[cfg(test)]
 mod admission_tests;
+mod agreement;
 mod damage;
 mod diagnosis;
 mod divergence;
@@ -55,81 +59,104 @@ pub use timers::Timers;
 
 use super::state::{DataState, Record, View};
 
+/// The next step for our member or, if there is none, its status.
 pub fn decide(view: &View, timers: &Timers) -> Decision {
-    let running = view.disk.record.as_ref().filter(|_| view.disk.should_run());
-    if let Some(step) = running.and_then(|record| record::keep_record(view, record)) {
+    let Some(record) = view.disk.active_record() else {
+        return as_non_member(view);
+    };
+
+    // What has already happened is recorded first, even while etcd is held back.
+    if let Some(step) = record::keep_record(view, record) {
         return step.into();
     }
-    if let Some(step) = running.and_then(|record| supersede::retire(view, record)) {
+    if let Some(step) = supersede::retire(view, record) {
         return step.into();
     }
-    if let Some(step) = running.and_then(|record| supersede::note_outliving(view, record)) {
+    if let Some(step) = supersede::note_outliving(view, record) {
         return step.into();
     }
-    if let Some(step) = running.and_then(|record| divergence::remember(view, record)) {
+    if let Some(step) = divergence::remember(view, record) {
         return step.into();
     }
-    if let Some(step) = running.and_then(|record| join::leave(view, record)) {
+    if let Some(step) = join::leave(view, record) {
         return step.into();
     }
-    if let Some(objection) = admission::objection(view, timers) {
-        return objection.into();
+
+    // Then comes whether etcd may start, and whether anything may be changed.
+    if let Some(status) = admission::objection(view, timers) {
+        return status.into();
     }
-    if let Some(step) = running.and_then(|record| record::note_start(view, record)) {
+    if let Some(step) = record::note_start(view, record) {
         return step.into();
     }
     if let Some(status) = freeze(view) {
         return status.into();
     }
-    match (running, &view.own.data) {
-        (Some(record), _) => as_member(view, record, timers),
-        (None, DataState::Other) => MemberStatus::Occupied.into(),
-        (None, _) => found::start(view).unwrap_or_else(|| match &view.quorum {
-            Some(quorum) => join::join(view, quorum),
-            None => found::found(view),
-        }),
+    as_member(view, record, timers)
+}
+
+/// For a volume that holds no member that should run: it bootstraps a cluster, or joins one.
+fn as_non_member(view: &View) -> Decision {
+    if let Some(status) = freeze(view) {
+        return status.into();
+    }
+    if view.own.data == DataState::Other {
+        return MemberStatus::Occupied.into();
+    }
+    if let Some(step) = found::start(view) {
+        return step.into();
+    }
+    match &view.quorum {
+        Some(quorum) => join::join(view, quorum),
+        None => found::propose(view),
     }
 }
 
+/// For a member that may run, in a cluster that may be changed.
 fn as_member(view: &View, record: &Record, timers: &Timers) -> Decision {
-    let quorum = view
-        .quorum
-        .as_ref()
-        .filter(|quorum| quorum.cluster_id == record.cluster_id);
+    let quorum = view.quorum_of(record.cluster_id);
     if let Some(decision) = damage::heal(view, record, quorum) {
         return decision;
     }
-    if let Some(step) = quorum.and_then(|quorum| join::follow(view, record, quorum)) {
-        return step.into();
+    if let Some(quorum) = quorum {
+        if let Some(step) = join::follow(view, record, quorum) {
+            return step.into();
+        }
+        if let Some(step) = damage::disarm(view, quorum) {
+            return step.into();
+        }
     }
-    if let Some(step) = quorum.and_then(|quorum| damage::disarm(view, quorum)) {
-        return step.into();
-    }
-    let restart = restart::decide(view, record, timers);
-    let membership = quorum.and_then(|quorum| membership::decide(view, record, quorum, timers));
-    if let Some(step) = [&restart, &membership]
-        .into_iter()
-        .flatten()
-        .find_map(Decision::step)
+
+    // A step of either kind comes before a wait of the other, so neither can block the other.
+    let restart = match restart::decide(view, record, timers) {
+        Some(Decision::Do(step)) => return step.into(),
+        Some(Decision::Stand(status)) => Some(status),
+        None => None,
+    };
+    let membership =
+        match quorum.and_then(|quorum| membership::decide(view, record, quorum, timers)) {
+            Some(Decision::Do(step)) => return step.into(),
+            Some(Decision::Stand(status)) => Some(status),
+            None => None,
+        };
+
+    // There is no step, so the most pressing status is shown. Waiting for the turn to restart is
+    // the least pressing.
+    if let Some(status) = &restart
+        && !matches!(status, MemberStatus::ToRestart(_))
     {
-        return step.clone().into();
-    }
-    let awaits_turn = matches!(restart, Some(Decision::Stand(MemberStatus::ToRestart(_))));
-    if let Some(restart) = restart.clone().filter(|_| !awaits_turn) {
-        return restart;
+        return status.clone().into();
     }
     if view.is_stopped(view.me()) {
-        return view
-            .exit_reason
-            .clone()
-            .map_or(MemberStatus::Starting, MemberStatus::Crashed)
-            .into();
+        return health::of_stopped(view).into();
     }
-    if let Some(damage) = damage::elsewhere(view) {
-        return damage.into();
+    if let Some(status) = damage::elsewhere(view) {
+        return status.into();
     }
-    if let Some(wait) = membership.or(restart).filter(|_| quorum.is_some()) {
-        return wait;
+    if quorum.is_some()
+        && let Some(status) = membership.or(restart)
+    {
+        return status.into();
     }
     health::of_member(view, quorum).into()
 }

@@ -10,17 +10,22 @@ use crate::{
 /// Something that is missing, or that contradicts the volume.
 #[derive(Debug, thiserror::Error)]
 pub enum Objection {
+    /// The member needs TLS, and the node has no CA yet.
     #[error("for the cluster's CA")]
     NoCa,
+    /// The other masters' addresses are not known yet.
     #[error("for the cloud to say where the masters are")]
     NoPeerAddresses,
+    /// The node neither trusts the CA that the record pins, nor has its successor.
     #[error("the volume was set up with the CA {pinned}, but the node has {found}")]
     OtherCa {
         pinned: Fingerprint,
         found: Fingerprint,
     },
+    /// The data belongs to another `--cluster-id`.
     #[error("the volume holds a member of cluster {held}, but this node is set to {configured}")]
     OtherCluster { held: DnsName, configured: DnsName },
+    /// The record asks for TLS, and the settings for plain HTTP.
     #[error("the cluster was founded with TLS, but --etcd-plain-http is set")]
     NotPlain,
 }
@@ -69,7 +74,8 @@ pub fn check_trust(
     Ok(())
 }
 
-/// A slip in `--cluster-id` would send this cluster's backups and names to another's.
+/// Checks that the data belongs to this `--cluster-id`. A mistyped one would send this cluster's
+/// backups and DNS names to another's.
 pub fn check_cluster_name(disk: &DiskState, desired: &Desired) -> Result<(), Objection> {
     match stored_cluster_name(disk, desired) {
         Some(held) if held != desired.cluster => Err(Objection::OtherCluster {

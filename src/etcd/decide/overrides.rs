@@ -1,7 +1,10 @@
 //! Whether an operator's `rejoin`, `start` or restore may go ahead.
 
 use super::{MemberStatus, Timers, admission, divergence, duplicate, is_displaced};
-use crate::etcd::state::{DataState, Exit, Id, Quorum, View, is_majority};
+use crate::{
+    etcd::state::{DataState, Exit, Id, Quorum, View},
+    model::MemberName,
+};
 
 /// The cluster that this member would join once its data is aside, or why that would lose too much.
 pub fn check_rejoin(view: &View) -> Result<Id, String> {
@@ -19,33 +22,30 @@ pub fn check_rejoin(view: &View) -> Result<Id, String> {
             Ok(quorum.cluster_id)
         }
         _ => Err(format!(
-            "no other members are seen to have a quorum without this one, so its data may be needed: {}",
+            "no other members are seen to have a quorum without this one, so its data may be \
+             needed: {}",
             view.describe(view.etcds.keys())
         )),
     }
 }
 
-/// etcd's check at start keeps a sound member down for as long as a damaged one answers it.
+/// Whether the others would be a quorum once we are gone. etcd's check at start keeps a sound
+/// member down for as long as a damaged one answers it.
 fn others_would_start(view: &View, quorum: &Quorum) -> bool {
-    let is_sound = |voter: &&_| {
-        let Some(report) = view.report(voter) else {
-            return false;
-        };
-        let exit = report.diagnosis.damage.as_deref().and_then(Exit::of);
-        let is_kept_down =
-            matches!(report.data, DataState::Member { .. }) && exit == Some(Exit::Inconsistent);
-        view.is_healthy(voter) || is_kept_down
-    };
-    let others = quorum
-        .voters()
-        .iter()
-        .filter(|voter| *voter != view.me())
-        .filter(is_sound)
-        .count();
-    is_majority(others, quorum.size())
+    quorum.has_enough(|voter| voter != view.me() && serves_or_is_kept_down(view, voter))
 }
 
-/// What this member waits for, if the operator's word can stand in for it.
+fn serves_or_is_kept_down(view: &View, voter: &MemberName) -> bool {
+    let Some(report) = view.report(voter) else {
+        return false;
+    };
+    let exit = report.diagnosis.damage.as_deref().and_then(Exit::of);
+    let is_kept_down =
+        matches!(report.data, DataState::Member { .. }) && exit == Some(Exit::Inconsistent);
+    view.is_healthy(voter) || is_kept_down
+}
+
+/// What this member waits for, if an operator may overrule that wait.
 pub fn check_start(view: &View) -> Result<String, String> {
     match admission::objection(view, &Timers::default()) {
         Some(wait @ (MemberStatus::ToAsk { .. } | MemberStatus::NewerDataFirst(_))) => {
@@ -61,9 +61,11 @@ pub fn check_start(view: &View) -> Result<String, String> {
     }
 }
 
-/// On a copy, a restore would fence the live cluster, and `rejoin` would lead nowhere.
+/// Refuses if another machine runs our member. On such a copy, a restore would fence the live
+/// cluster, and `rejoin` would lead nowhere.
 pub fn check_not_displaced(view: &View) -> Result<(), String> {
-    // An etcd that a fence has just stopped closes its client port first, and stays connected for a moment.
+    // An etcd that a fence has just stopped closes its client port first, and stays connected for a
+    // moment.
     let is_ours_leaving = match (&view.disk.fence, &view.disk.record, &view.quorum) {
         (Some(_), Some(record), Some(quorum)) => quorum.contains(record.member_id),
         _ => false,

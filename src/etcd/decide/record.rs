@@ -3,33 +3,34 @@
 use super::Step;
 use crate::etcd::state::{Provenance, Record, View};
 
-/// Brings the record up to what has happened.
+/// Records that etcd has written its log, or that it runs under other IDs than the record's.
 pub fn keep_record(view: &View, record: &Record) -> Option<Step> {
+    let mut actual = record.clone();
     if view.disk.has_log && !record.has_log {
+        actual.has_log = true;
         let reason = "from now on it must never start as a new member";
         return Some(Step::store(
-            Record {
-                has_log: true,
-                ..record.clone()
-            },
+            actual,
             "record that etcd has written its log",
             reason,
         ));
     }
-    // They differ after an operator has restored the data directory by hand.
-    let status = view.status(view.me()).filter(|_| view.pod_is_current)?;
-    let actual = Record {
-        cluster_id: status.cluster_id,
-        member_id: status.member_id,
-        ..record.clone()
-    };
-    (actual != *record).then(|| {
-        Step::store(
-            actual,
-            "record the IDs that etcd reports",
-            "they differ from the record's",
-        )
-    })
+    if !view.pod_is_current {
+        return None;
+    }
+    // The IDs differ after an operator has restored the data directory by hand.
+    let status = view.status(view.me())?;
+    actual.cluster_id = status.cluster_id;
+    actual.member_id = status.member_id;
+    if actual == *record {
+        return None;
+    }
+    let reason = "they differ from the record's";
+    Some(Step::store(
+        actual,
+        "record the IDs that etcd reports",
+        reason,
+    ))
 }
 
 /// Our provenance as it should be on this machine.
@@ -40,10 +41,11 @@ pub fn provenance_here(view: &View) -> Provenance {
     provenance
 }
 
-/// Notes where the member runs and, before the only voter starts, that its data may from now on go its own way.
+/// Notes where the member runs. Before a cluster's only voter starts, this also adds a generation,
+/// since its data may then diverge from any copy.
 pub fn note_start(view: &View, record: &Record) -> Option<Step> {
     let mut provenance = provenance_here(view);
-    // In a split it may have been started behind the agent's back.
+    // In a split, etcd may have been started without the agent.
     let may_branch = view.is_waking || view.sides.is_split() || provenance.generations.is_empty();
     if view.disk.voter_count(view.me()) == Some(1) && may_branch {
         provenance.add_generation(&view.spare_token);
@@ -59,12 +61,12 @@ pub fn note_start(view: &View, record: &Record) -> Option<Step> {
     Some(step.with_provenance(provenance))
 }
 
-/// Whether storing `next` rests on our etcd being stopped. kubelet may have started it since, so the executor looks again.
+/// Whether storing `next` rests on our etcd being stopped. kubelet may have started it since, so
+/// the executor looks again.
 pub fn relies_on_stop(view: &View, next: &Record) -> bool {
-    view.is_stopped(view.me())
-        && view
-            .disk
-            .record
-            .as_ref()
-            .is_none_or(|record| record.pod != next.pod || record.phase != next.phase)
+    let changes_pod_or_phase = match &view.disk.record {
+        Some(record) => record.pod != next.pod || record.phase != next.phase,
+        None => true,
+    };
+    view.is_stopped(view.me()) && changes_pod_or_phase
 }

@@ -10,6 +10,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Commands {
     pub key: ClusterKey,
+    /// The `--cluster-id`, which destructive commands take as `--confirm`.
     pub cluster: DnsName,
 }
 
@@ -42,6 +43,7 @@ impl Commands {
 }
 
 impl MemberStatus {
+    /// Whether this status is fine, a wait, blocked or a failure, with the remedy to show.
     pub fn assess(&self, commands: &Commands) -> Assessment {
         const SAME_SETTINGS: &str = "give every master the same member list and etcd settings";
         let rejoin = commands.etcd("rejoin", &[]);
@@ -70,21 +72,24 @@ impl MemberStatus {
             Self::Disagreement(_) => Assessment::blocked(SAME_SETTINGS),
             Self::ToAgree(_) => Assessment::waiting(SAME_SETTINGS),
             Self::Split(_) => Assessment::Blocked(format!(
-                "power off any copies of machines, and choose the data to keep; to keep that of members that serve, \
-                 on each other master: {rejoin}; to give up theirs for a member that is kept down, there: {recover}"
+                "power off any copies of machines, and choose the data to keep; to keep that of \
+                 members that serve, on each other master: {rejoin}; to give up theirs for a \
+                 member that is kept down, there: {recover}"
             )),
             Self::AuthenticationIsOn => Assessment::Blocked(format!(
                 "kubeboot does not support it; turn it off, with the password of etcd's root: {}",
                 commands.etcdctl("--user root auth disable")
             )),
             Self::Displaced { address, .. } => Assessment::Blocked(format!(
-                "power this node off; or, to use it instead, power off {address} and point the other masters here"
+                "power this node off; or, to use it instead, power off {address} and point the \
+                 other masters here"
             )),
             Self::StillConnected(_) => Assessment::waiting(
                 "if this lasts, two machines have that name: power off the one that is not wanted",
             ),
             Self::ToAsk { .. } => Assessment::waiting(format!(
-                "if they hold newer data but form no quorum, there: {recover}; if they hold none, here: {start}"
+                "if they hold newer data but form no quorum, there: {recover}; if they hold none, \
+                 here: {start}"
             )),
             Self::NewerDataFirst(_) => {
                 Assessment::waiting(format!("it waits a minute at most; to start now: {start}"))
@@ -94,13 +99,15 @@ impl MemberStatus {
                 "its agent replaces that data; if it does not, on {member}: {rejoin}"
             )),
             Self::DamagedAlone { member, .. } => Assessment::Blocked(format!(
-                "bring the other members back, and {member} heals; or, on a master with sound data: {recover}; or: {restore}"
+                "bring the other members back, and {member} heals; or, on a master with sound \
+                 data: {recover}; or: {restore}"
             )),
             Self::DamagedAgain { member, .. } => Assessment::Blocked(format!(
                 "replace the disk or the memory of {member}; or, there: {rejoin}"
             )),
             Self::Mismatch(_) => Assessment::Blocked(format!(
-                "bring every member back; or, on the one that you know to be wrong: {rejoin}; or: {restore}"
+                "bring every member back; or, on the one that you know to be wrong: {rejoin}; or: \
+                 {restore}"
             )),
             Self::Unchecked(member) => Assessment::waiting(format!(
                 "if this lasts, it may have lost writes; on {member}: {rejoin}"
@@ -115,26 +122,31 @@ impl MemberStatus {
                 commands.etcdctl(&format!("member remove {unmanaged}"))
             )),
             Self::Alarm(_) => Assessment::blocked(
-                "the leader's agent clears NOSPACE if it can; else delete keys, or raise quotaBytes under etcdClusters",
+                "the leader's agent clears NOSPACE if it can; else delete keys, or raise \
+                 quotaBytes under etcdClusters",
             ),
             Self::QuorumLost(_) => Assessment::Blocked(format!(
-                "bring the lost disks back; or, on a master that has its data: {recover}; or: {restore}"
+                "bring the lost disks back; or, on a master that has its data: {recover}; or: \
+                 {restore}"
             )),
             Self::NoQuorum(_) => Assessment::waiting(format!(
-                "bring back any master that is down; if that cannot be done or does not help, then on the one with \
-                 the newest data: {recover}"
+                "bring back any master that is down; if that cannot be done or does not help, \
+                 then on the one with the newest data: {recover}"
             )),
             Self::Starting => Assessment::waiting(
-                "if this lasts, see kubelet's log; it can wait two minutes for an API server that has lost its etcd",
+                "if this lasts, see kubelet's log; it can wait two minutes for an API server that \
+                 has lost its etcd",
             ),
             Self::Crashed(_) => Assessment::Failed(format!(
                 "mend what it names; if that is its data, and the other members serve: {rejoin}"
             )),
             Self::Unresponsive(_) => Assessment::waiting(format!(
-                "if this lasts, see its log under /var/log/containers; if its data is at fault, and the others serve: {rejoin}"
+                "if this lasts, see its log under /var/log/containers; if its data is at fault, \
+                 and the others serve: {rejoin}"
             )),
             Self::Occupied => Assessment::Blocked(format!(
-                "stop what listens there, or put the record back; to move that data aside and join the others: {rejoin}"
+                "stop what listens there, or put the record back; to move that data aside and \
+                 join the others: {rejoin}"
             )),
             Self::RunningWithoutData => Assessment::Blocked(format!(
                 "save it now, while it runs: {}",
@@ -149,7 +161,8 @@ impl MemberStatus {
                 "correct the setting; to try the same one again, set it back first",
             ),
             Self::NeitherPodStarts(_) => Assessment::Blocked(format!(
-                "see kubelet's log, and correct the setting; if that does not help, and the other members serve: {rejoin}"
+                "see kubelet's log, and correct the setting; if that does not help, and the other \
+                 members serve: {rejoin}"
             )),
             Self::NoWayBack(_) => Assessment::blocked(
                 "see the pod's log, and set --etcd-image to a working image of the new version",

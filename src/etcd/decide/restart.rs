@@ -5,83 +5,92 @@
 //! This needs no write to etcd, so it still works when the database is full.
 
 use super::{
-    Decision, Guard, MemberStatus, MembershipChange, Step, Timers, join::cluster_image, upgrade,
+    Decision, Guard, MemberStatus, MembershipChange, Step, Timers, join::cluster_image,
+    safety::restart_is_outage, upgrade,
 };
 use crate::{
     etcd::state::{Phase, Pod, Quorum, Record, Restart, RestartState, View, version},
     model::MemberName,
 };
 
-/// `None` if the pod is as it should be, or if a restart is overdue for a cause that the rest of the view must name.
+/// The next stage of our restart. `None` if the pod is as it should be, or if the restart is
+/// overdue for a cause that other rules describe better.
 pub fn decide(view: &View, record: &Record, timers: &Timers) -> Option<Decision> {
     let wanted = view.desired.pod_replacing(&record.pod.image);
-    let with_restart = |restart| Record {
-        restart,
-        ..record.clone()
-    };
-    let is_back = view.pod_is_current
-        && view
-            .status(view.me())
-            .is_some_and(|status| status.serving || status.learner);
-    Some(match &record.restart {
-        Some(Restart::Applied { .. } | Restart::GoingBack) if is_back => Step::store(
-            with_restart(None),
+    match &record.restart {
+        None => claim_turn(view, record, &wanted),
+        Some(Restart::Claimed) if can_apply(view, record, &wanted) => {
+            Some(apply(view, record, wanted, record.pod.clone()).into())
+        }
+        Some(Restart::Claimed) => Some(release_turn(
+            record,
+            "put the restart off",
+            "the way is no longer clear",
+        )),
+        Some(Restart::Applied { .. } | Restart::GoingBack) if is_back(view) => Some(release_turn(
+            record,
             "let the next member restart",
             "this one is healthy again",
-        )
-        .into(),
-        Some(Restart::Applied { previous }) => await_new_pod(view, record, previous, timers)?,
-        Some(Restart::GoingBack)
-            if wanted == record.pod || record.rejected_pod.as_ref() == Some(&wanted) =>
-        {
-            await_earlier_pod(view, record, timers)?.into()
-        }
-        Some(Restart::Claimed | Restart::GoingBack) => {
-            match (wanted != record.pod).then(|| obstacle(view, record, &wanted)) {
-                Some(None) => apply(view, record, wanted, record.pod.clone()).into(),
-                _ if record.restart == Some(Restart::GoingBack) => {
-                    await_earlier_pod(view, record, timers)?.into()
-                }
-                _ => Step::store(
-                    with_restart(None),
-                    "put the restart off",
-                    "the way is no longer clear",
-                )
-                .into(),
+        )),
+        Some(Restart::Applied { previous }) => await_new_pod(view, record, previous, timers),
+        Some(Restart::GoingBack) => {
+            // The settings may have changed again during the rollback.
+            let is_rejected = record.rejected_pod.as_ref() == Some(&wanted);
+            if !is_rejected && can_apply(view, record, &wanted) {
+                return Some(apply(view, record, wanted, record.pod.clone()).into());
             }
+            await_earlier_pod(view, record, timers).map(Decision::from)
         }
-        None if record.rejected_pod.as_ref() == Some(&wanted) => {
-            MemberStatus::RolledBack(wanted.image).into()
-        }
-        None if record.rejected_pod.is_some() => Step::store(
-            Record {
-                rejected_pod: None,
-                ..record.clone()
-            },
-            "forget the pod that failed",
-            "the settings have changed",
-        )
-        .into(),
-        None if wanted == record.pod => return None,
-        None => obstacle(view, record, &wanted).unwrap_or_else(|| {
-            let outage = if record.agreed_members.len() < 3 {
-                " (an outage, with fewer than three members)"
-            } else {
-                ""
-            };
-            let summary = format!("claim the turn to restart etcd{outage}");
-            Step::store(
-                with_restart(Some(Restart::Claimed)),
-                summary,
-                difference(&record.pod, &wanted),
-            )
-            .into()
-        }),
-    })
+    }
 }
 
+/// Whether our etcd runs the record's pod, and works.
+fn is_back(view: &View) -> bool {
+    let status = view.status(view.me());
+    view.pod_is_current && status.is_some_and(|status| status.serving || status.learner)
+}
+
+fn can_apply(view: &View, record: &Record, wanted: &Pod) -> bool {
+    *wanted != record.pod && obstacle(view, record, wanted).is_none()
+}
+
+/// For a member with no restart under way.
+fn claim_turn(view: &View, record: &Record, wanted: &Pod) -> Option<Decision> {
+    let mut next = record.clone();
+    if let Some(rejected) = &record.rejected_pod {
+        if rejected == wanted {
+            return Some(MemberStatus::RolledBack(wanted.image.clone()).into());
+        }
+        next.rejected_pod = None;
+        let reason = "the settings have changed";
+        return Some(Step::store(next, "forget the pod that failed", reason).into());
+    }
+    if *wanted == record.pod {
+        return None;
+    }
+    if let Some(obstacle) = obstacle(view, record, wanted) {
+        return Some(obstacle);
+    }
+    let summary = if restart_is_outage(record) {
+        "claim the turn to restart etcd (an outage, with fewer than three members)"
+    } else {
+        "claim the turn to restart etcd"
+    };
+    next.restart = Some(Restart::Claimed);
+    Some(Step::store(next, summary, difference(&record.pod, wanted)).into())
+}
+
+fn release_turn(record: &Record, summary: &str, reason: &str) -> Decision {
+    let released = Record {
+        restart: None,
+        ..record.clone()
+    };
+    Step::store(released, summary, reason).into()
+}
+
+/// Puts `pod` into the record, which restarts etcd. `previous` is the pod to roll back to.
 fn apply(view: &View, record: &Record, pod: Pod, previous: Pod) -> Step {
-    let is_outage = record.agreed_members.len() < 3 && !view.is_stopped(view.me());
+    let is_outage = restart_is_outage(record) && !view.is_stopped(view.me());
     let summary = if is_outage {
         "restart etcd; with fewer than three members, that is an outage"
     } else {
@@ -100,6 +109,7 @@ fn apply(view: &View, record: &Record, pod: Pod, previous: Pod) -> Step {
     )
 }
 
+/// Why the pod changes, for the log.
 fn difference(old: &Pod, new: &Pod) -> String {
     if old.inherited {
         "its pod is still protokube's".to_owned()
@@ -112,6 +122,7 @@ fn difference(old: &Pod, new: &Pod) -> String {
     }
 }
 
+/// Checks that etcd may move from the image of `current` to that of `wanted`.
 fn check_image(
     view: &View,
     record: &Record,
@@ -121,13 +132,15 @@ fn check_image(
     // A member that has never run has no version of its own to keep to.
     let baseline = if record.has_log {
         Some(&current.image)
+    } else if record.phase == Phase::Joiner {
+        cluster_image(view)
     } else {
-        cluster_image(view).filter(|_| record.phase == Phase::Joiner)
+        None
     };
-    let checked = baseline.map_or(Ok(()), |baseline| {
-        upgrade::check(view, baseline, &wanted.image)
-    });
-    checked.map_err(|problem| MemberStatus::ImageRefused {
+    let Some(baseline) = baseline else {
+        return Ok(());
+    };
+    upgrade::check(view, baseline, &wanted.image).map_err(|problem| MemberStatus::ImageRefused {
         current: record.pod.image.clone(),
         problem,
     })
@@ -139,16 +152,11 @@ fn obstacle(view: &View, record: &Record, wanted: &Pod) -> Option<Decision> {
         return Some(refusal.into());
     }
     let until = |what: String| Some(MemberStatus::ToRestart(what).into());
-    if let Some(halted) = view
-        .reports
-        .values()
-        .flatten()
-        .find(|report| report.restart == RestartState::Halted)
-    {
-        return until(format!(
-            "the failed restart of {} is resolved",
-            halted.member
-        ));
+    for report in view.peer_reports() {
+        if report.restart == RestartState::Halted {
+            let halted = &report.member;
+            return until(format!("the failed restart of {halted} is resolved"));
+        }
     }
     // Restarting a member that is down, or alone, takes nothing from the others.
     let has_company = view.quorum.as_ref().is_some_and(|quorum| quorum.size() > 1);
@@ -162,17 +170,10 @@ fn obstacle(view: &View, record: &Record, wanted: &Pod) -> Option<Decision> {
     if quorum.members.len() != view.own.members.len() || quorum.voters() != view.own.members {
         return until("the membership is as listed".to_owned());
     }
-    let others: Vec<_> = view
-        .own
-        .members
-        .iter()
-        .filter(|member| *member != view.me())
-        .collect();
-    if let Some(what) = others
-        .iter()
-        .find_map(|member| reason_to_wait(view, quorum, member))
-    {
-        return until(what);
+    for member in view.listed_peers() {
+        if let Some(what) = reason_to_wait(view, quorum, member) {
+            return until(what);
+        }
     }
     if quorum.size() > view.own.members.len() && !quorum.can_stop(view, view.me()) {
         return until(
@@ -180,43 +181,54 @@ fn obstacle(view: &View, record: &Record, wanted: &Pod) -> Option<Decision> {
                 .to_owned(),
         );
     }
-    let successor = others
-        .first()
-        .filter(|_| quorum.leader_name() == Some(view.me()))?;
-    let (from, id) = (view.me().clone(), quorum.members[*successor].id);
-    Some(
-        Step::Membership(MembershipChange::MoveLeader {
-            from,
-            to: (*successor).clone(),
-            id,
-            reason: "this member is about to restart",
-        })
-        .into(),
-    )
+    if quorum.leader_name() != Some(view.me()) {
+        return None;
+    }
+    let successor = view.listed_peers().next()?;
+    let change = MembershipChange::MoveLeader {
+        from: view.me().clone(),
+        to: successor.clone(),
+        id: quorum.members[successor].id,
+        reason: "this member is about to restart",
+    };
+    Some(change.into())
 }
 
+/// A member's place in the queue for restarts: the lesser goes first. Fields are compared in order.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct QueuePosition<'a> {
+    is_leader: bool,
+    name: &'a MemberName,
+}
+
+/// What must become true of `member` before we restart.
 fn reason_to_wait(view: &View, quorum: &Quorum, member: &MemberName) -> Option<String> {
     let Some(report) = view.report(member) else {
         return Some(format!("the agent of {member} answers"));
     };
-    let place = |member| (quorum.leader_name() == Some(member), member);
-    let goes_first = match report.restart {
-        RestartState::Wanted => place(member) < place(view.me()),
-        other => other != RestartState::Idle,
+    let position = |name| QueuePosition {
+        is_leader: quorum.leader_name() == Some(name),
+        name,
     };
-    if !Guard::OneRestartAtATime.holds(!goes_first) {
-        Some(format!("{member} has restarted"))
-    } else if !view.is_healthy(member)
-        || report.data.is_vacant()
-        || report.diagnosis.damage.is_some()
-    {
-        // A member that is about to give up its data still serves.
-        Some(format!("{member} is healthy"))
-    } else {
-        (report.members != view.own.members).then(|| format!("{member} lists the same members"))
+    let goes_first = match report.restart {
+        RestartState::Idle => false,
+        RestartState::Wanted => position(member) < position(view.me()),
+        RestartState::Claimed | RestartState::Halted => true,
+    };
+    if goes_first && Guard::OneRestartAtATime.applies() {
+        return Some(format!("{member} has restarted"));
     }
+    // A member that is about to give up its data still serves, so its report is checked too.
+    if !view.is_healthy(member) || report.data.is_vacant() || report.diagnosis.damage.is_some() {
+        return Some(format!("{member} is healthy"));
+    }
+    if report.members != view.own.members {
+        return Some(format!("{member} lists the same members"));
+    }
+    None
 }
 
+/// Waits for the new pod, replaces it if the settings change again, or rolls it back.
 fn await_new_pod(
     view: &View,
     record: &Record,
@@ -229,7 +241,7 @@ fn await_new_pod(
     // An etcd that runs may be carrying the quorum, even if it did not answer just now.
     let is_idle = view.is_stopped(view.me()) || view.can_do_without(view.me());
     if wanted != record.pod
-        && (is_idle || record.agreed_members.len() < 3)
+        && (is_idle || restart_is_outage(record))
         && check_image(view, record, baseline, &wanted).is_ok()
     {
         return Some(apply(view, record, wanted, baseline.clone()).into());
@@ -254,39 +266,39 @@ fn await_new_pod(
     Some(Step::store(back, summary, "the new one did not become healthy in time").into())
 }
 
+/// Waits for the pod that we rolled back to.
 fn await_earlier_pod(view: &View, record: &Record, timers: &Timers) -> Option<MemberStatus> {
     if timers.restarting < view.desired.restart_timeout {
         return Some(MemberStatus::Restarting);
     }
-    // If etcd has run, its state or its last words name the cause better.
+    // If etcd has run, its state or its exit reason names the cause better.
     let is_silent = view.is_stopped(view.me()) && view.exit_reason.is_none();
-    let rejected = record.rejected_pod.as_ref().filter(|_| is_silent)?;
+    if !is_silent {
+        return None;
+    }
+    let rejected = record.rejected_pod.as_ref()?;
     Some(MemberStatus::NeitherPodStarts(rejected.image.clone()))
 }
 
-/// The cluster's version rises once every member has run the new minor, and then there is no going back.
+/// Whether we can still roll back to `previous`. The cluster's version rises once every member has
+/// run the new minor version, and it never falls.
 fn may_go_back(view: &View, record: &Record, previous: &Pod) -> bool {
-    let minor = |pod: &Pod| version::of_image(&pod.image).as_ref().map(version::minor);
-    let runs_old = |member| {
-        view.is_healthy(member)
-            && upgrade::version_of(view, member)
-                .as_ref()
-                .map(version::minor)
-                == minor(previous)
-    };
-    let stored = view
-        .disk
-        .database
-        .as_ref()
-        .and_then(|database| database.version.as_ref())
-        .map(version::minor);
-    minor(previous) == minor(&record.pod)
-        || !view.disk.has_log
-        || (stored.is_some() && stored <= minor(previous))
-        || view
-            .etcds
-            .keys()
-            .any(|member| member != view.me() && runs_old(member))
+    let minor_of = |pod: &Pod| version::of_image(&pod.image).as_ref().map(version::minor);
+    let old_minor = minor_of(previous);
+    if old_minor == minor_of(&record.pod) || !view.disk.has_log {
+        return true;
+    }
+    if let Some(database) = &view.disk.database
+        && let Some(stored) = &database.version
+        && Some(version::minor(stored)) <= old_minor
+    {
+        return true;
+    }
+    view.etcds.keys().any(|member| {
+        let running = upgrade::version_of(view, member);
+        let runs_old = running.as_ref().map(version::minor) == old_minor;
+        member != view.me() && view.is_healthy(member) && runs_old
+    })
 }
 
 #[cfg(test)]
@@ -295,7 +307,7 @@ mod tests {
     use crate::etcd::state::{Database, sample};
 
     #[test]
-    fn a_way_back_that_is_overdue_says_so_unless_etcd_has_named_a_cause() {
+    fn a_rollback_that_is_overdue_says_so_unless_etcd_has_named_a_cause() {
         let mut view = sample::view(1);
         let rejected_pod = Some(view.desired.pod.clone());
         let record = Record {
@@ -314,7 +326,7 @@ mod tests {
     }
 
     #[test]
-    fn the_way_back_from_a_minor_upgrade_is_open_only_while_the_database_shows_the_old_version() {
+    fn a_minor_upgrade_can_be_rolled_back_only_while_the_database_shows_the_old_version() {
         let previous = sample::record(1).pod;
         let record = Record {
             pod: Pod {

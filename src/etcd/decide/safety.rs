@@ -1,13 +1,13 @@
 //! All quorum arithmetic: whether a member can stop, leave or join.
 //!
-//! Voters that kubeboot did not add count towards the size of a quorum. They never count as
-//! healthy, since nobody asks them.
+//! Unmanaged voters count towards the size of a quorum. They never count as healthy, since nobody
+//! asks them.
 
 use std::collections::BTreeSet;
 
 use super::Guard;
 use crate::{
-    etcd::state::{Database, Quorum, View, is_majority, majority},
+    etcd::state::{Database, Quorum, Record, View, is_majority, majority},
     model::MemberName,
 };
 
@@ -16,20 +16,62 @@ pub fn is_smaller_quorum(voters: usize, listed: usize) -> bool {
     majority(voters) < majority(listed)
 }
 
+/// Whether `counts` is true of a majority of `members`.
+pub fn is_true_of_majority(
+    members: &BTreeSet<MemberName>,
+    counts: impl Fn(&MemberName) -> bool,
+) -> bool {
+    let count = members.iter().filter(|member| counts(member)).count();
+    is_majority(count, members.len())
+}
+
+/// Whether `count` members would be a majority once one more voter has joined `voters`.
+pub fn is_majority_after_join(count: usize, voters: &BTreeSet<MemberName>) -> bool {
+    is_majority(count, voters.len() + 1)
+}
+
+/// Whether `count` voters are a quorum of the cluster that our data describes.
+pub fn is_stored_quorum(view: &View, count: usize) -> bool {
+    view.disk
+        .voter_count(view.me())
+        .is_some_and(|size| is_majority(count, size))
+}
+
+/// Whether we, and those of `voters` that `may_vote`, could be a quorum of the cluster that our
+/// data describes. Its unmanaged voters cannot be asked, so they are taken to vote too.
+pub fn could_be_quorum(
+    view: &View,
+    voters: &BTreeSet<MemberName>,
+    may_vote: impl Fn(&MemberName) -> bool,
+) -> bool {
+    let others = voters
+        .iter()
+        .filter(|voter| *voter != view.me() && may_vote(voter))
+        .count();
+    let size = view.disk.voter_count(view.me()).unwrap_or(voters.len());
+    let unmanaged = size.saturating_sub(voters.len());
+    is_majority(1 + others + unmanaged, size)
+}
+
+/// Whether the agreed cluster is too small to keep its quorum while a member restarts.
+pub fn restart_is_outage(record: &Record) -> bool {
+    record.agreed_members.len() < 3
+}
+
 impl Quorum {
-    /// How many voters there are, strangers included.
+    /// How many voters there are, unmanaged ones included.
     pub fn size(&self) -> usize {
-        let unmanaged_members = self
-            .unmanaged_members
-            .iter()
-            .filter(|unmanaged| !unmanaged.learner)
-            .count();
-        self.voters().len()
-            + if Guard::CountUnmanaged.applies() {
-                unmanaged_members
-            } else {
-                0
-            }
+        let managed = self.voters().len();
+        if !Guard::CountUnmanaged.applies() {
+            return managed;
+        }
+        let unmanaged = self.unmanaged_members.iter();
+        managed + unmanaged.filter(|member| !member.learner).count()
+    }
+
+    /// Whether the managed voters of which `counts` is true are enough for a quorum.
+    pub fn has_enough(&self, counts: impl Fn(&MemberName) -> bool) -> bool {
+        self.voters().iter().filter(|voter| counts(voter)).count() >= self.needed()
     }
 
     /// How many voters must serve.
@@ -91,22 +133,18 @@ pub fn stops_every_quorum(view: &View, stopped: &BTreeSet<MemberName>) -> bool {
     let covers_the_voters = match (&view.quorum, &view.disk.record) {
         (Some(quorum), _) => covers(&quorum.voters(), quorum.size()),
         (None, Some(record)) => {
-            let unmanaged_members = view
-                .disk
-                .database
-                .as_ref()
-                .map_or(0, Database::unmanaged_members);
-            covers(
-                &record.agreed_members,
-                record.agreed_members.len() + unmanaged_members,
-            )
+            let database = view.disk.database.as_ref();
+            let unmanaged = database.map_or(0, Database::unmanaged_members);
+            let agreed = &record.agreed_members;
+            covers(agreed, agreed.len() + unmanaged)
         }
         (None, None) => true,
     };
     covers(&view.own.members, view.own.members.len()) && covers_the_voters
 }
 
-/// Whether the pod may go on running although its record says that it should not.
+/// Whether our etcd still runs on files that were removed, and the others cannot do without it. Its
+/// pod is then left running, although the record says that it should stop.
 pub fn holds_last_copy(view: &View) -> bool {
     let is_wiped = view.disk.lost_its_log() || (view.disk.record.is_none() && view.pod_is_linked);
     is_wiped

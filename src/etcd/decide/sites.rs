@@ -18,25 +18,46 @@ impl Site {
     }
 }
 
-/// A member stays where it is for as long as it runs there.
+/// How good a site's case is to speak for its member, the best first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    /// This machine.
+    Local,
+    /// It runs the member that the quorum lists. A member stays where it is while it runs there.
+    RunsMember,
+    /// It is the listed address, and answers.
+    Listed,
+    /// The member was last found there, and it answers.
+    Accepted,
+    /// It is the listed address, and does not answer.
+    ListedButSilent,
+    /// It never speaks for the member.
+    Ineligible,
+}
+
+impl Rank {
+    fn of(site: &Site, quorum: Option<&Quorum>) -> Self {
+        match site.lead {
+            Lead::Local => Self::Local,
+            _ if site.runs_listed_member(quorum) => Self::RunsMember,
+            Lead::Listed if site.answers() => Self::Listed,
+            Lead::Listed => Self::ListedButSilent,
+            // Its "blank" would allow a bootstrap, while the silent machine that is listed may hold
+            // the disk.
+            Lead::Accepted if quorum.is_none() && site.is_blank() => Self::Ineligible,
+            Lead::Accepted if site.answers() => Self::Accepted,
+            Lead::Accepted | Lead::Claimed | Lead::Hearsay => Self::Ineligible,
+        }
+    }
+}
+
+/// Picks the site that speaks for each member. Other machines that answered are its rivals.
 pub fn place(mut sites: Vec<Site>) -> Placement {
     sites.sort_by_key(|site| site.lead);
-    let known = sites.iter().filter(|site| site.lead <= Lead::Listed);
-    let quorum = known
-        .filter_map(|site| site.quorum.as_ref())
-        .next()
-        .cloned();
-    let preference = |site: &Site| match site.lead {
-        Lead::Local => 0,
-        _ if site.runs_listed_member(quorum.as_ref()) => 1,
-        Lead::Listed if site.answers() => 2,
-        // Its word would let a cluster be founded, while the silent machine that is listed may hold the disk.
-        Lead::Accepted if quorum.is_none() && site.is_blank() => 5,
-        Lead::Accepted if site.answers() => 3,
-        Lead::Listed => 4,
-        _ => 5,
-    };
-    sites.sort_by_key(preference);
+    let mut trusted = sites.iter().filter(|site| site.lead <= Lead::Listed);
+    let quorum = trusted.find_map(|site| site.quorum.clone());
+    let rank = |site: &Site| Rank::of(site, quorum.as_ref());
+    sites.sort_by_key(rank);
 
     let mut placement = Placement {
         speakers: Vec::new(),
@@ -51,7 +72,7 @@ pub fn place(mut sites: Vec<Site>) -> Placement {
             .speakers
             .iter()
             .any(|speaker| speaker.member == site.member);
-        if !has_speaker && preference(&site) < 5 {
+        if !has_speaker && rank(&site) != Rank::Ineligible {
             placement.speakers.push(site);
         } else if site.answers() {
             placement.rivals.push(site);
@@ -66,8 +87,7 @@ mod tests {
     use crate::etcd::state::{DataState, Probe, Report, sample};
 
     #[test]
-    fn a_blank_machine_at_the_old_address_does_not_speak_for_a_member_that_is_silent_at_the_new_one()
-     {
+    fn a_blank_old_address_does_not_speak_for_a_member_that_is_silent_at_its_new_one() {
         let blank = Report {
             data: DataState::Blank,
             ..sample::view(3).own

@@ -1,5 +1,5 @@
-//! Members that do not belong together. A cluster ID does not make a cluster: its members also have one leader,
-//! one member list and one history.
+//! Members that do not belong together. A cluster ID does not make a cluster: its members also have
+//! one leader, one member list and one history.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use crate::{
     model::{MemberName, join},
 };
 
-/// The split that this agent sees for itself, in words.
+/// Describes the split that this agent sees for itself.
 pub fn seen(view: &View) -> Option<String> {
     if view.sides.is_split() && view.sides.is_confirmed {
         return Some(view.sides.describe());
@@ -17,18 +17,18 @@ pub fn seen(view: &View) -> Option<String> {
     different_clusters(view).or_else(|| divergence::find(view))
 }
 
-/// A master may be the only one that can see both sides, so its word is taken.
+/// Describes a split that a peer reports. We believe it, since that peer may be the only one that
+/// can see both sides.
 pub fn reported(view: &View) -> Option<String> {
-    let mut reports = view.reports.values().flatten();
-    reports.find_map(|report| {
-        Some(format!(
-            "{} reports that {}",
-            report.member,
-            report.diagnosis.split.as_ref()?
-        ))
-    })
+    for report in view.peer_reports() {
+        if let Some(split) = &report.diagnosis.split {
+            return Some(format!("{} reports that {split}", report.member));
+        }
+    }
+    None
 }
 
+/// Describes who holds which cluster, if there are several that no restore has superseded.
 fn different_clusters(view: &View) -> Option<String> {
     let mut holders: BTreeMap<Id, Vec<&MemberName>> = BTreeMap::new();
     for member in view.etcds.keys() {

@@ -2,66 +2,57 @@
 
 use std::{cmp::Reverse, collections::BTreeSet, time::Duration};
 
-use super::{Guard, MemberStatus, Timers, safety::is_smaller_quorum};
+use super::{Guard, MemberStatus, Timers, safety};
 use crate::{
-    etcd::state::{DataState, DiskState, Record, Report, View, is_majority},
+    etcd::state::{DataState, DiskState, Record, Report, View},
     model::MemberName,
 };
 
-/// How long a member waits for one with newer data to form the quorum. That one may be unable to start.
+/// How long a member waits for one with newer data to form the quorum. That one may be unable to
+/// start.
 const NEWEST_FIRST_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub fn has_small_quorum(disk: &DiskState, me: &MemberName, listed: &BTreeSet<MemberName>) -> bool {
-    disk.voter_count(me)
-        .is_some_and(|voters| is_smaller_quorum(voters, listed.len()))
-        && !disk.start_is_confirmed
+/// Which member starts first: the greater. Fields are compared in order.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct StartRank<'a> {
+    revision: Option<i64>,
+    first_name: Reverse<&'a MemberName>,
 }
 
-/// The cluster may have grown since this data was last used, and only the other listed members can say.
+fn start_rank<'a>(view: &View, member: &'a MemberName) -> StartRank<'a> {
+    StartRank {
+        revision: view.revisions.get(member).copied(),
+        first_name: Reverse(member),
+    }
+}
+
+/// Whether our data needs fewer votes than the listed members would, and no operator has allowed it
+/// to start.
+pub fn has_small_quorum(disk: &DiskState, me: &MemberName, listed: &BTreeSet<MemberName>) -> bool {
+    let Some(voters) = disk.voter_count(me) else {
+        return false;
+    };
+    safety::is_smaller_quorum(voters, listed.len()) && !disk.start_is_confirmed
+}
+
+/// Holds our etcd back while the cluster may have grown since our data was last used. Only the
+/// listed members that the data does not know can rule that out.
 pub fn unheard_members(view: &View, record: &Record) -> Option<MemberStatus> {
     if !has_small_quorum(&view.disk, view.me(), &view.own.members)
         || !Guard::AskBeforeServing.applies()
     {
         return None;
     }
-    let voters = view
-        .own
-        .voters
-        .as_ref()
-        .filter(|voters| !voters.is_empty())
-        .unwrap_or(&record.agreed_members);
-    let is_behind_us =
-        |member: &MemberName| match (view.revisions.get(member), view.revisions.get(view.me())) {
-            (Some(theirs), Some(ours)) => theirs < ours,
-            _ => false,
-        };
-    let knows_no_more = |member: &MemberName| match view.report(member) {
-        None => false,
-        Some(Report {
-            data: DataState::Blank | DataState::Proposal { .. },
-            ..
-        }) => true,
-        Some(Report {
-            data: DataState::Former { cluster_id, .. },
-            ..
-        }) if *cluster_id != record.cluster_id => true,
-        // A former member still lists the voters of its time, as after a shrink. It has no write that we lack.
-        Some(Report {
-            data: DataState::Former { .. },
-            ..
-        }) if is_behind_us(member) => true,
-        Some(Report {
-            voters: Some(theirs),
-            ..
-        }) => theirs.is_subset(voters),
-        Some(report) => report.data.is_vacant(),
+    let voters = match &view.own.voters {
+        Some(voters) if !voters.is_empty() => voters,
+        _ => &record.agreed_members,
     };
-    let newcomers = view
-        .own
-        .members
-        .iter()
-        .filter(|member| *member != view.me() && !voters.contains(member));
-    let unheard: Vec<_> = newcomers.filter(|member| !knows_no_more(member)).collect();
+    let unheard: Vec<_> = view
+        .listed_peers()
+        .filter(|member| {
+            !voters.contains(member) && !rules_out_growth(view, record, voters, member)
+        })
+        .collect();
     if unheard.is_empty() || !could_form_old_quorum(view, voters) {
         return None;
     }
@@ -71,68 +62,112 @@ pub fn unheard_members(view: &View, record: &Record) -> Option<MemberStatus> {
     })
 }
 
-/// Whether our start could give these voters a quorum by themselves. If not it is harmless, and the grown cluster may
-/// need our vote.
-fn could_form_old_quorum(view: &View, voters: &BTreeSet<MemberName>) -> bool {
-    let rank = |member| (view.revisions.get(member), Reverse(member));
-    let may_vote_with_us = |member| {
-        let Some(report) = view.report(member) else {
-            return true;
-        };
-        let knows_more = report
-            .voters
-            .as_ref()
-            .is_some_and(|theirs| !theirs.is_subset(voters));
-        let waits_for_us =
-            report.diagnosis.held && view.is_stopped(member) && rank(member) < rank(view.me());
-        let has_rival = view.rivals.iter().any(|rival| rival.member == *member);
-        let has_no_vote = report.data.is_vacant() && view.is_stopped(member) && !has_rival;
-        !knows_more && !waits_for_us && !has_no_vote
+/// Whether `member` has answered, and knows of no voters beyond `voters`.
+fn rules_out_growth(
+    view: &View,
+    record: &Record,
+    voters: &BTreeSet<MemberName>,
+    member: &MemberName,
+) -> bool {
+    let Some(report) = view.report(member) else {
+        return false;
     };
-    let others = voters
-        .iter()
-        .filter(|member| *member != view.me() && may_vote_with_us(*member))
-        .count();
-    let size = view.disk.voter_count(view.me()).unwrap_or(voters.len());
-    let unmanaged_members = size.saturating_sub(voters.len());
-    is_majority(1 + others + unmanaged_members, size)
+    match report.data {
+        DataState::Blank | DataState::Proposal { .. } => true,
+        DataState::Former { cluster_id, .. } if cluster_id != record.cluster_id => true,
+        // A former member still lists the voters of its time, as after a shrink. It has no write
+        // that we lack.
+        DataState::Former { .. } if is_behind_us(view, member) => true,
+        _ => match &report.voters {
+            Some(theirs) => theirs.is_subset(voters),
+            None => report.data.is_vacant(),
+        },
+    }
 }
 
-/// Members on old snapshots could outvote the one that holds the newest writes. So until there is a quorum, too few of
-/// those that are behind start to form one by themselves.
+fn is_behind_us(view: &View, member: &MemberName) -> bool {
+    match (view.revisions.get(member), view.revisions.get(view.me())) {
+        (Some(theirs), Some(ours)) => theirs < ours,
+        _ => false,
+    }
+}
+
+/// Whether our start could give these voters a quorum by themselves. If not it is harmless, and the
+/// grown cluster may need our vote.
+fn could_form_old_quorum(view: &View, voters: &BTreeSet<MemberName>) -> bool {
+    safety::could_be_quorum(view, voters, |member| {
+        may_vote_with_us(view, voters, member)
+    })
+}
+
+fn may_vote_with_us(view: &View, voters: &BTreeSet<MemberName>, member: &MemberName) -> bool {
+    let Some(report) = view.report(member) else {
+        return true;
+    };
+    let knows_more = report
+        .voters
+        .as_ref()
+        .is_some_and(|theirs| !theirs.is_subset(voters));
+    let is_stopped = view.is_stopped(member);
+    let ranks_lower = start_rank(view, member) < start_rank(view, view.me());
+    let waits_for_us = report.diagnosis.held && is_stopped && ranks_lower;
+    let has_rival = view.rivals.iter().any(|rival| rival.member == *member);
+    let has_no_vote = report.data.is_vacant() && is_stopped && !has_rival;
+    !knows_more && !waits_for_us && !has_no_vote
+}
+
+/// Holds our etcd back if its start would let the members with old data form a quorum by
+/// themselves, and so outvote the one that holds the newest writes.
 pub fn newer_data(view: &View, record: &Record, timers: &Timers) -> Option<MemberStatus> {
     if !view.is_waking || timers.waking >= NEWEST_FIRST_TIMEOUT || !Guard::NewestDataFirst.applies()
     {
         return None;
     }
-    let size = view.disk.voter_count(view.me())?;
     let voters = view.own.voters.as_ref()?;
-    // A voter that joined after our data was written can still count our vote.
-    let counts_on_us = |report: &Report| {
-        report
-            .voters
-            .as_ref()
-            .is_some_and(|theirs| theirs.contains(&report.member) && theirs.contains(view.me()))
-    };
-    let mut candidates = Vec::new();
-    for report in view
-        .all_reports()
-        .filter(|report| voters.contains(&report.member) || counts_on_us(report))
-    {
-        let is_sound = report.data.cluster_id() == Some(record.cluster_id)
-            && report.diagnosis.damage.is_none();
-        if let Some(revision) = view.revisions.get(&report.member).filter(|_| is_sound) {
-            candidates.push((*revision, report));
-        }
-    }
+    let candidates = sound_voters(view, record, voters);
     let ours = *view.revisions.get(view.me())?;
     let (newest, holder) = *candidates.iter().max_by_key(|(revision, _)| *revision)?;
-    let goes_before_us = |(revision, report): &&(i64, &Report)| {
+    if ours >= newest {
+        return None;
+    }
+
+    // Count ourselves, and the others with old data that have started or will start before us.
+    let mut starting_behind = 1;
+    for (revision, report) in candidates {
         let has_started = !report.diagnosis.standby;
-        let ranks_higher = (*revision, Reverse(&report.member)) > (ours, Reverse(view.me()));
-        *revision < newest && report.member != *view.me() && (has_started || ranks_higher)
-    };
-    let behind = candidates.iter().filter(goes_before_us).count() + 1;
-    (ours < newest && is_majority(behind, size))
-        .then(|| MemberStatus::NewerDataFirst(holder.member.clone()))
+        let ranks_higher = start_rank(view, &report.member) > start_rank(view, view.me());
+        if revision < newest && report.member != *view.me() && (has_started || ranks_higher) {
+            starting_behind += 1;
+        }
+    }
+    if !safety::is_stored_quorum(view, starting_behind) {
+        return None;
+    }
+    Some(MemberStatus::NewerDataFirst(holder.member.clone()))
+}
+
+/// The revision and the report of each member with sound data that could be in an election with us.
+fn sound_voters<'a>(
+    view: &'a View,
+    record: &Record,
+    voters: &BTreeSet<MemberName>,
+) -> Vec<(i64, &'a Report)> {
+    let mut found = Vec::new();
+    for report in view.all_reports() {
+        // A voter that joined after our data was written can still count our vote.
+        let counts_on_us = report
+            .voters
+            .as_ref()
+            .is_some_and(|theirs| theirs.contains(&report.member) && theirs.contains(view.me()));
+        let is_voter = voters.contains(&report.member) || counts_on_us;
+        let is_sound = report.data.cluster_id() == Some(record.cluster_id)
+            && report.diagnosis.damage.is_none();
+        if is_voter
+            && is_sound
+            && let Some(revision) = view.revisions.get(&report.member)
+        {
+            found.push((*revision, report));
+        }
+    }
+    found
 }

@@ -17,7 +17,9 @@ pub enum Step {
 #[derive(Clone, Debug, PartialEq)]
 pub struct RecordUpdate {
     pub record: Box<Record>,
+    /// What the step does, for the log and the dry run.
     pub summary: String,
+    /// Why it is taken.
     pub reason: String,
     /// Whatever the data directory holds is moved aside first.
     pub fresh_start: bool,
@@ -28,18 +30,17 @@ pub struct RecordUpdate {
 /// A request to etcd.
 #[derive(Clone, Debug, PartialEq)]
 pub enum MembershipChange {
-    AddLearner {
-        member: MemberName,
-    },
-    Promote {
-        member: MemberName,
-        id: Id,
-    },
+    /// Adds a member that has no vote yet.
+    AddLearner { member: MemberName },
+    /// Makes a learner a voter.
+    Promote { member: MemberName, id: Id },
+    /// Removes a voter or a learner.
     Remove {
         member: MemberName,
         id: Id,
         reason: String,
     },
+    /// Asks the leader `from` to hand over to `to`, whose ID is `id`.
     MoveLeader {
         from: MemberName,
         to: MemberName,
@@ -47,9 +48,7 @@ pub enum MembershipChange {
         reason: &'static str,
     },
     /// Disarms CORRUPT for a member that has left.
-    Disarm {
-        id: Id,
-    },
+    Disarm { id: Id },
 }
 
 impl Step {
@@ -74,6 +73,7 @@ impl Step {
         self
     }
 
+    /// What the step does, for the log and the dry run.
     pub fn summary(&self) -> String {
         match self {
             Self::Record(update) => update.summary.clone(),
@@ -81,6 +81,7 @@ impl Step {
         }
     }
 
+    /// Why the step is taken.
     pub fn reason(&self) -> &str {
         match self {
             Self::Record(update) => &update.reason,
@@ -137,23 +138,21 @@ impl MembershipChange {
 /// The result of one pass of `decide`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Decision {
+    /// Take this step, and then look again.
     Do(Step),
     /// There is no step to take now.
     Stand(MemberStatus),
 }
 
-impl Decision {
-    pub fn step(&self) -> Option<&Step> {
-        match self {
-            Self::Do(step) => Some(step),
-            Self::Stand(_) => None,
-        }
-    }
-}
-
 impl From<Step> for Decision {
     fn from(step: Step) -> Self {
         Self::Do(step)
+    }
+}
+
+impl From<MembershipChange> for Decision {
+    fn from(change: MembershipChange) -> Self {
+        Self::Do(Step::Membership(change))
     }
 }
 

@@ -21,14 +21,15 @@ pub fn retire(view: &View, record: &Record) -> Option<Step> {
     ))
 }
 
+/// The status to show while some member is fenced for a cluster that nobody holds yet.
 pub fn unfinished_restore(view: &View) -> Option<MemberStatus> {
-    let founded = view.all_reports().filter(|report| {
+    let holders = view.all_reports().filter(|report| {
         matches!(
             report.data,
             DataState::Member { .. } | DataState::Proposal { .. }
         )
     });
-    let newest = founded.map(|report| report.data.epoch()).max().unwrap_or(0);
+    let newest = holders.map(|report| report.data.epoch()).max().unwrap_or(0);
     // Until it ends, a fenced member must not be taken for one that lost its disk.
     let fence = view
         .all_reports()
@@ -44,20 +45,16 @@ pub fn successor_of(view: &View, old: Id) -> Option<Id> {
     if view.sides.has_quorum(old) && Guard::FreezeOnSplit.applies() {
         return None;
     }
-    let is_ours = view.disk.should_run()
-        && view
-            .disk
-            .record
-            .as_ref()
-            .is_some_and(|record| record.cluster_id == old);
-    let outlived = view
-        .disk
-        .provenance
-        .as_ref()
-        .and_then(|provenance| provenance.outlived);
-    restored_over(view, old).find(|successor| !is_ours || outlived != Some(*successor))
+    let record = view.disk.active_record();
+    let is_ours = record.is_some_and(|record| record.cluster_id == old);
+    let outlived = match &view.disk.provenance {
+        Some(provenance) if is_ours => provenance.outlived,
+        _ => None,
+    };
+    restored_over(view, old).find(|successor| outlived != Some(*successor))
 }
 
+/// The reported clusters that were restored over `old`.
 fn restored_over(view: &View, old: Id) -> impl Iterator<Item = Id> {
     view.all_reports()
         .filter_map(move |report| match &report.data {
@@ -70,50 +67,48 @@ fn restored_over(view: &View, old: Id) -> impl Iterator<Item = Id> {
         })
 }
 
-/// Notes that our cluster serves beside one that was restored over it, so that a mere election does not retire it.
+/// Notes that our cluster serves beside one that was restored over it, so that a mere election does
+/// not retire it.
 pub fn note_outliving(view: &View, record: &Record) -> Option<Step> {
     if !view.is_healthy(view.me()) || !view.sides.is_split() || !view.sides.is_confirmed {
         return None;
     }
     let successor = restored_over(view, record.cluster_id).max()?;
     let mut provenance = provenance_here(view);
-    if provenance.outlived.replace(successor) == Some(successor) {
+    if provenance.outlived == Some(successor) {
         return None;
     }
+    provenance.outlived = Some(successor);
     let summary = format!("note that this cluster has outlived the restore of cluster {successor}");
-    Some(
-        Step::store(
-            record.clone(),
-            summary,
-            "it may hold writes that the other lacks",
-        )
-        .with_provenance(provenance),
-    )
+    let reason = "it may hold writes that the other lacks";
+    Some(Step::store(record.clone(), summary, reason).with_provenance(provenance))
 }
 
-/// Every cluster that a member holds, has held, or has promised itself to.
+/// Every cluster that a member holds, has held, or is fenced for.
 pub fn known_clusters(view: &View) -> BTreeSet<Id> {
-    let mut known: BTreeSet<_> = view
-        .etcds
-        .keys()
-        .filter_map(|member| view.status(member))
-        .map(|status| status.cluster_id)
-        .collect();
-    known.extend(
-        view.disk
-            .record
-            .iter()
-            .flat_map(|record| &record.supersedes),
-    );
+    let mut known = BTreeSet::new();
+    for status in view.etcds.keys().filter_map(|member| view.status(member)) {
+        known.insert(status.cluster_id);
+    }
+    if let Some(record) = &view.disk.record {
+        known.extend(&record.supersedes);
+    }
     for report in view.all_reports() {
-        known.extend(report.fence.as_ref().map(|fence| fence.cluster_id));
+        if let Some(fence) = &report.fence {
+            known.insert(fence.cluster_id);
+        }
         match &report.data {
             DataState::Member {
                 cluster_id,
                 supersedes,
                 ..
-            } => known.extend(supersedes.iter().chain([cluster_id])),
-            DataState::Former { cluster_id, .. } => known.extend([cluster_id]),
+            } => {
+                known.insert(*cluster_id);
+                known.extend(supersedes);
+            }
+            DataState::Former { cluster_id, .. } => {
+                known.insert(*cluster_id);
+            }
             _ => {}
         }
     }
@@ -122,15 +117,14 @@ pub fn known_clusters(view: &View) -> BTreeSet<Id> {
 
 /// The image that is set, else the one in use here or on another master.
 pub fn image_for_restore(view: &View) -> Image {
-    let in_use = view.own.image.as_ref().or(cluster_image(view));
-    in_use
-        .map_or(view.desired.pod.clone(), |image| {
-            view.desired.pod_replacing(image)
-        })
-        .image
+    match view.own.image.as_ref().or(cluster_image(view)) {
+        Some(in_use) => view.desired.pod_replacing(in_use).image,
+        None => view.desired.pod.image.clone(),
+    }
 }
 
-/// The record of a restored cluster's only member. The others are as good as agreed on, so they join unasked.
+/// The record of a restored cluster's only member. It counts the listed members as agreed, so they
+/// can join with no resize.
 pub fn restored_record(
     view: &View,
     fence: &Fence,

@@ -1,9 +1,10 @@
-//! How long things have been so. Kept in memory: a restarted agent only waits longer.
+//! How long each awaited condition has lasted. This is kept only in memory: a restarted agent just
+//! waits longer.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
-    etcd::state::{Id, Pod, Record, Restart, View},
+    etcd::state::{Id, Pod, Quorum, Restart, View},
     model::MemberName,
 };
 
@@ -18,6 +19,7 @@ impl<T> Default for Stopwatch<T> {
 }
 
 impl<T: PartialEq> Stopwatch<T> {
+    /// For how long `value` has been the same. It is zero while there is no value.
     fn elapsed(&mut self, value: Option<T>, now: Duration) -> Duration {
         if self.0.as_ref().map(|(current, _)| current) != value.as_ref() {
             self.0 = value.map(|value| (value, now));
@@ -28,11 +30,16 @@ impl<T: PartialEq> Stopwatch<T> {
     }
 }
 
+/// The durations that the rules compare with their timeouts.
 #[derive(Clone, Debug, Default)]
 pub struct Timers {
+    /// How long the learner's applied index has not moved.
     pub learner_stalled: Duration,
+    /// How long the leader's agent has not answered.
     pub leader_silent: Duration,
+    /// How long our new or rolled-back pod has had to become healthy.
     pub restarting: Duration,
+    /// How long our etcd has waited to be allowed to start.
     pub waking: Duration,
     /// When each member was last seen as a learner. The one that has waited longest joins next.
     pub last_learner: BTreeMap<MemberName, Duration>,
@@ -43,38 +50,33 @@ pub struct Timers {
 }
 
 impl Timers {
-    /// `now` counts from any fixed moment.
+    /// Advances the timers to `now`, which counts from any fixed moment.
     pub fn update(&mut self, view: &View, now: Duration) {
-        let quorum = view.quorum.as_ref();
-        let learner =
-            quorum.and_then(|quorum| quorum.members.iter().find(|(_, member)| member.learner));
-        self.last_learner
-            .extend(learner.map(|(name, _)| (name.clone(), now)));
-        let progress = learner.map(|(name, member)| {
-            (
-                member.id,
-                view.status(name).map_or(0, |status| status.applied_index),
-            )
-        });
+        let mut progress = None;
+        if let Some((name, learner)) = view.quorum.as_ref().and_then(Quorum::learner) {
+            self.last_learner.insert(name.clone(), now);
+            let applied_index = view.status(name).map_or(0, |status| status.applied_index);
+            progress = Some((learner.id, applied_index));
+        }
         self.learner_stalled = self.learner.elapsed(progress, now);
-
-        let silent = quorum.filter(|quorum| {
-            quorum
-                .leader_name()
-                .is_some_and(|leader| view.report(leader).is_none())
-        });
-        self.leader_silent = self.leader.elapsed(silent.map(|quorum| quorum.leader), now);
-
-        let is_restarting = |record: &&Record| {
-            matches!(
-                record.restart,
-                Some(Restart::Applied { .. } | Restart::GoingBack)
-            )
-        };
-        let restarting = view.disk.record.as_ref().filter(is_restarting);
-        self.restarting = self
-            .restart
-            .elapsed(restarting.map(|record| record.pod.clone()), now);
+        self.leader_silent = self.leader.elapsed(silent_leader(view), now);
+        self.restarting = self.restart.elapsed(restarting_pod(view), now);
         self.waking = self.wake.elapsed(view.is_waking.then_some(()), now);
+    }
+}
+
+/// The leader's ID, if its agent does not answer.
+fn silent_leader(view: &View) -> Option<Id> {
+    let quorum = view.quorum.as_ref()?;
+    let leader = quorum.leader_name()?;
+    view.report(leader).is_none().then_some(quorum.leader)
+}
+
+/// The pod that our member is restarting with.
+fn restarting_pod(view: &View) -> Option<Pod> {
+    let record = view.disk.record.as_ref()?;
+    match record.restart {
+        Some(Restart::Applied { .. } | Restart::GoingBack) => Some(record.pod.clone()),
+        Some(Restart::Claimed) | None => None,
     }
 }

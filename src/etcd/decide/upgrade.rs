@@ -4,19 +4,19 @@ use semver::Version;
 
 use crate::{
     etcd::state::{
-        DataState, View,
+        View,
         version::{check_alone, minor, of_image, parse},
     },
     model::{Image, MemberName},
 };
 
-/// Every member must run at least the second version before any moves to the first's minor.
+/// For a minor version, the least version that every member must run before any moves to it.
 const UPGRADE_PREREQUISITES: [((u64, u64), Version); 2] = [
     ((3, 6), Version::new(3, 5, 32)),
     ((3, 7), Version::new(3, 6, 11)),
 ];
 
-/// What a member runs: by its own word, else by its image's tag.
+/// The version that a member's etcd reports, or else the one in its image's tag.
 pub fn version_of(view: &View, member: &MemberName) -> Option<Version> {
     let running = view
         .status(member)
@@ -24,6 +24,7 @@ pub fn version_of(view: &View, member: &MemberName) -> Option<Version> {
     running.or_else(|| of_image(view.report(member)?.image.as_ref()?))
 }
 
+/// Checks that our member may change from one image to the other.
 pub fn check(view: &View, from: &Image, to: &Image) -> Result<(), String> {
     let Some((old, new)) = check_alone(from, to)? else {
         return Ok(());
@@ -47,8 +48,11 @@ fn prerequisite_of(version: &Version) -> Option<Version> {
 
 fn check_next_minor(view: &View, old: &Version, new: &Version) -> Result<(), String> {
     let least = prerequisite_of(new).unwrap_or(Version::new(old.major, old.minor, 0));
-    let joining = |member: &&MemberName| view.data_state(member).is_some_and(DataState::is_vacant);
-    for member in view.own.members.iter().filter(|member| !joining(member)) {
+    for member in &view.own.members {
+        // A member that has yet to join runs no version.
+        if view.is_vacant(member) {
+            continue;
+        }
         let running = if member == view.me() {
             Some(old.clone())
         } else {
@@ -66,14 +70,9 @@ fn check_next_minor(view: &View, old: &Version, new: &Version) -> Result<(), Str
     Ok(())
 }
 
-/// Halfway through an upgrade, the members that are behind must stay on its stepping stone.
+/// Halfway through an upgrade, the members that are behind must still meet its prerequisite.
 fn check_lower_patch(view: &View, new: &Version) -> Result<(), String> {
-    for member in view
-        .own
-        .members
-        .iter()
-        .filter(|member| *member != view.me())
-    {
+    for member in view.listed_peers() {
         let Some(theirs) = version_of(view, member) else {
             continue;
         };

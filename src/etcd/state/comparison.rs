@@ -71,6 +71,7 @@ impl Comparison {
 }
 
 impl KvHash {
+    /// Whether the two hashes are comparable, and differ.
     pub fn contradicts(&self, other: &Self) -> bool {
         self.compact_revision == other.compact_revision && self.hash != other.hash
     }

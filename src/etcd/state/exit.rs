@@ -1,11 +1,13 @@
-//! What etcd's last words say about its data.
+//! What the last line of etcd's log says about its data.
 
-/// What an exit blames.
+/// The cause that etcd named when it exited.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Exit {
     /// The log lacks entries that this member once acknowledged.
     RolledBack,
+    /// The write-ahead log cannot be read.
     BadLog,
+    /// The database file cannot be read.
     BadDatabase,
     /// The check at start found a peer with another hash. Either may be the damaged one.
     Inconsistent,
@@ -24,6 +26,7 @@ const NOT_THE_DATA: [&str; 5] = [
     "cannot allocate memory",
 ];
 
+/// Lower-case fragments of etcd's messages for each cause. The first match wins.
 const MARKS: [(Exit, &[&str]); 5] = [
     (Exit::Conflict, &["conflict with committed entry"]),
     (Exit::RolledBack, &["tocommit("]),
@@ -61,7 +64,8 @@ const MARKS: [(Exit, &[&str]); 5] = [
     ),
 ];
 
-/// What etcd and bbolt say of a bad database. Any other failure may be this node's, and is not held against the backup.
+/// What etcd and bbolt say of a bad database. Any other failure may be this node's, and is not held
+/// against the backup.
 const SIGNS_OF_DAMAGE: [&str; 9] = [
     "expected sha256",
     "missing hash",
@@ -80,6 +84,7 @@ pub fn blames_snapshot(line: &str) -> bool {
 }
 
 impl Exit {
+    /// The cause that this log line names, if it is a known one.
     pub fn of(exit_reason: &str) -> Option<Self> {
         let line = exit_reason.to_lowercase();
         if NOT_THE_DATA.iter().any(|mark| line.contains(mark)) {

@@ -16,39 +16,42 @@ pub struct DiskState {
     pub record: Option<Record>,
     /// The data directory is not empty.
     pub has_files: bool,
+    /// The data directory holds a write-ahead log.
     pub has_log: bool,
     /// It holds a log, or a database that is more than an empty shell.
     pub has_data: bool,
-    /// The highest that binds this member.
+    /// The fence with the highest epoch that binds this member.
     pub fence: Option<Fence>,
     pub provenance: Option<Provenance>,
-    /// `None` if there is none, or it makes no sense.
+    /// `None` if there is no database, or it cannot be read.
     pub database: Option<Database>,
     pub has_unreadable_database: bool,
-    /// Since the boot, an operator has said that this member may start without the others' word.
+    /// Since the boot, an operator has allowed this member to start without asking the others.
     pub start_is_confirmed: bool,
 }
 
-/// What etcd's database file says. It can be a tenth of a second behind the log, and a promotion shows only with the
-/// next write.
+/// What etcd's database file says. It can be a tenth of a second behind the log, and a promotion
+/// shows only with the next write.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Database {
     pub revision: i64,
     /// The voters that kubeboot manages.
     pub voters: BTreeMap<MemberName, Id>,
-    /// Strangers included.
+    /// How many voters it lists, unmanaged ones included.
     pub voter_count: usize,
     /// The cluster's version, which never falls.
     pub version: Option<Version>,
 }
 
 impl Database {
+    /// How many of the voters kubeboot did not add.
     pub fn unmanaged_members(&self) -> usize {
         self.voter_count.saturating_sub(self.voters.len())
     }
 }
 
 impl DiskState {
+    /// Whether etcd once wrote a log here that is gone.
     pub fn lost_its_log(&self) -> bool {
         self.record.as_ref().is_some_and(|record| record.has_log) && !self.has_log
     }
@@ -56,13 +59,18 @@ impl DiskState {
     /// How many voters etcd would start with. `None` if it would not be one of them.
     pub fn voter_count(&self, me: &MemberName) -> Option<usize> {
         let record = self.record.as_ref().filter(|record| record.has_log)?;
-        match &self.database {
-            // Data that was restored by hand may know this member by another URL.
-            Some(database) if database.voter_count > 0 => (database.voters.contains_key(me)
-                || database.voters.is_empty())
-            .then_some(database.voter_count),
-            _ => Some(record.agreed_members.len()),
-        }
+        let Some(database) = self.database_with_voters() else {
+            return Some(record.agreed_members.len());
+        };
+        // Data that was restored by hand may know this member by another URL.
+        let is_voter = database.voters.contains_key(me) || database.voters.is_empty();
+        is_voter.then_some(database.voter_count)
+    }
+
+    fn database_with_voters(&self) -> Option<&Database> {
+        self.database
+            .as_ref()
+            .filter(|database| database.voter_count > 0)
     }
 
     /// Whether this member is known to have been a voter, and not only a learner.
@@ -77,23 +85,33 @@ impl DiskState {
         record.phase != Phase::Joiner || is_stored
     }
 
-    /// `None` if the database does not say.
+    /// The voters that our data lists. `None` if the database does not say.
     pub fn known_voters(&self) -> Option<BTreeSet<MemberName>> {
         let record = self.record.as_ref()?;
+        if let Some(database) = self.database_with_voters() {
+            return Some(database.voters.keys().cloned().collect());
+        }
         let is_empty = match &self.database {
-            Some(database) if database.voter_count > 0 => {
-                return Some(database.voters.keys().cloned().collect());
-            }
             Some(database) => database.revision <= 1,
             None => !record.has_log && !self.has_data,
         };
         (record.phase == Phase::Joiner && is_empty).then(BTreeSet::new)
     }
 
+    /// Whether the volume holds a member that has started, still has its log, and is not fenced.
     pub fn should_run(&self) -> bool {
         self.record.as_ref().is_some_and(Record::has_started)
             && !self.lost_its_log()
             && self.fence.is_none()
+    }
+
+    /// The record, if its member should run.
+    pub fn active_record(&self) -> Option<&Record> {
+        if self.should_run() {
+            self.record.as_ref()
+        } else {
+            None
+        }
     }
 }
 
@@ -102,25 +120,25 @@ impl DiskState {
 pub struct Desired {
     pub cluster: DnsName,
     pub addressing: Addressing,
-    /// Its image is the default unless `image_is_set`.
+    /// Its image is kubeboot's default unless `image_is_set`.
     pub pod: Pod,
     pub image_is_set: bool,
+    /// The CAs to pin in a new record.
     pub ca: Option<Pins>,
+    /// How long a learner may make no progress before it is removed.
     pub learner_timeout: Duration,
+    /// How long a new pod may take to become healthy before it is rolled back.
     pub restart_timeout: Duration,
 }
 
 impl Desired {
-    /// Only a setting changes the image that is in use; a new default never does.
+    /// The pod to run in place of one with this image. Only a setting changes the image that is in
+    /// use; a new default never does.
     pub fn pod_replacing(&self, image: &Image) -> Pod {
-        Pod {
-            image: if self.image_is_set {
-                &self.pod.image
-            } else {
-                image
-            }
-            .clone(),
-            ..self.pod.clone()
+        let mut pod = self.pod.clone();
+        if !self.image_is_set {
+            pod.image = image.clone();
         }
+        pod
     }
 }

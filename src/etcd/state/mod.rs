@@ -1,4 +1,5 @@
-//! Plain data: what a volume stores, what agents tell each other, and what one pass saw. Nothing here does I/O.
+//! Plain data: what a volume stores, what agents tell each other, and what one pass saw. Nothing
+//! here does I/O.
 
 mod comparison;
 mod exit;

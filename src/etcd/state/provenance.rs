@@ -1,6 +1,7 @@
-//! Where a member's data has run, and for whom. A copy of the disk carries this along, and so gives itself away.
+//! Where a member's data has run, and for which cluster. A copied disk carries this along, which is
+//! how a copy is recognised.
 //!
-//! It is apart from the record, which release 0.1.0 must still be able to read.
+//! It is stored apart from the record, which release 0.1.0 must still be able to read.
 
 use std::net::IpAddr;
 
@@ -14,21 +15,23 @@ use crate::model::DnsName;
 /// A snapshot from longer ago than this many starts is left to the operator.
 const MAX_GENERATIONS: usize = 64;
 
+/// The history of one member's data.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Provenance {
     format_version: u32,
     /// The `--cluster-id`.
     pub cluster: DnsName,
-    /// Of the machine that last ran the member.
+    /// The address of the machine that last ran the member.
     pub address: IpAddr,
-    /// Of the machine before that. If this disk is a copy, the original may still be there.
+    /// The address before that. If this disk is a copy, the original may still be there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub previous_address: Option<IpAddr>,
-    /// A random token for each time that the cluster's only voter was started, the newest last. Joiners inherit them.
+    /// A random token for each time that the cluster's only voter was started, the newest last.
+    /// Joiners inherit them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub generations: Vec<String>,
-    /// When damaged data was lately given up without an operator.
+    /// The recent times at which the agent gave up damaged data without an operator.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub heals: Vec<Timestamp>,
     /// The member whose data was found to hold writes that the serving members lack.
@@ -59,6 +62,7 @@ impl Provenance {
         Ok(serde_yaml::to_string(self)?)
     }
 
+    /// Notes that the member runs at `address`, and remembers the address before.
     pub fn move_to(&mut self, address: IpAddr) {
         if address != self.address {
             self.previous_address = Some(self.address);
@@ -66,6 +70,7 @@ impl Provenance {
         }
     }
 
+    /// Appends `token` unless it is already the newest, and drops the oldest beyond the limit.
     pub fn add_generation(&mut self, token: &str) {
         if self.generations.last().is_none_or(|last| last != token) {
             self.generations.push(token.to_owned());

@@ -13,10 +13,12 @@ pub struct Quorum {
     pub term: u64,
     /// No write that this quorum had acknowledged when the pass began is newer.
     pub revision: i64,
+    /// The voters and learners that kubeboot manages.
     pub members: BTreeMap<MemberName, Member>,
     pub unmanaged_members: Vec<UnmanagedMember>,
 }
 
+/// One entry in etcd's member list.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Member {
     pub id: Id,
@@ -25,7 +27,7 @@ pub struct Member {
     pub started: bool,
 }
 
-/// A member whose peer URL is not of our making.
+/// A member that kubeboot did not add, as its peer URL shows.
 #[derive(Clone, Debug, PartialEq)]
 pub struct UnmanagedMember {
     pub id: Id,
@@ -33,10 +35,12 @@ pub struct UnmanagedMember {
     pub learner: bool,
 }
 
+/// The smallest count that is more than half of `of`.
 pub fn majority(of: usize) -> usize {
     of / 2 + 1
 }
 
+/// Whether `count` is more than half of `of`.
 pub fn is_majority(count: usize, of: usize) -> bool {
     count >= majority(of)
 }
@@ -51,8 +55,14 @@ impl Quorum {
             .collect()
     }
 
+    /// `None` if the leader is not a managed member.
     pub fn leader_name(&self) -> Option<&MemberName> {
         self.name_of(self.leader)
+    }
+
+    /// The managed learner. etcd allows one at a time.
+    pub fn learner(&self) -> Option<(&MemberName, &Member)> {
+        self.members.iter().find(|(_, member)| member.learner)
     }
 
     pub fn name_of(&self, id: Id) -> Option<&MemberName> {
@@ -66,6 +76,7 @@ impl Quorum {
         self.members.get(name).map(|member| member.id)
     }
 
+    /// Whether any member has this ID, unmanaged ones included.
     pub fn contains(&self, id: Id) -> bool {
         self.name_of(id).is_some()
             || self

@@ -11,17 +11,22 @@ use crate::{
     x509::Fingerprint,
 };
 
+/// The version of the record's stored format.
 pub const FORMAT_VERSION: u32 = 1;
-/// The epoch of a cluster that agents founded on their own. An operator's override makes a higher one.
+/// The epoch of a cluster that agents bootstrapped on their own. An operator's override makes a
+/// higher one.
 pub const FIRST_EPOCH: u32 = 1;
 
+/// A member's identity and settings, as stored on its volume.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Record {
     pub format_version: u32,
     pub member: MemberName,
     pub phase: Phase,
+    /// etcd's initial cluster token, from which the founders' IDs are derived.
     pub token: String,
+    /// Rises with each restore or forced bootstrap, so that the newer cluster is known.
     pub epoch: u32,
     pub cluster_id: Id,
     pub member_id: Id,
@@ -30,40 +35,47 @@ pub struct Record {
     pub supersedes: BTreeSet<Id>,
     /// Whether etcd has ever written a log here. If so, it is never started as new.
     pub has_log: bool,
-    /// The members when this one was founded or joined.
+    /// The member list when this member bootstrapped or joined the cluster.
     pub initial_members: BTreeSet<MemberName>,
     /// The last member list that was agreed on. Returning to it is no resize.
     pub agreed_members: BTreeSet<MemberName>,
     pub addressing: Addressing,
     pub pod: Pod,
+    /// The CAs that the volume was set up with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ca: Option<Pins>,
+    /// The restart that is under way, if any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restart: Option<Restart>,
-    /// A pod that did not become healthy. It is not tried again while it is still what the settings ask for.
+    /// A pod that did not become healthy. It is not tried again while it is still what the settings
+    /// ask for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rejected_pod: Option<Pod>,
 }
 
+/// How far a member has come in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Phase {
     /// The token is stored, and etcd waits for every founder to have it.
     Proposed,
+    /// It is one of the members that the cluster started with.
     Founder,
+    /// It joined a running cluster, as a learner at first.
     Joiner,
     /// The cluster went on without this member.
     Removed,
 }
 
+/// The stages of a member's restart with a new pod.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "step", rename_all = "camelCase")]
 pub enum Restart {
-    /// Announced to the other members, which then hold still.
+    /// This member has told the others that it restarts next, so they wait.
     Claimed,
-    Applied {
-        previous: Pod,
-    },
+    /// The new pod is in the record. `previous` is the one to roll back to.
+    Applied { previous: Pod },
+    /// The new pod failed, and the previous one is in the record again.
     GoingBack,
 }
 
@@ -85,12 +97,13 @@ pub struct Pod {
 }
 
 impl Pod {
-    /// In bytes. etcd's own is 2 GiB.
+    /// The database's size limit in bytes. etcd's default is 2 GiB.
     pub fn quota(&self) -> u64 {
         self.quota_bytes.unwrap_or(2 << 30)
     }
 }
 
+/// The fingerprints of the CAs that sign client and peer certificates.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Pins {
@@ -98,12 +111,13 @@ pub struct Pins {
     pub peers: Fingerprint,
 }
 
-/// How members reach each other. It is fixed when the cluster is founded.
+/// How members reach each other. It is fixed when the cluster is bootstrapped.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Addressing {
     pub key: ClusterKey,
     pub tls: bool,
+    /// The DNS domain of the members' host names.
     pub suffix: DnsName,
     pub client_port: u16,
     pub peer_port: u16,
@@ -115,6 +129,7 @@ impl Addressing {
         if self.tls { "https" } else { "http" }
     }
 
+    /// The host name in this member's URLs.
     pub fn host(&self, member: &MemberName) -> String {
         format!("{}.{}", self.key.etcd_name(member), self.suffix)
     }
@@ -163,11 +178,8 @@ impl Addressing {
             .iter()
             .map(|member| self.founder_id(member, token))
             .collect();
-        Id::hash(
-            &ids.iter()
-                .flat_map(|id| id.0.to_be_bytes())
-                .collect::<Vec<_>>(),
-        )
+        let bytes: Vec<u8> = ids.iter().flat_map(|id| id.0.to_be_bytes()).collect();
+        Id::hash(&bytes)
     }
 }
 
@@ -193,6 +205,7 @@ impl fmt::Display for Addressing {
 pub struct Id(pub u64);
 
 impl Id {
+    /// The first eight bytes of the SHA-1 sum, which is how etcd derives IDs.
     fn hash(bytes: &[u8]) -> Self {
         let sum = digest(&SHA1_FOR_LEGACY_USE_ONLY, bytes);
         Self(
@@ -240,6 +253,7 @@ impl Record {
         }
     }
 
+    /// Whether the member has been allowed to start, and has not been removed since.
     pub fn has_started(&self) -> bool {
         matches!(self.phase, Phase::Founder | Phase::Joiner)
     }

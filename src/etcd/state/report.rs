@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Addressing, Desired, DiskState, Fence, Id, Phase, Record, version};
 use crate::model::{Image, MemberName, MemberSpec};
 
+/// One agent's account of its member.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
@@ -29,10 +30,10 @@ pub struct Report {
     /// The voters that its database lists. Empty for a joiner that has yet to hear from the leader.
     #[serde(default)]
     pub voters: Option<BTreeSet<MemberName>>,
-    /// From its provenance.
+    /// The generation tokens in its provenance.
     #[serde(default)]
     pub generations: Vec<String>,
-    /// Of the pod that it runs.
+    /// The database's size limit in the pod that it runs.
     #[serde(default)]
     pub quota_bytes: Option<u64>,
     #[serde(default)]
@@ -45,7 +46,7 @@ pub struct Report {
 pub struct Diagnosis {
     /// It holds a member, and has not let its etcd start yet.
     pub standby: bool,
-    /// It has found a reason not to.
+    /// It has found a reason not to let its etcd start.
     pub held: bool,
     /// Why its own data is bad.
     pub damage: Option<String>,
@@ -55,6 +56,7 @@ pub struct Diagnosis {
     pub split: Option<String>,
 }
 
+/// What a member's volume holds.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(
     tag = "kind",
@@ -64,11 +66,13 @@ pub struct Diagnosis {
 pub enum DataState {
     /// A mounted volume with no record and no data.
     Blank,
+    /// It has agreed to bootstrap a cluster, and waits for the other founders.
     Proposal {
         token: String,
         epoch: u32,
         founders: BTreeSet<MemberName>,
     },
+    /// It holds a member that should run.
     Member {
         token: String,
         epoch: u32,
@@ -88,14 +92,18 @@ pub enum DataState {
     Other,
 }
 
+/// Where a member is in a rolling restart.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum RestartState {
+    /// It has no restart to make.
     Idle,
+    /// Its settings have changed, and it waits for its turn.
     Wanted,
     /// Its new pod failed, so the roll stops.
     Halted,
-    /// Also what a word from a later release counts as, since it makes the others hold still.
+    /// It has taken the turn. An unknown state from a later release counts as this too, since it
+    /// makes the others wait.
     #[serde(other)]
     Claimed,
 }
@@ -118,6 +126,7 @@ impl RestartState {
 }
 
 impl DataState {
+    /// What this disk is reported as.
     pub fn of(disk: &DiskState) -> Self {
         let Some(record) = &disk.record else {
             return if disk.has_files {
@@ -160,7 +169,7 @@ impl DataState {
         matches!(self, Self::Blank | Self::Former { .. })
     }
 
-    /// Of the member that it holds.
+    /// The cluster of the member that it holds.
     pub fn cluster_id(&self) -> Option<Id> {
         match self {
             Self::Member { cluster_id, .. } => Some(*cluster_id),
@@ -168,6 +177,7 @@ impl DataState {
         }
     }
 
+    /// 0 if it has no record.
     pub fn epoch(&self) -> u32 {
         match self {
             Self::Proposal { epoch, .. }
@@ -198,6 +208,7 @@ impl std::fmt::Display for DataState {
 }
 
 impl Report {
+    /// The report for this disk, with an empty diagnosis.
     pub fn new(
         spec: &MemberSpec,
         desired: &Desired,
@@ -206,6 +217,10 @@ impl Report {
         named: bool,
     ) -> Self {
         let record = disk.record.as_ref();
+        let restart = match disk.active_record() {
+            Some(record) => RestartState::of(record, desired),
+            None => RestartState::Idle,
+        };
         Self {
             member: spec.member.clone(),
             members: spec.members.clone(),
@@ -225,11 +240,7 @@ impl Report {
             quota_bytes: record.map(|record| record.pod.quota()),
             diagnosis: Diagnosis::default(),
             image: record.map(|record| record.pod.image.clone()),
-            restart: record
-                .filter(|_| disk.should_run())
-                .map_or(RestartState::Idle, |record| {
-                    RestartState::of(record, desired)
-                }),
+            restart,
         }
     }
 }

@@ -8,18 +8,18 @@ use crate::{
     model::{MemberSpec, Observed},
 };
 
+/// The fence of a restore that was begun on member a.
 pub fn fence(epoch: u32) -> Fence {
-    let (token, founder) = (format!("token-{epoch}"), "a".parse().unwrap());
     Fence {
-        token,
+        token: format!("token-{epoch}"),
         epoch,
         cluster_id: Id(epoch.into()),
-        founder,
+        founder: "a".parse().unwrap(),
         purpose: "a restore".into(),
     }
 }
 
-/// Member a's, in the cluster of `fence(epoch)`.
+/// Member a's record, in the cluster of `fence(epoch)`.
 pub fn record(epoch: u32) -> Record {
     let view = blank_view();
     restored_record(
@@ -46,23 +46,18 @@ pub fn view(epoch: u32) -> View {
 }
 
 fn blank_view() -> View {
-    let (key, suffix, image) = (
-        "main".parse().unwrap(),
-        "x".parse().unwrap(),
-        "etcd:3.5.16".parse().unwrap(),
-    );
     let desired = Desired {
         cluster: "x".parse().unwrap(),
         addressing: Addressing {
-            key,
+            key: "main".parse().unwrap(),
             tls: true,
-            suffix,
+            suffix: "x".parse().unwrap(),
             client_port: 1,
             peer_port: 2,
             metrics_port: 3,
         },
         pod: Pod {
-            image,
+            image: "etcd:3.5.16".parse().unwrap(),
             heartbeat_ms: 100,
             election_ms: 1000,
             quota_bytes: None,

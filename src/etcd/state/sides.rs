@@ -14,24 +14,38 @@ pub struct Side {
     pub includes_us: bool,
 }
 
-/// What all the etcds that serve add up to. A whole cluster has one side, and no member twice.
+/// All the etcds that serve. A cluster that is not split has one side, and no member twice.
 #[derive(Clone, Debug, Default)]
 pub struct Sides {
     pub sides: Vec<Side>,
-    /// Each member that serves on two machines, in words.
+    /// A description of each member that serves on two machines.
     twins: Vec<String>,
-    /// Two looks in a row gave the same sides, so they are no passing effect of an election or a change of members.
+    /// Two looks in a row gave the same sides, so they are no passing effect of an election or a
+    /// change of members.
     pub is_confirmed: bool,
 }
 
 /// All that the members of one quorum have in common.
-fn signature(quorum: &Quorum) -> (Id, Id, u64, BTreeSet<Id>) {
-    let ids = quorum.members.values().map(|member| member.id);
-    (quorum.cluster_id, quorum.leader, quorum.term, ids.collect())
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Signature {
+    cluster_id: Id,
+    leader: Id,
+    term: u64,
+    members: BTreeSet<Id>,
 }
 
+fn signature(quorum: &Quorum) -> Signature {
+    Signature {
+        cluster_id: quorum.cluster_id,
+        leader: quorum.leader,
+        term: quorum.term,
+        members: quorum.members.values().map(|member| member.id).collect(),
+    }
+}
+
+/// Whether one member serves on both of these machines.
 fn are_twins(one: &Site, other: &Site) -> bool {
-    // Without both agents' word, these could be two addresses of one machine.
+    // Unless both agents answer, these could be two addresses of one machine.
     let both_serve = [one, other]
         .iter()
         .all(|site| site.quorum.is_some() && site.report.is_ok());
@@ -39,6 +53,7 @@ fn are_twins(one: &Site, other: &Site) -> bool {
 }
 
 impl Sides {
+    /// Groups the sites that serve. The result is not yet confirmed.
     pub fn of(placement: &Placement, me: &MemberName) -> Self {
         let mut found = Self::default();
         for site in &placement.speakers {
@@ -86,23 +101,31 @@ impl Sides {
         }
     }
 
+    /// Whether several quorums serve, or one member serves twice.
     pub fn is_split(&self) -> bool {
         self.sides.len() > 1 || !self.twins.is_empty()
     }
 
-    /// `earlier` is the look just before this one.
+    /// Confirms a split if `earlier`, the look just before this one, showed the same sides.
     pub fn confirm(&mut self, earlier: &Self) {
-        let signatures =
-            |all: &Self| BTreeSet::from_iter(all.sides.iter().map(|side| signature(&side.quorum)));
-        self.is_confirmed = earlier.is_split() && signatures(self) == signatures(earlier);
+        self.is_confirmed = earlier.is_split() && self.signatures() == earlier.signatures();
     }
 
+    fn signatures(&self) -> BTreeSet<Signature> {
+        self.sides
+            .iter()
+            .map(|side| signature(&side.quorum))
+            .collect()
+    }
+
+    /// Whether this cluster serves on any side.
     pub fn has_quorum(&self, cluster_id: Id) -> bool {
         self.sides
             .iter()
             .any(|side| side.quorum.cluster_id == cluster_id)
     }
 
+    /// Describes a split for the operator.
     pub fn describe(&self) -> String {
         let sides = self.sides.iter().map(|Side { quorum, places, .. }| {
             format!(

@@ -5,12 +5,12 @@ use std::net::IpAddr;
 use super::{DataState, Id, Probe, Quorum, Report, Status};
 use crate::model::MemberName;
 
-/// Why an address was asked about a member.
+/// Why an address was asked about a member, from the most trusted reason to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lead {
     /// This machine.
     Local,
-    /// The member was last found there, though the directory says otherwise.
+    /// The member was last found there, though another address is listed for it.
     Accepted,
     /// `peers` or the cloud says so.
     Listed,
@@ -28,8 +28,9 @@ pub struct Site {
     pub lead: Lead,
     pub etcd: Probe,
     pub quorum: Option<Quorum>,
+    /// Its agent's answer, or why there was none.
     pub report: Result<Report, String>,
-    /// What its database file says.
+    /// The revision in its database file.
     pub revision: Option<i64>,
 }
 
@@ -43,32 +44,26 @@ impl Site {
 
     /// The ID under which its etcd runs, or would run.
     pub fn member_id(&self) -> Option<Id> {
-        match (self.status(), &self.report) {
-            (Some(status), _) => Some(status.member_id),
-            (
-                None,
-                Ok(Report {
-                    data: DataState::Member { member_id, .. },
-                    ..
-                }),
-            ) => Some(*member_id),
+        if let Some(status) = self.status() {
+            return Some(status.member_id);
+        }
+        match self.report.as_ref().ok()?.data {
+            DataState::Member { member_id, .. } => Some(member_id),
             _ => None,
         }
     }
 
-    /// A mere listener proves nothing: the address may have passed to another machine.
+    /// Whether etcd or an agent answered. A mere listener proves nothing: the address may have
+    /// passed to another machine.
     pub fn answers(&self) -> bool {
         self.status().is_some() || self.report.is_ok()
     }
 
+    /// Whether its agent reports a volume on which etcd has never run.
     pub fn is_blank(&self) -> bool {
-        matches!(
-            &self.report,
-            Ok(Report {
-                data: DataState::Blank | DataState::Proposal { .. },
-                ..
-            })
-        )
+        self.report.as_ref().is_ok_and(|report| {
+            matches!(report.data, DataState::Blank | DataState::Proposal { .. })
+        })
     }
 
     /// One machine may have several addresses, but its agent gives only one as its own.
@@ -82,12 +77,15 @@ impl Site {
 
 /// The sites, sorted into those that speak for their members and the others that answered.
 pub struct Placement {
+    /// At most one site for each member: the one whose answers count as that member's.
     pub speakers: Vec<Site>,
+    /// The other machines that answered under a member's name.
     pub rivals: Vec<Site>,
 }
 
 impl Placement {
-    /// Our own member's word comes first. If others disagree with it, that shows as a split.
+    /// The first quorum that a speaker gave, with our own member first. If others disagree with it,
+    /// that shows as a split.
     pub fn quorum(&self) -> Option<Quorum> {
         self.speakers.iter().find_map(|site| site.quorum.clone())
     }

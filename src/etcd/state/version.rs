@@ -4,12 +4,13 @@ use semver::Version;
 
 use crate::model::Image;
 
-/// From a tag such as `v3.5.16` or `3.5.16-0`.
+/// The etcd version in an image's tag, such as `v3.5.16` or `3.5.16-0`.
 pub fn of_image(image: &Image) -> Option<Version> {
     let name = image.as_str().split('@').next()?.rsplit('/').next()?;
     parse(name.split_once(':')?.1)
 }
 
+/// Reads a version, ignoring a leading `v` and any suffix.
 pub fn parse(text: &str) -> Option<Version> {
     text.trim_start_matches('v')
         .split(['-', '+', '_'])
@@ -18,11 +19,13 @@ pub fn parse(text: &str) -> Option<Version> {
         .ok()
 }
 
+/// The major and minor numbers, for comparing release series.
 pub fn minor(version: &Version) -> (u64, u64) {
     (version.major, version.minor)
 }
 
-/// The checks that need no word from other members. Gives the version moved from and to, if the image changes.
+/// The checks that need nothing from other members. Returns the old and the new version, if the
+/// image changes.
 pub fn check_alone(from: &Image, to: &Image) -> Result<Option<(Version, Version)>, String> {
     if from == to {
         return Ok(None);
@@ -32,7 +35,8 @@ pub fn check_alone(from: &Image, to: &Image) -> Result<Option<(Version, Version)
             format!("the tag of {image} shows no etcd version, so the change cannot be checked")
         })
     };
-    let (old, new) = (version(from)?, version(to)?);
+    let old = version(from)?;
+    let new = version(to)?;
     // etcd's storage changes only between minors, so a bad patch can be backed out.
     if minor(&new) < minor(&old) {
         Err(format!(

@@ -18,14 +18,17 @@ const NO_ADDRESS: &str = "no node is known to hold its volume";
 /// What a member's client port did.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Probe {
+    /// etcd gave its status.
     Answers(Status),
     /// The machine is there, and nothing listens.
     Stopped,
     /// Something listens, but gave no status. etcd does so until it has a quorum.
     Unresponsive(String),
+    /// The machine could not be reached, so its etcd may or may not run.
     Unreachable(String),
 }
 
+/// What one etcd says about itself.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Status {
     pub cluster_id: Id,
@@ -35,7 +38,9 @@ pub struct Status {
     pub version: String,
     pub revision: i64,
     pub applied_index: u64,
+    /// The size of the database file, in bytes.
     pub db_size: u64,
+    /// How many of those bytes hold data.
     pub db_in_use: u64,
     pub learner: bool,
     /// A linearizable read succeeded.
@@ -47,32 +52,39 @@ pub struct Status {
     pub corrupt: BTreeSet<Id>,
 }
 
+/// The input of every decision.
 #[derive(Clone, Debug)]
 pub struct View {
     pub desired: Desired,
     pub disk: DiskState,
-    /// Our own, read before anything else.
+    /// Our own report, read before anything else.
     pub own: Report,
+    /// What each member's client port did, our own included.
     pub etcds: BTreeMap<MemberName, Probe>,
+    /// `None` if no member was seen to serve.
     pub quorum: Option<Quorum>,
     /// The other agents' answers, or why there was none. They were asked after etcd, and must be:
-    /// a "blank" from before the member list was read could be about a member that has since joined.
+    /// a "blank" from before the member list was read could be about a member that has since
+    /// joined.
     pub reports: BTreeMap<MemberName, Result<Report, String>>,
-    /// A sign, from outside the members, that this cluster was founded before.
+    /// A sign, from outside the members, that this cluster was bootstrapped before.
     pub earlier_cluster: Observed<String>,
-    /// What each member's database file says, as far as its agent could read it.
+    /// The revision in each member's database file, if its agent could read it.
     pub revisions: BTreeMap<MemberName, i64>,
     /// The manifest is linked, and is the one that the record calls for.
     pub pod_is_current: bool,
+    /// A manifest is linked where kubelet finds it.
     pub pod_is_linked: bool,
-    /// Our member's etcd does not run, and no agent has let it start since the boot or since it was last stopped.
+    /// Our member's etcd does not run, and no agent has let it start since the boot or since it was
+    /// last stopped.
     pub is_waking: bool,
     /// The other machines that answer under a member's name, our own included.
     pub rivals: Vec<Site>,
     pub sides: Sides,
     /// Where the leader's agent looks for our member.
     pub expected_address: Option<IpAddr>,
-    /// The members that the quorum's etcd is connected to, wherever they run. It is asked only when that matters.
+    /// The members that the quorum's etcd is connected to, wherever they run. It is asked only when
+    /// that matters.
     pub connected: Option<BTreeSet<Id>>,
     /// The latest comparison of today's voters.
     pub comparison: Option<Comparison>,
@@ -108,10 +120,9 @@ impl View {
         }
         let quorum = placement.quorum();
         for site in placement.speakers {
-            revisions.extend(
-                site.revision
-                    .map(|revision| (site.member.clone(), revision)),
-            );
+            if let Some(revision) = site.revision {
+                revisions.insert(site.member.clone(), revision);
+            }
             etcds.insert(site.member.clone(), site.etcd);
             reports.insert(site.member, site.report);
         }
@@ -139,10 +150,12 @@ impl View {
         }
     }
 
+    /// Our member's name.
     pub fn me(&self) -> &MemberName {
         &self.own.member
     }
 
+    /// `None` if that member's agent did not answer.
     pub fn report(&self, member: &MemberName) -> Option<&Report> {
         if member == self.me() {
             Some(&self.own)
@@ -155,10 +168,25 @@ impl View {
         self.report(member).map(|report| &report.data)
     }
 
+    /// Our own report, then those of the agents that answered.
     pub fn all_reports(&self) -> impl Iterator<Item = &Report> {
-        std::iter::once(&self.own).chain(self.reports.values().flatten())
+        std::iter::once(&self.own).chain(self.peer_reports())
     }
 
+    /// The reports of the other agents that answered.
+    pub fn peer_reports(&self) -> impl Iterator<Item = &Report> {
+        self.reports.values().flatten()
+    }
+
+    /// The members in our spec, except our own.
+    pub fn listed_peers(&self) -> impl Iterator<Item = &MemberName> {
+        self.own
+            .members
+            .iter()
+            .filter(|member| *member != self.me())
+    }
+
+    /// `None` if that member's etcd gave none.
     pub fn status(&self, member: &MemberName) -> Option<&Status> {
         match self.etcds.get(member) {
             Some(Probe::Answers(status)) => Some(status),
@@ -166,24 +194,39 @@ impl View {
         }
     }
 
+    /// Whether that member's etcd is known not to run. Silence does not count.
     pub fn is_stopped(&self, member: &MemberName) -> bool {
         self.etcds.get(member) == Some(&Probe::Stopped)
     }
 
     /// Whether this is a voter that serves linearizable reads.
     pub fn is_healthy(&self, member: &MemberName) -> bool {
-        let listed = self
-            .quorum
-            .as_ref()
-            .and_then(|quorum| quorum.members.get(member));
-        listed
-            .zip(self.status(member))
-            .is_some_and(|(listed, status)| {
-                status.serving && status.member_id == listed.id && !listed.learner
-            })
+        let Some(quorum) = &self.quorum else {
+            return false;
+        };
+        let Some(listed) = quorum.members.get(member) else {
+            return false;
+        };
+        let Some(status) = self.status(member) else {
+            return false;
+        };
+        status.serving && status.member_id == listed.id && !listed.learner
     }
 
-    /// Whether some machine runs the etcd that the quorum lists under this name. `None` if that is unknown.
+    /// Whether that member's agent reports that it holds no member's identity.
+    pub fn is_vacant(&self, member: &MemberName) -> bool {
+        self.data_state(member).is_some_and(DataState::is_vacant)
+    }
+
+    /// The quorum, if it belongs to this cluster.
+    pub fn quorum_of(&self, cluster_id: Id) -> Option<&Quorum> {
+        self.quorum
+            .as_ref()
+            .filter(|quorum| quorum.cluster_id == cluster_id)
+    }
+
+    /// Whether some machine runs the etcd that the quorum lists under this name. `None` if that is
+    /// unknown.
     pub fn is_connected(&self, member: &MemberName) -> Option<bool> {
         let id = self.quorum.as_ref()?.id_of(member)?;
         Some(self.connected.as_ref()?.contains(&id))
@@ -193,41 +236,43 @@ impl View {
     pub fn connections_in_question(&self) -> BTreeSet<Id> {
         let mut ids = BTreeSet::new();
         for (name, member) in self.quorum.iter().flat_map(|quorum| &quorum.members) {
-            let is_vacant = self.data_state(name).is_some_and(DataState::is_vacant);
-            if is_vacant || (self.is_waking && name == self.me()) {
+            if self.is_vacant(name) || (self.is_waking && name == self.me()) {
                 ids.insert(member.id);
             }
         }
         ids
     }
 
+    /// The other machines that answer under our member's name.
     pub fn own_rivals(&self) -> impl Iterator<Item = &Site> {
         self.rivals
             .iter()
             .filter(|rival| rival.member == *self.me())
     }
 
+    /// The cause that our etcd named when it exited.
     pub fn exit(&self) -> Option<Exit> {
         Exit::of(self.exit_reason.as_ref()?)
     }
 
+    /// The highest epoch in any reported record or fence.
     pub fn highest_epoch(&self) -> u32 {
-        let fences = self
-            .all_reports()
-            .filter_map(|report| Some(report.fence.as_ref()?.epoch));
-        self.all_reports()
-            .map(|report| report.data.epoch())
-            .chain(fences)
-            .fold(FIRST_EPOCH, u32::max)
+        let mut highest = FIRST_EPOCH;
+        for report in self.all_reports() {
+            highest = highest.max(report.data.epoch());
+            if let Some(fence) = &report.fence {
+                highest = highest.max(fence.epoch);
+            }
+        }
+        highest
     }
 
-    /// Of our member's database, in bytes.
+    /// The size limit of our member's database, in bytes.
     pub fn quota(&self) -> u64 {
-        self.disk
-            .record
-            .as_ref()
-            .map_or(&self.desired.pod, |record| &record.pod)
-            .quota()
+        match &self.disk.record {
+            Some(record) => record.pod.quota(),
+            None => self.desired.pod.quota(),
+        }
     }
 
     /// Checks that an operator's `--gone` names exactly the listed members whose agents are silent.
@@ -258,30 +303,31 @@ impl View {
         }
     }
 
-    /// What is known of each of `members`, in words.
+    /// Describes what is known of each of `members`, for the operator.
     pub fn describe<'a>(&self, members: impl IntoIterator<Item = &'a MemberName>) -> String {
-        let describe = |member: &MemberName| {
+        let descriptions = members.into_iter().map(|member| self.describe_one(member));
+        join(descriptions, ", ")
+    }
+
+    fn describe_one(&self, member: &MemberName) -> String {
+        if let Some(data) = self.data_state(member) {
+            let is_blank = matches!(data, DataState::Blank | DataState::Proposal { .. });
+            if is_blank && self.is_stopped(member) {
+                return format!("{member} {data}");
+            }
             let etcd = match self.etcds.get(member) {
                 Some(Probe::Answers(_) | Probe::Unresponsive(_)) => "its etcd runs",
                 Some(Probe::Stopped) => "its etcd is stopped",
                 _ => "its etcd cannot be reached",
             };
-            match (self.data_state(member), self.reports.get(member)) {
-                (Some(data_state @ (DataState::Blank | DataState::Proposal { .. })), _)
-                    if self.is_stopped(member) =>
-                {
-                    format!("{member} {data_state}")
-                }
-                (Some(data_state), _) => format!("{member} {data_state} and {etcd}"),
-                (None, Some(Err(why)))
-                    if matches!(self.etcds.get(member), Some(Probe::Answers(_))) =>
-                {
-                    format!("{member}'s etcd runs, but its agent does not answer ({why})")
-                }
-                (None, Some(Err(why))) => format!("{member} does not answer ({why})"),
-                (None, _) => format!("{member} was not asked"),
+            return format!("{member} {data} and {etcd}");
+        }
+        match self.reports.get(member) {
+            Some(Err(why)) if self.status(member).is_some() => {
+                format!("{member}'s etcd runs, but its agent does not answer ({why})")
             }
-        };
-        join(members.into_iter().map(describe), ", ")
+            Some(Err(why)) => format!("{member} does not answer ({why})"),
+            _ => format!("{member} was not asked"),
+        }
     }
 }

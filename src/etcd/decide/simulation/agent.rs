@@ -1,4 +1,5 @@
-//! An agent's loop. It mirrors the controller: what it remembers between passes, and what it tells its peers.
+//! An agent's loop. It mirrors the controller: what it remembers between passes, and what it tells
+//! its peers.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -27,24 +28,30 @@ const REST: Duration = Duration::from_secs(20);
 /// The same for one that waits for nothing.
 const IDLE_REST: Duration = Duration::from_secs(90);
 
+/// What a running agent holds in memory.
 #[derive(Default)]
 pub struct Agent {
+    /// The token that it would propose for a new cluster.
     token: String,
     pub timers: Timers,
     address_book: AddressBook,
     hash_check: HashCheck,
-    /// Those that have called, and hold a member.
+    /// The agents that have called, and hold a member.
     pub claims: BTreeSet<(MemberName, IpAddr)>,
+    /// Where it looks for each member.
     pub addresses: BTreeMap<MemberName, IpAddr>,
     pub diagnosis: Diagnosis,
+    /// The status from its last pass, if that took no step.
     pub status: Option<MemberStatus>,
     pass: Option<Pass>,
     /// The world's count of changes and its time, when the last undisturbed pass began.
     pub rested_at: Option<(u32, Duration)>,
 }
 
+/// One pass that is under way.
 struct Pass {
     survey: Survey,
+    /// Set once the survey has finished. The next request is the step.
     seen: Option<Observation>,
     start: PassStart,
 }
@@ -57,7 +64,7 @@ impl Agent {
         })
     }
 
-    /// Whether that is news.
+    /// Notes a call from another agent. Returns whether that changed the claims.
     pub fn hear(&mut self, caller: (MemberName, IpAddr), holds_member: bool) -> bool {
         if holds_member {
             self.claims.insert(caller)
@@ -107,7 +114,11 @@ impl World {
         let Pass { seen, start, .. } = agent.pass.take().unwrap();
         let mut seen = seen.unwrap();
         seen.view.spare_token = agent.token.clone();
-        agent.rested_at = (!start.has_lost_a_reply).then_some((start.changes, self.now));
+        agent.rested_at = if start.has_lost_a_reply {
+            None
+        } else {
+            Some((start.changes, self.now))
+        };
         self.conclude(id, agent, &mut seen, &start)?;
         agent.status = self.carry_out(id, &seen, &agent.timers, &start, is_lost)?;
         Ok(())
@@ -178,7 +189,7 @@ impl World {
         agent.hash_check.update(self, id, seen);
         agent.timers.update(&seen.view, self.now);
         let diagnosis = diagnose(&seen.view, &agent.timers);
-        self.changes += u32::from(diagnosis != agent.diagnosis);
+        self.count_change(diagnosis != agent.diagnosis);
         agent.diagnosis = diagnosis;
         Ok(())
     }

@@ -1,4 +1,5 @@
-//! After the faults: the agents get their time, then the operator follows a remedy, until one cluster is left.
+//! After the faults: the agents get their time, then the operator follows a remedy, until one
+//! cluster is left.
 
 use std::time::Duration;
 
@@ -9,10 +10,12 @@ use crate::etcd::decide::MemberStatus;
 const ROUND: Duration = Duration::from_secs(4);
 /// Longer than any of the agents' timeouts.
 const OPERATOR_DELAY: Duration = Duration::from_secs(120);
+/// How often the operator may step in before the schedule counts as failed.
 const MAX_VISITS: u32 = 16;
 
 impl Schedule {
-    /// True if no operator was needed.
+    /// Mends every machine, and runs until one cluster is left. Returns true if no operator was
+    /// needed.
     pub fn calm(&mut self) -> Result<bool, String> {
         self.world.note(0, "the faults stop");
         self.pod.election_ms = 1000;
@@ -61,17 +64,17 @@ impl Schedule {
         Ok(visits == 0)
     }
 
-    /// False if it is time for the operator.
+    /// Runs rounds until the cluster has converged. Returns false if it is time for the operator.
     pub fn await_convergence(&mut self) -> Result<bool, String> {
         let mut deadline = self.world.now + OPERATOR_DELAY;
         let limit = self.world.now + 4 * OPERATOR_DELAY;
         while self.world.now < deadline.min(limit) {
-            let told = self.world.trace.len();
+            let events = self.world.trace.len();
             self.round()?;
             if self.has_converged() {
                 return Ok(true);
             }
-            if self.world.trace.len() > told {
+            if self.world.trace.len() > events {
                 deadline = self.world.now + OPERATOR_DELAY;
             }
         }
@@ -101,7 +104,8 @@ impl Schedule {
         self.world.write(id)
     }
 
-    /// One cluster serves, on sound data, as it is listed. Every agent has seen that, and has nothing more to do.
+    /// One cluster serves, on sound data, as it is listed. Every agent has seen that, and has
+    /// nothing more to do.
     fn has_converged(&self) -> bool {
         let world = &self.world;
         let [leader] = world.leaders()[..] else {
@@ -116,10 +120,7 @@ impl Schedule {
             machine.leader() == Some(leader)
                 && world.data(id).damage.is_none()
                 && machine.linked.as_ref() == Some(&self.pod)
-                && !machine
-                    .restore
-                    .as_ref()
-                    .is_some_and(|restore| restore.is_running())
+                && !machine.is_restoring()
                 && matches!(agent.status, Some(MemberStatus::Serving { .. }))
                 && agent
                     .rested_at

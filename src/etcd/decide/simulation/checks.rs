@@ -1,4 +1,5 @@
-//! What an agent must never do. Each check goes by the state of the world, and says what excuses it.
+//! What an agent must never do. Each check goes by the state of the world, and says what excuses
+//! it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -21,7 +22,7 @@ use crate::{
 /// How long agents promise to wait for the member with the newest data.
 const NEWEST_FIRST_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// How the world stood when a pass began.
+/// The state of the world when a pass began.
 pub struct PassStart {
     pub faults: u32,
     pub changes: u32,
@@ -52,7 +53,7 @@ impl Admission {
         }
     }
 
-    /// `None` if it starts on the operator's word.
+    /// `None` if an operator allowed the start.
     pub fn after_asking(view: &View, timers: &Timers, start: &PassStart) -> Option<Self> {
         let has_heard_all = !start.has_lost_a_reply && view.reports.values().all(Result::is_ok);
         let is_informed = has_heard_all && timers.waking < NEWEST_FIRST_TIMEOUT;
@@ -95,7 +96,8 @@ impl World {
         serving.filter_map(|other| self[other].leader()).collect()
     }
 
-    /// No agent can foresee a fault that strikes between its look and its action, or act on a reply that it never got.
+    /// No agent can foresee a fault that strikes between its look and its action, or act on a reply
+    /// that it never got.
     fn is_undisturbed(&self, start: &PassStart) -> bool {
         start.faults == self.faults && !start.has_lost_a_reply
     }
@@ -115,14 +117,18 @@ impl World {
         })
     }
 
-    /// With fewer than three voters, a restart is an outage by design.
+    /// Runs `action`, and fails if that costs the quorum. `looked_at` is the count of faults when
+    /// the action was decided. With fewer than three voters, a restart is an outage by design.
     pub fn keeping_quorum(
         &mut self,
         looked_at: u32,
         what: &str,
         action: impl FnOnce(&mut Self),
     ) -> CheckResult {
-        let is_protected = matches!(self.leaders()[..], [leader] if self.data(leader).log.membership.voter_count() >= 3);
+        let is_protected = match self.leaders()[..] {
+            [leader] => self.data(leader).log.membership.voter_count() >= 3,
+            _ => false,
+        };
         let is_foreseeable = looked_at == self.faults;
         action(self);
         self.changes += 1;
@@ -133,7 +139,9 @@ impl World {
         Ok(())
     }
 
-    /// Data on a stranger, on a machine that was replaced, or that comes back from a snapshot, was not there to be asked about.
+    /// No cluster may be bootstrapped while data of another exists. Data on an unmanaged member, on
+    /// a machine that was replaced, or from a snapshot is excused, since it could not be asked
+    /// about.
     pub fn check_founding(&self, id: MachineId, record: &Record, start: &PassStart) -> CheckResult {
         let asked = if self.has_copies {
             start.listed.clone()
@@ -155,6 +163,7 @@ impl World {
         Ok(())
     }
 
+    /// Unless disks were copied, the masters never hold two bootstrapped clusters.
     pub fn check_one_cluster(&self) -> CheckResult {
         if self.has_copies || self.founded.len() < 2 {
             return Ok(());
@@ -176,34 +185,29 @@ impl World {
 
     /// A copy must not start while its original serves in a quorum that is in sight.
     pub fn check_start(&self, id: MachineId, view: &View, start: &PassStart) -> CheckResult {
-        let Some(record) = view
-            .disk
-            .record
-            .as_ref()
-            .filter(|_| self.is_undisturbed(start))
-        else {
+        let Some(record) = &view.disk.record else {
             return Ok(());
         };
-        let is_in_sight = |twin: &MachineId| {
-            *twin != id
-                && self[*twin]
-                    .leader()
-                    .is_some_and(|leader| start.leaders_in_sight == [leader].into())
-        };
-        match self
-            .serving_throughout(record.member_id, start)
-            .find(is_in_sight)
-        {
-            Some(twin) => Err(format!(
-                "{} starts a second etcd beside {}",
-                self.label(id),
-                self.label(twin)
-            )),
-            None => Ok(()),
+        if !self.is_undisturbed(start) {
+            return Ok(());
         }
+        for twin in self.serving_throughout(record.member_id, start) {
+            let is_in_sight = self[twin]
+                .leader()
+                .is_some_and(|leader| start.leaders_in_sight == [leader].into());
+            if twin != id && is_in_sight {
+                return Err(format!(
+                    "{} starts a second etcd beside {}",
+                    self.label(id),
+                    self.label(twin)
+                ));
+            }
+        }
+        Ok(())
     }
 
-    /// A member's name must not be turned from where it is listed to a machine whose ID the cluster has removed.
+    /// A member's name must not be turned from where it is listed to a machine whose ID the cluster
+    /// has removed.
     pub fn check_addresses(
         &self,
         id: MachineId,
@@ -211,18 +215,19 @@ impl World {
         addresses: &BTreeMap<MemberName, IpAddr>,
         start: &PassStart,
     ) -> CheckResult {
-        let Some(quorum) = view.quorum.as_ref().filter(|_| self.is_undisturbed(start)) else {
+        let Some(quorum) = &view.quorum else {
             return Ok(());
         };
+        if !self.is_undisturbed(start) {
+            return Ok(());
+        }
         for (member, address) in addresses {
             let listed = start.peer_addresses.get(member);
             let has_turned = listed != Some(address) && self[id].hosts.get(member) == listed;
-            let Some(data) = self[machine_at(*address)]
-                .volume
-                .data
-                .as_ref()
-                .filter(|_| has_turned)
-            else {
+            if !has_turned {
+                continue;
+            }
+            let Some(data) = &self[machine_at(*address)].volume.data else {
                 continue;
             };
             if self[id].serves() && !view.sides.is_split() && !quorum.contains(data.member_id) {
@@ -236,18 +241,17 @@ impl World {
         Ok(())
     }
 
-    /// Sound data that etcd's check at start keeps down must be kept, unless the others were seen to agree without it.
+    /// Sound data that etcd's check at start keeps down must be kept, unless the others were seen
+    /// to agree without it.
     pub fn check_healing(&self, id: MachineId, view: &View) -> CheckResult {
         let is_blamed = view
             .exit_reason
             .as_ref()
             .is_some_and(|line| line.contains("inconsistency"));
-        let Some(ours) = self[id]
-            .volume
-            .data
-            .as_ref()
-            .filter(|data| is_blamed && data.damage.is_none())
-        else {
+        if !is_blamed {
+            return Ok(());
+        }
+        let Some(ours) = self[id].undamaged_data() else {
             return Ok(());
         };
         let comparison = view
@@ -270,6 +274,8 @@ impl World {
         ))
     }
 
+    /// The membership must not change during a split, and a listed member that serves must not be
+    /// removed.
     pub fn check_change(
         &self,
         id: MachineId,
@@ -294,7 +300,7 @@ impl World {
                 self.label(id)
             ));
         }
-        // A resize removes members that serve, on the operator's word.
+        // A resize removes members that serve, since the operator asked for that.
         if let MembershipChange::Remove {
             member,
             id: member_id,

@@ -10,7 +10,7 @@ pub const MAX_MACHINES: usize = 12;
 
 impl Schedule {
     /// A machine under the same name, unless there are too many.
-    fn add_namesake(&mut self, id: MachineId, volume: Volume) -> Option<MachineId> {
+    fn add_with_same_name(&mut self, id: MachineId, volume: Volume) -> Option<MachineId> {
         if self.world.machines.len() >= MAX_MACHINES {
             return None;
         }
@@ -20,6 +20,7 @@ impl Schedule {
         Some(new)
     }
 
+    /// Makes this machine the one that the operator lists for its member.
     fn list(&mut self, id: MachineId) {
         self.peer_addresses
             .insert(self.world[id].name.clone(), address(id));
@@ -29,7 +30,7 @@ impl Schedule {
         if !self.is_listed(id) || !self.may_blank(id) || !self.world[id].volume.has_recorded_log() {
             return;
         }
-        let Some(new) = self.add_namesake(id, Volume::default()) else {
+        let Some(new) = self.add_with_same_name(id, Volume::default()) else {
             return;
         };
         self.world.has_copies = true;
@@ -49,7 +50,7 @@ impl Schedule {
         if !self.is_listed(id) {
             return;
         }
-        let Some(new) = self.add_namesake(id, self.world[id].volume.clone()) else {
+        let Some(new) = self.add_with_same_name(id, self.world[id].volume.clone()) else {
             return;
         };
         self.list(new);
@@ -82,15 +83,11 @@ impl Schedule {
 
     fn copy(&mut self, id: MachineId) -> Option<MachineId> {
         let volume = self.snapshot_of(id, true)?;
-        let copy = self.add_namesake(id, volume)?;
+        let copy = self.add_with_same_name(id, volume)?;
         self.world.has_copies = true;
         // An image of the whole machine brings its link and its hosts file along.
         if self.world.random.bool() && self.world[copy].disk().should_run() {
-            self.world[copy].linked = self.world[copy]
-                .volume
-                .record
-                .as_ref()
-                .map(|record| record.pod.clone());
+            self.world[copy].linked = self.world[copy].recorded_pod();
             self.world[copy].hosts = self.world[id].hosts.clone();
         }
         Some(copy)
@@ -112,11 +109,9 @@ impl Schedule {
             .filter_map(|id| self.copy(id))
             .collect();
         let mut peer_addresses = self.peer_addresses.clone();
-        peer_addresses.extend(
-            copies
-                .iter()
-                .map(|id| (self.world[*id].name.clone(), address(*id))),
-        );
+        for id in &copies {
+            peer_addresses.insert(self.world[*id].name.clone(), address(*id));
+        }
         let is_cut_off = self.world.random.bool();
         for id in copies {
             self.mend(id);
@@ -130,6 +125,7 @@ impl Schedule {
         }
     }
 
+    /// Powers the machine off and puts a snapshot back. Returns the line for the trace.
     fn roll_back(&mut self, id: MachineId) -> Option<String> {
         let volume = self.snapshot_of(id, false)?;
         let what = format!(
@@ -140,12 +136,10 @@ impl Schedule {
         let machine = &mut self.world[id];
         machine.power_off();
         machine.restore = None;
-        machine.linked = machine
-            .linked
-            .as_ref()
-            .and(volume.record.as_ref())
-            .map(|record| record.pod.clone());
         machine.volume = volume;
+        if machine.linked.is_some() {
+            machine.linked = machine.recorded_pod();
+        }
         Some(what)
     }
 

@@ -33,13 +33,9 @@ impl World {
             return Ok(());
         }
         if machine.volume.data.is_none() {
-            let Some(record) = machine
-                .volume
-                .record
-                .clone()
-                .filter(|record| !record.has_log)
-            else {
-                return Ok(());
+            let record = match &machine.volume.record {
+                Some(record) if !record.has_log => record.clone(),
+                _ => return Ok(()),
             };
             let Some(log) = self.first_log(id, &record)? else {
                 return Ok(());
@@ -59,7 +55,7 @@ impl World {
 
     pub fn start_etcd(&mut self, id: MachineId) {
         self[id].etcd = Some(Process::new(self[id].admission.take()));
-        // A crash loop is told once.
+        // A crash loop appears only once in the trace.
         if self[id].exit_reason.is_none() {
             self.note(id, "etcd starts");
         }
@@ -73,7 +69,8 @@ impl World {
             .filter(move |data| data.cluster_id == cluster_id)
     }
 
-    /// etcd's check at start. It passes over a peer that has compacted the revision, as one far ahead has.
+    /// etcd's check at start. It passes over a peer that has compacted the revision, as one far
+    /// ahead has.
     fn differs_from_a_peer(&self, id: MachineId) -> bool {
         let ours = self.data(id);
         let is_comparable = |theirs: &Data| {
@@ -105,7 +102,8 @@ impl World {
             }
             return Ok(None);
         }
-        // Two blank machines of one name can take the same learner's place, and a cluster that is put back offers it again.
+        // Two blank machines of one name can take the same learner's place, and a cluster that is
+        // put back offers it again.
         if self.used_ids.contains(&record.member_id) && !self.has_copies {
             return Err(format!(
                 "{} starts empty under an ID that has voted",
@@ -127,14 +125,12 @@ impl World {
                 },
             );
         }
-        Ok(Some(
-            self.founded
-                .entry(record.cluster_id)
-                .or_insert(LogEntry::first(membership, 1, 0))
-                .clone(),
-        ))
+        let first = LogEntry::first(membership, 1, 0);
+        let shared = self.founded.entry(record.cluster_id).or_insert(first);
+        Ok(Some(shared.clone()))
     }
 
+    /// What the etcd on `id` answers to `from`: its status and, if it serves, its member list.
     pub fn ask_etcd(&self, from: MachineId, id: MachineId) -> (Probe, Option<Quorum>) {
         if !self.reaches(from, id) {
             return (Probe::Unreachable(String::new()), None);
@@ -178,19 +174,23 @@ impl World {
 
     /// The members that this etcd has streams with, itself included.
     pub fn connections(&self, from: MachineId, id: MachineId) -> Option<BTreeSet<Id>> {
-        let data = self[id].running().filter(|_| self.reaches(from, id))?;
+        if !self.reaches(from, id) {
+            return None;
+        }
+        let data = self[id].running()?;
         let mut connected = BTreeSet::from([data.member_id]);
-        for peer in self
-            .ids()
-            .filter(|peer| self.dials(id, *peer) || self.dials(*peer, id))
-        {
-            connected.extend(self[peer].running().map(|theirs| theirs.member_id));
+        for peer in self.ids() {
+            let has_stream = self.dials(id, peer) || self.dials(peer, id);
+            if has_stream && let Some(theirs) = self[peer].running() {
+                connected.insert(theirs.member_id);
+            }
         }
         connected.retain(|member| data.log.membership.get(*member).is_some());
         Some(connected)
     }
 
-    /// The leader's periodic check, which raises CORRUPT for a voter whose hash differs from its own and the others'.
+    /// The leader's periodic check, which raises CORRUPT for a voter whose hash differs from its
+    /// own and the others'.
     pub fn check_for_corruption(&mut self, leader: MachineId) {
         let mut damaged = self.followers(leader);
         damaged.retain(|id| self[*id].serves() && self.data(*id).hash() != 0);

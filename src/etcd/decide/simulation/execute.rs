@@ -1,7 +1,9 @@
-//! Carrying out a pass's decision. It mirrors `etcd::plan` and the executor: the step, then the pod.
+//! Carrying out a pass's decision. It mirrors the controller's plan and executor: the step, then
+//! the pod.
 
 use super::{
     checks::{Admission, PassStart},
+    log::Membership,
     machine::MachineId,
     survey::Observation,
     world::{CheckResult, World},
@@ -15,7 +17,7 @@ use crate::etcd::{
 };
 
 impl World {
-    /// Gives the member's standing, if there was no step to take. A lost request changes nothing.
+    /// Returns the member's status, if there was no step to take. A lost request changes nothing.
     pub fn carry_out(
         &mut self,
         id: MachineId,
@@ -50,11 +52,7 @@ impl World {
             }
             Decision::Do(Step::Membership(step)) => self.change(id, seen, &step, start)?,
         }
-        if let Some(record) = next
-            .record
-            .as_ref()
-            .filter(|_| next.should_run() && !is_held)
-        {
+        if !is_held && let Some(record) = next.active_record() {
             self.link(id, &record.pod, view, timers, start)?;
         }
         Ok(status)
@@ -71,7 +69,8 @@ impl World {
             .record
             .as_ref()
             .is_some_and(|record| record.phase == Phase::Removed);
-        // No agent can foresee a quorum that kubelet brings about between a retirement and its unlinking.
+        // No agent can foresee a quorum that kubelet brings about between a retirement and its
+        // unlinking.
         if is_retired && self[id].retired_without_quorum && self[id].serves() {
             self.faults += 1;
         }
@@ -136,7 +135,7 @@ impl World {
         if record.phase == Phase::Removed && provenance.is_some() {
             self.check_healing(id, view)?;
         }
-        // The first to start founds the cluster, and the others only follow.
+        // The first to start bootstraps the cluster, and the others only follow.
         if fresh_start
             && record.phase == Phase::Founder
             && !self.founded.contains_key(&record.cluster_id)
@@ -175,19 +174,14 @@ impl World {
         } else {
             id
         };
-        let Some(leader) = self[asked]
-            .leader()
-            .filter(|_| self[asked].serves() && self.reaches(id, asked))
-        else {
+        if !self[asked].serves() || !self.reaches(id, asked) {
+            return Ok(());
+        }
+        let Some(leader) = self[asked].leader() else {
             return Ok(());
         };
-        if seen
-            .view
-            .disk
-            .record
-            .as_ref()
-            .is_none_or(|record| record.cluster_id != self.data(leader).cluster_id)
-        {
+        let record = seen.view.disk.record.as_ref();
+        if record.is_none_or(|record| record.cluster_id != self.data(leader).cluster_id) {
             return Ok(());
         }
         self.note(id, format!("{} ({})", step.summary(), step.reason()));
@@ -199,27 +193,31 @@ impl World {
         };
         self.keeping_quorum(start.faults, &step.summary(), |world| match step {
             MembershipChange::MoveLeader { id, .. } => world.move_leader(leader, *id),
-            _ => world.change_members(leader, |membership| match step {
-                MembershipChange::AddLearner { member }
-                    if !membership.members.values().any(|member| member.learner) =>
-                {
-                    membership.members.entry(member.clone()).or_insert(learner);
-                }
-                MembershipChange::Promote { id, .. } => {
-                    for member in membership
-                        .members
-                        .values_mut()
-                        .filter(|member| member.id == *id)
-                    {
-                        member.learner = false;
-                    }
-                }
-                MembershipChange::Remove { id, .. } => membership.remove(*id),
-                MembershipChange::Disarm { id } => {
-                    membership.corrupt.retain(|alarmed| alarmed != id)
-                }
-                _ => {}
-            }),
+            _ => world.change_members(leader, |membership| apply(membership, step, learner)),
         })
+    }
+}
+
+/// What etcd does with the request. `learner` is the member to add, if it adds one.
+fn apply(membership: &mut Membership, change: &MembershipChange, learner: Member) {
+    match change {
+        MembershipChange::AddLearner { member } => {
+            let has_learner = membership.members.values().any(|member| member.learner);
+            if !has_learner {
+                membership.members.entry(member.clone()).or_insert(learner);
+            }
+        }
+        MembershipChange::Promote { id, .. } => {
+            for member in membership.members.values_mut() {
+                if member.id == *id {
+                    member.learner = false;
+                }
+            }
+        }
+        MembershipChange::Remove { id, .. } => membership.remove(*id),
+        MembershipChange::Disarm { id } => {
+            membership.corrupt.remove(id);
+        }
+        MembershipChange::MoveLeader { .. } => {}
     }
 }

@@ -10,15 +10,24 @@ use super::{
 };
 use crate::etcd::state::{Id, Member};
 
+/// One kind of event that strikes a machine, or the whole cluster.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
+    /// The agent dies, and forgets everything that is not on disk.
     KillAgent,
+    /// The machine stays off until it is mended.
     PowerOff,
+    /// etcd dies, and kubelet does not restart it until the machine is mended.
     KillEtcd,
+    /// The machine moves to the other side of a network partition.
     CutOff,
+    /// The volume is replaced by a blank one.
     WipeDisk,
+    /// etcd's data directory is deleted, and the record stays.
     RemoveData,
+    /// Every master's settings ask for a new pod, which may be one that never starts.
     ChangePod,
+    /// The member list goes from three to five, or back.
     Resize,
     /// A blank machine takes the name. The old one is switched off, or is forgotten and runs on.
     Replace,
@@ -26,15 +35,23 @@ pub enum Fault {
     Return,
     /// The volume moves to a new machine.
     MoveDisk,
+    /// Another machine boots from a snapshot of one member's disk.
     CopyOne,
+    /// A second cluster boots from snapshots of every member's disk.
     CopyAll,
+    /// One member's disk is rolled back to a snapshot.
     PutBackOne,
     /// Most members go back to their snapshots, in a power cut of all.
     PutBackMost,
+    /// The operator runs etcd with `--force-new-cluster`.
     ForceNewCluster,
+    /// The operator adds a voter with etcdctl, which may never run.
     AddUnmanaged,
+    /// The log, the database or one value is corrupted.
     DamageData,
+    /// The operator begins to restore the newest backup.
     Restore,
+    /// Every restore command dies, and some are then called off.
     InterruptRestore,
 }
 
@@ -64,6 +81,7 @@ impl Fault {
 }
 
 impl Schedule {
+    /// Applies the fault, and releases the writes whose last copy it destroys.
     pub fn strike(&mut self, fault: Fault, id: MachineId) {
         if self.world[id].is_decommissioned != (fault == Fault::Return) {
             return;
@@ -120,6 +138,7 @@ impl Schedule {
         }
     }
 
+    /// Powers a machine on, sometimes behind the partition.
     pub fn boot(&mut self, id: MachineId, what: &str) {
         self.mend(id);
         self.world[id].is_cut_off = self.world.one_in(3);
@@ -131,7 +150,8 @@ impl Schedule {
         self.world.note_fault(id, format!("{what}{how}"));
     }
 
-    /// On metal, nothing tells masters that are all blank of data on one that their list leaves out.
+    /// Whether a fault may erase this disk. While the list changes, the first member's is spared:
+    /// on metal, masters that are all blank cannot know of data on one that their list leaves out.
     pub fn may_blank(&self, id: MachineId) -> bool {
         !self.changes_size || self.world[id].name != self.names[0]
     }
@@ -172,26 +192,17 @@ impl Schedule {
 
     fn resize(&mut self, id: MachineId) {
         if self.names.len() == 5 && self.changes_size && !self.world.founded.is_empty() {
-            self.members = self.names[..if self.members.len() == 3 { 5 } else { 3 }]
-                .iter()
-                .cloned()
-                .collect();
-            self.world.note(
-                id,
-                format!("the list is to have {} members", self.members.len()),
-            );
+            let size = if self.members.len() == 3 { 5 } else { 3 };
+            self.members = self.names[..size].iter().cloned().collect();
+            self.world
+                .note(id, format!("the list is to have {size} members"));
         }
     }
 
     /// The operator runs etcd with `--force-new-cluster`, and may leave that running.
     fn force_new_cluster(&mut self, id: MachineId) {
         let machine = &self.world[id];
-        let Some(data) = machine
-            .volume
-            .data
-            .clone()
-            .filter(|data| data.damage.is_none())
-        else {
+        let Some(data) = machine.undamaged_data().cloned() else {
             return;
         };
         if !machine.is_mounted
@@ -201,14 +212,10 @@ impl Schedule {
             return;
         }
         let mut membership = Membership::clone(&data.log.membership);
-        for member in data
-            .log
-            .membership
-            .members
-            .values()
-            .filter(|member| member.id != data.member_id)
-        {
-            membership.remove(member.id);
+        for member in data.log.membership.members.values() {
+            if member.id != data.member_id {
+                membership.remove(member.id);
+            }
         }
         let mut entry = data.log.next(data.term);
         entry.membership = membership.into();
@@ -251,7 +258,7 @@ impl Schedule {
             self.world.start_etcd(unmanaged);
         }
         self.world.change_members(leader, |membership| {
-            membership.members.extend([(name, member)])
+            membership.members.insert(name, member);
         });
         self.world
             .note_fault(id, format!("a voter is added by hand (alive: {is_alive})"));
@@ -277,11 +284,7 @@ impl Schedule {
 
     fn restore(&mut self, id: MachineId) {
         let machine = &self.world[id];
-        let is_free = machine.is_mounted
-            && !machine
-                .restore
-                .as_ref()
-                .is_some_and(|restore| restore.is_running());
+        let is_free = machine.is_mounted && !machine.is_restoring();
         if is_free
             && self.is_listed(id)
             && self.members.contains(&machine.name)

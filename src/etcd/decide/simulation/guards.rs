@@ -1,4 +1,4 @@
-//! Takes each of the planner's guards out in turn, to show that the schedules would notice.
+//! Disables each of the planner's guards in turn, to show that the schedules would notice.
 
 use std::cell::Cell;
 
@@ -19,7 +19,8 @@ pub fn is_disabled(guard: Guard) -> bool {
     DISABLED.get() == Some(guard)
 }
 
-/// Looks for a schedule of these faults that breaks the promise without the guard, and passes with it.
+/// Looks for a schedule of these faults that ends in `violation` without the guard, and passes with
+/// it.
 fn fails_without(guard: Guard, size: usize, faults: &[Fault], violation: &str) {
     for seed in 0..MAX_SCHEDULES {
         DISABLED.set(Some(guard));
@@ -91,7 +92,7 @@ fn taking_a_returning_machine_for_the_member_is_noticed() {
 }
 
 #[test]
-fn removing_a_member_on_a_namesakes_word_is_noticed() {
+fn removing_a_member_that_another_machine_reports_blank_is_noticed() {
     fails_without(
         Guard::NeverRemoveTheConnected,
         3,

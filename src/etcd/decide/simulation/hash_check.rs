@@ -10,12 +10,16 @@ use crate::etcd::{
 
 /// Shorter than the agent's, so that a schedule need not last ten minutes.
 const INTERVAL: Duration = Duration::from_secs(30);
+/// The interval while damage is suspected.
 const RECHECK: Duration = Duration::from_secs(2);
+/// How long a comparison that found no mismatch is used.
 const FRESH: Duration = Duration::from_secs(60);
 
+/// One agent's memory of its comparisons.
 #[derive(Default)]
 pub struct HashCheck {
     voters: BTreeSet<Id>,
+    /// The last comparison, and when it was made.
     latest: Option<(Comparison, Duration)>,
     was_healthy: bool,
 }
@@ -51,17 +55,15 @@ impl HashCheck {
         let mut age = Duration::MAX;
         if let Some((comparison, at)) = &self.latest {
             age = world.now - *at;
-            view.comparison =
-                (age < FRESH || comparison.has_mismatch()).then(|| comparison.clone());
+            let is_usable = age < FRESH || comparison.has_mismatch();
+            view.comparison = is_usable.then(|| comparison.clone());
         }
-        if !has_started
-            && age
-                < if is_suspected(view) {
-                    RECHECK
-                } else {
-                    INTERVAL
-                }
-        {
+        let interval = if is_suspected(view) {
+            RECHECK
+        } else {
+            INTERVAL
+        };
+        if !has_started && age < interval {
             return;
         }
         for (member, machine) in &seen.speakers {
@@ -78,11 +80,11 @@ impl HashCheck {
                 );
             }
         }
-        let is_news = view
+        let has_changed = view
             .comparison
             .as_ref()
             .is_none_or(|last| last.hashes != next.hashes);
-        world.changes += u32::from(is_news && (next.has_mismatch() || is_suspected(view)));
+        world.count_change(has_changed && (next.has_mismatch() || is_suspected(view)));
         self.latest = Some((next, world.now));
     }
 }

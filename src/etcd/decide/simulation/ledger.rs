@@ -1,10 +1,12 @@
-//! The clients' writes, and the promise that none which was acknowledged is lost.
+//! The clients' writes, and the invariant that none which was acknowledged is lost.
 //!
-//! A write stays owed until an operator's command gives it up, or one of the rules here excuses its loss.
+//! A write stays owed until an operator's command gives it up, or one of the rules here excuses its
+//! loss.
 
 use std::collections::BTreeMap;
 
 use super::{
+    checks::Admission,
     log::Writes,
     machine::{Machine, MachineId, is_unmanaged},
     survey::Observation,
@@ -23,26 +25,32 @@ pub enum Release {
     SwitchedOff,
     /// Faults wiped, damaged, replaced or rolled back the last data that held it.
     Destroyed,
-    /// It is on a fork, held by a learner or one of several voters, whose revision the cluster had reached by the time it was found.
+    /// It is on a fork, held by a learner or one of several voters, whose revision the cluster had
+    /// reached by the time it was found.
     ForkBehind,
     /// It is on a fork, and stays on the disk of a member that is no longer listed.
     ForkUnlisted,
-    /// The old cluster took it after a restore, whose fences a copy, a snapshot or a resize had got round.
+    /// The old cluster took it after a restore, whose fences a copy, a snapshot or a resize had got
+    /// round.
     OutlivedRestore,
-    /// Every master lost its data and a new cluster was founded. It stays on a voter that kubeboot did not add.
+    /// Every master lost its data and a new cluster was bootstrapped. It stays on an unmanaged
+    /// voter.
     LeftOnUnmanaged,
 }
 
+/// Which writes were acknowledged, and which of them the cluster must still hold.
 #[derive(Default)]
 pub struct Ledger {
     pub acknowledged: u32,
     owed: Writes,
     /// Two quorums have had histories of which neither holds the other.
     pub has_forked: bool,
+    /// How many writes were released for each reason.
     pub released: BTreeMap<Release, u32>,
 }
 
 impl Ledger {
+    /// Stops requiring these writes.
     pub fn release(&mut self, writes: Writes, reason: Release) {
         if writes & self.owed != 0 {
             *self.released.entry(reason).or_default() += (writes & self.owed).count_ones();
@@ -52,6 +60,7 @@ impl Ledger {
 }
 
 impl Machine {
+    /// The writes that can be read from its disk.
     pub fn writes(&self) -> Writes {
         self.volume
             .data
@@ -64,7 +73,10 @@ impl Machine {
 impl World {
     /// A client writes through this machine's etcd.
     pub fn write(&mut self, id: MachineId) -> CheckResult {
-        let Some(leader) = self[id].leader().filter(|_| self[id].serves()) else {
+        if !self[id].serves() {
+            return Ok(());
+        }
+        let Some(leader) = self[id].leader() else {
             return Ok(());
         };
         let Some(write) = Writes::checked_shl(1, self.ledger.acknowledged) else {
@@ -83,11 +95,13 @@ impl World {
         Ok(())
     }
 
+    /// The owed writes that this machine lacks.
     fn owed_beyond(&self, id: MachineId) -> Writes {
         self.ledger.owed & !self[id].writes()
     }
 
-    /// There is one history for as long as each member has one disk, which forgets nothing, and fences hold.
+    /// There is one history for as long as each member has one disk, which forgets nothing, and
+    /// fences hold.
     fn may_fork(&self) -> bool {
         self.has_copies || self.has_missed_voters
     }
@@ -105,26 +119,18 @@ impl World {
         }
     }
 
-    /// A quorum that lacks an acknowledged write must not form if its agents could have known better.
+    /// A quorum that lacks an acknowledged write must not form if its agents could have known
+    /// better.
     ///
-    /// They could not if one of its members started on the operator's word, was restarted by kubelet alone, or has met
-    /// a fault since it asked. Nor can revisions tell which data is newest once the history has forked.
+    /// They could not if one of its members was started by an operator, was restarted by kubelet
+    /// alone, or has met a fault since it asked. Nor can revisions tell which data is newest once
+    /// the history has forked.
     pub fn check_election(&mut self, leader: MachineId) -> CheckResult {
         let lacking = self.owed_beyond(leader);
-        let mut admissions = Vec::new();
-        for id in self
-            .followers(leader)
-            .into_iter()
-            .filter(|id| self[*id].serves())
-        {
-            let admission = self[id]
-                .etcd
-                .as_ref()
-                .and_then(|etcd| etcd.admission.clone());
-            admissions.push(admission.filter(|admission| admission.faults == self.faults));
+        if self.ledger.has_forked {
+            return Ok(());
         }
-        let admissions: Option<Vec<_>> = admissions.into_iter().collect();
-        let Some(admissions) = admissions.filter(|_| !self.ledger.has_forked) else {
+        let Some(admissions) = self.undisturbed_admissions(leader) else {
             return self.note_fork(leader);
         };
 
@@ -162,16 +168,37 @@ impl World {
         self.note_fork(leader)
     }
 
+    /// What each voter of this quorum knew when it started. `None` if one did not ask, or a fault
+    /// has struck since.
+    fn undisturbed_admissions(&self, leader: MachineId) -> Option<Vec<Admission>> {
+        let mut admissions = Vec::new();
+        for id in self.followers(leader) {
+            if !self[id].serves() {
+                continue;
+            }
+            let admission = self[id].etcd.as_ref()?.admission.clone()?;
+            if admission.faults != self.faults {
+                return None;
+            }
+            admissions.push(admission);
+        }
+        Some(admissions)
+    }
+
     /// An agent must not move data aside that holds a write which the cluster it joins lacks.
     pub fn check_setting_aside(&mut self, id: MachineId, seen: &Observation) -> CheckResult {
-        let (Some(ours), Some(quorum)) = (&self[id].volume.data, &seen.view.quorum) else {
+        let Some(ours) = &self[id].volume.data else {
+            return Ok(());
+        };
+        let Some(quorum) = &seen.view.quorum else {
             return Ok(());
         };
         let is_member = |other: &MachineId| {
-            let data = self[*other].volume.data.as_ref().filter(|_| *other != id);
-            data.is_some_and(|data| {
-                data.cluster_id == quorum.cluster_id && quorum.contains(data.member_id)
-            })
+            let data = self[*other].volume.data.as_ref();
+            *other != id
+                && data.is_some_and(|data| {
+                    data.cluster_id == quorum.cluster_id && quorum.contains(data.member_id)
+                })
         };
         let members: Vec<_> = seen.speakers.values().copied().filter(is_member).collect();
         let kept = members
@@ -186,14 +213,15 @@ impl World {
             self.ledger.release(lost, Release::Destroyed);
             return Ok(());
         }
-        let is_superseded = seen.view.all_reports().any(|report| {
-            matches!(&report.data, DataState::Member { supersedes, .. } if supersedes.contains(&ours.cluster_id))
+        let is_superseded = seen.view.all_reports().any(|report| match &report.data {
+            DataState::Member { supersedes, .. } => supersedes.contains(&ours.cluster_id),
+            _ => false,
         });
         if is_superseded && self.may_fork() {
             self.ledger.release(lost, Release::OutlivedRestore);
             return Ok(());
         }
-        // An only voter gives a fork away, on either side.
+        // Agents can detect a fork only if one of its sides has a single voter.
         let membership = &ours.log.membership;
         let is_learner = membership
             .get(ours.member_id)
@@ -210,7 +238,8 @@ impl World {
         ))
     }
 
-    /// Blank masters have nothing that tells them of a stranger, so they cannot ask it before they found a cluster.
+    /// Blank masters cannot know of an unmanaged member, so they cannot ask it before they
+    /// bootstrap a cluster.
     pub fn excuse_unmanaged_writes(&mut self) {
         let masters = self
             .machines

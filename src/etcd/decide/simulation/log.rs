@@ -13,9 +13,11 @@ use crate::{
 /// A set of client writes, one bit for each.
 pub type Writes = u128;
 
+/// The cluster's member list and alarms, as of one log entry.
 #[derive(Clone, Debug, Default)]
 pub struct Membership {
     pub members: BTreeMap<MemberName, Member>,
+    /// The IDs that have been removed, which etcd never accepts again.
     pub removed: BTreeSet<Id>,
     /// The members for which CORRUPT is raised.
     pub corrupt: BTreeSet<Id>,
@@ -60,9 +62,10 @@ impl Membership {
     }
 }
 
-/// A log is its last entry. Every entry is committed, and holds the state that results from it.
+/// A log is its last entry.
 pub type Log = Rc<LogEntry>;
 
+/// A committed entry, with the state that results from it.
 #[derive(Clone, Default)]
 pub struct LogEntry {
     previous: Option<Log>,
@@ -96,12 +99,11 @@ impl LogEntry {
         })
     }
 
+    /// Whether `other` is a prefix of this log.
     pub fn extends(self: &Log, other: &Log) -> bool {
         let mut entry = self;
-        while let Some(previous) = entry
-            .previous
-            .as_ref()
-            .filter(|previous| previous.index >= other.index)
+        while let Some(previous) = &entry.previous
+            && previous.index >= other.index
         {
             entry = previous;
         }

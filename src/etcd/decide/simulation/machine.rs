@@ -28,18 +28,21 @@ pub fn machine_at(address: IpAddr) -> MachineId {
     }
 }
 
-/// The name of a voter that kubeboot did not add.
+/// Whether this is the name of the voter that kubeboot did not add.
 pub fn is_unmanaged(name: &MemberName) -> bool {
     UNMANAGED.with(|unmanaged| name == unmanaged)
 }
 
 thread_local! {
-    pub static UNMANAGED: MemberName = "stranger".parse().unwrap();
+    pub static UNMANAGED: MemberName = "unmanaged".parse().unwrap();
 }
 
+/// What is corrupt in a data directory.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Damage {
+    /// etcd exits on reading its log.
     Log,
+    /// etcd exits on opening its database.
     Database,
     /// A value has changed. etcd runs, and gives this hash.
     Value(u32),
@@ -98,6 +101,7 @@ impl Data {
     }
 }
 
+/// Everything that a disk snapshot holds.
 #[derive(Clone, Default)]
 pub struct Volume {
     pub record: Option<Record>,
@@ -107,12 +111,14 @@ pub struct Volume {
 }
 
 impl Volume {
+    /// Whether the fence is for a later cluster than the record's.
     pub fn binds(&self, fence: &Fence) -> bool {
         self.record
             .as_ref()
             .is_none_or(|record| record.epoch < fence.epoch)
     }
 
+    /// The newest fence that binds.
     pub fn fence(&self) -> Option<&Fence> {
         self.fences.iter().rfind(|fence| self.binds(fence))
     }
@@ -138,6 +144,7 @@ impl Volume {
     }
 }
 
+/// One master, with its settings, its volume and its processes.
 pub struct Machine {
     pub name: MemberName,
     pub address: IpAddr,
@@ -149,6 +156,7 @@ pub struct Machine {
     /// Machines reach those on their own side only.
     pub is_cut_off: bool,
     pub kubelet_works: bool,
+    /// The member list in its spec.
     pub members: BTreeSet<MemberName>,
     pub peer_addresses: PeerAddresses,
     pub desired: Desired,
@@ -157,8 +165,10 @@ pub struct Machine {
     pub volume: Volume,
     /// Until the agent has mounted the volume, a link leads nowhere.
     pub is_mounted: bool,
+    /// The pod whose manifest kubelet sees.
     pub linked: Option<Pod>,
     pub linked_since_boot: bool,
+    /// The member that an operator has allowed to start, since the boot.
     pub start_confirmation: Option<Id>,
     pub etcd: Option<Process>,
     pub exit_reason: Option<&'static str>,
@@ -168,6 +178,7 @@ pub struct Machine {
     pub admission: Option<Admission>,
     /// The world's count of faults when its agent began the pass that last changed its record.
     pub decided_at: u32,
+    /// Its member was retired while its cluster had no leader.
     pub retired_without_quorum: bool,
 }
 
@@ -237,6 +248,7 @@ impl Machine {
         self.etcd = None;
     }
 
+    /// What an agent would read from the volume.
     pub fn disk(&self) -> DiskState {
         let Volume {
             record,
@@ -271,6 +283,23 @@ impl Machine {
 
     pub fn report(&self, disk: &DiskState) -> Report {
         Report::new(&self.spec(), &self.desired, disk, self.address, true)
+    }
+
+    pub fn undamaged_data(&self) -> Option<&Data> {
+        self.volume
+            .data
+            .as_ref()
+            .filter(|data| data.damage.is_none())
+    }
+
+    /// The pod in its record.
+    pub fn recorded_pod(&self) -> Option<Pod> {
+        self.volume.record.as_ref().map(|record| record.pod.clone())
+    }
+
+    /// Whether a restore command is running on it.
+    pub fn is_restoring(&self) -> bool {
+        self.restore.as_ref().is_some_and(Restore::is_running)
     }
 
     /// The data of its etcd, if that runs.

@@ -1,6 +1,8 @@
-//! Drives the planner through seeded schedules of faults, against a model of machines, disks, kubelet and etcd.
+//! Drives the planner through seeded schedules of faults, against a model of machines, disks,
+//! kubelet and etcd.
 //!
-//! `KUBEBOOT_SCHEDULES` sets how many, for each size of cluster, and `KUBEBOOT_FIRST_SEED` where they begin.
+//! `KUBEBOOT_SCHEDULES` sets how many, for each size of cluster, and `KUBEBOOT_FIRST_SEED` where
+//! they begin.
 
 mod agent;
 mod calm;
@@ -26,10 +28,12 @@ use std::collections::BTreeMap;
 
 pub use guards::is_disabled;
 
+/// A number from the environment.
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
+/// Runs the schedules for one size of cluster, and fails with the shortest failing trace.
 fn run_schedules(size: usize) {
     let count = setting("KUBEBOOT_SCHEDULES", 100);
     let first = setting("KUBEBOOT_FIRST_SEED", 0);

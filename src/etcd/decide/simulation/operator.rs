@@ -1,4 +1,5 @@
-//! An operator who reads each master's status once the agents have had their time, and follows its remedy.
+//! An operator who reads each master's status once the agents have had their time, and follows its
+//! remedy.
 
 use super::{
     ledger::Release,
@@ -6,6 +7,13 @@ use super::{
     schedule::Schedule,
 };
 use crate::etcd::decide::{MemberStatus, check_rejoin, check_start, has_diverged};
+
+/// Which of the machines under one name is kept: the greatest. Fields are compared in order.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct KeepRank {
+    is_on_kept_side: bool,
+    is_listed: bool,
+}
 
 impl Schedule {
     fn status(&self, id: MachineId) -> Option<&MemberStatus> {
@@ -34,6 +42,7 @@ impl Schedule {
         }
     }
 
+    /// The listed machines whose agents show such a status.
     pub fn masters_with_status(&self, shows: impl Fn(&MemberStatus) -> bool) -> Vec<MachineId> {
         let masters = self.world.ids().filter(|id| self.is_listed(*id));
         masters
@@ -60,22 +69,19 @@ impl Schedule {
         let kept_side = self.side_to_keep();
         let held = self.world.writes_in_use();
         for name in self.names.clone() {
-            let mut namesakes: Vec<_> = self
+            let mut machines: Vec<_> = self
                 .world
                 .ids()
-                .filter(|id| self.world[*id].name == name)
+                .filter(|id| self.world[*id].name == name && !self.world[*id].is_decommissioned)
                 .collect();
-            namesakes.retain(|id| !self.world[*id].is_decommissioned);
-            namesakes.sort_by_key(|id| {
-                (
-                    kept_side.is_some() && self.world[*id].leader() == kept_side,
-                    self.is_listed(*id),
-                )
+            machines.sort_by_key(|id| KeepRank {
+                is_on_kept_side: kept_side.is_some() && self.world[*id].leader() == kept_side,
+                is_listed: self.is_listed(*id),
             });
-            let kept = namesakes.pop().unwrap();
+            let kept = machines.pop().unwrap();
             self.peer_addresses.insert(name, address(kept));
             self.world[kept].is_in_copied_cluster = false;
-            for id in namesakes {
+            for id in machines {
                 self.world[id].power_off();
                 self.world[id].is_decommissioned = true;
                 self.world.note_fault(id, "the operator switches it off");
@@ -87,6 +93,7 @@ impl Schedule {
         self.mend_all();
     }
 
+    /// Finishes an interrupted restore, or calls it off.
     fn settle_restores(&mut self) {
         if self
             .masters_with_status(|status| matches!(status, MemberStatus::Fenced(_)))
@@ -111,6 +118,7 @@ impl Schedule {
         self.world.begin_restore(id, backup);
     }
 
+    /// Uses etcdctl to remove an unmanaged member, or an alarm that names no member.
     fn remove_unmanaged(&mut self) {
         use MemberStatus::{Corrupt, CorruptBesideUnmanaged, UnmanagedMember};
         let advised = self.masters_with_status(|status| {
@@ -133,12 +141,13 @@ impl Schedule {
                 });
             return self.world.note_fault(
                 id,
-                "the operator removes the stranger or the alarm with etcdctl",
+                "the operator removes the unmanaged member or the alarm with etcdctl",
             );
         }
     }
 
-    /// `rejoin` on each master that is outside the side to keep, or whose data the operator knows to be wrong.
+    /// `rejoin` on each master that is outside the side to keep, or whose data the operator knows
+    /// to be wrong.
     fn rejoin_the_wrong(&mut self) {
         let Some(leader) = self.side_to_keep() else {
             return;
@@ -156,12 +165,10 @@ impl Schedule {
         if advised.is_empty() {
             return;
         }
-        for id in self
-            .world
-            .ids()
-            .filter(|id| self.is_listed(*id))
-            .collect::<Vec<_>>()
-        {
+        for id in self.world.ids() {
+            if !self.is_listed(id) {
+                continue;
+            }
             let machine = &self.world[id];
             let data = machine.volume.data.as_ref();
             // An etcd that crashes before it writes a log still leaves files to move aside.
@@ -177,18 +184,17 @@ impl Schedule {
         }
     }
 
+    /// Returns false if the command refuses. `kept` is the leader of the side to keep.
     fn rejoin(&mut self, id: MachineId, kept: MachineId) -> bool {
         if check_rejoin(&self.world.inspect(id).view).is_err() {
             return false;
         }
-        let others = self
-            .world
-            .followers(kept)
-            .into_iter()
-            .filter(|other| *other != id);
-        let given_up = others.fold(self.world[id].writes(), |writes, other| {
-            writes & !self.world[other].writes()
-        });
+        let mut given_up = self.world[id].writes();
+        for other in self.world.followers(kept) {
+            if other != id {
+                given_up &= !self.world[other].writes();
+            }
+        }
         self.world.ledger.release(given_up, Release::Rejoin);
         let machine = &mut self.world[id];
         machine.unlink();
@@ -234,7 +240,8 @@ impl Schedule {
         }
     }
 
-    /// When two pods have failed, the other masters' remedies are the likelier cure, so this one comes last.
+    /// When two pods have failed, the other masters' remedies are the likelier cure, so this one
+    /// comes last.
     fn try_a_third_pod(&mut self) {
         if let Some(id) = self
             .masters_with_status(|status| matches!(status, MemberStatus::NeitherPodStarts(_)))
@@ -256,7 +263,9 @@ impl Schedule {
         let waiting = self
             .masters_with_status(|status| matches!(status, MemberStatus::ToAgree(_)))
             .pop();
-        if let Some(id) = waiting.filter(|_| self.has_shrunk_too_soon()) {
+        if let Some(id) = waiting
+            && self.has_shrunk_too_soon()
+        {
             self.members = self.names.iter().cloned().collect();
             self.mend_all();
             self.world
@@ -266,7 +275,8 @@ impl Schedule {
 
     /// `recover` on a master whose data the others lack, once no other side is left to join.
     ///
-    /// In a split where no side serves and none is known to be ahead, the operator keeps the newest sound data.
+    /// In a split where no side serves and none is known to be ahead, the operator keeps the newest
+    /// sound data.
     fn keep_the_diverged(&mut self) {
         let mut diverged =
             self.masters_with_status(|status| matches!(status, MemberStatus::Split(_)));
@@ -285,6 +295,7 @@ impl Schedule {
         }
     }
 
+    /// Recovers or restores, if a status advises that or the quorum cannot come back.
     fn rebuild(&mut self) {
         let advised = self.masters_with_status(|status| {
             use MemberStatus::*;
@@ -293,7 +304,8 @@ impl Schedule {
                 QuorumLost(_) | DamagedAlone { .. } | EarlierCluster { .. } | Mismatch(_)
             )
         });
-        // The wait for a quorum names `recover` too, but agents must not lean on that while a quorum is left.
+        // The wait for a quorum names `recover` too, but agents must not lean on that while a
+        // quorum is left.
         let waiting =
             self.masters_with_status(|status| matches!(status, MemberStatus::NoQuorum(_)));
         let is_stuck = self.is_quorum_lost()
@@ -313,13 +325,7 @@ impl Schedule {
     /// `recover` on the master with the newest sound data, or else `restore`.
     fn recover_or_restore(&mut self) {
         let mut sound = self.listed();
-        sound.retain(|id| {
-            self.world[*id]
-                .volume
-                .data
-                .as_ref()
-                .is_some_and(|data| data.damage.is_none())
-        });
+        sound.retain(|id| self.world[*id].undamaged_data().is_some());
         match sound
             .into_iter()
             .max_by_key(|id| self.world[*id].volume.revision())

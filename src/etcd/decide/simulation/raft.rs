@@ -1,6 +1,7 @@
 //! Raft, with elections and replication that take no time.
 //!
-//! Unlike etcd it refuses no unsafe change of members, so that only the planner's own guards are tested.
+//! Unlike etcd it refuses no unsafe change of members, so that only the planner's own guards are
+//! tested.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -42,6 +43,7 @@ impl World {
         self[id].etcd.as_mut().unwrap()
     }
 
+    /// Stops this etcd, with that line in its log.
     pub fn exit(&mut self, id: MachineId, exit_reason: &'static str) {
         self.faults += u32::from(self[id].serves());
         self[id].etcd = None;
@@ -52,7 +54,8 @@ impl World {
 
     /// Whether the etcd on `from` finds the one on `to` when it dials that name.
     pub fn dials(&self, from: MachineId, to: MachineId) -> bool {
-        let (caller, called) = (&self[from], &self[to]);
+        let caller = &self[from];
+        let called = &self[to];
         from != to
             && self.reaches(from, to)
             && (caller.hosts.get(&called.name) == Some(&called.address)
@@ -62,13 +65,16 @@ impl World {
 
     /// One connection carries messages both ways, whoever dialled.
     fn are_connected(&self, one: MachineId, other: MachineId) -> bool {
-        let (Some(ours), Some(theirs)) = (self[one].running(), self[other].running()) else {
+        let Some(ours) = self[one].running() else {
+            return false;
+        };
+        let Some(theirs) = self[other].running() else {
             return false;
         };
         ours.cluster_id == theirs.cluster_id && (self.dials(one, other) || self.dials(other, one))
     }
 
-    /// The leader itself is among them.
+    /// The machines whose etcd follows `leader`, the leader itself included.
     pub fn followers(&self, leader: MachineId) -> Vec<MachineId> {
         self.ids()
             .filter(|id| self[*id].leader() == Some(leader))
@@ -109,6 +115,7 @@ impl World {
         self.check_one_cluster()
     }
 
+    /// Whether this etcd learns that it was removed, from its own log or from a peer that it dials.
     fn is_told_of_removal(&self, id: MachineId) -> bool {
         let Some(ours) = self[id].running() else {
             return false;
@@ -142,12 +149,8 @@ impl World {
         let log = self.data(leader).log.clone();
         for id in self.reachable_without_leader(leader) {
             let data = self.data(id).clone();
-            if self
-                .process(leader)
-                .matched
-                .get(&data.member_id)
-                .is_some_and(|index| *index > data.log.index)
-            {
+            let matched = self.process(leader).matched.get(&data.member_id);
+            if matched.is_some_and(|index| *index > data.log.index) {
                 self.exit(id, ROLLED_BACK);
             } else if !log.extends(&data.log) {
                 self.exit(id, CONFLICT);
@@ -174,7 +177,8 @@ impl World {
         self.process(id).following_since = self.changes;
     }
 
-    /// A member's name appears in the list once it has reached a quorum.
+    /// Marks the members that have reached a quorum as started, as etcd does by listing their
+    /// names.
     fn publish(&mut self, leader: MachineId) {
         let present = self.member_ids(&self.followers(leader));
         let members = &self.data(leader).log.membership.members;
@@ -191,11 +195,12 @@ impl World {
         }
     }
 
+    /// Elects this etcd if it has no leader, and a quorum would vote for it.
     fn campaign(&mut self, candidate: MachineId) -> CheckResult {
-        let Some(data) = self[candidate]
-            .running()
-            .filter(|_| self[candidate].leader().is_none())
-        else {
+        if self[candidate].leader().is_some() {
+            return Ok(());
+        }
+        let Some(data) = self[candidate].running() else {
             return Ok(());
         };
         let log = data.log.clone();
@@ -271,6 +276,7 @@ impl World {
         self.replicate(leader, entry.into());
     }
 
+    /// Commits a change to the member list.
     pub fn change_members(&mut self, leader: MachineId, change: impl FnOnce(&mut Membership)) {
         let mut membership = Membership::clone(&self.data(leader).log.membership);
         change(&mut membership);

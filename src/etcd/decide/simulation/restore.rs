@@ -1,4 +1,5 @@
-//! `kubeboot backup restore` and `etcd recover`, a step at a time. It mirrors `etcd::restore` and `etcd::fence`.
+//! `kubeboot backup restore` and `etcd recover`, a step at a time. It mirrors `etcd::restore` and
+//! the fences of `etcd::disk`.
 
 use std::collections::BTreeSet;
 
@@ -29,6 +30,7 @@ pub struct Restore {
     command: Option<Command>,
 }
 
+/// What a running restore command holds in memory.
 struct Command {
     /// The sets of members of which a majority must be fenced.
     voter_sets: Vec<BTreeSet<MemberName>>,
@@ -38,11 +40,16 @@ struct Command {
     looks: u32,
 }
 
+/// What the command does next.
 #[derive(Clone, Copy)]
 enum Stage {
+    /// Asks the other agents to raise the fence.
     FenceOthers,
+    /// Waits for enough of them to stop, and then fences its own member.
     FenceOwn,
+    /// Waits for its own etcd to stop.
     AwaitStop,
+    /// Replaces its own data and record.
     Install,
 }
 
@@ -65,6 +72,8 @@ impl Command {
 }
 
 impl Volume {
+    /// Stores the fence, unless the record or another fence has as high an epoch. Returns whether
+    /// it did.
     fn raise(&mut self, new: &Fence) -> bool {
         self.drop_spent_fences();
         let is_newer = self
@@ -107,44 +116,40 @@ impl World {
             stage: Stage::FenceOthers,
             looks: 0,
         };
-        if !command.is_enough(
-            &view
-                .all_reports()
-                .map(|report| report.member.clone())
-                .collect(),
-        ) {
+        let answering = view
+            .all_reports()
+            .map(|report| report.member.clone())
+            .collect();
+        if !command.is_enough(&answering) {
             return;
         }
-        let open = self[id]
-            .restore
-            .take()
-            .filter(|restore| restore.fence.epoch >= view.highest_epoch());
-        let mut restore = open.unwrap_or_else(|| {
-            let token = format!("restore-{}", self.random.u64(..));
-            let cluster_id = view
-                .own
-                .addressing
-                .cluster_id(&[view.me().clone()].into(), &token);
-            let epoch = view.highest_epoch() + 1;
-            let fence = Fence {
-                token,
-                epoch,
-                cluster_id,
-                founder: view.me().clone(),
-                purpose: "a restore".into(),
-            };
-            Restore {
-                fence,
+        let mut restore = match self[id].restore.take() {
+            Some(open) if open.fence.epoch >= view.highest_epoch() => open,
+            _ => Restore {
+                fence: self.new_fence(&view),
                 source,
                 command: None,
-            }
-        });
+            },
+        };
         restore.command = Some(command);
         self.note_fault(
             id,
             format!("a restore of epoch {} begins", restore.fence.epoch),
         );
         self[id].restore = Some(restore);
+    }
+
+    fn new_fence(&mut self, view: &View) -> Fence {
+        let token = format!("restore-{}", self.random.u64(..));
+        let founders = [view.me().clone()].into();
+        let cluster_id = view.own.addressing.cluster_id(&founders, &token);
+        Fence {
+            token,
+            epoch: view.highest_epoch() + 1,
+            cluster_id,
+            founder: view.me().clone(),
+            purpose: "a restore".into(),
+        }
     }
 
     /// Takes the command's next step.
@@ -176,7 +181,7 @@ impl World {
             .collect()
     }
 
-    /// False if too few members agree or stop.
+    /// Takes one step of fencing. Returns false if too few members agree or stop.
     fn fence(
         &mut self,
         id: MachineId,
@@ -190,12 +195,8 @@ impl World {
         command.looks += 1;
         match command.stage {
             Stage::FenceOthers => {
-                for other in self
-                    .askable(id, seen)
-                    .into_iter()
-                    .filter(|other| *other != id)
-                {
-                    if self[other].volume.raise(fence) {
+                for other in self.askable(id, seen) {
+                    if other != id && self[other].volume.raise(fence) {
                         command.fenced.insert(self[other].name.clone());
                         self.note_fault(other, "is fenced");
                     }
@@ -221,7 +222,8 @@ impl World {
         true
     }
 
-    /// `--undo`. The journal stays for as long as a member that could not be told may hold the fence.
+    /// `--undo`. The journal stays for as long as a member that could not be told may hold the
+    /// fence.
     pub fn call_off_restore(&mut self, id: MachineId) {
         let Some(mut restore) = self[id].restore.take() else {
             return;
@@ -239,7 +241,8 @@ impl World {
         self[id].restore = (asked.len() < seen.view.etcds.len()).then_some(restore);
     }
 
-    /// Whether this data lists other voters than the command went by, and they keep a quorum despite its fences.
+    /// Whether this data lists other voters than the command went by, and they keep a quorum
+    /// despite its fences.
     fn escapes(&self, id: MachineId, command: &Command) -> bool {
         let Some(data) = &self[id].volume.data else {
             return false;
@@ -265,11 +268,12 @@ impl World {
         let mut supersedes = &command.supersedes | &known_clusters(view);
         supersedes.remove(&fence.cluster_id);
         let record = restored_record(view, fence, image_for_restore(view), supersedes);
-        let revision = view
+        let highest = view
             .revisions
             .values()
-            .fold(source.revision, |highest, one| highest.max(*one))
-            + REVISION_LEAP;
+            .copied()
+            .fold(source.revision, i64::max);
+        let revision = highest + REVISION_LEAP;
         let log = LogEntry::first(
             Membership::alone(view.me(), record.member_id),
             revision,

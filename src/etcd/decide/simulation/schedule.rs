@@ -18,27 +18,35 @@ use crate::{etcd::state::Pod, model::MemberName};
 
 const STORM_STEPS: usize = 500;
 
+/// How a schedule that broke no invariant ended.
 pub struct ScheduleResult {
     /// Whether the agents converged with no operator.
     pub was_unattended: bool,
     pub ledger: Ledger,
 }
 
+/// One run: the world, the faults that may strike it, and the operator's settings.
 pub struct Schedule {
     pub world: World,
     faults: Vec<Fault>,
+    /// Every name that may be listed.
     pub names: Vec<MemberName>,
+    /// The member list may grow or shrink in this run.
     pub changes_size: bool,
-    /// After plain faults and moved disks, agents must converge by themselves for as long as a quorum is left.
+    /// After plain faults and moved disks, agents must converge by themselves for as long as a
+    /// quorum is left.
     pub may_need_operator: bool,
-    /// What the operator wants. Machines learn of it one by one.
+    /// The member list that the operator wants. Machines learn of it one by one.
     pub members: BTreeSet<MemberName>,
+    /// Where the operator says that each member is.
     pub peer_addresses: BTreeMap<MemberName, IpAddr>,
     pub pod: Pod,
+    /// Disk snapshots, the oldest first.
     pub snapshots: Vec<(MemberName, Volume)>,
 }
 
-/// Without `faults`, the seed picks them. An error is the broken promise, after the story that led to it.
+/// Runs one schedule. Without `faults`, the seed picks them. An error is the trace, with the broken
+/// invariant on its last line.
 pub fn run(seed: u64, size: usize, faults: Option<&[Fault]>) -> Result<ScheduleResult, String> {
     let mut schedule = Schedule::new(seed, size, faults);
     match schedule.play(size) {
@@ -67,11 +75,18 @@ fn pick_faults(world: &mut World) -> Vec<Fault> {
 impl Schedule {
     fn new(seed: u64, size: usize, faults: Option<&[Fault]>) -> Self {
         let mut world = World::new(seed);
-        let resizes =
-            faults.map_or_else(|| world.one_in(3), |faults| faults.contains(&Fault::Resize));
-        let faults = faults.map_or_else(|| pick_faults(&mut world), <[Fault]>::to_vec);
+        let resizes = match faults {
+            Some(faults) => faults.contains(&Fault::Resize),
+            None => world.one_in(3),
+        };
+        let faults = match faults {
+            Some(faults) => faults.to_vec(),
+            None => pick_faults(&mut world),
+        };
         let starts_alone = world.one_in(4);
-        let names = &["a", "b", "c", "d", "e"][..if resizes { 5 } else { size }];
+        let first_size = if starts_alone { 1 } else { size };
+        let largest_size = if resizes { 5 } else { size };
+        let names = &["a", "b", "c", "d", "e"][..largest_size];
         let names: Vec<MemberName> = names.iter().map(|name| name.parse().unwrap()).collect();
         let pod = Pod {
             image: "etcd:3.5.16".parse().unwrap(),
@@ -86,10 +101,7 @@ impl Schedule {
             faults,
             may_need_operator: false,
             changes_size: resizes || starts_alone,
-            members: names[..if starts_alone { 1 } else { size }]
-                .iter()
-                .cloned()
-                .collect(),
+            members: names[..first_size].iter().cloned().collect(),
             peer_addresses: names.iter().cloned().zip((0..).map(address)).collect(),
             names: names.clone(),
             pod,
@@ -115,6 +127,7 @@ impl Schedule {
         id
     }
 
+    /// Whether the operator's addresses name this machine for its member.
     pub fn is_listed(&self, id: MachineId) -> bool {
         self.peer_addresses.get(&self.world[id].name) == Some(&address(id))
     }
@@ -149,7 +162,8 @@ impl Schedule {
 
     /// True if no operator was needed.
     fn play(&mut self, size: usize) -> Result<bool, String> {
-        // The storm strikes some clusters as they are founded, some as they grow, and the rest once they serve.
+        // The storm strikes some clusters as they bootstrap, some as they grow, and the rest once
+        // they serve.
         if self.members.len() < size || !self.world.one_in(4) {
             self.converge_unattended()?;
         }
@@ -186,17 +200,20 @@ impl Schedule {
             }
             match self.world.random.u8(..100) {
                 0 => self.take_snapshots(),
-                1 => self
-                    .world
-                    .leaders()
-                    .into_iter()
-                    .for_each(|leader| self.world.check_for_corruption(leader)),
+                1 => {
+                    for leader in self.world.leaders() {
+                        self.world.check_for_corruption(leader);
+                    }
+                }
                 2..8 => self.mend(id),
                 8..22 => self.world.write(id)?,
                 22..36 => self.world.run_kubelet(id)?,
                 36..48 => self.world.run_restore(id),
-                _ => (0..self.world.random.u8(1..20))
-                    .try_for_each(|_| self.world.run_agent(id, true))?,
+                _ => {
+                    for _ in 0..self.world.random.u8(1..20) {
+                        self.world.run_agent(id, true)?;
+                    }
+                }
             }
             self.world.settle()?;
         }
@@ -212,25 +229,25 @@ impl Schedule {
         }
         // Coming back to one side is leaving the other.
         let is_fault = machine.is_cut_off;
-        let mut is_news = is_fault || !machine.is_powered || !machine.kubelet_works;
+        let mut has_changed = is_fault || !machine.is_powered || !machine.kubelet_works;
         machine.is_powered = true;
         machine.is_cut_off = false;
         machine.kubelet_works = true;
         machine.desired.pod = self.pod.clone();
         if machine.agent.is_none() && !is_unmanaged(&machine.name) {
             machine.agent = Some(agent);
-            is_news = true;
+            has_changed = true;
         }
         if !machine.is_in_copied_cluster {
-            is_news |= machine.peer_addresses.peers != self.peer_addresses;
+            has_changed |= machine.peer_addresses.peers != self.peer_addresses;
             machine.peer_addresses.peers = self.peer_addresses.clone();
             if self.members.contains(&machine.name) {
-                is_news |= machine.members != self.members;
+                has_changed |= machine.members != self.members;
                 machine.members = self.members.clone();
             }
         }
         self.world.faults += u32::from(is_fault);
-        if is_news {
+        if has_changed {
             self.world.note(id, "is mended");
         }
     }

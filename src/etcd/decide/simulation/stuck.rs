@@ -12,72 +12,67 @@ use crate::etcd::{
 };
 
 impl Schedule {
-    /// Whether the list has shrunk while those that leave were half of the voters, which cannot then agree on it.
+    /// Whether the list has shrunk while those that leave were half of the voters, which cannot
+    /// then agree on it.
     pub fn has_shrunk_too_soon(&self) -> bool {
         self.world.leaders().into_iter().any(|leader| {
             let membership = &self.world.data(leader).log.membership;
-            let voters = membership
+            let leaving = membership
                 .members
                 .iter()
-                .filter(|(_, member)| !member.learner);
-            2 * voters
-                .filter(|(name, _)| !self.members.contains(name))
-                .count()
-                >= membership.voter_count()
+                .filter(|(name, member)| !member.learner && !self.members.contains(name))
+                .count();
+            2 * leaving >= membership.voter_count()
         })
     }
 
     /// Whether too few of the voters that the newest data lists still hold their own.
     pub fn is_quorum_lost(&self) -> bool {
-        let machines = || {
-            self.world
-                .machines
-                .iter()
-                .filter(|machine| !machine.is_decommissioned)
-        };
-        let is_intact = |machine: &&Machine| {
-            machine
-                .volume
-                .record
-                .as_ref()
-                .is_none_or(Record::has_started)
-        };
-        let sound = || {
-            machines()
-                .filter(is_intact)
-                .filter_map(|one| one.volume.data.as_ref())
-                .filter(|data| data.is_readable())
-        };
-        let Some(newest) = sound()
-            .max_by_key(|data| (data.log.revision, data.log.index))
-            .filter(|data| data.log.index > 0)
-        else {
-            let mut records = machines().filter_map(|machine| machine.volume.record.as_ref());
-            return records.any(|record| record.phase != Phase::Proposed);
+        let mut records = Vec::new();
+        let mut sound = Vec::new();
+        for machine in &self.world.machines {
+            if machine.is_decommissioned {
+                continue;
+            }
+            let record = machine.volume.record.as_ref();
+            if let Some(record) = record {
+                records.push(record);
+            }
+            if let Some(data) = &machine.volume.data
+                && data.is_readable()
+                && record.is_none_or(Record::has_started)
+            {
+                sound.push(data);
+            }
+        }
+        let newest = sound
+            .iter()
+            .max_by_key(|data| (data.log.revision, data.log.index));
+        let newest = match newest {
+            Some(data) if data.log.index > 0 => data.log.clone(),
+            _ => return records.iter().any(|record| record.phase != Phase::Proposed),
         };
         // An only voter from before the cluster grew must never start, so its vote is lost too.
-        let has_grown = newest.log.membership.voter_count() > 1;
-        let can_vote = |data: &&Data| {
-            newest.log.extends(&data.log) && !(has_grown && data.log.membership.voter_count() == 1)
-        };
-        let mut left: BTreeSet<_> = sound()
-            .filter(can_vote)
-            .map(|data| data.member_id)
-            .collect();
+        let has_grown = newest.membership.voter_count() > 1;
+        sound.retain(|data| {
+            newest.extends(&data.log) && !(has_grown && data.log.membership.voter_count() == 1)
+        });
+        let mut votes: BTreeSet<_> = sound.iter().map(|data| data.member_id).collect();
         // A founder that has yet to start has lost nothing, unless its copy has used the ID.
-        let records = machines().filter_map(|machine| machine.volume.record.as_ref());
-        let unstarted = records
-            .filter(|record| !record.has_log)
-            .map(|record| record.member_id);
-        left.extend(unstarted.filter(|member_id| !self.world.used_ids.contains(member_id)));
+        for record in records {
+            if !record.has_log && !self.world.used_ids.contains(&record.member_id) {
+                votes.insert(record.member_id);
+            }
+        }
         // A candidate counts the votes by its own list, which a snapshot may have put back.
         let can_win = |data: &Data| {
-            data.log.membership.is_voter(data.member_id) && data.log.membership.is_quorum(&left)
+            data.log.membership.is_voter(data.member_id) && data.log.membership.is_quorum(&votes)
         };
-        !newest.log.membership.is_quorum(&left) || !sound().filter(can_vote).any(can_win)
+        !newest.membership.is_quorum(&votes) || !sound.into_iter().any(can_win)
     }
 
-    /// The members of one history can keep those of another down, by a conflict or by saying that they were removed.
+    /// The members of one history can keep those of another down, by a conflict or by saying that
+    /// they were removed.
     pub fn is_stuck_on_a_fork(&self) -> bool {
         let has_conflict =
             |machine: &Machine| machine.exit_reason.and_then(Exit::of) == Some(Exit::Conflict);

@@ -1,6 +1,6 @@
-//! One look at the cluster, a request at a time, so that the world can change between any two.
+//! One survey of the cluster, a request at a time, so that the world can change between any two.
 //!
-//! It mirrors `etcd::survey` and the controller's `observe`.
+//! It mirrors `etcd::observe`.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -25,6 +25,7 @@ use crate::{
 
 const MAX_LOOKS: usize = 3;
 
+/// A survey that is under way. It looks again if it finds new addresses or an unconfirmed split.
 pub struct Survey {
     at: MachineId,
     pub disk: DiskState,
@@ -40,6 +41,7 @@ pub struct Survey {
     earlier: Vec<Sides>,
 }
 
+/// One round of requests: first to every etcd, then to every agent.
 #[derive(Default)]
 struct Look {
     members: BTreeSet<MemberName>,
@@ -48,14 +50,18 @@ struct Look {
     sites: Vec<Site>,
     has_asked_etcds: bool,
     agents_asked: usize,
+    /// The addresses at which the other agents have heard of each member.
     hearsay: BTreeSet<(MemberName, IpAddr)>,
+    /// Where each member's agent looks for our member.
     expected_by: BTreeMap<MemberName, IpAddr>,
 }
 
+/// The result of a survey.
 pub struct Observation {
     pub view: View,
     /// The machine that speaks for each member.
     pub speakers: BTreeMap<MemberName, MachineId>,
+    /// The addresses that were tried for a member, and gave no answer.
     pub silent: BTreeSet<(MemberName, IpAddr)>,
 }
 
@@ -92,6 +98,7 @@ impl Survey {
         self.expect(expected, address_book);
     }
 
+    /// Queues a request to each address of the members that are new to this look.
     fn expect(&mut self, members: Vec<MemberName>, address_book: &AddressBook) {
         for member in members {
             if !self.look.members.insert(member.clone()) {
@@ -104,6 +111,7 @@ impl Survey {
         }
     }
 
+    /// The addresses to ask about this member, and why.
     fn leads(&self, member: &MemberName, address_book: &AddressBook) -> BTreeMap<IpAddr, Lead> {
         let mut leads = address_book.leads(member);
         if *member != self.own.member {
@@ -113,20 +121,19 @@ impl Survey {
             leads.clear();
         } else if let Some(provenance) = &self.disk.provenance {
             leads.insert(provenance.address, Lead::Hearsay);
-            leads.extend(
-                provenance
-                    .previous_address
-                    .map(|address| (address, Lead::Hearsay)),
-            );
+            if let Some(address) = provenance.previous_address {
+                leads.insert(address, Lead::Hearsay);
+            }
         }
-        leads
-            .values_mut()
-            .for_each(|lead| *lead = Lead::Claimed.max(*lead));
+        for lead in leads.values_mut() {
+            *lead = Lead::Claimed.max(*lead);
+        }
         leads.insert(self.own.address, Lead::Local);
         leads
     }
 
-    /// Makes the next request, and gives what was seen once none is left.
+    /// Makes the next request, and returns the observation once none is left. `is_lost` loses that
+    /// request.
     pub fn advance(
         &mut self,
         world: &mut World,
@@ -134,24 +141,10 @@ impl Survey {
         is_lost: bool,
     ) -> Option<Observation> {
         if let Some((member, address, lead)) = self.look.unasked.pop() {
-            self.ask_etcd(world, address_book, (member, address, lead), is_lost);
+            self.ask_etcd(world, address_book, member, address, lead, is_lost);
         } else if !self.look.has_asked_etcds {
             self.look.has_asked_etcds = true;
-            let trusted = self
-                .look
-                .sites
-                .iter()
-                .filter(|site| site.lead <= Lead::Listed);
-            let listed = trusted
-                .filter_map(|site| site.quorum.as_ref())
-                .flat_map(|quorum| quorum.members.keys());
-            self.expect(
-                listed
-                    .filter(|member| !self.look.members.contains(member))
-                    .cloned()
-                    .collect(),
-                address_book,
-            );
+            self.expect(self.members_of_trusted_quorums(), address_book);
         } else if self.look.agents_asked < self.look.sites.len() {
             self.ask_agent(world, is_lost);
         } else {
@@ -160,14 +153,27 @@ impl Survey {
         None
     }
 
+    fn members_of_trusted_quorums(&self) -> Vec<MemberName> {
+        let mut members = Vec::new();
+        for site in &self.look.sites {
+            if site.lead <= Lead::Listed
+                && let Some(quorum) = &site.quorum
+            {
+                members.extend(quorum.members.keys().cloned());
+            }
+        }
+        members
+    }
+
     fn ask_etcd(
         &mut self,
         world: &World,
         address_book: &AddressBook,
-        question: (MemberName, IpAddr, Lead),
+        member: MemberName,
+        address: IpAddr,
+        lead: Lead,
         is_lost: bool,
     ) {
-        let (member, address, lead) = question;
         let is_expected = member != self.own.member
             && (lead == Lead::Claimed || address_book.get(&member) == Some(address));
         if !is_expected && !world.reaches(self.at, machine_at(address)) {
@@ -210,8 +216,8 @@ impl Survey {
         };
         if self.announces_itself {
             let caller = (self.own.member.clone(), self.own.address);
-            world.changes +=
-                u32::from(agent.hear(caller, matches!(self.own.data, DataState::Member { .. })));
+            let holds_member = matches!(self.own.data, DataState::Member { .. });
+            world.count_change(agent.hear(caller, holds_member));
         }
         let machine = &world[id];
         site.report = Ok(Report {
@@ -220,17 +226,11 @@ impl Survey {
         });
         site.revision = machine.volume.revision();
         if site.lead <= Lead::Listed {
-            let expected = agent.addresses.get(&self.own.member);
-            self.look
-                .expected_by
-                .extend(expected.map(|address| (site.member.clone(), *address)));
-            for (member, address) in agent
-                .addresses
-                .iter()
-                .chain(agent.claims.iter().map(|(name, at)| (name, at)))
-            {
-                self.look.hearsay.insert((member.clone(), *address));
+            if let Some(address) = agent.addresses.get(&self.own.member) {
+                self.look.expected_by.insert(site.member.clone(), *address);
             }
+            self.look.hearsay.extend(agent.addresses.clone());
+            self.look.hearsay.extend(agent.claims.clone());
         }
         world[id].agent = Some(agent);
     }
@@ -309,10 +309,8 @@ impl Survey {
         if view.pod_is_current && machine.linked_since_boot && view.is_stopped(view.me()) {
             view.exit_reason = machine.exit_reason.map(str::to_owned);
         }
-        if let Some(quorum) = view
-            .quorum
-            .as_ref()
-            .filter(|_| !view.connections_in_question().is_empty())
+        if let Some(quorum) = &view.quorum
+            && !view.connections_in_question().is_empty()
         {
             let asked = quorum
                 .leader_name()

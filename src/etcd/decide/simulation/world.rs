@@ -1,4 +1,4 @@
-//! The machines, the network between them, and the story so far.
+//! The machines, the network between them, and the trace of what has happened.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,27 +13,34 @@ use super::{
 };
 use crate::etcd::state::Id;
 
-/// An error is the promise that was broken.
+/// An error names the invariant that was broken.
 pub type CheckResult = Result<(), String>;
 
+/// Everything that the simulation models.
 pub struct World {
+    /// The only source of chance. A seed's schedule depends on the order of the draws.
     pub random: fastrand::Rng,
     pub now: Duration,
     pub machines: Vec<Machine>,
-    /// The first entry of each cluster that agents have founded.
+    /// The first log entry of each cluster that agents have bootstrapped.
     pub founded: BTreeMap<Id, Log>,
     /// The members that have been part of a quorum.
     pub used_ids: BTreeSet<Id>,
     pub ledger: Ledger,
     /// Counts what no agent can foresee: faults, crashes and the operator's commands.
     pub faults: u32,
-    /// Counts every change but a client's write. While it stands still, agents and Raft have nothing new to do.
+    /// Counts every change but a client's write. While it stands still, agents and Raft have
+    /// nothing new to do.
     pub changes: u32,
+    /// The count of changes when Raft last caught up.
     pub settled_at: u32,
-    /// Some member's data has been copied, put back or forced, or a second machine has taken its name.
+    /// Some member's data has been copied, put back or forced, or a second machine has taken its
+    /// name.
     pub has_copies: bool,
-    /// A restore went ahead amid a resize, and left a quorum of voters that its master did not know of.
+    /// A restore went ahead amid a resize, and left a quorum of voters that its master did not know
+    /// of.
     pub has_missed_voters: bool,
+    /// One line for each event, printed when a check fails.
     pub trace: Vec<String>,
 }
 
@@ -90,6 +97,11 @@ impl World {
         self[id].volume.data.as_mut().unwrap()
     }
 
+    /// Counts a change if `has_changed`.
+    pub fn count_change(&mut self, has_changed: bool) {
+        self.changes += u32::from(has_changed);
+    }
+
     pub fn leaders(&self) -> Vec<MachineId> {
         self.ids()
             .filter(|id| self[*id].leader() == Some(*id))
@@ -101,6 +113,7 @@ impl World {
         format!("{}@{id}", self[id].name)
     }
 
+    /// Adds an event to the trace, and counts it as a change.
     pub fn note(&mut self, id: MachineId, what: impl std::fmt::Display) {
         self.changes += 1;
         self.trace.push(format!(
@@ -110,6 +123,7 @@ impl World {
         ));
     }
 
+    /// Like `note`, for an event that no agent can foresee.
     pub fn note_fault(&mut self, id: MachineId, what: impl std::fmt::Display) {
         self.faults += 1;
         self.note(id, what);
@@ -129,10 +143,8 @@ impl World {
                     data.member_id, data.log.revision
                 );
             }
-            if let Some(status) = machine
-                .agent
-                .as_ref()
-                .and_then(|agent| agent.status.as_ref())
+            if let Some(agent) = &machine.agent
+                && let Some(status) = &agent.status
             {
                 text += &format!(": {status}");
             }
