@@ -51,7 +51,7 @@ pub struct Planner {
     pub(crate) policy: Policy,
     pub(crate) shows_diffs: bool,
     shared: Arc<Shared>,
-    standing: Option<LeaseHandle>,
+    lease: Option<LeaseHandle>,
     /// When a pause or a truce ends.
     wake_at: Option<Timestamp>,
 }
@@ -85,7 +85,7 @@ impl Planner {
             policy: Policy::default(),
             shows_diffs: true,
             shared,
-            standing: None,
+            lease: None,
             wake_at: None,
         }
     }
@@ -95,8 +95,8 @@ impl Planner {
     ///
     /// `identity` must differ between processes, and should survive a restart.
     pub fn join(&mut self, identity: &str) -> Membership {
-        let (standing, membership) = sync::join(identity, self.shared.clone());
-        self.standing = Some(standing);
+        let (lease, membership) = sync::join(identity, self.shared.clone());
+        self.lease = Some(lease);
         membership
     }
 
@@ -126,15 +126,15 @@ impl Planner {
 
     async fn decide(&mut self, client: &Client) -> Result<Vec<Verdict>, Error> {
         self.wake_at = None;
-        if let Some(standing) = &mut self.standing {
-            standing.await_election(client).await?;
+        if let Some(lease) = &mut self.lease {
+            lease.await_election(client).await?;
         }
         // Taken first: a job that ends during the observation may be only half seen by it.
         let memory = self.shared.memory().clone();
         let observation = self.observe(client).await.map_err(Error::of)?;
         let mut verdicts = plan::plan(&observation, &memory, &self.policy, Timestamp::now());
-        if let Some(standing) = &mut self.standing {
-            standing.follow(client, &observation, &mut verdicts);
+        if let Some(lease) = &mut self.lease {
+            lease.follow(client, &observation, &mut verdicts);
         }
         self.remember(&verdicts);
         Ok(verdicts)
@@ -144,7 +144,7 @@ impl Planner {
         subject::from_verdicts(
             verdicts,
             &self.shared,
-            self.standing.as_ref().map(LeaseHandle::term),
+            self.lease.as_ref().map(LeaseHandle::term),
         )
     }
 

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{
     actions::{PkiCondition, PkiPlan},
     observe::{API_CLIENT, HOST_CA, KOPS_API_CLIENT, KOPS_CLIENTS_CA, KOPS_PEERS_CA, kops_ca},
-    view::View,
+    view::PkiView,
 };
 use crate::{
     model::ClusterKey,
@@ -89,7 +89,7 @@ pub fn is_sound(ca: &Authority, now: Timestamp) -> bool {
     ca.starts <= now && ca.expires.duration_since(now) >= WARNING
 }
 
-pub fn check_all(view: &View, trusts: &BTreeMap<ClusterKey, Trust>, plan: &mut PkiPlan) {
+pub fn check_all(view: &PkiView, trusts: &BTreeMap<ClusterKey, Trust>, plan: &mut PkiPlan) {
     // By their names in messages and metrics, so that a CA which several clusters use is counted once.
     let mut authorities = BTreeMap::new();
     let mut leaves = BTreeMap::new();
@@ -100,7 +100,7 @@ pub fn check_all(view: &View, trusts: &BTreeMap<ClusterKey, Trust>, plan: &mut P
         ] {
             match signer {
                 Signer::Authority(ca) => {
-                    let is_kops = view.seen.separate.contains_key(key);
+                    let is_kops = view.files.separate.contains_key(key);
                     let stem = if is_kops {
                         kops_ca(key, kops_name)
                     } else {
@@ -112,7 +112,7 @@ pub fn check_all(view: &View, trusts: &BTreeMap<ClusterKey, Trust>, plan: &mut P
             }
         }
     }
-    if let Some(certificate) = &view.seen.kops_api_client {
+    if let Some(certificate) = &view.files.kops_api_client {
         note_soonest(&mut leaves, KOPS_API_CLIENT, certificate);
     }
 
@@ -139,7 +139,7 @@ pub fn check_all(view: &View, trusts: &BTreeMap<ClusterKey, Trust>, plan: &mut P
         }
     }
     if let Some(Ok(validity)) = view
-        .seen
+        .files
         .api_client
         .certificate
         .as_deref()

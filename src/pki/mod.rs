@@ -18,7 +18,7 @@ use jiff::Timestamp;
 use kubeboot_store::{Store, StoreWriter};
 pub use observe::PinReader;
 use tokio::{sync::watch, time::Instant};
-use view::View;
+use view::PkiView;
 
 use crate::{
     config::CertificateSettings,
@@ -109,7 +109,7 @@ impl Planner for PkiPlanner {
             self.settings.supplied.clone(),
             self.pins,
         );
-        let seen = self
+        let files = self
             .memory
             .lane
             .blocking(move || observe::observe(&host, mounts, keys, supplied.as_ref(), pins))
@@ -120,8 +120,8 @@ impl Planner for PkiPlanner {
             .spare
             .take()
             .map_or_else(|| Authority::generate(now), Ok)?;
-        let mut view = View {
-            seen,
+        let mut view = PkiView {
+            files,
             local_members,
             away,
             waited: self
@@ -144,7 +144,7 @@ impl Planner for PkiPlanner {
             && view
                 .local_members
                 .keys()
-                .any(|key| !view.seen.separate.contains_key(key))
+                .any(|key| !view.files.separate.contains_key(key))
         {
             // etcd goes ahead with what the node has, however slow the store is.
             let needed = outcome.trusts.len() < view.local_members.len();

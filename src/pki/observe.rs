@@ -23,12 +23,12 @@ pub const VOLUME_NOTE: &str = "kubeboot/pki/provisional.yaml";
 
 /// The texts of `<stem>.crt` and `<stem>.key`.
 #[derive(Default)]
-pub struct Pair {
+pub struct PemPair {
     pub certificate: Option<String>,
     pub key: Option<String>,
 }
 
-impl Pair {
+impl PemPair {
     pub fn paths(stem: &str) -> [HostPath; 2] {
         ["crt", "key"].map(|ending| HostPath::new(&format!("{stem}.{ending}")))
     }
@@ -75,9 +75,9 @@ pub struct OnVolume {
     pub pins: Vec<Fingerprint>,
 }
 
-pub struct Seen {
-    pub host_ca: Pair,
-    pub api_client: Pair,
+pub struct PkiFiles {
+    pub host_ca: PemPair,
+    pub api_client: PemPair,
     pub kops_api_client: Option<String>,
     /// Clusters that bring CAs or certificates of their own.
     pub separate: BTreeMap<ClusterKey, Result<Trust, String>>,
@@ -93,7 +93,7 @@ pub fn observe(
     keys: Vec<ClusterKey>,
     supplied: Option<&[SuppliedFiles; 2]>,
     pins: PinReader,
-) -> Result<Seen> {
+) -> Result<PkiFiles> {
     let in_words = |error: anyhow::Error| format!("{error:#}");
     let separate = |key: ClusterKey| {
         let trust = supplied.map_or_else(
@@ -102,9 +102,9 @@ pub fn observe(
         );
         Some((key, trust.map_err(in_words).transpose()?))
     };
-    Ok(Seen {
-        host_ca: Pair::read(host, HOST_CA)?,
-        api_client: Pair::read(host, API_CLIENT)?,
+    Ok(PkiFiles {
+        host_ca: PemPair::read(host, HOST_CA)?,
+        api_client: PemPair::read(host, API_CLIENT)?,
         kops_api_client: host
             .read_text(&HostPath::new(KOPS_API_CLIENT))
             .ok()
@@ -146,7 +146,7 @@ pub fn kops_ca(key: &ClusterKey, name: &str) -> String {
 fn kops_trust(host: &Host, key: &ClusterKey) -> Result<Option<Trust>> {
     let read = |name: &str| {
         let stem = kops_ca(key, name);
-        Pair::read(host, &stem)?
+        PemPair::read(host, &stem)?
             .authority()
             .with_context(|| format!("{stem}.{{crt,key}}"))
     };

@@ -8,9 +8,9 @@ use jiff::Timestamp;
 use super::{
     actions::{PkiAction, PkiCondition, PkiPlan},
     expiry,
-    observe::{API_CLIENT, Pair},
+    observe::{API_CLIENT, PemPair},
     shared::{Shared, choose},
-    view::View,
+    view::PkiView,
 };
 use crate::{
     host::FileEdit,
@@ -26,10 +26,10 @@ pub struct Outcome {
     pub renew_at: Option<Timestamp>,
 }
 
-pub fn plan(view: &View) -> Result<Outcome> {
+pub fn plan(view: &PkiView) -> Result<Outcome> {
     let mut outcome = Outcome::default();
     for (id, problem) in view
-        .seen
+        .files
         .volumes
         .iter()
         .filter_map(|(id, read)| Some((id, read.as_ref().err()?)))
@@ -39,7 +39,7 @@ pub fn plan(view: &View) -> Result<Outcome> {
             PkiCondition::Unreadable(problem.clone()),
         );
     }
-    for (key, separate) in &view.seen.separate {
+    for (key, separate) in &view.files.separate {
         match separate {
             Ok(trust) => drop(outcome.trusts.insert(key.clone(), trust.clone())),
             Err(problem) => outcome.plan.note(
@@ -51,7 +51,7 @@ pub fn plan(view: &View) -> Result<Outcome> {
     let sharing: Vec<_> = view
         .local_members
         .keys()
-        .filter(|key| !view.seen.separate.contains_key(key))
+        .filter(|key| !view.files.separate.contains_key(key))
         .collect();
     if !sharing.is_empty() {
         match choose(view, &mut outcome.plan) {
@@ -91,7 +91,11 @@ pub fn plan(view: &View) -> Result<Outcome> {
 }
 
 /// A cluster whose volume accepts the CA goes ahead with it, even if another volume does not.
-fn check_pins(view: &View, authority: &Authority, replaces: Option<&Fingerprint>) -> PkiCondition {
+fn check_pins(
+    view: &PkiView,
+    authority: &Authority,
+    replaces: Option<&Fingerprint>,
+) -> PkiCondition {
     let mut known = authority.bundle.fingerprints.clone();
     known.extend(replaces.cloned());
     match view.pinned_to_another(&known) {
@@ -100,13 +104,13 @@ fn check_pins(view: &View, authority: &Authority, replaces: Option<&Fingerprint>
     }
 }
 
-fn api_client(view: &View, authority: &Authority, outcome: &mut Outcome) -> Result<()> {
-    let Pair { certificate, key } = &view.seen.api_client;
+fn api_client(view: &PkiView, authority: &Authority, outcome: &mut Outcome) -> Result<()> {
+    let PemPair { certificate, key } = &view.files.api_client;
     let identity = certificate
         .as_ref()
         .zip(key.as_ref())
         .map(|(certificate, key)| format!("{certificate}\n{key}"));
-    let [certificate_path, key_path] = Pair::paths(API_CLIENT);
+    let [certificate_path, key_path] = PemPair::paths(API_CLIENT);
     if let Some(text) = &identity
         && let Ok(Validity {
             expires,

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use super::{
     actions::{PkiAction, PkiCondition, PkiPlan},
-    observe::{HOST_CA, OnVolume, Pair, Provisional, VOLUME_CA, VOLUME_NOTE},
+    observe::{HOST_CA, OnVolume, PemPair, Provisional, VOLUME_CA, VOLUME_NOTE},
     store,
-    view::View,
+    view::PkiView,
 };
 use crate::{
     host::FileEdit,
@@ -27,7 +27,7 @@ pub struct Shared {
 }
 
 /// The CA to use now, if there is one. `Ok(None)` means that the plan is getting one.
-pub fn choose(view: &View, plan: &mut PkiPlan) -> Result<Option<Shared>, PkiCondition> {
+pub fn choose(view: &PkiView, plan: &mut PkiPlan) -> Result<Option<Shared>, PkiCondition> {
     let provisional = view
         .readable_volumes()
         .find_map(|volume| Some(volume.provisional.as_ref()?.fingerprint.clone()));
@@ -44,7 +44,7 @@ pub fn choose(view: &View, plan: &mut PkiPlan) -> Result<Option<Shared>, PkiCond
     let in_store = view.store.as_ref().and_then(|(_, found)| found.present());
     let fallback = stored.first().map(|(_, ca)| *ca).or(in_store);
 
-    let pair = &view.seen.host_ca;
+    let pair = &view.files.host_ca;
     let yields = provisional.as_ref().is_some_and(|ours| {
         pair.fingerprints() == [ours.clone()] && fallback.is_some_and(|ca| ca.fingerprint != *ours)
     });
@@ -84,7 +84,7 @@ pub fn choose(view: &View, plan: &mut PkiPlan) -> Result<Option<Shared>, PkiCond
 }
 
 /// Whether the host has just one of this CA's two files, as after an interrupted install.
-fn is_half_of(pair: &Pair, ca: &Authority) -> bool {
+fn is_half_of(pair: &PemPair, ca: &Authority) -> bool {
     match (&pair.certificate, &pair.key) {
         (Some(_), None) => pair.fingerprints().contains(&ca.fingerprint),
         (None, Some(key)) => Authority::parse(&ca.bundle.pem(), key).is_ok(),
@@ -92,8 +92,8 @@ fn is_half_of(pair: &Pair, ca: &Authority) -> bool {
     }
 }
 
-fn install(pair: &Pair, ca: &Authority, plan: &mut PkiPlan) {
-    let [certificate, key] = Pair::paths(HOST_CA);
+fn install(pair: &PemPair, ca: &Authority, plan: &mut PkiPlan) {
+    let [certificate, key] = PemPair::paths(HOST_CA);
     let reason = format!("the host lacks the cluster's CA, {}", ca.fingerprint);
     plan.act(
         Subject::Pki,
@@ -109,7 +109,7 @@ fn install(pair: &Pair, ca: &Authority, plan: &mut PkiPlan) {
 
 /// Copies a CA of our own making to each etcd volume, since the node is disposable.
 fn keep_on_volumes(
-    view: &View,
+    view: &PkiView,
     ca: &Authority,
     replaces: Option<&Fingerprint>,
     plan: &mut PkiPlan,
@@ -142,12 +142,12 @@ fn keep_on_volumes(
     }
 }
 
-fn confirm(view: &View, ca: &Authority, replaces: Option<&Fingerprint>, plan: &mut PkiPlan) {
+fn confirm(view: &PkiView, ca: &Authority, replaces: Option<&Fingerprint>, plan: &mut PkiPlan) {
     let uses = |volume: &OnVolume, old: &Fingerprint| {
         volume.pins.contains(old) || volume.ca.as_ref().is_some_and(|ca| ca.fingerprint == *old)
     };
     let lingers = replaces.is_some_and(|old| {
-        view.seen.host_ca.fingerprints().contains(old)
+        view.files.host_ca.fingerprints().contains(old)
             || view.readable_volumes().any(|volume| uses(volume, old))
     });
     let is_contradicted = view.pinned_to_another(&ca.bundle.fingerprints).is_some();
@@ -167,7 +167,7 @@ fn confirm(view: &View, ca: &Authority, replaces: Option<&Fingerprint>, plan: &m
     }
 }
 
-fn make(view: &View, plan: &mut PkiPlan) -> Result<(), PkiCondition> {
+fn make(view: &PkiView, plan: &mut PkiPlan) -> Result<(), PkiCondition> {
     if let Some((_, Observed::Unknown(why))) = &view.store {
         return Err(PkiCondition::StoreUnreadable(why.clone()));
     }

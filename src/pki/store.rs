@@ -3,12 +3,12 @@
 use super::{
     actions::{PkiAction, PkiCondition, PkiPlan},
     expiry,
-    view::View,
+    view::PkiView,
 };
 use crate::{model::Observed, reconcile::Subject, x509::Authority};
 
 /// Offers the CA that this node uses to an empty store, and checks the one in a store that is not.
-pub fn reconcile(view: &View, ca: &Authority, plan: &mut PkiPlan) {
+pub fn reconcile(view: &PkiView, ca: &Authority, plan: &mut PkiPlan) {
     // This node's CA is in doubt, so it is neither stored nor held against the store's.
     if view.pinned_to_another(&ca.bundle.fingerprints).is_some() {
         return;
@@ -41,7 +41,7 @@ pub fn reconcile(view: &View, ca: &Authority, plan: &mut PkiPlan) {
 }
 
 /// Only once every volume has shown that this is the cluster's CA.
-fn share(view: &View, ca: &Authority, url: &str, plan: &mut PkiPlan) {
+fn share(view: &PkiView, ca: &Authority, url: &str, plan: &mut PkiPlan) {
     let unread = view.unread_volumes();
     if unread.is_empty() {
         plan.act(

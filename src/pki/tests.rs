@@ -4,9 +4,9 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{
     actions::{PkiAction, PkiPlan},
-    observe::{OnVolume, Pair, Provisional, Seen},
+    observe::{OnVolume, PemPair, PkiFiles, Provisional},
     plan::plan,
-    view::View,
+    view::PkiView,
 };
 use crate::{
     model::{Filesystem, HostPath, LocalMember, LocalVolume, Mount, Observed, Source},
@@ -42,7 +42,7 @@ fn blank(id: &str) -> OnVolume {
 }
 
 /// A master with a blank `main` and an empty state store, which has waited long.
-fn master(spec: &str) -> View {
+fn master(spec: &str) -> PkiView {
     let main = blank("main");
     let local_member = LocalMember {
         key: "main".parse().unwrap(),
@@ -50,10 +50,10 @@ fn master(spec: &str) -> View {
         spec: spec.parse().unwrap(),
         is_plain: false,
     };
-    View {
-        seen: Seen {
-            host_ca: Pair::default(),
-            api_client: Pair::default(),
+    PkiView {
+        files: PkiFiles {
+            host_ca: PemPair::default(),
+            api_client: PemPair::default(),
             kops_api_client: None,
             separate: [].into(),
             volumes: [("main".parse().unwrap(), Ok(main))].into(),
@@ -68,35 +68,35 @@ fn master(spec: &str) -> View {
     }
 }
 
-fn install(view: &mut View, ca: &Authority) {
-    view.seen.host_ca = Pair {
+fn install(view: &mut PkiView, ca: &Authority) {
+    view.files.host_ca = PemPair {
         certificate: Some(ca.bundle.pem()),
         key: Some(ca.key_pem.clone()),
     };
 }
 
-fn add_events(view: &mut View, read: Result<OnVolume, String>) {
-    view.seen.volumes.insert("events".parse().unwrap(), read);
+fn add_events(view: &mut PkiView, read: Result<OnVolume, String>) {
+    view.files.volumes.insert("events".parse().unwrap(), read);
 }
 
-fn planned(view: &View) -> PkiPlan {
+fn planned(view: &PkiView) -> PkiPlan {
     plan(view).unwrap().plan
 }
 
-fn shares(view: &View) -> bool {
+fn shares(view: &PkiView) -> bool {
     planned(view)
         .actions
         .iter()
         .any(|(_, action)| matches!(action, PkiAction::Share { .. }))
 }
 
-fn says(view: &View, words: &str) -> bool {
+fn says(view: &PkiView, words: &str) -> bool {
     Report::of(&planned(view)).to_string().contains(words)
 }
 
 #[test]
 fn no_ca_enters_the_store_while_a_volume_is_away_unreadable_or_pinned_to_another() {
-    let doubts: [fn(&mut View); 4] = [
+    let doubts: [fn(&mut PkiView); 4] = [
         |view| view.away = [("events".parse().unwrap(), true)].into(),
         |view| view.away = [("events".parse().unwrap(), false)].into(),
         |view| add_events(view, Err("I/O error".to_owned())),
@@ -144,7 +144,7 @@ fn a_single_master_goes_ahead_with_a_ca_that_stays_provisional_while_a_pin_contr
         provisional: Some(note),
         ..blank("main")
     };
-    view.seen.volumes.insert("main".parse().unwrap(), Ok(main));
+    view.files.volumes.insert("main".parse().unwrap(), Ok(main));
     install(&mut view, &ca);
     view.away.clear();
     add_events(

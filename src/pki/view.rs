@@ -4,14 +4,14 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 
-use super::observe::{OnVolume, Seen};
+use super::observe::{OnVolume, PkiFiles};
 use crate::{
     model::{ClusterKey, LocalMember, Mount, Observed, VolumeId},
     x509::{Authority, Fingerprint},
 };
 
-pub struct View {
-    pub seen: Seen,
+pub struct PkiView {
+    pub files: PkiFiles,
     pub local_members: BTreeMap<ClusterKey, LocalMember>,
     /// Volumes of this node that are not mounted, and whether each is still on its way.
     pub away: BTreeMap<VolumeId, bool>,
@@ -25,15 +25,15 @@ pub struct View {
     pub now: Timestamp,
 }
 
-impl View {
+impl PkiView {
     pub fn readable_volumes(&self) -> impl Iterator<Item = &OnVolume> + Clone {
-        self.seen.volumes.values().flatten()
+        self.files.volumes.values().flatten()
     }
 
     /// The volumes that are away or unreadable, and so may hold any CA.
     pub fn unread_volumes(&self) -> Vec<VolumeId> {
         let unreadable = self
-            .seen
+            .files
             .volumes
             .iter()
             .filter(|(_, read)| read.is_err())
@@ -44,7 +44,7 @@ impl View {
     /// A volume that was set up with a CA which is neither among `known` nor some cluster's own.
     pub fn pinned_to_another(&self, known: &[Fingerprint]) -> Option<(VolumeId, Fingerprint)> {
         let mut known = known.to_vec();
-        for trust in self.seen.separate.values().flatten() {
+        for trust in self.files.separate.values().flatten() {
             known.extend_from_slice(&trust.clients.bundle().fingerprints);
             known.extend_from_slice(&trust.peers.bundle().fingerprints);
         }

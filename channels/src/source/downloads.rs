@@ -14,7 +14,7 @@ const TIMEOUT: Duration = Duration::from_secs(3);
 /// The same for later ones, which must not hold up a repair.
 const SHORT_TIMEOUT: Duration = Duration::from_millis(400);
 /// What came late counts as current for this long, so that the files it names have time to come too.
-const SHELF_LIFE: Duration = super::FETCH_TIMEOUT;
+const LATE_VALIDITY: Duration = super::FETCH_TIMEOUT;
 
 #[derive(Debug)]
 pub(crate) enum Download<T> {
@@ -49,14 +49,14 @@ struct Slot<T> {
 pub(crate) struct Downloads<K, T> {
     slots: HashMap<K, Slot<T>>,
     /// Told when a download ends after its pass went on without it.
-    latecomers: Arc<Notify>,
+    late_arrivals: Arc<Notify>,
 }
 
 impl<K: Clone + Eq + Hash, T: Send + 'static> Downloads<K, T> {
-    pub fn new(latecomers: Arc<Notify>) -> Self {
+    pub fn new(late_arrivals: Arc<Notify>) -> Self {
         Self {
             slots: HashMap::new(),
-            latecomers,
+            late_arrivals,
         }
     }
 
@@ -76,11 +76,11 @@ impl<K: Clone + Eq + Hash, T: Send + 'static> Downloads<K, T> {
                 };
             let slot = self.slots.entry(key.clone()).or_insert_with(Slot::new);
             if slot.task.is_none() && slot.current_until.is_none_or(|until| until <= began) {
-                let (download, latecomers) = (start(key), self.latecomers.clone());
+                let (download, late_arrivals) = (start(key), self.late_arrivals.clone());
                 let task = tokio::spawn(async move {
                     let result = download.await;
                     if Instant::now() >= deadline {
-                        latecomers.notify_one();
+                        late_arrivals.notify_one();
                     }
                     result
                 });
@@ -137,7 +137,7 @@ impl<T> Slot<T> {
             .map(Arc::new)
         {
             Ok(value) => {
-                self.current_until = is_late.then(|| began + SHELF_LIFE);
+                self.current_until = is_late.then(|| began + LATE_VALIDITY);
                 self.fetched = Fetched {
                     latest: Download::Done(value.clone()),
                     copy: Some(value),
@@ -159,8 +159,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_slow_download_is_left_running_and_stays_current_for_a_while() {
-        let latecomers = Arc::new(Notify::new());
-        let mut downloads = Downloads::new(latecomers.clone());
+        let late_arrivals = Arc::new(Notify::new());
+        let mut downloads = Downloads::new(late_arrivals.clone());
         downloads.refresh([0, 10].into(), false, taking).await;
         assert!(matches!(downloads.get(&0).latest, Download::Done(_)));
         assert!(matches!(
@@ -171,13 +171,13 @@ mod tests {
             }
         ));
 
-        latecomers.notified().await;
+        late_arrivals.notified().await;
         for _ in 0..2 {
             downloads.refresh([10].into(), false, taking).await;
             assert!(matches!(downloads.get(&10).latest, Download::Done(_)));
         }
 
-        tokio::time::sleep(SHELF_LIFE).await;
+        tokio::time::sleep(LATE_VALIDITY).await;
         let began = Instant::now();
         downloads.refresh([10].into(), false, taking).await;
         assert!(matches!(

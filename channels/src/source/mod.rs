@@ -33,7 +33,7 @@ type OpenFile = dyn Fn(&Path) -> io::Result<Box<dyn Read>> + Send + Sync;
 /// Network clients are built on first use: a local channel needs no trust store and no credentials.
 pub(crate) struct Sources {
     open: Arc<OpenFile>,
-    places: Semaphore,
+    download_permits: Semaphore,
     room: Arc<Semaphore>,
     http: OnceCell<reqwest::Client>,
     stores: Connector,
@@ -43,7 +43,7 @@ impl Sources {
     pub fn new(open: Arc<OpenFile>, stores: Connector) -> Self {
         Self {
             open,
-            places: Semaphore::new(PARALLEL_DOWNLOADS),
+            download_permits: Semaphore::new(PARALLEL_DOWNLOADS),
             room: Arc::new(Semaphore::new(MAX_HELD_BYTES)),
             http: OnceCell::new(),
             stores,
@@ -51,7 +51,7 @@ impl Sources {
     }
 
     pub async fn fetch(&self, location: &Location) -> Result<Vec<u8>, String> {
-        let _place = self.places.acquire().await;
+        let _permit = self.download_permits.acquire().await;
         let fetched = tokio::time::timeout(FETCH_TIMEOUT, self.by_scheme(location)).await;
         fetched
             .unwrap_or_else(|_| Err(anyhow!("no whole answer in {} s", FETCH_TIMEOUT.as_secs())))

@@ -9,7 +9,7 @@ use crate::fixtures::*;
 use crate::lab::{Cloud, Etcd, Fault, eventually, throughout};
 
 const STORE: &str = "s3://backups/some/prefix";
-const SHELF: &str = "backups/some/prefix/main";
+const MAIN_PREFIX: &str = "backups/some/prefix/main";
 
 #[test]
 fn s3_holds_only_whole_backups_and_thins_them_out() {
@@ -18,7 +18,7 @@ fn s3_holds_only_whole_backups_and_thins_them_out() {
         .with("etcdBackupEncryption", "aes256");
     masters.cloud().create_bucket("backups");
     masters.add("a", "a");
-    an_unreadable_store_holds_up_founding(&mut masters);
+    an_unreadable_store_holds_up_the_bootstrap(&mut masters);
     wait_for_verified_backup(&masters);
     let processes = masters.etcd_processes("a");
 
@@ -38,7 +38,7 @@ fn s3_holds_only_whole_backups_and_thins_them_out() {
     assert_eq!(masters.etcd_processes("a"), processes);
 }
 
-fn an_unreadable_store_holds_up_founding(masters: &mut Masters) {
+fn an_unreadable_store_holds_up_the_bootstrap(masters: &mut Masters) {
     masters.cloud().inject(Fault::deny().of("ListObjectsV2"));
     masters.start("a");
     masters.wait_for_log(&["etcd/main", "s3:ListBucket"]);
@@ -64,8 +64,8 @@ fn a_store_that_is_down_shows_in_the_status(masters: &mut Masters) {
 /// Puts a backup of etcd-manager's into the store, `minutes` after `start`.
 fn plant(cloud: &Cloud, start: Timestamp, minutes: i64) -> String {
     let name = format!("{}-000001", start + SignedDuration::from_mins(minutes));
-    cloud.put_object(&format!("{SHELF}/{name}/etcd.backup.gz"), "snapshot");
-    cloud.put_object(&format!("{SHELF}/{name}/_etcd_backup.meta"), "{}");
+    cloud.put_object(&format!("{MAIN_PREFIX}/{name}/etcd.backup.gz"), "snapshot");
+    cloud.put_object(&format!("{MAIN_PREFIX}/{name}/_etcd_backup.meta"), "{}");
     name
 }
 
@@ -78,10 +78,13 @@ fn retention_keeps_the_right_set_and_backs_off_when_denied(masters: &mut Masters
     let expired = [-10 * day, -8 * day + 60, -2 * day + 15].map(plant);
     let later = plant(-11 * day);
     cloud.put_object(
-        &format!("{SHELF}/{later}/_kubeboot.json"),
+        &format!("{MAIN_PREFIX}/{later}/_kubeboot.json"),
         r#"{"formatVersion": 2}"#,
     );
-    cloud.put_object(&format!("{SHELF}/{}/_kubeboot.json", expired[0]), "damaged");
+    cloud.put_object(
+        &format!("{MAIN_PREFIX}/{}/_kubeboot.json", expired[0]),
+        "damaged",
+    );
     kept.insert(0, later.clone());
     kept.extend(names(masters.node("a")).pop());
     // From a clock that was ahead. It must neither age the others nor be deleted.
@@ -132,10 +135,10 @@ fn retention_keeps_the_right_set_and_backs_off_when_denied(masters: &mut Masters
         .expect_code(1)
         .expect_says("dated after this node's clock");
     cloud.delete_object(&format!(
-        "{SHELF}/{}/_etcd_backup.meta",
+        "{MAIN_PREFIX}/{}/_etcd_backup.meta",
         kept.last().unwrap()
     ));
-    cloud.delete_object(&format!("{SHELF}/{later}/_kubeboot.json"));
+    cloud.delete_object(&format!("{MAIN_PREFIX}/{later}/_kubeboot.json"));
 }
 
 fn an_upload_that_is_cut_short_is_not_listed(masters: &Masters) {
@@ -180,7 +183,7 @@ fn a_large_backup_goes_up_in_parts_encrypted_and_verifies(masters: &Masters) -> 
     );
     for file in ["etcd.backup.gz", "_etcd_backup.meta", "_kubeboot.json"] {
         let head = format!(
-            "curl -fsSI --aws-sigv4 aws:amz:us-east-1:s3 -u lab:lab $AWS_ENDPOINT_URL/{SHELF}/{backup}/{file}"
+            "curl -fsSI --aws-sigv4 aws:amz:us-east-1:s3 -u lab:lab $AWS_ENDPOINT_URL/{MAIN_PREFIX}/{backup}/{file}"
         );
         node.run(&head)
             .expect_says("x-amz-server-side-encryption: AES256");

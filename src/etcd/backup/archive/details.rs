@@ -46,14 +46,14 @@ pub struct AgreedHash {
 /// The part of a record that a catalog needs. It is read from any version, so that a later one still shows its owner.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub(super) struct Label {
+pub(super) struct RecordLabel {
     pub cluster_name: Option<String>,
     pub cluster_id: Option<String>,
     pub supersedes: Vec<String>,
     pub keys: Option<i64>,
 }
 
-impl Label {
+impl RecordLabel {
     /// A damaged record says no more than a missing one.
     pub fn parse(text: &str) -> Self {
         serde_json::from_str(text).unwrap_or_default()
@@ -75,7 +75,7 @@ pub struct Details {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Verdict {
+pub struct Verification {
     pub format_version: u32,
     pub at: Timestamp,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -29,7 +29,7 @@ pub use backend::BackupBackend as Place;
 pub use catalog::Entry;
 pub use catalog::{Catalog, Claim};
 pub use deadline::{SnapshotAbandoned, Stalled};
-pub use details::{AgreedHash, Details, Origin, Verdict};
+pub use details::{AgreedHash, Details, Origin, Verification};
 pub use mount_check::{Sign, Unmounted};
 pub use name::{BackupName, Choice};
 pub use ownership::{Lineage, Scope};

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::{
     BackupName, Catalog,
     catalog::{Claim, SKEW, is_future},
-    details::Label,
+    details::RecordLabel,
 };
 
 /// Whose backups are wanted.
@@ -38,12 +38,12 @@ pub struct Lineage {
 }
 
 /// The label of each backup that has a record, or why that cannot be read.
-pub(super) type Labels = BTreeMap<BackupName, Result<Label, String>>;
-type Known<'a> = BTreeMap<BackupName, &'a Label>;
+pub(super) type Labels = BTreeMap<BackupName, Result<RecordLabel, String>>;
+type KnownLabels<'a> = BTreeMap<BackupName, &'a RecordLabel>;
 
 /// Moves every entry that is outside `scope` from `catalog.entries` to `catalog.others`.
 pub(super) fn divide(catalog: &mut Catalog, labels: &Labels, scope: &Scope, now: Timestamp) {
-    let known: Known = labels
+    let known: KnownLabels = labels
         .iter()
         .filter_map(|(name, label)| Some((*name, label.as_ref().ok()?)))
         .collect();
@@ -76,7 +76,7 @@ pub(super) fn divide(catalog: &mut Catalog, labels: &Labels, scope: &Scope, now:
     catalog.doubt = doubt_about_latest(catalog, &known, scope);
 }
 
-fn claims_beside(known: &Known, source: &str) -> BTreeMap<BackupName, Claim> {
+fn claims_beside(known: &KnownLabels, source: &str) -> BTreeMap<BackupName, Claim> {
     let mut claims = BTreeMap::new();
     for (name, label) in known {
         if label.cluster_name.as_deref() != Some(source)
@@ -95,7 +95,7 @@ fn claims_beside(known: &Known, source: &str) -> BTreeMap<BackupName, Claim> {
 }
 
 fn claims_of_others(
-    known: &Known,
+    known: &KnownLabels,
     our_name: &str,
     lineage: Option<&Lineage>,
     now: Timestamp,
@@ -127,7 +127,7 @@ fn claims_of_others(
 
 /// The name that goes with each etcd cluster ID, for the backups that give only the ID. Ours wins where two do.
 fn names_by_id<'a>(
-    known: &Known<'a>,
+    known: &KnownLabels<'a>,
     our_name: &'a str,
     lineage: Option<&'a Lineage>,
 ) -> BTreeMap<&'a str, &'a str> {
@@ -150,7 +150,12 @@ fn names_by_id<'a>(
     names
 }
 
-fn own_ids(known: &Known, our_name: &str, lineage: &Lineage, now: Timestamp) -> BTreeSet<String> {
+fn own_ids(
+    known: &KnownLabels,
+    our_name: &str,
+    lineage: &Lineage,
+    now: Timestamp,
+) -> BTreeSet<String> {
     let mut ids = lineage.ids.clone();
     // A cluster that was restored onto blank disks knows its earlier IDs only from the backups.
     for label in known.values().rev() {
@@ -184,7 +189,7 @@ fn own_ids(known: &Known, our_name: &str, lineage: &Lineage, now: Timestamp) -> 
 }
 
 /// Why the newest of `catalog.entries` may not be the backup that the operator means by `latest`.
-fn doubt_about_latest(catalog: &Catalog, known: &Known, scope: &Scope) -> Option<String> {
+fn doubt_about_latest(catalog: &Catalog, known: &KnownLabels, scope: &Scope) -> Option<String> {
     let newest = catalog.newest().map(|(name, _)| name);
     let lineage = if let Scope::Own { lineage, .. } = scope {
         lineage.as_ref()
@@ -234,7 +239,7 @@ fn doubt_about_latest(catalog: &Catalog, known: &Known, scope: &Scope) -> Option
 }
 
 /// The etcd cluster ID of the newest backup, if others name the cluster and none of those goes with that ID.
-fn unvouched_newest<'a>(catalog: &Catalog, known: &Known<'a>) -> Option<&'a String> {
+fn unvouched_newest<'a>(catalog: &Catalog, known: &KnownLabels<'a>) -> Option<&'a String> {
     let newest = known
         .get(&catalog.newest()?.0)
         .filter(|label| label.cluster_name.is_none())?;

@@ -29,7 +29,7 @@ fn divided(backups: &str, scope: &Scope) -> Catalog {
                 .filter(|part: &&str| !part.is_empty())
                 .map(str::to_owned)
         };
-        let label = Label {
+        let label = RecordLabel {
             cluster_name: part(0),
             cluster_id: part(1),
             supersedes: Vec::from_iter(part(2)),

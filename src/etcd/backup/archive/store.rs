@@ -13,7 +13,7 @@ use super::{
     backend::Connection,
     catalog::MAX_BACKUPS,
     deadline::{CALL_TIMEOUT, within},
-    details::Label,
+    details::RecordLabel,
     ownership::{self, Labels},
 };
 use crate::model::ClusterKey;
@@ -29,7 +29,7 @@ pub struct BackupStore {
     pub key: ClusterKey,
     scope: Arc<Scope>,
     /// A backup's record never changes, so each is read once.
-    pub(super) labels: Arc<Mutex<BTreeMap<BackupName, Label>>>,
+    pub(super) labels: Arc<Mutex<BTreeMap<BackupName, RecordLabel>>>,
 }
 
 impl fmt::Display for BackupStore {
@@ -137,7 +137,7 @@ impl BackupStore {
         while let Some((name, answer)) = answers.next().await {
             match answer {
                 Ok(Some(text)) => {
-                    let label = Label::parse(&text);
+                    let label = RecordLabel::parse(&text);
                     self.labels.lock().await.insert(name, label.clone());
                     labels.insert(name, Ok(label));
                 }

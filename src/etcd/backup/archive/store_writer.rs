@@ -10,9 +10,9 @@ use tracing::debug;
 
 use super::{
     BackupName, BackupStore, CLUSTER_CREATED, Chunks, DAMAGED, DETAILS, Details, META, Origin,
-    SNAPSHOT, SnapshotAbandoned, Stalled, VERIFIED, Verdict,
+    SNAPSHOT, SnapshotAbandoned, Stalled, VERIFIED, Verification,
     deadline::{PART_TIMEOUT, within},
-    details::{self, FORMAT_VERSION, Label},
+    details::{self, FORMAT_VERSION, RecordLabel},
     pack::pack,
 };
 use crate::{host::HostWriter, model::Encryption};
@@ -77,7 +77,7 @@ impl BackupStoreWriter {
     /// The record goes first, so that another cluster never finds the mark of a founding without its owner.
     async fn publish(&self, name: BackupName, details: &Details) -> Result<()> {
         let record = serde_json::to_string_pretty(details)?;
-        let label = Label::parse(&record);
+        let label = RecordLabel::parse(&record);
         self.put(&format!("{name}/{DETAILS}"), record).await?;
         self.backup_store.labels.lock().await.insert(name, label);
         if self.backup_store.read(CLUSTER_CREATED).await?.is_none() {
@@ -96,7 +96,7 @@ impl BackupStoreWriter {
 
     pub async fn record_verdict(&self, name: BackupName, damage: Option<String>) -> Result<()> {
         let file = if damage.is_some() { DAMAGED } else { VERIFIED };
-        let verdict = Verdict {
+        let verdict = Verification {
             format_version: FORMAT_VERSION,
             at: Timestamp::now(),
             damage,

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{
     BackupName, BackupStore, Catalog, Choice, Claim, DAMAGED, DETAILS, Details, META, VERIFIED,
-    Verdict,
+    Verification,
     catalog::{Entry, is_future},
     details,
 };
@@ -21,7 +21,7 @@ pub struct Summary {
     pub etcd_version: Option<String>,
     /// etcd-manager's backups have none.
     pub details: Option<Details>,
-    pub verification: Option<Verdict>,
+    pub verification: Option<Verification>,
 }
 
 impl Summary {

@@ -29,12 +29,12 @@ const MAGIC_OFFSET: u64 = 16;
 #[error("the backup is damaged: {0}")]
 pub struct Damaged(pub String);
 
-struct Incoming {
+struct ChunkReader {
     chunks: mpsc::Receiver<Bytes>,
     current: Bytes,
 }
 
-impl Read for Incoming {
+impl Read for ChunkReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.current.is_empty() {
             let Some(chunk) = self.chunks.blocking_recv() else {
@@ -68,7 +68,7 @@ impl BackupStore {
         let (sha256, unpacked) = tokio::join!(
             download,
             blocking(move || decompress(
-                Incoming {
+                ChunkReader {
                     chunks,
                     current: Bytes::new()
                 },
@@ -90,7 +90,7 @@ impl BackupStore {
     }
 }
 
-fn decompress(incoming: Incoming, mut file: File, recorded: u64, room: u64) -> Result<()> {
+fn decompress(incoming: ChunkReader, mut file: File, recorded: u64, room: u64) -> Result<()> {
     let (mut decoder, mut check, mut block) = (
         MultiGzDecoder::new(incoming),
         SnapshotCheck::new(),
