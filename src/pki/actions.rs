@@ -1,85 +1,91 @@
-//! What the CA loop does and waits for.
-
-use jiff::Timestamp;
+//! What the CA loop does.
 
 use super::{
-    expiry::Renewal,
-    observe::{HOST_CA, VOLUME_CA},
+    conditions::PkiCondition,
+    observe::{API_CLIENT, PemPair, VOLUME_CA, VOLUME_NOTE},
 };
 use crate::{
     host::FileEdit,
-    model::{HostPath, Mount, VolumeId, join},
-    reconcile::{Action, Assessment, Change, Condition, Plan},
-    x509::{Authority, Fingerprint},
+    model::{HostPath, Mount},
+    reconcile::{Action, Change, Plan},
+    x509::{Authority, LeafSpec},
 };
 
-const HOST_CA_DIRECTORY: &str = "/etc/kubernetes/pki/etcd";
+/// The provisional note as a plan shows it, before there is a CA to name.
+const NOTE_PREVIEW: &str = "formatVersion: 1\nfingerprint: (that of the new CA)\n";
 
+/// One pass's actions and conditions.
 pub type PkiPlan = Plan<PkiAction, PkiCondition>;
 
+/// One step towards the CAs and the certificate that the node needs.
 #[derive(Clone)]
 pub enum PkiAction {
+    /// Writes a file whose content exists already.
     Write(FileEdit),
+    /// Makes a file's content, and writes it.
+    Generate(NewFile),
     /// Drops the note that a CA is provisional.
-    Confirm {
-        volume: Mount,
-        note: HostPath,
-    },
+    Confirm { volume: Mount, note: HostPath },
     /// Puts a CA in the state store, unless one is there by then.
     Share {
-        authority: Authority,
+        /// `None` for a new one.
+        ca: Option<Authority>,
         url: String,
     },
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum PkiCondition {
-    #[error("{0}")]
-    InUse(Fingerprint),
-    #[error("for volume {} before making a CA, since it may hold one", join(.0, " and "))]
-    OtherVolumes(Vec<VolumeId>),
-    #[error("for a CA that all masters share; none is at {HOST_CA}.crt")]
-    NeedsShared,
-    #[error("volume {volume} was set up with the CA {pin}, which is nowhere on this node")]
-    PinnedElsewhere { volume: VolumeId, pin: Fingerprint },
-    #[error("volumes {0} and {1} hold different CAs")]
-    TwoCas(VolumeId, VolumeId),
-    #[error("cannot use {0}")]
-    Unusable(String),
-    #[error("{0}")]
-    Unreadable(String),
-    #[error("the state store cannot be read: {0}")]
-    StoreUnreadable(String),
-    #[error("the CA stays out of the state store until volume {} is read", join(.0, " and "))]
-    NotSharedYet(Vec<VolumeId>),
-    #[error("{url} holds {}, which a new master would install", if *.is_same_key { "an old certificate of the CA" } else { "another CA" })]
-    StoreOutdated { url: String, is_same_key: bool },
-    #[error("{0} holds another CA than this node, whose volumes use neither yet")]
-    StoreDiffers(String),
-    #[error("{what} expires at {at}, and kubeboot does not renew it")]
-    Expiring {
-        what: String,
-        at: Timestamp,
-        renewal: Renewal,
+/// A file whose content only the executor can make.
+#[derive(Clone)]
+pub enum NewFile {
+    /// A new CA, on this volume.
+    Ca(Mount),
+    /// The note that this new CA is provisional.
+    ProvisionalNote(Mount),
+    /// A key for the API server's client certificate.
+    ApiKey { reason: String },
+    /// That certificate, for the key that is on the host by then.
+    ApiCertificate {
+        ca: Authority,
+        spec: LeafSpec,
+        reason: String,
     },
-    #[error("{what} expired at {at}")]
-    Expired {
-        what: String,
-        at: Timestamp,
-        renewal: Renewal,
-    },
-    #[error("{what} is not valid until {at}")]
-    NotYetValid {
-        what: String,
-        at: Timestamp,
-        renewal: Renewal,
-    },
+}
+
+impl NewFile {
+    /// The edit that gives this file its `content`.
+    pub fn edit(&self, content: String) -> FileEdit {
+        match self {
+            Self::Ca(mount) => {
+                let reason = "neither the host nor a volume has a CA, so one is made";
+                FileEdit::secret(mount.path.join(VOLUME_CA), content, reason).on(mount)
+            }
+            Self::ProvisionalNote(mount) => {
+                let reason = "a volume is away, and a CA that it turns out to hold will take over";
+                FileEdit::text(mount.path.join(VOLUME_NOTE), None, content, reason).on(mount)
+            }
+            Self::ApiKey { reason } => {
+                FileEdit::secret(PemPair::key_path(API_CLIENT), content, reason)
+            }
+            Self::ApiCertificate { reason, .. } => {
+                FileEdit::certificate(PemPair::certificate_path(API_CLIENT), content, reason)
+            }
+        }
+    }
+
+    /// The edit as a plan shows it. Only the note's content is ever shown.
+    fn preview(&self) -> FileEdit {
+        match self {
+            Self::ProvisionalNote(_) => self.edit(NOTE_PREVIEW.to_owned()),
+            _ => self.edit(String::new()),
+        }
+    }
 }
 
 impl Action for PkiAction {
     fn describe(&self) -> Change {
         match self {
             Self::Write(edit) => edit.describe(),
+            Self::Generate(file) => file.preview().describe(),
             Self::Confirm { note, .. } => Change::new(
                 "remove",
                 format!("remove {note}"),
@@ -97,6 +103,7 @@ impl Action for PkiAction {
     fn remedy(&self) -> String {
         match self {
             Self::Write(edit) => edit.remedy(),
+            Self::Generate(file) => file.preview().remedy(),
             Self::Confirm { volume, .. } => {
                 format!("check that {} is mounted and writable", volume.path)
             }
@@ -105,44 +112,6 @@ impl Action for PkiAction {
                     "check that the bucket exists, and grant this node's role s3:PutObject on {url}"
                 )
             }
-        }
-    }
-}
-
-impl Condition for PkiCondition {
-    fn assess(&self) -> Assessment {
-        match self {
-            Self::InUse(_) => Assessment::Ok,
-            Self::Expiring { renewal, .. } => Assessment::skipped(renewal.in_time()),
-            Self::Expired { renewal, .. } | Self::NotYetValid { renewal, .. } => {
-                Assessment::blocked(renewal.overdue())
-            }
-            Self::OtherVolumes(_) => Assessment::waiting(format!(
-                "if that volume cannot be brought back, copy ca.crt and ca.key from {HOST_CA_DIRECTORY} on another master"
-            )),
-            Self::NeedsShared => Assessment::waiting(format!(
-                "run `kubeboot pki init DIR` once (or `kubeboot pki export DIR` on a running master) and copy ca.crt and \
-                 ca.key from DIR to {HOST_CA_DIRECTORY} on every master; or set --state-store"
-            )),
-            Self::Unreadable(_) | Self::StoreUnreadable(_) => Assessment::Unknown,
-            Self::NotSharedYet(_) => Assessment::Skipped(None),
-            Self::PinnedElsewhere { .. } => Assessment::blocked(format!(
-                "copy that CA's ca.crt and ca.key to {HOST_CA_DIRECTORY}, from another master or from your backup"
-            )),
-            Self::TwoCas(..) => Assessment::blocked(format!(
-                "if one volume belongs to another cluster, detach it; else join both {VOLUME_CA} files' certificates in \
-                 {HOST_CA}.crt, and put the key of one in {HOST_CA}.key"
-            )),
-            Self::StoreOutdated { url, .. } => Assessment::skipped(format!(
-                "run `cat {HOST_CA}.crt {HOST_CA}.key | aws s3 cp - {url}`"
-            )),
-            // The store's may be the only right one, so a blank master never advises overwriting it.
-            Self::StoreDiffers(_) => Assessment::skipped(format!(
-                "if the other masters use the store's, move ca.crt and ca.key out of {HOST_CA_DIRECTORY}"
-            )),
-            Self::Unusable(_) => Assessment::blocked(
-                "put the certificate and its unencrypted key there, as PEM, from another master or from your backup",
-            ),
         }
     }
 }

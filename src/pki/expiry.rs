@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    actions::{PkiCondition, PkiPlan},
+    actions::PkiPlan,
+    conditions::PkiCondition,
     observe::{API_CLIENT, HOST_CA, KOPS_API_CLIENT, KOPS_CLIENTS_CA, KOPS_PEERS_CA, kops_ca},
     view::PkiView,
 };
@@ -19,16 +20,15 @@ use crate::{
 const WARNING: SignedDuration = SignedDuration::from_hours(30 * 24);
 const SUPPLIED: &str = "a certificate of --tls-cert or --peer-cert";
 
+/// How the operator renews a certificate.
 #[derive(Clone, Debug)]
 pub enum Renewal {
-    /// The key at `<stem>.key` signs `<stem>.crt` anew. Volumes know a CA by its key, so they still accept it.
-    SelfSigned {
-        stem: String,
-    },
+    /// The key at `<stem>.key` signs `<stem>.crt` anew. Volumes know a CA by its key, so they still
+    /// accept it.
+    SelfSigned { stem: String },
     /// Someone else signs it, or it is part of a bundle.
-    ForeignCa {
-        stem: String,
-    },
+    ForeignCa { stem: String },
+    /// It is no CA, and someone else signs it.
     ForeignLeaf,
 }
 
@@ -45,12 +45,13 @@ impl Renewal {
     fn step(&self) -> String {
         match self {
             Self::SelfSigned { stem } => format!(
-                "on every master run `openssl x509 -in {stem}.crt -signkey {stem}.key -days 3650 -out {stem}.new && \
-                 mv {stem}.new {stem}.crt`"
+                "on every master run `openssl x509 -in {stem}.crt -signkey {stem}.key -days 3650 \
+                 -out {stem}.new && mv {stem}.new {stem}.crt`"
             ),
             Self::ForeignCa { stem } => {
                 format!(
-                    "on every master put a new certificate for the same key in its place in {stem}.crt"
+                    "on every master put a new certificate for the same key in its place in \
+                     {stem}.crt"
                 )
             }
             Self::ForeignLeaf => {
@@ -59,7 +60,7 @@ impl Renewal {
         }
     }
 
-    /// While the certificate still works.
+    /// The remedy while the certificate still works.
     pub fn in_time(&self) -> String {
         match self {
             Self::ForeignLeaf => self.step(),
@@ -70,7 +71,8 @@ impl Renewal {
         }
     }
 
-    /// Once it does not. etcd reads its CAs only at its start, and members that cannot talk cannot take turns.
+    /// The remedy once it does not. etcd reads its CAs only at its start, and members that cannot
+    /// talk cannot take turns.
     pub fn overdue(&self) -> String {
         let reboot = if matches!(self, Self::ForeignLeaf) {
             ""
@@ -89,8 +91,11 @@ pub fn is_sound(ca: &Authority, now: Timestamp) -> bool {
     ca.starts <= now && ca.expires.duration_since(now) >= WARNING
 }
 
+/// Measures when each certificate expires, and reports those that are outside their dates or near
+/// the end.
 pub fn check_all(view: &PkiView, trusts: &BTreeMap<ClusterKey, Trust>, plan: &mut PkiPlan) {
-    // By their names in messages and metrics, so that a CA which several clusters use is counted once.
+    // By their names in messages and metrics, so that a CA which several clusters use is counted
+    // once.
     let mut authorities = BTreeMap::new();
     let mut leaves = BTreeMap::new();
     for (key, trust) in trusts {
@@ -120,15 +125,10 @@ pub fn check_all(view: &PkiView, trusts: &BTreeMap<ClusterKey, Trust>, plan: &mu
         measure(plan, &what, ca.expires);
         let renewal = Renewal::of_ca(ca, stem);
         if view.now < ca.starts {
-            plan.note(
-                Subject::Pki,
-                PkiCondition::NotYetValid {
-                    what,
-                    at: ca.starts,
-                    renewal,
-                },
-            );
-        } else if let Some(condition) = of(what, ca.expires, renewal, view.now) {
+            let at = ca.starts;
+            let condition = PkiCondition::NotYetValid { what, at, renewal };
+            plan.note(Subject::Pki, condition);
+        } else if let Some(condition) = check_expiry(what, ca.expires, renewal, view.now) {
             plan.note(Subject::Pki, condition);
         }
     }
@@ -138,12 +138,8 @@ pub fn check_all(view: &PkiView, trusts: &BTreeMap<ClusterKey, Trust>, plan: &mu
             plan.note(Subject::Pki, condition);
         }
     }
-    if let Some(Ok(validity)) = view
-        .files
-        .api_client
-        .certificate
-        .as_deref()
-        .map(Validity::of)
+    if let Some(certificate) = &view.files.api_client.certificate
+        && let Ok(validity) = Validity::of(certificate)
     {
         measure(plan, &format!("{API_CLIENT}.crt"), validity.expires);
     }
@@ -163,10 +159,15 @@ fn measure(plan: &mut PkiPlan, what: &str, expires: Timestamp) {
 
 /// For a certificate that someone else issued, and that is no CA's.
 pub fn of_foreign(what: &str, expires: Timestamp, now: Timestamp) -> Option<PkiCondition> {
-    of(what.to_owned(), expires, Renewal::ForeignLeaf, now)
+    check_expiry(what.to_owned(), expires, Renewal::ForeignLeaf, now)
 }
 
-fn of(what: String, at: Timestamp, renewal: Renewal, now: Timestamp) -> Option<PkiCondition> {
+fn check_expiry(
+    what: String,
+    at: Timestamp,
+    renewal: Renewal,
+    now: Timestamp,
+) -> Option<PkiCondition> {
     if at <= now {
         Some(PkiCondition::Expired { what, at, renewal })
     } else if at.duration_since(now) < WARNING {

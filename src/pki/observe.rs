@@ -7,19 +7,24 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     config::SuppliedFiles,
+    etcd,
     host::Host,
     model::{ClusterKey, HostPath, Mount, VolumeId, yaml},
     x509::{Authority, Bundle, Fingerprint, Signer, Trust},
 };
 
+/// The shared CA on the host. This and the next are the stems of a `.crt` and a `.key` file.
 pub const HOST_CA: &str = "/etc/kubernetes/pki/etcd/ca";
 pub const API_CLIENT: &str = "/etc/kubernetes/pki/apiserver-etcd-client";
 /// Where kops' nodeup puts the API server's client certificate.
 pub const KOPS_API_CLIENT: &str = "/srv/kubernetes/kube-apiserver/etcd-client.crt";
 pub const KOPS_CLIENTS_CA: &str = "etcd-clients-ca";
 pub const KOPS_PEERS_CA: &str = "etcd-peers-ca";
+/// The shared CA with its key, below a volume's mount point.
 pub const VOLUME_CA: &str = "kubeboot/pki/ca.pem";
+/// Holds a [`Provisional`].
 pub const VOLUME_NOTE: &str = "kubeboot/pki/provisional.yaml";
+const NOTE_FORMAT_VERSION: u32 = 1;
 
 /// The texts of `<stem>.crt` and `<stem>.key`.
 #[derive(Default)]
@@ -29,18 +34,29 @@ pub struct PemPair {
 }
 
 impl PemPair {
-    pub fn paths(stem: &str) -> [HostPath; 2] {
-        ["crt", "key"].map(|ending| HostPath::new(&format!("{stem}.{ending}")))
+    pub fn certificate_path(stem: &str) -> HostPath {
+        HostPath::new(&format!("{stem}.crt"))
+    }
+
+    pub fn key_path(stem: &str) -> HostPath {
+        HostPath::new(&format!("{stem}.key"))
     }
 
     pub fn read(host: &Host, stem: &str) -> Result<Self> {
-        let [certificate, key] = Self::paths(stem);
         Ok(Self {
-            certificate: host.read_text(&certificate)?,
-            key: host.read_text(&key)?,
+            certificate: host.read_text(&Self::certificate_path(stem))?,
+            key: host.read_text(&Self::key_path(stem))?,
         })
     }
 
+    /// Both texts in one, if both files exist.
+    pub fn identity(&self) -> Option<String> {
+        let certificate = self.certificate.as_ref()?;
+        let key = self.key.as_ref()?;
+        Some(format!("{certificate}\n{key}"))
+    }
+
+    /// `None` only if neither file exists.
     pub fn authority(&self) -> Result<Option<Authority>> {
         match (&self.certificate, &self.key) {
             (Some(certificate), Some(key)) => Authority::parse(certificate, key).map(Some),
@@ -50,6 +66,7 @@ impl PemPair {
         }
     }
 
+    /// Of the certificates. There are none if their file is missing or damaged.
     pub fn fingerprints(&self) -> Vec<Fingerprint> {
         let bundle = self
             .certificate
@@ -59,7 +76,8 @@ impl PemPair {
     }
 }
 
-/// Says that a CA was made while some volumes were away, and yields to one that they turn out to hold.
+/// Says that a CA was made while some volumes were away, and yields to one that they turn out to
+/// hold.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Provisional {
@@ -67,6 +85,16 @@ pub struct Provisional {
     pub fingerprint: Fingerprint,
 }
 
+impl Provisional {
+    pub fn new(fingerprint: Fingerprint) -> Self {
+        Self {
+            format_version: NOTE_FORMAT_VERSION,
+            fingerprint,
+        }
+    }
+}
+
+/// What one mounted volume says about CAs.
 pub struct OnVolume {
     pub mount: Mount,
     pub ca: Option<Authority>,
@@ -75,6 +103,7 @@ pub struct OnVolume {
     pub pins: Vec<Fingerprint>,
 }
 
+/// The CAs and certificates on the host and its volumes.
 pub struct PkiFiles {
     pub host_ca: PemPair,
     pub api_client: PemPair,
@@ -84,56 +113,55 @@ pub struct PkiFiles {
     pub volumes: BTreeMap<VolumeId, Result<OnVolume, String>>,
 }
 
-/// Reads the CA fingerprints that a volume's members recorded.
-pub type PinReader = fn(&Host, &Mount) -> Result<Vec<Fingerprint>>;
-
+/// Blocks. A volume or a cluster whose files cannot be read hides no other.
 pub fn observe(
     host: &Host,
     mounts: Vec<Mount>,
     keys: Vec<ClusterKey>,
     supplied: Option<&[SuppliedFiles; 2]>,
-    pins: PinReader,
 ) -> Result<PkiFiles> {
-    let in_words = |error: anyhow::Error| format!("{error:#}");
-    let separate = |key: ClusterKey| {
-        let trust = supplied.map_or_else(
-            || kops_trust(host, &key),
-            |files| supplied_trust(host, files).map(Some),
-        );
-        Some((key, trust.map_err(in_words).transpose()?))
-    };
-    Ok(PkiFiles {
+    let kops_api_client = HostPath::new(KOPS_API_CLIENT);
+    let mut files = PkiFiles {
         host_ca: PemPair::read(host, HOST_CA)?,
         api_client: PemPair::read(host, API_CLIENT)?,
-        kops_api_client: host
-            .read_text(&HostPath::new(KOPS_API_CLIENT))
-            .ok()
-            .flatten(),
-        separate: keys.into_iter().filter_map(separate).collect(),
-        volumes: mounts
-            .into_iter()
-            .map(|mount| {
-                (
-                    mount.volume.id.clone(),
-                    on_volume(host, mount, pins).map_err(in_words),
-                )
-            })
-            .collect(),
-    })
+        kops_api_client: host.read_text(&kops_api_client).ok().flatten(),
+        separate: BTreeMap::new(),
+        volumes: BTreeMap::new(),
+    };
+    for key in keys {
+        let trust = match supplied {
+            Some(supplied) => supplied_trust(host, supplied).map(Some),
+            None => kops_trust(host, &key),
+        };
+        if let Some(trust) = trust.map_err(error_text).transpose() {
+            files.separate.insert(key, trust);
+        }
+    }
+    for mount in mounts {
+        let id = mount.volume.id.clone();
+        let volume = on_volume(host, mount).map_err(error_text);
+        files.volumes.insert(id, volume);
+    }
+    Ok(files)
 }
 
-fn on_volume(host: &Host, mount: Mount, pins: PinReader) -> Result<OnVolume> {
-    let (ca_path, note_path) = (mount.path.join(VOLUME_CA), mount.path.join(VOLUME_NOTE));
+fn error_text(error: anyhow::Error) -> String {
+    format!("{error:#}")
+}
+
+fn on_volume(host: &Host, mount: Mount) -> Result<OnVolume> {
+    let ca_path = mount.path.join(VOLUME_CA);
+    let note_path = mount.path.join(VOLUME_NOTE);
     let ca = host
         .read_text(&ca_path)?
         .map(|text| Authority::parse(&text, &text).with_context(|| ca_path.to_string()));
     let provisional = host
         .read_text(&note_path)?
-        .map(|text| yaml::parse_versioned(&note_path, &text, 1));
+        .map(|text| yaml::parse_versioned(&note_path, &text, NOTE_FORMAT_VERSION));
     Ok(OnVolume {
         ca: ca.transpose()?,
         provisional: provisional.transpose()?,
-        pins: pins(host, &mount)?,
+        pins: etcd::pins(host, &mount)?,
         mount,
     })
 }
@@ -158,27 +186,30 @@ fn kops_trust(host: &Host, key: &ClusterKey) -> Result<Option<Trust>> {
         })),
         (None, None) => Ok(None),
         _ => bail!(
-            "/etc/kubernetes/pki/etcd-manager-{key} has only one of etcd-clients-ca and etcd-peers-ca"
+            "/etc/kubernetes/pki/etcd-manager-{key} has only one of etcd-clients-ca and \
+             etcd-peers-ca"
         ),
     }
 }
 
 fn supplied_trust(host: &Host, [clients, peers]: &[SuppliedFiles; 2]) -> Result<Trust> {
+    Ok(Trust {
+        clients: supplied_signer(host, clients)?,
+        peers: supplied_signer(host, peers)?,
+        replaces: None,
+    })
+}
+
+fn supplied_signer(host: &Host, files: &SuppliedFiles) -> Result<Signer> {
+    let SuppliedFiles {
+        ca,
+        certificate,
+        key,
+    } = files;
     let read = |path: &HostPath| {
         host.read_text(path)?
             .with_context(|| format!("{path} does not exist"))
     };
-    let signer = |SuppliedFiles {
-                      ca,
-                      certificate,
-                      key,
-                  }: &SuppliedFiles| {
-        Signer::supplied(&read(ca)?, &read(certificate)?, &read(key)?)
-            .with_context(|| format!("{ca}, {certificate} and {key}"))
-    };
-    Ok(Trust {
-        clients: signer(clients)?,
-        peers: signer(peers)?,
-        replaces: None,
-    })
+    Signer::supplied(&read(ca)?, &read(certificate)?, &read(key)?)
+        .with_context(|| format!("{ca}, {certificate} and {key}"))
 }

@@ -2,152 +2,178 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
 use jiff::Timestamp;
 
 use super::{
-    actions::{PkiAction, PkiCondition, PkiPlan},
+    actions::{NewFile, PkiAction, PkiPlan},
+    choice::{CaChoice, choose},
+    conditions::PkiCondition,
     expiry,
     observe::{API_CLIENT, PemPair},
-    shared::{Shared, choose},
+    shared,
     view::PkiView,
 };
 use crate::{
     host::FileEdit,
     model::ClusterKey,
     reconcile::Subject,
-    x509::{Authority, Fingerprint, LeafSpec, Signer, Trust, Validity},
+    x509::{Authority, LeafSpec, Signer, Trust, Validity, usable_key},
 };
 
-#[derive(Default)]
-pub struct Outcome {
+/// The CAs of each cluster whose CAs are settled.
+pub type Trusts = BTreeMap<ClusterKey, Trust>;
+
+/// All that one pass decides.
+pub struct PkiDecision {
     pub plan: PkiPlan,
-    pub trusts: BTreeMap<ClusterKey, Trust>,
+    pub trusts: Trusts,
+    /// When the API server's certificate is next due.
     pub renew_at: Option<Timestamp>,
 }
 
-pub fn plan(view: &PkiView) -> Result<Outcome> {
-    let mut outcome = Outcome::default();
-    for (id, problem) in view
-        .files
-        .volumes
-        .iter()
-        .filter_map(|(id, read)| Some((id, read.as_ref().err()?)))
-    {
-        outcome.plan.note(
-            Subject::PkiVolume(id.clone()),
-            PkiCondition::Unreadable(problem.clone()),
-        );
-    }
-    for (key, separate) in &view.files.separate {
-        match separate {
-            Ok(trust) => drop(outcome.trusts.insert(key.clone(), trust.clone())),
-            Err(problem) => outcome.plan.note(
-                Subject::PkiCluster(key.clone()),
-                PkiCondition::Unusable(problem.clone()),
-            ),
-        }
-    }
-    let sharing: Vec<_> = view
-        .local_members
-        .keys()
-        .filter(|key| !view.files.separate.contains_key(key))
-        .collect();
-    if !sharing.is_empty() {
-        match choose(view, &mut outcome.plan) {
-            Ok(Some(Shared {
-                authority,
-                replaces,
-            })) => {
-                outcome.plan.note(
-                    Subject::Pki,
-                    check_pins(view, &authority, replaces.as_ref()),
-                );
-                let signer = Signer::Authority(authority);
-                let trust = Trust {
-                    clients: signer.clone(),
-                    peers: signer,
-                    replaces,
-                };
-                outcome
-                    .trusts
-                    .extend(sharing.into_iter().map(|key| (key.clone(), trust.clone())));
-            }
-            Ok(None) => {}
-            Err(condition) => outcome.plan.note(Subject::Pki, condition),
-        }
-    }
+/// Whether a plan needs the state store's CA.
+pub enum StoreNeed {
+    /// Every cluster has CAs of its own.
+    Unused,
+    /// The node has all that its clusters need, so they can use these while the store is read.
+    OnlyToCompare(Trusts),
+    /// A cluster has no CA yet.
+    Required,
+}
 
-    let lead = outcome
-        .trusts
+/// Judges from a view that does not show the store yet.
+pub fn store_need(view: &PkiView) -> StoreNeed {
+    if view.sharing_clusters().next().is_none() {
+        return StoreNeed::Unused;
+    }
+    let trusts = trusts(view, choose(view).ok().as_ref());
+    if trusts.len() < view.local_members.len() {
+        StoreNeed::Required
+    } else {
+        StoreNeed::OnlyToCompare(trusts)
+    }
+}
+
+pub fn plan(view: &PkiView) -> PkiDecision {
+    let mut plan = PkiPlan::default();
+    note_unreadable(view, &mut plan);
+    let choice = plan_shared_ca(view, &mut plan);
+    let trusts = trusts(view, choice.as_ref());
+    let renew_at = match api_server_ca(&trusts) {
+        Some(ca) => plan_api_client(view, ca, &mut plan),
+        None => None,
+    };
+    expiry::check_all(view, &trusts, &mut plan);
+    PkiDecision {
+        plan,
+        trusts,
+        renew_at,
+    }
+}
+
+fn note_unreadable(view: &PkiView, plan: &mut PkiPlan) {
+    for (id, volume) in &view.files.volumes {
+        if let Err(problem) = volume {
+            let condition = PkiCondition::Unreadable(problem.clone());
+            plan.note(Subject::PkiVolume(id.clone()), condition);
+        }
+    }
+    for (key, trust) in &view.files.separate {
+        if let Err(problem) = trust {
+            let condition = PkiCondition::Unusable(problem.clone());
+            plan.note(Subject::PkiCluster(key.clone()), condition);
+        }
+    }
+}
+
+/// `None` if no cluster needs the shared CA, or none can be chosen.
+fn plan_shared_ca(view: &PkiView, plan: &mut PkiPlan) -> Option<CaChoice> {
+    view.sharing_clusters().next()?;
+    match choose(view) {
+        Ok(choice) => {
+            shared::plan(view, &choice, plan);
+            Some(choice)
+        }
+        Err(condition) => {
+            plan.note(Subject::Pki, condition);
+            None
+        }
+    }
+}
+
+fn trusts(view: &PkiView, choice: Option<&CaChoice>) -> Trusts {
+    let mut trusts = Trusts::new();
+    for (key, trust) in &view.files.separate {
+        if let Ok(trust) = trust {
+            trusts.insert(key.clone(), trust.clone());
+        }
+    }
+    if let Some(CaChoice::Existing(ca)) = choice {
+        for key in view.sharing_clusters() {
+            trusts.insert(key.clone(), ca.trust());
+        }
+    }
+    trusts
+}
+
+/// The clients' CA of the first cluster that the API server uses, if its key is here.
+fn api_server_ca(trusts: &Trusts) -> Option<&Authority> {
+    let (_, trust) = trusts
         .iter()
         .filter(|(key, _)| matches!(key.as_str(), "main" | "events" | "leases"))
-        .min_by_key(|(key, _)| key.rank());
-    if let Some(Signer::Authority(authority)) = lead.map(|(_, trust)| trust.clients.clone()) {
-        api_client(view, &authority, &mut outcome)?;
-    }
-    expiry::check_all(view, &outcome.trusts, &mut outcome.plan);
-    Ok(outcome)
-}
-
-/// A cluster whose volume accepts the CA goes ahead with it, even if another volume does not.
-fn check_pins(
-    view: &PkiView,
-    authority: &Authority,
-    replaces: Option<&Fingerprint>,
-) -> PkiCondition {
-    let mut known = authority.bundle.fingerprints.clone();
-    known.extend(replaces.cloned());
-    match view.pinned_to_another(&known) {
-        Some((volume, pin)) => PkiCondition::PinnedElsewhere { volume, pin },
-        None => PkiCondition::InUse(authority.fingerprint.clone()),
+        .min_by_key(|(key, _)| key.rank())?;
+    match &trust.clients {
+        Signer::Authority(ca) => Some(ca),
+        Signer::Supplied { .. } => None,
     }
 }
 
-fn api_client(view: &PkiView, authority: &Authority, outcome: &mut Outcome) -> Result<()> {
-    let PemPair { certificate, key } = &view.files.api_client;
-    let identity = certificate
-        .as_ref()
-        .zip(key.as_ref())
-        .map(|(certificate, key)| format!("{certificate}\n{key}"));
-    let [certificate_path, key_path] = PemPair::paths(API_CLIENT);
-    if let Some(text) = &identity
-        && let Ok(Validity {
-            expires,
-            issued_by_kubeboot: false,
-        }) = Validity::of(text)
-        && authority.verify(text, view.now, None).is_ok()
+/// Gives the time of the next renewal, if the certificate is ours and can stay until then.
+fn plan_api_client(view: &PkiView, ca: &Authority, plan: &mut PkiPlan) -> Option<Timestamp> {
+    let pair = &view.files.api_client;
+    let identity = pair.identity();
+    // Someone else's certificate stays for as long as it works.
+    if let Some(identity) = &identity
+        && let Ok(validity) = Validity::of(identity)
+        && !validity.issued_by_kubeboot
+        && ca.verify(identity, view.now, None).is_ok()
     {
-        if let Some(condition) = expiry::of_foreign(certificate_path.as_str(), expires, view.now) {
-            outcome.plan.note(Subject::PkiApiServer, condition);
+        let path = PemPair::certificate_path(API_CLIENT);
+        if let Some(condition) = expiry::of_foreign(path.as_str(), validity.expires, view.now) {
+            plan.note(Subject::PkiApiServer, condition);
         }
-        return Ok(());
+        return None;
     }
     let spec = LeafSpec {
         common_name: "kube-apiserver-etcd-client".to_owned(),
         names: Default::default(),
         lifetime: view.lifetime,
     };
-    match authority.review(identity.as_deref(), &spec, view.now) {
-        Ok(due) => outcome.renew_at = Some(due),
-        Err(reason) => {
-            // Keeping the key means that the API server never reads a mismatched pair.
-            let (new_certificate, new_key) = authority.issue(&spec, key.as_deref(), view.now)?;
-            if key.as_ref() != Some(&new_key) {
-                outcome.plan.act(
-                    Subject::PkiApiServer,
-                    PkiAction::Write(FileEdit::secret(key_path, new_key, &reason)),
-                );
-            }
-            outcome.plan.act(
-                Subject::PkiApiServer,
-                PkiAction::Write(FileEdit::certificate(
-                    certificate_path,
-                    new_certificate,
-                    reason,
-                )),
-            );
+    let reason = match ca.review(identity.as_deref(), &spec, view.now) {
+        Ok(due) => return Some(due),
+        Err(reason) => reason,
+    };
+    if let Some(action) = api_key_action(pair.key.as_deref(), &reason) {
+        plan.act(Subject::PkiApiServer, action);
+    }
+    let ca = ca.clone();
+    let certificate = NewFile::ApiCertificate { ca, spec, reason };
+    plan.act(Subject::PkiApiServer, PkiAction::Generate(certificate));
+    None
+}
+
+/// A usable key is kept, so that the API server never reads a mismatched pair. Its file is
+/// rewritten if it holds anything more.
+fn api_key_action(file: Option<&str>, reason: &str) -> Option<PkiAction> {
+    match file.and_then(usable_key) {
+        Some(key) if Some(key.as_str()) == file => None,
+        Some(key) => {
+            let path = PemPair::key_path(API_CLIENT);
+            Some(PkiAction::Write(FileEdit::secret(path, key, reason)))
+        }
+        None => {
+            let reason = reason.to_owned();
+            Some(PkiAction::Generate(NewFile::ApiKey { reason }))
         }
     }
-    Ok(())
 }

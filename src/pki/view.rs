@@ -6,21 +6,30 @@ use jiff::Timestamp;
 
 use super::observe::{OnVolume, PkiFiles};
 use crate::{
-    model::{ClusterKey, LocalMember, Mount, Observed, VolumeId},
+    model::{ClusterKey, LocalMember, Observed, VolumeId},
     x509::{Authority, Fingerprint},
 };
 
+/// Why a volume of this node is not mounted.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Absence {
+    /// It is still on its way.
+    Coming,
+    /// Nothing suggests that it will be mounted soon.
+    Stuck,
+}
+
+/// The node, its volumes and the state store, at one moment.
 pub struct PkiView {
     pub files: PkiFiles,
     pub local_members: BTreeMap<ClusterKey, LocalMember>,
-    /// Volumes of this node that are not mounted, and whether each is still on its way.
-    pub away: BTreeMap<VolumeId, bool>,
+    /// Volumes of this node that are not mounted.
+    pub away: BTreeMap<VolumeId, Absence>,
     /// How long a cluster has needed a CA.
     pub waited: Duration,
-    /// The state store's URL and its CA.
+    /// The URL of the state store's CA, and the CA. `None` if there is no store, or it is not read.
     pub store: Option<(String, Observed<Authority>)>,
-    /// The CA to use if a new one is called for.
-    pub spare: Authority,
+    /// Of the API server's client certificate.
     pub lifetime: Duration,
     pub now: Timestamp,
 }
@@ -54,9 +63,32 @@ impl PkiView {
         })
     }
 
-    pub fn has_member(&self, mount: &Mount) -> bool {
-        self.local_members
-            .values()
-            .any(|local_member| local_member.mount.volume.id == mount.volume.id)
+    /// The volumes that are still on their way.
+    pub fn coming_volumes(&self) -> Vec<VolumeId> {
+        self.away
+            .iter()
+            .filter(|(_, absence)| **absence == Absence::Coming)
+            .map(|(id, _)| id.clone())
+            .collect()
+    }
+
+    /// The readable volumes that hold an etcd member.
+    pub fn member_volumes(&self) -> impl Iterator<Item = &OnVolume> {
+        self.readable_volumes().filter(|volume| {
+            let mut members = self.local_members.values();
+            members.any(|member| member.mount.volume.id == volume.mount.volume.id)
+        })
+    }
+
+    /// The clusters that have no CAs of their own.
+    pub fn sharing_clusters(&self) -> impl Iterator<Item = &ClusterKey> {
+        let keys = self.local_members.keys();
+        keys.filter(|key| !self.files.separate.contains_key(key))
+    }
+
+    /// Whether any of this node's clusters has a member elsewhere.
+    pub fn has_other_masters(&self) -> bool {
+        let mut members = self.local_members.values();
+        members.any(|member| member.spec.members.len() > 1)
     }
 }

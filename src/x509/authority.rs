@@ -1,3 +1,5 @@
+//! A CA: reading one, and making one.
+
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -11,12 +13,14 @@ use time::OffsetDateTime;
 use super::{Bundle, Fingerprint, belongs_to, key_in, new_key, parse};
 
 const CA_LIFETIME: Duration = Duration::from_secs(10 * 365 * 86_400);
-/// The start of 2026. A clock that says less is wrong, as on a machine that has not reached a time server yet.
+/// The start of 2026. A clock that says less is wrong, as on a machine that has not reached a time
+/// server yet.
 const EARLIEST_TRUE_TIME: Timestamp = Timestamp::constant(1_767_225_600, 0);
 /// Certificates start early, in case a peer's clock is behind.
 const CLOCK_SKEW: Duration = Duration::from_secs(3600);
 
-/// A CA with its key, and whatever other CAs its bundle holds. It has no `Debug`, for the key's sake.
+/// A CA with its key, and whatever other CAs its bundle holds. It has no `Debug`, for the key's
+/// sake.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Authority {
     pub bundle: Bundle,
@@ -31,6 +35,8 @@ pub struct Authority {
 }
 
 impl Authority {
+    /// Takes two PEM texts, which may be the same one. Of several certificates for the key, the one
+    /// that lasts longest signs.
     pub fn parse(certificates: &str, key: &str) -> Result<Self> {
         let bundle = Bundle::parse(certificates)?;
         let (key, key_pem) = key_in(key)?;
@@ -46,7 +52,8 @@ impl Authority {
             found.is_ca() || found.version().0 == 0,
             "the certificate is not a CA's"
         );
-        let (fingerprint, certificate) = (Fingerprint::of(&found), der.clone());
+        let fingerprint = Fingerprint::of(&found);
+        let certificate = der.clone();
         let expires = Timestamp::from_second(found.validity().not_after.timestamp())
             .unwrap_or(Timestamp::MAX);
         let starts = Timestamp::from_second(found.validity().not_before.timestamp())
@@ -63,6 +70,7 @@ impl Authority {
         })
     }
 
+    /// A new self-signed CA, which lasts ten years even if the clock is far behind.
     pub fn generate(now: Timestamp) -> Result<Self> {
         let clock_lag =
             Duration::try_from(EARLIEST_TRUE_TIME.duration_since(now)).unwrap_or_default();
@@ -93,6 +101,7 @@ impl Authority {
 /// Marks the certificates that kubeboot issued, and so renews.
 pub(super) const OUR_UNIT: &str = "kubeboot";
 
+/// What CAs and leaves have in common.
 pub(super) fn params(
     common_name: &str,
     now: Timestamp,
@@ -107,7 +116,8 @@ pub(super) fn params(
         .distinguished_name
         .push(DnType::CommonName, common_name);
     let now = OffsetDateTime::from_unix_timestamp(now.as_second())?;
-    (params.not_before, params.not_after) = (now - CLOCK_SKEW, now + lifetime);
+    params.not_before = now - CLOCK_SKEW;
+    params.not_after = now + lifetime;
     // rcgen would derive it from the key, which a renewal may keep.
     params.serial_number = Some(fastrand::u64(1..).into());
     Ok(params)

@@ -1,3 +1,5 @@
+//! The certificates that a CA signs: issuing them, and telling when to replace them.
+
 use std::{collections::BTreeSet, net::IpAddr, time::Duration};
 
 use anyhow::{Result, ensure};
@@ -8,10 +10,11 @@ use x509_parser::prelude::{GeneralName, X509Certificate};
 use super::{
     Authority,
     authority::{OUR_UNIT, params},
-    belongs_to, certificates_in, key_in, new_key, parse,
+    belongs_to, certificates_in, generate_key, key_in, parse, usable_key,
 };
 
 /// What a certificate must say. One with no names is for a client only.
+#[derive(Clone)]
 pub struct LeafSpec {
     pub common_name: String,
     /// DNS names and IP addresses.
@@ -19,12 +22,14 @@ pub struct LeafSpec {
     pub lifetime: Duration,
 }
 
+/// What decides whether, and when, kubeboot renews a certificate.
 pub struct Validity {
     pub expires: Timestamp,
     pub issued_by_kubeboot: bool,
 }
 
 impl Validity {
+    /// Of the first certificate in a PEM text.
     pub fn of(certificate: &str) -> Result<Self> {
         let chain = certificates_in(certificate)?;
         let leaf = parse(&chain[0])?;
@@ -41,11 +46,11 @@ impl Validity {
 
 /// Checks that the certificate and the key in `identity` belong together.
 pub(super) fn check_pair(identity: &str) -> Result<()> {
+    let chain = certificates_in(identity)?;
+    let leaf = parse(&chain[0])?;
+    let (key, _) = key_in(identity)?;
     ensure!(
-        belongs_to(
-            &parse(&certificates_in(identity)?[0])?,
-            &key_in(identity)?.0
-        ),
+        belongs_to(&leaf, &key),
         "its key belongs to another certificate"
     );
     Ok(())
@@ -59,10 +64,16 @@ impl Authority {
         earlier: Option<&str>,
         now: Timestamp,
     ) -> Result<(String, String)> {
-        let (key, key_pem) = match earlier.and_then(|text| key_in(text).ok()) {
+        let key = match earlier.and_then(usable_key) {
             Some(kept) => kept,
-            None => key_in(&new_key()?.serialize_pem())?,
+            None => generate_key()?,
         };
+        Ok((self.certify(spec, &key, now)?, key))
+    }
+
+    /// A certificate for the key in the PEM text `key`.
+    pub fn certify(&self, spec: &LeafSpec, key: &str, now: Timestamp) -> Result<String> {
+        let (key, _) = key_in(key)?;
         let mut params = params(&spec.common_name, now, spec.lifetime)?;
         params.subject_alt_names =
             CertificateParams::new(Vec::from_iter(spec.names.clone()))?.subject_alt_names;
@@ -74,7 +85,7 @@ impl Authority {
                 .extended_key_usages
                 .push(ExtendedKeyUsagePurpose::ServerAuth);
         }
-        Ok((params.signed_by(&key, &self.issuer()?)?.pem(), key_pem))
+        Ok(params.signed_by(&key, &self.issuer()?)?.pem())
     }
 
     /// When the certificate in `identity` is due for renewal, or why it needs replacing now.
@@ -100,11 +111,13 @@ impl Authority {
         }
     }
 
-    /// Checks that `identity` works now. With a spec it must also be from the signing CA and have just those names.
+    /// Checks that `identity` works now. With a spec it must also be from the signing CA and have
+    /// just those names.
     pub fn verify(&self, identity: &str, now: Timestamp, spec: Option<&LeafSpec>) -> Result<()> {
         check_pair(identity)?;
         let chain = certificates_in(identity)?;
-        let (leaf, top) = (parse(&chain[0])?, parse(&chain[chain.len() - 1])?);
+        let leaf = parse(&chain[0])?;
+        let top = parse(&chain[chain.len() - 1])?;
         let signers = if spec.is_some() {
             std::slice::from_ref(&self.certificate)
         } else {
@@ -132,7 +145,15 @@ impl Authority {
 
 fn names(certificate: &X509Certificate) -> BTreeSet<String> {
     let extension = certificate.subject_alternative_name().ok().flatten();
-    let text = |name: &GeneralName| match name {
+    extension
+        .iter()
+        .flat_map(|extension| &extension.value.general_names)
+        .filter_map(name_text)
+        .collect()
+}
+
+fn name_text(name: &GeneralName) -> Option<String> {
+    match name {
         GeneralName::DNSName(name) => Some((*name).to_owned()),
         GeneralName::IPAddress(bytes) => {
             let v4 = <[u8; 4]>::try_from(*bytes).map(IpAddr::from);
@@ -141,10 +162,5 @@ fn names(certificate: &X509Certificate) -> BTreeSet<String> {
                 .map(|ip| ip.to_string())
         }
         _ => None,
-    };
-    extension
-        .iter()
-        .flat_map(|extension| &extension.value.general_names)
-        .filter_map(text)
-        .collect()
+    }
 }

@@ -27,6 +27,7 @@ impl fmt::Display for Fingerprint {
     }
 }
 
+/// In lower-case hexadecimal.
 pub fn sha256(bytes: &[u8]) -> String {
     hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes))
 }
@@ -39,6 +40,7 @@ pub struct Bundle {
 }
 
 impl Bundle {
+    /// Fails unless the PEM text holds a certificate, and all that it holds are sound.
     pub fn parse(text: &str) -> Result<Self> {
         let certificates = certificates_in(text)?;
         let fingerprints = certificates
@@ -62,15 +64,14 @@ impl Bundle {
 /// Where one side of etcd's TLS gets its certificate.
 #[derive(Clone, PartialEq, Eq)]
 pub enum Signer {
+    /// kubeboot issues it, and renews it.
     Authority(Authority),
     /// The operator's ready-made certificate and key, in one PEM text.
-    Supplied {
-        bundle: Bundle,
-        identity: String,
-    },
+    Supplied { bundle: Bundle, identity: String },
 }
 
 impl Signer {
+    /// Takes three PEM texts, and checks that the key belongs to the certificate.
     pub fn supplied(bundle: &str, certificate: &str, key: &str) -> Result<Self> {
         let identity = format!("{}\n{}\n", certificate.trim(), key.trim());
         leaf::check_pair(&identity)?;
@@ -80,6 +81,7 @@ impl Signer {
         })
     }
 
+    /// The CAs that this side trusts.
     pub fn bundle(&self) -> &Bundle {
         match self {
             Self::Authority(authority) => &authority.bundle,
@@ -119,11 +121,24 @@ fn certificates_in(text: &str) -> Result<Vec<Vec<u8>>> {
     Ok(found)
 }
 
-/// On P-256. rcgen's default, P-384, took a quarter of an idle agent's CPU time, and slows each of etcd's handshakes.
+/// On P-256. rcgen's default, P-384, would take a quarter of an idle agent's CPU time, and slow
+/// each of etcd's handshakes.
 fn new_key() -> Result<rcgen::KeyPair> {
     Ok(rcgen::KeyPair::generate_for(
         &rcgen::PKCS_ECDSA_P256_SHA256,
     )?)
+}
+
+/// A new private key, as PEM.
+pub fn generate_key() -> Result<String> {
+    let (_, pem) = key_in(&new_key()?.serialize_pem())?;
+    Ok(pem)
+}
+
+/// The PEM block of the private key in `text`, if there is one that can sign.
+pub fn usable_key(text: &str) -> Option<String> {
+    let (_, pem) = key_in(text).ok()?;
+    Some(pem)
 }
 
 /// The private key in `text`, in PKCS#1, PKCS#8 or SEC1 form, and its PEM block.
@@ -146,10 +161,10 @@ fn encode(tag: &str, der: &[u8]) -> String {
 }
 
 fn parse(der: &[u8]) -> Result<X509Certificate<'_>> {
-    Ok(x509_parser::parse_x509_certificate(der)
+    let (_, certificate) = x509_parser::parse_x509_certificate(der)
         .ok()
-        .context("it holds a malformed certificate")?
-        .1)
+        .context("it holds a malformed certificate")?;
+    Ok(certificate)
 }
 
 fn belongs_to(certificate: &X509Certificate, key: &rcgen::KeyPair) -> bool {

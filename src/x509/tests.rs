@@ -1,3 +1,5 @@
+//! Issuing, reviewing and parsing certificates.
+
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -60,7 +62,9 @@ fn a_certificate_is_replaced_when_old_misnamed_or_foreign() {
 
 #[test]
 fn the_key_picks_its_certificate_from_a_bundle() {
-    let [old, new, other] = [0; 3].map(|_| Authority::generate(day(0)).unwrap());
+    let old = Authority::generate(day(0)).unwrap();
+    let new = Authority::generate(day(0)).unwrap();
+    let other = Authority::generate(day(0)).unwrap();
     let bundle = (old.bundle.pem() + &new.bundle.pem()).replace('\n', "\r\n");
     let parsed = Authority::parse(&bundle, &new.key_pem).unwrap();
     assert_eq!(parsed.fingerprint, new.fingerprint);

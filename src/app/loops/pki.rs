@@ -4,7 +4,6 @@ use kubeboot_store::Encryption;
 
 use crate::{
     app::{runnable::Loop, wiring::Wiring},
-    etcd,
     pki::{PkiExecutor, PkiPlanner},
     reconcile::Subject,
 };
@@ -19,14 +18,14 @@ pub fn authorities(wiring: &Wiring) -> Option<Loop> {
         host: wiring.host.clone(),
         settings: wiring.settings.certificates.clone(),
         store: store.as_ref().map(|store| store.reader()),
-        pins: etcd::pins,
+
         volumes: wiring.volumes.subscribe(),
         local_members: wiring.local_members.subscribe(),
         trusts: wiring.trusts.clone(),
         memory: Default::default(),
     };
-    Some(Loop::new(Subject::Pki, planner, |_, runtime| PkiExecutor {
-        writer: runtime.writer.clone(),
-        store: store.map(|store| store.writer(Encryption::BucketDefault)),
+    Some(Loop::new(Subject::Pki, planner, |planner, runtime| {
+        let store = store.map(|store| store.writer(Encryption::BucketDefault));
+        PkiExecutor::new(planner.host.clone(), runtime.writer.clone(), store)
     }))
 }
