@@ -17,6 +17,7 @@ use crate::{
     },
 };
 
+/// The reading side of the addon loop.
 pub struct AddonPlanner {
     engine: channels::Planner,
     api: ApiAccess,
@@ -54,7 +55,7 @@ impl Planner for AddonPlanner {
     type Condition = AddonCondition;
 
     const DEADLINE: Duration = Duration::from_secs(90);
-    /// Each look reads the channels again, perhaps from S3.
+    /// Each pass reads the channels again, perhaps from S3.
     const RETRY: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(5));
 
     async fn plan(&mut self) -> Result<Plan<Work, AddonCondition>> {
@@ -80,61 +81,56 @@ impl Planner for AddonPlanner {
 
 fn into_plan(subjects: Vec<channels::Subject>) -> Plan<Work, AddonCondition> {
     let mut plan = Plan::default();
-    for channels::Subject {
-        name,
-        state,
-        detail,
-        notes,
-        work,
-        ..
-    } in subjects
-    {
-        let subject = match name.strip_prefix("addon/") {
-            Some(addon) => Subject::Addon(addon.to_owned()),
-            None => Subject::Channel(name.strip_prefix("channel/").unwrap_or(&name).to_owned()),
-        };
-        let state = match state {
-            channels::State::Current => Some(Assessment::Ok),
-            channels::State::Skipped => Some(Assessment::Skipped(None)),
-            channels::State::Unknown => Some(Assessment::Unknown),
-            channels::State::Waiting => Some(Assessment::Waiting(None)),
-            // The driver reports on work itself.
-            channels::State::Failed if work.is_none() => Some(Assessment::failed(remedy(&subject))),
-            channels::State::Failed | channels::State::Pending => None,
-        };
-        if let Some(state) = state {
-            plan.note(
-                subject.clone(),
-                AddonCondition::Reported(state, [vec![detail], notes].concat().join("; ")),
-            );
-        }
-        if let Subject::Addon(addon) = &subject {
-            plan.measure(
-                Metric::AddonDrift,
-                addon,
-                work.as_ref()
-                    .is_some_and(|work| work.action() == "repair")
-                    .into(),
-            );
-        }
-        if let Some(work) = work {
-            plan.act(subject, work);
-        }
+    for subject in subjects {
+        add_to_plan(subject, &mut plan);
     }
     plan
 }
 
-fn remedy(subject: &Subject) -> &'static str {
-    if matches!(subject, Subject::Channel(_)) {
-        "correct that file, which is read again by itself; or correct --channels, and restart the agent"
-    } else {
-        "correct what is named, in the cluster or in the addon's manifest, and give a changed manifest its new \
-         manifestHash; it is tried again by itself"
+fn add_to_plan(found: channels::Subject, plan: &mut Plan<Work, AddonCondition>) {
+    let name = &found.name;
+    let subject = match name.strip_prefix("addon/") {
+        Some(addon) => Subject::Addon(addon.to_owned()),
+        None => Subject::Channel(name.strip_prefix("channel/").unwrap_or(name).to_owned()),
+    };
+    let work = found.work;
+    let assessment = match found.state {
+        channels::State::Current => Some(Assessment::Ok),
+        channels::State::Skipped => Some(Assessment::Skipped(None)),
+        channels::State::Unknown => Some(Assessment::Unknown),
+        channels::State::Waiting => Some(Assessment::Waiting(None)),
+        // The driver reports on work itself.
+        channels::State::Failed if work.is_none() => Some(Assessment::failed(remedy(&subject))),
+        channels::State::Failed | channels::State::Pending => None,
+    };
+    if let Some(assessment) = assessment {
+        let text = [vec![found.detail], found.notes].concat().join("; ");
+        plan.note(subject.clone(), AddonCondition::Reported(assessment, text));
+    }
+    if let Subject::Addon(addon) = &subject {
+        let has_drifted = work.as_ref().is_some_and(|work| work.action() == "repair");
+        plan.measure(Metric::AddonDrift, addon, has_drifted.into());
+    }
+    if let Some(work) = work {
+        plan.act(subject, work);
     }
 }
 
+fn remedy(subject: &Subject) -> &'static str {
+    if matches!(subject, Subject::Channel(_)) {
+        "correct that file, which is read again by itself; or correct --channels, and restart the \
+         agent"
+    } else {
+        "correct what is named, in the cluster or in the addon's manifest, and give a changed \
+         manifest its new manifestHash; it is tried again by itself"
+    }
+}
+
+/// The state of the addon loop, a channel or an addon.
 pub enum AddonCondition {
+    /// The API server cannot be used.
     Away(Unavailable),
+    /// What the engine says, with its text.
     Reported(Assessment, String),
 }
 
@@ -186,6 +182,7 @@ fn subject_of(work: &Work) -> Subject {
     Subject::Addon(work.addon().to_owned())
 }
 
+/// Starts the work that the engine hands out.
 pub struct AddonExecutor {
     pub api: ApiAccess,
     pub driver: Driver,
@@ -199,11 +196,9 @@ impl Executor<Work> for AddonExecutor {
             Progress::Done => Ok(Outcome::Done),
             Progress::Running(job) => {
                 let ended = async { Ok(job.await?) };
-                self.tasks.spawn(self.driver.clone().follow(
-                    subject_of(work),
-                    work.describe(),
-                    ended,
-                ));
+                let driver = self.driver.clone();
+                let followed = driver.follow(subject_of(work), work.describe(), ended);
+                self.tasks.spawn(followed);
                 Ok(Outcome::Running)
             }
         }

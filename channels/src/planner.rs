@@ -3,6 +3,7 @@
 use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fmt, str::FromStr};
 
 use jiff::Timestamp;
@@ -52,7 +53,7 @@ pub struct Planner {
     pub(crate) shows_diffs: bool,
     shared: Arc<Shared>,
     lease: Option<LeaseHandle>,
-    /// When a pause or a truce ends.
+    /// When a pause, or a backoff between repairs, ends.
     wake_at: Option<Timestamp>,
 }
 
@@ -102,7 +103,8 @@ impl Planner {
 
     /// One subject for each addon, and one for each channel about which there is something to say.
     ///
-    /// A channel or addon that fails is such a subject. An error means that the cluster could not be read.
+    /// A channel or addon that fails is such a subject. An error means that the cluster could not
+    /// be read.
     pub async fn plan(&mut self, client: &Client) -> Result<Vec<Subject>, Error> {
         let verdicts = self.decide(client).await?;
         Ok(self.subjects(verdicts))
@@ -110,18 +112,12 @@ impl Planner {
 
     /// Completes when there is a reason to plan again. Cancel safe.
     pub async fn triggered(&self) {
-        let pause = self.wake_at.map(|at| {
-            Timestamp::now()
-                .duration_until(at)
-                .try_into()
-                .unwrap_or_default()
-        });
-        tokio::time::timeout(
-            pause.unwrap_or(std::time::Duration::MAX),
-            self.shared.trigger.notified(),
-        )
-        .await
-        .ok();
+        let pause = match self.wake_at {
+            Some(at) => Duration::try_from(Timestamp::now().duration_until(at)).unwrap_or_default(),
+            None => Duration::MAX,
+        };
+        let triggered = self.shared.trigger.notified();
+        tokio::time::timeout(pause, triggered).await.ok();
     }
 
     async fn decide(&mut self, client: &Client) -> Result<Vec<Verdict>, Error> {
@@ -185,9 +181,9 @@ impl Planner {
                     Condition::Applying => since,
                     _ => None,
                 });
-            memory
-                .needs_crd_since
-                .extend(since.map(|since| (verdict.name.clone(), since)));
+            if let Some(since) = since {
+                memory.needs_crd_since.insert(verdict.name.clone(), since);
+            }
         }
     }
 }

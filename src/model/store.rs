@@ -6,6 +6,7 @@ use kubeboot_store::{Location, Scheme};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct S3Url {
     pub bucket: String,
+    /// Has no slash at either end.
     pub prefix: String,
 }
 

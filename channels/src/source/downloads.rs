@@ -13,9 +13,11 @@ use tokio_util::task::AbortOnDropHandle;
 const TIMEOUT: Duration = Duration::from_secs(3);
 /// The same for later ones, which must not hold up a repair.
 const SHORT_TIMEOUT: Duration = Duration::from_millis(400);
-/// What came late counts as current for this long, so that the files it names have time to come too.
+/// What came late counts as current for this long, so that the files it names have time to come
+/// too.
 const LATE_VALIDITY: Duration = super::FETCH_TIMEOUT;
 
+/// How the latest attempt to read a file stands.
 #[derive(Debug)]
 pub(crate) enum Download<T> {
     Done(Arc<T>),
@@ -33,19 +35,23 @@ impl<T> Clone for Download<T> {
     }
 }
 
+/// What a pass has of one file.
 pub(crate) struct Fetched<T> {
     pub latest: Download<T>,
     /// The last good copy, which may be out of date unless `latest` is done.
     pub copy: Option<Arc<T>>,
 }
 
+/// One file, and its download if one is running.
 struct Slot<T> {
     /// With the time until which a pass waits for it.
     task: Option<(AbortOnDropHandle<Result<T, String>>, Instant)>,
     fetched: Fetched<T>,
+    /// A copy that came late is not downloaded again before this.
     current_until: Option<Instant>,
 }
 
+/// The files that the passes want, each downloaded in a task of its own.
 pub(crate) struct Downloads<K, T> {
     slots: HashMap<K, Slot<T>>,
     /// Told when a download ends after its pass went on without it.
@@ -68,15 +74,12 @@ impl<K: Clone + Eq + Hash, T: Send + 'static> Downloads<K, T> {
         self.slots.retain(|key, _| keys.contains(key));
         let began = Instant::now();
         for key in keys {
-            let deadline = began
-                + if self.slots.contains_key(&key) {
-                    SHORT_TIMEOUT
-                } else {
-                    TIMEOUT
-                };
+            let is_first = !self.slots.contains_key(&key);
+            let deadline = began + if is_first { TIMEOUT } else { SHORT_TIMEOUT };
             let slot = self.slots.entry(key.clone()).or_insert_with(Slot::new);
             if slot.task.is_none() && slot.current_until.is_none_or(|until| until <= began) {
-                let (download, late_arrivals) = (start(key), self.late_arrivals.clone());
+                let download = start(key);
+                let late_arrivals = self.late_arrivals.clone();
                 let task = tokio::spawn(async move {
                     let result = download.await;
                     if Instant::now() >= deadline {
@@ -120,11 +123,12 @@ impl<T> Slot<T> {
             return;
         };
         let is_late = *deadline <= began;
-        let Ok(ended) = (if wait {
+        let ended = if wait {
             Ok(task.await)
         } else {
             timeout_at(*deadline, task).await
-        }) else {
+        };
+        let Ok(ended) = ended else {
             // A failure stands until something else is known.
             if matches!(self.fetched.latest, Download::Done(_)) {
                 self.fetched.latest = Download::Running;
@@ -132,11 +136,9 @@ impl<T> Slot<T> {
             return;
         };
         self.task = None;
-        match ended
-            .unwrap_or_else(|panic| Err(panic.to_string()))
-            .map(Arc::new)
-        {
+        match ended.unwrap_or_else(|panic| Err(panic.to_string())) {
             Ok(value) => {
+                let value = Arc::new(value);
                 self.current_until = is_late.then(|| began + LATE_VALIDITY);
                 self.fetched = Fetched {
                     latest: Download::Done(value.clone()),

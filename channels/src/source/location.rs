@@ -6,6 +6,7 @@ use std::path::Path;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
+/// A URL with one of the schemes that can be read.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Location(Url);
 
@@ -46,6 +47,7 @@ impl Location {
         &self.0
     }
 
+    /// Without percent-encoding.
     pub fn path(&self) -> String {
         percent_decode_str(self.0.path())
             .decode_utf8_lossy()

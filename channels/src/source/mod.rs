@@ -28,12 +28,15 @@ const MAX_HELD_BYTES: usize = 128 << 20;
 const PARALLEL_DOWNLOADS: usize = 32;
 const FETCH_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// Opens a local file, and may block.
 type OpenFile = dyn Fn(&Path) -> io::Result<Box<dyn Read>> + Send + Sync;
 
-/// Network clients are built on first use: a local channel needs no trust store and no credentials.
+/// Reads any location. Network clients are built on first use: a local channel needs no trust store
+/// and no credentials.
 pub(crate) struct Sources {
     open: Arc<OpenFile>,
     download_permits: Semaphore,
+    /// Has a permit for each byte that manifests may still take.
     room: Arc<Semaphore>,
     http: OnceCell<reqwest::Client>,
     stores: Connector,
@@ -50,6 +53,7 @@ impl Sources {
         }
     }
 
+    /// The whole file, or a message that names it.
     pub async fn fetch(&self, location: &Location) -> Result<Vec<u8>, String> {
         let _permit = self.download_permits.acquire().await;
         let fetched = tokio::time::timeout(FETCH_TIMEOUT, self.by_scheme(location)).await;
@@ -85,7 +89,8 @@ impl Sources {
     }
 
     async fn file(&self, location: &Location) -> Result<Vec<u8>> {
-        let (open, path) = (self.open.clone(), location.path());
+        let open = self.open.clone();
+        let path = location.path();
         let read = move || {
             let mut bytes = Vec::new();
             open(Path::new(&path))?
@@ -126,7 +131,8 @@ impl Sources {
     }
 }
 
-/// For the program's own files. Each is read again and again, which a pipe cannot be, and opening one may hang.
+/// For the program's own files. Each is read again and again, which a pipe cannot be, and opening
+/// one may hang.
 pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
     let found = path.metadata()?;
     if !found.is_file() {

@@ -70,7 +70,8 @@ fn plant(cloud: &Cloud, start: Timestamp, minutes: i64) -> String {
 }
 
 fn retention_keeps_the_right_set_and_backs_off_when_denied(masters: &mut Masters) {
-    let (cloud, day) = (masters.cloud().clone(), 24 * 60);
+    let cloud = masters.cloud().clone();
+    let day = 24 * 60;
     let midnight = Timestamp::from_second(Timestamp::now().as_second() / 86_400 * 86_400).unwrap();
     let plant = |minutes| plant(&cloud, midnight, minutes);
     let mut kept =
@@ -93,9 +94,9 @@ fn retention_keeps_the_right_set_and_backs_off_when_denied(masters: &mut Masters
         "some/prefix/main/notes.txt".to_owned(),
         format!("some/prefix/main-2/{}/etcd.backup.gz", expired[0]),
     ];
-    bystanders
-        .iter()
-        .for_each(|key| cloud.put_object(&format!("backups/{key}"), "not ours"));
+    for key in &bystanders {
+        cloud.put_object(&format!("backups/{key}"), "not ours");
+    }
 
     cloud.inject(Fault::deny().of("DeleteObject"));
     masters.settings["etcdBackupRetention"] = "9d".into();
@@ -142,8 +143,10 @@ fn retention_keeps_the_right_set_and_backs_off_when_denied(masters: &mut Masters
 }
 
 fn an_upload_that_is_cut_short_is_not_listed(masters: &Masters) {
-    let (cloud, node) = (masters.cloud(), masters.node("a"));
-    let (listed, objects) = (names(node), cloud.list_objects("backups"));
+    let cloud = masters.cloud();
+    let node = masters.node("a");
+    let listed = names(node);
+    let objects = cloud.list_objects("backups");
     for action in ["UploadPart", "CompleteMultipartUpload", "PutObject"] {
         let aborts = cloud.count("AbortMultipartUpload");
         cloud.inject(Fault::deny().of(action));
@@ -170,7 +173,8 @@ fn an_upload_that_is_cut_short_is_not_listed(masters: &Masters) {
 }
 
 fn a_large_backup_goes_up_in_parts_encrypted_and_verifies(masters: &Masters) -> String {
-    let (cloud, node) = (masters.cloud(), masters.node("a"));
+    let cloud = masters.cloud();
+    let node = masters.node("a");
     cloud.inject(Fault::lost_reply().of("UploadPart").times(1));
     let backup = back_up(node);
     let parts = cloud
@@ -183,7 +187,8 @@ fn a_large_backup_goes_up_in_parts_encrypted_and_verifies(masters: &Masters) -> 
     );
     for file in ["etcd.backup.gz", "_etcd_backup.meta", "_kubeboot.json"] {
         let head = format!(
-            "curl -fsSI --aws-sigv4 aws:amz:us-east-1:s3 -u lab:lab $AWS_ENDPOINT_URL/{MAIN_PREFIX}/{backup}/{file}"
+            "curl -fsSI --aws-sigv4 aws:amz:us-east-1:s3 -u lab:lab \
+             $AWS_ENDPOINT_URL/{MAIN_PREFIX}/{backup}/{file}"
         );
         node.run(&head)
             .expect_says("x-amz-server-side-encryption: AES256");

@@ -123,10 +123,8 @@ fn a_hosts_file_just_within_its_limit_is_planned_for(node: &Node) {
 }
 
 fn a_gzip_bomb_fills_neither_memory_nor_the_volume(node: &Node) {
-    let (snapshot, verify) = (
-        format!("{SHELF}/{BACKUP}/etcd.backup.gz"),
-        format!("backup verify main {BACKUP}"),
-    );
+    let snapshot = format!("{SHELF}/{BACKUP}/etcd.backup.gz");
+    let verify = format!("backup verify main {BACKUP}");
     node.sh(&format!(
         "head -c 16M /dev/zero | gzip >/root/part; cat $(yes /root/part | head -n 1000) >{snapshot}"
     ));
@@ -156,14 +154,9 @@ while True:
 #[test]
 fn what_a_peer_sends_or_answers_is_cut_off_at_the_limit() {
     let lab = Lab::new();
-    let (node, peer) = (
-        metal_master(
-            &lab,
-            1,
-            &[(&lab.disk("main"), "tags: {k8s.io/etcd/main: 'a/a,b'}")],
-        ),
-        lab.boot(2),
-    );
+    let disk = lab.disk("main");
+    let node = metal_master(&lab, 1, &[(&disk, "tags: {k8s.io/etcd/main: 'a/a,b'}")]);
+    let peer = lab.boot(2);
     node.write(
         CONFIG,
         node.read(CONFIG) + "etcdPlainHttp: true\npeers: {b: 10.77.0.2}\n",
@@ -193,7 +186,13 @@ fn what_a_peer_sends_or_answers_is_cut_off_at_the_limit() {
         assert!(!post("report", options, &body).says("200 OK"));
     }
     post("fence", "--data-binary @-", &"[".repeat(60_000)).expect_says("503");
-    let fence = serde_json::json!({"token": "t", "epoch": 2, "clusterId": "1", "founder": "b", "purpose": "x".repeat(60_000)});
+    let fence = serde_json::json!({
+        "token": "t",
+        "epoch": 2,
+        "clusterId": "1",
+        "founder": "b",
+        "purpose": "x".repeat(60_000),
+    });
     post(
         "fence",
         "--data-binary @-",

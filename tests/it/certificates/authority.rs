@@ -111,7 +111,8 @@ fn on_aws_the_runbook_mends_a_node_that_has_another_ca() {
     masters.wait_for_status("c", "blocked", "the volume was set up with the CA");
 
     let [status, export, make_directory, install, wait, members] = commands("A CA mismatch");
-    let (working, wrong) = (masters.node("a"), masters.node("c"));
+    let working = masters.node("a");
+    let wrong = masters.node("c");
     wrong
         .run(&status)
         .expect_code(1)

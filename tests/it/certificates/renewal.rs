@@ -6,7 +6,8 @@ use std::time::Duration;
 use crate::fixtures::*;
 use crate::lab::{Etcd, eventually, throughout};
 
-/// The last third, in which a certificate is renewed, must outlast a slow pass: one that waits for a dead peer.
+/// The last third, in which a certificate is renewed, must outlast a slow pass: one that waits for
+/// a dead peer.
 const LIFETIME: Duration = Duration::from_secs(45);
 const CLIENT: &str = "/etc/kubernetes/pki/apiserver-etcd-client.crt";
 
@@ -22,11 +23,12 @@ fn certificates_renew_under_a_running_etcd_and_expired_ones_are_reissued_at_boot
         let served = |port| served_certificate(node, port, &format!("{CA}.crt"));
         [served(Etcd::MAIN), served(2380), node.read(CLIENT)]
     };
-    let (first, processes) = (certificates(&masters, "a"), masters.etcd_processes("a,b"));
+    let first = certificates(&masters, "a");
+    let processes = masters.etcd_processes("a,b");
     masters.make_leader("a", "a,b,c");
     masters.power_off("c");
 
-    // Each look is a new handshake, and needs both members.
+    // Each check is a new handshake, and needs both members.
     throughout(LIFETIME, "the cluster serves", || {
         sleep(Duration::from_secs(1));
         masters.etcd("a").etcdctl("get health")

@@ -13,8 +13,9 @@ fn three_without_a_ca() -> Masters {
 fn issue(node: &Node, ca: &str, stem: &str, days: u32, names: &str) {
     node.sh(&format!(
         "mkdir -p $(dirname {stem})
-         openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=$(basename {stem}) -days {days} \
-           -CA {ca}.crt -CAkey {ca}.key -keyout {stem}.key -out {stem}.crt -addext basicConstraints=CA:FALSE \
+         openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj \
+         /CN=$(basename {stem}) -days {days} -CA {ca}.crt -CAkey {ca}.key -keyout {stem}.key -out \
+         {stem}.crt -addext basicConstraints=CA:FALSE \
            -addext extendedKeyUsage=serverAuth,clientAuth -addext subjectAltName={names}"
     ));
 }
@@ -35,7 +36,8 @@ fn masters_wait_for_a_shared_ca_and_hear_only_its_holders() {
     masters
         .agent("a")
         .wait_for_log(&["waiting", "a is blank", "b is blank"]);
-    let (a, c) = (masters.node("a").clone(), masters.node("c").clone());
+    let a = masters.node("a").clone();
+    let c = masters.node("c").clone();
     let ca = a.read("/share/ca/ca.key");
     assert_eq!(a.sh("stat -c %a /share/ca/ca.key"), "600");
     a.run("kubeboot pki init /share/ca")
@@ -132,13 +134,9 @@ fn protokubes_tls_flags_supply_every_certificate() {
                  --peer-ca=/share/peers.crt --peer-cert=/srv/peer.crt --peer-key=/srv/peer.key";
     let _agents = ["a", "b", "c"].map(|member| {
         // As kops made them, they name no node's address.
-        let (node, names) = (
-            masters.node(member),
-            format!(
-                "DNS:*.internal.{CLUSTER},DNS:{},IP:127.0.0.1",
-                host_name(member)
-            ),
-        );
+        let node = masters.node(member);
+        let host = host_name(member);
+        let names = format!("DNS:*.internal.{CLUSTER},DNS:{host},IP:127.0.0.1");
         issue(node, "/share/clients", "/srv/etcd", 365, &names);
         issue(node, "/share/peers", "/srv/peer", 365, &names);
         issue(
@@ -185,9 +183,9 @@ fn an_api_server_certificate_of_someone_elses_is_left_alone_but_warned_of() {
         "/etc/kubernetes/pki/apiserver-etcd-client",
         "/srv/kubernetes/kube-apiserver/etcd-client",
     ];
-    stems
-        .iter()
-        .for_each(|stem| issue(&node, CA, stem, 10, "DNS:client"));
+    for stem in stems {
+        issue(&node, CA, stem, 10, "DNS:client");
+    }
     let content = || stems.map(|stem| node.read(&format!("{stem}.crt")));
     let before = content();
     let agent = node.spawn("kubeboot run");

@@ -1,4 +1,4 @@
-//! Which backups a shelf holds.
+//! Which backups a store holds.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,16 +14,18 @@ pub(super) const MAX_BACKUPS: usize = 1_000_000;
 /// What a listing shows of one backup.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Entry {
+    /// Of the snapshot, if that is there.
     pub size: Option<u64>,
     pub has_meta: bool,
     pub has_details: bool,
     pub verified: bool,
     pub damaged: bool,
-    /// From its record.
+    /// How many keys its record says that it has.
     pub keys: Option<i64>,
 }
 
 impl Entry {
+    /// The meta file is written last, so a backup that has it and its snapshot is finished.
     pub fn is_whole(&self) -> bool {
         self.has_meta && self.size.is_some()
     }
@@ -52,11 +54,14 @@ impl Claim {
     }
 }
 
+/// The backups in one cluster's directory, by whose they are.
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
     /// The cluster's own, with the unfinished ones.
     pub entries: BTreeMap<BackupName, Entry>,
+    /// Those that are not known to be its own.
     pub others: BTreeMap<BackupName, (Entry, Claim)>,
+    /// Whether the store shows that this cluster was bootstrapped before.
     pub cluster_was_created: bool,
     /// Why it is unclear which backup is the latest.
     pub doubt: Option<String>,
@@ -66,13 +71,13 @@ impl Catalog {
     /// Takes note of a file, by its path under the cluster's directory.
     pub(super) fn add(&mut self, path: &str, size: u64) {
         self.cluster_was_created |= path == CLUSTER_CREATED;
-        let Some((name, file)) = path
-            .split_once('/')
-            .and_then(|(name, file)| Some((name.parse().ok()?, file)))
-        else {
+        let Some((name, file)) = path.split_once('/') else {
             return;
         };
-        // One too many is kept, to show that there were.
+        let Ok(name) = name.parse() else {
+            return;
+        };
+        // One entry past the limit is kept, so that the caller can tell that it was passed.
         if self.entries.len() > MAX_BACKUPS {
             return;
         }

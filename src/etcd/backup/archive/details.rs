@@ -9,14 +9,15 @@ use crate::model::{Versioned, check_format_version};
 
 pub(super) const FORMAT_VERSION: u32 = 1;
 
-/// What the cluster was like just before the snapshot, which holds all of this and perhaps a little more.
+/// What the cluster was like just before the snapshot, which holds all of this and perhaps a little
+/// more.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Origin {
-    /// The `--cluster-id`. The first release did not record it.
+    /// The `--cluster-id`. Backups of the first release lack it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster_name: Option<String>,
-    /// etcd's.
+    /// etcd's own ID of the cluster.
     pub cluster_id: String,
     /// The etcd clusters that this one was restored over.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -27,7 +28,7 @@ pub struct Origin {
     pub revision: i64,
     /// How many keys there were at that revision.
     pub keys: i64,
-    /// `schedule`, `command`, `membership` or `restart`.
+    /// Why it was taken: `schedule`, `command`, `membership` or `restart`.
     pub occasion: String,
     /// Absent if the members were not compared, or no majority agreed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -43,7 +44,8 @@ pub struct AgreedHash {
     pub hash: u32,
 }
 
-/// The part of a record that a catalog needs. It is read from any version, so that a later one still shows its owner.
+/// The part of a record that a catalog needs. It is read from any version, so that a later one
+/// still shows its owner.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub(super) struct RecordLabel {
@@ -73,6 +75,7 @@ pub struct Details {
     pub sha256: String,
 }
 
+/// The result of a trial restore of one backup.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Verification {
@@ -94,17 +97,18 @@ pub(super) fn refusal_if_later(url: &str, text: &str) -> Option<anyhow::Error> {
     check_format_version(url, format_version, FORMAT_VERSION).err()
 }
 
-/// As protojson writes it, with 64-bit numbers as strings.
+/// etcd-manager's meta file, as protojson writes it, with 64-bit numbers as strings.
 pub(super) fn meta(origin: &Origin, time: Timestamp) -> String {
     let spec = json!({"memberCount": origin.member_count, "etcdVersion": origin.etcd_version});
-    json!({"etcdVersion": origin.etcd_version, "timestamp": time.as_second().to_string(), "clusterSpec": spec})
-        .to_string()
+    let meta = json!({
+        "etcdVersion": origin.etcd_version,
+        "timestamp": time.as_second().to_string(),
+        "clusterSpec": spec,
+    });
+    meta.to_string()
 }
 
 pub(super) fn version_in_meta(text: &str) -> Option<String> {
-    Some(
-        serde_json::from_str::<Value>(text).ok()?["etcdVersion"]
-            .as_str()?
-            .to_owned(),
-    )
+    let meta: Value = serde_json::from_str(text).ok()?;
+    Some(meta["etcdVersion"].as_str()?.to_owned())
 }

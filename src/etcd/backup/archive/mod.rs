@@ -1,7 +1,7 @@
 //! Backups at rest, in etcd-manager's layout. Nothing here talks to etcd.
 //!
-//! `<store>/<key>/<name>/` holds the snapshot, kubeboot's own files and, written last, etcd-manager's
-//! meta file. A backup exists only when that does.
+//! `<store>/<key>/<name>/` holds the snapshot, kubeboot's own files and, written last,
+//! etcd-manager's meta file. A backup exists only when that does.
 
 mod backend;
 mod catalog;
@@ -29,7 +29,7 @@ pub use backend::BackupBackend as Place;
 pub use catalog::Entry;
 pub use catalog::{Catalog, Claim};
 pub use deadline::{SnapshotAbandoned, Stalled};
-pub use details::{AgreedHash, Details, Origin, Verification};
+pub use details::{AgreedHash, Details, Origin};
 pub use mount_check::{Sign, Unmounted};
 pub use name::{BackupName, Choice};
 pub use ownership::{Lineage, Scope};
@@ -43,8 +43,9 @@ pub use unpack::{BBOLT_MAGIC, Damaged};
 const SNAPSHOT: &str = "etcd.backup.gz";
 const META: &str = "_etcd_backup.meta";
 const DETAILS: &str = "_kubeboot.json";
-/// Each holds a verdict. Their names say which, so that a listing is enough for retention.
+/// Each of these two holds a verification's result. Their names say which, so that a listing is
+/// enough for retention.
 const VERIFIED: &str = "_kubeboot_verified.json";
 const DAMAGED: &str = "_kubeboot_damaged.json";
-/// etcd-manager founds no cluster beside this, and nor does kubeboot.
+/// While this file exists, neither etcd-manager nor kubeboot bootstraps a cluster.
 const CLUSTER_CREATED: &str = "control/etcd-cluster-created";

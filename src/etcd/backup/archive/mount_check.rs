@@ -10,6 +10,7 @@ use crate::{
 /// These are empty on a new machine, so that says nothing about a mount.
 const USUALLY_EMPTY: [&str; 4] = ["/home", "/mnt", "/opt", "/srv"];
 
+/// What suggests that a store is not mounted.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Sign {
     #[error("{0} does not exist")]
@@ -20,6 +21,7 @@ pub enum Sign {
     Empty(HostPath),
 }
 
+/// A store whose emptiness is no evidence that there are no backups.
 #[derive(Debug, thiserror::Error)]
 #[error("{sign}; is the store mounted?")]
 pub struct Unmounted {
@@ -36,7 +38,8 @@ impl Unmounted {
     }
 }
 
-/// Why the store at `root` seems not to be mounted. One that has the cluster's directory is taken to be.
+/// Why the store at `root` seems not to be mounted. One that has the cluster's directory is taken
+/// to be.
 pub(super) fn find_unmounted(
     host: &Host,
     root: &HostPath,

@@ -1,3 +1,5 @@
+//! A backup's name, which is also that of its directory.
+
 use std::{fmt, str::FromStr};
 
 use jiff::Timestamp;
@@ -89,13 +91,19 @@ mod tests {
         #![proptest_config(seeded())]
 
         #[test]
-        fn a_backup_has_one_spelling(text in r"202[0-9]-0[12]-[0-3]0[TT ]0[0-9]:00:[056]0(Z|Z|z|\.5Z|\+00:00)-\+?[0-9]{5,7}|x{2000}") {
+        fn a_backup_has_one_spelling(
+            text in r"202[0-9]-0[12]-[0-3]0[TT ]0[0-9]:00:[056]0(Z|Z|z|\.5Z|\+00:00)-\+?[0-9]{5,7}|x{2000}"
+        ) {
             invariants::backup_name(&text);
         }
 
         #[test]
-        fn a_name_reads_back_and_sorts_by_time(first in 0..4_000_000_000_000_000i64, second in 0..4_000_000_000_000_000i64) {
-            let [a, b] = [first, second].map(|micros| BackupName::at(Timestamp::from_microsecond(micros).unwrap()));
+        fn a_name_reads_back_and_sorts_by_time(
+            first in 0..4_000_000_000_000_000i64,
+            second in 0..4_000_000_000_000_000i64,
+        ) {
+            let a = BackupName::at(Timestamp::from_microsecond(first).unwrap());
+            let b = BackupName::at(Timestamp::from_microsecond(second).unwrap());
             prop_assert_eq!(a.to_string().parse(), Ok(a));
             prop_assert_eq!(a.to_string().cmp(&b.to_string()), first.cmp(&second));
         }

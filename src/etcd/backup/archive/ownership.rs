@@ -1,6 +1,7 @@
 //! Which of the backups in a store are a cluster's own.
 //!
-//! A backup names its cluster, and gives etcd's cluster ID. Older ones give only the ID, and etcd-manager's neither.
+//! A backup names its cluster, and gives etcd's cluster ID. Older ones give only the ID, and
+//! etcd-manager's neither.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -39,6 +40,7 @@ pub struct Lineage {
 
 /// The label of each backup that has a record, or why that cannot be read.
 pub(super) type Labels = BTreeMap<BackupName, Result<RecordLabel, String>>;
+/// The labels that could be read.
 type KnownLabels<'a> = BTreeMap<BackupName, &'a RecordLabel>;
 
 /// Moves every entry that is outside `scope` from `catalog.entries` to `catalog.others`.
@@ -53,7 +55,7 @@ pub(super) fn divide(catalog: &mut Catalog, labels: &Labels, scope: &Scope, now:
         Scope::Source(source) => claims_beside(&known, source),
     };
     let is_shared = !claims.is_empty();
-    // The mark names nobody. Another cluster's backups explain it.
+    // The mark of a bootstrap names no cluster, so in a shared store it may be another's.
     catalog.cluster_was_created &= !is_shared;
 
     for (name, mut entry) in std::mem::take(&mut catalog.entries) {
@@ -69,31 +71,33 @@ pub(super) fn divide(catalog: &mut Catalog, labels: &Labels, scope: &Scope, now:
             _ => None,
         };
         match claim {
-            Some(claim) => drop(catalog.others.insert(name, (entry, claim))),
-            None => drop(catalog.entries.insert(name, entry)),
+            Some(claim) => {
+                catalog.others.insert(name, (entry, claim));
+            }
+            None => {
+                catalog.entries.insert(name, entry);
+            }
         }
     }
     catalog.doubt = doubt_about_latest(catalog, &known, scope);
 }
 
+/// The claims on all backups that are not of the cluster `source`.
 fn claims_beside(known: &KnownLabels, source: &str) -> BTreeMap<BackupName, Claim> {
     let mut claims = BTreeMap::new();
     for (name, label) in known {
         if label.cluster_name.as_deref() != Some(source)
             && label.cluster_id.as_deref() != Some(source)
         {
-            claims.insert(
-                *name,
-                label
-                    .cluster_name
-                    .clone()
-                    .map_or(Claim::Unnamed, Claim::Cluster),
-            );
+            let owner = label.cluster_name.clone();
+            claims.insert(*name, owner.map_or(Claim::Unnamed, Claim::Cluster));
         }
     }
     claims
 }
 
+/// The claims on all backups that name another cluster, or have an etcd cluster ID that is not
+/// ours.
 fn claims_of_others(
     known: &KnownLabels,
     our_name: &str,
@@ -125,18 +129,17 @@ fn claims_of_others(
     claims
 }
 
-/// The name that goes with each etcd cluster ID, for the backups that give only the ID. Ours wins where two do.
+/// The name that goes with each etcd cluster ID, for the backups that give only the ID. Ours wins
+/// where two do.
 fn names_by_id<'a>(
     known: &KnownLabels<'a>,
     our_name: &'a str,
     lineage: Option<&'a Lineage>,
 ) -> BTreeMap<&'a str, &'a str> {
     let mut names = BTreeMap::new();
-    names.extend(
-        lineage
-            .and_then(|lineage| lineage.current.as_deref())
-            .map(|id| (id, our_name)),
-    );
+    if let Some(id) = lineage.and_then(|lineage| lineage.current.as_deref()) {
+        names.insert(id, our_name);
+    }
     for label in known.values() {
         let Some(name) = label.cluster_name.as_deref() else {
             continue;
@@ -150,6 +153,7 @@ fn names_by_id<'a>(
     names
 }
 
+/// The etcd cluster IDs whose backups are this cluster's.
 fn own_ids(
     known: &KnownLabels,
     our_name: &str,
@@ -174,13 +178,13 @@ fn own_ids(
     let Some(began) = first_backup.into_iter().chain(lineage.serving_at).min() else {
         return ids;
     };
-    // An earlier cluster that still takes backups was copied and not replaced, so they stay its own.
+    // An earlier cluster that still takes backups was copied and not replaced, so they stay its
+    // own.
     for (name, label) in known {
         let is_later = name.time.duration_since(began) > SKEW && !is_future(name, now);
-        if let Some(id) = label
-            .cluster_id
-            .as_ref()
-            .filter(|id| is_later && *id != current)
+        if is_later
+            && let Some(id) = &label.cluster_id
+            && id != current
         {
             ids.remove(id);
         }
@@ -191,10 +195,9 @@ fn own_ids(
 /// Why the newest of `catalog.entries` may not be the backup that the operator means by `latest`.
 fn doubt_about_latest(catalog: &Catalog, known: &KnownLabels, scope: &Scope) -> Option<String> {
     let newest = catalog.newest().map(|(name, _)| name);
-    let lineage = if let Scope::Own { lineage, .. } = scope {
-        lineage.as_ref()
-    } else {
-        None
+    let lineage = match scope {
+        Scope::Own { lineage, .. } => lineage.as_ref(),
+        Scope::All | Scope::Source(_) => None,
     };
     for (name, claim) in catalog
         .whole_others()
@@ -232,13 +235,17 @@ fn doubt_about_latest(catalog: &Catalog, known: &KnownLabels, scope: &Scope) -> 
         .collect();
     ids.dedup();
     let last = ids.pop()?;
-    let other = ids.last().filter(|_| ids.contains(&last))?;
+    if !ids.contains(&last) {
+        return None;
+    }
+    let other = ids.last()?;
     Some(format!(
         "etcd clusters {other} and {last} have both been taking backups"
     ))
 }
 
-/// The etcd cluster ID of the newest backup, if others name the cluster and none of those goes with that ID.
+/// The etcd cluster ID of the newest backup, if others name the cluster and none of those goes with
+/// that ID.
 fn unvouched_newest<'a>(catalog: &Catalog, known: &KnownLabels<'a>) -> Option<&'a String> {
     let newest = known
         .get(&catalog.newest()?.0)

@@ -1,3 +1,5 @@
+//! Stores that several clusters have used.
+
 use super::*;
 use crate::etcd::backup::archive::catalog::Entry;
 
@@ -5,7 +7,8 @@ fn hour(number: usize) -> Timestamp {
     Timestamp::from_second(number as i64 * 3600).unwrap()
 }
 
-/// One backup an hour. Each is `name:id:superseded`, where any part may be empty; `-` has no record, and `?` an unreadable one.
+/// One backup an hour. Each is `name:id:superseded`, where any part may be empty; `-` has no
+/// record, and `?` an unreadable one.
 fn divided(backups: &str, scope: &Scope) -> Catalog {
     let mut catalog = Catalog {
         cluster_was_created: true,
@@ -35,10 +38,10 @@ fn divided(backups: &str, scope: &Scope) -> Catalog {
             supersedes: Vec::from_iter(part(2)),
             keys: None,
         };
-        match backup {
-            "-" => {}
-            "?" => drop(labels.insert(name, Err("denied".to_owned()))),
-            _ => drop(labels.insert(name, Ok(label))),
+        if backup == "?" {
+            labels.insert(name, Err("denied".to_owned()));
+        } else if backup != "-" {
+            labels.insert(name, Ok(label));
         }
     }
     divide(&mut catalog, &labels, scope, hour(100));

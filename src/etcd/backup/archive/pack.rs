@@ -69,10 +69,8 @@ pub(super) async fn pack(
         anyhow::Ok(())
     };
     let compress = blocking(move || {
-        let (mut check, mut encoder) = (
-            SnapshotCheck::new(),
-            GzEncoder::new(Vec::new(), Compression::new(LEVEL)),
-        );
+        let mut check = SnapshotCheck::new();
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::new(LEVEL));
         while let Some(chunk) = to_compress.blocking_recv() {
             check.feed(&chunk);
             encoder.write_all(&chunk)?;
@@ -91,9 +89,11 @@ pub(super) async fn pack(
         }
         anyhow::Ok(hex::encode(hasher.finish()))
     };
-    // All three run to their ends, and the stage that failed first is not always the one that says so first.
+    // A stage that fails makes the compression fail too, so the other two are asked first.
     let (read, check, sha256) = tokio::join!(read, compress, write);
-    let (sha256, (), check) = (sha256?, read?, check?);
+    let sha256 = sha256?;
+    read?;
+    let check = check?;
     let length = check.length;
     ensure!(
         check.passes(),
@@ -112,10 +112,17 @@ mod tests {
         #![proptest_config(crate::model::seeded())]
 
         #[test]
-        fn only_a_whole_snapshot_is_sound_however_it_is_cut_up(database in prop::collection::vec(any::<u8>(), 1..300), step in 1..100usize, lost in 0..40usize) {
-            let snapshot = [&database, aws_lc_rs::digest::digest(&SHA256, &database).as_ref()].concat();
+        fn only_a_whole_snapshot_is_sound_however_it_is_cut_up(
+            database in prop::collection::vec(any::<u8>(), 1..300),
+            step in 1..100usize,
+            lost in 0..40usize,
+        ) {
+            let hash = aws_lc_rs::digest::digest(&SHA256, &database);
+            let snapshot = [&database, hash.as_ref()].concat();
             let mut check = SnapshotCheck::new();
-            snapshot[..snapshot.len().saturating_sub(lost)].chunks(step).for_each(|chunk| check.feed(chunk));
+            for chunk in snapshot[..snapshot.len().saturating_sub(lost)].chunks(step) {
+                check.feed(chunk);
+            }
             prop_assert_eq!(check.passes(), lost == 0);
         }
     }

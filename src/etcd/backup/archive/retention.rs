@@ -12,7 +12,8 @@ const DAY: i64 = 24 * HOUR;
 /// Daily backups are never further apart. A longer gap is an outage, or a clock that jumped.
 const LONGEST_GAP: i64 = 2 * DAY;
 
-/// The backups to delete, oldest first. The newest, and the newest that was verified, are never among them.
+/// The backups to delete, oldest first. The newest, and the newest that was verified, are never
+/// among them.
 pub fn expired(catalog: &Catalog, retention: Duration) -> Vec<BackupName> {
     let Some((newest, _)) = catalog.newest() else {
         return Vec::new();
@@ -28,9 +29,9 @@ pub fn expired(catalog: &Catalog, retention: Duration) -> Vec<BackupName> {
     for (name, _) in candidates {
         let age = ages[&name];
         let length = if age <= 7 * DAY { HOUR } else { DAY };
-        if (age <= HOUR || periods.insert((length, name.time.as_second() / length)))
-            && age <= retention
-        {
+        let period = (length, name.time.as_second() / length);
+        let is_wanted = age <= HOUR || periods.insert(period);
+        if is_wanted && age <= retention {
             kept.insert(name);
         }
     }
@@ -44,16 +45,19 @@ pub fn expired(catalog: &Catalog, retention: Duration) -> Vec<BackupName> {
         .collect()
 }
 
-/// In seconds before the newest, with each gap capped, so that one backup from a wrong clock expires little.
+/// In seconds before the newest, with each gap capped, so that one backup from a wrong clock
+/// expires little.
 fn ages(catalog: &Catalog, newest: BackupName) -> BTreeMap<BackupName, i64> {
-    let (mut age, mut later) = (0, newest.time.as_second());
-    let aged = |name: &BackupName| {
+    let mut ages = BTreeMap::new();
+    let mut age = 0;
+    let mut later = newest.time.as_second();
+    for name in catalog.entries.keys().rev() {
         let second = name.time.as_second().min(later);
         age += (later - second).min(LONGEST_GAP);
         later = second;
-        (*name, age)
-    };
-    catalog.entries.keys().rev().map(aged).collect()
+        ages.insert(*name, age);
+    }
+    ages
 }
 
 #[cfg(test)]

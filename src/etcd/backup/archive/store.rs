@@ -51,6 +51,7 @@ impl BackupStore {
         }
     }
 
+    /// The same store, for the backups that `scope` selects.
     pub fn with_scope(&self, scope: Scope) -> Self {
         Self {
             scope: scope.into(),
@@ -58,7 +59,8 @@ impl BackupStore {
         }
     }
 
-    /// The same shelf, for a cluster that knows its etcd cluster IDs and so can tell a namesake's backups from its own.
+    /// The same store, for a cluster that knows its etcd cluster IDs and so can tell its own
+    /// backups from those of another cluster with the same name.
     pub fn with_lineage(&self, lineage: Option<Lineage>) -> Self {
         match &*self.scope {
             Scope::Own { name, .. } => self.with_scope(Scope::Own {
@@ -69,7 +71,8 @@ impl BackupStore {
         }
     }
 
-    /// The name of the cluster that this shelf belongs to. `None` if it was opened to read another's backups.
+    /// The name of the cluster that this store belongs to. `None` if it was opened to read
+    /// another's backups.
     pub fn owner(&self) -> Option<&str> {
         match &*self.scope {
             Scope::Own { name, .. } => Some(name),
@@ -100,6 +103,7 @@ impl BackupStore {
         Ok(catalog)
     }
 
+    /// Why a `file://` store seems not to be mounted, if it does.
     pub async fn find_unmounted(&self) -> Result<Option<Unmounted>> {
         self.connection.find_unmounted(&self.key).await
     }
@@ -114,19 +118,21 @@ impl BackupStore {
         Ok(catalog)
     }
 
-    /// One record that cannot be read hides no other. A backup that was deleted meanwhile leaves the catalog.
+    /// One record that cannot be read hides no other. A backup that was deleted meanwhile leaves
+    /// the catalog.
     async fn read_labels(&self, catalog: &mut Catalog) -> Result<Labels> {
         let mut labels = Labels::new();
         let mut unread = Vec::new();
         let mut cache = self.labels.lock().await;
         cache.retain(|name, _| catalog.entries.contains_key(name));
-        for (name, _) in catalog
-            .entries
-            .iter()
-            .filter(|(_, entry)| entry.has_details)
-        {
+        for (name, entry) in &catalog.entries {
+            if !entry.has_details {
+                continue;
+            }
             match cache.get(name) {
-                Some(label) => drop(labels.insert(*name, Ok(label.clone()))),
+                Some(label) => {
+                    labels.insert(*name, Ok(label.clone()));
+                }
                 None => unread.push(*name),
             }
         }
@@ -141,9 +147,13 @@ impl BackupStore {
                     self.labels.lock().await.insert(name, label.clone());
                     labels.insert(name, Ok(label));
                 }
-                Ok(None) => drop(catalog.entries.remove(&name)),
+                Ok(None) => {
+                    catalog.entries.remove(&name);
+                }
                 Err(error) if error.is::<Stalled>() => return Err(error),
-                Err(error) => drop(labels.insert(name, Err(format!("{error:#}")))),
+                Err(error) => {
+                    labels.insert(name, Err(format!("{error:#}")));
+                }
             }
         }
         Ok(labels)

@@ -1,4 +1,4 @@
-//! The writing side of a shelf.
+//! The writing side of one etcd cluster's part of the backup store.
 
 use std::sync::Arc;
 
@@ -10,9 +10,9 @@ use tracing::debug;
 
 use super::{
     BackupName, BackupStore, CLUSTER_CREATED, Chunks, DAMAGED, DETAILS, Details, META, Origin,
-    SNAPSHOT, SnapshotAbandoned, Stalled, VERIFIED, Verification,
+    SNAPSHOT, SnapshotAbandoned, Stalled, VERIFIED,
     deadline::{PART_TIMEOUT, within},
-    details::{self, FORMAT_VERSION, RecordLabel},
+    details::{self, FORMAT_VERSION, RecordLabel, Verification},
     pack::pack,
 };
 use crate::{host::HostWriter, model::Encryption};
@@ -25,6 +25,7 @@ pub struct BackupStoreWriter {
 }
 
 impl BackupStoreWriter {
+    /// `encryption` applies only to a bucket.
     pub fn new(backup_store: BackupStore, host: &HostWriter, encryption: Encryption) -> Self {
         Self {
             objects: backup_store.connection.writer(host, encryption),
@@ -32,7 +33,8 @@ impl BackupStoreWriter {
         }
     }
 
-    /// Stores a snapshot as it streams in. Nothing is listed unless all of it arrives and its hash is right.
+    /// Stores a snapshot as it streams in. Nothing is listed unless all of it arrives and its hash
+    /// is right.
     ///
     /// The snapshot is opened only once the store has shown that it answers.
     pub async fn store<C: Chunks>(
@@ -62,7 +64,8 @@ impl BackupStoreWriter {
         };
         let stored = stored.await;
         if let Err(failure) = &stored {
-            // Retention clears away whatever this cannot. A store that hangs is not waited for again.
+            // Retention clears away whatever this cannot. A store that hangs is not waited for
+            // again.
             let mut cleared = upload.abort().await;
             if !failure.is::<Stalled>() {
                 cleared = cleared.and(self.delete(name).await);
@@ -74,39 +77,32 @@ impl BackupStoreWriter {
         stored.with_context(|| self.backup_store.to_string())
     }
 
-    /// The record goes first, so that another cluster never finds the mark of a founding without its owner.
+    /// The record goes first, so that another cluster never finds [`CLUSTER_CREATED`] without a
+    /// backup that names its owner.
     async fn publish(&self, name: BackupName, details: &Details) -> Result<()> {
         let record = serde_json::to_string_pretty(details)?;
         let label = RecordLabel::parse(&record);
         self.put(&format!("{name}/{DETAILS}"), record).await?;
         self.backup_store.labels.lock().await.insert(name, label);
         if self.backup_store.read(CLUSTER_CREATED).await?.is_none() {
-            self.put(
-                CLUSTER_CREATED,
-                json!({"timestamp": name.time.as_nanosecond()}).to_string(),
-            )
-            .await?;
+            let mark = json!({"timestamp": name.time.as_nanosecond()});
+            self.put(CLUSTER_CREATED, mark.to_string()).await?;
         }
-        self.put(
-            &format!("{name}/{META}"),
-            details::meta(&details.origin, name.time),
-        )
-        .await
+        let meta = details::meta(&details.origin, name.time);
+        self.put(&format!("{name}/{META}"), meta).await
     }
 
+    /// Stores a verification's result: the `damage` that it found, or that it found none.
     pub async fn record_verdict(&self, name: BackupName, damage: Option<String>) -> Result<()> {
         let file = if damage.is_some() { DAMAGED } else { VERIFIED };
-        let verdict = Verification {
+        let verification = Verification {
             format_version: FORMAT_VERSION,
             at: Timestamp::now(),
             damage,
         };
-        self.put(
-            &format!("{name}/{file}"),
-            serde_json::to_string_pretty(&verdict)?,
-        )
-        .await?;
-        // Damage outranks, so a pass must take an earlier finding away.
+        let text = serde_json::to_string_pretty(&verification)?;
+        self.put(&format!("{name}/{file}"), text).await?;
+        // A finding of damage counts for more, so an earlier one must go.
         let earlier = format!("{name}/{DAMAGED}");
         if file == VERIFIED && self.backup_store.read(&earlier).await?.is_some() {
             self.remove(&earlier).await?;
@@ -114,7 +110,8 @@ impl BackupStoreWriter {
         Ok(())
     }
 
-    /// Deletes all but those that a later release took, or whose version cannot be read, and fails if there are any.
+    /// Deletes all but those that a later release took, or whose version cannot be read, and fails
+    /// if there are any.
     pub async fn expire(&self, names: &[BackupName]) -> Result<()> {
         let mut kept = Vec::new();
         for name in names {
@@ -125,9 +122,10 @@ impl BackupStoreWriter {
             }
         }
         let outcome = format!("kept {} of them, which you may delete by hand", kept.len());
-        kept.into_iter()
-            .next()
-            .map_or(Ok(()), |first| Err(first.context(outcome)))
+        match kept.into_iter().next() {
+            Some(first) => Err(first.context(outcome)),
+            None => Ok(()),
+        }
     }
 
     /// The meta file goes first, so that what is left is never taken for a backup.

@@ -1,14 +1,13 @@
 //! Finding one backup, and reading its small files.
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
     BackupName, BackupStore, Catalog, Choice, Claim, DAMAGED, DETAILS, Details, META, VERIFIED,
-    Verification,
     catalog::{Entry, is_future},
-    details,
+    details::{self, Verification},
 };
 use crate::model::join;
 
@@ -43,8 +42,10 @@ impl Summary {
 }
 
 impl BackupStore {
+    /// Reads the small files that `entry` shows.
     pub async fn summary(&self, name: BackupName, entry: Entry) -> Result<Summary> {
-        // Both verdicts are read, so that one of a later format is refused before a new one replaces it.
+        // Both results are read, so that one of a later format is refused before a new one replaces
+        // it.
         let (details, damaged, verified) = tokio::try_join!(
             self.read_json::<Details>(name, entry.has_details.then_some(DETAILS)),
             self.read_json(name, entry.damaged.then_some(DAMAGED)),
@@ -52,11 +53,10 @@ impl BackupStore {
         )?;
         let etcd_version = match &details {
             Some(details) => Some(details.origin.etcd_version.clone()),
-            None => self
-                .read(&format!("{name}/{META}"))
-                .await?
-                .as_deref()
-                .and_then(details::version_in_meta),
+            None => {
+                let meta = self.read(&format!("{name}/{META}")).await?;
+                meta.as_deref().and_then(details::version_in_meta)
+            }
         };
         Ok(Summary {
             etcd_version,
@@ -69,10 +69,10 @@ impl BackupStore {
     /// The refusal for a backup that a later release took. Text that names no version gives none.
     pub async fn later_format(&self, name: BackupName) -> Result<Option<anyhow::Error>> {
         let path = format!("{name}/{DETAILS}");
-        Ok(self
-            .read(&path)
-            .await?
-            .and_then(|text| details::refusal_if_later(&format!("{self}/{path}"), &text)))
+        let Some(text) = self.read(&path).await? else {
+            return Ok(None);
+        };
+        Ok(details::refusal_if_later(&format!("{self}/{path}"), &text))
     }
 
     async fn read_json<T: serde::de::DeserializeOwned>(
@@ -101,19 +101,19 @@ impl BackupStore {
             Some((_, Claim::Unreadable(why))) => bail!("{why}"),
             Some((_, Claim::Cluster(source))) => {
                 bail!(
-                    "backup {name} is of cluster {source}; if you mean that one, add --from-cluster {source}"
+                    "backup {name} is of cluster {source}; if you mean that one, add \
+                     --from-cluster {source}"
                 )
             }
             Some((_, Claim::Namesake(id))) => bail!(
-                "backup {name} has this cluster's name, but is of another etcd cluster, {id}; if you mean that one, add --from-cluster {id}"
+                "backup {name} has this cluster's name, but is of another etcd cluster, {id}; if \
+                 you mean that one, add --from-cluster {id}"
             ),
         };
-        let entry = entry.filter(|entry| entry.is_whole());
-        self.summary(
-            name,
-            *entry.ok_or_else(|| anyhow!("{self} holds no whole backup named {name}"))?,
-        )
-        .await
+        match entry {
+            Some(entry) if entry.is_whole() => self.summary(name, *entry).await,
+            _ => bail!("{self} holds no whole backup named {name}"),
+        }
     }
 
     fn latest(&self, catalog: &Catalog) -> Result<BackupName> {
@@ -124,7 +124,8 @@ impl BackupStore {
         let name = match catalog.newest() {
             Some((name, _)) => name,
             None if !sources.is_empty() => bail!(
-                "{self} holds no backup of this cluster; to use one of {}, name it with --from-cluster",
+                "{self} holds no backup of this cluster; to use one of {}, name it with \
+                 --from-cluster",
                 join(sources, " or ")
             ),
             None if catalog.whole_others().next().is_some() => {
@@ -132,10 +133,12 @@ impl BackupStore {
             }
             None => bail!("{self} holds no backup"),
         };
-        // Either clock may be the wrong one, so neither this backup nor the one before can be assumed.
+        // Either clock may be the wrong one, so neither this backup nor the one before can be
+        // assumed.
         ensure!(
             !is_future(&name, Timestamp::now()),
-            "backup {name} is dated after this node's clock, so it is unclear which is the latest; name one"
+            "backup {name} is dated after this node's clock, so it is unclear which is the \
+             latest; name one"
         );
         Ok(name)
     }

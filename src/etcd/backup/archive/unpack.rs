@@ -29,6 +29,7 @@ const MAGIC_OFFSET: u64 = 16;
 #[error("the backup is damaged: {0}")]
 pub struct Damaged(pub String);
 
+/// A download, as the blocking decoder reads it.
 struct ChunkReader {
     chunks: mpsc::Receiver<Bytes>,
     current: Bytes,
@@ -65,37 +66,27 @@ impl BackupStore {
             .details
             .as_ref()
             .map_or(u64::MAX, |details| details.snapshot_bytes);
-        let (sha256, unpacked) = tokio::join!(
-            download,
-            blocking(move || decompress(
-                ChunkReader {
-                    chunks,
-                    current: Bytes::new()
-                },
-                file,
-                recorded,
-                room
-            ))
-        );
+        let current = Bytes::new();
+        let incoming = ChunkReader { chunks, current };
+        let unpack = blocking(move || decompress(incoming, file, recorded, room));
+        let (sha256, unpacked) = tokio::join!(download, unpack);
         // A download that broke off looks like damage to the decoder, so it is asked first.
-        let (sha256, ()) = (sha256?, unpacked?);
-        ensure!(
-            backup
-                .details
-                .as_ref()
-                .is_none_or(|details| details.sha256 == sha256),
-            Damaged("it does not match its recorded checksum".to_owned())
-        );
+        let sha256 = sha256?;
+        unpacked?;
+        if let Some(details) = &backup.details {
+            ensure!(
+                details.sha256 == sha256,
+                Damaged("it does not match its recorded checksum".to_owned())
+            );
+        }
         Ok(())
     }
 }
 
 fn decompress(incoming: ChunkReader, mut file: File, recorded: u64, room: u64) -> Result<()> {
-    let (mut decoder, mut check, mut block) = (
-        MultiGzDecoder::new(incoming),
-        SnapshotCheck::new(),
-        vec![0; BLOCK],
-    );
+    let mut decoder = MultiGzDecoder::new(incoming);
+    let mut check = SnapshotCheck::new();
+    let mut block = vec![0; BLOCK];
     loop {
         let length = decoder
             .read(&mut block)
@@ -122,7 +113,8 @@ fn decompress(incoming: ChunkReader, mut file: File, recorded: u64, room: u64) -
         check.passes(),
         Damaged("the snapshot does not match the hash at its end".to_owned())
     );
-    // etcdutl would fail on it too, but in the words that it has for any file that it cannot open.
+    // etcdutl would fail on it too, but with the error that it gives for any file that it cannot
+    // open.
     let mut magic = [0; 4];
     file.read_exact_at(&mut magic, MAGIC_OFFSET)
         .context("cannot read the snapshot back")?;
