@@ -13,7 +13,7 @@ pub(super) const MAX_BACKUPS: usize = 1_000_000;
 
 /// What a listing shows of one backup.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Entry {
+pub struct CatalogEntry {
     /// Of the snapshot, if that is there.
     pub size: Option<u64>,
     pub has_meta: bool,
@@ -24,7 +24,7 @@ pub struct Entry {
     pub keys: Option<i64>,
 }
 
-impl Entry {
+impl CatalogEntry {
     /// The meta file is written last, so a backup that has it and its snapshot is finished.
     pub fn is_whole(&self) -> bool {
         self.has_meta && self.size.is_some()
@@ -58,9 +58,9 @@ impl Claim {
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
     /// The cluster's own, with the unfinished ones.
-    pub entries: BTreeMap<BackupName, Entry>,
+    pub entries: BTreeMap<BackupName, CatalogEntry>,
     /// Those that are not known to be its own.
-    pub others: BTreeMap<BackupName, (Entry, Claim)>,
+    pub others: BTreeMap<BackupName, (CatalogEntry, Claim)>,
     /// Whether the store shows that this cluster was bootstrapped before.
     pub cluster_was_created: bool,
     /// Why it is unclear which backup is the latest.
@@ -93,7 +93,7 @@ impl Catalog {
     }
 
     /// Oldest first.
-    pub fn whole(&self) -> impl DoubleEndedIterator<Item = (BackupName, Entry)> {
+    pub fn whole(&self) -> impl DoubleEndedIterator<Item = (BackupName, CatalogEntry)> {
         self.entries
             .iter()
             .filter(|(_, entry)| entry.is_whole())
@@ -115,7 +115,7 @@ impl Catalog {
             .collect()
     }
 
-    pub fn newest(&self) -> Option<(BackupName, Entry)> {
+    pub fn newest(&self) -> Option<(BackupName, CatalogEntry)> {
         self.whole().next_back()
     }
 

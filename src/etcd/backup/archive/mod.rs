@@ -23,10 +23,7 @@ mod summary;
 mod unpack;
 
 pub use backend::BackupBackend;
-#[cfg(test)]
-pub use backend::BackupBackend as Place;
-#[cfg(test)]
-pub use catalog::Entry;
+
 pub use catalog::{Catalog, Claim};
 pub use deadline::{SnapshotAbandoned, Stalled};
 pub use details::{AgreedHash, Details, Origin};

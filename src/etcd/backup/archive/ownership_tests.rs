@@ -1,7 +1,7 @@
 //! Stores that several clusters have used.
 
 use super::*;
-use crate::etcd::backup::archive::catalog::Entry;
+use crate::etcd::backup::archive::catalog::CatalogEntry;
 
 fn hour(number: usize) -> Timestamp {
     Timestamp::from_second(number as i64 * 3600).unwrap()
@@ -19,10 +19,10 @@ fn divided(backups: &str, scope: &Scope) -> Catalog {
         let name = BackupName::at(hour(number));
         catalog.entries.insert(
             name,
-            Entry {
+            CatalogEntry {
                 size: Some(1),
                 has_meta: true,
-                ..Entry::default()
+                ..CatalogEntry::default()
             },
         );
         let part = |index| {

@@ -65,9 +65,9 @@ mod tests {
     use jiff::Timestamp;
 
     use super::*;
-    use crate::etcd::backup::archive::catalog::Entry;
+    use crate::etcd::backup::archive::catalog::CatalogEntry;
 
-    const WHOLE: Entry = Entry {
+    const WHOLE: CatalogEntry = CatalogEntry {
         size: Some(1),
         has_meta: true,
         has_details: true,
@@ -86,7 +86,7 @@ mod tests {
         let mut catalog = Catalog::default();
         catalog.entries.insert(
             at(0),
-            Entry {
+            CatalogEntry {
                 verified: true,
                 ..WHOLE
             },
@@ -120,7 +120,7 @@ mod tests {
 
     #[test]
     fn a_backup_from_a_clock_far_ahead_and_an_upload_under_way_cost_nothing() {
-        let unfinished = Entry {
+        let unfinished = CatalogEntry {
             has_meta: false,
             ..WHOLE
         };
@@ -146,7 +146,7 @@ mod tests {
 
     #[test]
     fn a_damaged_backup_goes_only_if_another_stands_for_its_hour() {
-        let damaged = Entry {
+        let damaged = CatalogEntry {
             damaged: true,
             ..WHOLE
         };

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{
     BackupName, BackupStore, Catalog, Choice, Claim, DAMAGED, DETAILS, Details, META, VERIFIED,
-    catalog::{Entry, is_future},
+    catalog::{CatalogEntry, is_future},
     details::{self, Verification},
 };
 use crate::model::join;
@@ -25,7 +25,7 @@ pub struct Summary {
 
 impl Summary {
     /// Of a backup whose small files cannot be read.
-    pub fn bare(name: BackupName, entry: Entry) -> Self {
+    pub fn bare(name: BackupName, entry: CatalogEntry) -> Self {
         Self {
             name,
             size_bytes: entry.size.unwrap_or(0),
@@ -43,7 +43,7 @@ impl Summary {
 
 impl BackupStore {
     /// Reads the small files that `entry` shows.
-    pub async fn summary(&self, name: BackupName, entry: Entry) -> Result<Summary> {
+    pub async fn summary(&self, name: BackupName, entry: CatalogEntry) -> Result<Summary> {
         // Both results are read, so that one of a later format is refused before a new one replaces
         // it.
         let (details, damaged, verified) = tokio::try_join!(
