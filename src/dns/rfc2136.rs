@@ -15,10 +15,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{
-    tsig::parse_key,
-    zone::{Zone, ZoneWriter},
-};
+use super::{Zone, ZoneWriter, tsig::parse_key};
 use crate::{
     host::{Host, blocking},
     model::{DnsName, HostPath, RECORD_TTL, RecordChange, RecordSet, ZoneEntry},

@@ -9,6 +9,7 @@ use super::{ClusterKey, DnsName, HostPath, MemberName, MemberSpec, VolumeId};
 pub struct Instance {
     pub id: String,
     pub zone: String,
+    #[allow(dead_code, reason = "only adapters read it, and a build may have none")]
     pub region: String,
 }
 
