@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// One backup covers all the steps of a resize or a roll that follow within this time.
-pub const COVERS: Duration = Duration::from_secs(300);
+pub const REUSE_WINDOW: Duration = Duration::from_secs(300);
 
 /// A change waits only 30 s for its backup, and the snapshot must have begun by then.
 const COMPARE_TIMEOUT: Duration = Duration::from_secs(15);
@@ -35,11 +35,11 @@ static SNAPSHOTS: RwLock<()> = RwLock::const_new(());
 
 /// Waits until this process has no snapshot open. From this call until the guard is dropped, no
 /// other is opened.
-pub async fn hold_off_snapshots() -> RwLockWriteGuard<'static, ()> {
+pub async fn block_snapshots() -> RwLockWriteGuard<'static, ()> {
     SNAPSHOTS.write().await
 }
 
-/// A snapshot that [`hold_off_snapshots`] waits for.
+/// A snapshot that [`block_snapshots`] waits for.
 struct OpenSnapshot {
     snapshot: Snapshot,
     _guard: RwLockReadGuard<'static, ()>,
@@ -94,7 +94,7 @@ pub struct BackupJob {
     live_cluster: Box<LiveCluster>,
     lineage: Box<Lineage>,
     member_count: usize,
-    pub occasion: BackupReason,
+    pub reason: BackupReason,
 }
 
 impl BackupJob {
@@ -120,14 +120,14 @@ impl BackupJob {
             }),
             lineage: Box::new(lineage(view)?),
             member_count: voters.len(),
-            occasion: reason,
+            reason,
         })
     }
 
     /// Compares the voters' hashes. `None` if that takes too long for a change that is waiting.
     async fn compare(&self) -> Option<Comparison> {
         let comparison = self.live_cluster.voters.compare();
-        match self.occasion {
+        match self.reason {
             BackupReason::Schedule | BackupReason::Command => Some(comparison.await),
             BackupReason::Membership | BackupReason::Restart => {
                 timeout(COMPARE_TIMEOUT, comparison).await.ok()
@@ -176,7 +176,7 @@ impl BackupJob {
             etcd_version: status.version,
             revision,
             keys,
-            occasion: self.occasion.stored_name().to_owned(),
+            occasion: self.reason.stored_name().to_owned(),
             agreed_hash: comparison.as_ref().and_then(agreed_hash),
         };
         let details = writer
@@ -191,7 +191,7 @@ impl BackupJob {
     }
 
     /// Like `run`, unless another master has just taken one for the same change.
-    pub async fn run_unless_covered(&self, writer: &BackupStoreWriter) -> Result<()> {
+    pub async fn run_unless_recent(&self, writer: &BackupStoreWriter) -> Result<()> {
         if !self.is_covered(&writer.backup_store).await? {
             self.run(writer).await?;
         }
@@ -206,11 +206,11 @@ impl BackupJob {
             return Ok(false);
         };
         let age = Timestamp::now().duration_since(name.time).unsigned_abs();
-        if age >= COVERS || entry.damaged {
+        if age >= REUSE_WINDOW || entry.damaged {
             return Ok(false);
         }
         let newest = backup_store.find(&catalog, Choice::Named(name)).await?;
-        let reason = self.occasion.stored_name();
+        let reason = self.reason.stored_name();
         Ok(newest
             .details
             .is_some_and(|details| details.origin.occasion == reason))

@@ -17,7 +17,7 @@ mod planner;
 mod verify;
 
 pub use actions::BackupExecutor;
-pub use job::{BackupJob, BackupReason, COVERS, hold_off_snapshots};
+pub use job::{BackupJob, BackupReason, REUSE_WINDOW, block_snapshots};
 pub use lineage::lineage;
 pub use planner::BackupPlanner;
 pub use verify::Verifier;

@@ -60,7 +60,7 @@ impl Verifier {
         backup: &Summary,
     ) -> Result<Verification> {
         check_can_read(&self.image, backup.etcd_version.as_deref()).map_err(anyhow::Error::msg)?;
-        let scratch = Scratch::take(host, &self.layout).await?;
+        let scratch = Scratch::acquire(host, &self.layout).await?;
         let outcome = self.try_out(&scratch, &writer.backup_store, backup).await;
         let cleared = scratch.clear().await;
         if writer.backup_store.owner().is_some() {

@@ -13,7 +13,7 @@ use super::{Refusal, errors::simplify};
 use crate::etcd::{
     backup::archive::Chunks,
     pod::Credential,
-    state::{Addressing, Id, KvHash, Member, Probe, Quorum, Status, UnmanagedMember},
+    state::{Addressing, EtcdStatus, Id, KvHash, Member, Probe, Quorum, UnmanagedMember},
 };
 
 /// Long enough for a handshake across zones on a busy machine, and a hung member costs no more.
@@ -58,12 +58,12 @@ impl Endpoint {
             .map_err(simplify)
     }
 
-    pub async fn status(&self) -> Result<Status> {
+    pub async fn status(&self) -> Result<EtcdStatus> {
         let (_, status) = within(ANSWER_TIMEOUT, self.connect_with_status()).await?;
         Ok(status)
     }
 
-    async fn connect_with_status(&self) -> Result<(Client, Status)> {
+    async fn connect_with_status(&self) -> Result<(Client, EtcdStatus)> {
         let mut client = self.connect().await?;
         let status = status(&mut client).await?;
         Ok((client, status))
@@ -180,14 +180,14 @@ impl Chunks for Snapshot {
     }
 }
 
-pub(super) async fn status(client: &mut Client) -> Result<Status> {
+pub(super) async fn status(client: &mut Client) -> Result<EtcdStatus> {
     let reply = client.status().await.map_err(simplify)?;
     let header = reply.header().context("its status has no header")?;
     let alarm = |error: &String| Some(error.split_once("alarm:")?.1.trim().to_owned());
     let mut alarms: Vec<_> = reply.errors().iter().filter_map(alarm).collect();
     alarms.sort();
     alarms.dedup();
-    Ok(Status {
+    Ok(EtcdStatus {
         cluster_id: Id(header.cluster_id()),
         member_id: Id(header.member_id()),
         leader: Id(reply.leader()),
@@ -222,7 +222,7 @@ fn corrupt_member(error: &str) -> Option<Id> {
 /// etcd 3.4 lists members from memory, so a linearizable read comes first.
 async fn read_quorum(
     client: &mut Client,
-    status: &Status,
+    status: &EtcdStatus,
     addressing: &Addressing,
 ) -> Result<Quorum> {
     let mut quorum = Quorum {

@@ -6,7 +6,7 @@ use crate::{
     etcd::{
         backup::{BackupJob, BackupReason, Verifier, archive::BackupStore, lineage},
         controller::{EtcdAction, step_action},
-        decide::found_by_override,
+        decide::bootstrap_by_override,
         observe::{Observation, Observer},
         pod::CLIENT_FILES,
     },
@@ -77,7 +77,7 @@ impl Inspection {
 
     /// The action for `kubeboot etcd found`, which bootstraps a cluster without the `gone` members.
     pub fn bootstrap(&self, gone: &[MemberName]) -> Result<EtcdAction> {
-        let step = found_by_override(&self.seen.view, gone)
+        let step = bootstrap_by_override(&self.seen.view, gone)
             .map_err(|refusal| anyhow!("not founding a cluster: {refusal}"))?;
         step_action(&self.seen, step).context("there is nothing to store")
     }

@@ -7,7 +7,7 @@ use crate::{
     etcd::{
         client::Voters,
         decide::{MemberStatus, freeze},
-        state::{Comparison, Id, Probe, Status, View},
+        state::{Comparison, EtcdStatus, Id, Probe, View},
     },
     model::MemberName,
 };
@@ -129,7 +129,7 @@ fn mismatch(comparison: &Comparison, member: &MemberName) -> Option<&'static str
 }
 
 /// Whether CORRUPT is raised for this member. An alarm that names no listed member counts for all.
-fn is_alarmed(view: &View, status: &Status) -> bool {
+fn is_alarmed(view: &View, status: &EtcdStatus) -> bool {
     let quorum = view.quorum.as_ref();
     let is_listed = |id| quorum.is_some_and(|quorum| quorum.contains(id));
     status

@@ -111,7 +111,7 @@ impl EtcdExecutor {
             return Outcome::Warning("no backup store is set".to_owned());
         };
         let subject = Subject::Etcd(store.backup_store.key.clone());
-        let task = tokio::spawn(async move { job.run_unless_covered(&store).await });
+        let task = tokio::spawn(async move { job.run_unless_recent(&store).await });
         let mut backup = Box::pin(async move { task.await? });
         match timeout(BACKUP_TIMEOUT, &mut backup).await {
             Ok(Ok(())) => Outcome::Done,

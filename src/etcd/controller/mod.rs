@@ -32,7 +32,7 @@ use tokio::{
 };
 
 use super::{
-    backup::{BackupReason, COVERS},
+    backup::{BackupReason, REUSE_WINDOW},
     decide::{Objection, Timers, check_cluster_name, diagnose, is_displaced},
     observe::{Expected, Local, Observation, ObservationReceiver, Observer},
     peer::PeerRoutes,
@@ -247,11 +247,11 @@ impl Planner for Controller {
         let EtcdAction::Backup { job, .. } = action else {
             return;
         };
-        let covers = match result {
-            Ok(Outcome::Done | Outcome::Running) => COVERS,
+        let window = match result {
+            Ok(Outcome::Done | Outcome::Running) => REUSE_WINDOW,
             Ok(Outcome::Warning(_)) | Err(_) => AFTER_FAILED_BACKUP,
         };
-        self.backed_up.insert(job.occasion, Instant::now() + covers);
+        self.backed_up.insert(job.reason, Instant::now() + window);
     }
 
     async fn triggered(&mut self) {

@@ -57,7 +57,7 @@ pub fn plan(
     let mut action = None;
     match decision {
         Decision::Do(step) => action = backup_or_action(seen, step, lacks_backup),
-        Decision::Stand(status) => {
+        Decision::Status(status) => {
             let commands = Commands {
                 key: layout.key.clone(),
                 cluster: view.desired.cluster.clone(),

@@ -268,7 +268,7 @@ pub fn proposal_record(
 }
 
 /// `kubeboot etcd found`: the proposal to store, or why even an operator may not bootstrap.
-pub fn found_by_override(view: &View, gone: &[MemberName]) -> Result<Step, String> {
+pub fn bootstrap_by_override(view: &View, gone: &[MemberName]) -> Result<Step, String> {
     if let Some(quorum) = &view.quorum {
         return Err(format!(
             "cluster {} is running and has a quorum",

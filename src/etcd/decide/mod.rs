@@ -43,7 +43,7 @@ pub use damage::is_suspected;
 pub use diagnosis::diagnose;
 pub use divergence::has_diverged;
 pub use duplicate::is_displaced;
-pub use found::found_by_override;
+pub use found::bootstrap_by_override;
 pub use freeze::freeze;
 use guard::Guard;
 pub use objection::{Objection, check_cluster_name, check_trust};
@@ -130,13 +130,13 @@ fn as_member(view: &View, record: &Record, timers: &Timers) -> Decision {
     // A step of either kind comes before a wait of the other, so neither can block the other.
     let restart = match restart::decide(view, record, timers) {
         Some(Decision::Do(step)) => return step.into(),
-        Some(Decision::Stand(status)) => Some(status),
+        Some(Decision::Status(status)) => Some(status),
         None => None,
     };
     let membership =
         match quorum.and_then(|quorum| membership::decide(view, record, quorum, timers)) {
             Some(Decision::Do(step)) => return step.into(),
-            Some(Decision::Stand(status)) => Some(status),
+            Some(Decision::Status(status)) => Some(status),
             None => None,
         };
 

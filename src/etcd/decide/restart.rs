@@ -318,7 +318,7 @@ mod tests {
         let decision = decide(&view, &record, &Timers::default());
         assert!(matches!(
             decision,
-            Some(Decision::Stand(MemberStatus::NeitherPodStarts(_)))
+            Some(Decision::Status(MemberStatus::NeitherPodStarts(_)))
         ));
 
         view.exit_reason = Some("entry 9 conflict with committed entry".to_owned());

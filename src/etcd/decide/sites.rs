@@ -3,7 +3,7 @@
 //! A name and a certificate do not make a member: disks get copied, and dead machines come back.
 
 use super::Guard;
-use crate::etcd::state::{Lead, Placement, Quorum, Site};
+use crate::etcd::state::{AddressSource, Placement, Quorum, Site};
 
 impl Site {
     /// Whether it runs the member that `quorum` lists. Without a quorum to ask, any member will do.
@@ -37,24 +37,28 @@ enum Rank {
 
 impl Rank {
     fn of(site: &Site, quorum: Option<&Quorum>) -> Self {
-        match site.lead {
-            Lead::Local => Self::Local,
+        match site.source {
+            AddressSource::Local => Self::Local,
             _ if site.runs_listed_member(quorum) => Self::RunsMember,
-            Lead::Listed if site.answers() => Self::Listed,
-            Lead::Listed => Self::ListedButSilent,
+            AddressSource::Listed if site.answers() => Self::Listed,
+            AddressSource::Listed => Self::ListedButSilent,
             // Its "blank" would allow a bootstrap, while the silent machine that is listed may hold
             // the disk.
-            Lead::Accepted if quorum.is_none() && site.is_blank() => Self::Ineligible,
-            Lead::Accepted if site.answers() => Self::Accepted,
-            Lead::Accepted | Lead::Claimed | Lead::Hearsay => Self::Ineligible,
+            AddressSource::Accepted if quorum.is_none() && site.is_blank() => Self::Ineligible,
+            AddressSource::Accepted if site.answers() => Self::Accepted,
+            AddressSource::Accepted | AddressSource::Claimed | AddressSource::Hearsay => {
+                Self::Ineligible
+            }
         }
     }
 }
 
 /// Picks the site that speaks for each member. Other machines that answered are its rivals.
 pub fn place(mut sites: Vec<Site>) -> Placement {
-    sites.sort_by_key(|site| site.lead);
-    let mut trusted = sites.iter().filter(|site| site.lead <= Lead::Listed);
+    sites.sort_by_key(|site| site.source);
+    let mut trusted = sites
+        .iter()
+        .filter(|site| site.source <= AddressSource::Listed);
     let quorum = trusted.find_map(|site| site.quorum.clone());
     let rank = |site: &Site| Rank::of(site, quorum.as_ref());
     sites.sort_by_key(rank);
@@ -95,7 +99,7 @@ mod tests {
         let old = Site {
             member: blank.member.clone(),
             address: [10, 0, 0, 1].into(),
-            lead: Lead::Accepted,
+            source: AddressSource::Accepted,
             etcd: Probe::Stopped,
             quorum: None,
             report: Ok(blank),
@@ -103,7 +107,7 @@ mod tests {
         };
         let new = Site {
             address: [10, 0, 0, 2].into(),
-            lead: Lead::Listed,
+            source: AddressSource::Listed,
             etcd: Probe::Unreachable("timed out".to_owned()),
             report: Err("timed out".to_owned()),
             ..old.clone()
@@ -112,7 +116,7 @@ mod tests {
         assert!(matches!(
             placement.speakers[..],
             [Site {
-                lead: Lead::Listed,
+                source: AddressSource::Listed,
                 ..
             }]
         ));

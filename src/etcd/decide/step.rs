@@ -141,7 +141,7 @@ pub enum Decision {
     /// Take this step, and then look again.
     Do(Step),
     /// There is no step to take now.
-    Stand(MemberStatus),
+    Status(MemberStatus),
 }
 
 impl From<Step> for Decision {
@@ -158,6 +158,6 @@ impl From<MembershipChange> for Decision {
 
 impl From<MemberStatus> for Decision {
     fn from(status: MemberStatus) -> Self {
-        Self::Stand(status)
+        Self::Status(status)
     }
 }

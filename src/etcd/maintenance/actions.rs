@@ -8,7 +8,7 @@ use tokio::time::timeout;
 use super::{conditions::after_failed_defragmentation, plan::Job};
 use crate::{
     etcd::{
-        backup::hold_off_snapshots,
+        backup::block_snapshots,
         client::{Admin, Endpoint},
         disk::Layout,
         scratch::Scratch,
@@ -97,7 +97,7 @@ impl Executor<MaintenanceAction> for MaintenanceExecutor {
         match action {
             MaintenanceAction::ClearScratch(layout) => {
                 // Taking the scratch space clears it.
-                Scratch::take(&self.0, layout).await?;
+                Scratch::acquire(&self.0, layout).await?;
             }
             MaintenanceAction::Job {
                 job,
@@ -112,7 +112,7 @@ impl Executor<MaintenanceAction> for MaintenanceExecutor {
 async fn run(job: &Job, endpoint: &Endpoint, cluster_id: Id) -> Result<()> {
     // A defragmentation waits for any open snapshot, and the member serves nothing meanwhile.
     let held = if matches!(job, Job::Defragment { .. }) {
-        Some(hold_off_snapshots().await)
+        Some(block_snapshots().await)
     } else {
         None
     };

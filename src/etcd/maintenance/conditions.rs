@@ -2,7 +2,7 @@
 
 use super::plan::{MIB, percent};
 use crate::{
-    etcd::state::Status,
+    etcd::state::EtcdStatus,
     host::Space,
     model::{ClusterKey, HostPath, MemberName},
     reconcile::{Assessment, Condition},
@@ -95,7 +95,7 @@ pub fn after_failed_defragmentation(member: &MemberName) -> String {
 /// What is filling up, well before it stops writes.
 pub fn warnings(
     member: &MemberName,
-    status: Option<&Status>,
+    status: Option<&EtcdStatus>,
     quota: u64,
     path: &HostPath,
     space: Space,

@@ -21,7 +21,7 @@ use super::{
     disk::Layout,
     observe::{Observation, ObservationReceiver},
     scratch,
-    state::{Probe, RestartState, Status},
+    state::{EtcdStatus, Probe, RestartState},
 };
 use crate::{
     host::{Host, SerialBlocking, Space},
@@ -107,7 +107,7 @@ fn action(seen: &Observation, job: Job) -> Option<MaintenanceAction> {
 }
 
 /// Every voter's status as it is now, the leader last; `None` unless the cluster is at rest.
-async fn current_statuses(seen: &Observation) -> Option<Vec<(MemberName, Status)>> {
+async fn current_statuses(seen: &Observation) -> Option<Vec<(MemberName, EtcdStatus)>> {
     let view = &seen.view;
     let quorum = view.quorum.as_ref()?;
     let is_busy = view

@@ -7,7 +7,7 @@ use std::{
 
 use super::conditions::Problem;
 use crate::{
-    etcd::state::Status,
+    etcd::state::EtcdStatus,
     host::Space,
     model::{HostPath, MemberName},
 };
@@ -74,13 +74,13 @@ pub fn without_room(
 }
 
 /// All the voters, all healthy, the leader last.
-type Members = [(MemberName, Status)];
+type Members = [(MemberName, EtcdStatus)];
 
-fn statuses(members: &Members) -> impl Iterator<Item = &Status> {
+fn statuses(members: &Members) -> impl Iterator<Item = &EtcdStatus> {
     members.iter().map(|(_, status)| status)
 }
 
-pub fn has_no_space(status: &Status) -> bool {
+pub fn has_no_space(status: &EtcdStatus) -> bool {
     status.alarms.iter().any(|alarm| alarm == "NOSPACE")
 }
 
@@ -95,13 +95,13 @@ fn all_fit(members: &Members, quota: u64) -> bool {
     statuses(members).all(|status| percent(status.db_size, quota) < 95)
 }
 
-fn is_worth_defragmenting(status: &Status, quota: u64) -> bool {
+fn is_worth_defragmenting(status: &EtcdStatus, quota: u64) -> bool {
     let free = status.db_size.saturating_sub(status.db_in_use);
     (free >= WORTHWHILE && free >= status.db_size / 3)
         || (percent(status.db_size, quota) >= 80 && free >= quota / 10)
 }
 
-pub fn may_need_work(status: &Status, quota: u64) -> bool {
+pub fn may_need_work(status: &EtcdStatus, quota: u64) -> bool {
     has_no_space(status) || is_worth_defragmenting(status, quota)
 }
 
@@ -202,7 +202,7 @@ impl Attempts {
     /// The first of `candidates` that has not just failed. If all of them have, the first failure.
     fn defragment_one<'a>(
         &self,
-        candidates: impl Iterator<Item = &'a (MemberName, Status)>,
+        candidates: impl Iterator<Item = &'a (MemberName, EtcdStatus)>,
         now: Duration,
     ) -> Result<Option<Job>, Problem> {
         let mut problem = None;

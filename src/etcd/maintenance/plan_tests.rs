@@ -3,8 +3,13 @@ use crate::etcd::state::Id;
 
 const QUOTA: u64 = 1000 * MIB;
 
-fn members(size: u64, in_use: u64, revision: i64, alarms: &[&str]) -> Vec<(MemberName, Status)> {
-    let status = Status {
+fn members(
+    size: u64,
+    in_use: u64,
+    revision: i64,
+    alarms: &[&str],
+) -> Vec<(MemberName, EtcdStatus)> {
+    let status = EtcdStatus {
         cluster_id: Id(1),
         member_id: Id(1),
         leader: Id(1),
@@ -35,7 +40,7 @@ fn name_of(job: &Job) -> String {
 /// Runs up to four jobs. Those that `failing` names fail.
 fn run(
     attempts: &mut Attempts,
-    members: &[(MemberName, Status)],
+    members: &[(MemberName, EtcdStatus)],
     second: u64,
     failing: &str,
 ) -> Vec<String> {
@@ -54,7 +59,7 @@ fn run(
     words
 }
 
-fn jobs(attempts: &mut Attempts, members: &[(MemberName, Status)], second: u64) -> Vec<String> {
+fn jobs(attempts: &mut Attempts, members: &[(MemberName, EtcdStatus)], second: u64) -> Vec<String> {
     run(attempts, members, second, "")
 }
 

@@ -18,7 +18,7 @@ use crate::{
         decide::place,
         peer::{AddressBook, PeerClient, ReportRequest},
         pod::Credential,
-        state::{Lead, Placement, Report, Sides, Site},
+        state::{AddressSource, Placement, Report, Sides, Site},
     },
     model::MemberName,
 };
@@ -55,7 +55,7 @@ pub struct Survey {
     /// The addresses at which nothing answered.
     pub silent: BTreeSet<(MemberName, IpAddr)>,
     /// Another agent has named an address that this look did not try.
-    has_new_leads: bool,
+    has_new_addresses: bool,
 }
 
 /// What the other agents say about where the members are.
@@ -69,7 +69,7 @@ struct Heard {
 fn listed_members(sites: &[Site]) -> BTreeSet<MemberName> {
     let mut members = BTreeSet::new();
     for site in sites {
-        if site.lead <= Lead::Listed
+        if site.source <= AddressSource::Listed
             && let Some(quorum) = &site.quorum
         {
             members.extend(quorum.members.keys().cloned());
@@ -84,7 +84,7 @@ impl Surveyor<'_> {
         let mut survey = self.look(expected).await;
         for _ in 1..MAX_LOOKS {
             let is_in_doubt = survey.sides.is_split() && !survey.sides.is_confirmed;
-            if !is_in_doubt && !survey.has_new_leads {
+            if !is_in_doubt && !survey.has_new_addresses {
                 break;
             }
             let earlier = survey.sides;
@@ -107,7 +107,7 @@ impl Surveyor<'_> {
         } = self.ask_agents(&mut sites).await;
         hearsay
             .retain(|(member, address)| members.contains(member) && *address != self.own.address);
-        let has_new_leads = !hearsay.is_subset(&tried);
+        let has_new_addresses = !hearsay.is_subset(&tried);
         self.book.set_hearsay(hearsay);
 
         let mut silent = tried;
@@ -118,7 +118,7 @@ impl Surveyor<'_> {
         self.book.accept(&placement);
         let mut endpoints = BTreeMap::new();
         for site in &placement.speakers {
-            let endpoint = self.endpoint(site.lead, &site.member, site.address);
+            let endpoint = self.endpoint(site.source, &site.member, site.address);
             endpoints.insert(site.member.clone(), endpoint);
         }
         Survey {
@@ -128,7 +128,7 @@ impl Surveyor<'_> {
             endpoints,
             expected_by,
             silent,
-            has_new_leads,
+            has_new_addresses,
         }
     }
 
@@ -136,7 +136,7 @@ impl Surveyor<'_> {
     async fn ask_agents(&self, sites: &mut [Site]) -> Heard {
         let others: Vec<_> = sites
             .iter_mut()
-            .filter(|site| site.lead != Lead::Local)
+            .filter(|site| site.source != AddressSource::Local)
             .collect();
         let mut questions = Vec::new();
         for site in &others {
@@ -159,7 +159,7 @@ impl Surveyor<'_> {
             site.report = Ok(reply.report);
             site.revision = reply.revision;
             // Only an agent at a known address may point us elsewhere.
-            if site.lead > Lead::Listed {
+            if site.source > AddressSource::Listed {
                 continue;
             }
             if let Some(address) = reply.addresses.get(&self.own.member) {
@@ -181,40 +181,40 @@ impl Surveyor<'_> {
     ) -> Vec<Site> {
         let mut questions = Vec::new();
         for member in members {
-            let mut leads = self.leads(member);
+            let mut sources = self.sources(member);
             if may_look_up
                 && self.book.get(member).is_none()
                 && let Some(address) = self.look_up(member).await
             {
-                leads.insert(address, Lead::Listed);
+                sources.insert(address, AddressSource::Listed);
             }
-            for (address, lead) in leads {
+            for (address, source) in sources {
                 tried.insert((member.clone(), address));
-                questions.push(self.ask_etcd(member, address, lead));
+                questions.push(self.ask_etcd(member, address, source));
             }
         }
         join_all(questions).await.into_iter().flatten().collect()
     }
 
-    fn leads(&self, member: &MemberName) -> BTreeMap<IpAddr, Lead> {
-        let mut leads = self.book.leads(member);
+    fn sources(&self, member: &MemberName) -> BTreeMap<IpAddr, AddressSource> {
+        let mut sources = self.book.sources(member);
         if *member != self.own.member {
-            return leads;
+            return sources;
         }
         // A true single master asks nobody.
         if self.own.members.len() == 1 {
-            leads.clear();
+            sources.clear();
         } else {
             for address in &self.earlier_addresses {
-                leads.insert(*address, Lead::Hearsay);
+                sources.insert(*address, AddressSource::Hearsay);
             }
         }
         // No other address may outrank this machine for our own member.
-        for lead in leads.values_mut() {
-            *lead = Lead::Claimed.max(*lead);
+        for source in sources.values_mut() {
+            *source = AddressSource::Claimed.max(*source);
         }
-        leads.insert(self.own.address, Lead::Local);
-        leads
+        sources.insert(self.own.address, AddressSource::Local);
+        sources
     }
 
     async fn look_up(&self, member: &MemberName) -> Option<IpAddr> {
@@ -223,8 +223,8 @@ impl Surveyor<'_> {
         Some(found.next()?.ip())
     }
 
-    fn endpoint(&self, lead: Lead, member: &MemberName, address: IpAddr) -> Endpoint {
-        let address = if lead == Lead::Local {
+    fn endpoint(&self, source: AddressSource, member: &MemberName, address: IpAddr) -> Endpoint {
+        let address = if source == AddressSource::Local {
             Ipv4Addr::LOCALHOST.into()
         } else {
             address
@@ -237,27 +237,32 @@ impl Surveyor<'_> {
     }
 
     /// `None` if the address is not the member's own, and no machine is there.
-    async fn ask_etcd(&self, member: &MemberName, address: IpAddr, lead: Lead) -> Option<Site> {
-        let is_usual = lead == Lead::Local
+    async fn ask_etcd(
+        &self,
+        member: &MemberName,
+        address: IpAddr,
+        source: AddressSource,
+    ) -> Option<Site> {
+        let is_usual = source == AddressSource::Local
             || (*member != self.own.member && self.book.get(member) == Some(address));
-        let has_called = lead == Lead::Claimed && *member != self.own.member;
+        let has_called = source == AddressSource::Claimed && *member != self.own.member;
         if !is_usual && !has_called && !self.is_reachable(address).await {
             return None;
         }
         let ProbeResult { etcd, quorum } = self
-            .endpoint(lead, member, address)
+            .endpoint(source, member, address)
             .ask(&self.peer_client.addressing)
             .await;
         let mut site = Site {
             member: member.clone(),
             address,
-            lead,
+            source,
             etcd,
             quorum,
             report: Err(String::new()),
             revision: None,
         };
-        if lead == Lead::Local {
+        if source == AddressSource::Local {
             site.report = Ok(self.own.clone());
             site.revision = self.own_revision;
         }

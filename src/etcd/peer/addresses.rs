@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    etcd::state::{Lead, Placement},
+    etcd::state::{AddressSource, Placement},
     model::{ClusterKey, MemberName, PeerAddresses},
 };
 
@@ -53,30 +53,30 @@ impl AddressBook {
     }
 
     /// Every address at which to ask for `member`, with the best reason for each.
-    pub fn leads(&self, member: &MemberName) -> BTreeMap<IpAddr, Lead> {
-        let mut leads = BTreeMap::new();
-        for (known, lead) in [
-            (&self.hearsay, Lead::Hearsay),
-            (&self.claims, Lead::Claimed),
+    pub fn sources(&self, member: &MemberName) -> BTreeMap<IpAddr, AddressSource> {
+        let mut sources = BTreeMap::new();
+        for (known, source) in [
+            (&self.hearsay, AddressSource::Hearsay),
+            (&self.claims, AddressSource::Claimed),
         ] {
-            leads.extend(
+            sources.extend(
                 known
                     .iter()
                     .filter(|(name, _)| name == member)
-                    .map(|(_, address)| (*address, lead)),
+                    .map(|(_, address)| (*address, source)),
             );
         }
-        leads.extend(
+        sources.extend(
             self.listed
                 .get(member)
-                .map(|address| (*address, Lead::Listed)),
+                .map(|address| (*address, AddressSource::Listed)),
         );
-        leads.extend(
+        sources.extend(
             self.accepted
                 .get(member)
-                .map(|address| (*address, Lead::Accepted)),
+                .map(|address| (*address, AddressSource::Accepted)),
         );
-        leads
+        sources
     }
 
     /// Remembers where the members were found.
@@ -85,7 +85,7 @@ impl AddressBook {
         for site in placement
             .speakers
             .iter()
-            .filter(|site| !matches!(site.lead, Lead::Local | Lead::Listed))
+            .filter(|site| !matches!(site.source, AddressSource::Local | AddressSource::Listed))
         {
             self.accepted.insert(site.member.clone(), site.address);
         }

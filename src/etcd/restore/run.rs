@@ -67,7 +67,7 @@ impl RestoreRun {
 
     /// Replaces this member's data, and clears the scratch space however that ends.
     async fn rebuild(&mut self, rebuild: &Rebuild) -> Result<()> {
-        let scratch = Scratch::take(&self.writer, &self.monitor.seen.layout).await?;
+        let scratch = Scratch::acquire(&self.writer, &self.monitor.seen.layout).await?;
         let replaced = self.replace_data(rebuild, &scratch).await;
         let cleared = scratch.clear().await;
         replaced.and(cleared)

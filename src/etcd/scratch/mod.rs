@@ -57,7 +57,7 @@ pub struct Scratch {
 
 impl Scratch {
     /// Locks the space and empties it. Waits if another process or task has it.
-    pub async fn take(writer: &HostWriter, layout: &Layout) -> Result<Self> {
+    pub async fn acquire(writer: &HostWriter, layout: &Layout) -> Result<Self> {
         let mut has_said_so = false;
         let lock = loop {
             let writer = writer.clone();

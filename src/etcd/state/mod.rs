@@ -27,6 +27,6 @@ pub use report::{DataState, Diagnosis, Report, RestartState};
 #[cfg(test)]
 pub use sides::Side;
 pub use sides::Sides;
-pub use site::{Lead, Placement, Site};
+pub use site::{AddressSource, Placement, Site};
 pub use version::{check_can_read, of_image as version_of_image, parse as parse_version};
-pub use view::{Probe, Status, View};
+pub use view::{EtcdStatus, Probe, View};

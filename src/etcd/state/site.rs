@@ -2,12 +2,12 @@
 
 use std::net::IpAddr;
 
-use super::{DataState, Id, Probe, Quorum, Report, Status};
+use super::{DataState, EtcdStatus, Id, Probe, Quorum, Report};
 use crate::model::MemberName;
 
 /// Why an address was asked about a member, from the most trusted reason to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Lead {
+pub enum AddressSource {
     /// This machine.
     Local,
     /// The member was last found there, though another address is listed for it.
@@ -25,7 +25,7 @@ pub enum Lead {
 pub struct Site {
     pub member: MemberName,
     pub address: IpAddr,
-    pub lead: Lead,
+    pub source: AddressSource,
     pub etcd: Probe,
     pub quorum: Option<Quorum>,
     /// Its agent's answer, or why there was none.
@@ -35,7 +35,7 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn status(&self) -> Option<&Status> {
+    pub fn status(&self) -> Option<&EtcdStatus> {
         match &self.etcd {
             Probe::Answers(status) => Some(status),
             _ => None,

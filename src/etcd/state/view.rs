@@ -19,7 +19,7 @@ const NO_ADDRESS: &str = "no node is known to hold its volume";
 #[derive(Clone, Debug, PartialEq)]
 pub enum Probe {
     /// etcd gave its status.
-    Answers(Status),
+    Answers(EtcdStatus),
     /// The machine is there, and nothing listens.
     Stopped,
     /// Something listens, but gave no status. etcd does so until it has a quorum.
@@ -30,7 +30,7 @@ pub enum Probe {
 
 /// What one etcd says about itself.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Status {
+pub struct EtcdStatus {
     pub cluster_id: Id,
     pub member_id: Id,
     pub leader: Id,
@@ -187,7 +187,7 @@ impl View {
     }
 
     /// `None` if that member's etcd gave none.
-    pub fn status(&self, member: &MemberName) -> Option<&Status> {
+    pub fn status(&self, member: &MemberName) -> Option<&EtcdStatus> {
         match self.etcds.get(member) {
             Some(Probe::Answers(status)) => Some(status),
             _ => None,

@@ -19,7 +19,7 @@ fn a_backup_is_taken_from_the_majority_and_verified_only_by_it() {
     let backup = back_up(&node);
     assert_eq!(
         node.sh(&format!(
-            "zcat {SHELF}/{backup}/etcd.backup.gz | grep -ao 'the ..... value' | sort -u"
+            "zcat {MAIN_BACKUPS}/{backup}/etcd.backup.gz | grep -ao 'the ..... value' | sort -u"
         )),
         "the right value"
     );
@@ -49,7 +49,7 @@ fn change_the_value_on_c(masters: &Masters) {
 /// A copy of `backup` under `name`, with the snapshot of this node's member, and a record without these fields.
 fn with_own_snapshot(node: &Node, backup: &str, name: &str, without: &[&str]) {
     let sums = node.sh(&format!(
-        r#"cp -r {SHELF}/{backup} {SHELF}/{name}; cd {SHELF}/{name}; rm _kubeboot_verified.json
+        r#"cp -r {MAIN_BACKUPS}/{backup} {MAIN_BACKUPS}/{name}; cd {MAIN_BACKUPS}/{name}; rm _kubeboot_verified.json
            eval "$(kubeboot etcd env main)"; etcdctl snapshot save /root/own.db >/dev/null
            gzip </root/own.db >etcd.backup.gz; echo $(stat -c %s /root/own.db) $(sha256sum <etcd.backup.gz)"#
     ));

@@ -51,9 +51,9 @@ fn files_are_private_and_in_etcd_managers_layout(node: &Node, backup: &str) {
         node.sh("find /share/backups -type f -printf '%m\n' | sort -u"),
         "600"
     );
-    assert!(node.exists(&format!("{SHELF}/control/etcd-cluster-created")));
+    assert!(node.exists(&format!("{MAIN_BACKUPS}/control/etcd-cluster-created")));
     let meta = node
-        .run(&format!("cat {SHELF}/{backup}/_etcd_backup.meta"))
+        .run(&format!("cat {MAIN_BACKUPS}/{backup}/_etcd_backup.meta"))
         .json();
     let version = etcd_image("3.5").rsplit(':').next().unwrap().to_owned();
     let second = backup[..20]
@@ -70,7 +70,7 @@ fn files_are_private_and_in_etcd_managers_layout(node: &Node, backup: &str) {
 
 fn etcdutl_restores_our_backup(node: &Node, backup: &str) {
     node.sh(&format!(
-        "gunzip <{SHELF}/{backup}/etcd.backup.gz >/root/ours.db; etcdutl snapshot restore /root/ours.db --data-dir /root/ours"
+        "gunzip <{MAIN_BACKUPS}/{backup}/etcd.backup.gz >/root/ours.db; etcdutl snapshot restore /root/ours.db --data-dir /root/ours"
     ));
     let _etcd = node.spawn(
         "etcd --data-dir /root/ours --listen-peer-urls http://127.0.0.1:12380 --log-level error",
@@ -85,7 +85,7 @@ fn etcdutl_restores_our_backup(node: &Node, backup: &str) {
 fn altered(node: &Node, backup: &str, number: u8, script: &str) -> String {
     let name = format!("2021-01-01T00:00:00Z-{number:06}");
     node.sh(&format!(
-        "cp -r {SHELF}/{backup} {SHELF}/{name}; cd {SHELF}/{name}; {script}"
+        "cp -r {MAIN_BACKUPS}/{backup} {MAIN_BACKUPS}/{name}; cd {MAIN_BACKUPS}/{name}; {script}"
     ));
     name
 }
@@ -140,7 +140,7 @@ fn a_sound_file_that_holds_no_database_is_refused(node: &Node) {
     ] {
         let name = format!("2021-01-01T00:00:00Z-{number:06}");
         node.sh(&format!(
-            "mkdir {SHELF}/{name}; cd {SHELF}/{name}; echo '{{}}' >_etcd_backup.meta
+            "mkdir {MAIN_BACKUPS}/{name}; cd {MAIN_BACKUPS}/{name}; echo '{{}}' >_etcd_backup.meta
              cat <(head -c {start} /root/ours.db) <(head -c $((65536 - {start})) /dev/urandom) >/root/noise
              cat /root/noise <(openssl dgst -sha256 -binary /root/noise) | gzip >etcd.backup.gz"
         ));
@@ -204,9 +204,9 @@ fn a_full_volume_is_warned_of_and_refuses_a_restore(node: &Node, backup: &str) {
 
 fn write_etcd_managers_backup(node: &Node) {
     let meta = r#"{"etcdVersion":"3.5.9","timestamp":1577934245,"clusterSpec":{"memberCount":3,"etcdVersion":"3.5.9"}}"#;
-    node.write(&format!("{SHELF}/{FOREIGN}/_etcd_backup.meta"), meta);
+    node.write(&format!("{MAIN_BACKUPS}/{FOREIGN}/_etcd_backup.meta"), meta);
     node.sh(&format!(
         r#"eval "$(kubeboot etcd env main)"; etcdctl snapshot save /root/theirs.db
-           gzip </root/theirs.db >{SHELF}/{FOREIGN}/etcd.backup.gz"#
+           gzip </root/theirs.db >{MAIN_BACKUPS}/{FOREIGN}/etcd.backup.gz"#
     ));
 }

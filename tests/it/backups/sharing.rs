@@ -71,7 +71,7 @@ fn another_clusters_backups_are_neither_counted_nor_deleted_and_restore_only_by_
 
 fn copy_backup(node: &Node, backup: &str, name: &str) {
     node.sh(&format!(
-        "cp -r {SHELF}/{backup} {SHELF}/{name}; rm -f {SHELF}/{name}/_kubeboot_verified.json"
+        "cp -r {MAIN_BACKUPS}/{backup} {MAIN_BACKUPS}/{name}; rm -f {MAIN_BACKUPS}/{name}/_kubeboot_verified.json"
     ));
 }
 
@@ -132,7 +132,7 @@ fn a_namesake_is_told_by_its_id_and_a_backup_that_names_no_cluster_restores(
         .expect_says(&format!("{backup} (which names no cluster)"));
 
     node.sh(&format!(
-        r#"echo '{{"formatVersion": 1, "at": "2021-01-01T00:00:00Z", "damage": "bad"}}' >{SHELF}/{backup}/_kubeboot_damaged.json"#
+        r#"echo '{{"formatVersion": 1, "at": "2021-01-01T00:00:00Z", "damage": "bad"}}' >{MAIN_BACKUPS}/{backup}/_kubeboot_damaged.json"#
     ));
     restore(&node, "latest")
         .expect_code(1)

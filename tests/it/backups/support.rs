@@ -9,7 +9,7 @@ use crate::fixtures::*;
 use crate::lab::{Etcd, Lab, Node, Output, eventually};
 
 /// Where `with_directory_store` keeps the backups of `main`.
-pub const SHELF: &str = "/share/backups/main";
+pub const MAIN_BACKUPS: &str = "/share/backups/main";
 pub const FILLER: &str = "/mnt/master-main/filler";
 
 pub fn with_directory_store() -> Masters {
@@ -53,7 +53,7 @@ pub fn names(node: &Node) -> Vec<String> {
 }
 
 pub fn edit_record(node: &Node, backup: &str, edit: impl FnOnce(&mut Value)) {
-    let path = format!("{SHELF}/{backup}/_kubeboot.json");
+    let path = format!("{MAIN_BACKUPS}/{backup}/_kubeboot.json");
     let mut record = serde_json::from_str(&node.read(&path)).unwrap();
     edit(&mut record);
     node.write(&path, record.to_string());

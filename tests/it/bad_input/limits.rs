@@ -1,7 +1,7 @@
 //! Input past a limit is refused by name, by an agent that may use only so much memory.
 
 use crate::fixtures::*;
-use crate::formats::{BACKUP, MEMBER, SHELF, VOLUME, stored_master};
+use crate::formats::{BACKUP, MAIN_BACKUPS, MEMBER, VOLUME, stored_master};
 use crate::lab::{Lab, Node, Output};
 
 /// Each thread's stack counts in full, and so takes 16 MiB of these 512.
@@ -64,7 +64,7 @@ fn a_file_that_is_huge_endless_or_a_bomb_is_refused_wherever_it_stands() {
         ),
         ("/var/lib/kubeboot/journal.jsonl", "history", &[]),
         (
-            &format!("{SHELF}/{BACKUP}/_kubeboot.json"),
+            &format!("{MAIN_BACKUPS}/{BACKUP}/_kubeboot.json"),
             "backup list main",
             &[("cp /root/deep", "_kubeboot.json")],
         ),
@@ -123,14 +123,14 @@ fn a_hosts_file_just_within_its_limit_is_planned_for(node: &Node) {
 }
 
 fn a_gzip_bomb_fills_neither_memory_nor_the_volume(node: &Node) {
-    let snapshot = format!("{SHELF}/{BACKUP}/etcd.backup.gz");
+    let snapshot = format!("{MAIN_BACKUPS}/{BACKUP}/etcd.backup.gz");
     let verify = format!("backup verify main {BACKUP}");
     node.sh(&format!(
         "head -c 16M /dev/zero | gzip >/root/part; cat $(yes /root/part | head -n 1000) >{snapshot}"
     ));
     expect_refusal(node, &verify, &["decompresses to more than its recorded"]);
     node.sh(&format!(
-        "rm {SHELF}/{BACKUP}/_kubeboot*; fallocate -l 160M {VOLUME}/filler"
+        "rm {MAIN_BACKUPS}/{BACKUP}/_kubeboot*; fallocate -l 160M {VOLUME}/filler"
     ));
     expect_refusal(node, &verify, &["not enough free space"]);
     node.sh(&format!("ln -sf /dev/zero {snapshot}"));

@@ -49,7 +49,7 @@ fn a_later_file_on_a_volume_or_in_the_store_is_refused_and_kept() {
     for file in ["_kubeboot.json", "_kubeboot_verified.json"] {
         expect_refused(
             &node,
-            &format!("{SHELF}/{BACKUP}/{file}"),
+            &format!("{MAIN_BACKUPS}/{BACKUP}/{file}"),
             &format!("kubeboot backup verify main {BACKUP}"),
         );
     }

@@ -12,7 +12,7 @@ use crate::lab::{Disk, Lab, Node, etcd_image};
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/0.1.0");
 pub const VOLUME: &str = "/mnt/master-main";
 pub const MEMBER: &str = "/mnt/master-main/kubeboot/etcd/main";
-pub const SHELF: &str = "/share/backups/main";
+pub const MAIN_BACKUPS: &str = "/share/backups/main";
 /// A backup's name has colons, which not every filesystem takes, so the fixture's directory has another.
 pub const BACKUP: &str = "2020-01-02T03:04:05Z-000001";
 /// On the lab's disk of 512 MiB.
@@ -46,8 +46,8 @@ pub fn stored_master() -> Node {
     disk.grow_to_mib(640);
     let (fixtures, image) = (lab.share_copy(FIXTURES, "fixtures"), etcd_image("3.5"));
     node.sh(&format!(
-        r"mkfs.ext4 -q /dev/main; mkdir -p {VOLUME} {SHELF} /var/lib/kubeboot; mount /dev/main {VOLUME}; cd {fixtures}
-          cp -rT volume {VOLUME}; tar -C {VOLUME} -xf etcd-data.tar.gz; cp -r backup {SHELF}/{BACKUP}; cp journal.jsonl /var/lib/kubeboot
+        r"mkfs.ext4 -q /dev/main; mkdir -p {VOLUME} {MAIN_BACKUPS} /var/lib/kubeboot; mount /dev/main {VOLUME}; cd {fixtures}
+          cp -rT volume {VOLUME}; tar -C {VOLUME} -xf etcd-data.tar.gz; cp -r backup {MAIN_BACKUPS}/{BACKUP}; cp journal.jsonl /var/lib/kubeboot
           sed -i 's|image: .*|image: {image}|' {MEMBER}/record.yaml"
     ));
     node

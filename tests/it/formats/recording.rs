@@ -61,7 +61,7 @@ fn a_master_that_was_restored() {
         "rm {MAIN_LINK}; flock {VOLUME}/var/etcd/data/member/snap/db true"
     ));
     node.sh(&format!(
-        "mkdir -p /share/out/volume; cd /share/out; cp -r {VOLUME}/{{k8s.io,kubeboot}} volume; cp -r {SHELF}/{backup} backup
+        "mkdir -p /share/out/volume; cd /share/out; cp -r {VOLUME}/{{k8s.io,kubeboot}} volume; cp -r {MAIN_BACKUPS}/{backup} backup
          find {VOLUME}/var -type f -exec fallocate --dig-holes {{}} ';'; tar -C {VOLUME} -cSzf etcd-data.tar.gz var"
     ));
     assert!(

@@ -8,7 +8,7 @@ use super::{
     raft::Process,
     world::{CheckResult, World},
 };
-use crate::etcd::state::{Id, Member, Phase, Probe, Quorum, Record, Status, UnmanagedMember};
+use crate::etcd::state::{EtcdStatus, Id, Member, Phase, Probe, Quorum, Record, UnmanagedMember};
 
 /// A pod with this election timeout never starts.
 pub const BROKEN: u16 = 666;
@@ -148,7 +148,7 @@ impl World {
             return (Probe::Unresponsive(String::new()), None);
         }
         let membership = &data.log.membership;
-        let status = Status {
+        let status = EtcdStatus {
             cluster_id: data.cluster_id,
             member_id: data.member_id,
             leader: leader.unwrap_or(Id(0)),
@@ -205,7 +205,7 @@ impl World {
     }
 }
 
-fn quorum(status: &Status, membership: &Membership) -> Quorum {
+fn quorum(status: &EtcdStatus, membership: &Membership) -> Quorum {
     let mut members = BTreeMap::new();
     let mut unmanaged_members = Vec::new();
     for (name, member) in &membership.members {
@@ -219,7 +219,7 @@ fn quorum(status: &Status, membership: &Membership) -> Quorum {
             members.insert(name.clone(), *member);
         }
     }
-    let Status {
+    let EtcdStatus {
         cluster_id,
         leader,
         term,

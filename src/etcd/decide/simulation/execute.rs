@@ -42,7 +42,7 @@ impl World {
         let mut next = view.disk.clone();
         let mut status = None;
         match decide(view, timers) {
-            Decision::Stand(wait) => status = Some(wait),
+            Decision::Status(wait) => status = Some(wait),
             Decision::Do(_) if is_lost => return Ok(None),
             Decision::Do(Step::Record(step)) => {
                 if !self.store(id, seen, step, start)? {

@@ -18,7 +18,7 @@ use crate::{
     etcd::{
         decide::place,
         peer::AddressBook,
-        state::{DataState, DiskState, Lead, Placement, Probe, Report, Sides, Site, View},
+        state::{AddressSource, DataState, DiskState, Placement, Probe, Report, Sides, Site, View},
     },
     model::{MemberName, Observed},
 };
@@ -45,7 +45,7 @@ pub struct Survey {
 #[derive(Default)]
 struct Look {
     members: BTreeSet<MemberName>,
-    unasked: Vec<(MemberName, IpAddr, Lead)>,
+    unasked: Vec<(MemberName, IpAddr, AddressSource)>,
     tried: BTreeSet<(MemberName, IpAddr)>,
     sites: Vec<Site>,
     has_asked_etcds: bool,
@@ -104,32 +104,38 @@ impl Survey {
             if !self.look.members.insert(member.clone()) {
                 continue;
             }
-            for (address, lead) in self.leads(&member, address_book) {
+            for (address, source) in self.sources(&member, address_book) {
                 self.look.tried.insert((member.clone(), address));
-                self.look.unasked.insert(0, (member.clone(), address, lead));
+                self.look
+                    .unasked
+                    .insert(0, (member.clone(), address, source));
             }
         }
     }
 
     /// The addresses to ask about this member, and why.
-    fn leads(&self, member: &MemberName, address_book: &AddressBook) -> BTreeMap<IpAddr, Lead> {
-        let mut leads = address_book.leads(member);
+    fn sources(
+        &self,
+        member: &MemberName,
+        address_book: &AddressBook,
+    ) -> BTreeMap<IpAddr, AddressSource> {
+        let mut sources = address_book.sources(member);
         if *member != self.own.member {
-            return leads;
+            return sources;
         }
         if self.own.members.len() == 1 {
-            leads.clear();
+            sources.clear();
         } else if let Some(provenance) = &self.disk.provenance {
-            leads.insert(provenance.address, Lead::Hearsay);
+            sources.insert(provenance.address, AddressSource::Hearsay);
             if let Some(address) = provenance.previous_address {
-                leads.insert(address, Lead::Hearsay);
+                sources.insert(address, AddressSource::Hearsay);
             }
         }
-        for lead in leads.values_mut() {
-            *lead = Lead::Claimed.max(*lead);
+        for source in sources.values_mut() {
+            *source = AddressSource::Claimed.max(*source);
         }
-        leads.insert(self.own.address, Lead::Local);
-        leads
+        sources.insert(self.own.address, AddressSource::Local);
+        sources
     }
 
     /// Makes the next request, and returns the observation once none is left. `is_lost` loses that
@@ -140,8 +146,8 @@ impl Survey {
         address_book: &mut AddressBook,
         is_lost: bool,
     ) -> Option<Observation> {
-        if let Some((member, address, lead)) = self.look.unasked.pop() {
-            self.ask_etcd(world, address_book, member, address, lead, is_lost);
+        if let Some((member, address, source)) = self.look.unasked.pop() {
+            self.ask_etcd(world, address_book, member, address, source, is_lost);
         } else if !self.look.has_asked_etcds {
             self.look.has_asked_etcds = true;
             self.expect(self.members_of_trusted_quorums(), address_book);
@@ -156,7 +162,7 @@ impl Survey {
     fn members_of_trusted_quorums(&self) -> Vec<MemberName> {
         let mut members = Vec::new();
         for site in &self.look.sites {
-            if site.lead <= Lead::Listed
+            if site.source <= AddressSource::Listed
                 && let Some(quorum) = &site.quorum
             {
                 members.extend(quorum.members.keys().cloned());
@@ -171,11 +177,11 @@ impl Survey {
         address_book: &AddressBook,
         member: MemberName,
         address: IpAddr,
-        lead: Lead,
+        source: AddressSource,
         is_lost: bool,
     ) {
         let is_expected = member != self.own.member
-            && (lead == Lead::Claimed || address_book.get(&member) == Some(address));
+            && (source == AddressSource::Claimed || address_book.get(&member) == Some(address));
         if !is_expected && !world.reaches(self.at, machine_at(address)) {
             return;
         }
@@ -187,13 +193,13 @@ impl Survey {
         let mut site = Site {
             member,
             address,
-            lead,
+            source,
             etcd,
             quorum,
             report: Err(String::new()),
             revision: None,
         };
-        if lead == Lead::Local {
+        if source == AddressSource::Local {
             site.report = Ok(self.own.clone());
             site.revision = self.own_revision;
         }
@@ -204,7 +210,7 @@ impl Survey {
         let site = &mut self.look.sites[self.look.agents_asked];
         self.look.agents_asked += 1;
         let id = machine_at(site.address);
-        if site.lead == Lead::Local
+        if site.source == AddressSource::Local
             || is_lost
             || !world.reaches(self.at, id)
             || !world[id].is_mounted
@@ -225,7 +231,7 @@ impl Survey {
             ..machine.report(&machine.disk())
         });
         site.revision = machine.volume.revision();
-        if site.lead <= Lead::Listed {
+        if site.source <= AddressSource::Listed {
             if let Some(address) = agent.addresses.get(&self.own.member) {
                 self.look.expected_by.insert(site.member.clone(), *address);
             }
@@ -250,7 +256,7 @@ impl Survey {
         } = take(&mut self.look);
         hearsay
             .retain(|(member, address)| members.contains(member) && *address != self.own.address);
-        let has_new_leads = !hearsay.is_subset(&tried);
+        let has_new_addresses = !hearsay.is_subset(&tried);
         address_book.set_hearsay(hearsay);
         tried.retain(|(_, address)| {
             !sites
@@ -265,7 +271,7 @@ impl Survey {
             sides.confirm(earlier);
         }
         let is_in_doubt = sides.is_split() && !sides.is_confirmed;
-        if (is_in_doubt || has_new_leads) && self.earlier.len() + 1 < MAX_LOOKS {
+        if (is_in_doubt || has_new_addresses) && self.earlier.len() + 1 < MAX_LOOKS {
             self.earlier.push(sides);
             self.begin_look(address_book);
             return None;
