@@ -212,7 +212,8 @@ fn plan_predicts_the_repairs_that_run_makes(site: &Site, node: &Node, api: &Api)
     assert!(!format!("{predicted:?}").contains("PRIVATE KEY"));
 
     let run = node.run("kubeboot run --once").expect_code(0);
-    // An action is logged as "subject: summary (reason)", and a condition as "subject: state: detail".
+    // An action is logged as "subject: summary (reason)", and a condition as "subject: state:
+    // detail".
     let is_condition = |line: &&str| {
         [": ok: ", ": waiting: ", ": blocked: "]
             .iter()

@@ -8,7 +8,8 @@ use crate::lab::{Cloud, Fault, eventually};
 #[test]
 fn under_kops_role_the_zone_is_found_and_a_pending_change_is_seldom_asked_about() {
     let site = Site::aws();
-    let (cloud, node) = (site.cloud(), site.boot_master(1));
+    let cloud = site.cloud();
+    let node = site.boot_master(1);
     node.write(
         "/etc/resolv.conf",
         format!("nameserver {}\n", Cloud::ADDRESS),
@@ -16,14 +17,13 @@ fn under_kops_role_the_zone_is_found_and_a_pending_change_is_seldom_asked_about(
     cloud.create_zone("example.com", true);
     cloud.inject(Fault::deny().of("ListHostedZonesByName"));
     cloud.inject(Fault::spreading());
-    let (started, agent) = (Instant::now(), node.spawn("kubeboot run --dns aws-route53"));
+    let started = Instant::now();
+    let agent = node.spawn("kubeboot run --dns aws-route53");
     eventually("a change is asked about again", || {
         cloud.count("GetChange") >= 4
     });
-    let (asked, changes) = (
-        cloud.count("GetChange"),
-        cloud.count("ChangeResourceRecordSets"),
-    );
+    let asked = cloud.count("GetChange");
+    let changes = cloud.count("ChangeResourceRecordSets");
     assert!(
         asked <= changes * started.elapsed().as_secs() as usize / 2,
         "{asked} questions about {changes} changes"

@@ -5,7 +5,8 @@ use crate::lab::{Fault, Lab, Tags, VolumeOptions, eventually};
 #[test]
 fn nodes_reach_each_other_and_nothing_else() {
     let lab = Lab::new();
-    let (one, two) = (lab.boot(1), lab.boot(2));
+    let one = lab.boot(1);
+    let two = lab.boot(2);
     assert_eq!(
         one.sh("ip route show default; ip -6 route show default"),
         ""
@@ -25,7 +26,8 @@ fn nodes_reach_each_other_and_nothing_else() {
 #[test]
 fn a_disk_outlives_its_node() {
     let lab = Lab::new();
-    let (disk, one) = (lab.disk("data"), lab.boot(1));
+    let disk = lab.disk("data");
+    let one = lab.boot(1);
     disk.plug(&one, "/dev/xvdu");
     one.sh("mkfs.ext4 -q /dev/xvdu; mount /dev/xvdu /mnt; echo kept | tee /mnt/file /etc/file");
     one.power_off();
@@ -72,10 +74,8 @@ fn the_simulated_cloud_is_as_strict_as_aws() {
         [[ $(curl -so /dev/null -w '%{http_code}' $imds/meta-data/instance-id) == 401 ]]
         curl -fsH "X-aws-ec2-metadata-token: $token" $imds/meta-data/instance-id"#);
 
-    let (both, one) = (
-        cloud.volume(&tags(&["x", "y"])),
-        cloud.volume(&tags(&["y"])),
-    );
+    let both = cloud.volume(&tags(&["x", "y"]));
+    let one = cloud.volume(&tags(&["y"]));
     let far = cloud.volume_with(
         &tags(&[]),
         VolumeOptions {

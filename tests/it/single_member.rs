@@ -89,7 +89,8 @@ fn a_volume_dropped_from_the_config_is_reported_and_its_etcd_left_running(node: 
     );
     assert!(node.exists(EVENTS_LINK) && node.etcd(Etcd::EVENTS).is_serving());
 
-    // With no record it is protokube's; a plain file is anyone's; and a link that leads nowhere runs nothing.
+    // With no record it is protokube's; a plain file is anyone's; and a link that leads nowhere
+    // runs nothing.
     for change in [
         "mv /mnt/master-events/kubeboot /mnt/master-events/aside".to_owned(),
         format!(

@@ -232,7 +232,9 @@ fn check_pod(host: &Host, name: &str, is_late: bool) -> Result<()> {
         return Ok(());
     }
     match logs.iter().flatten().find_map(PodLog::last_line) {
-        Some(line) => bail!("the scratch pod did not come up; its last words were: {line}"),
+        Some(line) => {
+            bail!("the scratch pod did not come up; the last line of its log is:  {line}")
+        }
         None => bail!(
             "kubelet did not run the pod {name}; is it running, can it pull etcd's image, and does \
              that hold etcdctl (from 3.6, etcdutl)?"

@@ -1,4 +1,5 @@
-//! Several processes that keep one cluster's addons: the Lease, and API servers of differing versions.
+//! Several processes that keep one cluster's addons: the Lease, and API servers of differing
+//! versions.
 
 use super::fixture::*;
 use crate::lab::eventually;

@@ -8,7 +8,8 @@ use crate::lab::Process;
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
 
 impl Scene {
-    /// Starts `channels --interval` as `name`, with an interval so long that only a watch can prompt a pass.
+    /// Starts `channels --interval` as `name`, with an interval so long that only a watch can
+    /// prompt a pass.
     pub fn daemon(&self, name: &str, arguments: &str) -> Process {
         let command = format!(
             "env KUBECONFIG=/root/agent.conf channels apply channel /srv/NS/channel.yaml --yes --node-name NS-{name} \

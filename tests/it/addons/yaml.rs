@@ -45,8 +45,8 @@ fn json_widget(name: &str) -> String {
     )
 }
 
-/// Whole files. `1` and `2` in angle brackets stand for a widget each, and `J1` and `J2` for the same in JSON.
-/// `CUT` takes away the newline before it.
+/// Whole files. `1` and `2` in angle brackets stand for a widget each, and `J1` and `J2` for the
+/// same in JSON. `CUT` takes away the newline before it.
 const LAYOUTS: &[&str] = &[
     "<1>--- # comment\n<2>",
     "---\n---\n# nothing\n---\n<1>---   \n\n---\n<2>---",

@@ -86,7 +86,8 @@ fn a_watching_client_relists_after_a_restore_in_place(masters: &Masters, api: &A
 
 /// Every whole listing that a controller's watcher makes.
 fn watch_config_maps(runtime: &Runtime, api: &Api) -> Arc<Mutex<Vec<Vec<String>>>> {
-    let (listings, kubeconfig) = (Arc::<Mutex<Vec<_>>>::default(), api.kubeconfig(User::Admin));
+    let listings = Arc::<Mutex<Vec<_>>>::default();
+    let kubeconfig = api.kubeconfig(User::Admin);
     let shared = listings.clone();
     runtime.handle.spawn(async move {
         let kubeconfig = Kubeconfig::from_yaml(&kubeconfig).unwrap();
@@ -95,10 +96,8 @@ fn watch_config_maps(runtime: &Runtime, api: &Api) -> Arc<Mutex<Vec<Vec<String>>
             .unwrap();
         config.proxy_url = None;
         let maps = kube::Api::<ConfigMap>::namespaced(config.try_into().unwrap(), "default");
-        let (mut events, mut listing) = (
-            watcher(maps, Default::default()).default_backoff().boxed(),
-            Vec::new(),
-        );
+        let mut events = watcher(maps, Default::default()).default_backoff().boxed();
+        let mut listing = Vec::new();
         while let Some(event) = events.next().await {
             match event {
                 Ok(watcher::Event::Init) => listing.clear(),

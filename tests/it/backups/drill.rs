@@ -20,7 +20,8 @@ fn on_aws_the_runbooks_drill_only_reads_the_store() {
     let [verify, wait, restore, count] = commands("A restore drill");
     masters.node("a").run(&verify).expect_code(0);
     masters.stop_agents("a");
-    let (cloud, identity) = (masters.cloud(), masters.etcd("a").identity());
+    let cloud = masters.cloud();
+    let identity = masters.etcd("a").identity();
     let stored = cloud.list_objects(BUCKET);
 
     let mut tags = Tags::from([

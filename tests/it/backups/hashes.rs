@@ -46,7 +46,8 @@ fn change_the_value_on_c(masters: &Masters) {
     });
 }
 
-/// A copy of `backup` under `name`, with the snapshot of this node's member, and a record without these fields.
+/// A copy of `backup` under `name`, with the snapshot of this node's member, and a record without
+/// these fields.
 fn with_own_snapshot(node: &Node, backup: &str, name: &str, without: &[&str]) {
     let sums = node.sh(&format!(
         r#"cp -r {MAIN_BACKUPS}/{backup} {MAIN_BACKUPS}/{name}; cd {MAIN_BACKUPS}/{name}; rm _kubeboot_verified.json

@@ -91,9 +91,11 @@ fn a_kill_behind_the_fence_goes_no_further_after_a_reboot_and_is_called_off(
     );
 }
 
-/// The writes follow each other too closely for a signal, so the command is held up, or made to fail, between them.
+/// The writes follow each other too closely for a signal, so the command is held up, or made to
+/// fail, between them.
 fn the_swap_of_the_data_is_cut_short_after_each_write(masters: &Masters, backup: &str) {
-    let (node, data) = (masters.node("a"), masters.data_dir("a"));
+    let node = masters.node("a");
+    let data = masters.data_dir("a");
     let journal_is_written = format!(
         "until grep -qs token {HOME}/fences.yaml; do sleep 0.01; done
          flock {HOME} sh -c \"until grep -q installing {HOME}/restore.yaml; do sleep 0.05; done; kill -KILL $pid\""
@@ -132,7 +134,8 @@ fn expect_etcd_to_stay_down(masters: &Masters) {
 fn of_two_restores_at_once_the_loser_says_that_the_other_replaces_the_cluster() {
     let masters = with_directory_store().three().running();
     wait_for_verified_backup(&masters);
-    let (winner, loser) = (masters.node("a"), masters.node("b"));
+    let winner = masters.node("a");
+    let loser = masters.node("b");
     let pause = "kill -STOP $pid; touch /share/paused; until [[ -e /share/won ]]; do sleep 0.1; done; kill -CONT $pid";
     let (won, lost) = thread::scope(|scope| {
         let losing = scope.spawn(|| interrupt_restore(loser, "latest", "it serves", pause));

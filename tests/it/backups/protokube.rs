@@ -155,10 +155,8 @@ fn run_as_protokube_did(masters: &Masters, member: &str, members: &str, scheme: 
         "spec": {"hostNetwork": true, "containers": [container], "volumes": volumes},
     });
 
-    let (node, manifest) = (
-        masters.node(member),
-        format!("{MOUNT}/k8s.io/manifests/etcd.manifest"),
-    );
+    let node = masters.node(member);
+    let manifest = format!("{MOUNT}/k8s.io/manifests/etcd.manifest");
     node.sh(&format!(
         "mkfs.ext4 -q /dev/main; mkdir -p {MOUNT} {KEYS}; mount /dev/main {MOUNT}; mkdir -p {data}"
     ));

@@ -81,10 +81,8 @@ fn a_truly_full_database_takes_writes_once_its_remedy_is_followed() {
 
 /// Whether a new key of 50 kB was taken.
 fn put(runtime: &Runtime, client: &Client, prefix: &str) -> bool {
-    let (mut client, key) = (
-        client.clone(),
-        format!("{prefix}{}", jiff::Timestamp::now().as_nanosecond()),
-    );
+    let mut client = client.clone();
+    let key = format!("{prefix}{}", jiff::Timestamp::now().as_nanosecond());
     runtime.run(async move { client.put(key, vec![0; 50_000], None).await.is_ok() })
 }
 
@@ -130,14 +128,13 @@ fn a_slow_defragmentation_is_waited_for_and_corrupt_is_never_disarmed(
     runtime: &Runtime,
     leader: &Client,
 ) {
-    let (mut slow, earlier) = (
-        runtime.etcd_client(masters, "b"),
-        defragmented(masters).len(),
-    );
+    let mut slow = runtime.etcd_client(masters, "b");
+    let earlier = defragmented(masters).len();
     let defragmented = || defragmented(masters).split_off(earlier);
     let member = masters.etcd("c").identity().1;
     let set_corrupt = |action| {
-        let (mut leader, mut options) = (leader.clone(), AlarmOptions::new());
+        let mut leader = leader.clone();
+        let mut options = AlarmOptions::new();
         options.with_member(member);
         runtime
             .run(async move {

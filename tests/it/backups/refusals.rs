@@ -8,7 +8,8 @@ const FOREIGN: &str = "2020-01-02T03:04:05Z-000001";
 #[test]
 fn bad_backups_and_full_disks_stop_nothing_and_etcd_managers_backup_restores() {
     let masters = single(with_directory_store());
-    let (node, etcd) = (masters.node("a"), masters.etcd("a"));
+    let node = masters.node("a");
+    let etcd = masters.etcd("a");
     put_noise(node, "noise", 2).expect_code(0);
     let lease = etcd
         .etcdctl("lease grant 3600")
@@ -19,7 +20,8 @@ fn bad_backups_and_full_disks_stop_nothing_and_etcd_managers_backup_restores() {
         .to_owned();
     etcd.etcdctl(&format!("put leased yes --lease {lease}"))
         .expect_code(0);
-    let (backup, identity) = (back_up(node), etcd.identity());
+    let backup = back_up(node);
+    let identity = etcd.identity();
 
     files_are_private_and_in_etcd_managers_layout(node, &backup);
     etcdutl_restores_our_backup(node, &backup);

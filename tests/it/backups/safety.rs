@@ -12,7 +12,8 @@ fn a_safety_backup_that_an_earlier_failure_held_up_is_still_taken() {
     masters.share_ca("a", "export");
     masters.start("b,c");
 
-    // Mending this file comes before the backup in each plan, and fails while the file is immutable.
+    // Mending this file comes before the backup in each plan, and fails while the file is
+    // immutable.
     masters.node("a").sh(&format!(
         "echo '# edited' >> {ETCD_CONFIG}; chattr +i {ETCD_CONFIG}"
     ));

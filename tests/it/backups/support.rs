@@ -133,8 +133,8 @@ pub struct Runtime {
 
 impl Runtime {
     pub fn on(lab: &Lab) -> Self {
-        let ((send, receive), (_stop, stopped)) =
-            (std::sync::mpsc::channel(), tokio::sync::oneshot::channel());
+        let (send, receive) = std::sync::mpsc::channel();
+        let (_stop, stopped) = tokio::sync::oneshot::channel();
         lab.spawn_on_network(move || {
             let runtime = tokio::runtime::Builder::new_current_thread()
                 .enable_all()
@@ -154,10 +154,8 @@ impl Runtime {
     }
 
     pub fn etcd_client(&self, masters: &Masters, member: &str) -> Client {
-        let (node, client) = (
-            masters.node(member),
-            "/etc/kubernetes/pki/apiserver-etcd-client",
-        );
+        let node = masters.node(member);
+        let client = "/etc/kubernetes/pki/apiserver-etcd-client";
         let tls = TlsOptions::new()
             .domain_name(host_name(member))
             .ca_certificate(Certificate::from_pem(node.read(&format!("{CA}.crt"))))

@@ -14,10 +14,12 @@ use super::faults;
 use super::schedule::{Blow, Kind, Life};
 use crate::fixtures::Platform;
 
-/// For a busy machine, and kubelet's doubling pauses before it restarts an etcd that found its disk full.
+/// For a busy machine, and kubelet's doubling pauses before it restarts an etcd that found its disk
+/// full.
 const TIMEOUT: Duration = Duration::from_secs(300);
 const TICK: Duration = Duration::from_millis(25);
-/// Between tries of a fault that cannot begin or end yet, and between looks at a cluster that recovers.
+/// Between tries of a fault that cannot begin or end yet, and between looks at a cluster that
+/// recovers.
 const RETRY: Duration = Duration::from_millis(200);
 
 /// Shared by the platforms. A failure on one stops the other after its round.
@@ -46,7 +48,8 @@ impl Campaign {
         }
     }
 
-    /// Panics if a round fails. Gives the last cluster, unless there was no round or the other platform failed.
+    /// Panics if a round fails. Gives the last cluster, unless there was no round or the other
+    /// platform failed.
     pub fn run(&self, platform: Platform, seed: u64, rounds: usize) -> Option<(Cluster, Ledger)> {
         let mut played = 0;
         // The tally also shows the kinds that never struck.
@@ -56,15 +59,11 @@ impl Campaign {
         for life in Life::series(platform, seed, &self.focus).take_while(|_| rounds > 0) {
             let mut started = Instant::now();
             let mut trail = Trail::new(self, platform, life.seed);
-            let (mut cluster, mut ledger) = (
-                Cluster::start(platform, life.has_zone, &trail.dir),
-                Ledger::default(),
-            );
+            let mut cluster = Cluster::start(platform, life.has_zone, &trail.dir);
+            let mut ledger = Ledger::default();
             for blows in &life.rounds {
-                let (is_founding, story) = (
-                    trail.round == 0,
-                    Vec::from_iter(blows.iter().map(Blow::to_string)),
-                );
+                let is_founding = trail.round == 0;
+                let story = Vec::from_iter(blows.iter().map(Blow::to_string));
                 let writes_before = if is_founding { 0 } else { ledger.writes() };
                 trail.round += 1;
                 trail.note(format_args!("round {}: {}", trail.round, story.join(", ")));
@@ -166,7 +165,8 @@ fn strike(cluster: &mut Cluster, ledger: &mut Ledger, blows: &[Blow], trail: &Tr
 
 /// Gives the members' IDs.
 fn await_recovery(cluster: &Cluster, ledger: &mut Ledger, trail: &Trail) -> BTreeMap<String, u64> {
-    let (started, mut last) = (Instant::now(), String::new());
+    let started = Instant::now();
+    let mut last = String::new();
     loop {
         ledger.watch(cluster);
         match converged(cluster) {
@@ -230,7 +230,8 @@ impl Drop for Trail<'_> {
             return fs::remove_dir_all(&self.dir).unwrap();
         }
         let Self { seed, round, .. } = *self;
-        let (platform, dir) = (name(self.platform), self.dir.display());
+        let platform = name(self.platform);
+        let dir = self.dir.display();
         let focus =
             Vec::from_iter(self.campaign.focus.iter().map(|kind| format!("{kind:?}"))).join(",");
         let failure = format!(

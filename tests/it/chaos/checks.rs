@@ -1,4 +1,5 @@
-//! What must hold after each round. Only convergence rests on the agents' own word, and that only in part.
+//! What must hold after each round. Only convergence rests on the agents' own word, and that only
+//! in part.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -26,7 +27,8 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// Called often while faults strike, so that a new cluster and a new disk are covered from their first moments.
+    /// Called often while faults strike, so that a new cluster and a new disk are covered from
+    /// their first moments.
     pub fn watch(&mut self, cluster: &Cluster) {
         if let (None, Some(visit)) = (&self.stray, &cluster.strays.visit) {
             let node = &visit.stray.node;
@@ -45,7 +47,8 @@ impl Ledger {
         }
     }
 
-    /// For masters that have `converged` after these blows. Panics at the first promise that is broken.
+    /// For masters that have `converged` after these blows. Panics at the first promise that is
+    /// broken.
     pub fn check(&mut self, cluster: &Cluster, members: MemberIds, blows: &[Blow]) {
         self.watch(cluster);
         self.writer()
@@ -111,7 +114,8 @@ impl Ledger {
     fn no_used_disk_is_formatted(&self, cluster: &Cluster) -> Result<(), String> {
         MEMBERS.into_iter().try_for_each(|member| {
             let disk = &cluster.masters.volume(member).disk;
-            let (first, now) = (self.filesystems[&disk.name], disk.used_ext4());
+            let first = self.filesystems[&disk.name];
+            let now = disk.used_ext4();
             require(
                 Some(first) == now,
                 format!("{member}'s disk was formatted: it held {first:x?}, and holds {now:x?}"),
@@ -148,7 +152,8 @@ pub fn status_of(node: &Node) -> std::io::Result<Value> {
     Ok(serde_json::from_str(&node.fetch(STATUS_PORT, "/status")?)?)
 }
 
-/// Every agent says that it has nothing left to do or wait for, the hashes agree, and etcd lists the three as voters.
+/// Every agent says that it has nothing left to do or wait for, the hashes agree, and etcd lists
+/// the three as voters.
 pub fn converged(cluster: &Cluster) -> Result<MemberIds, String> {
     for member in MEMBERS {
         let status = status_of(cluster.masters.node(member))
@@ -199,7 +204,8 @@ fn require(holds: bool, otherwise: String) -> Result<(), String> {
     if holds { Ok(()) } else { Err(otherwise) }
 }
 
-/// Does each kind of harm to a cluster that has just passed. Those to identities are done to the ledger.
+/// Does each kind of harm to a cluster that has just passed. Those to identities are done to the
+/// ledger.
 pub fn expect_each_to_notice_harm(cluster: &mut Cluster, ledger: &mut Ledger) {
     let expect = |result: Result<(), String>, words| assert!(result.unwrap_err().contains(words));
     ledger.clusters = ledger.clusters.iter().map(|id| !id).collect();
@@ -230,7 +236,8 @@ pub fn expect_each_to_notice_harm(cluster: &mut Cluster, ledger: &mut Ledger) {
     cluster.masters.kill_agent("a");
     expect(converged(cluster).map(drop), "a: ");
 
-    // Each write moves the database's last page, which would take the value away from under the change.
+    // Each write moves the database's last page, which would take the value away from under the
+    // change.
     ledger.writer = None;
     cluster.masters.kill_agent("c");
     faults::store_value(cluster, "c");
@@ -244,7 +251,8 @@ pub fn expect_each_to_notice_harm(cluster: &mut Cluster, ledger: &mut Ledger) {
     });
 
     cluster.masters.destroy("c");
-    let (disk, node) = (&cluster.masters.volume("c").disk, cluster.masters.node("c"));
+    let disk = &cluster.masters.volume("c").disk;
+    let node = cluster.masters.node("c");
     let uuid = disk.uuid();
     node.boot();
     disk.plug(node, "/dev/main");

@@ -17,7 +17,8 @@ const NAME_SERVER: u8 = 20;
 const FILE_SERVER: u8 = 19;
 /// On metal every node mounts the store here, and reaches it through the symlink /share/store.
 pub const STORE: &str = "/mnt/store";
-/// Steps that only a long fault calls for, and how their reasons begin. The tally shows that a campaign reached them.
+/// Steps that only a long fault calls for, and how their reasons begin. The tally shows that a
+/// campaign reached them.
 pub const LAST_RESORTS: [(&str, &str); 2] = [
     (
         "takeovers from a silent leader's agent",
@@ -84,7 +85,8 @@ impl Cluster {
         } else {
             "file:///share/store/backups"
         };
-        let (masters, evidence) = (masters.with("etcdBackupStore", store), evidence.to_owned());
+        let masters = masters.with("etcdBackupStore", store);
+        let evidence = evidence.to_owned();
         let store = (platform == Platform::Metal).then(|| start_file_server(&masters));
         let (strays, snapshot, off, frozen, last_resorts, read) = Default::default();
         let mut cluster = Self {
@@ -124,7 +126,8 @@ impl Cluster {
         }
     }
 
-    /// As if a day had passed and an operator had tidied up: an agent heals and remounts only three times a day.
+    /// As if a day had passed and an operator had tidied up: an agent heals and remounts only three
+    /// times a day.
     pub fn forget_repairs(&self) {
         for member in MEMBERS {
             let volume = mount_point(&self.masters.volume(member).id);
@@ -167,10 +170,8 @@ impl Cluster {
             .flatten()
             .filter(|log| log.file_name().to_string_lossy().starts_with("process-"))
         {
-            let (read, mut file) = (
-                self.read.entry(log.path()).or_default(),
-                File::open(log.path()).unwrap(),
-            );
+            let read = self.read.entry(log.path()).or_default();
+            let mut file = File::open(log.path()).unwrap();
             let mut added = Vec::new();
             file.seek(SeekFrom::Start(*read))
                 .and_then(|_| file.read_to_end(&mut added))
@@ -203,7 +204,8 @@ impl Cluster {
 }
 
 fn start_file_server(masters: &Masters) -> Disk {
-    let (server, disk) = (masters.lab.boot(FILE_SERVER), masters.lab.disk("store"));
+    let server = masters.lab.boot(FILE_SERVER);
+    let disk = masters.lab.disk("store");
     disk.plug(&server, "/dev/store");
     server.sh("mkfs.ext4 -q /dev/store; mount /dev/store /mnt; mkdir -p /mnt/backups/main");
     disk

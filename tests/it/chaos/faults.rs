@@ -1,4 +1,5 @@
-//! Beginning and ending each kind of fault. Either gives false, and does nothing, if it has to be tried later.
+//! Beginning and ending each kind of fault. Either gives false, and does nothing, if it has to be
+//! tried later.
 
 use super::cluster::{Cluster, Names, STORE};
 use super::schedule::{Blow, Kind, MEMBERS};
@@ -14,10 +15,8 @@ const VALUE: &str = "a-value-to-change";
 
 /// Before a round that changes a byte, while the cluster is whole.
 pub fn store_value(cluster: &Cluster, member: &str) {
-    let (node, data) = (
-        cluster.masters.node(member),
-        cluster.masters.data_dir(member),
-    );
+    let node = cluster.masters.node(member);
+    let data = cluster.masters.data_dir(member);
     eventually("the value is stored", || {
         cluster
             .masters
@@ -29,7 +28,8 @@ pub fn store_value(cluster: &Cluster, member: &str) {
     });
 }
 
-/// A script for a data directory. It changes that value wherever it is, since free pages may hold it too.
+/// A script for a data directory. It changes that value wherever it is, since free pages may hold
+/// it too.
 pub fn change_value() -> String {
     format!(
         "for offset in $(grep -obaF {VALUE} member/snap/db | cut -d: -f1); do
@@ -53,10 +53,8 @@ pub fn begin(
     cloud_faults(cluster, kind)
         .into_iter()
         .for_each(|fault| cluster.masters.cloud().inject(fault));
-    let (node, volume) = (
-        cluster.masters.node(member).clone(),
-        cluster.masters.volume(member).id.clone(),
-    );
+    let node = cluster.masters.node(member).clone();
+    let volume = cluster.masters.volume(member).id.clone();
     match kind {
         Kind::KillAgent if !cluster.masters.has_agent(member) => return false,
         Kind::KillAgent => cluster.masters.kill_agent(member),
@@ -129,12 +127,11 @@ pub fn begin(
     true
 }
 
-/// This does only what the world would do by itself, such as systemd restarting the agent. It repairs nothing.
+/// This does only what the world would do by itself, such as systemd restarting the agent. It
+/// repairs nothing.
 pub fn end(cluster: &mut Cluster, &Blow { kind, member, .. }: &Blow) -> bool {
-    let (node, volume) = (
-        cluster.masters.node(member).clone(),
-        cluster.masters.volume(member).id.clone(),
-    );
+    let node = cluster.masters.node(member).clone();
+    let volume = cluster.masters.volume(member).id.clone();
     let has_struck = |fault| cluster.masters.cloud().has_struck(fault);
     match kind {
         Kind::Throttle | Kind::StaleAnswers | Kind::LoseReplies
@@ -205,7 +202,8 @@ fn damage(cluster: &mut Cluster, member: &'static str, script: &str) {
     cluster.off.insert(member);
 }
 
-/// Fails unless the volume is mounted. The script runs inside it, so that the agent cannot unmount it meanwhile.
+/// Fails unless the volume is mounted. The script runs inside it, so that the agent cannot unmount
+/// it meanwhile.
 fn run_on_volume(node: &Node, volume: &str, script: &str) -> Output {
     node.run(&format!(
         "cd {}; [[ $(stat -c %d .) != $(stat -c %d /) ]] || exit 1; {script}",

@@ -1,6 +1,7 @@
 //! Seeded rounds of faults on three masters, with a client that writes throughout.
 //!
-//! `schedule` draws the faults, `faults` deals them to a `cluster`, and `checks` judges what is left.
+//! `schedule` draws the faults, `faults` deals them to a `cluster`, and `checks` judges what is
+//! left.
 
 mod campaign;
 mod checks;
@@ -49,7 +50,8 @@ fn a_power_cut_drops_what_was_not_synced_and_nothing_else() {
     assert_eq!(node.sh("mount /dev/main /mnt; cat /mnt/file"), "old");
 }
 
-/// The rounds are shared between the platforms, which run side by side, unless `KUBEBOOT_CHAOS_PLATFORM` names one.
+/// The rounds are shared between the platforms, which run side by side, unless
+/// `KUBEBOOT_CHAOS_PLATFORM` names one.
 #[test]
 #[ignore = "takes long; `make chaos` runs it"]
 fn the_long_campaign() {

@@ -1,6 +1,7 @@
 //! Which faults strike whom, and when: a pure function of the seed.
 //!
-//! It keeps to what needs no operator. A round loses one member's data at most, and every other fault ends.
+//! It keeps to what needs no operator. A round loses one member's data at most, and every other
+//! fault ends.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -13,10 +14,12 @@ use crate::fixtures::Platform;
 pub const MEMBERS: [&str; 3] = ["a", "b", "c"];
 const ROUNDS_IN_A_LIFE: Range<usize> = 6..16;
 pub const LEARNER_TIMEOUT: &str = "25s";
-/// In milliseconds. Longer than that timeout, and than the 30 s for which work waits on a silent leader's agent.
+/// In milliseconds. Longer than that timeout, and than the 30 s for which work waits on a silent
+/// leader's agent.
 const LINGERING: Range<u64> = 35_000..42_000;
 
-/// What agents log as they take each step. Faults that wait for these hit a repair however slow the machine is.
+/// What agents log as they take each step. Faults that wait for these hit a repair however slow the
+/// machine is.
 const FOUNDING: &[&str] = &[
     ": format /dev",
     "agree to found",
@@ -39,7 +42,8 @@ pub enum Kind {
     PowerCut,
     /// The same for all three, at one moment.
     PowerCutAll,
-    /// A new instance, at a new address, for the same volume. On metal that would take a change to `peers`.
+    /// A new instance, at a new address, for the same volume. On metal that would take a change to
+    /// `peers`.
     ReplaceNode,
     /// A new node with a blank disk.
     WipeDisk,
@@ -148,7 +152,8 @@ impl Kind {
         }
     }
 
-    /// In milliseconds. Most span etcd's election timeout of a second, and some the agents' patience of two.
+    /// In milliseconds. Most span etcd's election timeout of a second, and some the agents'
+    /// patience of two.
     fn lengths(self) -> Range<u64> {
         match self {
             Self::KillAgent | Self::PowerOff | Self::ReplaceNode | Self::WipeDisk => 0..1500,
@@ -179,7 +184,10 @@ pub struct Blow {
 
 impl Blow {
     fn draw(rng: &mut Rng, kind: Kind, cues: &[&'static str]) -> Self {
-        let cue = rng.choice(cues).copied().filter(|_| rng.u8(..4) > 0);
+        let mut cue = rng.choice(cues).copied();
+        if cue.is_some() && rng.u8(..4) == 0 {
+            cue = None;
+        }
         let delay = Duration::from_millis(rng.u64(..if cue.is_some() { 150 } else { 1500 }));
         let lasts = Duration::from_millis(rng.u64(kind.lengths()));
         Self {
@@ -209,7 +217,8 @@ impl Blow {
         }
     }
 
-    /// Stalls the repair of `victim` until the others lose patience with it, or with another's agent.
+    /// Stalls the repair of `victim` until the others lose patience with it, or with another's
+    /// agent.
     fn lingering(rng: &mut Rng, victim: &'static str) -> Self {
         let (kind, member, cue) = if rng.u8(..3) == 0 {
             (
@@ -262,7 +271,8 @@ pub struct Life {
 }
 
 impl Life {
-    /// After each founding, the rounds hold the kinds of `focus` in turn, and no lingering fault. It may be empty.
+    /// After each founding, the rounds hold the kinds of `focus` in turn, and no lingering fault.
+    /// It may be empty.
     pub fn series(platform: Platform, seed: u64, focus: &[Kind]) -> impl Iterator<Item = Self> {
         let first = Self::draw(platform, seed, focus);
         iter::successors(Some(first), move |life| {

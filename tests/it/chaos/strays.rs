@@ -1,4 +1,5 @@
-//! A second machine under a live member's name: a copy of its disk, or the machine that it replaced.
+//! A second machine under a live member's name: a copy of its disk, or the machine that it
+//! replaced.
 
 use super::checks::status_of;
 use super::cluster::Cluster;
@@ -27,7 +28,8 @@ pub fn boot_copy(cluster: &mut Cluster, member: &'static str) {
     start(cluster, member, copy);
 }
 
-/// The new machine has a new address, so the other agents restart with new `peers`. False while one of them is frozen.
+/// The new machine has a new address, so the other agents restart with new `peers`. False while one
+/// of them is frozen.
 pub fn replace_machine(cluster: &mut Cluster, member: &'static str) -> bool {
     if MEMBERS.iter().any(|other| cluster.is_frozen(other)) {
         return false;

@@ -55,7 +55,8 @@ fn a_damaged_hosts_block_costs_no_line_of_anyone_else() {
     let [begin, end] = markers[..] else {
         panic!("{intact}")
     };
-    let (before, after) = ("10.0.0.1 before\n", "10.0.0.2 after\n");
+    let before = "10.0.0.1 before\n";
+    let after = "10.0.0.2 after\n";
 
     for damaged in [
         format!("{before}{begin}\n{after}"),
@@ -98,7 +99,8 @@ fn a_replaced_hosts_file_reaches_a_running_etcd_and_an_older_pod_that_misses_it_
         .three();
     masters.start("a,b");
     masters.start_agents("c");
-    let (a, c) = (masters.node("a").clone(), masters.node("c").clone());
+    let a = masters.node("a").clone();
+    let c = masters.node("c").clone();
     wait_for_file(&c, MAIN_LINK);
     // As the first release wrote it.
     c.sh(&format!("sed -i --follow-symlinks 's|: v2-|: v1-|; s|/etc/kubernetes/etcd-hosts|/etc/hosts|' {MAIN_LINK}"));

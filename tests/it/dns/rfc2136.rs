@@ -97,7 +97,8 @@ fn three_masters_form_a_cluster_over_ipv6() {
 #[test]
 fn a_wrong_key_and_a_shadowing_hosts_entry_are_each_reported() {
     let site = Site::metal();
-    let ((server, key), node) = (name_server(&site.lab), site.boot_master(1));
+    let (server, key) = name_server(&site.lab);
+    let node = site.boot_master(1);
     ask(&server, &node);
     node.sh(&format!(
         r#"sed 's|secret ".*"|secret "'$(openssl rand -base64 32)'"|' {key} >/root/key"#

@@ -33,10 +33,8 @@ fn three_masters_find_each_other_through_route_53_and_follow_a_new_address() {
         .with("dnsApiName", API_NAME)
         .three();
     let cloud = masters.cloud().clone();
-    let (public, private) = (
-        cloud.create_zone("example.com", false),
-        cloud.create_zone("example.com", true),
-    );
+    let public = cloud.create_zone("example.com", false);
+    let private = cloud.create_zone("example.com", true);
     for name in [
         host_name("a"),
         host_name("b"),
@@ -69,7 +67,8 @@ fn three_masters_find_each_other_through_route_53_and_follow_a_new_address() {
 }
 
 fn a_peer_with_a_new_address_is_let_in_while_dns_lags(masters: &mut Masters, zone: &str) {
-    let (writer, old) = (Writer::start(masters.node("a")), masters.node("c").ip());
+    let writer = Writer::start(masters.node("a"));
+    let old = masters.node("c").ip();
     masters.cloud().inject(Fault::conflict().of(CHANGE));
     masters.replace_node("c");
     masters.start("c");
@@ -108,9 +107,8 @@ fn the_longest_zone_is_found_across_pages_and_an_idle_master_writes_nothing() {
     }
     agent.wait_for_log(&["dns: ok"]);
 
-    let (changes, passes) = (cloud.count(CHANGE), || {
-        agent.logs().matches("dns: planned").count()
-    });
+    let changes = cloud.count(CHANGE);
+    let passes = || agent.logs().matches("dns: planned").count();
     let idle_from = passes();
     eventually("20 idle passes are done", || passes() > idle_from + 20);
     assert_eq!(cloud.count(CHANGE), changes);
@@ -135,10 +133,8 @@ fn the_longest_zone_is_found_across_pages_and_an_idle_master_writes_nothing() {
 fn a_zone_id_is_obeyed_throttling_is_outlasted_and_a_hidden_name_is_reported() {
     let site = Site::aws();
     let cloud = site.cloud();
-    let (public, private) = (
-        cloud.create_zone("example.com", false),
-        cloud.create_zone("example.com", true),
-    );
+    let public = cloud.create_zone("example.com", false);
+    let private = cloud.create_zone("example.com", true);
     cloud.put_record(&private, API_NAME, "A", &["10.77.0.99"]);
     let node = master(&site, InstanceOptions::default());
     cloud.inject(Fault::throttle().of(CHANGE));

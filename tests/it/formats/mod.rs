@@ -1,4 +1,5 @@
-//! What a release has stored, kept under tests/formats, still opens; what a later one stores is refused.
+//! What a release has stored, kept under tests/formats, still opens; what a later one stores is
+//! refused.
 
 mod later;
 mod opening;
@@ -13,7 +14,8 @@ const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/0.1.0
 pub const VOLUME: &str = "/mnt/master-main";
 pub const MEMBER: &str = "/mnt/master-main/kubeboot/etcd/main";
 pub const MAIN_BACKUPS: &str = "/share/backups/main";
-/// A backup's name has colons, which not every filesystem takes, so the fixture's directory has another.
+/// A backup's name has colons, which not every filesystem takes, so the fixture's directory has
+/// another.
 pub const BACKUP: &str = "2020-01-02T03:04:05Z-000001";
 /// On the lab's disk of 512 MiB.
 const NOTE_OFFSET: u64 = 511 << 20;
@@ -44,7 +46,8 @@ pub fn stored_master() -> Node {
     let (node, disk) = blank_master(&lab);
     // Room for a restore beside the current data and the old.
     disk.grow_to_mib(640);
-    let (fixtures, image) = (lab.share_copy(FIXTURES, "fixtures"), etcd_image("3.5"));
+    let fixtures = lab.share_copy(FIXTURES, "fixtures");
+    let image = etcd_image("3.5");
     node.sh(&format!(
         r"mkfs.ext4 -q /dev/main; mkdir -p {VOLUME} {MAIN_BACKUPS} /var/lib/kubeboot; mount /dev/main {VOLUME}; cd {fixtures}
           cp -rT volume {VOLUME}; tar -C {VOLUME} -xf etcd-data.tar.gz; cp -r backup {MAIN_BACKUPS}/{BACKUP}; cp journal.jsonl /var/lib/kubeboot

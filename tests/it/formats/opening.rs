@@ -1,4 +1,5 @@
-//! Each fixture opens whole. The member's record and the addons' also have a round trip beside their code.
+//! Each fixture opens whole. The member's record and the addons' also have a round trip beside
+//! their code.
 
 use super::*;
 

@@ -130,7 +130,8 @@ fn one_changed_byte_is_found_on_schedule_and_the_api_server_reads_the_right_valu
 fn rejoin_frees_a_sound_member_that_a_damaged_one_keeps_down() {
     let masters = three_masters(Platform::Metal).with("etcdBackupStore", "file:///share/backups");
     let mut masters = with_room(masters).running();
-    // etcd's check at start asks only the peers in its Raft snapshot. Those who join a restored cluster get one.
+    // etcd's check at start asks only the peers in its Raft snapshot. Those who join a restored
+    // cluster get one.
     eventually("there is a backup", || {
         masters.kubeboot("c", "backup create main")
     });
@@ -142,7 +143,8 @@ fn rejoin_frees_a_sound_member_that_a_damaged_one_keeps_down() {
         .expect_code(0);
     let before = masters.wait_for_voters("a,b,c");
     masters.make_leader("a", "a,b,c");
-    // etcd reads its latest write from memory, and a write that is not yet stored could undo the change.
+    // etcd reads its latest write from memory, and a write that is not yet stored could undo the
+    // change.
     for (key, value) in [("probe", "precious-value"), ("later", "later-value")] {
         masters.etcd("a").put(key, value);
         for member in ["b", "c"] {

@@ -22,10 +22,8 @@ fn agents_of_the_last_release_work_beside_new_ones() {
         .iter()
         .for_each(|member| install_released(&masters, member));
     masters = masters.running();
-    let (writer, processes) = (
-        Writer::start(masters.node("a")),
-        masters.etcd_processes("a,b,c"),
-    );
+    let writer = Writer::start(masters.node("a"));
+    let processes = masters.etcd_processes("a,b,c");
 
     masters.node("a").sh("rm /root/bin/kubeboot");
     masters.start_agents("a");

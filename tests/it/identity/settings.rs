@@ -60,7 +60,8 @@ fn etcds_own_authentication_is_named_and_freezes_every_change(masters: &mut Mast
 
 fn a_mistyped_cluster_id_blocks(masters: &mut Masters) {
     masters.stop_agents("a");
-    let (node, process) = (masters.node("a"), masters.etcd_processes("a"));
+    let node = masters.node("a");
+    let process = masters.etcd_processes("a");
     let provenance = "/mnt/master-main/kubeboot/etcd/main/provenance.yaml";
     for _as_of_this_release_and_of_the_first in 0..2 {
         let report = plan(node, "--cluster-id dmeo.example.com");

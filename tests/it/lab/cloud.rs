@@ -231,7 +231,8 @@ impl Cloud {
     }
 
     fn s3(&self, method: &str, path: &str, body: &[u8]) -> Option<Vec<u8>> {
-        let (path, body) = (format!("/{path}"), BASE64_STANDARD.encode(body));
+        let path = format!("/{path}");
+        let body = BASE64_STANDARD.encode(body);
         let request = json!({"method": method, "path": path, "body": body});
         let reply: Option<String> = self.ask("s3", request);
         reply.map(|body| BASE64_STANDARD.decode(body).unwrap())

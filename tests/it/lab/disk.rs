@@ -19,7 +19,8 @@ pub struct Disk {
 
 impl Disk {
     pub(super) fn named(lab: &Lab, name: &str) -> Self {
-        let (lab, name) = (lab.clone(), name.to_owned());
+        let lab = lab.clone();
+        let name = name.to_owned();
         Self { lab, name }
     }
 
@@ -52,7 +53,8 @@ impl Disk {
         self.lab.script(&["mend", &self.name]);
     }
 
-    /// A new disk, plugged in nowhere, with the bytes that this one has now. A node that has it mounted pauses meanwhile.
+    /// A new disk, plugged in nowhere, with the bytes that this one has now. A node that has it
+    /// mounted pauses meanwhile.
     #[track_caller]
     pub fn copy(&self, name: &str) -> Self {
         self.lab.script(&["copy-disk", &self.name, name]);
@@ -65,13 +67,15 @@ impl Disk {
         self.lab.script(&["restore-disk", &self.name, &copy.name]);
     }
 
-    /// Shuts its mounted filesystem down, as the kernel does after an error. Writes that were not synced are lost.
+    /// Shuts its mounted filesystem down, as the kernel does after an error. Writes that were not
+    /// synced are lost.
     #[track_caller]
     pub fn shut_down_filesystem(&self) {
         self.lab.script(&["shut-down", &self.name]);
     }
 
-    /// Freezes its mounted filesystem until the returned thread ends. A process that writes to it cannot even be killed.
+    /// Freezes its mounted filesystem until the returned thread ends. A process that writes to it
+    /// cannot even be killed.
     pub fn hang_for(&self, period: Duration) -> JoinHandle<()> {
         self.lab.script(&["hang", &self.name]);
         let disk = self.clone();
@@ -81,7 +85,8 @@ impl Disk {
         })
     }
 
-    /// Freezes its mounted filesystem as soon as `script` has run on its node, until `resume` or the end of the lab.
+    /// Freezes its mounted filesystem as soon as `script` has run on its node, until `resume` or
+    /// the end of the lab.
     #[track_caller]
     pub fn hang_after(&self, script: &str) {
         self.lab.script(&["hang", &self.name, "bash", "-c", script]);
@@ -92,7 +97,8 @@ impl Disk {
         self.lab.script(&["resume", &self.name]);
     }
 
-    /// Mounts its filesystem on one more node, as from a file server, until that node is powered off.
+    /// Mounts its filesystem on one more node, as from a file server, until that node is powered
+    /// off.
     #[track_caller]
     pub fn lend(&self, node: &Node, path: &str) {
         self.lab
@@ -122,7 +128,8 @@ impl Disk {
         self.lab.script(&["disk", &self.name, &format!("{size}M")]);
     }
 
-    /// Runs a shell script on this machine, with the disk's file as `$DISK`. No node may be using it.
+    /// Runs a shell script on this machine, with the disk's file as `$DISK`. No node may be using
+    /// it.
     #[track_caller]
     pub fn prepare(&self, script: &str) -> String {
         let mut shell = Command::new("bash");
@@ -159,14 +166,16 @@ impl Disk {
         self.prepare(r#"blkid -p -s UUID -o value "$DISK""#)
     }
 
-    /// The UUID and the hash seed of an ext4 that has been mounted. Even a mkfs that is given the UUID changes the seed.
+    /// The UUID and the hash seed of an ext4 that has been mounted. Even a mkfs that is given the
+    /// UUID changes the seed.
     pub fn used_ext4(&self) -> Option<(u128, u128)> {
         let mut superblock = [0; 256];
         File::open(self.file())
             .unwrap()
             .read_exact_at(&mut superblock, 1024)
             .unwrap();
-        let (mount_time, magic) = (&superblock[0x2c..0x30], &superblock[0x38..0x3a]);
+        let mount_time = &superblock[0x2c..0x30];
+        let magic = &superblock[0x38..0x3a];
         let number =
             |offset: usize| u128::from_be_bytes(*superblock[offset..].first_chunk().unwrap());
         (magic == [0x53, 0xef] && mount_time != [0; 4]).then(|| (number(0x68), number(0xec)))

@@ -20,7 +20,8 @@ impl Etcd {
     pub const EVENTS: u16 = 4002;
 
     pub(super) fn new(node: &Node, port: u16) -> Self {
-        let (node, ca) = (node.clone(), "/etc/kubernetes/pki/etcd/ca.crt".into());
+        let node = node.clone();
+        let ca = "/etc/kubernetes/pki/etcd/ca.crt".into();
         Self { node, port, ca }
     }
 
@@ -31,7 +32,8 @@ impl Etcd {
     }
 
     pub fn etcdctl(&self, arguments: &str) -> Output {
-        let (port, ca) = (self.port, &self.ca);
+        let port = self.port;
+        let ca = &self.ca;
         let client = "/etc/kubernetes/pki/apiserver-etcd-client";
         self.node.run(&format!(
             // Without a listener etcdctl would wait out its timeout.
@@ -64,7 +66,8 @@ impl Etcd {
         self.etcdctl(&arguments).text()
     }
 
-    /// By the last part of the first label in the peer URL, which a member has even before it starts.
+    /// By the last part of the first label in the peer URL, which a member has even before it
+    /// starts.
     pub fn members(&self) -> Result<BTreeMap<String, Member>, String> {
         let reply = self.etcdctl("member list -w json").outcome()?.json();
         let mut members = BTreeMap::new();

@@ -230,15 +230,3 @@ pub fn etcd_image(line: &str) -> String {
     let name = fs::read_to_string(format!("{tools}/etcd-{line}/image"));
     name.expect("run `make setup`").trim().to_owned()
 }
-
-/// The directory of real kops channels. Without one, it says that `test` is skipped.
-pub fn kops_channels(test: &str) -> Option<PathBuf> {
-    use std::io::Write;
-    let dir = env::var_os("KUBEBOOT_KOPS_CHANNELS").filter(|dir| !dir.is_empty());
-    if dir.is_none() {
-        // Unlike eprintln!, this is not hidden when the test passes.
-        let notice = format!("skipped {test}: KUBEBOOT_KOPS_CHANNELS is unset\n");
-        std::io::stderr().write_all(notice.as_bytes()).unwrap();
-    }
-    dir.map(PathBuf::from)
-}

@@ -11,7 +11,8 @@ use super::{Api, Etcd, Lab, Output, Process, User};
 /// Ends a command that hangs, so that it fails one test and not the run.
 const COMMAND_TIMEOUT: &str = "120";
 
-/// A machine of the lab. `kubeboot`, `channels`, `kubectl` and `etcdctl` are on its PATH, after `/root/bin`.
+/// A machine of the lab. `kubeboot`, `channels`, `kubectl` and `etcdctl` are on its PATH, after
+/// `/root/bin`.
 #[derive(Clone)]
 pub struct Node {
     pub(super) lab: Lab,
@@ -112,10 +113,8 @@ impl Node {
     /// The body of a page on the node's loopback. It starts no process, and so suits a tight loop.
     pub fn fetch(&self, port: u16, path: &'static str) -> io::Result<String> {
         let request = move || {
-            let (mut stream, mut reply) = (
-                TcpStream::connect((Ipv4Addr::LOCALHOST, port))?,
-                String::new(),
-            );
+            let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
+            let mut reply = String::new();
             stream.set_read_timeout(Some(Duration::from_secs(30)))?;
             stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
             stream.read_to_string(&mut reply)?;
@@ -148,7 +147,8 @@ impl Node {
         Api::on(self)
     }
 
-    /// Starts kube-apiserver on this node's `main` and `events` clusters, and waits until it is ready.
+    /// Starts kube-apiserver on this node's `main` and `events` clusters, and waits until it is
+    /// ready.
     pub fn start_api_server(&self) -> Api {
         self.script("api-server", &[]);
         self.api()
@@ -160,7 +160,8 @@ impl Node {
         self.api()
     }
 
-    /// Starts BIND with an empty `zone`, and returns the path, on every node, of the key that may update it.
+    /// Starts BIND with an empty `zone`, and returns the path, on every node, of the key that may
+    /// update it.
     pub fn start_name_server(&self, zone: &str) -> &'static str {
         self.script("name-server", &[zone]);
         "/share/tsig.key"

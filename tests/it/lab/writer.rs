@@ -47,7 +47,8 @@ impl Writer {
         let tls = TlsOptions::new()
             .ca_certificate(Certificate::from_pem(read("etcd/ca.crt")?))
             .identity(identity);
-        let (acknowledged, stop) = (Arc::<Mutex<_>>::default(), CancellationToken::new());
+        let acknowledged = Arc::<Mutex<_>>::default();
+        let stop = CancellationToken::new();
         let writer = Self {
             acknowledged: acknowledged.clone(),
             _stop: stop.clone().drop_guard(),
@@ -146,7 +147,8 @@ async fn write_through(number: u8, tls: &TlsOptions, acknowledged: &Mutex<Acknow
             let mut client = match connection.take() {
                 Some(client) => client,
                 None => {
-                    // Most numbers have no node, and setting up TLS for each would keep a core busy.
+                    // Most numbers have no node, and setting up TLS for each would keep a core
+                    // busy.
                     TcpStream::connect(&address).await?;
                     Client::connect(
                         [&endpoint],

@@ -9,10 +9,8 @@ fn a_partition_changes_no_membership_on_either_side() {
         .with("syncInterval", "1s")
         .three()
         .running();
-    let (writer, ids) = (
-        Writer::start(masters.node("a")),
-        masters.wait_for_voters("a,b,c"),
-    );
+    let writer = Writer::start(masters.node("a"));
+    let ids = masters.wait_for_voters("a,b,c");
     let processes = masters.etcd_processes("a,b,c");
     masters.make_leader("a", "a,b,c");
     for other in ["b", "c"] {

@@ -148,7 +148,8 @@ fn a_late_third_member_joins_the_cluster_that_the_operator_founded_without_it() 
 
     found(&masters, "a", &format!("--gone c {confirm}")).expect_code(0);
     masters.wait_for_voters("a,b");
-    let (writer, cluster) = (Writer::start(masters.node("a")), masters.cluster_id("a"));
+    let writer = Writer::start(masters.node("a"));
+    let cluster = masters.cluster_id("a");
     // A silent agent may sit beside a healthy member.
     masters.stop_agents("a,b");
     masters.start("c");
@@ -243,10 +244,8 @@ fn a_database_with_keys_stops_the_operators_founding_and_the_empty_one_of_a_fail
     let mut masters = Masters::on(Platform::Metal);
     masters.add("a", "a");
     let mut masters = masters.running();
-    let (node, database) = (
-        masters.node("a").clone(),
-        masters.data_dir("a") + "/member/snap/db",
-    );
+    let node = masters.node("a").clone();
+    let database = masters.data_dir("a") + "/member/snap/db";
     masters.etcd("a").put("key", "value");
     eventually("the key is in the file", || {
         node.run(&format!("grep -qa value {database}"))

@@ -1,4 +1,5 @@
-//! Clusters of several members. One cluster often serves several checks in a row, each a function named for its behaviour.
+//! Clusters of several members. One cluster often serves several checks in a row, each a function
+//! named for its behaviour.
 
 mod commands;
 mod faults;

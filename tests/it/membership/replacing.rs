@@ -20,7 +20,8 @@ fn outlives_its_nodes_and_disks(platform: Platform) {
         .with("syncInterval", "5s")
         .three()
         .running();
-    let (writer, cluster) = (Writer::start(masters.node("a")), masters.cluster_id("a"));
+    let writer = Writer::start(masters.node("a"));
+    let cluster = masters.cluster_id("a");
 
     a_silent_member_stays_and_its_disk_brings_it_back_at_a_new_address(&mut masters, platform);
     // On metal each member takes its turn, so that a wrong one cannot be removed unnoticed.
@@ -42,10 +43,8 @@ fn a_silent_member_stays_and_its_disk_brings_it_back_at_a_new_address(
     masters: &mut Masters,
     platform: Platform,
 ) {
-    let (ids, survivors) = (
-        masters.wait_for_voters("a,b,c"),
-        masters.etcd_processes("a,b"),
-    );
+    let ids = masters.wait_for_voters("a,b,c");
+    let survivors = masters.etcd_processes("a,b");
     masters.replace_node("c");
     masters.agent("a").wait_for_log(&[
         "etcd/main",
@@ -83,10 +82,8 @@ fn a_blank_disk_replaces_only_its_own_member(masters: &mut Masters, member: &str
     masters.start(member);
     let mut after = masters.wait_for_voters("a,b,c");
 
-    let (old, new) = (
-        before.remove(member).unwrap(),
-        after.remove(member).unwrap(),
-    );
+    let old = before.remove(member).unwrap();
+    let new = after.remove(member).unwrap();
     assert_eq!(after, before);
     masters.wait_for_log(&[&format!("remove member {member} ({old:x})")]);
     masters.wait_for_log(&[&format!("promote learner {member} ({new:x})")]);
@@ -117,10 +114,8 @@ fn two_blank_disks_of_three_change_nothing(masters: &mut Masters) {
 #[test]
 fn a_member_that_lost_its_log_rejoins_though_every_reply_from_etcd_is_lost() {
     let mut masters = Masters::on(Platform::Metal).three().running();
-    let (writer, before) = (
-        Writer::start(masters.node("a")),
-        masters.wait_for_voters("a,b,c"),
-    );
+    let writer = Writer::start(masters.node("a"));
+    let before = masters.wait_for_voters("a,b,c");
     masters.make_leader("a", "a,b,c");
     let script = masters.lab.share_copy(
         concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/lose_replies.py"),
@@ -131,7 +126,8 @@ fn a_member_that_lost_its_log_rejoins_though_every_reply_from_etcd_is_lost() {
     masters.start_agents("a");
 
     masters.power_off("c");
-    let (node, data) = (masters.node("c").clone(), masters.data_dir("c"));
+    let node = masters.node("c").clone();
+    let data = masters.data_dir("c");
     node.boot();
     let database = node.sh(&format!(
         "mount /dev/main /mnt/master-main; rm -r {data}/member/wal; cksum <{data}/member/snap/db; umount /dev/main"
@@ -161,10 +157,8 @@ fn a_volume_that_is_mounted_without_its_log_starts_no_etcd_under_the_old_id() {
     masters.power_off("c");
     masters.boot_without_log("c");
     masters.start_kubelets("c");
-    let (node, log) = (
-        masters.node("c").clone(),
-        masters.data_dir("c") + "/member/wal",
-    );
+    let node = masters.node("c").clone();
+    let log = masters.data_dir("c") + "/member/wal";
     eventually("etcd has given up, or begun a new log", || {
         node.exists(&log)
             || node

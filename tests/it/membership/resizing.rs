@@ -55,10 +55,8 @@ fn on_aws_a_cluster_grows_from_1_to_3_to_5_and_sheds_two_live_members() {
 
 fn grown_to_five(platform: Platform) -> (Masters, Writer) {
     let mut masters = single_master(Masters::on(platform).with("syncInterval", "5s"), platform);
-    let (writer, founder) = (
-        Writer::start(masters.node("a")),
-        masters.etcd("a").identity(),
-    );
+    let writer = Writer::start(masters.node("a"));
+    let founder = masters.etcd("a").identity();
 
     masters.add("b,c", "a,b,c");
     masters.start("b,c");
@@ -84,10 +82,8 @@ fn a_learner_that_cannot_run_is_reported_and_evicted_and_the_other_joiner_gets_i
         Masters::on(Platform::Metal).with("etcdLearnerTimeout", "10s"),
         Platform::Metal,
     );
-    let (writer, founder) = (
-        Writer::start(masters.node("a")),
-        masters.etcd_processes("a"),
-    );
+    let writer = Writer::start(masters.node("a"));
+    let founder = masters.etcd_processes("a");
     masters.add("b,c", "a,b,c");
     masters.start_agents("b");
     masters.relist("a", "a,b,c");

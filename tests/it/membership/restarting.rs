@@ -14,10 +14,8 @@ const MEMBERS: [&str; 3] = ["a", "b", "c"];
 /// Does `work`, and returns each set of members that was down at once, in order.
 fn outages_during(masters: &mut Masters, work: impl FnOnce(&mut Masters)) -> Vec<String> {
     let address = |member| SocketAddr::new(masters.node(member).ip().parse().unwrap(), Etcd::MAIN);
-    let (addresses, (working, done)) = (
-        MEMBERS.map(|member| (member, address(member))),
-        mpsc::channel::<()>(),
-    );
+    let addresses = MEMBERS.map(|member| (member, address(member)));
+    let (working, done) = mpsc::channel::<()>();
     let watcher = masters.lab.spawn_on_network(move || {
         let mut outages = Vec::new();
         while done.recv_timeout(Duration::from_millis(200)) == Err(RecvTimeoutError::Timeout) {
@@ -77,10 +75,8 @@ fn on_etcd_3_4(platform: Platform) -> Masters {
 }
 
 fn rolls_one_at_a_time_with_the_leader_last(masters: &mut Masters) {
-    let (writer, ids) = (
-        Writer::start(masters.node("a")),
-        masters.wait_for_voters("a,b,c"),
-    );
+    let writer = Writer::start(masters.node("a"));
+    let ids = masters.wait_for_voters("a,b,c");
     // Going by name alone would restart it first.
     masters.make_leader("a", "a,b,c");
     let outages = outages_during(masters, |masters| {

@@ -15,7 +15,8 @@ const BUCKET: &str = "example-bucket";
 #[test]
 fn the_policies_allow_what_the_agent_and_a_plan_call_and_nothing_else() {
     let site = Site::aws();
-    let (node, cloud) = (site.boot_master(1), site.cloud());
+    let node = site.boot_master(1);
+    let cloud = site.cloud();
     cloud.create_bucket(BUCKET);
     cloud.put_object(
         &format!("{BUCKET}/addons/channel.yaml"),
@@ -23,10 +24,8 @@ fn the_policies_allow_what_the_agent_and_a_plan_call_and_nothing_else() {
     );
     let zone = cloud.create_zone("example.com", true);
     let user_data: Value = serde_yaml::from_str(USER_DATA).unwrap();
-    let (image, config) = (
-        crate::lab::etcd_image("3.5"),
-        user_data["write_files"][0]["content"].as_str().unwrap(),
-    );
+    let image = crate::lab::etcd_image("3.5");
+    let config = user_data["write_files"][0]["content"].as_str().unwrap();
     node.write(
         CONFIG,
         format!(

@@ -10,7 +10,8 @@ const MANIFESTS: &str = "/etc/kubernetes/manifests";
 const KUBEADM: &str = "/opt/tools/kubernetes/bin/kubeadm";
 const AGENT: &str = "kubeboot run --kubeconfig none --sync-interval 1s";
 
-/// kubeadm's stacked etcd. A lab whose Kubernetes came without kubeadm gets a pod of the same name and ports.
+/// kubeadm's stacked etcd. A lab whose Kubernetes came without kubeadm gets a pod of the same name
+/// and ports.
 fn write_kubeadms_etcd(node: &Node) {
     let image = etcd_image("3.5");
     if !node.exists(KUBEADM) {
@@ -23,7 +24,8 @@ fn write_kubeadms_etcd(node: &Node) {
         let spec = json!({"hostNetwork": true, "containers": [{"name": "etcd", "image": image, "command": command}]});
         return node.write(&format!("{MANIFESTS}/etcd.yaml"), pod("etcd", spec));
     }
-    let (ip, tag) = (node.ip(), image.rsplit(':').next().unwrap());
+    let ip = node.ip();
+    let tag = image.rsplit(':').next().unwrap();
     // Without a version kubeadm would ask the network for one.
     let version = node.sh(&format!("{KUBEADM} version -o short | grep -o '^v[0-9.]*'"));
     let config = format!(

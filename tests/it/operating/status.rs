@@ -131,10 +131,8 @@ fn diffs_are_coloured_on_a_terminal_only() {
     let node = Site::metal().boot_master(1);
     let _agent = node.spawn("kubeboot run");
     wait_for_file(&node, MAIN_LINK);
-    let (plan, green) = (
-        "kubeboot plan --dns-api-name api.example.com",
-        "\x1b[32m    +",
-    );
+    let plan = "kubeboot plan --dns-api-name api.example.com";
+    let green = "\x1b[32m    +";
     let on_terminal =
         |variables: &str| node.run(&format!("{variables} script -qec '{plan}' /dev/null"));
     on_terminal("").expect_code(1).expect_says(green);

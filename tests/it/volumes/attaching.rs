@@ -7,7 +7,8 @@ use crate::lab::{Fault, InstanceOptions, eventually};
 #[test]
 fn a_taken_device_name_is_passed_over_and_running_out_of_names_is_reported() {
     let site = Site::aws();
-    let (cloud, node) = (site.cloud(), site.boot_master(1));
+    let cloud = site.cloud();
+    let node = site.boot_master(1);
     let names = |stem| ('a'..='z').map(move |letter| format!("/dev/xvd{stem}{letter}"));
     cloud.take_devices(
         &node,
@@ -29,7 +30,8 @@ fn a_taken_device_name_is_passed_over_and_running_out_of_names_is_reported() {
 #[test]
 fn a_volume_stuck_attaching_is_reported_with_its_age_and_never_detached() {
     let site = Site::aws();
-    let (cloud, node) = (site.cloud(), site.boot_master(1));
+    let cloud = site.cloud();
+    let node = site.boot_master(1);
     cloud.inject(Fault::stuck_attaching().times(1));
     let agent = node.spawn("kubeboot run");
     agent.wait_for_log(&[
@@ -60,7 +62,8 @@ fn a_device_that_never_appears_times_out_by_name_holds_up_no_other_and_has_a_rem
 #[test]
 fn throttling_and_missing_permissions_are_named_and_outlasted() {
     let site = Site::aws();
-    let (cloud, node) = (site.cloud(), site.boot_master(1));
+    let cloud = site.cloud();
+    let node = site.boot_master(1);
     cloud.inject(Fault::throttle().of("DescribeInstances").times(2));
     cloud.inject(Fault::unavailable().of("DescribeVolumes").times(2));
     cloud.inject(Fault::read_only());

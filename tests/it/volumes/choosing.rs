@@ -187,7 +187,8 @@ fn a_lost_attach_reply_and_a_restart_leave_one_volume_per_cluster() {
 #[test]
 fn a_replacement_waits_until_the_old_master_lets_go() {
     let site = Site::aws();
-    let (old, new) = (site.boot_master(1), site.boot_master(2));
+    let old = site.boot_master(1);
+    let new = site.boot_master(2);
     site.cloud().attach(&site.main, &old, "/dev/xvdu");
     let agent = new.spawn("kubeboot run");
     agent.wait_for_log(&["waiting", &format!("{} is on i-", site.main.id)]);

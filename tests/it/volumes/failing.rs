@@ -16,7 +16,8 @@ fn wait_until_writable(node: &Node, id: &str) {
     });
 }
 
-/// A write to `etcd` is acknowledged, and then `fault` strikes its volume. The same member comes back with that write.
+/// A write to `etcd` is acknowledged, and then `fault` strikes its volume. The same member comes
+/// back with that write.
 #[track_caller]
 fn survives(etcd: &Etcd, key: &str, fault: impl FnOnce()) {
     let identity = etcd.identity();
@@ -34,11 +35,13 @@ fn survives(etcd: &Etcd, key: &str, fault: impl FnOnce()) {
 #[test]
 fn etcd_comes_back_unattended_from_a_dead_filesystem_and_an_unplugged_disk() {
     let lab = Lab::new();
-    let (ext4, xfs) = (lab.disk("main"), lab.disk("events"));
+    let ext4 = lab.disk("main");
+    let xfs = lab.disk("events");
     let node = metal_master(&lab, 1, &[(&ext4, MAIN_TAG), (&xfs, XFS_EVENTS_TAG)]);
     node.start_kubelet();
     let agent = node.spawn("kubeboot run --kubeconfig none");
-    let (main, events) = (node.etcd(Etcd::MAIN), node.etcd(Etcd::EVENTS));
+    let main = node.etcd(Etcd::MAIN);
+    let events = node.etcd(Etcd::EVENTS);
     main.wait_until_serving();
     events.wait_until_serving();
 
@@ -140,7 +143,8 @@ fn a_disk_that_fails_reads_while_idle_is_shown_as_failed_until_it_is_back() {
     disk.mend();
     wait_for_row(&node, "main", "ok", "ext4");
 
-    // A write during the failure aborts the journal. No mount is spent on it until the disk reads again.
+    // A write during the failure aborts the journal. No mount is spent on it until the disk reads
+    // again.
     let unmounts = || agent.logs().matches("unmount /mnt/master-main (").count();
     let before = unmounts();
     disk.fail();
@@ -183,7 +187,8 @@ fn a_disk_that_hangs_is_named_ties_up_one_thread_and_holds_up_no_other() {
 #[test]
 fn a_copy_of_a_mounted_disk_puts_back_what_it_held() {
     let lab = Lab::new();
-    let (node, disk) = (lab.boot(1), lab.disk("main"));
+    let node = lab.boot(1);
+    let disk = lab.disk("main");
     disk.plug(&node, "/dev/main");
     node.sh("mkfs.ext4 -q /dev/main; mount /dev/main /mnt; echo old >/mnt/file");
     let copy = disk.copy("copy");

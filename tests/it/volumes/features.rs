@@ -7,7 +7,8 @@ use crate::lab::Lab;
 #[test]
 fn newer_defaults_of_the_hosts_mkfs_do_not_reach_the_volume() {
     let lab = Lab::new();
-    let (ext4, xfs) = (lab.disk("main"), lab.disk("events"));
+    let ext4 = lab.disk("main");
+    let xfs = lab.disk("events");
     let node = metal_master(&lab, 1, &[(&ext4, MAIN_TAG), (&xfs, XFS_EVENTS_TAG)]);
     // As on a newer distribution.
     node.sh("sed -i 's/has_journal,extent/&,orphan_file,metadata_csum_seed/' /etc/mke2fs.conf");
@@ -35,7 +36,8 @@ fn newer_defaults_of_the_hosts_mkfs_do_not_reach_the_volume() {
 fn a_filesystem_from_a_newer_host_is_not_called_damaged() {
     let lab = Lab::new();
     let [clean, suspect, xfs] = ["clean", "suspect", "xfs"].map(|name| lab.disk(name));
-    // No release has given these bits a meaning, so e2fsck and the kernel take them for features of the future.
+    // No release has given these bits a meaning, so e2fsck and the kernel take them for features of
+    // the future.
     let newer_ext4 = |more| {
         format!(
             r#"mkfs.ext4 -q "$DISK"; printf '{more}feature FEATURE_C30\n' | debugfs -wf- "$DISK""#

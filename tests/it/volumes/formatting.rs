@@ -53,11 +53,9 @@ fn only_a_readable_and_provably_blank_disk_is_formatted() {
         disk.prepare(&script);
         (disk.checksum(), disk, reason)
     });
-    let (blank, unreadable, unlisted) = (
-        lab.disk("blank"),
-        lab.unreadable_disk("unreadable"),
-        lab.disk("unlisted"),
-    );
+    let blank = lab.disk("blank");
+    let unreadable = lab.unreadable_disk("unreadable");
+    let unlisted = lab.disk("unlisted");
     let disks = used.iter().map(|(_, disk, _)| disk).chain([&unreadable]);
     let mut volumes: Vec<_> = disks.map(|disk| (disk, "")).collect();
     volumes.push((&blank, "tags: {k8s.io/etcd/main: a/a}"));

@@ -16,7 +16,8 @@ fn size_in_mib(node: &Node, id: &str) -> u64 {
 #[test]
 fn filesystems_grow_with_their_volumes() {
     let lab = Lab::new();
-    let (xfs, ext4) = (lab.disk("xfs"), lab.disk("ext4"));
+    let xfs = lab.disk("xfs");
+    let ext4 = lab.disk("ext4");
     let node = metal_master(
         &lab,
         1,
@@ -53,7 +54,8 @@ fn filesystems_grow_with_their_volumes() {
 #[test]
 fn fsck_repairs_what_is_safe_to_repair_and_the_rest_is_not_mounted() {
     let lab = Lab::new();
-    let (scratched, broken) = (lab.disk("scratched"), lab.disk("broken"));
+    let scratched = lab.disk("scratched");
+    let broken = lab.disk("broken");
     let damage = |command| {
         format!(r#"mkfs.ext4 -q "$DISK"; printf '{command}\nssv state 2\n' | debugfs -wf- "$DISK""#)
     };

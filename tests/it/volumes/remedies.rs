@@ -55,8 +55,8 @@ fn the_remedies_for_a_disk_that_is_not_mounted_work() {
     }
 }
 
-/// e2fsck asks before each repair, and `a` answers yes to all. Its status is 1 when it has repaired something.
-/// `script` keeps all the input that it is given in memory, so `yes` must not feed it.
+/// e2fsck asks before each repair, and `a` answers yes to all. Its status is 1 when it has repaired
+/// something. `script` keeps all the input that it is given in memory, so `yes` must not feed it.
 fn repair_at_a_terminal(node: &Node, command: &str) {
     node.run(&format!("echo a | script -qec '{command}' /dev/null"))
         .expect_code(1)

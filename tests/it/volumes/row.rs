@@ -41,7 +41,8 @@ impl Row {
         self.remedy[position..].split("; ").next().unwrap()
     }
 
-    /// Types that command on the node. It is typed again if it met the agent in the middle of a look at the volume.
+    /// Types that command on the node. It is typed again if it met the agent in the middle of a
+    /// look at the volume.
     #[track_caller]
     pub fn follow(&self, start: &str) {
         let attempt =
