@@ -11,6 +11,9 @@ mod config;
 mod dns;
 mod doctor;
 mod etcd;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod host;
 mod http;
 mod kubelet;

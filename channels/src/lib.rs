@@ -42,10 +42,10 @@ pub use api::client;
 #[doc(hidden)]
 pub use cli::{command, main};
 pub use error::Error;
-pub use planner::{ChannelLocation, Planner};
-#[cfg(feature = "aws")]
+#[cfg(feature = "fuzzing")]
 #[doc(hidden)]
-pub use source::AwsAnswerLimit;
+pub use format::invariants as fuzzing;
+pub use planner::{ChannelLocation, Planner};
 pub use subject::{State, Subject};
 pub use sync::Membership;
 pub use work::{BackgroundWork, Progress, Work};

@@ -1,7 +1,7 @@
 //! From flags, variables and the config file to validated [`Settings`].
 
 mod fragment;
-#[cfg(any(test, fuzzing))]
+#[cfg(any(test, feature = "fuzzing"))]
 pub mod invariants;
 mod numbers;
 mod periods;

@@ -16,6 +16,8 @@ mod controller;
 mod decide;
 mod discover;
 mod disk;
+#[cfg(feature = "fuzzing")]
+pub mod invariants;
 mod maintenance;
 mod observe;
 mod peer;

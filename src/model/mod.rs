@@ -1,7 +1,7 @@
 //! Validated values that every layer shares. Nothing here does I/O.
 
 mod cloud;
-#[cfg(any(test, fuzzing))]
+#[cfg(any(test, feature = "fuzzing"))]
 pub mod invariants;
 mod marks;
 mod members;

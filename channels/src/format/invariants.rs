@@ -12,7 +12,7 @@ use crate::object::ObjectId;
 use crate::source::Location;
 
 /// Ranges combine as "and" and "or". `text` is one range, or two on a line each.
-pub(crate) fn ranges(text: &str) {
+pub fn ranges(text: &str) {
     let (a, b) = text.split_once('\n').unwrap_or((text, "1.x"));
     let is_readable = range::contains(a, &Version::new(0, 0, 0)).is_some();
     for version in [
@@ -47,7 +47,7 @@ pub(crate) fn ranges(text: &str) {
 }
 
 /// Each addon is chosen once, and is either valid or refused with its place in the file.
-pub(crate) fn channel(bytes: &[u8]) {
+pub fn channel(bytes: &[u8]) {
     let Ok(channel) = Channel::parse(bytes, &Location::parse("/srv/channel.yaml").unwrap()) else {
         return;
     };
@@ -75,7 +75,7 @@ pub(crate) fn channel(bytes: &[u8]) {
 
 /// What is sent for an object is itself a manifest of just that object, and its ID survives the
 /// inventory.
-pub(crate) fn manifest(bytes: &[u8]) {
+pub fn manifest(bytes: &[u8]) {
     let Ok(manifest) = Manifest::parse(bytes, false) else {
         return;
     };

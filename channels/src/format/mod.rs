@@ -3,8 +3,8 @@
 pub(crate) mod channel;
 pub(crate) mod entry;
 pub(crate) mod hash;
-#[cfg(any(test, fuzzing))]
-pub(crate) mod invariants;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod invariants;
 pub(crate) mod manifest;
 #[cfg(test)]
 pub(crate) mod properties;

@@ -1,7 +1,5 @@
 //! Where channels and manifests come from: local files, HTTP and S3.
 
-#[cfg(feature = "aws")]
-mod aws_limit;
 mod downloads;
 mod location;
 mod s3;
@@ -16,8 +14,6 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use kubeboot_store::Connector;
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
 
-#[cfg(feature = "aws")]
-pub use aws_limit::AwsAnswerLimit;
 pub(crate) use downloads::{Download, Downloads, Fetched};
 pub(crate) use location::Location;
 

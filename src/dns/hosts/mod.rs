@@ -3,7 +3,7 @@
 //! Each of its lines carries a mark of its own, so a block whose markers are damaged can be
 //! mended without guessing which of the other lines are ours.
 
-#[cfg(any(test, fuzzing))]
+#[cfg(any(test, feature = "fuzzing"))]
 pub mod invariants;
 
 use std::{collections::BTreeSet, net::IpAddr};

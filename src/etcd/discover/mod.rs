@@ -27,6 +27,8 @@ use guard::{Guarded, Watched};
 use node::{Node, usual_path};
 use observe::VolumeContents;
 use plan::DiscoveryView;
+#[cfg(feature = "fuzzing")]
+pub use spec::{parse_spec, spec_text};
 use tokio::{
     sync::{Notify, watch},
     time::timeout,

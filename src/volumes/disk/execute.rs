@@ -1,8 +1,7 @@
 //! Carrying out the disk loop's actions, each after checking its precondition again.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
-use uuid::Uuid;
 
 use super::{
     actions::DiskAction,
@@ -43,7 +42,7 @@ fn execute(writer: &HostWriter, action: &DiskAction) -> Result<Outcome> {
             let uuid = if let DiskVerdict::Interrupted { uuid } = verdict {
                 uuid.clone()
             } else {
-                Uuid::new_v4().to_string()
+                new_uuid()?
             };
             format(writer, &locked, volume, &uuid)?;
         }
@@ -117,5 +116,16 @@ pub fn format_regardless(
     locked
         .run("wipefs", &["--all", "--force"], &[])?
         .expect(&[0])?;
-    format(writer, &locked, volume, &Uuid::new_v4().to_string())
+    format(writer, &locked, volume, &new_uuid()?)
+}
+
+/// `Uuid::new_v4` would panic if the system had no random numbers.
+fn new_uuid() -> Result<String> {
+    let mut bytes = [0; 16];
+    aws_lc_rs::rand::fill(&mut bytes)
+        .ok()
+        .context("no random numbers are available")?;
+    Ok(uuid::Builder::from_random_bytes(bytes)
+        .into_uuid()
+        .to_string())
 }
