@@ -8,14 +8,13 @@ mod catalog;
 mod deadline;
 mod details;
 mod directory;
-#[cfg(test)]
-mod invariants;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod invariants;
 mod mount_check;
 mod name;
 mod ownership;
 mod pack;
 mod retention;
-
 mod store;
 mod store_calls;
 mod store_writer;
@@ -23,7 +22,6 @@ mod summary;
 mod unpack;
 
 pub use backend::BackupBackend;
-
 pub use catalog::{Catalog, Claim};
 pub use deadline::{SnapshotAbandoned, Stalled};
 pub use details::{AgreedHash, Details, Origin};
