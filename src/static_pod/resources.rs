@@ -19,6 +19,7 @@ const LISTEN_SETTINGS: [&str; 6] = [
     "peer-urls",
 ];
 
+/// The name and the host ports that one manifest takes.
 #[derive(Debug, Default, PartialEq)]
 pub struct PodResources {
     /// Its name, if it is in kube-system. Of a damaged manifest, all that may be its name.
@@ -118,7 +119,9 @@ fn etcd_ports(
         .next()
         .is_some_and(|path| path.rsplit('/').next() == Some("etcd"));
     for variable in items(&container["env"]) {
-        if let (Some(name), Some(value)) = (variable["name"].as_str(), variable["value"].as_str()) {
+        if let Some(name) = variable["name"].as_str()
+            && let Some(value) = variable["value"].as_str()
+        {
             settings += &format!(" {name}={value}");
         }
     }

@@ -83,6 +83,7 @@ pub enum Absence {
     Unread,
 }
 
+/// What discovery reports of a cluster, or of a volume.
 #[derive(Debug, thiserror::Error)]
 pub enum DiscoveryCondition {
     #[error("{0}")]

@@ -153,7 +153,9 @@ impl DiscoveryPlanner {
             .filter_map(|(_, contents)| contents.as_ref().ok())
         {
             for (key, stored) in &contents.clusters {
-                if let (Ok(stored), Some(configured)) = (stored, self.known.get(key)) {
+                if let Ok(stored) = stored
+                    && let Some(configured) = self.known.get(key)
+                {
                     ports.insert(key.clone(), stored.ports().unwrap_or(*configured));
                 }
             }

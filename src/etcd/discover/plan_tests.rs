@@ -1,3 +1,5 @@
+//! Which members get a controller, beside conflicts and failed reads.
+
 use super::*;
 use crate::{
     etcd::{

@@ -1,3 +1,5 @@
+//! Which jobs follow from the members' sizes and alarms.
+
 use super::*;
 use crate::etcd::state::Id;
 

@@ -9,6 +9,7 @@ pub use super::background::relayed;
 pub use super::content::*;
 use crate::lab::{Api, Lab, Node, Output, Request, User, eventually};
 
+/// One node with an API server.
 pub struct Cluster {
     pub lab: Lab,
     pub node: Node,

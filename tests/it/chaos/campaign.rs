@@ -29,6 +29,7 @@ pub struct Campaign {
     tally: Mutex<Tally>,
 }
 
+/// The totals that a campaign prints at its end.
 #[derive(Default)]
 struct Tally {
     /// How many passed on each platform, and in what time.
@@ -114,6 +115,7 @@ fn name(platform: Platform) -> &'static str {
     }
 }
 
+/// How far one fault of a round has come.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Stage {
     AwaitsCue,

@@ -12,6 +12,7 @@ use crate::lab::{Node, Writer, eventually};
 
 const STATUS_PORT: u16 = 3985;
 
+/// Each member's etcd ID, by its name.
 type MemberIds = BTreeMap<String, u64>;
 
 /// What has been seen of one cluster so far.
@@ -30,7 +31,9 @@ impl Ledger {
     /// Called often while faults strike, so that a new cluster and a new disk are covered from
     /// their first moments.
     pub fn watch(&mut self, cluster: &Cluster) {
-        if let (None, Some(visit)) = (&self.stray, &cluster.strays.visit) {
+        if self.stray.is_none()
+            && let Some(visit) = &cluster.strays.visit
+        {
             let node = &visit.stray.node;
             self.stray = Some((node.clone(), self.writer().count_through(node)));
         }

@@ -27,12 +27,14 @@ pub const LAST_RESORTS: [(&str, &str); 2] = [
     ("learners evicted", "(the learner "),
 ];
 
+/// Where the members' names are published.
 pub enum Names {
     Hosts,
     Bind(Node),
     Route53,
 }
 
+/// The masters under test, and all that surrounds them.
 pub struct Cluster {
     pub masters: Masters,
     pub platform: Platform,

@@ -34,6 +34,7 @@ const REJOINING: &[&str] = &["remove member", ADDING, JOINING, PROMOTING];
 const REFORMATTING: &[&str] = &[": format /dev", "remove member", ADDING, JOINING, PROMOTING];
 const REATTACHING: &[&str] = &[": attach ", "check and mount", ": link /etc"];
 
+/// The kinds of fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     KillAgent,
@@ -172,6 +173,7 @@ impl Kind {
     }
 }
 
+/// One fault, with its victim and its timing.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Blow {
     pub kind: Kind,

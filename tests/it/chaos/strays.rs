@@ -16,6 +16,7 @@ pub struct Strays {
     pub displacements: Vec<String>,
 }
 
+/// A second machine that runs under a live member's name.
 pub struct Visit {
     pub stray: Stray,
     member: &'static str,

@@ -1,3 +1,5 @@
+//! A real API server, and the requests that it has seen.
+
 use std::fs;
 
 use serde_json::Value;

@@ -1,3 +1,5 @@
+//! Driving the simulated AWS.
+
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
@@ -8,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::{Disk, Lab, Node};
 
+/// The tags of an instance or a volume.
 pub type Tags = BTreeMap<String, String>;
 
 /// The simulated AWS, region us-east-1. Its VPC name server is at `Cloud::ADDRESS`.
@@ -16,6 +19,7 @@ pub struct Cloud {
     lab: Lab,
 }
 
+/// How to launch an instance.
 #[derive(Serialize)]
 pub struct InstanceOptions {
     pub zone: char,
@@ -24,6 +28,7 @@ pub struct InstanceOptions {
     pub ipv6_only: bool,
 }
 
+/// How to create a volume.
 #[derive(Serialize)]
 pub struct VolumeOptions {
     pub zone: char,
@@ -54,6 +59,7 @@ impl Default for VolumeOptions {
     }
 }
 
+/// A volume, and the loop device behind it.
 #[derive(Clone)]
 pub struct Volume {
     pub id: String,
@@ -72,6 +78,7 @@ pub struct Call {
     pub status: u16,
 }
 
+/// One record set in Route 53.
 #[derive(Debug, Deserialize, PartialEq)]
 pub struct Record {
     /// With its final dot.

@@ -1,3 +1,5 @@
+//! Loop devices, and their faults.
+
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;

@@ -1,7 +1,10 @@
+//! Asking etcd with etcdctl.
+
 use std::collections::BTreeMap;
 
 use super::{Node, Output, eventually, wait::Check};
 
+/// One entry of etcd's member list.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Member {
     pub id: u64,

@@ -1,3 +1,5 @@
+//! Faults of the simulated AWS.
+
 use serde::Serialize;
 
 use super::Node;

@@ -1,3 +1,5 @@
+//! One machine of the lab.
+
 use std::fs;
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};

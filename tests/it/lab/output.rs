@@ -1,3 +1,5 @@
+//! Checking the result of a command.
+
 use std::io::Write;
 use std::process::{Command, Stdio};
 use std::{fmt, thread};

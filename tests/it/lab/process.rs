@@ -1,3 +1,5 @@
+//! Commands that run in the background.
+
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{Child, Stdio};

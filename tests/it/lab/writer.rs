@@ -1,3 +1,5 @@
+//! A client that checks that no acknowledged write is lost.
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;

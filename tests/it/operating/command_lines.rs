@@ -1,3 +1,5 @@
+//! protokube's flags, the man pages and the completions.
+
 use crate::fixtures::*;
 
 #[test]

@@ -1,3 +1,5 @@
+//! `kubeboot doctor`, on images, machines and containers.
+
 use crate::fixtures::*;
 use crate::lab::Lab;
 

@@ -1,3 +1,5 @@
+//! The RBAC roles that are shipped.
+
 use crate::fixtures::*;
 use crate::lab::{User, eventually};
 

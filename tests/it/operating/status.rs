@@ -1,3 +1,5 @@
+//! `kubeboot status`, and the endpoint behind it.
+
 use serde_json::Value;
 
 use crate::fixtures::*;

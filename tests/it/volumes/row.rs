@@ -2,6 +2,7 @@
 
 use crate::lab::{Node, eventually};
 
+/// A row that has appeared, with its remedy.
 pub struct Row {
     node: Node,
     pub remedy: String,

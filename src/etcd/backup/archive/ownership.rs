@@ -115,7 +115,8 @@ fn claims_of_others(
             .or_else(|| names.get(id?).copied());
         if let Some(other) = name.filter(|name| *name != our_name) {
             claims.insert(*backup, Claim::Cluster(other.to_owned()));
-        } else if let (Some(id), Some(our_ids)) = (id, &our_ids)
+        } else if let Some(id) = id
+            && let Some(our_ids) = &our_ids
             && !our_ids.contains(id)
         {
             let claim = if label.cluster_name.is_some() {
