@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use anyhow::Result;
 use kubeboot_store::Backend;
 
 use super::{Identity, wiring::Wiring};
@@ -10,7 +11,7 @@ use crate::{
     config::Settings,
     etcd::backup::archive::{BackupStore, Scope},
     host::Host,
-    model::{ClusterKey, S3Url, StoreUrl},
+    model::{ClusterKey, StoreUrl},
 };
 
 /// Where every cluster's backups go. `None` if the settings name no store.
@@ -18,16 +19,21 @@ pub fn backup_backend(
     settings: &Settings,
     host: &Host,
     identity: &Identity,
-) -> Option<BackupBackend> {
-    match settings.backups.store.clone()? {
-        StoreUrl::Directory(path) => Some(BackupBackend::Directory(host.clone(), path)),
-        StoreUrl::S3(url) => open_bucket(identity, url).map(BackupBackend::Bucket),
-    }
+) -> Result<Option<BackupBackend>> {
+    let backend = match settings.backups.store.clone() {
+        None => return Ok(None),
+        Some(StoreUrl::Directory(path)) => BackupBackend::Directory(host.clone(), path),
+        Some(StoreUrl::S3(url)) => BackupBackend::Bucket(identity.stores.open(url.into())?),
+    };
+    Ok(Some(backend))
 }
 
-/// `None` only in a build without the bucket's service, which refuses such settings at its start.
-fn open_bucket(identity: &Identity, url: S3Url) -> Option<Arc<dyn Backend>> {
-    identity.stores.open(url.into()).ok()
+/// Where the masters share their CA. `None` if the settings name no such store.
+pub fn state_store(settings: &Settings, identity: &Identity) -> Result<Option<Arc<dyn Backend>>> {
+    let Some(url) = settings.certificates.state_store.clone() else {
+        return Ok(None);
+    };
+    identity.stores.open(url.into()).map(Some)
 }
 
 impl Wiring {
@@ -39,11 +45,5 @@ impl Wiring {
         };
         let backend = self.backup_backend.clone()?;
         Some(BackupStore::new(backend, key.clone(), scope))
-    }
-
-    /// Where the masters share their CA.
-    pub fn state_store(&self) -> Option<Arc<dyn Backend>> {
-        let url = self.settings.certificates.state_store.clone()?;
-        open_bucket(&self.identity, url)
     }
 }

@@ -10,11 +10,12 @@ use std::{
 };
 
 use anyhow::{Result, anyhow};
+use kubeboot_store::Backend;
 use tokio::sync::{Notify, watch::Sender};
 
 use super::{
     identity::Identity,
-    stores::{BackupBackend, backup_backend},
+    stores::{BackupBackend, backup_backend, state_store},
 };
 use crate::{
     config::{Cloud, DnsProvider, Settings},
@@ -36,6 +37,7 @@ pub struct Wiring {
     /// What the members' names end in.
     pub suffix: DnsName,
     pub backup_backend: Option<BackupBackend>,
+    pub state_store: Option<Arc<dyn Backend>>,
     /// This node's volumes. `None` until the cloud has answered.
     pub inventory: Sender<Option<Inventory>>,
     /// `None` until the cloud has answered.
@@ -121,7 +123,8 @@ impl Wiring {
         let cluster = identity.cluster(&settings).await?;
         Ok(Self {
             suffix: dns_suffix(&settings, &cluster)?,
-            backup_backend: backup_backend(&settings, &host, &identity),
+            backup_backend: backup_backend(&settings, &host, &identity)?,
+            state_store: state_store(&settings, &identity)?,
             inventory: Sender::new(listed_inventory(&settings)),
             peer_addresses: Sender::new(listed_peers(&settings, identity.machine.address)),
             volumes: Sender::default(),

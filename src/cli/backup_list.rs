@@ -24,7 +24,7 @@ use crate::{
 pub async fn list(context: &Context, key: ClusterKey, source: &BackupSource) -> Result<u8> {
     let identity = Identity::find(&context.settings).await?;
     let backend =
-        backup_backend(&context.settings, &context.host, &identity).ok_or_else(no_store)?;
+        backup_backend(&context.settings, &context.host, &identity)?.ok_or_else(no_store)?;
     let scope = match &source.from_cluster {
         Some(cluster) => Scope::Source(cluster.to_string()),
         None => match identity.cluster(&context.settings).await {

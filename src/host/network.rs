@@ -74,12 +74,20 @@ fn is_routable(ip: IpAddr) -> bool {
 
 /// The interface of the default route with the lowest metric, given `/proc/net/route`.
 fn default_route_interface(table: &[u8]) -> Option<String> {
-    let RouteEntries(routes) = RouteEntries::from_buf_read(table).ok()?;
-    let (_, interface) = routes
-        .into_iter()
-        .filter(|route| route.destination.is_unspecified() && route.mask.is_unspecified())
-        .map(|route| (route.metrics, route.iface))
-        .min()?;
+    let mut defaults = Vec::new();
+    // The parser skips a header and fails on one odd line, so each line goes to it alone.
+    for line in table.split(|byte| *byte == b'\n').skip(1) {
+        let Ok(RouteEntries(routes)) = RouteEntries::from_buf_read(&[b"\n", line].concat()[..])
+        else {
+            continue;
+        };
+        for route in routes {
+            if route.destination.is_unspecified() && route.mask.is_unspecified() {
+                defaults.push((route.metrics, route.iface));
+            }
+        }
+    }
+    let (_, interface) = defaults.into_iter().min()?;
     Some(interface)
 }
 
@@ -92,6 +100,7 @@ mod tests {
         let table = b"Iface Destination Gateway Flags RefCnt Use Metric Mask MTU Window IRTT\n\
                       eth0 00000000 0100000A 0003 0 0 600 00000000 0 0 0\n\
                       eth1 00000000 0101000A 0003 0 0 100 00000000 0 0 0\n\
+                      odd0 00000000 0100000A 0003 0 0 -1 00000000 0 0 0\n\
                       tun0 00000000 0102000A 0003 0 0 0 00000080 0 0 0\n\
                       eth2 0003000A 00000000 0001 0 0 0 00FFFFFF 0 0 0\n";
         assert_eq!(default_route_interface(table).unwrap(), "eth1");

@@ -4,12 +4,16 @@ use std::{sync::Arc, time::Duration};
 
 use aws_config::{
     BehaviorVersion, Region, SdkConfig,
+    ecs::EcsCredentialsProvider,
     environment::{EnvironmentVariableCredentialsProvider, EnvironmentVariableRegionProvider},
     meta::{credentials::CredentialsProviderChain, region::RegionProviderChain},
     profile::{ProfileFileCredentialsProvider, ProfileFileRegionProvider},
+    provider_config::ProviderConfig,
     retry::RetryConfig,
     timeout::TimeoutConfig,
+    web_identity_token::WebIdentityTokenCredentialsProvider,
 };
+use aws_credential_types::provider::{ProvideCredentials, error::CredentialsError};
 use tokio::sync::OnceCell;
 
 use crate::s3;
@@ -58,15 +62,28 @@ impl Aws {
         let loader = aws_config::defaults(BehaviorVersion::latest())
             .timeout_config(timeouts)
             .retry_config(RetryConfig::disabled());
-        // The SDK's default chains, for regions and for credentials, end in the metadata service.
-        let loader = match &self.platform {
-            Platform::Ec2 { region } => loader.region(Region::new(region.clone())),
-            Platform::Unknown if s3::kops_endpoint().is_none() => loader.region(local_region()),
-            Platform::Unknown | Platform::OffCloud => loader
-                .region(local_region())
-                .credentials_provider(local_credentials()),
-        };
+        if let Platform::Ec2 { region } = &self.platform {
+            return loader.region(Region::new(region.clone())).load().await;
+        }
+        let region = local_region().region().await;
+        let credentials = local_credentials(region.clone());
+        if self.may_ask_metadata_service(&credentials).await {
+            // The SDK's default chains, for regions and for credentials, end in that service.
+            let region = RegionProviderChain::default_provider().or_else(FALLBACK_REGION);
+            return loader.region(region).load().await;
+        }
+        let loader = loader.region(region).credentials_provider(credentials);
         loader.load().await
+    }
+
+    /// The `channels` program runs on kops' masters, where only the instance's role gives credentials.
+    async fn may_ask_metadata_service(&self, local: &CredentialsProviderChain) -> bool {
+        matches!(self.platform, Platform::Unknown)
+            && s3::kops_endpoint().is_none()
+            && matches!(
+                local.provide_credentials().await,
+                Err(CredentialsError::CredentialsNotLoaded(_))
+            )
     }
 }
 
@@ -76,8 +93,17 @@ fn local_region() -> RegionProviderChain {
         .or_else(FALLBACK_REGION)
 }
 
-fn local_credentials() -> CredentialsProviderChain {
-    let environment = EnvironmentVariableCredentialsProvider::new();
-    CredentialsProviderChain::first_try("Environment", environment)
-        .or_else("Profile", ProfileFileCredentialsProvider::builder().build())
+/// The SDK's default chain, without the metadata service at its end.
+fn local_credentials(region: Option<Region>) -> CredentialsProviderChain {
+    let config = ProviderConfig::without_region().with_region(region);
+    let profile = ProfileFileCredentialsProvider::builder().configure(&config);
+    let web_identity = WebIdentityTokenCredentialsProvider::builder().configure(&config);
+    let container = EcsCredentialsProvider::builder().configure(&config);
+    CredentialsProviderChain::first_try(
+        "Environment",
+        EnvironmentVariableCredentialsProvider::new(),
+    )
+    .or_else("Profile", profile.build())
+    .or_else("WebIdentityToken", web_identity.build())
+    .or_else("EcsContainer", container.build())
 }

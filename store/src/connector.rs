@@ -18,7 +18,7 @@ pub struct Connector {
 }
 
 impl Connector {
-    /// Credentials come from the environment or a profile. No metadata service is asked.
+    /// Credentials come from the environment, or from what that names. No metadata service is asked.
     pub fn off_cloud(calls: CallTally) -> Self {
         Self {
             calls,
@@ -35,8 +35,8 @@ impl Connector {
         Self { calls, aws }
     }
 
-    /// For a program that is not told where it runs. A metadata service is asked only for
-    /// credentials, only if nothing else gives any, and never if `S3_ENDPOINT` is set.
+    /// For a program that is not told where it runs. A metadata service is asked only if
+    /// nothing else gives credentials, and never if `S3_ENDPOINT` is set.
     pub fn anywhere() -> Self {
         Self {
             calls: CallTally::default(),

@@ -13,12 +13,11 @@ pub fn authorities(wiring: &Wiring) -> Option<Loop> {
     if !wiring.settings.master || wiring.settings.etcd.plain_http {
         return None;
     }
-    let store = wiring.state_store();
+    let store = wiring.state_store.clone();
     let planner = PkiPlanner {
         host: wiring.host.clone(),
         settings: wiring.settings.certificates.clone(),
         store: store.as_ref().map(|store| store.reader()),
-
         volumes: wiring.volumes.subscribe(),
         local_members: wiring.local_members.subscribe(),
         trusts: wiring.trusts.clone(),

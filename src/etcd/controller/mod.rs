@@ -126,6 +126,7 @@ impl Controller {
 
     fn request_names_unasked(&self, local: &Local, expected: &Expected) {
         let request = names::Request {
+            key: &self.observer.key,
             me: &local.member.spec.member,
             address: self.observer.inputs.address,
             addressing: &expected.addressing,
@@ -152,6 +153,7 @@ impl Controller {
             return;
         }
         let request = names::Request {
+            key: &self.observer.key,
             me: view.me(),
             address: self.observer.inputs.address,
             addressing: &view.own.addressing,

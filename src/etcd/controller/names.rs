@@ -17,6 +17,7 @@ use crate::{
 
 /// All that the names are worked out from.
 pub struct Request<'a> {
+    pub key: &'a ClusterKey,
     pub me: &'a MemberName,
     pub address: IpAddr,
     pub addressing: &'a Addressing,
@@ -32,7 +33,7 @@ impl Request<'_> {
         let Some(own) = self.addressing.dns_name(self.me) else {
             return;
         };
-        let key = &self.addressing.key;
+        let key = self.key;
         to.send_if_modified(|all| {
             let names = self.names(own, all.get(key));
             all.insert(key.clone(), names.clone()) != Some(names)
@@ -99,6 +100,7 @@ mod tests {
             ("a,c", false, 2, true),
         ] {
             let request = Request {
+                key: &view.own.addressing.key,
                 me: view.me(),
                 address: view.own.address,
                 addressing: &view.own.addressing,

@@ -117,6 +117,8 @@ impl Bucket {
                 region: Some(region),
                 ..
             } => Ok(region),
+            // Some S3-compatible servers lack this request.
+            _ if refusal.status == StatusCode::NOT_IMPLEMENTED => Ok(guess.clone()),
             _ if refusal.is_transient() => Err(Cause::RegionUnknown(refusal.status)),
             _ if refusal.status == StatusCode::NOT_FOUND => Err(Cause::Refused(refusal)),
             _ => Ok(guess.clone()),

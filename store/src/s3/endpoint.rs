@@ -22,6 +22,7 @@ const PARTITIONS: [(&str, &str); 6] = [
 ];
 
 /// Where requests go.
+#[derive(PartialEq)]
 pub enum Endpoint {
     /// AWS's own servers in the bucket's region.
     Aws { fips: bool, dual_stack: bool },
@@ -49,6 +50,9 @@ impl Endpoint {
         match self {
             // S3-compatible servers seldom have a DNS name for each bucket.
             Self::Custom(url) => Ok(format!("{url}/{}", encode(bucket))),
+            Self::Aws { .. } if bucket.ends_with("--x-s3") => Err(Cause::Other(
+                "directory buckets (S3 Express) are not supported".to_owned(),
+            )),
             Self::Aws { fips, dual_stack } => {
                 let host = aws_host(region, *fips, *dual_stack)?;
                 // AWS's certificates cover one label before the host, so a dot rules that out.

@@ -44,7 +44,7 @@ impl Service {
     pub async fn load(aws: &Aws) -> Result<Self, Cause> {
         let (endpoint, region, credentials) = match kops_endpoint() {
             Some(url) => (
-                Endpoint::custom(&url),
+                only_endpoint(&url, variable("AWS_ENDPOINT_URL_S3"))?,
                 variable("S3_REGION"),
                 kops_credentials(),
             ),
@@ -79,6 +79,17 @@ pub fn kops_endpoint() -> Option<String> {
     variable("S3_ENDPOINT")
 }
 
+/// Refuses to choose between two servers: on the wrong one, a store would look empty.
+fn only_endpoint(kops_url: &str, sdk_url: Option<String>) -> Result<Endpoint, Cause> {
+    let endpoint = Endpoint::custom(kops_url);
+    if sdk_url.is_some_and(|url| Endpoint::custom(&url) != endpoint) {
+        return Err(Cause::Other(
+            "S3_ENDPOINT and AWS_ENDPOINT_URL_S3 name different servers; unset one".to_owned(),
+        ));
+    }
+    Ok(endpoint)
+}
+
 fn kops_credentials() -> Option<SharedCredentialsProvider> {
     let id = variable("S3_ACCESS_KEY_ID")?;
     let secret = variable("S3_SECRET_ACCESS_KEY")?;
@@ -111,4 +122,16 @@ fn endpoint_for_s3(config: &SdkConfig) -> Option<String> {
         .ok()?;
     let url = config.service_config()?.load_config(key);
     url.filter(|url| !url.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_endpoints_are_refused_unless_they_are_the_same() {
+        assert!(only_endpoint("s3.test", None).is_ok());
+        assert!(only_endpoint("s3.test", Some("https://s3.test/".into())).is_ok());
+        assert!(only_endpoint("s3.test", Some("https://other.test".into())).is_err());
+    }
 }
