@@ -6,7 +6,7 @@ use crate::{
         disk::Layout,
         peer::PeerClient,
         pod::Files,
-        state::{Phase, Pins, Probe, Report, sample},
+        state::{Phase, Pins, Probe, Provenance, Report, sample},
     },
     model::MemberSpec,
     reconcile::{Action, Condition},
@@ -22,6 +22,9 @@ fn single_member() -> Observation {
     record.has_log = true;
     record.agreed_members = [record.member.clone()].into();
     view.etcds.retain(|member, _| *member == record.member);
+    let mut provenance = Provenance::new(view.desired.cluster.clone(), view.own.address);
+    provenance.add_generation("first");
+    view.disk.provenance = Some(provenance);
     let seen = Observation {
         layout: Layout::sample("/mnt/main", 1),
         files: Files {
