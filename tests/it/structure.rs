@@ -64,6 +64,29 @@ fn imported(code: &str) -> Vec<&str> {
     found
 }
 
+/// The first word of a path, or of each path in a group such as `{a::b, c::{d, e}}`.
+fn first_segments(path: &str) -> Vec<&str> {
+    let mut starts = vec![0];
+    let mut depth = 0;
+    for (index, letter) in path.char_indices() {
+        match letter {
+            '{' => depth += 1,
+            '}' => depth -= 1,
+            ',' if depth == 1 => starts.push(index),
+            _ => {}
+        }
+        if depth == 0 {
+            break;
+        }
+    }
+    let mut segments = Vec::new();
+    for start in starts {
+        let rest = path[start..].trim_start_matches(['{', ',', ' ', '\n']);
+        segments.extend(words(rest).next().filter(|word| !word.is_empty()));
+    }
+    segments
+}
+
 #[test]
 fn no_level_of_etcd_imports_a_later_one() {
     for (level, modules) in ETCD_LEVELS.iter().enumerate() {
@@ -101,8 +124,12 @@ fn etcds_state_and_rules_are_pure() {
 #[test]
 fn config_imports_only_the_model() {
     for (path, code) in sources("config") {
-        for rest in code.split("crate::").skip(1) {
-            assert!(rest.starts_with("model"), "{}: {rest:.40}", path.display());
+        for module in code.split("crate::").skip(1).flat_map(first_segments) {
+            assert!(
+                ["config", "model"].contains(&module),
+                "{}: {module}",
+                path.display()
+            );
         }
     }
 }
