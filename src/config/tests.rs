@@ -50,7 +50,10 @@ fn each_mistake_is_named_with_its_line() {
             "peers: {a: 10.0.0.1, a: 10.0.0.2}",
             "line 4: peers: a is given twice",
         ),
-        ("v:\u{a0}4\ndns: none", "line 4: simple key expected ':'"),
+        (
+            "v:\u{a0}4\ndns: none",
+            r#"line 4: simple key expected ':', in "v:\u{a0}4""#,
+        ),
         ("volumes:\n\t- id: a", "tabs disallowed"),
     ] {
         let message = read(&format!("{MASTER}{addition}\n")).unwrap_err();

@@ -181,10 +181,13 @@ pub(super) fn end_of(file: &mut File, limit: u64) -> Result<String> {
 /// UTF-8 is the only encoding, and a byte order mark is dropped. A NUL is refused as well, so that
 /// a file that a crash has filled with zeros never passes for text.
 fn decode(bytes: &[u8]) -> Result<String> {
-    match str::from_utf8(bytes) {
-        Ok(text) if !text.contains('\0') => {
-            Ok(text.strip_prefix('\u{feff}').unwrap_or(text).to_owned())
-        }
-        _ => bail!("it is not UTF-8 text; save it as UTF-8"),
-    }
+    let valid_up_to = match str::from_utf8(bytes) {
+        Ok(text) => match text.find('\0') {
+            Some(index) => index,
+            None => return Ok(text.strip_prefix('\u{feff}').unwrap_or(text).to_owned()),
+        },
+        Err(error) => error.valid_up_to(),
+    };
+    let line = bytes[..valid_up_to].split(|byte| *byte == b'\n').count();
+    bail!("line {line} is not UTF-8 text; save it as UTF-8")
 }

@@ -40,13 +40,20 @@ pub(super) fn check(text: &str) -> Result<(), Refusal> {
 
 fn syntax_error(text: &str, error: &ScanError) -> Refusal {
     let mut line = error.marker().line();
-    let mut cause = error.info().to_string();
     match error.kind() {
-        ErrorKind::RecursionLimitExceeded => cause = too_deep(),
+        ErrorKind::RecursionLimitExceeded => {
+            let cause = too_deep();
+            return Refusal { line, cause };
+        }
         // The parser gives the line on which the value starts, but the tab indents a later one.
         ErrorKind::TabInPlainScalar => line = next_tab_indented(text, line).unwrap_or(line),
         _ => {}
     }
+    // With escapes, the line shows what an editor hides, such as a tab or a no-break space.
+    let cause = match text.lines().nth(line.saturating_sub(1)) {
+        Some(content) => format!("{}, in {content:?}", error.info()),
+        None => error.info().to_string(),
+    };
     Refusal { line, cause }
 }
 

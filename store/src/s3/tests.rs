@@ -197,6 +197,13 @@ async fn only_a_missing_key_is_absent_and_errors_name_the_action_but_no_request(
 }
 
 #[tokio::test]
+async fn a_connection_that_fails_names_the_server() {
+    let server = Server::answering(vec![ok(""), "not HTTP".to_owned()]).await;
+    let error = read_error(&*server.backend("").reader()).await;
+    assert!(error.contains(": http://127.0.0.1:"), "{error}");
+}
+
+#[tokio::test]
 async fn a_key_is_encoded_once_and_never_resolved() {
     let server = Server::answering(vec![ok(""), ok("")]).await;
     let store = server.backend("a b//50%#~é").reader();

@@ -5,7 +5,7 @@ use std::{error::Error, iter};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use http::{HeaderValue, Method, header::CONTENT_LENGTH, response::Parts};
+use http::{HeaderValue, Method, Uri, header::CONTENT_LENGTH, response::Parts};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use object_store::{
     ClientOptions,
@@ -69,8 +69,9 @@ impl Transport {
     async fn send(&self, request: HttpRequest) -> Result<HttpResponse, Cause> {
         self.calls
             .send_modify(|tally| tally.entry(SERVICE).or_default().sent += 1);
+        let server = server_of(request.uri());
         let response = self.http.execute(request).await;
-        response.map_err(|error| Cause::Connection(root_cause(&error)))
+        response.map_err(|error| Cause::Connection(format!("{server}: {}", root_cause(&error))))
     }
 
     async fn read_answer(&self, head: &Parts, body: HttpResponseBody) -> Result<Bytes, Cause> {
@@ -119,6 +120,16 @@ impl HttpService for Transport {
 impl HttpConnector for Transport {
     fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
         Ok(HttpClient::new(self.clone()))
+    }
+}
+
+/// The URL without its path, and without any password.
+fn server_of(url: &Uri) -> String {
+    let scheme = url.scheme_str().unwrap_or_default();
+    let host = url.host().unwrap_or_default();
+    match url.port() {
+        Some(port) => format!("{scheme}://{host}:{port}"),
+        None => format!("{scheme}://{host}"),
     }
 }
 

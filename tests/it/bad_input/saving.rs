@@ -40,8 +40,8 @@ fn expect_same_plan_or_cause(
             "save it as UTF-8",
         ),
         (
-            [b"# caf\xe9\n", tidy.as_bytes()].concat(),
-            "save it as UTF-8",
+            [b"\n# caf\xe9\n", tidy.as_bytes()].concat(),
+            "line 2 is not UTF-8 text; save it as UTF-8",
         ),
     ];
     for (from, to, cause) in mistyped {
