@@ -1,6 +1,8 @@
 //! Fuzzes the parser that `FUZZ_TARGET` names.
 
 #![no_main]
+// libFuzzer's macro writes a file of its own.
+#![allow(clippy::disallowed_methods)]
 
 use std::sync::LazyLock;
 

@@ -146,7 +146,7 @@ print("listening", flush=True)
 while True:
     with server.accept()[0] as caller, contextlib.suppress(OSError):
         caller.recv(65536)
-        caller.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+        caller.sendall(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n")
         while True:
             caller.sendall(b" " * 65536)
 "#;
