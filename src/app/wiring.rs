@@ -36,6 +36,8 @@ pub struct Wiring {
     pub cluster: DnsName,
     /// What the members' names end in.
     pub suffix: DnsName,
+    /// The name that follows the masters.
+    pub api_name: Option<DnsName>,
     pub backup_backend: Option<BackupBackend>,
     pub state_store: Option<Arc<dyn Backend>>,
     /// This node's volumes. `None` until the cloud has answered.
@@ -54,13 +56,16 @@ pub struct Wiring {
     pub trusts: Sender<BTreeMap<ClusterKey, Trust>>,
     /// From the DNS loop: the names that others can look up by now.
     pub published: Sender<BTreeSet<DnsName>>,
+    /// The masters whose API server is ready. `None` stands for every master.
+    pub api_servers: Sender<Option<BTreeSet<IpAddr>>>,
     pub etcd: EtcdOutputs,
 }
 
 /// Whether this node has any of these loops. A worker has only the API's name to keep.
 pub fn is_needed(settings: &Settings) -> bool {
     let writes_names = !matches!(settings.dns.provider, DnsProvider::None);
-    settings.master || (settings.dns.api_name.is_some() && writes_names)
+    let has_name = settings.dns.api_name.is_some() || settings.control_plane.is_some();
+    settings.master || (has_name && writes_names)
 }
 
 /// A worker runs no member, and so needs no port.
@@ -81,6 +86,15 @@ fn dns_suffix(settings: &Settings, cluster: &DnsName) -> Result<DnsName> {
     format!("internal.{cluster}")
         .parse()
         .map_err(|problem| anyhow!("the cluster's name is too long for members' names: {problem}"))
+}
+
+fn api_name(settings: &Settings, cluster: &DnsName) -> Result<Option<DnsName>> {
+    if settings.dns.api_name.is_some() || settings.control_plane.is_none() {
+        return Ok(settings.dns.api_name.clone());
+    }
+    let name = format!("api.internal.{cluster}").parse();
+    name.map(Some)
+        .map_err(|problem| anyhow!("the cluster's name is too long for the API's name: {problem}"))
 }
 
 /// On metal the config file lists the volumes.
@@ -123,6 +137,7 @@ impl Wiring {
         let cluster = identity.cluster(&settings).await?;
         Ok(Self {
             suffix: dns_suffix(&settings, &cluster)?,
+            api_name: api_name(&settings, &cluster)?,
             backup_backend: backup_backend(&settings, &host, &identity)?,
             state_store: state_store(&settings, &identity)?,
             inventory: Sender::new(listed_inventory(&settings)),
@@ -133,6 +148,7 @@ impl Wiring {
             rediscover: Arc::default(),
             trusts: Sender::default(),
             published: Sender::default(),
+            api_servers: Sender::default(),
             etcd: EtcdOutputs {
                 peer_routes,
                 ..EtcdOutputs::default()

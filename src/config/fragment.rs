@@ -5,16 +5,18 @@ use std::{fmt, num::NonZeroU16, path::PathBuf, str::FromStr};
 
 use channels::ChannelLocation;
 use clap::{Arg, Args, builder::ValueParser};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use super::{
+    ControlPlaneSettings,
+    etcd_cluster::EtcdClusterEntry,
     numbers::Number,
     periods::{BackupInterval, Period, Retention},
-    tables::{EtcdClusterEntry, VolumeEntry},
     values::{
         Address, CloudKind, DnsKind, KubeconfigChoice, List, ListenAddress, LogFormat, NameServer,
         Switch,
     },
+    volumes::VolumeEntry,
 };
 use crate::model::{
     ClusterKey, DnsName, Encryption, Filesystem, HostPath, Image, Label, MemberName, S3Url,
@@ -25,7 +27,7 @@ use crate::model::{
 macro_rules! settings {
     (
         $($heading:literal { $($(#[$doc:meta])* $name:ident: $type:ty = $shown:literal,)+ })+
-        file only { $($table:ident: $table_type:ty,)+ }
+        file only { $($(#[$rule:meta])* $table:ident: $table_type:ty,)+ }
     ) => {
         /// The settings that one source gives. `None` is a setting that it leaves open.
         #[derive(Args, Clone, Debug, Default, Deserialize)]
@@ -39,7 +41,7 @@ macro_rules! settings {
                 #[arg(env = format!("KUBEBOOT_{}", stringify!($name).to_uppercase()))]
                 pub(super) $name: Option<$type>,
             )+)+
-            $(#[arg(skip)] pub(super) $table: Option<$table_type>,)+
+            $(#[arg(skip)] $(#[$rule])* pub(super) $table: Option<$table_type>,)+
         }
 
         impl Fragment {
@@ -58,6 +60,13 @@ macro_rules! settings {
 /// endings ends in a CR.
 fn trimmed<T: FromStr<Err: fmt::Display>>(text: &str) -> Result<T, String> {
     text.trim().parse().map_err(|problem| format!("{problem}"))
+}
+
+/// Whoever comments out the last key under `controlPlane` still wants a control plane.
+fn present_even_if_empty<'de, D: Deserializer<'de>>(
+    input: D,
+) -> Result<Option<ControlPlaneSettings>, D::Error> {
+    Ok(Some(Option::deserialize(input)?.unwrap_or_default()))
 }
 
 /// Lets a switch stand alone, or take `=true` or `=false`.
@@ -167,7 +176,7 @@ settings! {
         dns_server: NameServer = "IP[:PORT]",
         /// The key that signs RFC 2136 updates, as tsig-keygen writes it
         dns_tsig_key_file: HostPath = "PATH",
-        /// A name to keep pointing at the current masters
+        /// A name to keep pointing at the masters [default with controlPlane: api.internal.<cluster-id>]
         dns_api_name: DnsName = "NAME",
     }
     "Kubernetes" {
@@ -186,5 +195,7 @@ settings! {
         volumes: Vec<VolumeEntry>,
         peers: UniqueMap<MemberName, Address>,
         etcd_clusters: UniqueMap<ClusterKey, EtcdClusterEntry>,
+        #[serde(default, deserialize_with = "present_even_if_empty")]
+        control_plane: ControlPlaneSettings,
     }
 }

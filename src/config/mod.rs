@@ -1,5 +1,6 @@
 //! From flags, variables and the config file to validated [`Settings`].
 
+mod etcd_cluster;
 mod fragment;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod invariants;
@@ -7,9 +8,9 @@ mod numbers;
 mod periods;
 mod protokube;
 mod settings;
-mod tables;
 mod validate;
 mod values;
+mod volumes;
 
 use std::path::PathBuf;
 

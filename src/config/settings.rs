@@ -8,10 +8,11 @@ use std::{
 };
 
 use channels::ChannelLocation;
+use serde::Deserialize;
 
 use crate::model::{
-    ClusterKey, DnsName, Encryption, Filesystem, HostPath, Image, Label, LocalVolume, MemberName,
-    Ports, S3Url, StoreUrl, Taint, VolumeId,
+    ClusterKey, Compaction, DnsName, Encryption, ExtraConfig, Filesystem, HostPath, Image,
+    KubernetesVersion, Label, LocalVolume, MemberName, Ports, S3Url, StoreUrl, Taint, VolumeId,
 };
 
 /// Every setting, with its default filled in. `fragment.rs` describes each.
@@ -29,6 +30,8 @@ pub struct Settings {
     /// `None` turns the status endpoint off.
     pub status_address: Option<SocketAddr>,
     pub start_kubelet: bool,
+    /// `None` if the API server is someone else's.
+    pub control_plane: Option<ControlPlaneSettings>,
     pub etcd: EtcdSettings,
     pub backups: BackupSettings,
     pub certificates: CertificateSettings,
@@ -79,6 +82,19 @@ pub enum Cloud {
     },
 }
 
+/// The config file's `controlPlane`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(
+    rename_all = "camelCase",
+    deny_unknown_fields,
+    expecting = "keys and values"
+)]
+pub struct ControlPlaneSettings {
+    /// `None` keeps what the cluster runs. A new cluster gets that of the host's kubeadm.
+    pub kubernetes_version: Option<KubernetesVersion>,
+    pub kubeadm_config: Option<HostPath>,
+}
+
 /// What applies to all etcd clusters, and the settings of each.
 #[derive(Clone, Debug)]
 pub struct EtcdSettings {
@@ -102,6 +118,10 @@ pub struct ClusterSettings {
     pub image: Option<Image>,
     /// `None` leaves the default quota.
     pub quota_bytes: Option<u64>,
+    pub extra_config: ExtraConfig,
+    /// For the certificate that clients see. `None` leaves the default.
+    pub extra_names: Option<Vec<String>>,
+    pub auto_compaction: Option<Compaction>,
 }
 
 /// Where etcd's backups go, how often, and for how long.

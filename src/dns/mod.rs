@@ -17,6 +17,7 @@ mod zone;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
     sync::Arc,
     time::Duration,
 };
@@ -56,6 +57,8 @@ pub struct DnsPlanner {
     pub host: Host,
     pub provider: Provider,
     pub api_name: Option<DnsName>,
+    /// The masters whose API server is ready. `None` stands for every master.
+    pub api_servers: watch::Receiver<Option<BTreeSet<IpAddr>>>,
     /// From etcd.
     pub names: watch::Receiver<BTreeMap<ClusterKey, MemberNames>>,
     pub peer_addresses: watch::Receiver<Option<PeerAddresses>>,
@@ -75,6 +78,9 @@ impl DnsPlanner {
             if masters.is_empty() {
                 masters = clusters.values().map(|names| names.own.1).collect();
             }
+        }
+        if let Some(ready) = &*self.api_servers.borrow_and_update() {
+            masters.retain(|address| ready.contains(address));
         }
         Wanted::new(&clusters, self.api_name.as_ref(), masters)
     }
@@ -197,6 +203,7 @@ impl Planner for DnsPlanner {
     async fn triggered(&mut self) {
         tokio::select! {
             () = changed(&mut self.names) => {}
+            () = changed(&mut self.api_servers) => {}
             () = changed(&mut self.peer_addresses) => {}
         }
     }

@@ -6,8 +6,8 @@
 //! | 2. Rules | `decide` | Pure functions, with no async and no `Host` |
 //! | 2. Access | `disk`, `pod`, `client`, `peer`, `scratch`, `backup::archive` | The volume, the pod, etcd, other agents, scratch space and the backup store |
 //! | 3. Observation | `observe` | One look at a cluster |
-//! | 4. Loops | `discover`, `controller`, `maintenance`, `backup` | Find this node's members, and keep each |
-//! | 5. Commands | `commands`, `restore` | What an operator types |
+//! | 4. Loops | `discover`, `controller`, `trial`, `maintenance`, `backup` | Find this node's members, and keep each |
+//! | 5. Commands | `commands`, `restore`, `service` | What an operator types, and what the control plane asks |
 
 pub mod backup;
 mod client;
@@ -24,14 +24,18 @@ mod peer;
 mod pod;
 mod restore;
 mod scratch;
+mod service;
 mod state;
+mod trial;
 
 pub use backup::{BackupExecutor, BackupPlanner};
 pub use commands::{Inspection, MemberRow, Rejoin, Start};
 pub use controller::{Controller, EtcdExecutor, EtcdOutputs};
 pub use discover::DiscoveryPlanner;
-pub use disk::pins;
+pub use disk::{link_stamp, pins};
 pub use maintenance::{MaintenanceExecutor, MaintenancePlanner};
-pub use observe::{ObservationReceiver, Observer, ObserverInputs};
+pub use observe::{ObservationReceiver, Observer, ObserverInputs, image_for_new_cluster};
 pub use peer::{PeerRoutes, PeerServer};
 pub use restore::{Request, Restore};
+pub use service::{Cluster, Clusters};
+pub use trial::{TrialExecutor, TrialPlanner};

@@ -8,7 +8,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use nix::{
     fcntl::{OFlag, openat, renameat},
-    sys::{stat::Mode, statvfs::fstatvfs},
+    sys::{
+        stat::Mode,
+        statvfs::{FsFlags, fstatvfs},
+    },
 };
 
 use super::{Host, HostWriter, PRIVATE};
@@ -32,6 +35,15 @@ impl Host {
             free: bytes(usage.blocks_available()),
             total: bytes(usage.blocks()),
         })
+    }
+
+    /// Whether the filesystem that holds `path` is mounted read-only. `None` if there is no such path.
+    pub fn is_read_only(&self, path: &HostPath) -> Result<Option<bool>> {
+        let Some(file) = self.try_open(path, OFlag::O_PATH)? else {
+            return Ok(None);
+        };
+        let usage = fstatvfs(file).with_context(|| format!("cannot examine {path}"))?;
+        Ok(Some(usage.flags().contains(FsFlags::ST_RDONLY)))
     }
 
     /// Whether some process has this file locked, as etcd has its database for as long as it runs.

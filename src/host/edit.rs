@@ -69,6 +69,18 @@ impl FileEdit {
         }
     }
 
+    pub fn content(&self) -> &str {
+        &self.content
+    }
+
+    /// The same edit, with other content.
+    pub fn with_content(&self, content: String) -> Self {
+        Self {
+            content,
+            ..self.clone()
+        }
+    }
+
     /// Writes the file. It blocks.
     pub fn apply(&self, writer: &HostWriter) -> Result<()> {
         let writer = match &self.volume {

@@ -15,7 +15,7 @@ use nix::{
 };
 
 use super::Host;
-use crate::model::HostPath;
+use crate::model::{HostPath, Mount};
 
 /// Far above any config, spec, record or certificate bundle.
 const SMALL_FILE_LIMIT: u64 = 1 << 20;
@@ -121,6 +121,16 @@ impl Host {
             return Ok(None);
         };
         Ok(Some(file.metadata()?.dev()))
+    }
+
+    /// Call it after reading: a missing file is evidence only if the volume was there throughout.
+    pub fn check_still_mounted(&self, mount: &Mount) -> Result<()> {
+        ensure!(
+            self.device_of(&mount.path)? == Some(mount.device),
+            "the volume is no longer mounted at {}",
+            mount.path
+        );
+        Ok(())
     }
 
     /// The number of the block device at `path`.

@@ -120,10 +120,15 @@ impl Host {
 
     /// The name by which host commands and mount(2) reach `path`.
     pub fn argument(&self, path: &HostPath) -> Result<String> {
-        let resolved = self.resolve(path)?;
         if self.containerized {
-            return Ok(resolved.to_string());
+            return Ok(self.resolve(path)?.to_string());
         }
+        self.own_path(path)
+    }
+
+    /// The name by which this process reaches `path`, for what cannot be opened, such as a socket.
+    pub fn own_path(&self, path: &HostPath) -> Result<String> {
+        let resolved = self.resolve(path)?;
         let real: PathBuf = self.prefix.join(resolved.as_str().trim_start_matches('/'));
         Ok(real.to_string_lossy().into_owned())
     }

@@ -162,4 +162,9 @@ impl super::HostWriter {
     pub fn run(&self, program: &str, arguments: &[&str]) -> Result<Output> {
         self.host.run(program, arguments, None)
     }
+
+    /// Like `run`. The tool keeps the lock even if the agent dies, so no second one runs beside it.
+    pub fn run_holding(&self, lock: &File, program: &str, arguments: &[&str]) -> Result<Output> {
+        self.host.run(program, arguments, Some(lock))
+    }
 }

@@ -1,8 +1,10 @@
 //! Validated values that every layer shares. Nothing here does I/O.
 
 mod cloud;
+mod etcd;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod invariants;
+mod kubernetes;
 mod marks;
 mod members;
 mod names;
@@ -19,6 +21,8 @@ pub mod yaml;
 pub use cloud::{
     CloudDisk, CloudWording, DeviceHint, Fill, History, Instance, Marker, MemberClaim, Origin,
 };
+pub use etcd::{Compaction, ExtraConfig};
+pub use kubernetes::KubernetesVersion;
 pub use marks::{Label, Taint};
 pub use members::{MemberSpec, Ports, claims_from_tags};
 pub use names::{ClusterKey, DnsName, Image, MemberName, VolumeId};
@@ -29,7 +33,10 @@ pub use records::{RECORD_TTL, RecordChange, RecordSet, ZoneEntry};
 pub use shared::{ETCD_HOSTS_FILE, LocalMember, MemberNames, PeerAddresses, PeerName};
 pub use store::{Encryption, S3Url, StoreUrl};
 pub use version::{Versioned, check_format_version};
-pub use volume::{Filesystem, Inventory, LocalVolume, Mount, Source, VolumeState};
+pub use volume::{
+    FALLBACK_MOUNT_PARENT, Filesystem, Inventory, LocalVolume, MOUNT_PARENT, Mount, Source,
+    VolumeState,
+};
 
 /// What a look at the world found. `Unknown` never permits a destructive action.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -112,6 +112,11 @@ impl ClusterKey {
         self.0 == "main"
     }
 
+    /// Whether this is the cluster that kops gives to Cilium.
+    pub fn is_cilium(&self) -> bool {
+        self.0 == "cilium"
+    }
+
     /// `etcd` or `etcd-<key>`: the stem of the pod's and the members' names.
     pub fn cluster_name(&self) -> String {
         if self.is_main() {

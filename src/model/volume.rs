@@ -4,6 +4,11 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use super::{CloudDisk, ClusterKey, History, HostPath, MemberSpec, VolumeId, deserialize_from_str};
 
+/// Where devices are mounted.
+pub const MOUNT_PARENT: &str = "/mnt";
+/// Container-Optimized OS has this for the purpose, since its /mnt is read-only.
+pub const FALLBACK_MOUNT_PARENT: &str = "/mnt/disks";
+
 /// A kind of filesystem that kubeboot makes and mounts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Filesystem {
@@ -60,9 +65,14 @@ pub struct LocalVolume {
 }
 
 impl LocalVolume {
-    /// The parent and the name of the directory where a device is mounted.
-    pub fn mount_place(&self) -> (HostPath, String) {
-        (HostPath::new("/mnt"), format!("master-{}", self.id))
+    /// The name of the directory where a device is mounted.
+    pub fn mount_name(&self) -> String {
+        format!("master-{}", self.id)
+    }
+
+    /// Where a device is mounted, whichever of the two parents the host uses.
+    pub fn mount_places(&self) -> [HostPath; 2] {
+        [MOUNT_PARENT, FALLBACK_MOUNT_PARENT].map(|it| HostPath::new(it).join(self.mount_name()))
     }
 
     /// Such a volume may be someone else's: kops gives every disk of a master the cluster's tags.

@@ -35,8 +35,18 @@ pub enum Subject {
     PkiCluster(ClusterKey),
     Dns,
     Etcd(ClusterKey),
+    /// The trial run of one cluster's new image or keys.
+    Trial(ClusterKey),
+    /// The images that are pulled at boot.
+    Images,
     Maintenance(ClusterKey),
     Backup(ClusterKey),
+    /// This master's API server, controller manager and scheduler.
+    ControlPlane,
+    /// The cluster's keys in the state store.
+    ControlPlaneStore,
+    /// Which masters' API servers are ready.
+    ApiServers,
     Node,
     /// The addon loop as a whole.
     Addons,
@@ -52,17 +62,18 @@ impl Subject {
         match self {
             Self::Identity => 0,
             Self::Volumes | Self::Volume(_) => 1,
-            Self::Kubelet => 2,
+            Self::Kubelet | Self::Images => 2,
             Self::Pki
             | Self::PkiApiServer
             | Self::PkiStore
             | Self::PkiVolume(_)
             | Self::PkiCluster(_) => 3,
             Self::Dns => 4,
-            Self::Etcd(_) => 5,
+            Self::Etcd(_) | Self::Trial(_) => 5,
             Self::Maintenance(_) => 6,
             Self::Backup(_) => 7,
-            Self::Node => 8,
+            Self::ControlPlane | Self::ControlPlaneStore | Self::ApiServers => 8,
+            Self::Node => 9,
             Self::StatusAddress
             | Self::PeerPort
             | Self::Peers
@@ -70,7 +81,7 @@ impl Subject {
             | Self::Addons
             | Self::Addon(_)
             | Self::Channel(_)
-            | Self::Other(_) => 9,
+            | Self::Other(_) => 10,
         }
     }
 
@@ -78,7 +89,12 @@ impl Subject {
     pub fn gates_readiness(&self) -> bool {
         match self {
             // A store that is down must not take every master out of a load balancer.
-            Self::Maintenance(_) | Self::Backup(_) => false,
+            Self::Maintenance(_)
+            | Self::Backup(_)
+            | Self::Trial(_)
+            | Self::Images
+            | Self::ControlPlaneStore
+            | Self::ApiServers => false,
             Self::Identity
             | Self::StatusAddress
             | Self::PeerPort
@@ -94,6 +110,7 @@ impl Subject {
             | Self::PkiCluster(_)
             | Self::Dns
             | Self::Etcd(_)
+            | Self::ControlPlane
             | Self::Node
             | Self::Addons
             | Self::Addon(_)
@@ -120,8 +137,13 @@ impl Subject {
             Self::PkiCluster(key) => ("pki", Some(key.as_str())),
             Self::Dns => ("dns", None),
             Self::Etcd(key) => ("etcd", Some(key.as_str())),
+            Self::Trial(key) => ("trial", Some(key.as_str())),
+            Self::Images => ("images", None),
             Self::Maintenance(key) => ("maintenance", Some(key.as_str())),
             Self::Backup(key) => ("backup", Some(key.as_str())),
+            Self::ControlPlane => ("control-plane", None),
+            Self::ControlPlaneStore => ("control-plane", Some("store")),
+            Self::ApiServers => ("api-servers", None),
             Self::Node => ("node", None),
             Self::Addons => ("addons", None),
             Self::Addon(name) => ("addon", Some(name)),

@@ -16,6 +16,9 @@ use crate::{
 
 /// The directory that kubelet watches.
 pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
+/// For pods that come and go. No such namespace exists, so they get no mirror pod, and their end
+/// never makes kubelet wait for the API server.
+pub const SCRATCH_NAMESPACE: &str = "kubeboot-scratch";
 /// A pod that returns before kubelet has cleared the old one away starts up to 15 s later.
 pub const KUBELET_CLEAN_UP: Duration = Duration::from_secs(4);
 /// The pod's grace period, after which kubelet kills it, and a little more.
@@ -49,23 +52,23 @@ impl StaticPod {
         writer.remove(&self.link)
     }
 
-    /// Stops the pod that listens on `port`, replaces its manifest and starts it again.
+    /// Removes the pod that listens on `port`, makes the edits, and has kubelet make a new pod.
     ///
     /// kubelet takes up to 31 s to notice an edited manifest, but notices a link at once.
-    pub async fn restart(&self, writer: &HostWriter, manifest: &FileEdit, port: u16) -> Result<()> {
+    pub async fn replace(&self, writer: &HostWriter, edits: &[FileEdit], port: u16) -> Result<()> {
         let pod = self.clone();
         writer.blocking(move |writer| pod.unlink(writer)).await?;
-        let replaced = self.replace_once_stopped(writer, manifest, port).await;
+        let replaced = self.edit_once_stopped(writer, edits, port).await;
         // The pod is linked again even after a failure, so that it does not stay down.
         let pod = self.clone();
         writer.blocking(move |writer| pod.link(writer)).await?;
         replaced
     }
 
-    async fn replace_once_stopped(
+    async fn edit_once_stopped(
         &self,
         writer: &HostWriter,
-        manifest: &FileEdit,
+        edits: &[FileEdit],
         port: u16,
     ) -> Result<()> {
         ensure!(
@@ -74,7 +77,9 @@ impl StaticPod {
             self.program
         );
         sleep(KUBELET_CLEAN_UP).await;
-        writer.execute(manifest).await?;
+        for edit in edits {
+            writer.execute(edit).await?;
+        }
         Ok(())
     }
 }

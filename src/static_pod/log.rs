@@ -32,10 +32,10 @@ pub struct PodLog {
 }
 
 impl PodLog {
-    /// The newest log of this container of a static pod in kube-system.
-    pub fn read(host: &Host, pod: &str, container: &str) -> Option<Self> {
-        let mut logs = in_pod_directories(host, pod, container);
-        logs.extend(linked_logs(host, pod, container));
+    /// The newest log of this container of a static pod.
+    pub fn read(host: &Host, namespace: &str, pod: &str, container: &str) -> Option<Self> {
+        let mut logs = in_pod_directories(host, namespace, pod, container);
+        logs.extend(linked_logs(host, namespace, pod, container));
         let (written, log) = logs
             .into_iter()
             .filter_map(|log| Some((host.modified(&log)?, log)))
@@ -55,6 +55,10 @@ impl PodLog {
         self.text.lines().find(|line| is_fatal(line)).map(message)
     }
 
+    pub fn contains(&self, words: &str) -> bool {
+        self.text.contains(words)
+    }
+
     pub fn last_line(&self) -> Option<String> {
         self.text
             .lines()
@@ -68,9 +72,9 @@ fn names_in(host: &Host, directory: &HostPath) -> Vec<String> {
 }
 
 /// Each is `NAMESPACE_POD-NODE_UID/CONTAINER/RESTARTS.log`.
-fn in_pod_directories(host: &Host, pod: &str, container: &str) -> Vec<HostPath> {
+fn in_pod_directories(host: &Host, namespace: &str, pod: &str, container: &str) -> Vec<HostPath> {
     let pods = HostPath::new(POD_LOGS);
-    let prefix = format!("kube-system_{pod}-");
+    let prefix = format!("{namespace}_{pod}-");
     let mut logs = Vec::new();
     for name in names_in(host, &pods)
         .iter()
@@ -88,10 +92,10 @@ fn in_pod_directories(host: &Host, pod: &str, container: &str) -> Vec<HostPath> 
 }
 
 /// Each is `POD-NODE_NAMESPACE_CONTAINER-ID.log`.
-fn linked_logs(host: &Host, pod: &str, container: &str) -> Vec<HostPath> {
+fn linked_logs(host: &Host, namespace: &str, pod: &str, container: &str) -> Vec<HostPath> {
     let links = HostPath::new(LOG_LINKS);
     let is_ours = |name: &&String| {
-        let Some((pod_and_node, rest)) = name.split_once("_kube-system_") else {
+        let Some((pod_and_node, rest)) = name.split_once(&format!("_{namespace}_")) else {
             return false;
         };
         let Some((found, _id)) = rest.rsplit_once('-') else {
@@ -192,7 +196,7 @@ mod tests {
             writer.write(&log, content.as_bytes(), PUBLIC).unwrap();
             writer.link(&link, &log).unwrap();
         }
-        PodLog::read(writer.host(), "etcd", "etcd").unwrap()
+        PodLog::read(writer.host(), "kube-system", "etcd", "etcd").unwrap()
     }
 
     #[test]

@@ -1,10 +1,14 @@
 //! Static pods: those that kubelet runs from its manifests directory, with or without an API
 //! server.
 
+mod in_place;
 mod link;
 mod log;
 mod resources;
 
-pub use link::{KUBELET_CLEAN_UP, MANIFESTS, StaticPod, has_stopped_within, is_listening};
+pub use in_place::RunningPod;
+pub use link::{
+    KUBELET_CLEAN_UP, MANIFESTS, SCRATCH_NAMESPACE, StaticPod, has_stopped_within, is_listening,
+};
 pub use log::PodLog;
 pub use resources::PodResources;

@@ -141,6 +141,12 @@ pub fn usable_key(text: &str) -> Option<String> {
     Some(pem)
 }
 
+/// What identifies the private key in `text`, however that is encoded.
+pub fn key_fingerprint(text: &str) -> Result<String> {
+    let (key, _) = key_in(text)?;
+    Ok(sha256(key.public_key_raw()))
+}
+
 /// The private key in `text`, in PKCS#1, PKCS#8 or SEC1 form, and its PEM block.
 fn key_in(text: &str) -> Result<(rcgen::KeyPair, String)> {
     let block = blocks(text)?

@@ -12,7 +12,7 @@ const ETCD_LEVELS: [&[&str]; 5] = [
         "decide", "disk", "pod", "client", "peer", "scratch", "archive",
     ],
     &["observe"],
-    &["discover", "controller", "maintenance", "backup"],
+    &["discover", "controller", "trial", "maintenance", "backup"],
     &["commands", "restore"],
 ];
 

@@ -14,7 +14,8 @@ pub fn names(wiring: &Wiring) -> Option<Loop> {
     let planner = DnsPlanner {
         host: wiring.host.clone(),
         provider: provider(wiring),
-        api_name: wiring.settings.dns.api_name.clone(),
+        api_name: wiring.api_name.clone(),
+        api_servers: wiring.api_servers.subscribe(),
         names: wiring.etcd.names.subscribe(),
         peer_addresses: wiring.peer_addresses.subscribe(),
         published: wiring.published.clone(),

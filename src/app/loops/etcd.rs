@@ -5,8 +5,9 @@ use crate::{
     etcd::{
         BackupExecutor, BackupPlanner, Controller, DiscoveryPlanner, EtcdExecutor,
         MaintenanceExecutor, MaintenancePlanner, ObservationReceiver, Observer, ObserverInputs,
-        backup::archive::BackupStoreWriter,
+        TrialExecutor, TrialPlanner, backup::archive::BackupStoreWriter,
     },
+    kubernetes::{ApiAccess, LocalApiServer},
     model::ClusterKey,
     reconcile::Subject,
 };
@@ -24,10 +25,16 @@ pub fn discovery(wiring: &Wiring) -> Option<Loop> {
 
 /// One cluster's controller, and the loops that follow what it sees.
 pub fn cluster(wiring: &Wiring, key: ClusterKey) -> Vec<Loop> {
-    let controller = Controller::new(observer(wiring, key.clone()), wiring.etcd.clone());
+    let api_server = LocalApiServer {
+        api: ApiAccess::new(wiring.host.clone(), wiring.settings.kubeconfigs.clone()),
+        address: wiring.identity.machine.address,
+    };
+    let observer = observer(wiring, key.clone());
+    let controller = Controller::new(observer, wiring.etcd.clone(), api_server);
     let observations = controller.observations();
     let mut loops = vec![
         control(wiring, &key, controller),
+        trial(wiring, &key, observations.clone()),
         maintenance(wiring, &key, observations.clone()),
     ];
     loops.extend(backups(wiring, &key, observations));
@@ -47,6 +54,8 @@ pub fn observer(wiring: &Wiring, key: ClusterKey) -> Observer {
         trusts: wiring.trusts.subscribe(),
         peer_addresses: wiring.peer_addresses.subscribe(),
         published: wiring.published.subscribe(),
+        restarts: wiring.etcd.restarts.subscribe(),
+        tried_pods: wiring.etcd.tried_pods.subscribe(),
         backup_store: wiring.backup_store(&key),
     };
     Observer::new(key, inputs)
@@ -62,6 +71,14 @@ fn control(wiring: &Wiring, key: &ClusterKey, controller: Controller) -> Loop {
             writer: runtime.writer.clone(),
             backups: store.map(|store| (store, runtime.driver.clone())),
         }
+    })
+}
+
+fn trial(wiring: &Wiring, key: &ClusterKey, observations: ObservationReceiver) -> Loop {
+    let tried_pods = wiring.etcd.tried_pods.clone();
+    let planner = TrialPlanner::new(key.clone(), wiring.host.clone(), observations, tried_pods);
+    Loop::new(Subject::Trial(key.clone()), planner, |_, runtime| {
+        TrialExecutor(runtime.writer.clone())
     })
 }
 

@@ -3,8 +3,10 @@
 //! The agent runs them side by side. A dry run plans them in this order, since each feeds the next.
 
 mod api;
+mod control_plane;
 mod dns;
 mod etcd;
+mod images;
 mod kubelet;
 mod pki;
 mod volumes;
@@ -36,9 +38,12 @@ pub const LOCAL_STATE: [Entry; 3] = [
     Entry::Single(pki::authorities),
 ];
 
-/// etcd, and what it needs in order to start.
-pub const SERVICES: [Entry; 3] = [
+/// etcd, the control plane, and what they need in order to start.
+pub const SERVICES: [Entry; 6] = [
+    Entry::Single(images::ahead_of_need),
     Entry::PerCluster(etcd::cluster),
     Entry::Single(kubelet::master_kubelet),
+    Entry::Single(control_plane::kubeadm),
+    Entry::Single(control_plane::api_servers),
     Entry::Single(dns::names),
 ];

@@ -10,8 +10,8 @@ use super::{
 use crate::{
     config::{
         Cloud, Fragment,
-        tables::{clash, metal_volumes},
         values::CloudKind,
+        volumes::{clash, metal_volumes},
     },
     model::join,
 };

@@ -4,9 +4,15 @@ use std::{collections::BTreeMap, num::NonZeroU16};
 
 use super::{MINUTE, POD_TIMEOUT, Problems, is_on, period};
 use crate::{
-    config::{ClusterSettings, EtcdSettings, Fragment, numbers::Number, tables::EtcdClusterEntry},
-    model::{ClusterKey, Ports},
+    config::{
+        ClusterSettings, EtcdSettings, Fragment, etcd_cluster::EtcdClusterEntry, numbers::Number,
+    },
+    model::{ClusterKey, Compaction, Ports},
 };
+
+/// As kops has it for Cilium's cluster, which no API server compacts.
+const CILIUM_COMPACTION: Compaction = Compaction::Revisions(2500);
+const MAX_EXTRA_NAMES: usize = 32;
 
 pub(super) fn etcd(given: &Fragment, problems: &mut Problems) -> EtcdSettings {
     let peer_port = given.peer_port.map_or(3984, |port| port.0.get());
@@ -64,7 +70,21 @@ fn clusters(
             problems.add(no_ports(&key));
             continue;
         };
+        let extra_names = entry
+            .extra_names
+            .map(|names| Vec::from_iter(names.into_iter().map(|name| name.0)));
+        problems.require(
+            extra_names.as_ref().map_or(0, Vec::len) <= MAX_EXTRA_NAMES,
+            &format!("etcdClusters.{key}.extraNames has more than {MAX_EXTRA_NAMES} names"),
+        );
+        let auto_compaction = match entry.auto_compaction {
+            Some(given) => given.0,
+            None => key.is_cilium().then_some(CILIUM_COMPACTION),
+        };
         let settings = ClusterSettings {
+            extra_config: entry.extra_config.unwrap_or_default().0,
+            extra_names,
+            auto_compaction,
             ports,
             image: entry.image.or_else(|| given.etcd_image.clone()),
             quota_bytes: entry.quota_bytes.map(|bytes| bytes.0.get()),

@@ -6,6 +6,7 @@ mod etcd;
 use std::{
     fmt,
     net::{IpAddr, Ipv4Addr, SocketAddr},
+    path::Path,
     str::FromStr,
     time::Duration,
 };
@@ -96,6 +97,7 @@ pub fn settings(
     let backups = backups(&given);
     let certificates = certificates(&given, &mut problems);
     let dns = dns(&given, &mut problems);
+    check_control_plane(&given, &root, &mut problems);
     let kubeconfigs = problems
         .take(kubeconfigs(&given, kubeconfig_variable))
         .unwrap_or_default();
@@ -122,6 +124,7 @@ pub fn settings(
             .status_address
             .map_or(Some(STATUS_ADDRESS), |address| address.0),
         start_kubelet: given.start_kubelet.is_none_or(|switch| switch.0),
+        control_plane: given.control_plane,
         etcd,
         backups,
         certificates,
@@ -133,6 +136,20 @@ pub fn settings(
         cluster_id: given.cluster_id,
         node_name: given.node_name,
     })
+}
+
+fn check_control_plane(given: &Fragment, root: &Root, problems: &mut Problems) {
+    if given.control_plane.is_none() {
+        return;
+    }
+    problems.require(
+        !is_on(given.etcd_plain_http),
+        "controlPlane contradicts --etcd-plain-http: the masters share the cluster's keys over TLS",
+    );
+    problems.require(
+        root.containerized || root.path == Path::new("/"),
+        "controlPlane needs --containerized beside --rootfs, or kubeadm would write outside the rootfs",
+    );
 }
 
 fn backups(given: &Fragment) -> BackupSettings {

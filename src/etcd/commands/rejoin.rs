@@ -14,6 +14,7 @@ use crate::{
         disk::{Layout, write},
         observe::Observation,
         peer::PeerClient,
+        pod::pause,
         scratch::wait_until_released,
         state::{DataState, Id, Record, Report},
     },
@@ -150,6 +151,10 @@ impl Rejoin {
         writer
             .blocking(move |writer| write::retire(writer, &rejoin.layout, rejoin.record.as_ref()))
             .await?;
+        // The record goes first, or the agent would start etcd again.
+        if self.record.is_some() {
+            pause(writer, &self.layout).await?;
+        }
         // Wake the agent, or `status` would go on saying `ok` until the next sync.
         let report = Report {
             data: DataState::Other,

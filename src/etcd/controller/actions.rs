@@ -94,10 +94,11 @@ fn describe_pod_step(layout: &Layout, step: &PodStep) -> Change {
         ),
         PodStep::Hold { .. } => unlink("this member must not start now"),
         PodStep::Unlink { reason } => unlink(reason),
-        PodStep::Restart { manifest, .. } => Change {
+        PodStep::Pause { reason } => Change::new("pause", "stop etcd, and keep its pod", *reason),
+        PodStep::Restart(restart) => Change {
             action: "restart",
             summary: format!("stop etcd, write {} and start it again", layout.manifest()),
-            ..manifest.describe()
+            ..restart.manifest.describe()
         },
     }
 }
@@ -120,8 +121,8 @@ impl Action for EtcdAction {
 
     fn remedy(&self) -> String {
         match self {
-            Self::Pod(_, PodStep::Restart { .. }) => {
-                "check that kubelet runs, and see its log".to_owned()
+            Self::Pod(_, PodStep::Pause { .. } | PodStep::Restart(_)) => {
+                "check that kubelet and the container runtime run, and see their logs".to_owned()
             }
             Self::Pod(layout, _) | Self::Record(RecordAction { layout, .. }) => {
                 format!(
@@ -140,7 +141,7 @@ impl Action for EtcdAction {
     fn timeout(&self) -> Timeout {
         match self {
             // Stopping halfway would leave etcd down.
-            Self::Pod(_, PodStep::Restart { .. }) => Timeout::ToTheEnd,
+            Self::Pod(_, PodStep::Restart(_)) => Timeout::ToTheEnd,
             Self::Backup { .. } => Timeout::Unlimited,
             Self::Membership { .. } => Timeout::Within(Duration::from_secs(15)),
             Self::Pod(..) | Self::Record(_) => Timeout::Within(Duration::from_secs(60)),

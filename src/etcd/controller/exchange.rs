@@ -9,6 +9,7 @@ use std::{
 use anyhow::Result;
 use tokio::sync::watch;
 
+use super::EtcdOutputs;
 use crate::{
     etcd::{
         disk::{Layout, read_disk, read_revision},
@@ -26,6 +27,7 @@ pub struct Exchange {
     key: ClusterKey,
     /// `None` in a dry run.
     routes: Option<PeerRoutes>,
+    offer: watch::Receiver<Option<String>>,
     /// The peer server adds to these.
     caller_reports: watch::Sender<CallerReports>,
     unread_reports: watch::Receiver<CallerReports>,
@@ -39,11 +41,12 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    pub fn new(key: ClusterKey, routes: Option<PeerRoutes>) -> Self {
+    pub fn new(key: ClusterKey, outputs: &EtcdOutputs) -> Self {
         let (caller_reports, unread_reports) = watch::channel(CallerReports::new());
         Self {
             key,
-            routes,
+            routes: outputs.peer_routes.clone(),
+            offer: outputs.offer.subscribe(),
             caller_reports,
             unread_reports,
             diagnosis: Default::default(),
@@ -131,6 +134,7 @@ impl Exchange {
             desired: expected.desired.clone(),
             addressing: expected.addressing.clone(),
             published: inputs.published.clone(),
+            restarts: inputs.restarts.clone(),
             diagnosis: self.diagnosis.subscribe(),
             addresses: self.addresses.subscribe(),
             caller_reports: self.caller_reports.subscribe(),
@@ -140,6 +144,7 @@ impl Exchange {
             tls: client.tls.clone(),
             layout: local.stored.layout.clone(),
             reply: Arc::new(move || reporter.reply()),
+            offer: self.offer.clone(),
             caller_reports: self.caller_reports.clone(),
             calls: self.reads.clone(),
             idle: false,
@@ -177,6 +182,7 @@ struct Reporter {
     desired: Desired,
     addressing: Addressing,
     published: watch::Receiver<BTreeSet<DnsName>>,
+    restarts: watch::Receiver<BTreeSet<ClusterKey>>,
     diagnosis: watch::Receiver<Diagnosis>,
     addresses: watch::Receiver<BTreeMap<MemberName, IpAddr>>,
     caller_reports: watch::Receiver<CallerReports>,
@@ -192,6 +198,8 @@ impl Reporter {
         let disk = read_disk(&self.host, &self.layout)?;
         let mut report = Report::new(&self.spec, &self.desired, &disk, self.address, named);
         report.diagnosis = self.diagnosis.borrow().clone();
+        report.other_restarts = self.restarts.borrow().clone();
+        report.other_restarts.remove(&self.layout.key);
         let revision = read_revision(&self.host, &self.layout.database());
         let addresses = self.addresses.borrow().clone();
         let claims = claims(&self.caller_reports.borrow());

@@ -13,7 +13,7 @@ use crate::{
         client::{Admin, Endpoint},
         decide::MembershipChange,
         disk::{Layout, write},
-        pod::PodStep,
+        pod::{PodStep, pause, restart},
         state::Record,
     },
     host::{FileEdit, HostWriter},
@@ -82,10 +82,8 @@ impl EtcdExecutor {
                 check_stopped(client_port).await?;
                 writer.blocking(move |writer| pod.unlink(writer)).await
             }
-            PodStep::Restart {
-                manifest,
-                client_port,
-            } => pod.restart(writer, &manifest, client_port).await,
+            PodStep::Pause { .. } => pause(writer, &layout).await,
+            PodStep::Restart(step) => restart(writer, &layout, *step).await,
         }
     }
 

@@ -10,6 +10,7 @@ mod execute;
 mod hash_check;
 mod names;
 mod plan;
+mod turn;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -30,6 +31,7 @@ use tokio::{
     sync::{Notify, watch},
     time::Instant,
 };
+use turn::Turn;
 
 use super::{
     backup::{BackupReason, REUSE_WINDOW},
@@ -37,8 +39,10 @@ use super::{
     observe::{Expected, Local, Observation, ObservationReceiver, Observer},
     peer::PeerRoutes,
     pod::PodStep,
+    state::Pod,
 };
 use crate::{
+    kubernetes::LocalApiServer,
     model::{ClusterKey, MemberNames},
     reconcile::{Condition, Outcome, Plan, Planner, Subject, changed, reached},
 };
@@ -55,6 +59,14 @@ pub struct EtcdOutputs {
     pub names: watch::Sender<BTreeMap<ClusterKey, MemberNames>>,
     /// The clusters that have data on this node.
     pub founded: watch::Sender<BTreeSet<ClusterKey>>,
+    /// The clusters whose member here has the turn to restart.
+    pub restarts: watch::Sender<BTreeSet<ClusterKey>>,
+    /// From each cluster's trial loop: the pod that last passed.
+    pub tried_pods: watch::Sender<BTreeMap<ClusterKey, Pod>>,
+    /// What each controller last saw, for the control plane.
+    pub observations: watch::Sender<BTreeMap<ClusterKey, Arc<Observation>>>,
+    /// From the control plane: its answer to other masters, as JSON.
+    pub offer: watch::Sender<Option<String>>,
     /// Wakes the cloud loop when a peer's address is missing or in doubt.
     pub refresh: Arc<Notify>,
     /// Only a running agent answers its peers, and wakes them.
@@ -67,6 +79,7 @@ pub struct Controller {
     outputs: EtcdOutputs,
     exchange: Exchange,
     hash_check: HashCheck,
+    turn: Turn,
     timers: Timers,
     /// Until when each kind of change needs no further backup.
     backed_up: BTreeMap<BackupReason, Instant>,
@@ -77,9 +90,10 @@ pub struct Controller {
 }
 
 impl Controller {
-    pub fn new(observer: Observer, outputs: EtcdOutputs) -> Self {
+    pub fn new(observer: Observer, outputs: EtcdOutputs, api_server: LocalApiServer) -> Self {
         Self {
-            exchange: Exchange::new(observer.key.clone(), outputs.peer_routes.clone()),
+            turn: Turn::new(observer.key.clone(), outputs.restarts.clone(), api_server),
+            exchange: Exchange::new(observer.key.clone(), &outputs),
             observer,
             outputs,
             hash_check: HashCheck::default(),
@@ -94,6 +108,15 @@ impl Controller {
     /// What this loop last saw, for the loops that follow it.
     pub fn observations(&self) -> ObservationReceiver {
         self.observations.subscribe()
+    }
+
+    fn publish(&self, seen: Option<Arc<Observation>>) {
+        let key = &self.observer.key;
+        self.outputs.observations.send_modify(|all| {
+            all.remove(key);
+            all.extend(seen.clone().map(|seen| (key.clone(), seen)));
+        });
+        self.observations.send_replace(seen);
     }
 
     fn subject(&self) -> Subject {
@@ -187,6 +210,12 @@ impl Controller {
     }
 }
 
+impl Drop for Controller {
+    fn drop(&mut self) {
+        self.publish(None);
+    }
+}
+
 impl Planner for Controller {
     type Action = EtcdAction;
     type Condition = EtcdCondition;
@@ -197,6 +226,7 @@ impl Planner for Controller {
     async fn plan(&mut self) -> Result<EtcdPlan> {
         self.observer.book.set_claims(self.exchange.take_claims());
         let local = self.observer.read_local().await?;
+        self.turn.announce(&local.stored.disk);
         self.exchange.set_standby(local.is_waking);
         if local.must_unlink_first(self.observer.inputs.address) {
             let reason = "the other members must be asked before etcd starts";
@@ -209,7 +239,7 @@ impl Planner for Controller {
         let expected = self.observer.expected(&local)?;
         if let Err(objection) = self.prepare(&local, &expected) {
             self.exchange.stop_answering();
-            self.observations.send_replace(None);
+            self.publish(None);
             return Ok(Plan::noting(
                 self.subject(),
                 EtcdCondition::Objection(objection),
@@ -231,6 +261,8 @@ impl Planner for Controller {
             let interval = self.observer.inputs.settings.hash_interval;
             seen.view.comparison = self.hash_check.update(&seen, interval);
         }
+        let is_serving = seen.view.is_healthy(seen.view.me());
+        seen.view.api_server_away = self.turn.api_server_away(&seen.view.disk, is_serving).await;
         self.timers.update(&seen.view, self.started.elapsed());
         self.exchange
             .set_diagnosis(diagnose(&seen.view, &self.timers));
@@ -241,7 +273,7 @@ impl Planner for Controller {
             .all(|(_, condition)| condition.state().is_settled());
         self.exchange
             .set_idle(plan.actions.is_empty() && is_settled);
-        self.observations.send_replace(Some(seen.into()));
+        self.publish(Some(seen.into()));
         Ok(plan)
     }
 
@@ -263,6 +295,7 @@ impl Planner for Controller {
             () = changed(&mut inputs.trusts) => {}
             () = changed(&mut inputs.peer_addresses) => {}
             () = changed(&mut inputs.published) => {}
+            () = changed(&mut inputs.tried_pods) => {}
             () = self.exchange.peer_called() => {}
             () = self.hash_check.has_news() => {}
             () = reached(self.renew_at.take()) => {}

@@ -44,10 +44,14 @@ pub fn plan(
     measure(seen, &mut plan);
     let is_held = is_held(view, timers);
     if files.link.is_some()
-        && let Some(stop) = stop_pod(view, is_held)
+        && let Some(stop) = stop_pod(seen, is_held)
     {
+        // A pause that is repeated must not hide the status: something else may have the port.
+        let is_repeated = files.is_paused(layout) && matches!(stop, PodStep::Pause { .. });
         plan.act(subject(), EtcdAction::Pod(layout.clone(), stop));
-        return plan;
+        if !is_repeated {
+            return plan;
+        }
     }
 
     let decision = match follow_ca_rotation(view) {
@@ -91,9 +95,11 @@ pub fn plan(
     plan
 }
 
-/// The step that takes a linked pod away, if it must not run.
-fn stop_pod(view: &View, is_held: bool) -> Option<PodStep> {
+/// The step that stops a linked pod, if it must not run.
+fn stop_pod(seen: &Observation, is_held: bool) -> Option<PodStep> {
+    let view = &seen.view;
     let disk = &view.disk;
+    let is_down = seen.files.is_paused(&seen.layout) && view.is_stopped(view.me());
     if !disk.should_run() && !holds_last_copy(view) {
         let reason = if disk.fence.is_some() {
             "a restore is under way"
@@ -102,10 +108,19 @@ fn stop_pod(view: &View, is_held: bool) -> Option<PodStep> {
         } else {
             "the volume holds no member to run"
         };
+        if is_expected_back(view) && seen.files.pod_can_stay(&seen.layout) {
+            return (!is_down).then_some(PodStep::Pause { reason });
+        }
         return Some(PodStep::Unlink { reason });
     }
     let client_port = view.own.addressing.client_port;
-    is_held.then_some(PodStep::Hold { client_port })
+    (is_held && !is_down).then_some(PodStep::Hold { client_port })
+}
+
+/// Whether our member is being restored, or the others still list it and so will take it in again.
+fn is_expected_back(view: &View) -> bool {
+    let mut reports = view.peer_reports();
+    view.disk.fence.is_some() || reports.any(|report| report.members.contains(view.me()))
 }
 
 /// What the pod needs once `stored`, if given, has been carried out.

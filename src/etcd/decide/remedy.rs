@@ -156,6 +156,10 @@ impl MemberStatus {
                 "if it is not wanted: {}",
                 commands.etcdctl(&format!("member remove {id}"))
             )),
+            Self::ForApiServer(_) => Assessment::waiting(
+                "if this lasts, see the API server's log; after --etcd-restart-timeout the earlier \
+                 pod comes back",
+            ),
             Self::ImageRefused { .. } => Assessment::blocked("change --etcd-image"),
             Self::RolledBack(_) => Assessment::blocked(
                 "correct the setting; to try the same one again, set it back first",

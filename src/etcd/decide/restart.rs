@@ -2,7 +2,8 @@
 //!
 //! A member first stores a claim, which its peers see in its report, and only then looks whether
 //! the way is clear. Of two members that claim at once, at least one therefore sees the other.
-//! This needs no write to etcd, so it still works when the database is full.
+//! This needs no write to etcd, so it still works when the database is full. A claim holds up the
+//! other clusters' members too, since an API server needs them all.
 
 use super::{
     Decision, Guard, MemberStatus, MembershipChange, Step, Timers, join::cluster_image,
@@ -10,7 +11,7 @@ use super::{
 };
 use crate::{
     etcd::state::{Phase, Pod, Quorum, Record, Restart, RestartState, View, version},
-    model::MemberName,
+    model::{ClusterKey, MemberName},
 };
 
 /// The next stage of our restart. `None` if the pod is as it should be, or if the restart is
@@ -22,11 +23,10 @@ pub fn decide(view: &View, record: &Record, timers: &Timers) -> Option<Decision>
         Some(Restart::Claimed) if can_apply(view, record, &wanted) => {
             Some(apply(view, record, wanted, record.pod.clone()).into())
         }
-        Some(Restart::Claimed) => Some(release_turn(
-            record,
-            "put the restart off",
-            "the way is no longer clear",
-        )),
+        Some(Restart::Claimed) => Some(keep_or_release_claim(view, record, &wanted)),
+        Some(Restart::Applied { .. }) if view.api_server_away.is_some() && is_back(view) => {
+            await_api_server(view, record, timers)
+        }
         Some(Restart::Applied { .. } | Restart::GoingBack) if is_back(view) => Some(release_turn(
             record,
             "let the next member restart",
@@ -52,6 +52,45 @@ fn is_back(view: &View) -> bool {
 
 fn can_apply(view: &View, record: &Record, wanted: &Pod) -> bool {
     *wanted != record.pod && obstacle(view, record, wanted).is_none()
+}
+
+/// The other clusters that have a turn on some master, each with that master.
+fn other_restarts(view: &View) -> Vec<(&ClusterKey, &MemberName)> {
+    let mut found = Vec::new();
+    for report in view.all_reports() {
+        let keys = report.other_restarts.iter();
+        found.extend(keys.map(|key| (key, &report.member)));
+    }
+    found
+}
+
+fn wait_for_other_cluster(view: &View) -> Option<MemberStatus> {
+    let (key, member) = other_restarts(view).pop()?;
+    let what = format!("etcd/{key} has restarted on {member}");
+    Some(MemberStatus::ToRestart(what))
+}
+
+/// Of two clusters that claim at once, the first by rank keeps its claim. If both gave way, they
+/// could go on colliding.
+fn keep_or_release_claim(view: &View, record: &Record, wanted: &Pod) -> Decision {
+    let own_rank = record.addressing.key.rank();
+    let others = other_restarts(view);
+    let goes_first = others.iter().all(|(key, _)| own_rank < key.rank());
+    match wait_for_other_cluster(view) {
+        Some(wait) if goes_first && *wanted != record.pod => wait.into(),
+        _ => release_turn(record, "put the restart off", "the way is no longer clear"),
+    }
+}
+
+/// A pod that the API server cannot use has failed, however healthy it is by itself.
+fn await_api_server(view: &View, record: &Record, timers: &Timers) -> Option<Decision> {
+    let Some(Restart::Applied { previous }) = &record.restart else {
+        return None;
+    };
+    if let Some(Decision::Do(step)) = await_new_pod(view, record, previous, timers) {
+        return Some(step.into());
+    }
+    Some(MemberStatus::ForApiServer(view.api_server_away.clone()?).into())
 }
 
 /// For a member with no restart under way.
@@ -117,6 +156,8 @@ fn difference(old: &Pod, new: &Pod) -> String {
         format!("its image changes from {} to {}", old.image, new.image)
     } else if old.trust != new.trust {
         "the CAs that it trusts have changed".to_owned()
+    } else if old.extra_config != new.extra_config || old.auto_compaction != new.auto_compaction {
+        "its extraConfig or autoCompaction has changed".to_owned()
     } else {
         "its timeouts or quota have changed".to_owned()
     }
@@ -158,10 +199,19 @@ fn obstacle(view: &View, record: &Record, wanted: &Pod) -> Option<Decision> {
             return until(format!("the failed restart of {halted} is resolved"));
         }
     }
-    // Restarting a member that is down, or alone, takes nothing from the others.
+    // Restarting a member that is down takes nothing from anyone.
+    if view.is_stopped(view.me()) {
+        return None;
+    }
+    if view.awaits_trial {
+        return until(format!("a trial run of {} has passed", wanted.image));
+    }
+    if let Some(wait) = wait_for_other_cluster(view) {
+        return Some(wait.into());
+    }
     let has_company = view.quorum.as_ref().is_some_and(|quorum| quorum.size() > 1);
     let is_alone = view.etcds.len() == 1 && record.agreed_members.len() == 1 && !has_company;
-    if view.is_stopped(view.me()) || is_alone {
+    if is_alone {
         return None;
     }
     let Some(quorum) = &view.quorum else {
@@ -242,6 +292,7 @@ fn await_new_pod(
     let is_idle = view.is_stopped(view.me()) || view.can_do_without(view.me());
     if wanted != record.pod
         && (is_idle || restart_is_outage(record))
+        && (!view.awaits_trial || wanted == *previous)
         && check_image(view, record, baseline, &wanted).is_ok()
     {
         return Some(apply(view, record, wanted, baseline.clone()).into());

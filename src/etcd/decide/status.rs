@@ -156,6 +156,9 @@ pub enum MemberStatus {
     /// Our pod has changed, and its time to become healthy has not run out.
     #[error("for the restarted etcd to become healthy")]
     Restarting,
+    /// Our etcd is back, and the API server beside it is not, for this reason.
+    #[error("for this master's API server to answer again, before the turn passes ({0})")]
+    ForApiServer(String),
     /// The image in the settings would be an unsafe change of version.
     #[error("keeping the image {current}: {problem}")]
     ImageRefused { current: Image, problem: String },

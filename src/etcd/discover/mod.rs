@@ -24,7 +24,7 @@ use conditions::{Absence, DiscoveryCondition};
 use execute::{DiscoveryExecutor, VolumeWrite};
 use futures::future::join_all;
 use guard::{Guarded, Watched};
-use node::{Node, usual_path};
+use node::{Node, usual_paths};
 use observe::VolumeContents;
 use plan::DiscoveryView;
 #[cfg(feature = "fuzzing")]
@@ -174,7 +174,7 @@ impl DiscoveryPlanner {
         let mut volumes = self.last_volumes.clone();
         for (id, volume) in self.node.held() {
             for (key, path) in links {
-                if *path == usual_path(&volume) {
+                if usual_paths(&volume).contains(path) {
                     volumes.insert(key.clone(), id.clone());
                 }
             }

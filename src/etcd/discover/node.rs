@@ -51,7 +51,7 @@ impl Node {
     }
 
     pub async fn neighbours(&self) -> Result<Neighbours, String> {
-        let mut own_volumes: Vec<_> = self.held().values().map(usual_path).collect();
+        let mut own_volumes: Vec<_> = self.held().values().flat_map(usual_paths).collect();
         for mount in self
             .volumes
             .borrow()
@@ -70,10 +70,9 @@ impl Node {
 }
 
 /// Where a volume is found, unless someone has mounted it elsewhere.
-pub fn usual_path(volume: &LocalVolume) -> HostPath {
-    if let Source::Directory(path) = &volume.source {
-        return path.clone();
+pub fn usual_paths(volume: &LocalVolume) -> Vec<HostPath> {
+    match &volume.source {
+        Source::Directory(path) => vec![path.clone()],
+        Source::Device(_) | Source::Cloud(_) => volume.mount_places().into(),
     }
-    let (parent, name) = volume.mount_place();
-    parent.join(name)
 }

@@ -11,7 +11,7 @@ use nix::errno::Errno;
 use super::{protokube::inherit, spec::parse_spec};
 use crate::{
     etcd::{
-        disk::{DATA_PARENT, Layout, RECORDS, SPECS, check_still_mounted, read_record},
+        disk::{DATA_PARENT, Layout, RECORDS, SPECS, read_record},
         state::Record,
     },
     host::Host,
@@ -120,7 +120,7 @@ pub fn observe(
         contents.clusters.insert(key, files);
     }
     contents.foreign = foreign(host, mount)?;
-    check_still_mounted(host, mount)?;
+    host.check_still_mounted(mount)?;
     Ok(contents)
 }
 

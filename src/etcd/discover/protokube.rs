@@ -151,6 +151,8 @@ fn record(
             .unwrap_or(1000)
             .try_into()?,
         quota_bytes: variables.number("ETCD_QUOTA_BACKEND_BYTES")?,
+        auto_compaction: None,
+        extra_config: [].into(),
         trust: None,
         inherited: true,
     };

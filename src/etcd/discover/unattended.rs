@@ -30,8 +30,7 @@ pub fn all_mount_points(
             VolumeState::Mounted(mount) => paths.push(mount.path.clone()),
             // Someone else's disk may never be mounted, so it is not waited for.
             VolumeState::Stuck | VolumeState::Foreign if volume.is_untagged() => {
-                let (parent, name) = volume.mount_place();
-                paths.push(parent.join(name));
+                paths.extend(volume.mount_places());
             }
             _ => return None,
         }

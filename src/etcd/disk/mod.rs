@@ -9,5 +9,5 @@ pub mod write;
 
 pub use bbolt::read_revision;
 pub use layout::{DATA_PARENT, DATABASE, Layout, RECORDS, SPECS, link_stamp};
-pub use read::{check_still_mounted, read_disk};
+pub use read::read_disk;
 pub use records::{pins, read_record};

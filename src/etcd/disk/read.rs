@@ -1,6 +1,6 @@
 //! Reading what the member's volume holds.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::{
     Layout,
@@ -8,7 +8,7 @@ use super::{
     fences,
     records::{read_provenance, read_record},
 };
-use crate::{etcd::state::DiskState, host::Host, model::Mount};
+use crate::{etcd::state::DiskState, host::Host};
 
 /// etcd and the agent may write meanwhile, so the order of the reads matters.
 pub fn read_disk(host: &Host, layout: &Layout) -> Result<DiskState> {
@@ -34,7 +34,7 @@ pub fn read_disk(host: &Host, layout: &Layout) -> Result<DiskState> {
         None => false,
     };
     let fence = fences::binding(host, layout, record.as_ref())?.pop();
-    check_still_mounted(host, &layout.mount)?;
+    host.check_still_mounted(&layout.mount)?;
     Ok(DiskState {
         record,
         has_files,
@@ -46,14 +46,4 @@ pub fn read_disk(host: &Host, layout: &Layout) -> Result<DiskState> {
         has_unreadable_database,
         start_is_confirmed,
     })
-}
-
-/// Call it after reading: a missing file is evidence only if the volume was there throughout.
-pub fn check_still_mounted(host: &Host, mount: &Mount) -> Result<()> {
-    ensure!(
-        host.device_of(&mount.path)? == Some(mount.device),
-        "the volume is no longer mounted at {}",
-        mount.path
-    );
-    Ok(())
 }

@@ -50,7 +50,7 @@ pub fn store(
     write_record(&volume, layout, new)
 }
 
-/// Gives up the member that `expected` describes, and stops its pod.
+/// Gives up the member that `expected` describes.
 pub fn retire(writer: &HostWriter, layout: &Layout, expected: Option<&Record>) -> Result<()> {
     let volume = writer.on(&layout.mount);
     let _lock = volume.lock_directory(&layout.home())?;
@@ -65,9 +65,7 @@ pub fn retire(writer: &HostWriter, layout: &Layout, expected: Option<&Record>) -
     let Some(retired) = retired else {
         return Ok(());
     };
-    // The record goes first, or the agent would link the pod again.
-    write_record(&volume, layout, &retired)?;
-    layout.pod().unlink(writer)
+    write_record(&volume, layout, &retired)
 }
 
 /// Renames a retired member's data directory to `name`.

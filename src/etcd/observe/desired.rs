@@ -4,9 +4,9 @@ use anyhow::{Context, Result};
 
 use super::ObserverInputs;
 use crate::{
-    config::no_ports,
+    config::{ClusterSettings, no_ports},
     etcd::state::{Addressing, Desired, Pins, Pod},
-    model::ClusterKey,
+    model::{ClusterKey, Image},
     x509::{Trust, sha256},
 };
 
@@ -20,10 +20,7 @@ pub fn desired(
 ) -> Result<Desired> {
     let settings = &inputs.settings;
     let own = settings.clusters.get(key).with_context(|| no_ports(key))?;
-    let image = match &own.image {
-        Some(image) => image.clone(),
-        None => DEFAULT_IMAGE.parse().map_err(anyhow::Error::msg)?,
-    };
+    let image = image_for_new_cluster(own)?;
     Ok(Desired {
         cluster: inputs.cluster.clone(),
         addressing: Addressing {
@@ -39,6 +36,8 @@ pub fn desired(
             heartbeat_ms: settings.heartbeat_ms,
             election_ms: settings.election_ms,
             quota_bytes: own.quota_bytes,
+            auto_compaction: own.auto_compaction,
+            extra_config: own.extra_config.clone(),
             inherited: false,
             trust: trust.map(digest),
         },
@@ -50,6 +49,24 @@ pub fn desired(
         learner_timeout: settings.learner_timeout,
         restart_timeout: settings.restart_timeout,
     })
+}
+
+/// The setting, or else the default.
+pub fn image_for_new_cluster(settings: &ClusterSettings) -> Result<Image> {
+    match &settings.image {
+        Some(image) => Ok(image.clone()),
+        None => DEFAULT_IMAGE.parse().map_err(anyhow::Error::msg),
+    }
+}
+
+/// The names that clients dial, beyond the member's own. Cilium dials the API's name.
+pub fn extra_names(inputs: &ObserverInputs, key: &ClusterKey) -> Vec<String> {
+    let settings = inputs.settings.clusters.get(key);
+    match settings.and_then(|own| own.extra_names.clone()) {
+        Some(names) => names,
+        None if key.is_cilium() => vec![format!("api.internal.{}", inputs.cluster)],
+        None => Vec::new(),
+    }
 }
 
 /// It changes whenever the trusted CAs do.

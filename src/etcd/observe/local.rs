@@ -37,8 +37,8 @@ impl Stored {
         })
     }
 
-    fn is_linked(&self) -> bool {
-        self.files.is_linked(&self.layout)
+    fn may_start(&self) -> bool {
+        self.files.may_start(&self.layout)
     }
 
     /// Whether there is a record, and nothing listens on its client port.
@@ -75,9 +75,9 @@ impl Local {
         let mut is_waking = false;
         let mut has_stale_link = false;
         if stored.disk.should_run() {
-            let was_let_start = stored.is_linked() && stored.files.linked_since_boot;
+            let was_let_start = stored.may_start() && stored.files.linked_since_boot;
             is_waking = !was_let_start && stored.is_stopped().await;
-        } else if stored.is_linked() && !stored.files.linked_since_boot {
+        } else if stored.may_start() && !stored.files.linked_since_boot {
             has_stale_link = stored.is_stopped().await;
         }
         Self {
@@ -94,7 +94,7 @@ impl Local {
     pub fn must_unlink_first(&self, address: IpAddr) -> bool {
         let must_ask =
             self.is_waking && must_ask_first(&self.stored.disk, &self.member.spec, address);
-        self.stored.is_linked() && (must_ask || self.has_stale_link)
+        self.stored.may_start() && (must_ask || self.has_stale_link)
     }
 
     pub fn check_trust(&self, plain_http: bool) -> Result<(), Objection> {

@@ -8,6 +8,7 @@ mod observation;
 mod observer;
 mod survey;
 
+pub use desired::image_for_new_cluster;
 pub use local::{Expected, Local};
 pub use observation::{Observation, ObservationReceiver};
 pub use observer::{Caller, Observer, ObserverInputs, is_published};

@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use super::{
     Expected, Local, Observation,
     connections::connected,
-    desired::desired,
+    desired::{desired, extra_names},
     history::History,
     local::Stored,
     survey::{Survey, Surveyor},
@@ -26,7 +26,7 @@ use crate::{
         disk::Layout,
         peer::{AddressBook, PeerClient, PeerTls, ReportRequest},
         pod::{Credentials, Holder, exit_reason, is_current},
-        state::{Addressing, DataState, Diagnosis, Report, View},
+        state::{Addressing, DataState, Diagnosis, Pod, Report, View},
     },
     host::{Host, SerialBlocking},
     model::{ClusterKey, DnsName, LocalMember, MemberName, Observed, PeerAddresses},
@@ -49,6 +49,10 @@ pub struct ObserverInputs {
     pub peer_addresses: watch::Receiver<Option<PeerAddresses>>,
     /// The names that others can look up by now.
     pub published: watch::Receiver<BTreeSet<DnsName>>,
+    /// The clusters whose member here has the turn to restart.
+    pub restarts: watch::Receiver<BTreeSet<ClusterKey>>,
+    /// The pod that last passed a trial, for each cluster.
+    pub tried_pods: watch::Receiver<BTreeMap<ClusterKey, Pod>>,
     pub backup_store: Option<BackupStore>,
 }
 
@@ -126,6 +130,7 @@ impl Observer {
         let trust = inputs.trusts.borrow_and_update().get(&self.key).cloned();
         let peer_addresses = inputs.peer_addresses.borrow_and_update().clone();
         inputs.published.mark_unchanged();
+        inputs.tried_pods.mark_unchanged();
         self.book
             .consult(&peer_addresses.clone().unwrap_or_default(), &self.key);
 
@@ -170,6 +175,7 @@ impl Observer {
             addressing,
             member: &local.member.spec.member,
             address: self.inputs.address,
+            extra_names: extra_names(&self.inputs, &self.key),
             lifetime: self.inputs.certificate_lifetime,
         };
         let old = self.credentials.as_ref();
@@ -212,7 +218,7 @@ impl Observer {
             files,
             ..
         } = local.stored;
-        let pod_is_linked = files.is_linked(&layout);
+        let pod_is_linked = files.may_start(&layout);
         let pod_is_current = match (&files.manifest, &disk.record) {
             (Some(manifest), Some(record)) => {
                 pod_is_linked && is_current(manifest, record, &layout)
@@ -234,6 +240,10 @@ impl Observer {
                 survey.placement,
             )
         };
+        if let Some(pod) = view.pod_to_try() {
+            let tried = self.inputs.tried_pods.borrow().get(&self.key).cloned();
+            view.awaits_trial = tried.is_none_or(|tried| tried.needs_trial_of(&pod));
+        }
         if let Some(leader) = view.quorum.as_ref().and_then(|quorum| quorum.leader_name()) {
             view.expected_address = survey.expected_by.get(leader).copied();
         }
@@ -272,6 +282,8 @@ impl Observer {
             self.inputs.address,
             true,
         );
+        own.other_restarts = self.inputs.restarts.borrow().clone();
+        own.other_restarts.remove(&self.key);
         let mut request = ReportRequest {
             waiting: true,
             ..ReportRequest::default()

@@ -13,7 +13,9 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::TlsConnector;
 
-use super::{BODY_LIMIT, FENCE_PATH, PeerTls, REPORT_PATH, ReportReply, ReportRequest};
+use super::{
+    BODY_LIMIT, CONTROL_PLANE_PATH, FENCE_PATH, PeerTls, REPORT_PATH, ReportReply, ReportRequest,
+};
 use crate::{
     etcd::state::{Addressing, FenceRequest, Report},
     http,
@@ -57,6 +59,19 @@ impl PeerClient {
         request: &FenceRequest,
     ) -> Result<(), String> {
         self.post(member, address, FENCE_PATH, request).await
+    }
+
+    /// Asks what the control-plane loop of that master offers.
+    pub async fn offer<T: DeserializeOwned>(
+        &self,
+        member: &MemberName,
+        address: IpAddr,
+    ) -> Result<T, String> {
+        // Keys from a caller that nothing vouches for would hand it the cluster.
+        if self.tls.is_none() {
+            return Err("its etcd cluster has no TLS".to_owned());
+        }
+        self.post(member, address, CONTROL_PLANE_PATH, &()).await
     }
 
     pub async fn check_own_agent(&self, me: &MemberName) -> Result<()> {

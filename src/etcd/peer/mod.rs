@@ -1,7 +1,7 @@
 //! Agent to agent: HTTP/1.1 and JSON, under mutual TLS with etcd's peer certificates.
 //!
-//! Version 1 has two requests, `POST /v1/report/<key>` and `/v1/fence/<key>`. Within a version,
-//! fields may be added and readers ignore those they do not know. A change of meaning takes a new
+//! Version 1 has three requests: `POST /v1/report/<key>`, `/v1/fence/<key>` and
+//! `/v1/control-plane/<key>`. Within a version, fields may be added and readers ignore those they do not know. A change of meaning takes a new
 //! path, served beside the old.
 
 mod addresses;
@@ -26,6 +26,7 @@ use super::state::Report;
 use crate::model::MemberName;
 
 const REPORT_PATH: &str = "/v1/report/";
+const CONTROL_PLANE_PATH: &str = "/v1/control-plane/";
 const FENCE_PATH: &str = "/v1/fence/";
 /// A report is under 8 KiB.
 const BODY_LIMIT: usize = 64 << 10;

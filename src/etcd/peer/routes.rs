@@ -1,8 +1,8 @@
-//! The two requests of the peer protocol, and the members that this agent answers them for.
+//! The requests of the peer protocol, and the members that this agent answers them for.
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use axum::{
     Router,
     body::{Body, Bytes, to_bytes},
@@ -12,7 +12,9 @@ use axum::{
 };
 use tokio::sync::watch;
 
-use super::{BODY_LIMIT, FENCE_PATH, PeerTls, REPORT_PATH, ReportReply, ReportRequest};
+use super::{
+    BODY_LIMIT, CONTROL_PLANE_PATH, FENCE_PATH, PeerTls, REPORT_PATH, ReportReply, ReportRequest,
+};
 use crate::{
     etcd::{
         disk::{Layout, fences},
@@ -39,6 +41,8 @@ pub struct PeerRoute {
     pub layout: Layout,
     /// Reads the volume for each request, since a remembered "blank" is no evidence.
     pub reply: Arc<dyn Fn() -> Result<ReportReply> + Send + Sync>,
+    /// What the control-plane loop offers to other masters. It holds keys.
+    pub offer: watch::Receiver<Option<String>>,
     /// A change here wakes the controller.
     pub caller_reports: watch::Sender<CallerReports>,
     /// A volume that hangs ties up one thread, however often it is asked about.
@@ -68,6 +72,7 @@ pub fn router(routes: BTreeMap<ClusterKey, PeerRoute>, writer: HostWriter) -> Ro
     Router::new()
         .route(&format!("{REPORT_PATH}{{key}}"), post(report))
         .route(&format!("{FENCE_PATH}{{key}}"), post(fence))
+        .route(&format!("{CONTROL_PLANE_PATH}{{key}}"), post(control_plane))
         .fallback(move || async move { unknown })
         .with_state(Arc::new(Access { routes, writer }))
 }
@@ -106,6 +111,20 @@ async fn fence(
         Ok(serde_json::to_string(&())?)
     });
     reply.await.map_err(unavailable)
+}
+
+async fn control_plane(
+    State(access): State<Arc<Access>>,
+    Path(key): Path<String>,
+) -> Result<String, Rejection> {
+    let route = access.route(&key)?;
+    // Another cluster may have a CA of its own, whose holders are trusted less.
+    if route.tls.is_none() || !route.layout.key.is_main() {
+        let why = "keys are given out only under the TLS of main";
+        return Err((StatusCode::FORBIDDEN, why.to_owned()));
+    }
+    let offer = route.offer.borrow().clone();
+    offer.ok_or_else(|| unavailable(anyhow!("its agent has no control plane ready")))
 }
 
 async fn read(body: Body) -> Result<Bytes, Rejection> {

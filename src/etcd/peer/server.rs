@@ -140,6 +140,7 @@ mod tests {
             tls: None,
             layout: Layout::sample("/", 0),
             reply,
+            offer: tokio::sync::watch::channel(None).1,
             caller_reports: Default::default(),
             calls: Default::default(),
             idle: false,

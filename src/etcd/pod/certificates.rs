@@ -73,6 +73,8 @@ pub struct Holder<'a> {
     pub addressing: &'a Addressing,
     pub member: &'a MemberName,
     pub address: IpAddr,
+    /// Only the certificate for clients has these.
+    pub extra_names: Vec<String>,
     pub lifetime: Duration,
 }
 
@@ -113,11 +115,13 @@ impl Credentials {
     ) -> Result<Self> {
         let stored = files.text(CLIENT_FILES.identity);
         let last = earlier.map(|both| &both.clients);
-        let clients = Leaf::review(&trust.clients, holder, stored, last, now)?;
+        let mut spec = holder.spec();
+        spec.names.extend(holder.extra_names.iter().cloned());
+        let clients = Leaf::review(&trust.clients, spec, stored, last, now)?;
 
         let stored = files.text(PEER_FILES.identity);
         let last = earlier.map(|both| &both.peers);
-        let peers = Leaf::review(&trust.peers, holder, stored, last, now)?;
+        let peers = Leaf::review(&trust.peers, holder.spec(), stored, last, now)?;
         Ok(Self { clients, peers })
     }
 
@@ -131,7 +135,7 @@ impl Credentials {
 impl Leaf {
     fn review(
         signer: &Signer,
-        holder: &Holder,
+        spec: LeafSpec,
         stored: Option<&str>,
         earlier: Option<&Self>,
         now: Timestamp,
@@ -142,10 +146,7 @@ impl Leaf {
                 return Ok(Self::supplied(signer, identity, stored));
             }
         };
-        let request = CertificateRequest {
-            authority,
-            spec: holder.spec(),
-        };
+        let request = CertificateRequest { authority, spec };
         let flaw = request.review(stored, now).err();
         let identity = match stored {
             Some(stored) if flaw.is_none() => stored.to_owned(),

@@ -2,10 +2,13 @@
 
 mod certificates;
 mod plan;
+mod process;
 mod read;
 mod render;
+pub mod trial_pod;
 
 pub use certificates::{Credential, Credentials, Holder};
-pub use plan::{PodStep, plan_pod};
+pub use plan::{PodStep, RestartPod, plan_pod};
+pub use process::{pause, restart};
 pub use read::{Files, exit_reason, read_files};
-pub use render::{CLIENT_FILES, is_current};
+pub use render::{CLIENT_FILES, is_current, security_context};

@@ -45,11 +45,23 @@ pub enum PodStep {
     Hold {
         client_port: u16,
     },
-    /// Stops the pod, replaces its manifest and starts it again.
-    Restart {
-        manifest: FileEdit,
-        client_port: u16,
+    /// Stops etcd and keeps it down, while its pod stays.
+    Pause {
+        reason: &'static str,
     },
+    Restart(Box<RestartPod>),
+}
+
+/// Stops etcd, writes the manifest and starts etcd again.
+#[derive(Clone)]
+pub struct RestartPod {
+    pub manifest: FileEdit,
+    /// The configuration that ends a pause. It is written once no container is left that could
+    /// have the old data mounted.
+    pub config: Option<FileEdit>,
+    /// Whether the pod can stay, with only its process changing.
+    pub in_place: bool,
+    pub client_port: u16,
 }
 
 /// `is_stopped` means that nothing listens on etcd's port.
@@ -72,11 +84,24 @@ pub fn plan_pod(
     if files.text(CONFIG) != Some(&config) {
         let path = layout.pod_files().join(CONFIG);
         let reason = "etcd reads it at its next start";
-        let edit = FileEdit::text(path, files.text(CONFIG), config, reason);
-        steps.push(PodStep::Write(edit.on(&layout.mount)));
+        let edit = FileEdit::text(path, files.text(CONFIG), config, reason).on(&layout.mount);
+        if files.is_paused(layout) {
+            steps.push(restart(record, layout, files, Some(edit)));
+            return steps;
+        }
+        steps.push(PodStep::Write(edit));
     }
     steps.extend(plan_manifest(record, layout, files, is_stopped));
     steps
+}
+
+fn restart(record: &Record, layout: &Layout, files: &Files, config: Option<FileEdit>) -> PodStep {
+    PodStep::Restart(Box::new(RestartPod {
+        manifest: new_manifest(record, layout, files),
+        config,
+        in_place: files.pod_can_stay(layout) && !record.pod.inherited,
+        client_port: record.addressing.client_port,
+    }))
 }
 
 /// The CAs and the certificate of one listener.
@@ -117,16 +142,11 @@ fn plan_manifest(
     };
     let old = files.manifest.as_deref();
     let Some(current) = old.filter(|old| render::is_current(old, record, layout)) else {
-        let manifest = new_manifest(record, layout, files);
         if old.is_some() && (files.link.is_some() || !is_stopped) {
-            let client_port = record.addressing.client_port;
-            return vec![PodStep::Restart {
-                manifest,
-                client_port,
-            }];
+            return vec![restart(record, layout, files, None)];
         }
         return vec![
-            PodStep::Write(manifest),
+            PodStep::Write(new_manifest(record, layout, files)),
             link("kubelet starts etcd from it"),
         ];
     };
@@ -153,6 +173,7 @@ fn new_manifest(record: &Record, layout: &Layout, files: &Files) -> FileEdit {
         _ => render::manifest(record, layout),
     };
     let reason = match files.manifest {
+        Some(_) if files.is_paused(layout) => "the member may run again",
         Some(_) => "the pod's settings have changed",
         None => "the member has no pod yet",
     };

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Result;
 
-use super::render::{CLIENT_FILES, CONFIG, PEER_FILES};
+use super::render::{CLIENT_FILES, CONFIG, PAUSED, PEER_FILES, can_stay};
 use crate::{
     etcd::disk::Layout,
     host::{Entry, Host},
@@ -50,6 +50,22 @@ impl Files {
     pub fn is_linked(&self, layout: &Layout) -> bool {
         self.link == Some(Entry::Symlink(layout.manifest().to_string()))
     }
+
+    /// Whether kubelet has a pod whose process can be stopped and started while the pod stays.
+    pub fn pod_can_stay(&self, layout: &Layout) -> bool {
+        let manifest = self.manifest.as_deref();
+        self.is_linked(layout) && manifest.is_some_and(|manifest| can_stay(manifest, layout))
+    }
+
+    /// Whether the pod is there, and its etcd is kept from starting.
+    pub fn is_paused(&self, layout: &Layout) -> bool {
+        self.text(CONFIG) == Some(PAUSED) && self.pod_can_stay(layout)
+    }
+
+    /// Whether kubelet can start etcd.
+    pub fn may_start(&self, layout: &Layout) -> bool {
+        self.is_linked(layout) && !self.is_paused(layout)
+    }
 }
 
 pub fn read_files(host: &Host, layout: &Layout) -> Result<Files> {
@@ -79,7 +95,7 @@ fn read(host: &Host, path: &HostPath) -> Result<Option<String>> {
 pub fn exit_reason(host: &Host, layout: &Layout, seen_stopped: SystemTime) -> Option<String> {
     let name = layout.key.cluster_name();
     let linked = host.modified(&layout.link_stamp())?;
-    let log = PodLog::read(host, &name, &name)?;
+    let log = PodLog::read(host, "kube-system", &name, &name)?;
     if log.written < linked {
         return None;
     }

@@ -9,14 +9,16 @@ use serde_json::{Value, json};
 use crate::{
     etcd::{
         disk::Layout,
-        state::{Phase, Record, version_of_image},
+        state::{Phase, Pod, Record, version_of_image},
     },
-    model::{ETCD_HOSTS_FILE, Image},
+    model::{Compaction, ETCD_HOSTS_FILE, Image},
     x509::sha256,
 };
 
 /// etcd's configuration file, in the pod's directory.
 pub const CONFIG: &str = "etcd.yaml";
+/// In place of the configuration, this keeps etcd down while its pod stays: etcd refuses to read it.
+pub const PAUSED: &str = "kubeboot keeps this member stopped for now. See kubeboot status.\n";
 pub const CLIENT_FILES: TlsFiles = TlsFiles {
     authorities: "client-ca.crt",
     identity: "server.pem",
@@ -85,17 +87,42 @@ pub fn config(record: &Record, check_at_start: bool) -> String {
         "strict-reconfig-check": true,
         "logger": "zap",
     });
-    if let Some(quota) = pod.quota_bytes {
-        config["quota-backend-bytes"] = quota.into();
-    }
-    for (key, value) in corruption_checks(&pod.image, check_at_start) {
-        config[key] = value;
-    }
+    add_settings(&mut config, pod, check_at_start);
     if addressing.tls {
         config["client-transport-security"] = CLIENT_FILES.transport_security();
         config["peer-transport-security"] = PEER_FILES.transport_security();
     }
     to_yaml(&config)
+}
+
+/// Adds the keys that follow from the operator's settings and from etcd's version.
+pub(super) fn add_settings(config: &mut Value, pod: &Pod, check_at_start: bool) {
+    if let Some(quota) = pod.quota_bytes {
+        config["quota-backend-bytes"] = quota.into();
+    }
+    if let Some(compaction) = pod.auto_compaction {
+        let (mode, retention) = match compaction {
+            Compaction::Age(age) => ("periodic", format!("{}s", age.as_secs())),
+            Compaction::Revisions(count) => ("revision", count.to_string()),
+        };
+        config["auto-compaction-mode"] = mode.into();
+        config["auto-compaction-retention"] = retention.into();
+    }
+    for (key, value) in &pod.extra_config {
+        config[key] = value.clone();
+    }
+    for (key, value) in corruption_checks(&pod.image, check_at_start) {
+        // Only the feature gates can be in both, and they are a list.
+        config[key] = match (config[key].as_str(), value.as_str()) {
+            (Some(theirs), Some(ours)) => format!("{theirs},{ours}").into(),
+            _ => value,
+        };
+    }
+}
+
+/// Lets an unprivileged container use the host's directories where SELinux is enforced.
+pub fn security_context() -> Value {
+    json!({"seLinuxOptions": {"type": "spc_t", "level": "s0"}})
 }
 
 /// etcd reads this list only if it has no log.
@@ -160,6 +187,7 @@ pub fn manifest(record: &Record, layout: &Layout) -> String {
         },
         "spec": {
             "hostNetwork": true,
+            "securityContext": security_context(),
             "priorityClassName": "system-node-critical",
             "priority": 2_000_001_000,
             "tolerations": [{"operator": "Exists"}],
@@ -174,14 +202,14 @@ pub fn manifest(record: &Record, layout: &Layout) -> String {
                 "volumeMounts": [
                     {"name": "data", "mountPath": DATA_IN_POD},
                     {"name": "files", "mountPath": FILES_IN_POD, "readOnly": true},
-                    {"name": "hosts", "mountPath": "/etc/hosts", "readOnly": true},
+                    {"name": "etcd-hosts", "mountPath": "/etc/hosts", "readOnly": true},
                 ],
             }],
             // `DirectoryOrCreate` would hide an unmounted volume.
             "volumes": [
                 {"name": "data", "hostPath": {"path": layout.data(), "type": "Directory"}},
                 {"name": "files", "hostPath": {"path": layout.pod_files(), "type": "Directory"}},
-                {"name": "hosts", "hostPath": {"path": ETCD_HOSTS_FILE, "type": "FileOrCreate"}},
+                {"name": "etcd-hosts", "hostPath": {"path": ETCD_HOSTS_FILE, "type": "FileOrCreate"}},
             ],
         },
     }))
@@ -207,7 +235,28 @@ fn digest(record: &Record, layout: &Layout) -> String {
     } else {
         String::new()
     };
-    format!("{:.32}", sha256((input + &identity).as_bytes()))
+    // Release 0.1.0 has neither of these, and its pods must keep their digest.
+    let mut additions = String::new();
+    if pod.auto_compaction.is_some() || !pod.extra_config.is_empty() {
+        additions = json!([pod.auto_compaction, pod.extra_config]).to_string();
+    }
+    format!(
+        "{:.32}",
+        sha256((input + &identity + &additions).as_bytes())
+    )
+}
+
+/// Whether this pod can take new settings and data without being replaced. It must be ours, and
+/// mount this volume's directory: kubelet never looks at a pod's volume a second time.
+pub fn can_stay(manifest: &str, layout: &Layout) -> bool {
+    let Ok(pod) = serde_saphyr::from_str::<Value>(manifest) else {
+        return false;
+    };
+    let is_ours = pod["metadata"]["annotations"][DIGEST_ANNOTATION].is_string();
+    // kubelet 1.34 panics if the container's name changes under one UID.
+    let has_our_name = pod["spec"]["containers"][0]["name"] == layout.key.cluster_name();
+    let data = &pod["spec"]["volumes"][0]["hostPath"]["path"];
+    is_ours && has_our_name && *data == layout.data().as_str()
 }
 
 /// Compares digests and not text, so that a release with another template does not restart etcd.
@@ -229,7 +278,7 @@ pub fn is_current(manifest: &str, record: &Record, layout: &Layout) -> bool {
 }
 
 /// This writer quotes the strings that YAML 1.1 would read as something else.
-fn to_yaml(value: &Value) -> String {
+pub(super) fn to_yaml(value: &Value) -> String {
     serde_saphyr::to_string(value).unwrap_or_else(|_| value.to_string())
 }
 

@@ -10,7 +10,7 @@ use crate::etcd::{
     state::View,
 };
 
-const POLL: Duration = Duration::from_millis(200);
+const POLL: Duration = Duration::from_millis(100);
 
 /// The latest observation, and the means to make another.
 pub struct Monitor {

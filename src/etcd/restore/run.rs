@@ -94,7 +94,10 @@ impl RestoreRun {
             }
             Err(error) => return Err(error),
         };
-        sleep_until(stopped_at + KUBELET_CLEAN_UP).await;
+        let seen = &self.monitor.seen;
+        if !seen.files.is_paused(&seen.layout) {
+            sleep_until(stopped_at + KUBELET_CLEAN_UP).await;
+        }
         self.install(rebuild, scratch.data()).await
     }
 
@@ -165,7 +168,12 @@ impl RestoreRun {
             .blocking(move |writer| {
                 write::install_restored(writer, &layout, &record, &restored, aside.as_deref())
             })
-            .await
+            .await?;
+        // The agent would notice by itself, but the API server is down until it does.
+        self.monitor.refresh().await?;
+        let seen = &self.monitor.seen;
+        seen.peer_client.wake_own_agent(seen.view.own.clone()).await;
+        Ok(())
     }
 
     /// Waits for the new cluster, and closes the journal.

@@ -15,10 +15,7 @@ const START_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// Fails unless our member comes to serve in cluster `id`.
 pub async fn wait_until_serving(monitor: &mut Monitor, id: Id) -> Result<()> {
-    info!(
-        "starting cluster {id}; beside an API server that has lost its etcd, kubelet can take two \
-         minutes over that"
-    );
+    info!("starting cluster {id}");
     let is_serving = |view: &View| serves(view, id);
     if monitor.poll_until(START_TIMEOUT, is_serving).await? {
         return Ok(());

@@ -29,7 +29,7 @@ use super::{
 use crate::{
     host::{Host, HostWriter, PRIVATE, PUBLIC, blocking},
     model::HostPath,
-    static_pod::PodLog,
+    static_pod::{PodLog, SCRATCH_NAMESPACE},
     x509::{Authority, LeafSpec},
 };
 
@@ -221,7 +221,7 @@ fn start_pod(
 /// Fails if the pod's logs show that it has failed, or if it `is_late`.
 fn check_pod(host: &Host, name: &str, is_late: bool) -> Result<()> {
     let logs = [pod::ETCD_CONTAINER, pod::RESTORE_CONTAINER]
-        .map(|container| PodLog::read(host, name, container));
+        .map(|container| PodLog::read(host, SCRATCH_NAMESPACE, name, container));
     if let Some(line) = logs.iter().flatten().find_map(PodLog::fatal_line) {
         if blames_snapshot(&line) {
             bail!(Damaged(line));

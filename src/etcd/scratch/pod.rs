@@ -5,8 +5,9 @@ use semver::Version;
 use serde_json::json;
 
 use crate::{
-    etcd::state::version_of_image,
+    etcd::{pod::security_context, state::version_of_image},
     model::{HostPath, Image},
+    static_pod::SCRATCH_NAMESPACE,
 };
 
 /// The init container, which restores the snapshot.
@@ -69,9 +70,10 @@ pub fn manifest(spec: &ScratchSpec, pod: &str, directory: &HostPath, port: u16) 
     let pod = json!({
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"name": pod, "namespace": "kube-system"},
+        "metadata": {"name": pod, "namespace": SCRATCH_NAMESPACE},
         "spec": {
             "hostNetwork": true,
+            "securityContext": security_context(),
             "restartPolicy": "Never",
             "terminationGracePeriodSeconds": 10,
             "tolerations": [{"operator": "Exists"}],

@@ -7,7 +7,9 @@ use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{ClusterKey, DnsName, Image, MemberName, deserialize_from_str},
+    model::{
+        ClusterKey, Compaction, DnsName, ExtraConfig, Image, MemberName, deserialize_from_str,
+    },
     x509::Fingerprint,
 };
 
@@ -88,6 +90,10 @@ pub struct Pod {
     pub election_ms: u16,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub quota_bytes: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub auto_compaction: Option<Compaction>,
+    #[serde(default, skip_serializing_if = "ExtraConfig::is_empty")]
+    pub extra_config: ExtraConfig,
     /// A digest of the trusted CAs: etcd reloads certificates, but not these.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trust: Option<String>,
@@ -97,6 +103,11 @@ pub struct Pod {
 }
 
 impl Pod {
+    /// Whether going from this pod to `next` runs an image or a key that may not work at all.
+    pub fn needs_trial_of(&self, next: &Self) -> bool {
+        self.image != next.image || self.extra_config != next.extra_config
+    }
+
     /// The database's size limit in bytes. etcd's default is 2 GiB.
     pub fn quota(&self) -> u64 {
         self.quota_bytes.unwrap_or(2 << 30)

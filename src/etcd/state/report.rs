@@ -6,7 +6,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 use serde::{Deserialize, Serialize};
 
 use super::{Addressing, Desired, DiskState, Fence, Id, Phase, Record, version};
-use crate::model::{Image, MemberName, MemberSpec};
+use crate::model::{ClusterKey, Image, MemberName, MemberSpec};
 
 /// One agent's account of its member.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,6 +24,9 @@ pub struct Report {
     /// The image it runs, if it has a record.
     pub image: Option<Image>,
     pub restart: RestartState,
+    /// The other clusters whose member on the same master has the turn to restart.
+    #[serde(default)]
+    pub other_restarts: BTreeSet<ClusterKey>,
     /// Set while it stays out of service for a restore.
     #[serde(default)]
     pub fence: Option<Fence>,
@@ -241,6 +244,7 @@ impl Report {
             diagnosis: Diagnosis::default(),
             image: record.map(|record| record.pod.image.clone()),
             restart,
+            other_restarts: BTreeSet::new(),
         }
     }
 }

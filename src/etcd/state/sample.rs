@@ -61,6 +61,8 @@ fn blank_view() -> View {
             heartbeat_ms: 100,
             election_ms: 1000,
             quota_bytes: None,
+            auto_compaction: None,
+            extra_config: [].into(),
             trust: None,
             inherited: false,
         },

@@ -8,8 +8,8 @@ use std::{
 use jiff::Timestamp;
 
 use super::{
-    Comparison, DataState, Desired, DiskState, Exit, FIRST_EPOCH, Id, Placement, Quorum, Report,
-    Sides, Site,
+    Comparison, DataState, Desired, DiskState, Exit, FIRST_EPOCH, Id, Placement, Pod, Quorum,
+    Report, Sides, Site, version,
 };
 use crate::model::{MemberName, Observed, join};
 
@@ -73,11 +73,15 @@ pub struct View {
     pub revisions: BTreeMap<MemberName, i64>,
     /// The manifest is linked, and is the one that the record calls for.
     pub pod_is_current: bool,
-    /// A manifest is linked where kubelet finds it.
+    /// A manifest is linked where kubelet finds it, and is not paused.
     pub pod_is_linked: bool,
     /// Our member's etcd does not run, and no agent has let it start since the boot or since it was
     /// last stopped.
     pub is_waking: bool,
+    /// The pod that the settings ask for has yet to pass its trial.
+    pub awaits_trial: bool,
+    /// Why this master's API server is not ready, if it was before our restart.
+    pub api_server_away: Option<String>,
     /// The other machines that answer under a member's name, our own included.
     pub rivals: Vec<Site>,
     pub sides: Sides,
@@ -140,6 +144,8 @@ impl View {
             pod_is_current: false,
             pod_is_linked: false,
             is_waking: false,
+            awaits_trial: false,
+            api_server_away: None,
             sides: Sides::default(),
             expected_address: None,
             connected: None,
@@ -265,6 +271,16 @@ impl View {
             }
         }
         highest
+    }
+
+    /// The pod that must be tried before our running etcd is stopped for it.
+    pub fn pod_to_try(&self) -> Option<Pod> {
+        let record = self.disk.active_record()?;
+        let wanted = self.desired.pod_replacing(&record.pod.image);
+        let is_allowed = version::check_alone(&record.pod.image, &wanted.image).is_ok();
+        let is_rejected = record.rejected_pod.as_ref() == Some(&wanted);
+        let is_due = is_allowed && !is_rejected && !self.is_stopped(self.me());
+        (is_due && record.pod.needs_trial_of(&wanted)).then_some(wanted)
     }
 
     /// The size limit of our member's database, in bytes.

@@ -48,6 +48,19 @@ pub fn parse_versioned<T: DeserializeOwned>(
     serde_yaml::from_str(text).map_err(explain)
 }
 
+/// Parses a file of several documents whose keys another program defines. Empty ones are left out.
+pub fn parse_documents(file: impl fmt::Display, text: &str) -> Result<Vec<serde_json::Value>> {
+    check_limits(&file, text)?;
+    // This reader takes `yes` for true, as Kubernetes' does.
+    let parsed = serde_saphyr::from_multiple(text);
+    let mut documents: Vec<serde_json::Value> = parsed.map_err(|error| {
+        let message = error.without_snippet().to_string();
+        anyhow!("{file}: {}", abridge(&message))
+    })?;
+    documents.retain(|document| !document.is_null());
+    Ok(documents)
+}
+
 fn check_limits(file: &impl fmt::Display, text: &str) -> Result<()> {
     limits::check(text).map_err(|refusal| anyhow!(at_line(file, refusal.line, &refusal.cause)))
 }

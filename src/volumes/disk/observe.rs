@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     host::{BlockDevice, FilesystemHealth, Host, MountEntry},
-    model::{Filesystem, HostPath, LocalVolume, Source},
+    model::{FALLBACK_MOUNT_PARENT, Filesystem, HostPath, LocalVolume, MOUNT_PARENT, Source},
     volumes::device::{describe_search, find_by_hints},
 };
 
@@ -265,14 +265,16 @@ fn dead(host: &Host, entry: &MountEntry, why: String, is_ours: bool) -> Result<D
 }
 
 fn mount_point(host: &Host, volume: &LocalVolume) -> Result<HostPath> {
+    let mut parent = HostPath::new(MOUNT_PARENT);
+    let fallback = HostPath::new(FALLBACK_MOUNT_PARENT);
+    if host.is_read_only(&parent)? == Some(true) && host.is_read_only(&fallback)? == Some(false) {
+        parent = fallback;
+    }
     // The mount table shows real paths, and /mnt is a symlink on some systems.
-    let (parent, name) = volume.mount_place();
-    let parent = if host.exists(&parent)? {
-        host.resolve(&parent)?
-    } else {
-        parent
-    };
-    Ok(parent.join(name))
+    if host.exists(&parent)? {
+        parent = host.resolve(&parent)?;
+    }
+    Ok(parent.join(volume.mount_name()))
 }
 
 fn directory(host: &Host, path: &HostPath) -> Result<DiskObservation> {

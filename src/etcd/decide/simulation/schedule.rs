@@ -93,6 +93,8 @@ impl Schedule {
             heartbeat_ms: 100,
             election_ms: 1000,
             quota_bytes: None,
+            auto_compaction: None,
+            extra_config: [].into(),
             trust: None,
             inherited: false,
         };

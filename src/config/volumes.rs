@@ -1,15 +1,11 @@
-//! The parts of the config file that have no flag.
+//! Metal's `volumes`, as the config file gives them.
 
-use std::{
-    collections::BTreeMap,
-    num::{NonZeroU16, NonZeroU64},
-};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer};
 
-use super::numbers::Number;
 use crate::model::{
-    Filesystem, HostPath, Image, LocalVolume, Source, VolumeId, claims_from_tags,
+    Filesystem, HostPath, LocalVolume, Source, VolumeId, claims_from_tags,
     yaml::{UniqueMap, checked},
 };
 
@@ -103,19 +99,4 @@ pub fn clash(earlier: &LocalVolume, later: &LocalVolume) -> Option<String> {
             both()
         ))
     }
-}
-
-/// One of `etcdClusters`.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(
-    rename_all = "camelCase",
-    deny_unknown_fields,
-    expecting = "keys and values"
-)]
-pub struct EtcdClusterEntry {
-    pub image: Option<Image>,
-    pub client_port: Option<Number<NonZeroU16>>,
-    pub peer_port: Option<Number<NonZeroU16>>,
-    pub metrics_port: Option<Number<NonZeroU16>>,
-    pub quota_bytes: Option<Number<NonZeroU64>>,
 }

@@ -1,0 +1,139 @@
+//! Beginning a rollout on this node, and taking it to its end.
+
+use std::collections::BTreeMap;
+
+use super::{Action, Condition, ControlPlanePlan, act, invocation, need::Need, note};
+use crate::{
+    control_plane::{
+        paths::Component,
+        progress::{Before, FORMAT_VERSION, Progress, Rollout},
+        view::View,
+    },
+    model::KubernetesVersion,
+    x509::sha256,
+};
+
+/// Stores the rollout, and then runs its phases.
+pub fn begin(view: &View, version: KubernetesVersion, need: &Need, plan: &mut ControlPlanePlan) {
+    let earlier = view.files.progress.as_ref();
+    let mut rollout = Rollout {
+        reason: need.reason(),
+        phases: need.phases(view),
+        before: running_now(view),
+        // A new node leaves the cluster's copy alone, since its own file may be an old one.
+        uploads_config: earlier.is_some_and(|earlier| earlier.config != view.config.digest()),
+    };
+    let mut etcd_cas = view.files.etcd_cas.clone();
+    if let (Need::Upgrade(_), Some(earlier)) = (need, earlier) {
+        // kubeadm itself replaces the pods, and waits for them.
+        rollout.before.clear();
+        etcd_cas = earlier.etcd_cas.clone();
+    }
+    let progress = Progress {
+        format_version: FORMAT_VERSION,
+        kubernetes_version: version,
+        config: view.config.digest(),
+        events_urls: view.events_urls.clone(),
+        etcd_cas,
+        rollout: Some(rollout.clone()),
+        failed_upgrade: earlier.and_then(|earlier| earlier.failed_upgrade.clone()),
+    };
+    let action = Action::Note {
+        progress: progress.clone(),
+        summary: "begin a rollout of this master's control plane",
+        reason: rollout.reason.clone(),
+    };
+    act(plan, action);
+    run_phases(view, &progress, &rollout, plan);
+}
+
+fn running_now(view: &View) -> BTreeMap<Component, Before> {
+    let mut running = BTreeMap::new();
+    for (component, state) in &view.components {
+        if let Some(pod) = &state.pod {
+            let container = state.container.as_ref().map(|it| it.id.clone());
+            let before = Before {
+                manifest: manifest_digest(view, *component),
+                pod: pod.clone(),
+                container: container.unwrap_or_default(),
+            };
+            running.insert(*component, before);
+        }
+    }
+    running
+}
+
+fn manifest_digest(view: &View, component: Component) -> String {
+    let manifest = view.files.manifests.get(&component);
+    sha256(manifest.map_or(&[], String::as_bytes))
+}
+
+fn run_phases(view: &View, progress: &Progress, rollout: &Rollout, plan: &mut ControlPlanePlan) {
+    let mut after = progress.clone();
+    for (index, phase) in rollout.phases.iter().enumerate() {
+        after.rollout = Some(Rollout {
+            phases: rollout.phases[index + 1..].to_vec(),
+            ..rollout.clone()
+        });
+        let action = Action::Run {
+            phase: phase.clone(),
+            kubeadm: invocation(view, progress),
+            after: after.clone(),
+            reason: rollout.reason.clone(),
+        };
+        act(plan, action);
+    }
+}
+
+/// The next steps of a rollout that is under way. It ends once new processes are healthy.
+pub fn resume(view: &View, progress: &Progress, rollout: &Rollout, plan: &mut ControlPlanePlan) {
+    if !rollout.phases.is_empty() {
+        return run_phases(view, progress, rollout, plan);
+    }
+    if !replace_old_processes(view, rollout, plan) {
+        return;
+    }
+    if let Some((component, why)) = view.unhealthy() {
+        return note(plan, Condition::ForComponent(component, why));
+    }
+    if rollout.uploads_config {
+        let action = Action::RunOnline {
+            phase: "upload-config",
+            kubeadm: invocation(view, progress),
+            reason: "upgrades and joining nodes read the configuration from the cluster",
+        };
+        act(plan, action);
+    }
+    let action = Action::Note {
+        progress: Progress {
+            rollout: None,
+            ..progress.clone()
+        },
+        summary: "end the rollout",
+        reason: "this master's control plane is healthy".to_owned(),
+    };
+    act(plan, action);
+}
+
+/// False while something that ran before the rollout still runs, and so would answer for it.
+fn replace_old_processes(view: &View, rollout: &Rollout, plan: &mut ControlPlanePlan) -> bool {
+    let mut are_replaced = true;
+    for (&component, before) in &rollout.before {
+        let Some(state) = view.components.get(&component) else {
+            continue;
+        };
+        if manifest_digest(view, component) != before.manifest {
+            if state.pod.as_ref() == Some(&before.pod) {
+                let why = "kubelet has yet to replace its pod".to_owned();
+                note(plan, Condition::ForComponent(component, why));
+                are_replaced = false;
+            }
+        } else if let Some(container) = &state.container
+            && container.id == before.container
+        {
+            act(plan, Action::Restart(component, container.clone()));
+            are_replaced = false;
+        }
+    }
+    are_replaced
+}

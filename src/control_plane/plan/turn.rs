@@ -1,0 +1,137 @@
+//! One master at a time: for its own rollout, and for the phases that set up the cluster.
+
+use std::time::Duration;
+
+use super::{Action, Condition, ControlPlanePlan, act, invocation, need::Need, note};
+use crate::control_plane::{
+    cluster_record::ClusterRecord,
+    paths::Component,
+    progress::Progress,
+    view::{ClusterState, View},
+};
+
+/// The cluster's phases take seconds, and may be repeated. A master that stalls in them is relieved.
+const TAKE_OVER_AFTER: Duration = Duration::from_secs(60);
+/// With no API server anywhere there are no turns, and a change may be what mends that. A reboot
+/// is over sooner.
+const GO_ALONE_AFTER: Duration = Duration::from_secs(60);
+
+fn write(cluster: &ClusterState, record: ClusterRecord, summary: &str, reason: &str) -> Action {
+    Action::Record {
+        record,
+        via: cluster.via,
+        summary: summary.to_owned(),
+        reason: reason.to_owned(),
+    }
+}
+
+fn take(view: &View, cluster: &ClusterState, keys: &str, reason: &str) -> Action {
+    let record = ClusterRecord {
+        turn: Some(view.me.clone()),
+        keys: Some(keys.to_owned()),
+        ..cluster.record.clone()
+    };
+    write(cluster, record, "take the turn", reason)
+}
+
+fn is_ours(view: &View, cluster: &ClusterState) -> bool {
+    cluster.record.turn.as_ref() == Some(&view.me)
+}
+
+/// Whether a rollout may begin now. If not, `plan` takes the turn or says what it waits for.
+pub fn acquire(view: &View, need: &Need, keys: &str, plan: &mut ControlPlanePlan) -> bool {
+    let is_upgrade = matches!(need, Need::Upgrade(_));
+    if matches!(
+        need,
+        Need::Renew {
+            is_urgent: true,
+            ..
+        }
+    ) {
+        return true;
+    }
+    let cluster = match &view.cluster {
+        Ok(cluster) => cluster,
+        Err(_) if !is_upgrade && view.cluster_unchanged >= GO_ALONE_AFTER => return true,
+        Err(why) => {
+            note(plan, Condition::ForApi(why.clone()));
+            return false;
+        }
+    };
+    let reason = need.reason();
+    if let Some(holder) = cluster.record.turn.clone()
+        && holder != view.me
+    {
+        note(plan, Condition::ForTurn { holder, reason });
+        return false;
+    }
+    let own = view.unhealthy();
+    if is_upgrade && let Some((component, why)) = own {
+        note(plan, Condition::ForComponent(component, why));
+        return false;
+    }
+    // A control plane that is down takes nothing from the others by being changed.
+    for (member, readiness) in &view.others {
+        if let Err(why) = readiness
+            && is_api_server_up(view)
+        {
+            let wait = Condition::ForOther {
+                member: member.clone(),
+                why: why.clone(),
+                reason,
+            };
+            note(plan, wait);
+            return false;
+        }
+    }
+    if !is_ours(view, cluster) {
+        act(plan, take(view, cluster, keys, &reason));
+    }
+    is_ours(view, cluster)
+}
+
+fn is_api_server_up(view: &View) -> bool {
+    let state = view.components.get(&Component::ApiServer);
+    state.is_some_and(|state| state.health.is_ok())
+}
+
+/// The next of the cluster's phases, or the wait for the master that runs it.
+pub fn set_up_cluster(
+    view: &View,
+    progress: &Progress,
+    cluster: &ClusterState,
+    phase: &'static str,
+    keys: &str,
+    plan: &mut ControlPlanePlan,
+) {
+    let reason = "the cluster is not set up yet";
+    match &cluster.record.turn {
+        Some(holder) if *holder == view.me => {}
+        Some(holder) if view.cluster_unchanged < TAKE_OVER_AFTER => {
+            return note(plan, Condition::ForClusterPhases(holder.clone()));
+        }
+        _ => return act(plan, take(view, cluster, keys, reason)),
+    }
+    let action = Action::RunOnline {
+        phase,
+        kubeadm: invocation(view, progress),
+        reason,
+    };
+    act(plan, action);
+    let mut record = cluster.record.clone();
+    record.done.insert(phase.to_owned());
+    let summary = format!("note that the phase {phase} has run");
+    act(plan, write(cluster, record, &summary, "it runs only once"));
+}
+
+/// Passes the turn on, if it is ours.
+pub fn release(view: &View, cluster: &ClusterState, plan: &mut ControlPlanePlan) {
+    if is_ours(view, cluster) {
+        let record = ClusterRecord {
+            turn: None,
+            ..cluster.record.clone()
+        };
+        let reason = "this master is done, and healthy";
+        act(plan, write(cluster, record, "pass the turn", reason));
+    }
+}

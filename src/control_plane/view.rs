@@ -1,0 +1,106 @@
+//! All that one pass plans from.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+
+use super::{
+    cluster_record::ClusterRecord,
+    files::Files,
+    keys::{Keys, Offer},
+    kubeadm_config::KubeadmConfig,
+    paths::Component,
+};
+use crate::{
+    cri::PodContainer,
+    etcd::backup::BackupJob,
+    model::{KubernetesVersion, MemberName, Observed},
+    x509::Fingerprint,
+};
+
+/// One look at this master's control plane.
+pub struct View {
+    /// Our member of `main`, whose name a replacement keeps.
+    pub me: MemberName,
+    /// Complete, but for the version.
+    pub config: KubeadmConfig,
+    pub events_urls: Vec<String>,
+    /// What the settings ask for.
+    pub wanted_version: Option<KubernetesVersion>,
+    /// That of the host's kubeadm, or why there is none. It is asked only when a change is due.
+    pub kubeadm: Result<KubernetesVersion, String>,
+    pub files: Files,
+    pub etcd: Etcd,
+    /// The state store's keys, with their URL.
+    pub store: Option<(String, Observed<Keys>)>,
+    /// What each other master offers. They are asked only until this one is set up.
+    pub offers: BTreeMap<MemberName, Result<Offer, String>>,
+    pub components: BTreeMap<Component, ComponentState>,
+    /// Whether each other master's API server is ready. They are asked only when that matters.
+    pub others: BTreeMap<MemberName, Result<(), String>>,
+    /// Or why no API server gave it.
+    pub cluster: Result<ClusterState, String>,
+    /// For how long `cluster` has been the same record, or has been missing.
+    pub cluster_unchanged: Duration,
+    pub now: Timestamp,
+}
+
+/// What matters here of the etcd cluster `main`.
+pub struct Etcd {
+    /// `None` until the cluster is being founded, and on a member that joined it later.
+    pub founders: Option<BTreeSet<MemberName>>,
+    /// Nothing has ever been written to our member.
+    pub is_empty: bool,
+    pub signing_ca: Option<Fingerprint>,
+    pub has_backup_store: bool,
+    /// `None` unless a member serves.
+    pub backup: Option<BackupJob>,
+}
+
+/// One of this node's three pods.
+#[derive(Clone, Debug)]
+pub struct ComponentState {
+    /// Its UID.
+    pub pod: Option<String>,
+    /// The one that runs.
+    pub container: Option<PodContainer>,
+    pub health: Result<(), String>,
+}
+
+impl ComponentState {
+    pub fn down(why: impl Into<String>) -> Self {
+        Self {
+            pod: None,
+            container: None,
+            health: Err(why.into()),
+        }
+    }
+}
+
+/// What the cluster has stored.
+#[derive(Clone, Debug)]
+pub struct ClusterState {
+    pub record: ClusterRecord,
+    /// The version in kubeadm's own ConfigMap. It is read only for an upgrade.
+    pub version: Option<KubernetesVersion>,
+    /// The API server that answered.
+    pub via: SocketAddr,
+}
+
+impl View {
+    /// The first of our components that is not healthy, and why.
+    pub fn unhealthy(&self) -> Option<(Component, String)> {
+        for component in Component::ALL {
+            match self.components.get(&component).map(|state| &state.health) {
+                Some(Ok(())) => {}
+                Some(Err(why)) => return Some((component, why.clone())),
+                None => return Some((component, "it has no manifest".to_owned())),
+            }
+        }
+        None
+    }
+}

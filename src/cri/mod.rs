@@ -1,0 +1,204 @@
+//! The container runtime, over the socket that kubelet uses too.
+//!
+//! kubelet makes every container. kubeboot only looks at them, stops them and pulls images.
+
+mod messages;
+mod writer;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use hyper::http::uri::PathAndQuery;
+use messages::*;
+use prost::Message;
+use serde::Deserialize;
+use tokio::time::timeout;
+use tonic::{
+    client::Grpc,
+    transport::{Channel, Endpoint},
+};
+use tonic_prost::ProstCodec;
+pub use writer::RuntimeWriter;
+
+use crate::{
+    host::{Host, blocking},
+    model::{HostPath, Image},
+};
+
+const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
+/// A host with Docker also has containerd's socket, so cri-dockerd's comes first.
+const USUAL_SOCKETS: [&str; 3] = [
+    "/run/cri-dockerd.sock",
+    "/run/crio/crio.sock",
+    "/run/containerd/containerd.sock",
+];
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The reading side of the runtime.
+#[derive(Clone)]
+pub struct Runtime(Channel);
+
+/// A static pod that kubelet has set up.
+pub struct Pod {
+    pub uid: String,
+    /// The newest comes last.
+    pub containers: Vec<PodContainer>,
+}
+
+/// One run of a pod's container.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodContainer {
+    pub id: String,
+    pub is_running: bool,
+    pub has_exited: bool,
+}
+
+/// How a container ended.
+pub struct Exit {
+    pub code: i32,
+    /// The runtime's explanation, if it could not even start the program.
+    pub message: String,
+}
+
+impl Runtime {
+    /// Connects to the first socket at which a runtime answers.
+    pub async fn find(host: &Host) -> Result<Self> {
+        let host = host.clone();
+        let sockets = blocking(move || sockets(&host)).await?;
+        let mut problem = anyhow!("no container runtime's socket exists");
+        for (path, reachable_at) in sockets {
+            match Self::connect(&reachable_at).await {
+                Ok(runtime) => return Ok(runtime),
+                Err(error) => problem = anyhow!("{path}: {}", error.root_cause()),
+            }
+        }
+        Err(problem)
+    }
+
+    async fn connect(socket: &str) -> Result<Self> {
+        let endpoint = Endpoint::try_from(format!("unix://{socket}"))?;
+        let runtime = Self(timeout(CALL_TIMEOUT, endpoint.connect()).await??);
+        let Empty {} = runtime.ask("RuntimeService/Version", Empty {}).await?;
+        Ok(runtime)
+    }
+
+    /// The static pod that has this label, unless there is none or more than one.
+    pub async fn static_pod(&self, label: &str, value: &str) -> Result<Option<Pod>> {
+        let sandboxes: ListPodSandboxResponse =
+            self.ask("RuntimeService/ListPodSandbox", Empty {}).await?;
+        let mut uids = Vec::new();
+        for sandbox in sandboxes.items {
+            let source = sandbox.annotations.get("kubernetes.io/config.source");
+            let is_static = source.is_some_and(|source| source == "file");
+            let has_label = sandbox
+                .labels
+                .get(label)
+                .is_some_and(|found| found == value);
+            if sandbox.state == SANDBOX_READY && is_static && has_label {
+                uids.push(sandbox.metadata.uid);
+            }
+        }
+        let [uid] = &uids[..] else {
+            return Ok(None);
+        };
+        Ok(Some(Pod {
+            containers: self.containers_of(uid).await?,
+            uid: uid.clone(),
+        }))
+    }
+
+    /// The containers of the pod with this UID, the newest last.
+    pub async fn containers_of(&self, uid: &str) -> Result<Vec<PodContainer>> {
+        let ListContainersResponse { mut containers } =
+            self.ask("RuntimeService/ListContainers", Empty {}).await?;
+        containers.retain(|container| {
+            let owner = container.labels.get("io.kubernetes.pod.uid");
+            owner.is_some_and(|owner| owner == uid)
+        });
+        containers.sort_by_key(|container| container.created_at);
+        let describe = |container: Container| PodContainer {
+            id: container.id,
+            is_running: container.state == CONTAINER_RUNNING,
+            has_exited: container.state == CONTAINER_EXITED,
+        };
+        Ok(containers.into_iter().map(describe).collect())
+    }
+
+    pub async fn exit_of(&self, container: &PodContainer) -> Result<Exit> {
+        let container_id = container.id.clone();
+        let request = ContainerRequest { container_id };
+        let ContainerStatusResponse { status } =
+            self.ask("RuntimeService/ContainerStatus", request).await?;
+        Ok(Exit {
+            code: status.exit_code,
+            message: status.message,
+        })
+    }
+
+    pub async fn has_image(&self, image: &Image) -> Result<bool> {
+        let answer: ImageStatusResponse = self
+            .ask("ImageService/ImageStatus", image_request(image))
+            .await?;
+        Ok(answer.image.is_some())
+    }
+
+    async fn ask<A: Message + Default + 'static>(
+        &self,
+        method: &str,
+        request: impl Message + 'static,
+    ) -> Result<A> {
+        let answer = timeout(CALL_TIMEOUT, self.call(method, request)).await;
+        let answer = answer.context("the container runtime does not answer")?;
+        answer.map_err(|status| anyhow!("the container runtime says: {}", status.message()))
+    }
+
+    async fn call<A: Message + Default + 'static>(
+        &self,
+        method: &str,
+        request: impl Message + 'static,
+    ) -> Result<A, tonic::Status> {
+        let path = PathAndQuery::try_from(format!("/runtime.v1.{method}"))
+            .map_err(|error| tonic::Status::from_error(error.into()))?;
+        let mut client = Grpc::new(self.0.clone());
+        let ready = client.ready().await;
+        ready.map_err(|error| tonic::Status::from_error(error.into()))?;
+        let request = tonic::Request::new(request);
+        let answer = client.unary(request, path, ProstCodec::default()).await?;
+        Ok(answer.into_inner())
+    }
+}
+
+fn image_request(image: &Image) -> ImageRequest {
+    let image = image.to_string();
+    ImageRequest {
+        image: ImageSpec { image },
+    }
+}
+
+/// The sockets that exist: the one that kubelet's file names, and then the usual ones. Each comes
+/// with the path at which this process reaches it.
+fn sockets(host: &Host) -> Result<Vec<(HostPath, String)>> {
+    let mut found = Vec::new();
+    let usual = USUAL_SOCKETS.map(HostPath::new);
+    for path in kubelets_socket(host).into_iter().chain(usual) {
+        if host.exists(&path)? {
+            let reachable_at = host.own_path(&path)?;
+            found.push((path, reachable_at));
+        }
+    }
+    Ok(found)
+}
+
+fn kubelets_socket(host: &Host) -> Option<HostPath> {
+    /// The one key of kubelet's file that matters here.
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct KubeletConfig {
+        container_runtime_endpoint: String,
+    }
+
+    let text = host.read_text(&HostPath::new(KUBELET_CONFIG)).ok()??;
+    let config: KubeletConfig = serde_saphyr::from_str(&text).ok()?;
+    let path = config.container_runtime_endpoint.strip_prefix("unix://")?;
+    path.parse().ok()
+}

@@ -1,0 +1,84 @@
+//! Restarting a static pod's process while the pod stays.
+//!
+//! When a static pod goes, kubelet deletes its mirror pod, and does nothing else until the API
+//! server answers. If that pod was the API server's etcd, this takes minutes. A manifest that keeps
+//! the pod's UID is only an update.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+use super::StaticPod;
+use crate::{
+    cri::RuntimeWriter,
+    host::{FileEdit, HostWriter},
+    reconcile::Executor,
+};
+
+/// A change to it makes kubelet look at the pod at once.
+const RESTART_ANNOTATION: &str = "kubeboot/restarted-at";
+/// etcd waits seconds for its clients' watches to end, which they never do. It loses nothing that
+/// it has acknowledged by being killed.
+const GRACE: Duration = Duration::from_secs(1);
+/// kubelet lists the containers once a second, and acts on its last list.
+const KUBELET_RELIST: Duration = Duration::from_secs(1);
+const MAX_PROMPTS: usize = 5;
+const POLL: Duration = Duration::from_millis(100);
+
+/// A static pod that kubelet has set up, with the means to stop its containers.
+pub struct RunningPod {
+    runtime: RuntimeWriter,
+    uid: String,
+}
+
+impl RunningPod {
+    /// The pod whose `k8s-app` label is `name`. An error says why there is none.
+    pub async fn find(writer: &HostWriter, name: &str) -> Result<Self> {
+        let runtime = RuntimeWriter::find(writer).await?;
+        let pod = runtime.reader.static_pod("k8s-app", name).await?;
+        let uid = pod.context("the container runtime does not list it")?.uid;
+        Ok(Self { runtime, uid })
+    }
+
+    /// Ends every container. One that kubelet starts afterwards mounts its directories afresh.
+    pub async fn stop(&self) -> Result<()> {
+        let containers = self.runtime.reader.containers_of(&self.uid).await?;
+        self.runtime.discard(&containers, GRACE).await
+    }
+
+    /// Writes the manifest under this pod's UID, and prompts kubelet until it makes a container.
+    pub async fn start(&self, writer: &HostWriter, pod: &StaticPod, edit: &FileEdit) -> Result<()> {
+        for _ in 0..MAX_PROMPTS {
+            let text = as_update(edit.content(), &self.uid, Timestamp::now())?;
+            writer.execute(&edit.with_content(text)).await?;
+            let pod = pod.clone();
+            writer.blocking(move |writer| pod.link(writer)).await?;
+            if self.has_container_within(KUBELET_RELIST).await? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn has_container_within(&self, limit: Duration) -> Result<bool> {
+        let deadline = Instant::now() + limit;
+        while Instant::now() < deadline {
+            sleep(POLL).await;
+            let containers = self.runtime.reader.containers_of(&self.uid).await?;
+            if !containers.is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+fn as_update(manifest: &str, uid: &str, now: Timestamp) -> Result<String> {
+    let mut pod: Value = serde_saphyr::from_str(manifest)?;
+    pod["metadata"]["uid"] = uid.into();
+    pod["metadata"]["annotations"][RESTART_ANNOTATION] = now.to_string().into();
+    Ok(serde_saphyr::to_string(&pod)?)
+}
