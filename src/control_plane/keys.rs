@@ -115,7 +115,7 @@ pub fn to_yaml(keys: &Keys) -> Result<String> {
 pub fn parse(name: &str, text: &str) -> Result<Keys> {
     let damaged = || format!("{name} is damaged");
     let Versioned { format_version } = serde_saphyr::from_str(text).ok().with_context(damaged)?;
-    check_format_version(&name, format_version, FORMAT_VERSION)?;
+    check_format_version(name, format_version, FORMAT_VERSION)?;
     let stored: Stored = serde_saphyr::from_str(text).ok().with_context(damaged)?;
     ensure!(is_complete(&stored.keys), damaged());
     check(&stored.keys).with_context(damaged)?;

@@ -83,6 +83,13 @@ impl Kubeadm {
     pub fn run_online(&self, phase: &str) -> Result<()> {
         match phase {
             "bootstrap-token" => self.init_phase(&[phase, "--skip-token-print"]),
+            // Run as a phase, `addon all` would install those that are disabled too.
+            "addon" => {
+                for addon in self.invocation.config.addons() {
+                    self.init_phase(&[phase, addon])?;
+                }
+                Ok(())
+            }
             _ => self.init_phase(&[phase, "all"]),
         }
     }

@@ -11,8 +11,6 @@ use crate::{
 
 pub const KUBERNETES: &str = "/etc/kubernetes";
 pub const PKI: &str = "/etc/kubernetes/pki";
-/// Unlike admin.conf, this one works before any role is bound.
-pub const SUPER_ADMIN: &str = "/etc/kubernetes/super-admin.conf";
 pub const KUBELET_KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
 /// The certificate that kubelet renews by itself.
 pub const ROTATED_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";

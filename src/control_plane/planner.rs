@@ -28,7 +28,10 @@ use crate::{
     etcd::{Cluster, Clusters},
     host::{Host, SerialBlocking, blocking},
     kubernetes::ApiAccess,
-    model::{ClusterKey, HostPath, Inventory, KubernetesVersion, MemberName, Observed},
+    model::{
+        ClusterKey, HostPath, Inventory, KubernetesVersion, MemberName, Observed,
+        SUPER_ADMIN_KUBECONFIG,
+    },
     reconcile::{Outcome, Plan, Planner, Subject, publish, reached},
 };
 
@@ -69,7 +72,7 @@ pub struct ControlPlanePlanner {
 
 impl ControlPlanePlanner {
     pub fn new(inputs: ControlPlaneInputs) -> Self {
-        let kubeconfig = HostPath::new(paths::SUPER_ADMIN);
+        let kubeconfig = HostPath::new(SUPER_ADMIN_KUBECONFIG);
         Self {
             api: ApiAccess::new(inputs.host.clone(), vec![kubeconfig]),
             inputs,

@@ -104,7 +104,7 @@ impl Action for DnsAction {
 pub enum DnsCondition {
     #[error("{0}")]
     InPlace(String),
-    #[error("for a master to point {0} at")]
+    #[error("for a master to point {0} at; until then it stays as it is")]
     NoMasters(DnsName),
     #[error("for the change to {0} to reach all of the zone's servers")]
     Spreading(DnsName),

@@ -11,6 +11,9 @@ use super::{ClusterKey, DnsName, MemberName, MemberSpec, Mount};
 /// itself would go on showing the old file once that is replaced.
 pub const ETCD_HOSTS_FILE: &str = "/etc/kubernetes/etcd-hosts";
 
+/// Of kubeadm's two kubeconfigs for administrators, the one that works before any role is bound.
+pub const SUPER_ADMIN_KUBECONFIG: &str = "/etc/kubernetes/super-admin.conf";
+
 /// This node's place in one etcd cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LocalMember {

@@ -19,6 +19,7 @@ mod boot;
 mod certificates;
 mod chaos;
 mod cloud_limits;
+mod control_plane;
 mod dns;
 mod formats;
 mod host;

@@ -21,7 +21,7 @@ use super::{
     settings::*,
     values::{DnsKind, List, LogFormat, Switch},
 };
-use crate::model::{Encryption, HostPath};
+use crate::model::{Encryption, HostPath, SUPER_ADMIN_KUBECONFIG};
 
 const USUAL_KUBECONFIGS: [&str; 3] = [
     "/etc/kubernetes/admin.conf",
@@ -255,6 +255,9 @@ fn kubeconfigs(given: &Fragment, variable: Option<String>) -> Result<Vec<HostPat
         return Ok(choice.0.iter().cloned().collect());
     }
     let variable = variable.unwrap_or_default();
+    if variable.is_empty() && given.control_plane.is_some() && is_on(given.master) {
+        return Ok(vec![HostPath::new(SUPER_ADMIN_KUBECONFIG)]);
+    }
     if variable.is_empty() {
         return Ok(USUAL_KUBECONFIGS.map(HostPath::new).into());
     }

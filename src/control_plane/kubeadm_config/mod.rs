@@ -159,6 +159,20 @@ impl KubeadmConfig {
         given.unwrap_or("registry.k8s.io")
     }
 
+    /// Those of kubeadm's addons that are not disabled, by the names of their phases.
+    pub fn addons(&self) -> Vec<&'static str> {
+        let mut addons = Vec::new();
+        for (addon, switch) in [
+            ("coredns", "dns.disabled"),
+            ("kube-proxy", "proxy.disabled"),
+        ] {
+            if self.get(CLUSTER, switch) != Some(&json!(true)) {
+                addons.push(addon);
+            }
+        }
+        addons
+    }
+
     /// The port on which the API server listens.
     pub fn port(&self) -> u16 {
         let given = self.get(INIT, "localAPIEndpoint.bindPort");

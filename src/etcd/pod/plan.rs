@@ -26,7 +26,7 @@ const HEAD_START: Duration = Duration::from_millis(200);
 /// One change to the pod's files or its link.
 #[derive(Clone)]
 pub enum PodStep {
-    Write(FileEdit),
+    Write(Box<FileEdit>),
     /// Issues a certificate, and writes it with its key.
     Issue {
         path: HostPath,
@@ -89,7 +89,7 @@ pub fn plan_pod(
             steps.push(restart(record, layout, files, Some(edit)));
             return steps;
         }
-        steps.push(PodStep::Write(edit));
+        steps.push(PodStep::Write(edit.into()));
     }
     steps.extend(plan_manifest(record, layout, files, is_stopped));
     steps
@@ -111,13 +111,13 @@ fn plan_tls(leaf: &Leaf, names: TlsFiles, layout: &Layout, files: &Files) -> Vec
     if files.text(names.authorities) != Some(authorities) {
         let path = layout.pod_files().join(names.authorities);
         let edit = FileEdit::certificate(path, authorities.clone(), "etcd trusts these CAs");
-        steps.push(PodStep::Write(edit.on(&layout.mount)));
+        steps.push(PodStep::Write(edit.on(&layout.mount).into()));
     }
     let path = layout.pod_files().join(names.identity);
     match leaf.replacement.clone() {
         Some(Replacement::Copy { reason }) => {
             let edit = FileEdit::secret(path, leaf.credential.identity.clone(), reason);
-            steps.push(PodStep::Write(edit.on(&layout.mount)));
+            steps.push(PodStep::Write(edit.on(&layout.mount).into()));
         }
         Some(Replacement::Issue { reason, request }) => steps.push(PodStep::Issue {
             path,
@@ -146,7 +146,7 @@ fn plan_manifest(
             return vec![restart(record, layout, files, None)];
         }
         return vec![
-            PodStep::Write(new_manifest(record, layout, files)),
+            PodStep::Write(new_manifest(record, layout, files).into()),
             link("kubelet starts etcd from it"),
         ];
     };
@@ -155,7 +155,7 @@ fn plan_manifest(
     if record.pod.inherited && files.inherited_manifest.is_none() {
         let reason = "a copy of protokube's pod, to go back to";
         let edit = FileEdit::certificate(layout.inherited_manifest(), current.to_owned(), reason);
-        steps.push(PodStep::Write(edit.on(&layout.mount)));
+        steps.push(PodStep::Write(edit.on(&layout.mount).into()));
     }
     if !files.is_linked(layout) {
         steps.push(link("kubelet starts etcd from it"));

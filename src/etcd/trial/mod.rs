@@ -174,7 +174,7 @@ impl Executor<TrialAction> for TrialExecutor {
     async fn execute(&self, action: &TrialAction) -> Result<Outcome> {
         let writer = &self.0;
         match action {
-            TrialAction::Write(edit) => return writer.execute(edit).await,
+            TrialAction::Write(edit) => return writer.execute(&**edit).await,
             TrialAction::Link(key, _) => {
                 let pod = trial_pod::static_pod(key);
                 writer.blocking(move |writer| pod.link(writer)).await?;

@@ -27,7 +27,7 @@ pub enum Progress {
 
 /// A change that the trial loop makes.
 pub enum TrialAction {
-    Write(FileEdit),
+    Write(Box<FileEdit>),
     Link(ClusterKey, Image),
     /// kubelet pulls too, but tells only the API server why that fails.
     Pull(Image),
@@ -64,7 +64,7 @@ pub fn plan(
                 (manifest, trial.manifest),
             ] {
                 let edit = FileEdit::undiffed(path, text, "the trial pod needs it");
-                plan.act(subject(), TrialAction::Write(edit));
+                plan.act(subject(), TrialAction::Write(edit.into()));
             }
             plan.act(subject(), TrialAction::Link(key.clone(), image));
         }

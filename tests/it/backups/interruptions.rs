@@ -126,7 +126,7 @@ fn the_swap_of_the_data_is_cut_short_after_each_write(masters: &Masters, backup:
 #[track_caller]
 fn expect_etcd_to_stay_down(masters: &Masters) {
     throughout(Duration::from_secs(2), "no etcd is started", || {
-        !masters.node("a").exists(MAIN_LINK)
+        !etcd_may_start(masters.node("a"))
     });
 }
 

@@ -19,7 +19,7 @@ fn three_masters(platform: Platform) -> Masters {
 #[track_caller]
 fn expect_no_etcd(node: &Node) {
     throughout(Duration::from_secs(2), "no etcd is started", || {
-        !node.exists(MAIN_LINK)
+        !etcd_may_start(node)
     });
     assert!(!node.run("pgrep -x etcd").succeeded());
 }

@@ -33,10 +33,10 @@ pub use cloud::{Call, Cloud, InstanceOptions, Tags, Volume, VolumeOptions};
 pub use disk::Disk;
 pub use etcd::Etcd;
 pub use fault::Fault;
-pub use node::Node;
+pub use node::{Kubernetes, Node};
 pub use output::Output;
 pub use process::Process;
-pub use wait::{eventually, throughout};
+pub use wait::{eventually, eventually_within, throughout};
 pub use writer::Writer;
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/lab");

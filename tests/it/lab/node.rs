@@ -13,6 +13,14 @@ use super::{Api, Etcd, Lab, Output, Process, User};
 /// Ends a command that hangs, so that it fails one test and not the run.
 const COMMAND_TIMEOUT: &str = "120";
 
+/// One of the lab's two releases.
+#[derive(Clone, Copy)]
+pub enum Kubernetes {
+    Current,
+    /// The minor version before. Only `make test-full` installs it.
+    Previous,
+}
+
 /// A machine of the lab. `kubeboot`, `channels`, `kubectl` and `etcdctl` are on its PATH, after
 /// `/root/bin`.
 #[derive(Clone)]
@@ -130,6 +138,14 @@ impl Node {
             .spawn_on_network_of(&format!("{}/pid", self.name()), request)
             .join()
             .unwrap()
+    }
+
+    /// Gives it what a node image for kubeadm holds. A second call replaces kubeadm and kubelet.
+    pub fn bake(&self, kubernetes: Kubernetes) {
+        match kubernetes {
+            Kubernetes::Current => self.script("bake", &[]),
+            Kubernetes::Previous => self.script("bake", &["previous"]),
+        }
     }
 
     /// Starts containerd and a kubelet that runs static pods only.

@@ -106,7 +106,7 @@ fn two_blank_disks_of_three_change_nothing(masters: &mut Masters) {
     throughout(Duration::from_secs(2), "no etcd starts", || {
         ["a", "b"]
             .iter()
-            .all(|member| !masters.node(member).exists(MAIN_LINK))
+            .all(|member| !etcd_may_start(masters.node(member)))
     });
     assert_eq!(masters.etcd_processes("c"), survivor);
 }

@@ -119,20 +119,69 @@ fn a_pod_that_does_not_come_up_is_taken_back_and_the_roll_stops() {
     let writer = Writer::start(masters.node("a"));
     masters.make_leader("c", "a,b,c");
     let outages = outages_during(&mut masters, |masters| {
-        set_image(masters, "lab.invalid/missing:3.5.99");
+        // The trial has no TLS, so it passes. No handshake works with these keys.
+        let keys = json!({"tls-max-version": "TLS1.2", "cipher-suites": ["TLS_RSA_WITH_AES_128_GCM_SHA256"]});
+        masters.settings["etcdClusters"] = json!({"main": {"extraConfig": keys}});
+        masters.start_agents("a,b,c");
         masters
             .agent("a")
-            .wait_for_log(&["blocked", "missing:3.5.99", "the roll is stopped"]);
+            .wait_for_log(&["blocked", "the roll is stopped"]);
         masters
             .agent("b")
             .wait_for_log(&["waiting", "the failed restart of a"]);
         masters.wait_for_voters("a,b,c");
 
-        set_image(masters, &etcd_image("3.5"));
+        masters.settings["etcdClusters"] = json!({});
+        masters.start_agents("a,b,c");
         masters.wait_until_converged("a,b,c");
     });
     assert_eq!(outages, ["a"]);
     writer.expect_all_in(&masters.etcd("a"));
+}
+
+#[test]
+fn a_pod_of_the_first_release_stays_through_restarts_that_follow_each_other_closely() {
+    let mut masters = Masters::on(Platform::Metal);
+    masters.add("a", "a");
+    let node = masters.node("a").clone();
+    masters.start_agents("a");
+    wait_for_file(&node, MAIN_LINK);
+    let as_released =
+        "s|: v2-|: v1-|; s|/etc/kubernetes/etcd-hosts|/etc/hosts|; s|etcd-hosts|hosts|";
+    node.sh(&format!(
+        "sed -i --follow-symlinks '{as_released}' {MAIN_LINK}"
+    ));
+    masters.start_kubelets("a");
+    masters.wait_for_status("a", "ok", "voters: a");
+    let pod = pod_uids(&node, "etcd");
+
+    for quota in [1_000_000_001, 1_000_000_002, 1_000_000_003] {
+        masters.settings["etcdClusters"] = json!({"main": {"quotaBytes": quota}});
+        masters.start_agents("a");
+        masters.agent("a").wait_for_log(&["let the next member"]);
+        let metrics = node.fetch(8081, "/metrics").unwrap();
+        let in_use = format!("etcd_server_quota_backend_bytes {:e}", quota as f64);
+        assert!(metrics.contains(&in_use.replace("e9", "e+09")), "{in_use}");
+    }
+    assert_eq!(pod_uids(&node, "etcd"), pod);
+    node.sh("grep etcd-hosts /proc/$(pgrep -x etcd)/mountinfo");
+}
+
+#[test]
+fn without_the_runtimes_socket_a_restart_replaces_the_pod() {
+    let mut masters = Masters::on(Platform::Metal);
+    masters.add("a", "a");
+    let mut masters = masters.running();
+    masters.etcd("a").put("kept", "yes");
+    // kubelet keeps the connection that it has.
+    masters
+        .node("a")
+        .sh("mv /run/containerd/containerd.sock{,.moved}");
+    masters.settings["etcdClusters"] = json!({"main": {"quotaBytes": 1 << 30}});
+    masters.start_agents("a");
+    masters.agent("a").wait_for_log(&["the pod cannot stay"]);
+    masters.agent("a").wait_for_log(&["let the next member"]);
+    assert_eq!(masters.etcd("a").get("kept"), "yes");
 }
 
 #[test]

@@ -50,6 +50,7 @@ addr add fd77::$n/64 dev eth0 nodad
 link set eth0 up
 END
   for plugged in $(disks_of "$n"); do show_device "$plugged"; done
+  start_baked "$n" 8>&-
 }
 
 power-off() {

@@ -113,6 +113,38 @@ join_api() {
   lab kubelet "$1" --kubeconfig /etc/kubernetes/kubelet.conf
 }
 
+# with_control_plane N: node N gets kubeadm, and its agent is to drive that.
+with_control_plane() {
+  lab bake "$1"
+  configure "$1" 'controlPlane: {kubeadmConfig: /etc/kubeadm.yaml}'
+}
+
+# await_ready N...: until these Nodes are Ready, as the first one's API server has it.
+# shellcheck disable=SC2016  # the node's shell expands these
+await_ready() {
+  lab on "$1" timeout 300 bash -c '
+    for n; do
+      until : </dev/tcp/127.0.0.1/6443 &&
+        kubectl --kubeconfig /etc/kubernetes/super-admin.conf wait --timeout 20s --for create "node/n$n" &&
+        kubectl --kubeconfig /etc/kubernetes/super-admin.conf wait --timeout 20s --for condition=Ready "node/n$n"; do sleep 0.2; done
+    done &>/dev/null' bash "$@" || { lab on "$1" kubeboot status >&2 && false; }
+}
+
+# start_writer N...: a client on node 1 that writes to the API server of each of these nodes.
+# shellcheck disable=SC2016  # the node's shell expands these
+start_writer() {
+  cp "${lab_script%/*}/api_writer.py" "$LAB_DIR/share"
+  lab on 1 bash -ec 'mkdir -p /root/writer; cd /root/writer; cp /etc/kubernetes/pki/ca.crt .
+    for part in certificate key; do sed -n "s/.*client-$part-data: //p" /etc/kubernetes/admin.conf | base64 -d; done >client.pem
+    setsid python3 -B /share/api_writer.py . "${@/#/10.77.0.}" </dev/null &>result & echo $! >pid' bash "$@"
+}
+
+# stop_writer: prints what that client saw.
+# shellcheck disable=SC2016  # the node's shell expands these
+stop_writer() {
+  lab on 1 bash -ec 'cd /root/writer; kill "$(<pid)"; while kill -0 "$(<pid)" 2>/dev/null; do sleep 0.1; done; cat result'
+}
+
 # configure N LINE...: adds to node N's config file.
 configure() { printf '%s\n' "${@:2}" | lab on "$1" tee -a /etc/kubeboot/config.yaml >/dev/null; }
 

@@ -1,0 +1,70 @@
+//! What must stop a control plane before kubeadm's first phase. No kubelet runs in these.
+
+use serde_json::json;
+
+use super::*;
+
+const API_SERVER: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
+const PROGRESS: &str = "/var/lib/kubeboot/control-plane.yaml";
+
+#[track_caller]
+fn expect_blocked(masters: &mut Masters, detail: &str) {
+    masters.start_agents("a");
+    masters.wait_for_control_plane("a", "blocked", detail);
+    assert!(!masters.node("a").exists(PROGRESS));
+}
+
+#[test]
+fn each_obstacle_is_named_and_nothing_is_set_up() {
+    let mut masters = single(Kubernetes::Current);
+    let node = masters.node("a").clone();
+    let tidy = node.read(KUBEADM_CONFIG);
+    for (addition, detail) in [
+        ("etcd: {local: {}}", "remove etcd.local"),
+        ("kubernetesVersion: stable-1", "not a whole version"),
+        ("apiServer: {certSANs: example.com}", "must be a list"),
+    ] {
+        add_to_cluster_configuration(&node, addition);
+        expect_blocked(&mut masters, detail);
+        node.write(KUBEADM_CONFIG, &tidy);
+    }
+
+    node.write(API_SERVER, "kind: Pod");
+    expect_blocked(&mut masters, "not of kubeboot's making");
+    node.sh(&format!("mv {API_SERVER} /etc/kubernetes/pki/ca.crt"));
+    expect_blocked(&mut masters, "without its other half");
+    node.sh("rm /etc/kubernetes/pki/ca.crt /root/bin/kubeadm");
+    expect_blocked(&mut masters, "kubeadm is not installed");
+    node.bake(Kubernetes::Current);
+    masters.settings["controlPlane"]["kubernetesVersion"] = json!("v1.99.0");
+    expect_blocked(&mut masters, "the host's kubeadm is");
+    assert!(!node.exists("/etc/kubernetes/pki/ca.key"));
+}
+
+#[test]
+fn data_without_keys_blocks_until_they_are_brought_and_the_plan_then_shows_the_phases() {
+    let mut masters = Masters::on(Platform::Metal);
+    masters.add("a", "a");
+    let mut masters = masters.running();
+    let node = masters.node("a").clone();
+    masters
+        .etcd("a")
+        .put("/registry/secrets/default/old", "data");
+    node.bake(Kubernetes::Current);
+    masters.settings["controlPlane"] = json!({"kubeadmConfig": KUBEADM_CONFIG});
+    expect_blocked(&mut masters, "no master that answers has its keys");
+    assert!(!node.exists("/etc/kubernetes/pki/ca.key"));
+
+    masters.stop_agents("a");
+    make_rsa_ca(&node, "/etc/kubernetes/pki/ca");
+    make_rsa_ca(&node, "/etc/kubernetes/pki/front-proxy-ca");
+    node.sh("cd /etc/kubernetes/pki; openssl genrsa -out sa.key; openssl rsa -in sa.key -pubout -out sa.pub");
+    let before = fingerprint(&node);
+    let report = plan(&node, "");
+    assert_eq!(
+        report.actions_for("control-plane"),
+        ["write", "note", "kubeadm", "kubeadm", "kubeadm"]
+    );
+    assert!(!node.run("kubeboot plan").says("PRIVATE KEY"));
+    assert_eq!(fingerprint(&node), before);
+}

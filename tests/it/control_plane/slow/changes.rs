@@ -1,0 +1,130 @@
+//! Rollouts that the masters take turns at: renewal, a changed configuration and a new etcd CA.
+
+use super::*;
+
+fn three_running(addition: &str) -> Masters {
+    let mut masters = masters_on(Platform::Metal, Kubernetes::Current)
+        .with("syncInterval", "5s")
+        .three();
+    for member in MEMBERS {
+        add_to_cluster_configuration(masters.node(member), addition);
+    }
+    masters.start_agents("a,b,c");
+    masters.wait_until_ready("a,b,c");
+    masters
+}
+
+fn served_serial(node: &Node) -> String {
+    node.sh("openssl s_client -connect 127.0.0.1:6443 </dev/null 2>/dev/null | openssl x509 -noout -serial")
+}
+
+#[test]
+#[ignore = "slow: run `make test-full`"]
+fn certificates_are_renewed_before_they_expire_one_master_at_a_time() {
+    // They are due after six minutes, and would be renewed out of turn two minutes later.
+    let masters = three_running("certificateValidityPeriod: 9m");
+    let serials = MEMBERS.map(|member| served_serial(masters.node(member)));
+    let keys = masters.cluster_keys("a");
+    expect_a_roll(&masters, "expires at");
+    masters.wait_until_ready("a,b,c");
+    for (member, old) in MEMBERS.into_iter().zip(serials) {
+        assert_ne!(served_serial(masters.node(member)), old);
+        assert_eq!(masters.cluster_keys(member), keys);
+        write(&masters, member, &format!("by-{member}"));
+    }
+    expect_a_pod_to_run(&masters, "a", masters.node("c"));
+}
+
+#[test]
+#[ignore = "slow: run `make test-full`"]
+fn a_bad_flag_stops_at_the_first_master_and_its_correction_reaches_all() {
+    let masters = three_running("apiServer: {extraArgs: [{name: v, value: \"1\"}]}");
+    let set_flag = |old: &str, new: &str| {
+        for member in MEMBERS {
+            let edit = format!("sed -i 's/name: {old}, /name: {new}, /' {KUBEADM_CONFIG}");
+            masters.node(member).sh(&edit);
+        }
+    };
+    let processes = MEMBERS.map(|member| api_server_process(masters.node(member)));
+    set_flag("v", "mistyped");
+    let first = eventually_within(Duration::from_secs(300), "an API server fails", || {
+        let has_failed = |member: &&str| {
+            status(
+                masters.node(member),
+                "control-plane",
+                "waiting",
+                "unknown flag",
+            )
+            .is_ok()
+        };
+        MEMBERS.into_iter().find(has_failed)
+    });
+    for (member, process) in MEMBERS.into_iter().zip(processes) {
+        if member != first {
+            masters.wait_for_control_plane(member, "waiting", &format!("{first} to pass the turn"));
+            assert_eq!(api_server_process(masters.node(member)), process);
+            write(&masters, member, &format!("by-{member}"));
+        }
+    }
+
+    set_flag("mistyped", "audit-log-maxage");
+    for member in MEMBERS {
+        eventually_within(Duration::from_secs(600), "the flag is in use", || {
+            masters
+                .node(member)
+                .run("pgrep -f '^kube-apiserver.*audit-log-maxage=1'")
+        });
+    }
+    masters.wait_until_ready("a,b,c");
+    masters
+        .kubectl("a", "-n kube-system get configmap kubeadm-config -o yaml")
+        .expect_says("audit-log-maxage");
+}
+
+#[test]
+#[ignore = "slow: run `make test-full`"]
+fn etcds_ca_is_rotated_and_a_member_rejoins_while_every_pod_stays() {
+    let masters = three_running("clusterName: demo");
+    let pods = || MEMBERS.map(|member| pod_uids(masters.node(member), "etcd"));
+    let before = pods();
+    masters.node("a").sh("kubeboot pki init /share/new-ca");
+    let on_each = |script: &str| {
+        for member in MEMBERS {
+            masters.node(member).sh(script);
+        }
+    };
+    let wait_for_etcd_to_roll = |times: usize| {
+        eventually_within(
+            Duration::from_secs(600),
+            "every member has restarted",
+            || {
+                masters
+                    .logs()
+                    .matches("let the next member restart")
+                    .count()
+                    >= times * 6
+            },
+        );
+        masters.wait_until_ready("a,b,c");
+    };
+
+    let processes = MEMBERS.map(|member| api_server_process(masters.node(member)));
+    on_each(&format!("cat /share/new-ca/ca.crt >>{CA}.crt"));
+    wait_for_etcd_to_roll(1);
+    assert_eq!(
+        MEMBERS.map(|it| api_server_process(masters.node(it))),
+        processes
+    );
+    on_each(&format!("cp /share/new-ca/ca.key {CA}.key"));
+    expect_a_roll(&masters, "another CA now signs");
+    on_each(&format!("cp /share/new-ca/ca.crt {CA}.crt"));
+    wait_for_etcd_to_roll(2);
+    write(&masters, "b", "kept");
+
+    let id = masters.wait_for_voters("a,b,c")["c"];
+    let rejoin = format!("etcd rejoin main --confirm {CLUSTER}");
+    masters.kubeboot("c", &rejoin).expect_code(0);
+    assert_ne!(masters.wait_for_voters("a,b,c")["c"], id);
+    expect_written(&masters, "c", "kept");
+    assert_eq!(pods(), before);
+}
