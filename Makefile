@@ -18,10 +18,10 @@ SCRIPTS := $(shell grep -rlE '^(.!/bin/(ba)?sh|. shellcheck shell)' .ci fuzz pac
 
 # Lab tests spend much of their time waiting, so one more than the cores run at once.
 JOBS ?= $(shell cores=$$(nproc); echo $$((cores < 8 ? cores + 1 : 8)))
-BENCHMARKS := first-manifest boot backup idle-master scale
+BENCHMARKS := first-manifest boot control-plane restarts backup idle-master scale
 RUFF = $(VENV)/ruff --config tests/lab/pyproject.toml
 
-.PHONY: build setup release packages image test test-kops-channels test-packages test-handover test-upgrade chaos fuzz demo bench bench-channels lint
+.PHONY: build setup release packages image test test-full test-kops-channels test-packages test-handover test-upgrade chaos fuzz demo bench bench-channels lint
 
 build: setup
 	cargo build --locked $(if $(RELEASE),--release)
@@ -48,6 +48,11 @@ image: release
 test: build
 	cargo test --locked $(if $(RELEASE),--release) $(AS_ROOT) --no-fail-fast $(ONLY) -- --test-threads $(JOBS)
 	$(if $(ONLY),,$(if $(KUBEBOOT_KOPS_CHANNELS),$(MAKE) test-kops-channels))
+
+# The tests that take minutes each. They run one at a time, since each has up to three control planes.
+test-full: test
+	$(INSTALL) full
+	cargo test --locked $(if $(RELEASE),--release) $(AS_ROOT) --test it control_plane::slow -- --ignored --test-threads 1
 
 # Needs real channels from kops, in KUBEBOOT_KOPS_CHANNELS.
 test-kops-channels: build

@@ -55,6 +55,32 @@ fn each_mistake_is_named_with_its_line() {
             r#"line 4: simple key expected ':', in "v:\u{a0}4""#,
         ),
         ("volumes:\n\t- id: a", "tabs disallowed"),
+        (
+            "etcdClusters: {main: {extraConfig: {data-dir: /x}}}",
+            "line 4: etcdClusters.main.extraConfig: kubeboot must own etcd's data-dir",
+        ),
+        (
+            "etcdClusters: {main: {extraConfig: {Data-Dir: /x}}}",
+            "is not a key of etcd's file",
+        ),
+        (
+            "etcdClusters: {main: {extraConfig: {--snapshot-count: 1}}}",
+            "is not a key of etcd's file",
+        ),
+        (
+            "etcdClusters: {main: {extraConfig: {feature-gates: CompactHashCheck=false}}}",
+            "must own etcd's feature gate",
+        ),
+        ("etcdClusters: {main: {autoCompaction: 8}}", "such as 8h"),
+        (
+            "etcdClusters: {main: {extraNames: [a b]}}",
+            "not a DNS name",
+        ),
+        (
+            "controlPlane: {kubernetesVersion: 1.34}",
+            "not a whole version",
+        ),
+        ("controlPlane: {kubeadmconfig: /k}", "is \"kubeadmConfig\""),
     ] {
         let message = read(&format!("{MASTER}{addition}\n")).unwrap_err();
         assert!(
@@ -84,6 +110,8 @@ fn settings_that_contradict_each_other_are_refused() {
             "both port 4001",
         ),
         ("tlsCa: /ca.crt", "go together"),
+        ("controlPlane:\netcdPlainHttp: true", "contradicts"),
+        ("controlPlane: {}\nrootfs: /host", "needs --containerized"),
         ("dns: rfc2136", "needs --dns-server"),
         ("etcdElectionTimeout: 200", "five heartbeat"),
     ] {

@@ -5,6 +5,8 @@ mod keys;
 mod need;
 mod rollout;
 #[cfg(test)]
+mod sample;
+#[cfg(test)]
 mod tests;
 mod turn;
 mod version;

@@ -1,1 +1,322 @@
-//! x
+//! What a master does first, for each state of its keys, its files and the cluster.
+
+use std::time::Duration;
+
+use super::{sample::*, *};
+use crate::{
+    control_plane::{
+        cluster_record::ClusterRecord,
+        keys::{Keys, Role},
+        progress::FailedUpgrade,
+    },
+    model::{HostPath, Observed},
+};
+
+fn set_offer(view: &mut View, name: &str, keys: Keys) {
+    view.offers.insert(member(name), Ok(offer(keys)));
+}
+
+fn silence(view: &mut View, name: &str) {
+    view.offers.insert(member(name), Err("timed out".into()));
+}
+
+fn record(view: &mut View) -> &mut ClusterRecord {
+    &mut view.cluster.as_mut().unwrap().record
+}
+
+fn progress(view: &mut View) -> &mut Progress {
+    view.files.progress.as_mut().unwrap()
+}
+
+fn fail_api_server(view: &mut View) {
+    let state = view.components.get_mut(&Component::ApiServer).unwrap();
+    state.health = Err("refused".to_owned());
+}
+
+fn expire_in(view: &mut View, days: u32) {
+    view.files.expiries[0].1 = Some(view.now + days * DAY);
+}
+
+/// The progress that the plan's first note stores.
+fn noted(view: &View) -> Progress {
+    let mut actions = plan(view).unwrap().actions.into_iter();
+    let found = actions.find_map(|(_, action)| match action {
+        Action::Note { progress, .. } => Some(progress),
+        _ => None,
+    });
+    found.unwrap()
+}
+
+#[test]
+fn keys_are_made_only_by_the_first_founder_and_only_on_positive_evidence() {
+    let cases: &[Case] = &[
+        (|_| {}, "have kubeadm make"),
+        (|it| it.me = member("b"), "for the cluster's keys, which a"),
+        (
+            |it| it.etcd.founders = None,
+            "for the cluster's keys, or else",
+        ),
+        (|it| silence(it, "c"), "to learn what c holds"),
+        (|it| it.etcd.is_empty = false, "the cluster has data on a"),
+        (
+            |it| {
+                it.offers
+                    .values_mut()
+                    .flatten()
+                    .for_each(|of| of.is_empty = false)
+            },
+            "the cluster has data on b",
+        ),
+        (
+            |it| it.store = Some(("s3://b".into(), Observed::Unknown("down".into()))),
+            "to learn what s3://b holds",
+        ),
+        (
+            |it| {
+                silence(it, "c");
+                it.etcd.founders = Some(["a", "b"].map(member).into());
+            },
+            "have kubeadm make",
+        ),
+    ];
+    check(blank, cases);
+}
+
+#[test]
+fn keys_that_exist_are_used_and_never_replaced() {
+    let cases: &[Case] = &[
+        (|it| set_offer(it, "c", new_keys()), "write /mnt/main/"),
+        (
+            |it| it.store = Some(("s3://b".into(), Observed::Present(new_keys()))),
+            "write /mnt/main/",
+        ),
+        (
+            |it| {
+                it.files.host_keys = new_keys();
+                set_offer(it, "c", new_keys());
+            },
+            "/etc/kubernetes/pki and master c hold different keys",
+        ),
+        (
+            |it| {
+                it.files.host_keys = new_keys();
+                it.files.volumes[0].1 = new_keys();
+            },
+            "/etc/kubernetes/pki and /mnt/main/",
+        ),
+        (
+            |it| {
+                let half = (HostPath::new("/ca.key"), "another".to_owned());
+                it.files.halves.insert(Role::Ca, half);
+                set_offer(it, "c", new_keys());
+            },
+            "/ca.key is there without",
+        ),
+        (
+            |it| {
+                let keys = new_keys();
+                let half = (HostPath::new("/ca.key"), keys[&Role::Ca].private.clone());
+                it.files.halves.insert(Role::Ca, half);
+                it.files.volumes[0].1 = keys;
+            },
+            "write /etc/kubernetes/pki/ca.key",
+        ),
+    ];
+    check(blank, cases);
+}
+
+#[test]
+fn a_new_node_starts_at_the_clusters_version_whatever_its_own_settings_say() {
+    let mut view = blank();
+    view.files.volumes[0].1 = new_keys();
+    assert_eq!(noted(&view).kubernetes_version, version("1.34.3"));
+    view.wanted_version = Some(version("1.34.1"));
+    assert_eq!(noted(&view).kubernetes_version, version("1.34.1"));
+    view.files.volume_version = Some(version("1.33.2"));
+    assert_eq!(noted(&view).kubernetes_version, version("1.33.2"));
+    for offer in view.offers.values_mut().flatten() {
+        offer.kubernetes_version = Some(version("1.33.4"));
+    }
+    assert_eq!(noted(&view).kubernetes_version, version("1.33.4"));
+}
+
+#[test]
+fn a_master_at_rest_does_only_what_is_due() {
+    let cases: &[Case] = &[
+        (|_| {}, "Kubernetes v1.33.4"),
+        (fail_api_server, "for kube-apiserver (refused)"),
+        (|it| record(it).turn = Some(member("a")), "pass the turn"),
+        (
+            |it| record(it).keys = Some("x".into()),
+            "this master's keys",
+        ),
+        (|it| it.files.progress = None, "/etc/kubernetes/manifests/"),
+        (|it| expire_in(it, 122), "Kubernetes v1.33.4"),
+        (|it| expire_in(it, 121), "take the turn"),
+        (|it| it.files.expiries[0].1 = None, "take the turn"),
+        (|it| progress(it).config.clear(), "take the turn"),
+        (
+            |it| {
+                it.files.has_rotated_certificate = true;
+                it.files.kubelet_is_final = false;
+            },
+            "run kubeadm init phase kubelet-finalize",
+        ),
+        (
+            |it| {
+                let manifest = "spec: {containers: [{image: 'r:5000/k:v1.34.3'}]}".to_owned();
+                it.files.manifests.insert(Component::ApiServer, manifest);
+            },
+            "note the version",
+        ),
+    ];
+    check(serving, cases);
+}
+
+#[test]
+fn the_clusters_phases_run_on_one_master_and_are_taken_over_from_one_that_stalls() {
+    let start = || {
+        let mut view = serving();
+        record(&mut view).done.remove("addon");
+        record(&mut view).turn = Some(member("b"));
+        view
+    };
+    let cases: &[Case] = &[
+        (|_| {}, "for b to run the phases"),
+        (|it| record(it).turn = None, "take the turn"),
+        (|it| it.cluster_unchanged = DAY, "take the turn"),
+        (
+            |it| record(it).turn = Some(member("a")),
+            "run kubeadm init phase addon",
+        ),
+    ];
+    check(start, cases);
+}
+
+#[test]
+fn a_rollout_waits_for_its_turn_unless_waiting_would_be_worse() {
+    let start = || {
+        let mut view = serving();
+        expire_in(&mut view, 100);
+        view
+    };
+    let cases: &[Case] = &[
+        (|it| record(it).turn = Some(member("a")), "begin a rollout"),
+        (
+            |it| {
+                record(it).turn = Some(member("b"));
+                it.cluster_unchanged = DAY;
+            },
+            "for b to pass the turn",
+        ),
+        (
+            |it| drop(it.others.insert(member("c"), Err("down".into()))),
+            "for the API server of c",
+        ),
+        (
+            |it| {
+                it.others.insert(member("c"), Err("down".into()));
+                fail_api_server(it);
+            },
+            "take the turn",
+        ),
+        (|it| it.cluster = Err("down".into()), "for an API server"),
+        (
+            |it| {
+                it.cluster = Err("down".into());
+                it.cluster_unchanged = Duration::from_secs(60);
+            },
+            "begin a rollout",
+        ),
+        (
+            |it| {
+                record(it).turn = Some(member("b"));
+                expire_in(it, 30);
+            },
+            "begin a rollout",
+        ),
+    ];
+    check(start, cases);
+}
+
+#[test]
+fn a_rollout_ends_only_once_new_processes_are_healthy() {
+    let mut view = serving();
+    expire_in(&mut view, 30);
+    let mut begun = noted(&view);
+    begun.rollout.as_mut().unwrap().phases.clear();
+    view.files.progress = Some(begun);
+    expire_in(&mut view, 300);
+    let changed = "new".to_owned();
+    view.files.manifests.insert(Component::Scheduler, changed);
+    let expected = [
+        "restart kube-apiserver",
+        "restart kube-controller-manager",
+        "for kube-scheduler (kubelet has yet to replace its pod)",
+    ];
+    assert_eq!(lines(&view), expected);
+
+    for state in view.components.values_mut() {
+        state.container.as_mut().unwrap().id = "new".to_owned();
+    }
+    assert_eq!(lines(&view), expected[2..]);
+    view.components.get_mut(&Component::Scheduler).unwrap().pod = Some("new".to_owned());
+    assert_eq!(lines(&view), ["end the rollout"]);
+    fail_api_server(&mut view);
+    assert_eq!(lines(&view), ["for kube-apiserver (refused)"]);
+}
+
+#[test]
+fn an_upgrade_is_refused_or_follows_a_backup_and_a_failure_keeps_the_turn() {
+    let start = || {
+        let mut view = serving();
+        view.wanted_version = Some(version("1.34.3"));
+        view
+    };
+    let cases: &[Case] = &[
+        (|_| {}, "take the turn"),
+        (fail_api_server, "for kube-apiserver"),
+        (
+            |it| it.wanted_version = Some(version("1.33.3")),
+            "not going to v1.33.3: that would be a downgrade",
+        ),
+        (
+            |it| it.wanted_version = Some(version("1.35.0")),
+            "not going to v1.35.0: that would skip",
+        ),
+        (
+            |it| it.kubeadm = Ok(version("1.34.2")),
+            "not going to v1.34.3: the host's kubeadm",
+        ),
+        (
+            |it| it.kubeadm = Err("missing".into()),
+            "not going to v1.34.3: kubeadm cannot be run",
+        ),
+        (
+            |it| it.etcd.has_backup_store = false,
+            "not going to v1.34.3: an upgrade follows a backup",
+        ),
+        (
+            |it| record(it).turn = Some(member("a")),
+            "for etcd/main to serve",
+        ),
+        (
+            |it| {
+                record(it).turn = Some(member("a"));
+                it.cluster.as_mut().unwrap().version = Some(version("1.34.3"));
+            },
+            "begin a rollout",
+        ),
+        (
+            |it| {
+                record(it).turn = Some(member("a"));
+                progress(it).failed_upgrade = Some(FailedUpgrade {
+                    to: version("1.34.3"),
+                    reason: String::new(),
+                });
+            },
+            "the upgrade to v1.34.3 failed",
+        ),
+    ];
+    check(start, cases);
+}

@@ -212,7 +212,10 @@ impl Controller {
 
 impl Drop for Controller {
     fn drop(&mut self) {
-        self.publish(None);
+        // A dry run plans the loops that follow only after this one is gone.
+        if self.exchange.is_agent() {
+            self.publish(None);
+        }
     }
 }
 

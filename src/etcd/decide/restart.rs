@@ -353,50 +353,5 @@ fn may_go_back(view: &View, record: &Record, previous: &Pod) -> bool {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::etcd::state::{Database, sample};
-
-    #[test]
-    fn a_rollback_that_is_overdue_says_so_unless_etcd_has_named_a_cause() {
-        let mut view = sample::view(1);
-        let rejected_pod = Some(view.desired.pod.clone());
-        let record = Record {
-            restart: Some(Restart::GoingBack),
-            rejected_pod,
-            ..sample::record(1)
-        };
-        let decision = decide(&view, &record, &Timers::default());
-        assert!(matches!(
-            decision,
-            Some(Decision::Status(MemberStatus::NeitherPodStarts(_)))
-        ));
-
-        view.exit_reason = Some("entry 9 conflict with committed entry".to_owned());
-        assert!(decide(&view, &record, &Timers::default()).is_none());
-    }
-
-    #[test]
-    fn a_minor_upgrade_can_be_rolled_back_only_while_the_database_shows_the_old_version() {
-        let previous = sample::record(1).pod;
-        let record = Record {
-            pod: Pod {
-                image: "etcd:3.6.5".parse().unwrap(),
-                ..previous.clone()
-            },
-            ..sample::record(1)
-        };
-        let with_version = |stored: Option<&str>| {
-            let mut view = sample::view(1);
-            view.disk.database = Some(Database {
-                version: stored.and_then(version::parse),
-                ..Database::default()
-            });
-            may_go_back(&view, &record, &previous)
-        };
-        assert_eq!(
-            [Some("3.5.0"), Some("3.6.0"), None].map(with_version),
-            [true, false, false]
-        );
-    }
-}
+#[path = "restart_tests.rs"]
+mod tests;

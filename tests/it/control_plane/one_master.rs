@@ -84,7 +84,10 @@ fn a_setting_and_an_image_restart_one_cluster_at_a_time(masters: &mut Masters) {
     // The turn has passed, so the API server must have answered again.
     masters.kubectl("a", "get --raw /readyz").expect_code(0);
 
-    node.sh(&format!("ctr -n k8s.io containers list | grep {image}"));
+    let containers = "ctr -n k8s.io containers";
+    node.sh(&format!(
+        "{containers} list -q | xargs -n1 {containers} info | grep {image}"
+    ));
     let log = node.sh("cat /var/log/pods/kube-system_etcd-events-*/*/*.log");
     for sign in [
         r#""snapshot-count":4321"#,

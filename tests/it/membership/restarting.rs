@@ -159,7 +159,7 @@ fn a_pod_of_the_first_release_stays_through_restarts_that_follow_each_other_clos
         masters.settings["etcdClusters"] = json!({"main": {"quotaBytes": quota}});
         masters.start_agents("a");
         masters.agent("a").wait_for_log(&["let the next member"]);
-        let metrics = node.fetch(8081, "/metrics").unwrap();
+        let metrics = node.fetch(3980, "/metrics").unwrap();
         let in_use = format!("etcd_server_quota_backend_bytes {:e}", quota as f64);
         assert!(metrics.contains(&in_use.replace("e9", "e+09")), "{in_use}");
     }

@@ -83,7 +83,8 @@ full_master() {
 
 await_status() { lab on 1 kubeboot status --wait >/dev/null || lab on 1 kubeboot status >&2; }
 
+# stop_agent N: also deletes its log.
 # shellcheck disable=SC2016  # the node's shell expands it
 stop_agent() {
-  lab on 1 sh -ec 'agent=$(pgrep -xo kubeboot); kill $agent; while kill -0 $agent 2>/dev/null; do sleep 0.1; done; rm /var/log/kubeboot.log'
+  lab on "$1" sh -ec 'agent=$(pgrep -xo kubeboot); kill $agent; while kill -0 $agent 2>/dev/null; do sleep 0.1; done; rm /var/log/kubeboot.log'
 }

@@ -1,0 +1,92 @@
+//! What holds a restart up, and what takes it back.
+
+use super::*;
+use crate::etcd::state::{Database, Probe, sample};
+
+#[test]
+fn a_rollback_that_is_overdue_says_so_unless_etcd_has_named_a_cause() {
+    let mut view = sample::view(1);
+    let rejected_pod = Some(view.desired.pod.clone());
+    let record = Record {
+        restart: Some(Restart::GoingBack),
+        rejected_pod,
+        ..sample::record(1)
+    };
+    let decision = decide(&view, &record, &Timers::default());
+    assert!(matches!(
+        decision,
+        Some(Decision::Status(MemberStatus::NeitherPodStarts(_)))
+    ));
+
+    view.exit_reason = Some("entry 9 conflict with committed entry".to_owned());
+    assert!(decide(&view, &record, &Timers::default()).is_none());
+}
+
+#[test]
+fn a_minor_upgrade_can_be_rolled_back_only_while_the_database_shows_the_old_version() {
+    let previous = sample::record(1).pod;
+    let record = Record {
+        pod: Pod {
+            image: "etcd:3.6.5".parse().unwrap(),
+            ..previous.clone()
+        },
+        ..sample::record(1)
+    };
+    let with_version = |stored: Option<&str>| {
+        let mut view = sample::view(1);
+        view.disk.database = Some(Database {
+            version: stored.and_then(version::parse),
+            ..Database::default()
+        });
+        may_go_back(&view, &record, &previous)
+    };
+    assert_eq!(
+        [Some("3.5.0"), Some("3.6.0"), None].map(with_version),
+        [true, false, false]
+    );
+}
+
+/// What a single member of `key` does, whose etcd runs and whose quota has changed.
+fn next_step(key: &str, restart: Option<Restart>, vary: impl Fn(&mut View)) -> String {
+    let mut view = sample::view(1);
+    let mut record = Record {
+        restart,
+        agreed_members: [view.me().clone()].into(),
+        ..sample::record(1)
+    };
+    record.addressing.key = key.parse().unwrap();
+    view.etcds = [(view.me().clone(), Probe::Unresponsive(String::new()))].into();
+    view.desired.pod.quota_bytes = Some(1);
+    vary(&mut view);
+    match decide(&view, &record, &Timers::default()).unwrap() {
+        Decision::Do(step) => step.summary(),
+        Decision::Status(status) => status.to_string(),
+    }
+}
+
+#[test]
+fn a_running_member_waits_for_its_trial_and_for_every_other_cluster() {
+    let beside = |key: &'static str| {
+        move |view: &mut View| view.own.other_restarts = [key.parse().unwrap()].into()
+    };
+    let claimed = || Some(Restart::Claimed);
+    for (step, expected) in [
+        (next_step("main", None, |_| {}), "claim the turn"),
+        (
+            next_step("main", None, |it| it.awaits_trial = true),
+            "a trial run",
+        ),
+        (next_step("main", None, beside("events")), "etcd/events has"),
+        (next_step("main", claimed(), |_| {}), "restart etcd;"),
+        (
+            next_step("main", claimed(), beside("events")),
+            "etcd/events has",
+        ),
+        (
+            next_step("events", claimed(), beside("main")),
+            "put the restart off",
+        ),
+    ] {
+        assert!(step.contains(expected), "{step}: no {expected:?}");
+    }
+}
