@@ -20,7 +20,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        command: [.ci/run, make test-packages]
+        command: [.ci/run, make test-packages, KUBEBOOT_LAB_ETCD=3.6 make test]
     steps:
       # cargo install may fail on a shallow clone.
       - uses: actions/checkout@v4

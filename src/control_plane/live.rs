@@ -54,7 +54,8 @@ pub async fn components(
 
 /// What the runtime says of a component. Its health is still to be asked.
 async fn running(host: &Host, runtime: &Runtime, component: Component) -> ComponentState {
-    let pod = match runtime.static_pod("component", component.name()).await {
+    let pods = runtime.static_pods("component", component.name()).await;
+    let pod = match pods.map(|mut pods| pods.pop()) {
         Ok(Some(pod)) => pod,
         Ok(None) => return ComponentState::down("kubelet has not set up its pod"),
         Err(error) => return ComponentState::down(format!("{error:#}")),

@@ -18,6 +18,8 @@ pub struct Progress {
     pub kubernetes_version: KubernetesVersion,
     /// A digest of the configuration that is applied, or is being applied.
     pub config: String,
+    /// A digest of the part of that which kubelet is given.
+    pub kubelet_config: String,
     /// The members of `events`, for while its volume is away.
     pub events_urls: Vec<String>,
     /// The etcd CAs that the API server read when it started.

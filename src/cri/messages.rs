@@ -26,6 +26,8 @@ pub struct PodSandbox {
     pub metadata: PodSandboxMetadata,
     #[prost(int32, tag = "3")]
     pub state: i32,
+    #[prost(int64, tag = "4")]
+    pub created_at: i64,
     #[prost(map = "string, string", tag = "5")]
     pub labels: HashMap<String, String>,
     #[prost(map = "string, string", tag = "6")]

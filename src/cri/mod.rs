@@ -82,29 +82,24 @@ impl Runtime {
         Ok(runtime)
     }
 
-    /// The static pod that has this label, unless there is none or more than one.
-    pub async fn static_pod(&self, label: &str, value: &str) -> Result<Option<Pod>> {
-        let sandboxes: ListPodSandboxResponse =
+    /// The static pods that have this label, the newest last. A kubelet that has just started keeps
+    /// old pods until it has heard from the API server.
+    pub async fn static_pods(&self, label: &str, value: &str) -> Result<Vec<Pod>> {
+        let ListPodSandboxResponse { mut items } =
             self.ask("RuntimeService/ListPodSandbox", Empty {}).await?;
-        let mut uids = Vec::new();
-        for sandbox in sandboxes.items {
+        items.sort_by_key(|sandbox| sandbox.created_at);
+        let mut pods = Vec::new();
+        for sandbox in items {
             let source = sandbox.annotations.get("kubernetes.io/config.source");
             let is_static = source.is_some_and(|source| source == "file");
-            let has_label = sandbox
-                .labels
-                .get(label)
-                .is_some_and(|found| found == value);
+            let has_label = sandbox.labels.get(label).is_some_and(|it| it == value);
             if sandbox.state == SANDBOX_READY && is_static && has_label {
-                uids.push(sandbox.metadata.uid);
+                let uid = sandbox.metadata.uid;
+                let containers = self.containers_of(&uid).await?;
+                pods.push(Pod { uid, containers });
             }
         }
-        let [uid] = &uids[..] else {
-            return Ok(None);
-        };
-        Ok(Some(Pod {
-            containers: self.containers_of(uid).await?,
-            uid: uid.clone(),
-        }))
+        Ok(pods)
     }
 
     /// The containers of the pod with this UID, the newest last.

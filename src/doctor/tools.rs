@@ -39,7 +39,7 @@ fn is_installed(host: &Host, program: &str) -> bool {
     })
 }
 
-/// Checks that the host has the disk tools that this node needs, and kubelet.
+/// Checks that the host has the tools that this node needs, and kubelet.
 pub fn check(host: &Host, settings: Option<&Settings>) -> Vec<Finding> {
     let filesystems = filesystems(settings);
     let mut findings = Vec::new();
@@ -53,6 +53,9 @@ pub fn check(host: &Host, settings: Option<&Settings>) -> Vec<Finding> {
             }
             Filesystem::Xfs => check_package(host, "xfsprogs", &["mkfs.xfs", "xfs_growfs"]),
         });
+    }
+    if settings.is_some_and(|settings| settings.master && settings.control_plane.is_some()) {
+        findings.push(check_package(host, "kubeadm", &["kubeadm"]));
     }
     if !is_installed(host, "kubelet") {
         let detail = format!("kubelet is not in {SYSTEM_PATH}; etcd runs only under one");

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 use jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
@@ -38,8 +38,11 @@ impl RunningPod {
     /// The pod whose `k8s-app` label is `name`. An error says why there is none.
     pub async fn find(writer: &HostWriter, name: &str) -> Result<Self> {
         let runtime = RuntimeWriter::find(writer).await?;
-        let pod = runtime.reader.static_pod("k8s-app", name).await?;
-        let uid = pod.context("the container runtime does not list it")?.uid;
+        let pods = runtime.reader.static_pods("k8s-app", name).await?;
+        let [pod] = &pods[..] else {
+            bail!("the container runtime has {} such pods", pods.len());
+        };
+        let uid = pod.uid.clone();
         Ok(Self { runtime, uid })
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::fixtures::*;
-use crate::lab::{Etcd, Node, etcd_image, eventually, throughout};
+use crate::lab::{Etcd, Node, etcd_image, eventually, throughout, usual_etcd_image};
 
 fn converge(node: &Node) {
     node.run("kubeboot run --once --kubeconfig none")
@@ -141,7 +141,7 @@ fn the_manifest_suits_etcd_3_4_and_the_volume_remembers_that_image() {
     node.write(
         CONFIG,
         node.read(CONFIG)
-            .replace(&etcd_image("3.5"), &etcd_image("3.4")),
+            .replace(&usual_etcd_image(), &etcd_image("3.4")),
     );
     node.start_kubelet();
     converge(&node);

@@ -22,6 +22,9 @@ volumes:
 # `kubeboot pki init` writes, and list the addresses:
 # peers: {a: 10.0.0.1, b: 10.0.0.2, c: 10.0.0.3}
 
+# Runs the API server, the controller manager and the scheduler, with the host's kubeadm.
+# controlPlane: {}
+
 # Without a store no backups are taken. s3://BUCKET/PREFIX works too.
 # etcdBackupStore: file:///srv/backups
 

@@ -214,6 +214,18 @@ impl KubeadmConfig {
         format!("{:.32}", sha256(json!(documents).to_string().as_bytes()))
     }
 
+    /// Covers what kubeadm passes on to kubelet.
+    pub fn kubelet_digest(&self) -> String {
+        let mut parts = json!([
+            self.0.get("KubeletConfiguration"),
+            self.get(INIT, "nodeRegistration"),
+            self.get(INIT, "patches"),
+            self.get(CLUSTER, "networking"),
+        ]);
+        parts.sort_all_objects();
+        format!("{:.32}", sha256(parts.to_string().as_bytes()))
+    }
+
     fn for_init(&self) -> Vec<Value> {
         let mut documents = self.0.clone();
         documents.retain(|kind, _| kind == INIT || kind == CLUSTER || kind.starts_with("Kube"));

@@ -39,11 +39,13 @@ impl Need {
 
     /// The phases that meet it. Those of an upgrade depend on the other masters.
     pub fn phases(&self, view: &View) -> Vec<Phase> {
+        let kubelet = must_restart_kubelet(view).then_some(Phase::Kubelet);
         match self {
-            Self::Configure(_) => vec![Phase::Certificates, Phase::Manifests, Phase::Kubelet],
-            Self::Renew { .. } if view.files.kubelet_is_final => vec![Phase::Certificates],
-            // kubelet's certificate is kubeadm's too, and is read only at its start.
-            Self::Renew { .. } => vec![Phase::Certificates, Phase::Kubelet],
+            Self::Configure(_) => [Phase::Certificates, Phase::Manifests]
+                .into_iter()
+                .chain(kubelet)
+                .collect(),
+            Self::Renew { .. } => [Phase::Certificates].into_iter().chain(kubelet).collect(),
             Self::TrustEtcd => Vec::new(),
             Self::Upgrade(to) => {
                 let stored = view
@@ -59,6 +61,18 @@ impl Need {
             }
         }
     }
+}
+
+/// A kubelet that restarts while its API server does is slow to replace pods, so it is left alone
+/// unless it gets a new configuration or a new certificate.
+fn must_restart_kubelet(view: &View) -> bool {
+    let Some(progress) = &view.files.progress else {
+        return true;
+    };
+    let pending = progress.rollout.as_ref().map(|rollout| &rollout.phases);
+    pending.is_some_and(|phases| phases.contains(&Phase::Kubelet))
+        || progress.kubelet_config != view.config.kubelet_digest()
+        || !view.files.kubelet_is_final
 }
 
 /// The most pressing need, apart from an upgrade.

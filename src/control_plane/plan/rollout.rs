@@ -33,6 +33,7 @@ pub fn begin(view: &View, version: KubernetesVersion, need: &Need, plan: &mut Co
         format_version: FORMAT_VERSION,
         kubernetes_version: version,
         config: view.config.digest(),
+        kubelet_config: view.config.kubelet_digest(),
         events_urls: view.events_urls.clone(),
         etcd_cas,
         rollout: Some(rollout.clone()),

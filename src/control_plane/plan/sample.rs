@@ -105,6 +105,7 @@ pub fn serving() -> View {
         format_version: FORMAT_VERSION,
         kubernetes_version: version("1.33.4"),
         config: view.config.digest(),
+        kubelet_config: view.config.kubelet_digest(),
         events_urls: Vec::new(),
         etcd_cas: Vec::new(),
         rollout: None,

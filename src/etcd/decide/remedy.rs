@@ -133,10 +133,7 @@ impl MemberStatus {
                 "bring back any master that is down; if that cannot be done or does not help, \
                  then on the one with the newest data: {recover}"
             )),
-            Self::Starting => Assessment::waiting(
-                "if this lasts, see kubelet's log; it can wait two minutes for an API server that \
-                 has lost its etcd",
-            ),
+            Self::Starting => Assessment::waiting("if this lasts, see kubelet's log"),
             Self::Crashed(_) => Assessment::Failed(format!(
                 "mend what it names; if that is its data, and the other members serve: {rejoin}"
             )),

@@ -11,4 +11,4 @@ pub use certificates::{Credential, Credentials, Holder};
 pub use plan::{PodStep, RestartPod, plan_pod};
 pub use process::{pause, restart};
 pub use read::{Files, exit_reason, read_files};
-pub use render::{CLIENT_FILES, is_current, security_context};
+pub use render::{CLIENT_FILES, is_current, restore_tool, security_context};

@@ -125,6 +125,15 @@ pub fn security_context() -> Value {
     json!({"seLinuxOptions": {"type": "spc_t", "level": "s0"}})
 }
 
+/// Kubernetes' own images of 3.5 lack etcdutl, and from 3.6 on etcdctl cannot restore.
+pub fn restore_tool(image: &Image) -> &'static str {
+    if version_of_image(image).is_some_and(|version| (version.major, version.minor) < (3, 6)) {
+        "etcdctl"
+    } else {
+        "etcdutl"
+    }
+}
+
 /// etcd reads this list only if it has no log.
 ///
 /// A member that has had a log lists only itself. If it lost the log and were given its peers, it
@@ -299,6 +308,13 @@ mod tests {
             .collect();
         checks.sort();
         checks
+    }
+
+    #[test]
+    fn etcdctl_restores_for_as_long_as_it_can() {
+        let tools = ["3.4.30", "3.5.12-0", "3.6.0-0", "latest"]
+            .map(|tag| restore_tool(&format!("etcd:{tag}").parse().unwrap()));
+        assert_eq!(tools, ["etcdctl", "etcdctl", "etcdutl", "etcdutl"]);
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::render::{add_settings, security_context, to_yaml};
+use super::render::{add_settings, restore_tool, security_context, to_yaml};
 use crate::{
     etcd::state::Pod,
     model::{ClusterKey, HostPath},
@@ -10,7 +10,7 @@ use crate::{
     x509::sha256,
 };
 
-/// The trial pod's one container.
+/// The trial pod's container that serves.
 pub const CONTAINER: &str = "etcd";
 /// The label that holds the trial pod's name.
 pub const LABEL: &str = "kubeboot/trial";
@@ -76,6 +76,12 @@ impl Trial {
                 "securityContext": security_context(),
                 "terminationGracePeriodSeconds": 1,
                 "tolerations": [{"operator": "Exists"}],
+                // An image without this program could never restore a backup.
+                "initContainers": [{
+                    "name": "restore-tool",
+                    "image": pod.image,
+                    "command": [restore_tool(&pod.image), "version"],
+                }],
                 "containers": [{
                     "name": CONTAINER,
                     "image": pod.image,

@@ -5,7 +5,10 @@ use semver::Version;
 use serde_json::json;
 
 use crate::{
-    etcd::{pod::security_context, state::version_of_image},
+    etcd::{
+        pod::{restore_tool, security_context},
+        state::version_of_image,
+    },
     model::{HostPath, Image},
     static_pod::SCRATCH_NAMESPACE,
 };
@@ -54,15 +57,6 @@ pub fn check_can_bump(image: &Image) -> Result<()> {
     Ok(())
 }
 
-/// Kubernetes' own images of 3.5 lack etcdutl, and from 3.6 on etcdctl cannot restore.
-fn tool(image: &Image) -> &'static str {
-    if version_of_image(image).is_some_and(|version| (version.major, version.minor) < (3, 6)) {
-        "etcdctl"
-    } else {
-        "etcdutl"
-    }
-}
-
 /// The manifest of a pod that works in `directory`, and serves on `port` of the loopback address.
 pub fn manifest(spec: &ScratchSpec, pod: &str, directory: &HostPath, port: u16) -> String {
     let scratch_mount = json!({"name": "scratch", "mountPath": "/scratch"});
@@ -101,7 +95,7 @@ pub fn manifest(spec: &ScratchSpec, pod: &str, directory: &HostPath, port: u16) 
 
 fn restore_command(spec: &ScratchSpec) -> Vec<String> {
     let mut command = vec![
-        tool(&spec.image).to_owned(),
+        restore_tool(&spec.image).to_owned(),
         "snapshot".to_owned(),
         "restore".to_owned(),
         "/source.db".to_owned(),
@@ -137,14 +131,4 @@ fn serve_command(name: &str, port: u16) -> Vec<String> {
         "--quota-backend-bytes=-1".to_owned(),
         "--logger=zap".to_owned(),
     ]
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn etcdctl_restores_for_as_long_as_it_can() {
-        let tools = ["3.4.30", "3.5.12-0", "3.6.0-0", "latest"]
-            .map(|tag| super::tool(&format!("etcd:{tag}").parse().unwrap()));
-        assert_eq!(tools, ["etcdctl", "etcdctl", "etcdutl", "etcdutl"]);
-    }
 }

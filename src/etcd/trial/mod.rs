@@ -120,12 +120,16 @@ async fn ask_runtime(
     if !runtime.has_image(image).await? {
         return Ok(Progress::NoImage);
     }
-    let pod = runtime.static_pod(trial_pod::LABEL, name).await?;
+    let pod = runtime.static_pods(trial_pod::LABEL, name).await?.pop();
     let containers = pod.map(|pod| pod.containers).unwrap_or_default();
     let Some(exited) = containers.iter().rfind(|container| container.has_exited) else {
         return Ok(Progress::Starting);
     };
     let exit = runtime.exit_of(exited).await?;
+    // The first container only says its version.
+    if exit.code == 0 && last_line.is_none() {
+        return Ok(Progress::Starting);
+    }
     Ok(Progress::Exited(match last_line {
         Some(line) => line,
         None if !exit.message.is_empty() => format!("{:.400}", exit.message),

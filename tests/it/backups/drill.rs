@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::support::*;
 use crate::fixtures::*;
-use crate::lab::{Fault, Tags, etcd_image};
+use crate::lab::{Fault, Tags, usual_etcd_image};
 
 const BUCKET: &str = "example-bucket";
 
@@ -35,7 +35,7 @@ fn on_aws_the_runbooks_drill_only_reads_the_store() {
     tags.insert("k8s.io/etcd/main".into(), "a/a".into());
     cloud.volume(&tags);
     cloud.inject(Fault::read_only().in_service("s3").on(&drill));
-    let config = json!({"cloud": "aws", "master": true, "kubeconfig": "none", "etcdImage": etcd_image("3.5")});
+    let config = json!({"cloud": "aws", "master": true, "kubeconfig": "none", "etcdImage": usual_etcd_image()});
     drill.write(CONFIG, config.to_string());
     drill.start_kubelet();
     let _agent = drill.spawn("kubeboot run");

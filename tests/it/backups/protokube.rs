@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::support::*;
 use crate::fixtures::*;
-use crate::lab::{Node, Output, etcd_image, eventually};
+use crate::lab::{Node, Output, eventually, usual_etcd_image};
 
 const MOUNT: &str = "/mnt/master-main";
 const KEYS: &str = "/srv/kubernetes";
@@ -83,7 +83,7 @@ fn takes_over(masters: &mut Masters, members: &str, scheme: &str) {
         let node = masters.node(member);
         let manifest = node.read(MAIN_LINK);
         assert!(
-            manifest.contains("kubeboot/pod-digest") && manifest.contains(&etcd_image("3.5")),
+            manifest.contains("kubeboot/pod-digest") && manifest.contains(&usual_etcd_image()),
             "{manifest}"
         );
         node.sh("pgrep -f '^etcd --config-file'");
@@ -145,7 +145,7 @@ fn run_as_protokube_did(masters: &Masters, member: &str, members: &str, scheme: 
         ("keys", KEYS, KEYS),
     ];
     let container = json!({
-        "name": "etcd-container", "image": etcd_image("3.5"), "command": ["/usr/local/bin/etcd"], "env": env,
+        "name": "etcd-container", "image": usual_etcd_image(), "command": ["/usr/local/bin/etcd"], "env": env,
         "volumeMounts": paths.map(|(name, _, path)| json!({"name": name, "mountPath": path})),
     });
     let volumes = paths.map(|(name, path, _)| json!({"name": name, "hostPath": {"path": path}}));

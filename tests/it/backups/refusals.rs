@@ -1,7 +1,7 @@
 //! Backups that must not be restored, disks that are full, and the formats of other tools.
 
 use super::support::*;
-use crate::lab::{Node, etcd_image};
+use crate::lab::{Node, usual_etcd_image};
 
 const FOREIGN: &str = "2020-01-02T03:04:05Z-000001";
 
@@ -57,7 +57,7 @@ fn files_are_private_and_in_etcd_managers_layout(node: &Node, backup: &str) {
     let meta = node
         .run(&format!("cat {MAIN_BACKUPS}/{backup}/_etcd_backup.meta"))
         .json();
-    let version = etcd_image("3.5").rsplit(':').next().unwrap().to_owned();
+    let version = usual_etcd_image().rsplit(':').next().unwrap().to_owned();
     let second = backup[..20]
         .parse::<jiff::Timestamp>()
         .unwrap()

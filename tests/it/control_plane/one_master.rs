@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::lab::etcd_image;
+use crate::lab::usual_etcd_image;
 
 #[test]
 fn a_blank_master_becomes_a_cluster_whose_api_server_outlives_each_restart_of_etcd() {
@@ -34,19 +34,26 @@ fn a_blank_master_becomes_a_cluster_whose_api_server_outlives_each_restart_of_et
     assert!(!kubelet_log.contains("Deleting a mirror pod"));
 }
 
+/// A later patch of the release line that the lab runs.
+fn later_image(name: &str) -> String {
+    let usual = usual_etcd_image();
+    let (line, _patch) = usual.rsplit_once(':').unwrap().1.rsplit_once('.').unwrap();
+    format!("lab.invalid/{name}:{line}.99")
+}
+
 fn what_fails_its_trial_stops_nothing(masters: &mut Masters) {
     let node = masters.node("a").clone();
     let processes = masters.etcd_processes("a");
-    node.sh("ctr -n k8s.io images tag lab.invalid/pause:1 lab.invalid/no-etcd:3.5.98");
+    let no_etcd = later_image("no-etcd");
+    node.sh(&format!(
+        "ctr -n k8s.io images tag lab.invalid/pause:1 {no_etcd}"
+    ));
     for (main, reason) in [
         (
-            json!({"image": "lab.invalid/mistyped:3.5.99"}),
+            json!({"image": later_image("mistyped")}),
             "failed to resolve reference",
         ),
-        (
-            json!({"image": "lab.invalid/no-etcd:3.5.98"}),
-            "executable file not found",
-        ),
+        (json!({"image": no_etcd}), "executable file not found"),
         (
             json!({"extraConfig": {"snapshot-count": "many"}}),
             "snapshot-count",
@@ -62,11 +69,8 @@ fn what_fails_its_trial_stops_nothing(masters: &mut Masters) {
 
 fn a_setting_and_an_image_restart_one_cluster_at_a_time(masters: &mut Masters) {
     let node = masters.node("a").clone();
-    let image = "lab.invalid/etcd:3.5.30";
-    node.sh(&format!(
-        "ctr -n k8s.io images tag {} {image}",
-        etcd_image("3.5")
-    ));
+    let image = later_image("etcd");
+    node.import_etcd_image(&image);
     masters.settings["etcdClusters"] = json!({
         "main": {"image": image, "extraNames": ["etcd.example.com", "10.9.9.9"]},
         "events": {"extraConfig": {"snapshot-count": 4321}, "autoCompaction": "8h"},
@@ -84,10 +88,7 @@ fn a_setting_and_an_image_restart_one_cluster_at_a_time(masters: &mut Masters) {
     // The turn has passed, so the API server must have answered again.
     masters.kubectl("a", "get --raw /readyz").expect_code(0);
 
-    let containers = "ctr -n k8s.io containers";
-    node.sh(&format!(
-        "{containers} list -q | xargs -n1 {containers} info | grep {image}"
-    ));
+    node.sh("ls /proc/$(pgrep -xo etcd)/root/usr/local/bin /proc/$(pgrep -xn etcd)/root/usr/local/bin | grep -x true");
     let log = node.sh("cat /var/log/pods/kube-system_etcd-events-*/*/*.log");
     for sign in [
         r#""snapshot-count":4321"#,

@@ -224,9 +224,28 @@ fn print_logs(dir: &Path) {
     }
 }
 
+/// The directory of one of etcd's release lines.
+fn etcd_line(line: &str) -> String {
+    let tools = env::var("KUBEBOOT_LAB_TOOLS").unwrap_or("/var/cache/kubeboot-lab".into());
+    format!("{tools}/etcd-{line}")
+}
+
+/// The directory of the etcd that tests run unless they are about a version.
+fn usual_etcd() -> String {
+    etcd_line(&env::var("KUBEBOOT_LAB_ETCD").unwrap_or("3.5".into()))
+}
+
+fn image_in(directory: &str) -> String {
+    let name = fs::read_to_string(format!("{directory}/image"));
+    name.expect("run `make setup`").trim().to_owned()
+}
+
+/// The image of etcd 3.5, or of the line in `KUBEBOOT_LAB_ETCD`.
+pub fn usual_etcd_image() -> String {
+    image_in(&usual_etcd())
+}
+
 /// The image, present on every node, of etcd's release line `3.4` or `3.5`.
 pub fn etcd_image(line: &str) -> String {
-    let tools = env::var("KUBEBOOT_LAB_TOOLS").unwrap_or("/var/cache/kubeboot-lab".into());
-    let name = fs::read_to_string(format!("{tools}/etcd-{line}/image"));
-    name.expect("run `make setup`").trim().to_owned()
+    image_in(&etcd_line(line))
 }

@@ -8,7 +8,7 @@ use std::process::Command;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use super::{Api, Etcd, Lab, Output, Process, User};
+use super::{Api, Etcd, Lab, Output, Process, User, usual_etcd};
 
 /// Ends a command that hangs, so that it fails one test and not the run.
 const COMMAND_TIMEOUT: &str = "120";
@@ -188,6 +188,14 @@ impl Node {
     /// A client of the etcd on this node's `port`, with the API server's certificate.
     pub fn etcd(&self, port: u16) -> Etcd {
         Etcd::new(self, port)
+    }
+
+    /// Imports the usual etcd under this name, with /usr/local/bin/true to tell it by.
+    pub fn import_etcd_image(&self, name: &str) {
+        let programs = ["etcd", "etcdctl", "etcdutl"].map(|it| format!("{}/{it}", usual_etcd()));
+        let mut arguments = vec![name, "/usr/bin/true"];
+        arguments.extend(programs.iter().map(String::as_str));
+        self.script("image", &arguments);
     }
 
     /// Imports an image that holds only the agent and its libraries, and returns its name.

@@ -187,7 +187,7 @@ fn without_the_runtimes_socket_a_restart_replaces_the_pod() {
 #[test]
 fn a_single_master_goes_to_a_lower_patch_with_etcds_checks_on_and_its_exit_is_read_from_any_log_directory()
  {
-    let mut masters = Masters::on(Platform::Metal);
+    let mut masters = Masters::on(Platform::Metal).with("etcdImage", etcd_image("3.5"));
     masters.add("a", "a");
     let node = masters.node("a").clone();
     node.sh("mkdir -p /srv/pod-logs; echo 'podLogsDir: /srv/pod-logs' >>/etc/kubelet.yaml");

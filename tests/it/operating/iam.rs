@@ -24,7 +24,7 @@ fn the_policies_allow_what_the_agent_and_a_plan_call_and_nothing_else() {
     );
     let zone = cloud.create_zone("example.com", true);
     let user_data: Value = serde_yaml::from_str(USER_DATA).unwrap();
-    let image = crate::lab::etcd_image("3.5");
+    let image = crate::lab::usual_etcd_image();
     let config = user_data["write_files"][0]["content"].as_str().unwrap();
     node.write(
         CONFIG,

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::remedies::{command_in, wait_for_state};
 use crate::fixtures::*;
-use crate::lab::{Etcd, Node, etcd_image, eventually};
+use crate::lab::{Etcd, Node, eventually, usual_etcd_image};
 
 const MANIFESTS: &str = "/etc/kubernetes/manifests";
 const KUBEADM: &str = "/opt/tools/kubernetes/bin/kubeadm";
@@ -13,7 +13,7 @@ const AGENT: &str = "kubeboot run --kubeconfig none --sync-interval 1s";
 /// kubeadm's stacked etcd. A lab whose Kubernetes came without kubeadm gets a pod of the same name
 /// and ports.
 fn write_kubeadms_etcd(node: &Node) {
-    let image = etcd_image("3.5");
+    let image = usual_etcd_image();
     if !node.exists(KUBEADM) {
         eprintln!("the lab has no kubeadm, so its manifest is imitated");
         let command = [

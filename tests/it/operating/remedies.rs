@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::fixtures::*;
-use crate::lab::{Node, etcd_image, eventually};
+use crate::lab::{Node, eventually, usual_etcd_image};
 
 const AGENT: &str = "kubeboot run --kubeconfig none --sync-interval 1s";
 const VOLUME: &str = "/mnt/master-main";
@@ -199,7 +199,7 @@ fn remedies_for_a_member_without_a_usable_record(node: &Node) {
     node.write(
         &manifest,
         node.read(&manifest)
-            .replace("etcd:2.2.1", &etcd_image("3.5")),
+            .replace("etcd:2.2.1", &usual_etcd_image()),
     );
     expect_nothing_blocked(node);
     node.sh(&format!(

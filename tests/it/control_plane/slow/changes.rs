@@ -21,15 +21,23 @@ fn served_serial(node: &Node) -> String {
 #[test]
 #[ignore = "slow: run `make test-full`"]
 fn certificates_are_renewed_before_they_expire_one_master_at_a_time() {
-    // They are due after six minutes, and would be renewed out of turn two minutes later.
-    let masters = three_running("certificateValidityPeriod: 9m");
+    let masters = three_running("clusterName: demo");
     let serials = MEMBERS.map(|member| served_serial(masters.node(member)));
+    for member in MEMBERS {
+        // As it would be after nine months.
+        masters.node(member).sh("cd /etc/kubernetes/pki
+            openssl x509 -in front-proxy-client.crt -CA front-proxy-ca.crt -CAkey front-proxy-ca.key -days 90 -out aged
+            mv aged front-proxy-client.crt");
+    }
     let keys = masters.cluster_keys("a");
     expect_a_roll(&masters, "expires at");
     masters.wait_until_ready("a,b,c");
     for (member, old) in MEMBERS.into_iter().zip(serials) {
         assert_ne!(served_serial(masters.node(member)), old);
         assert_eq!(masters.cluster_keys(member), keys);
+        let lasts =
+            "openssl x509 -in /etc/kubernetes/pki/front-proxy-client.crt -checkend 30000000";
+        masters.node(member).sh(lasts);
         write(&masters, member, &format!("by-{member}"));
     }
     expect_a_pod_to_run(&masters, "a", masters.node("c"));
