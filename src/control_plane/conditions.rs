@@ -53,7 +53,9 @@ pub enum ControlPlaneCondition {
     UpgradeFailed(KubernetesVersion, String),
     #[error("for {0} ({1})")]
     ForComponent(Component, String),
-    #[error("for an API server ({0})")]
+    #[error("for the container runtime ({0})")]
+    ForRuntime(String),
+    #[error("to read the cluster's record from an API server ({0})")]
     ForApi(String),
     #[error("for {0} to run the phases that set up the cluster")]
     ForClusterPhases(MemberName),
@@ -145,6 +147,7 @@ impl Condition for ControlPlaneCondition {
             Self::ForEtcd(_)
             | Self::ForMaker(_)
             | Self::ForAnswer(..)
+            | Self::ForRuntime(_)
             | Self::ForApi(_)
             | Self::ForClusterPhases(_)
             | Self::ForOther { .. }

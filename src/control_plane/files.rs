@@ -113,10 +113,17 @@ impl Files {
         self.volumes.iter().any(|(_, keys)| !keys.is_empty())
     }
 
-    /// The tag of the API server's image, which also shows an upgrade that was made by hand.
-    pub fn manifest_version(&self) -> Option<KubernetesVersion> {
-        let manifest = self.manifests.get(&Component::ApiServer)?;
-        let pod: serde_json::Value = serde_saphyr::from_str(manifest).ok()?;
+    /// What kubelet makes of a manifest, to which comments and layout do not matter.
+    pub fn pod(&self, component: Component) -> Option<serde_json::Value> {
+        let manifest = self.manifests.get(&component)?;
+        let mut pod: serde_json::Value = serde_saphyr::from_str(manifest).ok()?;
+        pod.sort_all_objects();
+        Some(pod)
+    }
+
+    /// The tag of a component's image, which also shows an upgrade that was made by hand.
+    pub fn manifest_version(&self, component: Component) -> Option<KubernetesVersion> {
+        let pod = self.pod(component)?;
         let image = pod.pointer("/spec/containers/0/image")?.as_str()?;
         let (_, tag) = image.rsplit_once(':')?;
         tag.replace('_', "+").parse().ok()

@@ -1,9 +1,8 @@
 //! Gathers what one pass plans from, and tells the peer server what to offer other masters.
 
-use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
-use futures::future::join_all;
 use jiff::Timestamp;
 use kubeboot_store::Store;
 use tokio::{
@@ -18,7 +17,7 @@ use super::{
     keys::{self, Keys, Offer},
     kubeadm,
     kubeadm_config::{EtcdUrls, KubeadmConfig, Machine},
-    live,
+    live::Live,
     paths::{self, Component},
     plan,
     view::{Etcd, View},
@@ -59,13 +58,11 @@ pub struct ControlPlaneInputs {
 /// The reading side of the loop.
 pub struct ControlPlanePlanner {
     inputs: ControlPlaneInputs,
-    api: ApiAccess,
+    live: Live,
     /// A volume that hangs ties up one thread, and not one for each pass.
     reads: SerialBlocking,
     stored_keys: Option<(Observed<Keys>, Instant)>,
     kubeadm: Option<(Result<KubernetesVersion, String>, Instant)>,
-    /// The resource version of the cluster's record, or that no API server gave it; and since when.
-    last_record: (Result<Option<String>, ()>, Instant),
     renew_at: Option<Timestamp>,
     is_installed: bool,
 }
@@ -73,13 +70,13 @@ pub struct ControlPlanePlanner {
 impl ControlPlanePlanner {
     pub fn new(inputs: ControlPlaneInputs) -> Self {
         let kubeconfig = HostPath::new(SUPER_ADMIN_KUBECONFIG);
+        let api = ApiAccess::new(inputs.host.clone(), vec![kubeconfig]);
         Self {
-            api: ApiAccess::new(inputs.host.clone(), vec![kubeconfig]),
+            live: Live::new(inputs.host.clone(), api, inputs.machine.address),
             inputs,
             reads: SerialBlocking::default(),
             stored_keys: None,
             kubeadm: None,
-            last_record: (Err(()), Instant::now()),
             renew_at: None,
             is_installed: false,
         }
@@ -87,7 +84,7 @@ impl ControlPlanePlanner {
 
     /// The credentials that this loop's executor shares.
     pub fn api(&self) -> ApiAccess {
-        self.api.clone()
+        self.live.api.clone()
     }
 
     /// The inner error is why nothing can be planned.
@@ -136,7 +133,8 @@ impl ControlPlanePlanner {
             components: BTreeMap::new(),
             others: BTreeMap::new(),
             cluster: Err("this node has no credentials yet".to_owned()),
-            cluster_unchanged: Duration::ZERO,
+            record_unchanged: Duration::ZERO,
+            api_down: Duration::ZERO,
             now: Timestamp::now(),
         };
         if !self.is_installed || !view.files.has_keys_on_a_volume() {
@@ -145,8 +143,10 @@ impl ControlPlanePlanner {
         if !self.is_installed || plan::wants_change(&view) {
             view.kubeadm = self.kubeadm_version().await;
         }
-        if self.is_installed {
-            self.observe_live(main, &mut view).await;
+        if self.is_installed
+            && let Err(error) = self.live.observe(main, &mut view).await
+        {
+            return Ok(Err(ControlPlaneCondition::ForRuntime(format!("{error:#}"))));
         }
         Ok(Ok(view))
     }
@@ -183,7 +183,9 @@ impl ControlPlanePlanner {
         let mut answer = None;
         if let Some(keys) = plan::held_keys(files) {
             let installed = files.progress.as_ref().map(|it| &it.kubernetes_version);
-            let version = files.manifest_version().or(installed.cloned());
+            let version = files
+                .manifest_version(Component::ApiServer)
+                .or(installed.cloned());
             answer = Some(serde_json::to_string(&Offer {
                 keys,
                 is_empty: main.is_empty(),
@@ -237,59 +239,6 @@ impl ControlPlanePlanner {
         let version = version.map_err(|error| format!("{error:#}"));
         self.kubeadm = Some((version.clone(), Instant::now()));
         version
-    }
-
-    /// Asks this node's pods, and reads the cluster's record through any API server that is ready.
-    async fn observe_live(&mut self, main: &Cluster, view: &mut View) {
-        let address = self.inputs.machine.address;
-        let port = view.config.port();
-        let manifests = &view.files.manifests;
-        view.components = live::components(&self.inputs.host, &self.api, address, manifests).await;
-
-        let own = view.components.get(&Component::ApiServer);
-        let mut via = match own.map(|state| state.health.clone()) {
-            Some(Ok(())) => Ok(SocketAddr::new(address, port)),
-            Some(Err(why)) => Err(why),
-            None => Err("this node has none".to_owned()),
-        };
-        let wants_change = plan::wants_change(view);
-        if wants_change {
-            for (member, readiness) in self.ask_others(main, port).await {
-                via = via.or_else(|why| readiness.clone().map_err(|_| why));
-                view.others.insert(member, readiness.map(drop));
-            }
-        }
-        view.cluster = match via {
-            Ok(via) => live::cluster(&self.api, via, wants_change)
-                .await
-                .map_err(|error| format!("{error:#}")),
-            Err(why) => Err(why),
-        };
-
-        let record = match &view.cluster {
-            Ok(cluster) => Ok(cluster.record.resource_version.clone()),
-            Err(_) => Err(()),
-        };
-        if record != self.last_record.0 {
-            self.last_record = (record, Instant::now());
-        }
-        view.cluster_unchanged = self.last_record.1.elapsed();
-    }
-
-    /// The address of each other master's API server, or why that is not ready.
-    async fn ask_others(
-        &self,
-        main: &Cluster,
-        port: u16,
-    ) -> Vec<(MemberName, Result<SocketAddr, String>)> {
-        let check = async |member: &MemberName| {
-            let address = main.address_of(member).ok_or("its address is unknown")?;
-            let address = SocketAddr::new(address, port);
-            self.api.check(address).await.map(|()| address)
-        };
-        let others = Vec::from_iter(main.members().iter().filter(|it| *it != main.me()));
-        let answers = join_all(others.iter().map(|member| check(member))).await;
-        others.into_iter().cloned().zip(answers).collect()
     }
 }
 

@@ -41,6 +41,8 @@ pub struct Rollout {
     pub phases: Vec<Phase>,
     /// What ran when it began. None of that may still run when it ends.
     pub before: BTreeMap<Component, Before>,
+    /// Whether it writes the manifests.
+    pub configures: bool,
     /// Whether the cluster's copy of the configuration is replaced at its end.
     pub uploads_config: bool,
 }

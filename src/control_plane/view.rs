@@ -44,8 +44,10 @@ pub struct View {
     pub others: BTreeMap<MemberName, Result<(), String>>,
     /// Or why no API server gave it.
     pub cluster: Result<ClusterState, String>,
-    /// For how long `cluster` has been the same record, or has been missing.
-    pub cluster_unchanged: Duration,
+    /// For how long the cluster's record has been the same.
+    pub record_unchanged: Duration,
+    /// For how long no API server has been found ready.
+    pub api_down: Duration,
     pub now: Timestamp,
 }
 
@@ -69,16 +71,6 @@ pub struct ComponentState {
     /// The one that runs.
     pub container: Option<PodContainer>,
     pub health: Result<(), String>,
-}
-
-impl ComponentState {
-    pub fn down(why: impl Into<String>) -> Self {
-        Self {
-            pod: None,
-            container: None,
-            health: Err(why.into()),
-        }
-    }
 }
 
 /// What the cluster has stored.

@@ -6,12 +6,12 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::StaticPod;
+use super::{StaticPod, is_listening};
 use crate::{
     cri::RuntimeWriter,
     host::{FileEdit, HostWriter},
@@ -25,6 +25,8 @@ const RESTART_ANNOTATION: &str = "kubeboot/restarted-at";
 const GRACE: Duration = Duration::from_secs(1);
 /// kubelet lists the containers once a second, and acts on its last list.
 const KUBELET_RELIST: Duration = Duration::from_secs(1);
+const KUBELET_HEALTH_PORT: u16 = 10248;
+const KUBELET_PORT: u16 = 10250;
 const MAX_PROMPTS: usize = 5;
 const POLL: Duration = Duration::from_millis(100);
 
@@ -37,6 +39,10 @@ pub struct RunningPod {
 impl RunningPod {
     /// The pod whose `k8s-app` label is `name`. An error says why there is none.
     pub async fn find(writer: &HostWriter, name: &str) -> Result<Self> {
+        // Nothing else would start a container that we have stopped.
+        let has_kubelet =
+            is_listening(KUBELET_HEALTH_PORT).await || is_listening(KUBELET_PORT).await;
+        ensure!(has_kubelet, "kubelet listens on neither of its usual ports");
         let runtime = RuntimeWriter::find(writer).await?;
         let pods = runtime.reader.static_pods("k8s-app", name).await?;
         let [pod] = &pods[..] else {
@@ -52,11 +58,17 @@ impl RunningPod {
         self.runtime.discard(&containers, GRACE).await
     }
 
-    /// Writes the manifest under this pod's UID, and prompts kubelet until it makes a container.
+    /// Writes the manifest under this pod's UID. kubelet reads it within 20 s.
+    pub async fn write(&self, writer: &HostWriter, manifest: &FileEdit) -> Result<()> {
+        let text = as_update(manifest.content(), &self.uid, Timestamp::now())?;
+        writer.execute(&manifest.with_content(text)).await?;
+        Ok(())
+    }
+
+    /// Writes the manifest, and prompts kubelet until it makes a container.
     pub async fn start(&self, writer: &HostWriter, pod: &StaticPod, edit: &FileEdit) -> Result<()> {
         for _ in 0..MAX_PROMPTS {
-            let text = as_update(edit.content(), &self.uid, Timestamp::now())?;
-            writer.execute(&edit.with_content(text)).await?;
+            self.write(writer, edit).await?;
             let pod = pod.clone();
             writer.blocking(move |writer| pod.link(writer)).await?;
             if self.has_container_within(KUBELET_RELIST).await? {

@@ -55,17 +55,17 @@ pub fn held(files: &Files) -> Option<Keys> {
     Some(keys)
 }
 
-/// Once a volume has the keys they are settled, and nobody else's are looked at.
+/// The store counts until a volume has the keys, and the other masters until this node is set up.
 fn known(view: &View) -> Result<Keys, Condition> {
     let mut sources = local_sources(&view.files);
-    if !view.files.has_keys_on_a_volume() {
-        if let Some((url, Observed::Present(keys))) = &view.store {
-            sources.push((url.clone(), keys));
-        }
-        for (member, offer) in &view.offers {
-            if let Ok(offer) = offer {
-                sources.push((format!("master {member}"), &offer.keys));
-            }
+    if !view.files.has_keys_on_a_volume()
+        && let Some((url, Observed::Present(keys))) = &view.store
+    {
+        sources.push((url.clone(), keys));
+    }
+    for (member, offer) in &view.offers {
+        if let Ok(offer) = offer {
+            sources.push((format!("master {member}"), &offer.keys));
         }
     }
     let keys = merge(sources)?;

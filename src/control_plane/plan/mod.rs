@@ -28,7 +28,7 @@ use super::{
 use crate::{
     host::FileEdit,
     model::KubernetesVersion,
-    reconcile::{Metric, Subject},
+    reconcile::{Metric, Plan, Subject},
 };
 
 fn act(plan: &mut ControlPlanePlan, action: Action) {
@@ -99,12 +99,8 @@ fn keep(view: &View, progress: &Progress, keys: &str, plan: &mut ControlPlanePla
     let running = progress.kubernetes_version.clone();
     note_version_on_volume(view, &running, plan)?;
     if let Some(under_way) = &progress.rollout {
-        // A new configuration may be the cure for a rollout that cannot end. So may new
-        // certificates, for one that a machine was switched off in.
-        let is_upgrading = under_way.phases.iter().any(|it| it.upgrade().is_some());
-        let is_changed = progress.config != view.config.digest();
         match need::find(view, progress) {
-            Some(need) if !is_upgrading && (is_changed || is_stuck_on(&need, under_way)) => {
+            Some(need) if supersedes(view, &need, under_way, keys) => {
                 rollout::begin(view, running, &need, plan);
             }
             _ => rollout::resume(view, progress, under_way, plan),
@@ -132,37 +128,52 @@ fn keep(view: &View, progress: &Progress, keys: &str, plan: &mut ControlPlanePla
     Ok(())
 }
 
-fn is_stuck_on(need: &Need, under_way: &Rollout) -> bool {
-    under_way.phases.is_empty()
-        && matches!(
-            need,
-            Need::Renew {
-                is_urgent: true,
-                ..
-            }
-        )
+/// Whether `need` may be the cure for a rollout that cannot end, and so starts it afresh.
+fn supersedes(view: &View, need: &Need, under_way: &Rollout, keys: &str) -> bool {
+    if under_way.phases.iter().any(|it| it.upgrade().is_some()) {
+        return false;
+    }
+    let applied = view
+        .files
+        .progress
+        .as_ref()
+        .map(|progress| &progress.config);
+    let is_changed = applied != Some(&view.config.digest());
+    match need {
+        Need::Configure(_) if !is_changed => false,
+        // A renewal may have begun out of turn, which gives no right to more.
+        Need::Configure(_) => {
+            under_way.configures || turn::acquire(view, need, keys, &mut Plan::default())
+        }
+        // The machine was switched off in the rollout, for months.
+        Need::Renew { is_urgent, .. } => *is_urgent && under_way.phases.is_empty(),
+        Need::TrustEtcd | Need::Upgrade(_) => false,
+    }
 }
 
-/// Notes what has changed without us: the version in the manifest, or the one in the settings.
+/// Notes what has changed without us: the version in the settings, or the one in the manifests.
 fn catch_up(view: &View, progress: &Progress) -> Option<Action> {
     let mut next = progress.clone();
-    if let Some(found) = view.files.manifest_version()
-        && found != progress.kubernetes_version
-    {
-        let reason = format!("the API server's manifest has {found}");
-        next.kubernetes_version = found;
-        return Some(Action::Note {
+    // An upgrade that has failed may have left new manifests, which do not make it a success.
+    if let Some(failed) = next.failed_upgrade.take() {
+        let is_still_due = view.wanted_version.as_ref() == Some(&failed.to);
+        return (!is_still_due).then(|| Action::Note {
             progress: next,
-            summary: "note the version that this master runs",
-            reason,
+            summary: "forget the upgrade that failed",
+            reason: "it is no longer asked for".to_owned(),
         });
     }
-    let failed = next.failed_upgrade.take()?;
-    let is_still_due = other_version(view, progress) == Some(&failed.to);
-    (!is_still_due).then(|| Action::Note {
+    let versions = Component::ALL.map(|component| view.files.manifest_version(component));
+    let found = versions[0].clone()?;
+    if found == progress.kubernetes_version || versions.iter().any(|it| *it != versions[0]) {
+        return None;
+    }
+    let reason = format!("its manifests have {found}");
+    next.kubernetes_version = found;
+    Some(Action::Note {
         progress: next,
-        summary: "forget the upgrade that failed",
-        reason: "it is no longer asked for".to_owned(),
+        summary: "note the version that this master runs",
+        reason,
     })
 }
 

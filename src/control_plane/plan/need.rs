@@ -39,13 +39,14 @@ impl Need {
 
     /// The phases that meet it. Those of an upgrade depend on the other masters.
     pub fn phases(&self, view: &View) -> Vec<Phase> {
-        let kubelet = must_restart_kubelet(view).then_some(Phase::Kubelet);
         match self {
-            Self::Configure(_) => [Phase::Certificates, Phase::Manifests]
-                .into_iter()
-                .chain(kubelet)
-                .collect(),
-            Self::Renew { .. } => [Phase::Certificates].into_iter().chain(kubelet).collect(),
+            Self::Configure(_) if must_restart_kubelet(view) => {
+                vec![Phase::Certificates, Phase::Manifests, Phase::Kubelet]
+            }
+            Self::Configure(_) => vec![Phase::Certificates, Phase::Manifests],
+            Self::Renew { .. } if view.files.kubelet_is_final => vec![Phase::Certificates],
+            // kubelet's certificate is kubeadm's too, and is read only at its start.
+            Self::Renew { .. } => vec![Phase::Certificates, Phase::Kubelet],
             Self::TrustEtcd => Vec::new(),
             Self::Upgrade(to) => {
                 let stored = view
@@ -77,6 +78,16 @@ fn must_restart_kubelet(view: &View) -> bool {
 
 /// The most pressing need, apart from an upgrade.
 pub fn find(view: &View, progress: &Progress) -> Option<Need> {
+    let renewal = renewal(view);
+    if matches!(
+        renewal,
+        Some(Need::Renew {
+            is_urgent: true,
+            ..
+        })
+    ) {
+        return renewal;
+    }
     if progress.config != view.config.digest() {
         let reason = "kubeadm's configuration has changed";
         return Some(Need::Configure(reason.to_owned()));
@@ -87,8 +98,8 @@ pub fn find(view: &View, progress: &Progress) -> Option<Need> {
             return Some(Need::Configure(reason));
         }
     }
-    if let Some(need) = renewal(view) {
-        return Some(need);
+    if renewal.is_some() {
+        return renewal;
     }
     let signer = view.etcd.signing_ca.as_ref()?;
     let would_help = view.files.etcd_cas.contains(signer);

@@ -15,30 +15,39 @@ use crate::{
 
 /// Stores the rollout, and then runs its phases.
 pub fn begin(view: &View, version: KubernetesVersion, need: &Need, plan: &mut ControlPlanePlan) {
-    let earlier = view.files.progress.as_ref();
     let mut rollout = Rollout {
         reason: need.reason(),
         phases: need.phases(view),
         before: running_now(view),
-        // A new node leaves the cluster's copy alone, since its own file may be an old one.
-        uploads_config: earlier.is_some_and(|earlier| earlier.config != view.config.digest()),
+        configures: matches!(need, Need::Configure(_)),
+        uploads_config: false,
     };
-    let mut etcd_cas = view.files.etcd_cas.clone();
-    if let (Need::Upgrade(_), Some(earlier)) = (need, earlier) {
-        // kubeadm itself replaces the pods, and waits for them.
-        rollout.before.clear();
-        etcd_cas = earlier.etcd_cas.clone();
-    }
-    let progress = Progress {
+    let mut progress = Progress {
         format_version: FORMAT_VERSION,
         kubernetes_version: version,
         config: view.config.digest(),
         kubelet_config: view.config.kubelet_digest(),
         events_urls: view.events_urls.clone(),
-        etcd_cas,
-        rollout: Some(rollout.clone()),
-        failed_upgrade: earlier.and_then(|earlier| earlier.failed_upgrade.clone()),
+        etcd_cas: view.files.etcd_cas.clone(),
+        rollout: None,
+        failed_upgrade: None,
     };
+    // A new node leaves the cluster's copy alone, since its own file may be an old one.
+    if let Some(earlier) = view.files.progress.clone() {
+        if !rollout.configures {
+            progress.config = earlier.config.clone();
+            progress.kubelet_config = earlier.kubelet_config;
+        }
+        let was_to_upload = earlier.rollout.is_some_and(|it| it.uploads_config);
+        rollout.uploads_config = was_to_upload || progress.config != earlier.config;
+        progress.failed_upgrade = earlier.failed_upgrade;
+        if matches!(need, Need::Upgrade(_)) {
+            // kubeadm itself replaces the pods, and waits for them.
+            rollout.before.clear();
+            progress.etcd_cas = earlier.etcd_cas;
+        }
+    }
+    progress.rollout = Some(rollout.clone());
     let action = Action::Note {
         progress: progress.clone(),
         summary: "begin a rollout of this master's control plane",
@@ -65,8 +74,8 @@ fn running_now(view: &View) -> BTreeMap<Component, Before> {
 }
 
 fn manifest_digest(view: &View, component: Component) -> String {
-    let manifest = view.files.manifests.get(&component);
-    sha256(manifest.map_or(&[], String::as_bytes))
+    let pod = view.files.pod(component).unwrap_or_default();
+    sha256(pod.to_string().as_bytes())
 }
 
 fn run_phases(view: &View, progress: &Progress, rollout: &Rollout, plan: &mut ControlPlanePlan) {
@@ -88,7 +97,13 @@ fn run_phases(view: &View, progress: &Progress, rollout: &Rollout, plan: &mut Co
 
 /// The next steps of a rollout that is under way. It ends once new processes are healthy.
 pub fn resume(view: &View, progress: &Progress, rollout: &Rollout, plan: &mut ControlPlanePlan) {
-    if !rollout.phases.is_empty() {
+    if let Some(next) = rollout.phases.first() {
+        // After a reboot, kubeadm would fail for lack of an API server, and that would be final.
+        if next.upgrade().is_some()
+            && let Some((component, why)) = view.unhealthy()
+        {
+            return note(plan, Condition::ForComponent(component, why));
+        }
         return run_phases(view, progress, rollout, plan);
     }
     if !replace_old_processes(view, rollout, plan) {
@@ -97,7 +112,13 @@ pub fn resume(view: &View, progress: &Progress, rollout: &Rollout, plan: &mut Co
     if let Some((component, why)) = view.unhealthy() {
         return note(plan, Condition::ForComponent(component, why));
     }
-    if rollout.uploads_config {
+    // The upload would take the cluster's version back, if another master has raised it.
+    let stored = view
+        .cluster
+        .as_ref()
+        .ok()
+        .and_then(|it| it.version.as_ref());
+    if rollout.uploads_config && stored <= Some(&progress.kubernetes_version) {
         let action = Action::RunOnline {
             phase: "upload-config",
             kubeadm: invocation(view, progress),

@@ -85,7 +85,8 @@ pub fn blank() -> View {
         components: [].into(),
         others: [].into(),
         cluster: Err("refused".to_owned()),
-        cluster_unchanged: Duration::ZERO,
+        record_unchanged: Duration::ZERO,
+        api_down: Duration::ZERO,
         now: Timestamp::UNIX_EPOCH,
     }
 }

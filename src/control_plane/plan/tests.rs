@@ -37,6 +37,13 @@ fn expire_in(view: &mut View, days: u32) {
     view.files.expiries[0].1 = Some(view.now + days * DAY);
 }
 
+fn write_upgraded(view: &mut View, components: &[Component]) {
+    for component in components {
+        let manifest = "spec: {containers: [{image: 'r:5000/k:v1.34.3'}]}".to_owned();
+        view.files.manifests.insert(*component, manifest);
+    }
+}
+
 /// The progress that the plan's first note stores.
 fn noted(view: &View) -> Progress {
     let mut actions = plan(view).unwrap().actions.into_iter();
@@ -164,10 +171,13 @@ fn a_master_at_rest_does_only_what_is_due() {
         ),
         (
             |it| {
-                let manifest = "spec: {containers: [{image: 'r:5000/k:v1.34.3'}]}".to_owned();
-                it.files.manifests.insert(Component::ApiServer, manifest);
+                write_upgraded(it, &Component::ALL);
             },
             "note the version",
+        ),
+        (
+            |it| write_upgraded(it, &[Component::ApiServer]),
+            "Kubernetes v1.33.4",
         ),
     ];
     check(serving, cases);
@@ -184,7 +194,7 @@ fn the_clusters_phases_run_on_one_master_and_are_taken_over_from_one_that_stalls
     let cases: &[Case] = &[
         (|_| {}, "for b to run the phases"),
         (|it| record(it).turn = None, "take the turn"),
-        (|it| it.cluster_unchanged = DAY, "take the turn"),
+        (|it| it.record_unchanged = DAY, "take the turn"),
         (
             |it| record(it).turn = Some(member("a")),
             "run kubeadm init phase addon",
@@ -205,7 +215,7 @@ fn a_rollout_waits_for_its_turn_unless_waiting_would_be_worse() {
         (
             |it| {
                 record(it).turn = Some(member("b"));
-                it.cluster_unchanged = DAY;
+                it.record_unchanged = DAY;
             },
             "for b to pass the turn",
         ),
@@ -216,15 +226,25 @@ fn a_rollout_waits_for_its_turn_unless_waiting_would_be_worse() {
         (
             |it| {
                 it.others.insert(member("c"), Err("down".into()));
+                record(it).turn = Some(member("a"));
+            },
+            "pass the turn",
+        ),
+        (
+            |it| {
+                it.others.insert(member("c"), Err("down".into()));
                 fail_api_server(it);
             },
             "take the turn",
         ),
-        (|it| it.cluster = Err("down".into()), "for an API server"),
+        (
+            |it| it.cluster = Err("down".into()),
+            "to read the cluster's record",
+        ),
         (
             |it| {
                 it.cluster = Err("down".into());
-                it.cluster_unchanged = Duration::from_secs(60);
+                it.api_down = Duration::from_secs(60);
             },
             "begin a rollout",
         ),
@@ -249,6 +269,8 @@ fn a_rollout_ends_only_once_new_processes_are_healthy() {
     expire_in(&mut view, 300);
     let changed = "new".to_owned();
     view.files.manifests.insert(Component::Scheduler, changed);
+    let same = "old # but for this comment".to_owned();
+    view.files.manifests.insert(Component::ApiServer, same);
     let expected = [
         "restart kube-apiserver",
         "restart kube-controller-manager",
@@ -310,6 +332,7 @@ fn an_upgrade_is_refused_or_follows_a_backup_and_a_failure_keeps_the_turn() {
         (
             |it| {
                 record(it).turn = Some(member("a"));
+                write_upgraded(it, &Component::ALL);
                 progress(it).failed_upgrade = Some(FailedUpgrade {
                     to: version("1.34.3"),
                     reason: String::new(),
@@ -319,4 +342,33 @@ fn an_upgrade_is_refused_or_follows_a_backup_and_a_failure_keeps_the_turn() {
         ),
     ];
     check(start, cases);
+}
+
+#[test]
+fn an_urgent_renewal_goes_ahead_of_a_change_that_waits_and_does_not_apply_it() {
+    let mut view = serving();
+    record(&mut view).turn = Some(member("b"));
+    progress(&mut view).config.clear();
+    expire_in(&mut view, 30);
+    let mut begun = noted(&view);
+    let rollout = begun.rollout.as_mut().unwrap();
+    assert_eq!(rollout.phases, [Phase::Certificates]);
+    assert_eq!(begun.config, "");
+
+    rollout.phases.clear();
+    view.files.progress = Some(begun);
+    expire_in(&mut view, 300);
+    assert_eq!(lines(&view)[0], "restart kube-apiserver");
+}
+
+#[test]
+fn keys_that_a_new_node_has_copied_to_its_volume_are_still_compared_with_the_others() {
+    let mut view = blank();
+    view.files.host_keys = new_keys();
+    view.files.volumes[0].1 = view.files.host_keys.clone();
+    silence(&mut view, "b");
+    silence(&mut view, "c");
+    assert!(lines(&view)[0].starts_with("to learn what b holds"));
+    set_offer(&mut view, "b", new_keys());
+    assert!(lines(&view)[0].contains("different keys"));
 }

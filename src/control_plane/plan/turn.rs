@@ -52,7 +52,7 @@ pub fn acquire(view: &View, need: &Need, keys: &str, plan: &mut ControlPlanePlan
     }
     let cluster = match &view.cluster {
         Ok(cluster) => cluster,
-        Err(_) if !is_upgrade && view.cluster_unchanged >= GO_ALONE_AFTER => return true,
+        Err(_) if !is_upgrade && view.api_down >= GO_ALONE_AFTER => return true,
         Err(why) => {
             note(plan, Condition::ForApi(why.clone()));
             return false;
@@ -81,6 +81,11 @@ pub fn acquire(view: &View, need: &Need, keys: &str, plan: &mut ControlPlanePlan
                 reason,
             };
             note(plan, wait);
+            // That master may need the turn in order to come back. One that has failed keeps it.
+            let progress = view.files.progress.as_ref();
+            if progress.is_some_and(|progress| progress.failed_upgrade.is_none()) {
+                release(view, cluster, plan);
+            }
             return false;
         }
     }
@@ -107,7 +112,7 @@ pub fn set_up_cluster(
     let reason = "the cluster is not set up yet";
     match &cluster.record.turn {
         Some(holder) if *holder == view.me => {}
-        Some(holder) if view.cluster_unchanged < TAKE_OVER_AFTER => {
+        Some(holder) if view.record_unchanged < TAKE_OVER_AFTER => {
             return note(plan, Condition::ForClusterPhases(holder.clone()));
         }
         _ => return act(plan, take(view, cluster, keys, reason)),
@@ -131,7 +136,7 @@ pub fn release(view: &View, cluster: &ClusterState, plan: &mut ControlPlanePlan)
             turn: None,
             ..cluster.record.clone()
         };
-        let reason = "this master is done, and healthy";
+        let reason = "this master has no use for it now";
         act(plan, write(cluster, record, "pass the turn", reason));
     }
 }

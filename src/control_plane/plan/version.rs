@@ -23,6 +23,7 @@ pub fn to_install(view: &View) -> Result<KubernetesVersion, Condition> {
         && view.offers.values().all(Result::is_err)
         && let Some((member, Err(why))) = view.offers.first_key_value()
         && !is_only_founder(view)
+        && !is_handed_over(view)
     {
         return Err(Condition::ForAnswer(member.to_string(), why.clone()));
     }
@@ -35,6 +36,11 @@ pub fn to_install(view: &View) -> Result<KubernetesVersion, Condition> {
         return Err(Condition::VersionRefused(version, problem));
     }
     Ok(version)
+}
+
+/// The operator has run the control plane so far, and says at which version.
+fn is_handed_over(view: &View) -> bool {
+    !view.etcd.is_empty && view.wanted_version.is_some()
 }
 
 fn is_only_founder(view: &View) -> bool {

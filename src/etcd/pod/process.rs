@@ -48,6 +48,8 @@ pub async fn restart(writer: &HostWriter, layout: &Layout, restart: RestartPod) 
     {
         pod.stop().await?;
         if let Some(config) = &restart.config {
+            // The paused pod may have another image than the new data needs.
+            pod.write(writer, &restart.manifest).await?;
             writer.execute(config).await?;
         }
         return pod.start(writer, &layout.pod(), &restart.manifest).await;

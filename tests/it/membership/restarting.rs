@@ -168,6 +168,19 @@ fn a_pod_of_the_first_release_stays_through_restarts_that_follow_each_other_clos
 }
 
 #[test]
+fn etcd_is_not_stopped_while_no_kubelet_could_start_it_again() {
+    let mut masters = Masters::on(Platform::Metal);
+    masters.add("a", "a");
+    let mut masters = masters.running();
+    let process = masters.etcd_processes("a");
+    masters.node("a").sh("kill -KILL $(pgrep -x kubelet)");
+    masters.settings["etcdClusters"] = json!({"main": {"quotaBytes": 1 << 30}});
+    masters.start_agents("a");
+    masters.agent("a").wait_for_log(&["is kubelet running?"]);
+    assert_eq!(masters.etcd_processes("a"), process);
+}
+
+#[test]
 fn without_the_runtimes_socket_a_restart_replaces_the_pod() {
     let mut masters = Masters::on(Platform::Metal);
     masters.add("a", "a");
