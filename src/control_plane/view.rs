@@ -84,6 +84,11 @@ pub struct ClusterState {
 }
 
 impl View {
+    pub fn is_api_server_up(&self) -> bool {
+        let state = self.components.get(&Component::ApiServer);
+        state.is_some_and(|state| state.health.is_ok())
+    }
+
     /// The first of our components that is not healthy, and why.
     pub fn unhealthy(&self) -> Option<(Component, String)> {
         for component in Component::ALL {

@@ -32,15 +32,20 @@ impl RuntimeWriter {
         }
     }
 
+    /// Sends SIGTERM, and after `grace` SIGKILL.
+    pub async fn stop(&self, container: &PodContainer, grace: Duration) -> Result<()> {
+        let stop = StopContainerRequest {
+            container_id: container.id.clone(),
+            timeout: grace.as_secs().try_into()?,
+        };
+        self.change("StopContainer", stop, grace).await
+    }
+
     /// Stops these containers and removes them. kubelet holds back the next start of a container
     /// only while it can see one that has exited.
     pub async fn discard(&self, containers: &[PodContainer], grace: Duration) -> Result<()> {
         for container in containers {
-            let stop = StopContainerRequest {
-                container_id: container.id.clone(),
-                timeout: grace.as_secs().try_into()?,
-            };
-            self.change("StopContainer", stop, grace).await?;
+            self.stop(container, grace).await?;
             let remove = ContainerRequest {
                 container_id: container.id.clone(),
             };

@@ -6,12 +6,12 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::{StaticPod, is_listening};
+use super::{APP_LABEL, StaticPod, link::runtime_beside_kubelet};
 use crate::{
     cri::RuntimeWriter,
     host::{FileEdit, HostWriter},
@@ -25,8 +25,6 @@ const RESTART_ANNOTATION: &str = "kubeboot/restarted-at";
 const GRACE: Duration = Duration::from_secs(1);
 /// kubelet lists the containers once a second, and acts on its last list.
 const KUBELET_RELIST: Duration = Duration::from_secs(1);
-const KUBELET_HEALTH_PORT: u16 = 10248;
-const KUBELET_PORT: u16 = 10250;
 const MAX_PROMPTS: usize = 5;
 const POLL: Duration = Duration::from_millis(100);
 
@@ -37,14 +35,10 @@ pub struct RunningPod {
 }
 
 impl RunningPod {
-    /// The pod whose `k8s-app` label is `name`. An error says why there is none.
+    /// The pod whose [`APP_LABEL`] is `name`. An error says why there is none.
     pub async fn find(writer: &HostWriter, name: &str) -> Result<Self> {
-        // Nothing else would start a container that we have stopped.
-        let has_kubelet =
-            is_listening(KUBELET_HEALTH_PORT).await || is_listening(KUBELET_PORT).await;
-        ensure!(has_kubelet, "kubelet listens on neither of its usual ports");
-        let runtime = RuntimeWriter::find(writer).await?;
-        let pods = runtime.reader.static_pods("k8s-app", name).await?;
+        let runtime = runtime_beside_kubelet(writer).await?;
+        let pods = runtime.reader.static_pods(APP_LABEL, name).await?;
         let [pod] = &pods[..] else {
             bail!("the container runtime has {} such pods", pods.len());
         };

@@ -7,8 +7,10 @@ use tokio::{
     net::TcpStream,
     time::{sleep, timeout},
 };
+use tracing::debug;
 
 use crate::{
+    cri::RuntimeWriter,
     host::{FileEdit, HostWriter, PUBLIC},
     model::HostPath,
     reconcile::Executor,
@@ -19,6 +21,11 @@ pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
 /// For pods that come and go. No such namespace exists, so they get no mirror pod, and their end
 /// never makes kubelet wait for the API server.
 pub const SCRATCH_NAMESPACE: &str = "kubeboot-scratch";
+/// The label by which the runtime's containers are found.
+pub const APP_LABEL: &str = "k8s-app";
+const KUBELET_HEALTH_PORT: u16 = 10248;
+const KUBELET_PORT: u16 = 10250;
+const STOP_GRACE: Duration = Duration::from_secs(10);
 /// A pod that returns before kubelet has cleared the old one away starts up to 15 s later.
 pub const KUBELET_CLEAN_UP: Duration = Duration::from_secs(4);
 /// The pod's grace period, after which kubelet kills it, and a little more.
@@ -30,6 +37,8 @@ const STOP_POLL: Duration = Duration::from_millis(200);
 pub struct StaticPod {
     /// Its program, for messages.
     pub program: &'static str,
+    /// The value of its [`APP_LABEL`].
+    pub app: String,
     pub manifest: HostPath,
     /// In [`MANIFESTS`].
     pub link: HostPath,
@@ -50,6 +59,27 @@ impl StaticPod {
     /// Makes kubelet stop it.
     pub fn unlink(&self, writer: &HostWriter) -> Result<()> {
         writer.remove(&self.link)
+    }
+
+    /// Unlinks it, and stops its containers if the runtime can be reached. A kubelet that has not
+    /// heard from its API server since it started would leave them running.
+    pub async fn remove(&self, writer: &HostWriter) -> Result<()> {
+        let pod = self.clone();
+        writer.blocking(move |writer| pod.unlink(writer)).await?;
+        if let Err(error) = self.stop_containers(writer).await {
+            debug!("it is left to kubelet to stop {}: {error:#}", self.app);
+        }
+        Ok(())
+    }
+
+    async fn stop_containers(&self, writer: &HostWriter) -> Result<()> {
+        let runtime = runtime_beside_kubelet(writer).await?;
+        for pod in runtime.reader.static_pods(APP_LABEL, &self.app).await? {
+            for container in pod.containers.iter().filter(|it| it.is_running) {
+                runtime.stop(container, STOP_GRACE).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Removes the pod that listens on `port`, makes the edits, and has kubelet make a new pod.
@@ -82,6 +112,13 @@ impl StaticPod {
         }
         Ok(())
     }
+}
+
+/// Fails unless kubelet runs too, since nothing else would start a container that is stopped.
+pub(super) async fn runtime_beside_kubelet(writer: &HostWriter) -> Result<RuntimeWriter> {
+    let has_kubelet = is_listening(KUBELET_HEALTH_PORT).await || is_listening(KUBELET_PORT).await;
+    ensure!(has_kubelet, "kubelet listens on neither of its usual ports");
+    RuntimeWriter::find(writer).await
 }
 
 /// Whether anything accepts connections on this port of the loopback address.

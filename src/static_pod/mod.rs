@@ -8,7 +8,8 @@ mod resources;
 
 pub use in_place::RunningPod;
 pub use link::{
-    KUBELET_CLEAN_UP, MANIFESTS, SCRATCH_NAMESPACE, StaticPod, has_stopped_within, is_listening,
+    APP_LABEL, KUBELET_CLEAN_UP, MANIFESTS, SCRATCH_NAMESPACE, StaticPod, has_stopped_within,
+    is_listening,
 };
 pub use log::PodLog;
 pub use resources::PodResources;

@@ -65,7 +65,8 @@ impl Need {
 }
 
 /// A kubelet that restarts while its API server does is slow to replace pods, so it is left alone
-/// unless it gets a new configuration or a new certificate.
+/// unless it gets a new configuration or a new certificate. But one that has never heard from its
+/// API server replaces no pod until it restarts.
 fn must_restart_kubelet(view: &View) -> bool {
     let Some(progress) = &view.files.progress else {
         return true;
@@ -74,6 +75,7 @@ fn must_restart_kubelet(view: &View) -> bool {
     pending.is_some_and(|phases| phases.contains(&Phase::Kubelet))
         || progress.kubelet_config != view.config.kubelet_digest()
         || !view.files.kubelet_is_final
+        || !view.is_api_server_up()
 }
 
 /// The most pressing need, apart from an upgrade.

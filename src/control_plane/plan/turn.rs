@@ -5,7 +5,6 @@ use std::time::Duration;
 use super::{Action, Condition, ControlPlanePlan, act, invocation, need::Need, note};
 use crate::control_plane::{
     cluster_record::ClusterRecord,
-    paths::Component,
     progress::Progress,
     view::{ClusterState, View},
 };
@@ -73,7 +72,7 @@ pub fn acquire(view: &View, need: &Need, keys: &str, plan: &mut ControlPlanePlan
     // A control plane that is down takes nothing from the others by being changed.
     for (member, readiness) in &view.others {
         if let Err(why) = readiness
-            && is_api_server_up(view)
+            && view.is_api_server_up()
         {
             let wait = Condition::ForOther {
                 member: member.clone(),
@@ -93,11 +92,6 @@ pub fn acquire(view: &View, need: &Need, keys: &str, plan: &mut ControlPlanePlan
         act(plan, take(view, cluster, keys, &reason));
     }
     is_ours(view, cluster)
-}
-
-fn is_api_server_up(view: &View) -> bool {
-    let state = view.components.get(&Component::ApiServer);
-    state.is_some_and(|state| state.health.is_ok())
 }
 
 /// The next of the cluster's phases, or the wait for the master that runs it.

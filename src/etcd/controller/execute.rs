@@ -77,7 +77,7 @@ impl EtcdExecutor {
                 sleep(after).await;
                 writer.blocking(move |writer| pod.link(writer)).await
             }
-            PodStep::Unlink { .. } => writer.blocking(move |writer| pod.unlink(writer)).await,
+            PodStep::Unlink { .. } => pod.remove(writer).await,
             PodStep::Hold { client_port } => {
                 check_stopped(client_port).await?;
                 writer.blocking(move |writer| pod.unlink(writer)).await

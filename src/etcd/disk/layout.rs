@@ -82,6 +82,7 @@ impl Layout {
         let key = &self.key;
         StaticPod {
             program: "etcd",
+            app: format!("kubeboot-scratch-{key}"),
             manifest: HostPath::new(RUN).join(format!("scratch-{key}.manifest")),
             link: HostPath::new(MANIFESTS).join(format!("kubeboot-scratch-{key}.manifest")),
             stamp: None,
@@ -146,6 +147,7 @@ impl Layout {
     pub fn pod(&self) -> StaticPod {
         StaticPod {
             program: "etcd",
+            app: self.key.cluster_name(),
             manifest: self.manifest(),
             link: self.link(),
             stamp: Some(self.link_stamp()),

@@ -6,7 +6,7 @@ use super::render::{add_settings, restore_tool, security_context, to_yaml};
 use crate::{
     etcd::state::Pod,
     model::{ClusterKey, HostPath},
-    static_pod::{MANIFESTS, SCRATCH_NAMESPACE, StaticPod},
+    static_pod::{APP_LABEL, MANIFESTS, SCRATCH_NAMESPACE, StaticPod},
     x509::sha256,
 };
 
@@ -31,6 +31,7 @@ pub struct Trial {
 pub fn static_pod(key: &ClusterKey) -> StaticPod {
     StaticPod {
         program: "etcd",
+        app: format!("kubeboot-trial-{key}"),
         manifest: in_run(key, "manifest"),
         link: HostPath::new(MANIFESTS).join(format!("kubeboot-trial-{key}.manifest")),
         stamp: Some(in_run(key, "linked")),
@@ -67,10 +68,11 @@ impl Trial {
         let config = to_yaml(&config);
         let digest = sha256(format!("{} {config}", pod.image).as_bytes());
         let name = format!("kubeboot-trial-{key}-{digest:.8}");
+        let labels = json!({LABEL: name, APP_LABEL: static_pod(key).app});
         let manifest = to_yaml(&json!({
             "apiVersion": "v1",
             "kind": "Pod",
-            "metadata": {"name": name, "namespace": SCRATCH_NAMESPACE, "labels": {LABEL: name}},
+            "metadata": {"name": name, "namespace": SCRATCH_NAMESPACE, "labels": labels},
             "spec": {
                 "hostNetwork": true,
                 "securityContext": security_context(),

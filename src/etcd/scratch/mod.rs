@@ -123,7 +123,7 @@ impl Scratch {
             self.layout.key,
             fastrand::u32(..1 << 24)
         );
-        let manifest = pod::manifest(spec, &name, &self.layout.scratch(), address.port());
+        let manifest = pod::manifest(spec, &name, &self.layout, address.port());
 
         let started = Instant::now();
         let source = spec.source.clone();
@@ -154,8 +154,7 @@ impl Scratch {
 
     /// Returns once the scratch etcd has let go of its database.
     pub async fn stop(&self) -> Result<()> {
-        self.on_host(|writer, layout| layout.scratch_pod().unlink(writer))
-            .await?;
+        self.layout.scratch_pod().remove(&self.writer).await?;
         wait_until_released(self.writer.host(), self.data().join(DATABASE)).await
     }
 

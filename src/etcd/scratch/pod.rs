@@ -6,11 +6,12 @@ use serde_json::json;
 
 use crate::{
     etcd::{
+        disk::Layout,
         pod::{restore_tool, security_context},
         state::version_of_image,
     },
     model::{HostPath, Image},
-    static_pod::SCRATCH_NAMESPACE,
+    static_pod::{APP_LABEL, SCRATCH_NAMESPACE},
 };
 
 /// The init container, which restores the snapshot.
@@ -57,14 +58,15 @@ pub fn check_can_bump(image: &Image) -> Result<()> {
     Ok(())
 }
 
-/// The manifest of a pod that works in `directory`, and serves on `port` of the loopback address.
-pub fn manifest(spec: &ScratchSpec, pod: &str, directory: &HostPath, port: u16) -> String {
+/// The manifest of a pod that works in the scratch space, and serves on `port` of the loopback address.
+pub fn manifest(spec: &ScratchSpec, pod: &str, layout: &Layout, port: u16) -> String {
+    let labels = json!({APP_LABEL: layout.scratch_pod().app});
     let scratch_mount = json!({"name": "scratch", "mountPath": "/scratch"});
     let source_mount = json!({"name": "source", "mountPath": "/source.db", "readOnly": true});
     let pod = json!({
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"name": pod, "namespace": SCRATCH_NAMESPACE},
+        "metadata": {"name": pod, "namespace": SCRATCH_NAMESPACE, "labels": labels},
         "spec": {
             "hostNetwork": true,
             "securityContext": security_context(),
@@ -85,7 +87,7 @@ pub fn manifest(spec: &ScratchSpec, pod: &str, directory: &HostPath, port: u16) 
                 "volumeMounts": [scratch_mount],
             }],
             "volumes": [
-                {"name": "scratch", "hostPath": {"path": directory, "type": "Directory"}},
+                {"name": "scratch", "hostPath": {"path": layout.scratch(), "type": "Directory"}},
                 {"name": "source", "hostPath": {"path": spec.source, "type": "File"}},
             ],
         },

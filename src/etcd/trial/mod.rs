@@ -127,7 +127,7 @@ async fn ask_runtime(
     };
     let exit = runtime.exit_of(exited).await?;
     // The first container only says its version.
-    if exit.code == 0 && last_line.is_none() {
+    if exit.code == 0 {
         return Ok(Progress::Starting);
     }
     Ok(Progress::Exited(match last_line {
@@ -188,10 +188,7 @@ impl Executor<TrialAction> for TrialExecutor {
                     return Ok(Outcome::Warning(error.to_string()));
                 }
             }
-            TrialAction::Unlink(key) => {
-                let pod = trial_pod::static_pod(key);
-                writer.blocking(move |writer| pod.unlink(writer)).await?;
-            }
+            TrialAction::Unlink(key) => trial_pod::static_pod(key).remove(writer).await?,
         }
         Ok(Outcome::Done)
     }

@@ -10,7 +10,13 @@ fn a_blank_master_becomes_a_cluster_whose_api_server_outlives_each_restart_of_et
     let mut masters = single(Kubernetes::Current).with("etcdBackupStore", BACKUPS);
     let node = masters.node("a").clone();
     node.sh(&format!("sed -i '/^proxy:/d' {KUBEADM_CONFIG}"));
+    add_to_cluster_configuration(
+        &node,
+        "apiServer: {extraArgs: [{name: mistyped, value: x}]}",
+    );
     masters.start_agents("a");
+    masters.wait_for_control_plane("a", "waiting", "unknown flag: --mistyped");
+    node.sh(&format!("sed -i /mistyped/d {KUBEADM_CONFIG}"));
     masters.wait_until_ready("a");
     expect_a_pod_to_run(&masters, "a", &node);
     masters
@@ -85,10 +91,11 @@ fn a_setting_and_an_image_restart_one_cluster_at_a_time(masters: &mut Masters) {
         spans.push((time_of(&log, &start), time_of(&log, &end)));
     }
     expect_one_at_a_time(spans);
+    assert!(!masters.agent("a").logs().contains(": failed"));
     // The turn has passed, so the API server must have answered again.
     masters.kubectl("a", "get --raw /readyz").expect_code(0);
 
-    node.sh("ls /proc/$(pgrep -xo etcd)/root/usr/local/bin /proc/$(pgrep -xn etcd)/root/usr/local/bin | grep -x true");
+    node.sh("for pid in $(pgrep -f '^etcd --config-file=/etc'); do ls /proc/$pid/root/usr/local/bin; done | grep -x true");
     let log = node.sh("cat /var/log/pods/kube-system_etcd-events-*/*/*.log");
     for sign in [
         r#""snapshot-count":4321"#,

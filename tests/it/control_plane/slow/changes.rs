@@ -26,7 +26,8 @@ fn certificates_are_renewed_before_they_expire_one_master_at_a_time() {
     for member in MEMBERS {
         // As it would be after nine months.
         masters.node(member).sh("cd /etc/kubernetes/pki
-            openssl x509 -in front-proxy-client.crt -CA front-proxy-ca.crt -CAkey front-proxy-ca.key -days 90 -out aged
+            openssl req -x509 -key front-proxy-client.key -subj /CN=front-proxy-client -days 90 \\
+              -CA front-proxy-ca.crt -CAkey front-proxy-ca.key -addext extendedKeyUsage=clientAuth -out aged
             mv aged front-proxy-client.crt");
     }
     let keys = masters.cluster_keys("a");
