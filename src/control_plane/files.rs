@@ -36,6 +36,7 @@ pub struct Files {
     /// kubelet's kubeconfig names the certificate that kubelet renews by itself.
     pub kubelet_is_final: bool,
     pub has_rotated_certificate: bool,
+    pub has_instance_config: bool,
     /// A file that the API server needs for etcd, and that is not there.
     pub missing_etcd_file: Option<HostPath>,
     pub etcd_cas: Vec<Fingerprint>,
@@ -47,6 +48,7 @@ impl Files {
         let mut files = Self {
             progress: read_versioned(host, &HostPath::new(paths::PROGRESS))?,
             has_rotated_certificate: host.exists(&HostPath::new(paths::ROTATED_CERTIFICATE))?,
+            has_instance_config: host.exists(&HostPath::new(paths::INSTANCE_CONFIG))?,
             kubelet_is_final: kubelet_is_final(host)?,
             expiries: read_expiries(host),
             ..Self::default()

@@ -2,7 +2,7 @@
 
 use std::{fs::File, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use tokio::time::sleep;
 
 use super::{
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     host::{Host, HostWriter, PRIVATE, PUBLIC, blocking},
-    model::{HostPath, KubernetesVersion},
+    model::{HostPath, KubernetesVersion, join},
 };
 
 const PROGRAM: &str = "kubeadm";
@@ -79,7 +79,7 @@ impl Kubeadm {
         }
     }
 
-    /// Runs a phase of `kubeadm init` with all its sub-phases.
+    /// Runs a phase of `kubeadm init` with all its sub-phases, unless one is named after a space.
     pub fn run_online(&self, phase: &str) -> Result<()> {
         match phase {
             "bootstrap-token" => self.init_phase(&[phase, "--skip-token-print"]),
@@ -90,7 +90,10 @@ impl Kubeadm {
                 }
                 Ok(())
             }
-            _ => self.init_phase(&[phase, "all"]),
+            _ => {
+                let (phase, part) = phase.split_once(' ').unwrap_or((phase, "all"));
+                self.init_phase(&[phase, part])
+            }
         }
     }
 
@@ -170,6 +173,11 @@ impl Kubeadm {
     fn run(&self, words: &[&str], config: &HostPath) -> Result<()> {
         let arguments = [words, &["--config", config.as_str()]].concat();
         let output = self.writer.run_holding(&self.lock, PROGRAM, &arguments)?;
+        if output.code != Some(0)
+            && let Some(cause) = cause_in(&output.stderr)
+        {
+            bail!("{cause:.600}");
+        }
         output.expect(&[0]).map(drop)
     }
 
@@ -177,6 +185,15 @@ impl Kubeadm {
         let text = self.writer.host().read_text(path)?;
         text.with_context(|| format!("{path} does not exist"))
     }
+}
+
+/// kubeadm's error, without the warnings before it and the advice on stack traces after it.
+fn cause_in(stderr: &str) -> Option<String> {
+    let is_error = |line: &str| line.starts_with("error") || line.contains("[ERROR ");
+    let from_error = stderr.lines().skip_while(|line| !is_error(line));
+    let lines = from_error.take_while(|line| !line.starts_with("To see the stack trace"));
+    let cause = join(lines.map(str::trim), " ");
+    (!cause.is_empty()).then_some(cause)
 }
 
 fn staged_config() -> HostPath {

@@ -14,6 +14,8 @@ pub const PKI: &str = "/etc/kubernetes/pki";
 pub const KUBELET_KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
 /// The certificate that kubelet renews by itself.
 pub const ROTATED_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
+/// Where kubeadm notes the runtime's socket, from 1.34 on.
+pub const INSTANCE_CONFIG: &str = "/var/lib/kubelet/instance-config.yaml";
 /// The certificates in [`PKI`] that kubeadm issues, each with a key of the same stem.
 pub const LEAVES: [&str; 3] = [
     "apiserver",

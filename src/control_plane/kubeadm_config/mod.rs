@@ -199,6 +199,16 @@ impl KubeadmConfig {
             default(config.document(UPGRADE), "apply.patches", patches.clone())?;
             default(config.document(UPGRADE), "node.patches", patches.clone())?;
         }
+        // With no CoreDNS to upgrade, these two checks always fail.
+        if !self.addons().contains(&"coredns") {
+            for check in ["CoreDNSUnsupportedPlugins", "CoreDNSMigration"] {
+                add(
+                    config.document(UPGRADE),
+                    "apply.ignorePreflightErrors",
+                    json!(check),
+                )?;
+            }
+        }
         Ok(config)
     }
 

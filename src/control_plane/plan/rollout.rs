@@ -125,6 +125,13 @@ pub fn resume(view: &View, progress: &Progress, rollout: &Rollout, plan: &mut Co
             reason: "upgrades and joining nodes read the configuration from the cluster",
         };
         act(plan, action);
+    } else if rollout.configures && !view.files.has_instance_config {
+        let action = Action::RunOnline {
+            phase: "upload-config kubelet",
+            kubeadm: invocation(view, progress),
+            reason: "before 1.34 this notes the runtime's socket on the Node, which upgrades need",
+        };
+        act(plan, action);
     }
     let action = Action::Note {
         progress: Progress {

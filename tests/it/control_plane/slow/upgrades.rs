@@ -49,7 +49,7 @@ fn a_later_version_rolls_after_a_backup_and_stops_at_a_master_that_fails() {
     let failing = tidy.replace("[CreateJob, SystemVerification]", "[]");
     masters.node("a").write(KUBEADM_CONFIG, failing);
     ask_for(&mut masters, "a", &new);
-    masters.wait_for_control_plane("a", "blocked", "the roll is stopped");
+    masters.wait_for_control_plane("a", "blocked", "the roll is stopped: [ERROR ");
     masters.start_agents("b,c");
     for member in ["b", "c"] {
         masters.wait_for_control_plane(member, "waiting", "a to pass the turn");
@@ -88,7 +88,8 @@ fn a_newer_kubeadm_alone_upgrades_nothing_and_an_upgrade_by_hand_stays() {
     masters.wait_for_control_plane("a", "ok", &old);
 
     let mut upgrade = node.spawn(&format!(
-        "kubeadm upgrade apply {new} --yes --config {KUBEADM_CONFIG}"
+        "kubeadm upgrade apply {new} --yes --config {KUBEADM_CONFIG} \
+         --ignore-preflight-errors CoreDNSUnsupportedPlugins,CoreDNSMigration"
     ));
     eventually_within(Duration::from_secs(600), "kubeadm has ended", || {
         !upgrade.is_running()
