@@ -169,5 +169,8 @@ fn the_apis_name_is_left_as_it_is_while_no_master_is_known() {
     let wanted = Wanted::new(&[].into(), Some(&"api.x".parse().unwrap()), [].into());
     let zone = BTreeMap::new();
     let planned = in_zone(&wanted, Some(&zone), &files("", ""), &Lookups::new());
-    assert_eq!(describe(&planned), "for a master to point api.x at");
+    assert_eq!(
+        describe(&planned),
+        "for a master to point api.x at; until then it stays as it is"
+    );
 }

@@ -22,12 +22,20 @@ AWAY = 1.0
 
 
 def write_until(stop: threading.Event, context: ssl.SSLContext, address: str, successes: list[float]) -> None:
-    path = f"/api/v1/namespaces/default/configmaps/writer-{address}?fieldManager=writer"
+    name = f"writer-{address}"
+    path = f"/api/v1/namespaces/default/configmaps/{name}?fieldManager=writer"
     connection = http.client.HTTPSConnection(address, 6443, timeout=REQUEST_TIMEOUT, context=context)
     while not stop.wait(PAUSE):
-        body = {"apiVersion": "v1", "kind": "ConfigMap", "data": {"time": str(time.time())}}
+        body = {
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": {"name": name},
+            "data": {"time": str(time.time())},
+        }
         try:
-            connection.request("PATCH", path, json.dumps(body), {"Content-Type": "application/apply-patch+yaml"})
+            connection.request(
+                "PATCH", path, json.dumps(body), {"Content-Type": "application/apply-patch+yaml"}
+            )
             answer = connection.getresponse()
             answer.read()
         except (OSError, http.client.HTTPException):
@@ -47,7 +55,9 @@ def summary(times: dict[str, list[float]], end: float) -> dict[str, object]:
     away = [[(start + AWAY, stop) for start, stop in each if stop - start > AWAY] for each in gaps.values()]
     return {
         "writes": sum(len(successes) - 1 for successes in times.values()),
-        "longestGapMs": {address: round(1000 * max(b - a for a, b in each)) for address, each in gaps.items()},
+        "longestGapMs": {
+            address: round(1000 * max(b - a for a, b in each)) for address, each in gaps.items()
+        },
         "twoAwayMs": round(1000 * max([0.0, *(longest_overlap(*pair) for pair in combinations(away, 2))])),
     }
 
@@ -65,6 +75,8 @@ def main(pki: Path, addresses: list[str]) -> None:
     end = time.monotonic()
     for thread in threads:
         thread.join()
+    if any(len(successes) == 1 for successes in times.values()):
+        sys.exit("a server took no write at all")
     print(json.dumps(summary(times, end)))
 
 

@@ -117,10 +117,11 @@ fn stop_pod(seen: &Observation, is_held: bool) -> Option<PodStep> {
     (is_held && !is_down).then_some(PodStep::Hold { client_port })
 }
 
-/// Whether our member is being restored, or the others still list it and so will take it in again.
+/// Whether our member is being restored, or the others all list it and so will take it in again.
 fn is_expected_back(view: &View) -> bool {
-    let mut reports = view.peer_reports();
-    view.disk.fence.is_some() || reports.any(|report| report.members.contains(view.me()))
+    let lists = Vec::from_iter(view.peer_reports().map(|report| &report.members));
+    let is_listed = !lists.is_empty() && lists.iter().all(|list| list.contains(view.me()));
+    view.disk.fence.is_some() || is_listed
 }
 
 /// What the pod needs once `stored`, if given, has been carried out.

@@ -96,7 +96,11 @@ mod tests {
         let ebs = Source::Cloud(CloudDisk::sample());
         assert_eq!(
             known(&ebs, Some(VolumeState::Stuck)),
-            Some(vec![HostPath::new("/mnt/master-v")])
+            Some(
+                ["/mnt/master-v", "/mnt/disks/master-v"]
+                    .map(HostPath::new)
+                    .into()
+            )
         );
         assert_eq!(
             [known(&ebs, Some(VolumeState::Coming)), known(&ebs, None)],
