@@ -123,6 +123,14 @@ impl Controller {
         Subject::Etcd(self.observer.key.clone())
     }
 
+    fn unlink_to_ask(&self, local: Local) -> EtcdPlan {
+        let reason = "the other members must be asked before etcd starts";
+        let unlink = EtcdAction::Pod(local.stored.layout, PodStep::Unlink { reason });
+        let mut plan = Plan::default();
+        plan.act(self.subject(), unlink);
+        plan
+    }
+
     /// Hands over what needs no peer's word, and checks that the peers may be asked.
     fn prepare(&mut self, local: &Local, expected: &Expected) -> Result<(), Objection> {
         let disk = &local.stored.disk;
@@ -232,11 +240,7 @@ impl Planner for Controller {
         self.turn.announce(&local.stored.disk);
         self.exchange.set_standby(local.is_waking);
         if local.must_unlink_first(self.observer.inputs.address) {
-            let reason = "the other members must be asked before etcd starts";
-            let unlink = EtcdAction::Pod(local.stored.layout, PodStep::Unlink { reason });
-            let mut plan = Plan::default();
-            plan.act(self.subject(), unlink);
-            return Ok(plan);
+            return Ok(self.unlink_to_ask(local));
         }
 
         let expected = self.observer.expected(&local)?;
@@ -247,6 +251,9 @@ impl Planner for Controller {
                 self.subject(),
                 EtcdCondition::Objection(objection),
             ));
+        }
+        if local.could_start_unasked() {
+            return Ok(self.unlink_to_ask(local));
         }
         let client = self.observer.peer_client(&local, &expected.addressing)?;
         self.renew_at = self.observer.renew_at();

@@ -9,8 +9,8 @@ use crate::{
     model::MemberSpec,
 };
 
-/// Whether a pod that was linked before the boot must be unlinked at once, so that kubelet cannot
-/// start etcd while the peers are being asked.
+/// Whether a pod that was linked before the boot must stay down even if the peers cannot be asked,
+/// as when the CA is missing.
 pub fn must_ask_first(disk: &DiskState, spec: &MemberSpec, address: IpAddr) -> bool {
     let has_moved = disk
         .provenance
@@ -50,7 +50,9 @@ pub fn objection(view: &View, timers: &Timers) -> Option<MemberStatus> {
     if view.quorum.is_some() || view.disk.start_is_confirmed {
         return None;
     }
-    stale::unheard_members(view, record).or_else(|| stale::newer_data(view, record, timers))
+    stale::unheard_members(view, record)
+        .or_else(|| stale::newer_data(view, record, timers))
+        .or_else(|| divergence::unseen_quorum(view, timers))
 }
 
 /// Whether the pod must not start, although the record says that it should run.

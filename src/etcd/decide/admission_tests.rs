@@ -1,8 +1,10 @@
-//! Tests of whether old data may start after the cluster has grown.
+//! Tests of whether a member may start while it sees no quorum.
+
+use std::time::Duration;
 
 use super::*;
 use crate::{
-    etcd::state::{Database, Id, Report, sample},
+    etcd::state::{Database, Id, Probe, Report, sample},
     model::MemberName,
 };
 
@@ -57,4 +59,44 @@ fn old_data_starts_once_that_voter_is_seen_to_be_blank_since_the_grown_cluster_n
     };
     view.reports.insert(member, Ok(blank));
     assert_eq!(admission::objection(&view, &Timers::default()), None);
+}
+
+#[test]
+fn newer_data_waits_a_while_for_members_that_run_and_have_shown_no_quorum() {
+    let slow = || Probe::Unresponsive("no answer".to_owned());
+    let gone = || Probe::Unreachable("timed out".to_owned());
+    // Each row has the etcds of b and c, the revision that b's agent gives, and the seconds waited.
+    for (b, c, revision, waited, is_held) in [
+        (slow(), slow(), None, 0, true),
+        (slow(), slow(), Some(9), 0, true),
+        (gone(), slow(), Some(9), 0, true),
+        (slow(), slow(), Some(10), 0, false),
+        (slow(), slow(), None, 30, false),
+        (slow(), Probe::Stopped, Some(9), 0, false),
+        (gone(), slow(), None, 0, false),
+    ] {
+        let mut view = behind_a_growth();
+        view.own.members = names("a,b,c").collect();
+        view.is_waking = true;
+        view.reports.clear();
+        view.etcds.extend(names("b,c").zip([b, c]));
+        if let Some(revision) = revision {
+            let member: MemberName = "b".parse().unwrap();
+            view.revisions.insert(member.clone(), revision);
+            let report = Report {
+                member: member.clone(),
+                ..view.own.clone()
+            };
+            view.reports.insert(member, Ok(report));
+        }
+        let mut timers = Timers::default();
+        timers.waking = Duration::from_secs(waited);
+        let objection = admission::objection(&view, &timers);
+        assert_eq!(
+            matches!(objection, Some(MemberStatus::ToSeeQuorum(_))),
+            is_held,
+            "{:?}, {revision:?}, {waited}: {objection:?}",
+            view.etcds
+        );
+    }
 }

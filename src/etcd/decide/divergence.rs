@@ -1,8 +1,16 @@
 //! Whether our data may hold acknowledged writes that the serving cluster lacks. Only an operator
 //! sets such data aside.
 
-use super::{Guard, Step, record::provenance_here, supersede};
-use crate::etcd::state::{Exit, Quorum, Record, View};
+use std::time::Duration;
+
+use super::{Guard, MemberStatus, Step, Timers, record::provenance_here, safety, supersede};
+use crate::{
+    etcd::state::{Exit, Probe, Quorum, Record, View},
+    model::MemberName,
+};
+
+/// How long running members get to show a quorum. They may be unable to form one without us.
+const UNSEEN_QUORUM_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Describes why our data fits none of the quorums that serve.
 pub fn find(view: &View) -> Option<String> {
@@ -24,6 +32,33 @@ pub fn find(view: &View) -> Option<String> {
         reason = Some(against(view, record, &side.quorum)?);
     }
     reason
+}
+
+/// Holds our etcd back while members that may lack its writes could be serving, and only have been
+/// slow to say so. Once it runs, their leader overwrites its log.
+pub fn unseen_quorum(view: &View, timers: &Timers) -> Option<MemberStatus> {
+    if !view.is_waking || timers.waking >= UNSEEN_QUORUM_TIMEOUT {
+        return None;
+    }
+    let voters = view.own.voters.as_ref()?;
+    let running = Vec::from_iter(voters.iter().filter(|voter| may_run(view, voter)));
+    let has_our_writes = |voter: &&MemberName| {
+        let theirs = view.revisions.get(*voter);
+        theirs.is_some_and(|theirs| *theirs >= revision(view))
+    };
+    if !safety::is_stored_quorum(view, running.len()) || running.iter().any(has_our_writes) {
+        return None;
+    }
+    Some(MemberStatus::ToSeeQuorum(view.describe(running)))
+}
+
+/// A machine that is wholly silent does not count, since a reboot must not wait for one that is gone.
+fn may_run(view: &View, member: &MemberName) -> bool {
+    match view.etcds.get(member) {
+        Some(Probe::Answers(_) | Probe::Unresponsive(_)) => true,
+        Some(Probe::Unreachable(_)) => view.report(member).is_some(),
+        Some(Probe::Stopped) | None => false,
+    }
 }
 
 /// Whether an earlier finding still stands. Without a quorum to clash with, the operator may start

@@ -48,9 +48,11 @@ fn serves_or_is_kept_down(view: &View, voter: &MemberName) -> bool {
 /// What this member waits for, if an operator may overrule that wait.
 pub fn check_start(view: &View) -> Result<String, String> {
     match admission::objection(view, &Timers::default()) {
-        Some(wait @ (MemberStatus::ToAsk { .. } | MemberStatus::NewerDataFirst(_))) => {
-            Ok(format!("it was waiting {wait}"))
-        }
+        Some(
+            wait @ (MemberStatus::ToAsk { .. }
+            | MemberStatus::NewerDataFirst(_)
+            | MemberStatus::ToSeeQuorum(_)),
+        ) => Ok(format!("it was waiting {wait}")),
         Some(split @ MemberStatus::Split(_))
             if view.quorum.is_none() && divergence::is_remembered(view) =>
         {

@@ -69,6 +69,11 @@ pub enum MemberStatus {
     /// Our start could let old data outvote this member's.
     #[error("for {0}, which has newer data, to form the quorum before this member starts")]
     NewerDataFirst(MemberName),
+    /// Enough other etcds run to be a quorum, none has shown one, and our data may be the newest.
+    #[error(
+        "to learn whether the others serve without this member's data, which may be newer: {0}"
+    )]
+    ToSeeQuorum(String),
     /// Our data is damaged, and it is not yet safe to give it up.
     #[error("to replace the data of {member} until {until}: {damage}")]
     ToHeal {

@@ -90,11 +90,16 @@ impl Local {
         }
     }
 
-    /// Whether kubelet must be kept from starting etcd before anyone is asked.
+    /// Whether kubelet must be kept from starting etcd, even if nobody can be asked.
     pub fn must_unlink_first(&self, address: IpAddr) -> bool {
         let must_ask =
             self.is_waking && must_ask_first(&self.stored.disk, &self.member.spec, address);
         self.stored.may_start() && (must_ask || self.has_stale_link)
+    }
+
+    /// Whether kubelet could start etcd from an old link while the peers are being asked.
+    pub fn could_start_unasked(&self) -> bool {
+        self.is_waking && self.stored.may_start() && self.member.spec.members.len() > 1
     }
 
     pub fn check_trust(&self, plain_http: bool) -> Result<(), Objection> {

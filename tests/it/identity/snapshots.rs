@@ -170,12 +170,9 @@ fn the_newest_data_is_kept_however_far_a_rolled_back_majority_runs_on() {
     let mut masters = three_masters(Platform::Metal).running();
     let snapshots = ["b", "c"].map(|member| masters.snapshot(member));
     masters.etcd("a").put("acknowledged", "yes");
-    eventually("a's database holds it", || {
-        masters.node("a").run(&format!(
-            "grep -qa acknowledged {}/member/snap/db",
-            masters.data_dir("a")
-        ))
-    });
+    // etcd commits its database before it gives a snapshot.
+    let save = masters.etcd("a").etcdctl("snapshot save /root/unused.db");
+    save.expect_code(0);
     masters.power_off("a");
     masters.revert("b", &snapshots[0]);
     masters.revert("c", &snapshots[1]);
@@ -183,7 +180,7 @@ fn the_newest_data_is_kept_however_far_a_rolled_back_majority_runs_on() {
     masters.etcd("b").wait_until_serving();
 
     masters.node("a").boot();
-    masters.start("a");
+    a_quorum_that_is_slow_to_answer_is_not_taken_for_none(&mut masters);
     masters.wait_for_status(
         "a",
         "blocked",
@@ -212,4 +209,17 @@ fn the_newest_data_is_kept_however_far_a_rolled_back_majority_runs_on() {
         ["acknowledged", "one"].map(|key| masters.etcd("c").get(key)),
         ["yes", ""]
     );
+}
+
+fn a_quorum_that_is_slow_to_answer_is_not_taken_for_none(masters: &mut Masters) {
+    let node = masters.node("a").clone();
+    let table = "table ip slow { chain out { type filter hook output priority 0; \
+                 ip daddr != 127.0.0.1 tcp dport 4001 drop; }; }";
+    node.run_with_input("nft -f -", table).expect_code(0);
+    masters.start("a");
+    masters.wait_for_status("a", "waiting", "to learn whether the others serve");
+    masters
+        .agent("a")
+        .wait_for_log(&["remove the link", "must be asked before etcd starts"]);
+    node.sh("nft delete table ip slow");
 }
