@@ -109,7 +109,7 @@ impl ControlPlaneExecutor {
             (Ok(()), None) => {}
             (Ok(()), Some(to)) => after.kubernetes_version = to,
             (Err(_), None) => return result,
-            // kubeadm has put the old pods back. Each further try would take them down again.
+            // Each further try could take the pods down again.
             (Err(error), Some(to)) => {
                 let reason = format!("{error:#}");
                 after.rollout = None;

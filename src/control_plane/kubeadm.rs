@@ -1,9 +1,8 @@
 //! Running the host's kubeadm. Calls on [`Kubeadm`] block.
 
-use std::{fs::File, time::Duration};
+use std::fs::File;
 
 use anyhow::{Context, Result, bail};
-use tokio::time::sleep;
 
 use super::{
     actions::Invocation,
@@ -18,7 +17,6 @@ use crate::{
 };
 
 const PROGRAM: &str = "kubeadm";
-const LOCK_POLL: Duration = Duration::from_millis(100);
 
 pub async fn version(host: &Host) -> Result<KubernetesVersion> {
     let host = host.clone();
@@ -37,17 +35,13 @@ pub struct Kubeadm {
 impl Kubeadm {
     /// Waits for any kubeadm that an earlier agent has left running.
     pub async fn acquire(writer: &HostWriter, invocation: &Invocation) -> Result<Self> {
-        loop {
-            let lock = writer.blocking(|writer| writer.try_lock(&HostPath::new(paths::LOCK)));
-            if let Some(lock) = lock.await? {
-                return Ok(Self {
-                    writer: writer.clone(),
-                    invocation: invocation.clone(),
-                    lock,
-                });
-            }
-            sleep(LOCK_POLL).await;
-        }
+        let path = HostPath::new(paths::LOCK);
+        let holder = "a kubeadm that an earlier agent started";
+        Ok(Self {
+            writer: writer.clone(),
+            invocation: invocation.clone(),
+            lock: writer.wait_for_lock(&path, holder).await?,
+        })
     }
 
     /// Gives all three pairs. Those that exist are kept.

@@ -3,6 +3,7 @@
 use std::{
     fs::{File, TryLockError},
     os::fd::AsRawFd,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -13,9 +14,13 @@ use nix::{
         statvfs::{FsFlags, fstatvfs},
     },
 };
+use tokio::time::sleep;
+use tracing::info;
 
 use super::{Host, HostWriter, PRIVATE};
 use crate::model::HostPath;
+
+const LOCK_POLL: Duration = Duration::from_millis(100);
 
 /// The size of a filesystem, in bytes.
 #[derive(Clone, Copy, Debug)]
@@ -78,6 +83,22 @@ impl HostWriter {
             Err(TryLockError::Error(error)) => {
                 Err(error).with_context(|| format!("cannot lock {path}"))
             }
+        }
+    }
+
+    /// Takes the lock, and logs once that it waits for `holder` if another process has it.
+    pub async fn wait_for_lock(&self, path: &HostPath, holder: &str) -> Result<File> {
+        let mut has_said_so = false;
+        loop {
+            let path = path.clone();
+            if let Some(lock) = self.blocking(move |writer| writer.try_lock(&path)).await? {
+                return Ok(lock);
+            }
+            if !has_said_so {
+                has_said_so = true;
+                info!("waiting for {holder}");
+            }
+            sleep(LOCK_POLL).await;
         }
     }
 

@@ -17,7 +17,6 @@ use jiff::Timestamp;
 pub use pod::{ScratchSpec, check_can_bump};
 pub use space::{check_room, room, snapshot_size};
 use tokio::time::{Instant, sleep};
-use tracing::info;
 
 use super::{
     backup::archive::{BackupStore, Damaged, Summary},
@@ -58,22 +57,11 @@ pub struct Scratch {
 impl Scratch {
     /// Locks the space and empties it. Waits if another process or task has it.
     pub async fn acquire(writer: &HostWriter, layout: &Layout) -> Result<Self> {
-        let mut has_said_so = false;
-        let lock = loop {
-            let writer = writer.clone();
-            let path = layout.scratch_lock();
-            if let Some(lock) = blocking(move || writer.try_lock(&path)).await? {
-                break lock;
-            }
-            if !has_said_so {
-                has_said_so = true;
-                info!(
-                    "waiting for a verification or a restore of {} that is under way",
-                    layout.key
-                );
-            }
-            sleep(POLL).await;
-        };
+        let key = &layout.key;
+        let holder = format!("a verification or a restore of {key} that is under way");
+        let lock = writer
+            .wait_for_lock(&layout.scratch_lock(), &holder)
+            .await?;
         let scratch = Self {
             writer: writer.clone(),
             layout: layout.clone(),
