@@ -1,6 +1,6 @@
 //! The parsers' invariants, for `fuzz/`. This is no stable interface.
 
-use crate::{config, dns, etcd, model};
+use crate::{config, control_plane, dns, etcd, model};
 
 /// Panics if an invariant does not hold for these bytes.
 pub type Check = fn(&[u8]);
@@ -13,6 +13,7 @@ pub fn target(name: &str) -> Option<Check> {
         "config" => |bytes| config::invariants::config_file(&text(bytes)),
         "host-path" => |bytes| model::invariants::host_path(&text(bytes)),
         "hosts" => dns::hosts::invariants::hosts_file,
+        "kubeadm" => |bytes| control_plane::invariants::kubeadm_config(&text(bytes)),
         "manifest" => channels::fuzzing::manifest,
         "names" => |bytes| model::invariants::names(&text(bytes)),
         "range" => |bytes| channels::fuzzing::ranges(&text(bytes)),

@@ -27,4 +27,6 @@ pub use api_servers::ApiServersPlanner;
 pub use execute::ControlPlaneExecutor;
 pub use images::images_for_first_boot;
 pub use kubeadm_config::Machine;
+#[cfg(feature = "fuzzing")]
+pub use kubeadm_config::invariants;
 pub use planner::{ControlPlaneInputs, ControlPlanePlanner};

@@ -1,6 +1,8 @@
 //! The operator's kubeadm documents, completed with what kubeboot knows. Nothing here does I/O.
 
 mod document;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod invariants;
 #[cfg(test)]
 mod tests;
 

@@ -1,21 +1,8 @@
 //! The operator's documents, as they are completed or refused.
 
-use super::*;
+use super::{invariants::completed, *};
 
 const HEAD: &str = "apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\n";
-
-fn completed(text: &str) -> Result<KubeadmConfig> {
-    let machine = Machine {
-        node_name: "no".to_owned(),
-        address: [10, 0, 0, 1].into(),
-        api_name: "api.test".parse().unwrap(),
-    };
-    let etcd = EtcdUrls {
-        main: vec!["https://a:4001".into(), "https://b:4001".into()],
-        events: vec!["https://a:4002".into(), "https://b:4002".into()],
-    };
-    KubeadmConfig::parse(&HostPath::new("/k.yaml"), text)?.completed(&machine, &etcd)
-}
 
 #[test]
 fn what_is_left_open_is_filled_in_and_what_is_given_stays() {
@@ -40,7 +27,9 @@ fn what_is_left_open_is_filled_in_and_what_is_given_stays() {
 
 #[test]
 fn text_stays_text_in_the_file_for_kubeadm() {
-    let config = completed(&format!("{HEAD}clusterName: \"a\\n---\\nkind: X\"\n")).unwrap();
+    let text = format!("{HEAD}clusterName: \"a\\n---\\nkind: X\"\n");
+    invariants::kubeadm_config(&text);
+    let config = completed(&text).unwrap();
     let file = config
         .init_file(&"1.34.3".parse().unwrap(), &HostPath::new(PKI))
         .unwrap();
