@@ -1,6 +1,7 @@
 //! Whole control planes, from real kubeadm. The tests in `slow` run only in `make test-full`.
 
 mod one_master;
+mod readme;
 mod refusals;
 mod slow;
 mod three_masters;

@@ -42,6 +42,33 @@ fn each_obstacle_is_named_and_nothing_is_set_up() {
 }
 
 #[test]
+fn a_file_of_a_later_release_is_named_and_kept() {
+    let mut masters = single(Kubernetes::Current);
+    let node = masters.node("a").clone();
+    masters.settings["controlPlane"]["kubernetesVersion"] = json!("v1.99.0");
+    expect_blocked(&mut masters, "the host's kubeadm is");
+    masters.settings["controlPlane"]["kubernetesVersion"].take();
+    let on_volume = |name| format!("{}/kubeboot/control-plane/{name}", mount_point("main"));
+    let later = "formatVersion: 2\nnews: 1\n";
+    for path in [
+        PROGRESS.to_owned(),
+        on_volume("keys.yaml"),
+        on_volume("version.yaml"),
+    ] {
+        node.write(&path, later);
+        masters.start_agents("a");
+        let refusal = format!("{path} has format version 2");
+        masters
+            .agent("a")
+            .wait_for_log(&["control-plane", &refusal]);
+        masters.stop_agents("a");
+        assert_eq!(node.read(&path), later);
+        assert!(!node.exists("/etc/kubernetes/pki/ca.key"));
+        node.sh(&format!("rm {path}"));
+    }
+}
+
+#[test]
 fn data_without_keys_blocks_until_they_are_brought_and_the_plan_then_shows_the_phases() {
     let mut masters = Masters::on(Platform::Metal);
     masters.add("a", "a");

@@ -128,3 +128,21 @@ fn a_disk_that_comes_late_is_waited_for_by_name() {
     wait_for_file(&node, MAIN_LINK);
     wait_for_file(&node, EVENTS_LINK);
 }
+
+#[test]
+fn a_volume_is_mounted_under_mnt_disks_where_mnt_is_read_only() {
+    let lab = Lab::new();
+    let node = metal_master(&lab, 1, &[(&lab.disk("main"), MAIN_TAG)]);
+    node.sh(
+        "mount -t tmpfs mnt /mnt; mkdir /mnt/disks; mount -o remount,ro /mnt
+         mount -t tmpfs disks /mnt/disks",
+    );
+    let _agent = node.spawn("kubeboot run");
+    wait_for_file(&node, MAIN_LINK);
+    assert_eq!(
+        node.sh("findmnt -no TARGET /dev/main"),
+        "/mnt/disks/master-main"
+    );
+    let manifest = node.read(MAIN_LINK);
+    assert!(manifest.contains("/mnt/disks/master-main/"), "{manifest}");
+}
