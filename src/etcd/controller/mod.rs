@@ -252,7 +252,8 @@ impl Planner for Controller {
                 EtcdCondition::Objection(objection),
             ));
         }
-        if local.could_start_unasked() {
+        // A dry run goes on, to show what the peers' answers lead to.
+        if local.could_start_unasked() && self.exchange.is_agent() {
             return Ok(self.unlink_to_ask(local));
         }
         let client = self.observer.peer_client(&local, &expected.addressing)?;

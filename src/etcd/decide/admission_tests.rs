@@ -90,7 +90,8 @@ fn newer_data_waits_a_while_for_members_that_run_and_have_shown_no_quorum() {
             view.reports.insert(member, Ok(report));
         }
         let mut timers = Timers::default();
-        timers.waking = Duration::from_secs(waited);
+        timers.update(&view, Duration::ZERO);
+        timers.update(&view, Duration::from_secs(waited));
         let objection = admission::objection(&view, &timers);
         assert_eq!(
             matches!(objection, Some(MemberStatus::ToSeeQuorum(_))),

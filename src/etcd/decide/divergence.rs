@@ -37,7 +37,16 @@ pub fn find(view: &View) -> Option<String> {
 /// Holds our etcd back while members that may lack its writes could be serving, and only have been
 /// slow to say so. Once it runs, their leader overwrites its log.
 pub fn unseen_quorum(view: &View, timers: &Timers) -> Option<MemberStatus> {
-    if !view.is_waking || timers.waking >= UNSEEN_QUORUM_TIMEOUT {
+    if timers.quorum_unseen >= UNSEEN_QUORUM_TIMEOUT {
+        return None;
+    }
+    let running = possible_quorum(view)?;
+    Some(MemberStatus::ToSeeQuorum(view.describe(running)))
+}
+
+/// The voters that run, if they are enough for a quorum and none is known to have our revision.
+pub fn possible_quorum(view: &View) -> Option<Vec<&MemberName>> {
+    if !view.is_waking || view.quorum.is_some() {
         return None;
     }
     let voters = view.own.voters.as_ref()?;
@@ -49,7 +58,7 @@ pub fn unseen_quorum(view: &View, timers: &Timers) -> Option<MemberStatus> {
     if !safety::is_stored_quorum(view, running.len()) || running.iter().any(has_our_writes) {
         return None;
     }
-    Some(MemberStatus::ToSeeQuorum(view.describe(running)))
+    Some(running)
 }
 
 /// A machine that is wholly silent does not count, since a reboot must not wait for one that is gone.

@@ -91,7 +91,10 @@ impl MemberStatus {
                 "if they hold newer data but form no quorum, there: {recover}; if they hold none, \
                  here: {start}"
             )),
-            Self::NewerDataFirst(_) | Self::ToSeeQuorum(_) => {
+            Self::ToSeeQuorum(_) => {
+                Assessment::waiting(format!("it waits 30 s at most; to start now: {start}"))
+            }
+            Self::NewerDataFirst(_) => {
                 Assessment::waiting(format!("it waits a minute at most; to start now: {start}"))
             }
             Self::ToHeal { .. } => Assessment::waiting(format!("to go ahead regardless: {rejoin}")),

@@ -3,6 +3,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use super::divergence::possible_quorum;
 use crate::{
     etcd::state::{Id, Pod, Quorum, Restart, View},
     model::MemberName,
@@ -41,12 +42,15 @@ pub struct Timers {
     pub restarting: Duration,
     /// How long our etcd has waited to be allowed to start.
     pub waking: Duration,
+    /// How long members that could be a quorum without our data have shown none.
+    pub quorum_unseen: Duration,
     /// When each member was last seen as a learner. The one that has waited longest joins next.
     pub last_learner: BTreeMap<MemberName, Duration>,
     learner: Stopwatch<(Id, u64)>,
     leader: Stopwatch<Id>,
     restart: Stopwatch<Pod>,
     wake: Stopwatch<()>,
+    doubt: Stopwatch<()>,
 }
 
 impl Timers {
@@ -62,6 +66,7 @@ impl Timers {
         self.leader_silent = self.leader.elapsed(silent_leader(view), now);
         self.restarting = self.restart.elapsed(restarting_pod(view), now);
         self.waking = self.wake.elapsed(view.is_waking.then_some(()), now);
+        self.quorum_unseen = self.doubt.elapsed(possible_quorum(view).map(drop), now);
     }
 }
 
