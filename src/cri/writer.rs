@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
+use backon::{ConstantBuilder, Retryable};
 use tokio::time::timeout;
 use tonic::Code;
 
@@ -11,6 +12,15 @@ use super::{
     messages::{ContainerRequest, Empty, StopContainerRequest},
 };
 use crate::{host::HostWriter, model::Image};
+
+/// The runtime refuses to remove a container that kubelet is just starting, or removing.
+const WHILE_KUBELET_ACTS: ConstantBuilder = ConstantBuilder::new()
+    .with_delay(Duration::from_millis(200))
+    .with_max_times(25);
+
+#[derive(Debug, thiserror::Error)]
+#[error("the container runtime says: {0}")]
+struct Refused(String);
 
 /// Stops containers and pulls images. It takes a `HostWriter` to make, so a dry run has none.
 pub struct RuntimeWriter {
@@ -45,13 +55,21 @@ impl RuntimeWriter {
     /// only while it can see one that has exited.
     pub async fn discard(&self, containers: &[PodContainer], grace: Duration) -> Result<()> {
         for container in containers {
-            self.stop(container, grace).await?;
-            let remove = ContainerRequest {
-                container_id: container.id.clone(),
-            };
-            self.change("RemoveContainer", remove, grace).await?;
+            let attempt = || self.stop_and_remove(container, grace);
+            attempt
+                .retry(WHILE_KUBELET_ACTS)
+                .when(|error| error.is::<Refused>())
+                .await?;
         }
         Ok(())
+    }
+
+    async fn stop_and_remove(&self, container: &PodContainer, grace: Duration) -> Result<()> {
+        self.stop(container, grace).await?;
+        let remove = ContainerRequest {
+            container_id: container.id.clone(),
+        };
+        self.change("RemoveContainer", remove, grace).await
     }
 
     async fn change(
@@ -65,7 +83,7 @@ impl RuntimeWriter {
             Ok(Ok(Empty {})) => Ok(()),
             // kubelet removes old containers too.
             Ok(Err(status)) if status.code() == Code::NotFound => Ok(()),
-            Ok(Err(status)) => bail!("the container runtime says: {}", status.message()),
+            Ok(Err(status)) => bail!(Refused(status.message().to_owned())),
             Err(_) => bail!("the container runtime does not answer"),
         }
     }
