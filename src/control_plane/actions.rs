@@ -74,6 +74,8 @@ pub enum ControlPlaneAction {
         via: SocketAddr,
         summary: String,
         reason: String,
+        /// What the turn is taken for.
+        then: Option<&'static str>,
     },
 }
 
@@ -130,8 +132,14 @@ impl Action for ControlPlaneAction {
                 "Kubernetes is about to be upgraded",
             ),
             Self::Record {
-                summary, reason, ..
-            } => Change::new("record", summary, reason),
+                summary,
+                reason,
+                then,
+                ..
+            } => Change {
+                then: then.map(str::to_owned),
+                ..Change::new("record", summary, reason)
+            },
         }
     }
 

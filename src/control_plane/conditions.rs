@@ -3,7 +3,7 @@
 use super::{
     cluster_record::{NAME, NAMESPACE},
     keys::Role,
-    paths::{Component, PKI},
+    paths::{Component, PKI, PROGRESS},
 };
 use crate::{
     model::{HostPath, KubernetesVersion, MemberName},
@@ -21,6 +21,12 @@ pub enum ControlPlaneCondition {
     ForEtcdFile(HostPath),
     #[error("{0}")]
     BadConfig(String),
+    #[error("{path} cannot change from {applied} to {wanted}: pods would lose the API server")]
+    FixedSetting {
+        path: String,
+        applied: String,
+        wanted: String,
+    },
     #[error("{0} is not of kubeboot's making, so nothing is changed")]
     ForeignManifest(HostPath),
     #[error("for the cluster's keys, or else for etcd/main to be founded, before making any")]
@@ -57,6 +63,8 @@ pub enum ControlPlaneCondition {
     ForRuntime(String),
     #[error("to read the cluster's record from an API server ({0})")]
     ForApi(String),
+    #[error("for an API server to give the turn ({why}), since {reason}")]
+    ForApiOrTimeout { why: String, reason: String },
     #[error("for {0} to run the phases that set up the cluster")]
     ForClusterPhases(MemberName),
     #[error("for {holder} to pass the turn, since {reason}")]
@@ -110,6 +118,13 @@ impl Condition for ControlPlaneCondition {
                  in the kubeadmConfig",
             ),
             Self::BadConfig(_) => Assessment::blocked("correct the kubeadmConfig"),
+            Self::FixedSetting { .. } => Assessment::Blocked(format!(
+                "nothing was changed; set it back in the kubeadmConfig; or, if you have migrated \
+                 the cluster yourself, change it in {PROGRESS} too"
+            )),
+            Self::ForApiOrTimeout { .. } => {
+                Assessment::waiting("it goes ahead once no API server has answered for a minute")
+            }
             Self::ForeignManifest(_) => Assessment::blocked(
                 "remove controlPlane; or put that control plane's settings into the \
                  kubeadmConfig, and move the file away",

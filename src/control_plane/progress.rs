@@ -20,6 +20,8 @@ pub struct Progress {
     pub config: String,
     /// A digest of the part of that which kubelet is given.
     pub kubelet_config: String,
+    /// The values of the settings that cannot change, by their paths in the ClusterConfiguration.
+    pub fixed_settings: BTreeMap<String, String>,
     /// The members of `events`, for while its volume is away.
     pub events_urls: Vec<String>,
     /// The etcd CAs that the API server read when it started.

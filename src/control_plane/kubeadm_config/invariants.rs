@@ -22,7 +22,7 @@ pub fn completed(text: &str) -> Result<KubeadmConfig> {
     KubeadmConfig::parse(&HostPath::new("/k.yaml"), text)?.completed(&machine, &etcd)
 }
 
-/// Panics unless `text` is refused, or gives kubeadm the same documents with our etcd in them.
+/// Panics unless `text` is refused, or gives kubeadm the same kinds of document and our etcd.
 pub fn kubeadm_config(text: &str) {
     let Ok(config) = completed(text) else {
         return;

@@ -38,6 +38,16 @@ const ETCD_FILES: [(&str, &str); 3] = [
     ("certFile", "/etc/kubernetes/pki/apiserver-etcd-client.crt"),
     ("keyFile", "/etc/kubernetes/pki/apiserver-etcd-client.key"),
 ];
+/// Services, tokens and pods depend on these, so a cluster keeps what it was set up with.
+const FIXED_SETTINGS: [(&str, &str); 2] = [
+    ("networking.serviceSubnet", "10.96.0.0/12"),
+    ("networking.dnsDomain", "cluster.local"),
+];
+/// What `kubeadm config print init-defaults` leaves to be filled in.
+const PLACEHOLDERS: [(&str, &str); 2] = [
+    ("localAPIEndpoint.advertiseAddress", "1.2.3.4"),
+    ("bootstrapTokens.0.token", "abcdef.0123456789abcdef"),
+];
 const USUAL_LIFETIME: Duration = Duration::from_secs(365 * 86_400);
 
 /// This master, and the name under which the masters are reached.
@@ -106,6 +116,13 @@ impl KubeadmConfig {
                  proxy.disabled or dns.disabled in the {CLUSTER}"
             );
         }
+        for (path, placeholder) in PLACEHOLDERS {
+            ensure!(
+                self.get(INIT, path).is_none_or(|it| it != placeholder),
+                "{path} is kubeadm's placeholder, {placeholder}; remove localAPIEndpoint, \
+                 nodeRegistration.name and bootstrapTokens, and kubeboot fills them in"
+            );
+        }
         self.version()?;
         self.certificate_lifetime()?;
         Ok(())
@@ -154,6 +171,17 @@ impl KubeadmConfig {
             Ok(period) if period >= Duration::from_secs(60) => Ok(period),
             _ => bail!("certificateValidityPeriod must be a minute or more, such as 8760h"),
         }
+    }
+
+    /// The settings that cannot change later, by their paths. A second address family may be added.
+    pub fn fixed_settings(&self) -> BTreeMap<String, String> {
+        let mut settings = BTreeMap::new();
+        for (path, usual) in FIXED_SETTINGS {
+            let given = self.get(CLUSTER, path).and_then(Value::as_str);
+            let first = given.and_then(|list| list.split_terminator(',').next());
+            settings.insert(path.to_owned(), first.unwrap_or(usual).trim().to_owned());
+        }
+        settings
     }
 
     pub fn image_repository(&self) -> &str {

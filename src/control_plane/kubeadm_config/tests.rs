@@ -57,6 +57,7 @@ fn only_a_change_of_meaning_changes_the_digest() {
 
 #[test]
 fn what_kubeboot_must_own_or_cannot_read_is_refused_with_the_cause() {
+    let init = HEAD.replace("Cluster", "Init");
     for (text, cause) in [
         (format!("{HEAD}etcd: {{local: {{}}}}"), "remove etcd.local"),
         (
@@ -70,6 +71,14 @@ fn what_kubeboot_must_own_or_cannot_read_is_refused_with_the_cause() {
         (format!("{HEAD}---\n{HEAD}"), "two of the kind"),
         (HEAD.replace("beta4", "beta3"), "kubeadm config migrate"),
         (HEAD.replace("Cluster", "Clutser"), "none of kubeadm's"),
+        (
+            format!("{init}localAPIEndpoint: {{advertiseAddress: 1.2.3.4}}"),
+            "placeholder",
+        ),
+        (
+            format!("{init}bootstrapTokens: [{{token: abcdef.0123456789abcdef}}]"),
+            "placeholder",
+        ),
         ("- a list".to_owned(), "has no kind"),
         (format!("{HEAD}dns:\n\tdisabled: true"), "line 4"),
     ] {

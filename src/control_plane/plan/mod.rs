@@ -118,6 +118,8 @@ fn keep(view: &View, progress: &Progress, keys: &str, plan: &mut ControlPlanePla
         .and_then(|it| it.record.keys.as_ref());
     if recorded.is_some_and(|recorded| recorded != keys) {
         note(plan, Condition::OtherKeys);
+    } else if let Some(refusal) = changed_fixed_setting(view, progress) {
+        note(plan, refusal);
     } else if let Some(need) = need::find(view, progress) {
         if turn::acquire(view, &need, keys, plan) {
             rollout::begin(view, running, &need, plan);
@@ -126,6 +128,21 @@ fn keep(view: &View, progress: &Progress, keys: &str, plan: &mut ControlPlanePla
         at_rest(view, progress, keys, plan);
     }
     Ok(())
+}
+
+fn changed_fixed_setting(view: &View, progress: &Progress) -> Option<Condition> {
+    for (path, wanted) in view.config.fixed_settings() {
+        if let Some(applied) = progress.fixed_settings.get(&path)
+            && *applied != wanted
+        {
+            return Some(Condition::FixedSetting {
+                path,
+                applied: applied.clone(),
+                wanted,
+            });
+        }
+    }
+    None
 }
 
 /// Whether `need` may be the cure for a rollout that cannot end, and so starts it afresh.

@@ -27,6 +27,7 @@ pub fn begin(view: &View, version: KubernetesVersion, need: &Need, plan: &mut Co
         kubernetes_version: version,
         config: view.config.digest(),
         kubelet_config: view.config.kubelet_digest(),
+        fixed_settings: view.config.fixed_settings(),
         events_urls: view.events_urls.clone(),
         etcd_cas: view.files.etcd_cas.clone(),
         rollout: None,
@@ -37,6 +38,7 @@ pub fn begin(view: &View, version: KubernetesVersion, need: &Need, plan: &mut Co
         if !rollout.configures {
             progress.config = earlier.config.clone();
             progress.kubelet_config = earlier.kubelet_config;
+            progress.fixed_settings = earlier.fixed_settings;
         }
         let was_to_upload = earlier.rollout.is_some_and(|it| it.uploads_config);
         rollout.uploads_config = was_to_upload || progress.config != earlier.config;

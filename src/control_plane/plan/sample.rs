@@ -107,6 +107,7 @@ pub fn serving() -> View {
         kubernetes_version: version("1.33.4"),
         config: view.config.digest(),
         kubelet_config: view.config.kubelet_digest(),
+        fixed_settings: view.config.fixed_settings(),
         events_urls: Vec::new(),
         etcd_cas: Vec::new(),
         rollout: None,

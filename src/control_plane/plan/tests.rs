@@ -7,6 +7,7 @@ use crate::{
     control_plane::{
         cluster_record::ClusterRecord,
         keys::{Keys, Role},
+        kubeadm_config::KubeadmConfig,
         progress::FailedUpgrade,
     },
     model::{HostPath, Observed},
@@ -239,7 +240,7 @@ fn a_rollout_waits_for_its_turn_unless_waiting_would_be_worse() {
         ),
         (
             |it| it.cluster = Err("down".into()),
-            "to read the cluster's record",
+            "for an API server to give the turn",
         ),
         (
             |it| {
@@ -257,6 +258,32 @@ fn a_rollout_waits_for_its_turn_unless_waiting_would_be_worse() {
         ),
     ];
     check(start, cases);
+}
+
+#[test]
+fn the_range_of_services_and_their_domain_stay_but_a_second_family_may_be_added() {
+    fn set(view: &mut View, networking: &str) {
+        let text = format!(
+            "apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\n\
+             networking: {{{networking}}}"
+        );
+        view.config = KubeadmConfig::parse(&HostPath::new("/k.yaml"), &text).unwrap();
+    }
+    let cases: &[Case] = &[
+        (
+            |it| set(it, "serviceSubnet: 10.100.0.0/16"),
+            "networking.serviceSubnet cannot change from 10.96.0.0/12",
+        ),
+        (
+            |it| set(it, "dnsDomain: example.test"),
+            "networking.dnsDomain cannot change",
+        ),
+        (
+            |it| set(it, "serviceSubnet: '10.96.0.0/12,fd00::/112'"),
+            "take the turn",
+        ),
+    ];
+    check(serving, cases);
 }
 
 #[test]

@@ -21,16 +21,29 @@ fn write(cluster: &ClusterState, record: ClusterRecord, summary: &str, reason: &
         via: cluster.via,
         summary: summary.to_owned(),
         reason: reason.to_owned(),
+        then: None,
     }
 }
 
-fn take(view: &View, cluster: &ClusterState, keys: &str, reason: &str) -> Action {
+fn take(
+    view: &View,
+    cluster: &ClusterState,
+    keys: &str,
+    reason: &str,
+    then: &'static str,
+) -> Action {
     let record = ClusterRecord {
         turn: Some(view.me.clone()),
         keys: Some(keys.to_owned()),
         ..cluster.record.clone()
     };
-    write(cluster, record, "take the turn", reason)
+    Action::Record {
+        record,
+        via: cluster.via,
+        summary: "take the turn".to_owned(),
+        reason: reason.to_owned(),
+        then: Some(then),
+    }
 }
 
 fn is_ours(view: &View, cluster: &ClusterState) -> bool {
@@ -49,15 +62,20 @@ pub fn acquire(view: &View, need: &Need, keys: &str, plan: &mut ControlPlanePlan
     ) {
         return true;
     }
+    let reason = need.reason();
     let cluster = match &view.cluster {
         Ok(cluster) => cluster,
-        Err(_) if !is_upgrade && view.api_down >= GO_ALONE_AFTER => return true,
-        Err(why) => {
+        Err(why) if is_upgrade => {
             note(plan, Condition::ForApi(why.clone()));
             return false;
         }
+        Err(_) if view.api_down >= GO_ALONE_AFTER => return true,
+        Err(why) => {
+            let why = why.clone();
+            note(plan, Condition::ForApiOrTimeout { why, reason });
+            return false;
+        }
     };
-    let reason = need.reason();
     if let Some(holder) = cluster.record.turn.clone()
         && holder != view.me
     {
@@ -89,7 +107,9 @@ pub fn acquire(view: &View, need: &Need, keys: &str, plan: &mut ControlPlanePlan
         }
     }
     if !is_ours(view, cluster) {
-        act(plan, take(view, cluster, keys, &reason));
+        let then = "a rollout, which restarts this master's API server, controller manager and \
+                    scheduler";
+        act(plan, take(view, cluster, keys, &reason, then));
     }
     is_ours(view, cluster)
 }
@@ -109,7 +129,12 @@ pub fn set_up_cluster(
         Some(holder) if view.record_unchanged < TAKE_OVER_AFTER => {
             return note(plan, Condition::ForClusterPhases(holder.clone()));
         }
-        _ => return act(plan, take(view, cluster, keys, reason)),
+        _ => {
+            return act(
+                plan,
+                take(view, cluster, keys, reason, "the cluster's phases"),
+            );
+        }
     }
     let action = Action::RunOnline {
         phase,
