@@ -2,7 +2,11 @@
 //!
 //! It only saves time. kubelet pulls whatever is still missing, and a failure here holds nothing up.
 
-use std::{collections::BTreeSet, future::pending, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    future::pending,
+    time::Duration,
+};
 
 use anyhow::Result;
 use futures::future::BoxFuture;
@@ -12,7 +16,9 @@ use crate::{
     cri::{Runtime, RuntimeWriter},
     host::{Host, HostWriter},
     model::Image,
-    reconcile::{Action, Change, Executor, NoCondition, Outcome, Plan, Planner, Subject, Timeout},
+    reconcile::{
+        Action, Assessment, Change, Condition, Executor, Outcome, Plan, Planner, Subject, Timeout,
+    },
 };
 
 /// The runtime may start after the agent does. Later than this, a pull is no longer ahead of need.
@@ -28,6 +34,8 @@ pub struct ImagePlanner {
     find: Option<FindImages>,
     /// Those that are neither known to be there nor tried yet.
     remaining: BTreeSet<Image>,
+    /// The runtime's reason for each pull that failed, until that image is there.
+    failed: BTreeMap<Image, String>,
     started: Instant,
 }
 
@@ -37,15 +45,19 @@ impl ImagePlanner {
             host,
             find: Some(find),
             remaining: BTreeSet::new(),
+            failed: BTreeMap::new(),
             started: Instant::now(),
         }
     }
 
     async fn drop_those_present(&mut self) -> Result<()> {
         let runtime = Runtime::find(&self.host).await?;
-        for image in self.remaining.clone() {
+        let mut images = self.remaining.clone();
+        images.extend(self.failed.keys().cloned());
+        for image in images {
             if runtime.has_image(&image).await? {
                 self.remaining.remove(&image);
+                self.failed.remove(&image);
             }
         }
         Ok(())
@@ -55,16 +67,27 @@ impl ImagePlanner {
 /// The one action of this loop.
 pub struct Pull(Image);
 
+/// kubelet tells only the API server why a pull fails, and at a first boot there is none.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot pull {0}: {1}")]
+pub struct NotPulled(Image, String);
+
+impl Condition for NotPulled {
+    fn assess(&self) -> Assessment {
+        Assessment::skipped("if a pod waits for it, check its name and the way to its registry")
+    }
+}
+
 impl Planner for ImagePlanner {
     type Action = Pull;
-    type Condition = NoCondition;
+    type Condition = NotPulled;
 
-    async fn plan(&mut self) -> Result<Plan<Pull, NoCondition>> {
+    async fn plan(&mut self) -> Result<Plan<Pull, NotPulled>> {
         if let Some(find) = self.find.take() {
             self.remaining = find.await;
         }
         let mut plan = Plan::default();
-        if self.remaining.is_empty() {
+        if self.remaining.is_empty() && self.failed.is_empty() {
             return Ok(plan);
         }
         if self.drop_those_present().await.is_ok() {
@@ -74,11 +97,17 @@ impl Planner for ImagePlanner {
         } else if self.started.elapsed() > RUNTIME_WAIT {
             self.remaining.clear();
         }
+        for (image, why) in &self.failed {
+            plan.note(Subject::Images, NotPulled(image.clone(), why.clone()));
+        }
         Ok(plan)
     }
 
-    fn executed(&mut self, Pull(image): &Pull, _: &Result<Outcome>) {
+    fn executed(&mut self, Pull(image): &Pull, result: &Result<Outcome>) {
         self.remaining.remove(image);
+        if let Ok(Outcome::Warning(why)) = result {
+            self.failed.insert(image.clone(), why.clone());
+        }
     }
 
     async fn triggered(&mut self) {

@@ -20,7 +20,7 @@ pub use backoff::jittered_backoff;
 pub use condition::{Assessment, Condition, Finding, State};
 pub use driver::{Driver, preview, surviving_panic};
 pub use gauge::{Gauge, Metric};
-pub use nothing::{NoAction, NoCondition};
+pub use nothing::NoAction;
 pub use plan::{Action, Change, Outcome, Plan, Timeout, diff};
 pub use record::{ActionRecord, Ending};
 pub use registry::{Heartbeat, StatusRegistry};

@@ -1,8 +1,8 @@
-//! For a loop that only looks, or one that never has anything to say.
+//! For a loop that only looks.
 
 use anyhow::Result;
 
-use super::{Action, Assessment, Change, Condition, Executor, Outcome};
+use super::{Action, Change, Executor, Outcome};
 
 /// The action of a loop that changes nothing. Its executor is `()`.
 pub enum NoAction {}
@@ -20,15 +20,5 @@ impl Action for NoAction {
 impl Executor<NoAction> for () {
     async fn execute(&self, action: &NoAction) -> Result<Outcome> {
         match *action {}
-    }
-}
-
-/// The condition of a loop that never waits, and never blocks.
-#[derive(Debug, thiserror::Error)]
-pub enum NoCondition {}
-
-impl Condition for NoCondition {
-    fn assess(&self) -> Assessment {
-        match *self {}
     }
 }

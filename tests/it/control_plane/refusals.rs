@@ -42,6 +42,25 @@ fn each_obstacle_is_named_and_nothing_is_set_up() {
 }
 
 #[test]
+fn an_image_that_cannot_be_pulled_at_first_boot_is_shown_until_it_is_there() {
+    let image = "lab.invalid/mistyped:3.5.16";
+    let mut masters = single(Kubernetes::Current)
+        .with("etcdImage", image)
+        .with("startKubelet", false)
+        .with("syncInterval", "2s");
+    masters.settings["controlPlane"]["kubernetesVersion"] = json!("v1.99.0");
+    masters.start_agents("a");
+    let node = masters.node("a");
+    let failure = format!("cannot pull {image}");
+    wait_for_status(node, "images", "skipped", &failure);
+    node.import_etcd_image(image);
+    eventually("it is no longer shown", || {
+        let status = node.run("kubeboot status");
+        status.says("etcd/main") && !status.says(&failure)
+    });
+}
+
+#[test]
 fn a_file_of_a_later_release_is_named_and_kept() {
     let mut masters = single(Kubernetes::Current);
     let node = masters.node("a").clone();
