@@ -9,7 +9,7 @@ use std::{
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::numbers::Number;
+use super::{numbers::Number, periods::has_unit, values::List};
 use crate::model::{
     Compaction, DnsName, ExtraConfig, Image, deserialize_from_str,
     yaml::{UniqueMap, checked},
@@ -70,7 +70,7 @@ pub struct EtcdClusterEntry {
     pub metrics_port: Option<Number<NonZeroU16>>,
     pub quota_bytes: Option<Number<NonZeroU64>>,
     pub extra_config: Option<CheckedConfig>,
-    pub extra_names: Option<Vec<ExtraName>>,
+    pub extra_names: Option<List<ExtraName>>,
     pub auto_compaction: Option<AutoCompaction>,
 }
 
@@ -139,8 +139,6 @@ impl FromStr for ExtraName {
     }
 }
 
-deserialize_from_str!(ExtraName);
-
 /// `autoCompaction`, which may be `none`.
 #[derive(Clone, Copy, Debug)]
 pub struct AutoCompaction(pub Option<Compaction>);
@@ -151,6 +149,12 @@ impl FromStr for AutoCompaction {
     fn from_str(text: &str) -> Result<Self, String> {
         if text.eq_ignore_ascii_case("none") {
             return Ok(Self(None));
+        }
+        if has_unit(text, "M") {
+            return Err(format!(
+                "in {text:?}, `M` would be months of history: write `m` for minutes, or `months` \
+                 if you do mean that"
+            ));
         }
         Ok(Self(Some(text.parse()?)))
     }

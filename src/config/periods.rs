@@ -67,7 +67,7 @@ impl FromStr for BackupInterval {
     }
 }
 
-fn has_unit(text: &str, unit: &str) -> bool {
+pub(super) fn has_unit(text: &str, unit: &str) -> bool {
     text.split(|c: char| !c.is_alphabetic())
         .any(|word| word == unit)
 }

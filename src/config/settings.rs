@@ -87,7 +87,7 @@ pub enum Cloud {
 #[serde(
     rename_all = "camelCase",
     deny_unknown_fields,
-    expecting = "keys and values"
+    expecting = "keys and values, or {} for the defaults"
 )]
 pub struct ControlPlaneSettings {
     /// `None` keeps what the cluster runs. A new cluster gets that of the host's kubeadm.

@@ -81,6 +81,14 @@ fn each_mistake_is_named_with_its_line() {
             "not a whole version",
         ),
         ("controlPlane: {kubeadmconfig: /k}", "is \"kubeadmConfig\""),
+        (
+            "controlPlane: {version: 1.34.3}",
+            "is \"kubernetesVersion\"",
+        ),
+        ("kubeadmConfig: /k", "indented under controlPlane"),
+        ("controlPlane: true", "or {} for the defaults"),
+        ("etcdClusters: {main: {autoCompaction: 5M}}", "months"),
+        ("etcdClusters: {main: {extraNames: 'a.test, b_'}}", "b_"),
     ] {
         let message = read(&format!("{MASTER}{addition}\n")).unwrap_err();
         assert!(

@@ -70,7 +70,7 @@ fn check_package(host: &Host, package: &str, programs: &[&str]) -> Finding {
     if missing.is_empty() {
         return fine("tools", programs.join(", "));
     }
-    let detail = format!("the host lacks {}", missing.join(", "));
+    let detail = format!("the host lacks {} in {SYSTEM_PATH}", missing.join(", "));
     fault("tools", detail, format!("install {package}"))
 }
 

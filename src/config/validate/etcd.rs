@@ -72,7 +72,7 @@ fn clusters(
         };
         let extra_names = entry
             .extra_names
-            .map(|names| Vec::from_iter(names.into_iter().map(|name| name.0)));
+            .map(|names| Vec::from_iter(names.0.into_iter().map(|name| name.0)));
         problems.require(
             extra_names.as_ref().map_or(0, Vec::len) <= MAX_EXTRA_NAMES,
             &format!("etcdClusters.{key}.extraNames has more than {MAX_EXTRA_NAMES} names"),

@@ -15,6 +15,11 @@ use super::{Versioned, check_format_version};
 const MAX_MISTAKES: usize = 20;
 /// A message may quote a value of any length.
 const MAX_MESSAGE: usize = 400;
+/// Keys whose nearest match at the top level would mislead, and what they belong under.
+const NESTED_KEYS: [(&str, &str); 2] = [
+    ("kubeadmConfig", "controlPlane"),
+    ("kubernetesVersion", "controlPlane"),
+];
 
 /// Parses a file that people write, which came from `file`. An error has a line for each top-level
 /// key that is wrong.
@@ -95,8 +100,16 @@ fn abridge(message: &str) -> String {
 fn suggest_key(message: &str) -> Option<String> {
     let (place, rest) = message.split_once("unknown field `")?;
     let (unknown, expected) = rest.split_once("`, expected")?;
+    if let Some((_, parent)) = NESTED_KEYS.iter().find(|(key, _)| *key == unknown) {
+        return Some(format!("{place}{unknown} must be indented under {parent}"));
+    }
     let folded = unknown.to_lowercase().replace(['-', '_', ' '], "");
-    let likeness = |known: &&str| strsim::jaro_winkler(&folded, &known.to_lowercase());
+    let likeness = |known: &&str| {
+        let known = known.to_lowercase();
+        // The measure favours a common start, and so misses `version` for `kubernetesVersion`.
+        let bonus = if known.ends_with(&folded) { 1.0 } else { 0.0 };
+        strsim::jaro_winkler(&folded, &known) + bonus
+    };
     let nearest = expected
         .split('`')
         .skip(1)
