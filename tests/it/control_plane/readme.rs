@@ -1,7 +1,7 @@
 //! The README's first example, as it is printed.
 
 use crate::fixtures::*;
-use crate::lab::{Kubernetes, Lab, Node, eventually, usual_etcd_image};
+use crate::lab::{Kubernetes, Lab, Node, etcd_image, eventually};
 
 const README: &str = include_str!("../../../README.md");
 
@@ -19,7 +19,7 @@ fn give_images_their_default_names(node: &Node) {
          for image in kube-{{apiserver,controller-manager,scheduler}}:$(kubeadm version -o short); do
            tag lab.invalid/$image registry.k8s.io/$image
          done",
-        usual_etcd_image()
+        etcd_image("3.5")
     ));
 }
 

@@ -159,9 +159,9 @@ fn rejoin_frees_a_sound_member_that_a_damaged_one_keeps_down() {
     }
     let config = "/mnt/master-main/kubeboot/etcd/main/pod/etcd.yaml";
     eventually("b checks at its start", || {
-        masters
-            .node("b")
-            .run(&format!("grep 'corrupt-check: true' {config}"))
+        masters.node("b").run(&format!(
+            "grep -E 'corrupt-check: true|InitialCorruptCheck=true' {config}"
+        ))
     });
 
     masters.stop_agents("c");

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::backups::old_data;
-use crate::lab::Disk;
+use crate::lab::{Disk, usual_etcd_line};
 
 #[test]
 fn a_snapshot_from_before_the_cluster_grew_acknowledges_nothing_alone() {
@@ -133,12 +133,13 @@ fn old_snapshots_of_two_members_and_a_forced_single_member_overwrite_nothing() {
 
 fn a_member_that_was_forced_to_be_alone_does_not_start(masters: &mut Masters) {
     let before = masters.wait_for_voters("a,b,c");
-    masters.tamper(
-        "c",
-        "/opt/tools/etcd-3.5/etcd --force-new-cluster --data-dir . --name etcd-c 2>/tmp/forced.log &
+    let line = usual_etcd_line();
+    let script = format!(
+        "/opt/tools/etcd-{line}/etcd --force-new-cluster --data-dir . --name etcd-c 2>/tmp/forced.log &
          until etcdctl put by hand; do sleep 0.2; done
-         kill $!; wait $! || true",
+         kill $!; wait $! || true"
     );
+    masters.tamper("c", &script);
     masters.start("c");
     let [_, _, split] =
         ["a", "b", "c"].map(|member| masters.wait_for_status(member, "blocked", "the data of c"));

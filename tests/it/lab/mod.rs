@@ -230,9 +230,13 @@ fn etcd_line(line: &str) -> String {
     format!("{tools}/etcd-{line}")
 }
 
-/// The directory of the etcd that tests run unless they are about a version.
+/// The release line of etcd that tests run unless they are about a version.
+pub fn usual_etcd_line() -> String {
+    env::var("KUBEBOOT_LAB_ETCD").unwrap_or("3.5".into())
+}
+
 fn usual_etcd() -> String {
-    etcd_line(&env::var("KUBEBOOT_LAB_ETCD").unwrap_or("3.5".into()))
+    etcd_line(&usual_etcd_line())
 }
 
 fn image_in(directory: &str) -> String {

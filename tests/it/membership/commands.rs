@@ -2,6 +2,7 @@
 
 use crate::fixtures::*;
 use crate::lab::Node;
+use crate::lab::usual_etcd_line;
 
 #[test]
 fn the_etcd_commands_describe_a_cluster_in_health_and_in_trouble() {
@@ -53,7 +54,7 @@ fn members_shows_roles_versions_and_sizes(masters: &Masters) {
             .expect(&table);
         assert_eq!(row.contains("leader"), member == "b", "{table}");
         assert!(
-            row.contains(" 3.5.") && row.contains("/2048 MiB"),
+            row.contains(&format!(" {}.", usual_etcd_line())) && row.contains("/2048 MiB"),
             "{table}"
         );
     }
