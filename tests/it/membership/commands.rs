@@ -1,8 +1,7 @@
 //! `kubeboot etcd members`, `env` and `safe-to-stop`. `found` is with the tests of founding.
 
 use crate::fixtures::*;
-use crate::lab::Node;
-use crate::lab::usual_etcd_line;
+use crate::lab::{Node, usual_etcd_line};
 
 #[test]
 fn the_etcd_commands_describe_a_cluster_in_health_and_in_trouble() {
