@@ -98,6 +98,11 @@ impl KubeadmConfig {
     }
 
     fn check(&self) -> Result<()> {
+        // A file that is being rewritten must not roll out kubeadm's defaults.
+        ensure!(
+            !self.0.is_empty(),
+            "it is empty; for kubeadm's defaults, remove the setting kubeadmConfig"
+        );
         for path in ["etcd.local", "etcd.external.endpoints"] {
             ensure!(
                 self.get(CLUSTER, path).is_none(),

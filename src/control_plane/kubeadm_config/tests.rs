@@ -79,6 +79,7 @@ fn what_kubeboot_must_own_or_cannot_read_is_refused_with_the_cause() {
             format!("{init}bootstrapTokens: [{{token: abcdef.0123456789abcdef}}]"),
             "placeholder",
         ),
+        ("# Nothing\n".to_owned(), "it is empty"),
         ("- a list".to_owned(), "has no kind"),
         (format!("{HEAD}dns:\n\tdisabled: true"), "line 4"),
     ] {
