@@ -142,8 +142,10 @@ fn message(line: &str) -> String {
     let message = serde_json::from_str::<serde_json::Value>(line)
         .ok()
         .and_then(|entry| {
+            // From 3.6 on, etcd logs a panic in applying an entry as a field.
             let error = entry["error"]
                 .as_str()
+                .or(entry["panic"].as_str())
                 .map(|error| format!(": {error}"))
                 .unwrap_or_default();
             Some(format!("{}{error}", entry["msg"].as_str()?))
@@ -209,6 +211,10 @@ mod tests {
                 (
                     "panic: tocommit(9) is out of range",
                     "panic: tocommit(9) is out of range",
+                ),
+                (
+                    r#"{"level":"panic","msg":"execute job failed","panic":"bad entry"}"#,
+                    "execute job failed: bad entry",
                 ),
                 ("fatal error: fault", "fatal error: fault"),
             ] {
