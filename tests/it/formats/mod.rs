@@ -8,7 +8,7 @@ mod recording;
 use serde_json::Value;
 
 use crate::fixtures::*;
-use crate::lab::{Disk, Lab, Node, usual_etcd_image};
+use crate::lab::{Disk, Lab, Node, etcd_image};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/0.1.0");
 pub const VOLUME: &str = "/mnt/master-main";
@@ -47,11 +47,13 @@ pub fn stored_master() -> Node {
     // Room for a restore beside the current data and the old.
     disk.grow_to_mib(640);
     let fixtures = lab.share_copy(FIXTURES, "fixtures");
-    let image = usual_etcd_image();
+    // etcd 3.5 wrote the data.
+    let image = etcd_image("3.5");
     node.sh(&format!(
         r"mkfs.ext4 -q /dev/main; mkdir -p {VOLUME} {MAIN_BACKUPS} /var/lib/kubeboot; mount /dev/main {VOLUME}; cd {fixtures}
           cp -rT volume {VOLUME}; tar -C {VOLUME} -xf etcd-data.tar.gz; cp -r backup {MAIN_BACKUPS}/{BACKUP}; cp journal.jsonl /var/lib/kubeboot
-          sed -i 's|image: .*|image: {image}|' {MEMBER}/record.yaml"
+          sed -i 's|image: .*|image: {image}|' {MEMBER}/record.yaml
+          sed -i 's|^etcdImage: .*|etcdImage: {image}|' {CONFIG}"
     ));
     node
 }

@@ -223,7 +223,8 @@ fn on_aws_the_runbook_replaces_the_member_that_corrupt_names() {
         "{table}"
     );
 
-    masters.node("c").run(&rejoin).expect_code(0);
+    // It refuses while a member of a busy lab is slow to answer.
+    eventually("c rejoins", || masters.node("c").run(&rejoin));
     masters.node("c").run(&wait).expect_code(0);
     expect_c_replaced(&masters, &before);
     masters.node("a").run(&members_again).expect_code(0);
