@@ -14,6 +14,7 @@ use super::{
     supervise::{loops_for_each, retry_until_ok},
     wiring::{self, Wiring},
 };
+use crate::etcd::kops::Supervisor;
 use crate::{
     cloud::CallTally,
     config::Settings,
@@ -44,7 +45,7 @@ impl Agent {
     /// Fails if another agent runs on this host.
     pub fn start(settings: Arc<Settings>, host: Host) -> Result<Self> {
         let writer = HostWriter::new(host.clone());
-        let lock = writer.lock_agent()?;
+        let lock = writer.lock_agent(settings.only_key())?;
         let registry = StatusRegistry::default();
         let driver = Driver {
             registry: registry.clone(),
@@ -75,7 +76,8 @@ impl Agent {
         Ok(agent)
     }
 
-    /// Returns once every action that must not be cut short has ended. etcd goes on running.
+    /// Returns once every action that must not be cut short has ended. etcd goes on running, unless it
+    /// is our child.
     pub async fn stop(&self) {
         self.runtime.driver.stop.cancel();
         self.runtime.tasks.close();
@@ -123,6 +125,19 @@ impl Agent {
             Wiring::new(settings, self.host.clone(), identity.clone(), routes)
         };
         let wiring = retry_until_ok(driver, &Subject::Identity, wire).await?;
+        if let Some(kops) = &self.settings.etcd.kops {
+            let supervise = || {
+                Supervisor::new(
+                    self.runtime.writer.clone(),
+                    kops.key.clone(),
+                    kops.variables.clone(),
+                    wiring.etcd.observations.subscribe(),
+                    driver.stop.clone(),
+                )
+            };
+            let supervisor = retry_until_ok(driver, &Subject::Identity, supervise).await?;
+            self.runtime.tasks.spawn(supervisor.run());
+        }
         for entry in CLOUD.into_iter().chain(LOCAL_STATE).chain(SERVICES) {
             self.start_entry(entry, wiring.clone());
         }

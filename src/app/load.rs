@@ -1,9 +1,11 @@
 //! Reads the config file, and opens the host that the settings name.
 
+use std::ffi::OsString;
 use std::path::Path;
 
 use anyhow::Result;
 
+use crate::config::ManagerFlags;
 use crate::{
     cloud,
     config::{self, File, Fragment, Root, Settings},
@@ -41,6 +43,22 @@ pub fn load(flags: Fragment, path: Option<&Path>, needs_cloud: bool) -> Result<(
 /// For a command that only asks.
 pub fn load_without_file(flags: Fragment) -> Result<(Settings, Host)> {
     with_host(config::merge(flags, None, false)?)
+}
+
+/// The settings of an agent that stands in for etcd-manager, and a warning for all that is ignored.
+pub fn load_for_kops(own: Fragment, flags: &ManagerFlags) -> Result<(Settings, Host, Vec<String>)> {
+    let text = |word: OsString| word.to_string_lossy().into_owned();
+    let environment = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
+    let (settings, warnings) = flags.settings(own, environment.collect())?;
+    cloud::check_build(&settings)?;
+    let host = if flags.check {
+        Host::own()?
+    } else if settings.root.containerized {
+        Host::through_init(&settings.root.path)?
+    } else {
+        open(&settings.root)?
+    };
+    Ok((settings, host, warnings))
 }
 
 fn read_default_file(host: &Host) -> Result<Option<File>> {

@@ -17,8 +17,8 @@ mod wiring;
 
 pub use agent::Agent;
 pub use identity::Identity;
-pub use load::{has_default_file, load, load_without_file, open_host};
+pub use load::{has_default_file, load, load_for_kops, load_without_file, open_host};
 pub use once::until_converged;
 pub use preview::plan;
-pub use stores::backup_backend;
+pub use stores::{backup_backend, backup_store};
 pub use survey::Survey;

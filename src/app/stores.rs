@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use kubeboot_store::Backend;
 
+use super::wiring::etcd_root;
 use super::{Identity, wiring::Wiring};
 pub use crate::etcd::backup::archive::BackupBackend;
 use crate::{
@@ -22,10 +23,27 @@ pub fn backup_backend(
 ) -> Result<Option<BackupBackend>> {
     let backend = match settings.backups.store.clone() {
         None => return Ok(None),
-        Some(StoreUrl::Directory(path)) => BackupBackend::Directory(host.clone(), path),
+        Some(StoreUrl::Directory(path)) => {
+            BackupBackend::Directory(etcd_root(settings, host)?, path)
+        }
         Some(StoreUrl::S3(url)) => BackupBackend::Bucket(identity.stores.open(url.into())?),
     };
     Ok(Some(backend))
+}
+
+/// One cluster's part of `backend`.
+pub fn backup_store(
+    settings: &Settings,
+    backend: BackupBackend,
+    key: ClusterKey,
+    scope: Scope,
+) -> BackupStore {
+    match &settings.etcd.kops {
+        Some(kops) if kops.key == key => {
+            BackupStore::new(backend, key, scope).in_directory(&kops.backup_directory)
+        }
+        _ => BackupStore::new(backend, key, scope),
+    }
 }
 
 /// Where the masters share their CA. `None` if the settings name no such store.
@@ -44,6 +62,6 @@ impl Wiring {
             lineage: None,
         };
         let backend = self.backup_backend.clone()?;
-        Some(BackupStore::new(backend, key.clone(), scope))
+        Some(backup_store(&self.settings, backend, key.clone(), scope))
     }
 }

@@ -4,10 +4,18 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
+use std::{net::IpAddr, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use tokio::time::timeout;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
+use super::runnable::Runtime;
 use super::{identity::Identity, loops, preview::plan_local_state, wiring::Wiring};
+use crate::etcd::adoption::{Foreign, Surroundings};
+use crate::host::{HostWriter, blocking};
+use crate::model::{LocalVolume, Mount, VolumeState};
+use crate::reconcile::{Driver, StatusRegistry};
 use crate::{
     config::Settings,
     etcd::{Observer, backup::archive::BackupStore},
@@ -16,6 +24,8 @@ use crate::{
     reconcile::{Finding, Report, State, Subject},
     x509::Trust,
 };
+
+const MOUNT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// This node's volumes, members and CAs, as one dry run of their loops found them.
 pub struct Survey {
@@ -60,6 +70,72 @@ impl Survey {
 
     pub fn observer(&self, key: ClusterKey) -> Observer {
         loops::observer(&self.wiring, key)
+    }
+
+    pub fn surroundings(&self) -> Surroundings {
+        self.wiring.surroundings()
+    }
+
+    /// This machine's.
+    pub fn address(&self) -> IpAddr {
+        self.wiring.identity.machine.address
+    }
+
+    /// An observer of the member that another program runs here, if one does.
+    pub async fn foreign_observer(&self, key: &ClusterKey) -> Result<Option<Observer>> {
+        let (host, around, key) = (self.wiring.host.clone(), self.surroundings(), key.clone());
+        match blocking(move || Foreign::find(&host, &around, &key)).await? {
+            Some(foreign) => Ok(Some(self.observer_of(&foreign).await)),
+            None => Ok(None),
+        }
+    }
+
+    /// Discovery has passed such a member over, so its CAs are looked for now.
+    pub async fn observer_of(&self, foreign: &Foreign) -> Observer {
+        let member = foreign.member.clone();
+        let mut observer = self.observer(member.key.clone());
+        self.wiring.local_members.send_modify(|members| {
+            members.insert(member.key.clone(), member);
+        });
+        if let Some(authorities) = loops::authorities(&self.wiring) {
+            authorities.preview().await;
+        }
+        foreign.show_to(&mut observer);
+        observer
+    }
+
+    /// Mounts a volume as the agent would, and formats it if it is blank.
+    pub async fn mount(&self, volume: &LocalVolume, writer: HostWriter) -> Result<Mount> {
+        let id = &volume.id;
+        let mut states = self.wiring.volumes.subscribe();
+        let driver = Driver {
+            registry: StatusRegistry::default(),
+            sync_interval: self.wiring.settings.sync_interval,
+            stop: CancellationToken::new(),
+        };
+        let runtime = Runtime {
+            writer,
+            driver,
+            tasks: TaskTracker::new(),
+        };
+        let running = tokio::spawn(loops::unguarded_disk(&self.wiring, id.clone()).run(&runtime));
+        let mounted =
+            states.wait_for(|states| states.get(id).is_some_and(|it| it.mount().is_some()));
+        timeout(MOUNT_TIMEOUT, mounted).await.ok();
+        let findings = runtime.driver.registry.findings();
+        runtime.driver.stop.cancel();
+        running.await?;
+        let mount = states
+            .borrow()
+            .get(id)
+            .and_then(VolumeState::mount)
+            .cloned();
+        mount.with_context(|| {
+            format!(
+                "volume {id} cannot be used: {}",
+                Report::from_findings(findings).open_points()
+            )
+        })
     }
 
     /// A volume that could not be looked at, or a member that is left alone.

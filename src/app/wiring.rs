@@ -17,6 +17,8 @@ use super::{
     identity::Identity,
     stores::{BackupBackend, backup_backend, state_store},
 };
+use crate::etcd::adoption::Surroundings;
+use crate::model::KopsSpec;
 use crate::{
     config::{Cloud, DnsProvider, Settings},
     etcd::{DiscoveryPlanner, EtcdOutputs, PeerRoutes},
@@ -32,6 +34,8 @@ use crate::{
 pub struct Wiring {
     pub settings: Arc<Settings>,
     pub host: Host,
+    /// Where etcd finds its hosts file and its CAs: the host or, in kops' pod, the container.
+    pub etcd_root: Host,
     pub identity: Identity,
     pub cluster: DnsName,
     /// What the members' names end in.
@@ -51,13 +55,15 @@ pub struct Wiring {
     /// The ports that discovery has found each cluster to use.
     ports: Sender<BTreeMap<ClusterKey, Ports>>,
     /// Wakes discovery when one of its guards has found a conflict.
-    rediscover: Arc<Notify>,
+    pub rediscover: Arc<Notify>,
     /// From the CA loop.
     pub trusts: Sender<BTreeMap<ClusterKey, Trust>>,
     /// From the DNS loop: the names that others can look up by now.
     pub published: Sender<BTreeSet<DnsName>>,
     /// The masters whose API server is ready. `None` stands for every master.
     pub api_servers: Sender<Option<BTreeSet<IpAddr>>>,
+    /// In kops' pod: its cluster spec, or why that is not known.
+    pub kops_spec: Sender<Result<KopsSpec, String>>,
     pub etcd: EtcdOutputs,
 }
 
@@ -79,6 +85,13 @@ fn configured_ports(settings: &Settings) -> BTreeMap<ClusterKey, Ports> {
         .collect()
 }
 
+pub fn etcd_root(settings: &Settings, host: &Host) -> Result<Host> {
+    match settings.etcd.kops {
+        Some(_) => Host::own(),
+        None => Ok(host.clone()),
+    }
+}
+
 fn dns_suffix(settings: &Settings, cluster: &DnsName) -> Result<DnsName> {
     if let Some(suffix) = &settings.dns.suffix {
         return Ok(suffix.clone());
@@ -98,7 +111,7 @@ fn api_name(settings: &Settings, cluster: &DnsName) -> Result<Option<DnsName>> {
 }
 
 /// On metal the config file lists the volumes.
-fn listed_inventory(settings: &Settings) -> Option<Inventory> {
+pub fn listed_inventory(settings: &Settings) -> Option<Inventory> {
     let Cloud::Metal { volumes, .. } = &settings.cloud else {
         return None;
     };
@@ -135,13 +148,17 @@ impl Wiring {
         peer_routes: Option<PeerRoutes>,
     ) -> Result<Self> {
         let cluster = identity.cluster(&settings).await?;
+        // kops' pod has no config file.
+        let is_listed = settings.etcd.kops.is_none();
         Ok(Self {
             suffix: dns_suffix(&settings, &cluster)?,
             api_name: api_name(&settings, &cluster)?,
             backup_backend: backup_backend(&settings, &host, &identity)?,
             state_store: state_store(&settings, &identity)?,
-            inventory: Sender::new(listed_inventory(&settings)),
-            peer_addresses: Sender::new(listed_peers(&settings, identity.machine.address)),
+            inventory: Sender::new(listed_inventory(&settings).filter(|_| is_listed)),
+            peer_addresses: Sender::new(
+                listed_peers(&settings, identity.machine.address).filter(|_| is_listed),
+            ),
             volumes: Sender::default(),
             local_members: Sender::default(),
             ports: Sender::new(configured_ports(&settings)),
@@ -149,6 +166,8 @@ impl Wiring {
             trusts: Sender::default(),
             published: Sender::default(),
             api_servers: Sender::default(),
+            kops_spec: Sender::new(Err("it has not been read yet".to_owned())),
+            etcd_root: etcd_root(&settings, &host)?,
             etcd: EtcdOutputs {
                 peer_routes,
                 ..EtcdOutputs::default()
@@ -187,6 +206,23 @@ impl Wiring {
         self.local_members.borrow().keys().cloned().collect()
     }
 
+    /// What it takes to recognise a member that another program runs here.
+    pub fn surroundings(&self) -> Surroundings {
+        let states = self.volumes.borrow().clone();
+        Surroundings {
+            suffix: self.suffix.clone(),
+            ports: configured_ports(&self.settings),
+            inventory: self.inventory.borrow().clone(),
+            mounts: states
+                .values()
+                .filter_map(VolumeState::mount)
+                .cloned()
+                .collect(),
+            addresses: self.peer_addresses.borrow().clone().unwrap_or_default(),
+            local_members: self.local_members.borrow().clone(),
+        }
+    }
+
     /// The planner of the discovery loop. It also makes the guards around other loops.
     pub fn discovery(&self) -> DiscoveryPlanner {
         DiscoveryPlanner::new(
@@ -198,5 +234,6 @@ impl Wiring {
             self.ports.clone(),
             self.rediscover.clone(),
         )
+        .in_kops_pod(self.settings.etcd.kops.is_some())
     }
 }

@@ -96,6 +96,16 @@ pub enum Command {
     /// Take, list, verify and restore backups of etcd
     #[command(subcommand)]
     Backup(BackupCommand),
+    /// Take over the etcd member that another program runs on this master
+    #[command(subcommand)]
+    Adopt(AdoptCommand),
+    /// Give this master's adopted etcd member back to kubeadm, with its current data
+    Release {
+        #[command(flatten)]
+        confirm: Confirm,
+    },
+    /// Stand in for kops' etcd-manager. For its flags: kubeboot etcd-manager --help
+    EtcdManager,
     /// Overrule the agent about a volume
     #[command(subcommand)]
     Volume(VolumeCommand),
@@ -146,13 +156,26 @@ pub enum BackupCommand {
         /// The cluster, such as main
         key: ClusterKey,
         /// The backup, or `latest`
-        #[arg(required_unless_present = "undo")]
+        #[arg(required_unless_present_any = ["undo", "from_file"])]
         name: Option<Choice>,
+        /// Restore the etcd snapshot in this file, gzipped or not, instead of a backup
+        #[arg(long, value_name = "FILE", conflicts_with_all = ["name", "from_cluster", "undo"])]
+        from_file: Option<PathBuf>,
         /// Go back to the data that the last restore on this master moved aside, or call off an unfinished one
         #[arg(long, conflicts_with_all = ["name", "from_cluster"])]
         undo: bool,
         #[command(flatten)]
         source: BackupSource,
+        #[command(flatten)]
+        confirm: Confirm,
+    },
+}
+
+/// The subcommands of `adopt`.
+#[derive(Subcommand)]
+pub enum AdoptCommand {
+    /// Take over kubeadm's stacked etcd, after a backup. Run it again if it is interrupted
+    Kubeadm {
         #[command(flatten)]
         confirm: Confirm,
     },
@@ -201,6 +224,11 @@ impl Cli {
         Self::from_arguments(std::env::args_os()).unwrap_or_else(|error| error.exit())
     }
 
+    /// The agent, with the settings that variables give.
+    pub fn of_variables() -> Self {
+        Self::from_arguments(["kubeboot".into()]).unwrap_or_else(|error| error.exit())
+    }
+
     /// The whole command line, as it is parsed and as the manuals describe it.
     pub fn definition() -> clap::Command {
         Self::command().mut_args(allow_bare_switch)
@@ -217,7 +245,7 @@ impl Cli {
 }
 
 /// Turns Go's spelling, `-master=true`, into ours.
-fn with_two_dashes(command: &clap::Command, argument: OsString) -> OsString {
+pub fn with_two_dashes(command: &clap::Command, argument: OsString) -> OsString {
     let name = argument
         .to_str()
         .and_then(|text| text.strip_prefix('-')?.split('=').next());

@@ -11,6 +11,7 @@ use super::{
     etcd::{inspect, observer},
     output::{self, FORMAT_VERSION, print},
 };
+use crate::etcd::Inspection;
 use crate::{
     app::Survey,
     etcd::{
@@ -28,6 +29,21 @@ pub async fn dispatch(context: &Context, command: BackupCommand) -> Result<u8> {
         BackupCommand::Create { key } => create(context, key).await,
         BackupCommand::List { key, source } => backup_list::list(context, key, &source).await,
         BackupCommand::Verify { key, name, source } => verify(context, key, name, &source).await,
+        BackupCommand::Restore {
+            key,
+            from_file: Some(path),
+            confirm,
+            ..
+        } => {
+            rebuild(
+                context,
+                &context.survey().await?,
+                &key,
+                Request::File(path),
+                &confirm,
+            )
+            .await
+        }
         BackupCommand::Restore {
             key,
             name,
@@ -77,10 +93,18 @@ async fn check_mounted(backup_store: &BackupStore) -> Result<()> {
     Ok(())
 }
 
+/// Taking a backup and trying one out change no member, so they work on another program's too.
+async fn inspect_whoever_runs_it(survey: &Survey, key: &ClusterKey) -> Result<Inspection> {
+    match survey.foreign_observer(key).await? {
+        Some(mut observer) => observer.inspect().await,
+        None => inspect(survey, key).await,
+    }
+}
+
 async fn create(context: &Context, key: ClusterKey) -> Result<u8> {
     let survey = context.survey().await?;
     let backup_store = backup_store(&survey, &key)?;
-    let job = inspect(&survey, &key)
+    let job = inspect_whoever_runs_it(&survey, &key)
         .await?
         .backup()
         .with_context(|| Subject::Etcd(key.clone()))?;
@@ -117,13 +141,13 @@ async fn verify(
     let survey = context.survey().await?;
     let mut backup_store = source_store(&survey, &key, source)?;
     // A backup that cannot be found or read is reported first, whatever state the member is in.
-    let inspection = inspect(&survey, &key).await;
+    let inspection = inspect_whoever_runs_it(&survey, &key).await;
     if let Ok(inspection) = &inspection {
         backup_store = inspection.narrow_store(&backup_store);
     }
     let catalog = backup_store.catalog().await?;
     let backup = backup_store.find(&catalog, choice).await?;
-    let verifier = inspection?.verifier();
+    let verifier = inspection?.verifier(&context.host)?;
     let mut change = Change::new(
         "verify-backup",
         format!("restore {} into scratch space", backup.name),

@@ -13,9 +13,10 @@ use super::{
     backup::no_store,
     output::{self, FORMAT_VERSION, print},
 };
+use crate::app::backup_store;
 use crate::{
     app::{Identity, backup_backend},
-    etcd::backup::archive::{BackupStore, READS, Scope, Summary},
+    etcd::backup::archive::{READS, Scope, Summary},
     model::{ClusterKey, size},
     reconcile::row,
 };
@@ -35,7 +36,7 @@ pub async fn list(context: &Context, key: ClusterKey, source: &BackupSource) -> 
             Err(_) => Scope::All,
         },
     };
-    let backup_store = BackupStore::new(backend, key, scope);
+    let backup_store = backup_store(&context.settings, backend, key, scope);
     let catalog = backup_store.catalog().await?;
     for other in catalog.other_sources() {
         warn!("the backups of {other} are left out; to list them, add --from-cluster {other}");

@@ -161,7 +161,7 @@ fn or_dash(text: Option<String>) -> String {
 async fn env(context: &Context, key: ClusterKey) -> Result<u8> {
     let variables = inspect(&context.survey().await?, &key)
         .await?
-        .environment()
+        .environment(&context.host)
         .with_context(|| Subject::Etcd(key.clone()))?;
     match context.output {
         Output::Json => {

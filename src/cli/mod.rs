@@ -1,10 +1,12 @@
 //! The commands. Results go to standard output, and logs to standard error.
 
+mod adoption;
 mod args;
 mod backup;
 mod backup_list;
 mod etcd;
 mod etcd_args;
+mod etcd_manager;
 mod manuals;
 mod output;
 mod pki;
@@ -18,6 +20,9 @@ use anyhow::{Result, ensure};
 use args::{BackupCommand, Cli, Command, Confirm, Output, PkiCommand, RunArgs, VolumeCommand};
 use etcd_args::EtcdCommand;
 
+use self::args::AdoptCommand;
+use self::etcd_manager::Call;
+use crate::config::ManagerFlags;
 use crate::{
     app::{self, Survey},
     config::Settings,
@@ -50,7 +55,11 @@ struct Context {
 
 /// Parses the command line, and runs the command.
 pub async fn main() -> ExitCode {
-    let cli = Cli::from_environment();
+    let call = Call::recognise(std::env::args_os());
+    let cli = match call {
+        Some(_) => Cli::of_variables(),
+        None => Cli::from_environment(),
+    };
     // For these, exit code 1 is an answer, so an error must give another.
     let is_check = matches!(
         cli.command,
@@ -60,7 +69,7 @@ pub async fn main() -> ExitCode {
                 | Command::Doctor { .. }
         )
     );
-    ExitCode::from(dispatch(cli).await.unwrap_or_else(|error| {
+    ExitCode::from(dispatch(cli, call).await.unwrap_or_else(|error| {
         output::complain(&error);
         if is_check || error.is::<Usage>() {
             BAD_USAGE
@@ -70,7 +79,8 @@ pub async fn main() -> ExitCode {
     }))
 }
 
-async fn dispatch(cli: Cli) -> Result<u8> {
+/// `call` is set if the program was called as etcd-manager.
+async fn dispatch(cli: Cli, call: Option<Call>) -> Result<u8> {
     let Cli {
         command,
         run,
@@ -99,7 +109,17 @@ async fn dispatch(cli: Cli) -> Result<u8> {
             Command::Backup(BackupCommand::List { .. }) | Command::Status { .. } | Command::History
         )
     );
-    let (settings, host) = match app::load(settings.clone(), file.as_deref(), needs_cloud) {
+    let manager_flags = manager_flags(call.as_ref(), file.is_some())?;
+    let loaded = match &manager_flags {
+        Some(flags) => {
+            app::load_for_kops(settings.clone(), flags).map(|(settings, host, ignored)| {
+                warnings.extend(ignored.into_iter().filter(|_| call.is_some()));
+                (settings, host)
+            })
+        }
+        None => app::load(settings.clone(), file.as_deref(), needs_cloud),
+    };
+    let (settings, host) = match loaded {
         // A mistake in the file must not hide an agent that still runs on the previous version of
         // it.
         Err(error) if matches!(command, Some(Command::Status { .. } | Command::History)) => {
@@ -108,9 +128,20 @@ async fn dispatch(cli: Cli) -> Result<u8> {
         }
         loaded => loaded.map_err(usage)?,
     };
-    output::start_logging(settings.verbosity, settings.log_format);
+    let log_file = call.as_ref().and_then(|call| call.log_file.as_ref());
+    let log_file = log_file
+        .map(|path| HostWriter::new(Host::own()?).open_log(path))
+        .transpose()?;
+    output::start_logging(settings.verbosity, settings.log_format, log_file);
     for warning in warnings {
         tracing::warn!("{warning}");
+    }
+    if let Some((call, flags)) = call.zip(manager_flags) {
+        if flags.check {
+            return Ok(DONE);
+        } else if flags.is_containerized() {
+            call.remember()?;
+        }
     }
     let context = Context {
         settings: Arc::new(settings),
@@ -139,12 +170,30 @@ async fn dispatch(cli: Cli) -> Result<u8> {
         Command::Manuals { directory } => manuals::write(context.host.clone(), &directory),
         Command::Etcd(command) => etcd::dispatch(&context, command).await,
         Command::Backup(command) => backup::dispatch(&context, command).await,
+        Command::Adopt(AdoptCommand::Kubeadm { confirm }) => {
+            adoption::adopt(&context, &confirm).await
+        }
+        Command::Release { confirm } => adoption::release(&context, &confirm).await,
+        Command::EtcdManager => {
+            Err(Usage("etcd-manager must be the first word after kubeboot".to_owned()).into())
+        }
         Command::Volume(VolumeCommand::Format { id, confirm }) => {
             volume::format(&context, &id, &confirm).await
         }
         Command::Pki(PkiCommand::Export { directory } | PkiCommand::Init { directory }) => {
             pki::export(&context, &directory).await
         }
+    }
+}
+
+/// The flags of this call or, for a command in kops' pod, those of the agent there.
+fn manager_flags(call: Option<&Call>, has_config: bool) -> Result<Option<ManagerFlags>> {
+    if let Some(call) = call {
+        return Ok(Some(call.flags().unwrap_or_else(|error| error.exit())));
+    }
+    match Call::recall()? {
+        Some(recalled) if !has_config => Ok(Some(recalled.flags()?)),
+        _ => Ok(None),
     }
 }
 

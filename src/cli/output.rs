@@ -4,10 +4,12 @@ use std::{
     fmt::Display,
     io::{IsTerminal, Write, stderr, stdout},
 };
+use std::{fs::File, sync::Arc};
 
 use jiff::Timestamp;
 use serde_json::json;
 use tracing::Level;
+use tracing_subscriber::fmt::writer::{BoxMakeWriter, MakeWriterExt};
 use tracing_subscriber::{EnvFilter, filter::Targets, prelude::*};
 
 use super::args::Output;
@@ -93,7 +95,7 @@ pub fn table(rows: &[Vec<String>]) {
 }
 
 /// Sets up logging. Libraries are silent unless RUST_LOG asks for them, since they log each retry.
-pub fn start_logging(verbosity: u8, format: LogFormat) {
+pub fn start_logging(verbosity: u8, format: LogFormat, file: Option<File>) {
     let ours = if verbosity >= 4 {
         "kubeboot=debug,channels=debug"
     } else {
@@ -104,10 +106,14 @@ pub fn start_logging(verbosity: u8, format: LogFormat) {
     let library_cap = Targets::new()
         .with_default(Level::INFO)
         .with_targets([("kubeboot", Level::TRACE), ("channels", Level::TRACE)]);
+    let writer = match file {
+        Some(file) => BoxMakeWriter::new(stderr.and(Arc::new(file))),
+        None => BoxMakeWriter::new(stderr),
+    };
     let lines = tracing_subscriber::fmt::layer()
         .with_target(false)
         .log_internal_errors(false)
-        .with_writer(stderr);
+        .with_writer(writer);
     let lines = match format {
         LogFormat::Text => lines.with_ansi(stderr().is_terminal()).boxed(),
         LogFormat::Json => lines.json().flatten_event(true).boxed(),

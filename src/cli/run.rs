@@ -41,7 +41,9 @@ pub async fn run(context: &Context, RunArgs { once, timeout }: RunArgs) -> Resul
         _ = terminate.recv() => None,
         _ = interrupt.recv() => None,
     };
-    if report.is_none() {
+    if report.is_none() && context.settings.etcd.kops.is_some() {
+        info!("stopping, and handing etcd's leadership over first");
+    } else if report.is_none() {
         info!("stopping once any format or restart has ended; etcd keeps running");
     }
     agent.stop().await;

@@ -114,6 +114,8 @@ settings! {
         filesystem: Filesystem = "ext4|xfs",
         /// The EBS volumes to use where several claim one member
         pinned_volumes: List<VolumeId> = "IDS",
+        /// Tag volumes as formatted and founded, which guards them [default: true]
+        volume_tags: Switch = "BOOL",
     }
     "etcd" {
         /// etcd's image [default: what the volume records, or etcd 3.5 for a new cluster]

@@ -1,6 +1,7 @@
 //! From flags, variables and the config file to validated [`Settings`].
 
 mod etcd_cluster;
+mod etcd_manager;
 mod fragment;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod invariants;
@@ -15,6 +16,7 @@ mod volumes;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
+pub use etcd_manager::ManagerFlags;
 pub use fragment::{Fragment, allow_bare_switch};
 pub use periods::Period;
 pub use protokube::ProtokubeFlags;

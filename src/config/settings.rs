@@ -45,6 +45,11 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// The one cluster of an agent that stands in for etcd-manager.
+    pub fn only_key(&self) -> Option<&ClusterKey> {
+        self.etcd.kops.as_ref().map(|kops| &kops.key)
+    }
+
     /// The first setting that needs AWS, worded for an error message.
     pub fn aws_setting(&self) -> Option<&'static str> {
         if matches!(self.cloud, Cloud::Aws { .. }) {
@@ -75,6 +80,7 @@ pub enum Cloud {
     Aws {
         filesystem: Filesystem,
         pinned_volumes: Vec<VolumeId>,
+        writes_tags: bool,
     },
     Metal {
         volumes: Vec<LocalVolume>,
@@ -108,6 +114,28 @@ pub struct EtcdSettings {
     pub plain_http: bool,
     /// The port on which agents ask each other, which is not etcd's peer port.
     pub peer_port: u16,
+    /// Set where the agent stands in for etcd-manager, in kops' pod.
+    pub kops: Option<KopsSettings>,
+}
+
+/// What etcd-manager's flags say beyond kubeboot's own settings.
+#[derive(Clone, Debug)]
+pub struct KopsSettings {
+    /// The one cluster that this agent runs.
+    pub key: ClusterKey,
+    /// Where a real etcd-manager listens. kubeboot never does.
+    pub grpc_port: u16,
+    pub quarantine_port: u16,
+    /// The host in the client URL, if that is not the member's own name.
+    pub client_host: Option<DnsName>,
+    /// The cluster's directory in the backup store.
+    pub backup_directory: String,
+    /// Where the CAs are, in the container.
+    pub pki_directory: HostPath,
+    /// The volume, where no provider finds one.
+    pub data_directory: Option<HostPath>,
+    /// The pod's variables for etcd itself.
+    pub variables: BTreeMap<String, String>,
 }
 
 /// The settings of one etcd cluster.
@@ -132,6 +160,8 @@ pub struct BackupSettings {
     pub interval: Duration,
     pub verify_interval: Duration,
     pub retention: Duration,
+    /// How long one backup of each hour is kept.
+    pub hourly_retention: Duration,
     pub encryption: Encryption,
 }
 

@@ -5,6 +5,7 @@
 mod messages;
 mod writer;
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -85,6 +86,15 @@ impl Runtime {
     /// The static pods that have this label, the newest last. A kubelet that has just started keeps
     /// old pods until it has heard from the API server.
     pub async fn static_pods(&self, label: &str, value: &str) -> Result<Vec<Pod>> {
+        self.static_pods_where(|labels| labels.get(label).is_some_and(|it| it == value))
+            .await
+    }
+
+    /// Like `static_pods`, for those whose labels pass a test.
+    pub async fn static_pods_where(
+        &self,
+        is_wanted: impl Fn(&HashMap<String, String>) -> bool,
+    ) -> Result<Vec<Pod>> {
         let ListPodSandboxResponse { mut items } =
             self.ask("RuntimeService/ListPodSandbox", Empty {}).await?;
         items.sort_by_key(|sandbox| sandbox.created_at);
@@ -92,8 +102,7 @@ impl Runtime {
         for sandbox in items {
             let source = sandbox.annotations.get("kubernetes.io/config.source");
             let is_static = source.is_some_and(|source| source == "file");
-            let has_label = sandbox.labels.get(label).is_some_and(|it| it == value);
-            if sandbox.state == SANDBOX_READY && is_static && has_label {
+            if sandbox.state == SANDBOX_READY && is_static && is_wanted(&sandbox.labels) {
                 let uid = sandbox.metadata.uid;
                 let containers = self.containers_of(&uid).await?;
                 pods.push(Pod { uid, containers });

@@ -55,6 +55,8 @@ pub enum Provider {
 /// The reading side of the DNS loop.
 pub struct DnsPlanner {
     pub host: Host,
+    /// Whether etcd runs in pods, which need a copy of the hosts file.
+    pub has_etcd_pods: bool,
     pub provider: Provider,
     pub api_name: Option<DnsName>,
     /// The masters whose API server is ready. `None` stands for every master.
@@ -180,7 +182,8 @@ impl Planner for DnsPlanner {
             return Ok(DnsPlan::default());
         }
         let host = self.host.clone();
-        let runs_etcd = wanted.names.iter().any(|name| name.owner != API_OWNER);
+        let runs_etcd =
+            self.has_etcd_pods && wanted.names.iter().any(|name| name.owner != API_OWNER);
         let files = blocking(move || read_files(&host, runs_etcd)).await?;
         match self.plan_names(&wanted, &files).await {
             Ok(planned) => {

@@ -6,9 +6,10 @@
 //! | 2. Rules | `decide` | Pure functions, with no async and no `Host` |
 //! | 2. Access | `disk`, `pod`, `client`, `peer`, `scratch`, `backup::archive` | The volume, the pod, etcd, other agents, scratch space and the backup store |
 //! | 3. Observation | `observe` | One look at a cluster |
-//! | 4. Loops | `discover`, `controller`, `trial`, `maintenance`, `backup` | Find this node's members, and keep each |
-//! | 5. Commands | `commands`, `restore`, `service` | What an operator types, and what the control plane asks |
+//! | 4. Loops | `discover`, `controller`, `trial`, `maintenance`, `backup`, `kops` | Find this node's members, and keep each |
+//! | 5. Commands | `commands`, `restore`, `adoption`, `service` | What an operator types, and what the control plane asks |
 
+pub mod adoption;
 pub mod backup;
 mod client;
 mod commands;
@@ -18,6 +19,7 @@ mod discover;
 mod disk;
 #[cfg(feature = "fuzzing")]
 pub mod invariants;
+pub mod kops;
 mod maintenance;
 mod observe;
 mod peer;

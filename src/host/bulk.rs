@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use nix::fcntl::{FcntlArg, fcntl};
 use nix::{
     fcntl::{OFlag, openat, renameat},
     sys::{
@@ -51,6 +52,20 @@ impl Host {
         Ok(Some(usage.flags().contains(FsFlags::ST_RDONLY)))
     }
 
+    /// The bytes in a file, or in all the files below a directory.
+    pub fn tree_size(&self, path: &HostPath) -> Result<u64> {
+        match self.metadata(path)? {
+            Some(found) if found.is_dir() => {
+                let names = self.list(path)?.unwrap_or_default();
+                names
+                    .iter()
+                    .map(|name| self.tree_size(&path.join(name)))
+                    .sum()
+            }
+            found => Ok(found.map_or(0, |found| found.len())),
+        }
+    }
+
     /// Whether some process has this file locked, as etcd has its database for as long as it runs.
     pub fn is_locked(&self, path: &HostPath) -> Result<bool> {
         match self.open_file(path)?.map(|file| file.try_lock_shared()) {
@@ -72,6 +87,13 @@ impl HostWriter {
         let file = openat(directory, name, flags, Mode::from_bits_truncate(PRIVATE))
             .with_context(|| format!("cannot open {path}"))?;
         Ok(file.into())
+    }
+
+    /// Like `open_private`, and every write goes to the end, even once the file has been rotated.
+    pub fn open_log(&self, path: &HostPath) -> Result<File> {
+        let file = self.open_private(path)?;
+        fcntl(&file, FcntlArg::F_SETFL(OFlag::O_APPEND))?;
+        Ok(file)
     }
 
     /// A lock that lasts as long as the returned file. `None` if another process has it.
@@ -111,7 +133,32 @@ impl HostWriter {
         let new_parent = self.create_directory(&new_parent, 0o755)?;
         renameat(&old_parent, old_name, &new_parent, new_name)
             .with_context(|| format!("cannot move {from} to {to}"))?;
+        old_parent.sync_all()?;
         Ok(new_parent.sync_all()?)
+    }
+
+    /// Copies a directory of regular files and directories to a new, private one.
+    pub fn copy_tree(&self, from: &HostPath, to: &HostPath) -> Result<()> {
+        let directory = self.create_directory(to, 0o700)?;
+        for name in self.host.list(from)?.unwrap_or_default() {
+            let (source, target) = (from.join(&name), to.join(&name));
+            if self
+                .host
+                .metadata(&source)?
+                .is_some_and(|found| found.is_dir())
+            {
+                self.copy_tree(&source, &target)?;
+                continue;
+            }
+            let mut input = self
+                .host
+                .open_file(&source)?
+                .with_context(|| format!("{source} is gone"))?;
+            let mut output = self.open_private(&target)?;
+            let copied = std::io::copy(&mut input, &mut output).and_then(|_| output.sync_all());
+            copied.with_context(|| format!("cannot copy {source} to {target}"))?;
+        }
+        Ok(directory.sync_all()?)
     }
 
     /// Removes a directory with all that it holds, if it is there. No symlink in it is followed.

@@ -15,7 +15,7 @@ use nix::{
 };
 
 use super::Host;
-use crate::model::{HostPath, Mount};
+use crate::model::{ClusterKey, HostPath, LocalVolume, Mount};
 
 /// Far above any config, spec, record or certificate bundle.
 const SMALL_FILE_LIMIT: u64 = 1 << 20;
@@ -123,6 +123,17 @@ impl Host {
         Ok(Some(file.metadata()?.dev()))
     }
 
+    /// A directory that is there already, as a volume with no tags that is named after a cluster.
+    pub fn directory_as_volume(&self, path: &HostPath, key: &ClusterKey) -> Result<Mount> {
+        Ok(Mount {
+            volume: LocalVolume::directory(path, key)?,
+            path: path.clone(),
+            device: self
+                .device_of(path)?
+                .with_context(|| format!("{path} does not exist"))?,
+        })
+    }
+
     /// Call it after reading: a missing file is evidence only if the volume was there throughout.
     pub fn check_still_mounted(&self, mount: &Mount) -> Result<()> {
         ensure!(
@@ -200,4 +211,13 @@ fn decode(bytes: &[u8]) -> Result<String> {
     };
     let line = bytes[..valid_up_to].split(|byte| *byte == b'\n').count();
     bail!("line {line} is not UTF-8 text; save it as UTF-8")
+}
+
+/// Opens a regular file that the command line names, outside the rootfs prefix.
+pub fn open_as_given(path: &Path) -> Result<File> {
+    let open = || {
+        ensure!(path.metadata()?.is_file(), "it is not a regular file");
+        Ok(File::open(path)?)
+    };
+    open().with_context(|| format!("cannot read {}", path.display()))
 }

@@ -12,6 +12,7 @@ mod health;
 mod mounts;
 mod namespace;
 mod network;
+mod process;
 mod writer;
 
 use std::{
@@ -26,7 +27,7 @@ use anyhow::{Context, Result};
 pub use block::{BlockDevice, LockedDevice};
 pub use bulk::Space;
 pub use edit::FileEdit;
-pub use files::{Entry, read_as_given};
+pub use files::{Entry, open_as_given, read_as_given};
 pub use health::FilesystemHealth;
 pub use mounts::{MountEntry, device_number_text};
 pub use namespace::{CAP_SYS_ADMIN, Output, SYSTEM_PATH};
@@ -35,6 +36,7 @@ use nix::{
     errno::Errno,
     fcntl::{OFlag, OpenHow, ResolveFlag, openat2},
 };
+pub use process::{Invocation, Process};
 pub use writer::{HostWriter, PRIVATE, PUBLIC};
 
 use crate::model::HostPath;
@@ -75,6 +77,28 @@ impl Host {
         Ok(host)
     }
 
+    /// Opens the host as its init sees it. Unlike a mount with no propagation, as kops' pod has at
+    /// `rootfs`, that shows the volumes which are mounted later.
+    pub fn through_init(rootfs: &Path) -> Result<Self> {
+        let host = Self {
+            prefix: Self::new(rootfs, true)?.prefix.join("proc/1/root").into(),
+            containerized: true,
+        };
+        host.open(&HostPath::new("/"), OFlag::O_DIRECTORY)
+            .with_context(|| {
+                format!(
+                    "cannot open {}; the container must be privileged",
+                    host.prefix.display()
+                )
+            })?;
+        Ok(host)
+    }
+
+    /// The files of this process itself, which in a container are not the host's.
+    pub fn own() -> Result<Self> {
+        Self::new(Path::new("/"), false)
+    }
+
     /// Opens `path` as if the prefix were `/`: neither `..` nor a symlink can leave it.
     fn open(&self, path: &HostPath, flags: OFlag) -> io::Result<File> {
         let root = File::open(&self.prefix)?;
@@ -112,6 +136,10 @@ impl Host {
 
     /// The host's name for one of our own paths; `None` if it lies outside the rootfs.
     fn unprefixed(&self, real: &Path) -> Option<HostPath> {
+        // The kernel names a file of another mount namespace from that namespace's root.
+        if self.prefix.ends_with("proc/1/root") {
+            return real.to_str().map(HostPath::new);
+        }
         real.strip_prefix(&self.prefix)
             .ok()?
             .to_str()

@@ -147,16 +147,16 @@ fn rewriting_in_place_keeps_the_inode_and_yields_to_another_writer() {
 #[test]
 fn a_second_agent_is_refused_until_the_first_ends() {
     let (_top, writer) = sandbox();
-    let first = writer.lock_agent().unwrap();
+    let first = writer.lock_agent(None).unwrap();
     assert!(
         writer
-            .lock_agent()
+            .lock_agent(None)
             .unwrap_err()
             .to_string()
             .contains("already running")
     );
     first.unlock().unwrap();
-    writer.lock_agent().unwrap();
+    writer.lock_agent(None).unwrap();
 }
 
 #[test]

@@ -15,7 +15,7 @@ use nix::{
 };
 
 use super::Host;
-use crate::model::{HostPath, Mount};
+use crate::model::{ClusterKey, HostPath, Mount};
 
 /// The mode of a file that anyone may read.
 pub const PUBLIC: u32 = 0o644;
@@ -37,6 +37,11 @@ impl HostWriter {
 
     pub fn host(&self) -> &Host {
         &self.host
+    }
+
+    /// A writer for another root, such as the container's own.
+    pub fn at(&self, host: &Host) -> Self {
+        Self::new(host.clone())
     }
 
     /// Runs blocking writes off the async threads.
@@ -181,9 +186,11 @@ impl HostWriter {
         Ok(directory)
     }
 
-    /// Takes the lock that admits one agent per host. It lasts as long as the returned file.
-    pub fn lock_agent(&self) -> Result<File> {
-        let path = HostPath::new("/run/kubeboot/agent.lock");
+    /// Takes the lock that admits one agent per host, or one for each cluster that has an agent to
+    /// itself. It lasts as long as the returned file.
+    pub fn lock_agent(&self, only: Option<&ClusterKey>) -> Result<File> {
+        let name = only.map_or("agent.lock".to_owned(), |key| format!("agent-{key}.lock"));
+        let path = HostPath::new("/run/kubeboot").join(name);
         let Some(mut file) = self.try_lock(&path)? else {
             let holder = self.host.read_text(&path).ok().flatten();
             let holder = holder.unwrap_or_default();

@@ -31,7 +31,8 @@ pub use path::HostPath;
 pub use properties::seeded;
 pub use records::{RECORD_TTL, RecordChange, RecordSet, ZoneEntry};
 pub use shared::{
-    ETCD_HOSTS_FILE, LocalMember, MemberNames, PeerAddresses, PeerName, SUPER_ADMIN_KUBECONFIG,
+    ETCD_HOSTS_FILE, KopsSpec, LocalMember, MemberNames, PeerAddresses, PeerName,
+    SUPER_ADMIN_KUBECONFIG,
 };
 pub use store::{Encryption, S3Url, StoreUrl};
 pub use version::{Versioned, check_format_version};

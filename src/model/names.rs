@@ -131,6 +131,21 @@ impl ClusterKey {
         format!("{}-{member}", self.cluster_name())
     }
 
+    /// The inverse of `cluster_name`.
+    pub fn of_cluster_name(name: &str) -> Option<Self> {
+        let key: Self = match name {
+            "etcd" => "main".parse().ok()?,
+            _ => name.strip_prefix("etcd-")?.parse().ok()?,
+        };
+        (key.cluster_name() == name).then_some(key)
+    }
+
+    /// The inverse of `etcd_name`.
+    pub fn member_named(&self, etcd_name: &str) -> Option<MemberName> {
+        let name = etcd_name.strip_prefix(&self.cluster_name())?;
+        name.strip_prefix('-')?.parse().ok()
+    }
+
     /// Sorts `main` first, then by name.
     pub fn rank(&self) -> (bool, Self) {
         (!self.is_main(), self.clone())

@@ -5,7 +5,7 @@ use std::{
     net::IpAddr,
 };
 
-use super::{ClusterKey, DnsName, MemberName, MemberSpec, Mount};
+use super::{ClusterKey, DnsName, Image, MemberName, MemberSpec, Mount};
 
 /// The copy of /etc/hosts that the DNS loop keeps and etcd's pods mount. A mount of /etc/hosts
 /// itself would go on showing the old file once that is replaced.
@@ -48,6 +48,20 @@ impl PeerAddresses {
             .map(|(member, ip)| (member, *ip))
     }
 
+    /// Adds those of these addresses whose member has none.
+    pub fn add_missing<'a>(
+        &mut self,
+        key: &ClusterKey,
+        known: impl Iterator<Item = (&'a MemberName, IpAddr)>,
+    ) {
+        for (member, address) in known {
+            if !self.peers.contains_key(member) {
+                let place = (key.clone(), member.clone());
+                self.addresses.entry(place).or_insert(address);
+            }
+        }
+    }
+
     /// The addresses of all masters.
     pub fn masters(&self) -> BTreeSet<IpAddr> {
         self.addresses
@@ -76,4 +90,12 @@ pub struct PeerName {
     /// A name is looked up only once its member says that it exists, since resolvers cache
     /// "no such name".
     pub published: bool,
+}
+
+/// What kops' `etcd-cluster-spec` asks of one cluster.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KopsSpec {
+    pub member_count: usize,
+    /// `None` if the pod lacks the programs of its version.
+    pub image: Option<Image>,
 }

@@ -65,6 +65,16 @@ pub struct LocalVolume {
 }
 
 impl LocalVolume {
+    /// A directory with no tags, named after the cluster that it is for.
+    pub fn directory(path: &HostPath, key: &ClusterKey) -> anyhow::Result<Self> {
+        Ok(Self {
+            id: key.as_str().parse().map_err(anyhow::Error::msg)?,
+            source: Source::Directory(path.clone()),
+            filesystem: Filesystem::default(),
+            claims: BTreeMap::new(),
+        })
+    }
+
     /// The name of the directory where a device is mounted.
     pub fn mount_name(&self) -> String {
         format!("master-{}", self.id)

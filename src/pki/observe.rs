@@ -119,6 +119,7 @@ pub fn observe(
     mounts: Vec<Mount>,
     keys: Vec<ClusterKey>,
     supplied: Option<&[SuppliedFiles; 2]>,
+    pod_directory: Option<&HostPath>,
 ) -> Result<PkiFiles> {
     let kops_api_client = HostPath::new(KOPS_API_CLIENT);
     let mut files = PkiFiles {
@@ -129,9 +130,12 @@ pub fn observe(
         volumes: BTreeMap::new(),
     };
     for key in keys {
-        let trust = match supplied {
-            Some(supplied) => supplied_trust(host, supplied).map(Some),
-            None => kops_trust(host, &key),
+        let trust = match (supplied, pod_directory) {
+            (Some(supplied), _) => supplied_trust(host, supplied).map(Some),
+            (None, Some(directory)) => kops_trust(host, directory)
+                .and_then(|trust| trust.with_context(|| format!("{directory} holds no CA")))
+                .map(Some),
+            (None, None) => kops_trust(host, &kops_directory(&key)),
         };
         if let Some(trust) = trust.map_err(error_text).transpose() {
             files.separate.insert(key, trust);
@@ -168,12 +172,16 @@ fn on_volume(host: &Host, mount: Mount) -> Result<OnVolume> {
 
 /// The stem of the two files of one of kops' CAs.
 pub fn kops_ca(key: &ClusterKey, name: &str) -> String {
-    format!("/etc/kubernetes/pki/etcd-manager-{key}/{name}")
+    kops_directory(key).join(name).to_string()
 }
 
-fn kops_trust(host: &Host, key: &ClusterKey) -> Result<Option<Trust>> {
+fn kops_directory(key: &ClusterKey) -> HostPath {
+    HostPath::new(&format!("/etc/kubernetes/pki/etcd-manager-{key}"))
+}
+
+fn kops_trust(host: &Host, directory: &HostPath) -> Result<Option<Trust>> {
     let read = |name: &str| {
-        let stem = kops_ca(key, name);
+        let stem = directory.join(name).to_string();
         PemPair::read(host, &stem)?
             .authority()
             .with_context(|| format!("{stem}.{{crt,key}}"))
@@ -185,10 +193,7 @@ fn kops_trust(host: &Host, key: &ClusterKey) -> Result<Option<Trust>> {
             replaces: None,
         })),
         (None, None) => Ok(None),
-        _ => bail!(
-            "/etc/kubernetes/pki/etcd-manager-{key} has only one of etcd-clients-ca and \
-             etcd-peers-ca"
-        ),
+        _ => bail!("{directory} has only one of etcd-clients-ca and etcd-peers-ca"),
     }
 }
 

@@ -18,6 +18,8 @@ use super::{
     plan::{self, StoreNeed},
     view::{Absence, PkiView},
 };
+use crate::model::HostPath;
+use crate::reconcile::Subject;
 use crate::{
     config::CertificateSettings,
     host::{Host, SerialBlocking},
@@ -41,6 +43,8 @@ pub struct PkiPlanner {
     pub local_members: watch::Receiver<BTreeMap<ClusterKey, LocalMember>>,
     /// The CAs of each cluster whose CAs are settled.
     pub trusts: watch::Sender<BTreeMap<ClusterKey, Trust>>,
+    /// In kops' pod: the directory of the CAs. `host` is then the container.
+    pub pod_directory: Option<HostPath>,
     pub memory: PkiMemory,
 }
 
@@ -67,7 +71,16 @@ impl PkiPlanner {
         let host = self.host.clone();
         let keys = local_members.keys().cloned().collect();
         let settings = self.settings.clone();
-        let read = move || observe(&host, mounts, keys, settings.supplied.as_ref());
+        let pod_directory = self.pod_directory.clone();
+        let read = move || {
+            observe(
+                &host,
+                mounts,
+                keys,
+                settings.supplied.as_ref(),
+                pod_directory.as_ref(),
+            )
+        };
         let files = self.memory.reads.blocking(read).await?;
         let needed_since = self.memory.needed_since.get_or_insert_with(Instant::now);
         Ok(Some(PkiView {
@@ -149,7 +162,14 @@ impl Planner for PkiPlanner {
             return Ok(PkiPlan::default());
         };
         view.store = self.observe_store(&view).await;
-        let decision = plan::plan(&view);
+        let mut decision = plan::plan(&view);
+        if self.pod_directory.is_some() {
+            // kops gives the API server its certificate.
+            decision
+                .plan
+                .actions
+                .retain(|(subject, _)| *subject != Subject::PkiApiServer);
+        }
         // The store's CA is read only once, unless the operator is asked to replace it.
         for (_, condition) in &decision.plan.conditions {
             if matches!(condition, PkiCondition::StoreOutdated { .. }) {

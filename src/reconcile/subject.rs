@@ -37,6 +37,10 @@ pub enum Subject {
     Etcd(ClusterKey),
     /// The trial run of one cluster's new image or keys.
     Trial(ClusterKey),
+    /// kops' control files for one cluster.
+    Kops(ClusterKey),
+    /// A member on this master that another program runs, or that is changing hands.
+    Adoption,
     /// The images that are pulled at boot.
     Images,
     Maintenance(ClusterKey),
@@ -69,7 +73,7 @@ impl Subject {
             | Self::PkiVolume(_)
             | Self::PkiCluster(_) => 3,
             Self::Dns => 4,
-            Self::Etcd(_) | Self::Trial(_) => 5,
+            Self::Etcd(_) | Self::Trial(_) | Self::Kops(_) | Self::Adoption => 5,
             Self::Maintenance(_) => 6,
             Self::Backup(_) => 7,
             Self::ControlPlane | Self::ControlPlaneStore | Self::ApiServers => 8,
@@ -92,6 +96,8 @@ impl Subject {
             Self::Maintenance(_)
             | Self::Backup(_)
             | Self::Trial(_)
+            | Self::Kops(_)
+            | Self::Adoption
             | Self::Images
             | Self::ControlPlaneStore
             | Self::ApiServers => false,
@@ -138,6 +144,8 @@ impl Subject {
             Self::Dns => ("dns", None),
             Self::Etcd(key) => ("etcd", Some(key.as_str())),
             Self::Trial(key) => ("trial", Some(key.as_str())),
+            Self::Kops(key) => ("kops", Some(key.as_str())),
+            Self::Adoption => ("adoption", None),
             Self::Images => ("images", None),
             Self::Maintenance(key) => ("maintenance", Some(key.as_str())),
             Self::Backup(key) => ("backup", Some(key.as_str())),

@@ -11,7 +11,8 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::{APP_LABEL, StaticPod, link::runtime_beside_kubelet};
+use super::link::pods_of;
+use super::{StaticPod, link::runtime_beside_kubelet};
 use crate::{
     cri::RuntimeWriter,
     host::{FileEdit, HostWriter},
@@ -38,12 +39,21 @@ impl RunningPod {
     /// The pod whose [`APP_LABEL`] is `name`. An error says why there is none.
     pub async fn find(writer: &HostWriter, name: &str) -> Result<Self> {
         let runtime = runtime_beside_kubelet(writer).await?;
-        let pods = runtime.reader.static_pods(APP_LABEL, name).await?;
+        let pods = pods_of(&runtime, name).await?;
         let [pod] = &pods[..] else {
             bail!("the container runtime has {} such pods", pods.len());
         };
         let uid = pod.uid.clone();
         Ok(Self { runtime, uid })
+    }
+
+    pub fn uid(&self) -> &str {
+        &self.uid
+    }
+
+    /// The manifest, under this pod's UID.
+    pub fn as_update(&self, manifest: &str) -> Result<String> {
+        as_update(manifest, &self.uid, Timestamp::now())
     }
 
     /// Ends every container. One that kubelet starts afterwards mounts its directories afresh.
@@ -54,7 +64,7 @@ impl RunningPod {
 
     /// Writes the manifest under this pod's UID. kubelet reads it within 20 s.
     pub async fn write(&self, writer: &HostWriter, manifest: &FileEdit) -> Result<()> {
-        let text = as_update(manifest.content(), &self.uid, Timestamp::now())?;
+        let text = self.as_update(manifest.content())?;
         writer.execute(&manifest.with_content(text)).await?;
         Ok(())
     }

@@ -9,6 +9,7 @@ use tokio::{
 };
 use tracing::debug;
 
+use crate::cri::Pod;
 use crate::{
     cri::RuntimeWriter,
     host::{FileEdit, HostWriter, PUBLIC},
@@ -32,6 +33,14 @@ pub const KUBELET_CLEAN_UP: Duration = Duration::from_secs(4);
 const STOP_TIMEOUT: Duration = Duration::from_secs(35);
 const STOP_POLL: Duration = Duration::from_millis(200);
 
+/// Who runs a pod while it is linked.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Runner {
+    Kubelet,
+    /// The agent, as a child process. It leaves nothing to clear away.
+    Agent,
+}
+
 /// A pod whose manifest is kept outside kubelet's directory. It runs while it is linked.
 #[derive(Clone)]
 pub struct StaticPod {
@@ -40,10 +49,11 @@ pub struct StaticPod {
     /// The value of its [`APP_LABEL`].
     pub app: String,
     pub manifest: HostPath,
-    /// In [`MANIFESTS`].
+    /// For kubelet, in [`MANIFESTS`].
     pub link: HostPath,
     /// A file in /run whose time says when the pod was last linked since the boot.
     pub stamp: Option<HostPath>,
+    pub runner: Runner,
 }
 
 impl StaticPod {
@@ -66,7 +76,9 @@ impl StaticPod {
     pub async fn remove(&self, writer: &HostWriter) -> Result<()> {
         let pod = self.clone();
         writer.blocking(move |writer| pod.unlink(writer)).await?;
-        if let Err(error) = self.stop_containers(writer).await {
+        if self.runner == Runner::Kubelet
+            && let Err(error) = self.stop_containers(writer).await
+        {
             debug!("it is left to kubelet to stop {}: {error:#}", self.app);
         }
         Ok(())
@@ -74,7 +86,7 @@ impl StaticPod {
 
     async fn stop_containers(&self, writer: &HostWriter) -> Result<()> {
         let runtime = runtime_beside_kubelet(writer).await?;
-        for pod in runtime.reader.static_pods(APP_LABEL, &self.app).await? {
+        for pod in pods_of(&runtime, &self.app).await? {
             for container in pod.containers.iter().filter(|it| it.is_running) {
                 runtime.stop(container, STOP_GRACE).await?;
             }
@@ -106,12 +118,26 @@ impl StaticPod {
             "{} did not stop; is kubelet running?",
             self.program
         );
-        sleep(KUBELET_CLEAN_UP).await;
+        if self.runner == Runner::Kubelet {
+            sleep(KUBELET_CLEAN_UP).await;
+        }
         for edit in edits {
             writer.execute(edit).await?;
         }
         Ok(())
     }
+}
+
+/// The pods with this [`APP_LABEL`]. One that was adopted in place keeps kubeadm's labels until
+/// the next boot, and kubeadm has no such label.
+pub(super) async fn pods_of(runtime: &RuntimeWriter, app: &str) -> Result<Vec<Pod>> {
+    runtime
+        .reader
+        .static_pods_where(|labels| {
+            let label = labels.get(APP_LABEL).or(labels.get("component"));
+            label.is_some_and(|label| label == app)
+        })
+        .await
 }
 
 /// Fails unless kubelet runs too, since nothing else would start a container that is stopped.

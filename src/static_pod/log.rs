@@ -132,13 +132,13 @@ fn unframe(entry: &str) -> Option<String> {
     }
 }
 
-fn is_fatal(line: &str) -> bool {
+pub(super) fn is_fatal(line: &str) -> bool {
     FATAL_STARTS.iter().any(|start| line.starts_with(start))
         || FATAL_LEVELS.iter().any(|level| line.contains(level))
 }
 
 /// Without its timestamp, each crash of a loop reads the same and is logged once.
-fn message(line: &str) -> String {
+pub(super) fn message(line: &str) -> String {
     let message = serde_json::from_str::<serde_json::Value>(line)
         .ok()
         .and_then(|entry| {

@@ -1,15 +1,17 @@
 //! Static pods: those that kubelet runs from its manifests directory, with or without an API
 //! server.
 
+mod child;
 mod in_place;
 mod link;
 mod log;
 mod resources;
 
+pub use child::Child;
 pub use in_place::RunningPod;
 pub use link::{
-    APP_LABEL, KUBELET_CLEAN_UP, MANIFESTS, SCRATCH_NAMESPACE, StaticPod, has_stopped_within,
-    is_listening,
+    APP_LABEL, KUBELET_CLEAN_UP, MANIFESTS, Runner, SCRATCH_NAMESPACE, StaticPod,
+    has_stopped_within, is_listening,
 };
 pub use log::PodLog;
 pub use resources::PodResources;

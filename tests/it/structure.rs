@@ -12,8 +12,15 @@ const ETCD_LEVELS: [&[&str]; 5] = [
         "decide", "disk", "pod", "client", "peer", "scratch", "archive",
     ],
     &["observe"],
-    &["discover", "controller", "trial", "maintenance", "backup"],
-    &["commands", "restore"],
+    &[
+        "discover",
+        "controller",
+        "trial",
+        "maintenance",
+        "backup",
+        "kops",
+    ],
+    &["commands", "restore", "adoption"],
 ];
 
 /// Each source file under `src/<directory>`, without its tests and comments.

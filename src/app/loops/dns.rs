@@ -12,7 +12,8 @@ use crate::{
 /// Keeps the members' names, and the API's, in /etc/hosts or in a zone.
 pub fn names(wiring: &Wiring) -> Option<Loop> {
     let planner = DnsPlanner {
-        host: wiring.host.clone(),
+        host: wiring.etcd_root.clone(),
+        has_etcd_pods: wiring.settings.etcd.kops.is_none(),
         provider: provider(wiring),
         api_name: wiring.api_name.clone(),
         api_servers: wiring.api_servers.subscribe(),
@@ -25,10 +26,11 @@ pub fn names(wiring: &Wiring) -> Option<Loop> {
         Provider::Zone(zone) => Some(zone.clone()),
         Provider::Hosts | Provider::None => None,
     };
+    let host = planner.host.clone();
     let planner = wiring.discovery().guard_names(planner);
     Some(Loop::new(Subject::Dns, planner, move |_, runtime| {
         DnsExecutor {
-            writer: runtime.writer.clone(),
+            writer: runtime.writer.at(&host),
             zone: zone.map(|zone| zone.writer()),
         }
     }))

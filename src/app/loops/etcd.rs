@@ -57,6 +57,7 @@ pub fn observer(wiring: &Wiring, key: ClusterKey) -> Observer {
         restarts: wiring.etcd.restarts.subscribe(),
         tried_pods: wiring.etcd.tried_pods.subscribe(),
         backup_store: wiring.backup_store(&key),
+        kops_spec: wiring.kops_spec.subscribe(),
     };
     Observer::new(key, inputs)
 }

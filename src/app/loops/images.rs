@@ -14,9 +14,9 @@ use crate::{
     reconcile::Subject,
 };
 
-/// `None` on a worker.
+/// `None` on a worker, and in kops' pod.
 pub fn ahead_of_need(wiring: &Wiring) -> Option<Loop> {
-    if !wiring.settings.master {
+    if !wiring.settings.master || wiring.settings.etcd.kops.is_some() {
         return None;
     }
     let planner = ImagePlanner::new(wiring.host.clone(), needed(wiring.clone()).boxed());

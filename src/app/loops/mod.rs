@@ -2,11 +2,13 @@
 //!
 //! The agent runs them side by side. A dry run plans them in this order, since each feeds the next.
 
+mod adoption;
 mod api;
 mod control_plane;
 mod dns;
 mod etcd;
 mod images;
+mod kops;
 mod kubelet;
 mod pki;
 mod volumes;
@@ -14,6 +16,8 @@ mod volumes;
 pub use api::api_loops;
 pub use etcd::observer;
 pub use kubelet::worker_kubelet;
+pub use pki::authorities;
+pub use volumes::unguarded_disk;
 
 use super::{runnable::Loop, wiring::Wiring};
 use crate::model::{ClusterKey, VolumeId};
@@ -29,17 +33,23 @@ pub enum Entry {
 }
 
 /// Asks the cloud for this node's volumes and for the other masters.
-pub const CLOUD: [Entry; 1] = [Entry::Single(volumes::attach)];
+pub const CLOUD: [Entry; 3] = [
+    Entry::Single(volumes::attach),
+    Entry::Single(kops::directory),
+    Entry::Single(adoption::volume),
+];
 
 /// All that must be known before etcd can be asked. Commands plan these too.
-pub const LOCAL_STATE: [Entry; 3] = [
+pub const LOCAL_STATE: [Entry; 4] = [
+    Entry::Single(kops::control),
     Entry::PerVolume(volumes::disk),
     Entry::Single(etcd::discovery),
     Entry::Single(pki::authorities),
 ];
 
 /// etcd, the control plane, and what they need in order to start.
-pub const SERVICES: [Entry; 6] = [
+pub const SERVICES: [Entry; 7] = [
+    Entry::Single(adoption::offer),
     Entry::Single(images::ahead_of_need),
     Entry::PerCluster(etcd::cluster),
     Entry::Single(kubelet::master_kubelet),

@@ -1,6 +1,7 @@
 //! The loop that settles etcd's CAs.
 
 use kubeboot_store::Encryption;
+use tokio::sync::watch::Sender;
 
 use crate::{
     app::{runnable::Loop, wiring::Wiring},
@@ -14,17 +15,28 @@ pub fn authorities(wiring: &Wiring) -> Option<Loop> {
         return None;
     }
     let store = wiring.state_store.clone();
+    let kops = wiring.settings.etcd.kops.as_ref();
+    let volumes = match kops {
+        // The container's own files do not include the volumes, and kops' CAs are never on one.
+        Some(_) => Sender::default().subscribe(),
+        None => wiring.volumes.subscribe(),
+    };
     let planner = PkiPlanner {
-        host: wiring.host.clone(),
+        host: wiring.etcd_root.clone(),
+        pod_directory: kops.map(|kops| kops.pki_directory.clone()),
         settings: wiring.settings.certificates.clone(),
         store: store.as_ref().map(|store| store.reader()),
-        volumes: wiring.volumes.subscribe(),
+        volumes,
         local_members: wiring.local_members.subscribe(),
         trusts: wiring.trusts.clone(),
         memory: Default::default(),
     };
     Some(Loop::new(Subject::Pki, planner, |planner, runtime| {
         let store = store.map(|store| store.writer(Encryption::BucketDefault));
-        PkiExecutor::new(planner.host.clone(), runtime.writer.clone(), store)
+        PkiExecutor::new(
+            planner.host.clone(),
+            runtime.writer.at(&planner.host),
+            store,
+        )
     }))
 }

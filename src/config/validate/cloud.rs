@@ -40,6 +40,7 @@ fn aws(given: &Fragment, problems: &mut Problems) -> Cloud {
     Cloud::Aws {
         filesystem: given.filesystem.unwrap_or_default(),
         pinned_volumes: pinned.map(|list| list.0).unwrap_or_default(),
+        writes_tags: given.volume_tags.is_none_or(|switch| switch.0),
     }
 }
 

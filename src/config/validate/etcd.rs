@@ -32,11 +32,12 @@ pub(super) fn etcd(given: &Fragment, problems: &mut Problems) -> EtcdSettings {
         restart_timeout: period(given.etcd_restart_timeout, POD_TIMEOUT),
         plain_http: is_on(given.etcd_plain_http),
         peer_port,
+        kops: None,
     }
 }
 
 /// The ports that kops gives this cluster, if it knows it.
-pub(super) fn well_known(key: &ClusterKey) -> Option<Ports> {
+pub fn well_known(key: &ClusterKey) -> Option<Ports> {
     Ports::WELL_KNOWN
         .into_iter()
         .find(|(name, _)| *name == key.as_str())

@@ -13,7 +13,7 @@ use std::{
 
 use cloud::cloud;
 use etcd::etcd;
-pub use etcd::no_ports;
+pub use etcd::{no_ports, well_known};
 
 use super::{
     Fragment,
@@ -162,6 +162,7 @@ fn backups(given: &Fragment) -> BackupSettings {
         retention: given
             .etcd_backup_retention
             .map_or(90 * DAY, |retention| retention.0),
+        hourly_retention: 7 * DAY,
         encryption: given.etcd_backup_encryption.unwrap_or(Encryption::Bucket),
     }
 }

@@ -23,6 +23,7 @@ pub struct Policy {
     pub interval: Duration,
     pub verify_interval: Duration,
     pub retention: Duration,
+    pub hourly_retention: Duration,
 }
 
 /// The backups that the schedule counts.
@@ -142,7 +143,7 @@ fn upkeep(policy: &Policy, catalog: &Catalog, now: Timestamp) -> Vec<BackupTask>
     {
         tasks.push(BackupTask::Verify(newest));
     }
-    let old = expired(catalog, policy.retention);
+    let old = expired(catalog, policy.retention, policy.hourly_retention);
     if !old.is_empty() {
         tasks.push(BackupTask::Delete(old));
     }

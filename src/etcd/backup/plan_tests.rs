@@ -59,6 +59,7 @@ impl Node {
             policy: Policy {
                 key: "main".parse().unwrap(),
                 interval: Duration::from_secs(INTERVAL as u64),
+                hourly_retention: Duration::from_secs(7 * 86_400),
                 verify_interval: Duration::from_secs(DAY as u64),
                 retention: Duration::from_secs(DAY as u64),
             },

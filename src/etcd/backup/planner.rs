@@ -71,6 +71,7 @@ impl BackupPlanner {
             interval: settings.interval,
             verify_interval: settings.verify_interval,
             retention: settings.retention,
+            hourly_retention: settings.hourly_retention,
         };
         Self {
             backup_store,

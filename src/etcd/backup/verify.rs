@@ -6,6 +6,9 @@ use super::{
     agreement::{LiveCluster, matches_hash},
     archive::{BackupStore, BackupStoreWriter, Damaged, Origin, Summary},
 };
+use crate::etcd::state::Origin as MemberOrigin;
+use crate::host::Host;
+use crate::model::HostPath;
 use crate::{
     etcd::{
         client::{Endpoint, Refusal, Voters},
@@ -25,6 +28,8 @@ pub struct Verifier {
     image: Image,
     /// `None` without a quorum.
     live_cluster: Option<LiveCluster>,
+    /// Whether the result is written beside the backup.
+    records: bool,
 }
 
 /// What the restored copy held.
@@ -46,7 +51,21 @@ impl Verifier {
             layout: seen.layout.clone(),
             image: pod.image.clone(),
             live_cluster: live_cluster(seen),
+            records: true,
         }
+    }
+
+    /// For a member that another program runs. Nothing is written to its volume or to its store.
+    pub fn as_guest(seen: &Observation, host: &Host) -> Result<Self> {
+        let root_disk = host.directory_as_volume(&HostPath::new("/var/lib"), &seen.layout.key)?;
+        let mut verifier = Self::new(seen);
+        // That record names etcd's programs in kops' pod, and no image.
+        if seen.layout.origin == Some(MemberOrigin::EtcdManager) {
+            verifier.image = seen.view.desired.pod.image.clone();
+        }
+        verifier.layout = Layout::new(&root_disk, &seen.layout.key);
+        verifier.records = false;
+        Ok(verifier)
     }
 
     /// Restores the backup into scratch space and checks it.
@@ -63,7 +82,7 @@ impl Verifier {
         let scratch = Scratch::acquire(host, &self.layout).await?;
         let outcome = self.try_out(&scratch, &writer.backup_store, backup).await;
         let cleared = scratch.clear().await;
-        if writer.backup_store.owner().is_some() {
+        if self.records && writer.backup_store.owner().is_some() {
             record(writer, backup, &outcome).await?;
         }
         let verification = outcome?;

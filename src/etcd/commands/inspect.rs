@@ -2,6 +2,8 @@
 
 use anyhow::{Context, Result, anyhow, bail};
 
+use crate::host::Host;
+use crate::static_pod::Runner;
 use crate::{
     etcd::{
         backup::{BackupJob, BackupReason, Verifier, archive::BackupStore, lineage},
@@ -17,13 +19,18 @@ use crate::{
 /// One fresh look at a cluster.
 pub struct Inspection {
     pub(in crate::etcd) seen: Observation,
+    /// Another program runs the member.
+    is_foreign: bool,
 }
 
 impl Observer {
     /// Looks once. Fails if the member must be left alone.
     pub async fn inspect(&mut self) -> Result<Inspection> {
         match self.observe().await? {
-            Ok(seen) => Ok(Inspection { seen }),
+            Ok(seen) => Ok(Inspection {
+                seen,
+                is_foreign: self.is_assuming(),
+            }),
             Err(objection) if objection.state() == State::Waiting => bail!("waiting {objection}"),
             Err(objection) => bail!("{objection}"),
         }
@@ -32,7 +39,7 @@ impl Observer {
 
 impl Inspection {
     /// The variables with which etcdctl reaches this node's member.
-    pub fn environment(&self) -> Result<Vec<(&'static str, String)>> {
+    pub fn environment(&self, host: &Host) -> Result<Vec<(&'static str, String)>> {
         let Observation { view, layout, .. } = &self.seen;
         let may_run = view.disk.should_run() || !view.is_stopped(view.me());
         let addressing = match &view.disk.record {
@@ -46,7 +53,12 @@ impl Inspection {
         );
         let mut variables = vec![("ETCDCTL_ENDPOINTS", endpoint)];
         if addressing.tls {
-            let path = |name| layout.pod_files().join(name).to_string();
+            let directory = match layout.runner() {
+                // etcdctl is in the same container.
+                Runner::Agent => host.own_path(&layout.pod_files())?,
+                Runner::Kubelet => layout.pod_files().to_string(),
+            };
+            let path = |name| format!("{directory}/{name}");
             variables.extend([
                 ("ETCDCTL_CACERT", path(CLIENT_FILES.authorities)),
                 ("ETCDCTL_CERT", path(CLIENT_FILES.identity)),
@@ -66,8 +78,11 @@ impl Inspection {
     }
 
     /// For `kubeboot backup verify`.
-    pub fn verifier(&self) -> Verifier {
-        Verifier::new(&self.seen)
+    pub fn verifier(&self, host: &Host) -> Result<Verifier> {
+        if self.is_foreign {
+            return Verifier::as_guest(&self.seen, host);
+        }
+        Ok(Verifier::new(&self.seen))
     }
 
     /// The store, less the backups of any other cluster that has this one's name.

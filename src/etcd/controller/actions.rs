@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::etcd::disk::manager_state;
 use crate::{
     etcd::{
         backup::BackupJob,
@@ -86,6 +87,11 @@ fn describe_pod_step(layout: &Layout, step: &PodStep) -> Change {
             "mkdir",
             format!("create {}", layout.data()),
             "etcd keeps its data there",
+        ),
+        PodStep::CorrectManagerState => Change::new(
+            "write",
+            format!("correct {}", manager_state::path(layout)),
+            "the volume must stay fit to hand back to etcd-manager",
         ),
         PodStep::Link { reason, .. } => Change::new(
             "link",

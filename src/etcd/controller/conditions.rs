@@ -22,6 +22,10 @@ pub enum EtcdCondition {
     Rival { member: MemberName, address: IpAddr },
     #[error("the members' quotas differ, and the smallest stops every write: {0}")]
     UnequalQuotas(String),
+    #[error("etcd-manager still runs {0}, so the membership and the version stay as they are")]
+    BesideManagers(String),
+    #[error("the other members dial this one at {0}, but this machine's address is {1}")]
+    OtherAddress(String, IpAddr),
     #[error("{0} is a file and not kubeboot's link, so something else manages this etcd")]
     ForeignManifest(HostPath),
     #[error(
@@ -52,6 +56,11 @@ impl Condition for EtcdCondition {
             Self::UnequalQuotas(_) => {
                 Assessment::skipped("give every master the same quotaBytes under etcdClusters")
             }
+            Self::BesideManagers(_) => Assessment::skipped("finish the roll"),
+            Self::OtherAddress(..) => Assessment::blocked(
+                "give this machine that address; or, if the other members serve, use `kubeboot \
+                 etcd rejoin` here",
+            ),
             Self::ForeignManifest(_) => Assessment::blocked(
                 "nothing was changed; move that file away if kubeboot is to run this member",
             ),

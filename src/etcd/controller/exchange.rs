@@ -195,12 +195,12 @@ impl Reporter {
             &self.addressing,
             &self.spec.member,
         );
-        let disk = read_disk(&self.host, &self.layout)?;
+        let (layout, disk) = read_disk(&self.host, &self.layout)?;
         let mut report = Report::new(&self.spec, &self.desired, &disk, self.address, named);
         report.diagnosis = self.diagnosis.borrow().clone();
         report.other_restarts = self.restarts.borrow().clone();
         report.other_restarts.remove(&self.layout.key);
-        let revision = read_revision(&self.host, &self.layout.database());
+        let revision = read_revision(&self.host, &layout.database());
         let addresses = self.addresses.borrow().clone();
         let claims = claims(&self.caller_reports.borrow());
         Ok(ReportReply {

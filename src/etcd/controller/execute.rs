@@ -73,6 +73,11 @@ impl EtcdExecutor {
                     .await?;
                 Ok(())
             }
+            PodStep::CorrectManagerState => {
+                writer
+                    .blocking(move |writer| write::correct_manager_state(writer, &layout))
+                    .await
+            }
             PodStep::Link { after, .. } => {
                 sleep(after).await;
                 writer.blocking(move |writer| pod.link(writer)).await

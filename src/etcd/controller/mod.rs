@@ -123,6 +123,12 @@ impl Controller {
         Subject::Etcd(self.observer.key.clone())
     }
 
+    fn stand_back(&self, objection: Objection) -> EtcdPlan {
+        self.exchange.stop_answering();
+        self.publish(None);
+        Plan::noting(self.subject(), EtcdCondition::Objection(objection))
+    }
+
     fn unlink_to_ask(&self, local: Local) -> EtcdPlan {
         let reason = "the other members must be asked before etcd starts";
         let unlink = EtcdAction::Pod(local.stored.layout, PodStep::Unlink { reason });
@@ -237,6 +243,9 @@ impl Planner for Controller {
     async fn plan(&mut self) -> Result<EtcdPlan> {
         self.observer.book.set_claims(self.exchange.take_claims());
         let local = self.observer.read_local().await?;
+        if let Some(command) = local.stored.handover {
+            return Ok(self.stand_back(Objection::Handover(command)));
+        }
         self.turn.announce(&local.stored.disk);
         self.exchange.set_standby(local.is_waking);
         if local.must_unlink_first(self.observer.inputs.address) {
@@ -245,12 +254,7 @@ impl Planner for Controller {
 
         let expected = self.observer.expected(&local)?;
         if let Err(objection) = self.prepare(&local, &expected) {
-            self.exchange.stop_answering();
-            self.publish(None);
-            return Ok(Plan::noting(
-                self.subject(),
-                EtcdCondition::Objection(objection),
-            ));
+            return Ok(self.stand_back(objection));
         }
         // A dry run goes on, to show what the peers' answers lead to.
         if local.could_start_unasked() && self.exchange.is_agent() {
@@ -307,6 +311,7 @@ impl Planner for Controller {
             () = changed(&mut inputs.peer_addresses) => {}
             () = changed(&mut inputs.published) => {}
             () = changed(&mut inputs.tried_pods) => {}
+            () = changed(&mut inputs.kops_spec) => {}
             () = self.exchange.peer_called() => {}
             () = self.hash_check.has_news() => {}
             () = reached(self.renew_at.take()) => {}

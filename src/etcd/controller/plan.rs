@@ -4,6 +4,8 @@ use super::{
     actions::{EtcdAction, RecordAction},
     conditions::EtcdCondition,
 };
+use crate::etcd::decide::follow_pod;
+use crate::etcd::disk::Layout;
 use crate::{
     etcd::{
         backup::{BackupJob, BackupReason},
@@ -54,6 +56,16 @@ pub fn plan(
         }
     }
 
+    if seen.state_is_wrong {
+        let step = PodStep::CorrectManagerState;
+        plan.act(subject(), EtcdAction::Pod(layout.clone(), step));
+        return plan;
+    }
+    // The next pass decides whether etcd may start with them.
+    if let Some(action) = follow_pod(view).and_then(|step| step_action(seen, step)) {
+        plan.act(subject(), action);
+        return plan;
+    }
     let decision = match follow_ca_rotation(view) {
         Some(step) => Decision::Do(step),
         None => decide(view, timers),
@@ -82,7 +94,8 @@ pub fn plan(
         other => last = other,
     }
     if !is_held {
-        for step in pod_steps(seen, new_record.as_ref()) {
+        let (layout, steps) = pod_steps(seen, new_record.as_ref());
+        for step in steps {
             plan.act(subject(), EtcdAction::Pod(layout.clone(), step));
         }
     }
@@ -124,8 +137,8 @@ fn is_expected_back(view: &View) -> bool {
     view.disk.fence.is_some() || is_listed
 }
 
-/// What the pod needs once `stored`, if given, has been carried out.
-fn pod_steps(seen: &Observation, stored: Option<&RecordAction>) -> Vec<PodStep> {
+/// The member's paths, and what its pod needs, once `stored`, if given, has been carried out.
+fn pod_steps(seen: &Observation, stored: Option<&RecordAction>) -> (Layout, Vec<PodStep>) {
     let view = &seen.view;
     let mut disk = view.disk.clone();
     let mut has_data_directory = seen.files.has_data_directory;
@@ -139,23 +152,24 @@ fn pod_steps(seen: &Observation, stored: Option<&RecordAction>) -> Vec<PodStep> 
         disk.record = Some(*stored.update.record.clone());
     }
 
+    let layout = seen.layout.holding(disk.record.as_ref());
     let mut steps = Vec::new();
     if disk.should_run()
         && let Some(record) = &disk.record
     {
-        if !has_data_directory {
+        if !has_data_directory || layout.data() != seen.layout.data() {
             steps.push(PodStep::CreateDataDirectory);
         }
         steps.extend(plan_pod(
             record,
-            &seen.layout,
+            &layout,
             &seen.files,
             seen.credentials.as_ref(),
             view.is_stopped(view.me()),
             view.quorum.is_some(),
         ));
     }
-    steps
+    (layout, steps)
 }
 
 /// The backup that must come before `step`, or else the step itself.
@@ -241,7 +255,7 @@ fn warnings(view: &View) -> Vec<EtcdCondition> {
         warnings.push(EtcdCondition::PlainHttp {
             is_asked_for: !desired.tls,
         });
-    } else if used != desired {
+    } else if used != desired && !used.is_by_address() {
         warnings.push(EtcdCondition::FrozenAddressing(
             used.clone(),
             desired.clone(),
@@ -256,6 +270,15 @@ fn warnings(view: &View) -> Vec<EtcdCondition> {
         }
     }
     warnings.extend(unequal_quotas(view));
+    if !view.managers.is_empty() {
+        warnings.push(EtcdCondition::BesideManagers(join(&view.managers, ", ")));
+    }
+    if view.disk.should_run() && !used.leads_to(view.me(), view.own.address) {
+        warnings.push(EtcdCondition::OtherAddress(
+            used.peer_url(view.me()),
+            view.own.address,
+        ));
+    }
     warnings
 }
 

@@ -38,6 +38,7 @@ fn single_member() -> Observation {
             port: 1,
             tls: None,
         },
+        state_is_wrong: false,
         silent: [].into(),
         view,
     };

@@ -10,8 +10,9 @@ use crate::{
 
 /// Whether `member` reports exactly this list, and the same addressing as ours.
 pub fn lists(view: &View, member: &MemberName, list: &BTreeSet<MemberName>) -> bool {
-    view.report(member)
-        .is_some_and(|report| report.members == *list && report.addressing == view.own.addressing)
+    view.report(member).is_some_and(|report| {
+        report.members == *list && report.addressing.agrees_with(&view.own.addressing)
+    })
 }
 
 /// A majority of the voters, and every voter that stays, must list the same members.
@@ -55,7 +56,7 @@ pub fn differing_specs(view: &View, quorum: &Quorum) -> Option<String> {
         return None;
     }
     let describe = |member: &MemberName| match view.report(member) {
-        Some(report) if report.addressing != view.own.addressing => {
+        Some(report) if !report.addressing.agrees_with(&view.own.addressing) => {
             format!("{member} uses {}", report.addressing)
         }
         Some(report) => format!("{member} lists {}", join(&report.members, ",")),

@@ -118,6 +118,9 @@ pub fn heal(view: &View, record: &Record, quorum: Option<&Quorum>) -> Option<Dec
 
 /// What must become true before we give up our data.
 fn reason_to_wait(view: &View, quorum: &Quorum) -> Option<String> {
+    if let Some(member) = view.managers.first() {
+        return Some(format!("etcd-manager has left {member}"));
+    }
     if !Guard::HealthyMajority.holds(others_agree_without_us(view)) {
         return Some("the other members agree by hash".to_owned());
     }

@@ -7,7 +7,7 @@
 use std::{cmp::Reverse, collections::BTreeSet};
 
 use super::{
-    Decision, Guard, MemberStatus, Step, duplicate, health::without_quorum, holds_last_copy,
+    Decision, Guard, MemberStatus, Step, duplicate, health::without_quorum, holds_last_copy, kops,
     record::provenance_here,
 };
 use crate::{
@@ -199,8 +199,11 @@ fn objection(view: &View, epoch: u32, founders: &BTreeSet<MemberName>) -> Option
             Observed::Absent => {}
         }
     }
+    if let Some(status) = kops::objection_to_size(view) {
+        return Some(status);
+    }
     for report in founders.iter().filter_map(|member| view.report(member)) {
-        if report.addressing != view.own.addressing {
+        if !report.addressing.agrees_with(&view.own.addressing) {
             return Some(MemberStatus::Disagreement(format!(
                 "{} uses {}, and {} uses {}",
                 view.me(),
@@ -247,7 +250,8 @@ pub fn proposal_record(
     founders: BTreeSet<MemberName>,
 ) -> Record {
     let addressing = view.own.addressing.clone();
-    Record {
+    let adoption = view.desired.adoption(&addressing, token);
+    let record = Record {
         format_version: FORMAT_VERSION,
         member: view.me().clone(),
         phase: Phase::Proposed,
@@ -264,7 +268,9 @@ pub fn proposal_record(
         ca: view.desired.ca.clone(),
         restart: None,
         rejected_pod: None,
-    }
+        adoption: None,
+    };
+    record.adopted(adoption)
 }
 
 /// `kubeboot etcd found`: the proposal to store, or why even an operator may not bootstrap.

@@ -1,9 +1,10 @@
 //! The joiner's side of a membership change, and following the cluster's decisions about us.
 
 use super::{
-    Decision, MemberStatus, Step, agreement, divergence, duplicate, freeze, holds_last_copy,
+    Decision, MemberStatus, Step, agreement, divergence, duplicate, freeze, holds_last_copy, kops,
     record::provenance_here, upgrade,
 };
+use crate::etcd::state::AddressedMember;
 use crate::{
     etcd::state::{DataState, FORMAT_VERSION, Id, Phase, Pod, Quorum, Record, View, version},
     model::Image,
@@ -19,6 +20,9 @@ pub fn join(view: &View, quorum: &Quorum) -> Decision {
     }
     if view.is_connected(view.me()) == Some(true) && view.is_stopped(view.me()) {
         return MemberStatus::StillConnected(view.me().clone()).into();
+    }
+    if let Some(status) = kops::beside_managers(view) {
+        return status.into();
     }
     if let Some(id) = unused_learner_id(view, quorum)
         && view.is_stopped(view.me())
@@ -41,7 +45,8 @@ fn unused_learner_id(view: &View, quorum: &Quorum) -> Option<Id> {
     let member = quorum.members.get(view.me())?;
     let old_id = view.disk.record.as_ref().map(|record| record.member_id);
     let is_unused = !member.started && Some(member.id) != old_id;
-    (member.learner && is_unused).then_some(member.id)
+    let is_for_us = view.own.addressing.leads_to(view.me(), view.own.address);
+    (member.learner && is_unused && is_for_us).then_some(member.id)
 }
 
 /// `None` until a member's agent has reported the cluster's token and history, which we inherit.
@@ -81,7 +86,10 @@ fn start_as_learner(view: &View, quorum: &Quorum, id: Id) -> Option<Step> {
         ca: view.desired.ca.clone(),
         restart: None,
         rejected_pod: None,
+        adoption: None,
     };
+    let adoption = view.desired.adoption(&record.addressing, &record.token);
+    let record = record.adopted(adoption);
     let summary = format!("join cluster {} as learner {id}", quorum.cluster_id);
     let reason = "the cluster has made room for this member";
     Some(Step::start(record, summary, reason).with_provenance(provenance))
@@ -134,6 +142,9 @@ pub fn leave(view: &View, record: &Record) -> Option<Step> {
 
 /// Brings the member lists in our record up to date with the quorum of our cluster.
 pub fn follow(view: &View, record: &Record, quorum: &Quorum) -> Option<Step> {
+    if let Some(step) = follow_addresses(view, record, quorum) {
+        return Some(step);
+    }
     let mut next = record.clone();
     let members = quorum.members.keys().cloned().collect();
     if record.phase == Phase::Joiner && !record.has_log && record.initial_members != members {
@@ -148,4 +159,29 @@ pub fn follow(view: &View, record: &Record, quorum: &Quorum) -> Option<Step> {
         return Some(Step::store(next, "record the new member list", reason));
     }
     None
+}
+
+/// Where URLs hold addresses, a member that is not in the cluster joins at its agent's address.
+fn follow_addresses(view: &View, record: &Record, quorum: &Quorum) -> Option<Step> {
+    let addressing = &record.addressing;
+    let report = view.peer_reports().find(|report| {
+        !quorum.members.contains_key(&report.member)
+            && !addressing.leads_to(&report.member, report.address)
+    })?;
+    let member = &report.member;
+    let name = match addressing.members.get(member) {
+        Some(earlier) => earlier.name.clone(),
+        None => member.to_string(),
+    };
+    let address = report.address;
+    let mut next = record.clone();
+    next.addressing
+        .members
+        .insert(member.clone(), AddressedMember { name, address });
+    let summary = format!("record that {member} is at {address}");
+    Some(Step::store(
+        next,
+        summary,
+        "its URLs will hold that address",
+    ))
 }

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
+use super::kops;
 use super::{
     Decision, Guard, MemberStatus, MembershipChange, Step, Timers,
     agreement::{differing_specs, is_agreed, is_returning, lists, resize_is_agreed},
@@ -22,7 +23,11 @@ pub fn decide(view: &View, record: &Record, quorum: &Quorum, timers: &Timers) ->
     if let Some(change) = yield_to_agreed_list(view, quorum) {
         return Some(change.into());
     }
-    match next_change(view, record, quorum, timers)? {
+    let next = next_change(view, record, quorum, timers)?;
+    if let Some(status) = kops::objection_to_change(view, record) {
+        return Some(status.into());
+    }
+    match next {
         Decision::Do(step) if quorum.leader_name() != Some(view.me()) => {
             Some(await_leader(view, record, quorum, timers, &step))
         }
@@ -229,7 +234,10 @@ fn can_join(view: &View, member: &MemberName) -> bool {
         return false;
     };
     let is_free = report.data.is_vacant() || matches!(report.data, DataState::Proposal { .. });
-    let is_addressable = report.named && report.addressing == view.own.addressing;
+    let addressing = &view.own.addressing;
+    let is_addressable = report.named
+        && report.addressing.agrees_with(addressing)
+        && addressing.leads_to(member, report.address);
     is_free && is_addressable && view.is_stopped(member)
 }
 

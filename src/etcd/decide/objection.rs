@@ -25,6 +25,9 @@ pub enum Objection {
     /// The data belongs to another `--cluster-id`.
     #[error("the volume holds a member of cluster {held}, but this node is set to {configured}")]
     OtherCluster { held: DnsName, configured: DnsName },
+    /// `adopt` or `release` is at work on this member, or was interrupted.
+    #[error("for `kubeboot {0}` to finish")]
+    Handover(&'static str),
     /// The record asks for TLS, and the settings for plain HTTP.
     #[error("the cluster was founded with TLS, but --etcd-plain-http is set")]
     NotPlain,
@@ -34,6 +37,7 @@ impl Condition for Objection {
     fn assess(&self) -> Assessment {
         match self {
             Self::NoCa | Self::NoPeerAddresses => Assessment::Waiting(None),
+            Self::Handover(_) => Assessment::waiting("if it was interrupted, run it again"),
             Self::OtherCa { .. } => Assessment::blocked(
                 "nothing was changed; put that CA, or a bundle that still holds it, in \
                  /etc/kubernetes/pki/etcd",

@@ -1,6 +1,7 @@
 //! Whether an operator's `rejoin`, `start` or restore may go ahead.
 
 use super::{MemberStatus, Timers, admission, divergence, duplicate, is_displaced};
+use crate::model::join;
 use crate::{
     etcd::state::{DataState, Exit, Id, Quorum, View},
     model::MemberName,
@@ -14,6 +15,7 @@ pub fn check_rejoin(view: &View) -> Result<Id, String> {
             fence.purpose, fence.founder
         ));
     }
+    check_no_managers(view)?;
     if let Some(other) = view.sides.sides.iter().find(|side| !side.includes_us) {
         return Ok(other.quorum.cluster_id);
     }
@@ -81,4 +83,15 @@ pub fn check_not_displaced(view: &View) -> Result<(), String> {
         return Err("another machine runs this node's member: see kubeboot status".to_owned());
     }
     Ok(())
+}
+
+/// A real etcd-manager keeps to no fence, and takes in no member of ours.
+pub fn check_no_managers(view: &View) -> Result<(), String> {
+    if view.managers.is_empty() {
+        return Ok(());
+    }
+    Err(format!(
+        "etcd-manager still runs {}; roll every master onto one image first",
+        join(&view.managers, ", ")
+    ))
 }

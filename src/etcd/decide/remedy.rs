@@ -71,6 +71,12 @@ impl MemberStatus {
             )),
             Self::Disagreement(_) => Assessment::blocked(SAME_SETTINGS),
             Self::ToAgree(_) => Assessment::waiting(SAME_SETTINGS),
+            Self::ForManagers(_) => Assessment::waiting(
+                "roll those masters onto this image too; or set the image back on this one",
+            ),
+            Self::ForKopsSpec(_) => Assessment::waiting(
+                "change the members in kops' cluster spec, and run `kops update cluster`",
+            ),
             Self::Split(_) => Assessment::Blocked(format!(
                 "power off any copies of machines, and choose the data to keep; to keep that of \
                  members that serve, on each other master: {rejoin}; to give up theirs for a \

@@ -6,7 +6,7 @@
 //! other clusters' members too, since an API server needs them all.
 
 use super::{
-    Decision, Guard, MemberStatus, MembershipChange, Step, Timers, join::cluster_image,
+    Decision, Guard, MemberStatus, MembershipChange, Step, Timers, join::cluster_image, kops,
     safety::restart_is_outage, upgrade,
 };
 use crate::{
@@ -191,6 +191,11 @@ fn check_image(
 fn obstacle(view: &View, record: &Record, wanted: &Pod) -> Option<Decision> {
     if let Err(refusal) = check_image(view, record, &record.pod, wanted) {
         return Some(refusal.into());
+    }
+    if wanted.image != record.pod.image
+        && let Some(status) = kops::objection_to_upgrade(view)
+    {
+        return Some(status.into());
     }
     let until = |what: String| Some(MemberStatus::ToRestart(what).into());
     for report in view.peer_reports() {

@@ -143,6 +143,12 @@ pub enum MemberStatus {
     /// Something is awaited of other members, as described.
     #[error("for {0}")]
     ForMembers(String),
+    /// A real etcd-manager still runs these members.
+    #[error("for etcd-manager to leave {0}, before the membership or the version changes")]
+    ForManagers(String),
+    /// kops' `etcd-cluster-spec` is not known, or has another size.
+    #[error("for kops' etcd-cluster-spec to agree with the members: {0}")]
+    ForKopsSpec(String),
     /// A change of members is due, which only the leader's agent makes.
     #[error("for the agent beside the leader, {leader}, to {change}")]
     ForLeader { leader: String, change: String },

@@ -1,11 +1,16 @@
 //! Why a cluster has no member on this node, and what the operator can do about it.
 
+use super::observe::ETCD_MANAGERS;
+use crate::etcd::disk::kubeadm_manifest;
 use crate::{
     config::no_ports,
     etcd::disk::Layout,
     model::{ClusterKey, HostPath, LocalVolume, MemberName, MemberSpec, VolumeId, join},
     reconcile::{Assessment, Condition},
 };
+
+pub const TAKE_OVER_FROM_KOPS: &str =
+    "to take the member over, set etcdClusters[].manager.image in kops' cluster spec";
 
 /// Something that is not kubeboot's stands where a member's pod must go.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -45,6 +50,9 @@ impl Conflict {
             )
         };
         match self {
+            Self::SameName { manifest, .. } | Self::PortClaimed { manifest, .. } if *manifest == kubeadm_manifest() => {
+                "leave that pod where it is; to see how kubeboot would take it over: kubeboot adopt kubeadm --dry-run".to_owned()
+            }
             Self::LinkTaken { manifest } | Self::SameName { manifest, .. } => format!(
                 "if that pod is this node's etcd, stop kubeboot, which does not take over its data; \
                  or, to stop that pod: {}",
@@ -103,6 +111,8 @@ pub enum DiscoveryCondition {
     },
     #[error("{problem}")]
     BadTakeover { manifest: HostPath, problem: String },
+    #[error("not taking this member over: {0}")]
+    BadManagerState(String),
     #[error("volume {volume}: {}", no_ports(key))]
     NoPorts { volume: VolumeId, key: ClusterKey },
     #[error("{path} is missing, and no tag replaces it")]
@@ -185,6 +195,9 @@ impl Condition for DiscoveryCondition {
                     "keep protokube running this member; or correct that in {manifest}, which restarts its etcd"
                 )
             }
+            Self::BadManagerState(_) => {
+                "nothing was changed; set the image back, and let etcd-manager settle it".to_owned()
+            }
             Self::NoPorts { key, .. } => format!(
                 "give it three free ports in the config file of every master, and restart the agent; for example: \
                  etcdClusters: {{{key}: {{clientPort: 4011, peerPort: 2391, metricsPort: 3991}}}}"
@@ -221,6 +234,11 @@ impl Condition for DiscoveryCondition {
                     remove_tag(volume, key)
                 )
             }
+            // Without its files, etcd-manager would take the volume for blank, and replace the member.
+            Self::Foreign {
+                whose: ETCD_MANAGERS,
+                ..
+            } => format!("leave those files where they are; {TAKE_OVER_FROM_KOPS}"),
             Self::Foreign { paths, .. } => format!(
                 "keep its own manager running it; or, once that is stopped, to start without that data: {}",
                 join(paths.iter().map(set_aside), " && ")

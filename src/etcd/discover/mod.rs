@@ -4,6 +4,7 @@
 //! It reads the specs on the mounted volumes, and writes them from the tags.
 
 mod conditions;
+pub(super) mod etcd_manager;
 mod execute;
 mod guard;
 mod neighbours;
@@ -11,7 +12,7 @@ mod node;
 mod observe;
 mod offer;
 mod plan;
-mod protokube;
+pub(super) mod protokube;
 #[cfg(test)]
 mod sample;
 mod spec;
@@ -20,6 +21,7 @@ mod unattended;
 use std::{collections::BTreeMap, fmt::Display, sync::Arc, time::Duration};
 
 use anyhow::Result;
+pub use conditions::TAKE_OVER_FROM_KOPS;
 use conditions::{Absence, DiscoveryCondition};
 use execute::{DiscoveryExecutor, VolumeWrite};
 use futures::future::join_all;
@@ -28,7 +30,8 @@ use node::{Node, usual_paths};
 use observe::VolumeContents;
 use plan::DiscoveryView;
 #[cfg(feature = "fuzzing")]
-pub use spec::{parse_spec, spec_text};
+pub use spec::parse_spec;
+pub use spec::spec_text;
 use tokio::{
     sync::{Notify, watch},
     time::timeout,
@@ -77,6 +80,7 @@ impl DiscoveryPlanner {
             volumes,
             ports,
             recheck,
+            in_kops_pod: false,
             calls: SerialBlocking::default(),
         };
         Self {
@@ -87,6 +91,12 @@ impl DiscoveryPlanner {
             volume_calls: BTreeMap::new(),
             link_calls: SerialBlocking::default(),
         }
+    }
+
+    /// For an agent that stands in for etcd-manager, whose files and ports are then its own.
+    pub fn in_kops_pod(mut self, is_so: bool) -> Self {
+        self.node.in_kops_pod = is_so;
+        self
     }
 
     pub fn executor(writer: HostWriter) -> DiscoveryExecutor {
@@ -139,6 +149,7 @@ impl DiscoveryPlanner {
                 calls.clone(),
                 mount.clone(),
                 self.known.clone(),
+                self.node.in_kops_pod,
             ));
         }
         join_all(reads).await
@@ -227,9 +238,15 @@ async fn read_volume(
     calls: SerialBlocking,
     mount: Mount,
     known: BTreeMap<ClusterKey, Ports>,
+    in_kops_pod: bool,
 ) -> (Mount, Result<VolumeContents, String>) {
     let examined = mount.clone();
-    let read = move || observe::observe(&host, &examined, &known);
+    let observe = if in_kops_pod {
+        observe::observe_for_kops
+    } else {
+        observe::observe
+    };
+    let read = move || observe(&host, &examined, &known);
     let contents = read_within(&calls, &mount.path, read).await;
     (mount, contents)
 }
@@ -278,8 +295,9 @@ impl Planner for DiscoveryPlanner {
                 .insert(key.clone(), member.mount.volume.id.clone());
         }
         publish(&self.local_members, outcome.local_members);
-        if let Some(attended) =
-            inventory.and_then(|inventory| unattended::all_mount_points(&inventory, &states))
+        if !self.node.in_kops_pod
+            && let Some(attended) =
+                inventory.and_then(|inventory| unattended::all_mount_points(&inventory, &states))
         {
             self.note_unattended(attended, &mut outcome.plan).await;
         }

@@ -25,6 +25,7 @@ pub struct Node {
     /// A guard that has found a conflict wakes discovery with this, so that it is reported.
     pub recheck: Arc<Notify>,
     pub calls: SerialBlocking,
+    pub in_kops_pod: bool,
 }
 
 impl Node {
@@ -51,6 +52,10 @@ impl Node {
     }
 
     pub async fn neighbours(&self) -> Result<Neighbours, String> {
+        // The pod that has our ports is the one that we run in.
+        if self.in_kops_pod {
+            return Ok(Neighbours::default());
+        }
         let mut own_volumes: Vec<_> = self.held().values().flat_map(usual_paths).collect();
         for mount in self
             .volumes

@@ -8,7 +8,9 @@ use std::{
 use anyhow::{Result, bail};
 use nix::errno::Errno;
 
-use super::{protokube::inherit, spec::parse_spec};
+use super::{etcd_manager, protokube::inherit, spec::parse_spec};
+use crate::etcd::disk::manager_state;
+use crate::etcd::state::Origin;
 use crate::{
     etcd::{
         disk::{DATA_PARENT, Layout, RECORDS, SPECS, read_record},
@@ -18,13 +20,15 @@ use crate::{
     model::{ClusterKey, HostPath, MemberSpec, Mount, Ports},
 };
 
+pub const ETCD_MANAGERS: &str = "etcd-manager's files";
+
 /// What one volume holds for one cluster.
 #[derive(Default)]
 pub struct MemberFiles {
     /// The spec and its text.
     pub spec: Option<(MemberSpec, String)>,
     pub record: Option<Record>,
-    /// The record to write for a member that protokube ran.
+    /// The record to write for a member that protokube or etcd-manager ran.
     pub inherited: Option<Record>,
 }
 
@@ -48,6 +52,8 @@ pub enum Flaw {
     Spec(String),
     Record(String),
     Takeover(String),
+    /// etcd-manager's files do not describe a member that can be taken over.
+    ManagerState(String),
 }
 
 impl Flaw {
@@ -116,12 +122,62 @@ pub fn observe(
         } else {
             known.get(&key).copied()
         };
-        let files = stored(host, &Layout::new(mount, &key), ports);
+        let layout = Layout::new(mount, &key);
+        let mut files = stored(host, &layout, ports);
+        // A record proves nothing once etcd-manager has had the volume since.
+        if let Ok(files) = &mut files
+            && is_etcd_managers(host, &layout, files)?
+        {
+            files.record = None;
+            contents.foreign.push((ETCD_MANAGERS, layout.record()));
+        }
         contents.clusters.insert(key, files);
     }
-    contents.foreign = foreign(host, mount)?;
+    contents.foreign.splice(..0, foreign(host, mount)?);
     host.check_still_mounted(mount)?;
     Ok(contents)
+}
+
+fn is_etcd_managers(host: &Host, layout: &Layout, files: &MemberFiles) -> Result<bool> {
+    let Some(record) = &files.record else {
+        return Ok(false);
+    };
+    let state = host.metadata(&manager_state::path(layout))?;
+    Ok(record.origin() == Some(Origin::EtcdManager) || state.is_some_and(|it| it.len() > 0))
+}
+
+/// Like [`observe`], in kops' pod. There etcd-manager's files are ours, and a volume has one member.
+pub fn observe_for_kops(
+    host: &Host,
+    mount: &Mount,
+    known: &BTreeMap<ClusterKey, Ports>,
+) -> Result<VolumeContents> {
+    let mut contents = VolumeContents::default();
+    for (key, ports) in known {
+        let files = stored_for_kops(host, &Layout::in_kops_pod(mount, key), *ports);
+        contents.clusters.insert(key.clone(), files);
+    }
+    contents.foreign = foreign(host, mount)?;
+    contents
+        .foreign
+        .retain(|(whose, _)| *whose != ETCD_MANAGERS);
+    host.check_still_mounted(mount)?;
+    Ok(contents)
+}
+
+fn stored_for_kops(host: &Host, layout: &Layout, ports: Ports) -> Result<MemberFiles, Flaw> {
+    let mut files = stored(host, layout, None)?;
+    let known = files.record.as_ref();
+    if known.is_some_and(|record| record.origin() != Some(Origin::EtcdManager)) {
+        let problem = format!(
+            "{} is of a member that etcd-manager could not take back",
+            layout.record()
+        );
+        return Err(Flaw::ManagerState(problem));
+    }
+    let inherited = etcd_manager::inherit(host, layout, ports, known);
+    files.inherited = inherited.map_err(|error| Flaw::of(error, Flaw::ManagerState))?;
+    Ok(files)
 }
 
 /// The names in a directory of the volume. One that does not exist is empty.
@@ -175,12 +231,12 @@ fn foreign(host: &Host, mount: &Mount) -> Result<Vec<(&'static str, HostPath)>> 
     // Even an empty `state` means that etcd-manager has been here.
     for file in ["state", "myid"] {
         if host.exists(&mount.path.join(file))? {
-            found.push(("etcd-manager's files", mount.path.join(file)));
+            found.push((ETCD_MANAGERS, mount.path.join(file)));
         }
     }
     for (whose, directory) in [
-        ("etcd-manager's data", "data"),
-        ("etcd-manager's retired data", "data-trashcan"),
+        (ETCD_MANAGERS, "data"),
+        (ETCD_MANAGERS, "data-trashcan"),
         ("an etcd data directory", "member"),
         ("an etcd data directory", "etcd/member"),
     ] {

@@ -16,7 +16,7 @@ pub struct Offer {
     pub local_member: LocalMember,
     /// What to write on the volume.
     pub edit: Option<FileEdit>,
-    /// The edit is the record of protokube's member, which has no controller until that is written.
+    /// The edit is the record of another's member, which has no controller until that is written.
     pub is_takeover: bool,
     /// The member exists already.
     pub is_member: bool,
@@ -28,7 +28,7 @@ pub fn offer(
     stored: &MemberFiles,
     contents: &VolumeContents,
 ) -> Result<Option<Offer>, DiscoveryCondition> {
-    let Layout { mount, key } = layout;
+    let Layout { mount, key, .. } = layout;
     let tagged = mount.volume.claims.get(key);
     let on_volume = stored.spec.as_ref().map(|(spec, _)| spec);
     let record = stored.record.as_ref().or(stored.inherited.as_ref());
@@ -57,7 +57,10 @@ pub fn offer(
         let text = record
             .to_yaml()
             .map_err(|error| DiscoveryCondition::Unreadable(format!("{error:#}")))?;
-        let reason = "protokube ran this member, and kubeboot takes it over as it is";
+        let earlier = record
+            .origin()
+            .map_or("protokube".to_owned(), |it| it.to_string());
+        let reason = format!("{earlier} ran this member, and kubeboot takes it over as it is");
         let edit = FileEdit::text(layout.record(), None, text, reason).on(mount);
         return Ok(Some(Offer {
             local_member: local_member(&spec_of(record)),

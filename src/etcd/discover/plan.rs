@@ -298,6 +298,7 @@ fn explain(flaw: Flaw, layout: Layout) -> DiscoveryCondition {
             layout: Box::new(layout),
             problem,
         },
+        Flaw::ManagerState(problem) => DiscoveryCondition::BadManagerState(problem),
         Flaw::Takeover(problem) => DiscoveryCondition::BadTakeover {
             manifest: layout.manifest(),
             problem,

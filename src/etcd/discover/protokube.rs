@@ -113,6 +113,7 @@ fn record(
         client_port,
         peer_port,
         metrics_port: ports.metrics,
+        members: [].into(),
     };
 
     let member_at = |url: &str| {
@@ -174,11 +175,12 @@ fn record(
         ca,
         restart: None,
         rejected_pod: None,
+        adoption: None,
     })
 }
 
 /// Whether it is HTTPS, the host and the port.
-fn split(url: &str) -> Result<(bool, &str, u16)> {
+pub fn split(url: &str) -> Result<(bool, &str, u16)> {
     let parts = url.split_once("://").and_then(|(scheme, rest)| {
         let (host, port) = rest.rsplit_once(':')?;
         Some((scheme == "https", host, port.parse().ok()?))

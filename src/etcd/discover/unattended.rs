@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
+use crate::etcd::disk::kubeadm_manifest;
 use crate::{
     etcd::disk::RECORDS,
     host::{Entry, Host},
@@ -58,15 +59,15 @@ pub fn find(host: &Host, attended: &[HostPath]) -> Result<Vec<Unattended>> {
 /// The cluster and the volume of a link such as kubeboot makes.
 pub fn parse_link(link: &HostPath, target: &str) -> Option<(ClusterKey, HostPath)> {
     let (_, name) = link.split()?;
-    let stem = name.strip_suffix(".manifest")?;
-    let key = match stem {
-        "etcd" => "main",
-        _ => stem.strip_prefix("etcd-")?,
+    // A member that was adopted from kubeadm keeps the name of its file.
+    let name = if *link == kubeadm_manifest() {
+        "etcd.manifest"
+    } else {
+        name
     };
-    let key: ClusterKey = key.parse().ok()?;
+    let key = ClusterKey::of_cluster_name(name.strip_suffix(".manifest")?)?;
     let volume = target.strip_suffix(&format!("/k8s.io/manifests/{name}"))?;
-    // `etcd-main.manifest` is no link of ours.
-    (key.cluster_name() == stem).then(|| (key, HostPath::new(volume)))
+    Some((key, HostPath::new(volume)))
 }
 
 #[cfg(test)]

@@ -30,10 +30,13 @@ const MAX_LEAVES: usize = 64;
 
 /// A member as the bucket `members` has it.
 #[derive(Deserialize)]
-struct StoredMember {
+pub struct StoredMember {
     id: u64,
+    /// Empty until it has started.
+    #[serde(default)]
+    pub name: String,
     #[serde(rename = "peerURLs")]
-    peer_urls: Vec<String>,
+    pub peer_urls: Vec<String>,
     #[serde(rename = "isLearner", default)]
     is_learner: bool,
 }
@@ -64,9 +67,18 @@ pub fn read_database(host: &Host, path: &HostPath, addressing: &Addressing) -> O
         }
         database.voter_count += 1;
     }
-    let version = tree.read_bucket(b"cluster")?.remove(&b"clusterVersion"[..]);
-    database.version = version.and_then(|text| parse_version(str::from_utf8(&text).ok()?));
+    database.version = tree.version()?;
     Some(database)
+}
+
+/// The cluster's version, as the database has it.
+pub fn read_version(host: &Host, path: &HostPath) -> Option<semver::Version> {
+    open(host, path)?.version()?
+}
+
+/// The voters, whatever their URLs are. `None` if the file is missing or makes no sense.
+pub fn read_members(host: &Host, path: &HostPath) -> Option<Vec<StoredMember>> {
+    open(host, path)?.voters()
 }
 
 /// Whether it can be read, and no key was ever put in it. Its size says nothing: etcd makes it 16
@@ -164,6 +176,12 @@ impl Tree {
             all.extend(read_leaf(&self.child(&root, index)?)?);
         }
         Some(all)
+    }
+
+    /// The outer `None` is for a bucket that cannot be read.
+    fn version(&self) -> Option<Option<semver::Version>> {
+        let version = self.read_bucket(b"cluster")?.remove(&b"clusterVersion"[..]);
+        Some(version.and_then(|text| parse_version(str::from_utf8(&text).ok()?)))
     }
 
     fn revision(&self) -> Option<i64> {

@@ -1,5 +1,10 @@
 //! Where one member's files are.
 
+use anyhow::Result;
+
+use crate::etcd::state::{Origin, Record};
+use crate::host::Host;
+use crate::static_pod::Runner;
 use crate::{
     model::{ClusterKey, HostPath, Mount},
     static_pod::{MANIFESTS, StaticPod},
@@ -18,18 +23,96 @@ pub fn link_stamp(key: &ClusterKey) -> HostPath {
     HostPath::new(RUN).join(format!("linked-{key}"))
 }
 
+/// The pod of a member that the agent runs as its child. kubelet never sees it.
+pub fn child_pod(key: &ClusterKey) -> StaticPod {
+    StaticPod {
+        program: "etcd",
+        app: key.cluster_name(),
+        manifest: HostPath::new(RUN).join(format!("child-{key}.manifest")),
+        link: HostPath::new(RUN).join(format!("child-{key}.link")),
+        stamp: Some(link_stamp(key)),
+        runner: Runner::Agent,
+    }
+}
+
+/// Holds the line with which that child last exited.
+pub fn child_exit_note(key: &ClusterKey) -> HostPath {
+    HostPath::new(RUN).join(format!("child-{key}.exit"))
+}
+
+/// kubeadm's manifest of etcd.
+pub fn kubeadm_manifest() -> HostPath {
+    HostPath::new(MANIFESTS).join("etcd.yaml")
+}
+
+fn data_name(key: &ClusterKey) -> String {
+    if key.is_main() {
+        "data".to_owned()
+    } else {
+        format!("data-{key}")
+    }
+}
+
 /// The paths of one member, on its volume and on the root disk.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Layout {
     pub mount: Mount,
     pub key: ClusterKey,
+    /// The program whose conventions the member keeps to.
+    pub origin: Option<Origin>,
+    data: HostPath,
 }
 
 impl Layout {
+    /// For a member of a cluster that kubeboot founded. [`Self::holding`] suits any member.
     pub fn new(mount: &Mount, key: &ClusterKey) -> Self {
         Self {
             mount: mount.clone(),
             key: key.clone(),
+            origin: None,
+            data: mount.path.join(DATA_PARENT).join(data_name(key)),
+        }
+    }
+
+    /// For a volume in kops' pod. Until it has a record, the data of any token counts as its data.
+    pub fn in_kops_pod(mount: &Mount, key: &ClusterKey) -> Self {
+        Self {
+            origin: Some(Origin::EtcdManager),
+            data: mount.path.join("data"),
+            ..Self::new(mount, key)
+        }
+    }
+
+    /// The paths for the member that `record` describes.
+    pub fn holding(&self, record: Option<&Record>) -> Self {
+        match record.and_then(|record| record.adoption.as_ref()) {
+            Some(adoption) => Self {
+                origin: Some(adoption.origin),
+                data: self.mount.path.join(adoption.data_directory.as_str()),
+                ..self.clone()
+            },
+            None if self.runner() == Runner::Agent => Self::in_kops_pod(&self.mount, &self.key),
+            None => Self::new(&self.mount, &self.key),
+        }
+    }
+
+    /// Like `holding`, and finds the data of a member that has been put in etcd-manager's trashcan.
+    pub fn locate(&self, host: &Host, record: Option<&Record>) -> Result<Self> {
+        let mut layout = self.holding(record);
+        if let Some(record) = record
+            && layout.origin == Some(Origin::EtcdManager)
+            && !host.exists(&layout.data)?
+            && host.exists(&layout.retired_data(record))?
+        {
+            layout.data = layout.retired_data(record);
+        }
+        Ok(layout)
+    }
+
+    pub fn runner(&self) -> Runner {
+        match self.origin {
+            Some(Origin::EtcdManager) => Runner::Agent,
+            Some(Origin::Kubeadm) | None => Runner::Kubelet,
         }
     }
 
@@ -86,6 +169,7 @@ impl Layout {
             manifest: HostPath::new(RUN).join(format!("scratch-{key}.manifest")),
             link: HostPath::new(MANIFESTS).join(format!("kubeboot-scratch-{key}.manifest")),
             stamp: None,
+            runner: self.runner(),
         }
     }
 
@@ -102,24 +186,35 @@ impl Layout {
         self.home().join("pod")
     }
 
-    fn data_name(&self) -> String {
-        if self.key.is_main() {
-            "data".to_owned()
-        } else {
-            format!("data-{}", self.key)
+    /// Where data is kept that has been moved aside.
+    pub fn old_data_parent(&self) -> HostPath {
+        match self.origin {
+            Some(Origin::EtcdManager) => self.mount.path.join("data-trashcan"),
+            Some(Origin::Kubeadm) | None => self.mount.path.join(DATA_PARENT),
         }
+    }
+
+    /// Where a member's data goes once etcd-manager must no longer find it.
+    pub fn retired_data(&self, record: &Record) -> HostPath {
+        self.old_data_parent()
+            .join(format!("member-{}", record.member_id))
+    }
+
+    /// Whether etcd's data directory is the volume itself, as kubeadm's is when it stays in place.
+    pub fn is_in_place(&self) -> bool {
+        self.data == self.mount.path
     }
 
     pub fn name_for_old_data(&self, now: jiff::Timestamp) -> String {
         format!(
             "{}.old-{}",
-            self.data_name(),
+            data_name(&self.key),
             now.strftime("%Y%m%dT%H%M%SZ")
         )
     }
 
     pub fn data(&self) -> HostPath {
-        self.mount.path.join(DATA_PARENT).join(self.data_name())
+        self.data.clone()
     }
 
     pub fn database(&self) -> HostPath {
@@ -127,6 +222,9 @@ impl Layout {
     }
 
     pub fn manifest(&self) -> HostPath {
+        if self.runner() == Runner::Agent {
+            return child_pod(&self.key).manifest;
+        }
         self.mount.path.join(format!(
             "k8s.io/manifests/{}.manifest",
             self.key.cluster_name()
@@ -135,7 +233,12 @@ impl Layout {
 
     /// A symlink to the manifest, so that etcd cannot start without its volume.
     pub fn link(&self) -> HostPath {
-        HostPath::new(MANIFESTS).join(format!("{}.manifest", self.key.cluster_name()))
+        match self.origin {
+            None => HostPath::new(MANIFESTS).join(format!("{}.manifest", self.key.cluster_name())),
+            // Under any other name, kubelet would stop our pod on seeing kubeadm's file go.
+            Some(Origin::Kubeadm) => kubeadm_manifest(),
+            Some(Origin::EtcdManager) => child_pod(&self.key).link,
+        }
     }
 
     /// Exists once the link has been made since the machine booted.
@@ -151,6 +254,7 @@ impl Layout {
             manifest: self.manifest(),
             link: self.link(),
             stamp: Some(self.link_stamp()),
+            runner: self.runner(),
         }
     }
 

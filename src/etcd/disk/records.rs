@@ -4,14 +4,14 @@ use anyhow::Result;
 
 use super::{Layout, RECORDS};
 use crate::{
-    etcd::state::{FORMAT_VERSION, Provenance, Record},
+    etcd::state::{ADOPTED_FORMAT_VERSION, Provenance, Record},
     host::Host,
     model::{HostPath, Mount, yaml},
     x509::Fingerprint,
 };
 
 pub fn read_record(host: &Host, layout: &Layout) -> Result<Option<Record>> {
-    read_versioned(host, &layout.record(), FORMAT_VERSION)
+    read_versioned(host, &layout.record(), ADOPTED_FORMAT_VERSION)
 }
 
 pub fn read_provenance(host: &Host, layout: &Layout) -> Result<Option<Provenance>> {

@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use tracing::{info, warn};
 
-use super::{Layout, fences, read_record};
+use super::{Layout, fences, manager_state, read_record};
+use crate::etcd::state::Origin;
 use crate::{
     etcd::state::{Id, Provenance, Record},
     host::{HostWriter, PUBLIC},
@@ -34,7 +35,12 @@ pub fn store(
     );
     fences::drop_spent(&volume, layout, old)?;
     if move_data_aside {
-        let kept = volume.rename(&layout.data(), &layout.name_for_old_data(Timestamp::now()))?;
+        let kept = move_aside(
+            &volume,
+            layout,
+            old,
+            &layout.name_for_old_data(Timestamp::now()),
+        )?;
         warn!(
             "{}: the old data is kept at {kept}",
             Subject::Etcd(layout.key.clone())
@@ -73,10 +79,11 @@ pub fn move_retired_data(writer: &HostWriter, layout: &Layout, name: &str) -> Re
     let volume = writer.on(&layout.mount);
     let _lock = volume.lock_directory(&layout.home())?;
     // The agent may have moved it and joined already, if it could tell that nothing would be lost.
-    if read_record(writer.host(), layout)?.is_some_and(|record| record.has_started()) {
+    let record = read_record(writer.host(), layout)?;
+    if record.as_ref().is_some_and(Record::has_started) {
         return Ok(());
     }
-    volume.rename(&layout.data(), name)?;
+    move_aside(&volume, layout, record.as_ref(), name)?;
     Ok(())
 }
 
@@ -98,18 +105,64 @@ pub fn install_restored(
     let old = read_record(volume.host(), layout)?;
     let bound_to = match fences::binding(volume.host(), layout, old.as_ref())?.pop() {
         Some(highest) => Some(highest.token),
-        None => old.map(|old| old.token),
+        None => old.as_ref().map(|old| old.token.clone()),
     };
     ensure!(
         bound_to.as_ref() == Some(&record.token),
         "another restore has overtaken this one"
     );
     if let Some(name) = old_name {
-        let kept = volume.rename(&layout.data(), name)?;
+        let kept = move_aside(&volume, layout, old.as_ref(), name)?;
         info!("the old data is kept at {kept}");
     }
     write_record(&volume, layout, record)?;
-    volume.move_directory(restored, &layout.data())
+    let layout = layout.holding(Some(record));
+    if layout.is_in_place() {
+        return volume.move_directory(&restored.join("member"), &layout.data().join("member"));
+    }
+    volume.move_directory(restored, &layout.data())?;
+    manager_state::correct(&volume, &layout, record)
+}
+
+/// Writes the record of a member that a command is taking over, whatever the volume has.
+pub fn adopt(writer: &HostWriter, layout: &Layout, record: &Record) -> Result<()> {
+    let volume = writer.on(&layout.mount);
+    let _lock = volume.lock_directory(&layout.home())?;
+    write_record(&volume, layout, record)
+}
+
+/// Makes the volume fit to hand back to etcd-manager.
+pub fn correct_manager_state(writer: &HostWriter, layout: &Layout) -> Result<()> {
+    let volume = writer.on(&layout.mount);
+    let _lock = volume.lock_directory(&layout.home())?;
+    match read_record(volume.host(), layout)? {
+        Some(record) => manager_state::correct(&volume, layout, &record),
+        None => Ok(()),
+    }
+}
+
+/// Moves the data of the member that `record` describes, and gives its new path.
+fn move_aside(
+    volume: &HostWriter,
+    layout: &Layout,
+    record: Option<&Record>,
+    name: &str,
+) -> Result<HostPath> {
+    let layout = layout.locate(volume.host(), record)?;
+    let kept = layout.old_data_parent().join(name);
+    ensure!(
+        volume.host().entry(&kept)?.is_none(),
+        "{kept} exists already"
+    );
+    if layout.origin == Some(Origin::EtcdManager) {
+        manager_state::empty(volume, &layout)?;
+    }
+    if layout.is_in_place() {
+        volume.move_directory(&layout.data().join("member"), &kept.join("member"))?;
+    } else {
+        volume.move_directory(&layout.data(), &kept)?;
+    }
+    Ok(kept)
 }
 
 /// Lets the member with this ID start without asking the others, until the next boot.
@@ -119,7 +172,8 @@ pub fn confirm_start(writer: &HostWriter, layout: &Layout, member_id: Id) -> Res
 }
 
 fn write_record(volume: &HostWriter, layout: &Layout, record: &Record) -> Result<()> {
-    volume.write(&layout.record(), record.to_yaml()?.as_bytes(), PUBLIC)
+    volume.write(&layout.record(), record.to_yaml()?.as_bytes(), PUBLIC)?;
+    manager_state::correct(volume, layout, record)
 }
 
 #[cfg(test)]

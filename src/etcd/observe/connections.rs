@@ -52,13 +52,14 @@ pub async fn connected(
         .chain(quorum.members.keys())
         .find(|member| view.is_healthy(member))?;
     let endpoint = endpoints.get(asked)?;
-    let mut streams = read_streams(endpoint).await?;
+    let metrics = &metrics_endpoint(view, asked, endpoint);
+    let mut streams = read_streams(metrics).await?;
     // The stream of a machine that lost power stays open for most of a minute, but only a live one
     // answers the leader.
     if quorum.leader_name() == Some(asked) && in_question.iter().any(|id| streams.contains_key(id))
     {
         sleep(Duration::from_millis(view.desired.pod.election_ms.into()).min(LONGEST_LISTEN)).await;
-        let earlier = std::mem::replace(&mut streams, read_streams(endpoint).await?);
+        let earlier = std::mem::replace(&mut streams, read_streams(metrics).await?);
         streams.retain(|id, received| earlier.get(id) != Some(received));
         // Members stop answering a leader that has stepped down, so their silence would mean nothing.
         let status = endpoint.status().await.ok()?;
@@ -67,6 +68,16 @@ pub async fn connected(
         }
     }
     Some(streams.into_keys().chain(quorum.id_of(asked)).collect())
+}
+
+/// kops may move etcd's HTTP off its client port, so there our own member is asked on loopback.
+fn metrics_endpoint(view: &View, asked: &MemberName, client: &Endpoint) -> Endpoint {
+    let mut endpoint = client.clone();
+    if view.desired.kops.is_some() && asked == view.me() {
+        endpoint.address.set_port(view.own.addressing.metrics_port);
+        endpoint.credential = None;
+    }
+    endpoint
 }
 
 async fn read_streams(endpoint: &Endpoint) -> Option<Streams> {

@@ -3,6 +3,9 @@
 use anyhow::{Context, Result};
 
 use super::ObserverInputs;
+use crate::config::KopsSettings;
+use crate::etcd::state::{Kops, ManagerUrls};
+use crate::model::{DnsName, KopsSpec, MemberName};
 use crate::{
     config::{ClusterSettings, no_ports},
     etcd::state::{Addressing, Desired, Pins, Pod},
@@ -16,12 +19,13 @@ const DEFAULT_IMAGE: &str = "gcr.io/etcd-development/etcd:v3.5.33";
 pub fn desired(
     inputs: &ObserverInputs,
     key: &ClusterKey,
+    member: &MemberName,
     trust: Option<&Trust>,
 ) -> Result<Desired> {
     let settings = &inputs.settings;
     let own = settings.clusters.get(key).with_context(|| no_ports(key))?;
     let image = image_for_new_cluster(own)?;
-    Ok(Desired {
+    let mut desired = Desired {
         cluster: inputs.cluster.clone(),
         addressing: Addressing {
             key: key.clone(),
@@ -30,6 +34,7 @@ pub fn desired(
             client_port: own.ports.client,
             peer_port: own.ports.peer,
             metrics_port: own.ports.metrics,
+            members: [].into(),
         },
         pod: Pod {
             image,
@@ -48,7 +53,56 @@ pub fn desired(
         }),
         learner_timeout: settings.learner_timeout,
         restart_timeout: settings.restart_timeout,
-    })
+        inherited: None,
+        kops: None,
+    };
+    if let Some(kops) = &settings.kops {
+        let spec = inputs.kops_spec.borrow().clone();
+        follow_kops(&mut desired, kops, spec, member);
+    }
+    Ok(desired)
+}
+
+/// In kops' pod, the size and the version come from its cluster spec.
+fn follow_kops(
+    desired: &mut Desired,
+    settings: &KopsSettings,
+    spec: Result<KopsSpec, String>,
+    member: &MemberName,
+) {
+    if let Ok(KopsSpec {
+        image: Some(image), ..
+    }) = &spec
+    {
+        desired.pod.image = image.clone();
+        desired.image_is_set = true;
+    }
+    desired.kops = Some(Kops {
+        urls: manager_urls(settings, &desired.addressing, member),
+        member_count: match spec {
+            Ok(KopsSpec { image: None, .. }) => {
+                Err("this pod lacks its version of etcd".to_owned())
+            }
+            spec => spec.map(|spec| spec.member_count),
+        },
+    });
+}
+
+fn manager_urls(
+    settings: &KopsSettings,
+    addressing: &Addressing,
+    member: &MemberName,
+) -> ManagerUrls {
+    let scheme = addressing.scheme();
+    let host = addressing.host(member);
+    let client_host = settings
+        .client_host
+        .as_ref()
+        .map_or(host.clone(), DnsName::to_string);
+    ManagerUrls {
+        client: format!("{scheme}://{client_host}:{}", addressing.client_port),
+        quarantine: format!("{scheme}://{host}:{}", settings.quarantine_port),
+    }
 }
 
 /// The setting, or else the default.

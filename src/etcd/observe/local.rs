@@ -4,6 +4,8 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use anyhow::Result;
 
+use crate::etcd::disk::{AdoptionNote, manager_state, read_disk_as};
+use crate::etcd::state::Record;
 use crate::{
     etcd::{
         decide::{Objection, check_trust, must_ask_first},
@@ -24,13 +26,27 @@ pub struct Stored {
     pub files: Files,
     /// From the database file.
     pub revision: Option<i64>,
+    /// The volume is not fit to hand back to etcd-manager.
+    pub state_is_wrong: bool,
+    /// The command that has this member to itself.
+    pub handover: Option<&'static str>,
 }
 
 impl Stored {
-    /// Blocks for as long as the volume does.
-    pub fn read(host: &Host, layout: Layout) -> Result<Self> {
+    /// Blocks for as long as the volume does. `assumed` stands in for the volume's record.
+    pub fn read(host: &Host, layout: Layout, assumed: Option<&Record>) -> Result<Self> {
+        let (layout, disk) = match assumed {
+            Some(record) => read_disk_as(host, &layout, record)?,
+            None => read_disk(host, &layout)?,
+        };
+        let correction = match &disk.record {
+            Some(record) => manager_state::correction(host, &layout, record)?,
+            None => None,
+        };
         Ok(Self {
-            disk: read_disk(host, &layout)?,
+            disk,
+            state_is_wrong: correction.is_some(),
+            handover: AdoptionNote::pending_command(host, &layout.key)?,
             files: read_files(host, &layout)?,
             revision: read_revision(host, &layout.database()),
             layout,
@@ -129,12 +145,22 @@ pub struct Expected {
 }
 
 impl Expected {
-    pub fn new(local: &Local, mut desired: Desired) -> Self {
-        let mut addressing = desired.addressing.clone();
+    /// `learned` is the addressing of an adopted cluster, as its members have told it.
+    pub fn new(local: &Local, mut desired: Desired, learned: Option<&Addressing>) -> Self {
+        let mut addressing = learned.unwrap_or(&desired.addressing).clone();
         let mut members = local.member.spec.members.clone();
         if let Some(record) = &local.stored.disk.record {
-            addressing = record.addressing.clone();
+            if learned.is_none() || local.stored.disk.should_run() {
+                addressing = record.addressing.clone();
+            }
+            if let Some(adoption) = &record.adoption {
+                adoption.fill(&mut desired.pod);
+                desired.inherited = Some(adoption.clone());
+            }
             members.extend(record.agreed_members.iter().cloned());
+        }
+        if addressing.is_by_address() {
+            desired.addressing = addressing.clone();
         }
         if !addressing.tls {
             desired.ca = None;

@@ -4,6 +4,7 @@ mod connections;
 mod desired;
 mod history;
 mod local;
+mod managers;
 mod observation;
 mod observer;
 mod survey;

@@ -24,6 +24,8 @@ pub struct Observation {
     pub layout: Layout,
     pub view: View,
     pub files: Files,
+    /// The volume is not fit to hand back to etcd-manager.
+    pub state_is_wrong: bool,
     /// `None` without TLS.
     pub credentials: Option<Credentials>,
     /// The etcd that speaks for each member.

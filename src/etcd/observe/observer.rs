@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use tokio::sync::watch;
 
+use super::managers;
 use super::{
     Expected, Local, Observation,
     connections::connected,
@@ -18,6 +19,8 @@ use super::{
     local::Stored,
     survey::{Survey, Surveyor},
 };
+use crate::etcd::state::Record;
+use crate::model::KopsSpec;
 use crate::{
     config::EtcdSettings,
     etcd::{
@@ -54,6 +57,8 @@ pub struct ObserverInputs {
     /// The pod that last passed a trial, for each cluster.
     pub tried_pods: watch::Receiver<BTreeMap<ClusterKey, Pod>>,
     pub backup_store: Option<BackupStore>,
+    /// In kops' pod: its cluster spec, or why that is not known.
+    pub kops_spec: watch::Receiver<Result<KopsSpec, String>>,
 }
 
 /// Who asks the other agents.
@@ -80,6 +85,10 @@ pub struct Observer {
     /// Made from `credentials`.
     peer_tls: Option<PeerTls>,
     history: History,
+    /// For a member that another program runs: the record that it would have.
+    assumed: Option<(LocalMember, Record)>,
+    /// How a cluster that was adopted from kubeadm is addressed, while we hold no member of it.
+    learned: Option<Addressing>,
     /// The same from pass to pass, so that a failed write is retried and not planned anew.
     spare_token: Option<String>,
 }
@@ -94,8 +103,19 @@ impl Observer {
             credentials: None,
             peer_tls: None,
             history: History::default(),
+            assumed: None,
+            learned: None,
             spare_token: None,
         }
+    }
+
+    /// Looks as if this node had that member, with that record.
+    pub(in crate::etcd) fn assume(&mut self, member: LocalMember, record: Record) {
+        self.assumed = Some((member, record));
+    }
+
+    pub(in crate::etcd) fn is_assuming(&self) -> bool {
+        self.assumed.is_some()
     }
 
     pub fn host(&self) -> &Host {
@@ -126,27 +146,40 @@ impl Observer {
             .borrow_and_update()
             .get(&self.key)
             .cloned();
-        let member = member.context("its volume is gone")?;
+        let (assumed_member, assumed) = self.assumed.clone().unzip();
+        let member = assumed_member.or(member).context("its volume is gone")?;
         let trust = inputs.trusts.borrow_and_update().get(&self.key).cloned();
         let peer_addresses = inputs.peer_addresses.borrow_and_update().clone();
         inputs.published.mark_unchanged();
         inputs.tried_pods.mark_unchanged();
-        self.book
-            .consult(&peer_addresses.clone().unwrap_or_default(), &self.key);
-
+        inputs.kops_spec.mark_unchanged();
         let host = inputs.host.clone();
-        let layout = Layout::new(&member.mount, &self.key);
-        let stored = self
-            .reads
-            .blocking(move || Stored::read(&host, layout))
-            .await?;
+        let layout = match inputs.settings.kops {
+            Some(_) => Layout::in_kops_pod(&member.mount, &self.key),
+            None => Layout::new(&member.mount, &self.key),
+        };
+        let read = move || Stored::read(&host, layout, assumed.as_ref());
+        let stored = self.reads.blocking(read).await?;
+        let mut addresses = peer_addresses.clone().unwrap_or_default();
+        if let Some(record) = &stored.disk.record {
+            addresses.add_missing(
+                &self.key,
+                record
+                    .addressing
+                    .members
+                    .iter()
+                    .map(|(name, it)| (name, it.address)),
+            );
+        }
+        self.book.consult(&addresses, &self.key);
         Ok(Local::new(member, trust, peer_addresses, stored).await)
     }
 
     /// The second stage: whom to ask.
     pub fn expected(&self, local: &Local) -> Result<Expected> {
-        let desired = desired(&self.inputs, &self.key, local.trust.as_ref())?;
-        Ok(Expected::new(local, desired))
+        let member = &local.member.spec.member;
+        let desired = desired(&self.inputs, &self.key, member, local.trust.as_ref())?;
+        Ok(Expected::new(local, desired, self.learned.as_ref()))
     }
 
     /// The third stage: the certificates with which to ask.
@@ -216,6 +249,7 @@ impl Observer {
             layout,
             disk,
             files,
+            state_is_wrong,
             ..
         } = local.stored;
         let pod_is_linked = files.may_start(&layout);
@@ -255,10 +289,15 @@ impl Observer {
         }
         view.earlier_cluster = self.earlier_cluster(&view, local.peer_addresses).await;
         view.connected = connected(&view, &survey.endpoints).await;
+        if let Some(kops) = &self.inputs.settings.kops {
+            view.managers = managers::find(&view, &survey.endpoints, kops.grpc_port).await;
+        }
+        self.learned = adopted_addressing(&view).or(self.learned.take());
         Ok(Observation {
             layout,
             view,
             files,
+            state_is_wrong,
             credentials: self.credentials.clone(),
             endpoints: survey.endpoints,
             peer_client,
@@ -370,6 +409,20 @@ impl Observer {
     }
 }
 
+/// A blank replacement has no other way to learn the URLs and ports of a cluster from kubeadm.
+fn adopted_addressing(view: &View) -> Option<Addressing> {
+    let members = view
+        .all_reports()
+        .filter(|report| report.data.cluster_id().is_some());
+    let addressings = members
+        .map(|report| &report.addressing)
+        .filter(|it| it.is_by_address());
+    // Some may not have recorded our address yet.
+    addressings
+        .max_by_key(|it| it.leads_to(view.me(), view.own.address))
+        .cloned()
+}
+
 fn may_bootstrap(report: &Report) -> bool {
     matches!(report.data, DataState::Blank | DataState::Proposal { .. }) && report.fence.is_none()
 }
@@ -380,7 +433,6 @@ pub fn is_published(
     addressing: &Addressing,
     member: &MemberName,
 ) -> bool {
-    addressing
-        .dns_name(member)
-        .is_some_and(|name| published.contains(&name))
+    let name = addressing.dns_name(member);
+    addressing.is_by_address() || name.is_some_and(|name| published.contains(&name))
 }

@@ -224,14 +224,21 @@ impl Surveyor<'_> {
     }
 
     fn endpoint(&self, source: AddressSource, member: &MemberName, address: IpAddr) -> Endpoint {
+        let addressing = &self.peer_client.addressing;
+        // A member that has moved has its new address in its certificate, and always its name.
+        let name = if addressing.leads_to(member, address) {
+            addressing.url_host(member)
+        } else {
+            addressing.host(member)
+        };
         let address = if source == AddressSource::Local {
             Ipv4Addr::LOCALHOST.into()
         } else {
             address
         };
         Endpoint {
-            address: SocketAddr::new(address, self.peer_client.addressing.client_port),
-            name: self.peer_client.addressing.host(member),
+            address: SocketAddr::new(address, addressing.client_port),
+            name,
             credential: self.credential.cloned(),
         }
     }

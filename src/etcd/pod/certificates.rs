@@ -13,6 +13,8 @@ use super::{
     Files,
     render::{CLIENT_FILES, PEER_FILES},
 };
+use crate::host::{HostWriter, PRIVATE, PUBLIC};
+use crate::model::HostPath;
 use crate::{
     etcd::state::Addressing,
     model::MemberName,
@@ -123,6 +125,27 @@ impl Credentials {
         let last = earlier.map(|both| &both.peers);
         let peers = Leaf::review(&trust.peers, holder.spec(), stored, last, now)?;
         Ok(Self { clients, peers })
+    }
+
+    /// Writes them to a pod's directory as they are, for a member that has no controller yet.
+    pub fn write(&self, volume: &HostWriter, directory: &HostPath) -> Result<()> {
+        for (leaf, names) in [(&self.clients, CLIENT_FILES), (&self.peers, PEER_FILES)] {
+            let Credential {
+                authorities,
+                identity,
+            } = &leaf.credential;
+            volume.write(
+                &directory.join(names.authorities),
+                authorities.as_bytes(),
+                PUBLIC,
+            )?;
+            volume.write(
+                &directory.join(names.identity),
+                identity.as_bytes(),
+                PRIVATE,
+            )?;
+        }
+        Ok(())
     }
 
     /// When the first of the two is due for renewal.

@@ -1,6 +1,7 @@
 //! This member's static pod: its manifest, its configuration and its certificates.
 
 mod certificates;
+pub mod child;
 mod plan;
 mod process;
 mod read;
@@ -11,4 +12,6 @@ pub use certificates::{Credential, Credentials, Holder};
 pub use plan::{PodStep, RestartPod, plan_pod};
 pub use process::{pause, restart};
 pub use read::{Files, exit_reason, read_files};
-pub use render::{CLIENT_FILES, is_current, restore_tool, security_context};
+pub use render::{
+    CLIENT_FILES, CONFIG, PAUSED, config, is_current, manifest, restore_tool, security_context,
+};

@@ -7,6 +7,7 @@ use super::{
     certificates::{CertificateRequest, Leaf, Replacement},
     render::{self, CLIENT_FILES, CONFIG, PEER_FILES, TlsFiles},
 };
+use crate::static_pod::Runner;
 use crate::{
     etcd::{
         disk::Layout,
@@ -34,6 +35,8 @@ pub enum PodStep {
         reason: String,
     },
     CreateDataDirectory,
+    /// Brings etcd-manager's `state` file in line with the record.
+    CorrectManagerState,
     Link {
         reason: &'static str,
         after: Duration,
@@ -147,7 +150,7 @@ fn plan_manifest(
         }
         return vec![
             PodStep::Write(new_manifest(record, layout, files).into()),
-            link("kubelet starts etcd from it"),
+            link(starts_it(layout)),
         ];
     };
 
@@ -158,7 +161,7 @@ fn plan_manifest(
         steps.push(PodStep::Write(edit.on(&layout.mount).into()));
     }
     if !files.is_linked(layout) {
-        steps.push(link("kubelet starts etcd from it"));
+        steps.push(link(starts_it(layout)));
     } else if is_stopped && !files.linked_since_boot {
         steps.push(link(
             "the link led nowhere when kubelet started, and a new one is noticed at once",
@@ -202,6 +205,13 @@ fn start_delay(record: &Record) -> Duration {
     let follows =
         record.phase == Phase::Founder && !record.has_log && asked_first != Some(&record.member);
     if follows { HEAD_START } else { Duration::ZERO }
+}
+
+fn starts_it(layout: &Layout) -> &'static str {
+    match layout.runner() {
+        Runner::Kubelet => "kubelet starts etcd from it",
+        Runner::Agent => "the agent starts etcd from it",
+    }
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use super::{
     RestartPod, read_files,
     render::{CONFIG, PAUSED},
 };
+use crate::static_pod::Runner;
 use crate::{
     etcd::disk::Layout,
     host::{HostWriter, PUBLIC},
@@ -61,6 +62,9 @@ pub async fn restart(writer: &HostWriter, layout: &Layout, restart: RestartPod) 
 }
 
 async fn running_pod(writer: &HostWriter, layout: &Layout) -> Option<RunningPod> {
+    if layout.runner() == Runner::Agent {
+        return None;
+    }
     match RunningPod::find(writer, &layout.key.cluster_name()).await {
         Ok(pod) => Some(pod),
         Err(error) => {

@@ -8,6 +8,8 @@ use std::{
 use anyhow::Result;
 
 use super::render::{CLIENT_FILES, CONFIG, PAUSED, PEER_FILES, can_stay};
+use crate::etcd::disk::child_exit_note;
+use crate::static_pod::Runner;
 use crate::{
     etcd::disk::Layout,
     host::{Entry, Host},
@@ -95,6 +97,13 @@ fn read(host: &Host, path: &HostPath) -> Result<Option<String>> {
 pub fn exit_reason(host: &Host, layout: &Layout, seen_stopped: SystemTime) -> Option<String> {
     let name = layout.key.cluster_name();
     let linked = host.modified(&layout.link_stamp())?;
+    if layout.runner() == Runner::Agent {
+        let note = child_exit_note(&layout.key);
+        return host
+            .read_text(&note)
+            .ok()?
+            .filter(|_| host.modified(&note) >= Some(linked));
+    }
     let log = PodLog::read(host, "kube-system", &name, &name)?;
     if log.written < linked {
         return None;

@@ -6,6 +6,8 @@
 use semver::Version;
 use serde_json::{Value, json};
 
+use crate::model::HostPath;
+use crate::static_pod::Runner;
 use crate::{
     etcd::{
         disk::Layout,
@@ -28,7 +30,7 @@ pub const PEER_FILES: TlsFiles = TlsFiles {
     identity: "peer.pem",
 };
 
-const FILES_IN_POD: &str = "/etc/etcd";
+pub(super) const FILES_IN_POD: &str = "/etc/etcd";
 const DATA_IN_POD: &str = "/var/lib/etcd";
 const DIGEST_ANNOTATION: &str = "kubeboot/pod-digest";
 /// The digest's prefix. Release 0.1.0 keeps no copy of /etc/hosts, and replaces a pod with this
@@ -71,12 +73,12 @@ pub fn config(record: &Record, check_at_start: bool) -> String {
     let listen = |port: u16| format!("{}://0.0.0.0:{port}", addressing.scheme());
     let is_new = record.phase == Phase::Founder && !record.has_log;
     let mut config = json!({
-        "name": addressing.key.etcd_name(member),
+        "name": addressing.etcd_name(member),
         "data-dir": DATA_IN_POD,
         "listen-client-urls": listen(addressing.client_port),
         "listen-peer-urls": listen(addressing.peer_port),
         "listen-metrics-urls": format!("http://127.0.0.1:{}", addressing.metrics_port),
-        "advertise-client-urls": addressing.client_url(member),
+        "advertise-client-urls": record.client_url(),
         "initial-advertise-peer-urls": addressing.peer_url(member),
         "initial-cluster": initial_cluster(record),
         "initial-cluster-token": record.token,
@@ -143,7 +145,7 @@ fn initial_cluster(record: &Record) -> String {
     let mut entries = Vec::new();
     for member in &record.initial_members {
         if !record.has_log || *member == record.member {
-            let name = addressing.key.etcd_name(member);
+            let name = addressing.etcd_name(member);
             entries.push(format!("{name}={}", addressing.peer_url(member)));
         }
     }
@@ -181,6 +183,8 @@ fn corruption_checks(image: &Image, check_at_start: bool) -> Vec<(&'static str, 
 /// The member's static pod.
 pub fn manifest(record: &Record, layout: &Layout) -> String {
     let name = layout.key.cluster_name();
+    let data = volume_name("data", record, &layout.data());
+    let files = volume_name("files", record, &layout.pod_files());
     let probe = |failures: u32| {
         let request = json!({"host": "127.0.0.1", "port": record.addressing.metrics_port, "path": HEALTH_PATH});
         json!({"httpGet": request, "periodSeconds": 10, "timeoutSeconds": 15, "failureThreshold": failures})
@@ -209,19 +213,28 @@ pub fn manifest(record: &Record, layout: &Layout) -> String {
                 "startupProbe": probe(180),
                 "livenessProbe": probe(30),
                 "volumeMounts": [
-                    {"name": "data", "mountPath": DATA_IN_POD},
-                    {"name": "files", "mountPath": FILES_IN_POD, "readOnly": true},
+                    {"name": data, "mountPath": DATA_IN_POD},
+                    {"name": files, "mountPath": FILES_IN_POD, "readOnly": true},
                     {"name": "etcd-hosts", "mountPath": "/etc/hosts", "readOnly": true},
                 ],
             }],
             // `DirectoryOrCreate` would hide an unmounted volume.
             "volumes": [
-                {"name": "data", "hostPath": {"path": layout.data(), "type": "Directory"}},
-                {"name": "files", "hostPath": {"path": layout.pod_files(), "type": "Directory"}},
+                {"name": data, "hostPath": {"path": layout.data(), "type": "Directory"}},
+                {"name": files, "hostPath": {"path": layout.pod_files(), "type": "Directory"}},
                 {"name": "etcd-hosts", "hostPath": {"path": ETCD_HOSTS_FILE, "type": "FileOrCreate"}},
             ],
         },
     }))
+}
+
+/// An adopted pod lives on through a release and the next adoption, and kubelet remembers where a
+/// volume of each name led.
+fn volume_name(stem: &str, record: &Record, path: &HostPath) -> String {
+    match record.adoption {
+        Some(_) => format!("{stem}-{:.8}", sha256(path.as_str().as_bytes())),
+        None => stem.to_owned(),
+    }
 }
 
 /// Covers all that takes a restart to change.
@@ -258,6 +271,9 @@ fn digest(record: &Record, layout: &Layout) -> String {
 /// Whether this pod can take new settings and data without being replaced. It must be ours, and
 /// mount this volume's directory: kubelet never looks at a pod's volume a second time.
 pub fn can_stay(manifest: &str, layout: &Layout) -> bool {
+    if layout.runner() == Runner::Agent {
+        return false;
+    }
     let Ok(pod) = serde_saphyr::from_str::<Value>(manifest) else {
         return false;
     };

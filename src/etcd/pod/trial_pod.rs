@@ -35,6 +35,7 @@ pub fn static_pod(key: &ClusterKey) -> StaticPod {
         manifest: in_run(key, "manifest"),
         link: HostPath::new(MANIFESTS).join(format!("kubeboot-trial-{key}.manifest")),
         stamp: Some(in_run(key, "linked")),
+        runner: crate::static_pod::Runner::Kubelet,
     }
 }
 

@@ -54,6 +54,7 @@ pub fn changes(view: &View, layout: &Layout, plan: &RestorePlan) -> Vec<Change> 
 fn restore_step(rebuild: &Rebuild, journal: &Journal) -> Change {
     let source = match &rebuild.source {
         RestoreSource::Backup(backup_store, backup) => describe_backup(backup_store, backup),
+        RestoreSource::File(file) => format!("{} (which names no cluster)", file.path.display()),
         RestoreSource::Database(path) => path.to_string(),
     };
     Change::new(
@@ -84,7 +85,9 @@ fn describe_backup(backup_store: &BackupStore, backup: &Summary) -> String {
 fn describe_loss(rebuild: &Rebuild, journal: &Journal) -> String {
     let mut text = match &rebuild.source {
         RestoreSource::Backup(_, backup) => format!("every write since {}", backup.name.time),
-        RestoreSource::Database(_) => "every write that it lacks".to_owned(),
+        RestoreSource::File(_) | RestoreSource::Database(_) => {
+            "every write that it lacks".to_owned()
+        }
     };
     let Some(revision) = rebuild.revision else {
         return text;

@@ -4,6 +4,8 @@
 //! The store is read only when the rules need it, so that a restore whose data is in place can be
 //! finished with `latest` while the store is down.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 
@@ -12,6 +14,7 @@ use super::{
     plan::{self, Goal, RestoreAction, RestorePlan, Resumption},
     rebuild::{Rebuild, RestoreSource, check_recovery},
 };
+use crate::etcd::backup::archive::SnapshotFile;
 use crate::{
     etcd::{
         backup::{
@@ -19,7 +22,7 @@ use crate::{
             lineage,
         },
         decide::image_for_restore,
-        disk::{DATA_PARENT, DATABASE, Layout, read_revision},
+        disk::{DATABASE, Layout, read_revision},
         observe::Observation,
         scratch::{check_can_bump, check_room, room, snapshot_size},
         state::{Id, check_can_read},
@@ -32,6 +35,8 @@ use crate::{
 pub enum Request {
     /// Replace the cluster with this backup.
     Backup(BackupStore, Choice),
+    /// Replace the cluster with the snapshot in this file.
+    File(PathBuf),
     /// Call off the last restore, or go back to the data that it moved aside.
     Undo,
     /// Replace a cluster that has lost its quorum with this member's data.
@@ -59,11 +64,16 @@ pub async fn plan_restore(
     let goal = match &request {
         Request::Backup(backup_store, choice) => {
             let name = match plan::interrupted_backup(stored.as_ref(), view, now) {
-                Some(name) if *choice == Choice::Latest => name,
+                Some(name) if *choice == Choice::Latest && name.parse::<BackupName>().is_ok() => {
+                    name
+                }
                 _ => choose_backup(backup_store, *choice).await?.to_string(),
             };
             Goal::Backup { name }
         }
+        Request::File(path) => Goal::Backup {
+            name: std::path::absolute(path)?.display().to_string(),
+        },
         Request::Undo => Goal::Undo,
         Request::Recover { .. } => Goal::Recover,
     };
@@ -118,9 +128,13 @@ async fn examine_source(
         return examine_backup(host, seen, backup_store, name, image).await;
     }
 
+    if let Request::File(path) = request {
+        let file = blocking(move || SnapshotFile::open(&path)).await?;
+        return Ok(Rebuild::new(view, RestoreSource::File(file), image, None));
+    }
     let path = match plan::source_directory(journal, view) {
         Some(directory) => {
-            let parent = seen.layout.mount.path.join(DATA_PARENT);
+            let parent = seen.layout.old_data_parent();
             parent.join(directory).join(DATABASE)
         }
         None => seen.layout.database(),

@@ -28,7 +28,7 @@ use plan::RestorePlan;
 
 use super::{
     Inspection,
-    decide::check_not_displaced,
+    decide::{check_no_managers, check_not_displaced},
     observe::{Observation, Observer},
 };
 use crate::{host::HostWriter, reconcile::Change};
@@ -55,6 +55,7 @@ impl Restore {
     ) -> Result<Self> {
         let seen = inspection.seen;
         check_not_displaced(&seen.view).map_err(anyhow::Error::msg)?;
+        check_no_managers(&seen.view).map_err(anyhow::Error::msg)?;
         seen.peer_client.check_own_agent(seen.view.me()).await?;
         let plan = gather::plan_restore(observer.host(), &seen, request).await?;
         Ok(Self { seen, plan })

@@ -4,6 +4,8 @@ use anyhow::{Result, bail, ensure};
 use tracing::info;
 
 use super::rebuild::{Rebuild, RestoreSource};
+use crate::etcd::disk::read_version;
+use crate::etcd::state::check_can_read;
 use crate::{
     etcd::{
         backup::archive::Damaged,
@@ -25,8 +27,10 @@ pub async fn prepare(
     rebuild: &Rebuild,
     scratch: &Scratch,
 ) -> Result<()> {
-    let source = fetch(&rebuild.source, scratch).await?;
-    let found = revision_in(host, &source).await?;
+    let (source, has_hash) = fetch(&rebuild.source, scratch).await?;
+    let (found, version) = examine(host, &source).await?;
+    // A file has no record to say which etcd wrote it.
+    check_can_read(&rebuild.image, version.as_deref()).map_err(anyhow::Error::msg)?;
     let revision = found.or(rebuild.revision).unwrap_or(0);
     let is_backup = matches!(rebuild.source, RestoreSource::Backup(..));
     if is_backup
@@ -42,8 +46,8 @@ pub async fn prepare(
     let spec = ScratchSpec {
         image: rebuild.image.clone(),
         source,
-        has_hash: is_backup,
-        name: addressing.key.etcd_name(view.me()),
+        has_hash,
+        name: addressing.etcd_name(view.me()),
         peer_url: addressing.peer_url(view.me()),
         token: fence.token.clone(),
         bump: Some(rebuild.revision_bump(revision)),
@@ -57,8 +61,8 @@ pub async fn prepare(
     scratch.stop().await
 }
 
-/// Gives the path of the file to restore. A backup is downloaded first.
-async fn fetch(source: &RestoreSource, scratch: &Scratch) -> Result<HostPath> {
+/// Gives the file to restore, and whether it ends in a hash. A backup is downloaded first.
+async fn fetch(source: &RestoreSource, scratch: &Scratch) -> Result<(HostPath, bool)> {
     match source {
         RestoreSource::Backup(backup_store, backup) => {
             info!(
@@ -66,16 +70,22 @@ async fn fetch(source: &RestoreSource, scratch: &Scratch) -> Result<HostPath> {
                 backup.name,
                 size(backup.size_bytes)
             );
-            scratch.fetch(backup_store, backup).await
+            Ok((scratch.fetch(backup_store, backup).await?, true))
         }
-        RestoreSource::Database(path) => Ok(path.clone()),
+        RestoreSource::File(file) => scratch.unpack(file.clone()).await,
+        RestoreSource::Database(path) => Ok((path.clone(), false)),
     }
 }
 
-async fn revision_in(host: &Host, database: &HostPath) -> Result<Option<i64>> {
+/// The database's revision and its version, as far as they can be read.
+async fn examine(host: &Host, database: &HostPath) -> Result<(Option<i64>, Option<String>)> {
     let host = host.clone();
     let database = database.clone();
-    blocking(move || Ok(read_revision(&host, &database))).await
+    let read = move || {
+        let version = read_version(&host, &database).map(|it| it.to_string());
+        Ok((read_revision(&host, &database), version))
+    };
+    blocking(read).await
 }
 
 async fn check_restored(restored: &Endpoint, fence: &Fence, rebuild: &Rebuild) -> Result<()> {

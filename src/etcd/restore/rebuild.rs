@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
 
+use crate::etcd::backup::archive::SnapshotFile;
 use crate::{
     etcd::{
         backup::archive::{BackupStore, Summary},
@@ -19,6 +20,7 @@ const REVISION_LEAP: i64 = 1_000_000_000;
 /// Where the data is read from.
 pub enum RestoreSource {
     Backup(BackupStore, Box<Summary>),
+    File(SnapshotFile),
     /// The database file of a member that is, or will by then be, stopped.
     Database(HostPath),
 }

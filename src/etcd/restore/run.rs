@@ -14,6 +14,7 @@ use super::{
     rebuild::{Rebuild, highest_revision},
     startup,
 };
+use crate::static_pod::Runner;
 use crate::{
     etcd::{
         decide::{known_clusters, restored_record},
@@ -95,7 +96,7 @@ impl RestoreRun {
             Err(error) => return Err(error),
         };
         let seen = &self.monitor.seen;
-        if !seen.files.is_paused(&seen.layout) {
+        if seen.layout.runner() == Runner::Kubelet && !seen.files.is_paused(&seen.layout) {
             sleep_until(stopped_at + KUBELET_CLEAN_UP).await;
         }
         self.install(rebuild, scratch.data()).await

@@ -3,6 +3,7 @@
 //! The space is on the member's own volume, so that the result can be moved into place and the
 //! cluster's secrets touch no other disk.
 
+mod child;
 mod pod;
 mod space;
 
@@ -16,6 +17,7 @@ use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 pub use pod::{ScratchSpec, check_can_bump};
 pub use space::{check_room, room, snapshot_size};
+use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -25,6 +27,8 @@ use super::{
     pod::Credential,
     state::blames_snapshot,
 };
+use crate::etcd::backup::archive::SnapshotFile;
+use crate::static_pod::{Child, Runner};
 use crate::{
     host::{Host, HostWriter, PRIVATE, PUBLIC, blocking},
     model::HostPath,
@@ -51,6 +55,8 @@ pub fn is_abandoned(host: &Host, layout: &Layout) -> Result<bool> {
 pub struct Scratch {
     writer: HostWriter,
     layout: Layout,
+    /// The scratch etcd, where it runs as our child.
+    child: Mutex<Option<Child>>,
     _lock: File,
 }
 
@@ -65,6 +71,7 @@ impl Scratch {
         let scratch = Self {
             writer: writer.clone(),
             layout: layout.clone(),
+            child: Mutex::default(),
             _lock: lock,
         };
         scratch.clear().await?;
@@ -86,50 +93,78 @@ impl Scratch {
         self.layout.scratch().join("data")
     }
 
+    /// Creates the file for a snapshot. Gives its path, and how large it may grow.
+    async fn create_snapshot(&self) -> Result<(HostPath, File, u64)> {
+        self.on_host(|writer, layout| {
+            let path = layout.scratch().join("snapshot.db");
+            let room = room(writer.host(), layout, 2)?;
+            let file = writer.on(&layout.mount).open_private(&path)?;
+            Ok((path, file, room))
+        })
+        .await
+    }
+
     /// Downloads a backup and checks its hashes. Gives the snapshot's path.
     pub async fn fetch(&self, backup_store: &BackupStore, backup: &Summary) -> Result<HostPath> {
-        let path = self.layout.scratch().join("snapshot.db");
-        let room = self
-            .on_host(|writer, layout| room(writer.host(), layout, 2))
-            .await?;
+        let (path, file, room) = self.create_snapshot().await?;
         check_room(room, snapshot_size(backup))?;
-        let created = path.clone();
-        let file = self
-            .on_host(move |writer, layout| writer.on(&layout.mount).open_private(&created))
-            .await?;
         backup_store.fetch(backup, file, room).await?;
         Ok(path)
     }
 
-    /// Has kubelet restore the snapshot and start an etcd on the result. Returns when that answers.
+    /// Like `fetch`, for a file. Also says whether the snapshot ends in a hash.
+    pub async fn unpack(&self, source: SnapshotFile) -> Result<(HostPath, bool)> {
+        let (path, file, room) = self.create_snapshot().await?;
+        let has_hash = blocking(move || source.unpack(file, room)).await?;
+        Ok((path, has_hash))
+    }
+
+    /// Restores the snapshot and starts an etcd on the result. Returns when that answers.
     pub async fn serve(&self, spec: &ScratchSpec) -> Result<Endpoint> {
         let credential = one_time_credential()?;
-        let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
+        let endpoint = Endpoint {
+            address: TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?,
+            name: "localhost".to_owned(),
+            credential: Some(credential.clone()),
+        };
+        let source = spec.source.clone();
+        let source_bytes = self
+            .on_host(move |writer, layout| {
+                write_credential(writer, layout, &credential)?;
+                let metadata = writer.host().metadata(&source)?;
+                Ok(metadata.map_or(0, |metadata| metadata.len()))
+            })
+            .await?;
+        let limit = POD_TIMEOUT + Duration::from_secs(source_bytes / SLOWEST_DISK);
+        match self.layout.runner() {
+            Runner::Kubelet => self.serve_in_pod(spec, &endpoint, limit).await?,
+            Runner::Agent => {
+                let etcd = child::serve(&self.writer, &self.layout, spec, &endpoint, limit).await?;
+                *self.child.lock().await = Some(etcd);
+            }
+        }
+        Ok(endpoint)
+    }
+
+    async fn serve_in_pod(
+        &self,
+        spec: &ScratchSpec,
+        endpoint: &Endpoint,
+        limit: Duration,
+    ) -> Result<()> {
         // kubelet is slow to start a pod under the name of one that it has just stopped.
         let name = format!(
             "kubeboot-scratch-{}-{:06x}",
             self.layout.key,
             fastrand::u32(..1 << 24)
         );
-        let manifest = pod::manifest(spec, &name, &self.layout, address.port());
-
-        let started = Instant::now();
-        let source = spec.source.clone();
-        let pod_credential = credential.clone();
-        let source_bytes = self
-            .on_host(move |writer, layout| {
-                start_pod(writer, layout, &manifest, &pod_credential)?;
-                let metadata = writer.host().metadata(&source)?;
-                Ok(metadata.map_or(0, |metadata| metadata.len()))
-            })
-            .await?;
-        let deadline = started + POD_TIMEOUT + Duration::from_secs(source_bytes / SLOWEST_DISK);
-
-        let endpoint = Endpoint {
-            address,
-            name: "localhost".to_owned(),
-            credential: Some(credential),
-        };
+        let manifest = pod::manifest(spec, &name, &self.layout, endpoint.address.port());
+        let deadline = Instant::now() + limit;
+        self.on_host(move |writer, layout| {
+            writer.write(&layout.scratch_pod().manifest, manifest.as_bytes(), PUBLIC)?;
+            layout.scratch_pod().link(writer)
+        })
+        .await?;
         while endpoint.status().await.is_err() {
             let name = name.clone();
             let is_late = Instant::now() > deadline;
@@ -137,12 +172,16 @@ impl Scratch {
                 .await?;
             sleep(POLL).await;
         }
-        Ok(endpoint)
+        Ok(())
     }
 
     /// Returns once the scratch etcd has let go of its database.
     pub async fn stop(&self) -> Result<()> {
-        self.layout.scratch_pod().remove(&self.writer).await?;
+        match (self.layout.runner(), self.child.lock().await.take()) {
+            (Runner::Kubelet, _) => self.layout.scratch_pod().remove(&self.writer).await?,
+            (Runner::Agent, Some(etcd)) => etcd.stop().await,
+            (Runner::Agent, None) => self.on_host(child::kill_orphan).await?,
+        }
         wait_until_released(self.writer.host(), self.data().join(DATABASE)).await
     }
 
@@ -186,23 +225,22 @@ fn one_time_credential() -> Result<Credential> {
     })
 }
 
-/// Writes the pod's files, and links its manifest for kubelet.
-fn start_pod(
-    writer: &HostWriter,
-    layout: &Layout,
-    manifest: &str,
-    credential: &Credential,
-) -> Result<()> {
+fn write_credential(writer: &HostWriter, layout: &Layout, credential: &Credential) -> Result<()> {
     let on_volume = writer.on(&layout.mount);
     let directory = layout.scratch();
     on_volume.create_directory(&directory, 0o700)?;
     let authorities = credential.authorities.as_bytes();
     on_volume.write(&directory.join(pod::AUTHORITY), authorities, PUBLIC)?;
     let identity = credential.identity.as_bytes();
-    on_volume.write(&directory.join(pod::IDENTITY), identity, PRIVATE)?;
-    writer.write(&layout.scratch_pod().manifest, manifest.as_bytes(), PUBLIC)?;
-    layout.scratch_pod().link(writer)?;
-    Ok(())
+    on_volume.write(&directory.join(pod::IDENTITY), identity, PRIVATE)
+}
+
+/// The error for a restore or a scratch etcd that has exited with this line.
+fn failure(line: String) -> anyhow::Error {
+    if blames_snapshot(&line) {
+        return Damaged(line).into();
+    }
+    anyhow::anyhow!("the scratch pod failed: {line}")
 }
 
 /// Fails if the pod's logs show that it has failed, or if it `is_late`.
@@ -210,10 +248,7 @@ fn check_pod(host: &Host, name: &str, is_late: bool) -> Result<()> {
     let logs = [pod::ETCD_CONTAINER, pod::RESTORE_CONTAINER]
         .map(|container| PodLog::read(host, SCRATCH_NAMESPACE, name, container));
     if let Some(line) = logs.iter().flatten().find_map(PodLog::fatal_line) {
-        if blames_snapshot(&line) {
-            bail!(Damaged(line));
-        }
-        bail!("the scratch pod failed: {line}");
+        return Err(failure(line));
     }
     if !is_late {
         return Ok(());

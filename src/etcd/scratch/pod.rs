@@ -76,13 +76,13 @@ pub fn manifest(spec: &ScratchSpec, pod: &str, layout: &Layout, port: u16) -> St
             "initContainers": [{
                 "name": RESTORE_CONTAINER,
                 "image": spec.image,
-                "command": restore_command(spec),
+                "command": restore_command(spec, "/source.db", "/scratch"),
                 "volumeMounts": [scratch_mount, source_mount],
             }],
             "containers": [{
                 "name": ETCD_CONTAINER,
                 "image": spec.image,
-                "command": serve_command(&spec.name, port),
+                "command": serve_command(&spec.name, port, "/scratch"),
                 "workingDir": "/scratch",
                 "volumeMounts": [scratch_mount],
             }],
@@ -95,13 +95,14 @@ pub fn manifest(spec: &ScratchSpec, pod: &str, layout: &Layout, port: u16) -> St
     format!("{pod:#}\n")
 }
 
-fn restore_command(spec: &ScratchSpec) -> Vec<String> {
+/// `source` and `scratch` are where the program sees the snapshot and the scratch space.
+pub fn restore_command(spec: &ScratchSpec, source: &str, scratch: &str) -> Vec<String> {
     let mut command = vec![
         restore_tool(&spec.image).to_owned(),
         "snapshot".to_owned(),
         "restore".to_owned(),
-        "/source.db".to_owned(),
-        "--data-dir=/scratch/data".to_owned(),
+        source.to_owned(),
+        data_flag(scratch),
         format!("--name={}", spec.name),
         format!("--initial-cluster={}={}", spec.name, spec.peer_url),
         format!("--initial-advertise-peer-urls={}", spec.peer_url),
@@ -118,19 +119,23 @@ fn restore_command(spec: &ScratchSpec) -> Vec<String> {
 }
 
 /// This etcd shares no port with a member. Only the certificate made for this one run can read it.
-fn serve_command(name: &str, port: u16) -> Vec<String> {
+pub fn serve_command(name: &str, port: u16, scratch: &str) -> Vec<String> {
     vec![
         "etcd".to_owned(),
         format!("--name={name}"),
-        "--data-dir=/scratch/data".to_owned(),
+        data_flag(scratch),
         format!("--listen-client-urls=https://127.0.0.1:{port}"),
         format!("--advertise-client-urls=https://127.0.0.1:{port}"),
         "--listen-peer-urls=unix://peer:0".to_owned(),
-        format!("--cert-file=/scratch/{IDENTITY}"),
-        format!("--key-file=/scratch/{IDENTITY}"),
-        format!("--trusted-ca-file=/scratch/{AUTHORITY}"),
+        format!("--cert-file={scratch}/{IDENTITY}"),
+        format!("--key-file={scratch}/{IDENTITY}"),
+        format!("--trusted-ca-file={scratch}/{AUTHORITY}"),
         "--client-cert-auth".to_owned(),
         "--quota-backend-bytes=-1".to_owned(),
         "--logger=zap".to_owned(),
     ]
+}
+
+pub fn data_flag(scratch: &str) -> String {
+    format!("--data-dir={scratch}/data")
 }

@@ -7,7 +7,10 @@ use std::{
 
 use semver::Version;
 
-use super::{Addressing, Fence, Id, Phase, Pins, Pod, Provenance, Record};
+use super::{
+    Addressing, Adoption, DataDirectory, Fence, Id, ManagerUrls, Origin, Phase, Pins, Pod,
+    Provenance, Record,
+};
 use crate::model::{DnsName, Image, MemberName};
 
 /// The member's own volume.
@@ -123,15 +126,46 @@ pub struct Desired {
     /// Its image is kubeboot's default unless `image_is_set`.
     pub pod: Pod,
     pub image_is_set: bool,
+    /// The adoption in the volume's record. `pod` already has its settings.
+    pub inherited: Option<Adoption>,
     /// The CAs to pin in a new record.
     pub ca: Option<Pins>,
     /// How long a learner may make no progress before it is removed.
     pub learner_timeout: Duration,
     /// How long a new pod may take to become healthy before it is rolled back.
     pub restart_timeout: Duration,
+    /// Set where the agent stands in for etcd-manager.
+    pub kops: Option<Kops>,
+}
+
+/// What kops asks of one member.
+#[derive(Clone, Debug)]
+pub struct Kops {
+    pub urls: ManagerUrls,
+    /// The size in its cluster spec, or why that is not known.
+    pub member_count: Result<usize, String>,
 }
 
 impl Desired {
+    /// For a member that starts afresh in the cluster with this token.
+    pub fn adoption(&self, addressing: &Addressing, token: &str) -> Option<Adoption> {
+        let (origin, data_directory) = if self.kops.is_some() {
+            (Origin::EtcdManager, DataDirectory::of_token(token))
+        } else if self.inherited.is_some() {
+            return self.inherited.clone();
+        } else if addressing.is_by_address() {
+            (Origin::Kubeadm, DataDirectory::usual())
+        } else {
+            return None;
+        };
+        Some(Adoption {
+            origin,
+            data_directory,
+            urls: self.kops.as_ref().map(|kops| kops.urls.clone()),
+            settings: [].into(),
+        })
+    }
+
     /// The pod to run in place of one with this image. Only a setting changes the image that is in
     /// use; a new default never does.
     pub fn pod_replacing(&self, image: &Image) -> Pod {

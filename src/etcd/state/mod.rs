@@ -1,6 +1,8 @@
 //! Plain data: what a volume stores, what agents tell each other, and what one pass saw. Nothing
 //! here does I/O.
 
+mod addressing;
+mod adoption;
 mod comparison;
 mod exit;
 mod fence;
@@ -16,13 +18,17 @@ mod site;
 pub mod version;
 mod view;
 
+pub use addressing::Addressing;
+pub use adoption::{AddressedMember, Adoption, DataDirectory, ManagerUrls, Origin};
 pub use comparison::{Comparison, KvHash};
 pub use exit::{Exit, blames_snapshot};
 pub use fence::{Fence, FenceRequest};
-pub use local::{Database, Desired, DiskState};
+pub use local::{Database, Desired, DiskState, Kops};
 pub use provenance::Provenance;
 pub use quorum::{Member, Quorum, UnmanagedMember, is_majority, majority};
-pub use record::{Addressing, FIRST_EPOCH, FORMAT_VERSION, Id, Phase, Pins, Pod, Record, Restart};
+pub use record::{
+    ADOPTED_FORMAT_VERSION, FIRST_EPOCH, FORMAT_VERSION, Id, Phase, Pins, Pod, Record, Restart,
+};
 pub use report::{DataState, Diagnosis, Report, RestartState};
 #[cfg(test)]
 pub use sides::Side;

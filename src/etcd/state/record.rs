@@ -6,15 +6,17 @@ use anyhow::Result;
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use serde::{Deserialize, Serialize};
 
+use super::adoption::{USUAL_ELECTION_MS, USUAL_HEARTBEAT_MS};
+use super::{Addressing, Adoption, Origin};
 use crate::{
-    model::{
-        ClusterKey, Compaction, DnsName, ExtraConfig, Image, MemberName, deserialize_from_str,
-    },
+    model::{Compaction, ExtraConfig, Image, MemberName, deserialize_from_str},
     x509::Fingerprint,
 };
 
-/// The version of the record's stored format.
+/// The version of a record in a cluster that kubeboot founded. Release 0.1.0 can run its member.
 pub const FORMAT_VERSION: u32 = 1;
+/// The version of a record that has an [`Adoption`].
+pub const ADOPTED_FORMAT_VERSION: u32 = 2;
 /// The epoch of a cluster that agents bootstrapped on their own. An operator's override makes a
 /// higher one.
 pub const FIRST_EPOCH: u32 = 1;
@@ -53,6 +55,9 @@ pub struct Record {
     /// ask for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rejected_pod: Option<Pod>,
+    /// Set in a cluster that another program set up, or may take back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adoption: Option<Adoption>,
 }
 
 /// How far a member has come in its life.
@@ -103,6 +108,20 @@ pub struct Pod {
 }
 
 impl Pod {
+    /// This image, with etcd's defaults.
+    pub fn plain(image: Image) -> Self {
+        Self {
+            image,
+            heartbeat_ms: USUAL_HEARTBEAT_MS,
+            election_ms: USUAL_ELECTION_MS,
+            quota_bytes: None,
+            auto_compaction: None,
+            extra_config: [].into(),
+            trust: None,
+            inherited: false,
+        }
+    }
+
     /// Whether going from this pod to `next` runs an image or a key that may not work at all.
     pub fn needs_trial_of(&self, next: &Self) -> bool {
         self.image != next.image || self.extra_config != next.extra_config
@@ -122,102 +141,13 @@ pub struct Pins {
     pub peers: Fingerprint,
 }
 
-/// How members reach each other. It is fixed when the cluster is bootstrapped.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Addressing {
-    pub key: ClusterKey,
-    pub tls: bool,
-    /// The DNS domain of the members' host names.
-    pub suffix: DnsName,
-    pub client_port: u16,
-    pub peer_port: u16,
-    pub metrics_port: u16,
-}
-
-impl Addressing {
-    pub fn scheme(&self) -> &'static str {
-        if self.tls { "https" } else { "http" }
-    }
-
-    /// The host name in this member's URLs.
-    pub fn host(&self, member: &MemberName) -> String {
-        format!("{}.{}", self.key.etcd_name(member), self.suffix)
-    }
-
-    pub fn dns_name(&self, member: &MemberName) -> Option<DnsName> {
-        self.host(member).parse().ok()
-    }
-
-    pub fn peer_url(&self, member: &MemberName) -> String {
-        format!(
-            "{}://{}:{}",
-            self.scheme(),
-            self.host(member),
-            self.peer_port
-        )
-    }
-
-    pub fn client_url(&self, member: &MemberName) -> String {
-        format!(
-            "{}://{}:{}",
-            self.scheme(),
-            self.host(member),
-            self.client_port
-        )
-    }
-
-    /// The inverse of `peer_url`.
-    pub fn member_at(&self, url: &str) -> Option<MemberName> {
-        let label = url.split_once("://")?.1.split_once('.')?.0;
-        let member = label
-            .strip_prefix(&self.key.cluster_name())?
-            .strip_prefix('-')?
-            .parse()
-            .ok()?;
-        (self.peer_url(&member) == url).then_some(member)
-    }
-
-    /// The ID that etcd derives for a founder.
-    pub fn founder_id(&self, member: &MemberName, token: &str) -> Id {
-        Id::hash(format!("{}{token}", self.peer_url(member)).as_bytes())
-    }
-
-    /// The ID that etcd derives for a cluster with these founders.
-    pub fn cluster_id(&self, founders: &BTreeSet<MemberName>, token: &str) -> Id {
-        let ids: BTreeSet<_> = founders
-            .iter()
-            .map(|member| self.founder_id(member, token))
-            .collect();
-        let bytes: Vec<u8> = ids.iter().flat_map(|id| id.0.to_be_bytes()).collect();
-        Id::hash(&bytes)
-    }
-}
-
-impl fmt::Display for Addressing {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self {
-            suffix,
-            client_port,
-            peer_port,
-            metrics_port,
-            ..
-        } = self;
-        write!(
-            f,
-            "{}://*.{suffix} on ports {client_port}, {peer_port} and {metrics_port}",
-            self.scheme()
-        )
-    }
-}
-
 /// A cluster or member ID, written in hex as etcdctl shows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Id(pub u64);
 
 impl Id {
     /// The first eight bytes of the SHA-1 sum, which is how etcd derives IDs.
-    fn hash(bytes: &[u8]) -> Self {
+    pub(super) fn hash(bytes: &[u8]) -> Self {
         let sum = digest(&SHA1_FOR_LEGACY_USE_ONLY, bytes);
         Self(
             sum.as_ref()
@@ -253,6 +183,31 @@ deserialize_from_str!(Id);
 impl Record {
     pub fn to_yaml(&self) -> Result<String> {
         Ok(serde_yaml::to_string(self)?)
+    }
+
+    /// This record with its adoption, and in the format that this takes.
+    pub fn adopted(self, adoption: Option<Adoption>) -> Self {
+        let format_version = match adoption {
+            Some(_) => ADOPTED_FORMAT_VERSION,
+            None => FORMAT_VERSION,
+        };
+        Self {
+            format_version,
+            adoption,
+            ..self
+        }
+    }
+
+    pub fn origin(&self) -> Option<Origin> {
+        Some(self.adoption.as_ref()?.origin)
+    }
+
+    /// The URL that this member gives its clients.
+    pub fn client_url(&self) -> String {
+        match self.adoption.as_ref().and_then(|it| it.urls.as_ref()) {
+            Some(urls) => urls.client.clone(),
+            None => self.addressing.client_url(&self.member),
+        }
     }
 
     /// This record once its member has given up its identity.

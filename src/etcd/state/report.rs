@@ -224,13 +224,18 @@ impl Report {
             Some(record) => RestartState::of(record, desired),
             None => RestartState::Idle,
         };
+        let addressing = match record {
+            // Addresses change, and only a member that runs keeps its record of them current.
+            Some(record) if disk.should_run() || !desired.addressing.is_by_address() => {
+                &record.addressing
+            }
+            _ => &desired.addressing,
+        };
         Self {
             member: spec.member.clone(),
             members: spec.members.clone(),
             address,
-            addressing: record
-                .map_or(&desired.addressing, |record| &record.addressing)
-                .clone(),
+            addressing: addressing.clone(),
             named,
             data: DataState::of(disk),
             fence: disk.fence.clone(),

@@ -55,6 +55,7 @@ fn blank_view() -> View {
             client_port: 1,
             peer_port: 2,
             metrics_port: 3,
+            members: [].into(),
         },
         pod: Pod {
             image: "etcd:3.5.16".parse().unwrap(),
@@ -67,6 +68,8 @@ fn blank_view() -> View {
             inherited: false,
         },
         image_is_set: true,
+        inherited: None,
+        kops: None,
         ca: None,
         learner_timeout: Duration::ZERO,
         restart_timeout: Duration::ZERO,

@@ -57,10 +57,17 @@ pub fn check_alone(from: &Image, to: &Image) -> Result<Option<(Version, Version)
 pub fn check_can_read(image: &Image, written_by: Option<&str>) -> Result<(), String> {
     match of_image(image).zip(written_by.and_then(parse)) {
         Some((ours, theirs)) if minor(&theirs) > minor(&ours) => Err(format!(
-            "the backup is from etcd {theirs}, which {image} is too old to read"
+            "the backup is from etcd {theirs}, which {image} is too old to read; pass an \
+             --etcd-image of {}.{} or later",
+            theirs.major, theirs.minor
         )),
         _ => Ok(()),
     }
+}
+
+/// The name under which a record holds the etcd that kops' pod has in /opt.
+pub fn bundled_image(version: &Version) -> Result<Image, String> {
+    format!("etcd:v{version}").parse()
 }
 
 #[cfg(test)]

@@ -82,6 +82,8 @@ pub struct View {
     pub awaits_trial: bool,
     /// Why this master's API server is not ready, if it was before our restart.
     pub api_server_away: Option<String>,
+    /// The members on whose machines a real etcd-manager listens.
+    pub managers: BTreeSet<MemberName>,
     /// The other machines that answer under a member's name, our own included.
     pub rivals: Vec<Site>,
     pub sides: Sides,
@@ -146,6 +148,7 @@ impl View {
             is_waking: false,
             awaits_trial: false,
             api_server_away: None,
+            managers: BTreeSet::new(),
             sides: Sides::default(),
             expected_address: None,
             connected: None,
@@ -279,7 +282,9 @@ impl View {
         let wanted = self.desired.pod_replacing(&record.pod.image);
         let is_allowed = version::check_alone(&record.pod.image, &wanted.image).is_ok();
         let is_rejected = record.rejected_pod.as_ref() == Some(&wanted);
-        let is_due = is_allowed && !is_rejected && !self.is_stopped(self.me());
+        // In kops' pod nothing is pulled, and a version is wanted only if its programs are there.
+        let can_fail = self.desired.kops.is_none();
+        let is_due = can_fail && is_allowed && !is_rejected && !self.is_stopped(self.me());
         (is_due && record.pod.needs_trial_of(&wanted)).then_some(wanted)
     }
 

@@ -89,6 +89,8 @@ pub enum AttachCondition {
     Queued,
     #[error("{0}")]
     PeersUnknown(String),
+    #[error("it lacks the tags that would guard it: {why}")]
+    Unmarked { why: String, remedy: &'static str },
 }
 
 impl Action for AttachAction {
@@ -145,6 +147,9 @@ impl Condition for AttachCondition {
                 ))
             }
             Self::PeersUnknown(_) => Assessment::Unknown,
+            Self::Unmarked { remedy, .. } => {
+                Assessment::skipped(format!("{remedy}; or set --volume-tags=false"))
+            }
             Self::NoMemberList(_)
             | Self::NoneFree { .. }
             | Self::HeldElsewhere(_)

@@ -5,7 +5,7 @@ use tracing::info;
 
 use super::{
     actions::{AttachAction, Request},
-    request_note,
+    request_note::RequestNote,
 };
 use crate::{
     cloud::{AttachOutcome, CloudWriter},
@@ -18,13 +18,19 @@ use crate::{
 pub struct AttachExecutor {
     pub cloud: Box<dyn CloudWriter>,
     pub writer: HostWriter,
+    pub note: RequestNote,
 }
 
 impl Executor<AttachAction> for AttachExecutor {
     async fn execute(&self, action: &AttachAction) -> Result<Outcome> {
         match &action.request {
             Request::Attach { member, slots, .. } => self.attach(action, member, slots).await?,
-            Request::Mark(marker) => self.cloud.mark(&action.handle, marker).await?,
+            Request::Mark(marker) => {
+                // etcd runs all the same, and some roles may not tag.
+                if let Err(error) = self.cloud.mark(&action.handle, marker).await {
+                    return Ok(Outcome::Warning(format!("{error:#}")));
+                }
+            }
         }
         Ok(Outcome::Done)
     }
@@ -40,7 +46,8 @@ impl AttachExecutor {
     ) -> Result<()> {
         let writer = self.writer.clone();
         let member = member.clone();
-        let earlier = blocking(move || request_note::write(&writer, &member)).await?;
+        let note = self.note.clone();
+        let earlier = blocking(move || note.write(&writer, &member)).await?;
         let is_first_request = earlier.is_none();
         match self.cloud.attach(&action.handle, slots).await? {
             AttachOutcome::Accepted => Ok(()),
@@ -61,6 +68,7 @@ impl AttachExecutor {
 
     async fn remove_note(&self) -> Result<()> {
         let writer = self.writer.clone();
-        blocking(move || request_note::remove(&writer)).await
+        let note = self.note.clone();
+        blocking(move || note.remove(&writer)).await
     }
 }

@@ -7,6 +7,7 @@ mod candidates;
 mod execute;
 mod member;
 mod plan;
+mod refusals;
 mod request_note;
 mod view;
 
@@ -20,10 +21,15 @@ use actions::{AttachAction, AttachCondition};
 use anyhow::Result;
 pub use execute::AttachExecutor;
 use jiff::Timestamp;
+pub use request_note::RequestNote;
 use tokio::sync::watch;
 use view::AttachView;
 
+use self::actions::Request;
+use self::refusals::Refusals;
 use super::device::{find_by_hints, local_hints};
+use crate::model::LocalMember;
+use crate::reconcile::Outcome;
 use crate::{
     cloud::{Cloud, CloudVolume},
     host::{Host, blocking},
@@ -45,6 +51,12 @@ pub struct AttachPlanner {
     pub states: watch::Receiver<BTreeMap<VolumeId, VolumeState>>,
     /// From etcd: the clusters that have data on this node.
     pub founded: watch::Receiver<BTreeSet<ClusterKey>>,
+    /// From discovery.
+    pub local_members: watch::Receiver<BTreeMap<ClusterKey, LocalMember>>,
+    pub writes_markers: bool,
+    pub refusals: Refusals,
+    /// The one cluster whose volumes count, where each has an agent of its own.
+    pub only: Option<ClusterKey>,
     pub inventory: watch::Sender<Option<Inventory>>,
     pub peers: PeerFinder,
     /// As the latest pass found it.
@@ -77,11 +89,24 @@ impl AttachPlanner {
         self.progress = self.read_progress();
         self.peers.begin_pass();
         let founded = self.founded.borrow_and_update().clone();
-        let list = self.cloud.volumes(&self.cluster).await?;
+        let mut markable =
+            BTreeSet::from_iter(self.local_members.borrow_and_update().keys().cloned());
+        markable.retain(|_| self.writes_markers);
+        let mut list = self.cloud.volumes(&self.cluster).await?;
+        if let Some(key) = &self.only {
+            // A tag that cannot be decoded may be this cluster's.
+            list.volumes.retain(|volume| {
+                volume
+                    .claims
+                    .as_ref()
+                    .map_or(true, |it| it.contains_key(key))
+            });
+        }
+        let note = RequestNote::new(self.only.as_ref());
         let host = self.host.clone();
         let now = Timestamp::now();
         let (local_hints, requested) =
-            blocking(move || Ok((local_hints(&host)?, request_note::read(&host, now)?))).await?;
+            blocking(move || Ok((local_hints(&host)?, note.read(&host, now)?))).await?;
         let without_device = self.without_device(&list.volumes).await?;
         Ok(AttachView {
             cluster: self.cluster.clone(),
@@ -96,6 +121,8 @@ impl AttachPlanner {
             held_before: self.held_before(),
             without_device,
             founded,
+            markable,
+            unmarked: self.refusals.standing(),
             requested,
             now,
         })
@@ -146,10 +173,21 @@ impl Planner for AttachPlanner {
         Ok(plan)
     }
 
+    fn executed(&mut self, action: &AttachAction, result: &Result<Outcome>) {
+        match (&action.request, result) {
+            (Request::Mark(_), Ok(Outcome::Warning(why))) => {
+                self.refusals.note(&action.volume, Some(why))
+            }
+            (Request::Mark(_), Ok(_)) => self.refusals.note(&action.volume, None),
+            _ => {}
+        }
+    }
+
     async fn triggered(&mut self) {
         loop {
             tokio::select! {
                 () = changed(&mut self.founded) => return,
+                () = changed(&mut self.local_members), if self.writes_markers => return,
                 () = changed(&mut self.states) => {
                     if self.read_progress() != self.progress {
                         return;

@@ -226,8 +226,12 @@ impl<'a> Draft<'a> {
 
     /// Every pass does this, since other tools remove markers.
     fn add_missing_markers(&mut self, candidate: &Candidate) {
-        // A volume with no claim may be someone else's.
-        if candidate.claims.is_empty() {
+        // Any other volume may be someone else's.
+        if !candidate
+            .claims
+            .keys()
+            .any(|key| self.view.markable.contains(key))
+        {
             return;
         }
         let mut wanted = vec![Marker::Formatted];
@@ -236,10 +240,18 @@ impl<'a> Draft<'a> {
                 wanted.push(Marker::Founded(key.clone()));
             }
         }
+        wanted.retain(|marker| !candidate.volume.markers.contains(marker));
+        if !wanted.is_empty()
+            && let Some(why) = self.view.unmarked.get(&candidate.volume.id)
+        {
+            let condition = AttachCondition::Unmarked {
+                why: why.clone(),
+                remedy: self.view.wording.mark_remedy(),
+            };
+            return self.note(candidate.volume, condition);
+        }
         for marker in wanted {
-            if !candidate.volume.markers.contains(&marker) {
-                self.act(candidate.volume, Request::Mark(marker));
-            }
+            self.act(candidate.volume, Request::Mark(marker));
         }
     }
 

@@ -69,6 +69,8 @@ fn view(texts: &[&str]) -> AttachView {
         held_before: BTreeMap::new(),
         without_device: BTreeSet::new(),
         founded: BTreeSet::new(),
+        markable: ["main", "events"].map(|key| key.parse().unwrap()).into(),
+        unmarked: [].into(),
         requested: None,
         now: Timestamp::UNIX_EPOCH,
     }

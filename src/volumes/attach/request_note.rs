@@ -6,6 +6,7 @@
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 
+use crate::model::ClusterKey;
 use crate::{
     host::{Host, HostWriter, PUBLIC},
     model::{HostPath, MemberName},
@@ -16,10 +17,39 @@ const PATH: &str = "/run/kubeboot/attaching";
 /// The cloud's list catches up well within this.
 const LIFETIME: SignedDuration = SignedDuration::from_secs(30);
 
-/// `None` if there is no note, or it is damaged or too old.
-pub fn read(host: &Host, now: Timestamp) -> Result<Option<MemberName>> {
-    let text = host.read_text(&HostPath::new(PATH))?;
-    Ok(text.and_then(|text| parse(&text, now)))
+/// The note of one agent.
+#[derive(Clone)]
+pub struct RequestNote(HostPath);
+
+impl RequestNote {
+    /// `only` is the cluster of an agent that runs just one.
+    pub fn new(only: Option<&ClusterKey>) -> Self {
+        Self(HostPath::new(
+            &only.map_or(PATH.to_owned(), |key| format!("{PATH}-{key}")),
+        ))
+    }
+
+    /// `None` if there is no note, or it is damaged or too old.
+    pub fn read(&self, host: &Host, now: Timestamp) -> Result<Option<MemberName>> {
+        let text = host.read_text(&self.0)?;
+        Ok(text.and_then(|text| parse(&text, now)))
+    }
+
+    /// Notes `member`, and gives the member that was noted before. A note of the same member keeps its
+    /// time, so that retries do not prolong it.
+    pub fn write(&self, writer: &HostWriter, member: &MemberName) -> Result<Option<MemberName>> {
+        let now = Timestamp::now();
+        let earlier = self.read(writer.host(), now)?;
+        if earlier.as_ref() != Some(member) {
+            let text = format!("{member} {now}\n");
+            writer.write(&self.0, text.as_bytes(), PUBLIC)?;
+        }
+        Ok(earlier)
+    }
+
+    pub fn remove(&self, writer: &HostWriter) -> Result<()> {
+        writer.remove(&self.0)
+    }
 }
 
 fn parse(text: &str, now: Timestamp) -> Option<MemberName> {
@@ -29,20 +59,4 @@ fn parse(text: &str, now: Timestamp) -> Option<MemberName> {
         return None;
     }
     member.parse().ok()
-}
-
-/// Notes `member`, and gives the member that was noted before. A note of the same member keeps its
-/// time, so that retries do not prolong it.
-pub fn write(writer: &HostWriter, member: &MemberName) -> Result<Option<MemberName>> {
-    let now = Timestamp::now();
-    let earlier = read(writer.host(), now)?;
-    if earlier.as_ref() != Some(member) {
-        let text = format!("{member} {now}\n");
-        writer.write(&HostPath::new(PATH), text.as_bytes(), PUBLIC)?;
-    }
-    Ok(earlier)
-}
-
-pub fn remove(writer: &HostWriter) -> Result<()> {
-    writer.remove(&HostPath::new(PATH))
 }

@@ -33,6 +33,10 @@ pub struct AttachView {
     pub without_device: BTreeSet<VolumeId>,
     /// The etcd clusters that have data on this node.
     pub founded: BTreeSet<ClusterKey>,
+    /// The etcd clusters whose volumes may be marked: those whose member here is ours to run.
+    pub markable: BTreeSet<ClusterKey>,
+    /// Why each of these volumes could lately not be marked.
+    pub unmarked: BTreeMap<VolumeId, String>,
     /// The member for which an attach was lately sent and not refused.
     pub requested: Option<MemberName>,
     pub now: Timestamp,

@@ -8,7 +8,7 @@ use kubeboot_store::{Backend, Store, StoreWriter};
 use super::{Unmounted, directory::Directory};
 use crate::{
     host::{Host, HostWriter},
-    model::{ClusterKey, Encryption, HostPath},
+    model::{Encryption, HostPath},
 };
 
 /// Where every cluster's backups go.
@@ -53,9 +53,9 @@ impl Connection {
         }
     }
 
-    pub async fn find_unmounted(&self, key: &ClusterKey) -> Result<Option<Unmounted>> {
+    pub async fn find_unmounted(&self, name: &str) -> Result<Option<Unmounted>> {
         match self {
-            Self::Directory(directory) => directory.find_unmounted(key).await,
+            Self::Directory(directory) => directory.find_unmounted(name).await,
             Self::Bucket(_) => Ok(None),
         }
     }

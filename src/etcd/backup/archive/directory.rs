@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     host::{Host, HostWriter, PRIVATE},
-    model::{ClusterKey, HostPath},
+    model::HostPath,
 };
 
 /// How many backups' directories one call lists, so that a long listing shows its progress.
@@ -51,16 +51,16 @@ impl Directory {
 
     pub fn writer(&self, host: &HostWriter) -> DirectoryWriter {
         DirectoryWriter {
-            host: host.clone(),
+            host: host.at(&self.host),
             root: self.root.clone(),
             calls: self.writes.clone(),
         }
     }
 
-    pub async fn find_unmounted(&self, key: &ClusterKey) -> Result<Option<Unmounted>> {
+    pub async fn find_unmounted(&self, name: &str) -> Result<Option<Unmounted>> {
         let root = self.root.clone();
-        let key = key.clone();
-        self.run(move |host| find_unmounted(host, &root, &key))
+        let name = name.to_owned();
+        self.run(move |host| find_unmounted(host, &root, &name))
             .await
     }
 

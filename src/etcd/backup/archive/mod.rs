@@ -5,6 +5,7 @@
 
 mod backend;
 mod catalog;
+mod control;
 mod deadline;
 mod details;
 mod directory;
@@ -15,6 +16,7 @@ mod name;
 mod ownership;
 mod pack;
 mod retention;
+mod snapshot_file;
 mod store;
 mod store_calls;
 mod store_writer;
@@ -23,6 +25,7 @@ mod unpack;
 
 pub use backend::BackupBackend;
 pub use catalog::{Catalog, Claim};
+pub use control::{Control, QueuedCommand};
 pub use deadline::{SnapshotAbandoned, Stalled};
 pub use details::{AgreedHash, Details, Origin};
 pub use mount_check::{Sign, Unmounted};
@@ -30,6 +33,7 @@ pub use name::{BackupName, Choice};
 pub use ownership::{Lineage, Scope};
 pub use pack::Chunks;
 pub use retention::expired;
+pub use snapshot_file::SnapshotFile;
 pub use store::{BackupStore, READS};
 pub use store_writer::BackupStoreWriter;
 pub use summary::Summary;

@@ -2,10 +2,7 @@
 
 use anyhow::Result;
 
-use crate::{
-    host::Host,
-    model::{ClusterKey, HostPath},
-};
+use crate::{host::Host, model::HostPath};
 
 /// These are empty on a new machine, so that says nothing about a mount.
 const USUALLY_EMPTY: [&str; 4] = ["/home", "/mnt", "/opt", "/srv"];
@@ -43,9 +40,9 @@ impl Unmounted {
 pub(super) fn find_unmounted(
     host: &Host,
     root: &HostPath,
-    key: &ClusterKey,
+    directory: &str,
 ) -> Result<Option<Unmounted>> {
-    let backup_store = root.join(key);
+    let backup_store = root.join(directory);
     if host.exists(&backup_store)? {
         return Ok(None);
     }

@@ -14,12 +14,13 @@ const LONGEST_GAP: i64 = 2 * DAY;
 
 /// The backups to delete, oldest first. The newest, and the newest that was verified, are never
 /// among them.
-pub fn expired(catalog: &Catalog, retention: Duration) -> Vec<BackupName> {
+pub fn expired(catalog: &Catalog, retention: Duration, hourly: Duration) -> Vec<BackupName> {
     let Some((newest, _)) = catalog.newest() else {
         return Vec::new();
     };
     let ages = ages(catalog, newest);
     let retention = i64::try_from(retention.as_secs()).unwrap_or(i64::MAX);
+    let hourly = i64::try_from(hourly.as_secs()).unwrap_or(i64::MAX);
     let mut periods = BTreeSet::new();
     let mut kept = BTreeSet::from_iter(catalog.newest_verified().into_iter().chain([newest]));
     // The oldest of each period stands for it, so that the choice does not change as more arrive.
@@ -28,7 +29,7 @@ pub fn expired(catalog: &Catalog, retention: Duration) -> Vec<BackupName> {
     candidates.sort_by_key(|(_, entry)| entry.damaged);
     for (name, _) in candidates {
         let age = ages[&name];
-        let length = if age <= 7 * DAY { HOUR } else { DAY };
+        let length = if age <= hourly { HOUR } else { DAY };
         let period = (length, name.time.as_second() / length);
         let is_wanted = age <= HOUR || periods.insert(period);
         if is_wanted && age <= retention {
@@ -65,6 +66,8 @@ mod tests {
     use jiff::Timestamp;
 
     use super::*;
+
+    const WEEK: Duration = Duration::from_secs(7 * 86_400);
     use crate::etcd::backup::archive::catalog::CatalogEntry;
 
     const WHOLE: CatalogEntry = CatalogEntry {
@@ -94,7 +97,7 @@ mod tests {
         for now in (1..=100 * 96).map(|quarter| at(quarter * 900)) {
             catalog.entries.insert(now, WHOLE);
             if now.time.as_second() % (6 * HOUR) == 0 {
-                for name in expired(&catalog, NINETY_DAYS) {
+                for name in expired(&catalog, NINETY_DAYS, WEEK) {
                     catalog.entries.remove(&name);
                 }
             }
@@ -138,7 +141,8 @@ mod tests {
                     entries,
                     ..Catalog::default()
                 },
-                NINETY_DAYS
+                NINETY_DAYS,
+                WEEK
             ),
             [at(0)]
         );
@@ -163,7 +167,8 @@ mod tests {
                     entries,
                     ..Catalog::default()
                 },
-                NINETY_DAYS
+                NINETY_DAYS,
+                WEEK
             ),
             [at(HOUR)]
         );

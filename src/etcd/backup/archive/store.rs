@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use kubeboot_store::{Download, Store};
 use tokio::sync::Mutex;
 
+use super::CLUSTER_CREATED;
 use super::{
     BackupBackend, BackupName, Catalog, DETAILS, Lineage, Scope, Stalled, Unmounted,
     backend::Connection,
@@ -25,8 +26,10 @@ pub const READS: usize = 16;
 #[derive(Clone)]
 pub struct BackupStore {
     pub(super) connection: Connection,
-    objects: Arc<dyn Store>,
+    pub(super) objects: Arc<dyn Store>,
     pub key: ClusterKey,
+    /// In the backend. It is named after the key, unless kops names another.
+    directory: String,
     scope: Arc<Scope>,
     /// A backup's record never changes, so each is read once.
     pub(super) labels: Arc<Mutex<BTreeMap<BackupName, RecordLabel>>>,
@@ -34,7 +37,7 @@ pub struct BackupStore {
 
 impl fmt::Display for BackupStore {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.objects.url(self.key.as_str()))
+        f.write_str(&self.objects.url(&self.directory))
     }
 }
 
@@ -44,10 +47,19 @@ impl BackupStore {
         Self {
             objects: connection.reader(),
             connection,
+            directory: key.to_string(),
             key,
             scope: scope.into(),
 
             labels: Arc::default(),
+        }
+    }
+
+    /// The same cluster's backups, in another directory of the backend.
+    pub fn in_directory(self, directory: &str) -> Self {
+        Self {
+            directory: directory.to_owned(),
+            ..self
         }
     }
 
@@ -82,7 +94,7 @@ impl BackupStore {
 
     /// `path` as the store sees it.
     pub(super) fn full(&self, path: &str) -> String {
-        format!("{}/{path}", self.key)
+        format!("{}/{path}", self.directory)
     }
 
     /// Fails with [`Unmounted`] where an empty answer might come from a bare mount point.
@@ -105,7 +117,7 @@ impl BackupStore {
 
     /// Why a `file://` store seems not to be mounted, if it does.
     pub async fn find_unmounted(&self) -> Result<Option<Unmounted>> {
-        self.connection.find_unmounted(&self.key).await
+        self.connection.find_unmounted(&self.directory).await
     }
 
     async fn list(&self) -> Result<Catalog> {
@@ -114,8 +126,28 @@ impl BackupStore {
         }
         let mut catalog = Catalog::default();
         let mut found = |path: &str, size| catalog.add(path, size);
-        self.objects.list(self.key.as_str(), &mut found).await?;
+        self.objects.list(&self.directory, &mut found).await?;
+        if catalog.entries.is_empty() && !catalog.cluster_was_created {
+            self.check_is_parent().await?;
+        }
         Ok(catalog)
+    }
+
+    /// kops' own URL for a cluster's backups is one directory too deep for kubeboot, where that
+    /// cluster would seem never to have existed.
+    async fn check_is_parent(&self) -> Result<()> {
+        let store = self.objects.url("");
+        let store = store.trim_end_matches('/');
+        if !store.ends_with(&format!("/{}", self.directory)) {
+            return Ok(());
+        }
+        let marker = within(CALL_TIMEOUT, self.objects.read(CLUSTER_CREATED)).await?;
+        ensure!(
+            marker.is_none(),
+            "{store} is the directory of one etcd cluster; leave /{} out of --etcd-backup-store",
+            self.directory
+        );
+        Ok(())
     }
 
     /// One record that cannot be read hides no other. A backup that was deleted meanwhile leaves

@@ -84,12 +84,18 @@ impl BackupStoreWriter {
         let label = RecordLabel::parse(&record);
         self.put(&format!("{name}/{DETAILS}"), record).await?;
         self.backup_store.labels.lock().await.insert(name, label);
-        if self.backup_store.read(CLUSTER_CREATED).await?.is_none() {
-            let mark = json!({"timestamp": name.time.as_nanosecond()});
-            self.put(CLUSTER_CREATED, mark.to_string()).await?;
-        }
+        self.mark_created(name.time).await?;
         let meta = details::meta(&details.origin, name.time);
         self.put(&format!("{name}/{META}"), meta).await
+    }
+
+    /// Writes the file that keeps etcd-manager and kubeboot from founding the cluster again.
+    pub async fn mark_created(&self, time: Timestamp) -> Result<()> {
+        if self.backup_store.read(CLUSTER_CREATED).await?.is_some() {
+            return Ok(());
+        }
+        let mark = json!({"timestamp": time.as_nanosecond()});
+        self.put(CLUSTER_CREATED, mark.to_string()).await
     }
 
     /// Stores a verification's result: the `damage` that it found, or that it found none.

@@ -188,7 +188,10 @@ impl Machine {
         let suffix = "x".parse().unwrap();
         let desired = Desired {
             cluster: "x".parse().unwrap(),
+            inherited: None,
+            kops: None,
             addressing: Addressing {
+                members: [].into(),
                 key,
                 tls: true,
                 suffix,
