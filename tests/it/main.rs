@@ -25,6 +25,7 @@ mod formats;
 mod host;
 mod lab_itself;
 mod membership;
+mod migrating;
 mod operating;
 mod single_member;
 mod structure;

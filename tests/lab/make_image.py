@@ -1,7 +1,7 @@
 """make_image.py NAME ARCHIVE PROGRAM...: an image for `ctr images import`.
 
 It holds the programs, in /usr/local/bin, the libraries they load and the public CAs.
-The first program is its command.
+The first program is its command. In place of one, PATH=NAME makes PATH a link to the program NAME.
 """
 
 import hashlib
@@ -20,7 +20,7 @@ def libraries(program: Path) -> set[str]:
     return set(re.findall(r"/\S+", listing.stdout))
 
 
-def layer_of(programs: list[Path]) -> bytes:
+def layer_of(programs: list[Path], links: list[str]) -> bytes:
     content = io.BytesIO()
     with tarfile.open(fileobj=content, mode="w", dereference=True) as layer:
         tmp = tarfile.TarInfo("tmp")
@@ -28,14 +28,19 @@ def layer_of(programs: list[Path]) -> bytes:
         layer.addfile(tmp)
         for program in programs:
             layer.add(program, f"usr/local/bin/{program.name}")
+        for path, name in (link.split("=") for link in links):
+            entry = tarfile.TarInfo(path.lstrip("/"))
+            entry.type, entry.linkname = tarfile.SYMTYPE, f"/usr/local/bin/{name}"
+            layer.addfile(entry)
         layer.add("/etc/ssl/certs/ca-certificates.crt")
         for library in sorted({path for program in programs for path in libraries(program)}):
             layer.add(library)
     return content.getvalue()
 
 
-def write_image(name: str, archive: Path, programs: list[Path]) -> None:
-    layer = layer_of(programs)
+def write_image(name: str, archive: Path, contents: list[str]) -> None:
+    programs = [Path(item) for item in contents if "=" not in item]
+    layer = layer_of(programs, [item for item in contents if "=" in item])
     config = {
         "os": "linux",
         "architecture": subprocess.check_output(["dpkg", "--print-architecture"], text=True).strip(),
@@ -59,4 +64,4 @@ def write_image(name: str, archive: Path, programs: list[Path]) -> None:
 
 
 if __name__ == "__main__":
-    write_image(sys.argv[1], Path(sys.argv[2]), [Path(path) for path in sys.argv[3:]])
+    write_image(sys.argv[1], Path(sys.argv[2]), sys.argv[3:])

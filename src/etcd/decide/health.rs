@@ -12,7 +12,7 @@ use crate::{
 pub fn of_stopped(view: &View) -> MemberStatus {
     match &view.exit_reason {
         Some(reason) => MemberStatus::Crashed(reason.clone()),
-        None => MemberStatus::Starting,
+        None => starting(view),
     }
 }
 
@@ -49,7 +49,7 @@ pub fn of_member(view: &View, quorum: Option<&Quorum>) -> MemberStatus {
     // etcd started after our volume was read. A waiting status brings the next pass sooner, and
     // that pass records the log.
     if !view.disk.has_log {
-        return MemberStatus::Starting;
+        return starting(view);
     }
     MemberStatus::Serving {
         member: view.me().clone(),
@@ -84,4 +84,11 @@ pub fn without_quorum(view: &View) -> MemberStatus {
 fn has_lost_its_vote(view: &View, voter: &MemberName) -> bool {
     view.report(voter)
         .is_some_and(|report| report.data.is_vacant() && report.fence.is_none())
+}
+
+fn starting(view: &View) -> MemberStatus {
+    match view.desired.kops {
+        Some(_) => MemberStatus::StartingChild,
+        None => MemberStatus::Starting,
+    }
 }

@@ -185,6 +185,7 @@ impl MemberStatus {
             | Self::ForLeader { .. }
             | Self::ForLearner { .. }
             | Self::ToRestart(_)
+            | Self::StartingChild
             | Self::Restarting => Assessment::Waiting(None),
         }
     }

@@ -116,6 +116,9 @@ pub enum MemberStatus {
     /// Our etcd may run, and has yet to be seen running with a log.
     #[error("for kubelet to start etcd")]
     Starting,
+    /// The same, where etcd is the agent's child.
+    #[error("for etcd to start")]
+    StartingChild,
     /// Our etcd is stopped, and this line of its log says why.
     #[error("etcd exited: {0}")]
     Crashed(String),

@@ -180,7 +180,11 @@ fn new_manifest(record: &Record, layout: &Layout, files: &Files) -> FileEdit {
         Some(_) => "the pod's settings have changed",
         None => "the member has no pod yet",
     };
-    FileEdit::text(layout.manifest(), files.manifest.as_deref(), text, reason).on(&layout.mount)
+    let edit = FileEdit::text(layout.manifest(), files.manifest.as_deref(), text, reason);
+    match layout.runner() {
+        Runner::Kubelet => edit.on(&layout.mount),
+        Runner::Agent => edit,
+    }
 }
 
 /// Leaves out the corruption check at start until there is a quorum to compare with.

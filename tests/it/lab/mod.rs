@@ -235,7 +235,8 @@ pub fn usual_etcd_line() -> String {
     env::var("KUBEBOOT_LAB_ETCD").unwrap_or("3.5".into())
 }
 
-fn usual_etcd() -> String {
+/// The directory of its programs, on this machine.
+pub fn usual_etcd() -> String {
     etcd_line(&usual_etcd_line())
 }
 

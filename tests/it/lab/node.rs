@@ -201,12 +201,24 @@ impl Node {
     /// Imports an image that holds only the agent and its libraries, and returns its name.
     pub fn import_agent_image(&self) -> &'static str {
         let name = "lab.invalid/kubeboot:test";
-        let stripped = self.lab.share().join("kubeboot");
-        let mut strip = Command::new("strip");
-        strip.arg(self.lab.dir().join("bin/kubeboot")).arg("-o");
-        Output::of(strip.arg(&stripped), b"").expect_code(0);
-        self.script("image", &[name, stripped.to_str().unwrap()]);
+        self.import_image(name, &[&self.stripped_agent()]);
         name
+    }
+
+    /// Imports an image of these programs of this machine. `PATH=NAME` makes a link to one of them.
+    pub fn import_image(&self, name: &str, contents: &[&str]) {
+        self.script("image", &[&[name], contents].concat());
+    }
+
+    /// The path, on this machine, of a copy of the agent that is small enough for an image.
+    pub fn stripped_agent(&self) -> String {
+        let stripped = self.lab.share().join("kubeboot");
+        if !stripped.exists() {
+            let mut strip = Command::new("strip");
+            strip.arg(self.lab.dir().join("bin/kubeboot")).arg("-o");
+            Output::of(strip.arg(&stripped), b"").expect_code(0);
+        }
+        stripped.to_str().unwrap().to_owned()
     }
 
     /// Copies `/var/log` to a directory of this machine, as far as it can. The node may be off.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use etcd_client::{Certificate, Client, ConnectOptions, Identity, TlsOptions};
 use tokio::net::TcpStream;
@@ -15,6 +15,7 @@ use super::{Etcd, Node, Output, eventually};
 const NODES: u8 = 9;
 const PREFIX: &str = "/written/";
 const PAUSE: Duration = Duration::from_millis(200);
+const BRISK_PAUSE: Duration = Duration::from_millis(50);
 const TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A client that keeps writing new keys to `main` through every node, present or future, and
@@ -24,8 +25,8 @@ pub struct Writer {
     _stop: DropGuard,
 }
 
-/// Each key, with the ID of the cluster that took it.
-type Acknowledged = BTreeMap<String, u64>;
+/// Each key, with the ID of the cluster that took it, and when.
+type Acknowledged = BTreeMap<String, (u64, Instant)>;
 
 impl Writer {
     /// Uses the API server's certificate from `node`. Returns after the first write.
@@ -37,6 +38,22 @@ impl Writer {
 
     /// For a cluster that may not serve yet. `None` until `node` has the certificate.
     pub fn start_early(node: &Node) -> Option<Self> {
+        Self::start_with(node, PAUSE, None)
+    }
+
+    /// For servers whose certificates lack their addresses. It writes often enough to time a gap.
+    pub fn start_brisk(node: &Node) -> Self {
+        let writer = Self::start_probing(node);
+        writer.wait_for_a_write();
+        writer
+    }
+
+    /// Like `start_brisk`, for a cluster that may not serve yet.
+    pub fn start_probing(node: &Node) -> Self {
+        Self::start_with(node, BRISK_PAUSE, Some("127.0.0.1")).unwrap()
+    }
+
+    fn start_with(node: &Node, pause: Duration, server_name: Option<&str>) -> Option<Self> {
         let read = |name: &str| {
             Some(node.run(&format!("cat /etc/kubernetes/pki/{name}")))
                 .filter(Output::succeeded)
@@ -46,9 +63,12 @@ impl Writer {
             read("apiserver-etcd-client.crt")?,
             read("apiserver-etcd-client.key")?,
         );
-        let tls = TlsOptions::new()
+        let mut tls = TlsOptions::new()
             .ca_certificate(Certificate::from_pem(read("etcd/ca.crt")?))
             .identity(identity);
+        if let Some(name) = server_name {
+            tls = tls.domain_name(name);
+        }
         let acknowledged = Arc::<Mutex<_>>::default();
         let stop = CancellationToken::new();
         let writer = Self {
@@ -60,7 +80,7 @@ impl Writer {
                 .enable_all()
                 .build()
                 .unwrap();
-            let loops = (1..=NODES).map(|number| write_through(number, &tls, &acknowledged));
+            let loops = (1..=NODES).map(|number| write_through(number, pause, &tls, &acknowledged));
             runtime.block_on(stop.run_until_cancelled(futures::future::join_all(loops)));
         });
         Some(writer)
@@ -103,8 +123,25 @@ impl Writer {
             .lock()
             .unwrap()
             .values()
-            .copied()
+            .map(|(cluster, _)| *cluster)
             .collect()
+    }
+
+    /// The longest time since `start` in which no node has acknowledged a write.
+    pub fn longest_gap(&self, start: Instant) -> Duration {
+        let acknowledged = self.acknowledged.lock().unwrap();
+        let mut times = BTreeSet::from([start, Instant::now()]);
+        times.extend(
+            acknowledged
+                .values()
+                .map(|(_, time)| *time)
+                .filter(|time| *time > start),
+        );
+        let gaps = times
+            .iter()
+            .zip(times.iter().skip(1))
+            .map(|(one, next)| *next - *one);
+        gaps.max().unwrap()
     }
 
     /// Of the writes that this node's address has acknowledged.
@@ -139,7 +176,12 @@ impl Writer {
     }
 }
 
-async fn write_through(number: u8, tls: &TlsOptions, acknowledged: &Mutex<Acknowledged>) {
+async fn write_through(
+    number: u8,
+    pause: Duration,
+    tls: &TlsOptions,
+    acknowledged: &Mutex<Acknowledged>,
+) {
     let address = format!("10.77.0.{number}:{}", Etcd::MAIN);
     let endpoint = format!("https://{address}");
     let mut connection = None;
@@ -169,12 +211,12 @@ async fn write_through(number: u8, tls: &TlsOptions, acknowledged: &Mutex<Acknow
             acknowledged
                 .lock()
                 .unwrap()
-                .insert(key, reply.header().unwrap().cluster_id());
+                .insert(key, (reply.header().unwrap().cluster_id(), Instant::now()));
         }
         sleep(if connection.is_some() {
-            PAUSE
+            pause
         } else {
-            TIMEOUT / 2
+            pause * 5 / 2
         })
         .await;
     }

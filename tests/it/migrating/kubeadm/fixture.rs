@@ -1,0 +1,121 @@
+//! Masters with kubeadm's stacked etcd, and a client that writes to their API servers.
+
+use serde_json::Value;
+
+use crate::{
+    fixtures::{CLUSTER, CONFIG, KUBEADM_CONFIG},
+    lab::{Etcd, Kubernetes, Lab, Node, Output, Process, eventually, usual_etcd_image},
+};
+
+pub const MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
+const IGNORED: &str = "--ignore-preflight-errors=all";
+const CLIENT_PORT: u16 = 2379;
+
+/// Boots a machine for kubeadm, whose API's name leads to node 1.
+pub fn boot(lab: &Lab, number: u8, kubernetes: Kubernetes) -> Node {
+    let node = lab.boot(number);
+    node.bake(kubernetes);
+    node.sh(&format!("echo '10.77.0.1 api.{CLUSTER}' >>/etc/hosts"));
+    node.write(
+        CONFIG,
+        format!("cloud: metal\nmaster: true\nclusterId: {CLUSTER}\n"),
+    );
+    node
+}
+
+/// Runs `kubeadm init`, and leaves the keys for other masters in /share/pki.
+pub fn init(node: &Node) {
+    let image = usual_etcd_image();
+    let (_, tag) = image.rsplit_once(':').unwrap();
+    let local = format!(
+        "{{imageTag: '{tag}', extraArgs: [{{name: quota-backend-bytes, value: '209715200'}}]}}"
+    );
+    node.sh(&format!(
+        "version=$(kubeadm version -o short)
+         sed -i \"/^kind: ClusterConfiguration/a kubernetesVersion: $version\\ncontrolPlaneEndpoint: api.{CLUSTER}\\netcd: {{local: {local}}}\" {KUBEADM_CONFIG}
+         kubeadm init --config {KUBEADM_CONFIG} {IGNORED}
+         mkdir -p /share/pki; cd /etc/kubernetes/pki; cp --parents ca.* sa.* front-proxy-ca.* etcd/ca.* /share/pki"
+    ));
+}
+
+/// Runs `kubeadm join` for a further control plane.
+pub fn join(node: &Node, first: &Node) {
+    let command = first.sh("kubeadm token create --print-join-command");
+    copy_keys(node);
+    node.sh(&format!("{command} --control-plane {IGNORED}"));
+}
+
+pub fn copy_keys(node: &Node) {
+    node.sh("mkdir -p /etc/kubernetes/pki; cp -r /share/pki/* /etc/kubernetes/pki");
+}
+
+pub fn kubectl(node: &Node, arguments: &str) -> Output {
+    let server = node.ip();
+    node.run(&format!("kubectl --kubeconfig /etc/kubernetes/admin.conf --server https://{server}:6443 --request-timeout 20s {arguments}"))
+}
+
+/// The key `etcd` of kubeadm's configuration in the cluster.
+pub fn configured_etcd(node: &Node) -> Value {
+    let text = kubectl(
+        node,
+        "-n kube-system get configmap kubeadm-config -o jsonpath={.data.ClusterConfiguration}",
+    )
+    .text();
+    serde_yaml::from_str::<Value>(&text).unwrap()["etcd"].take()
+}
+
+pub fn etcd(node: &Node) -> Etcd {
+    node.etcd(CLIENT_PORT)
+}
+
+/// Each member's ID, name and URLs.
+pub fn members(node: &Node) -> String {
+    eventually("the members are listed", || {
+        etcd(node).etcdctl("member list")
+    })
+    .text()
+}
+
+pub fn adopt(node: &Node) -> Output {
+    node.run(&format!("kubeboot adopt kubeadm --confirm {CLUSTER}"))
+}
+
+pub fn release(node: &Node) -> Output {
+    node.run(&format!("kubeboot release --confirm {CLUSTER}"))
+}
+
+pub fn is_adopted(node: &Node) -> bool {
+    node.run(&format!("test -L {MANIFEST}")).succeeded()
+}
+
+/// Writes to each API server ten times a second.
+pub struct ApiWriter(Process);
+
+impl ApiWriter {
+    pub fn start(lab: &Lab, nodes: &[&Node]) -> Self {
+        let script = lab.share_copy(
+            concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/api_writer.py"),
+            "api_writer.py",
+        );
+        nodes[0].sh(
+            r#"mkdir -p /root/writer; cd /root/writer; cp /etc/kubernetes/pki/ca.crt .
+               for part in certificate key; do sed -n "s/.*client-$part-data: //p" /etc/kubernetes/admin.conf | base64 -d; done >client.pem"#,
+        );
+        let addresses = Vec::from_iter(nodes.iter().map(|node| node.ip())).join(" ");
+        let writer = Self(nodes[0].spawn(&format!("python3 -B {script} /root/writer {addresses}")));
+        for node in nodes {
+            eventually("the client writes", || {
+                kubectl(node, &format!("get configmap writer-{}", node.ip()))
+            });
+        }
+        writer
+    }
+
+    /// Prints what it saw, and gives that.
+    pub fn stop(mut self, occasion: &str) -> Value {
+        assert_eq!(self.0.terminate(), Some(0));
+        let seen = self.0.logs();
+        eprintln!("{occasion}: {}", seen.trim());
+        serde_json::from_str(&seen).unwrap()
+    }
+}

@@ -1,0 +1,5 @@
+//! `adopt kubeadm` and `release`, on masters that real kubeadm has set up.
+
+mod fixture;
+mod one_master;
+mod three_masters;

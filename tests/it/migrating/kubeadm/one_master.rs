@@ -1,0 +1,167 @@
+//! One kubeadm master, whose API server has no other etcd to turn to.
+
+use std::time::Duration;
+
+use super::fixture::*;
+use crate::{
+    fixtures::{CLUSTER, CONFIG, KUBEADM_CONFIG, plan, wait_for_status},
+    lab::{Kubernetes, Lab, Node, eventually, eventually_within},
+};
+
+#[track_caller]
+fn expect_kept(node: &Node, name: &str) {
+    eventually("the write is there", || {
+        kubectl(node, &format!("get configmap {name}"))
+    });
+}
+
+#[test]
+fn its_etcd_is_adopted_in_place_or_onto_a_volume_and_released_with_the_current_data() {
+    let lab = Lab::new();
+    let node = boot(&lab, 1, Kubernetes::Current);
+    init(&node);
+    let (manifest, before, local) = (node.read(MANIFEST), members(&node), configured_etcd(&node));
+    let api_server = node.sh("pgrep -x kube-apiserver");
+
+    let report = plan(&node, "");
+    report.expect_idle(
+        "adoption",
+        "skipped",
+        "run etcd on /var/lib/etcd where it is",
+    );
+    node.run("kubeboot adopt kubeadm")
+        .expect_code(2)
+        .expect_says("--confirm");
+    node.run("kubeboot adopt kubeadm --dry-run")
+        .expect_code(0)
+        .expect_says("its data stays in /var/lib/etcd");
+    assert!(!node.exists("/var/lib/kubeboot") && node.sh("ls /var/lib/etcd") == "member");
+
+    let mut agent = node.spawn("kubeboot run");
+    let writer = ApiWriter::start(&lab, &[&node]);
+    adopt(&node).expect_code(0);
+    let process = node.sh("pgrep -x etcd");
+    wait_for_status(&node, "etcd/main", "ok", "voters: n1");
+    eventually("the node has converged", || node.run("kubeboot plan"));
+    assert!(is_adopted(&node) && configured_etcd(&node)["local"].is_null());
+    assert_eq!(node.sh("pgrep -x etcd"), process);
+    adopt(&node).expect_code(0).expect_says("already");
+    node.run("kubeboot etcd members")
+        .expect_code(0)
+        .expect_says("/200 MiB");
+    node.run("kubeboot backup list main --etcd-backup-store /var/lib/kubeboot/backups")
+        .expect_says("3.");
+    kubectl(&node, "create configmap in-place").expect_code(0);
+    release(&node).expect_code(0);
+    writer.stop("one master, in place");
+    assert_eq!(
+        (node.read(MANIFEST), members(&node), configured_etcd(&node)),
+        (manifest.clone(), before.clone(), local.clone())
+    );
+    assert_eq!(node.sh("ls /var/lib/etcd"), "member");
+    expect_kept(&node, "in-place");
+    agent.terminate();
+
+    lab.disk("main").plug(&node, "/dev/main");
+    let config = node.read(CONFIG)
+        + "volumes: [{id: main, device: /dev/main, tags: {k8s.io/etcd/main: n1/n1}}]\n";
+    node.write(CONFIG, &config);
+    let _agent = node.spawn("kubeboot run");
+    wait_for_status(&node, "etcd/main", "blocked", "etcd.yaml");
+    let writer = ApiWriter::start(&lab, &[&node]);
+    adopt(&node).expect_code(0);
+    wait_for_status(&node, "etcd/main", "ok", "voters: n1");
+    assert!(
+        node.exists("/mnt/master-main/var/etcd/data/member/wal")
+            && !node.exists("/var/lib/etcd/member")
+    );
+    kubectl(&node, "create configmap on-volume").expect_code(0);
+    release(&node).expect_code(0);
+    writer.stop("one master, onto a volume");
+    assert_eq!(node.sh("pgrep -x kube-apiserver"), api_server);
+    assert_eq!(
+        (node.read(MANIFEST), members(&node), configured_etcd(&node)),
+        (manifest, before, local)
+    );
+    expect_kept(&node, "on-volume");
+    wait_for_status(&node, "etcd/main", "blocked", "etcd.yaml");
+
+    // Our etcd exits at once with this key.
+    node.write(
+        CONFIG,
+        config.clone() + "etcdClusters: {main: {extraConfig: {snapshot-count: many}}}\n",
+    );
+    adopt(&node).expect_code(1).expect_says("is back as it was");
+    assert!(!is_adopted(&node) && !configured_etcd(&node)["local"].is_null());
+    expect_kept(&node, "on-volume");
+    node.write(CONFIG, config);
+
+    kill_once(&node, "adopt kubeadm", &format!("test -L {MANIFEST}"));
+    wait_for_status(
+        &node,
+        "adoption",
+        "waiting",
+        "`kubeboot adopt kubeadm` to finish",
+    );
+    adopt(&node).expect_code(0).expect_says("interrupted");
+    kill_once(
+        &node,
+        "release",
+        "test -e /var/lib/etcd/member.incoming -o -e /var/lib/etcd/member",
+    );
+    release(&node).expect_code(0);
+    assert!(!is_adopted(&node));
+    expect_kept(&node, "on-volume");
+}
+
+/// Runs a command, and kills it as soon as `condition` holds.
+fn kill_once(node: &Node, command: &str, condition: &str) {
+    node.sh(&format!(
+        "kubeboot {command} --confirm {CLUSTER} &>/var/log/killed.log &
+         until {condition}; do kill -0 $!; sleep 0.005; done; kill -KILL $!"
+    ));
+}
+
+#[test]
+#[ignore = "slow"]
+fn slow_kubeadm_upgrades_leave_an_adopted_etcd_alone_which_survives_a_reboot_and_a_restore() {
+    let lab = Lab::new();
+    let node = boot(&lab, 1, Kubernetes::Previous);
+    init(&node);
+    adopt(&node).expect_code(0);
+    let agent = node.spawn("kubeboot run");
+    wait_for_status(&node, "etcd/main", "ok", "voters: n1");
+    let flags = || node.sh("grep -e --etcd- /etc/kubernetes/manifests/kube-apiserver.yaml");
+    let (before, process) = (flags(), node.sh("pgrep -x etcd"));
+
+    node.bake(Kubernetes::Current);
+    let mut upgrade = node.spawn(&format!("kubeadm upgrade apply $(kubeadm version -o short) --yes --config {KUBEADM_CONFIG} --ignore-preflight-errors=all"));
+    eventually_within(Duration::from_secs(600), "the upgrade has ended", || {
+        !upgrade.is_running()
+    });
+    assert_eq!(upgrade.wait(), Some(0), "{}", upgrade.logs());
+    assert!(is_adopted(&node));
+    assert_eq!((flags(), node.sh("pgrep -x etcd")), (before, process));
+
+    kubectl(&node, "create configmap kept").expect_code(0);
+    etcd(&node)
+        .etcdctl("snapshot save /root/saved.db")
+        .expect_code(0);
+    drop(agent);
+    node.power_off();
+    node.boot();
+    let _agent = node.spawn("kubeboot run");
+    eventually("the API server is back", || {
+        kubectl(&node, "create configmap later")
+    });
+    node.run(&format!(
+        "kubeboot backup restore main --from-file /root/saved.db --confirm {CLUSTER}"
+    ))
+    .expect_code(0);
+    eventually("the later write is gone", || {
+        kubectl(&node, "get configmap later").says("NotFound")
+    });
+    eventually("the member is released", || release(&node));
+    assert!(!configured_etcd(&node)["local"].is_null());
+    expect_kept(&node, "kept");
+}
