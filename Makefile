@@ -2,13 +2,13 @@
 export KUBEBOOT_LAB_TOOLS ?= /var/cache/kubeboot-lab
 export CARGO_TARGET_DIR ?= $(CURDIR)/target
 
-SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=KUBEBOOT_LAB_TOOLS,KUBEBOOT_LAB_ETCD,KUBEBOOT_KOPS_CHANNELS,KUBEBOOT_KOPS_BINARY,KUBEBOOT_RELEASED_AGENT,KUBEBOOT_CHAOS_PLATFORM,KUBEBOOT_CHAOS_ROUNDS,KUBEBOOT_CHAOS_SEED,KUBEBOOT_CHAOS_FAULTS,KUBEBOOT_LAB_AGENT,RUST_BACKTRACE)
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=KUBEBOOT_LAB_TOOLS,KUBEBOOT_LAB_ETCD,KUBEBOOT_KOPS_CHANNELS,KUBEBOOT_KOPS_BINARY,KUBEBOOT_KOPS_MANIFESTS,KUBEBOOT_ETCD_MANAGER,KUBEBOOT_RELEASED_AGENT,KUBEBOOT_CHAOS_PLATFORM,KUBEBOOT_CHAOS_ROUNDS,KUBEBOOT_CHAOS_SEED,KUBEBOOT_CHAOS_FAULTS,KUBEBOOT_LAB_AGENT,RUST_BACKTRACE)
 AS_ROOT := $(if $(SUDO),--config 'target."cfg(all())".runner = "$(SUDO)"')
 PROFILE := $(if $(RELEASE),release,debug)
 AGENT := $(CARGO_TARGET_DIR)/$(PROFILE)/kubeboot
 # Benchmarks and package tests build with thin LTO. `make bench OPTIMISE=release` measures what is shipped.
 OPTIMISE ?= release
-bench bench-channels test-packages: OPTIMISE = thin
+bench bench-channels bench-etcd-manager test-packages: OPTIMISE = thin
 OPTIMISED = $(CARGO_TARGET_DIR)/$(OPTIMISE)
 INSTALL := $(SUDO) env PATH="$(PATH):/usr/sbin:/sbin" tests/lab/install
 PACKAGES := $(CARGO_TARGET_DIR)/packages
@@ -21,7 +21,7 @@ JOBS ?= $(shell cores=$$(nproc); echo $$((cores < 8 ? cores + 1 : 8)))
 BENCHMARKS := first-manifest boot control-plane restarts backup idle-master scale
 RUFF = $(VENV)/ruff --config tests/lab/pyproject.toml
 
-.PHONY: build setup release packages image test test-full test-kops-channels test-packages test-handover test-upgrade chaos fuzz demo bench bench-channels lint
+.PHONY: build setup release packages image image-etcd-manager image-channels test test-full test-kops-channels test-packages test-handover test-etcd-manager test-kops-manifests test-upgrade chaos fuzz demo bench bench-channels bench-etcd-manager lint
 
 build: setup
 	cargo build --locked $(if $(RELEASE),--release)
@@ -38,11 +38,12 @@ packages: release
 	rm -rf $(PACKAGES)
 	packaging/build $(OPTIMISED) $(PACKAGES)
 
-IMAGE ?= kubeboot
-image: release
-	rm -rf $(CARGO_TARGET_DIR)/image
-	install -Dt $(CARGO_TARGET_DIR)/image $(OPTIMISED)/kubeboot
-	buildah build -t $(IMAGE) -f packaging/container/Containerfile $(CARGO_TARGET_DIR)/image
+# `make image-channels` builds the Containerfile's target `channels`, as the image kubeboot-channels.
+IMAGE ?= $(@:image%=kubeboot%)
+image image-etcd-manager image-channels: release
+	rm -rf $(CARGO_TARGET_DIR)/$@
+	install -Dt $(CARGO_TARGET_DIR)/$@ $(OPTIMISED)/kubeboot $(OPTIMISED)/channels
+	buildah build -t $(IMAGE) --target $(patsubst image,agent,$(@:image-%=%)) -f packaging/container/Containerfile $(CARGO_TARGET_DIR)/$@
 
 # `make test ONLY=volumes` runs the tests whose names hold that text.
 test: build
@@ -52,7 +53,7 @@ test: build
 # The tests that take minutes each. They run one at a time, since each has up to three control planes.
 test-full: test
 	$(INSTALL) full
-	cargo test --locked $(if $(RELEASE),--release) $(AS_ROOT) --test it control_plane::slow -- --ignored --test-threads 1
+	cargo test --locked $(if $(RELEASE),--release) $(AS_ROOT) --test it ::slow -- --ignored --test-threads 1 --nocapture
 
 # Needs real channels from kops, in KUBEBOOT_KOPS_CHANNELS.
 test-kops-channels: build
@@ -65,12 +66,22 @@ test-packages:
 	test $$(stat -c %s $(OPTIMISED)/kubeboot) -le 35000000
 	$(SUDO) tests/packages/systemd $(PACKAGES)
 	$(SUDO) tests/packages/image $(OPTIMISED)/kubeboot
+	$(SUDO) tests/packages/image-etcd-manager $(OPTIMISED)/kubeboot
+	$(SUDO) tests/packages/image-channels $(OPTIMISED)/channels
 	cargo install --locked --profile $(OPTIMISE) --git file://$(CURDIR) --rev $$(git rev-parse HEAD) --force --root $(CARGO_TARGET_DIR)/installed kubeboot
 	$(SUDO) tests/packages/installed $(CARGO_TARGET_DIR)/installed/bin/kubeboot
 
 # Needs kops' own `channels` program, in KUBEBOOT_KOPS_BINARY.
 test-handover: build
 	cargo test --locked $(AS_ROOT) --test it addons::handover -- --ignored
+
+# Needs the real etcd-manager, in KUBEBOOT_ETCD_MANAGER.
+test-etcd-manager: build
+	cargo test --locked $(AS_ROOT) --test it migrating::kops::real::its_cluster -- --ignored --nocapture
+
+# Needs a directory of kops' golden manifests for etcd-manager, in KUBEBOOT_KOPS_MANIFESTS.
+test-kops-manifests: build
+	cargo test --locked $(AS_ROOT) --test it migrating::kops::golden -- --ignored --nocapture
 
 # Builds the last release from the git history. It shares the built dependencies, so it goes first.
 LAST_RELEASE := 353af16
@@ -105,6 +116,10 @@ bench: setup release
 
 bench-channels: setup release
 	$(SUDO) python3 tests/bench/channels/bench.py $(OPTIMISED)/channels
+
+# Needs the real etcd-manager, in KUBEBOOT_ETCD_MANAGER.
+bench-etcd-manager: setup release
+	KUBEBOOT_LAB_AGENT=$(OPTIMISED)/kubeboot cargo test --locked $(AS_ROOT) --test it migrating::kops::real::benchmark -- --ignored --nocapture
 
 lint: setup
 	cargo fmt --all --check

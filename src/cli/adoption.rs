@@ -43,7 +43,7 @@ async fn hand_over(context: &Context, direction: Direction, confirm: &Confirm) -
         output::changes(context.output, context.dry_run, &[]);
         return Ok(DONE);
     };
-    let is_unlisted = subject.is_unlisted();
+    let is_unlisted = subject.volume.is_unlisted();
     ensure!(
         !is_unlisted || matches!(context.settings.cloud, Cloud::Metal { .. }),
         "nothing was changed: no volume is tagged for this master; to leave the data in place, set `cloud: metal`"

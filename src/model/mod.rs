@@ -37,7 +37,7 @@ pub use shared::{
 pub use store::{Encryption, S3Url, StoreUrl};
 pub use version::{Versioned, check_format_version};
 pub use volume::{
-    FALLBACK_MOUNT_PARENT, Filesystem, Inventory, LocalVolume, MOUNT_PARENT, Mount, Source,
+    DIRECTORY_MARKER, FALLBACK_MOUNT_PARENT, Filesystem, Inventory, LocalVolume, MOUNT_PARENT, Mount, Source,
     VolumeState,
 };
 

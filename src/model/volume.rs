@@ -4,6 +4,8 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use super::{CloudDisk, ClusterKey, History, HostPath, MemberSpec, VolumeId, deserialize_from_str};
 
+/// This file confirms that a directory which is no mount point is meant for etcd.
+pub const DIRECTORY_MARKER: &str = ".kubeboot-volume";
 /// Where devices are mounted.
 pub const MOUNT_PARENT: &str = "/mnt";
 /// Container-Optimized OS has this for the purpose, since its /mnt is read-only.
@@ -75,7 +77,10 @@ impl LocalVolume {
         })
     }
 
-    /// The name of the directory where a device is mounted.
+    /// Whether it is a directory that no setting names: one in which a member was adopted.
+pub fn is_unlisted(&self) -> bool { self.claims.is_empty() && matches!(self.source, Source::Directory(_)) }
+
+/// The name of the directory where a device is mounted.
     pub fn mount_name(&self) -> String {
         format!("master-{}", self.id)
     }

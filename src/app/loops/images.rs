@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use futures::FutureExt;
 
+use crate::etcd::kubeadm_manifest;
 use crate::{
     app::{runnable::Loop, wiring::Wiring},
     control_plane::images_for_first_boot,
@@ -28,7 +29,8 @@ pub fn ahead_of_need(wiring: &Wiring) -> Option<Loop> {
 /// No volume has been read yet, so the image of `main` is a guess where no setting names one.
 async fn needed(wiring: Wiring) -> BTreeSet<Image> {
     let mut images = BTreeSet::new();
-    let mut stamps = Vec::new();
+    // Beside kubeadm's etcd, the image will be the one that it has.
+let mut stamps = vec![kubeadm_manifest()];
     for (key, settings) in &wiring.settings.etcd.clusters {
         stamps.push(link_stamp(key));
         if key.is_main() || settings.image.is_some() {

@@ -8,6 +8,7 @@ use tokio::{
     time::sleep,
 };
 
+use crate::model::{ClusterKey, LocalMember};
 use super::{Foreign, Surroundings};
 use crate::{
     etcd::{
@@ -53,7 +54,9 @@ pub struct OfferPlanner {
     pub surroundings: Box<dyn Fn() -> Surroundings + Send>,
     /// A volume that is mounted may turn out to hold such a member.
     pub volumes: watch::Receiver<BTreeMap<VolumeId, VolumeState>>,
-    pub reads: SerialBlocking,
+    /// From discovery.
+pub local_members: watch::Receiver<BTreeMap<ClusterKey, LocalMember>>,
+pub reads: SerialBlocking,
 }
 
 impl Planner for OfferPlanner {
@@ -61,7 +64,7 @@ impl Planner for OfferPlanner {
     type Condition = AdoptionCondition;
 
     async fn plan(&mut self) -> Result<AdoptionPlan> {
-        self.volumes.mark_unchanged();
+        self.volumes.mark_unchanged(); self.local_members.mark_unchanged();
         let (host, cluster, around) = (
             self.host.clone(),
             self.cluster.clone(),
@@ -73,7 +76,10 @@ impl Planner for OfferPlanner {
     }
 
     async fn triggered(&mut self) {
-        changed(&mut self.volumes).await;
+        tokio::select! {
+            () = changed(&mut self.volumes) => {}
+            () = changed(&mut self.local_members) => {}
+        }
     }
 }
 
@@ -167,7 +173,7 @@ impl Planner for InPlacePlanner {
         let mut inventory = self.listed.clone();
         if let Some(note) = &note
             && note.volume == note.data_directory
-            && matches!(note.custody, Custody::Adopted | Custody::Releasing)
+            && note.custody != Custody::Released
         {
             let volume = LocalVolume::directory(&note.volume, &note.record.addressing.key)?;
             if !inventory

@@ -87,10 +87,7 @@ impl HandoverSubject {
         }))
     }
 
-    /// Whether the volume is a directory that no setting names.
-    pub fn is_unlisted(&self) -> bool {
-        self.volume.claims.is_empty() && matches!(self.volume.source, Source::Directory(_))
-    }
+    
 }
 
 /// The member that kubeboot runs here, with its record.

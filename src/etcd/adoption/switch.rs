@@ -22,7 +22,7 @@ use crate::{
         scratch::wait_until_released,
     },
     host::{FileEdit, HostWriter, PRIVATE, PUBLIC, blocking},
-    model::{HostPath, MemberSpec},
+    model::{DIRECTORY_MARKER, HostPath, MemberSpec},
     static_pod::RunningPod,
     x509::{Authority, LeafSpec},
 };
@@ -89,7 +89,8 @@ impl Switch {
             member: note.record.member.clone(),
             members: note.record.agreed_members.clone(),
         };
-        write::adopt(&volume, layout, &note.record)?;
+        if layout.mount.volume.is_unlisted() { volume.write(&layout.mount.path.join(DIRECTORY_MARKER), b"", PUBLIC)?; }
+write::adopt(&volume, layout, &note.record)?;
         volume.write(&layout.spec(), spec_text(&spec)?.as_bytes(), PUBLIC)?;
         volume.create_directory(&layout.data(), 0o700)?;
         credentials.write(&volume, &layout.pod_files())?;
@@ -204,6 +205,7 @@ impl Switch {
             volume.remove(&layout.manifest())?;
             volume.remove(&layout.spec())?;
             volume.remove_tree(&layout.home())?;
+if layout.mount.volume.is_unlisted() { volume.remove(&layout.mount.path.join(DIRECTORY_MARKER))?; }
             for directory in [RECORDS, "kubeboot", SPECS, "k8s.io/manifests", "k8s.io"] {
                 let path = layout.mount.path.join(directory);
                 if writer

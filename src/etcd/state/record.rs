@@ -241,4 +241,14 @@ mod tests {
             assert_eq!(record.to_yaml().unwrap(), stored);
         }
     }
+
+#[test]
+fn only_an_adopted_member_has_the_later_version() {
+    let founded = include_str!("../../../tests/formats/0.1.0/record-with-tls.yaml");
+    let stored = founded.replace("formatVersion: 1", "formatVersion: 2")
+        + "adoption:\n  origin: kubeadm\n  dataDirectory: .\n  settings:\n    snapshot-count: 10000\n";
+    let record: Record = yaml::parse_versioned("record.yaml", &stored, ADOPTED_FORMAT_VERSION).unwrap();
+    assert_eq!(record.to_yaml().unwrap(), stored);
+    assert_eq!(record.adopted(None).to_yaml().unwrap(), founded);
+}
 }

@@ -2,12 +2,12 @@
 
 use super::{
     failures::{self, MAX_REMOUNTS},
-    observe::MARKER,
+    
     verdict::Refusal,
 };
 use crate::{
     host::device_number_text,
-    model::{DnsName, HostPath, Source, VolumeId},
+    model::{DIRECTORY_MARKER, DnsName, HostPath, Source, VolumeId},
     reconcile::{Assessment, Condition},
     volumes::remedies::{format_command, quoted},
 };
@@ -167,7 +167,7 @@ impl Condition for DiskCondition {
             } => Assessment::Blocked(refusal_remedy(refusal, id, cluster)),
             Self::NotAMountPoint(path) => Assessment::blocked(format!(
                 "mount it; or, if it is meant to be a plain directory: touch {}",
-                word(&path.join(MARKER))
+                word(&path.join(DIRECTORY_MARKER))
             )),
             Self::RootDisk(_) => Assessment::blocked(
                 "in the config, give it a device of its own or a `directory`, \

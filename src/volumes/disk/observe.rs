@@ -10,13 +10,11 @@ use super::{
 };
 use crate::{
     host::{BlockDevice, FilesystemHealth, Host, MountEntry},
-    model::{FALLBACK_MOUNT_PARENT, Filesystem, HostPath, LocalVolume, MOUNT_PARENT, Source},
+    model::{DIRECTORY_MARKER, FALLBACK_MOUNT_PARENT, Filesystem, HostPath, LocalVolume, MOUNT_PARENT, Source},
     volumes::device::{describe_search, find_by_hints},
 };
 
-/// With this file, the operator confirms that a directory which is no mount point is meant for
-/// etcd.
-pub const MARKER: &str = ".kubeboot-volume";
+
 
 /// What one look at a volume found.
 pub enum DiskObservation {
@@ -54,7 +52,7 @@ pub struct FoundDirectory {
     pub path: HostPath,
     /// The `st_dev` of its files.
     pub device: u64,
-    /// It is a mount point, or holds the [`MARKER`].
+    /// It is a mount point, or holds the [`DIRECTORY_MARKER`].
     pub is_confirmed: bool,
     pub has_errors: bool,
 }
@@ -300,7 +298,7 @@ fn directory(host: &Host, path: &HostPath) -> Result<DiskObservation> {
     let Some(device) = host.device_of(&path)? else {
         return Ok(missing());
     };
-    let is_confirmed = own_mount.is_some() || host.exists(&path.join(MARKER))?;
+    let is_confirmed = own_mount.is_some() || host.exists(&path.join(DIRECTORY_MARKER))?;
     Ok(DiskObservation::Directory(FoundDirectory {
         path,
         device,

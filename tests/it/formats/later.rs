@@ -2,16 +2,16 @@
 
 use super::*;
 
-pub const REFUSAL: &str = "has format version 2, and this kubeboot reads up to 1; upgrade kubeboot";
+pub const REFUSAL: &str = "has format version 9, and this kubeboot reads up to";
 
-/// Runs `check` while the file at `path` is of version 2, and sees that nothing has written to it.
+/// Runs `check` while the file at `path` is of version 9, and sees that nothing has written to it.
 #[track_caller]
 fn while_later(node: &Node, path: &str, check: impl FnOnce()) {
     let stored = node.read(path);
     let later = ["formatVersion: ", "formatVersion\": ", "formatVersion\":"]
         .iter()
         .fold(stored.clone(), |text, key| {
-            text.replacen(&format!("{key}1"), &format!("{key}2"), 1)
+            text.replacen(&format!("{key}1"), &format!("{key}9"), 1)
         });
     node.write(path, &later);
     check();

@@ -85,6 +85,16 @@ fn throttling_and_missing_permissions_are_named_and_outlasted() {
 }
 
 #[test]
+fn with_tags_turned_off_none_is_written() {
+    let site = Site::aws();
+    let node = site.boot_master(1);
+    node.start_kubelet();
+    node.run("kubeboot run --once --volume-tags=false --kubeconfig none").expect_code(0);
+    assert_eq!(site.cloud().count("CreateTags"), 0);
+    node.run("kubeboot plan").expect_says("kubeboot/formatted");
+}
+
+#[test]
 fn an_ipv6_only_instance_is_known_by_its_ipv6_address() {
     let site = Site::aws();
     let node = aws_master(

@@ -19,31 +19,27 @@ const SMALLEST_PAGE: u64 = 512;
 /// A file that starts as an etcd database does, once it is decompressed. Calls on it block.
 #[derive(Clone)]
 pub struct SnapshotFile {
-    pub path: PathBuf,
+        pub path: PathBuf,
+    /// The bytes that the database's first page says that it uses.
+    used: u64,
 }
 
 impl SnapshotFile {
     pub fn open(path: &Path) -> Result<Self> {
-        let file = Self {
-            path: std::path::absolute(path)?,
-        };
-        let mut head = [0; 20];
-        let is_database = file.reader()?.read_exact(&mut head).is_ok()
-            && head.ends_with(&BBOLT_MAGIC.to_ne_bytes());
+        let mut head = [0; 64];
+        let is_database = reader(path)?.read_exact(&mut head).is_ok()
+            && head[16..20] == BBOLT_MAGIC.to_ne_bytes();
         ensure!(
             is_database,
             "{} is neither an etcd snapshot nor one that is gzipped",
             path.display()
         );
-        Ok(file)
-    }
-
-    fn reader(&self) -> Result<Box<dyn Read>> {
-        let mut file = BufReader::new(open_as_given(&self.path)?);
-        if file.fill_buf()?.starts_with(&GZIP_MAGIC) {
-            return Ok(Box::new(MultiGzDecoder::new(file)));
-        }
-        Ok(Box::new(file))
+        let page_size = u32::from_ne_bytes(head[24..28].try_into()?);
+        let pages = u64::from_ne_bytes(head[56..64].try_into()?);
+        Ok(Self {
+            path: std::path::absolute(path)?,
+            used: pages.saturating_mul(page_size.into()),
+        })
     }
 
     /// Writes at most `room` bytes, and checks the hash at the end. False if there is none.
@@ -54,7 +50,7 @@ impl SnapshotFile {
             check: SnapshotCheck::new(),
         };
         let copied = io::copy(
-            &mut self.reader()?.take(room.saturating_add(1)),
+            &mut reader(&self.path)?.take(room.saturating_add(1)),
             &mut output,
         );
         let length = copied.with_context(|| format!("cannot unpack {path}"))?;
@@ -63,13 +59,23 @@ impl SnapshotFile {
             "there is not enough free space: the volume has room to restore {} MiB",
             room >> 20
         );
-        let has_hash = length % SMALLEST_PAGE != 0;
+        // A copy that was interrupted tends to end with a whole page, and so looks as if it had no hash.
+ensure!(length >= self.used, "{path} is cut short: it has {length} of {} bytes", self.used);
+let has_hash = length % SMALLEST_PAGE != 0;
         ensure!(
             !has_hash || output.check.passes(),
             "{path} is damaged or cut short: it does not match the hash at its end"
         );
         Ok(has_hash)
     }
+}
+
+fn reader(path: &Path) -> Result<Box<dyn Read>> {
+    let mut file = BufReader::new(open_as_given(path)?);
+    if file.fill_buf()?.starts_with(&GZIP_MAGIC) {
+        return Ok(Box::new(MultiGzDecoder::new(file)));
+    }
+    Ok(Box::new(file))
 }
 
 /// Hashes what is written through it.

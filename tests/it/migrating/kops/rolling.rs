@@ -182,3 +182,18 @@ fn on_a_master_that_is_still_etcd_managers_the_ordinary_agent_says_what_it_would
         !node.exists(&format!("{volume}/kubeboot"))
     });
 }
+
+#[test]
+fn a_blank_volume_is_left_to_the_etcd_manager_whose_pod_is_on_the_master() {
+    let kops = Kops::new(Masters::on(Platform::Aws), Platform::Aws, "a", "3.5.16");
+    let node = kops.masters.node("a");
+    // The node lacks that image, so the pod stays pending.
+    kops.start_real_manager("a");
+    node.write(CONFIG, "cloud: aws\nmaster: true\n");
+    let hosts = node.read("/etc/hosts");
+    let _agent = node.spawn("kubeboot run");
+    wait_for_status(node, "etcd/main", "blocked", "etcd-main.manifest");
+    throughout(Duration::from_secs(2), "nothing is formatted", || !node.exists(&kops.volume("a")));
+    assert_eq!(node.read("/etc/hosts"), hosts);
+    assert_eq!(kops.masters.cloud().count("CreateTags"), 0);
+}

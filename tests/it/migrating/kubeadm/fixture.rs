@@ -39,10 +39,10 @@ pub fn init(node: &Node) {
 }
 
 /// Runs `kubeadm join` for a further control plane.
-pub fn join(node: &Node, first: &Node) {
+pub fn join(node: &Node, first: &Node) -> Output {
     let command = first.sh("kubeadm token create --print-join-command");
     copy_keys(node);
-    node.sh(&format!("{command} --control-plane {IGNORED}"));
+    node.run(&format!("{command} --control-plane {IGNORED}")).expect_code(0)
 }
 
 pub fn copy_keys(node: &Node) {

@@ -64,7 +64,8 @@ fn slow_three_are_adopted_in_turn_take_in_a_blank_replacement_and_are_released()
     wait_for_status(four, "etcd/main", "ok", "voters: n1, n2, n3");
     assert!(members(one).contains("https://10.77.0.4:2380"));
     four.sh("pkill -x kubelet");
-    join(four, one);
+    // The manual names this check.
+join(four, one).expect_says("FileAvailable--etc-kubernetes-manifests-etcd.yaml");
     eventually("its API server has the data", || {
         kubectl(four, "get configmap kept")
     });
