@@ -14,11 +14,10 @@ use super::{
     supervise::{loops_for_each, retry_until_ok},
     wiring::{self, Wiring},
 };
-use crate::etcd::kops::Supervisor;
 use crate::{
     cloud::CallTally,
     config::Settings,
-    etcd::{PeerRoutes, PeerServer},
+    etcd::{PeerRoutes, PeerServer, kops::Supervisor},
     host::{Host, HostWriter},
     kubernetes::ApiAccess,
     reconcile::{Driver, StatusRegistry, Subject},

@@ -1,14 +1,12 @@
 //! Reads the config file, and opens the host that the settings name.
 
-use std::ffi::OsString;
-use std::path::Path;
+use std::{ffi::OsString, path::Path};
 
 use anyhow::Result;
 
-use crate::config::ManagerFlags;
 use crate::{
     cloud,
-    config::{self, File, Fragment, Root, Settings},
+    config::{self, File, Fragment, ManagerFlags, Root, Settings},
     host::{Host, read_as_given},
     model::HostPath,
 };

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use kubeboot_store::Backend;
 
-use super::wiring::etcd_root;
-use super::{Identity, wiring::Wiring};
+use super::{
+    Identity,
+    wiring::{Wiring, etcd_root},
+};
 pub use crate::etcd::backup::archive::BackupBackend;
 use crate::{
     config::Settings,

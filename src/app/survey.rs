@@ -2,26 +2,28 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
     sync::Arc,
+    time::Duration,
 };
-use std::{net::IpAddr, time::Duration};
 
 use anyhow::{Context, Result};
 use tokio::time::timeout;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::runnable::Runtime;
-use super::{identity::Identity, loops, preview::plan_local_state, wiring::Wiring};
-use crate::etcd::adoption::{Foreign, Surroundings};
-use crate::host::{HostWriter, blocking};
-use crate::model::{LocalVolume, Mount, VolumeState};
-use crate::reconcile::{Driver, StatusRegistry};
+use super::{
+    identity::Identity, loops, preview::plan_local_state, runnable::Runtime, wiring::Wiring,
+};
 use crate::{
     config::Settings,
-    etcd::{Observer, backup::archive::BackupStore},
-    host::Host,
-    model::{ClusterKey, DnsName, Inventory},
-    reconcile::{Finding, Report, State, Subject},
+    etcd::{
+        Observer,
+        adoption::{Foreign, Surroundings},
+        backup::archive::BackupStore,
+    },
+    host::{Host, HostWriter, blocking},
+    model::{ClusterKey, DnsName, Inventory, LocalVolume, Mount, VolumeState},
+    reconcile::{Driver, Finding, Report, State, StatusRegistry, Subject},
     x509::Trust,
 };
 

@@ -17,14 +17,13 @@ use super::{
     identity::Identity,
     stores::{BackupBackend, backup_backend, state_store},
 };
-use crate::etcd::adoption::Surroundings;
-use crate::model::KopsSpec;
 use crate::{
     config::{Cloud, DnsProvider, Settings},
-    etcd::{DiscoveryPlanner, EtcdOutputs, PeerRoutes},
+    etcd::{DiscoveryPlanner, EtcdOutputs, PeerRoutes, adoption::Surroundings},
     host::Host,
     model::{
-        ClusterKey, DnsName, Inventory, LocalMember, PeerAddresses, Ports, VolumeId, VolumeState,
+        ClusterKey, DnsName, Inventory, KopsSpec, LocalMember, PeerAddresses, Ports, VolumeId,
+        VolumeState,
     },
     x509::Trust,
 };

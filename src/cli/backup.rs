@@ -11,11 +11,10 @@ use super::{
     etcd::{inspect, observer},
     output::{self, FORMAT_VERSION, print},
 };
-use crate::etcd::Inspection;
 use crate::{
     app::Survey,
     etcd::{
-        Request, Restore,
+        Inspection, Request, Restore,
         backup::archive::{BackupStore, BackupStoreWriter, Choice, Scope, Sign},
     },
     host::HostWriter,

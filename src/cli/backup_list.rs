@@ -13,9 +13,8 @@ use super::{
     backup::no_store,
     output::{self, FORMAT_VERSION, print},
 };
-use crate::app::backup_store;
 use crate::{
-    app::{Identity, backup_backend},
+    app::{Identity, backup_backend, backup_store},
     etcd::backup::archive::{READS, Scope, Summary},
     model::{ClusterKey, size},
     reconcile::row,

@@ -17,15 +17,15 @@ mod volume;
 use std::{process::ExitCode, sync::Arc};
 
 use anyhow::{Result, ensure};
-use args::{BackupCommand, Cli, Command, Confirm, Output, PkiCommand, RunArgs, VolumeCommand};
+use args::{
+    AdoptCommand, BackupCommand, Cli, Command, Confirm, Output, PkiCommand, RunArgs, VolumeCommand,
+};
 use etcd_args::EtcdCommand;
+use etcd_manager::Call;
 
-use self::args::AdoptCommand;
-use self::etcd_manager::Call;
-use crate::config::ManagerFlags;
 use crate::{
     app::{self, Survey},
-    config::Settings,
+    config::{ManagerFlags, Settings},
     host::{Host, HostWriter},
     reconcile::{ActionRecord, Change, Subject},
     status::journal,

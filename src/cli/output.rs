@@ -2,15 +2,20 @@
 
 use std::{
     fmt::Display,
+    fs::File,
     io::{IsTerminal, Write, stderr, stdout},
+    sync::Arc,
 };
-use std::{fs::File, sync::Arc};
 
 use jiff::Timestamp;
 use serde_json::json;
 use tracing::Level;
-use tracing_subscriber::fmt::writer::{BoxMakeWriter, MakeWriterExt};
-use tracing_subscriber::{EnvFilter, filter::Targets, prelude::*};
+use tracing_subscriber::{
+    EnvFilter,
+    filter::Targets,
+    fmt::writer::{BoxMakeWriter, MakeWriterExt},
+    prelude::*,
+};
 
 use super::args::Output;
 use crate::{

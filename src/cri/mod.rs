@@ -5,8 +5,7 @@
 mod messages;
 mod writer;
 
-use std::collections::HashMap;
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use hyper::http::uri::PathAndQuery;

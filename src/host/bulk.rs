@@ -7,9 +7,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use nix::fcntl::{FcntlArg, fcntl};
 use nix::{
-    fcntl::{OFlag, openat, renameat},
+    fcntl::{FcntlArg, OFlag, fcntl, openat, renameat},
     sys::{
         stat::Mode,
         statvfs::{FsFlags, fstatvfs},

@@ -1,6 +1,9 @@
 //! The rootfs prefix, symlinks and writes, in a temporary directory.
 
-use std::{fs, os::unix::fs::MetadataExt, os::unix::fs::symlink};
+use std::{
+    fs,
+    os::unix::fs::{MetadataExt, symlink},
+};
 
 use proptest::prelude::*;
 

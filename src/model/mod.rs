@@ -37,8 +37,8 @@ pub use shared::{
 pub use store::{Encryption, S3Url, StoreUrl};
 pub use version::{Versioned, check_format_version};
 pub use volume::{
-    DIRECTORY_MARKER, FALLBACK_MOUNT_PARENT, Filesystem, Inventory, LocalVolume, MOUNT_PARENT, Mount, Source,
-    VolumeState,
+    DIRECTORY_MARKER, FALLBACK_MOUNT_PARENT, Filesystem, Inventory, LocalVolume, MOUNT_PARENT,
+    Mount, Source, VolumeState,
 };
 
 /// What a look at the world found. `Unknown` never permits a destructive action.

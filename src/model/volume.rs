@@ -78,9 +78,11 @@ impl LocalVolume {
     }
 
     /// Whether it is a directory that no setting names: one in which a member was adopted.
-pub fn is_unlisted(&self) -> bool { self.claims.is_empty() && matches!(self.source, Source::Directory(_)) }
+    pub fn is_unlisted(&self) -> bool {
+        self.claims.is_empty() && matches!(self.source, Source::Directory(_))
+    }
 
-/// The name of the directory where a device is mounted.
+    /// The name of the directory where a device is mounted.
     pub fn mount_name(&self) -> String {
         format!("master-{}", self.id)
     }

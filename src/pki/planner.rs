@@ -18,13 +18,11 @@ use super::{
     plan::{self, StoreNeed},
     view::{Absence, PkiView},
 };
-use crate::model::HostPath;
-use crate::reconcile::Subject;
 use crate::{
     config::CertificateSettings,
     host::{Host, SerialBlocking},
-    model::{ClusterKey, LocalMember, Mount, Observed, VolumeId, VolumeState},
-    reconcile::{Planner, changed, publish, reached},
+    model::{ClusterKey, HostPath, LocalMember, Mount, Observed, VolumeId, VolumeState},
+    reconcile::{Planner, Subject, changed, publish, reached},
     x509::{Authority, Trust},
 };
 

@@ -11,8 +11,10 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::link::pods_of;
-use super::{StaticPod, link::runtime_beside_kubelet};
+use super::{
+    StaticPod,
+    link::{pods_of, runtime_beside_kubelet},
+};
 use crate::{
     cri::RuntimeWriter,
     host::{FileEdit, HostWriter},

@@ -9,9 +9,8 @@ use tokio::{
 };
 use tracing::debug;
 
-use crate::cri::Pod;
 use crate::{
-    cri::RuntimeWriter,
+    cri::{Pod, RuntimeWriter},
     host::{FileEdit, HostWriter, PUBLIC},
     model::HostPath,
     reconcile::Executor,

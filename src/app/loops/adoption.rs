@@ -36,7 +36,8 @@ pub fn offer(wiring: &Wiring) -> Option<Loop> {
         cluster: wiring.cluster.clone(),
         surroundings: Box::new(move || asked.surroundings()),
         volumes: wiring.volumes.subscribe(),
-        local_members: wiring.local_members.subscribe(), reads: Default::default(),
+        local_members: wiring.local_members.subscribe(),
+        reads: Default::default(),
     };
     Some(Loop::new(Subject::Adoption, planner, |_, _| ()))
 }

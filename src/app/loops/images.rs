@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 
 use futures::FutureExt;
 
-use crate::etcd::kubeadm_manifest;
 use crate::{
     app::{runnable::Loop, wiring::Wiring},
     control_plane::images_for_first_boot,
-    etcd::{image_for_new_cluster, link_stamp},
+    etcd::{image_for_new_cluster, kubeadm_manifest, link_stamp},
     host::blocking,
     images::ImagePlanner,
     model::Image,
@@ -30,7 +29,7 @@ pub fn ahead_of_need(wiring: &Wiring) -> Option<Loop> {
 async fn needed(wiring: Wiring) -> BTreeSet<Image> {
     let mut images = BTreeSet::new();
     // Beside kubeadm's etcd, the image will be the one that it has.
-let mut stamps = vec![kubeadm_manifest()];
+    let mut stamps = vec![kubeadm_manifest()];
     for (key, settings) in &wiring.settings.etcd.clusters {
         stamps.push(link_stamp(key));
         if key.is_main() || settings.image.is_some() {

@@ -1,6 +1,5 @@
 //! The loops that attach volumes and mount them.
 
-use crate::volumes::attach::RequestNote;
 use crate::{
     app::{runnable::Loop, wiring::Wiring},
     config::Cloud,
@@ -8,7 +7,7 @@ use crate::{
     peers::PeerFinder,
     reconcile::Subject,
     volumes::{
-        attach::{AttachExecutor, AttachPlanner, DiskProgress},
+        attach::{AttachExecutor, AttachPlanner, DiskProgress, RequestNote},
         disk::{DiskExecutor, DiskPlanner},
     },
 };

@@ -8,7 +8,6 @@ use tokio::{
     time::sleep,
 };
 
-use crate::model::{ClusterKey, LocalMember};
 use super::{Foreign, Surroundings};
 use crate::{
     etcd::{
@@ -17,7 +16,9 @@ use crate::{
         state::Origin,
     },
     host::{Host, SerialBlocking, blocking},
-    model::{DnsName, Inventory, LocalVolume, VolumeId, VolumeState, join},
+    model::{
+        ClusterKey, DnsName, Inventory, LocalMember, LocalVolume, VolumeId, VolumeState, join,
+    },
     reconcile::{Assessment, Condition, NoAction, Plan, Planner, Subject, changed, publish},
 };
 
@@ -55,8 +56,8 @@ pub struct OfferPlanner {
     /// A volume that is mounted may turn out to hold such a member.
     pub volumes: watch::Receiver<BTreeMap<VolumeId, VolumeState>>,
     /// From discovery.
-pub local_members: watch::Receiver<BTreeMap<ClusterKey, LocalMember>>,
-pub reads: SerialBlocking,
+    pub local_members: watch::Receiver<BTreeMap<ClusterKey, LocalMember>>,
+    pub reads: SerialBlocking,
 }
 
 impl Planner for OfferPlanner {
@@ -64,7 +65,8 @@ impl Planner for OfferPlanner {
     type Condition = AdoptionCondition;
 
     async fn plan(&mut self) -> Result<AdoptionPlan> {
-        self.volumes.mark_unchanged(); self.local_members.mark_unchanged();
+        self.volumes.mark_unchanged();
+        self.local_members.mark_unchanged();
         let (host, cluster, around) = (
             self.host.clone(),
             self.cluster.clone(),

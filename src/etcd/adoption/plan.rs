@@ -86,8 +86,6 @@ impl HandoverSubject {
             manifest,
         }))
     }
-
-    
 }
 
 /// The member that kubeboot runs here, with its record.

@@ -89,8 +89,10 @@ impl Switch {
             member: note.record.member.clone(),
             members: note.record.agreed_members.clone(),
         };
-        if layout.mount.volume.is_unlisted() { volume.write(&layout.mount.path.join(DIRECTORY_MARKER), b"", PUBLIC)?; }
-write::adopt(&volume, layout, &note.record)?;
+        if layout.mount.volume.is_unlisted() {
+            volume.write(&layout.mount.path.join(DIRECTORY_MARKER), b"", PUBLIC)?;
+        }
+        write::adopt(&volume, layout, &note.record)?;
         volume.write(&layout.spec(), spec_text(&spec)?.as_bytes(), PUBLIC)?;
         volume.create_directory(&layout.data(), 0o700)?;
         credentials.write(&volume, &layout.pod_files())?;
@@ -205,7 +207,9 @@ write::adopt(&volume, layout, &note.record)?;
             volume.remove(&layout.manifest())?;
             volume.remove(&layout.spec())?;
             volume.remove_tree(&layout.home())?;
-if layout.mount.volume.is_unlisted() { volume.remove(&layout.mount.path.join(DIRECTORY_MARKER))?; }
+            if layout.mount.volume.is_unlisted() {
+                volume.remove(&layout.mount.path.join(DIRECTORY_MARKER))?;
+            }
             for directory in [RECORDS, "kubeboot", SPECS, "k8s.io/manifests", "k8s.io"] {
                 let path = layout.mount.path.join(directory);
                 if writer

@@ -6,19 +6,16 @@ use super::{
     agreement::{LiveCluster, matches_hash},
     archive::{BackupStore, BackupStoreWriter, Damaged, Origin, Summary},
 };
-use crate::etcd::state::Origin as MemberOrigin;
-use crate::host::Host;
-use crate::model::HostPath;
 use crate::{
     etcd::{
         client::{Endpoint, Refusal, Voters},
         disk::Layout,
         observe::Observation,
         scratch::{Scratch, ScratchSpec},
-        state::check_can_read,
+        state::{Origin as MemberOrigin, check_can_read},
     },
-    host::HostWriter,
-    model::Image,
+    host::{Host, HostWriter},
+    model::{HostPath, Image},
 };
 
 /// Where, and with which image, a backup is tried out.

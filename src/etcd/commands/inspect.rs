@@ -2,8 +2,6 @@
 
 use anyhow::{Context, Result, anyhow, bail};
 
-use crate::host::Host;
-use crate::static_pod::Runner;
 use crate::{
     etcd::{
         backup::{BackupJob, BackupReason, Verifier, archive::BackupStore, lineage},
@@ -12,8 +10,10 @@ use crate::{
         observe::{Observation, Observer},
         pod::CLIENT_FILES,
     },
+    host::Host,
     model::MemberName,
     reconcile::{Condition, State},
+    static_pod::Runner,
 };
 
 /// One fresh look at a cluster.

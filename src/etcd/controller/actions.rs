@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use crate::etcd::disk::manager_state;
 use crate::{
     etcd::{
         backup::BackupJob,
         client::Endpoint,
         decide::{MembershipChange, RecordUpdate, Step},
-        disk::Layout,
+        disk::{Layout, manager_state},
         pod::PodStep,
         state::Record,
     },

@@ -4,15 +4,14 @@ use super::{
     actions::{EtcdAction, RecordAction},
     conditions::EtcdCondition,
 };
-use crate::etcd::decide::follow_pod;
-use crate::etcd::disk::Layout;
 use crate::{
     etcd::{
         backup::{BackupJob, BackupReason},
         decide::{
-            Commands, Decision, MembershipChange, Step, Timers, decide, holds_last_copy, is_held,
-            margin, relies_on_stop,
+            Commands, Decision, MembershipChange, Step, Timers, decide, follow_pod,
+            holds_last_copy, is_held, margin, relies_on_stop,
         },
+        disk::Layout,
         observe::Observation,
         pod::{PodStep, plan_pod},
         state::{DiskState, Record, Restart, RestartState, View},

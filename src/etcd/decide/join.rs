@@ -4,9 +4,10 @@ use super::{
     Decision, MemberStatus, Step, agreement, divergence, duplicate, freeze, holds_last_copy, kops,
     record::provenance_here, upgrade,
 };
-use crate::etcd::state::AddressedMember;
 use crate::{
-    etcd::state::{DataState, FORMAT_VERSION, Id, Phase, Pod, Quorum, Record, View, version},
+    etcd::state::{
+        AddressedMember, DataState, FORMAT_VERSION, Id, Phase, Pod, Quorum, Record, View, version,
+    },
     model::Image,
 };
 

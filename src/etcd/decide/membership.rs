@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::kops;
 use super::{
     Decision, Guard, MemberStatus, MembershipChange, Step, Timers,
     agreement::{differing_specs, is_agreed, is_returning, lists, resize_is_agreed},
+    kops,
 };
 use crate::{
     etcd::state::{DataState, Member, Quorum, Record, RestartState, View},

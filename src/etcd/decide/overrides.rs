@@ -1,10 +1,9 @@
 //! Whether an operator's `rejoin`, `start` or restore may go ahead.
 
 use super::{MemberStatus, Timers, admission, divergence, duplicate, is_displaced};
-use crate::model::join;
 use crate::{
     etcd::state::{DataState, Exit, Id, Quorum, View},
-    model::MemberName,
+    model::{MemberName, join},
 };
 
 /// The cluster that this member would join once its data is aside, or why that would lose too much.

@@ -1,10 +1,9 @@
 //! Why a cluster has no member on this node, and what the operator can do about it.
 
 use super::observe::ETCD_MANAGERS;
-use crate::etcd::disk::kubeadm_manifest;
 use crate::{
     config::no_ports,
-    etcd::disk::Layout,
+    etcd::disk::{Layout, kubeadm_manifest},
     model::{ClusterKey, HostPath, LocalVolume, MemberName, MemberSpec, VolumeId, join},
     reconcile::{Assessment, Condition},
 };

@@ -9,12 +9,10 @@ use anyhow::{Result, bail};
 use nix::errno::Errno;
 
 use super::{etcd_manager, protokube::inherit, spec::parse_spec};
-use crate::etcd::disk::manager_state;
-use crate::etcd::state::Origin;
 use crate::{
     etcd::{
-        disk::{DATA_PARENT, Layout, RECORDS, SPECS, read_record},
-        state::Record,
+        disk::{DATA_PARENT, Layout, RECORDS, SPECS, manager_state, read_record},
+        state::{Origin, Record},
     },
     host::Host,
     model::{ClusterKey, HostPath, MemberSpec, Mount, Ports},

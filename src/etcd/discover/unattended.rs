@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use crate::etcd::disk::kubeadm_manifest;
 use crate::{
-    etcd::disk::RECORDS,
+    etcd::disk::{RECORDS, kubeadm_manifest},
     host::{Entry, Host},
     model::{ClusterKey, HostPath, Inventory, VolumeId, VolumeState},
     static_pod::MANIFESTS,

@@ -2,12 +2,11 @@
 
 use anyhow::Result;
 
-use crate::etcd::state::{Origin, Record};
-use crate::host::Host;
-use crate::static_pod::Runner;
 use crate::{
+    etcd::state::{Origin, Record},
+    host::Host,
     model::{ClusterKey, HostPath, Mount},
-    static_pod::{MANIFESTS, StaticPod},
+    static_pod::{MANIFESTS, Runner, StaticPod},
 };
 
 /// These three are relative to the volume.

@@ -8,9 +8,11 @@ use super::{
     fences,
     records::{read_provenance, read_record},
 };
-use crate::etcd::state::Record;
-use crate::model::HostPath;
-use crate::{etcd::state::DiskState, host::Host};
+use crate::{
+    etcd::state::{DiskState, Record},
+    host::Host,
+    model::HostPath,
+};
 
 /// Gives the member's paths, which depend on its record, and what is there.
 pub fn read_disk(host: &Host, layout: &Layout) -> Result<(Layout, DiskState)> {

@@ -8,9 +8,8 @@ use jiff::Timestamp;
 use tracing::{info, warn};
 
 use super::{Layout, fences, manager_state, read_record};
-use crate::etcd::state::Origin;
 use crate::{
-    etcd::state::{Id, Provenance, Record},
+    etcd::state::{Id, Origin, Provenance, Record},
     host::{HostWriter, PUBLIC},
     model::HostPath,
     reconcile::Subject,

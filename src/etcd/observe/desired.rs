@@ -3,13 +3,10 @@
 use anyhow::{Context, Result};
 
 use super::ObserverInputs;
-use crate::config::KopsSettings;
-use crate::etcd::state::{Kops, ManagerUrls};
-use crate::model::{DnsName, KopsSpec, MemberName};
 use crate::{
-    config::{ClusterSettings, no_ports},
-    etcd::state::{Addressing, Desired, Pins, Pod},
-    model::{ClusterKey, Image},
+    config::{ClusterSettings, KopsSettings, no_ports},
+    etcd::state::{Addressing, Desired, Kops, ManagerUrls, Pins, Pod},
+    model::{ClusterKey, DnsName, Image, KopsSpec, MemberName},
     x509::{Trust, sha256},
 };
 

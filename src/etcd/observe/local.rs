@@ -4,14 +4,12 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use anyhow::Result;
 
-use crate::etcd::disk::{AdoptionNote, manager_state, read_disk_as};
-use crate::etcd::state::Record;
 use crate::{
     etcd::{
         decide::{Objection, check_trust, must_ask_first},
-        disk::{Layout, read_disk, read_revision},
+        disk::{AdoptionNote, Layout, manager_state, read_disk, read_disk_as, read_revision},
         pod::{Files, read_files},
-        state::{Addressing, Desired, DiskState},
+        state::{Addressing, Desired, DiskState, Record},
     },
     host::Host,
     model::{LocalMember, MemberName, PeerAddresses},

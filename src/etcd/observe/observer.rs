@@ -10,17 +10,15 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use tokio::sync::watch;
 
-use super::managers;
 use super::{
     Expected, Local, Observation,
     connections::connected,
     desired::{desired, extra_names},
     history::History,
     local::Stored,
+    managers,
     survey::{Survey, Surveyor},
 };
-use crate::etcd::state::Record;
-use crate::model::KopsSpec;
 use crate::{
     config::EtcdSettings,
     etcd::{
@@ -29,10 +27,10 @@ use crate::{
         disk::Layout,
         peer::{AddressBook, PeerClient, PeerTls, ReportRequest},
         pod::{Credentials, Holder, exit_reason, is_current},
-        state::{Addressing, DataState, Diagnosis, Pod, Report, View},
+        state::{Addressing, DataState, Diagnosis, Pod, Record, Report, View},
     },
     host::{Host, SerialBlocking},
-    model::{ClusterKey, DnsName, LocalMember, MemberName, Observed, PeerAddresses},
+    model::{ClusterKey, DnsName, KopsSpec, LocalMember, MemberName, Observed, PeerAddresses},
     x509::Trust,
 };
 

@@ -13,11 +13,10 @@ use super::{
     Files,
     render::{CLIENT_FILES, PEER_FILES},
 };
-use crate::host::{HostWriter, PRIVATE, PUBLIC};
-use crate::model::HostPath;
 use crate::{
     etcd::state::Addressing,
-    model::MemberName,
+    host::{HostWriter, PRIVATE, PUBLIC},
+    model::{HostPath, MemberName},
     x509::{Authority, LeafSpec, Signer, Trust},
 };
 

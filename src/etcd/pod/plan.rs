@@ -7,7 +7,6 @@ use super::{
     certificates::{CertificateRequest, Leaf, Replacement},
     render::{self, CLIENT_FILES, CONFIG, PEER_FILES, TlsFiles},
 };
-use crate::static_pod::Runner;
 use crate::{
     etcd::{
         disk::Layout,
@@ -15,6 +14,7 @@ use crate::{
     },
     host::FileEdit,
     model::HostPath,
+    static_pod::Runner,
 };
 
 /// How much later than the first founder the others start.

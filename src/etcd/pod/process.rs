@@ -7,12 +7,11 @@ use super::{
     RestartPod, read_files,
     render::{CONFIG, PAUSED},
 };
-use crate::static_pod::Runner;
 use crate::{
     etcd::disk::Layout,
     host::{HostWriter, PUBLIC},
     reconcile::{Executor, Subject},
-    static_pod::RunningPod,
+    static_pod::{Runner, RunningPod},
 };
 
 /// Stops etcd, and keeps kubelet from starting it.

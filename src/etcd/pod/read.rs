@@ -8,13 +8,11 @@ use std::{
 use anyhow::Result;
 
 use super::render::{CLIENT_FILES, CONFIG, PAUSED, PEER_FILES, can_stay};
-use crate::etcd::disk::child_exit_note;
-use crate::static_pod::Runner;
 use crate::{
-    etcd::disk::Layout,
+    etcd::disk::{Layout, child_exit_note},
     host::{Entry, Host},
     model::HostPath,
-    static_pod::PodLog,
+    static_pod::{PodLog, Runner},
 };
 
 /// An etcd that has logged nothing for this long, and does not listen, has exited.

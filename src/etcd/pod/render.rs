@@ -6,14 +6,13 @@
 use semver::Version;
 use serde_json::{Value, json};
 
-use crate::model::HostPath;
-use crate::static_pod::Runner;
 use crate::{
     etcd::{
         disk::Layout,
         state::{Phase, Pod, Record, version_of_image},
     },
-    model::{Compaction, ETCD_HOSTS_FILE, Image},
+    model::{Compaction, ETCD_HOSTS_FILE, HostPath, Image},
+    static_pod::Runner,
     x509::sha256,
 };
 

@@ -14,11 +14,10 @@ use super::{
     plan::{self, Goal, RestoreAction, RestorePlan, Resumption},
     rebuild::{Rebuild, RestoreSource, check_recovery},
 };
-use crate::etcd::backup::archive::SnapshotFile;
 use crate::{
     etcd::{
         backup::{
-            archive::{BackupName, BackupStore, Choice},
+            archive::{BackupName, BackupStore, Choice, SnapshotFile},
             lineage,
         },
         decide::image_for_restore,

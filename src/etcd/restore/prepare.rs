@@ -4,15 +4,13 @@ use anyhow::{Result, bail, ensure};
 use tracing::info;
 
 use super::rebuild::{Rebuild, RestoreSource};
-use crate::etcd::disk::read_version;
-use crate::etcd::state::check_can_read;
 use crate::{
     etcd::{
         backup::archive::Damaged,
         client::Endpoint,
-        disk::read_revision,
+        disk::{read_revision, read_version},
         scratch::{Scratch, ScratchSpec},
-        state::{Fence, View},
+        state::{Fence, View, check_can_read},
     },
     host::{Host, blocking},
     model::{HostPath, size},

@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
 
-use crate::etcd::backup::archive::SnapshotFile;
 use crate::{
     etcd::{
-        backup::archive::{BackupStore, Summary},
+        backup::archive::{BackupStore, SnapshotFile, Summary},
         decide::{has_diverged, known_clusters, stops_every_quorum},
         state::{Id, View},
     },

@@ -14,7 +14,6 @@ use super::{
     rebuild::{Rebuild, highest_revision},
     startup,
 };
-use crate::static_pod::Runner;
 use crate::{
     etcd::{
         decide::{known_clusters, restored_record},
@@ -23,7 +22,7 @@ use crate::{
     },
     host::HostWriter,
     model::HostPath,
-    static_pod::KUBELET_CLEAN_UP,
+    static_pod::{KUBELET_CLEAN_UP, Runner},
 };
 
 /// Carries out a plan, holding the lock that keeps any other restore off this member.

@@ -17,8 +17,10 @@ use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 pub use pod::{ScratchSpec, check_can_bump};
 pub use space::{check_room, room, snapshot_size};
-use tokio::sync::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep},
+};
 
 use super::{
     backup::archive::{BackupStore, Damaged, Summary},
@@ -27,12 +29,11 @@ use super::{
     pod::Credential,
     state::blames_snapshot,
 };
-use crate::etcd::backup::archive::SnapshotFile;
-use crate::static_pod::{Child, Runner};
 use crate::{
+    etcd::backup::archive::SnapshotFile,
     host::{Host, HostWriter, PRIVATE, PUBLIC, blocking},
     model::HostPath,
-    static_pod::{PodLog, SCRATCH_NAMESPACE},
+    static_pod::{Child, PodLog, Runner, SCRATCH_NAMESPACE},
     x509::{Authority, LeafSpec},
 };
 

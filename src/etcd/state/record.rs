@@ -6,8 +6,10 @@ use anyhow::Result;
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use serde::{Deserialize, Serialize};
 
-use super::adoption::{USUAL_ELECTION_MS, USUAL_HEARTBEAT_MS};
-use super::{Addressing, Adoption, Origin};
+use super::{
+    Addressing, Adoption, Origin,
+    adoption::{USUAL_ELECTION_MS, USUAL_HEARTBEAT_MS},
+};
 use crate::{
     model::{Compaction, ExtraConfig, Image, MemberName, deserialize_from_str},
     x509::Fingerprint,
@@ -242,13 +244,14 @@ mod tests {
         }
     }
 
-#[test]
-fn only_an_adopted_member_has_the_later_version() {
-    let founded = include_str!("../../../tests/formats/0.1.0/record-with-tls.yaml");
-    let stored = founded.replace("formatVersion: 1", "formatVersion: 2")
-        + "adoption:\n  origin: kubeadm\n  dataDirectory: .\n  settings:\n    snapshot-count: 10000\n";
-    let record: Record = yaml::parse_versioned("record.yaml", &stored, ADOPTED_FORMAT_VERSION).unwrap();
-    assert_eq!(record.to_yaml().unwrap(), stored);
-    assert_eq!(record.adopted(None).to_yaml().unwrap(), founded);
-}
+    #[test]
+    fn only_an_adopted_member_has_the_later_version() {
+        let founded = include_str!("../../../tests/formats/0.1.0/record-with-tls.yaml");
+        let stored = founded.replace("formatVersion: 1", "formatVersion: 2")
+            + "adoption:\n  origin: kubeadm\n  dataDirectory: .\n  settings:\n    snapshot-count: 10000\n";
+        let record: Record =
+            yaml::parse_versioned("record.yaml", &stored, ADOPTED_FORMAT_VERSION).unwrap();
+        assert_eq!(record.to_yaml().unwrap(), stored);
+        assert_eq!(record.adopted(None).to_yaml().unwrap(), founded);
+    }
 }

@@ -17,25 +17,24 @@ use std::{
     time::Duration,
 };
 
-use actions::{AttachAction, AttachCondition};
+use actions::{AttachAction, AttachCondition, Request};
 use anyhow::Result;
 pub use execute::AttachExecutor;
 use jiff::Timestamp;
+use refusals::Refusals;
 pub use request_note::RequestNote;
 use tokio::sync::watch;
 use view::AttachView;
 
-use self::actions::Request;
-use self::refusals::Refusals;
 use super::device::{find_by_hints, local_hints};
-use crate::model::LocalMember;
-use crate::reconcile::Outcome;
 use crate::{
     cloud::{Cloud, CloudVolume},
     host::{Host, blocking},
-    model::{ClusterKey, DnsName, Filesystem, Inventory, LocalVolume, VolumeId, VolumeState},
+    model::{
+        ClusterKey, DnsName, Filesystem, Inventory, LocalMember, LocalVolume, VolumeId, VolumeState,
+    },
     peers::PeerFinder,
-    reconcile::{Plan, Planner, Subject, changed, publish},
+    reconcile::{Outcome, Plan, Planner, Subject, changed, publish},
 };
 
 /// The reading side of the attach loop.

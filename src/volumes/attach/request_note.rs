@@ -6,10 +6,9 @@
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 
-use crate::model::ClusterKey;
 use crate::{
     host::{Host, HostWriter, PUBLIC},
-    model::{HostPath, MemberName},
+    model::{ClusterKey, HostPath, MemberName},
 };
 
 /// In /run, so that it outlives the agent but not the boot.

@@ -2,7 +2,6 @@
 
 use super::{
     failures::{self, MAX_REMOUNTS},
-    
     verdict::Refusal,
 };
 use crate::{

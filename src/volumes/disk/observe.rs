@@ -10,11 +10,12 @@ use super::{
 };
 use crate::{
     host::{BlockDevice, FilesystemHealth, Host, MountEntry},
-    model::{DIRECTORY_MARKER, FALLBACK_MOUNT_PARENT, Filesystem, HostPath, LocalVolume, MOUNT_PARENT, Source},
+    model::{
+        DIRECTORY_MARKER, FALLBACK_MOUNT_PARENT, Filesystem, HostPath, LocalVolume, MOUNT_PARENT,
+        Source,
+    },
     volumes::device::{describe_search, find_by_hints},
 };
-
-
 
 /// What one look at a volume found.
 pub enum DiskObservation {

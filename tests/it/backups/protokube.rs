@@ -59,15 +59,16 @@ fn three_tls_members_of_protokubes_are_taken_over_in_place() {
     }
     takes_over(&mut masters, "a,b,c", "https");
 
-// The manual's way out.
-for member in ["a", "b", "c"] {
-    masters.stop_agents(member);
-    let node = masters.node(member);
-    node.sh(&format!("cd {MOUNT}; cp kubeboot/etcd/main/protokube.manifest k8s.io/manifests/etcd.manifest; rm -r kubeboot/etcd/main"));
-    eventually("protokube's pod serves", || {
-        !node.run("pgrep -f '^etcd --config-file'").succeeded() && etcdctl(node, "https", "get inherited").says("yes")
-    });
-}
+    // The manual's way out.
+    for member in ["a", "b", "c"] {
+        masters.stop_agents(member);
+        let node = masters.node(member);
+        node.sh(&format!("cd {MOUNT}; cp kubeboot/etcd/main/protokube.manifest k8s.io/manifests/etcd.manifest; rm -r kubeboot/etcd/main"));
+        eventually("protokube's pod serves", || {
+            !node.run("pgrep -f '^etcd --config-file'").succeeded()
+                && etcdctl(node, "https", "get inherited").says("yes")
+        });
+    }
 }
 
 fn takes_over(masters: &mut Masters, members: &str, scheme: &str) {

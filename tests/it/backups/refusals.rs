@@ -27,7 +27,7 @@ fn bad_backups_and_full_disks_stop_nothing_and_etcd_managers_backup_restores() {
     etcdutl_restores_our_backup(node, &backup);
     a_damaged_file_is_refused(node, &backup);
     a_sound_file_that_holds_no_database_is_refused(node);
-a_snapshot_file_that_is_not_whole_is_refused(node);
+    a_snapshot_file_that_is_not_whole_is_refused(node);
     a_backup_that_disagrees_with_its_record_is_marked(node, &backup);
     an_etcd_that_cannot_move_the_revision_is_refused(node, &backup);
     a_full_store_lists_no_backup(node);
@@ -48,11 +48,14 @@ a_snapshot_file_that_is_not_whole_is_refused(node);
     etcd.etcdctl(&format!("watch later --rev {last_seen}"))
         .expect_says("required revision has been compacted");
 
-// A copy of a database has no hash at its end.
-etcd.put("later", "lost");
-node.sh(&format!("rm -r {}.old-*; head -c -32 /root/ours.db | gzip >/root/database.gz", masters.data_dir("a")));
-restore(node, "--from-file /root/database.gz").expect_code(0);
-assert_eq!(["leased", "later"].map(|key| etcd.get(key)), ["yes", ""]);
+    // A copy of a database has no hash at its end.
+    etcd.put("later", "lost");
+    node.sh(&format!(
+        "rm -r {}.old-*; head -c -32 /root/ours.db | gzip >/root/database.gz",
+        masters.data_dir("a")
+    ));
+    restore(node, "--from-file /root/database.gz").expect_code(0);
+    assert_eq!(["leased", "later"].map(|key| etcd.get(key)), ["yes", ""]);
 }
 
 fn a_snapshot_file_that_is_not_whole_is_refused(node: &Node) {
@@ -64,7 +67,9 @@ fn a_snapshot_file_that_is_not_whole_is_refused(node: &Node) {
         ("gzip <ours.db | head -c -1000 >given", "cannot unpack"),
     ] {
         node.sh(&format!("cd /root; {script}"));
-        restore(node, "--from-file /root/given").expect_code(1).expect_says(words);
+        restore(node, "--from-file /root/given")
+            .expect_code(1)
+            .expect_says(words);
     }
 }
 

@@ -89,7 +89,8 @@ fn with_tags_turned_off_none_is_written() {
     let site = Site::aws();
     let node = site.boot_master(1);
     node.start_kubelet();
-    node.run("kubeboot run --once --volume-tags=false --kubeconfig none").expect_code(0);
+    node.run("kubeboot run --once --volume-tags=false --kubeconfig none")
+        .expect_code(0);
     assert_eq!(site.cloud().count("CreateTags"), 0);
     node.run("kubeboot plan").expect_says("kubeboot/formatted");
 }

@@ -19,7 +19,7 @@ const SMALLEST_PAGE: u64 = 512;
 /// A file that starts as an etcd database does, once it is decompressed. Calls on it block.
 #[derive(Clone)]
 pub struct SnapshotFile {
-        pub path: PathBuf,
+    pub path: PathBuf,
     /// The bytes that the database's first page says that it uses.
     used: u64,
 }
@@ -60,8 +60,12 @@ impl SnapshotFile {
             room >> 20
         );
         // A copy that was interrupted tends to end with a whole page, and so looks as if it had no hash.
-ensure!(length >= self.used, "{path} is cut short: it has {length} of {} bytes", self.used);
-let has_hash = length % SMALLEST_PAGE != 0;
+        ensure!(
+            length >= self.used,
+            "{path} is cut short: it has {length} of {} bytes",
+            self.used
+        );
+        let has_hash = length % SMALLEST_PAGE != 0;
         ensure!(
             !has_hash || output.check.passes(),
             "{path} is damaged or cut short: it does not match the hash at its end"

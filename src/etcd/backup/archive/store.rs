@@ -8,9 +8,9 @@ use jiff::Timestamp;
 use kubeboot_store::{Download, Store};
 use tokio::sync::Mutex;
 
-use super::CLUSTER_CREATED;
 use super::{
-    BackupBackend, BackupName, Catalog, DETAILS, Lineage, Scope, Stalled, Unmounted,
+    BackupBackend, BackupName, CLUSTER_CREATED, Catalog, DETAILS, Lineage, Scope, Stalled,
+    Unmounted,
     backend::Connection,
     catalog::MAX_BACKUPS,
     deadline::{CALL_TIMEOUT, within},

@@ -193,7 +193,9 @@ fn a_blank_volume_is_left_to_the_etcd_manager_whose_pod_is_on_the_master() {
     let hosts = node.read("/etc/hosts");
     let _agent = node.spawn("kubeboot run");
     wait_for_status(node, "etcd/main", "blocked", "etcd-main.manifest");
-    throughout(Duration::from_secs(2), "nothing is formatted", || !node.exists(&kops.volume("a")));
+    throughout(Duration::from_secs(2), "nothing is formatted", || {
+        !node.exists(&kops.volume("a"))
+    });
     assert_eq!(node.read("/etc/hosts"), hosts);
     assert_eq!(kops.masters.cloud().count("CreateTags"), 0);
 }

@@ -42,7 +42,8 @@ pub fn init(node: &Node) {
 pub fn join(node: &Node, first: &Node) -> Output {
     let command = first.sh("kubeadm token create --print-join-command");
     copy_keys(node);
-    node.run(&format!("{command} --control-plane {IGNORED}")).expect_code(0)
+    node.run(&format!("{command} --control-plane {IGNORED}"))
+        .expect_code(0)
 }
 
 pub fn copy_keys(node: &Node) {

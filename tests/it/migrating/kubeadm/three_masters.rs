@@ -65,7 +65,7 @@ fn slow_three_are_adopted_in_turn_take_in_a_blank_replacement_and_are_released()
     assert!(members(one).contains("https://10.77.0.4:2380"));
     four.sh("pkill -x kubelet");
     // The manual names this check.
-join(four, one).expect_says("FileAvailable--etc-kubernetes-manifests-etcd.yaml");
+    join(four, one).expect_says("FileAvailable--etc-kubernetes-manifests-etcd.yaml");
     eventually("its API server has the data", || {
         kubectl(four, "get configmap kept")
     });
