@@ -219,6 +219,7 @@ impl Wiring {
                 .collect(),
             addresses: self.peer_addresses.borrow().clone().unwrap_or_default(),
             local_members: self.local_members.borrow().clone(),
+            etcd_names: Default::default(),
         }
     }
 

@@ -7,7 +7,7 @@ use crate::{
     app::Survey,
     config::Cloud,
     etcd::{
-        adoption::{Direction, Handover, HandoverSubject},
+        adoption::{Direction, Handover, HandoverSubject, Surroundings},
         backup::archive::{BackupBackend, BackupStore, BackupStoreWriter, Scope},
     },
     host::{HostWriter, blocking},
@@ -31,8 +31,7 @@ pub async fn release(context: &Context, confirm: &Confirm) -> Result<u8> {
 async fn hand_over(context: &Context, direction: Direction, confirm: &Confirm) -> Result<u8> {
     let survey = context.survey().await?;
     context.check(confirm, &survey)?;
-    let (host, around) = (context.host.clone(), survey.surroundings());
-    let found = blocking(move || HandoverSubject::find(&host, &around, direction)).await;
+    let found = find_subject(context, &survey, direction).await;
     let Some(subject) = found.context("nothing was changed")? else {
         let holder = if direction == Direction::Adopt {
             "kubeboot"
@@ -86,6 +85,34 @@ async fn hand_over(context: &Context, direction: Direction, confirm: &Confirm) -
     context.journal(&Subject::Adoption, &changes);
     output::changes(context.output, false, &changes);
     Ok(DONE)
+}
+
+async fn find_subject(
+    context: &Context,
+    survey: &Survey,
+    direction: Direction,
+) -> Result<Option<HandoverSubject>> {
+    let find = |around: Surroundings| {
+        let host = context.host.clone();
+        blocking(move || HandoverSubject::find(&host, &around, direction))
+    };
+    let mut around = survey.surroundings();
+    let found = find(around.clone()).await?;
+    let Some(subject) = found.as_ref().filter(|it| it.foreign.lacks_names) else {
+        return Ok(found);
+    };
+    let observer = survey.observer_of(&subject.foreign).await;
+    around.etcd_names = subject
+        .foreign
+        .ask_names(observer)
+        .await
+        .context("this master's etcd cannot be asked for its members")?;
+    let found = find(around).await?;
+    ensure!(
+        found.iter().all(|it| !it.foreign.lacks_names),
+        "a member has been added, and has never started"
+    );
+    Ok(found)
 }
 
 fn backup_store(context: &Context, survey: &Survey, key: &ClusterKey) -> BackupStore {

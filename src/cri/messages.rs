@@ -86,6 +86,14 @@ pub struct ContainerStatus {
     pub exit_code: i32,
     #[prost(string, tag = "11")]
     pub message: String,
+    #[prost(message, repeated, tag = "14")]
+    pub mounts: Vec<Mount>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Mount {
+    #[prost(string, tag = "1")]
+    pub container_path: String,
 }
 
 /// The request of both `ImageStatus` and `PullImage`.

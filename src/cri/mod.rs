@@ -128,14 +128,25 @@ impl Runtime {
     }
 
     pub async fn exit_of(&self, container: &PodContainer) -> Result<Exit> {
-        let container_id = container.id.clone();
-        let request = ContainerRequest { container_id };
-        let ContainerStatusResponse { status } =
-            self.ask("RuntimeService/ContainerStatus", request).await?;
+        let status = self.status_of(container).await?;
         Ok(Exit {
             code: status.exit_code,
             message: status.message,
         })
+    }
+
+    /// Whether something is mounted at this path in the container.
+    pub async fn has_mount(&self, container: &PodContainer, path: &str) -> Result<bool> {
+        let mounts = self.status_of(container).await?.mounts;
+        Ok(mounts.iter().any(|mount| mount.container_path == path))
+    }
+
+    async fn status_of(&self, container: &PodContainer) -> Result<ContainerStatus> {
+        let container_id = container.id.clone();
+        let request = ContainerRequest { container_id };
+        let ContainerStatusResponse { status } =
+            self.ask("RuntimeService/ContainerStatus", request).await?;
+        Ok(status)
     }
 
     pub async fn has_image(&self, image: &Image) -> Result<bool> {

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use nix::{
-    fcntl::{FcntlArg, OFlag, fcntl, openat, renameat},
+    fcntl::{FcntlArg, OFlag, RenameFlags, fcntl, openat, renameat2},
     sys::{
         stat::Mode,
         statvfs::{FsFlags, fstatvfs},
@@ -126,11 +126,20 @@ impl HostWriter {
     /// Moves a directory within its filesystem. The kernel refuses to replace one that is not
     /// empty.
     pub fn move_directory(&self, from: &HostPath, to: &HostPath) -> Result<()> {
+        self.rename_with(from, to, RenameFlags::empty())
+    }
+
+    /// Swaps two entries of one filesystem, in one step.
+    pub fn exchange(&self, one: &HostPath, other: &HostPath) -> Result<()> {
+        self.rename_with(one, other, RenameFlags::RENAME_EXCHANGE)
+    }
+
+    fn rename_with(&self, from: &HostPath, to: &HostPath, flags: RenameFlags) -> Result<()> {
         let (old_parent, old_name) = from.split().context("cannot move the root directory")?;
         let (new_parent, new_name) = to.split().context("cannot move the root directory")?;
         let old_parent = self.create_directory(&old_parent, 0o755)?;
         let new_parent = self.create_directory(&new_parent, 0o755)?;
-        renameat(&old_parent, old_name, &new_parent, new_name)
+        renameat2(&old_parent, old_name, &new_parent, new_name, flags)
             .with_context(|| format!("cannot move {from} to {to}"))?;
         old_parent.sync_all()?;
         Ok(new_parent.sync_all()?)

@@ -84,6 +84,15 @@ impl RunningPod {
         Ok(())
     }
 
+    /// Whether the newest container has a mount at this path. `None` if there is none yet.
+    pub async fn has_mount(&self, path: &str) -> Result<Option<bool>> {
+        let runtime = &self.runtime.reader;
+        match runtime.containers_of(&self.uid).await?.last() {
+            Some(container) => runtime.has_mount(container, path).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
     async fn has_container_within(&self, limit: Duration) -> Result<bool> {
         let deadline = Instant::now() + limit;
         while Instant::now() < deadline {

@@ -1,20 +1,23 @@
 //! Moving a stopped member's data between kubeadm's directory and a volume. Calls here block.
 //!
 //! At every moment at most one of the two has a `member` directory, and that is the current one. A
-//! stale one would vote under the live ID.
+//! stale one would vote under the live ID. The side that the data leaves gets a file of that name in the
+//! same step. Without this stopper, kubeadm's etcd would found an empty cluster there.
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use tracing::info;
 
 use crate::{
-    host::{Host, HostWriter},
+    host::{Host, HostWriter, PUBLIC},
     model::{HostPath, size},
 };
 
 const MEMBER: &str = "member";
 /// A copy. It is whole if neither side has a `member`.
 const INCOMING: &str = "member.incoming";
+const STOPPER: &[u8] =
+    b"kubeboot has moved this member's data. This file keeps an empty etcd from starting here.\n";
 /// For the log that etcd allocates as it starts.
 const MARGIN: u64 = 128 << 20;
 
@@ -25,7 +28,7 @@ pub fn check(host: &Host, from: &HostPath, to: &HostPath, room_at: &HostPath) ->
         return Ok(());
     }
     ensure!(
-        !host.exists(&to.join(MEMBER))?,
+        !is_directory(host, &to.join(MEMBER))?,
         "{} exists already; move it away",
         to.join(MEMBER)
     );
@@ -45,42 +48,66 @@ pub fn move_member(writer: &HostWriter, from: &HostPath, to: &HostPath) -> Resul
     let host = writer.host();
     let (source, target) = (from.join(MEMBER), to.join(MEMBER));
     for side in [from, to] {
-        if !host.exists(&source)? && !host.exists(&target)? && host.exists(&side.join(INCOMING))? {
-            writer.rename(&side.join(INCOMING), MEMBER)?;
+        if !is_directory(host, &source)?
+            && !is_directory(host, &target)?
+            && is_directory(host, &side.join(INCOMING))?
+        {
+            swap_with_stopper(writer, &side.join(INCOMING), &side.join(MEMBER))?;
         }
+        discard(writer, &side.join(INCOMING))?;
     }
-    if from == to || !host.exists(&source)? {
+    if from == to || !is_directory(host, &source)? {
         ensure!(
-            host.exists(&target)?,
+            is_directory(host, &target)?,
             "neither {source} nor {target} exists"
         );
         return Ok(());
     }
     ensure!(
-        !host.exists(&target)?,
+        !is_directory(host, &target)?,
         "both {source} and {target} exist; move the older one away"
     );
-    writer.remove_tree(&from.join(INCOMING))?;
-    writer.remove_tree(&to.join(INCOMING))?;
     // That works within one filesystem.
-    if writer.move_directory(&source, &target).is_ok() {
+    if swap_with_stopper(writer, &source, &target).is_ok() {
         return Ok(());
     }
     writer.copy_tree(&source, &to.join(INCOMING))?;
-    let old_name = format!(
-        "{MEMBER}.old-{}",
-        Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ")
-    );
-    let kept = writer.rename(&source, &old_name)?;
+    let time = Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ");
+    let kept = from.join(format!("{MEMBER}.old-{time}"));
+    swap_with_stopper(writer, &source, &kept)?;
     info!("the earlier copy of the data is kept at {kept}");
-    writer.rename(&to.join(INCOMING), MEMBER)?;
-    Ok(())
+    swap_with_stopper(writer, &to.join(INCOMING), &target)?;
+    writer.remove(&to.join(INCOMING))
+}
+
+/// For a side where no etcd of kubeadm's can start.
+pub fn remove_stopper(writer: &HostWriter, side: &HostPath) -> Result<()> {
+    if is_directory(writer.host(), &side.join(MEMBER))? {
+        return Ok(());
+    }
+    writer.remove(&side.join(MEMBER))
+}
+
+fn swap_with_stopper(writer: &HostWriter, directory: &HostPath, place: &HostPath) -> Result<()> {
+    writer.write(place, STOPPER, PUBLIC)?;
+    writer.exchange(directory, place)
+}
+
+fn discard(writer: &HostWriter, path: &HostPath) -> Result<()> {
+    if is_directory(writer.host(), path)? {
+        writer.remove_tree(path)
+    } else {
+        writer.remove(path)
+    }
+}
+
+fn is_directory(host: &Host, path: &HostPath) -> Result<bool> {
+    Ok(host.metadata(path)?.is_some_and(|found| found.is_dir()))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::host::PUBLIC;
 
     /// The files that a kill leaves, each with whether it is the whole and current data.
     const KILLED: [&[(&str, bool)]; 4] = [
@@ -106,7 +133,7 @@ mod tests {
                 move_member(&writer, &from, &to).unwrap();
                 let moved = writer.host().read_text(&to.join("member/db")).unwrap();
                 assert_eq!(moved.as_deref(), Some("true"), "{files:?} to {to}");
-                assert!(!writer.host().exists(&from.join(MEMBER)).unwrap());
+                assert!(!is_directory(writer.host(), &from.join(MEMBER)).unwrap());
             }
         }
     }

@@ -11,7 +11,7 @@ use crate::{
         disk::{DATABASE, Layout, kubeadm_manifest, read_ids, read_members},
         observe::Observer,
         state::{
-            AddressedMember, Addressing, Adoption, DataDirectory, FIRST_EPOCH, FORMAT_VERSION,
+            AddressedMember, Addressing, Adoption, DataDirectory, FIRST_EPOCH, FORMAT_VERSION, Id,
             Origin, Phase, Pod, Record,
         },
     },
@@ -36,6 +36,8 @@ pub struct Surroundings {
     pub addresses: PeerAddresses,
     /// Those that kubeboot runs.
     pub local_members: BTreeMap<ClusterKey, LocalMember>,
+    /// From [`Foreign::ask_names`], if that has been called.
+    pub etcd_names: BTreeMap<Id, String>,
 }
 
 impl Surroundings {
@@ -51,6 +53,8 @@ impl Surroundings {
 pub struct Foreign {
     pub member: LocalMember,
     pub(super) record: Record,
+    /// Some members go by their IDs. etcd 3.5 keeps the name of one that has joined out of its database.
+    pub lacks_names: bool,
 }
 
 impl Foreign {
@@ -64,7 +68,11 @@ impl Foreign {
             },
             is_plain: !record.addressing.tls,
         };
-        Self { member, record }
+        Self {
+            member,
+            record,
+            lacks_names: false,
+        }
     }
 
     /// `None` if kubeboot runs this node's member, or nobody does. It blocks.
@@ -91,6 +99,16 @@ impl Foreign {
             }
         }
         Ok(None)
+    }
+
+    /// Asks the running member what the others are called. `observer` must have been shown it.
+    pub async fn ask_names(&self, mut observer: Observer) -> Result<BTreeMap<Id, String>> {
+        let seen = observer.inspect().await?.seen;
+        let endpoint = seen
+            .endpoints
+            .get(&self.record.member)
+            .context("it has no address")?;
+        endpoint.member_names().await
     }
 
     /// Has the observer look at this member, and not at what discovery has found.
@@ -123,14 +141,23 @@ fn of_kubeadm(
     let ports = pod.ports()?;
     let stored = read_members(host, &data.join(DATABASE));
     let mut members = BTreeMap::new();
+    let mut lacks_names = false;
     for voter in stored.with_context(|| format!("the database in {data} cannot be read"))? {
         let socket = address_in(&voter.peer_urls.join(","))?;
         ensure!(
             socket.port() == ports.peer,
             "the members use different peer ports"
         );
+        let id = Id(voter.id);
+        let mut etcd_name = around.etcd_names.get(&id).cloned().unwrap_or(voter.name);
+        if id == ids.member {
+            etcd_name = pod.flag("name")?.to_owned();
+        } else if etcd_name.is_empty() {
+            etcd_name = id.to_string();
+            lacks_names = true;
+        }
         let addressed = AddressedMember {
-            name: voter.name,
+            name: etcd_name,
             address: socket.ip(),
         };
         let name = member_name(around, key, &addressed)?;
@@ -153,7 +180,9 @@ fn of_kubeadm(
         .member_at(own_url)
         .with_context(|| format!("no voter has the URL {own_url}"))?;
     let names = BTreeSet::from_iter(addressing.members.keys().cloned());
-    check_tag(around, key, &member, &names)?;
+    if !lacks_names {
+        check_tag(around, key, &member, &names)?;
+    }
     let record = Record {
         format_version: FORMAT_VERSION,
         member,
@@ -179,7 +208,10 @@ fn of_kubeadm(
         urls: None,
         settings: pod.settings()?,
     }));
-    Ok(Foreign::new(host.directory_as_volume(&data, key)?, record))
+    Ok(Foreign {
+        lacks_names,
+        ..Foreign::new(host.directory_as_volume(&data, key)?, record)
+    })
 }
 
 /// The name that is listed for its address, or else the first label of its node's name.

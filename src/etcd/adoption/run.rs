@@ -24,6 +24,7 @@ use crate::{
 
 const LOCK: &str = "/run/kubeboot/handover.lock";
 const POLL: Duration = Duration::from_millis(200);
+const LOG_INTERVAL: Duration = Duration::from_secs(5);
 /// kubelet starts an etcd that has exited again within this. One that stays down is not waited for.
 const CRASH_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -113,13 +114,20 @@ impl Handover {
     }
 
     async fn switch(&mut self, switch: &mut Switch, direction: Direction) -> Result<()> {
-        Foreign::new(switch.layout.mount.clone(), switch.note.record.clone())
-            .show_to(&mut self.observer);
+        let mut mount = switch.layout.mount.clone();
+        if direction == Direction::Release {
+            // The data leaves the volume, and any directory will do to ask the cluster from.
+            mount = switch
+                .writer
+                .host()
+                .directory_as_volume(&HostPath::new("/"), &switch.layout.key)?;
+        }
+        Foreign::new(mount, switch.note.record.clone()).show_to(&mut self.observer);
         // A run that was killed in its last steps has nothing left to restart.
         let is_there = self.is_resumed
             && !self.takes_member_down
             && direction == self.direction
-            && self.seen.view.is_healthy(self.seen.view.me());
+            && self.seen.view.is_healthy(self.seen.view.me()) && switch.check_container(direction == Direction::Adopt).await.is_ok();
         match direction {
             Direction::Adopt => {
                 note_custody(switch, Custody::Adopting).await?;
@@ -141,20 +149,26 @@ impl Handover {
                 switch.to_kubeadm().await?;
             }
         }
-        self.wait_until_back().await
+        self.wait_until_back(switch, direction).await
     }
 
-    async fn wait_until_back(&mut self) -> Result<()> {
+    async fn wait_until_back(&mut self, switch: &Switch, direction: Direction) -> Result<()> {
         let deadline = Instant::now() + self.seen.view.desired.restart_timeout;
         let mut last_uncrashed = Instant::now();
+        let mut last_logged = Instant::now();
         loop {
-            let lack = match self.look().await {
+            let container = switch.check_container(direction == Direction::Adopt).await;
+            let lack = match self.look().await.and(container) {
                 Ok(()) => self.what_is_lacking().await,
                 Err(error) => Some(format!("{error:#}")),
             };
             let Some(lack) = lack else {
                 return Ok(());
             };
+            if last_logged.elapsed() > LOG_INTERVAL {
+                info!("waiting: {lack}");
+                last_logged = Instant::now();
+            }
             if self.seen.view.exit_reason.is_none() {
                 last_uncrashed = Instant::now();
             }

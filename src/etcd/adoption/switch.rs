@@ -6,7 +6,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
@@ -18,7 +18,7 @@ use crate::{
     etcd::{
         discover::spec_text,
         disk::{AdoptionNote, DATABASE, Layout, RECORDS, SPECS, kubeadm_manifest, write},
-        pod::{self, CONFIG, Credentials, PAUSED, RestartPod},
+        pod::{self, CONFIG, Credentials, FILES_IN_POD, PAUSED, RestartPod},
         scratch::wait_until_released,
     },
     host::{FileEdit, HostWriter, PRIVATE, PUBLIC, blocking},
@@ -80,6 +80,18 @@ impl Switch {
             client_port: record.addressing.client_port,
         };
         pod::restart(writer, layout, restart).await
+    }
+
+    /// Fails unless the container is of the manifest that is meant to run, and has kubelet make another.
+    /// kubelet may start one from the earlier manifest, and replaces it only for another name or image.
+    pub async fn check_container(&self, is_ours: bool) -> Result<()> {
+        let running = self.pod().await?;
+        let has_our_files = running.has_mount(FILES_IN_POD).await?;
+        if has_our_files.context("kubelet has not started etcd; see its log")? == is_ours {
+            return Ok(());
+        }
+        running.stop().await?;
+        bail!("kubelet keeps starting etcd from the earlier manifest")
     }
 
     fn write_our_files(&self, credentials: &Credentials) -> Result<()> {
@@ -207,6 +219,7 @@ impl Switch {
             volume.remove(&layout.manifest())?;
             volume.remove(&layout.spec())?;
             volume.remove_tree(&layout.home())?;
+            data::remove_stopper(&volume, &layout.data())?;
             if layout.mount.volume.is_unlisted() {
                 volume.remove(&layout.mount.path.join(DIRECTORY_MARKER))?;
             }

@@ -1,6 +1,6 @@
 //! Asking one etcd member.
 
-use std::{io::ErrorKind, net::SocketAddr, time::Duration};
+use std::{collections::BTreeMap, io::ErrorKind, net::SocketAddr, time::Duration};
 
 use anyhow::{Context, Result};
 use etcd_client::{
@@ -67,6 +67,16 @@ impl Endpoint {
         let mut client = self.connect().await?;
         let status = status(&mut client).await?;
         Ok((client, status))
+    }
+
+    /// Each member's name in etcd, by its ID.
+    pub async fn member_names(&self) -> Result<BTreeMap<Id, String>> {
+        let list = async { self.connect().await?.member_list().await.map_err(simplify) };
+        let listed = within(ANSWER_TIMEOUT, list).await?;
+        let members = listed.members().iter();
+        Ok(members
+            .map(|member| (Id(member.id()), member.name().to_owned()))
+            .collect())
     }
 
     /// The current revision, and how many keys there are now or were at an earlier one.

@@ -31,7 +31,7 @@ const MAX_LEAVES: usize = 64;
 /// A member as the bucket `members` has it.
 #[derive(Deserialize)]
 pub struct StoredMember {
-    id: u64,
+    pub id: u64,
     /// Empty until it has started.
     #[serde(default)]
     pub name: String,

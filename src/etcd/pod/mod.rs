@@ -13,5 +13,6 @@ pub use plan::{PodStep, RestartPod, plan_pod};
 pub use process::{pause, restart};
 pub use read::{Files, exit_reason, read_files};
 pub use render::{
-    CLIENT_FILES, CONFIG, PAUSED, config, is_current, manifest, restore_tool, security_context,
+    CLIENT_FILES, CONFIG, FILES_IN_POD, PAUSED, config, is_current, manifest, restore_tool,
+    security_context,
 };

@@ -29,7 +29,7 @@ pub const PEER_FILES: TlsFiles = TlsFiles {
     identity: "peer.pem",
 };
 
-pub(super) const FILES_IN_POD: &str = "/etc/etcd";
+pub const FILES_IN_POD: &str = "/etc/etcd";
 const DATA_IN_POD: &str = "/var/lib/etcd";
 const DIGEST_ANNOTATION: &str = "kubeboot/pod-digest";
 /// The digest's prefix. Release 0.1.0 keeps no copy of /etc/hosts, and replaces a pod with this

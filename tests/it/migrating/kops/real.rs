@@ -1,7 +1,7 @@
 //! Beside the real etcd-manager, whose program is named by `KUBEBOOT_ETCD_MANAGER`.
 
 use std::{
-    env, fs,
+    env,
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -108,15 +108,17 @@ fn its_cluster_is_adopted_repaired_restored_and_handed_back_with_no_write_lost()
         "longest gap while handing back: {:?}",
         roll(&kops, &writer, ["a", "b", "c"], hand_back)
     );
-    // A backup of theirs shows that a manager has taken the lead, and is content with the cluster.
-    let backups = || {
-        fs::read_dir(kops.masters.lab.share().join("backups/etcd/main"))
-            .unwrap()
-            .count()
+    // The leading manager has been through its loop twice, and found nothing to change.
+    let loops = || {
+        let log = kops
+            .masters
+            .node("a")
+            .sh("cat /var/log/pods/*etcd-manager-main*/*/*.log");
+        log.matches("controller loop complete").count()
     };
-    let before = backups();
-    eventually_within(PATIENCE, "etcd-manager has taken a backup", || {
-        backups() > before
+    let before = loops();
+    eventually_within(PATIENCE, "etcd-manager is content", || {
+        loops() >= before + 2
     });
     assert_eq!(kops.masters.wait_for_voters(ALL), ids);
     assert_eq!(kops.masters.etcd("c").get("kept"), "yes");

@@ -71,10 +71,10 @@ fn its_etcd_is_adopted_in_place_or_onto_a_volume_and_released_with_the_current_d
     let writer = ApiWriter::start(&lab, &[&node]);
     adopt(&node).expect_code(0);
     wait_for_status(&node, "etcd/main", "ok", "voters: n1");
-    assert!(
-        node.exists("/mnt/master-main/var/etcd/data/member/wal")
-            && !node.exists("/var/lib/etcd/member")
-    );
+    assert!(node.exists("/mnt/master-main/var/etcd/data/member/wal"));
+    // kubelet may still start kubeadm's pod, and so may an operator who puts its manifest back.
+    node.run("timeout 20 etcd --data-dir /var/lib/etcd --listen-client-urls http://127.0.0.1:12379 --advertise-client-urls http://127.0.0.1:12379 --listen-peer-urls http://127.0.0.1:12380")
+ .expect_code(1).expect_says("member");
     kubectl(&node, "create configmap on-volume").expect_code(0);
     release(&node).expect_code(0);
     writer.stop("one master, onto a volume");
@@ -107,7 +107,7 @@ fn its_etcd_is_adopted_in_place_or_onto_a_volume_and_released_with_the_current_d
     kill_once(
         &node,
         "release",
-        "test -e /var/lib/etcd/member.incoming -o -e /var/lib/etcd/member",
+        "test -d /var/lib/etcd/member.incoming -o -d /var/lib/etcd/member",
     );
     release(&node).expect_code(0);
     assert!(!is_adopted(&node));
@@ -135,7 +135,9 @@ fn slow_kubeadm_upgrades_leave_an_adopted_etcd_alone_which_survives_a_reboot_and
     let (before, process) = (flags(), node.sh("pgrep -x etcd"));
 
     node.bake(Kubernetes::Current);
-    let mut upgrade = node.spawn(&format!("kubeadm upgrade apply $(kubeadm version -o short) --yes --config {KUBEADM_CONFIG} --ignore-preflight-errors=all"));
+    let mut upgrade = node.spawn(&format!(
+        "kubeadm upgrade apply $(kubeadm version -o short) --yes  --config {KUBEADM_CONFIG}"
+    ));
     eventually_within(Duration::from_secs(600), "the upgrade has ended", || {
         !upgrade.is_running()
     });
