@@ -2,7 +2,7 @@
 export KUBEBOOT_LAB_TOOLS ?= /var/cache/kubeboot-lab
 export CARGO_TARGET_DIR ?= $(CURDIR)/target
 
-SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=KUBEBOOT_LAB_TOOLS,KUBEBOOT_LAB_ETCD,KUBEBOOT_KOPS_CHANNELS,KUBEBOOT_KOPS_BINARY,KUBEBOOT_KOPS_MANIFESTS,KUBEBOOT_ETCD_MANAGER,KUBEBOOT_RELEASED_AGENT,KUBEBOOT_CHAOS_PLATFORM,KUBEBOOT_CHAOS_ROUNDS,KUBEBOOT_CHAOS_SEED,KUBEBOOT_CHAOS_FAULTS,KUBEBOOT_LAB_AGENT,RUST_BACKTRACE)
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=KUBEBOOT_LAB_TOOLS,KUBEBOOT_LAB_ETCD,KUBEBOOT_KOPS_CHANNELS,KUBEBOOT_KOPS_BINARY,KUBEBOOT_KOPS_MANIFESTS,KUBEBOOT_ETCD_MANAGER,KUBEBOOT_RELEASED_AGENT,KUBEBOOT_RELEASED_CHANNELS,KUBEBOOT_ADDON_RELEASES,KUBEBOOT_CHAOS_PLATFORM,KUBEBOOT_CHAOS_ROUNDS,KUBEBOOT_CHAOS_SEED,KUBEBOOT_CHAOS_FAULTS,KUBEBOOT_LAB_AGENT,RUST_BACKTRACE)
 AS_ROOT := $(if $(SUDO),--config 'target."cfg(all())".runner = "$(SUDO)"')
 PROFILE := $(if $(RELEASE),release,debug)
 AGENT := $(CARGO_TARGET_DIR)/$(PROFILE)/kubeboot
@@ -21,7 +21,7 @@ JOBS ?= $(shell cores=$$(nproc); echo $$((cores < 8 ? cores + 1 : 8)))
 BENCHMARKS := first-manifest boot control-plane restarts backup idle-master scale
 RUFF = $(VENV)/ruff --config tests/lab/pyproject.toml
 
-.PHONY: build setup release packages image image-etcd-manager image-channels test test-full test-kops-channels test-packages test-handover test-etcd-manager test-kops-manifests test-upgrade chaos fuzz demo bench bench-channels bench-etcd-manager lint
+.PHONY: build setup release packages image image-etcd-manager image-channels test test-full test-kops-channels test-addon-releases test-packages test-handover test-etcd-manager test-kops-manifests test-upgrade chaos fuzz demo bench bench-channels bench-etcd-manager lint
 
 build: setup
 	cargo build --locked $(if $(RELEASE),--release)
@@ -59,6 +59,10 @@ test-full: test
 test-kops-channels: build
 	cargo test --locked $(if $(RELEASE),--release) $(AS_ROOT) --test it addons::real_channels -- --ignored
 
+# Needs the release manifests of real addons, in KUBEBOOT_ADDON_RELEASES.
+test-addon-releases: build
+	cargo test --locked $(if $(RELEASE),--release) $(AS_ROOT) --test it addons::real_releases -- --ignored --test-threads 2
+
 # It installs from the last commit, and so tests what a user would get.
 test-packages:
 	$(INSTALL) packaging
@@ -89,10 +93,11 @@ RELEASED := $(CARGO_TARGET_DIR)/released
 test-upgrade: setup
 	rm -rf $(RELEASED) && mkdir -p $(RELEASED)/source
 	git archive $(LAST_RELEASE) | tar -xm -C $(RELEASED)/source
-	cargo build --locked --manifest-path $(RELEASED)/source/Cargo.toml --bin kubeboot
-	cp $(CARGO_TARGET_DIR)/debug/kubeboot $(RELEASED)
+	cargo build --locked --manifest-path $(RELEASED)/source/Cargo.toml --bins
+	cp $(CARGO_TARGET_DIR)/debug/kubeboot $(CARGO_TARGET_DIR)/debug/channels $(RELEASED)
 	cargo clean --locked --package kubeboot --package channels
 	KUBEBOOT_RELEASED_AGENT=$(RELEASED)/kubeboot cargo test --locked $(AS_ROOT) --test it identity::released -- --ignored
+	KUBEBOOT_RELEASED_CHANNELS=$(RELEASED)/channels cargo test --locked $(AS_ROOT) --test it addons::migration -- --ignored
 
 chaos: build
 	cargo test --locked $(if $(RELEASE),--release) $(AS_ROOT) --test it chaos::the_long_campaign -- --ignored --nocapture

@@ -44,6 +44,10 @@ impl AddonPlanner {
         }
     }
 
+    pub fn set_auto_rollback(&mut self, is_on: bool) {
+        self.engine.set_auto_rollback(is_on);
+    }
+
     /// For an agent that keeps running: watch for drift, and share the work with other agents.
     pub fn join(&mut self) -> channels::Membership {
         self.engine.join(&format!("kubeboot/{}", self.node_name))
@@ -95,6 +99,10 @@ fn add_to_plan(found: channels::Subject, plan: &mut Plan<Work, AddonCondition>) 
     };
     let work = found.work;
     let assessment = match found.state {
+        // A first boot has no nodes for pods to run on, so health must not hold up readiness.
+        channels::State::Current | channels::State::Skipped if found.has_failed_rollout => {
+            Some(Assessment::Advisory(way_back(name, found.is_rolled_back)))
+        }
         channels::State::Current => Some(Assessment::Ok),
         channels::State::Skipped => Some(Assessment::Skipped(None)),
         channels::State::Unknown => Some(Assessment::Unknown),
@@ -110,9 +118,25 @@ fn add_to_plan(found: channels::Subject, plan: &mut Plan<Work, AddonCondition>) 
     if let Subject::Addon(addon) = &subject {
         let has_drifted = work.as_ref().is_some_and(|work| work.action() == "repair");
         plan.measure(Metric::AddonDrift, addon, has_drifted.into());
+        plan.measure(
+            Metric::AddonRolloutFailure,
+            addon,
+            found.has_failed_rollout.into(),
+        );
+        plan.measure(Metric::AddonRollback, addon, found.is_rolled_back.into());
     }
     if let Some(work) = work {
         plan.act(subject, work);
+    }
+}
+
+fn way_back(subject: &str, is_rolled_back: bool) -> String {
+    let addon = subject.trim_start_matches("addon/");
+    let look = format!("see its releases with: channels history {addon}");
+    if is_rolled_back {
+        look
+    } else {
+        format!("{look}; to go back: channels rollback {addon} --yes")
     }
 }
 

@@ -1,8 +1,11 @@
-//! Reads from an object's status whether it has rolled out. Health never decides what is applied.
+//! Reads from an object's status whether it has rolled out.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::object::{Kind, ObjectId, Stage, items, text};
+use crate::pod;
 
 /// A False condition of any other type says nothing about health: `Paused=False` is good news.
 const READINESS_CONDITIONS: [&str; 5] = ["Available", "Healthy", "Ready", "Accepted", "Programmed"];
@@ -14,6 +17,8 @@ pub(crate) enum Health {
     Unknown(String),
     Progressing(String),
     Unhealthy(String),
+    /// A pod cannot start, or keeps crashing. That may still pass by itself.
+    Failing(String),
     /// Its controller has given up, so there is no point in waiting.
     Stalled(String),
 }
@@ -25,7 +30,26 @@ impl Health {
             Self::Healthy => "healthy",
             Self::Unknown(_) => "unknown",
             Self::Progressing(_) => "progressing",
-            Self::Unhealthy(_) | Self::Stalled(_) => "unhealthy",
+            Self::Unhealthy(_) | Self::Failing(_) | Self::Stalled(_) => "unhealthy",
+        }
+    }
+
+    /// Why the rollout has failed, if it has. A custom resource that is not ready has not.
+    pub fn failure(&self) -> Option<&str> {
+        match self {
+            Self::Failing(text) | Self::Stalled(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    /// With what one of the workload's pods says.
+    pub fn explained_by(self, pod: Self) -> Self {
+        match self {
+            _ if pod == Self::Healthy => self,
+            Self::Stalled(text) => Self::Stalled(format!("{text}; {}", pod.detail())),
+            _ if pod.failure().is_some() => pod,
+            Self::Progressing(text) => Self::Progressing(format!("{text}; {}", pod.detail())),
+            other => other,
         }
     }
 
@@ -34,6 +58,7 @@ impl Health {
         if let Self::Unknown(text)
         | Self::Progressing(text)
         | Self::Unhealthy(text)
+        | Self::Failing(text)
         | Self::Stalled(text) = &mut self
         {
             *text = format!("{object}: {text}");
@@ -48,6 +73,7 @@ impl Health {
             Self::Unknown(text)
             | Self::Progressing(text)
             | Self::Unhealthy(text)
+            | Self::Failing(text)
             | Self::Stalled(text) => text,
         }
     }
@@ -73,6 +99,9 @@ pub(crate) fn of(kind: &Kind, object: &Value) -> Health {
         {
             return Health::Stalled(reason);
         }
+        if let Some(reason) = condition(object, "ReplicaFailure", "True") {
+            return Health::Failing(reason);
+        }
         let on_delete = text(object, "/spec/updateStrategy/type") == "OnDelete";
         return rollout.health(on_delete);
     }
@@ -84,12 +113,25 @@ pub(crate) fn of(kind: &Kind, object: &Value) -> Health {
             None => Health::Progressing("not complete".into()),
         },
         ("", "Pod") if phase == "Succeeded" => Health::Healthy,
+        ("", "Pod") if pod::trouble(object) != Health::Healthy => pod::trouble(object),
         ("", "Pod") if phase == "Pending" => Health::Progressing("pending".into()),
         _ => READINESS_CONDITIONS
             .iter()
             .find_map(|name| condition(object, name, "False"))
             .map_or(Health::Healthy, Health::Unhealthy),
     }
+}
+
+/// The label selector of a workload whose pods may say why it is not healthy.
+pub(crate) fn pods_to_ask(kind: &Kind, object: &Value) -> Option<String> {
+    if !matches!(kind.group.as_str(), "apps" | "batch")
+        || is_status_stale(kind, object)
+        || of(kind, object) == Health::Healthy
+    {
+        return None;
+    }
+    let selector = LabelSelector::deserialize(&object["spec"]["selector"]).ok()?;
+    Some(kube::core::Selector::try_from(selector).ok()?.to_string()).filter(|text| !text.is_empty())
 }
 
 fn number(object: &Value, pointer: &str) -> Option<i64> {

@@ -4,6 +4,34 @@ use std::fmt;
 
 use serde_json::Value;
 
+/// The groups of Kubernetes' own kinds, present and past. No CRD can bring one of them.
+const BUILT_IN_GROUPS: [&str; 24] = [
+    "",
+    "admissionregistration.k8s.io",
+    "apiextensions.k8s.io",
+    "apiregistration.k8s.io",
+    "apps",
+    "auditregistration.k8s.io",
+    "authentication.k8s.io",
+    "authorization.k8s.io",
+    "autoscaling",
+    "batch",
+    "certificates.k8s.io",
+    "coordination.k8s.io",
+    "discovery.k8s.io",
+    "events.k8s.io",
+    "extensions",
+    "flowcontrol.apiserver.k8s.io",
+    "networking.k8s.io",
+    "node.k8s.io",
+    "policy",
+    "rbac.authorization.k8s.io",
+    "resource.k8s.io",
+    "scheduling.k8s.io",
+    "settings.k8s.io",
+    "storage.k8s.io",
+];
+
 /// A group and kind. The version is no part of an object's identity.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Kind {
@@ -22,6 +50,20 @@ impl Kind {
     /// The group and the name, to match on.
     pub fn pair(&self) -> (&str, &str) {
         (&self.group, &self.name)
+    }
+
+    pub fn is_built_in(&self) -> bool {
+        BUILT_IN_GROUPS.contains(&self.group.as_str())
+    }
+
+    /// Whether a pod can name one of these, and needs it to start.
+    pub fn is_used_by_pods(&self) -> bool {
+        matches!(self.pair(), ("", "ConfigMap" | "Secret" | "ServiceAccount"))
+    }
+
+    /// What an operator or a controller does when one of these goes may cost data.
+    pub fn may_lead_to_data(&self) -> bool {
+        self.holds_data() || !self.is_built_in() || self.pair() == ("apps", "StatefulSet")
     }
 
     pub fn is_secret(&self) -> bool {
@@ -125,6 +167,8 @@ pub(crate) struct Object {
     pub recreate: bool,
     /// A Job that is meant to go once it has run.
     pub expires: bool,
+    /// The service account without which it is refused, or deleted.
+    pub account: Option<String>,
 }
 
 impl Object {
@@ -151,7 +195,9 @@ pub(crate) enum Stage {
     Foundation,
     /// Built-in kinds that others refer to.
     Configuration,
-    /// Built-in kinds that refer to roles, service accounts and configuration.
+    /// Built-in kinds that fare differently if a role, an account, a class or a Service is missing.
+    Dependent,
+    /// What makes pods.
     Workload,
     /// Custom resources.
     Custom,
@@ -165,9 +211,13 @@ impl Stage {
         match kind.pair() {
             _ if kind.is_namespace() || kind.is_crd() => Self::Foundation,
             (group, _) if kind.is_admission() || group == "apiregistration.k8s.io" => Self::Hook,
-            ("apps" | "batch", _)
-            | ("", "Pod" | "ReplicationController")
-            | ("rbac.authorization.k8s.io", "RoleBinding" | "ClusterRoleBinding") => Self::Workload,
+            ("apps" | "batch", _) | ("", "Pod" | "ReplicationController") => Self::Workload,
+            ("", "Secret" | "PersistentVolumeClaim" | "Endpoints")
+            | ("discovery.k8s.io", "EndpointSlice")
+            | ("networking.k8s.io", "Ingress")
+            | ("rbac.authorization.k8s.io", "RoleBinding" | "ClusterRoleBinding") => {
+                Self::Dependent
+            }
             (group, _) if from_crd || (group.contains('.') && !group.ends_with(".k8s.io")) => {
                 Self::Custom
             }

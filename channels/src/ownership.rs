@@ -10,6 +10,10 @@ use crate::state::{Stamp, encode};
 /// The field manager of our applies. It is kops' own, so that either tool owns what the other
 /// applied.
 pub(crate) const MANAGER: &str = "kops";
+/// The field manager of an exemption from a webhook, for as long as that lasts.
+pub(crate) const EXEMPTION_MANAGER: &str = "channels-exemption";
+/// The field manager of the update that clears the way for an apply.
+pub(crate) const REWRITE_MANAGER: &str = "channels-rewrite";
 /// The annotation in which client-side `kubectl apply` keeps a copy of the object.
 pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
@@ -58,7 +62,25 @@ pub(crate) fn stamp(metadata: &ObjectMeta) -> Stamp {
     Stamp {
         uid: metadata.uid.clone().unwrap_or_default(),
         fields: hash::sha256(ours.as_bytes())[..12].into(),
+        version: match metadata.generation {
+            Some(generation) => generation.to_string(),
+            None => metadata.resource_version.clone().unwrap_or_default(),
+        },
     }
+}
+
+pub(crate) fn has_manager(metadata: &ObjectMeta, manager: &str) -> bool {
+    entries(metadata).any(|entry| entry.manager.as_deref() == Some(manager))
+}
+
+/// A merge patch that makes the object's `managedFields` what `edit` makes of them.
+pub(crate) fn edited(
+    metadata: &ObjectMeta,
+    edit: impl FnOnce(&mut Vec<ManagedFieldsEntry>),
+) -> Value {
+    let mut all = entries(metadata).cloned().collect();
+    edit(&mut all);
+    json!({"metadata": {"resourceVersion": metadata.resource_version, "managedFields": all}})
 }
 
 /// The manager that wrote last, other than us and those who report status.

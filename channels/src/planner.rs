@@ -1,25 +1,30 @@
 //! The reading side of the engine: observes, then calls the pure planning function.
 
+use std::fmt;
 use std::io::{self, Read};
 use std::path::Path;
+use std::str::FromStr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
-use std::{fmt, str::FromStr};
 
 use jiff::Timestamp;
 use kube::Client;
 use kubeboot_store::Connector;
+use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::Error;
 use crate::api::{ApiError, Reader};
+use crate::health::Health;
 use crate::observe::Observation;
 use crate::observe::catalog::Library;
 use crate::observe::cluster::Cluster;
+use crate::observe::held::HeldReleases;
 use crate::plan::{self, Condition, Policy, Verdict};
 use crate::shared::Shared;
 use crate::source::{Location, Sources};
 use crate::subject::{self, Subject};
-use crate::sync::{self, LeaseHandle, Membership};
+use crate::sync::{self, LeaseHandle, Members, Membership};
 
 /// Where a channel is: an absolute path, or a `file://`, `http(s)://` or `s3://` URL.
 #[derive(Clone, PartialEq, Eq)]
@@ -46,6 +51,19 @@ impl fmt::Debug for ChannelLocation {
     }
 }
 
+/// Controllers may touch objects without end. Such passes are this far apart, and take a tenth of the time at most.
+const REFRESH_SPACING: Duration = Duration::from_secs(1);
+const REFRESH_DUTY: u32 = 10;
+/// Those passes read the channels again only this often.
+const CATALOG_VALIDITY: Duration = Duration::from_secs(10);
+
+/// An observation, and what it rests on.
+struct Seen {
+    observation: Observation,
+    members: Members,
+    catalog_read_at: Instant,
+}
+
 /// Reads channels and the cluster, and says what differs. It sends no write request.
 pub struct Planner {
     pub(crate) library: Library,
@@ -55,6 +73,13 @@ pub struct Planner {
     lease: Option<LeaseHandle>,
     /// When a pause, or a backoff between repairs, ends.
     wake_at: Option<Timestamp>,
+    held: HeldReleases,
+    /// What the last pass saw, for as long as the watches would report any change to it.
+    last: Option<Seen>,
+    /// When a pass may next be made for a mere touch.
+    next_refresh: Instant,
+    /// Nothing but a touch has called for the coming pass.
+    is_only_touched: AtomicBool,
 }
 
 impl Planner {
@@ -88,6 +113,10 @@ impl Planner {
             shared,
             lease: None,
             wake_at: None,
+            held: HeldReleases::default(),
+            last: None,
+            next_refresh: Instant::now(),
+            is_only_touched: AtomicBool::new(false),
         }
     }
 
@@ -98,7 +127,14 @@ impl Planner {
     pub fn join(&mut self, identity: &str) -> Membership {
         let (lease, membership) = sync::join(identity, self.shared.clone());
         self.lease = Some(lease);
+        self.policy.tracks_outcomes = true;
         membership
+    }
+
+    /// Has a joined planner go back by itself when a healthy release is followed by one that fails.
+    #[doc(hidden)]
+    pub fn set_auto_rollback(&mut self, is_on: bool) {
+        self.policy.auto_rollback = is_on;
     }
 
     /// One subject for each addon, and one for each channel about which there is something to say.
@@ -116,21 +152,32 @@ impl Planner {
             Some(at) => Duration::try_from(Timestamp::now().duration_until(at)).unwrap_or_default(),
             None => Duration::MAX,
         };
-        let triggered = self.shared.trigger.notified();
-        tokio::time::timeout(pause, triggered).await.ok();
+        let touched = async {
+            sleep_until(self.next_refresh).await;
+            self.shared.touched.notified().await;
+        };
+        tokio::select! {
+            biased;
+            _ = timeout(pause, self.shared.trigger.notified()) => {}
+            () = touched => self.is_only_touched.store(true, Ordering::Relaxed),
+        }
     }
 
     async fn decide(&mut self, client: &Client) -> Result<Vec<Verdict>, Error> {
         self.wake_at = None;
+        let last = self.last.take();
         if let Some(lease) = &mut self.lease {
             lease.await_election(client).await?;
         }
         // Taken first: a job that ends during the observation may be only half seen by it.
         let memory = self.shared.memory().clone();
-        let observation = self.observe(client).await.map_err(Error::of)?;
-        let mut verdicts = plan::plan(&observation, &memory, &self.policy, Timestamp::now());
+        let began = Instant::now();
+        let seen = self.observe(client, last).await.map_err(Error::of)?;
+        self.next_refresh = Instant::now() + REFRESH_SPACING.max(began.elapsed() * REFRESH_DUTY);
+        let mut verdicts = plan::plan(&seen.observation, &memory, &self.policy, Timestamp::now());
         if let Some(lease) = &mut self.lease {
-            lease.follow(client, &observation, &mut verdicts);
+            lease.follow(client, &seen.observation, &mut verdicts);
+            self.last = verdicts.iter().all(is_covered_by_watches).then_some(seen);
         }
         self.remember(&verdicts);
         Ok(verdicts)
@@ -144,23 +191,58 @@ impl Planner {
         )
     }
 
-    async fn observe(&mut self, client: &Client) -> Result<Observation, ApiError> {
+    /// Reads only what may have changed since `last`.
+    async fn observe(&mut self, client: &Client, last: Option<Seen>) -> Result<Seen, ApiError> {
         let reader = Reader::new(client);
-        let catalog = async {
-            Ok(self
-                .library
-                .read(&sync::oldest_version(&reader).await?)
-                .await)
+        let changes = self.shared.take_changes();
+        let is_only_touched = self.is_only_touched.swap(false, Ordering::Relaxed);
+        let is_watched = self.lease.as_ref().is_some_and(LeaseHandle::is_watching);
+        let Some(mut seen) = last.filter(|_| is_watched && !changes.is_invalid) else {
+            return self.observe_all(client).await;
         };
-        let (catalog, cluster) = tokio::try_join!(catalog, Cluster::read(&reader))?;
-        Ok(Observation::read(
+        if !is_only_touched || seen.catalog_read_at.elapsed() >= CATALOG_VALIDITY {
+            let members = Members::read(&reader).await?;
+            let mut catalog = self.library.read(&members.oldest_version).await;
+            self.held
+                .substitute(&reader, &mut catalog, &seen.observation.cluster.ledger)
+                .await;
+            if members != seen.members || !catalog.offers_same_as(&seen.observation.catalog) {
+                drop((seen, catalog));
+                return self.observe_all(client).await;
+            }
+            seen.observation
+                .replace_catalog(catalog, client.default_namespace());
+            seen.catalog_read_at = Instant::now();
+        }
+        seen.observation.refresh(&reader, &changes.touched).await;
+        Ok(seen)
+    }
+
+    async fn observe_all(&mut self, client: &Client) -> Result<Seen, ApiError> {
+        let reader = Reader::new(client);
+        let offered = async {
+            let members = Members::read(&reader).await?;
+            Ok((self.library.read(&members.oldest_version).await, members))
+        };
+        let ((mut catalog, members), mut cluster) =
+            tokio::try_join!(offered, Cluster::read(&reader))?;
+        cluster.ledger.mind_old_appliers(members.has_old_applier);
+        self.held
+            .substitute(&reader, &mut catalog, &cluster.ledger)
+            .await;
+        let observation = Observation::read(
             &reader,
             catalog,
             cluster,
             client.default_namespace(),
             self.shows_diffs,
         )
-        .await)
+        .await;
+        Ok(Seen {
+            observation,
+            members,
+            catalog_read_at: Instant::now(),
+        })
     }
 
     fn remember(&mut self, verdicts: &[Verdict]) {
@@ -186,4 +268,12 @@ impl Planner {
             }
         }
     }
+}
+
+/// Whether only something that is watched, or the channel, can change this verdict.
+fn is_covered_by_watches(verdict: &Verdict) -> bool {
+    let is_health_known = !matches!(verdict.health, Some(Health::Unknown(_)));
+    verdict.job.is_none()
+        && is_health_known
+        && !verdict.conditions.iter().any(Condition::needs_polling)
 }

@@ -6,6 +6,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::error::join_briefly;
 use crate::execute::Batch;
+use crate::health::Health;
 use crate::plan::{Apply, Condition, Verdict};
 use crate::shared::Shared;
 use crate::work::Work;
@@ -41,6 +42,16 @@ pub struct Subject {
     pub notes: Vec<String>,
     /// What can be done now. A subject that waits may still have some.
     pub work: Option<Work>,
+    /// Its rollout has failed, and a note says how. That does not bear on the state.
+    #[doc(hidden)]
+    pub has_failed_rollout: bool,
+    /// It is kept at an earlier release than its channel names.
+    #[doc(hidden)]
+    pub is_rolled_back: bool,
+    /// Of what is installed, before any work.
+    pub(crate) health: Option<Health>,
+    /// An object is kept only until its pods have gone.
+    pub(crate) prunes_later: bool,
     /// Drift that a pause or a repair backoff leaves in place.
     pub(crate) withheld: Vec<Apply>,
     /// The state, once the work has succeeded.
@@ -97,6 +108,14 @@ impl Subject {
             "read".into()
         };
 
+        let has_failed_rollout = verdict.health.as_ref().and_then(Health::failure).is_some();
+        // After an apply it would be out of date.
+        if work
+            .as_ref()
+            .is_none_or(|work| work.job().applies.is_empty())
+        {
+            notes.splice(..0, verdict.health.as_ref().and_then(remark_on));
+        }
         let kind = if verdict.is_channel {
             "channel"
         } else {
@@ -108,6 +127,16 @@ impl Subject {
             detail,
             notes,
             work,
+            prunes_later: verdict
+                .conditions
+                .iter()
+                .any(|it| matches!(it, Condition::Kept(_, reason) if reason.is_passing())),
+            has_failed_rollout,
+            is_rolled_back: verdict
+                .conditions
+                .iter()
+                .any(|it| matches!(it, Condition::RolledBack { .. })),
+            health: verdict.health,
             outlook: state_after_success(&verdict.conditions),
             withheld: verdict.withheld,
         }
@@ -123,4 +152,17 @@ fn state_after_success(conditions: &[Condition]) -> State {
         .filter(|state| *state > State::Pending)
         .max()
         .unwrap_or(State::Current)
+}
+
+fn remark_on(health: &Health) -> Option<String> {
+    match health {
+        Health::Healthy => None,
+        Health::Failing(text) | Health::Stalled(text) => {
+            Some(format!("its rollout has failed: {text}"))
+        }
+        Health::Unknown(text) => Some(format!("its health is unknown: {text}")),
+        Health::Progressing(text) | Health::Unhealthy(text) => {
+            Some(format!("not healthy yet: {text}"))
+        }
+    }
 }

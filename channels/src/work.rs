@@ -95,7 +95,7 @@ impl Work {
         &self.job().addon.name
     }
 
-    /// One word for programs: `install`, `update`, `repair`, `prune`, `record` or `remove`.
+    /// One word for programs: `install`, `update`, `repair`, `prune`, `record`, `remove` or `rollback`.
     pub fn action(&self) -> &'static str {
         match self.job().cause {
             Cause::Install => "install",
@@ -104,12 +104,16 @@ impl Work {
             Cause::Bookkeeping if self.job().prunes().is_empty() => "record",
             Cause::Bookkeeping => "prune",
             Cause::Removal => "remove",
+            Cause::FailedRelease { .. } | Cause::Rollback { .. } => "rollback",
         }
     }
 
     /// What it does, such as "apply 5 objects and prune ConfigMap kube-system/old".
     pub fn summary(&self) -> String {
         let job = self.job();
+        if let Cause::FailedRelease { to, .. } = &job.cause {
+            return format!("go back to {to}");
+        }
         let count = |verb, ids: Vec<_>| match ids[..] {
             [] => None,
             [only] => Some(format!("{verb} {only}")),
@@ -139,10 +143,12 @@ impl Work {
             Cause::NewContent => "its manifest has changed".into(),
             Cause::Drift => "the cluster differs from its manifest".into(),
             Cause::Bookkeeping if self.job().prunes().is_empty() => {
-                "its inventory is out of date".into()
+                "what is stored about it is out of date".into()
             }
             Cause::Bookkeeping => "no longer in its manifest".into(),
             Cause::Removal => "on request".into(),
+            Cause::FailedRelease { reason, .. } => format!("its release has failed: {reason}"),
+            Cause::Rollback { to } => format!("it goes back to {to}"),
         }
     }
 
@@ -262,6 +268,6 @@ impl Running {
 impl Drop for Running {
     fn drop(&mut self) {
         self.0.shared.memory().running.remove(self.0.addon());
-        self.0.shared.trigger.notify_one();
+        self.0.shared.invalidate();
     }
 }

@@ -52,6 +52,16 @@ groups:
         expr: kubeboot_certificate_expiry_timestamp_seconds - time() < 30 * 86400
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.certificate }} expires within 30 days."}
+      - alert: KubebootAddonRolloutHasFailed
+        expr: max by (addon) (kubeboot_addon_rollout_failed) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "The rollout of addon {{ $labels.addon }} has failed. Run: channels history {{ $labels.addon }}"}
+      - alert: KubebootAddonIsRolledBack
+        expr: max by (addon) (kubeboot_addon_rolled_back) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Addon {{ $labels.addon }} runs an earlier release than its channel names."}
       - alert: KubebootIsThrottled
         expr: rate(kubeboot_cloud_throttles_total[15m]) > 0
         for: 30m

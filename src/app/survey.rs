@@ -144,7 +144,7 @@ impl Survey {
     pub fn doubt(&self) -> Option<String> {
         let finding = self.report.conditions.iter().find(|finding| {
             matches!(finding.state, State::Unknown | State::Failed)
-                || (is_about_etcd(finding) && !finding.state.is_settled())
+                || (is_about_etcd(finding) && !finding.is_settled())
         })?;
         Some(format!("{}: {}", finding.subject, finding.detail))
     }

@@ -53,9 +53,8 @@ pub fn observer(survey: &Survey, key: &ClusterKey) -> Result<Observer> {
     if keys.contains(key) {
         return Ok(survey.observer(key.clone()));
     }
-    let is_left_alone = |finding: &&Finding| {
-        finding.subject == Subject::Etcd(key.clone()) && !finding.state.is_settled()
-    };
+    let is_left_alone =
+        |finding: &&Finding| finding.subject == Subject::Etcd(key.clone()) && !finding.is_settled();
     if let Some(finding) = survey.report.conditions.iter().find(is_left_alone) {
         bail!(
             "{} is left alone on this node: {}",

@@ -192,6 +192,8 @@ settings! {
         node_labels: List<Label> = "LABELS",
         /// Addon channels to install: comma-separated paths or URLs
         channels: List<ChannelLocation> = "URLS",
+        /// Go back by itself when a healthy release of an addon is followed by one that fails [default: false]
+        addon_auto_rollback: Switch = "BOOL",
     }
     file only {
         volumes: Vec<VolumeEntry>,

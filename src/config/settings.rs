@@ -42,6 +42,7 @@ pub struct Settings {
     pub taints: Vec<Taint>,
     pub labels: Vec<Label>,
     pub channels: Vec<ChannelLocation>,
+    pub addon_auto_rollback: bool,
 }
 
 impl Settings {

@@ -3,7 +3,7 @@
 mod kubeconfig;
 mod readiness;
 
-use std::{collections::BTreeMap, net::SocketAddr, sync::Arc};
+use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use kube::{
@@ -12,15 +12,21 @@ use kube::{
 };
 use kubeconfig::load_first;
 pub use readiness::{LocalApiServer, Readiness, check_anonymously, secure_port};
-use tokio::sync::Mutex;
+use tokio::{
+    sync::Mutex,
+    time::{Instant, timeout},
+};
 
 use crate::{
-    host::{Host, blocking},
+    host::{Host, SerialBlocking, blocking},
     model::{HostPath, join},
 };
 
 /// Masters come and go, and their addresses must not pile up.
 const MAX_CONNECTIONS: usize = 16;
+/// A client keeps what an exec plugin has given it, expired or not. So it is made anew this often.
+const PLUGIN_LIFETIME: Duration = Duration::from_secs(60);
+const PLUGIN_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The kubeconfig files to look for, in order. The first that exists is used.
 #[derive(Clone)]
@@ -37,6 +43,10 @@ struct Cached {
     texts: Vec<String>,
     /// `None` is the kubeconfig's own server.
     connections: BTreeMap<Option<SocketAddr>, Connection>,
+    /// When they must be made anew, if they have a plugin's credentials.
+    expiry: Option<Instant>,
+    /// A plugin that hangs must not be started again and again.
+    plugin_runs: SerialBlocking,
 }
 
 /// A client, and the URL of the API server that it talks to.
@@ -113,14 +123,20 @@ impl ApiAccess {
         };
 
         let mut cached = self.cached.lock().await;
-        if cached.texts != loaded.texts || cached.connections.len() > MAX_CONNECTIONS {
+        let has_expired = cached
+            .expiry
+            .take_if(|expiry| *expiry <= Instant::now())
+            .is_some();
+        if has_expired || cached.texts != loaded.texts || cached.connections.len() > MAX_CONNECTIONS
+        {
             cached.connections.clear();
             cached.texts = loaded.texts;
         }
         if let Some(connection) = cached.connections.get(&address) {
             return Ok(connection.clone());
         }
-        let connection = open(loaded.kubeconfig, address)
+        let connection = cached
+            .open(loaded.kubeconfig, address)
             .await
             .with_context(|| loaded.path.to_string())
             .map_err(bad)?;
@@ -129,7 +145,32 @@ impl ApiAccess {
     }
 }
 
-async fn open(kubeconfig: Kubeconfig, address: Option<SocketAddr>) -> Result<Connection> {
+impl Cached {
+    async fn open(
+        &mut self,
+        kubeconfig: Kubeconfig,
+        address: Option<SocketAddr>,
+    ) -> Result<Connection> {
+        let config = configure(kubeconfig, address).await?;
+        let Some(plugin) = &config.auth_info.exec else {
+            return Connection::open(config);
+        };
+        let command = plugin.command.clone().unwrap_or_default();
+        let opened = timeout(
+            PLUGIN_TIMEOUT,
+            self.plugin_runs.blocking(move || Connection::open(config)),
+        )
+        .await;
+        let connection = opened
+            .context("it has not ended")
+            .flatten()
+            .with_context(|| format!("its exec plugin {command}, which runs beside the agent"))?;
+        self.expiry.get_or_insert(Instant::now() + PLUGIN_LIFETIME);
+        Ok(connection)
+    }
+}
+
+async fn configure(kubeconfig: Kubeconfig, address: Option<SocketAddr>) -> Result<Config> {
     let mut config =
         Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
     if let Some(address) = address {
@@ -138,5 +179,5 @@ async fn open(kubeconfig: Kubeconfig, address: Option<SocketAddr>) -> Result<Con
         config.tls_server_name.get_or_insert(name);
         config.cluster_url = format!("https://{address}").parse()?;
     }
-    Connection::open(config)
+    Ok(config)
 }

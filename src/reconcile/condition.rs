@@ -32,6 +32,8 @@ pub enum Assessment {
     Waiting(Option<String>),
     Blocked(String),
     Failed(String),
+    /// Something has failed that the agent only reports on. The node converges all the same.
+    Advisory(String),
     Unknown,
 }
 
@@ -59,7 +61,7 @@ impl Assessment {
             Self::Working => State::Working,
             Self::Waiting(_) => State::Waiting,
             Self::Blocked(_) => State::Blocked,
-            Self::Failed(_) => State::Failed,
+            Self::Failed(_) | Self::Advisory(_) => State::Failed,
             Self::Unknown => State::Unknown,
         }
     }
@@ -67,7 +69,7 @@ impl Assessment {
     fn into_remedy(self) -> Option<String> {
         match self {
             Self::Skipped(remedy) | Self::Waiting(remedy) => remedy,
-            Self::Blocked(remedy) | Self::Failed(remedy) => Some(remedy),
+            Self::Blocked(remedy) | Self::Failed(remedy) | Self::Advisory(remedy) => Some(remedy),
             Self::Ok | Self::Working | Self::Unknown => None,
         }
     }
@@ -114,6 +116,13 @@ pub struct Finding {
     /// Private, so that a finding can be made only from an [`Assessment`].
     #[serde(skip_serializing_if = "Option::is_none")]
     remedy: Option<String>,
+    /// It bears neither on readiness nor on an exit code.
+    #[serde(
+        default,
+        rename = "advisory",
+        skip_serializing_if = "std::ops::Not::not"
+    )]
+    pub is_advisory: bool,
     #[serde(skip)]
     pub(super) is_consequence: bool,
 }
@@ -125,6 +134,7 @@ impl Finding {
             subject: subject.clone(),
             state,
             detail: detail.into(),
+            is_advisory: matches!(assessment, Assessment::Advisory(_)),
             remedy: assessment.into_remedy(),
             is_consequence: false,
         }
@@ -137,6 +147,11 @@ impl Finding {
             is_consequence: condition.is_consequence(),
             ..finding
         }
+    }
+
+    /// Whether there is nothing left for the agent to do or to wait for.
+    pub fn is_settled(&self) -> bool {
+        self.state.is_settled() || self.is_advisory
     }
 
     /// What the operator can type or change.

@@ -11,6 +11,8 @@ pub enum Metric {
     VerifiedBackupTime,
     CertificateExpiry,
     AddonDrift,
+    AddonRolloutFailure,
+    AddonRollback,
 }
 
 impl Metric {
@@ -46,6 +48,16 @@ impl Metric {
                 "kubeboot_certificate_expiry_timestamp_seconds",
                 "certificate",
                 "When a certificate that etcd or its clients use expires.",
+            ),
+            Self::AddonRolloutFailure => (
+                "kubeboot_addon_rollout_failed",
+                "addon",
+                "1 while an addon's pods cannot start or keep crashing, or a controller has given up on them.",
+            ),
+            Self::AddonRollback => (
+                "kubeboot_addon_rolled_back",
+                "addon",
+                "1 while an addon is kept at an earlier release than its channel names.",
             ),
             Self::AddonDrift => (
                 "kubeboot_addon_drifted",

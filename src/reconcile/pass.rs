@@ -32,21 +32,21 @@ pub(super) struct Attempt {
 
 impl Pass {
     pub fn has_error(&self) -> bool {
-        let is_error = |finding: &Finding| matches!(finding.state, State::Failed | State::Unknown);
+        let is_error = |finding: &Finding| {
+            matches!(finding.state, State::Failed | State::Unknown) && !finding.is_advisory
+        };
         let has_warned = |attempt: &Attempt| matches!(attempt.outcome, Some(Outcome::Warning(_)));
         self.findings.iter().any(is_error) || self.attempted.iter().any(has_warned)
     }
 
     pub fn is_settled(&self) -> bool {
-        self.findings
-            .iter()
-            .all(|finding| finding.state.is_settled())
+        self.findings.iter().all(|finding| finding.is_settled())
     }
 
     fn has_failed(&self, subject: &Subject) -> bool {
-        self.findings
-            .iter()
-            .any(|finding| finding.subject == *subject && finding.state == State::Failed)
+        self.findings.iter().any(|finding| {
+            finding.subject == *subject && finding.state == State::Failed && !finding.is_advisory
+        })
     }
 
     fn attempt_at(&self, subject: &Subject, change: &Change) -> Option<&Attempt> {
@@ -96,7 +96,10 @@ impl Driver {
         }
         // A failure stays visible until its retry has succeeded.
         for finding in &last.findings {
-            if finding.state == State::Failed && by_subject.contains_key(&finding.subject) {
+            if finding.state == State::Failed
+                && !finding.is_advisory
+                && by_subject.contains_key(&finding.subject)
+            {
                 under_way.push(finding.clone());
             }
         }

@@ -97,7 +97,7 @@ impl StatusRegistry {
                 }
             }
             for finding in &findings {
-                if finding.state == State::Blocked && !status.was_blocked(&finding.subject) {
+                if needs_operator(finding) && !status.needed_operator(&finding.subject) {
                     self.blocks.send((finding.clone(), Timestamp::now())).ok();
                 }
             }
@@ -191,7 +191,7 @@ impl StatusRegistry {
             .borrow()
             .values()
             .flat_map(|status| &status.findings)
-            .all(|finding| finding.state.is_settled())
+            .all(|finding| finding.is_settled())
     }
 
     /// The loops that are in the middle of a pass.
@@ -226,17 +226,17 @@ impl StatusRegistry {
         self.records.subscribe()
     }
 
-    /// Receives a finding each time that a subject becomes blocked.
+    /// Receives a finding each time that a subject becomes blocked, or gets an advisory.
     pub fn blocks(&self) -> broadcast::Receiver<(Finding, Timestamp)> {
         self.blocks.subscribe()
     }
 }
 
 impl LoopStatus {
-    fn was_blocked(&self, subject: &Subject) -> bool {
+    fn needed_operator(&self, subject: &Subject) -> bool {
         self.logged
             .iter()
-            .any(|old| old.subject == *subject && old.state == State::Blocked)
+            .any(|old| old.subject == *subject && needs_operator(old))
     }
 
     fn set(&mut self, findings: Vec<Finding>) {
@@ -247,6 +247,10 @@ impl LoopStatus {
         }
         self.findings = findings;
     }
+}
+
+fn needs_operator(finding: &Finding) -> bool {
+    finding.state == State::Blocked || finding.is_advisory
 }
 
 fn log(finding: &Finding) {

@@ -91,7 +91,7 @@ impl Report {
     fn unsettled(&self) -> impl Iterator<Item = &Finding> {
         self.conditions
             .iter()
-            .filter(|finding| !finding.state.is_settled())
+            .filter(|finding| !finding.is_settled())
     }
 
     /// Known pending work outranks an unknown, which outranks a wait for another subject.

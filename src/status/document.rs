@@ -81,7 +81,7 @@ impl Monitor {
         let mut findings = self.registry.findings();
         findings.retain(|finding| {
             let is_routine = has_been_ready && finding.state == State::Working;
-            finding.subject.gates_readiness() && !finding.state.is_settled() && !is_routine
+            finding.subject.gates_readiness() && !finding.is_settled() && !is_routine
         });
         if has_been_ready || !findings.is_empty() {
             return findings;
@@ -97,7 +97,7 @@ impl Monitor {
         let unready = self.unready().await;
         let stalled = self.registry.stalled();
         let mut dated = self.registry.dated_findings();
-        if dated.iter().all(|(finding, _)| finding.state.is_settled()) {
+        if dated.iter().all(|(finding, _)| finding.is_settled()) {
             for finding in unready {
                 dated.push((finding, Timestamp::now()));
             }

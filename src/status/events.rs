@@ -81,7 +81,12 @@ impl PendingEvent {
         }
         Some(Self {
             time,
-            reason: "Blocked".to_owned(),
+            reason: if finding.is_advisory {
+                "Unhealthy"
+            } else {
+                "Blocked"
+            }
+            .to_owned(),
             message,
             is_warning: true,
         })

@@ -41,7 +41,7 @@ fn status_line(stalled: &[Subject], findings: Vec<Finding>) -> String {
     }
     let first_cause = findings
         .iter()
-        .filter(|finding| !finding.state.is_settled())
+        .filter(|finding| !finding.is_settled())
         .min_by_key(|finding| finding.subject.order());
     match first_cause {
         Some(finding) => finding.line().replace('\n', " "),

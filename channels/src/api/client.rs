@@ -4,13 +4,15 @@
 use std::time::Duration;
 
 use http_body_util::Limited;
-use hyper_util::client::legacy::{self, connect::HttpConnector};
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::{self};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::ConfigExt;
 use kube::{Client, Config};
 use tower::{BoxError, ServiceBuilder};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const KEEPALIVE: Duration = Duration::from_secs(15);
 /// A page of 500 objects, each with the 256 KiB of annotations that Kubernetes allows.
 /// A watch that has carried this much breaks, and its owner starts another.
 pub(super) const MAX_ANSWER_BYTES: usize = 128 << 20;
@@ -36,6 +38,10 @@ pub fn client(config: Config) -> Result<Client, kube::Error> {
     tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
     // Or the first request of each connection waits 40 ms for the handshake to be acknowledged.
     tcp.set_nodelay(true);
+    // A watch may be silent for an hour, so only this tells that its server has gone.
+    tcp.set_keepalive(Some(KEEPALIVE));
+    tcp.set_keepalive_interval(Some(KEEPALIVE));
+    tcp.set_keepalive_retries(Some(3));
     let tls = config.rustls_https_connector_with_connector(tcp)?;
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())

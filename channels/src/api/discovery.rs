@@ -182,6 +182,18 @@ impl Discovery {
         }
     }
 
+    /// Where a kind is served now. A built-in one may have moved to another group.
+    pub fn successor(&self, kind: &Kind) -> Option<Arc<Resource>> {
+        let moved = self
+            .kinds
+            .keys()
+            .filter(|other| kind.is_built_in() && other.is_built_in() && other.name == kind.name)
+            .min();
+        self.find(kind, None)
+            .or_else(|_| self.find(moved.unwrap_or(kind), None))
+            .ok()
+    }
+
     /// The resource that serves a kind in this version, or else in the preferred one.
     pub fn find(&self, kind: &Kind, version: Option<&str>) -> Result<Arc<Resource>, Unserved> {
         let versions = self.kinds.get(kind).map_or(&[][..], Vec::as_slice);

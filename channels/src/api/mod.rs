@@ -2,23 +2,23 @@
 
 mod client;
 mod discovery;
+mod exemption;
 mod reader;
 mod writer;
 
 use std::fmt;
 use std::time::Duration;
 
+use client::MAX_ANSWER_BYTES;
+pub use client::client;
+pub(crate) use discovery::{Discovery, Unserved};
 use http::{Method, Request, header};
 use http_body_util::{BodyExt, LengthLimitError};
 use kube::Client;
 use kube::core::Status;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::de::DeserializeOwned;
-
-use client::MAX_ANSWER_BYTES;
-pub use client::client;
-pub(crate) use discovery::{Discovery, Unserved};
 pub(crate) use reader::Reader;
+use serde::de::DeserializeOwned;
 pub(crate) use writer::Writer;
 
 use crate::object::{ObjectId, Resource};
@@ -47,6 +47,13 @@ impl ApiError {
         match self {
             Self::Refused(status) => status.code,
             Self::NoAnswer(_) => 0,
+        }
+    }
+
+    fn of_kube(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::Refused(status),
+            other => Self::no_answer(&other),
         }
     }
 
@@ -79,6 +86,8 @@ pub(crate) fn optional<T>(result: Result<T, ApiError>) -> Result<Option<T>, ApiE
     }
 }
 
+const USER_AGENT: &str = concat!("channels/", env!("CARGO_PKG_VERSION"));
+
 /// Percent-encodes one path segment or query value.
 pub(crate) fn escape(text: &str) -> impl fmt::Display {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
@@ -87,6 +96,14 @@ pub(crate) fn escape(text: &str) -> impl fmt::Display {
         .remove(b'_')
         .remove(b':');
     utf8_percent_encode(text, RESERVED)
+}
+
+pub(crate) fn api_version(group: &str, version: &str) -> String {
+    if group.is_empty() {
+        version.into()
+    } else {
+        format!("{group}/{version}")
+    }
 }
 
 impl Resource {
@@ -98,6 +115,14 @@ impl Resource {
             plural: plural.into(),
             namespaced,
         }
+    }
+
+    pub fn pods() -> Self {
+        Self::builtin("", "pods", true)
+    }
+
+    pub fn api_version(&self) -> String {
+        api_version(&self.group, &self.version)
     }
 
     /// The URL path of a namespace's objects, or with an empty namespace, of all objects.
@@ -164,10 +189,7 @@ impl Call<'_> {
         let request = Request::builder()
             .method(self.method.clone())
             .uri(self.path)
-            .header(
-                header::USER_AGENT,
-                concat!("channels/", env!("CARGO_PKG_VERSION")),
-            )
+            .header(header::USER_AGENT, USER_AGENT)
             .header(header::ACCEPT, self.accept)
             .header(header::CONTENT_TYPE, self.content_type)
             .body(self.body.to_vec().into())

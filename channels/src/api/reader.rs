@@ -2,25 +2,33 @@
 
 use std::time::Duration;
 
+use futures::stream::{BoxStream, StreamExt};
 use kube::Client;
-use kube::core::{ListMeta, ObjectMeta};
+use kube::core::{ListMeta, ObjectMeta, WatchEvent};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::{ApiError, Call, JSON, METADATA, escape, optional};
+use super::{ApiError, Call, JSON, METADATA, USER_AGENT, escape, optional};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const PAGE_SIZE: usize = 500;
+/// A whole object takes far more memory than its metadata.
+const WHOLE_PAGE_SIZE: usize = 100;
 const METADATA_LIST: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+
+/// A query parameter and its value, such as `labelSelector`. An empty value selects everything.
+type Selector<'a> = (&'a str, &'a str);
+
+type Events<T> = BoxStream<'static, Result<WatchEvent<T>, ApiError>>;
 
 /// A client that can only read.
 #[derive(Clone)]
 pub(crate) struct Reader(Client);
 
 /// Any object, of which only the metadata is kept.
-#[derive(Deserialize)]
-pub(super) struct Partial {
+#[derive(Clone, Deserialize)]
+pub(crate) struct Partial {
     #[serde(default)]
     pub metadata: ObjectMeta,
 }
@@ -69,15 +77,27 @@ impl Reader {
     pub async fn list_metadata<T>(
         &self,
         collection: &str,
-        selectors: &[(&str, &str)],
+        selectors: &[Selector<'_>],
         mut keep: impl FnMut(ObjectMeta) -> Option<T>,
     ) -> Result<Vec<T>, ApiError> {
         let mut kept = Vec::new();
-        self.pages(collection, selectors, METADATA_LIST, |object: Partial| {
-            kept.extend(keep(object.metadata))
-        })
-        .await?;
+        self.each_metadata(collection, selectors, |object| kept.extend(keep(object)))
+            .await?;
         Ok(kept)
+    }
+
+    /// Returns the resource version from which to watch.
+    pub async fn each_metadata(
+        &self,
+        collection: &str,
+        selectors: &[Selector<'_>],
+        mut each: impl FnMut(ObjectMeta),
+    ) -> Result<String, ApiError> {
+        let first = format!("{collection}?limit={PAGE_SIZE}{}", query(selectors));
+        self.pages(&first, METADATA_LIST, |object: Partial| {
+            each(object.metadata)
+        })
+        .await
     }
 
     /// All the objects of a collection that a label selector selects.
@@ -87,27 +107,32 @@ impl Reader {
         labels: &str,
     ) -> Result<Vec<T>, ApiError> {
         let mut all = Vec::new();
-        self.pages(collection, &[("labelSelector", labels)], JSON, |object| {
-            all.push(object)
-        })
-        .await?;
+        self.each(collection, labels, |object| all.push(object))
+            .await?;
         Ok(all)
+    }
+
+    /// Like `list`, but holds only a page at a time.
+    pub async fn each<T: DeserializeOwned>(
+        &self,
+        collection: &str,
+        labels: &str,
+        each: impl FnMut(T),
+    ) -> Result<(), ApiError> {
+        let first = format!(
+            "{collection}?limit={WHOLE_PAGE_SIZE}{}",
+            query(&[("labelSelector", labels)])
+        );
+        self.pages(&first, JSON, each).await.map(drop)
     }
 
     async fn pages<T: DeserializeOwned>(
         &self,
-        collection: &str,
-        selectors: &[(&str, &str)],
+        first: &str,
         accept: &str,
         mut each: impl FnMut(T),
-    ) -> Result<(), ApiError> {
-        let mut first = format!("{collection}?limit={PAGE_SIZE}");
-        for (name, selector) in selectors {
-            if !selector.is_empty() {
-                first += &format!("&{name}={}", escape(selector));
-            }
-        }
-        let mut path = first.clone();
+    ) -> Result<String, ApiError> {
+        let mut path = first.to_owned();
         loop {
             let page: Page<T> = self.get_as(&path, accept).await?;
             for item in page.items.unwrap_or_default() {
@@ -115,9 +140,51 @@ impl Reader {
             }
             match page.metadata.continue_.filter(|token| !token.is_empty()) {
                 Some(token) => path = format!("{first}&continue={}", escape(&token)),
-                None => return Ok(()),
+                None => return Ok(page.metadata.resource_version.unwrap_or_default()),
             }
         }
+    }
+
+    /// Changes to the objects' metadata after `version`, for the half hour or more that the server allows.
+    pub async fn watch_metadata(
+        &self,
+        collection: &str,
+        selector: Selector<'_>,
+        version: &str,
+    ) -> Result<Events<Partial>, ApiError> {
+        self.watch_as(collection, selector, version, METADATA).await
+    }
+
+    /// The same, of whole objects.
+    pub async fn watch<T: Clone + DeserializeOwned + Send + 'static>(
+        &self,
+        collection: &str,
+        selector: Selector<'_>,
+        version: &str,
+    ) -> Result<Events<T>, ApiError> {
+        self.watch_as(collection, selector, version, JSON).await
+    }
+
+    async fn watch_as<T: Clone + DeserializeOwned + Send + 'static>(
+        &self,
+        collection: &str,
+        selector: Selector<'_>,
+        version: &str,
+        accept: &str,
+    ) -> Result<Events<T>, ApiError> {
+        let rest = query(&[selector, ("resourceVersion", version)]);
+        let request = http::Request::get(format!(
+            "{collection}?watch=true&allowWatchBookmarks=true{rest}"
+        ))
+        .header(http::header::USER_AGENT, USER_AGENT)
+        .header(http::header::ACCEPT, accept)
+        .body(Vec::new())
+        .map_err(|error| ApiError::no_answer(&error))?;
+        let started = tokio::time::timeout(TIMEOUT, self.0.request_events(request)).await;
+        let events = started
+            .map_err(|error| ApiError::no_answer(&error))?
+            .map_err(ApiError::of_kube)?;
+        Ok(events.map(|event| event.map_err(ApiError::of_kube)).boxed())
     }
 
     /// The API server's release, without suffixes.
@@ -127,4 +194,14 @@ impl Reader {
         crate::format::range::release(text)
             .ok_or_else(|| ApiError::NoAnswer(format!("unknown version {text:?}")))
     }
+}
+
+fn query(selectors: &[Selector]) -> String {
+    let mut query = String::new();
+    for (name, value) in selectors {
+        if !value.is_empty() {
+            query += &format!("&{name}={}", escape(value));
+        }
+    }
+    query
 }

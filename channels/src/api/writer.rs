@@ -5,11 +5,14 @@ use std::time::Duration;
 use http::Method;
 use kube::Client;
 use kube::core::ObjectMeta;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::exemption::Exemptions;
 use super::reader::Partial;
 use super::{ApiError, Call, JSON, METADATA, Reader, optional};
-use crate::ownership::MANAGER;
+use crate::object::text;
+use crate::ownership::{MANAGER, REWRITE_MANAGER};
 
 const APPLY: &str = "application/apply-patch+yaml";
 /// An admission webhook may take 30 s, and its error says more than our timeout would.
@@ -18,17 +21,31 @@ const TIMEOUT: Duration = Duration::from_secs(35);
 /// manifest, so its next apply of a Namespace would drop the records on it.
 const UPDATE_MANAGER: &str = "channels";
 
-/// A client that can change the cluster.
-#[derive(Clone)]
-pub(crate) struct Writer(Client);
+/// The API server takes a moment to learn of an exemption, and names one dead webhook at a time.
+const TRIES_PAST_WEBHOOKS: u32 = 12;
+const PAUSE_AFTER_EXEMPTION: Duration = Duration::from_millis(30);
+
+/// A client that can change the cluster. Call `end_exemptions` when its work is over.
+pub(crate) struct Writer {
+    client: Client,
+    exemptions: Exemptions,
+}
 
 impl Writer {
     pub fn new(client: &Client) -> Self {
-        Self(client.clone())
+        Self {
+            client: client.clone(),
+            exemptions: Exemptions::new(client),
+        }
     }
 
     pub fn reader(&self) -> Reader {
-        Reader::new(&self.0)
+        Reader::new(&self.client)
+    }
+
+    /// Ends those that this writer has needed, and any on the webhook configurations at `paths`.
+    pub async fn end_exemptions(&self, paths: &[String]) -> Result<(), ApiError> {
+        self.exemptions.end(paths).await
     }
 
     async fn send(
@@ -39,10 +56,10 @@ impl Writer {
         content_type: &str,
         body: &[u8],
     ) -> Result<ObjectMeta, ApiError> {
-        let manager = if content_type == APPLY {
-            MANAGER
-        } else {
-            UPDATE_MANAGER
+        let manager = match content_type {
+            APPLY => MANAGER,
+            _ if method == Method::PUT => REWRITE_MANAGER,
+            _ => UPDATE_MANAGER,
         };
         let path = &format!("{path}?fieldManager={manager}{query}");
         let call = Call {
@@ -53,7 +70,51 @@ impl Writer {
             body,
             timeout: TIMEOUT,
         };
-        Ok(call.send::<Partial>(&self.0).await?.metadata)
+        Ok(self
+            .send_past_dead_webhooks::<Partial>(call)
+            .await?
+            .metadata)
+    }
+
+    async fn send_past_dead_webhooks<T: DeserializeOwned>(
+        &self,
+        call: Call<'_>,
+    ) -> Result<T, ApiError> {
+        for count in 1..TRIES_PAST_WEBHOOKS {
+            let error = match call.send(&self.client).await {
+                Ok(answer) => return Ok(answer),
+                Err(error) => error,
+            };
+            if !Box::pin(self.exemptions.grant_for(&error)).await {
+                return Err(error);
+            }
+            tokio::time::sleep(PAUSE_AFTER_EXEMPTION * count).await;
+        }
+        call.send(&self.client).await
+    }
+
+    /// Replaces an object, unless it has changed since it was read.
+    pub async fn replace(&self, path: &str, object: &Value) -> Result<ObjectMeta, ApiError> {
+        self.send(Method::PUT, path, "", JSON, object.to_string().as_bytes())
+            .await
+    }
+
+    /// Like `upsert`, for an object that probably does not exist.
+    pub async fn create_or_merge(
+        &self,
+        collection: &str,
+        object: &Value,
+    ) -> Result<ObjectMeta, ApiError> {
+        match self.create(collection, object).await {
+            Err(error) if error.code() == 409 => {
+                self.merge(
+                    &format!("{collection}/{}", text(object, "/metadata/name")),
+                    object,
+                )
+                .await
+            }
+            created => created,
+        }
     }
 
     /// A server-side apply that takes conflicting fields from their owners.
@@ -128,6 +189,10 @@ impl Writer {
             body,
             timeout: TIMEOUT,
         };
-        optional(call.send::<serde::de::IgnoredAny>(&self.0).await).map(drop)
+        optional(
+            self.send_past_dead_webhooks::<serde::de::IgnoredAny>(call)
+                .await,
+        )
+        .map(drop)
     }
 }

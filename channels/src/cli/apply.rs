@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::args::{ApplyArgs, Channels, Output};
 use super::connect::Connection;
 use super::output::{self, Line};
-use super::{EXIT_UNKNOWN, get};
+use super::{EXIT_UNKNOWN, get, rollback};
 use crate::api::Writer;
 use crate::plan::Condition;
 use crate::source::open_regular;
@@ -102,7 +102,9 @@ pub(super) async fn once(
     }
     labelled?;
     anyhow::ensure!(bad.is_empty(), "not applied: {}", bad.join(", "));
-    if applying && args.wait.wait {
+    if applying && args.auto_rollback {
+        rollback::watch_over(connection, args).await?;
+    } else if applying && args.wait.wait {
         let current = lines.iter().filter(|line| line.state == State::Current);
         let names: Vec<_> = current
             .filter_map(|line| line.subject.strip_prefix("addon/"))
@@ -110,6 +112,10 @@ pub(super) async fn once(
             .collect();
         if !names.is_empty() {
             get::await_rollouts(connection, &names, &args.wait).await?;
+        }
+        // What the old pods used may be free to go by now.
+        if lines.iter().any(|line| line.prunes_later) {
+            converge(connection, args).await?;
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -128,26 +134,47 @@ pub(super) async fn label_node(connection: &Connection, args: &ApplyArgs) -> Res
         .filter(|(key, _)| !key.is_empty())
         .cloned()
         .collect();
-    execute::label_control_plane(&Writer::new(&connection.client), node, &labels)
-        .await
-        .with_context(|| format!("labelling Node {node}"))
+    let writer = Writer::new(&connection.client);
+    let labelled = execute::label_control_plane(&writer, node, &labels).await;
+    writer.end_exemptions(&[]).await?;
+    labelled.with_context(|| format!("labelling Node {node}"))
+}
+
+pub(super) fn one_off_planner(args: &ApplyArgs) -> Planner {
+    let mut planner = planner(&args.channels);
+    planner.policy.crd_timeout = args.wait.timeout.unwrap_or(DEFAULT_TIMEOUT);
+    planner.shows_diffs = false;
+    planner
+}
+
+async fn converge(connection: &Connection, args: &ApplyArgs) -> Result<Vec<Line>> {
+    let mut planner = one_off_planner(args);
+    // An addon may wait for another's rollout.
+    let usual = if args.wait.wait || args.auto_rollback {
+        get::DEFAULT_TIMEOUT
+    } else {
+        DEFAULT_TIMEOUT
+    };
+    let plan = async || {
+        planner
+            .plan(&connection.client)
+            .await
+            .map_err(|error| connection.explain(error))
+    };
+    until_nothing_waits(connection, args.wait.timeout.unwrap_or(usual), plan).await
 }
 
 /// One pass, and more only while something waits.
-async fn converge(connection: &Connection, args: &ApplyArgs) -> Result<Vec<Line>> {
-    let timeout = args.wait.timeout.unwrap_or(DEFAULT_TIMEOUT);
-    let mut planner = planner(&args.channels);
-    planner.policy.crd_timeout = timeout;
-    planner.shows_diffs = false;
+pub(super) async fn until_nothing_waits(
+    connection: &Connection,
+    timeout: Duration,
+    mut plan: impl AsyncFnMut() -> Result<Vec<Subject>>,
+) -> Result<Vec<Line>> {
     let mut deadline = None;
     let mut earlier = BTreeMap::<String, Line>::new();
     loop {
         let is_last = deadline.is_some_and(|deadline| Instant::now() >= deadline);
-        let subjects = planner
-            .plan(&connection.client)
-            .await
-            .map_err(|error| connection.explain(error))?;
-        let mut lines = carry_out(connection, &subjects).await;
+        let mut lines = carry_out(connection, &plan().await?).await;
         for line in &mut lines {
             let before = earlier.remove(&line.subject);
             follow_up(line, before);

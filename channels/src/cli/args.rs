@@ -66,6 +66,12 @@ pub(super) enum Command {
     /// Remove an addon
     #[command(subcommand)]
     Delete(Delete),
+    /// Show an addon's last five releases: when each came, and how it fared
+    History { addon: String },
+    /// Return an addon to its last healthy release, until its channel names a new one; without --yes, only show what would change
+    Rollback(RollbackArgs),
+    /// Write manifests into one file beside a channel, and name it there with its hash
+    Pack(PackArgs),
     /// Leave an addon alone for a while, to protect a hotfix
     Pause {
         addon: String,
@@ -192,6 +198,9 @@ pub(super) struct ApplyArgs {
     /// Keep running: repair drift at once, and read the channels again this often
     #[arg(long, value_name = "DURATION", value_parser = duration, conflicts_with = "wait")]
     pub interval: Option<Duration>,
+    /// Go back by itself when a healthy release is followed by one that fails. Without --interval, this waits for the rollouts
+    #[arg(long)]
+    pub auto_rollback: bool,
     /// Give this Node kops' control-plane labels
     #[arg(long, value_name = "NAME")]
     pub node_name: Option<String>,
@@ -201,6 +210,41 @@ pub(super) struct ApplyArgs {
     /// Where --interval serves /readyz
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:3986")]
     pub readiness_address: SocketAddr,
+}
+
+// The arguments of `rollback`.
+#[derive(Args)]
+pub(super) struct RollbackArgs {
+    pub addon: String,
+    /// The number of a release, from `channels history` [default: the last healthy one]
+    #[arg(long, value_name = "N")]
+    pub to: Option<u32>,
+    #[command(flatten)]
+    pub consent: Consent,
+    #[command(flatten)]
+    pub wait: Wait,
+}
+
+// The arguments of `pack`.
+#[derive(Args)]
+pub(super) struct PackArgs {
+    /// The addon's name
+    pub addon: String,
+    /// A directory of manifests, one file, or - for standard input
+    #[arg(long, value_name = "DIR")]
+    pub from: PathBuf,
+    /// The channel's file, which is created if need be
+    #[arg(long, value_name = "CHANNEL")]
+    pub into: PathBuf,
+    /// A name for the release, such as its version
+    #[arg(long, value_name = "TEXT")]
+    pub id: Option<String>,
+    /// Write the entry for this range, where the addon has several
+    #[arg(long, value_name = "RANGE")]
+    pub kubernetes_version: Option<String>,
+    /// Change nothing
+    #[arg(long)]
+    pub dry_run: bool,
 }
 
 fn duration(text: &str) -> Result<Duration, String> {

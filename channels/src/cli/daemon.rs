@@ -41,6 +41,7 @@ pub(super) async fn run(
 
     let mut planner = apply::planner(&args.channels);
     planner.shows_diffs = false;
+    planner.policy.auto_rollback = args.auto_rollback;
     if let Some(timeout) = args.wait.timeout {
         planner.policy.crd_timeout = timeout;
     }

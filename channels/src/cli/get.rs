@@ -19,7 +19,7 @@ use crate::observe::Observation;
 use crate::observe::installed::Installed;
 use crate::state::Record;
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
+pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Looks up the addons with these names, or all. Fails if one of `names` is not installed.
@@ -102,7 +102,7 @@ fn as_json(addon: &Installed, paused_until: Option<Timestamp>) -> serde_json::Va
         "drift": addon.drift,
         "health": addon.health.word(),
         "healthDetail": addon.health.detail(),
-        "pausedUntil": paused_until,
+        "pausedUntil": paused_until, "rolledBackTo": addon.held.map(|release| release.number),
     })
 }
 
@@ -130,6 +130,9 @@ fn remarks(addon: &Installed, paused_until: Option<Timestamp>) -> Vec<String> {
     let mut remarks = Vec::new();
     if let Some(until) = paused_until {
         remarks.push(format!("{name}: paused until {until:.0}\n"));
+    }
+    if let Some(held) = addon.held {
+        remarks.push(format!("{name}: rolled back to {}\n", held.label()));
     }
     for drift in addon.drift.iter().flatten() {
         remarks.push(format!("{name}: {drift}\n"));

@@ -1,4 +1,4 @@
-//! `pause`, `resume` and `delete addon`.
+//! `pause`, `resume`, `delete addon` and `pack`.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -6,14 +6,18 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 
-use super::args::Output;
+use super::args::{Output, PackArgs};
 use super::connect::Connection;
 use super::output::{self, Line};
 use super::{apply, get};
-use crate::api::Writer;
+use crate::api::{Reader, Writer};
 use crate::plan::{self, Policy, memory};
-use crate::state::{Pause, encode, pause_key};
-use crate::{State, execute, subject};
+use crate::state::encode;
+use crate::state::ledger::{Pause, pause_key};
+use crate::{State, execute, pack, subject};
+
+/// Pods have 30 s to end, unless they ask for more.
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Pauses an addon for `duration`, or with none, resumes it.
 pub(super) async fn pause(
@@ -30,9 +34,10 @@ pub(super) async fn pause(
     if !dry_run {
         let pause = until.map(|until| encode(&Pause::until(until)));
         let changes = [(pause_key(addon), pause)].into();
-        execute::write_ledger(&Writer::new(&connection.client), changes)
-            .await
-            .map_err(anyhow::Error::msg)?;
+        let writer = Writer::new(&connection.client);
+        let written = execute::write_ledger(&writer, changes).await;
+        writer.end_exemptions(&[]).await?;
+        written.map_err(anyhow::Error::msg)?;
     }
     let verb = if dry_run { "would be" } else { "is" };
     output::print(&match until {
@@ -52,33 +57,68 @@ pub(super) async fn delete(
     prune_data: bool,
     output: Output,
 ) -> Result<ExitCode> {
-    let names = [addon.to_owned()];
-    let observation = get::observe_installed(connection, &names).await?;
     let policy = Policy {
         prune_data,
         ..Policy::default()
     };
-    let verdicts = observation
-        .installed(&names)
-        .iter()
-        .map(|found| plan::removal(&observation, found.id, &policy))
-        .collect();
-    let subjects = subject::from_verdicts(verdicts, &Default::default(), None);
+    let plan = async || {
+        let names = [addon.to_owned()];
+        let mut observation = get::observe_installed(connection, &names).await?;
+        observation
+            .find_users(&Reader::new(&connection.client))
+            .await;
+        let installed = observation.installed(&names);
+        let verdicts = installed
+            .iter()
+            .map(|found| plan::removal(&observation, found.id, &policy))
+            .collect();
+        Ok(subject::from_verdicts(verdicts, &Default::default(), None))
+    };
     let lines = if yes {
-        apply::carry_out(connection, &subjects).await
+        apply::until_nothing_waits(connection, REMOVAL_TIMEOUT, plan).await?
     } else {
-        subjects
+        plan()
+            .await?
             .iter()
             .map(|subject| Line::with_diffs(subject, true))
             .collect()
     };
     output::report(&lines, output);
     ensure!(
-        lines.iter().all(|line| line.state <= State::Pending),
+        lines
+            .iter()
+            .all(|line| line.state <= State::Pending || (!yes && line.state == State::Waiting)),
         "{addon} was not removed"
     );
     if !yes && output == Output::Text {
         output::print("\nMust specify --yes to delete\n");
     }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// `pack`.
+pub(super) fn pack(args: &PackArgs, output: Output) -> Result<ExitCode> {
+    let request = pack::Request {
+        addon: &args.addon,
+        id: args.id.as_deref(),
+        kubernetes_version: args.kubernetes_version.as_deref(),
+    };
+    let packed = pack::pack(&request, &args.from, &args.into, args.dry_run)?;
+    if output == Output::Json {
+        output::print_json(&packed);
+        return Ok(ExitCode::SUCCESS);
+    }
+    let verb = match (packed.changed, args.dry_run) {
+        (false, _) => "already has",
+        (true, true) => "would have",
+        (true, false) => "now has",
+    };
+    output::print(&format!(
+        "{} {verb} {} at {}: {} objects\n",
+        args.into.display(),
+        args.addon,
+        packed.manifest,
+        packed.objects
+    ));
     Ok(ExitCode::SUCCESS)
 }

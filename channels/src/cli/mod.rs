@@ -5,9 +5,11 @@ mod args;
 mod connect;
 mod daemon;
 mod get;
+mod history;
 mod manage;
 mod output;
 mod readiness;
+mod rollback;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -84,6 +86,11 @@ async fn run(Cli { command, global }: Cli) -> Result<ExitCode> {
             )
             .await
         }
+        Command::History { addon } => {
+            history::show(&connector.connect().await?, &addon, output).await
+        }
+        Command::Rollback(args) => rollback::run(&connector.connect().await?, &args, output).await,
+        Command::Pack(args) => manage::pack(&args, output),
         Command::Pause {
             addon,
             duration,

@@ -54,6 +54,8 @@ pub(super) struct Line {
     /// Drift that a pause or a repair backoff leaves in place.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub withheld: Vec<Step>,
+    #[serde(skip)]
+    pub prunes_later: bool,
 }
 
 impl Line {
@@ -66,12 +68,14 @@ impl Line {
             notes: Vec::new(),
             steps: Vec::new(),
             withheld: Vec::new(),
+            prunes_later: false,
         }
     }
 
     pub fn of(subject: &Subject) -> Self {
         Self {
             notes: subject.notes.clone(),
+            prunes_later: subject.prunes_later,
             ..Self::new(&subject.name, subject.state, subject.detail.clone())
         }
     }

@@ -6,11 +6,11 @@
 
 mod diff;
 mod equivalent;
-
-use kube::core::ObjectMeta;
-use serde_json::{Map, Value};
+pub(crate) mod reset;
 
 pub(crate) use diff::render;
+use kube::core::ObjectMeta;
+use serde_json::{Map, Value};
 
 use crate::format::manifest::SERVER_METADATA;
 use crate::ownership;
@@ -22,6 +22,19 @@ pub(crate) struct Prediction {
     pub after: Value,
     /// A field has the right value, but is not ours: a later edit to it would go unseen.
     unowned: bool,
+    /// An item that someone put in the place of one of ours goes. An apply alone would leave both.
+    pub displaces: bool,
+}
+
+/// How an apply is predicted.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Rules {
+    /// Built-in kinds drop empty values and fill in defaults.
+    pub built_in: bool,
+    /// The fields of client-side kubectl count as ours.
+    pub adopting: bool,
+    /// This manifest was applied before, so an item of it that is missing was taken out.
+    pub repairing: bool,
 }
 
 impl Prediction {
@@ -31,16 +44,14 @@ impl Prediction {
     }
 }
 
-/// What applying `wanted` would make of `live`. With `adopting`, the fields of client-side kubectl
-/// count as ours.
+/// What applying `wanted` would make of `live`.
 pub(crate) fn predict(
     mut wanted: Value,
     mut live: Value,
     metadata: &ObjectMeta,
-    built_in: bool,
-    adopting: bool,
+    rules: Rules,
 ) -> Prediction {
-    let (ours, others) = ownership::field_sets(metadata, adopting);
+    let (ours, others) = ownership::field_sets(metadata, rules.adopting);
     let owners = Owners {
         ours: &ours,
         others: &others,
@@ -60,7 +71,8 @@ pub(crate) fn predict(
         }
     }
     let mut merge = Merge {
-        built_in,
+        rules,
+        displaces: false,
         unowned: false,
     };
     let after = match (wanted.as_object(), live.as_object()) {
@@ -71,6 +83,7 @@ pub(crate) fn predict(
         before: live,
         after,
         unowned: merge.unowned,
+        displaces: merge.displaces,
     }
 }
 
@@ -114,8 +127,8 @@ impl<'a> Owners<'a> {
 
 /// The state of merging one manifest object into its live one.
 struct Merge {
-    /// Built-in kinds drop empty values and fill in defaults.
-    built_in: bool,
+    rules: Rules,
+    displaces: bool,
     unowned: bool,
 }
 
@@ -131,7 +144,7 @@ impl Merge {
         let key = place.1;
         let Some(live) = live.filter(|live| !live.is_null() || wanted.is_null()) else {
             let stored_as_nothing = wanted.is_null()
-                || (self.built_in
+                || (self.rules.built_in
                     && equivalent::is_zero(wanted)
                     && (!owners.ours.is_null() || wanted.is_array()));
             return if stored_as_nothing {
@@ -143,7 +156,7 @@ impl Merge {
         match (wanted, live) {
             (Value::Null, _) => return self.left_out(place, live, owners),
             (Value::Object(wanted), Value::Object(live)) => {
-                let only_defaults = self.built_in
+                let only_defaults = self.rules.built_in
                     && wanted.is_empty()
                     && matches!(key, "strategy" | "updateStrategy");
                 if !owners.is_one_piece() || only_defaults {
@@ -156,7 +169,7 @@ impl Merge {
             _ => {}
         }
         self.unowned |= owners.ours.is_null();
-        Some(if self.built_in {
+        Some(if self.rules.built_in {
             equivalent::as_stored(place, wanted, live)
         } else {
             wanted.clone()
@@ -194,7 +207,7 @@ impl Merge {
         live: &Value,
         owners: Owners,
     ) -> Option<Value> {
-        let has_defaults = self.built_in && !equivalent::is_free_form(parent);
+        let has_defaults = self.rules.built_in && !equivalent::is_free_form(parent);
         match live {
             _ if owners.ours.is_null() || live.is_null() => Some(live.clone()),
             _ if has_defaults && equivalent::is_default(key, live) => Some(live.clone()),
@@ -238,11 +251,21 @@ impl Merge {
         }
         let mut ours = ours.into_iter();
         let mut merged = Vec::new();
-        for (item, name) in live.iter().zip(&live_names) {
+        for (index, (item, name)) in live.iter().zip(&live_names).enumerate() {
+            let item_owners = owners.child(name.unwrap_or_default());
+            let is_ours_missing = wanted_names
+                .get(index)
+                .is_some_and(|own| own.is_none() || !live_names.contains(own));
             if name.is_some() && wanted_names.contains(name) {
                 merged.extend(ours.next());
+            } else if self.rules.repairing
+                && is_ours_missing
+                && item.is_object()
+                && item_owners.ours.is_null()
+            {
+                self.displaces = true;
+                merged.extend(ours.next());
             } else {
-                let item_owners = owners.child(name.unwrap_or_default());
                 merged.extend(self.left_out(("", ""), item, item_owners));
             }
         }
@@ -281,8 +304,10 @@ mod tests {
             json!({"spec": wanted}),
             json!({"spec": live}),
             &serde_json::from_value(entries).unwrap(),
-            true,
-            false,
+            Rules {
+                built_in: true,
+                ..Rules::default()
+            },
         )
     }
 

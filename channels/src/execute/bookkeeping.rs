@@ -1,4 +1,4 @@
-//! Writes inventories and records. Addons share two objects for these, so writes are gathered.
+//! Writes the ledger and the records. Addons share these two objects, so writes are gathered.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,7 +9,8 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 use crate::api::{Writer, optional};
 use crate::observe::cluster::{NAMESPACES, SYSTEM_CONFIG_MAPS};
 use crate::plan::Edit;
-use crate::state::{AddonId, LEDGER, RECORD_PREFIX, SYSTEM_NAMESPACE};
+use crate::state::ledger::LEDGER;
+use crate::state::{AddonId, RECORD_PREFIX, SYSTEM_NAMESPACE};
 
 /// How long a finished addon waits for the others, to be recorded together with them.
 const LINGER: Duration = Duration::from_secs(1);

@@ -6,32 +6,37 @@ mod object;
 mod pki;
 mod poll;
 mod refusal;
+mod rewrite;
+mod sheet;
 mod throttle;
 
 use std::collections::{BTreeMap, HashMap};
 
-use futures::future::join_all;
-use tokio::sync::OnceCell;
-use tokio_util::sync::CancellationToken as Latch;
-
 use bookkeeping::RecordBatcher;
 pub(crate) use bookkeeping::write_ledger;
+use futures::future::join_all;
 pub(crate) use nodes::label_control_plane;
+pub(crate) use sheet::write as write_sheet;
 use throttle::Throttle;
+use tokio::sync::OnceCell;
+use tokio_util::sync::CancellationToken as Latch;
 
 use crate::api::Writer;
 use crate::error::join_briefly;
 use crate::object::{Kind, ObjectId, Stage};
-use crate::plan::{Apply, Finish, Job};
+use crate::plan::{Apply, ApplyReason, Finish, Job};
+use crate::state::ledger::MOVED;
+use crate::state::sheet::Entries;
 use crate::state::{Inventory, Stamp, encode};
 
 /// Webhooks wait for the other addons' objects, which they might reject while their pods start.
 /// They stop waiting when nothing at all has happened for this long.
 const HOOK_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(8);
 /// The order in which objects are applied. They are pruned in the reverse order.
-const STAGES: [Stage; 5] = [
+const STAGES: [Stage; 6] = [
     Stage::Foundation,
     Stage::Configuration,
+    Stage::Dependent,
     Stage::Workload,
     Stage::Custom,
     Stage::Hook,
@@ -42,12 +47,15 @@ const STAGES: [Stage; 5] = [
 enum Prerequisite {
     Namespace(String),
     Kind(Kind),
+    /// A service account, by namespace and name.
+    Account(String, String),
 }
 
 /// How far one job has got. Each latch opens when the job gets that far, or ends.
 #[derive(Default)]
 struct Latches {
     prerequisites_applied: Latch,
+    accounts_applied: Latch,
     before_hooks: Latch,
     record_queued: Latch,
 }
@@ -72,6 +80,12 @@ impl Batch {
                 if target.id.kind.is_namespace() {
                     providers.insert(Prerequisite::Namespace(target.id.name.clone()), index);
                 }
+                if target.id.kind.pair() == ("", "ServiceAccount") {
+                    let ObjectId {
+                        namespace, name, ..
+                    } = target.id.clone();
+                    providers.insert(Prerequisite::Account(namespace, name), index);
+                }
                 for (kind, _) in &target.object.defines {
                     providers.insert(Prerequisite::Kind(kind.clone()), index);
                 }
@@ -90,10 +104,17 @@ impl Batch {
 
     /// Runs the job with this index to its end.
     pub async fn run(&self, index: usize, writer: &Writer) -> Result<(), String> {
+        let result = self.run_stages(index, writer).await;
+        let ended = writer.end_exemptions(&self.jobs[index].exempted).await;
+        result.and(ended.map_err(|error| format!("ending our exemption from a webhook: {error}")))
+    }
+
+    async fn run_stages(&self, index: usize, writer: &Writer) -> Result<(), String> {
         let job = &self.jobs[index];
         let latches = &self.latches[index];
         let _open_at_the_end = [
             &latches.prerequisites_applied,
+            &latches.accounts_applied,
             &latches.before_hooks,
             &latches.record_queued,
         ]
@@ -112,7 +133,16 @@ impl Batch {
             if stage == Stage::Hook {
                 latches.before_hooks.cancel();
                 // A webhook whose pods may never come would block the whole cluster.
-                if !errors.is_empty() || applies.is_empty() {
+                // One that exists may be what has denied the other objects, though, so that is updated.
+                if !errors.is_empty() {
+                    let is_denied = errors
+                        .iter()
+                        .any(|error: &String| refusal::is_denial(error));
+                    applies.retain(|apply| {
+                        is_denied && matches!(apply.why, ApplyReason::Differs { .. })
+                    });
+                }
+                if applies.is_empty() {
                     break;
                 }
                 self.await_other_jobs_before_hooks().await;
@@ -125,6 +155,9 @@ impl Batch {
                 }
             }
             latches.prerequisites_applied.cancel();
+            if stage == Stage::Configuration {
+                latches.accounts_applied.cancel();
+            }
         }
         summarize(errors)?;
         match &job.finish {
@@ -133,17 +166,35 @@ impl Batch {
         }
     }
 
-    /// Writes all jobs' intents at once. If that fails, it writes this job's alone, since another
-    /// addon's may be what overfills the ledger.
+    /// Stores what must be known before the first apply.
     async fn write_intent(&self, job: &Job, writer: &Writer) -> Result<(), String> {
-        if job.intent.is_none() {
-            return Ok(());
+        let mut inventory = job.intent.as_ref();
+        if shares_intent(job) {
+            // All at once; or else alone, since another addon's may be what overfills the ledger.
+            let write_all = || write_intents(writer, &self.jobs);
+            let mut written = self.intents.get_or_init(write_all).await.clone();
+            if written.is_err() {
+                written = write_intents(writer, std::slice::from_ref(job)).await;
+            }
+            if written.is_ok() || job.storage.is_shared {
+                inventory = None;
+                written?;
+            }
         }
-        let write_all = || write_intents(writer, &self.jobs);
-        if self.intents.get_or_init(write_all).await.is_ok() {
-            return Ok(());
+        let entries = Entries {
+            inventory,
+            history: job.history.before.as_ref(),
+            rollback: job.history.rollback.as_ref(),
+        };
+        sheet::write(writer, &job.addon, job.storage, &entries).await?;
+        if inventory.is_some() && !job.storage.is_marked {
+            write_ledger(
+                writer,
+                [(job.addon.inventory_key(), Some(MOVED.into()))].into(),
+            )
+            .await?;
         }
-        write_intents(writer, std::slice::from_ref(job)).await
+        Ok(())
     }
 
     async fn await_other_jobs_before_hooks(&self) {
@@ -154,13 +205,15 @@ impl Batch {
         }
     }
 
-    /// Waits for the job that creates this namespace or kind, if one does.
+    /// Waits for the job that creates this, if one does.
     async fn await_prerequisite(&self, prerequisite: Prerequisite) {
-        if let Some(provider) = self.providers.get(&prerequisite) {
-            self.latches[*provider]
-                .prerequisites_applied
-                .cancelled()
-                .await;
+        let Some(provider) = self.providers.get(&prerequisite) else {
+            return;
+        };
+        let latches = &self.latches[*provider];
+        match prerequisite {
+            Prerequisite::Account(..) => latches.accounts_applied.cancelled().await,
+            _ => latches.prerequisites_applied.cancelled().await,
         }
     }
 
@@ -175,6 +228,10 @@ impl Batch {
             self.await_prerequisite(Prerequisite::Namespace(id.namespace.clone()))
                 .await;
             self.await_prerequisite(Prerequisite::Kind(id.kind.clone()))
+                .await;
+        }
+        if let Some(account) = &apply.target.object.account {
+            self.await_prerequisite(Prerequisite::Account(id.namespace.clone(), account.clone()))
                 .await;
         }
         match object::apply(writer, &self.throttle, job, apply).await {
@@ -212,9 +269,11 @@ impl Batch {
                 .map_err(|error| format!("marking nodes for update: {error}"))?;
         }
 
-        let inventory = finish
-            .inventory
-            .map(|planned| encode(&with_stamps(planned, stamps)));
+        let stamped = finish.inventory.map(|planned| with_stamps(planned, stamps));
+        let inventory = self
+            .throttle
+            .request(Box::pin(sheet::conclude(writer, job, stamped)))
+            .await?;
         let record = finish.record.map(encode);
         self.await_prerequisite(Prerequisite::Namespace(job.addon.namespace.clone()))
             .await;
@@ -236,9 +295,15 @@ fn with_stamps(planned: &Inventory, stamps: Vec<(ObjectId, Stamp)>) -> Inventory
     inventory
 }
 
+/// An addon with no sheet yet puts its intent in the ledger too. That is one write for a whole channel.
+fn shares_intent(job: &Job) -> bool {
+    let storage = job.storage;
+    job.intent.is_some() && (storage.is_shared || !(storage.has_sheet || storage.is_marked))
+}
+
 async fn write_intents(writer: &Writer, jobs: &[Job]) -> Result<(), String> {
     let mut changes = BTreeMap::new();
-    for job in jobs {
+    for job in jobs.iter().filter(|job| shares_intent(job)) {
         if let Some(intent) = &job.intent {
             changes.insert(job.addon.inventory_key(), Some(encode(intent)));
         }

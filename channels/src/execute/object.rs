@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::poll::Poll;
 use super::refusal::{is_about_immutable_fields, rejected_fields};
-use super::{Throttle, pki};
+use super::{Throttle, pki, refusal, rewrite};
 use crate::api::{ApiError, Writer};
 use crate::format::manifest::RECREATE_ANNOTATION;
 use crate::object::{items, text};
@@ -24,6 +24,7 @@ const DELETION_TIMEOUT: Duration = Duration::from_secs(30);
 /// An established CRD may take a moment more to be served.
 const SERVING_TIMEOUT: Duration = Duration::from_secs(3);
 const ADOPTION_TRIES: usize = 5;
+const MAX_DROPPED_VERSIONS: usize = 5;
 
 /// Applies one object and returns its stamp. For a CRD, it waits until that is established.
 pub(super) async fn apply(
@@ -111,6 +112,10 @@ impl ObjectApplier<'_> {
             *adopted = Some(live.metadata.clone());
             self.adopt(live.metadata.clone()).await?;
         }
+        if rewrite::displaces(self.apply) {
+            let replaced = rewrite::replace(self.writer, self.apply, &[]).await;
+            replaced.map_err(|error| self.explain(&error))?;
+        }
         let mut sent = self.until_served(|| self.send()).await;
         // A field that kubectl left may be what makes it invalid.
         if matches!(self.apply.why, ApplyReason::Unread)
@@ -122,11 +127,14 @@ impl ObjectApplier<'_> {
             self.adopt(live).await?;
             sent = self.send().await;
         }
-        let metadata = match sent {
+        let metadata = match self.clear_the_way(sent).await {
             Err(error) if is_about_immutable_fields(&error) => self.recreate(job, &error).await?,
             other => other.map_err(|error| self.explain(&error))?,
         };
         *adopted = None;
+        let metadata = rewrite::disown(self.writer, &self.path(), metadata)
+            .await
+            .map_err(|error| self.explain(&error))?;
         anyhow::ensure!(
             metadata.deletion_timestamp.is_none(),
             "it is being deleted; try again once it has gone"
@@ -137,6 +145,49 @@ impl ObjectApplier<'_> {
             return self.send().await.map_err(|error| self.explain(&error));
         }
         Ok(metadata)
+    }
+
+    /// Applies again, if what was in the way can be removed. Otherwise the refusal stands.
+    async fn clear_the_way(
+        &self,
+        mut sent: Result<ObjectMeta, ApiError>,
+    ) -> Result<ObjectMeta, ApiError> {
+        for _ in 0..MAX_DROPPED_VERSIONS {
+            match &sent {
+                Err(error)
+                    if refusal::is_about_dropped_version(error)
+                        && rewrite::update_versions(
+                            self.writer,
+                            self.apply,
+                            &error.to_string(),
+                        )
+                        .await? =>
+                {
+                    sent = self.send().await
+                }
+                _ => break,
+            }
+        }
+        let Err(error) = &sent else { return sent };
+        let may_exist = !matches!(self.apply.why, ApplyReason::Missing);
+        if error.code() != 422
+            || !may_exist
+            || is_about_immutable_fields(error)
+            || self.apply.target.id.kind.is_secret()
+        {
+            return sent;
+        }
+        match rewrite::replace(self.writer, self.apply, &refusal::invalid_fields(error)).await {
+            Ok(true) => {
+                tracing::info!(
+                    "{}: reset what was in the way of {}",
+                    self.apply.target.id,
+                    rejected_fields(error)
+                );
+                self.send().await
+            }
+            _ => sent,
+        }
     }
 
     async fn send(&self) -> Result<ObjectMeta, ApiError> {
@@ -207,6 +258,12 @@ impl ObjectApplier<'_> {
             );
             bail!(
                 "{} cannot be changed in place: {remedy}",
+                rejected_fields(refusal)
+            );
+        }
+        if job.spares_data && self.apply.target.id.kind.may_lead_to_data() {
+            bail!(
+                "{} cannot be changed in place, and a rollback deletes nothing that may lead to data",
                 rejected_fields(refusal)
             );
         }

@@ -45,3 +45,18 @@ pub(super) fn is_about_immutable_fields(error: &ApiError) -> bool {
             .iter()
             .all(|(_, message)| PHRASES.iter().any(|phrase| message.contains(phrase)))
 }
+
+/// The paths of the fields that a refusal calls invalid.
+pub(super) fn invalid_fields(error: &ApiError) -> Vec<&str> {
+    causes(error).into_iter().map(|(field, _)| field).collect()
+}
+
+/// Whether a CRD has dropped a version in which some of the object's `managedFields` are.
+pub(super) fn is_about_dropped_version(error: &ApiError) -> bool {
+    error.to_string().contains("invalid group/version")
+}
+
+/// Whether the message is that of a webhook or a policy which has said no.
+pub(super) fn is_denial(message: &str) -> bool {
+    message.contains("denied the request") || message.contains("denied request")
+}

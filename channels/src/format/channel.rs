@@ -32,10 +32,11 @@ impl Channel {
             return Ok(Self::of_manifest(manifest, location));
         };
         let mut entries = entries(&document, location)?;
-        if !decoded.ends_with('\n')
+        // After a bracket or a quote, a cut would be one between two lines, which nothing shows.
+        if !decoded.ends_with(['\n', '}', ']', '"', '\''])
             && let Some(last) = entries.last_mut()
         {
-            last.refuse_if_cut_short(bytes);
+            last.doubt_its_end(&decoded);
         }
         Ok(Self {
             entries,
@@ -100,7 +101,7 @@ impl Channel {
 }
 
 /// The file's one `kind: Addons` document, or nothing if the file is a plain manifest.
-fn addons_document(decoded: &str) -> Result<Option<Document>, Error> {
+pub(crate) fn addons_document(decoded: &str) -> Result<Option<Document>, Error> {
     let mut found = None;
     let mut count = 0;
     yaml::read(decoded, |mut document| {

@@ -10,7 +10,7 @@ use crate::source::Location;
 use crate::state::{AddonId, Record, SYSTEM_GENERATION, SYSTEM_NAMESPACE};
 
 /// The keys of an entry, in their usual spelling.
-const KEYS: [&str; 11] = [
+const KEYS: [&str; 12] = [
     "name",
     "namespace",
     "selector",
@@ -22,6 +22,7 @@ const KEYS: [&str; 11] = [
     "needsRollingUpdate",
     "needsPKI",
     "prune",
+    "dependsOn",
 ];
 const MAX_WARNINGS: usize = 10;
 
@@ -36,7 +37,7 @@ pub(crate) struct ChannelEntry {
 }
 
 /// What an entry says besides the addon's name and namespace.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Spec {
     #[serde(deserialize_with = "scalar")]
@@ -53,13 +54,18 @@ pub(crate) struct Spec {
     #[serde(rename = "needsPKI")]
     pub needs_pki: bool,
     pub prune: Prune,
+    /// Addons that must be healthy before a release of this one is applied.
+    pub depends_on: Vec<String>,
+    /// The file may have been cut short within this entry.
+    #[serde(skip)]
+    pub may_be_cut: bool,
     /// Keys that have no effect. They are kept to warn of them.
     #[serde(flatten)]
     pub unknown: BTreeMap<String, Value>,
 }
 
 /// Which Nodes an update of the addon marks for a rolling update.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Nodes {
     ControlPlane,
@@ -70,14 +76,14 @@ pub(crate) enum Nodes {
 
 /// An entry's `prune` spec. An unknown key is an error: a misspelt selector would widen what is
 /// deleted.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a map with a list of kinds")]
 pub(crate) struct Prune {
     pub kinds: Vec<PruneKind>,
 }
 
 /// Selects the objects of one kind that may be pruned.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct PruneKind {
     pub group: String,
@@ -140,6 +146,9 @@ impl ChannelEntry {
         for key in spec.unknown.keys().take(MAX_WARNINGS) {
             warnings.push(format!("{origin}: unknown key {key:.80} is ignored"));
         }
+        if spec.may_be_cut {
+            warnings.push(format!("{origin}: the file stops within a line, so this entry may be cut short, and nothing is pruned by its spec; end it with a newline"));
+        }
         if hash::is_malformed_digest(&spec.manifest_hash) {
             let length = spec.manifest_hash.trim().chars().count();
             warnings.push(format!(
@@ -150,24 +159,17 @@ impl ChannelEntry {
         warnings
     }
 
-    /// For the last entry of a file that does not end in a newline. No hash covers the channel
-    /// itself: `app=dns` cut short to `app` selects far more, and half a digest verifies nothing.
-    pub(super) fn refuse_if_cut_short(&mut self, file: &[u8]) {
-        let Ok(spec) = &self.spec else {
-            return;
-        };
+    /// For the last entry of a file that stops within a line. No hash covers the channel itself,
+    /// and `app=dns` cut short to `app` selects far more.
+    pub(super) fn doubt_its_end(&mut self, file: &str) {
+        let Ok(spec) = &mut self.spec else { return };
         let hash = &spec.manifest_hash;
-        let is_half_a_digest = !hash.is_empty()
-            && file.ends_with(hash.as_bytes())
-            && hash.chars().all(|c| c.is_ascii_hexdigit())
-            && !hash::is_digest(hash);
-        if is_half_a_digest || !spec.prune.kinds.is_empty() {
-            self.spec = Err(format!(
-                "{}: the file stops within a line, so this entry may be cut short; \
-                 end it with a newline",
-                self.origin
-            ));
-        }
+        let may_be_half_a_digest = !hash.is_empty()
+            && file.ends_with(hash)
+            && !hash::is_digest(hash)
+            && hash.chars().all(|c| c.is_ascii_hexdigit());
+        spec.may_be_cut = may_be_half_a_digest || !spec.prune.kinds.is_empty();
+        spec.prune.kinds.clear();
     }
 }
 
@@ -216,6 +218,9 @@ fn spec(value: Value, id: &AddonId) -> Result<Spec, String> {
     let spec = Spec::deserialize(Value::Object(fields)).map_err(|error| error.to_string())?;
     if spec.manifest.trim().is_empty() {
         return Err("the addon names no manifest".into());
+    }
+    if let Some(bad) = spec.depends_on.iter().find(|name| !is_addon_name(name)) {
+        return Err(format!("dependsOn: {bad:.80} is not an addon's name"));
     }
     let mut namespaces = spec.prune.kinds.iter().flat_map(|kind| &kind.namespaces);
     if let Some(bad) = namespaces.find(|name| !is_namespace_name(name)) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{hash, is_namespace_name, secret};
+use super::{hash, is_namespace_name, placeholders, secret};
 use crate::object::{Kind, Object, ObjectId, Resource, items, text};
 use crate::yaml::{self, Error};
 
@@ -138,6 +138,7 @@ pub(crate) fn object(mut value: Value, line: usize) -> Result<Object, String> {
             fields.remove("rules");
         }
     }
+    placeholders::remove(&id.kind, &mut value);
     let json = value.to_string().into_bytes().into_boxed_slice();
     if json.len() > MAX_OBJECT_BYTES {
         return Err(fail(format!(
@@ -153,7 +154,15 @@ pub(crate) fn object(mut value: Value, line: usize) -> Result<Object, String> {
     };
     let expires =
         id.kind.pair() == ("batch", "Job") && value["spec"]["ttlSecondsAfterFinished"].is_number();
+    let account = match id.kind.pair() {
+        ("", "Pod") => value["spec"]["serviceAccountName"].as_str(),
+        ("", "Secret") => {
+            value["metadata"]["annotations"]["kubernetes.io/service-account.name"].as_str()
+        }
+        _ => None,
+    };
     Ok(Object {
+        account: account.map(str::to_owned),
         id,
         version,
         line,

@@ -6,6 +6,7 @@ pub(crate) mod hash;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod invariants;
 pub(crate) mod manifest;
+mod placeholders;
 #[cfg(test)]
 pub(crate) mod properties;
 pub(crate) mod range;

@@ -11,6 +11,7 @@ use crate::format::entry::{ChannelEntry, Spec};
 use crate::format::hash::{self, HashCheck};
 use crate::format::manifest::Manifest;
 use crate::source::{Download, Downloads, Fetched, Location, Sources};
+use crate::state::history::Rollback;
 use crate::state::{AddonId, Record};
 
 /// What the channels offer in one pass.
@@ -20,9 +21,22 @@ pub(crate) struct Catalog {
     pub addons: Vec<Addon>,
     /// Every name in any entry, for any Kubernetes version.
     pub listed: BTreeSet<String>,
+    /// It is one addon out of a cluster's history, and says nothing about the others.
+    pub is_partial: bool,
 }
 
 impl Catalog {
+    /// Whether both call for the same look at the cluster.
+    pub fn offers_same_as(&self, other: &Self) -> bool {
+        let is_same = |(one, other): (&Addon, &Addon)| {
+            one.id == other.id
+                && one.spec == other.spec
+                && one.content_hash() == other.content_hash()
+        };
+        self.addons.len() == other.addons.len()
+            && self.addons.iter().zip(&other.addons).all(is_same)
+    }
+
     /// The channel at `location`, as a record names it, if there is no copy of it at all.
     pub fn unread_channel(&self, location: &str) -> Option<&ChannelStatus> {
         self.channels
@@ -54,12 +68,21 @@ pub(crate) struct Addon {
     /// Names a file that could not be read in this pass. Its earlier copy is good enough for
     /// repairs, but not for an install or an update.
     pub outdated: Option<String>,
+    /// Set if this is the stored release that a rollback has put in the place of the channel's.
+    pub rollback: Option<Rollback>,
 }
 
 impl Addon {
     /// Whether its manifest is at hand, if only as an earlier copy.
     pub fn is_read(&self) -> bool {
         matches!(self.manifest, Download::Done(_))
+    }
+
+    pub fn content_hash(&self) -> Option<&str> {
+        match &self.manifest {
+            Download::Done(manifest) => Some(&manifest.content_hash),
+            _ => None,
+        }
     }
 }
 
@@ -194,6 +217,7 @@ fn addon(
         source,
         manifest,
         outdated: None,
+        rollback: None,
     };
     (addon, key)
 }

@@ -6,7 +6,8 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::core::ObjectMeta;
 
 use crate::api::{ApiError, Discovery, Reader};
-use crate::state::{AddonId, LEDGER, Ledger, RECORD_PREFIX, Record, SYSTEM_NAMESPACE};
+use crate::state::ledger::{LEDGER, Ledger};
+use crate::state::{AddonId, RECORD_PREFIX, Record, SYSTEM_NAMESPACE, sheet};
 
 pub(crate) const NAMESPACES: &str = "/api/v1/namespaces";
 pub(crate) const SYSTEM_CONFIG_MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
@@ -23,17 +24,15 @@ pub(crate) struct Cluster {
 impl Cluster {
     /// Fails while the API server is still starting and has no `kube-system`.
     pub async fn read(reader: &Reader) -> Result<Self, ApiError> {
-        let ledger = format!("{SYSTEM_CONFIG_MAPS}/{LEDGER}");
         let annotations = |namespace: ObjectMeta| {
             Some((namespace.name?, namespace.annotations.unwrap_or_default()))
         };
         let (discovery, namespaces, ledger) = tokio::try_join!(
             Discovery::read(reader),
             reader.list_metadata(NAMESPACES, &[], annotations),
-            reader.get::<ConfigMap>(&ledger),
+            read_ledger(reader),
         )?;
 
-        let ledger = Ledger::parse(&ledger.and_then(|ledger| ledger.data).unwrap_or_default());
         let mut cluster = Self {
             discovery,
             ledger,
@@ -58,4 +57,18 @@ impl Cluster {
         }
         Ok(cluster)
     }
+}
+
+/// A sheet is written before the ledger says so, and is therefore read after it.
+async fn read_ledger(reader: &Reader) -> Result<Ledger, ApiError> {
+    let shared = reader
+        .get::<ConfigMap>(&format!("{SYSTEM_CONFIG_MAPS}/{LEDGER}"))
+        .await?;
+    let mut ledger = Ledger::parse(&shared.and_then(|map| map.data).unwrap_or_default());
+    let add = |map: ConfigMap| ledger.add_sheet(&map);
+    match reader.each(SYSTEM_CONFIG_MAPS, sheet::LABEL, add).await {
+        Err(error) if error.code() == 403 => ledger.do_without_sheets(error.to_string()),
+        other => other?,
+    }
+    Ok(ledger)
 }

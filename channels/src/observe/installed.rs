@@ -7,8 +7,9 @@ use super::catalog::Catalog;
 use super::cluster::Cluster;
 use super::live::{self, Lookup};
 use crate::api::{ApiError, Reader};
-use crate::health::{self, Health};
+use crate::health::Health;
 use crate::object::ObjectId;
+use crate::state::history::{History, Release};
 use crate::state::{AddonId, Inventory, Record};
 
 /// An addon that has a record or an inventory.
@@ -20,6 +21,8 @@ pub(crate) struct Installed<'a> {
     pub drift: Option<Vec<String>>,
     /// Of the worst object.
     pub health: Health,
+    /// The release that a rollback keeps it at.
+    pub held: Option<&'a Release>,
 }
 
 impl Observation {
@@ -38,14 +41,8 @@ impl Observation {
         let served: HashMap<_, _> = ids
             .filter_map(|id| Some((id.clone(), discovery.find(&id.kind, None).ok()?)))
             .collect();
-        let (with_status, plain) = served
-            .into_iter()
-            .partition(|(id, _)| health::has_status(&id.kind));
-        let (whole, metadata) = tokio::join!(
-            live::whole(reader, with_status),
-            live::metadata(reader, plain)
-        );
-        observation.objects = whole.into_iter().chain(metadata).collect();
+        observation.objects = live::metadata(reader, served.into_iter().collect()).await;
+        observation.look_closer(reader, |_| true).await;
         Ok(observation)
     }
 
@@ -71,6 +68,12 @@ impl Observation {
                 record: self.cluster.records.get(id),
                 drift,
                 health,
+                held: self
+                    .cluster
+                    .ledger
+                    .histories
+                    .get(id)
+                    .and_then(History::held),
             }
         };
         ids.into_iter().map(installed).collect()
@@ -81,7 +84,7 @@ impl Observation {
         let mut unknown = inventory.content_hash.is_empty();
         for (id, stamp) in inventory.applied() {
             match self.lookup(id) {
-                Lookup::Present(live) if live.stamp == *stamp => {}
+                Lookup::Present(live) if live.stamp.owns_as(stamp) => {}
                 Lookup::Present(_) => drift.push(format!("{id} was edited")),
                 Lookup::Absent => drift.push(format!("{id} was deleted")),
                 Lookup::Unknown(_) => unknown = true,
@@ -93,7 +96,8 @@ impl Observation {
         Some(drift)
     }
 
-    fn health(&self, inventory: &Inventory) -> Health {
+    /// That of the worst object.
+    pub fn health(&self, inventory: &Inventory) -> Health {
         if inventory.content_hash.is_empty() {
             return Health::Unhealthy("it has not been applied in full".into());
         }
@@ -102,16 +106,19 @@ impl Observation {
                 Lookup::Present(live) if live.terminating => {
                     Health::Unhealthy("being deleted".into())
                 }
-                Lookup::Present(live) => live
-                    .whole
-                    .map_or(Health::Healthy, |whole| health::of(&id.kind, &whole.value)),
+                Lookup::Present(_) => match self.rollouts.get(id) {
+                    Some(rollout) => rollout.health.clone(),
+                    None => Health::Healthy,
+                },
                 Lookup::Absent => Health::Unhealthy("missing".into()),
                 Lookup::Unknown(cause) => Health::Unknown(cause),
             };
             health.about(id)
         };
-        inventory
-            .applied()
+        let is_going = |id| matches!(self.lookup(id), Lookup::Present(live) if live.terminating);
+        let objects = inventory.objects.iter();
+        let counted = objects.filter(|(id, stamp)| !stamp.fields.is_empty() || is_going(id));
+        counted
             .map(|(id, _)| of_object(id))
             .max()
             .unwrap_or(Health::Healthy)

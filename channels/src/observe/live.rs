@@ -16,7 +16,7 @@ use crate::state::Stamp;
 /// On a live object, `true` allows pruning even if it holds data. Any other value forbids it.
 pub(crate) const PRUNE_ANNOTATION: &str = "channels.kubeboot.io/prune";
 /// Up to this many objects of a collection are fetched by name; for more, it is listed.
-const FETCH_BY_NAME: usize = 3;
+pub(super) const FETCH_BY_NAME: usize = 3;
 
 /// The result of looking for an object in the cluster.
 #[derive(Clone, Debug)]
@@ -37,6 +37,10 @@ pub(crate) struct Live {
     pub controlled: bool,
     /// What the object's annotation says about being pruned.
     pub prunable: Option<bool>,
+    /// The first finalizer that some controller other than Kubernetes' own must remove.
+    pub finalizer: Option<Box<str>>,
+    /// A webhook configuration that still exempts one of us.
+    pub has_exemption: bool,
     /// Fetched only when the metadata leaves a doubt.
     pub whole: Option<Arc<FullObject>>,
 }
@@ -65,6 +69,13 @@ impl Live {
                 .as_ref()
                 .and_then(|all| all.get(PRUNE_ANNOTATION))
                 .map(|value| value == "true"),
+            finalizer: metadata
+                .finalizers
+                .iter()
+                .flatten()
+                .find(|name| !is_kubernetes_own(name))
+                .map(|name| name.as_str().into()),
+            has_exemption: ownership::has_manager(metadata, ownership::EXEMPTION_MANAGER),
             whole: None,
         }
     }
@@ -81,6 +92,13 @@ impl Live {
             ..live
         }
     }
+}
+
+/// These wait for pods or for dependents, and so must not hold up the pruning of those.
+fn is_kubernetes_own(finalizer: &str) -> bool {
+    matches!(finalizer, "foregroundDeletion" | "orphan")
+        || finalizer.starts_with("kubernetes.io/")
+        || finalizer.ends_with(".apiextensions.k8s.io")
 }
 
 impl From<Result<Option<Live>, ApiError>> for Lookup {

@@ -2,21 +2,27 @@
 
 pub(crate) mod catalog;
 pub(crate) mod cluster;
+pub(crate) mod held;
 pub(crate) mod installed;
 pub(crate) mod live;
 mod matches;
+mod rollouts;
 pub(crate) mod targets;
+mod users;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use catalog::{Addon, Catalog};
 use cluster::Cluster;
 use live::{Live, Lookup};
 use matches::Matches;
+use rollouts::Rollout;
 use targets::{Role, Target};
+use users::Users;
 
 use crate::api::{Reader, Unserved};
+use crate::health;
 use crate::object::{ObjectId, Resource, Stage};
 use crate::source::Download;
 use crate::state::{AddonId, Inventory};
@@ -31,6 +37,10 @@ pub(crate) struct Observation {
     objects: HashMap<ObjectId, Lookup>,
     /// What the `prune` specs of the changing addons select.
     pub matches: Matches,
+    /// For the applied objects that have a status.
+    pub rollouts: BTreeMap<ObjectId, Rollout>,
+    /// The pods that need an object which no manifest has any more.
+    pub users: Users,
 }
 
 impl Observation {
@@ -51,36 +61,115 @@ impl Observation {
             .partition(|(id, _)| id.namespace.is_empty() || namespaces.contains(&id.namespace));
 
         let addons = observation.catalog.addons.iter();
-        let changing: Vec<_> = addons
-            .filter(|addon| observation.is_changing(addon))
+        let pruning: Vec<_> = addons
+            .filter(|addon| observation.prunes_by_spec(addon))
             .collect();
         let (objects, matches) = tokio::join!(
             live::metadata(reader, wanted),
-            matches::find(reader, &observation.cluster.discovery, &changing)
+            matches::find(reader, &observation.cluster.discovery, &pruning)
         );
         observation.objects = objects;
         observation.matches = matches;
         for (id, _) in without_namespace {
             observation.objects.insert(id, Lookup::Absent);
         }
-
-        let in_doubt = observation.in_doubt();
-        let whole = live::whole(reader, in_doubt).await;
-        observation.objects.extend(whole);
+        observation.look_closer(reader, |_| true).await;
+        observation.find_users(reader).await;
         observation
     }
 
-    fn objects_to_look_up(&self, for_diffs: bool) -> HashMap<ObjectId, Arc<Resource>> {
+    /// Reads again the objects whose content or status has changed, while all else has not.
+    pub async fn refresh(&mut self, reader: &Reader, touched: &HashSet<ObjectId>) {
+        if touched.is_empty() {
+            return;
+        }
+        let mut wanted = self.objects_to_look_up(true);
+        wanted.retain(|id, _| touched.contains(id));
+        self.objects
+            .extend(live::metadata(reader, wanted.into_iter().collect()).await);
+        self.look_closer(reader, |id| touched.contains(id)).await;
+    }
+
+    /// Takes a later catalog that offers the same.
+    pub fn replace_catalog(&mut self, catalog: Catalog, default_namespace: &str) {
+        self.targets = targets::resolve(&catalog, &self.cluster, default_namespace);
+        self.catalog = catalog;
+    }
+
+    /// Reads more than the metadata of those objects that call for it.
+    async fn look_closer(&mut self, reader: &Reader, is_meant: impl Fn(&ObjectId) -> bool) {
+        let (mut in_doubt, mut with_status) = (self.in_doubt(), self.with_status());
+        in_doubt.retain(|(id, _)| is_meant(id));
+        with_status.retain(|(id, _)| is_meant(id));
+        let (whole, rollouts) = tokio::join!(
+            live::whole(reader, in_doubt),
+            rollouts::read(reader, with_status)
+        );
+        self.objects.extend(whole);
+        self.rollouts.extend(rollouts);
+    }
+
+    /// The applied objects that were found, and have a status to read.
+    fn with_status(&self) -> live::ObjectsToRead {
+        let mut found = Vec::new();
+        for inventory in self.cluster.ledger.inventories.values() {
+            for (id, _) in inventory.applied() {
+                if health::has_status(&id.kind)
+                    && matches!(self.objects.get(id), Some(Lookup::Present(_)))
+                    && let Ok(resource) = self.cluster.discovery.find(&id.kind, None)
+                {
+                    found.push((id.clone(), resource));
+                }
+            }
+        }
+        found
+    }
+
+    /// Looks for the pods that need an object which is in no manifest.
+    pub async fn find_users(&mut self, reader: &Reader) {
+        let wanted: HashSet<_> = self
+            .targets
+            .iter()
+            .flatten()
+            .map(|target| &target.id)
+            .collect();
+        let mut leftovers = BTreeSet::new();
+        for (id, lookup) in &self.objects {
+            if matches!(lookup, Lookup::Present(_)) {
+                leftovers.insert(id);
+            }
+        }
+        leftovers.extend(self.matches.values().flatten().flat_map(BTreeMap::keys));
+        leftovers.retain(|id| id.kind.is_used_by_pods() && !wanted.contains(id));
+        self.users = users::find(reader, leftovers).await;
+    }
+
+    fn prunes_by_spec(&self, addon: &Addon) -> bool {
+        self.is_changing(addon) || self.inventory(&addon.id).is_some_and(|it| it.owes_pruning)
+    }
+
+    /// The inventories of the catalog's addons, and of those that they depend on.
+    fn inventories_that_matter(&self) -> impl Iterator<Item = &Inventory> {
+        let mut names = HashSet::new();
+        for addon in &self.catalog.addons {
+            names.insert(&addon.id.name);
+            names.extend(&addon.spec.depends_on);
+        }
+        let inventories = self.cluster.ledger.inventories.iter();
+        inventories
+            .filter(move |(id, _)| names.contains(&id.name))
+            .map(|(_, inventory)| inventory)
+    }
+
+    /// Without `for_diffs`, it leaves out those that a first install would apply in any case.
+    pub fn objects_to_look_up(&self, for_diffs: bool) -> HashMap<ObjectId, Arc<Resource>> {
         let mut wanted: HashMap<_, _> = self.served_targets().collect();
         if !for_diffs {
             for id in self.plain_objects_of_new_addons() {
                 wanted.remove(id);
             }
         }
-        for addon in self.catalog.addons.iter().filter(|addon| addon.is_read()) {
-            let Some(inventory) = self.inventory(&addon.id) else {
-                continue;
-            };
+        for inventory in self.inventories_that_matter() {
             for id in inventory.objects.keys() {
                 if let Ok(resource) = self.cluster.discovery.find(&id.kind, None) {
                     wanted.entry(id.clone()).or_insert(resource);
@@ -122,7 +211,7 @@ impl Observation {
     }
 
     /// The targets whose kinds the API server serves already.
-    pub fn served_targets(&self) -> impl Iterator<Item = (ObjectId, Arc<Resource>)> {
+    fn served_targets(&self) -> impl Iterator<Item = (ObjectId, Arc<Resource>)> {
         let served = self.targets.iter().flatten().filter(|target| target.served);
         served.filter_map(|target| Some((target.id.clone(), target.resource.clone().ok()?)))
     }
@@ -136,8 +225,10 @@ impl Observation {
             .filter(move |(addon, _)| is_new(&addon.id))
             .flat_map(|(_, targets)| targets);
         let is_plain = |target: &&Target| {
-            matches!(target.stage, Stage::Configuration | Stage::Workload)
-                && !target.id.kind.holds_data()
+            matches!(
+                target.stage,
+                Stage::Configuration | Stage::Dependent | Stage::Workload
+            ) && !target.id.kind.holds_data()
         };
         targets
             .filter(|target| target.role == Role::Managed)

@@ -9,7 +9,7 @@ use super::catalog::{Addon, Catalog};
 use super::cluster::Cluster;
 use crate::api::{Discovery, Unserved};
 use crate::format::manifest;
-use crate::object::{Object, ObjectId, Resource, Stage};
+use crate::object::{Kind, Object, ObjectId, Resource, Stage};
 use crate::source::Download;
 use crate::state::{AddonId, SYSTEM_NAMESPACE};
 
@@ -33,6 +33,8 @@ pub(crate) enum Role {
     Managed,
     /// Made for `needsPKI`: created if missing, and otherwise never touched.
     Pki,
+    /// In a rollback, a CRD, volume or claim: created if missing, and otherwise left as the later release has it.
+    Spared,
     /// Left to this other addon, which has it too. Both apply as one field manager, so they would
     /// undo each other for ever.
     SharedWith(String),
@@ -60,7 +62,7 @@ pub(super) fn resolve(
             .map(|object| place(object, Role::Pki));
         let managed = objects(addon)
             .iter()
-            .map(|object| place(object.clone(), Role::Managed));
+            .map(|object| place(object.clone(), role_of(addon, &object.id.kind)));
         // Of two copies in one manifest the later counts, as with kubectl.
         let unique: BTreeMap<_, _> = pki
             .chain(managed)
@@ -77,6 +79,14 @@ pub(super) fn resolve(
         all.push(targets);
     }
     all
+}
+
+fn role_of(addon: &Addon, kind: &Kind) -> Role {
+    if addon.rollback.is_some() && kind.holds_data() && !kind.is_namespace() {
+        Role::Spared
+    } else {
+        Role::Managed
+    }
 }
 
 /// `coming` has the kinds that the addons' own CRDs define.
@@ -129,7 +139,8 @@ fn is_unread(id: &AddonId, catalog: &Catalog, cluster: &Cluster) -> bool {
         return !addon.is_read();
     }
     let record = cluster.records.get(id);
-    record.is_some_and(|record| catalog.unread_channel(&record.channel).is_some())
+    catalog.is_partial
+        || record.is_some_and(|record| catalog.unread_channel(&record.channel).is_some())
 }
 
 fn objects(addon: &Addon) -> &[Arc<Object>] {

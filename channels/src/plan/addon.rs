@@ -2,16 +2,20 @@
 
 use super::claims::ClaimedObjects;
 use super::memory::after;
-use super::prune;
 use super::usable::usable_manifest;
-use super::{Apply, ApplyReason, Cause, Condition, Context, Edit, Finish, Job, Verdict};
-use crate::api::Unserved;
+use super::{
+    Apply, ApplyReason, Cause, Condition, Context, Edit, Finish, Job, Verdict, history, prune,
+};
+use crate::api::{Unserved, api_version};
+use crate::compare::Rules;
+use crate::error::join_briefly;
 use crate::format::manifest::Manifest;
 use crate::object::Stage;
 use crate::observe::catalog::Addon;
 use crate::observe::live::{Live, Lookup};
 use crate::observe::targets::{Role, Target};
-use crate::state::Inventory;
+use crate::state::history::Rollback;
+use crate::state::{Inventory, Stamp};
 use crate::{compare, ownership};
 
 /// Decides what one addon needs, and holds its job back during a pause or a retry backoff.
@@ -23,9 +27,14 @@ pub(super) fn plan(
 ) -> Verdict {
     let name = &addon.id.name;
     let cluster = &context.observation.cluster;
+    let applied = context
+        .observation
+        .inventory(&addon.id)
+        .filter(|it| !it.content_hash.is_empty());
     let mut verdict = Verdict {
         name: name.clone(),
         installed: cluster.records.get(&addon.id).cloned(),
+        health: applied.map(|inventory| context.observation.health(inventory)),
         ..Verdict::default()
     };
     let manifest = match usable_manifest(context, addon) {
@@ -44,11 +53,17 @@ pub(super) fn plan(
         applies: Vec::new(),
         inventory: Inventory::default(),
         complete: true,
+        exempted: Vec::new(),
     };
     for target in targets {
         draft.consider(target);
     }
-    let mut verdict = draft.conclude(claims, manifest);
+    let mut verdict = draft.conclude(claims, manifest, targets);
+    if let Some(rollback) = &addon.rollback {
+        verdict
+            .conditions
+            .extend(rolled_back(context, addon, rollback, targets));
+    }
 
     if let Some(until) = cluster.ledger.paused_until(name, context.now) {
         if let Some(job) = verdict.job.take() {
@@ -56,7 +71,9 @@ pub(super) fn plan(
         }
         let addon = name.clone();
         verdict.conditions = vec![Condition::Paused { addon, until }];
-    } else if let Some(job) = &verdict.job
+        return verdict;
+    }
+    if let Some(job) = &verdict.job
         && let Some(failure) = context.memory.last_failure(job)
     {
         if let Some(error) = &failure.error {
@@ -66,7 +83,37 @@ pub(super) fn plan(
             verdict.job = None;
         }
     }
+    history::roll_back_if_due(context, addon, &mut verdict);
     verdict
+}
+
+/// Says that the addon is rolled back, and what that leaves alone.
+fn rolled_back(
+    context: &Context,
+    addon: &Addon,
+    rollback: &Rollback,
+    targets: &[Target],
+) -> Vec<Condition> {
+    let mut conditions = Vec::new();
+    if rollback.to != rollback.from {
+        conditions.push(Condition::RolledBack {
+            addon: addon.id.name.clone(),
+            rollback: rollback.clone(),
+        });
+    }
+    let mut spared = Vec::new();
+    for target in targets.iter().filter(|target| target.role == Role::Spared) {
+        if matches!(context.observation.lookup(&target.id), Lookup::Present(_)) {
+            spared.push(target.id.to_string());
+        }
+    }
+    if !spared.is_empty() {
+        conditions.push(Condition::Warning(format!(
+            "a rollback leaves as they are: {}",
+            join_briefly(spared)
+        )));
+    }
+    conditions
 }
 
 /// One addon's plan while its objects are considered one by one.
@@ -80,6 +127,7 @@ struct Draft<'a> {
     inventory: Inventory,
     /// With `applies` done, every object of the manifest is in place.
     complete: bool,
+    exempted: Vec<String>,
 }
 
 impl Draft<'_> {
@@ -126,11 +174,21 @@ impl Draft<'_> {
                 return self.wait(Condition::Terminating(id.clone()));
             }
             (Role::Pki, Lookup::Present(_)) => None,
+            (Role::Spared, Lookup::Present(live)) => {
+                stamp = Stamp::held(live.stamp.uid);
+                None
+            }
             (Role::Managed, Lookup::Present(live)) => {
+                if live.has_exemption && self.context.memory.running.is_empty() {
+                    self.exempted.push(resource.path(id));
+                }
                 let why = self.difference(target, &live);
-                stamp.uid = live.stamp.uid;
-                if why.is_none() {
-                    stamp.fields = live.stamp.fields;
+                // A new version alone is not worth a write: controllers change objects all the time.
+                let is_outdated = !stamp.owns_as(&live.stamp) || stamp.version.is_empty();
+                if why.is_some() {
+                    stamp.uid = live.stamp.uid;
+                } else if is_outdated || self.changing {
+                    stamp = live.stamp;
                 }
                 why
             }
@@ -159,19 +217,32 @@ impl Draft<'_> {
         // A repair leaves alone the fields that someone added with `kubectl apply`.
         let adopt = ownership::applied_client_side(&whole.metadata)
             && (self.changing || !live.applied_by_us);
-        let built_in = target.stage != Stage::Custom;
+        let rules = Rules {
+            built_in: target.stage != Stage::Custom,
+            adopting: adopt,
+            repairing: self.is_repair(target),
+        };
         let prediction = compare::predict(
             target.object.value(),
             whole.value.clone(),
             &whole.metadata,
-            built_in,
-            adopt,
+            rules,
         );
         (adopt || prediction.changes_anything()).then(|| ApplyReason::Differs {
             live: whole.clone(),
             prediction: Box::new(prediction),
             adopt,
         })
+    }
+
+    /// Whether this very manifest's object was applied before.
+    fn is_repair(&self, target: &Target) -> bool {
+        let stamp = self
+            .context
+            .observation
+            .inventory(&self.addon.id)
+            .and_then(|it| it.objects.get(&target.id));
+        !self.changing && stamp.is_some_and(|stamp| !stamp.fields.is_empty())
     }
 
     /// Adds an apply to the job, unless it is a repair that has been needed too often.
@@ -207,21 +278,29 @@ impl Draft<'_> {
         }
         let since = context.memory.needs_crd_since.get(&self.addon.id.name);
         let deadline = after(*since.unwrap_or(&context.now), context.policy.crd_timeout);
-        let api_version = format!("{}/{}", object.kind.group, target.object.version)
-            .trim_start_matches('/')
-            .to_owned();
         // A CRD's group has a dot, so no CRD can come for `v1` or `policy/v1beta1`.
-        let overdue = deadline <= context.now || !object.kind.group.contains('.');
+        let is_hopeless = object.kind.is_built_in() || !object.kind.group.contains('.');
+        let successor = context
+            .observation
+            .cluster
+            .discovery
+            .successor(&object.kind);
         Condition::NeedsCrd {
+            api_version: api_version(&object.kind.group, &target.object.version),
+            served_as: successor.map(|resource| resource.api_version().into()),
             object: Box::new(object),
-            api_version,
             deadline,
-            overdue,
+            overdue: is_hopeless || deadline <= context.now,
         }
     }
 
     /// The verdict, with a job if there is anything to do.
-    fn conclude(mut self, claims: &ClaimedObjects, manifest: &Manifest) -> Verdict {
+    fn conclude(
+        mut self,
+        claims: &ClaimedObjects,
+        manifest: &Manifest,
+        targets: &[Target],
+    ) -> Verdict {
         if !self.complete {
             // Hold back a new webhook. Its pods may need what is still missing, and until they run
             // it would reject other requests.
@@ -236,7 +315,14 @@ impl Draft<'_> {
         let has_work = finish
             .as_ref()
             .is_some_and(|finish| finish.inventory != Edit::Keep || finish.record != Edit::Keep);
-        if has_work || intent.is_some() || !self.applies.is_empty() {
+        let progress = history::Progress {
+            health: self.verdict.health.as_ref(),
+            is_settled: !self.changing && self.applies.is_empty(),
+            will_finish: finish.is_some(),
+        };
+        let history = history::change(self.context, self.addon, manifest, targets, &progress);
+        let has_notes = intent.is_some() || !history.is_empty() || !self.exempted.is_empty();
+        if has_work || has_notes || !self.applies.is_empty() {
             self.verdict.job = Some(Job {
                 addon: self.addon.id.clone(),
                 source: self.addon.source.clone(),
@@ -246,6 +332,15 @@ impl Draft<'_> {
                 intent,
                 applies: self.applies,
                 finish,
+                history,
+                spares_data: self.addon.rollback.is_some(),
+                storage: self
+                    .context
+                    .observation
+                    .cluster
+                    .ledger
+                    .storage(&self.addon.id),
+                exempted: self.exempted,
             });
         }
         self.verdict
@@ -298,6 +393,8 @@ impl Draft<'_> {
         let mut inventory = std::mem::take(&mut self.inventory);
         inventory.objects.extend(leftovers.kept);
         inventory.content_hash = manifest.content_hash.clone();
+        let did_owe = stored.is_some_and(|stored| stored.owes_pruning);
+        inventory.owes_pruning = self.addon.spec.may_be_cut && (self.changing || did_owe);
 
         let installed = self.verdict.installed.as_ref();
         let new_content =
@@ -310,8 +407,16 @@ impl Draft<'_> {
             None
         };
         let recorded = installed.is_some_and(|installed| installed.satisfies(&self.addon.record));
-        let unchanged =
-            stored == Some(&inventory) && self.applies.is_empty() && leftovers.prunes.is_empty();
+        let storage = self
+            .context
+            .observation
+            .cluster
+            .ledger
+            .storage(&self.addon.id);
+        let unchanged = stored == Some(&inventory)
+            && !storage.is_misplaced
+            && self.applies.is_empty()
+            && leftovers.prunes.is_empty();
         Some(Finish {
             prunes: leftovers.prunes,
             mark_nodes,
@@ -331,6 +436,9 @@ impl Draft<'_> {
     fn cause(&self) -> Cause {
         let wanted = &self.addon.record;
         match &self.verdict.installed {
+            _ if self.changing && self.addon.rollback.is_some() => Cause::Rollback {
+                to: format!("{} ({})", self.addon.source, wanted.label()),
+            },
             None => Cause::Install,
             Some(installed) if !installed.satisfies(wanted) => Cause::Update {
                 from: installed.label(),

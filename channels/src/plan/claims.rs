@@ -89,6 +89,9 @@ fn is_described_by_manifest(observation: &Observation, id: &AddonId, now: Timest
 
 /// A channel or manifest that could not be read, and whose objects are not known otherwise.
 fn first_unread_source(observation: &Observation) -> Option<String> {
+    if let Some(name) = observation.cluster.ledger.unreadable.keys().next() {
+        return Some(format!("addon {name}"));
+    }
     let catalog = &observation.catalog;
     for channel in &catalog.channels {
         if !matches!(channel.file, Download::Done(_)) {

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use crate::State;
 use crate::object::ObjectId;
 use crate::observe::live::PRUNE_ANNOTATION;
+use crate::state::history::Rollback;
 
 /// One finding about a channel or an addon.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,6 +29,8 @@ pub(crate) enum Condition {
     NeedsCrd {
         object: Box<ObjectId>,
         api_version: String,
+        /// The `apiVersion` in which the kind is served.
+        served_as: Option<Box<str>>,
         deadline: Timestamp,
         overdue: bool,
     },
@@ -35,6 +38,28 @@ pub(crate) enum Condition {
     GroupSilent(ObjectId),
     /// The object is being deleted, and can be created only after that.
     Terminating(ObjectId),
+    /// A pruned object has not gone yet.
+    Finalizing {
+        object: Box<ObjectId>,
+        finalizer: Option<Box<str>>,
+    },
+    /// An addon that is being removed has an object which pods still need.
+    InUse(Box<ObjectId>),
+    /// An addon in its `dependsOn` is not healthy.
+    Dependency {
+        addon: String,
+        why: String,
+    },
+    /// It runs an earlier release than its channel names.
+    RolledBack {
+        addon: String,
+        rollback: Rollback,
+    },
+    /// It will be rolled back then, if it is still failing.
+    RollbackDue {
+        to: String,
+        at: Timestamp,
+    },
     /// It was installed from another of our channels, which cannot be read now.
     OtherChannel(String),
     /// Another process holds the Lease, and does the work.
@@ -63,7 +88,7 @@ pub(crate) enum Condition {
     /// Only kops ever applied it.
     NoInventory(String),
     /// An object has left the manifest, but is not pruned.
-    Kept(ObjectId, KeepReason),
+    Kept(Box<ObjectId>, KeepReason),
     Warning(String),
 }
 
@@ -79,6 +104,21 @@ pub(crate) enum KeepReason {
     StillUsed,
     /// This source could not be read, and may have the object.
     MayHaveMoved(String),
+    /// A rollback deletes nothing that may lead to data.
+    RolledBack,
+    /// This pod names it.
+    InUse(String),
+    /// The pods could not be listed, for this reason.
+    MayBeInUse(String),
+    /// This object must have gone first.
+    After(String),
+}
+
+impl KeepReason {
+    /// Whether the object will be pruned without anyone's help.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::InUse(_) | Self::MayBeInUse(_) | Self::After(_))
+    }
 }
 
 impl Condition {
@@ -94,21 +134,40 @@ impl Condition {
             | Self::NeedsCrd { .. }
             | Self::GroupSilent(_)
             | Self::Terminating(_)
+            | Self::Finalizing { .. }
+            | Self::InUse(_)
+            | Self::Dependency { .. }
             | Self::OtherChannel(_)
             | Self::Standby { .. } => State::Waiting,
             Self::Paused { .. }
             | Self::Contested { .. }
             | Self::LeftChannel(_)
+            | Self::RolledBack { .. }
             | Self::LeftOverride { .. }
             | Self::NoEntry => State::Skipped,
-            Self::Kept(..) | Self::NoInventory(_) | Self::Warning(_) => State::Current,
+            Self::Kept(..) | Self::NoInventory(_) | Self::RollbackDue { .. } | Self::Warning(_) => {
+                State::Current
+            }
         }
+    }
+
+    /// Whether it rests on something that no watch would report a change of.
+    pub fn needs_polling(&self) -> bool {
+        matches!(
+            self,
+            Self::Unreadable { .. }
+                | Self::NeedsCrd { .. }
+                | Self::GroupSilent(_)
+                | Self::Applying
+                | Self::Kept(_, KeepReason::MayBeInUse(_))
+        )
     }
 
     /// When this ends by itself.
     pub fn expiry(&self) -> Option<Timestamp> {
         match self {
             Self::Paused { until, .. } | Self::Contested { until, .. } => Some(*until),
+            Self::RollbackDue { at, .. } => Some(*at),
             _ => None,
         }
     }
@@ -126,6 +185,7 @@ impl fmt::Display for Condition {
                 api_version,
                 deadline,
                 overdue: false,
+                ..
             } => {
                 write!(
                     f,
@@ -135,13 +195,61 @@ impl fmt::Display for Condition {
             Self::NeedsCrd {
                 object,
                 api_version,
+                served_as,
                 ..
             } => {
+                write!(f, "nothing serves {object} as {api_version}: ")?;
+                match (served_as, object.kind.is_built_in()) {
+                    (Some(other), true) => write!(
+                        f,
+                        "that version is retired, or not enabled; its successor here is {other}"
+                    ),
+                    (Some(other), false) => write!(f, "its CRD serves {other}"),
+                    (None, true) if object.kind.name == "PodSecurityPolicy" => write!(
+                        f,
+                        "that kind is retired; its successor is Pod Security Admission, set by labels on namespaces"
+                    ),
+                    (None, true) => write!(f, "that kind is retired, not enabled, or misspelt"),
+                    (None, false) => {
+                        write!(f, "install its CRD, or correct its kind and apiVersion")
+                    }
+                }
+            }
+            Self::Finalizing {
+                object,
+                finalizer: Some(finalizer),
+            } => write!(
+                f,
+                "for {object} to go, which has the finalizer {finalizer}; if its controller is gone for good, remove that"
+            ),
+            Self::Finalizing { object, .. } => write!(f, "for {object} to go, with its objects"),
+            Self::InUse(object) => write!(
+                f,
+                "for the pods that use {object} to end; to keep it, annotate it {PRUNE_ANNOTATION}=false"
+            ),
+            Self::Dependency { addon, why } => write!(f, "for addon {addon} to be healthy: {why}"),
+            Self::RolledBack {
+                addon,
+                rollback:
+                    Rollback {
+                        from,
+                        to,
+                        at,
+                        automatic,
+                    },
+            } => {
+                let how = if *automatic {
+                    "by itself"
+                } else {
+                    "on request"
+                };
                 write!(
                     f,
-                    "nothing serves {object} as {api_version}: install its CRD, \
-                     or correct its kind and apiVersion"
+                    "rolled back {how} from release {from} to {to} at {at:.0}, until its channel names a new one; to try {from} again: channels rollback {addon} --to {from} --yes"
                 )
+            }
+            Self::RollbackDue { to, at } => {
+                write!(f, "if it is still failing at {at:.0}, it goes back to {to}")
             }
             Self::GroupSilent(object) => write!(
                 f,
@@ -213,6 +321,13 @@ impl fmt::Display for KeepReason {
                 f,
                 "it may hold data; to prune it, annotate it {PRUNE_ANNOTATION}=true"
             ),
+            Self::RolledBack => write!(
+                f,
+                "it may hold data, or lead to some, and a rollback deletes none"
+            ),
+            Self::InUse(pod) => write!(f, "{pod} still uses it, so it is pruned later"),
+            Self::MayBeInUse(cause) => write!(f, "pods may still use it: {cause}"),
+            Self::After(object) => write!(f, "it is deleted after {object} has gone"),
             Self::OptedOut => write!(f, "its annotation {PRUNE_ANNOTATION} says so"),
             Self::StillUsed => write!(f, "it holds objects that an addon has, or that are kept"),
             Self::MayHaveMoved(source) => {

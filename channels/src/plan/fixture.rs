@@ -19,7 +19,8 @@ use crate::observe::catalog::{Addon, Catalog, ChannelStatus};
 use crate::observe::cluster::Cluster;
 use crate::observe::live::{Live, Lookup};
 use crate::source::{Download, Location};
-use crate::state::{AddonId, Inventory, Ledger, Pause, SYSTEM_NAMESPACE, Stamp, encode, pause_key};
+use crate::state::ledger::{Ledger, Pause, pause_key};
+use crate::state::{AddonId, Inventory, SYSTEM_NAMESPACE, Stamp, encode};
 
 pub(super) const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 /// The addon whose plan is looked at.
@@ -152,6 +153,9 @@ impl World {
 
     /// Takes the channels and the cluster, and leaves the memory and the policy.
     pub fn observe(&mut self) -> Observation {
+        if self.cluster.ledger.histories.is_empty() {
+            self.cluster.ledger.must_share = Some("the case is not about history".into());
+        }
         let matches = self.selected.take().map(|selected| {
             let with_live = |object| (id(object), self.live(object).clone());
             Ok(selected?.into_iter().map(with_live).collect())
@@ -238,7 +242,7 @@ fn manifest_value(object: &str) -> Value {
 
 fn live_value(object: &str, spec: &str, manager: &str, operation: &str) -> Value {
     let owner = json!({"manager": manager, "operation": operation, "fieldsV1": {"f:spec": {}}});
-    json!({"metadata": {"uid": format!("uid of {object}"), "managedFields": [owner]}, "spec": spec})
+    json!({"metadata": {"uid": format!("uid of {object}"), "generation": 1, "managedFields": [owner]}, "spec": spec})
 }
 
 fn addon(name: &str, release: &str, objects: &[&str]) -> Addon {
@@ -258,6 +262,7 @@ fn addon(name: &str, release: &str, objects: &[&str]) -> Addon {
         source: format!("/{name}.yaml"),
         manifest: Download::Done(Arc::new(Manifest::parse(&file, true).unwrap())),
         outdated: None,
+        rollback: None,
     }
 }
 

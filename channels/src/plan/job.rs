@@ -10,7 +10,9 @@ use crate::format::entry::Nodes;
 use crate::object::{ObjectId, Resource};
 use crate::observe::live::FullObject;
 use crate::observe::targets::Target;
-use crate::state::{AddonId, Inventory, Record};
+use crate::state::history::{History, Rollback};
+use crate::state::ledger::Storage;
+use crate::state::{AddonId, Inventory, Record, archive};
 
 /// The work on one addon. In order: write `intent`, run `applies`, and only if all of that went
 /// well, `finish`.
@@ -23,11 +25,33 @@ pub(crate) struct Job {
     pub cause: Cause,
     /// The manifest is known to be whole, so an object may be recreated from it.
     pub may_delete: bool,
+    /// It is a rollback, which recreates nothing that may lead to data.
+    pub spares_data: bool,
     /// Names the new objects before they exist, so that a crash leaves none unaccounted for.
     pub intent: Option<Inventory>,
     pub applies: Vec<Apply>,
     /// Missing while part of the manifest cannot be applied yet.
     pub finish: Option<Finish>,
+    pub storage: Storage,
+    pub history: HistoryChange,
+    /// The paths of webhook configurations on which a killed run has left an exemption.
+    pub exempted: Vec<String>,
+}
+
+/// What a job does to its addon's history.
+#[derive(Debug, Default)]
+pub(crate) struct HistoryChange {
+    /// Stored with the intent.
+    pub before: Option<History>,
+    pub rollback: Option<Rollback>,
+    /// The history and the objects to store once the newest release has been applied in full.
+    pub after: Option<(History, archive::Objects)>,
+}
+
+impl HistoryChange {
+    pub fn is_empty(&self) -> bool {
+        self.before.is_none() && self.rollback.is_none() && self.after.is_none()
+    }
 }
 
 /// Why an addon has a job.
@@ -45,6 +69,15 @@ pub(crate) enum Cause {
     /// The objects are right, but the inventory does not say so yet.
     Bookkeeping,
     Removal,
+    /// The newest release has failed for this reason, and the job only decides to leave it.
+    FailedRelease {
+        reason: String,
+        to: String,
+    },
+    /// An earlier release is applied again.
+    Rollback {
+        to: String,
+    },
 }
 
 /// What follows once every object is applied.
@@ -106,7 +139,50 @@ pub(crate) struct Prune {
     pub uid: String,
 }
 
+impl Finish {
+    /// Changes nothing.
+    pub fn empty() -> Self {
+        Self {
+            prunes: Vec::new(),
+            mark_nodes: None,
+            inventory: Edit::Keep,
+            record: Edit::Keep,
+        }
+    }
+}
+
 impl Job {
+    /// One that applies nothing.
+    pub fn without_manifest(
+        addon: &AddonId,
+        cause: Cause,
+        finish: Finish,
+        storage: Storage,
+    ) -> Self {
+        Self {
+            addon: addon.clone(),
+            source: String::new(),
+            content_hash: String::new(),
+            cause,
+            may_delete: false,
+            spares_data: true,
+            intent: None,
+            applies: Vec::new(),
+            finish: Some(finish),
+            storage,
+            history: HistoryChange::default(),
+            exempted: Vec::new(),
+        }
+    }
+
+    pub fn only_notes_outcome(&self) -> bool {
+        let keeps_inventory = self
+            .finish
+            .as_ref()
+            .is_some_and(|finish| finish.inventory == Edit::Keep);
+        self.cause == Cause::Bookkeeping && keeps_inventory && self.history.after.is_none()
+    }
+
     pub fn prunes(&self) -> &[Prune] {
         self.finish.as_ref().map_or(&[], |finish| &finish.prunes)
     }

@@ -31,6 +31,7 @@ pub(crate) struct Memory {
 /// A job that did not bring its addon to the end.
 #[derive(Clone, Debug)]
 pub(crate) struct Failure {
+    content_hash: String,
     signature: u64,
     count: u32,
     pub retry_at: Timestamp,
@@ -70,6 +71,7 @@ impl Memory {
                 _ => 0,
             };
             let failure = Failure {
+                content_hash: job.content_hash.clone(),
                 signature,
                 count,
                 retry_at: after(now, doubling(FIRST_RETRY, count, LONGEST_RETRY)),
@@ -102,6 +104,15 @@ impl Memory {
             .get(id)
             .map(|repairs| repairs.next_at)
             .filter(|next_at| *next_at > now)
+    }
+
+    /// Why the last attempt at this manifest failed, if it did.
+    pub fn last_error(&self, addon: &str, content_hash: &str) -> Option<&str> {
+        let failure = self
+            .failures
+            .get(addon)
+            .filter(|it| it.content_hash == content_hash)?;
+        failure.error.as_deref()
     }
 
     /// How the last attempt at the same job ended, if it left the addon unfinished.

@@ -3,20 +3,24 @@
 mod addon;
 mod claims;
 mod condition;
+mod dependencies;
 #[cfg(test)]
 mod fixture;
+mod history;
 mod job;
 pub(crate) mod memory;
 mod prune;
+mod removal;
+mod sequence;
 mod usable;
 
-use jiff::Timestamp;
-
 pub(crate) use condition::Condition;
-pub(crate) use job::{Apply, ApplyReason, Cause, Edit, Finish, Job, Prune};
+use jiff::Timestamp;
+pub(crate) use job::{Apply, ApplyReason, Cause, Edit, Finish, HistoryChange, Job, Prune};
 use memory::Memory;
-pub(crate) use prune::removal;
+pub(crate) use removal::removal;
 
+use crate::health::Health;
 use crate::observe::Observation;
 use crate::source::Download;
 use crate::state::Record;
@@ -30,6 +34,10 @@ pub(crate) struct Policy {
     pub prune_data: bool,
     /// How long an addon waits for a CRD from elsewhere before it counts as failed.
     pub crd_timeout: std::time::Duration,
+    /// Store how a release fares, even where there is nothing else to write.
+    pub tracks_outcomes: bool,
+    /// Go back by ourselves when a healthy release is followed by one that fails.
+    pub auto_rollback: bool,
 }
 
 impl Default for Policy {
@@ -37,6 +45,8 @@ impl Default for Policy {
         Self {
             prune_unverified: false,
             prune_data: false,
+            tracks_outcomes: false,
+            auto_rollback: false,
             crd_timeout: std::time::Duration::from_secs(300),
         }
     }
@@ -48,6 +58,8 @@ pub(crate) struct Verdict {
     pub name: String,
     pub is_channel: bool,
     pub installed: Option<Record>,
+    /// Of what is installed, before any job.
+    pub health: Option<Health>,
     pub conditions: Vec<Condition>,
     pub job: Option<Job>,
     /// What would be applied, but for a pause or a repair backoff.

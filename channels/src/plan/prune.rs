@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use super::claims::ClaimedObjects;
 use super::condition::KeepReason;
-use super::{Cause, Condition, Context, Edit, Finish, Job, Policy, Prune, Verdict};
+use super::{Condition, Context, Prune, sequence};
 use crate::format::manifest::Manifest;
 use crate::object::ObjectId;
 use crate::observe::Observation;
 use crate::observe::catalog::Addon;
 use crate::observe::live::{Live, Lookup};
-use crate::state::{AddonId, LEDGER, SYSTEM_NAMESPACE, Stamp};
+use crate::state::ledger::is_bookkeeping;
+use crate::state::{AddonId, Stamp};
 
 /// What becomes of the objects that have left a manifest.
 #[derive(Default)]
@@ -19,6 +20,15 @@ pub(super) struct Leftovers {
     /// These stay in the inventory, to be looked at again.
     pub kept: BTreeMap<ObjectId, Stamp>,
     pub conditions: Vec<Condition>,
+}
+
+/// How far one addon's pruning may go.
+#[derive(Default)]
+pub(super) struct PruneRules {
+    pub prune_data: bool,
+    pub is_rollback: bool,
+    /// With this, everything is kept.
+    pub doubt: Option<KeepReason>,
 }
 
 /// What the addon once applied, or its `prune` spec selects, and no manifest has any more.
@@ -44,8 +54,7 @@ pub(super) fn leftovers(
         }
         Some(Ok(selected)) => {
             for (id, live) in selected {
-                let is_ledger = id.namespace == SYSTEM_NAMESPACE && id.name == LEDGER;
-                if !claims.objects.contains(id) && !live.controlled && !is_ledger {
+                if !claims.objects.contains(id) && !live.controlled && !is_bookkeeping(id) {
                     candidates.insert(id.clone(), live.clone());
                 }
             }
@@ -67,7 +76,12 @@ pub(super) fn leftovers(
     } else {
         Some(KeepReason::Unverified)
     };
-    leftovers.judge(observation, claims, policy, &addon.id, candidates, doubt);
+    let rules = PruneRules {
+        prune_data: policy.prune_data,
+        is_rollback: addon.rollback.is_some(),
+        doubt,
+    };
+    leftovers.judge(observation, claims, &addon.id, candidates, &rules);
     Ok(leftovers)
 }
 
@@ -79,7 +93,7 @@ fn is_ours(listed: &Stamp, live: &Live) -> bool {
 impl Leftovers {
     /// The unclaimed objects of an inventory that exist, and that nobody has replaced with their
     /// own.
-    fn still_ours(
+    pub fn still_ours(
         &mut self,
         observation: &Observation,
         claims: &ClaimedObjects,
@@ -108,47 +122,84 @@ impl Leftovers {
         ours
     }
 
-    /// Prunes or keeps each candidate. With a `doubt`, all are kept.
-    fn judge(
+    /// Prunes or keeps each candidate.
+    pub fn judge(
         &mut self,
         observation: &Observation,
         claims: &ClaimedObjects,
-        policy: &Policy,
         addon: &AddonId,
         candidates: BTreeMap<ObjectId, Live>,
-        doubt: Option<KeepReason>,
+        rules: &PruneRules,
     ) {
-        let mut candidates: Vec<_> = candidates
-            .into_iter()
-            .filter(|(_, live)| !live.terminating)
-            .collect();
+        let is_listed = |id: &ObjectId, live: &Live| {
+            let listed = observation
+                .inventory(addon)
+                .and_then(|inventory| inventory.objects.get(id));
+            listed.is_some_and(|stamp| is_ours(stamp, live))
+        };
+        let mut candidates = Vec::from_iter(candidates);
         // Judge namespaces and CRDs last: they stay if an object in them is kept.
         candidates.sort_by_key(|(id, _)| id.kind.is_namespace() || id.kind.is_crd());
         let mut staying: Vec<_> = self.kept.keys().cloned().collect();
+        let mut going = Vec::new();
         for (id, live) in candidates {
+            let is_in_use = || claims.depend_on(&id, &staying, addon, observation);
             let reason = match live.prunable {
+                _ if live.terminating => None,
                 Some(false) => Some(KeepReason::OptedOut),
-                None if id.kind.holds_data() && !policy.prune_data => Some(KeepReason::HoldsData),
-                _ if claims.depend_on(&id, &staying, addon, observation) => {
-                    Some(KeepReason::StillUsed)
+                _ if rules.is_rollback && id.kind.may_lead_to_data() => {
+                    Some(KeepReason::RolledBack)
                 }
-                _ => doubt.clone(),
+                None if id.kind.holds_data() && !rules.prune_data => Some(KeepReason::HoldsData),
+                _ if is_in_use() => Some(KeepReason::StillUsed),
+                _ => rules
+                    .doubt
+                    .clone()
+                    .or_else(|| used_by_pod(observation, &id)),
             };
-            if let Some(reason) = reason {
-                // What a spec merely selects must not become ours: the spec may be wrong.
-                let listed = observation
-                    .inventory(addon)
-                    .and_then(|inventory| inventory.objects.get(&id));
-                if listed.is_some_and(|stamp| is_ours(stamp, &live)) {
-                    let stamp = Stamp {
-                        uid: live.stamp.uid,
-                        fields: String::new(),
-                    };
-                    self.kept.insert(id.clone(), stamp);
+            let Some(reason) = reason else {
+                if !live.terminating || is_listed(&id, &live) {
+                    going.push((id, live));
                 }
-                staying.push(id.clone());
-                self.conditions.push(Condition::Kept(id, reason));
-            } else if let Ok(resource) = observation.cluster.discovery.find(&id.kind, None) {
+                continue;
+            };
+            // What a spec merely selects must not become ours, unless it is only a matter of time.
+            if is_listed(&id, &live) || reason.is_passing() {
+                self.kept.insert(id.clone(), Stamp::held(live.stamp.uid));
+            }
+            staying.push(id.clone());
+            self.conditions.push(Condition::Kept(Box::new(id), reason));
+        }
+        self.delete_in_order(observation, claims, addon, going);
+    }
+
+    /// What needs a controller to let it go is deleted first, and the rest once that has gone.
+    fn delete_in_order(
+        &mut self,
+        observation: &Observation,
+        claims: &ClaimedObjects,
+        addon: &AddonId,
+        going: Vec<(ObjectId, Live)>,
+    ) {
+        let first = sequence::first_to_go(observation, claims, addon, &going);
+        for (id, live) in going {
+            let is_first = first.contains_key(&id);
+            let after = first
+                .keys()
+                .next()
+                .filter(|_| !is_first && !live.terminating && sequence::may_serve_others(&id));
+            if is_first || after.is_some() {
+                self.kept
+                    .insert(id.clone(), Stamp::held(live.stamp.uid.clone()));
+            }
+            if let Some(other) = after {
+                self.conditions.push(Condition::Kept(
+                    Box::new(id),
+                    KeepReason::After(other.to_string()),
+                ));
+            } else if !live.terminating
+                && let Ok(resource) = observation.cluster.discovery.find(&id.kind, None)
+            {
                 self.prunes.push(Prune {
                     id,
                     resource,
@@ -156,57 +207,20 @@ impl Leftovers {
                 });
             }
         }
+        for (object, finalizer) in first {
+            self.conditions.push(Condition::Finalizing {
+                object: Box::new(object),
+                finalizer,
+            });
+        }
     }
 }
 
-/// Removes an addon on request: its objects, then its inventory and its record.
-pub(crate) fn removal(observation: &Observation, addon: &AddonId, policy: &Policy) -> Verdict {
-    // An unreadable inventory, even of another addon, might claim any object.
-    if let Some(problem) = observation.cluster.ledger.unreadable.values().next() {
-        let conditions = vec![Condition::Refused(problem.clone())];
-        return Verdict {
-            name: addon.name.clone(),
-            conditions,
-            ..Verdict::default()
-        };
-    }
-    let claims = ClaimedObjects::of_inventories(observation, |other| other.name != addon.name);
-    let mut leftovers = Leftovers::default();
-    let candidates = leftovers.still_ours(observation, &claims, addon);
-    let all_seen = leftovers.conditions.is_empty();
-    leftovers.judge(observation, &claims, policy, addon, candidates, None);
-    if all_seen && !leftovers.kept.is_empty() {
-        let warning = "once the addon is removed, what is kept can only be deleted by hand";
-        leftovers
-            .conditions
-            .push(Condition::Warning(warning.into()));
-    }
-    if observation.inventory(addon).is_none() {
-        leftovers
-            .conditions
-            .push(Condition::NoInventory(addon.name.clone()));
-    }
-    let job = all_seen.then(|| Job {
-        addon: addon.clone(),
-        source: String::new(),
-        content_hash: String::new(),
-        cause: Cause::Removal,
-        may_delete: true,
-        intent: None,
-        applies: Vec::new(),
-        finish: Some(Finish {
-            prunes: leftovers.prunes,
-            mark_nodes: None,
-            inventory: Edit::Remove,
-            record: Edit::Remove,
-        }),
-    });
-    Verdict {
-        name: addon.name.clone(),
-        conditions: leftovers.conditions,
-        job,
-        ..Verdict::default()
-    }
+fn used_by_pod(observation: &Observation, id: &ObjectId) -> Option<KeepReason> {
+    Some(match observation.users.get(id)? {
+        Ok(pod) => KeepReason::InUse(pod.to_string()),
+        Err(cause) => KeepReason::MayBeInUse(cause.clone()),
+    })
 }
 
 #[cfg(test)]

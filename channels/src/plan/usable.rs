@@ -34,6 +34,9 @@ pub(super) fn usable_manifest<'a>(
     {
         return Err(Condition::Downloading(file.clone()));
     }
+    if addon.is_read() && observation.is_changing(addon) {
+        super::dependencies::check(observation, addon)?;
+    }
     match &addon.manifest {
         Download::Done(manifest) => Ok(manifest),
         Download::Failed(problem) => Err(Condition::Refused(problem.clone())),

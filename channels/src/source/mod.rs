@@ -11,14 +11,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+pub(crate) use downloads::{Download, Downloads, Fetched};
 use kubeboot_store::Connector;
+pub(crate) use location::Location;
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
 
-pub(crate) use downloads::{Download, Downloads, Fetched};
-pub(crate) use location::Location;
-
 /// The largest real manifests, with many CRDs, are about 5 MiB.
-const MAX_FILE_BYTES: usize = 32 << 20;
+pub(crate) const MAX_FILE_BYTES: usize = 32 << 20;
 /// A manifest that is read again counts twice, until its old copy is dropped.
 const MAX_HELD_BYTES: usize = 128 << 20;
 const PARALLEL_DOWNLOADS: usize = 32;
@@ -138,7 +137,7 @@ pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
     File::open(path)
 }
 
-fn check_size(bytes: usize) -> Result<()> {
+pub(crate) fn check_size(bytes: usize) -> Result<()> {
     ensure!(
         bytes <= MAX_FILE_BYTES,
         "larger than the limit of {} MiB",

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::StreamExt;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::Client;
+use kube::core::WatchEvent;
 use semver::Version;
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::{LEASES, LeaseRole, versions};
@@ -25,12 +27,12 @@ const DURATION: Duration = Duration::from_secs(15);
 const RENEW_DEADLINE: Duration = Duration::from_millis(8500);
 const ROUND_TIMEOUT: Duration = Duration::from_secs(4);
 const ROUND_INTERVAL: Duration = Duration::from_secs(2);
-/// Renewals are most of what an idle holder does, so they are rare, but one that times out still
-/// leaves time for another.
-const RENEW_INTERVAL: Duration = Duration::from_secs(4);
+/// Renewals are most of what an idle holder does, so they are rare. One that fails is soon tried again.
+const RENEW_INTERVAL: Duration = Duration::from_secs(6);
+const RENEW_RETRY: Duration = Duration::from_secs(1);
 /// How often the API server's version is read. It is also read after a failed round, which is how
 /// an upgrade is noticed at once.
-const VERSION_INTERVAL: Duration = Duration::from_secs(15);
+const VERSION_INTERVAL: Duration = versions::REFRESH;
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Competes for the cluster's Lease, and publishes the version of this process's API server.
@@ -96,28 +98,86 @@ impl Membership {
         loop {
             let mut pause = ROUND_INTERVAL;
             if let Some(writer) = self.writer() {
-                let began = Instant::now();
-                let silence = |_| Err(ApiError::NoAnswer("no answer about the Lease".into()));
-                let outcome = timeout(ROUND_TIMEOUT, self.round(&writer))
-                    .await
-                    .unwrap_or_else(silence);
-                self.version_checked
-                    .take_if(|at| outcome.is_err() || at.elapsed() >= VERSION_INTERVAL);
-                match outcome {
-                    Ok(holder) if holder == self.identity => {
-                        self.renewed = began;
-                        pause = RENEW_INTERVAL.saturating_sub(began.elapsed());
-                        self.set_role(LeaseRole::Holder(self.term().unwrap_or_default()));
-                    }
-                    Ok(holder) => self.set_role(LeaseRole::Standby { holder }),
-                    Err(_) if self.term().is_some() && self.renewed.elapsed() < RENEW_DEADLINE => {}
-                    Err(error) => self.set_role(LeaseRole::Unknown(Error::of(error))),
-                }
+                pause = self.take_part(&writer).await;
             }
             if let Ok(Err(_planner_gone)) = timeout(pause, self.client.changed()).await {
                 return;
             }
         }
+    }
+
+    /// One round, after which a standby waits for the holder to go. Returns the pause until the next.
+    async fn take_part(&mut self, writer: &Writer) -> Duration {
+        let began = Instant::now();
+        self.version_checked
+            .take_if(|at| at.elapsed() >= VERSION_INTERVAL);
+        let silence = |_| Err(ApiError::NoAnswer("no answer about the Lease".into()));
+        let outcome = timeout(ROUND_TIMEOUT, self.round(writer))
+            .await
+            .unwrap_or_else(silence);
+        if outcome.is_err() {
+            self.version_checked = None;
+        }
+        let pause = match outcome {
+            Ok(holder) if holder == self.identity => {
+                self.renewed = began;
+                self.set_role(LeaseRole::Holder(self.term().unwrap_or_default()));
+                RENEW_INTERVAL
+            }
+            Ok(holder) => {
+                self.set_role(LeaseRole::Standby {
+                    holder: holder.clone(),
+                });
+                self.stand_by(writer, &holder).await;
+                ROUND_INTERVAL
+            }
+            Err(_) if self.term().is_some() && self.renewed.elapsed() < RENEW_DEADLINE => {
+                return RENEW_RETRY;
+            }
+            Err(error) => {
+                self.set_role(LeaseRole::Unknown(Error::of(error)));
+                return ROUND_INTERVAL;
+            }
+        };
+        pause.saturating_sub(began.elapsed())
+    }
+
+    /// Watches the holder renew, until it stops, or our version is due again.
+    async fn stand_by(&mut self, writer: &Writer, holder: &str) {
+        let due = self.version_checked.unwrap_or_else(Instant::now) + VERSION_INTERVAL;
+        // A watch that breaks may mean that the API server is being upgraded.
+        if let Ok(Err(error)) = timeout_at(due, self.watch_renewals(writer, holder)).await
+            && error.code() == 0
+        {
+            self.version_checked = None;
+        }
+    }
+
+    async fn watch_renewals(&mut self, writer: &Writer, holder: &str) -> Result<(), ApiError> {
+        let Some((version, mut since)) = self.observed.clone() else {
+            return Ok(());
+        };
+        let name = format!("metadata.name={LEASE}");
+        let mut events = writer
+            .reader()
+            .watch::<Lease>(LEASES, ("fieldSelector", &name), &version)
+            .await?;
+        while let Ok(event) = timeout_at(since + DURATION, events.next()).await {
+            let lease = match event.ok_or(ApiError::NoAnswer("the watch has ended".into()))?? {
+                WatchEvent::Bookmark(_) => continue,
+                WatchEvent::Modified(lease) => lease,
+                _ => break,
+            };
+            if lease.spec.and_then(|spec| spec.holder_identity).as_deref() != Some(holder) {
+                break;
+            }
+            since = Instant::now();
+            self.observed = lease
+                .metadata
+                .resource_version
+                .map(|version| (version, since));
+        }
+        Ok(())
     }
 
     /// If the role has changed, ends the term that we held and asks for a new plan.

@@ -7,12 +7,11 @@ mod watches;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use election::Membership;
 use kube::Client;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
-
-pub use election::Membership;
-pub(crate) use versions::oldest_version;
+pub(crate) use versions::Members;
 use watches::Watches;
 
 use crate::Error;
@@ -82,14 +81,23 @@ impl LeaseHandle {
         }
     }
 
-    /// The holder watches what it applies. Anyone else leaves the work to the holder.
+    pub fn is_watching(&self) -> bool {
+        self.watches.are_live()
+    }
+
+    /// Watches what was observed. Anyone but the holder leaves the work to the holder.
     pub fn follow(&mut self, client: &Client, observation: &Observation, verdicts: &mut [Verdict]) {
+        self.watches.cover(client, observation);
         let LeaseRole::Standby { holder } = &self.at_start else {
-            return self.watches.cover(client, observation);
+            return;
         };
-        self.watches.stop();
         for verdict in verdicts.iter_mut() {
-            if verdict.job.take().is_some() {
+            // How a release fares is the holder's to note, and nothing to wait for.
+            if verdict
+                .job
+                .take()
+                .is_some_and(|job| !job.only_notes_outcome())
+            {
                 verdict.conditions.push(Condition::Standby {
                     holder: holder.clone(),
                 });

@@ -1,32 +1,51 @@
-//! Metadata-only watches that ask for a new plan when something of ours changes.
+//! Metadata-only watches of all that an observation rests on. While they run, it stays true.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::pin::pin;
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
-use kube::api::{ApiResource, DynamicObject, PartialObjectMeta};
-use kube::core::ObjectMeta;
-use kube::runtime::watcher::{self, Event};
-use kube::{Api, Client};
+use futures::TryStreamExt;
+use kube::Client;
+use kube::core::{ObjectMeta, WatchEvent};
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::api::{ApiError, Reader};
 use crate::object::{Kind, ObjectId, Resource};
 use crate::observe::Observation;
 use crate::observe::live::{self, Collection};
-use crate::ownership;
 use crate::shared::Shared;
-use crate::state::{LEDGER, RECORD_PREFIX, SYSTEM_NAMESPACE, Stamp};
+use crate::state::ledger::LEDGER;
+use crate::state::{RECORD_PREFIX, SYSTEM_NAMESPACE, Stamp, sheet};
+use crate::{health, ownership};
 
 /// A watch that breaks asks for a plan after this long, and that plan starts it again.
 const RESTART_DELAY: Duration = Duration::from_secs(1);
 
-/// One watch for each collection that holds objects of ours.
+/// The watches, each with its task.
 pub(super) struct Watches {
     shared: Arc<Shared>,
-    /// The names that each watch looks for, and its task.
-    running: BTreeMap<Collection, (BTreeSet<String>, AbortOnDropHandle<()>)>,
+    running: BTreeMap<Watch, AbortOnDropHandle<()>>,
+}
+
+/// What to watch, and what a change means.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Watch {
+    collection: Collection,
+    interest: Interest,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Interest {
+    /// Addons' objects, and the namespaces of their records.
+    Objects(BTreeSet<String>),
+    /// One object, any change to which calls for a fresh look.
+    Named(String),
+    /// The same for the addons' sheets.
+    Sheets,
+    /// The pods that say why this workload is not healthy.
+    Pods { labels: String, workload: ObjectId },
 }
 
 impl Watches {
@@ -37,50 +56,95 @@ impl Watches {
         }
     }
 
-    pub fn stop(&mut self) {
-        self.running.clear();
+    pub fn are_live(&self) -> bool {
+        self.running.values().all(|task| !task.is_finished())
     }
 
-    /// Watches the addons' objects, their records and the ledger, and nothing else.
+    /// Starts the watches that the observation needs, and ends all others.
     pub fn cover(&mut self, client: &Client, observation: &Observation) {
-        let mut objects: live::ObjectsToRead = observation.served_targets().collect();
-        let ledger = ObjectId::new(Kind::new("", "ConfigMap"), SYSTEM_NAMESPACE, LEDGER);
-        objects.push((ledger, Arc::new(Resource::builtin("", "configmaps", true))));
-        for addon in &observation.catalog.addons {
-            let record_namespace =
-                ObjectId::new(Kind::new("", "Namespace"), "", &addon.id.namespace);
-            objects.push((
-                record_namespace,
-                Arc::new(Resource::builtin("", "namespaces", false)),
-            ));
-        }
-
-        let wanted = live::by_collection(objects);
-        self.running.retain(|collection, (names, task)| {
-            wanted.get(collection) == Some(names) && !task.is_finished()
-        });
-        for (collection, names) in wanted {
-            self.running.entry(collection.clone()).or_insert_with(|| {
-                let task = tokio::spawn(watch(
-                    client.clone(),
-                    collection,
-                    names.clone(),
-                    self.shared.clone(),
-                ));
-                (names, AbortOnDropHandle::new(task))
+        let wanted = needed_for(observation);
+        self.running
+            .retain(|watch, task| wanted.contains(watch) && !task.is_finished());
+        for watch in wanted {
+            self.running.entry(watch.clone()).or_insert_with(|| {
+                AbortOnDropHandle::new(tokio::spawn(
+                    watch.run(Reader::new(client), self.shared.clone()),
+                ))
             });
         }
     }
 }
 
-/// The parts of an object that a plan depends on. Status updates, which are most events, leave them
-/// unchanged.
+fn needed_for(observation: &Observation) -> BTreeSet<Watch> {
+    let mut objects = Vec::from_iter(observation.objects_to_look_up(true));
+    let namespaces = Arc::new(Resource::builtin("", "namespaces", false));
+    for addon in &observation.catalog.addons {
+        objects.push((
+            ObjectId::new(Kind::new("", "Namespace"), "", &addon.id.namespace),
+            namespaces.clone(),
+        ));
+    }
+    let mut watches = BTreeSet::new();
+    for (collection, names) in live::by_collection(objects) {
+        watches.insert(Watch {
+            collection,
+            interest: Interest::Objects(names),
+        });
+    }
+    let mut add = |kind: &str, plural: &str, namespace: &str, interest| {
+        let resource = Arc::new(Resource::builtin("", plural, true));
+        let collection = Collection {
+            kind: Kind::new("", kind),
+            resource,
+            namespace: namespace.into(),
+        };
+        watches.insert(Watch {
+            collection,
+            interest,
+        });
+    };
+    add(
+        "ConfigMap",
+        "configmaps",
+        SYSTEM_NAMESPACE,
+        Interest::Named(LEDGER.into()),
+    );
+    add(
+        "ConfigMap",
+        "configmaps",
+        SYSTEM_NAMESPACE,
+        Interest::Sheets,
+    );
+    for pod in observation.users.values().flatten() {
+        add(
+            "Pod",
+            "pods",
+            &pod.namespace,
+            Interest::Named(pod.name.clone()),
+        );
+    }
+    for (id, rollout) in &observation.rollouts {
+        if let Some(labels) = rollout.pods.clone() {
+            add(
+                "Pod",
+                "pods",
+                &id.namespace,
+                Interest::Pods {
+                    labels,
+                    workload: id.clone(),
+                },
+            );
+        }
+    }
+    watches
+}
+
+/// The parts of an object's metadata that a plan depends on.
 #[derive(PartialEq)]
 struct WatchKey {
     stamp: Stamp,
     terminating: bool,
     records: Vec<String>,
-    ledger_version: Option<String>,
 }
 
 impl WatchKey {
@@ -90,100 +154,139 @@ impl WatchKey {
             .iter()
             .flatten()
             .filter(|(key, _)| key.starts_with(RECORD_PREFIX));
-        let ledger_version = if object.name.as_deref() == Some(LEDGER) {
-            object.resource_version.clone()
-        } else {
-            None
-        };
         Self {
             stamp: ownership::stamp(object),
             terminating: object.deletion_timestamp.is_some(),
             records: records.map(|(_, record)| record.clone()).collect(),
-            ledger_version,
         }
+    }
+
+    /// Whether it differs in no more than the object's version.
+    fn is_like(&self, other: &Self) -> bool {
+        self.stamp.owns_as(&other.stamp)
+            && self.terminating == other.terminating
+            && self.records == other.records
     }
 }
 
-async fn watch(
-    client: Client,
-    collection: Collection,
-    names: BTreeSet<String>,
-    shared: Arc<Shared>,
-) {
-    let mut config = watcher::Config::default();
-    if names.len() == 1
-        && let Some(only) = names.first()
-    {
-        config = config.fields(&format!(
-            "metadata.name={}",
-            only.replace('\\', "\\\\")
-                .replace(',', "\\,")
-                .replace('=', "\\=")
-        ));
+impl Watch {
+    async fn run(self, reader: Reader, shared: Arc<Shared>) {
+        let Err(error) = self.follow(&reader, &shared).await;
+        let plural = &self.collection.resource.plural;
+        // Watching is forbidden or unsupported, so a restart would not help.
+        if matches!(error.code(), 403 | 405) {
+            return tracing::warn!(
+                "cannot watch {plural}, so their drift waits for the next sync: {error}"
+            );
+        }
+        tracing::debug!("the watch on {plural} broke: {error}");
+        // Sleep in another task: the plan restarts this watch only if its task has ended.
+        tokio::spawn(async move {
+            sleep(RESTART_DELAY).await;
+            shared.invalidate();
+        });
     }
-    let mut events = pin!(watcher::watcher(api(client, &collection), config));
-    let mut known = HashMap::new();
-    let mut listed = false;
-    let error = loop {
-        let (object, deleted) = match events.next().await {
-            Some(Ok(Event::InitApply(object) | Event::Apply(object))) => (object.metadata, false),
-            Some(Ok(Event::Delete(object))) => (object.metadata, true),
-            Some(Ok(Event::Init)) => continue,
-            Some(Ok(Event::InitDone)) => {
-                // Something may have changed since the plan read these objects.
-                listed = true;
-                shared.trigger.notify_one();
-                continue;
-            }
-            Some(Err(error)) => break error,
-            None => return,
+
+    async fn follow(&self, reader: &Reader, shared: &Shared) -> Result<Infallible, ApiError> {
+        let path = self
+            .collection
+            .resource
+            .collection(&self.collection.namespace);
+        let (parameter, value) = self.selector();
+        let selector = (parameter, value.as_str());
+        let mut known = HashMap::new();
+        let remember = |object: ObjectMeta| {
+            known.extend(
+                self.name_of(&object)
+                    .map(|name| (name, WatchKey::of(&object))),
+            )
         };
-        if let Some(name) = object.name.as_ref().and_then(|name| names.get(name)) {
-            let watch_key = (!deleted).then(|| WatchKey::of(&object));
-            if listed && known.get(name) != Some(&watch_key) {
-                shared.trigger.notify_one();
+        let mut version = reader.each_metadata(&path, &[selector], remember).await?;
+        // Something may have changed since the plan read these objects.
+        self.report_any_change(shared);
+        loop {
+            let began = Instant::now();
+            let mut events = reader.watch_metadata(&path, selector, &version).await?;
+            while let Some(event) = events.try_next().await? {
+                let (object, is_deleted) = match event {
+                    WatchEvent::Added(object) | WatchEvent::Modified(object) => {
+                        (object.metadata, false)
+                    }
+                    WatchEvent::Deleted(object) => (object.metadata, true),
+                    WatchEvent::Bookmark(bookmark) => {
+                        version = bookmark.metadata.resource_version;
+                        continue;
+                    }
+                    WatchEvent::Error(status) => return Err(ApiError::Refused(status)),
+                };
+                self.report(shared, &mut known, &object, is_deleted);
+                version = object.resource_version.unwrap_or_default();
             }
-            known.insert(name, watch_key);
+            sleep_until(began + RESTART_DELAY).await;
         }
-    };
-
-    if is_lasting(&error) {
-        return tracing::warn!(
-            "cannot watch {}, so their drift waits for the next sync: {error}",
-            collection.resource.plural
-        );
     }
-    tracing::debug!("the watch on {} broke: {error}", collection.resource.plural);
-    // Sleep in another task: the plan restarts this watch only if its task has ended.
-    tokio::spawn(async move {
-        tokio::time::sleep(RESTART_DELAY).await;
-        shared.trigger.notify_one();
-    });
-}
 
-/// Whether watching is forbidden or unsupported, so that a restart would not help.
-fn is_lasting(error: &watcher::Error) -> bool {
-    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
-    match error {
-        InitialListFailed(kube::Error::Api(status))
-        | WatchStartFailed(kube::Error::Api(status))
-        | WatchFailed(kube::Error::Api(status))
-        | WatchError(status) => matches!(status.code, 403 | 405),
-        _ => false,
+    fn selector(&self) -> (&'static str, String) {
+        let by_name = |name: &str| {
+            let escaped = name
+                .replace('\\', "\\\\")
+                .replace(',', "\\,")
+                .replace('=', "\\=");
+            ("fieldSelector", format!("metadata.name={escaped}"))
+        };
+        match &self.interest {
+            Interest::Objects(names) => match names.first() {
+                Some(only) if names.len() == 1 => by_name(only),
+                _ => ("fieldSelector", String::new()),
+            },
+            Interest::Named(name) => by_name(name),
+            Interest::Sheets => ("labelSelector", sheet::LABEL.into()),
+            Interest::Pods { labels, .. } => ("labelSelector", labels.clone()),
+        }
     }
-}
 
-fn api(client: Client, collection: &Collection) -> Api<PartialObjectMeta<DynamicObject>> {
-    let Collection {
-        kind,
-        resource,
-        namespace,
-    } = collection;
-    let gvk = kube::core::GroupVersionKind::gvk(&resource.group, &resource.version, &kind.name);
-    let resource = ApiResource::from_gvk_with_plural(&gvk, &resource.plural);
-    if namespace.is_empty() {
-        Api::all_with(client, &resource)
-    } else {
-        Api::namespaced_with(client, namespace, &resource)
+    /// `None` unless it is one of the addons' objects.
+    fn name_of(&self, object: &ObjectMeta) -> Option<&str> {
+        let Interest::Objects(names) = &self.interest else {
+            return None;
+        };
+        names.get(object.name.as_ref()?).map(String::as_str)
+    }
+
+    fn report_any_change(&self, shared: &Shared) {
+        match &self.interest {
+            Interest::Pods { workload, .. } => shared.touch(workload.clone()),
+            _ => shared.invalidate(),
+        }
+    }
+
+    fn report<'a>(
+        &'a self,
+        shared: &Shared,
+        known: &mut HashMap<&'a str, WatchKey>,
+        object: &ObjectMeta,
+        is_deleted: bool,
+    ) {
+        if !matches!(self.interest, Interest::Objects(_)) {
+            return self.report_any_change(shared);
+        }
+        let Some(name) = self.name_of(object) else {
+            return;
+        };
+        let Collection {
+            kind, namespace, ..
+        } = &self.collection;
+        let key = WatchKey::of(object);
+        match known.remove(name) {
+            Some(old) if !is_deleted && old.is_like(&key) => {
+                if old != key || health::has_status(kind) {
+                    shared.touch(ObjectId::new(kind.clone(), namespace, name));
+                }
+            }
+            _ => shared.invalidate(),
+        }
+        if !is_deleted {
+            known.insert(name, key);
+        }
     }
 }

@@ -50,7 +50,8 @@ pub fn api_loops(
             .unwrap_or_default();
         let channels = settings.channels.clone();
         let stores = identity.stores.clone();
-        let planner = AddonPlanner::new(host.clone(), api.clone(), channels, node_name, stores);
+        let mut planner = AddonPlanner::new(host.clone(), api.clone(), channels, node_name, stores);
+        planner.set_auto_rollback(settings.addon_auto_rollback);
         loops.push(addons(AfterLabels { planner, node_done }, api.clone()));
     }
     loops

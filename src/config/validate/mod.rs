@@ -133,6 +133,7 @@ pub fn settings(
         taints: if applies_taints { taints } else { Vec::new() },
         labels,
         channels: given.channels.map(|list| list.0).unwrap_or_default(),
+        addon_auto_rollback: given.addon_auto_rollback.is_some_and(|switch| switch.0),
         cluster_id: given.cluster_id,
         node_name: given.node_name,
     })

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::fixture::Scene;
 use crate::lab::Process;
 
-const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
+pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
 
 impl Scene {
     /// Starts `channels --interval` as `name`, with an interval so long that only a watch can

@@ -89,13 +89,26 @@ fn a_crd_from_elsewhere_is_awaited_until_a_deadline() {
 #[test]
 fn a_built_in_api_that_is_gone_fails_without_a_wait() {
     let scene = Scene::new();
-    let run = scene.fail_to_install(&[addon(
-        deployment("a").replace("apps/v1", "extensions/v1beta1"),
-    )]);
-    assert!(
-        run.says("as extensions/v1beta1") && !run.says("waiting"),
-        "{run}"
-    );
+    for (version, kind, successor) in [
+        ("extensions/v1beta1", "Deployment", "apps/v1"),
+        (
+            "rbac.authorization.k8s.io/v1beta1",
+            "Role",
+            "rbac.authorization.k8s.io/v1",
+        ),
+        (
+            "policy/v1beta1",
+            "PodSecurityPolicy",
+            "Pod Security Admission",
+        ),
+    ] {
+        let manifest = format!("{{apiVersion: {version}, kind: {kind}, metadata: {{name: old}}}}");
+        let run = scene
+            .fail_to_install(&[addon(manifest)])
+            .expect_says(&format!("as {version}:"))
+            .expect_says(&format!(" is {successor}"));
+        assert!(!run.says("waiting"), "{run}");
+    }
 }
 
 #[test]
@@ -170,7 +183,7 @@ fn a_refusal_by_the_server_never_shows_the_value_of_a_secret() {
 }
 
 #[test]
-fn an_addon_that_overfills_the_inventory_fails_alone() {
+fn an_addon_that_would_overfill_the_shared_config_map_installs_all_the_same() {
     let scene = Scene::new();
     let ledger = "/api/v1/namespaces/kube-system/configmaps/channels-inventory";
     scene.install(&[bystander("1")]);
@@ -195,9 +208,8 @@ fn an_addon_that_overfills_the_inventory_fails_alone() {
     scene.publish(&[addon(large), bystander("2")]);
     let run = scene.apply();
     fill(serde_json::Value::Null);
-    run.expect_code(1)
-        .expect_says(&scene.fill("not applied: addon/NS\n"));
-    assert!(scene.value("bystander").unwrap() == "2" && scene.value("map-0").is_none());
+    run.expect_code(0);
+    assert!(scene.value("bystander").unwrap() == "2" && scene.value("map-0").is_some());
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! One API server for all addon tests, lent to one test at a time.
 
+use std::ops::Deref;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use serde_json::Value;
 
@@ -49,26 +50,26 @@ impl Cluster {
     }
 }
 
-/// Addons' objects are applied, and never created by POST.
+/// Addons' objects are applied, as another field manager.
 pub fn is_about_the_inventory(write: &Request) -> bool {
-    let rest = write
-        .uri
-        .strip_prefix("/api/v1/namespaces/kube-system/configmaps");
-    matches!(
-        rest,
-        Some("?fieldManager=channels" | "/channels-inventory?fieldManager=channels")
-    )
+    let rest = write.uri.strip_prefix("/api/v1/namespaces/kube-system/");
+    rest.is_some_and(|rest| {
+        (rest.starts_with("configmaps") || rest.starts_with("secrets"))
+            && rest.ends_with("?fieldManager=channels")
+    })
 }
+
+pub const LEDGER: &str = "/api/v1/namespaces/kube-system/configmaps/channels-inventory";
 
 static SHARED: LazyLock<Mutex<Cluster>> = LazyLock::new(|| Mutex::new(Cluster::fresh()));
 
 /// A test's turn on the shared cluster. Its namespace, directory and main addon all have one name.
 pub struct Scene {
-    cluster: MutexGuard<'static, Cluster>,
+    cluster: Box<dyn Deref<Target = Cluster>>,
     pub name: String,
 }
 
-impl std::ops::Deref for Scene {
+impl Deref for Scene {
     type Target = Cluster;
 
     fn deref(&self) -> &Cluster {
@@ -78,8 +79,30 @@ impl std::ops::Deref for Scene {
 
 impl Scene {
     pub fn new() -> Self {
+        Self::on(Box::new(
+            SHARED.lock().unwrap_or_else(PoisonError::into_inner),
+        ))
+    }
+
+    /// On a cluster of its own, for a test that would disturb the others.
+    pub fn alone() -> Self {
+        Self::on(Box::new(Box::new(Cluster::fresh())))
+    }
+
+    /// The same, with a controller manager, a scheduler and a kubelet.
+    pub fn with_pods() -> Self {
+        let scene = Self::alone();
+        scene.api.start_controller_manager();
+        scene.api.start_scheduler();
+        scene
+            .node
+            .import_image("lab.invalid/crash:1", &["/usr/bin/false"]);
+        scene.node.start_kubelet_for(&scene.api);
+        scene
+    }
+
+    fn on(cluster: Box<dyn Deref<Target = Cluster>>) -> Self {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
-        let cluster = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
         let scene = Self {
             cluster,
             name: format!("s{:03}", COUNT.fetch_add(1, Ordering::Relaxed)),
@@ -196,6 +219,26 @@ impl Scene {
             [format!("addons.k8s.io/{}{suffix}", self.name)]
         .as_str()?;
         Some(serde_json::from_str(record).unwrap())
+    }
+
+    /// The names of the ConfigMaps and Secrets in which `channels` stores the scene's main addon.
+    pub fn stored(&self) -> Vec<String> {
+        let names = self
+            .api
+            .kubectl("-n kube-system get configmaps,secrets -o name")
+            .text();
+        names
+            .lines()
+            .filter(|name| name.contains(&self.fill("-NS-")))
+            .map(str::to_owned)
+            .collect()
+    }
+
+    /// The outcome of each release, by its number.
+    pub fn outcomes(&self) -> String {
+        let history = self.run("history NS -o json").expect_code(0).json();
+        let describe = |it: &Value| format!("{}:{}", it["number"], it["outcome"].as_str().unwrap());
+        Vec::from_iter(history["releases"].as_array().unwrap().iter().map(describe)).join(" ")
     }
 
     pub fn kubectl(&self, arguments: &str) -> Output {

@@ -138,10 +138,10 @@ fn an_addon_with_an_unreadable_or_no_inventory_loses_no_object() {
         );
     };
     scene.install(&[addon(two_maps())]);
-    set_inventory(r#""{\"format\": 2}""#);
+    set_inventory(r#""{\"format\": 3}""#);
     scene
         .fail_to_install(&[addon(config_map("a", "1"))])
-        .expect_says("has format 2, from a later release");
+        .expect_says("has format 3, from a later release");
     scene
         .run("pause NS --for 1h")
         .expect_code(1)
@@ -152,9 +152,16 @@ fn an_addon_with_an_unreadable_or_no_inventory_loses_no_object() {
         .unwrap();
     assert_eq!(
         ledger["data"][scene.fill("inventory.kube-system.NS")],
-        r#"{"format": 2}"#
+        r#"{"format": 3}"#
     );
     set_inventory("null");
+    scene
+        .api
+        .kubectl(&format!(
+            "-n kube-system delete {}",
+            scene.stored().join(" ")
+        ))
+        .expect_code(0);
     scene
         .run("delete addon NS --yes")
         .expect_code(0)

@@ -31,7 +31,7 @@ fn installs_in_one_run_and_then_writes_nothing(name: &str, addons: usize) {
     // With no inventory, as after kops, every object is compared in full and found right.
     cluster
         .api
-        .kubectl("-n kube-system delete configmap channels-inventory")
+        .kubectl("-n kube-system delete configmap -l channels.kubeboot.io/inventory")
         .expect_code(0);
     let writes = cluster.writes_during(|| drop(apply()));
     assert!(writes.iter().all(is_about_the_inventory), "{writes:#?}");

@@ -129,4 +129,12 @@ fn addons() {
         "addon-inventory.json",
         &get("/configmaps/channels-inventory")["data"],
     );
+    save_json(
+        "addon-sheets.json",
+        &get("/configmaps?labelSelector=channels.kubeboot.io/inventory")["items"],
+    );
+    save_json(
+        "addon-releases.json",
+        &get("/secrets?labelSelector=channels.kubeboot.io/release-of")["items"],
+    );
 }

@@ -30,7 +30,7 @@ pub struct Request {
     pub status: u64,
 }
 
-/// The API server on one node. No controller manager runs beside it.
+/// The API server on one node. No controller manager runs beside it, unless a test starts one.
 #[derive(Clone)]
 pub struct Api {
     node: Node,
@@ -56,6 +56,10 @@ impl Api {
 
     pub fn start_scheduler(&self) {
         self.node.script("scheduler", &[]);
+    }
+
+    pub fn start_controller_manager(&self) {
+        self.node.script("controller-manager", &[]);
     }
 
     /// Runs kubectl as the admin. `arguments` are shell words.

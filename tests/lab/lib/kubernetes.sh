@@ -101,3 +101,9 @@ scheduler() {
   kubeconfig scheduler "$1" >"$state/n$1/root/etc/scheduler.conf"
   daemon "$1" kube-scheduler kube-scheduler --kubeconfig /etc/scheduler.conf --leader-elect=false --secure-port 0
 }
+
+# The nodes have no network plugin, and the controller of their lifecycle would taint them for that.
+controller-manager() {
+  daemon "$1" kube-controller-manager kube-controller-manager --kubeconfig /root/lab-admin.conf --leader-elect=false \
+    --secure-port 0 --service-account-private-key-file /share/kube/server.key --controllers '*,-node-lifecycle-controller'
+}

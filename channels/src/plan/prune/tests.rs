@@ -1,9 +1,9 @@
 //! Table tests of what is pruned, and of an addon's removal.
 
-use super::removal;
 use crate::format::entry::PruneKind;
 use crate::observe::live::Lookup;
 use crate::plan::fixture::*;
+use crate::plan::removal;
 use crate::source::Download;
 
 const NAMESPACE: &str = "Namespace data";

@@ -1,0 +1,221 @@
+//! `rollback`, and `--auto-rollback` in a run that ends.
+
+use std::collections::BTreeSet;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep};
+
+use super::args::{ApplyArgs, Output, RollbackArgs};
+use super::connect::Connection;
+use super::history::history_of;
+use super::output::{self, Line};
+use super::{apply, get};
+use crate::api::{Reader, Writer};
+use crate::health::Health;
+use crate::observe::catalog::Catalog;
+use crate::observe::cluster::Cluster;
+use crate::observe::{Observation, held};
+use crate::plan::memory::Memory;
+use crate::plan::{self, Policy};
+use crate::state::history::{History, Release, Rollback};
+use crate::state::sheet::Entries;
+use crate::sync::Members;
+use crate::{Error, State, execute, subject};
+
+/// For what the rollback prunes to go.
+const TIMEOUT: Duration = Duration::from_secs(30);
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
+
+/// `rollback`. It stores the decision, which binds every applier, and then applies it.
+pub(super) async fn run(
+    connection: &Connection,
+    args: &RollbackArgs,
+    output: Output,
+) -> Result<ExitCode> {
+    let name = &args.addon;
+    let reader = Reader::new(&connection.client);
+    let explain = |error| connection.explain(Error::of(error));
+    let mut observation = get::observe_installed(connection, std::slice::from_ref(name)).await?;
+    let members = Members::read(&reader).await.map_err(explain)?;
+    observation
+        .cluster
+        .ledger
+        .mind_old_appliers(members.has_old_applier);
+    let ledger = &observation.cluster.ledger;
+    let (id, history) = history_of(&observation, name)?;
+    if let Some(why) = &ledger.must_share {
+        bail!(
+            "a rollback would not hold: {why}. Meanwhile, put the earlier entry back in the channel"
+        );
+    }
+    ensure!(
+        ledger.paused_until(name, Timestamp::now()).is_none(),
+        "{name} is paused; first: channels resume {name}"
+    );
+    let newest = history.newest().context("it has no release")?;
+    let release = choose(history, args)?;
+    let rollback = Rollback {
+        from: newest.number,
+        to: release.number,
+        at: Timestamp::now(),
+        automatic: false,
+    };
+    let manifest = held::read(&reader, id, release)
+        .await
+        .map_err(anyhow::Error::msg)?;
+    let decided = History {
+        rollback: Some(rollback.clone()),
+        ..history.clone()
+    };
+
+    let plan = async || {
+        let mut cluster = Cluster::read(&reader).await.map_err(explain)?;
+        let current = cluster.ledger.histories.insert(id.clone(), decided.clone());
+        let current = current
+            .as_ref()
+            .and_then(History::newest)
+            .map(|it| it.number);
+        ensure!(
+            current == Some(newest.number),
+            "a new release has come meanwhile: see channels history {name}"
+        );
+        let addon = held::stored_addon(
+            id,
+            &decided,
+            release,
+            &newest.record.channel,
+            Ok(manifest.clone()),
+        );
+        let catalog = Catalog {
+            addons: vec![addon],
+            is_partial: true,
+            ..Catalog::default()
+        };
+        let observation = Observation::read(
+            &reader,
+            catalog,
+            cluster,
+            connection.client.default_namespace(),
+            true,
+        )
+        .await;
+        let verdicts = plan::plan(
+            &observation,
+            &Memory::default(),
+            &Policy::default(),
+            Timestamp::now(),
+        );
+        Ok(subject::from_verdicts(verdicts, &Default::default(), None))
+    };
+    if !args.consent.is_given() {
+        let mut lines = Vec::from_iter(
+            plan()
+                .await?
+                .iter()
+                .map(|subject| Line::with_diffs(subject, true)),
+        );
+        for line in &mut lines {
+            // The plan is made as if the decision were stored.
+            line.notes.retain(|note| !note.starts_with("rolled back"));
+        }
+        output::report(&lines, output);
+        if output == Output::Text {
+            output::print(&format!(
+                "\nMust specify --yes to go to {}\n",
+                release.label()
+            ));
+        }
+        return Ok(ExitCode::SUCCESS);
+    }
+    let writer = Writer::new(&connection.client);
+    let entries = Entries {
+        rollback: Some(&rollback),
+        ..Entries::default()
+    };
+    let written = execute::write_sheet(&writer, id, ledger.storage(id), &entries).await;
+    writer.end_exemptions(&[]).await?;
+    written.map_err(anyhow::Error::msg)?;
+    let lines =
+        apply::until_nothing_waits(connection, args.wait.timeout.unwrap_or(TIMEOUT), plan).await?;
+    output::report(&lines, output);
+    ensure!(
+        lines.iter().all(|line| line.state <= State::Skipped),
+        "the rollback is stored, but not applied in full; appliers keep trying"
+    );
+    if args.wait.wait {
+        get::await_rollouts(connection, std::slice::from_ref(name), &args.wait).await?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn choose<'a>(history: &'a History, args: &RollbackArgs) -> Result<&'a Release> {
+    let see = format!("see channels history {}", args.addon);
+    let Some(number) = args.to else {
+        return history.last_healthy().with_context(|| {
+            format!(
+                "no earlier release is known to have been healthy; {see}, and name one with --to"
+            )
+        });
+    };
+    let release = history
+        .release(number)
+        .with_context(|| format!("release {number} is not kept; {see}"))?;
+    ensure!(
+        release.parts > 0,
+        "the objects of release {number} are not stored; {see}"
+    );
+    Ok(release)
+}
+
+/// Keeps planning until every addon is healthy. Fails if one has been rolled back meanwhile.
+pub(super) async fn watch_over(connection: &Connection, args: &ApplyArgs) -> Result<()> {
+    let timeout = args.wait.timeout.unwrap_or(get::DEFAULT_TIMEOUT);
+    let deadline = Instant::now() + timeout;
+    let mut planner = apply::one_off_planner(args);
+    planner.policy.tracks_outcomes = true;
+    planner.policy.auto_rollback = true;
+    let mut rolled_back = BTreeSet::new();
+    loop {
+        let subjects = planner
+            .plan(&connection.client)
+            .await
+            .map_err(|error| connection.explain(error))?;
+        let lines = apply::carry_out(connection, &subjects).await;
+        let mut unready = Vec::new();
+        for (subject, line) in subjects.iter().zip(lines) {
+            if subject
+                .work
+                .as_ref()
+                .is_some_and(|work| work.action() == "rollback")
+            {
+                tracing::warn!("{}: {}", line.subject, line.detail);
+                rolled_back.insert(line.subject.clone());
+            }
+            match &subject.health {
+                Some(Health::Healthy) | None if subject.work.is_none() => {}
+                Some(Health::Healthy) | None => {
+                    unready.push(format!("{} ({})", line.subject, line.detail))
+                }
+                Some(health) => unready.push(format!("{} ({})", line.subject, health.detail())),
+            }
+        }
+        if unready.is_empty() || Instant::now() >= deadline {
+            ensure!(
+                rolled_back.is_empty(),
+                "rolled back: {}",
+                Vec::from_iter(rolled_back).join(", ")
+            );
+            ensure!(
+                unready.is_empty(),
+                "not rolled out after {}: {}",
+                humantime::format_duration(timeout),
+                unready.join(", ")
+            );
+            return Ok(());
+        }
+        sleep(POLL_INTERVAL).await;
+    }
+}
