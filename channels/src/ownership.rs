@@ -83,6 +83,13 @@ pub(crate) fn edited(
     json!({"metadata": {"resourceVersion": metadata.resource_version, "managedFields": all}})
 }
 
+/// A merge patch that takes a manager out of `managedFields`.
+pub(crate) fn without_manager(metadata: &ObjectMeta, manager: &str) -> Value {
+    edited(metadata, |all| {
+        all.retain(|entry| entry.manager.as_deref() != Some(manager))
+    })
+}
+
 /// The manager that wrote last, other than us and those who report status.
 pub(crate) fn last_editor(metadata: &ObjectMeta) -> Option<&str> {
     let editors = entries(metadata)

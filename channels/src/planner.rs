@@ -172,9 +172,21 @@ impl Planner {
         // Taken first: a job that ends during the observation may be only half seen by it.
         let memory = self.shared.memory().clone();
         let began = Instant::now();
-        let seen = self.observe(client, last).await.map_err(Error::of)?;
+        let was_cached = last.is_some();
+        let mut seen = self.observe(client, last).await.map_err(Error::of)?;
         self.next_refresh = Instant::now() + REFRESH_SPACING.max(began.elapsed() * REFRESH_DUTY);
         let mut verdicts = plan::plan(&seen.observation, &memory, &self.policy, Timestamp::now());
+        // No watch covers what a `prune` spec selects, or a pod that has just started.
+        if was_cached
+            && verdicts
+                .iter()
+                .filter_map(|it| it.job.as_ref())
+                .any(|job| !job.prunes().is_empty() || job.intent.is_some())
+        {
+            drop((seen, verdicts));
+            seen = self.observe_all(client).await.map_err(Error::of)?;
+            verdicts = plan::plan(&seen.observation, &memory, &self.policy, Timestamp::now());
+        }
         if let Some(lease) = &mut self.lease {
             lease.follow(client, &seen.observation, &mut verdicts);
             self.last = verdicts.iter().all(is_covered_by_watches).then_some(seen);

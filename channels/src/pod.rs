@@ -1,5 +1,6 @@
 //! Reads a pod: why it does not run, and which objects it needs.
 
+use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use crate::health::Health;
@@ -17,6 +18,8 @@ const BAD_REASONS: [&str; 7] = [
 ];
 /// Many a program exits once while what it needs is starting.
 const RESTARTS_OF_A_CRASH_LOOP: i64 = 2;
+/// A container that has run for longer than this is in no loop, whatever it did before.
+const RECENT: SignedDuration = SignedDuration::from_mins(10);
 
 /// `Healthy` only says that nothing is known to be wrong. The rest is the workload's to judge.
 pub(crate) fn trouble(pod: &Value) -> Health {
@@ -55,9 +58,13 @@ fn container_problem(status: &Value) -> Option<String> {
     let exit = status
         .pointer("/state/terminated")
         .or(status.pointer("/lastState/terminated"))?;
+    let exited_at = text(exit, "/finishedAt").parse::<Timestamp>().ok()?;
+    let is_long_ago = !status["state"]["running"].is_null()
+        && Timestamp::now().duration_since(exited_at) > RECENT;
     let has_finished = status["state"]["terminated"]["exitCode"] == 0;
     if status["ready"] == true
         || has_finished
+        || is_long_ago
         || status["restartCount"].as_i64()? < RESTARTS_OF_A_CRASH_LOOP
     {
         return None;

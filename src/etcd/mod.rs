@@ -34,7 +34,7 @@ pub use backup::{BackupExecutor, BackupPlanner};
 pub use commands::{Inspection, MemberRow, Rejoin, Start};
 pub use controller::{Controller, EtcdExecutor, EtcdOutputs};
 pub use discover::DiscoveryPlanner;
-pub use disk::{kubeadm_manifest, link_stamp, pins};
+pub use disk::{AdoptionNote, kubeadm_manifest, link_stamp, pins};
 pub use maintenance::{MaintenanceExecutor, MaintenancePlanner};
 pub use observe::{ObservationReceiver, Observer, ObserverInputs, image_for_new_cluster};
 pub use peer::{PeerRoutes, PeerServer};

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// How early to warn.
-const WARNING: SignedDuration = SignedDuration::from_hours(30 * 24);
+pub const WARNING: SignedDuration = SignedDuration::from_hours(30 * 24);
 const SUPPLIED: &str = "a certificate of --tls-cert or --peer-cert";
 
 /// How the operator renews a certificate.

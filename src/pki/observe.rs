@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     config::SuppliedFiles,
     etcd,
+    etcd::AdoptionNote,
     host::Host,
     model::{ClusterKey, HostPath, Mount, VolumeId, yaml},
     x509::{Authority, Bundle, Fingerprint, Signer, Trust},
@@ -108,6 +109,8 @@ pub struct PkiFiles {
     pub host_ca: PemPair,
     pub api_client: PemPair,
     pub kops_api_client: Option<String>,
+    /// kubeadm issued `api_client`, and no longer renews it.
+    pub api_client_is_orphaned: bool,
     /// Clusters that bring CAs or certificates of their own.
     pub separate: BTreeMap<ClusterKey, Result<Trust, String>>,
     pub volumes: BTreeMap<VolumeId, Result<OnVolume, String>>,
@@ -126,6 +129,7 @@ pub fn observe(
         host_ca: PemPair::read(host, HOST_CA)?,
         api_client: PemPair::read(host, API_CLIENT)?,
         kops_api_client: host.read_text(&kops_api_client).ok().flatten(),
+        api_client_is_orphaned: AdoptionNote::is_adopted(host),
         separate: BTreeMap::new(),
         volumes: BTreeMap::new(),
     };

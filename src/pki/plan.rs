@@ -136,6 +136,8 @@ fn plan_api_client(view: &PkiView, ca: &Authority, plan: &mut PkiPlan) -> Option
     if let Some(identity) = &identity
         && let Ok(validity) = Validity::of(identity)
         && !validity.issued_by_kubeboot
+        && !(view.files.api_client_is_orphaned
+            && validity.expires.duration_since(view.now) < expiry::WARNING)
         && ca.verify(identity, view.now, None).is_ok()
     {
         let path = PemPair::certificate_path(API_CLIENT);

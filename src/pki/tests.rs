@@ -54,6 +54,7 @@ fn master(spec: &str) -> PkiView {
     };
     PkiView {
         files: PkiFiles {
+            api_client_is_orphaned: false,
             host_ca: PemPair::default(),
             api_client: PemPair::default(),
             kops_api_client: None,

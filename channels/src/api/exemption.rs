@@ -152,14 +152,29 @@ impl Exemptions {
                 continue;
             };
             let removals = Vec::from_iter(found.webhooks.iter().filter_map(removal));
+            let mut metadata = found.metadata;
             if !removals.is_empty() {
-                optional(self.patch(path, removals).await)?;
+                metadata = optional(self.patch(path, removals).await)?
+                    .map(|it| it.metadata)
+                    .unwrap_or_default();
+            }
+            // It goes on owning the list if that has other conditions, and would look like an exemption.
+            if ownership::has_manager(&metadata, EXEMPTION_MANAGER) {
+                let patch = ownership::without_manager(&metadata, EXEMPTION_MANAGER);
+                match self
+                    .send::<IgnoredAny>(Method::PATCH, path, "application/merge-patch+json", &patch)
+                    .await
+                {
+                    // Another job has just been at it, and will end its own.
+                    Err(error) if error.code() != 409 => return Err(error),
+                    _ => {}
+                }
             }
         }
         Ok(())
     }
 
-    async fn patch(&self, path: &str, webhooks: Vec<Value>) -> Result<IgnoredAny, ApiError> {
+    async fn patch(&self, path: &str, webhooks: Vec<Value>) -> Result<Configuration, ApiError> {
         let path = format!("{path}?fieldManager={EXEMPTION_MANAGER}");
         let patch = json!({"webhooks": webhooks});
         self.send(

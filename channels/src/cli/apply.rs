@@ -71,10 +71,10 @@ pub(super) async fn once(
 ) -> Result<ExitCode> {
     let applying = args.consent.is_given();
     let labelled = label_node(connection, args).await;
-    let lines = if applying {
-        converge(connection, args).await?
-    } else {
-        preview(connection, &args.channels, true).await?
+    let (lines, rolled_out) = match (applying, args.auto_rollback) {
+        (true, true) => rollback::apply_and_watch(connection, args).await?,
+        (true, false) => (converge(connection, args).await?, Ok(())),
+        (false, _) => (preview(connection, &args.channels, true).await?, Ok(())),
     };
     output::report(&lines, output);
 
@@ -101,10 +101,9 @@ pub(super) async fn once(
         }
     }
     labelled?;
+    rolled_out?;
     anyhow::ensure!(bad.is_empty(), "not applied: {}", bad.join(", "));
-    if applying && args.auto_rollback {
-        rollback::watch_over(connection, args).await?;
-    } else if applying && args.wait.wait {
+    if applying && args.wait.wait && !args.auto_rollback {
         let current = lines.iter().filter(|line| line.state == State::Current);
         let names: Vec<_> = current
             .filter_map(|line| line.subject.strip_prefix("addon/"))
@@ -150,7 +149,7 @@ pub(super) fn one_off_planner(args: &ApplyArgs) -> Planner {
 async fn converge(connection: &Connection, args: &ApplyArgs) -> Result<Vec<Line>> {
     let mut planner = one_off_planner(args);
     // An addon may wait for another's rollout.
-    let usual = if args.wait.wait || args.auto_rollback {
+    let usual = if args.wait.wait {
         get::DEFAULT_TIMEOUT
     } else {
         DEFAULT_TIMEOUT
@@ -171,28 +170,31 @@ pub(super) async fn until_nothing_waits(
     mut plan: impl AsyncFnMut() -> Result<Vec<Subject>>,
 ) -> Result<Vec<Line>> {
     let mut deadline = None;
-    let mut earlier = BTreeMap::<String, Line>::new();
+    let mut earlier = Vec::new();
     loop {
         let is_last = deadline.is_some_and(|deadline| Instant::now() >= deadline);
         let mut lines = carry_out(connection, &plan().await?).await;
-        for line in &mut lines {
-            let before = earlier.remove(&line.subject);
-            follow_up(line, before);
-        }
+        follow_up(&mut lines, earlier);
         if is_last || lines.iter().all(|line| line.state != State::Waiting) {
             return Ok(lines);
         }
-        earlier = lines
-            .into_iter()
-            .map(|line| (line.subject.clone(), line))
-            .collect();
+        earlier = lines;
         deadline.get_or_insert(Instant::now() + timeout);
         sleep(PASS_INTERVAL).await;
     }
 }
 
 /// Logs a new reason to wait, and carries over what an earlier pass did to the same subject.
-fn follow_up(line: &mut Line, before: Option<Line>) {
+pub(super) fn follow_up(lines: &mut [Line], earlier: Vec<Line>) {
+    let mut earlier =
+        BTreeMap::from_iter(earlier.into_iter().map(|line| (line.subject.clone(), line)));
+    for line in lines {
+        let before = earlier.remove(&line.subject);
+        follow_up_one(line, before);
+    }
+}
+
+fn follow_up_one(line: &mut Line, before: Option<Line>) {
     let is_news = before
         .as_ref()
         .is_none_or(|before| before.detail != line.detail);

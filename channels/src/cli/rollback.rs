@@ -1,5 +1,7 @@
 //! `rollback`, and `--auto-rollback` in a run that ends.
 
+use crate::state::AddonId;
+use crate::state::ledger::Ledger;
 use std::collections::BTreeSet;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -63,6 +65,25 @@ pub(super) async fn run(
         at: Timestamp::now(),
         automatic: false,
     };
+    if release.parts == 0 {
+        // Only its channel has it, so there is nothing to do but to end the rollback.
+        ensure!(
+            release == newest,
+            "the objects of {} are not stored; see channels history {name}",
+            release.label()
+        );
+        if args.consent.is_given() {
+            store(connection, id, ledger, &rollback).await?;
+        }
+        let verb = if args.consent.is_given() {
+            "is"
+        } else {
+            "with --yes, would be"
+        };
+        tracing::info!("{name} {verb} left to its channel again, and the next run applies that");
+        output::report(&[], output);
+        return Ok(ExitCode::SUCCESS);
+    }
     let manifest = held::read(&reader, id, release)
         .await
         .map_err(anyhow::Error::msg)?;
@@ -130,14 +151,7 @@ pub(super) async fn run(
         }
         return Ok(ExitCode::SUCCESS);
     }
-    let writer = Writer::new(&connection.client);
-    let entries = Entries {
-        rollback: Some(&rollback),
-        ..Entries::default()
-    };
-    let written = execute::write_sheet(&writer, id, ledger.storage(id), &entries).await;
-    writer.end_exemptions(&[]).await?;
-    written.map_err(anyhow::Error::msg)?;
+    store(connection, id, ledger, &rollback).await?;
     let lines =
         apply::until_nothing_waits(connection, args.wait.timeout.unwrap_or(TIMEOUT), plan).await?;
     output::report(&lines, output);
@@ -160,32 +174,49 @@ fn choose<'a>(history: &'a History, args: &RollbackArgs) -> Result<&'a Release> 
             )
         });
     };
-    let release = history
+    history
         .release(number)
-        .with_context(|| format!("release {number} is not kept; {see}"))?;
-    ensure!(
-        release.parts > 0,
-        "the objects of release {number} are not stored; {see}"
-    );
-    Ok(release)
+        .with_context(|| format!("release {number} is not kept; {see}"))
 }
 
-/// Keeps planning until every addon is healthy. Fails if one has been rolled back meanwhile.
-pub(super) async fn watch_over(connection: &Connection, args: &ApplyArgs) -> Result<()> {
+async fn store(
+    connection: &Connection,
+    id: &AddonId,
+    ledger: &Ledger,
+    rollback: &Rollback,
+) -> Result<()> {
+    let writer = Writer::new(&connection.client);
+    let entries = Entries {
+        rollback: Some(rollback),
+        ..Entries::default()
+    };
+    let written = execute::write_sheet(&writer, id, ledger.storage(id), &entries).await;
+    writer.end_exemptions(&[]).await?;
+    written.map_err(anyhow::Error::msg)
+}
+
+/// Applies, and keeps planning until every addon is healthy or refused. The second result fails if one is
+/// not, or has been rolled back meanwhile.
+pub(super) async fn apply_and_watch(
+    connection: &Connection,
+    args: &ApplyArgs,
+) -> Result<(Vec<Line>, Result<()>)> {
     let timeout = args.wait.timeout.unwrap_or(get::DEFAULT_TIMEOUT);
     let deadline = Instant::now() + timeout;
     let mut planner = apply::one_off_planner(args);
     planner.policy.tracks_outcomes = true;
     planner.policy.auto_rollback = true;
     let mut rolled_back = BTreeSet::new();
+    let mut earlier = Vec::new();
     loop {
         let subjects = planner
             .plan(&connection.client)
             .await
             .map_err(|error| connection.explain(error))?;
-        let lines = apply::carry_out(connection, &subjects).await;
+        let mut lines = apply::carry_out(connection, &subjects).await;
+        apply::follow_up(&mut lines, earlier);
         let mut unready = Vec::new();
-        for (subject, line) in subjects.iter().zip(lines) {
+        for (subject, line) in subjects.iter().zip(&lines) {
             if subject
                 .work
                 .as_ref()
@@ -194,28 +225,35 @@ pub(super) async fn watch_over(connection: &Connection, args: &ApplyArgs) -> Res
                 tracing::warn!("{}: {}", line.subject, line.detail);
                 rolled_back.insert(line.subject.clone());
             }
-            match &subject.health {
-                Some(Health::Healthy) | None if subject.work.is_none() => {}
-                Some(Health::Healthy) | None => {
-                    unready.push(format!("{} ({})", line.subject, line.detail))
-                }
-                Some(health) => unready.push(format!("{} ({})", line.subject, health.detail())),
-            }
+            // An addon that depends on one that is rolled back would wait for ever.
+            let is_waiting = line.state == State::Waiting && rolled_back.is_empty();
+            let why = match &subject.health {
+                _ if line.state == State::Failed => continue,
+                Some(health) if *health != Health::Healthy => health.detail(),
+                _ if is_waiting || subject.work.is_some() => &line.detail,
+                _ => continue,
+            };
+            unready.push(format!("{} ({why})", line.subject));
         }
         if unready.is_empty() || Instant::now() >= deadline {
-            ensure!(
-                rolled_back.is_empty(),
-                "rolled back: {}",
-                Vec::from_iter(rolled_back).join(", ")
-            );
-            ensure!(
-                unready.is_empty(),
-                "not rolled out after {}: {}",
-                humantime::format_duration(timeout),
-                unready.join(", ")
-            );
-            return Ok(());
+            return Ok((lines, judge(rolled_back, &unready, timeout)));
         }
+        earlier = lines;
         sleep(POLL_INTERVAL).await;
     }
+}
+
+fn judge(rolled_back: BTreeSet<String>, unready: &[String], timeout: Duration) -> Result<()> {
+    ensure!(
+        rolled_back.is_empty(),
+        "rolled back: {}",
+        Vec::from_iter(rolled_back).join(", ")
+    );
+    ensure!(
+        unready.is_empty(),
+        "not rolled out after {}: {}",
+        humantime::format_duration(timeout),
+        unready.join(", ")
+    );
+    Ok(())
 }

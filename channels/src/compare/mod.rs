@@ -256,13 +256,13 @@ impl Merge {
             let is_ours_missing = wanted_names
                 .get(index)
                 .is_some_and(|own| own.is_none() || !live_names.contains(own));
+            let key = keys.iter().find(|(own, _)| Some(*own) == *name);
+            let is_ours_edited = is_ours_missing
+                && item_owners.ours.is_null()
+                && key.is_some_and(|(_, key)| is_edit_of(&wanted[index], item, key));
             if name.is_some() && wanted_names.contains(name) {
                 merged.extend(ours.next());
-            } else if self.rules.repairing
-                && is_ours_missing
-                && item.is_object()
-                && item_owners.ours.is_null()
-            {
+            } else if self.rules.repairing && is_ours_edited {
                 self.displaces = true;
                 merged.extend(ours.next());
             } else {
@@ -272,6 +272,25 @@ impl Merge {
         merged.extend(ours);
         merged.into()
     }
+}
+
+/// Whether `item` is plainly `ours` under another key, such as a container with another name. Its
+/// place alone shows nothing, since items move up when one is removed.
+fn is_edit_of(ours: &Value, item: &Value, key: &Value) -> bool {
+    let (Some(ours), Some(item), Some(key)) = (ours.as_object(), item.as_object(), key.as_object())
+    else {
+        return false;
+    };
+    let rest = Vec::from_iter(ours.iter().filter(|(name, _)| !key.contains_key(*name)));
+    if rest.is_empty() {
+        return item.keys().all(|name| key.contains_key(name));
+    }
+    let is_same = |(name, value): &(&String, &Value)| item.get(*name) == Some(value);
+    // The server fills defaults into nested values.
+    rest.iter().any(is_same)
+        && rest
+            .iter()
+            .all(|field| is_same(field) || field.1.is_object() || field.1.is_array())
 }
 
 fn has_key(item: &Value, key: &Value) -> bool {

@@ -72,9 +72,7 @@ pub(super) async fn disown(
         if !ownership::has_manager(&metadata, REWRITE_MANAGER) {
             break;
         }
-        let patch = ownership::edited(&metadata, |all| {
-            all.retain(|entry| entry.manager.as_deref() != Some(REWRITE_MANAGER))
-        });
+        let patch = ownership::without_manager(&metadata, REWRITE_MANAGER);
         metadata = match writer.merge(path, &patch).await {
             Err(error) if error.code() == 409 => {
                 writer.reader().metadata(path).await?.unwrap_or_default()

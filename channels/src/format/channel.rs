@@ -247,17 +247,17 @@ mod tests {
     }
 
     #[test]
-    fn a_last_line_with_no_end_is_refused_only_where_a_cut_would_do_harm() {
-        let is_refused = |rest| {
-            parse(&format!("  - manifest: a\n    {rest}")).entries[0]
-                .spec
-                .is_err()
+    fn a_last_line_with_no_end_is_doubted_only_where_a_cut_would_do_harm() {
+        let is_doubted = |rest| {
+            let channel = parse(&format!("  - manifest: a\n    {rest}"));
+            channel.entries[0].spec.as_ref().unwrap().may_be_cut
         };
         assert!(
-            is_refused("manifestHash: 42f8db")
-                && is_refused("prune: {kinds: [{kind: Pod}]}\n    id: a")
+            is_doubted("manifestHash: 42f8db")
+                && is_doubted("prune: {kinds: [{kind: Pod}]}\n    id: a")
         );
-        assert!(!is_refused("manifestHash: v2") && !is_refused("manifestHash: 42f8db\n"));
+        assert!(!is_doubted("manifestHash: v2") && !is_doubted("manifestHash: 42f8db\n"));
+        assert!(!is_doubted("prune: {kinds: [{kind: Pod}]}"));
     }
 
     #[test]

@@ -26,7 +26,7 @@ impl HeldReleases {
             let Some(history) = ledger.histories.get(&addon.id) else {
                 continue;
             };
-            let Some(held) = history.held().filter(|_| offers_newest(addon, history)) else {
+            let Some(held) = history.held().filter(|_| !offers_another(addon, history)) else {
                 continue;
             };
             let key = (addon.id.clone(), held.content_hash.clone());
@@ -42,13 +42,15 @@ impl HeldReleases {
     }
 }
 
-fn offers_newest(addon: &Addon, history: &History) -> bool {
-    history.newest().is_some_and(|newest| {
+/// An earlier copy of the channel shows nothing: it may be from before the release that was left.
+fn offers_another(addon: &Addon, history: &History) -> bool {
+    let is_offered = |newest: &Release| {
         newest.record.is_same_release(&addon.record)
             && addon
                 .content_hash()
                 .is_none_or(|hash| hash == newest.content_hash)
-    })
+    };
+    addon.outdated.is_none() && !history.newest().is_some_and(is_offered)
 }
 
 /// The addon as if a channel offered this release.

@@ -1,5 +1,6 @@
 //! How the installed addons stand, from the cluster alone: no channel is read.
 
+use crate::state::Stamp;
 use std::collections::HashMap;
 
 use super::Observation;
@@ -117,10 +118,13 @@ impl Observation {
         };
         let is_going = |id| matches!(self.lookup(id), Lookup::Present(live) if live.terminating);
         let objects = inventory.objects.iter();
-        let counted = objects.filter(|(id, stamp)| !stamp.fields.is_empty() || is_going(id));
+        let counted = objects.filter(|(id, stamp)| stamp.is_wanted() || is_going(id));
+        let mut least = Health::Healthy;
+        if inventory.objects.values().any(Stamp::is_pending) {
+            least = Health::Unhealthy("its release has not been applied in full".into());
+        }
         counted
             .map(|(id, _)| of_object(id))
-            .max()
-            .unwrap_or(Health::Healthy)
+            .fold(least, Health::max)
     }
 }

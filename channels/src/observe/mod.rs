@@ -113,7 +113,11 @@ impl Observation {
     fn with_status(&self) -> live::ObjectsToRead {
         let mut found = Vec::new();
         for inventory in self.cluster.ledger.inventories.values() {
-            for (id, _) in inventory.applied() {
+            for (id, _) in inventory
+                .objects
+                .iter()
+                .filter(|(_, stamp)| stamp.is_wanted())
+            {
                 if health::has_status(&id.kind)
                     && matches!(self.objects.get(id), Some(Lookup::Present(_)))
                     && let Ok(resource) = self.cluster.discovery.find(&id.kind, None)

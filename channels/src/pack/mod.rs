@@ -55,10 +55,10 @@ pub(crate) fn pack(request: &Request, from: &Path, into: &Path, dry_run: bool) -
     );
     let channel = resolve(into).with_context(|| format!("--into {}", into.display()))?;
     let directory = channel.parent().context("--into names no file")?;
-    let is_inside = fs::canonicalize(from).is_ok_and(|from| directory.starts_with(from));
+    let is_inside = fs::canonicalize(from).is_ok_and(|from| directory.join(name).starts_with(from));
     ensure!(
         !is_inside,
-        "the channel is under --from, so it would be packed too; keep the two apart"
+        "the result would go under --from, and be packed too next time; keep the manifests outside the channel's directory"
     );
 
     let (text, objects) = gather::manifest(from)?;

@@ -73,6 +73,7 @@ pub(super) fn plan(
         verdict.conditions = vec![Condition::Paused { addon, until }];
         return verdict;
     }
+    history::roll_back_if_due(context, addon, &mut verdict);
     if let Some(job) = &verdict.job
         && let Some(failure) = context.memory.last_failure(job)
     {
@@ -83,7 +84,7 @@ pub(super) fn plan(
             verdict.job = None;
         }
     }
-    history::roll_back_if_due(context, addon, &mut verdict);
+
     verdict
 }
 
@@ -154,11 +155,11 @@ impl Draft<'_> {
                 self.verdict.conditions.push(Condition::Warning(format!(
                     "{id} is left to addon {owner}, which has it too"
                 )));
-                stamp.fields.clear();
+                stamp = Stamp::held(stamp.uid);
                 None
             }
             (_, Lookup::Absent) if target.object.expires && !self.changing => {
-                stamp.fields.clear();
+                stamp = Stamp::held(stamp.uid);
                 None
             }
             (_, Lookup::Absent) => Some(ApplyReason::Missing),

@@ -19,6 +19,8 @@ const PROBATION: Duration = Duration::from_secs(600);
 const ROLLOUT_GRACE: Duration = Duration::from_secs(30);
 /// The same for objects that the API server refuses, as it does while a webhook restarts.
 const APPLY_GRACE: Duration = Duration::from_secs(300);
+/// A release that fails later than this after it came is left to the operator.
+const BLAME_WINDOW: Duration = Duration::from_secs(3600);
 const MAX_REASON: usize = 500;
 
 /// What the rest of an addon's plan has found.
@@ -46,6 +48,10 @@ pub(super) fn change(
         newest.record.is_same_release(&addon.record) && newest.content_hash == manifest.content_hash
     };
     let is_new = addon.rollback.is_none() && !stored.newest().is_some_and(is_known);
+    // An earlier copy of the channel may name any release.
+    if is_new && addon.outdated.is_some() {
+        return HistoryChange::default();
+    }
     let installed = installed_release(context, addon, &stored);
 
     let mut history = stored.clone();
@@ -59,6 +65,11 @@ pub(super) fn change(
         judge(&mut release.outcome, health, is_new, context.now);
     }
     if is_new {
+        if stored.held().is_some()
+            && let Some(left) = history.releases.last_mut()
+        {
+            fail(&mut left.outcome, "it was rolled back", context.now);
+        }
         let number = stored
             .newest()
             .map_or(1, |newest| newest.number.saturating_add(1));
@@ -196,7 +207,13 @@ pub(super) fn roll_back_if_due(context: &Context, addon: &Addon, verdict: &mut V
         && newest.record.is_same_release(&addon.record);
     let is_allowed =
         context.policy.auto_rollback && !storage.is_shared && history.current_rollback().is_none();
-    if !(is_allowed && is_still_wanted && is_still_failing && earlier.is_safe_ground()) {
+    let is_to_blame = *since <= after(newest.came, BLAME_WINDOW);
+    if !(is_allowed
+        && is_to_blame
+        && is_still_wanted
+        && is_still_failing
+        && earlier.is_safe_ground())
+    {
         return;
     }
     let at = after(*since, grace);
@@ -211,6 +228,7 @@ pub(super) fn roll_back_if_due(context: &Context, addon: &Addon, verdict: &mut V
         to: earlier.label(),
     };
     let mut job = Job::without_manifest(&addon.id, cause, Finish::empty(), storage);
+    job.content_hash = newest.content_hash.clone();
     job.history.rollback = Some(Rollback {
         from: newest.number,
         to: earlier.number,

@@ -156,6 +156,16 @@ impl Stamp {
         }
     }
 
+    /// An intent has cleared it, and the apply has not followed yet.
+    pub fn is_pending(&self) -> bool {
+        self.fields.is_empty() && !self.version.is_empty()
+    }
+
+    /// Whether it has been applied or is about to be, and is not merely held.
+    pub fn is_wanted(&self) -> bool {
+        !self.fields.is_empty() || self.is_pending() || self.uid.is_empty()
+    }
+
     /// Whether it is the same object, and nobody has taken a field from us.
     pub fn owns_as(&self, other: &Self) -> bool {
         self.uid == other.uid && self.fields == other.fields

@@ -80,6 +80,9 @@ impl Membership {
         self.set_role(LeaseRole::Undecided);
         if held && let Some(writer) = self.writer() {
             timeout(RELEASE_TIMEOUT, self.release(&writer)).await.ok();
+            timeout(RELEASE_TIMEOUT, writer.end_exemptions(&[]))
+                .await
+                .ok();
         }
     }
 
@@ -115,6 +118,10 @@ impl Membership {
         let outcome = timeout(ROUND_TIMEOUT, self.round(writer))
             .await
             .unwrap_or_else(silence);
+        // If this fails, the next plan finds the exemption.
+        timeout(RELEASE_TIMEOUT, writer.end_exemptions(&[]))
+            .await
+            .ok();
         if outcome.is_err() {
             self.version_checked = None;
         }

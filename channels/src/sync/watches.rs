@@ -14,7 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::api::{ApiError, Reader};
 use crate::object::{Kind, ObjectId, Resource};
 use crate::observe::Observation;
-use crate::observe::live::{self, Collection};
+use crate::observe::live::{self, Collection, PRUNE_ANNOTATION};
 use crate::shared::Shared;
 use crate::state::ledger::LEDGER;
 use crate::state::{RECORD_PREFIX, SYSTEM_NAMESPACE, Stamp, sheet};
@@ -144,20 +144,23 @@ fn needed_for(observation: &Observation) -> BTreeSet<Watch> {
 struct WatchKey {
     stamp: Stamp,
     terminating: bool,
-    records: Vec<String>,
+    /// kops' records, and what the object says about being pruned.
+    annotations: Vec<String>,
+    finalizers: usize,
 }
 
 impl WatchKey {
     fn of(object: &ObjectMeta) -> Self {
-        let records = object
+        let annotations = object
             .annotations
             .iter()
             .flatten()
-            .filter(|(key, _)| key.starts_with(RECORD_PREFIX));
+            .filter(|(key, _)| key.starts_with(RECORD_PREFIX) || *key == PRUNE_ANNOTATION);
         Self {
             stamp: ownership::stamp(object),
             terminating: object.deletion_timestamp.is_some(),
-            records: records.map(|(_, record)| record.clone()).collect(),
+            annotations: annotations.map(|(_, value)| value.clone()).collect(),
+            finalizers: object.finalizers.as_ref().map_or(0, Vec::len),
         }
     }
 
@@ -165,7 +168,8 @@ impl WatchKey {
     fn is_like(&self, other: &Self) -> bool {
         self.stamp.owns_as(&other.stamp)
             && self.terminating == other.terminating
-            && self.records == other.records
+            && self.annotations == other.annotations
+            && self.finalizers == other.finalizers
     }
 }
 

@@ -4,6 +4,8 @@
 //! stale one would vote under the live ID. The side that the data leaves gets a file of that name in the
 //! same step. Without this stopper, kubeadm's etcd would found an empty cluster there.
 
+use std::os::unix::fs::MetadataExt;
+
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use tracing::info;
@@ -21,7 +23,7 @@ const STOPPER: &[u8] =
 /// For the log that etcd allocates as it starts.
 const MARGIN: u64 = 128 << 20;
 
-/// Fails if `to` holds a member already, or lacks the room. `room_at` is a directory that exists on
+/// Fails if `to` holds a member already, or there is no room for the way there and back. `room_at` is a directory that exists on
 /// its filesystem.
 pub fn check(host: &Host, from: &HostPath, to: &HostPath, room_at: &HostPath) -> Result<()> {
     if from == to {
@@ -33,13 +35,22 @@ pub fn check(host: &Host, from: &HostPath, to: &HostPath, room_at: &HostPath) ->
         to.join(MEMBER)
     );
     let needed = host.tree_size(&from.join(MEMBER))? + MARGIN;
-    let free = host.space(room_at)?.free;
-    ensure!(
-        needed <= free,
-        "the data needs {}, and {room_at} has {} free",
-        size(needed),
-        size(free)
-    );
+    let device = |path| anyhow::Ok(host.metadata(path)?.map(|found| found.dev()));
+    if device(from)? == device(room_at)? {
+        return Ok(());
+    }
+    for (place, purpose) in [
+        (room_at, "the data"),
+        (from, "going back, should that be needed,"),
+    ] {
+        let free = host.space(place)?.free;
+        ensure!(
+            needed <= free,
+            "{purpose} needs {}, and {place} has {} free; see if an old member.old-* can go",
+            size(needed),
+            size(free)
+        );
+    }
     Ok(())
 }
 
@@ -71,7 +82,10 @@ pub fn move_member(writer: &HostWriter, from: &HostPath, to: &HostPath) -> Resul
     if swap_with_stopper(writer, &source, &target).is_ok() {
         return Ok(());
     }
-    writer.copy_tree(&source, &to.join(INCOMING))?;
+    if let Err(error) = writer.copy_tree(&source, &to.join(INCOMING)) {
+        discard(writer, &to.join(INCOMING))?;
+        return Err(error);
+    }
     let time = Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ");
     let kept = from.join(format!("{MEMBER}.old-{time}"));
     swap_with_stopper(writer, &source, &kept)?;

@@ -39,8 +39,10 @@ const REPLACED: [&str; 17] = [
     "logger",
 ];
 /// These name files that kubeboot's pod would lack, or are for one start only.
-const UNSUPPORTED: [&str; 5] = [
+const UNSUPPORTED: [&str; 7] = [
     "wal-dir",
+    "peer-cert-allowed-hostname",
+    "client-cert-allowed-hostname",
     "config-file",
     "force-new-cluster",
     "log-outputs",
@@ -185,24 +187,31 @@ impl KubeadmPod {
         let name = addressing.etcd_name(member);
         let client_url = addressing.client_url(member);
         let peer_url = addressing.peer_url(member);
+        let mut flags = Vec::new();
         if self.flag("name")? != name || self.flag("initial-advertise-peer-urls")? != peer_url {
             let loopback = loopback_url(record);
-            let flags = [
+            flags.extend([
                 ("initial-cluster", format!("{name}={peer_url}")),
                 ("name", name),
                 ("listen-client-urls", format!("{loopback},{client_url}")),
                 ("advertise-client-urls", client_url.clone()),
                 ("listen-peer-urls", peer_url.clone()),
                 ("initial-advertise-peer-urls", peer_url),
-            ];
-            let command = pod["spec"]["containers"][0]["command"].as_array_mut();
-            let command = command.context("it has no command")?;
-            for (flag, value) in flags {
-                let start = format!("--{flag}=");
-                command.retain(|word| !word.as_str().is_some_and(|it| it.starts_with(&start)));
-                command.push(format!("{start}{value}").into());
-            }
+            ]);
             pod["metadata"]["annotations"] = serde_json::json!({CLIENT_URL_ANNOTATION: client_url});
+        }
+        // Under the earlier quota, a database that has grown would take no more writes.
+        if let Some(quota) = record.pod.quota_bytes.map(|bytes| bytes.to_string())
+            && self.flags.get("quota-backend-bytes") != Some(&quota)
+        {
+            flags.push(("quota-backend-bytes", quota));
+        }
+        let command = pod["spec"]["containers"][0]["command"].as_array_mut();
+        let command = command.context("it has no command")?;
+        for (flag, value) in flags {
+            let start = format!("--{flag}=");
+            command.retain(|word| !word.as_str().is_some_and(|it| it.starts_with(&start)));
+            command.push(format!("{start}{value}").into());
         }
         if pod == self.pod {
             return Ok(None);

@@ -11,7 +11,8 @@ use super::{
 use crate::{
     etcd::{
         disk::{AdoptionNote, Custody, Layout, kubeadm_manifest, read_disk},
-        observe::{Observation, Observer}, pod::{CONFIG, PAUSED},
+        observe::{Observation, Observer},
+        pod::{CONFIG, PAUSED},
         state::{DataDirectory, Origin, Pod, Record},
     },
     host::{Host, blocking},
@@ -46,8 +47,8 @@ pub struct HandoverSubject {
     note: Option<AdoptionNote>,
     /// kubeadm's, if that is in place.
     manifest: Option<String>,
-/// Our pod cannot run yet, so an etcd that serves is still kubeadm's.
-is_paused: bool,
+    /// Our pod cannot run yet, so an etcd that serves is still kubeadm's.
+    is_paused: bool,
 }
 
 impl HandoverSubject {
@@ -81,13 +82,15 @@ impl HandoverSubject {
             (None, None, _) => foreign.member.mount.volume.clone(),
         };
         let mut is_paused = false;
-if let Some(note) = note.as_ref().filter(|note| note.is_pending())
-    && let Ok(mount) = host.directory_as_volume(&note.volume, &key)
-{
-    let config = host.read_text(&Layout::new(&mount, &key).pod_files().join(CONFIG))?;
-    is_paused = config.as_deref() == Some(PAUSED);
-}
-Ok(Some(Self { is_paused, direction,
+        if let Some(note) = note.as_ref().filter(|note| note.is_pending())
+            && let Ok(mount) = host.directory_as_volume(&note.volume, &key)
+        {
+            let config = host.read_text(&Layout::new(&mount, &key).pod_files().join(CONFIG))?;
+            is_paused = config.as_deref() == Some(PAUSED);
+        }
+        Ok(Some(Self {
+            is_paused,
+            direction,
             foreign,
             volume,
             note,
@@ -200,7 +203,9 @@ impl Handover {
             foreign,
             volume,
             note,
-            manifest, is_paused } = subject;
+            manifest,
+            is_paused,
+        } = subject;
         let record = &foreign.record;
         ensure!(
             record
@@ -212,7 +217,7 @@ impl Handover {
         );
         let pending = note.clone().filter(AdoptionNote::is_pending);
         let is_kubeadms = manifest.is_some() || (is_paused && direction == Direction::Adopt);
-let is_in_old_hands = is_kubeadms == (direction == Direction::Adopt);
+        let is_in_old_hands = is_kubeadms == (direction == Direction::Adopt);
         let takes_member_down =
             pending.is_none() || (is_in_old_hands && seen.view.is_healthy(&record.member));
         let mut cluster = None;

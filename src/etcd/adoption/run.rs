@@ -127,7 +127,11 @@ impl Handover {
         let is_there = self.is_resumed
             && !self.takes_member_down
             && direction == self.direction
-            && self.seen.view.is_healthy(self.seen.view.me()) && switch.check_container(direction == Direction::Adopt).await.is_ok();
+            && self.seen.view.is_healthy(self.seen.view.me())
+            && switch
+                .check_container(direction == Direction::Adopt)
+                .await
+                .is_ok();
         match direction {
             Direction::Adopt => {
                 note_custody(switch, Custody::Adopting).await?;

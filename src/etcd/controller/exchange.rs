@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use super::EtcdOutputs;
 use crate::{
     etcd::{
-        disk::{Layout, read_disk, read_revision},
+        disk::{AdoptionNote, Layout, read_disk, read_revision},
         observe::{Caller, Expected, Local, ObserverInputs, is_published},
         peer::{CallerReports, PeerClient, PeerRoute, PeerRoutes, ReportReply},
         state::{Addressing, DataState, Desired, Diagnosis, Report},
@@ -196,6 +196,10 @@ impl Reporter {
             &self.spec.member,
         );
         let (layout, disk) = read_disk(&self.host, &self.layout)?;
+        // While the data moves, the volume looks wiped, and the leader would remove the member.
+        if let Some(command) = AdoptionNote::pending_command(&self.host, &layout.key)? {
+            anyhow::bail!("`kubeboot {command}` has this member");
+        }
         let mut report = Report::new(&self.spec, &self.desired, &disk, self.address, named);
         report.diagnosis = self.diagnosis.borrow().clone();
         report.other_restarts = self.restarts.borrow().clone();

@@ -17,15 +17,22 @@ pub fn beside_managers(view: &View) -> Option<MemberStatus> {
 /// Why the listed members may not become the cluster. A manager that returns would cut it down to
 /// the size in kops' spec.
 pub fn objection_to_size(view: &View) -> Option<MemberStatus> {
-    let listed = &view.own.members;
     match &view.desired.kops.as_ref()?.member_count {
-        Ok(count) if *count == listed.len() => None,
-        Ok(count) => Some(MemberStatus::ForKopsSpec(format!(
-            "it asks for {count} members, and the volumes name {}",
-            join(listed, ", ")
-        ))),
+        Ok(_) => other_size(view),
         Err(why) => Some(MemberStatus::ForKopsSpec(why.clone())),
     }
+}
+
+/// Says so if kops' spec is known, and asks for another size than the volumes name.
+pub fn other_size(view: &View) -> Option<MemberStatus> {
+    let listed = &view.own.members;
+    let count = view.desired.kops.as_ref()?.member_count.as_ref().ok()?;
+    (*count != listed.len()).then(|| {
+        MemberStatus::ForKopsSpec(format!(
+            "it asks for {count} members, and the volumes name {}",
+            join(listed, ", ")
+        ))
+    })
 }
 
 /// Why the membership may not change. Replacing a member does not depend on the backup store.

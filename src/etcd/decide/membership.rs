@@ -23,7 +23,9 @@ pub fn decide(view: &View, record: &Record, quorum: &Quorum, timers: &Timers) ->
     if let Some(change) = yield_to_agreed_list(view, quorum) {
         return Some(change.into());
     }
-    let next = next_change(view, record, quorum, timers)?;
+    let Some(next) = next_change(view, record, quorum, timers) else {
+        return kops::other_size(view).map(Decision::from);
+    };
     if let Some(status) = kops::objection_to_change(view, record) {
         return Some(status.into());
     }

@@ -27,6 +27,8 @@ pub enum Conflict {
         role: &'static str,
         port: u16,
     },
+    #[error("{0} holds a member of kubeadm's etcd")]
+    KubeadmsData(HostPath),
     #[error("another process listens on port {port}, which is the {role} port of {key}")]
     PortInUse {
         key: ClusterKey,
@@ -69,7 +71,8 @@ impl Conflict {
                     stop_pod(manifest)
                 )
             }
-            Self::PortInUse { key, role, port } => {
+            Self::KubeadmsData(data) => format!("put its manifest back; or, if that cluster is no more, move {} away", quote(&data.join("member"))),
+Self::PortInUse { key, role, port } => {
                 format!(
                     "{}; or stop the process that this shows: ss -Hltnp 'sport = :{port}'",
                     set_port(key, role)

@@ -11,7 +11,7 @@ use tokio::net::TcpSocket;
 
 use super::{conditions::Conflict, unattended::parse_link};
 use crate::{
-    etcd::disk::{RECORDS, link_stamp},
+    etcd::disk::{AdoptionNote, RECORDS, link_stamp},
     host::{Entry, Host},
     model::{ClusterKey, HostPath, Ports},
     static_pod::{MANIFESTS, PodResources},
@@ -31,6 +31,8 @@ pub struct Neighbours {
     pub links: BTreeMap<ClusterKey, HostPath>,
     /// The clusters whose etcd kubelet may be running for us.
     pub started: BTreeSet<ClusterKey>,
+    /// The directory in which kubeadm has a member of `main`.
+    pub kubeadms_data: Option<HostPath>,
 }
 
 impl Neighbours {
@@ -45,6 +47,7 @@ impl Neighbours {
         // someone else's.
         let mut found = Self {
             listening: listening(ports)?,
+            kubeadms_data: AdoptionNote::kubeadms_data(host)?,
             ..Self::default()
         };
         for key in ports.keys() {
@@ -133,6 +136,14 @@ impl Neighbours {
             return rivals;
         }
         let mut conflicts = Vec::new();
+        // Its manifest is often moved away for a moment, to restart it.
+        if let Some(data) = self
+            .kubeadms_data
+            .clone()
+            .filter(|_| key.is_main() && self.is_new_to_us())
+        {
+            conflicts.push(Conflict::KubeadmsData(data));
+        }
         for (role, port) in by_role(ports) {
             if self.listening.contains(&port) {
                 let key = key.clone();

@@ -14,6 +14,8 @@ use crate::{
 };
 
 const PATH: &str = "/var/lib/kubeboot/adoption.yaml";
+const KUBEADMS_DATA: &str = "/var/lib/etcd";
+const KUBEADMS_CERTIFICATE: &str = "/etc/kubernetes/pki/etcd/peer.crt";
 
 /// Who has the member.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,6 +59,23 @@ impl AdoptionNote {
 
     pub fn is_pending(&self) -> bool {
         matches!(self.custody, Custody::Adopting | Custody::Releasing)
+    }
+
+    /// Whether kubeadm has been told to leave this machine's etcd alone, and so renews nothing for it.
+    pub fn is_adopted(host: &Host) -> bool {
+        matches!(Self::read(host), Ok(Some(note)) if note.custody == Custody::Adopted)
+    }
+
+    /// Where kubeadm has a member's data on this machine, whether or not its manifest is in place.
+    pub fn kubeadms_data(host: &Host) -> Result<Option<HostPath>> {
+        let data = match Self::read(host)? {
+            Some(note) if note.custody == Custody::Released => note.data_directory,
+            None if host.exists(&HostPath::new(KUBEADMS_CERTIFICATE))? => {
+                HostPath::new(KUBEADMS_DATA)
+            }
+            _ => return Ok(None),
+        };
+        Ok(super::has_log(host, &data)?.then_some(data))
     }
 
     /// The command for which the controller of this cluster must stand back.

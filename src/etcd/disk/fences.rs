@@ -62,7 +62,11 @@ pub fn grant(writer: &HostWriter, layout: &Layout, request: FenceRequest) -> Res
             fences.push(new);
         }
     }
-    write(&writer, layout, fences)
+    write(&writer, layout, fences)?;
+    match &record {
+        Some(record) => super::manager_state::correct(&writer, layout, record),
+        None => Ok(()),
+    }
 }
 
 /// Drops the fences that `record` has outgrown. They would bind again under a record of a lower

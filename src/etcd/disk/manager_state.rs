@@ -6,7 +6,7 @@
 use anyhow::{Context, Result};
 use prost::Message;
 
-use super::{Layout, has_log};
+use super::{Layout, fences, has_log};
 use crate::{
     etcd::state::{Origin, Phase, Record, version_of_image},
     host::{Host, HostWriter, PUBLIC},
@@ -57,7 +57,7 @@ pub struct Node {
 /// What the volume lacks, before it could be handed back.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Correction {
-    /// The file must describe the member.
+    /// The file must describe the member, or while that is fenced, none.
     Write(State),
     /// The file must be empty, and the data in the trashcan.
     Retire,
@@ -113,6 +113,10 @@ pub fn correction(host: &Host, layout: &Layout, record: &Record) -> Result<Optio
     }
     let data = layout.holding(Some(record)).data();
     let found = read(host, layout).ok().flatten().unwrap_or_default();
+    // etcd-manager knows no fence, and would bring the old cluster back beside the restored one.
+    if !fences::binding(host, layout, Some(record))?.is_empty() {
+        return Ok(found.cluster.map(|_| Correction::Write(State::default())));
+    }
     if record.has_started() && has_log(host, &data)? {
         let wanted = state_of(record).filter(|wanted| !found.starts_as(wanted));
         return Ok(wanted.map(Correction::Write));

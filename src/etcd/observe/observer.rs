@@ -89,6 +89,8 @@ pub struct Observer {
     learned: Option<Addressing>,
     /// The same from pass to pass, so that a failed write is retried and not planned anew.
     spare_token: Option<String>,
+    /// The members that a real etcd-manager was last seen to run.
+    managers: BTreeSet<MemberName>,
 }
 
 impl Observer {
@@ -104,6 +106,7 @@ impl Observer {
             assumed: None,
             learned: None,
             spare_token: None,
+            managers: BTreeSet::new(),
         }
     }
 
@@ -288,7 +291,13 @@ impl Observer {
         view.earlier_cluster = self.earlier_cluster(&view, local.peer_addresses).await;
         view.connected = connected(&view, &survey.endpoints).await;
         if let Some(kops) = &self.inputs.settings.kops {
-            view.managers = managers::find(&view, &survey.endpoints, kops.grpc_port).await;
+            // A master that has fallen silent still has its manager.
+            self.managers.retain(|member| {
+                view.own.members.contains(member) && view.report(member).is_none()
+            });
+            self.managers
+                .extend(managers::find(&view, &survey.endpoints, kops.grpc_port).await);
+            view.managers = self.managers.clone();
         }
         self.learned = adopted_addressing(&view).or(self.learned.take());
         Ok(Observation {

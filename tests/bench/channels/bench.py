@@ -1,4 +1,4 @@
-"""Times cold installs of kops' `minimal` channel, each on a fresh API server, and then drift repair.
+"""Times cold installs of kops' `minimal` channel, each on a fresh API server, drift repair, and many objects.
 
 KUBEBOOT_KOPS_CHANNELS names the directory that holds `minimal`. KUBEBOOT_KOPS_BINARY names kops'
 own program; without it, that row is left out. Needs root, the lab's tools and GNU time.
@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from inputs import CHANNEL, write_applies, write_channel
+from inputs import CHANNEL, write_applies, write_channel, write_config_maps
 
 HERE = Path(__file__).resolve().parent
 LAB = HERE.parent.parent / "lab/lab"
@@ -100,12 +100,27 @@ def report_drift(copies: int) -> None:
     )
 
 
+def report_scale(share: Path, counts: list[int]) -> None:
+    print("\n| Objects | Install | Run with no change | Update of every object |\n|---|---|---|---|")
+    for count in counts:
+        script = "cd /root"
+        for release in (1, 1, 2):
+            write_config_maps(count, release, share / f"many-{release}")
+            script += f"""
+                for file in /share/many-{release}/*; do channels pack ${{file##*/}} --from $file --into channel.yaml; done >/run/log
+                /usr/bin/time -f '%e %M' -o /run/peak channels apply channel channel.yaml --yes >/run/log; cat /run/peak"""
+        figures = [float(word) for word in on_fresh_server(1, script)]
+        cells = [f"{seconds:.2f} s, {peak / 1024:.0f} MiB" for seconds, peak in zip(figures[::2], figures[1::2])]
+        print(f"| {count:,} | {' | '.join(cells)} |")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("program", type=Path, help="a release build of `channels`")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--kops-rounds", type=int, default=3, help="kops' time is set by its own rate limit")
     parser.add_argument("--copies", type=int, nargs="+", default=[1, 10])
+    parser.add_argument("--objects", type=int, nargs="*", default=[2000, 20000])
     parser.add_argument("--tools", nargs="+", choices=list(COMMANDS)[1:], default=list(COMMANDS)[1:])
     options = parser.parse_args()
     channels, kops = os.environ.get("KUBEBOOT_KOPS_CHANNELS"), os.environ.get("KUBEBOOT_KOPS_BINARY")
@@ -133,6 +148,7 @@ def main() -> None:
             print(f"\nminimal × {copies}, {objects} objects\n")
             report_installs(runs)
             report_drift(copies)
+        report_scale(share, options.objects)
 
 
 if __name__ == "__main__":

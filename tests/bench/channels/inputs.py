@@ -33,6 +33,17 @@ def write_channel(minimal: Path, copies: int, into: Path) -> None:
     (into / CHANNEL).write_text(channel)
 
 
+def write_config_maps(count: int, release: int, into: Path) -> None:
+    """Writes that many objects, as the manifests of four addons."""
+    into.mkdir(exist_ok=True)
+    for addon in range(4):
+        documents = [
+            f"---\napiVersion: v1\nkind: ConfigMap\nmetadata: {{name: map-{number}}}\ndata: {{release: '{release}'}}\n"
+            for number in range(addon, count, 4)
+        ]
+        (into / f"addon-{addon}").write_text("".join(documents))
+
+
 def field(entry: str, key: str) -> str:
     return str(re.findall(rf"^  [- ] {key}: (.*)", entry, flags=re.M)[0])
 

@@ -71,7 +71,7 @@ fn while_api_servers_differ_the_oldest_picks_the_addon() {
     let passes = || {
         relayed(&new_server)
             .iter()
-            .filter(|request| request["path"] == "/apis")
+            .filter(|request| request["path"] == "/version")
             .count()
     };
     let mut new = None;

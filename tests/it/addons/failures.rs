@@ -219,7 +219,7 @@ fn a_missing_permission_or_api_server_is_named() {
     scene
         .run("apply channel CHANNEL --yes --kubeconfig /root/reader.conf")
         .expect_code(1)
-        .expect_says("cannot patch");
+        .expect_says("cannot create");
     scene
         .node
         .sh("sed s/:6443/:6444/ /root/agent.conf >/root/away.conf");

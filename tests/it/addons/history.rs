@@ -66,6 +66,7 @@ fn the_last_five_releases_are_kept_and_any_can_be_applied_again_with_no_channel(
     // The release that was left counts as a new one when the channel comes back to it.
     scene.run("rollback NS --yes").expect_code(0);
     scene.install(&release(8));
+    scene.run("rollback NS").expect_says("to go to release 6");
     scene.install(&release(7));
     assert_eq!(scene.value("a").unwrap(), "7");
 }
@@ -112,6 +113,11 @@ fn a_release_that_the_server_refuses_in_part_can_be_rolled_back_unless_the_store
     scene.run("rollback NS --yes").expect_code(0);
     scene.apply().expect_code(0);
     assert!(scene.value("a").unwrap() == "1" && scene.value("new").is_none());
+
+    scene.run("rollback NS --to 2 --yes").expect_code(0);
+    scene.apply().expect_code(1);
+    scene.run("get addons NS").expect_says("unhealthy");
+    scene.run("rollback NS --yes").expect_code(0);
 
     let name = scene.stored().pop().unwrap();
     scene

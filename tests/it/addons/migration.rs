@@ -102,10 +102,8 @@ fn what_release_0_1_0_stored_moves_whole() {
             .all(|it| it == r#"{"format":2}"#),
         "{ledger}"
     );
-    assert!(
-        listed() == before && before.contains("delete ClusterRole"),
-        "{before}"
-    );
+    assert_eq!(listed(), before);
+    assert!(before.contains("delete ClusterRole"), "{before}");
 }
 
 #[test]

@@ -57,14 +57,15 @@ fn an_edit_that_puts_something_else_in_the_place_of_ours_is_undone() {
 
     // What is only added stays, and a later release can still drop a field that was put back.
     scene
-        .kubectl("set env deployment/web THEIRS=1")
+        .kubectl("set env deployment/web THEIRS=2 A-")
         .expect_code(0);
+    scene.apply().expect_code(0);
     let pod = json!({"containers": [{"name": "web", "image": "web:2"}]});
     scene.install(&[addon(with_pod_spec(&pod, &Value::Null) + SERVICE)]);
     let pod = &specs()[0]["template"]["spec"];
     assert_eq!(
         pod["containers"][0]["env"],
-        json!([{"name": "THEIRS", "value": "1"}])
+        json!([{"name": "THEIRS", "value": "2"}])
     );
     assert!(
         pod["volumes"].is_null() && pod["containers"][0]["livenessProbe"].is_null(),

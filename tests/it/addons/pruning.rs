@@ -62,7 +62,7 @@ fn a_prune_spec_with_no_selector_or_half_of_one_takes_nothing() {
     scene.publish(&[addon(config_map("a", "2")).with(spec)]);
     let whole = scene.node.read(&scene.fill("/srv/NS/channel.yaml"));
     scene.write("channel.yaml", whole.rsplit_once('=').unwrap().0);
-    scene.apply().expect_code(1).expect_says("may be cut short");
+    scene.apply().expect_code(0).expect_says("may be cut short");
     assert!(scene.value("foreign").is_some());
 }
 
@@ -294,4 +294,27 @@ fn an_empty_manifest_that_matches_its_hash_is_an_uninstall() {
         scene.writes_during(|| drop(scene.apply().expect_code(0))),
         []
     );
+}
+
+#[test]
+fn an_applier_that_keeps_running_prunes_by_what_is_true_then() {
+    let scene = Scene::with_nodes(&["a"]);
+    let crd = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/widgets.NS.example.com";
+    scene.install(&[addon(config_map("a", "1") + CRD)]);
+    scene.api.apply(&scene.fill(&config_map("stray", "1")));
+    scene.run("pause NS --for 4s").expect_code(0);
+    scene.publish(&[addon(config_map("a", "2")).with(PRUNE_SPEC)]);
+    let daemon = scene.daemon("a", "");
+    daemon.wait_for_log(&["paused until"]);
+    scene
+        .kubectl("label configmap stray part-of-")
+        .expect_code(0);
+    daemon.wait_for_log(&["current: installed", "is kept"]);
+    assert!(scene.value("stray").is_some());
+    scene.send(
+        "PATCH",
+        crd,
+        r#"{"metadata": {"annotations": {"channels.kubeboot.io/prune": "true"}}}"#,
+    );
+    crate::lab::eventually("the CRD is pruned", || scene.get(crd).is_none());
 }

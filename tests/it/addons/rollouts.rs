@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::fixture::*;
-use crate::fixtures::wait_for_status;
+use crate::fixtures::{commands, wait_for_status};
 use crate::lab::{Process, eventually};
 
 const GOOD: &str = "lab.invalid/pause:1";
@@ -111,9 +111,19 @@ fn a_missing_image_is_shown_keeps_what_the_old_pods_use_and_is_rolled_back_on_re
     });
     expect_objects_of(&scene, &["v1", "v2"]);
 
+    assert!(
+        row.remedy
+            .contains(&scene.fill("channels rollback NS --yes"))
+    );
     scene
-        .channels(row.remedy.rsplit("channels ").next().unwrap())
-        .expect_code(0);
+        .node
+        .sh("cp /root/agent.conf /etc/kubernetes/admin.conf");
+    for command in commands::<2>("A bad addon release") {
+        scene
+            .node
+            .run(&command.replace("NAME", &scene.name))
+            .expect_code(0);
+    }
     expect_objects_of(&scene, &["v1"]);
     wait_for_status(&scene.node, &subject, "skipped", "rolled back on request");
     wait_for_outcomes(&scene, "1:healthy 2:failed");

@@ -62,6 +62,17 @@ fn a_dead_one_holds_up_no_release_record_or_lease_and_stays_closed_to_others() {
     scene.apply().expect_code(0);
     expect_closed(&scene);
 
+    // The release that mends it brings a condition of its own.
+    let mended = hooks.replace(
+        "  sideEffects",
+        "  matchConditions: [{name: own, expression: 'true'}]\n  sideEffects",
+    );
+    scene.install(&[addon(config_map("a", "mended") + &mended)]);
+    assert_eq!(
+        scene.writes_during(|| drop(scene.apply().expect_code(0))),
+        []
+    );
+
     scene.publish(&[addon(config_map("a", "3"))]);
     let _daemon = scene.node.spawn(&scene.fill("channels --kubeconfig /root/agent.conf apply channel /srv/NS/channel.yaml --yes --interval 1h"));
     scene.await_value("a", "3");

@@ -26,6 +26,10 @@ fn a_master_founds_both_clusters_as_kops_spec_says_and_follows_what_etcd_manager
     kops.wait_until_converged("a", "main");
     etcd.put("kept", "yes");
     node.etcd(Etcd::EVENTS).put("event", "yes");
+    // etcd-manager would act on this, so nobody must hand the cluster back meanwhile.
+    kops.set_spec("main", 3, "3.4.23");
+    kops.wait_for_status("a", "it asks for 3 members")
+        .expect_code(1);
     let marker = "state/backups/etcd/main/control/etcd-cluster-created";
     kops.masters.cloud().delete_object(marker);
     eventually("the marker is back", || {

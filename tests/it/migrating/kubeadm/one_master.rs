@@ -62,12 +62,21 @@ fn its_etcd_is_adopted_in_place_or_onto_a_volume_and_released_with_the_current_d
     expect_kept(&node, "in-place");
     agent.terminate();
 
-    lab.disk("main").plug(&node, "/dev/main");
+    let disk = lab.disk("main");
+    // For the copy that each move leaves behind.
+    disk.grow_to_mib(2048);
+    disk.plug(&node, "/dev/main");
     let config = node.read(CONFIG)
         + "volumes: [{id: main, device: /dev/main, tags: {k8s.io/etcd/main: n1/n1}}]\n";
     node.write(CONFIG, &config);
     let _agent = node.spawn("kubeboot run");
     wait_for_status(&node, "etcd/main", "blocked", "etcd.yaml");
+    // A copy of the machine's files, as they are while the manifest is moved away.
+    node.sh("mkdir -p /root/copy/{etc/kubernetes,var/lib,dev,proc,sys}; cp -r /etc/kubernetes/pki /root/copy/etc/kubernetes; cp -r /var/lib/{etcd,kubeboot} /root/copy/var/lib");
+    node.run(&format!(
+        "kubeboot plan --config {CONFIG} --rootfs /root/copy"
+    ))
+    .expect_says("holds a member of kubeadm's etcd");
     let writer = ApiWriter::start(&lab, &[&node]);
     adopt(&node).expect_code(0);
     wait_for_status(&node, "etcd/main", "ok", "voters: n1");
@@ -135,6 +144,8 @@ fn slow_kubeadm_upgrades_leave_an_adopted_etcd_alone_which_survives_a_reboot_and
     let (before, process) = (flags(), node.sh("pgrep -x etcd"));
 
     node.bake(Kubernetes::Current);
+    // The lab has no CoreDNS.
+    node.sh(&format!("sed -i '/ignorePreflightErrors/s/CreateJob/CreateJob, CoreDNSUnsupportedPlugins, CoreDNSMigration/' {KUBEADM_CONFIG}"));
     let mut upgrade = node.spawn(&format!(
         "kubeadm upgrade apply $(kubeadm version -o short) --yes  --config {KUBEADM_CONFIG}"
     ));
@@ -149,12 +160,17 @@ fn slow_kubeadm_upgrades_leave_an_adopted_etcd_alone_which_survives_a_reboot_and
     etcd(&node)
         .etcdctl("snapshot save /root/saved.db")
         .expect_code(0);
+    // kubeadm no longer renews the API server's certificate for etcd.
+    node.sh("cd /etc/kubernetes/pki; openssl x509 -in apiserver-etcd-client.crt -CA etcd/ca.crt -CAkey etcd/ca.key -days 9 -out new; mv new apiserver-etcd-client.crt");
     drop(agent);
     node.power_off();
     node.boot();
-    let _agent = node.spawn("kubeboot run");
+    let agent = node.spawn("kubeboot run");
     eventually("the API server is back", || {
         kubectl(&node, "create configmap later")
+    });
+    eventually("it is renewed", || {
+        node.run("openssl x509 -checkend 9000000 -in /etc/kubernetes/pki/apiserver-etcd-client.crt")
     });
     node.run(&format!(
         "kubeboot backup restore main --from-file /root/saved.db --confirm {CLUSTER}"
@@ -163,7 +179,20 @@ fn slow_kubeadm_upgrades_leave_an_adopted_etcd_alone_which_survives_a_reboot_and
     eventually("the later write is gone", || {
         kubectl(&node, "get configmap later").says("NotFound")
     });
+    node.write(
+        CONFIG,
+        node.read(CONFIG) + "etcdClusters: {main: {quotaBytes: 314572800}}\n",
+    );
+    drop(agent);
+    let _agent = node.spawn("kubeboot run");
+    eventually("the quota is raised", || {
+        node.run("kubeboot status && grep 314572800 /var/lib/etcd/kubeboot/etcd/main/pod/etcd.yaml")
+    });
     eventually("the member is released", || release(&node));
+    assert!(
+        node.read(MANIFEST)
+            .contains("--quota-backend-bytes=314572800")
+    );
     assert!(!configured_etcd(&node)["local"].is_null());
     expect_kept(&node, "kept");
 }
