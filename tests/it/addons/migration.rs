@@ -102,7 +102,9 @@ fn what_release_0_1_0_stored_moves_whole() {
             .all(|it| it == r#"{"format":2}"#),
         "{ledger}"
     );
-    assert_eq!(listed(), before);
+    // The stored UIDs are another cluster's, so an object with no field of ours counts only now.
+    let after = listed();
+    assert!(before.lines().all(|line| after.contains(line)), "{after}");
     assert!(before.contains("delete ClusterRole"), "{before}");
 }
 

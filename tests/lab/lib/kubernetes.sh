@@ -104,6 +104,6 @@ scheduler() {
 
 # The nodes have no network plugin, and the controller of their lifecycle would taint them for that.
 controller-manager() {
-  daemon "$1" kube-controller-manager /opt/tools/kubernetes/kube-controller-manager --kubeconfig /root/lab-admin.conf \
+  daemon "$1" kube-controller-manager /opt/tools/kubernetes/bin/kube-controller-manager --kubeconfig /root/lab-admin.conf \
     --leader-elect=false --secure-port 0 --service-account-private-key-file /share/kube/server.key --controllers '*,-node-lifecycle-controller'
 }

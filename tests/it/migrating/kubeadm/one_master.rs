@@ -161,7 +161,7 @@ fn slow_kubeadm_upgrades_leave_an_adopted_etcd_alone_which_survives_a_reboot_and
         .etcdctl("snapshot save /root/saved.db")
         .expect_code(0);
     // kubeadm no longer renews the API server's certificate for etcd.
-    node.sh("cd /etc/kubernetes/pki; openssl x509 -in apiserver-etcd-client.crt -CA etcd/ca.crt -CAkey etcd/ca.key -days 9 -out new; mv new apiserver-etcd-client.crt");
+    node.sh("cd /etc/kubernetes/pki; openssl req -x509 -key apiserver-etcd-client.key -subj /CN=api -CA etcd/ca.crt -CAkey etcd/ca.key -days 9 -out apiserver-etcd-client.crt");
     drop(agent);
     node.power_off();
     node.boot();
