@@ -148,7 +148,7 @@ impl Work {
             Cause::Bookkeeping => "no longer in its manifest".into(),
             Cause::Removal => "on request".into(),
             Cause::FailedRelease { reason, .. } => format!("its release has failed: {reason}"),
-            Cause::Rollback { to } => format!("it goes back to {to}"),
+            Cause::Rollback { to } => format!("it is to run {to}"),
         }
     }
 

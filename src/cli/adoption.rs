@@ -58,6 +58,11 @@ async fn hand_over(context: &Context, direction: Direction, confirm: &Confirm) -
         .await
         .context("nothing was changed")?;
     let store = backup_store(context, &survey, &key);
+    if handover.takes_backup() && survey.backup_store(&key).is_some() {
+        super::backup::check_mounted(&store)
+            .await
+            .context("nothing was changed")?;
+    }
     let changes = handover.changes(&store.to_string());
     if context.dry_run {
         output::changes(context.output, true, &changes);

@@ -83,7 +83,7 @@ fn store_writer(
 
 /// Fails if the store's filesystem is not mounted. An empty directory only earns a warning, since
 /// the operator may well mean it.
-async fn check_mounted(backup_store: &BackupStore) -> Result<()> {
+pub(super) async fn check_mounted(backup_store: &BackupStore) -> Result<()> {
     match backup_store.find_unmounted().await? {
         Some(unmounted) if matches!(unmounted.sign, Sign::Empty(_)) => warn!("{unmounted}"),
         Some(unmounted) => bail!("{unmounted} ({})", unmounted.remedy()),

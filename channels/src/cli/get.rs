@@ -27,8 +27,20 @@ pub(super) async fn observe_installed(
     connection: &Connection,
     names: &[String],
 ) -> Result<Observation> {
+    let observation = observe_named(connection, names).await?;
+    check_installed(&observation, names)?;
+    Ok(observation)
+}
+
+pub(super) async fn observe_named(
+    connection: &Connection,
+    names: &[String],
+) -> Result<Observation> {
     let observation = Observation::of_installed(&Reader::new(&connection.client), names).await;
-    let observation = observation.map_err(|error| connection.explain(Error::of(error)))?;
+    observation.map_err(|error| connection.explain(Error::of(error)))
+}
+
+pub(super) fn check_installed(observation: &Observation, names: &[String]) -> Result<()> {
     let known: Vec<_> = observation
         .installed(&[])
         .iter()
@@ -40,7 +52,7 @@ pub(super) async fn observe_installed(
             "no addon {name} is installed; there are: {}",
             known.join(", ")
         ),
-        None => Ok(observation),
+        None => Ok(()),
     }
 }
 

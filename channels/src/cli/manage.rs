@@ -26,7 +26,16 @@ pub(super) async fn pause(
     duration: Option<Duration>,
     dry_run: bool,
 ) -> Result<ExitCode> {
-    let observation = get::observe_installed(connection, &[addon.to_owned()]).await?;
+    let observation = get::observe_named(connection, &[addon.to_owned()]).await?;
+    // A pause outlasts the removal of its addon.
+    if observation
+        .cluster
+        .ledger
+        .paused_until(addon, Timestamp::now())
+        .is_none()
+    {
+        get::check_installed(&observation, &[addon.to_owned()])?;
+    }
     if let Some(problem) = observation.cluster.ledger.unreadable.get(addon) {
         bail!("{problem}");
     }
@@ -114,8 +123,9 @@ pub(super) fn pack(args: &PackArgs, output: Output) -> Result<ExitCode> {
         (true, false) => "now has",
     };
     output::print(&format!(
-        "{} {verb} {} at {}: {} objects\n",
+        "{} {verb} {}{} at {}: {} objects\n",
         args.into.display(),
+        if packed.is_new { "a new entry, " } else { "" },
         args.addon,
         packed.manifest,
         packed.objects

@@ -59,12 +59,7 @@ pub(super) async fn run(
     );
     let newest = history.newest().context("it has no release")?;
     let release = choose(history, args)?;
-    let rollback = Rollback {
-        from: newest.number,
-        to: release.number,
-        at: Timestamp::now(),
-        automatic: false,
-    };
+    let decided = decide(&observation, id, history, release);
     if release.parts == 0 {
         // Only its channel has it, so there is nothing to do but to end the rollback.
         ensure!(
@@ -73,7 +68,7 @@ pub(super) async fn run(
             release.label()
         );
         if args.consent.is_given() {
-            store(connection, id, ledger, &rollback).await?;
+            store(connection, id, ledger, &decided).await?;
         }
         let verb = if args.consent.is_given() {
             "is"
@@ -87,10 +82,6 @@ pub(super) async fn run(
     let manifest = held::read(&reader, id, release)
         .await
         .map_err(anyhow::Error::msg)?;
-    let decided = History {
-        rollback: Some(rollback.clone()),
-        ..history.clone()
-    };
 
     let plan = async || {
         let mut cluster = Cluster::read(&reader).await.map_err(explain)?;
@@ -151,7 +142,7 @@ pub(super) async fn run(
         }
         return Ok(ExitCode::SUCCESS);
     }
-    store(connection, id, ledger, &rollback).await?;
+    store(connection, id, ledger, &decided).await?;
     let lines =
         apply::until_nothing_waits(connection, args.wait.timeout.unwrap_or(TIMEOUT), plan).await?;
     output::report(&lines, output);
@@ -165,9 +156,51 @@ pub(super) async fn run(
     Ok(ExitCode::SUCCESS)
 }
 
+/// The history once it is decided to run `release`. The newest is never again taken for a safe one to go back to.
+fn decide(
+    observation: &Observation,
+    id: &AddonId,
+    history: &History,
+    release: &Release,
+) -> History {
+    let mut decided = history.clone();
+    if history.held() == Some(release) {
+        return decided;
+    }
+    let now = Timestamp::now();
+    let health = observation
+        .inventory(id)
+        .map(|inventory| observation.health(inventory));
+    if let Some(newest) = decided.releases.last_mut() {
+        if newest.number != release.number {
+            newest.outcome.fail(
+                health
+                    .as_ref()
+                    .and_then(Health::failure)
+                    .unwrap_or("the operator left it"),
+                now,
+            );
+        }
+        decided.rollback = Some(Rollback {
+            from: newest.number,
+            to: release.number,
+            at: now,
+            automatic: false,
+        });
+    }
+    decided
+}
+
 fn choose<'a>(history: &'a History, args: &RollbackArgs) -> Result<&'a Release> {
     let see = format!("see channels history {}", args.addon);
     let Some(number) = args.to else {
+        if let Some(held) = history.held() {
+            tracing::info!(
+                "it is rolled back to {} already; to go elsewhere, {see}, and use --to",
+                held.label()
+            );
+            return Ok(held);
+        }
         return history.last_healthy().with_context(|| {
             format!(
                 "no earlier release is known to have been healthy; {see}, and name one with --to"
@@ -183,12 +216,13 @@ async fn store(
     connection: &Connection,
     id: &AddonId,
     ledger: &Ledger,
-    rollback: &Rollback,
+    decided: &History,
 ) -> Result<()> {
     let writer = Writer::new(&connection.client);
     let entries = Entries {
-        rollback: Some(rollback),
-        ..Entries::default()
+        history: Some(decided),
+        rollback: decided.rollback.as_ref(),
+        inventory: None,
     };
     let written = execute::write_sheet(&writer, id, ledger.storage(id), &entries).await;
     writer.end_exemptions(&[]).await?;

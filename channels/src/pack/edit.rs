@@ -11,12 +11,13 @@ use crate::yaml::{self, Document};
 /// Keys and their values.
 type Fields<'a> = Vec<(&'a str, &'a str)>;
 
+/// The new text, and whether the entry was added.
 pub(super) fn with_entry(
     old: &[u8],
     request: &Request,
     manifest: &str,
     hash: &str,
-) -> Result<String> {
+) -> Result<(String, bool)> {
     let old = yaml::decode(old).map_err(describe)?;
     let document = parse(&old)?;
     let index = find_entry(&document.value, request)?;
@@ -34,15 +35,15 @@ pub(super) fn with_entry(
 
     let expected = with_fields(&document.value, index, &fields)?;
     if expected == document.value {
-        return Ok(old.into_owned());
+        return Ok((old.into_owned(), false));
     }
     if old.trim_start().starts_with('{') {
-        return Ok(format!("{expected:#}\n"));
+        return Ok((format!("{expected:#}\n"), index.is_none()));
     }
     // The edit knows only the usual layout, so its result is read back.
     let edited = edit_lines(&old, &document, index, &fields);
     match edited.filter(|new| parse(new).is_ok_and(|read| read.value == expected)) {
-        Some(new) => Ok(new),
+        Some(new) => Ok((new, index.is_none())),
         None => bail!(
             "its layout cannot be edited safely; write the list of addons with dashes, and one `key: value` on each line"
         ),

@@ -32,6 +32,8 @@ pub(crate) struct Packed {
     pub manifest_hash: String,
     pub objects: usize,
     pub changed: bool,
+    /// The channel had no such entry.
+    pub is_new: bool,
 }
 
 /// Writes the manifest under a new name, and then replaces the channel. Earlier manifests stay, since an
@@ -53,7 +55,7 @@ pub(crate) fn pack(request: &Request, from: &Path, into: &Path, dry_run: bool) -
         !into.to_string_lossy().contains("://"),
         "--into is a local file; upload the manifest, and then the channel, afterwards"
     );
-    let channel = resolve(into).with_context(|| format!("--into {}", into.display()))?;
+    let channel = resolve(into).with_context(|| format!("the directory of {}", into.display()))?;
     let directory = channel.parent().context("--into names no file")?;
     let is_inside = fs::canonicalize(from).is_ok_and(|from| directory.join(name).starts_with(from));
     ensure!(
@@ -69,7 +71,7 @@ pub(crate) fn pack(request: &Request, from: &Path, into: &Path, dry_run: bool) -
     let lock = File::open(directory)?;
     lock.lock()?;
     let old = read_channel(&channel).with_context(|| format!("cannot read {}", into.display()))?;
-    let new = edit::with_entry(&old, request, &manifest, &manifest_hash)
+    let (new, is_new) = edit::with_entry(&old, request, &manifest, &manifest_hash)
         .with_context(|| into.display().to_string())?;
     let changed = new.as_bytes() != old;
     if !dry_run {
@@ -87,6 +89,7 @@ pub(crate) fn pack(request: &Request, from: &Path, into: &Path, dry_run: bool) -
         manifest_hash,
         objects,
         changed,
+        is_new,
     })
 }
 

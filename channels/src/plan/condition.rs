@@ -50,6 +50,8 @@ pub(crate) enum Condition {
         addon: String,
         why: String,
     },
+    /// This addon in its `dependsOn` is rolled back, so it stays at the release that it has.
+    DependencyRolledBack(String),
     /// It runs an earlier release than its channel names.
     RolledBack {
         addon: String,
@@ -143,6 +145,7 @@ impl Condition {
             | Self::Contested { .. }
             | Self::LeftChannel(_)
             | Self::RolledBack { .. }
+            | Self::DependencyRolledBack(_)
             | Self::LeftOverride { .. }
             | Self::NoEntry => State::Skipped,
             Self::Kept(..) | Self::NoInventory(_) | Self::RollbackDue { .. } | Self::Warning(_) => {
@@ -248,6 +251,10 @@ impl fmt::Display for Condition {
                     "rolled back {how} from release {from} to {to} at {at:.0}, until its channel names a new one; to try {from} again: channels rollback {addon} --to {from} --yes"
                 )
             }
+            Self::DependencyRolledBack(addon) => write!(
+                f,
+                "not updated while addon {addon}, which it depends on, is rolled back"
+            ),
             Self::RollbackDue { to, at } => {
                 write!(f, "if it is still failing at {at:.0}, it goes back to {to}")
             }

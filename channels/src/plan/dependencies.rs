@@ -24,6 +24,9 @@ pub(super) fn check(observation: &Observation, addon: &Addon) -> Result<(), Cond
         };
         let offered = offered(observation, name);
         if let Some(other) = offered {
+            if other.rollback.is_some() && observation.inventory(&addon.id).is_some() {
+                return Err(Condition::DependencyRolledBack(name.clone()));
+            }
             if other.rollback.is_some() {
                 return wait("it is rolled back");
             }

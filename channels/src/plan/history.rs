@@ -21,7 +21,6 @@ const ROLLOUT_GRACE: Duration = Duration::from_secs(30);
 const APPLY_GRACE: Duration = Duration::from_secs(300);
 /// A release that fails later than this after it came is left to the operator.
 const BLAME_WINDOW: Duration = Duration::from_secs(3600);
-const MAX_REASON: usize = 500;
 
 /// What the rest of an addon's plan has found.
 pub(super) struct Progress<'a> {
@@ -65,11 +64,6 @@ pub(super) fn change(
         judge(&mut release.outcome, health, is_new, context.now);
     }
     if is_new {
-        if stored.held().is_some()
-            && let Some(left) = history.releases.last_mut()
-        {
-            fail(&mut left.outcome, "it was rolled back", context.now);
-        }
         let number = stored
             .newest()
             .map_or(1, |newest| newest.number.saturating_add(1));
@@ -83,7 +77,7 @@ pub(super) fn change(
             .memory
             .last_error(&addon.id.name, &manifest.content_hash)
         {
-            fail(&mut newest.outcome, error, context.now);
+            newest.outcome.fail(error, context.now);
         }
         if progress.will_finish {
             change.after = Some((
@@ -113,20 +107,11 @@ fn installed_release(context: &Context, addon: &Addon, history: &History) -> Opt
 fn judge(outcome: &mut Outcome, health: &Health, is_replaced: bool, now: Timestamp) {
     match (&*outcome, health.failure()) {
         (Outcome::Healthy { since }, _) if after(*since, PROBATION) <= now && !is_replaced => {}
-        (_, Some(reason)) => fail(outcome, reason, now),
+        (_, Some(reason)) => outcome.fail(reason, now),
         (Outcome::Unknown | Outcome::Failed { .. }, None) if *health == Health::Healthy => {
             *outcome = Outcome::Healthy { since: now }
         }
         _ => {}
-    }
-}
-
-fn fail(outcome: &mut Outcome, reason: &str, now: Timestamp) {
-    if !matches!(outcome, Outcome::Failed { .. }) {
-        *outcome = Outcome::Failed {
-            since: now,
-            reason: format!("{reason:.MAX_REASON$}"),
-        };
     }
 }
 

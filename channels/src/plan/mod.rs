@@ -4,6 +4,7 @@ mod addon;
 mod claims;
 mod condition;
 mod dependencies;
+mod draft;
 #[cfg(test)]
 mod fixture;
 mod history;

@@ -7,6 +7,7 @@ use super::Record;
 use crate::format::entry::Nodes;
 
 const KEPT_RELEASES: usize = 5;
+const MAX_REASON: usize = 500;
 
 /// What an addon's sheet says of its past.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -60,6 +61,18 @@ pub(crate) struct Rollback {
     pub to: u32,
     pub at: Timestamp,
     pub automatic: bool,
+}
+
+impl Outcome {
+    /// A failure keeps its first time and reason.
+    pub fn fail(&mut self, reason: &str, now: Timestamp) {
+        if !matches!(self, Self::Failed { .. }) {
+            *self = Self::Failed {
+                since: now,
+                reason: format!("{reason:.MAX_REASON$}"),
+            };
+        }
+    }
 }
 
 impl Release {

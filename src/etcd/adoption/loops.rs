@@ -17,7 +17,8 @@ use crate::{
     },
     host::{Host, SerialBlocking, blocking},
     model::{
-        ClusterKey, DnsName, Inventory, LocalMember, LocalVolume, VolumeId, VolumeState, join,
+        ClusterKey, DnsName, HostPath, Inventory, LocalMember, LocalVolume, VolumeId, VolumeState,
+        join,
     },
     reconcile::{Assessment, Condition, NoAction, Plan, Planner, Subject, changed, publish},
 };
@@ -34,6 +35,8 @@ pub enum AdoptionCondition {
     Impossible(String),
     #[error("for `kubeboot {0}` to finish")]
     Pending(&'static str),
+    #[error("the member was adopted in {data}, so volume {volume} is left unused")]
+    VolumeTooLate { data: HostPath, volume: VolumeId },
 }
 
 impl Condition for AdoptionCondition {
@@ -41,6 +44,9 @@ impl Condition for AdoptionCondition {
         match self {
             Self::Possible { remedy, .. } => Assessment::skipped(remedy),
             Self::Impossible(_) => Assessment::Skipped(None),
+            Self::VolumeTooLate { .. } => Assessment::blocked(
+                "to move the data there, run `kubeboot release` and then `kubeboot adopt kubeadm`; or take that volume out of the config file",
+            ),
             Self::Pending(_) => Assessment::waiting("if it was interrupted, run it again"),
         }
     }
@@ -173,30 +179,47 @@ impl Planner for InPlacePlanner {
             self.rediscover.notify_one();
         }
         let mut inventory = self.listed.clone();
+        let mut plan = Plan::default();
         if let Some(note) = &note
             && note.volume == note.data_directory
             && note.custody != Custody::Released
         {
-            let volume = LocalVolume::directory(&note.volume, &note.record.addressing.key)?;
+            let key = &note.record.addressing.key;
+            let volume = LocalVolume::directory(&note.volume, key)?;
+            // A blank one would found an empty cluster beside the member.
+            let is_rival = |listed: &LocalVolume| {
+                listed.source != volume.source
+                    && (listed.id == volume.id || listed.claims.contains_key(key))
+            };
+            for (id, _) in inventory.held.extract_if(.., |_, listed| is_rival(listed)) {
+                plan.note(
+                    Subject::Adoption,
+                    AdoptionCondition::VolumeTooLate {
+                        data: note.volume.clone(),
+                        volume: id,
+                    },
+                );
+            }
             if !inventory
                 .held
                 .values()
                 .any(|listed| listed.source == volume.source)
             {
-                inventory.held.entry(volume.id.clone()).or_insert(volume);
+                inventory.held.insert(volume.id.clone(), volume);
             }
         }
         publish(&self.inventory, Some(inventory));
-        Ok(match custody {
-            Some(Custody::Adopting) => Plan::noting(
+        match custody {
+            Some(Custody::Adopting) => plan.note(
                 Subject::Adoption,
                 AdoptionCondition::Pending("adopt kubeadm"),
             ),
             Some(Custody::Releasing) => {
-                Plan::noting(Subject::Adoption, AdoptionCondition::Pending("release"))
+                plan.note(Subject::Adoption, AdoptionCondition::Pending("release"))
             }
-            _ => Plan::default(),
-        })
+            _ => {}
+        }
+        Ok(plan)
     }
 
     async fn triggered(&mut self) {

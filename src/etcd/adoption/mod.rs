@@ -5,7 +5,7 @@
 //! | Stage | Modules | Job |
 //! |---|---|---|
 //! | Find | `foreign`, `kubeadm_pod`, `loops` | The record that such a member would have, and its row in `plan` |
-//! | Decide | `plan`, `checks` | What `adopt` or `release` would do, and whether it may |
+//! | Decide | `subject`, `plan`, `checks` | What `adopt` or `release` would do, and whether it may |
 //! | Run | `run` | The order of the steps, and going back |
 //! | Steps | `switch`, `data`, `cluster_note` | The pod, the data, and what the API server stores |
 
@@ -17,8 +17,10 @@ mod kubeadm_pod;
 mod loops;
 mod plan;
 mod run;
+mod subject;
 mod switch;
 
 pub use foreign::{Foreign, Surroundings};
 pub use loops::{InPlacePlanner, OfferPlanner};
-pub use plan::{Direction, Handover, HandoverSubject};
+pub use plan::Handover;
+pub use subject::{Direction, HandoverSubject};

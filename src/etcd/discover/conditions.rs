@@ -29,6 +29,8 @@ pub enum Conflict {
     },
     #[error("{0} holds a member of kubeadm's etcd")]
     KubeadmsData(HostPath),
+    #[error("the member that was adopted from kubeadm runs from {0}")]
+    AdoptedElsewhere(HostPath),
     #[error("another process listens on port {port}, which is the {role} port of {key}")]
     PortInUse {
         key: ClusterKey,
@@ -71,7 +73,8 @@ impl Conflict {
                     stop_pod(manifest)
                 )
             }
-            Self::KubeadmsData(data) => format!("put its manifest back; or, if that cluster is no more, move {} away", quote(&data.join("member"))),
+            Self::AdoptedElsewhere(_) => "put the `cloud` and `volumes` back that it was adopted with; to move its data, release it first".to_owned(),
+Self::KubeadmsData(data) => format!("put its manifest back; or, if that cluster is no more, move {} away", quote(&data.join("member"))),
 Self::PortInUse { key, role, port } => {
                 format!(
                     "{}; or stop the process that this shows: ss -Hltnp 'sport = :{port}'",

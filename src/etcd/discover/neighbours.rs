@@ -11,7 +11,7 @@ use tokio::net::TcpSocket;
 
 use super::{conditions::Conflict, unattended::parse_link};
 use crate::{
-    etcd::disk::{AdoptionNote, RECORDS, link_stamp},
+    etcd::disk::{AdoptionNote, RECORDS, kubeadm_manifest, link_stamp},
     host::{Entry, Host},
     model::{ClusterKey, HostPath, Ports},
     static_pod::{MANIFESTS, PodResources},
@@ -33,6 +33,8 @@ pub struct Neighbours {
     pub started: BTreeSet<ClusterKey>,
     /// The directory in which kubeadm has a member of `main`.
     pub kubeadms_data: Option<HostPath>,
+    /// A member that was adopted from kubeadm runs from this volume, which the settings no longer name.
+    pub stray_adoption: Option<HostPath>,
 }
 
 impl Neighbours {
@@ -65,6 +67,14 @@ impl Neighbours {
             if let Some(pod) = read_pod(host, &path)? {
                 found.foreign.insert(path, pod);
             }
+        }
+        if let Some(Entry::Symlink(target)) = host.entry(&kubeadm_manifest())?
+            && let Some((_, volume)) = parse_link(&kubeadm_manifest(), &target)
+            && !own_volumes.contains(&volume)
+            && AdoptionNote::is_adopted(host)
+            && host.exists(&kubeadm_manifest())?
+        {
+            found.stray_adoption = Some(volume);
         }
         Ok(found)
     }
@@ -105,6 +115,9 @@ impl Neighbours {
         let name = key.cluster_name();
         let link = HostPath::new(MANIFESTS).join(format!("{name}.manifest"));
         let mut conflicts = Vec::new();
+        if key.is_main() {
+            conflicts.extend(self.stray_adoption.clone().map(Conflict::AdoptedElsewhere));
+        }
         for (path, pod) in &self.foreign {
             let manifest = path.clone();
             if *path == link {

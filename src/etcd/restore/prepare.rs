@@ -30,6 +30,10 @@ pub async fn prepare(
     // A file has no record to say which etcd wrote it.
     check_can_read(&rebuild.image, version.as_deref()).map_err(anyhow::Error::msg)?;
     let revision = found.or(rebuild.revision).unwrap_or(0);
+    ensure!(
+        revision > 0 || !matches!(rebuild.source, RestoreSource::File(_)),
+        "the file is another program's database, or a damaged one: it has no revision"
+    );
     let is_backup = matches!(rebuild.source, RestoreSource::Backup(..));
     if is_backup
         && let Some(recorded) = rebuild.revision

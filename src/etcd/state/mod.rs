@@ -2,11 +2,11 @@
 //! here does I/O.
 
 mod addressing;
-mod adoption;
 mod comparison;
 mod exit;
 mod fence;
 mod local;
+mod origin;
 mod provenance;
 mod quorum;
 mod record;
@@ -19,11 +19,11 @@ pub mod version;
 mod view;
 
 pub use addressing::Addressing;
-pub use adoption::{AddressedMember, Adoption, DataDirectory, ManagerUrls, Origin};
 pub use comparison::{Comparison, KvHash};
 pub use exit::{Exit, blames_snapshot};
 pub use fence::{Fence, FenceRequest};
 pub use local::{Database, Desired, DiskState, Kops};
+pub use origin::{AddressedMember, Adoption, DataDirectory, ManagerUrls, Origin};
 pub use provenance::Provenance;
 pub use quorum::{Member, Quorum, UnmanagedMember, is_majority, majority};
 pub use record::{

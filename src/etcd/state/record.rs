@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Addressing, Adoption, Origin,
-    adoption::{USUAL_ELECTION_MS, USUAL_HEARTBEAT_MS},
+    origin::{USUAL_ELECTION_MS, USUAL_HEARTBEAT_MS},
 };
 use crate::{
     model::{Compaction, ExtraConfig, Image, MemberName, deserialize_from_str},

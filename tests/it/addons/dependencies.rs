@@ -27,6 +27,17 @@ fn an_addon_waits_until_those_that_it_names_are_healthy() {
     scene.send("PATCH", &format!("{THE_DEPLOYMENT}/status"), status);
     scene.install(&[addon(deployment("a")), user("NS")]);
     assert_eq!(scene.value("b").unwrap(), "1");
+
+    let next = addon(deployment("a") + &config_map("new", "1"));
+    scene.install(&[next.clone(), user("NS")]);
+    scene.run("rollback NS --yes").expect_code(0);
+    scene
+        .install(&[next, user("NS").with("id: next")])
+        .expect_says("which it depends on, is rolled back");
+
+    scene.run("pause NS-b").expect_code(0);
+    scene.run("delete addon NS-b --yes").expect_code(0);
+    scene.run("resume NS-b").expect_code(0);
 }
 
 #[test]

@@ -42,6 +42,11 @@ fn the_last_five_releases_are_kept_and_any_can_be_applied_again_with_no_channel(
     assert_eq!(writes, []);
     scene.run("rollback NS --to 4 --yes").expect_code(0);
     assert!(scene.value("a").unwrap() == "4" && scene.record("").unwrap()["id"] == "v4");
+    scene
+        .run("rollback NS --yes")
+        .expect_code(0)
+        .expect_says("already");
+    assert!(scene.outcomes().ends_with("7:failed"));
     scene.node.sh(&scene.fill("mv /srv/NS-away /srv/NS"));
 
     assert_eq!(

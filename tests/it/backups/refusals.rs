@@ -64,6 +64,10 @@ fn a_snapshot_file_that_is_not_whole_is_refused(node: &Node) {
         ("echo text >given", "neither an etcd snapshot"),
         ("head -c 1048576 ours.db >given", "cut short"),
         ("head -c -1 ours.db >given", "the hash at its end"),
+        (
+            "cp /var/lib/containerd/io.containerd.metadata.v1.bolt/meta.db given",
+            "another program's database",
+        ),
         ("gzip <ours.db | head -c -1000 >given", "cannot unpack"),
     ] {
         node.sh(&format!("cd /root; {script}"));

@@ -132,7 +132,7 @@ fn a_stored_note_lets_its_format_be_finished_and_a_later_one_stops_all() {
     disk.overwrite(
         NOTE_OFFSET,
         fixture("format-note.txt")
-            .replace("intent v1", "intent v2")
+            .replace("intent v1", "intent v9")
             .as_bytes(),
     );
     let before = disk.checksum();

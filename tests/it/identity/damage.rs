@@ -171,7 +171,12 @@ fn rejoin_frees_a_sound_member_that_a_damaged_one_keeps_down() {
             masters.data_dir("c"),
             change_a_byte_of("precious-value")
         ));
-        masters.etcd("c").get("probe") == "Xrecious-value"
+        let is_wrong = masters.etcd("c").get("probe") == "Xrecious-value";
+        if !is_wrong {
+            // An idle etcd may go on reading from a buffer that it has cached.
+            masters.etcd("a").put("later", "later-value");
+        }
+        is_wrong
     });
     masters
         .node("b")

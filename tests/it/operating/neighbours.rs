@@ -93,7 +93,8 @@ fn kubeadms_etcd_is_left_running_and_nothing_is_written() {
     wait_for_state(&node, "etcd/main", "blocked", &manifest);
     assert_eq!(state(), before);
 
-    node.sh(command_in(remedy));
+    assert!(remedy.contains("adopt kubeadm"), "{remedy}");
+    node.sh(&format!("mv {manifest} /etc/kubernetes/etcd.yaml.off"));
     node.etcd(Etcd::MAIN).wait_until_serving();
     node.run("kubeboot status --wait --timeout 100s")
         .expect_code(0);

@@ -166,7 +166,11 @@ fn remedies_for_a_member_without_a_usable_record(node: &Node) {
 
     fill_data("second");
     node.sh(&format!("cd {VOLUME}; mkdir data; touch state data/x"));
-    follow_remedy(node, "etcd/main", "etcd-manager's files");
+    // Without its files, etcd-manager would take the volume for blank.
+    assert!(remedy_for(node, "etcd/main", "etcd-manager's files").starts_with("leave those files"));
+    node.sh(&format!("cd {VOLUME}; rm -r state data"));
+    node.sh(command_in(&remedy_for(node, "etcd/main", "")));
+    expect_nothing_blocked(node);
     assert_eq!(
         node.sh(&format!("grep -rh . {data}.aside* | sort")),
         "first\nsecond"

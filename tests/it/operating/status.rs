@@ -120,7 +120,10 @@ fn promtool_accepts_the_metrics_and_the_rules(node: &Node, metrics: &str) {
     node.run_with_input("promtool check rules /dev/stdin", rules)
         .expect_code(0);
     let words = rules.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
-    for series in words.filter(|word| word.starts_with("kubeboot_")) {
+    // This node has no channel. The tests of rollouts see the addons' series.
+    for series in
+        words.filter(|word| word.starts_with("kubeboot_") && !word.starts_with("kubeboot_addon_"))
+    {
         assert!(
             metrics.contains(&format!("# TYPE {series} ")),
             "a rule uses {series}, which is not served"

@@ -52,6 +52,19 @@ fn its_etcd_is_adopted_in_place_or_onto_a_volume_and_released_with_the_current_d
     node.run("kubeboot backup list main --etcd-backup-store /var/lib/kubeboot/backups")
         .expect_says("3.");
     kubectl(&node, "create configmap in-place").expect_code(0);
+
+    // A volume that is named only now must not become a second, empty cluster.
+    let disk = lab.disk("main");
+    // For the copy that each move leaves behind.
+    disk.grow_to_mib(2048);
+    disk.plug(&node, "/dev/main");
+    let config = node.read(CONFIG)
+        + "volumes: [{id: main, device: /dev/main, tags: {k8s.io/etcd/main: n1/n1}}]\n";
+    node.write(CONFIG, &config);
+    let report = plan(&node, "");
+    report.expect_idle("adoption", "blocked", "volume main is left unused");
+    assert!(report.actions.is_empty(), "{report:#?}");
+
     release(&node).expect_code(0);
     writer.stop("one master, in place");
     assert_eq!(
@@ -62,13 +75,6 @@ fn its_etcd_is_adopted_in_place_or_onto_a_volume_and_released_with_the_current_d
     expect_kept(&node, "in-place");
     agent.terminate();
 
-    let disk = lab.disk("main");
-    // For the copy that each move leaves behind.
-    disk.grow_to_mib(2048);
-    disk.plug(&node, "/dev/main");
-    let config = node.read(CONFIG)
-        + "volumes: [{id: main, device: /dev/main, tags: {k8s.io/etcd/main: n1/n1}}]\n";
-    node.write(CONFIG, &config);
     let _agent = node.spawn("kubeboot run");
     wait_for_status(&node, "etcd/main", "blocked", "etcd.yaml");
     // A copy of the machine's files, as they are while the manifest is moved away.
@@ -85,6 +91,12 @@ fn its_etcd_is_adopted_in_place_or_onto_a_volume_and_released_with_the_current_d
     node.run("timeout 20 etcd --data-dir /var/lib/etcd --listen-client-urls http://127.0.0.1:12379 --advertise-client-urls http://127.0.0.1:12379 --listen-peer-urls http://127.0.0.1:12380")
  .expect_code(1).expect_says("member");
     kubectl(&node, "create configmap on-volume").expect_code(0);
+    node.write(
+        "/root/other.yaml",
+        config.replace("id: main, device: /dev/main", "id: other, directory: /srv"),
+    );
+    node.run("kubeboot plan --config /root/other.yaml")
+        .expect_says("adopted from kubeadm runs from /mnt/master-main");
     release(&node).expect_code(0);
     writer.stop("one master, onto a volume");
     assert_eq!(node.sh("pgrep -x kube-apiserver"), api_server);
