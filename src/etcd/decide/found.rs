@@ -7,8 +7,8 @@
 use std::{cmp::Reverse, collections::BTreeSet};
 
 use super::{
-    Decision, Guard, MemberStatus, Step, duplicate, health::without_quorum, holds_last_copy, kops,
-    record::provenance_here,
+    Decision, Guard, MemberStatus, Step, duplicate, health::without_quorum, holds_last_copy,
+    managers, record::provenance_here,
 };
 use crate::{
     etcd::state::{DataState, FIRST_EPOCH, FORMAT_VERSION, Phase, Probe, Record, View},
@@ -199,7 +199,7 @@ fn objection(view: &View, epoch: u32, founders: &BTreeSet<MemberName>) -> Option
             Observed::Absent => {}
         }
     }
-    if let Some(status) = kops::objection_to_size(view) {
+    if let Some(status) = managers::objection_to_size(view) {
         return Some(status);
     }
     for report in founders.iter().filter_map(|member| view.report(member)) {

@@ -1,8 +1,8 @@
 //! The joiner's side of a membership change, and following the cluster's decisions about us.
 
 use super::{
-    Decision, MemberStatus, Step, agreement, divergence, duplicate, freeze, holds_last_copy, kops,
-    record::provenance_here, upgrade,
+    Decision, MemberStatus, Step, agreement, divergence, duplicate, freeze, holds_last_copy,
+    managers, record::provenance_here, upgrade,
 };
 use crate::{
     etcd::state::{
@@ -22,7 +22,7 @@ pub fn join(view: &View, quorum: &Quorum) -> Decision {
     if view.is_connected(view.me()) == Some(true) && view.is_stopped(view.me()) {
         return MemberStatus::StillConnected(view.me().clone()).into();
     }
-    if let Some(status) = kops::beside_managers(view) {
+    if let Some(status) = managers::beside_managers(view) {
         return status.into();
     }
     if let Some(id) = unused_learner_id(view, quorum)

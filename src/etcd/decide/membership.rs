@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use super::{
     Decision, Guard, MemberStatus, MembershipChange, Step, Timers,
     agreement::{differing_specs, is_agreed, is_returning, lists, resize_is_agreed},
-    kops,
+    managers,
 };
 use crate::{
     etcd::state::{DataState, Member, Quorum, Record, RestartState, View},
@@ -24,9 +24,9 @@ pub fn decide(view: &View, record: &Record, quorum: &Quorum, timers: &Timers) ->
         return Some(change.into());
     }
     let Some(next) = next_change(view, record, quorum, timers) else {
-        return kops::other_size(view).map(Decision::from);
+        return managers::other_size(view).map(Decision::from);
     };
-    if let Some(status) = kops::objection_to_change(view, record) {
+    if let Some(status) = managers::objection_to_change(view, record) {
         return Some(status.into());
     }
     match next {

@@ -20,7 +20,7 @@ mod freeze;
 mod guard;
 mod health;
 mod join;
-mod kops;
+mod managers;
 mod membership;
 mod objection;
 mod overrides;
@@ -47,7 +47,7 @@ pub use duplicate::is_displaced;
 pub use found::bootstrap_by_override;
 pub use freeze::freeze;
 use guard::Guard;
-pub use kops::follow_pod;
+pub use managers::follow_pod;
 pub use objection::{Objection, check_cluster_name, check_trust};
 pub use overrides::{check_no_managers, check_not_displaced, check_rejoin, check_start};
 pub use record::relies_on_stop;
@@ -127,7 +127,7 @@ fn as_member(view: &View, record: &Record, timers: &Timers) -> Decision {
         if let Some(step) = damage::disarm(view, quorum) {
             return step.into();
         }
-        if let Some(step) = kops::take_leadership(view, record, quorum) {
+        if let Some(step) = managers::take_leadership(view, record, quorum) {
             return step.into();
         }
     }

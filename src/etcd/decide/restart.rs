@@ -6,7 +6,7 @@
 //! other clusters' members too, since an API server needs them all.
 
 use super::{
-    Decision, Guard, MemberStatus, MembershipChange, Step, Timers, join::cluster_image, kops,
+    Decision, Guard, MemberStatus, MembershipChange, Step, Timers, join::cluster_image, managers,
     safety::restart_is_outage, upgrade,
 };
 use crate::{
@@ -193,7 +193,7 @@ fn obstacle(view: &View, record: &Record, wanted: &Pod) -> Option<Decision> {
         return Some(refusal.into());
     }
     if wanted.image != record.pod.image
-        && let Some(status) = kops::objection_to_upgrade(view)
+        && let Some(status) = managers::objection_to_upgrade(view)
     {
         return Some(status.into());
     }

@@ -95,6 +95,13 @@ fn kubeadms_etcd_is_left_running_and_nothing_is_written() {
 
     assert!(remedy.contains("adopt kubeadm"), "{remedy}");
     node.sh(&format!("mv {manifest} /etc/kubernetes/etcd.yaml.off"));
+    wait_for_state(
+        &node,
+        "etcd/main",
+        "blocked",
+        "holds a member of kubeadm's etcd",
+    );
+    node.sh("mv /var/lib/etcd/member /root");
     node.etcd(Etcd::MAIN).wait_until_serving();
     node.run("kubeboot status --wait --timeout 100s")
         .expect_code(0);
