@@ -96,6 +96,7 @@ test-upgrade: setup
 	cargo build --locked --manifest-path $(RELEASED)/source/Cargo.toml --bins
 	cp $(CARGO_TARGET_DIR)/debug/kubeboot $(CARGO_TARGET_DIR)/debug/channels $(RELEASED)
 	cargo clean --locked --package kubeboot --package channels
+	cargo build --locked
 	KUBEBOOT_RELEASED_AGENT=$(RELEASED)/kubeboot cargo test --locked $(AS_ROOT) --test it identity::released -- --ignored
 	KUBEBOOT_RELEASED_CHANNELS=$(RELEASED)/channels cargo test --locked $(AS_ROOT) --test it addons::migration -- --ignored
 

@@ -107,10 +107,14 @@ def report_scale(share: Path, counts: list[int]) -> None:
         for release in (1, 1, 2):
             write_config_maps(count, release, share / f"many-{release}")
             script += f"""
-                for file in /share/many-{release}/*; do channels pack ${{file##*/}} --from $file --into channel.yaml; done >/run/log
-                /usr/bin/time -f '%e %M' -o /run/peak channels apply channel channel.yaml --yes >/run/log; cat /run/peak"""
+                for file in /share/many-{release}/*; do
+                  channels pack ${{file##*/}} --from $file --into channel.yaml >/run/log
+                done
+                /usr/bin/time -f '%e %M' -o /run/peak channels apply channel channel.yaml --yes >/run/log
+                cat /run/peak"""
         figures = [float(word) for word in on_fresh_server(1, script)]
-        cells = [f"{seconds:.2f} s, {peak / 1024:.0f} MiB" for seconds, peak in zip(figures[::2], figures[1::2])]
+        pairs = zip(figures[::2], figures[1::2], strict=True)
+        cells = [f"{seconds:.2f} s, {peak / 1024:.0f} MiB" for seconds, peak in pairs]
         print(f"| {count:,} | {' | '.join(cells)} |")
 
 

@@ -38,7 +38,8 @@ def write_config_maps(count: int, release: int, into: Path) -> None:
     into.mkdir(exist_ok=True)
     for addon in range(4):
         documents = [
-            f"---\napiVersion: v1\nkind: ConfigMap\nmetadata: {{name: map-{number}}}\ndata: {{release: '{release}'}}\n"
+            f"---\napiVersion: v1\nkind: ConfigMap\nmetadata: {{name: map-{number}}}\n"
+            f"data: {{release: '{release}'}}\n"
             for number in range(addon, count, 4)
         ]
         (into / f"addon-{addon}").write_text("".join(documents))
