@@ -101,3 +101,23 @@ fn each_updates_and_prunes_what_the_other_applied() {
         assert_only_the_inventory(&scene.writes_during(other));
     }
 }
+
+#[test]
+#[ignore = "needs kops' program: make test-handover"]
+fn kops_takes_depends_on_and_reads_the_record_of_a_rollback() {
+    let scene = Scene::new();
+    let apply = scene.fill("apply channel file:///srv/NS/channel.yaml --yes");
+    let release = |value| {
+        [
+            addon(config_map("a", value)),
+            addon(config_map("b", "1"))
+                .named("-b")
+                .with("dependsOn: [NS]"),
+        ]
+    };
+    scene.install(&release("1"));
+    scene.install(&release("2"));
+    scene.run("rollback NS --yes").expect_code(0);
+    scene.publish(&release("1"));
+    kops(&scene, &apply).expect_says("No update required");
+}
