@@ -62,6 +62,8 @@ struct Seen {
     observation: Observation,
     members: Members,
     catalog_read_at: Instant,
+    /// Part of it was read by an earlier pass.
+    is_reused: bool,
 }
 
 /// Reads channels and the cluster, and says what differs. It sends no write request.
@@ -172,12 +174,11 @@ impl Planner {
         // Taken first: a job that ends during the observation may be only half seen by it.
         let memory = self.shared.memory().clone();
         let began = Instant::now();
-        let was_cached = last.is_some();
         let mut seen = self.observe(client, last).await.map_err(Error::of)?;
         self.next_refresh = Instant::now() + REFRESH_SPACING.max(began.elapsed() * REFRESH_DUTY);
         let mut verdicts = plan::plan(&seen.observation, &memory, &self.policy, Timestamp::now());
         // No watch covers what a `prune` spec selects, or a pod that has just started.
-        if was_cached
+        if seen.is_reused
             && verdicts
                 .iter()
                 .filter_map(|it| it.job.as_ref())
@@ -227,6 +228,7 @@ impl Planner {
             seen.catalog_read_at = Instant::now();
         }
         seen.observation.refresh(&reader, &changes.touched).await;
+        seen.is_reused = true;
         Ok(seen)
     }
 
@@ -254,6 +256,7 @@ impl Planner {
             observation,
             members,
             catalog_read_at: Instant::now(),
+            is_reused: false,
         })
     }
 
