@@ -168,10 +168,7 @@ impl Writer {
     ) -> Result<ObjectMeta, ApiError> {
         let path = format!("{collection}/{name}");
         match self.merge(&path, object).await {
-            Err(error) if error.code() == 404 => match self.create(collection, object).await {
-                Err(error) if error.code() == 409 => self.merge(&path, object).await,
-                created => created,
-            },
+            Err(error) if error.code() == 404 => self.create_or_merge(collection, object).await,
             merged => merged,
         }
     }

@@ -44,8 +44,7 @@ pub(super) async fn show(connection: &Connection, addon: &str, output: Output) -
     for release in &history.releases {
         let is_current = history.running() == Some(release);
         // Only a running applier stores how a release fares before it is replaced.
-        let live = inventory
-            .filter(|it| is_current && release.applied && it.content_hash == release.content_hash);
+        let live = inventory.filter(|it| is_current && release.is_installed(it));
         let (outcome, detail) = match live {
             Some(inventory) => of_health(&observation.health(inventory)),
             None => of_stored(release),

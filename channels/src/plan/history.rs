@@ -43,9 +43,7 @@ pub(super) fn change(
         return HistoryChange::default();
     }
     let stored = ledger.histories.get(&addon.id).cloned().unwrap_or_default();
-    let is_known = |newest: &Release| {
-        newest.record.is_same_release(&addon.record) && newest.content_hash == manifest.content_hash
-    };
+    let is_known = |newest: &Release| newest.is_same_as(&addon.record, &manifest.content_hash);
     let is_new = addon.rollback.is_none() && !stored.newest().is_some_and(is_known);
     // An earlier copy of the channel may name any release.
     if is_new && addon.outdated.is_some() {
@@ -96,9 +94,7 @@ pub(super) fn change(
 /// The number of the release that the cluster has in full, if that is the one that it should run.
 fn installed_release(context: &Context, addon: &Addon, history: &History) -> Option<u32> {
     let inventory = context.observation.inventory(&addon.id)?;
-    let running = history
-        .running()
-        .filter(|it| it.applied && it.content_hash == inventory.content_hash)?;
+    let running = history.running().filter(|it| it.is_installed(inventory))?;
     Some(running.number)
 }
 
@@ -188,8 +184,9 @@ pub(super) fn roll_back_if_due(context: &Context, addon: &Addon, verdict: &mut V
             APPLY_GRACE,
         )
     };
-    let is_still_wanted = addon.content_hash() == Some(&newest.content_hash)
-        && newest.record.is_same_release(&addon.record);
+    let is_still_wanted = addon
+        .content_hash()
+        .is_some_and(|hash| newest.is_same_as(&addon.record, hash));
     let is_allowed =
         context.policy.auto_rollback && !storage.is_shared && history.current_rollback().is_none();
     let is_to_blame = *since <= after(newest.came, BLAME_WINDOW);

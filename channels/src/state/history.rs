@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Record;
+use super::{Inventory, Record};
 use crate::format::entry::Nodes;
 
 const KEPT_RELEASES: usize = 5;
@@ -76,6 +76,16 @@ impl Outcome {
 }
 
 impl Release {
+    /// A channel may change a manifest and keep its version, so the record alone does not tell.
+    pub fn is_same_as(&self, record: &Record, content_hash: &str) -> bool {
+        self.record.is_same_release(record) && self.content_hash == content_hash
+    }
+
+    /// Whether the cluster with this inventory has all of it.
+    pub fn is_installed(&self, inventory: &Inventory) -> bool {
+        self.applied && self.content_hash == inventory.content_hash
+    }
+
     /// For people.
     pub fn label(&self) -> String {
         format!("release {} ({})", self.number, self.record.label())
