@@ -248,6 +248,12 @@ impl Scene {
     /// A request as the admin, under the manager name `curl`. PATCH is a merge patch.
     #[track_caller]
     pub fn send(&self, method: &str, path: &str, body: &str) {
+        self.send_verbatim(method, path, &self.fill(body));
+    }
+
+    /// For a body that may hold the letters NS by chance, as base64 does.
+    #[track_caller]
+    pub fn send_verbatim(&self, method: &str, path: &str, body: &str) {
         let content = if method == "PATCH" {
             "merge-patch+json"
         } else {
@@ -258,7 +264,7 @@ impl Scene {
                -H 'Content-Type: application/{content}' --data-binary @- 'https://127.0.0.1:6443{path}'"
         );
         self.node
-            .run_with_input(&self.fill(&script), self.fill(body))
+            .run_with_input(&self.fill(&script), body)
             .expect_code(0);
     }
 }

@@ -96,7 +96,10 @@ fn a_setting_and_an_image_restart_one_cluster_at_a_time(masters: &mut Masters) {
     masters.kubectl("a", "get --raw /readyz").expect_code(0);
 
     node.sh("for pid in $(pgrep -f '^etcd --config-file=/etc'); do ls /proc/$pid/root/usr/local/bin; done | grep -x true");
-    let log = node.sh("cat /var/log/pods/kube-system_etcd-events-*/*/*.log");
+    // kubelet may remove the log of the earlier container meanwhile.
+    let log = node
+        .run("cat /var/log/pods/kube-system_etcd-events-*/*/*.log")
+        .stdout;
     for sign in [
         r#""snapshot-count":4321"#,
         r#""auto-compaction-retention":"8h0m0s""#,
