@@ -18,7 +18,7 @@ SCRIPTS := $(shell grep -rlE '^(.!/bin/(ba)?sh|. shellcheck shell)' .ci fuzz pac
 
 # Lab tests spend much of their time waiting, so one more than the cores run at once.
 JOBS ?= $(shell cores=$$(nproc); echo $$((cores < 8 ? cores + 1 : 8)))
-BENCHMARKS := first-manifest boot control-plane restarts backup idle-master scale
+BENCHMARKS := first-manifest boot control-plane restarts backup stream idle-master scale
 RUFF = $(VENV)/ruff --config tests/lab/pyproject.toml
 
 .PHONY: build setup release packages image image-etcd-manager image-channels test test-full test-kops-channels test-addon-releases test-packages test-handover test-etcd-manager test-kops-manifests test-upgrade chaos fuzz demo bench bench-channels bench-etcd-manager lint

@@ -16,6 +16,7 @@ pub fn target(name: &str) -> Option<Check> {
         "kubeadm" => |bytes| control_plane::invariants::kubeadm_config(&text(bytes)),
         "manifest" => channels::fuzzing::manifest,
         "names" => |bytes| model::invariants::names(&text(bytes)),
+        "piece" => etcd::backup::archive::invariants::piece,
         "range" => |bytes| channels::fuzzing::ranges(&text(bytes)),
         "record" => |bytes| etcd::invariants::record(&text(bytes)),
         "report" => etcd::invariants::report,

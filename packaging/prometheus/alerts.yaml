@@ -43,6 +43,11 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "etcd {{ $labels.etcd }} has no backup from the last hour."}
+      - alert: KubebootWritesAreNotBackedUp
+        expr: min by (etcd) (kubeboot_backup_unstored_seconds) > 120
+        for: 2m
+        labels: {severity: warning}
+        annotations: {summary: "A disaster would lose {{ $value | humanizeDuration }} of writes to etcd {{ $labels.etcd }}. Run: kubeboot status"}
       - alert: KubebootBackupIsUnverified
         expr: time() - kubeboot_backup_verified_timestamp_seconds > 2 * 86400
         for: 1h

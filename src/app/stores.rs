@@ -12,7 +12,7 @@ use super::{
 pub use crate::etcd::backup::archive::BackupBackend;
 use crate::{
     config::Settings,
-    etcd::backup::archive::{BackupStore, Scope},
+    etcd::backup::archive::{BackupStore, Keyring, Scope},
     host::Host,
     model::{ClusterKey, StoreUrl},
 };
@@ -64,6 +64,16 @@ impl Wiring {
             lineage: None,
         };
         let backend = self.backup_backend.clone()?;
-        Some(backup_store(&self.settings, backend, key.clone(), scope))
+        let store = backup_store(&self.settings, backend, key.clone(), scope);
+        Some(store.with_keyring(self.keyring()))
+    }
+
+    /// The operator's recipients, and this master's own identity.
+    pub fn keyring(&self) -> Keyring {
+        Keyring {
+            recipients: self.settings.backups.recipients.clone(),
+            trusts: Some(self.trusts.subscribe()),
+            given: Vec::new(),
+        }
     }
 }

@@ -19,7 +19,7 @@ use crate::{
     etcd::{
         Observer,
         adoption::{Foreign, Surroundings},
-        backup::archive::BackupStore,
+        backup::archive::{BackupStore, Keyring},
     },
     host::{Host, HostWriter, blocking},
     model::{ClusterKey, DnsName, Inventory, LocalVolume, Mount, VolumeState},
@@ -68,6 +68,10 @@ impl Survey {
 
     pub fn backup_store(&self, key: &ClusterKey) -> Option<BackupStore> {
         self.wiring.backup_store(key)
+    }
+
+    pub fn keyring(&self) -> Keyring {
+        self.wiring.keyring()
     }
 
     pub fn observer(&self, key: ClusterKey) -> Observer {
@@ -138,6 +142,18 @@ impl Survey {
                 Report::from_findings(findings).open_points()
             )
         })
+    }
+
+    /// Why this node may be meant to have a member that it has not found.
+    pub fn missing_member(&self) -> Option<String> {
+        let volumes = self.wiring.volumes.borrow().clone();
+        let awaited = self.inventory().unwrap_or_default().awaited;
+        let is_away =
+            |state: &VolumeState| state.mount().is_none() && !matches!(state, VolumeState::Foreign);
+        let is_incomplete =
+            self.keys().is_empty() || !awaited.is_empty() || volumes.values().any(is_away);
+        self.doubt()
+            .or_else(|| is_incomplete.then(|| self.report.open_points()))
     }
 
     /// A volume that could not be looked at, or a member that is left alone.

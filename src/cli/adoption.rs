@@ -127,6 +127,6 @@ fn backup_store(context: &Context, survey: &Survey, key: &ClusterKey) -> BackupS
             name: survey.cluster().to_string(),
             lineage: None,
         };
-        BackupStore::new(backend, key.clone(), scope)
+        BackupStore::new(backend, key.clone(), scope).with_keyring(survey.keyring())
     })
 }

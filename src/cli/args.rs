@@ -4,11 +4,10 @@ use std::{ffi::OsString, path::PathBuf};
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
-use super::etcd_args::EtcdCommand;
+use super::{backup::BackupCommand, etcd_args::EtcdCommand};
 use crate::{
     config::{Fragment, Period, ProtokubeFlags, allow_bare_switch},
-    etcd::backup::archive::Choice,
-    model::{ClusterKey, DnsName, HostPath, VolumeId},
+    model::{DnsName, HostPath, VolumeId},
 };
 
 /// Turns a bare machine into a Kubernetes control-plane node, and keeps it one.
@@ -93,7 +92,7 @@ pub enum Command {
     /// Look at etcd, or overrule the agent about it
     #[command(subcommand)]
     Etcd(EtcdCommand),
-    /// Take, list, verify and restore backups of etcd
+    /// Take, list, verify and restore backups of etcd, or get objects out of them
     #[command(subcommand)]
     Backup(BackupCommand),
     /// Take over the etcd member that another program runs on this master
@@ -126,51 +125,6 @@ pub struct RunArgs {
     pub timeout: Option<Period>,
 }
 
-/// The subcommands of `backup`.
-#[derive(Subcommand)]
-pub enum BackupCommand {
-    /// Take a backup now, and print its name
-    Create {
-        /// The cluster, such as main
-        key: ClusterKey,
-    },
-    /// Show each backup's age, size and revision, and when it was verified
-    List {
-        /// The cluster, such as main
-        key: ClusterKey,
-        #[command(flatten)]
-        source: BackupSource,
-    },
-    /// Restore a backup into scratch space, and compare it with its record
-    Verify {
-        /// The cluster, such as main
-        key: ClusterKey,
-        /// The backup
-        #[arg(default_value = "latest")]
-        name: Choice,
-        #[command(flatten)]
-        source: BackupSource,
-    },
-    /// Restore the whole cluster, and return when it serves again. Run it again if it is interrupted
-    Restore {
-        /// The cluster, such as main
-        key: ClusterKey,
-        /// The backup, or `latest`
-        #[arg(required_unless_present_any = ["undo", "from_file"])]
-        name: Option<Choice>,
-        /// Restore the etcd snapshot in this file, gzipped or not, instead of a backup
-        #[arg(long, value_name = "FILE", conflicts_with_all = ["name", "from_cluster", "undo"])]
-        from_file: Option<PathBuf>,
-        /// Go back to the data that the last restore on this master moved aside, or call off an unfinished one
-        #[arg(long, conflicts_with_all = ["name", "from_cluster"])]
-        undo: bool,
-        #[command(flatten)]
-        source: BackupSource,
-        #[command(flatten)]
-        confirm: Confirm,
-    },
-}
-
 /// The subcommands of `adopt`.
 #[derive(Subcommand)]
 pub enum AdoptCommand {
@@ -200,14 +154,6 @@ pub enum PkiCommand {
     Init { directory: PathBuf },
     /// Write the CA that this master uses to DIRECTORY/ca.crt and ca.key
     Export { directory: PathBuf },
-}
-
-/// Whose backups a command uses.
-#[derive(Args)]
-pub struct BackupSource {
-    /// Use the backups of another cluster, given by its name or its etcd cluster ID
-    #[arg(long, value_name = "CLUSTER")]
-    pub from_cluster: Option<DnsName>,
 }
 
 /// The flag that every destructive command needs.

@@ -42,7 +42,13 @@ pub async fn dispatch(context: &Context, command: EtcdCommand) -> Result<u8> {
             confirm,
         } => {
             let request = Request::Recover { gone, accept_older };
-            backup::rebuild(context, &context.survey().await?, &key, request, &confirm).await
+            backup::rebuild(
+                context,
+                &context.survey().await?,
+                vec![(key, request)],
+                &confirm,
+            )
+            .await
         }
     }
 }

@@ -3,7 +3,6 @@
 mod adoption;
 mod args;
 mod backup;
-mod backup_list;
 mod etcd;
 mod etcd_args;
 mod etcd_manager;
@@ -17,9 +16,8 @@ mod volume;
 use std::{process::ExitCode, sync::Arc};
 
 use anyhow::{Result, ensure};
-use args::{
-    AdoptCommand, BackupCommand, Cli, Command, Confirm, Output, PkiCommand, RunArgs, VolumeCommand,
-};
+use args::{AdoptCommand, Cli, Command, Confirm, Output, PkiCommand, RunArgs, VolumeCommand};
+use backup::BackupCommand;
 use etcd_args::EtcdCommand;
 use etcd_manager::Call;
 

@@ -11,7 +11,7 @@ use super::{
     ControlPlaneSettings,
     etcd_cluster::EtcdClusterEntry,
     numbers::Number,
-    periods::{BackupInterval, Period, Retention},
+    periods::{BackupInterval, ChangeInterval, Period, Retention},
     values::{
         Address, CloudKind, DnsKind, KubeconfigChoice, List, ListenAddress, LogFormat, NameServer,
         Switch,
@@ -19,8 +19,8 @@ use super::{
     volumes::VolumeEntry,
 };
 use crate::model::{
-    ClusterKey, DnsName, Encryption, Filesystem, HostPath, Image, Label, MemberName, S3Url,
-    StoreUrl, Taint, VolumeId, yaml::UniqueMap,
+    ClusterKey, DnsName, Encryption, Filesystem, HostPath, Image, Label, MemberName, Recipient,
+    S3Url, StoreUrl, Taint, VolumeId, yaml::UniqueMap,
 };
 
 /// Declares each setting once, for clap, for serde and for merging.
@@ -144,6 +144,12 @@ settings! {
         etcd_backup_verify_interval: Period = "TIME",
         /// How long to keep daily backups [default: 90d]
         etcd_backup_retention: Retention = "TIME",
+        /// How often the changes between backups are stored, for every cluster but events [default: 10s]
+        etcd_backup_change_interval: ChangeInterval = "TIME|none",
+        /// How long to keep those changes [default: 1d]
+        etcd_backup_change_retention: Retention = "TIME",
+        /// Encrypt backups to these age public keys, comma-separated, and store the cluster's keys with them
+        etcd_backup_recipients: List<Recipient> = "KEYS",
         /// How S3 encrypts them; aes256 and kms override the bucket's own key [default: bucket]
         etcd_backup_encryption: Encryption = "aes256|kms|bucket",
     }

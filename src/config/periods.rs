@@ -67,6 +67,28 @@ impl FromStr for BackupInterval {
     }
 }
 
+/// How often the changes between backups are stored. `None` is never.
+#[derive(Clone, Copy, Debug)]
+pub struct ChangeInterval(pub Option<Duration>);
+
+impl FromStr for ChangeInterval {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.trim().eq_ignore_ascii_case("none") {
+            return Ok(Self(None));
+        }
+        // Kubernetes compacts all but the last five minutes, and another agent may have to catch up.
+        let allowed = Duration::from_secs(1)..=Duration::from_secs(60);
+        match text.parse() {
+            Ok(Period(period)) if allowed.contains(&period) => Ok(Self(Some(period))),
+            _ => Err(format!(
+                "{text:?} is neither a duration from 1s to 1m, nor none"
+            )),
+        }
+    }
+}
+
 pub(super) fn has_unit(text: &str, unit: &str) -> bool {
     text.split(|c: char| !c.is_alphabetic())
         .any(|word| word == unit)
@@ -75,3 +97,4 @@ pub(super) fn has_unit(text: &str, unit: &str) -> bool {
 deserialize_from_str!(Period);
 deserialize_from_str!(Retention);
 deserialize_from_str!(BackupInterval);
+deserialize_from_str!(ChangeInterval);

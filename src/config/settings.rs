@@ -12,7 +12,8 @@ use serde::Deserialize;
 
 use crate::model::{
     ClusterKey, Compaction, DnsName, Encryption, ExtraConfig, Filesystem, HostPath, Image,
-    KubernetesVersion, Label, LocalVolume, MemberName, Ports, S3Url, StoreUrl, Taint, VolumeId,
+    KubernetesVersion, Label, LocalVolume, MemberName, Ports, Recipient, S3Url, StoreUrl, Taint,
+    VolumeId,
 };
 
 /// Every setting, with its default filled in. `fragment.rs` describes each.
@@ -163,6 +164,11 @@ pub struct BackupSettings {
     pub retention: Duration,
     /// How long one backup of each hour is kept.
     pub hourly_retention: Duration,
+    /// How often the changes between backups are stored. `None` turns that off.
+    pub change_interval: Option<Duration>,
+    pub change_retention: Duration,
+    /// Empty leaves backups in the clear.
+    pub recipients: Vec<Recipient>,
     pub encryption: Encryption,
 }
 

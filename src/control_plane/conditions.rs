@@ -133,7 +133,8 @@ impl Condition for ControlPlaneCondition {
                 "before a restore from a backup, which needs kubelet, {bring_keys}"
             )),
             Self::KeysLost { .. } => Assessment::Blocked(format!(
-                "bring back a master that has them; or {bring_keys}; new ones, from `kubeadm init \
+                "bring back a master that has them; or run `kubeboot backup restore-keys --identity FILE`, if \
+                 backups are encrypted; or {bring_keys}; new ones, from `kubeadm init \
                  phase certs all`, lock out every node and token"
             )),
             Self::KeysDiffer { .. } | Self::OtherKeys => Assessment::blocked(

@@ -7,7 +7,7 @@
 //! | 2. Access | `disk`, `pod`, `client`, `peer`, `scratch`, `backup::archive` | The volume, the pod, etcd, other agents, scratch space and the backup store |
 //! | 3. Observation | `observe` | One look at a cluster |
 //! | 4. Loops | `discover`, `controller`, `trial`, `maintenance`, `backup`, `kops` | Find this node's members, and keep each |
-//! | 5. Commands | `commands`, `restore`, `adoption`, `service` | What an operator types, and what the control plane asks |
+//! | 5. Commands | `commands`, `restore`, `objects`, `adoption`, `service` | What an operator types, and what the control plane asks |
 
 pub mod adoption;
 pub mod backup;
@@ -21,6 +21,7 @@ mod disk;
 pub mod invariants;
 pub mod kops;
 mod maintenance;
+pub mod objects;
 mod observe;
 mod peer;
 mod pod;
@@ -38,6 +39,6 @@ pub use disk::{AdoptionNote, kubeadm_manifest, link_stamp, pins};
 pub use maintenance::{MaintenanceExecutor, MaintenancePlanner};
 pub use observe::{ObservationReceiver, Observer, ObserverInputs, image_for_new_cluster};
 pub use peer::{PeerRoutes, PeerServer};
-pub use restore::{Request, Restore};
+pub use restore::{Prepared, Request, Restore, Wanted};
 pub use service::{Cluster, Clusters};
 pub use trial::{TrialExecutor, TrialPlanner};

@@ -11,6 +11,7 @@ mod names;
 mod path;
 #[cfg(test)]
 mod properties;
+mod recipient;
 mod records;
 mod shared;
 mod store;
@@ -29,6 +30,7 @@ pub use names::{ClusterKey, DnsName, Image, MemberName, VolumeId};
 pub use path::HostPath;
 #[cfg(test)]
 pub use properties::seeded;
+pub use recipient::Recipient;
 pub use records::{RECORD_TTL, RecordChange, RecordSet, ZoneEntry};
 pub use shared::{
     ETCD_HOSTS_FILE, KopsSpec, LocalMember, MemberNames, PeerAddresses, PeerName,

@@ -82,7 +82,8 @@ impl Condition for PkiCondition {
             Self::NeedsShared => Assessment::waiting(format!(
                 "run `kubeboot pki init DIR` once (or `kubeboot pki export DIR` on a running \
                  master) and copy ca.crt and ca.key from DIR to {HOST_CA_DIRECTORY} on every \
-                 master; or set --state-store"
+                 master; or set --state-store; or, to rebuild a cluster from encrypted backups, run \
+                 `kubeboot backup restore-keys --identity FILE` on every master"
             )),
             Self::Unreadable(_) | Self::StoreUnreadable(_) => Assessment::Unknown,
             Self::NotSharedYet(_) => Assessment::Skipped(None),

@@ -9,6 +9,7 @@ pub enum Metric {
     VolumeUse,
     BackupTime,
     VerifiedBackupTime,
+    UnstoredTime,
     CertificateExpiry,
     AddonDrift,
     AddonRolloutFailure,
@@ -43,6 +44,11 @@ impl Metric {
                 "kubeboot_backup_verified_timestamp_seconds",
                 "etcd",
                 "When the newest verified backup was taken; 0 if there is none.",
+            ),
+            Self::UnstoredTime => (
+                "kubeboot_backup_unstored_seconds",
+                "etcd",
+                "How many seconds of writes the stream of changes lacks, and a disaster would lose.",
             ),
             Self::CertificateExpiry => (
                 "kubeboot_certificate_expiry_timestamp_seconds",

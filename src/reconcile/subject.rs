@@ -45,6 +45,8 @@ pub enum Subject {
     Images,
     Maintenance(ClusterKey),
     Backup(ClusterKey),
+    /// The stream of changes between one cluster's backups.
+    Changes(ClusterKey),
     /// This master's API server, controller manager and scheduler.
     ControlPlane,
     /// The cluster's keys in the state store.
@@ -75,7 +77,7 @@ impl Subject {
             Self::Dns => 4,
             Self::Etcd(_) | Self::Trial(_) | Self::Kops(_) | Self::Adoption => 5,
             Self::Maintenance(_) => 6,
-            Self::Backup(_) => 7,
+            Self::Backup(_) | Self::Changes(_) => 7,
             Self::ControlPlane | Self::ControlPlaneStore | Self::ApiServers => 8,
             Self::Node => 9,
             Self::StatusAddress
@@ -95,6 +97,7 @@ impl Subject {
             // A store that is down must not take every master out of a load balancer.
             Self::Maintenance(_)
             | Self::Backup(_)
+            | Self::Changes(_)
             | Self::Trial(_)
             | Self::Kops(_)
             | Self::Adoption
@@ -149,6 +152,7 @@ impl Subject {
             Self::Images => ("images", None),
             Self::Maintenance(key) => ("maintenance", Some(key.as_str())),
             Self::Backup(key) => ("backup", Some(key.as_str())),
+            Self::Changes(key) => ("changes", Some(key.as_str())),
             Self::ControlPlane => ("control-plane", None),
             Self::ControlPlaneStore => ("control-plane", Some("store")),
             Self::ApiServers => ("api-servers", None),

@@ -73,21 +73,30 @@ impl StaticPod {
     /// Unlinks it, and stops its containers if the runtime can be reached. A kubelet that has not
     /// heard from its API server since it started would leave them running.
     pub async fn remove(&self, writer: &HostWriter) -> Result<()> {
+        self.remove_within(writer, STOP_GRACE).await
+    }
+
+    /// Like `remove`, for a pod that has nothing to save.
+    pub async fn kill(&self, writer: &HostWriter) -> Result<()> {
+        self.remove_within(writer, Duration::ZERO).await
+    }
+
+    async fn remove_within(&self, writer: &HostWriter, grace: Duration) -> Result<()> {
         let pod = self.clone();
         writer.blocking(move |writer| pod.unlink(writer)).await?;
         if self.runner == Runner::Kubelet
-            && let Err(error) = self.stop_containers(writer).await
+            && let Err(error) = self.stop_containers(writer, grace).await
         {
             debug!("it is left to kubelet to stop {}: {error:#}", self.app);
         }
         Ok(())
     }
 
-    async fn stop_containers(&self, writer: &HostWriter) -> Result<()> {
+    async fn stop_containers(&self, writer: &HostWriter, grace: Duration) -> Result<()> {
         let runtime = runtime_beside_kubelet(writer).await?;
         for pod in pods_of(&runtime, &self.app).await? {
             for container in pod.containers.iter().filter(|it| it.is_running) {
-                runtime.stop(container, STOP_GRACE).await?;
+                runtime.stop(container, grace).await?;
             }
         }
         Ok(())

@@ -1,12 +1,14 @@
 //! Static pods: those that kubelet runs from its manifests directory, with or without an API
 //! server.
 
+mod api_server;
 mod child;
 mod in_place;
 mod link;
 mod log;
 mod resources;
 
+pub use api_server::ApiServerPod;
 pub use child::Child;
 pub use in_place::RunningPod;
 pub use link::{

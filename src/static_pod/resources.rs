@@ -78,14 +78,14 @@ impl PodResources {
 }
 
 /// kubelet takes JSON and YAML, whatever the file is called.
-fn documents(text: &str) -> Option<Vec<Value>> {
+pub(super) fn documents(text: &str) -> Option<Vec<Value>> {
     match serde_json::from_str(text) {
         Ok(document) => Some(vec![document]),
         Err(_) => serde_saphyr::from_multiple(text).ok(),
     }
 }
 
-fn items(list: &Value) -> &[Value] {
+pub(super) fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
@@ -144,7 +144,7 @@ fn etcd_ports(
 }
 
 /// Where the host keeps the file that the container sees at `path`.
-fn path_on_host(spec: &Value, container: &Value, path: &str) -> Option<HostPath> {
+pub(super) fn path_on_host(spec: &Value, container: &Value, path: &str) -> Option<HostPath> {
     items(&container["volumeMounts"]).iter().find_map(|mount| {
         let rest = path.strip_prefix(mount["mountPath"].as_str()?.trim_end_matches('/'))?;
         let volume = items(&spec["volumes"])

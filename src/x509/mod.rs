@@ -89,6 +89,15 @@ impl Signer {
         }
     }
 
+    /// The bytes of its private key, from which other secrets can be derived.
+    pub fn secret(&self) -> Result<Vec<u8>> {
+        let (_, block) = match self {
+            Self::Authority(authority) => key_in(&authority.key_pem)?,
+            Self::Supplied { identity, .. } => key_in(identity)?,
+        };
+        Ok(pem::parse(block)?.into_contents())
+    }
+
     /// The fingerprint to record on a volume.
     pub fn pin(&self) -> Fingerprint {
         match self {

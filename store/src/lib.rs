@@ -22,4 +22,4 @@ pub use connector::Connector;
 pub use error::{Cause, Refusal, RequestError, retry_transient};
 pub use location::{Location, Scheme};
 pub use tally::{CallTally, Calls};
-pub use traits::{Backend, Download, Encryption, OnObject, Store, StoreWriter, Upload};
+pub use traits::{Backend, Download, Encryption, Lock, OnObject, Store, StoreWriter, Upload};

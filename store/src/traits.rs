@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use async_trait::async_trait;
 use bytes::Bytes;
+use jiff::Timestamp;
 
 /// A location with the credentials to reach it. Code that only reads is given just the reader.
 pub trait Backend: Send + Sync {
@@ -26,7 +27,17 @@ pub trait Store: Send + Sync {
 
     /// Reports the objects under `directory`, by their names below it. `Ok` means that the listing
     /// was whole.
-    async fn list(&self, directory: &str, found: &mut OnObject<'_>) -> Result<()>;
+    async fn list(&self, directory: &str, found: &mut OnObject<'_>) -> Result<()> {
+        self.list_after(directory, "", found).await
+    }
+
+    /// Like `list`, and may leave out the names that do not sort after `after`.
+    async fn list_after(
+        &self,
+        directory: &str,
+        after: &str,
+        found: &mut OnObject<'_>,
+    ) -> Result<()>;
 
     /// A text of at most 1 MiB. `None` only if the store says that there is no such object.
     /// An error names the object.
@@ -34,6 +45,18 @@ pub trait Store: Send + Sync {
 
     /// Starts to download an object of any size.
     async fn open(&self, name: &str) -> Result<Box<dyn Download>>;
+
+    /// The lock that was put on an object, which may have run out. A missing object has none.
+    async fn lock(&self, name: &str) -> Result<Option<Lock>>;
+}
+
+/// Why a store keeps an object, whatever it is told.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lock {
+    /// It is retained until this time.
+    Until(Timestamp),
+    /// It is retained until someone lifts the hold.
+    LegalHold,
 }
 
 /// An object that is being read.
@@ -51,7 +74,7 @@ pub trait StoreWriter: Send + Sync {
     async fn create(&self, name: &str, content: String) -> Result<()>;
 
     /// Creates or replaces a small object.
-    async fn put(&self, name: &str, content: String) -> Result<()>;
+    async fn put(&self, name: &str, content: Vec<u8>) -> Result<()>;
 
     /// Starts an object of any size.
     async fn upload(&self, name: &str) -> Result<Box<dyn Upload>>;

@@ -20,7 +20,7 @@ const ETCD_LEVELS: [&[&str]; 5] = [
         "backup",
         "kops",
     ],
-    &["commands", "restore", "adoption"],
+    &["commands", "restore", "objects", "adoption"],
 ];
 
 /// Each source file under `src/<directory>`, without its tests and comments.

@@ -27,6 +27,8 @@ volumes:
 
 # Without a store no backups are taken. s3://BUCKET/PREFIX works too.
 # etcdBackupStore: file:///srv/backups
+# Public keys from age-keygen. Backups are then encrypted, and hold the cluster's keys.
+# etcdBackupRecipients: []
 
 # Taints and addons wait for this file. `none` turns them off.
 # kubeconfig: /etc/kubernetes/admin.conf

@@ -1,11 +1,17 @@
 //! The loops that find this node's etcd members and run each of them.
 
+use tokio::sync::watch;
+
 use crate::{
     app::{runnable::Loop, wiring::Wiring},
     etcd::{
         BackupExecutor, BackupPlanner, Controller, DiscoveryPlanner, EtcdExecutor,
         MaintenanceExecutor, MaintenancePlanner, ObservationReceiver, Observer, ObserverInputs,
-        TrialExecutor, TrialPlanner, backup::archive::BackupStoreWriter,
+        TrialExecutor, TrialPlanner,
+        backup::{
+            ChangesPlanner, Demand, Recorder,
+            archive::{BackupStoreWriter, stream::is_streamed},
+        },
     },
     kubernetes::{ApiAccess, LocalApiServer},
     model::ClusterKey,
@@ -37,7 +43,14 @@ pub fn cluster(wiring: &Wiring, key: ClusterKey) -> Vec<Loop> {
         trial(wiring, &key, observations.clone()),
         maintenance(wiring, &key, observations.clone()),
     ];
-    loops.extend(backups(wiring, &key, observations));
+    let demand = watch::Sender::default();
+    loops.extend(backups(
+        wiring,
+        &key,
+        observations.clone(),
+        demand.subscribe(),
+    ));
+    loops.extend(changes(wiring, &key, observations, demand));
     loops
 }
 
@@ -91,11 +104,22 @@ fn maintenance(wiring: &Wiring, key: &ClusterKey, observations: ObservationRecei
 }
 
 /// `None` if no backup store is named.
-fn backups(wiring: &Wiring, key: &ClusterKey, observations: ObservationReceiver) -> Option<Loop> {
+fn backups(
+    wiring: &Wiring,
+    key: &ClusterKey,
+    observations: ObservationReceiver,
+    demand: watch::Receiver<Option<Demand>>,
+) -> Option<Loop> {
     let store = wiring.backup_store(key)?;
     let settings = wiring.settings.backups.clone();
     let encryption = settings.encryption;
-    let planner = BackupPlanner::new(store.clone(), settings, observations);
+    let planner = BackupPlanner::new(
+        store.clone(),
+        settings,
+        wiring.host.clone(),
+        observations,
+        demand,
+    );
     let subject = Subject::Backup(key.clone());
     Some(Loop::new(subject, planner, move |_, runtime| {
         BackupExecutor {
@@ -103,4 +127,36 @@ fn backups(wiring: &Wiring, key: &ClusterKey, observations: ObservationReceiver)
             writer: BackupStoreWriter::new(store, &runtime.writer, encryption),
         }
     }))
+}
+
+/// `None` where the changes between backups are not stored.
+fn changes(
+    wiring: &Wiring,
+    key: &ClusterKey,
+    observations: ObservationReceiver,
+    demand: watch::Sender<Option<Demand>>,
+) -> Option<Loop> {
+    if !is_streamed(key) {
+        return None;
+    }
+    let store = wiring.backup_store(key)?;
+    let interval = wiring.settings.backups.change_interval?;
+    let encryption = wiring.settings.backups.encryption;
+    let planner = ChangesPlanner {
+        key: key.clone(),
+        recorder: None,
+    };
+    Some(Loop::new(
+        Subject::Changes(key.clone()),
+        planner,
+        move |planner, runtime| {
+            let writer = BackupStoreWriter::new(store, &runtime.writer, encryption);
+            let recorder = Recorder::new(writer, interval, observations, demand);
+            planner.recorder = Some(recorder.state());
+            let stop = runtime.driver.stop.clone();
+            runtime
+                .tasks
+                .spawn(stop.run_until_cancelled_owned(recorder.run()));
+        },
+    ))
 }

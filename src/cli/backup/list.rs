@@ -7,15 +7,18 @@ use futures::{StreamExt, stream};
 use serde_json::json;
 use tracing::warn;
 
-use super::{
-    Context, DONE,
-    args::{BackupSource, Output},
-    backup::no_store,
-    output::{self, FORMAT_VERSION, print},
-};
+use super::{args::BackupSource, no_store};
 use crate::{
     app::{Identity, backup_backend, backup_store},
-    etcd::backup::archive::{READS, Scope, Summary},
+    cli::{
+        Context, DONE,
+        args::Output,
+        output::{self, FORMAT_VERSION, print},
+    },
+    etcd::backup::archive::{
+        READS, Scope, Summary,
+        stream::{History, Span},
+    },
     model::{ClusterKey, size},
     reconcile::row,
 };
@@ -64,11 +67,53 @@ pub async fn list(context: &Context, key: ClusterKey, source: &BackupSource) -> 
     if backups.is_empty() {
         warn!("{backup_store} holds no backup, or does not exist");
     }
+    let history = backup_store
+        .history(&catalog)
+        .await
+        .unwrap_or_else(|error| {
+            warn!("{error:#}");
+            History::default()
+        });
+    // A backup that nothing leads on from is in the first table already.
+    let spans = Vec::from_iter(history.spans.iter().filter(|span| !span.pieces.is_empty()));
+    let newest = history.spans.iter().max_by_key(|span| span.start.time);
+    let is_abandoned =
+        |span: &Span| newest.is_some_and(|newest| newest.cluster_id != span.cluster_id);
     match context.output {
-        Output::Json => print(json!({"formatVersion": FORMAT_VERSION, "backups": backups})),
-        Output::Text => print_table(&backups),
+        Output::Json => {
+            let describe = |span: &&Span| json!({"from": span.start, "to": span.end, "clusterId": span.cluster_id, "abandoned": is_abandoned(span)});
+            let spans = Vec::from_iter(spans.iter().map(describe));
+            print(json!({"formatVersion": FORMAT_VERSION, "backups": backups, "spans": spans}));
+        }
+        Output::Text => {
+            print_spans(&spans, is_abandoned);
+            print_table(&backups);
+        }
     }
     Ok(DONE)
+}
+
+/// They come first, so that the last line is still the newest backup.
+fn print_spans(spans: &[&Span], is_abandoned: impl Fn(&Span) -> bool) {
+    if spans.is_empty() {
+        return;
+    }
+    let mut rows = vec![row(["ANY POINT FROM", "TO", "REVISIONS", "ETCD CLUSTER"])];
+    for span in spans {
+        let note = if is_abandoned(span) {
+            " (since replaced)"
+        } else {
+            ""
+        };
+        rows.push(vec![
+            format!("{:.3}", span.start.time),
+            format!("{:.3}", span.end.time),
+            format!("{}-{}", span.start.revision, span.end.revision),
+            format!("{}{note}", span.cluster_id),
+        ]);
+    }
+    output::table(&rows);
+    print("");
 }
 
 /// The column of clusters appears only where they differ.

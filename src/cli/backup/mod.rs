@@ -1,21 +1,30 @@
-//! `kubeboot backup …`, and `kubeboot etcd recover`, which is a restore too.
+//! `kubeboot backup …`. Taking and verifying a backup are here, with what the others share.
+
+mod args;
+mod get;
+mod keys;
+mod list;
+mod restore;
 
 use anyhow::{Context as _, Result, bail};
+pub use args::BackupCommand;
+use args::BackupSource;
+pub(super) use restore::rebuild;
 use serde_json::json;
 use tracing::warn;
 
 use super::{
     Context, DONE, Usage,
-    args::{BackupCommand, BackupSource, Confirm, Output},
-    backup_list,
-    etcd::{inspect, observer},
+    args::Output,
+    etcd::inspect,
     output::{self, FORMAT_VERSION, print},
+    usage,
 };
 use crate::{
     app::Survey,
     etcd::{
-        Inspection, Request, Restore,
-        backup::archive::{BackupStore, BackupStoreWriter, Choice, Scope, Sign},
+        Inspection,
+        backup::archive::{BackupStore, BackupStoreWriter, Choice, Scope, Sign, read_identities},
     },
     host::HostWriter,
     model::ClusterKey,
@@ -23,38 +32,19 @@ use crate::{
 };
 
 /// Runs the command, and gives its exit code.
-pub async fn dispatch(context: &Context, command: BackupCommand) -> Result<u8> {
+pub(super) async fn dispatch(context: &Context, command: BackupCommand) -> Result<u8> {
     match command {
         BackupCommand::Create { key } => create(context, key).await,
-        BackupCommand::List { key, source } => backup_list::list(context, key, &source).await,
+        BackupCommand::List { key, source } => list::list(context, key, &source).await,
         BackupCommand::Verify { key, name, source } => verify(context, key, name, &source).await,
-        BackupCommand::Restore {
-            key,
-            from_file: Some(path),
-            confirm,
-            ..
-        } => {
-            rebuild(
-                context,
-                &context.survey().await?,
-                &key,
-                Request::File(path),
-                &confirm,
-            )
-            .await
-        }
-        BackupCommand::Restore {
-            key,
-            name,
-            source,
-            confirm,
-            ..
-        } => restore(context, key, name, &source, &confirm).await,
+        BackupCommand::Restore(arguments) => restore::restore(context, arguments).await,
+        BackupCommand::Get(arguments) => get::get(context, arguments).await,
+        BackupCommand::RestoreKeys { name, source } => keys::restore(context, name, &source).await,
     }
 }
 
 /// The error of a command that needs a backup store when the settings name none.
-pub fn no_store() -> Usage {
+fn no_store() -> Usage {
     let message = "no backup store is named: pass --etcd-backup-store, or set `etcdBackupStore` \
                    in the config file";
     Usage(message.to_owned())
@@ -64,13 +54,36 @@ fn backup_store(survey: &Survey, key: &ClusterKey) -> Result<BackupStore> {
     Ok(survey.backup_store(key).ok_or_else(no_store)?)
 }
 
-/// The backups to read: this cluster's, or the one that `--from-cluster` names.
-fn source_store(survey: &Survey, key: &ClusterKey, source: &BackupSource) -> Result<BackupStore> {
-    let own = backup_store(survey, key)?;
-    Ok(match &source.from_cluster {
-        Some(cluster) => own.with_scope(Scope::Source(cluster.to_string())),
-        None => own,
-    })
+/// Whose backups a command reads, and with which identities. A pipe gives those only once.
+struct Source {
+    scope: Option<Scope>,
+    identities: Vec<age::x25519::Identity>,
+}
+
+impl Source {
+    fn read(flags: &BackupSource) -> Result<Self> {
+        Ok(Self {
+            scope: flags
+                .from_cluster
+                .as_ref()
+                .map(|it| Scope::Source(it.to_string())),
+            identities: read_identities(&flags.identity).map_err(usage)?,
+        })
+    }
+
+    /// This cluster's backups, or those of the one that `--from-cluster` names.
+    fn store(&self, survey: &Survey, key: &ClusterKey) -> Result<BackupStore> {
+        let own = backup_store(survey, key)?.with_identities(self.identities.clone());
+        Ok(match &self.scope {
+            Some(scope) => own.with_scope(scope.clone()),
+            None => own,
+        })
+    }
+}
+
+/// The cluster that holds Kubernetes' objects.
+fn main_key() -> Result<ClusterKey> {
+    "main".parse().map_err(anyhow::Error::msg)
 }
 
 fn store_writer(
@@ -138,7 +151,7 @@ async fn verify(
     source: &BackupSource,
 ) -> Result<u8> {
     let survey = context.survey().await?;
-    let mut backup_store = source_store(&survey, &key, source)?;
+    let mut backup_store = Source::read(source)?.store(&survey, &key)?;
     // A backup that cannot be found or read is reported first, whatever state the member is in.
     let inspection = inspect_whoever_runs_it(&survey, &key).await;
     if let Ok(inspection) = &inspection {
@@ -146,6 +159,7 @@ async fn verify(
     }
     let catalog = backup_store.catalog().await?;
     let backup = backup_store.find(&catalog, choice).await?;
+    backup_store.check_can_open(&catalog, &backup).await?;
     let verifier = inspection?.verifier(&context.host)?;
     let mut change = Change::new(
         "verify-backup",
@@ -173,76 +187,10 @@ async fn verify(
             "{verdict}: it serves {} keys at revision {}, {against}",
             verification.keys, verification.revision
         );
+        if let Some(replayed) = verification.replayed {
+            change.reason += &format!("; {replayed}");
+        }
     }
     output::changes(context.output, context.dry_run, &[change]);
-    Ok(DONE)
-}
-
-/// `choice` is `None` for an undo.
-async fn restore(
-    context: &Context,
-    key: ClusterKey,
-    choice: Option<Choice>,
-    source: &BackupSource,
-    confirm: &Confirm,
-) -> Result<u8> {
-    let survey = context.survey().await?;
-    let request = match choice {
-        Some(choice) => Request::Backup(source_store(&survey, &key, source)?, choice),
-        None => Request::Undo,
-    };
-    rebuild(context, &survey, &key, request, confirm).await
-}
-
-/// Plans a restore, an undo or a recovery, and runs it unless this is a dry run.
-pub async fn rebuild(
-    context: &Context,
-    survey: &Survey,
-    key: &ClusterKey,
-    request: Request,
-    confirm: &Confirm,
-) -> Result<u8> {
-    let subject = Subject::Etcd(key.clone());
-    let mut observer = observer(survey, key)?;
-    let inspection = observer.inspect().await.with_context(|| subject.clone())?;
-    let members = inspection.member_summaries();
-    if context.output == Output::Text {
-        for line in &members {
-            print(line);
-        }
-    }
-    context.check(confirm, survey)?;
-    let restore = Restore::plan(&observer, inspection, request)
-        .await
-        .context("nothing was changed")?;
-    let mut changes = restore.changes();
-    // The command may be cut short, and the journal must show that it was begun.
-    if let Some(first) = changes.first() {
-        let summary = format!("begin to {}", first.summary);
-        let begun = Change::new("begin-restore", summary, "the operator says so");
-        context.journal(&subject, &[begun]);
-    }
-    if !context.dry_run {
-        let writer = HostWriter::new(context.host.clone());
-        let restored = restore.run(observer, writer).await;
-        match changes.first() {
-            Some(first) => context.journal_failure(&subject, first, restored)?,
-            None => restored?,
-        }
-        // The restore has waited for what follows, so that is no longer news.
-        for change in &mut changes {
-            change.then = None;
-        }
-    }
-    context.journal(&subject, &changes);
-    match context.output {
-        Output::Text => output::changes(Output::Text, context.dry_run, &changes),
-        Output::Json => print(json!({
-            "formatVersion": FORMAT_VERSION,
-            "dryRun": context.dry_run,
-            "members": members,
-            "actions": changes,
-        })),
-    }
     Ok(DONE)
 }

@@ -98,6 +98,11 @@ impl ManagerFlags {
         };
         let settings = validate::settings(own.or(given), None);
         let mut settings = settings.map_err(|problems| anyhow!(problems.join("\n")))?;
+        anyhow::ensure!(
+            settings.backups.recipients.is_empty(),
+            "KUBEBOOT_ETCD_BACKUP_RECIPIENTS cannot be used in etcd-manager's place: it could not \
+             read such backups after you go back to it"
+        );
         if let Some(Retention(hourly)) = variables.get(HOURLY_RETENTION)? {
             settings.backups.hourly_retention = hourly;
         }

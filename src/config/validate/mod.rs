@@ -36,6 +36,8 @@ const STATUS_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOS
 const MINUTE: Duration = Duration::from_secs(60);
 /// Leaves time to pull etcd's image and to receive a snapshot.
 const POD_TIMEOUT: Duration = Duration::from_secs(180);
+const CHANGE_INTERVAL: Duration = Duration::from_secs(10);
+const MAX_RECIPIENTS: usize = 16;
 const DAY: Duration = Duration::from_secs(86_400);
 
 /// All that is wrong so far. A check that fails leaves some value in its place, so that the others
@@ -94,7 +96,7 @@ pub fn settings(
     let root = super::root(&given);
     let cloud = cloud(&given, &mut problems);
     let etcd = etcd(&given, &mut problems);
-    let backups = backups(&given);
+    let backups = backups(&given, &mut problems);
     let certificates = certificates(&given, &mut problems);
     let dns = dns(&given, &mut problems);
     check_control_plane(&given, &root, &mut problems);
@@ -153,7 +155,18 @@ fn check_control_plane(given: &Fragment, root: &Root, problems: &mut Problems) {
     );
 }
 
-fn backups(given: &Fragment) -> BackupSettings {
+fn backups(given: &Fragment, problems: &mut Problems) -> BackupSettings {
+    let recipients = given.etcd_backup_recipients.clone();
+    let recipients = recipients.map(|list| list.0).unwrap_or_default();
+    if recipients.len() > MAX_RECIPIENTS {
+        problems.add(format!(
+            "--etcd-backup-recipients has more than the limit of {MAX_RECIPIENTS} keys"
+        ));
+    }
+    problems.require(
+        recipients.is_empty() || !is_on(given.etcd_plain_http),
+        "--etcd-backup-recipients contradicts --etcd-plain-http: the masters' own key to the backups comes from etcd's CA",
+    );
     BackupSettings {
         store: given.etcd_backup_store.clone(),
         interval: given
@@ -164,6 +177,13 @@ fn backups(given: &Fragment) -> BackupSettings {
             .etcd_backup_retention
             .map_or(90 * DAY, |retention| retention.0),
         hourly_retention: 7 * DAY,
+        change_interval: given
+            .etcd_backup_change_interval
+            .map_or(Some(CHANGE_INTERVAL), |interval| interval.0),
+        change_retention: given
+            .etcd_backup_change_retention
+            .map_or(DAY, |retention| retention.0),
+        recipients,
         encryption: given.etcd_backup_encryption.unwrap_or(Encryption::Bucket),
     }
 }

@@ -1,10 +1,12 @@
 //! What the backup loop does, and the executor that does it.
 
 use anyhow::Result;
+use tracing::info;
 
 use super::{
-    BackupJob, Verifier,
+    BackupJob, Demand, Verifier,
     archive::{BackupName, BackupStore, BackupStoreWriter, Choice},
+    expiry::Expired,
     plan::BackupTask,
 };
 use crate::{
@@ -22,18 +24,18 @@ pub struct BackupAction {
 
 /// A [`BackupTask`], with what it takes to run it.
 pub(super) enum Operation {
-    Create(BackupJob),
+    Create(BackupJob, Option<Demand>),
     Verify(Box<Verifier>, BackupName),
-    Delete(Vec<BackupName>),
+    Delete(Expired),
 }
 
 impl BackupAction {
     /// The task that this was made from.
     pub(super) fn task(&self) -> BackupTask {
         match &self.operation {
-            Operation::Create(_) => BackupTask::Create,
+            Operation::Create(_, demand) => BackupTask::Create(demand.clone()),
             Operation::Verify(_, name) => BackupTask::Verify(*name),
-            Operation::Delete(names) => BackupTask::Delete(names.clone()),
+            Operation::Delete(expired) => BackupTask::Delete(expired.clone()),
         }
     }
 }
@@ -41,11 +43,12 @@ impl BackupAction {
 impl Action for BackupAction {
     fn describe(&self) -> Change {
         match &self.operation {
-            Operation::Create(_) => {
+            Operation::Create(_, demand) => {
                 let summary = format!("take a backup to {}", self.backup_store);
-                let reason = match self.newest {
-                    Some(name) => format!("the newest is {name}"),
-                    None => "there is none".to_owned(),
+                let reason = match (self.newest, demand) {
+                    (None, _) => "there is none".to_owned(),
+                    (Some(_), Some(demand)) => demand.to_string(),
+                    (Some(name), None) => format!("the newest is {name}"),
                 };
                 Change::new("backup", summary, reason)
             }
@@ -54,12 +57,16 @@ impl Action for BackupAction {
                 format!("restore {name} into scratch space"),
                 "no recent backup of this size is verified",
             ),
-            Operation::Delete(names) => Change::new(
-                "delete-backups",
-                format!("delete {} old backups", names.len()),
-                "retention no longer keeps them",
-            )
-            .with_diff(names.iter().map(|name| format!("-{name}\n")).collect()),
+            Operation::Delete(Expired {
+                backups, pieces, ..
+            }) => {
+                let mut summary = format!("delete {} old backups", backups.len());
+                if !pieces.is_empty() {
+                    summary += &format!(" and {} pieces of the stream of changes", pieces.len());
+                }
+                Change::new("delete-backups", summary, "retention no longer keeps them")
+                    .with_diff(backups.iter().map(|name| format!("-{name}\n")).collect())
+            }
         }
     }
 
@@ -67,7 +74,7 @@ impl Action for BackupAction {
         let backup_store = &self.backup_store;
         let key = &backup_store.key;
         match &self.operation {
-            Operation::Create(_) => format!(
+            Operation::Create(..) => format!(
                 "check that {backup_store} answers, has room and may be written; to try at once: \
                  kubeboot backup create {key}"
             ),
@@ -101,14 +108,14 @@ impl Executor<BackupAction> for BackupExecutor {
     /// Upkeep that fails must not hold up the next backup, so it ends in a warning.
     async fn execute(&self, action: &BackupAction) -> Result<Outcome> {
         let upkeep = match &action.operation {
-            Operation::Create(job) => {
+            Operation::Create(job, _) => {
                 job.run(&self.writer).await?;
                 return Ok(Outcome::Done);
             }
             Operation::Verify(verifier, name) => {
                 self.verify(verifier, &action.backup_store, *name).await
             }
-            Operation::Delete(names) => self.writer.expire(names).await,
+            Operation::Delete(expired) => self.delete(expired).await,
         };
         Ok(match upkeep {
             Ok(()) => Outcome::Done,
@@ -118,6 +125,11 @@ impl Executor<BackupAction> for BackupExecutor {
 }
 
 impl BackupExecutor {
+    async fn delete(&self, expired: &Expired) -> Result<()> {
+        self.writer.delete_pieces(&expired.pieces).await?;
+        self.writer.expire(&expired.backups).await
+    }
+
     async fn verify(
         &self,
         verifier: &Verifier,
@@ -126,7 +138,11 @@ impl BackupExecutor {
     ) -> Result<()> {
         let catalog = backup_store.catalog().await?;
         let backup = backup_store.find(&catalog, Choice::Named(name)).await?;
-        verifier.run(&self.host, &self.writer, &backup).await?;
+        backup_store.check_can_open(&catalog, &backup).await?;
+        let verification = verifier.run(&self.host, &self.writer, &backup).await?;
+        if let Some(replayed) = verification.replayed {
+            info!("backup/{}: {replayed}", backup_store.key);
+        }
         Ok(())
     }
 }

@@ -116,7 +116,7 @@ impl Attempts {
         needed.retain(|task| match task {
             BackupTask::Verify(_) => self.verification.is_untried(),
             BackupTask::Delete(_) => self.deletion.is_untried(),
-            BackupTask::Create => true,
+            BackupTask::Create(_) => true,
         });
         needed
     }
@@ -163,7 +163,7 @@ impl Attempts {
         match task {
             BackupTask::Verify(_) => self.verification = Attempt::ended(ending),
             BackupTask::Delete(_) => self.deletion = Attempt::ended(ending),
-            BackupTask::Create => match ending {
+            BackupTask::Create(_) => match ending {
                 Ending::Succeeded => self.created_one = true,
                 Ending::Stalled(failure) => self.record_stall(failure, now),
                 // The driver reports this, and retries with its own backoff.
@@ -208,14 +208,14 @@ mod tests {
 
     fn deny_a_deletion(attempts: &mut Attempts) {
         let ending = Ending::of(&AnyAction, &Ok(Outcome::Warning("denied".to_owned())));
-        attempts.record(&BackupTask::Delete(Vec::new()), ending, at(1));
+        attempts.record(&BackupTask::Delete(Default::default()), ending, at(1));
     }
 
     #[test]
     fn upkeep_counts_once_it_has_run_and_is_tried_again_after_the_next_backup() {
         let first = Some(BackupName::at(at(1)));
         let second = Some(BackupName::at(at(2)));
-        let needed = || vec![BackupTask::Delete(Vec::new())];
+        let needed = || vec![BackupTask::Delete(Default::default())];
         let mut attempts = Attempts::default();
         assert_eq!(attempts.outstanding(needed(), first, false), []);
         assert_eq!(attempts.outstanding(needed(), first, true), needed());
@@ -249,7 +249,11 @@ mod tests {
         let mut attempts = Attempts::default();
         let mut pauses = Vec::new();
         for _ in 0..4 {
-            attempts.record(&BackupTask::Create, Ending::of(&AnyAction, &stalled), at(0));
+            attempts.record(
+                &BackupTask::Create(None),
+                Ending::of(&AnyAction, &stalled),
+                at(0),
+            );
             let due = attempts.postpone(at(0), Duration::from_secs(150));
             pauses.push(due.as_second());
         }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use kubeboot_store::Lock;
+
 use super::archive::{BackupName, Catalog, Claim, Unmounted};
 use crate::{
     model::{ClusterKey, join},
@@ -32,8 +34,21 @@ pub enum BackupCondition {
     Unreadable { name: BackupName, why: String },
     #[error("no backup is taken: {0}")]
     Unmounted(Unmounted),
+    #[error("retention waits for Object Lock, which keeps what it would delete {}", until(.0))]
+    Locked(Lock),
+    #[error("to tell what retention may delete: {0}")]
+    NoRetention(String),
+    #[error("to read a key that backups should hold: {0}")]
+    KeyLeftOut(String),
     #[error("{0}")]
     Failed(Failure),
+}
+
+fn until(lock: &Lock) -> String {
+    match lock {
+        Lock::Until(end) => format!("until {end:.0}"),
+        Lock::LegalHold => "under a legal hold".to_owned(),
+    }
 }
 
 /// An action that failed, and is not tried again at once.
@@ -48,7 +63,11 @@ pub struct Failure {
 impl Condition for BackupCondition {
     fn assess(&self) -> Assessment {
         match self {
-            Self::Current { .. } => Assessment::Ok,
+            Self::Current { .. } | Self::Locked(_) => Assessment::Ok,
+            Self::NoRetention(_) => {
+                Assessment::failed("let this node list and read the store; backups are still taken")
+            }
+            Self::KeyLeftOut(_) => Assessment::failed("mend that file; backups go on without it"),
             Self::Split => Assessment::waiting(
                 "see the etcd row; `kubeboot backup create` still saves this side",
             ),

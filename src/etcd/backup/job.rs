@@ -12,7 +12,10 @@ use tracing::{info, warn};
 
 use super::{
     agreement::{LiveCluster, agreed_hash, choose_source},
-    archive::{BackupName, BackupStore, BackupStoreWriter, Choice, Chunks, Lineage, Origin},
+    archive::{
+        BackupName, BackupStore, BackupStoreWriter, Choice, Chunks, Lineage, Origin,
+        STREAM_OCCASION, stream::Point,
+    },
     lineage,
 };
 use crate::{
@@ -42,22 +45,35 @@ pub async fn block_snapshots() -> RwLockWriteGuard<'static, ()> {
 /// A snapshot that [`block_snapshots`] waits for.
 struct OpenSnapshot {
     snapshot: Snapshot,
+    first_chunk: Option<Vec<u8>>,
     _guard: RwLockReadGuard<'static, ()>,
 }
 
 impl OpenSnapshot {
-    async fn open(endpoint: &Endpoint) -> Result<Self> {
+    /// Also gives a point that the snapshot does not pass.
+    async fn open(endpoint: &Endpoint) -> Result<(Self, Point)> {
         let _guard = SNAPSHOTS.read().await;
-        Ok(Self {
-            snapshot: endpoint.snapshot().await?,
-            _guard,
-        })
+        let mut snapshot = endpoint.snapshot().await?;
+        // Only the first chunk shows that etcd has fixed the snapshot's content.
+        let first_chunk = snapshot.next().await?;
+        let ends_by = Point::new(endpoint.status().await?.revision, Timestamp::now());
+        Ok((
+            Self {
+                snapshot,
+                first_chunk,
+                _guard,
+            },
+            ends_by,
+        ))
     }
 }
 
 impl Chunks for OpenSnapshot {
     async fn next(&mut self) -> Result<Option<Vec<u8>>> {
-        self.snapshot.next().await
+        match self.first_chunk.take() {
+            Some(chunk) => Ok(Some(chunk)),
+            None => self.snapshot.next().await,
+        }
     }
 }
 
@@ -71,6 +87,10 @@ pub enum BackupReason {
     Membership,
     /// A member is about to restart in a way that carries a risk, such as an upgrade.
     Restart,
+    /// The stream of changes starts anew from it.
+    Stream,
+    /// The recipients or the cluster's keys have changed.
+    Keys,
 }
 
 impl BackupReason {
@@ -81,6 +101,8 @@ impl BackupReason {
             Self::Command => "command",
             Self::Membership => "membership",
             Self::Restart => "restart",
+            Self::Stream => STREAM_OCCASION,
+            Self::Keys => "keys",
         }
     }
 }
@@ -128,7 +150,10 @@ impl BackupJob {
     async fn compare(&self) -> Option<Comparison> {
         let comparison = self.live_cluster.voters.compare();
         match self.reason {
-            BackupReason::Schedule | BackupReason::Command => Some(comparison.await),
+            BackupReason::Schedule
+            | BackupReason::Command
+            | BackupReason::Stream
+            | BackupReason::Keys => Some(comparison.await),
             BackupReason::Membership | BackupReason::Restart => {
                 timeout(COMPARE_TIMEOUT, comparison).await.ok()
             }

@@ -5,9 +5,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{
-    archive::{BackupName, Catalog, expired},
+    Demand,
+    archive::{BackupName, Catalog},
     attempts::Attempts,
     conditions::{self, BackupCondition},
+    expiry::Expired,
 };
 use crate::{etcd::state::View, model::ClusterKey};
 
@@ -24,6 +26,7 @@ pub struct Policy {
     pub verify_interval: Duration,
     pub retention: Duration,
     pub hourly_retention: Duration,
+    pub change_retention: Duration,
 }
 
 /// The backups that the schedule counts.
@@ -32,6 +35,8 @@ pub struct CountedBackups {
     pub catalog: Catalog,
     /// The newest backup, if it was left out for being dated in the future.
     misdated: Option<BackupName>,
+    /// What can be deleted, or why that is not known.
+    pub expired: Result<Expired, String>,
 }
 
 impl CountedBackups {
@@ -39,7 +44,11 @@ impl CountedBackups {
     /// so those dated after `read_at` are left out.
     pub fn new(mut catalog: Catalog, read_at: Timestamp) -> Self {
         let misdated = catalog.drop_future(read_at);
-        Self { catalog, misdated }
+        Self {
+            catalog,
+            misdated,
+            expired: Ok(Expired::default()),
+        }
     }
 }
 
@@ -77,8 +86,9 @@ pub fn rank(view: &View) -> Option<u32> {
 #[derive(Clone, Debug, PartialEq)]
 pub enum BackupTask {
     Verify(BackupName),
-    Delete(Vec<BackupName>),
-    Create,
+    Delete(Expired),
+    /// With the demand that it meets, if it is ahead of the schedule or starts a chain.
+    Create(Option<Demand>),
 }
 
 /// What [`plan`] decided.
@@ -105,6 +115,7 @@ pub fn plan(
     policy: &Policy,
     backups: &CountedBackups,
     candidate: Candidate,
+    demands: &[Demand],
     attempts: &Attempts,
     now: Timestamp,
 ) -> Schedule {
@@ -113,15 +124,29 @@ pub fn plan(
     let is_leader = candidate.rank == 0;
 
     let mut attempts = attempts.clone();
-    let mut tasks = attempts.outstanding(upkeep(policy, catalog, now), newest, is_leader);
-    let due = attempts.postpone(candidate.due(catalog, policy.interval), policy.interval);
-    if now >= due {
-        tasks.push(BackupTask::Create);
+    let mut tasks = attempts.outstanding(upkeep(policy, backups, now), newest, is_leader);
+    let mut due = attempts.postpone(candidate.due(catalog, policy.interval), policy.interval);
+    let unmet = demands
+        .iter()
+        .find_map(|demand| Some((demand, demand.due(catalog)?)));
+    let unmet = unmet.map(|(demand, time)| (demand, attempts.postpone(time, policy.interval)));
+    match unmet {
+        // Writes are at risk until it is taken, so upkeep waits.
+        Some((demand, time)) if now >= time => {
+            tasks = vec![BackupTask::Create(Some(demand.clone()))]
+        }
+        _ if now >= due => tasks.push(BackupTask::Create(None)),
+        Some((_, time)) => due = due.min(time),
+        None => {}
     }
 
     let next = if tasks.is_empty() {
         let mut conditions = conditions::of_catalog(catalog, &policy.key);
         conditions.extend(attempts.failures().map(BackupCondition::Failed));
+        match &backups.expired {
+            Ok(expired) => conditions.extend(expired.lock.map(BackupCondition::Locked)),
+            Err(why) => conditions.push(BackupCondition::NoRetention(why.clone())),
+        }
         conditions.extend(backups.misdated.map(BackupCondition::FromTheFuture));
         NextStep::Wait {
             until: due,
@@ -134,7 +159,8 @@ pub fn plan(
 }
 
 /// The verification and the deletions that the catalog calls for, in order.
-fn upkeep(policy: &Policy, catalog: &Catalog, now: Timestamp) -> Vec<BackupTask> {
+fn upkeep(policy: &Policy, backups: &CountedBackups, now: Timestamp) -> Vec<BackupTask> {
+    let catalog = &backups.catalog;
     let mut tasks = Vec::new();
     if let Some((newest, entry)) = catalog.newest()
         && !entry.verified
@@ -143,9 +169,10 @@ fn upkeep(policy: &Policy, catalog: &Catalog, now: Timestamp) -> Vec<BackupTask>
     {
         tasks.push(BackupTask::Verify(newest));
     }
-    let old = expired(catalog, policy.retention, policy.hourly_retention);
-    if !old.is_empty() {
-        tasks.push(BackupTask::Delete(old));
+    if let Ok(expired) = &backups.expired
+        && !expired.is_empty()
+    {
+        tasks.push(BackupTask::Delete(expired.clone()));
     }
     tasks
 }

@@ -3,7 +3,7 @@
 use super::*;
 use crate::{
     etcd::{
-        backup::{attempts::Ending, conditions::Failure},
+        backup::{archive::expired, attempts::Ending, conditions::Failure},
         state::{Id, Member, Quorum, sample},
     },
     model::join,
@@ -51,6 +51,7 @@ struct Node {
     policy: Policy,
     candidate: Candidate,
     attempts: Attempts,
+    demands: Vec<Demand>,
 }
 
 impl Node {
@@ -60,11 +61,13 @@ impl Node {
                 key: "main".parse().unwrap(),
                 interval: Duration::from_secs(INTERVAL as u64),
                 hourly_retention: Duration::from_secs(7 * 86_400),
+                change_retention: Duration::from_secs(86_400),
                 verify_interval: Duration::from_secs(DAY as u64),
                 retention: Duration::from_secs(DAY as u64),
             },
             candidate: Candidate { rank, since: at(0) },
             attempts: Attempts::default(),
+            demands: Vec::new(),
         }
     }
 
@@ -74,11 +77,20 @@ impl Node {
         for &(second, mark) in backups {
             add_backup(&mut catalog, second, mark, 10);
         }
-        let backups = CountedBackups::new(catalog, at(now));
+        let mut backups = CountedBackups::new(catalog, at(now));
+        backups.expired = Ok(Expired {
+            backups: expired(
+                &backups.catalog,
+                self.policy.retention,
+                self.policy.hourly_retention,
+            ),
+            ..Expired::default()
+        });
         let schedule = plan(
             &self.policy,
             &backups,
             self.candidate,
+            &self.demands,
             &self.attempts,
             at(now),
         );
@@ -99,10 +111,11 @@ impl Node {
 
 fn describe_task(task: &BackupTask) -> String {
     match task {
-        BackupTask::Create => "create".to_owned(),
+        BackupTask::Create(None) => "create".to_owned(),
+        BackupTask::Create(Some(demand)) => format!("create, since {demand}"),
         BackupTask::Verify(name) => format!("verify {}", name.time.as_second()),
-        BackupTask::Delete(names) => {
-            let seconds = names.iter().map(|name| name.time.as_second());
+        BackupTask::Delete(expired) => {
+            let seconds = expired.backups.iter().map(|name| name.time.as_second());
             format!("delete {}", join(seconds, " "))
         }
     }
@@ -235,7 +248,7 @@ fn the_leaders_agent_deletes_what_retention_no_longer_keeps() {
 fn a_master_that_stood_in_does_the_upkeep_of_its_own_backup_only() {
     let mut node = Node::new(1);
     assert_eq!(node.plan(&[], 60), "create");
-    node.record(BackupTask::Create, Ending::Succeeded, 60);
+    node.record(BackupTask::Create(None), Ending::Succeeded, 60);
     assert_eq!(node.plan(&[(60, Unverified)], 61), "verify 60");
 
     let after_the_leaders = [(60, Unverified), (960, Unverified)];
@@ -267,7 +280,7 @@ fn a_failed_backup_stays_due_but_repeated_stalls_put_it_off() {
         (Ending::Stalled(failure()), "wait until 1120: ok, failed"),
     ];
     for (ending, expected) in steps {
-        node.record(BackupTask::Create, ending, 1000);
+        node.record(BackupTask::Create(None), ending, 1000);
         assert_eq!(node.plan(&backups, 1000), expected);
     }
     assert_eq!(node.plan(&backups, 1120), "create");
@@ -287,4 +300,14 @@ fn a_backup_from_the_future_is_reported_and_neither_counted_nor_deleted() {
         // Clocks may differ by a few minutes.
         (0, &[(60, Verified)], 0, "wait until 960: ok"),
     ]);
+}
+
+#[test]
+fn a_demand_goes_before_upkeep_on_any_master() {
+    let mut node = Node::new(2);
+    node.demands.push(Demand::Base { cluster_id: Id(1) });
+    assert_eq!(
+        node.plan(&[(0, Unverified)], 5),
+        "create, since the stream of changes has none to start from"
+    );
 }

@@ -2,16 +2,20 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use jiff::Timestamp;
-use tokio::time::Instant;
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout},
+};
 
 use super::{
-    BackupJob, BackupReason, Verifier,
+    BackupJob, BackupReason, Demand, Verifier,
     actions::{BackupAction, Operation},
-    archive::{BackupName, BackupStore, Catalog, Lineage, Unmounted},
+    archive::{BackupName, BackupStore, Catalog, ClusterKeys, Lineage, Unmounted},
     attempts::{Attempts, Ending},
     conditions::BackupCondition,
+    expiry::Expired,
     lineage,
     plan::{self, BackupTask, Candidate, CountedBackups, NextStep, Policy},
 };
@@ -21,12 +25,17 @@ use crate::{
         observe::{Observation, ObservationReceiver},
         state::View,
     },
+    host::{Host, blocking},
     reconcile::{Condition, Metric, Outcome, Plan, Planner, Subject, changed, reached},
 };
 
 /// How often the store is listed while something is wrong, since another master or a command may
 /// put that right.
 const RELIST: Duration = Duration::from_secs(2);
+
+/// How often the leader's agent looks for a change to the cluster's keys.
+const KEYS_INTERVAL: Duration = Duration::from_secs(5);
+const EXPIRY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// What one pass of this loop returns.
 type BackupPlan = Plan<BackupAction, BackupCondition>;
@@ -35,7 +44,10 @@ type BackupPlan = Plan<BackupAction, BackupCondition>;
 pub struct BackupPlanner {
     backup_store: BackupStore,
     policy: Policy,
+    host: Host,
     observations: ObservationReceiver,
+    /// From the recorder of changes.
+    demand: watch::Receiver<Option<Demand>>,
     attempts: Attempts,
     /// An idle node lists the store only when a backup is due.
     cache: Option<CachedBackups>,
@@ -64,7 +76,9 @@ impl BackupPlanner {
     pub fn new(
         backup_store: BackupStore,
         settings: BackupSettings,
+        host: Host,
         observations: ObservationReceiver,
+        demand: watch::Receiver<Option<Demand>>,
     ) -> Self {
         let policy = Policy {
             key: backup_store.key.clone(),
@@ -72,11 +86,14 @@ impl BackupPlanner {
             verify_interval: settings.verify_interval,
             retention: settings.retention,
             hourly_retention: settings.hourly_retention,
+            change_retention: settings.change_retention,
         };
         Self {
             backup_store,
             policy,
+            host,
             observations,
+            demand,
             attempts: Attempts::default(),
             cache: None,
             is_settled: false,
@@ -122,22 +139,50 @@ impl BackupPlanner {
     async fn read_backups(
         &mut self,
         candidate: Candidate,
+        demands: &[Demand],
         now: Timestamp,
     ) -> Result<CountedBackups> {
         if let Some(cache) = &self.cache
             && now < candidate.due(&cache.backups.catalog, self.policy.interval)
+            && demands.iter().all(|demand| {
+                demand
+                    .due(&cache.backups.catalog)
+                    .is_none_or(|due| now < due)
+            })
             && (self.is_settled || cache.read_at.elapsed() < RELIST)
         {
             return Ok(cache.backups.clone());
         }
         self.cache = None;
         let catalog = self.backup_store.catalog().await?;
-        let backups = CountedBackups::new(catalog, Timestamp::now());
+        let mut backups = CountedBackups::new(catalog, Timestamp::now());
+        // Whatever goes wrong here must not keep a backup from being taken.
+        let expired = Expired::find(&self.backup_store, &backups.catalog, &self.policy);
+        let expired = timeout(EXPIRY_TIMEOUT, expired)
+            .await
+            .context("the store is too slow");
+        backups.expired = expired.flatten().map_err(|error| format!("{error:#}"));
         self.cache = Some(CachedBackups {
             backups: backups.clone(),
             read_at: Instant::now(),
         });
         Ok(backups)
+    }
+
+    /// The demand that backups hold this master's keys, and the keys that cannot be read. Masters
+    /// differ while a key is replaced, so only the leader's count.
+    async fn read_keys(&self, candidate: Candidate) -> Result<Option<(Demand, Vec<String>)>> {
+        let recipients = self.backup_store.recipients()?;
+        if recipients.is_empty() || candidate.rank > 0 {
+            return Ok(None);
+        }
+        let host = self.host.clone();
+        let key = self.policy.key.clone();
+        let keys = blocking(move || Ok(ClusterKeys::read(&host, &key))).await?;
+        Ok(Some((
+            Demand::Keys(keys.describe(&recipients).fingerprint),
+            keys.problems,
+        )))
     }
 
     fn measure(&self, catalog: &Catalog, plan: &mut BackupPlan) {
@@ -157,8 +202,12 @@ impl BackupPlanner {
     ) -> BackupAction {
         let operation = match task {
             BackupTask::Verify(name) => Operation::Verify(Box::new(Verifier::new(seen)), name),
-            BackupTask::Delete(names) => Operation::Delete(names),
-            BackupTask::Create => Operation::Create(job.clone()),
+            BackupTask::Delete(expired) => Operation::Delete(expired),
+            BackupTask::Create(demand) => {
+                let mut job = job.clone();
+                job.reason = demand.as_ref().map_or(job.reason, Demand::reason);
+                Operation::Create(job, demand)
+            }
         };
         BackupAction {
             operation,
@@ -198,7 +247,15 @@ impl Planner for BackupPlanner {
         let Some(candidate) = self.follow_cluster(&seen.view, now) else {
             return Ok(self.stand_down(BackupCondition::NoMember));
         };
-        let backups = match self.read_backups(candidate, now).await {
+        let (keys_demand, key_problems) = self.read_keys(candidate).await?.unzip();
+        let demands = Vec::from_iter(
+            self.demand
+                .borrow_and_update()
+                .clone()
+                .into_iter()
+                .chain(keys_demand),
+        );
+        let backups = match self.read_backups(candidate, &demands, now).await {
             Ok(backups) => backups,
             Err(error) => {
                 let unmounted = BackupCondition::Unmounted(error.downcast::<Unmounted>()?);
@@ -206,7 +263,14 @@ impl Planner for BackupPlanner {
             }
         };
 
-        let schedule = plan::plan(&self.policy, &backups, candidate, &self.attempts, now);
+        let schedule = plan::plan(
+            &self.policy,
+            &backups,
+            candidate,
+            &demands,
+            &self.attempts,
+            now,
+        );
 
         self.attempts = schedule.attempts;
         let mut plan = Plan::default();
@@ -220,6 +284,12 @@ impl Planner for BackupPlanner {
             }
             NextStep::Wait { until, conditions } => {
                 self.due = Some(until);
+                if let Some(problems) = key_problems {
+                    self.due = Some(until.min(now + KEYS_INTERVAL));
+                    for problem in problems {
+                        plan.note(self.subject(), BackupCondition::KeyLeftOut(problem));
+                    }
+                }
                 self.is_settled = conditions
                     .iter()
                     .all(|condition| condition.state().is_settled());
@@ -245,6 +315,7 @@ impl Planner for BackupPlanner {
         }
         tokio::select! {
             () = changed(&mut self.observations) => {}
+            () = changed(&mut self.demand) => {}
             () = reached(self.due) => {}
         }
     }

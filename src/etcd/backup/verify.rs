@@ -5,13 +5,14 @@ use anyhow::{Context, Result, ensure};
 use super::{
     agreement::{LiveCluster, matches_hash},
     archive::{BackupStore, BackupStoreWriter, Damaged, Origin, Summary},
+    replay_check::{Replayed, check_stream},
 };
 use crate::{
     etcd::{
         client::{Endpoint, Refusal, Voters},
         disk::Layout,
         observe::Observation,
-        scratch::{Scratch, ScratchSpec},
+        scratch::{Scratch, ScratchSpec, keeping_leases},
         state::{Origin as MemberOrigin, check_can_read},
     },
     host::{Host, HostWriter},
@@ -35,6 +36,8 @@ pub struct Verification {
     pub keys: i64,
     /// False if its record has no hash, and there is no running cluster to compare it with.
     pub is_verified: bool,
+    /// `None` if there is no stream to compare with the running cluster.
+    pub replayed: Option<Replayed>,
 }
 
 impl Verifier {
@@ -93,24 +96,31 @@ impl Verifier {
         backup_store: &BackupStore,
         backup: &Summary,
     ) -> Result<Verification> {
-        let spec = ScratchSpec {
-            image: self.image.clone(),
-            source: scratch.fetch(backup_store, backup).await?,
-            has_hash: true,
-            name: "scratch".to_owned(),
-            peer_url: "http://127.0.0.1:1".to_owned(),
-            token: "scratch".to_owned(),
-            bump: None,
+        let source = scratch.fetch(backup_store, backup).await?;
+        let restored = scratch
+            .serve(&ScratchSpec::throwaway(self.image.clone(), source))
+            .await?;
+        let session = restored.session().await?;
+        let check = async {
+            let origin = backup.details.as_ref().map(|details| &details.origin);
+            let (revision, keys) = compare(&restored, origin).await?;
+            let is_verified = self.check_hash(&restored, origin).await?;
+            let mut replayed = None;
+            if let Some(live) = &self.live_cluster {
+                let checked =
+                    check_stream(scratch, &session, backup_store, backup.name, &live.endpoint);
+                replayed = checked
+                    .await
+                    .context("it restores, but the stream of changes fails")?;
+            }
+            Ok(Verification {
+                revision,
+                keys,
+                is_verified,
+                replayed,
+            })
         };
-        let restored = scratch.serve(&spec).await?;
-        let origin = backup.details.as_ref().map(|details| &details.origin);
-        let (revision, keys) = compare(&restored, origin).await?;
-        let is_verified = self.check_hash(&restored, origin).await?;
-        Ok(Verification {
-            revision,
-            keys,
-            is_verified,
-        })
+        keeping_leases(&session, check).await
     }
 
     /// Checks the copy against the members' hashes. False if there is nobody to ask.

@@ -20,6 +20,7 @@ pub enum Refusal {
     NotALearner,
     MemberNotFound,
     NotLeader,
+    LeaseExists,
 }
 
 impl Refusal {
@@ -48,8 +49,14 @@ impl Refusal {
             Self::NotALearner => "can only promote a learner member",
             Self::MemberNotFound => "member not found",
             Self::NotLeader => "not leader",
+            Self::LeaseExists => "lease already exists",
         }
     }
+}
+
+/// Whether the gRPC library has refused a message for its size.
+pub fn is_too_large(error: &etcd_client::Error) -> bool {
+    matches!(error, etcd_client::Error::GRpcStatus(status) if status.message().contains("message length too large"))
 }
 
 /// Keeps etcd's message, or the root cause, and drops the gRPC details that vary between attempts.
@@ -68,7 +75,7 @@ mod tests {
     use super::*;
 
     /// etcd 3.4 and 3.5 have the same texts.
-    const SAMPLES: [(Refusal, &str); 9] = [
+    const SAMPLES: [(Refusal, &str); 10] = [
         (
             Refusal::Compacted,
             "mvcc: required revision has been compacted",
@@ -84,6 +91,7 @@ mod tests {
         (Refusal::NotALearner, "can only promote a learner member"),
         (Refusal::MemberNotFound, "member not found"),
         (Refusal::NotLeader, "not leader"),
+        (Refusal::LeaseExists, "lease already exists"),
     ];
 
     #[test]

@@ -17,9 +17,9 @@ use crate::etcd::{
 };
 
 /// Long enough for a handshake across zones on a busy machine, and a hung member costs no more.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+pub(super) const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 /// For requests that make etcd read its whole database.
-const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+pub(super) const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// A member's client port. It is dialled by address, so that stale DNS cannot mislead the agent.
@@ -165,7 +165,10 @@ impl Endpoint {
     }
 }
 
-async fn within<T>(limit: Duration, request: impl Future<Output = Result<T>>) -> Result<T> {
+pub(super) async fn within<T>(
+    limit: Duration,
+    request: impl Future<Output = Result<T>>,
+) -> Result<T> {
     timeout(limit, request)
         .await
         .context("etcd does not answer")?
@@ -263,7 +266,7 @@ async fn read_quorum(
     Ok(quorum)
 }
 
-async fn linearizable_revision(client: &mut Client) -> Result<i64> {
+pub(super) async fn linearizable_revision(client: &mut Client) -> Result<i64> {
     let options = GetOptions::new().with_count_only();
     match client.get("health", Some(options)).await.map_err(simplify) {
         Ok(reply) => Ok(reply

@@ -172,6 +172,19 @@ impl Layout {
         }
     }
 
+    /// The API server that reads the scratch etcd. No image of kubeboot's has that program.
+    pub fn scratch_api_pod(&self) -> StaticPod {
+        let key = &self.key;
+        StaticPod {
+            program: "kube-apiserver",
+            app: format!("kubeboot-scratch-api-{key}"),
+            manifest: HostPath::new(RUN).join(format!("scratch-api-{key}.manifest")),
+            link: HostPath::new(MANIFESTS).join(format!("kubeboot-scratch-api-{key}.manifest")),
+            stamp: None,
+            runner: Runner::Kubelet,
+        }
+    }
+
     pub fn scratch_lock(&self) -> HostPath {
         HostPath::new(RUN).join(format!("scratch-{}.lock", self.key))
     }

@@ -6,15 +6,17 @@ use std::{
     sync::Arc,
 };
 
+use jiff::Timestamp;
 use tokio::sync::watch;
 
 use crate::{
     etcd::{
+        backup::archive::stream::Point,
         client::Endpoint,
         disk::Layout,
         peer::PeerClient,
         pod::{Credentials, Files},
-        state::View,
+        state::{Id, View},
     },
     model::MemberName,
 };
@@ -33,6 +35,17 @@ pub struct Observation {
     pub peer_client: PeerClient,
     /// The addresses at which nothing answered.
     pub silent: BTreeSet<(MemberName, IpAddr)>,
+}
+
+impl Observation {
+    /// The cluster that has a quorum, and its revision. Only for an observation that was just made.
+    pub fn live_point(&self) -> Option<(Id, Point)> {
+        let quorum = self.view.quorum.as_ref()?;
+        Some((
+            quorum.cluster_id,
+            Point::new(quorum.revision, Timestamp::now()),
+        ))
+    }
 }
 
 /// What the controller last saw, for the loops that follow it.

@@ -44,16 +44,33 @@ pub fn changes(view: &View, layout: &Layout, plan: &RestorePlan) -> Vec<Change> 
             "it had not touched any data",
         )],
         RestoreAction::Rebuild(rebuild) => vec![
-            restore_step(rebuild, &plan.journal),
+            restore_step(view, rebuild, &plan.journal),
             fence_step(view),
             replace_step(view, layout),
         ],
     }
 }
 
-fn restore_step(rebuild: &Rebuild, journal: &Journal) -> Change {
+fn restore_step(view: &View, rebuild: &Rebuild, journal: &Journal) -> Change {
     let source = match &rebuild.source {
-        RestoreSource::Backup(backup_store, backup) => describe_backup(backup_store, backup),
+        RestoreSource::Backup(backup_store, recipe) => {
+            let mut text = describe_backup(backup_store, &recipe.backup);
+            if let Some(replay) = recipe.replay() {
+                text += &format!(" and the changes up to {}", replay.end);
+                if view
+                    .quorum
+                    .as_ref()
+                    .is_some_and(|quorum| quorum.cluster_id != replay.base.cluster_id)
+                {
+                    text += &format!(
+                        " (of etcd cluster {}, which is not the one that serves)",
+                        replay.base.cluster_id
+                    );
+                }
+                text += ",";
+            }
+            text
+        }
         RestoreSource::File(file) => format!("{} (which names no cluster)", file.path.display()),
         RestoreSource::Database(path) => path.to_string(),
     };
@@ -83,13 +100,20 @@ fn describe_backup(backup_store: &BackupStore, backup: &Summary) -> String {
 
 /// The writes that the new cluster will lack.
 fn describe_loss(rebuild: &Rebuild, journal: &Journal) -> String {
+    let mut revision = rebuild.revision;
     let mut text = match &rebuild.source {
-        RestoreSource::Backup(_, backup) => format!("every write since {}", backup.name.time),
+        RestoreSource::Backup(_, recipe) => match recipe.replay() {
+            Some(replay) => {
+                revision = Some(replay.end.revision);
+                format!("every write since {:.3}", replay.end.time)
+            }
+            None => format!("every write since {}", recipe.backup.name.time),
+        },
         RestoreSource::File(_) | RestoreSource::Database(_) => {
             "every write that it lacks".to_owned()
         }
     };
-    let Some(revision) = rebuild.revision else {
+    let Some(revision) = revision else {
         return text;
     };
     let highest = rebuild.highest_revision;

@@ -10,14 +10,18 @@ use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 
 use super::{
-    journal::{Journal, Source},
+    journal::Journal,
     plan::{self, Goal, RestoreAction, RestorePlan, Resumption},
     rebuild::{Rebuild, RestoreSource, check_recovery},
+    wanted::Wanted,
 };
 use crate::{
     etcd::{
         backup::{
-            archive::{BackupName, BackupStore, Choice, SnapshotFile},
+            archive::{
+                BackupStore, Choice, SnapshotFile,
+                stream::{History, Recipe, Selection},
+            },
             lineage,
         },
         decide::image_for_restore,
@@ -32,8 +36,8 @@ use crate::{
 
 /// What the operator asks for.
 pub enum Request {
-    /// Replace the cluster with this backup.
-    Backup(BackupStore, Choice),
+    /// Replace the cluster with a backup, or with a point in the stream of changes.
+    Backup(BackupStore, Wanted),
     /// Replace the cluster with the snapshot in this file.
     File(PathBuf),
     /// Call off the last restore, or go back to the data that it moved aside.
@@ -60,15 +64,22 @@ pub async fn plan_restore(
         *backup_store = backup_store.with_lineage(lineage(view));
     }
 
+    let mut chosen = None;
     let goal = match &request {
-        Request::Backup(backup_store, choice) => {
-            let name = match plan::interrupted_backup(stored.as_ref(), view, now) {
-                Some(name) if *choice == Choice::Latest && name.parse::<BackupName>().is_ok() => {
-                    name
+        Request::Backup(backup_store, wanted) => {
+            let interrupted = plan::interrupted_backup(stored.as_ref(), view, now);
+            match interrupted.and_then(|name| Some((wanted.resumes(&name)?, name))) {
+                Some((resolved, name)) => {
+                    chosen = Some(Chosen::Earlier(resolved));
+                    Goal::Backup { name }
                 }
-                _ => choose_backup(backup_store, *choice).await?.to_string(),
-            };
-            Goal::Backup { name }
+                None => {
+                    let found = find(seen, backup_store, wanted.resolve()).await?;
+                    let name = wanted.journal_name(&found.recipe);
+                    chosen = Some(Chosen::Found(Box::new(found)));
+                    Goal::Backup { name }
+                }
+            }
         }
         Request::File(path) => Goal::Backup {
             name: std::path::absolute(path)?.display().to_string(),
@@ -86,7 +97,7 @@ pub async fn plan_restore(
             action: RestoreAction::Withdraw,
         },
         Resumption::Rebuild(journal) => {
-            let rebuild = examine_source(host, seen, request, &journal).await?;
+            let rebuild = examine_source(host, seen, request, chosen, &journal).await?;
             rebuild.check_enough_agents(view)?;
             RestorePlan {
                 journal,
@@ -96,19 +107,53 @@ pub async fn plan_restore(
     })
 }
 
-async fn choose_backup(backup_store: &BackupStore, choice: Choice) -> Result<BackupName> {
-    let catalog = backup_store.catalog().await?;
-    let backup = backup_store.find(&catalog, choice).await?;
-    // A damaged backup may well restore, with wrong data. So it must be asked for by name.
-    if choice == Choice::Latest
-        && let Some(damage) = backup.damage()
-    {
-        bail!(
-            "the latest backup, {}, is damaged: {damage}; name one",
-            backup.name
-        );
+/// What a request for a backup stands for.
+enum Chosen {
+    /// What an interrupted restore had chosen. It is looked up only if it is still needed.
+    Earlier(Selection),
+    Found(Box<Found>),
+}
+
+/// What the store says of the source of a restore.
+struct Found {
+    recipe: Recipe,
+    /// The highest revision that it shows any cluster of ours to have reached.
+    highest_revision: i64,
+    /// The clusters that a restore from it replaces.
+    supersedes: Vec<Id>,
+}
+
+async fn find(seen: &Observation, backup_store: &BackupStore, wanted: Selection) -> Result<Found> {
+    let mut catalog = backup_store.catalog().await?;
+    let history = match backup_store.history(&catalog).await {
+        // A snapshot by itself needs no stream.
+        Err(_) if matches!(wanted, Selection::Backup(_)) => History::default(),
+        history => history?,
+    };
+    let recipe = backup_store
+        .recipe(&catalog, &history, wanted, seen.live_point())
+        .await?;
+
+    // If every disk is gone, only the store shows how far the cluster had come.
+    catalog.drop_future(Timestamp::now());
+    let newest = backup_store.find(&catalog, Choice::Latest).await;
+    let newest_details = newest.ok().and_then(|newest| newest.details);
+    // Restoring another cluster's backup does not replace that cluster.
+    let is_ours =
+        backup_store.owner().is_some() && catalog.entries.contains_key(&recipe.backup.name);
+    let mut highest_revision = history.highest_revision();
+    let mut supersedes = Vec::new();
+    for details in newest_details.iter().chain(&recipe.backup.details) {
+        highest_revision = highest_revision.max(details.origin.revision);
+        if is_ours && let Ok(id) = details.origin.cluster_id.parse() {
+            supersedes.push(id);
+        }
     }
-    Ok(backup.name)
+    Ok(Found {
+        recipe,
+        highest_revision,
+        supersedes,
+    })
 }
 
 /// Checks that the journal's source can be restored here, and reads what a rebuild needs of it.
@@ -116,15 +161,20 @@ async fn examine_source(
     host: &Host,
     seen: &Observation,
     request: Request,
+    chosen: Option<Chosen>,
     journal: &Journal,
 ) -> Result<Rebuild> {
     let view = &seen.view;
     let image = image_for_restore(view);
     check_can_bump(&image)?;
     if let Request::Backup(backup_store, _) = &request
-        && let Source::Backup { name } = &journal.source
+        && let Some(chosen) = chosen
     {
-        return examine_backup(host, seen, backup_store, name, image).await;
+        let found = match chosen {
+            Chosen::Earlier(resolved) => find(seen, backup_store, resolved).await?,
+            Chosen::Found(found) => *found,
+        };
+        return examine_backup(host, seen, backup_store, found, image).await;
     }
 
     if let Request::File(path) = request {
@@ -155,34 +205,22 @@ async fn examine_backup(
     host: &Host,
     seen: &Observation,
     backup_store: &BackupStore,
-    name: &str,
+    found: Found,
     image: Image,
 ) -> Result<Rebuild> {
-    let mut catalog = backup_store.catalog().await?;
-    let choice = name.parse().map_err(anyhow::Error::msg)?;
-    let backup = backup_store.find(&catalog, choice).await?;
+    let backup = &found.recipe.backup;
     check_can_read(&image, backup.etcd_version.as_deref()).map_err(anyhow::Error::msg)?;
     let room = on_volume(host, &seen.layout, |host, layout| room(host, layout, 2)).await?;
-    check_room(room, snapshot_size(&backup))?;
+    check_room(room, snapshot_size(backup))?;
 
-    // If every disk is gone, only the newest backup shows how far the cluster had come.
-    catalog.drop_future(Timestamp::now());
-    let newest = backup_store.find(&catalog, Choice::Latest).await;
-    let newest_details = newest.ok().and_then(|newest| newest.details);
-    // Restoring another cluster's backup does not replace that cluster.
-    let is_ours = backup_store.owner().is_some() && catalog.entries.contains_key(&backup.name);
-
-    let details = backup.details.clone();
-    let revision = details.as_ref().map(|details| details.origin.revision);
-    let source = RestoreSource::Backup(backup_store.clone(), Box::new(backup));
+    let revision = backup
+        .details
+        .as_ref()
+        .map(|details| details.origin.revision);
+    let source = RestoreSource::Backup(backup_store.clone(), Box::new(found.recipe));
     let mut rebuild = Rebuild::new(&seen.view, source, image, revision);
-    for details in newest_details.iter().chain(&details) {
-        let origin = &details.origin;
-        rebuild.highest_revision = rebuild.highest_revision.max(origin.revision);
-        if is_ours && let Ok(id) = origin.cluster_id.parse::<Id>() {
-            rebuild.supersedes.insert(id);
-        }
-    }
+    rebuild.highest_revision = rebuild.highest_revision.max(found.highest_revision);
+    rebuild.supersedes.extend(found.supersedes);
     Ok(rebuild)
 }
 

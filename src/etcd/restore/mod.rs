@@ -5,7 +5,7 @@
 //!
 //! | Stage | Modules | Job |
 //! |---|---|---|
-//! | Gather | `gather`, `journal` | Read the journal, the backup store, the disk and the clock |
+//! | Gather | `gather`, `wanted`, `journal` | Read the journal, the backup store, the disk and the clock |
 //! | Decide | `plan`, `rebuild`, `describe` | Pure: what to do, whether it may, and how to say it |
 //! | Run | `run` | The order of the steps, and the journal's stages |
 //! | Steps | `prepare`, `fencing`, `startup`, `monitor` | Make the data, stop etcd, wait |
@@ -20,11 +20,14 @@ mod prepare;
 mod rebuild;
 mod run;
 mod startup;
+mod wanted;
 
 use anyhow::Result;
 pub use gather::Request;
 use monitor::Monitor;
 use plan::RestorePlan;
+pub use run::Prepared;
+pub use wanted::Wanted;
 
 use super::{
     Inspection,
@@ -61,13 +64,13 @@ impl Restore {
         Ok(Self { seen, plan })
     }
 
-    /// What [`Self::run`] would do, in words.
+    /// What it would do, in words.
     pub fn changes(&self) -> Vec<Change> {
         describe::changes(&self.seen.view, &self.seen.layout, &self.plan)
     }
 
-    /// Returns when the cluster serves again. Progress is logged.
-    pub async fn run(self, observer: Observer, writer: HostWriter) -> Result<()> {
-        run::execute(self.plan, Monitor::new(observer, self.seen), writer).await
+    /// Does all that stops nothing.
+    pub async fn prepare(self, observer: Observer, writer: HostWriter) -> Result<Prepared> {
+        Prepared::new(self.plan, Monitor::new(observer, self.seen), writer).await
     }
 }

@@ -9,7 +9,7 @@ use crate::{
         backup::archive::Damaged,
         client::Endpoint,
         disk::{read_revision, read_version},
-        scratch::{Scratch, ScratchSpec},
+        scratch::{Scratch, ScratchSpec, keeping_leases},
         state::{Fence, View, check_can_read},
     },
     host::{Host, blocking},
@@ -59,14 +59,23 @@ pub async fn prepare(
         scratch.data()
     );
     let restored = scratch.serve(&spec).await?;
-    check_restored(&restored, fence, rebuild).await?;
+    let session = restored.session().await?;
+    let complete = async {
+        // The revision has been moved forward already, so the changes get revisions that no client has seen.
+        if let RestoreSource::Backup(backup_store, recipe) = &rebuild.source {
+            scratch.follow(&session, backup_store, recipe).await?;
+        }
+        check_restored(&restored, fence, rebuild).await
+    };
+    keeping_leases(&session, complete).await?;
     scratch.stop().await
 }
 
 /// Gives the file to restore, and whether it ends in a hash. A backup is downloaded first.
 async fn fetch(source: &RestoreSource, scratch: &Scratch) -> Result<(HostPath, bool)> {
     match source {
-        RestoreSource::Backup(backup_store, backup) => {
+        RestoreSource::Backup(backup_store, recipe) => {
+            let backup = &recipe.backup;
             info!(
                 "downloading backup {} ({}), and checking its hashes",
                 backup.name,

@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 
 use crate::{
     etcd::{
-        backup::archive::{BackupStore, SnapshotFile, Summary},
+        backup::archive::{BackupStore, SnapshotFile, stream::Recipe},
         decide::{has_diverged, known_clusters, stops_every_quorum},
         state::{Id, View},
     },
@@ -18,7 +18,7 @@ const REVISION_LEAP: i64 = 1_000_000_000;
 
 /// Where the data is read from.
 pub enum RestoreSource {
-    Backup(BackupStore, Box<Summary>),
+    Backup(BackupStore, Box<Recipe>),
     File(SnapshotFile),
     /// The database file of a member that is, or will by then be, stopped.
     Database(HostPath),
@@ -28,7 +28,7 @@ pub enum RestoreSource {
 pub struct Rebuild {
     pub source: RestoreSource,
     pub image: Image,
-    /// The revision at which the source ends, if that is known.
+    /// The revision at which the snapshot or the database ends, if that is known.
     pub revision: Option<i64>,
     /// The highest revision that any client may have seen.
     pub highest_revision: i64,

@@ -1,5 +1,7 @@
 //! The order of a restore's steps, and the journal that records them. Each can be done again.
 
+use std::fs::File;
+
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until};
@@ -25,24 +27,73 @@ use crate::{
     static_pod::{KUBELET_CLEAN_UP, Runner},
 };
 
-/// Carries out a plan, holding the lock that keeps any other restore off this member.
-pub async fn execute(plan: RestorePlan, monitor: Monitor, writer: HostWriter) -> Result<()> {
-    let lock_path = monitor.seen.layout.restore_lock();
-    let _lock = writer
-        .blocking(move |writer| writer.try_lock(&lock_path))
-        .await?
-        .context("another restore of this cluster is running on this master")?;
-    let mut run = RestoreRun {
-        monitor,
-        writer,
-        journal: plan.journal,
-    };
-    match plan.action {
-        RestoreAction::Withdraw => run.withdraw().await,
-        RestoreAction::Finish => run.finish().await,
-        RestoreAction::Rebuild(rebuild) => {
-            run.rebuild(&rebuild).await?;
-            run.finish().await
+/// A restore that has stopped nothing yet. It holds the lock that keeps any other off this member.
+pub struct Prepared {
+    run: RestoreRun,
+    work: Work,
+    _lock: File,
+}
+
+/// A [`RestoreAction`], with the scratch space of a rebuild.
+enum Work {
+    Rebuild(Box<Rebuild>, Box<Scratch>),
+    Finish,
+    Withdraw,
+}
+
+impl Prepared {
+    /// Proves that the source restores, where that can be done beside the running member.
+    pub(super) async fn new(
+        plan: RestorePlan,
+        monitor: Monitor,
+        writer: HostWriter,
+    ) -> Result<Self> {
+        let lock_path = monitor.seen.layout.restore_lock();
+        let _lock = writer
+            .blocking(move |writer| writer.try_lock(&lock_path))
+            .await?
+            .context("another restore of this cluster is running on this master")?;
+        let run = RestoreRun {
+            monitor,
+            writer,
+            journal: plan.journal,
+        };
+        let work = match plan.action {
+            RestoreAction::Withdraw => Work::Withdraw,
+            RestoreAction::Finish => Work::Finish,
+            RestoreAction::Rebuild(rebuild) => {
+                let scratch = Scratch::acquire(&run.writer, &run.monitor.seen.layout).await?;
+                if !run.prepares_after_fencing()
+                    && let Err(error) = run.prepare(&rebuild, &scratch).await
+                {
+                    // The agent clears away what this cannot.
+                    scratch.clear().await.ok();
+                    return Err(error.context("nothing was stopped"));
+                }
+                Work::Rebuild(rebuild, Box::new(scratch))
+            }
+        };
+        Ok(Self { run, work, _lock })
+    }
+
+    /// Returns when the cluster serves again. Progress is logged.
+    pub async fn run(mut self) -> Result<()> {
+        match self.work {
+            Work::Withdraw => self.run.withdraw().await,
+            Work::Finish => self.run.finish().await,
+            Work::Rebuild(rebuild, scratch) => {
+                let replaced = self.run.replace_data(&rebuild, &scratch).await;
+                replaced.and(scratch.clear().await)?;
+                drop(scratch);
+                self.run.finish().await
+            }
+        }
+    }
+
+    /// Leaves the cluster as it is.
+    pub async fn abandon(self) {
+        if let Work::Rebuild(_, scratch) = self.work {
+            scratch.clear().await.ok();
         }
     }
 }
@@ -65,14 +116,6 @@ impl RestoreRun {
             .await
     }
 
-    /// Replaces this member's data, and clears the scratch space however that ends.
-    async fn rebuild(&mut self, rebuild: &Rebuild) -> Result<()> {
-        let scratch = Scratch::acquire(&self.writer, &self.monitor.seen.layout).await?;
-        let replaced = self.replace_data(rebuild, &scratch).await;
-        let cleared = scratch.clear().await;
-        replaced.and(cleared)
-    }
-
     /// A member's own database can be read only once it has stopped. Any other source is proven to
     /// restore before any member stops.
     fn prepares_after_fencing(&self) -> bool {
@@ -80,11 +123,6 @@ impl RestoreRun {
     }
 
     async fn replace_data(&mut self, rebuild: &Rebuild, scratch: &Scratch) -> Result<()> {
-        if !self.prepares_after_fencing() {
-            self.prepare(rebuild, scratch)
-                .await
-                .context("nothing was stopped")?;
-        }
         // The journal is written before any fence goes up, so that an undo can withdraw it.
         self.record_stage(self.journal.stage).await?;
         let stopped_at = match self.stop_old_cluster(rebuild, scratch).await {

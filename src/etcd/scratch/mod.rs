@@ -1,10 +1,13 @@
-//! Restoring a snapshot beside the live member, to verify a backup or to prepare a restore.
+//! Restoring a snapshot beside the live member, to verify or read a backup, or to prepare a restore.
 //!
 //! The space is on the member's own volume, so that the result can be moved into place and the
 //! cluster's secrets touch no other disk.
 
+mod api_server;
 mod child;
+mod leases;
 mod pod;
+mod replay;
 mod space;
 
 use std::{
@@ -14,7 +17,9 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
+pub use api_server::ApiServerSpec;
 use jiff::Timestamp;
+pub use leases::keeping_leases;
 pub use pod::{ScratchSpec, check_can_bump};
 pub use space::{check_room, room, snapshot_size};
 use tokio::{
@@ -46,8 +51,9 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(40);
 
 /// Whether a verification or a restore was cut short, and left its files or its pod.
 pub fn is_abandoned(host: &Host, layout: &Layout) -> Result<bool> {
-    let has_leftovers =
-        host.exists(&layout.scratch())? || host.entry(&layout.scratch_pod().link)?.is_some();
+    let has_leftovers = host.exists(&layout.scratch())?
+        || host.entry(&layout.scratch_pod().link)?.is_some()
+        || host.entry(&layout.scratch_api_pod().link)?.is_some();
     Ok(has_leftovers && !host.is_locked(&layout.scratch_lock())?)
 }
 
@@ -178,6 +184,14 @@ impl Scratch {
 
     /// Returns once the scratch etcd has let go of its database.
     pub async fn stop(&self) -> Result<()> {
+        let api_link = self.layout.scratch_api_pod().link;
+        if self
+            .on_host(move |writer, _| writer.host().entry(&api_link))
+            .await?
+            .is_some()
+        {
+            self.layout.scratch_api_pod().kill(&self.writer).await?;
+        }
         match (self.layout.runner(), self.child.lock().await.take()) {
             (Runner::Kubelet, _) => self.layout.scratch_pod().remove(&self.writer).await?,
             (Runner::Agent, Some(etcd)) => etcd.stop().await,

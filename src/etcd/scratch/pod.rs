@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::{
     etcd::{
+        backup::archive::stream::MAX_TRANSACTION_BYTES,
         disk::Layout,
         pod::{restore_tool, security_context},
         state::version_of_image,
@@ -36,6 +37,21 @@ pub struct ScratchSpec {
     pub token: String,
     /// Raises the revision by this much, and marks all before it compacted.
     pub bump: Option<i64>,
+}
+
+impl ScratchSpec {
+    /// For a copy of a snapshot that will only be looked at.
+    pub fn throwaway(image: Image, source: HostPath) -> Self {
+        Self {
+            image,
+            source,
+            has_hash: true,
+            name: "scratch".to_owned(),
+            peer_url: "http://127.0.0.1:1".to_owned(),
+            token: "scratch".to_owned(),
+            bump: None,
+        }
+    }
 }
 
 /// Refuses an etcd that is too old to raise the revision.
@@ -132,6 +148,8 @@ pub fn serve_command(name: &str, port: u16, scratch: &str) -> Vec<String> {
         format!("--trusted-ca-file={scratch}/{AUTHORITY}"),
         "--client-cert-auth".to_owned(),
         "--quota-backend-bytes=-1".to_owned(),
+        // The live member may have taken larger values than etcd does by default.
+        format!("--max-request-bytes={}", 2 * MAX_TRANSACTION_BYTES),
         "--logger=zap".to_owned(),
     ]
 }

@@ -10,11 +10,24 @@ use crate::{
 /// Kept free for the restored member's log, which is preallocated, and for the live member to go
 /// on writing.
 const MARGIN: u64 = 192 << 20;
+/// What is left of that once the restored member has its log.
+const LIVE_MARGIN: u64 = 64 << 20;
 
 /// The size of the largest database of which `copies` fit. A backup needs two: the snapshot, and
 /// the data made from it.
 pub fn room(host: &Host, layout: &Layout, copies: u64) -> Result<u64> {
     Ok(host.space(&layout.mount.path)?.free.saturating_sub(MARGIN) / copies)
+}
+
+/// Fails unless a scratch etcd that runs can take `bytes` more, in its log and in its database.
+pub fn check_room_to_grow(host: &Host, layout: &Layout, bytes: u64) -> Result<()> {
+    let free = host.space(&layout.mount.path)?.free;
+    ensure!(
+        free >= LIVE_MARGIN + 2 * bytes,
+        "there is not enough free space to replay the changes: the volume has {} MiB left",
+        free >> 20
+    );
+    Ok(())
 }
 
 /// Fails unless `needed` bytes fit in what [`room`] gave.

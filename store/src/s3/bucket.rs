@@ -3,8 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use http::{Method, StatusCode};
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
+use md5::{Digest, Md5};
 use object_store::{
     ClientOptions, RetryConfig, StaticCredentialProvider,
     aws::{AmazonS3, AmazonS3Builder, AwsAuthorizer},
@@ -39,6 +41,8 @@ pub struct Call {
     pub action: &'static str,
     pub timeout: Duration,
     pub encryption: Encryption,
+    /// The digest of the request's body.
+    pub md5: Option<[u8; 16]>,
 }
 
 impl Call {
@@ -47,6 +51,16 @@ impl Call {
             action,
             timeout: CALL_TIMEOUT,
             encryption: Encryption::BucketDefault,
+            md5: None,
+        }
+    }
+
+    /// A bucket with Object Lock refuses a body that has no checksum. MD5 is the one that every
+    /// S3-compatible server knows.
+    pub fn sending(self, body: &[u8]) -> Self {
+        Self {
+            md5: Some(Md5::digest(body).into()),
+            ..self
         }
     }
 }
@@ -64,7 +78,7 @@ impl Bucket {
     {
         let region = self.region().await?;
         let attempt = async {
-            let (client, path) = self.client(&region, name, call.encryption).await?;
+            let (client, path) = self.client(&region, name, call).await?;
             request(client, path).await.map_err(cause_of)
         };
         Ok(within(call.action, call.timeout, attempt).await?)
@@ -73,8 +87,17 @@ impl Bucket {
     /// Gets the bucket itself, with an encoded `query`, and gives what `parse` makes of the answer.
     pub async fn query<T>(&self, query: &str, parse: fn(&[u8]) -> Result<T, Cause>) -> Result<T> {
         let region = self.region().await?;
-        let attempt = async { parse(&self.send(Method::GET, &region, query).await?) };
+        let attempt = async { parse(self.send(Method::GET, &region, query).await?.body()) };
         Ok(within(LIST_BUCKET, CALL_TIMEOUT, attempt).await?)
+    }
+
+    /// The headers of the object `name`, of which `object_store` would pass on only a few.
+    pub async fn head(&self, name: &str) -> Result<HeaderMap> {
+        let region = self.region().await?;
+        let path = Vec::from_iter(self.location.key(name).split('/').map(encode)).join("/");
+        let attempt = self.send(Method::HEAD, &region, &path);
+        let answer = within("s3:GetObject", CALL_TIMEOUT, attempt).await?;
+        Ok(answer.into_parts().0.headers)
     }
 
     async fn service(&self) -> Result<&Service, Cause> {
@@ -125,13 +148,18 @@ impl Bucket {
         }
     }
 
-    /// Signs and sends a request about the bucket itself.
-    async fn send(&self, method: Method, region: &str, query: &str) -> Result<Bytes, Cause> {
+    /// Signs and sends a request with no body. `target` is an encoded key, or a query.
+    async fn send(
+        &self,
+        method: Method,
+        region: &str,
+        target: &str,
+    ) -> Result<Response<Bytes>, Cause> {
         let service = self.service().await?;
         let url = service.endpoint.bucket_url(&self.location.bucket, region)?;
         let mut request = http::Request::builder()
             .method(method)
-            .uri(format!("{url}/{query}"))
+            .uri(format!("{url}/{target}"))
             .body(HttpRequestBody::empty())
             .map_err(|error| Cause::Other(format!("the endpoint is not a URL: {error}")))?;
         let credential = service.credentials.get().await?;
@@ -146,13 +174,23 @@ impl Bucket {
         &self,
         region: &str,
         name: &str,
-        encryption: Encryption,
+        call: Call,
     ) -> Result<(AmazonS3, Path), Cause> {
         let service = self.service().await?;
         let bucket_url = service.endpoint.bucket_url(&self.location.bucket, region)?;
         let (directory_url, path) = split_key(bucket_url, &self.location.key(name))?;
         let credential = service.credentials.get().await?;
-        let options = ClientOptions::new().with_default_content_type("application/octet-stream");
+        let mut headers = HeaderMap::new();
+        if let Some(digest) = call.md5 {
+            let value = HeaderValue::try_from(BASE64_STANDARD.encode(digest));
+            headers.insert(
+                "content-md5",
+                value.map_err(|error| Cause::Other(error.to_string()))?,
+            );
+        }
+        let options = ClientOptions::new()
+            .with_default_content_type("application/octet-stream")
+            .with_default_headers(headers);
         let no_retries = RetryConfig {
             max_retries: 0,
             ..RetryConfig::default()
@@ -170,7 +208,7 @@ impl Bucket {
             .with_retry(no_retries)
             // Bulk deletion needs a checksum, and not every server has it.
             .with_disable_bulk_delete(true);
-        if let Some(header) = encryption_header(encryption) {
+        if let Some(header) = encryption_header(call.encryption) {
             let setting = "aws_server_side_encryption".parse().map_err(cause_of)?;
             builder = builder.with_config(setting, header);
         }

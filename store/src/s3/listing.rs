@@ -36,13 +36,20 @@ struct Object {
     size: u64,
 }
 
-pub async fn list(bucket: &Bucket, directory: &str, found: &mut OnObject<'_>) -> Result<()> {
+pub async fn list(
+    bucket: &Bucket,
+    directory: &str,
+    after: &str,
+    found: &mut OnObject<'_>,
+) -> Result<()> {
     let prefix = bucket.location.key(&format!("{directory}/"));
     let mut token = String::new();
     loop {
         let mut query = format!("?list-type=2&prefix={}", encode(&prefix));
         if !token.is_empty() {
             query += &format!("&continuation-token={}", encode(&token));
+        } else if !after.is_empty() {
+            query += &format!("&start-after={}", encode(&format!("{prefix}{after}")));
         }
         let page = bucket.query(&query, parse_page).await?;
         for object in &page.contents {

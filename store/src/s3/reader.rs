@@ -4,10 +4,11 @@ use anyhow::{Context, Result, anyhow, ensure};
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{TryStreamExt, stream::BoxStream};
+use http::StatusCode;
 use object_store::{ObjectStoreExt, aws::AmazonS3};
 
 use super::{Bucket, bucket::Call, listing, transport::root_cause};
-use crate::{Download, OnObject, Refusal, Store};
+use crate::{Download, Lock, OnObject, Refusal, Store};
 
 const MAX_TEXT_BYTES: usize = 1 << 20;
 
@@ -52,8 +53,13 @@ impl Store for Reader {
         format!("s3://{}/{}", location.bucket, location.key(name))
     }
 
-    async fn list(&self, directory: &str, found: &mut OnObject<'_>) -> Result<()> {
-        listing::list(&self.0, directory, found).await
+    async fn list_after(
+        &self,
+        directory: &str,
+        after: &str,
+        found: &mut OnObject<'_>,
+    ) -> Result<()> {
+        listing::list(&self.0, directory, after, found).await
     }
 
     async fn read(&self, name: &str) -> Result<Option<String>> {
@@ -63,6 +69,31 @@ impl Store for Reader {
     async fn open(&self, name: &str) -> Result<Box<dyn Download>> {
         Ok(Box::new(self.get("s3:GetObject", name).await?))
     }
+
+    /// S3 shows a lock only to those who have `s3:GetObjectRetention` and `s3:GetObjectLegalHold`.
+    async fn lock(&self, name: &str) -> Result<Option<Lock>> {
+        let headers = match self.0.head(name).await {
+            Ok(headers) => headers,
+            Err(error) if is_not_found(&error) => return Ok(None),
+            Err(error) => return Err(error.context(self.url(name))),
+        };
+        let text = |name| headers.get(name)?.to_str().ok();
+        if text("x-amz-object-lock-legal-hold") == Some("ON") {
+            return Ok(Some(Lock::LegalHold));
+        }
+        let Some(date) = text("x-amz-object-lock-retain-until-date") else {
+            return Ok(None);
+        };
+        let until = date
+            .parse()
+            .with_context(|| format!("the lock on {}", self.url(name)))?;
+        Ok(Some(Lock::Until(until)))
+    }
+}
+
+/// The answer to a HEAD request has no body, and so no code.
+fn is_not_found(error: &anyhow::Error) -> bool {
+    Refusal::of(error).is_some_and(|refusal| refusal.status == StatusCode::NOT_FOUND)
 }
 
 /// The content of an object, as it arrives.

@@ -246,7 +246,7 @@ async fn a_listing_is_whole_or_an_error() {
 }
 
 #[tokio::test]
-async fn encryption_is_asked_for_only_where_an_object_starts_and_no_checksum_is_added() {
+async fn encryption_is_asked_for_only_where_an_object_starts_and_each_body_has_its_md5() {
     for (encryption, header) in [
         (Encryption::BucketDefault, None),
         (Encryption::Aes256, Some("AES256")),
@@ -256,7 +256,7 @@ async fn encryption_is_asked_for_only_where_an_object_starts_and_no_checksum_is_
         let server = Server::answering(answers.into()).await;
         let writer = server.backend("").writer(encryption);
         writer.create("k", "x".to_owned()).await.unwrap();
-        writer.put("k", "x".to_owned()).await.unwrap();
+        writer.put("k", "x".into()).await.unwrap();
         let mut upload = writer.upload("k").await.unwrap();
         upload.write(vec![0]).await.unwrap();
         upload.finish().await.unwrap();
@@ -269,8 +269,17 @@ async fn encryption_is_asked_for_only_where_an_object_starts_and_no_checksum_is_
         assert_eq!(requests[1].header("if-none-match"), Some("*"));
         assert_eq!(requests[2].header("if-none-match"), None);
         assert_eq!(requests[7].line, "DELETE /b/k");
+        let digests = Vec::from_iter(
+            requests
+                .iter()
+                .map(|sent| sent.header("content-md5").is_some()),
+        );
+        assert_eq!(
+            digests,
+            [false, true, true, false, true, false, false, false]
+        );
         for header in requests.iter().flat_map(|sent| &sent.headers) {
-            assert!(!header.contains("checksum") && !header.contains("md5"));
+            assert!(!header.contains("checksum"));
             assert!(!header.contains("encryption-"), "{header}");
         }
     }

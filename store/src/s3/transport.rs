@@ -5,7 +5,7 @@ use std::{error::Error, iter};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use http::{HeaderValue, Method, Uri, header::CONTENT_LENGTH, response::Parts};
+use http::{HeaderValue, Method, Response, Uri, header::CONTENT_LENGTH, response::Parts};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use object_store::{
     ClientOptions,
@@ -60,10 +60,11 @@ enum ErrorDocument {
 }
 
 impl Transport {
-    /// Gives the body of an answer that reports success.
-    pub async fn fetch(&self, request: HttpRequest) -> Result<Bytes, Cause> {
+    /// Gives an answer that reports success.
+    pub async fn fetch(&self, request: HttpRequest) -> Result<Response<Bytes>, Cause> {
         let (head, body) = self.send(request).await?.into_parts();
-        self.read_answer(&head, body).await
+        let body = self.read_answer(&head, body).await?;
+        Ok(Response::from_parts(head, body))
     }
 
     async fn send(&self, request: HttpRequest) -> Result<HttpResponse, Cause> {

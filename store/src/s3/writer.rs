@@ -43,19 +43,21 @@ impl Writer {
 #[async_trait]
 impl StoreWriter for Writer {
     async fn create(&self, name: &str, content: String) -> Result<()> {
+        let call = PUT.sending(content.as_bytes());
         let create = |client: AmazonS3, path| async move {
             let options = PutMode::Create.into();
             client.put_opts(&path, content.into(), options).await
         };
-        match self.bucket.call(PUT, name, create).await {
+        match self.bucket.call(call, name, create).await {
             Err(error) if !is_lost_race(&error) => Err(error),
             _ => Ok(()),
         }
     }
 
-    async fn put(&self, name: &str, content: String) -> Result<()> {
+    async fn put(&self, name: &str, content: Vec<u8>) -> Result<()> {
+        let call = self.encrypted_put().sending(&content);
         let put = |client: AmazonS3, path| async move { client.put(&path, content.into()).await };
-        self.bucket.call(self.encrypted_put(), name, put).await?;
+        self.bucket.call(call, name, put).await?;
         Ok(())
     }
 
@@ -105,13 +107,14 @@ struct MultipartUpload {
 
 impl MultipartUpload {
     async fn send_part(&mut self) -> Result<()> {
+        let call = LONG_PUT.sending(&self.buffer);
         let payload = &PutPayload::from(std::mem::take(&mut self.buffer));
         let id = &self.id;
         let index = self.parts.len();
         let put = |client: AmazonS3, path| async move {
             client.put_part(&path, id, index, payload.clone()).await
         };
-        let part = retry_transient(|| self.bucket.call(LONG_PUT, &self.name, put)).await?;
+        let part = retry_transient(|| self.bucket.call(call, &self.name, put)).await?;
         self.parts.push(part);
         Ok(())
     }

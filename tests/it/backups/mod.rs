@@ -2,9 +2,13 @@
 
 mod disaster;
 mod drill;
+mod encryption;
 mod hashes;
+mod histories;
 mod hung_store;
 mod interruptions;
+mod minio;
+mod points;
 mod protokube;
 mod quota;
 mod refusals;
@@ -12,6 +16,7 @@ mod runbook;
 mod s3;
 mod safety;
 mod sharing;
+mod stream;
 mod support;
 
-pub use support::{Runtime, old_data};
+pub use support::{IDENTITY, Runtime, new_identity, old_data, wait_until_stored};

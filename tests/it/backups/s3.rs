@@ -80,7 +80,7 @@ fn retention_keeps_the_right_set_and_backs_off_when_denied(masters: &mut Masters
     let later = plant(-11 * day);
     cloud.put_object(
         &format!("{MAIN_PREFIX}/{later}/_kubeboot.json"),
-        r#"{"formatVersion": 2}"#,
+        r#"{"formatVersion": 9}"#,
     );
     cloud.put_object(
         &format!("{MAIN_PREFIX}/{}/_kubeboot.json", expired[0]),
@@ -115,7 +115,7 @@ fn retention_keeps_the_right_set_and_backs_off_when_denied(masters: &mut Masters
         "backup/main",
         "kept 1 of them",
         &later,
-        "has format version 2",
+        "has format version 9",
     ]);
     eventually("the expired are gone", || names(masters.node("a")) == kept);
     let is_gone = |name: &String| {

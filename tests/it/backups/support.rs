@@ -12,6 +12,59 @@ use crate::lab::{Etcd, Lab, Node, Output, eventually};
 pub const MAIN_BACKUPS: &str = "/share/backups/main";
 pub const FILLER: &str = "/mnt/master-main/filler";
 
+/// Where [`new_identity`] keeps the operator's private key.
+pub const IDENTITY: &str = "/share/identity.txt";
+
+/// Makes an identity with the stock tool, and gives its recipient.
+pub fn new_identity(node: &Node, path: &str) -> String {
+    node.sh(&format!(
+        "age-keygen -o {path} 2>/dev/null; age-keygen -y {path}"
+    ))
+}
+
+/// Like `with_directory_store`, and changes are stored each second.
+pub fn with_brisk_stream() -> Masters {
+    with_directory_store().with("etcdBackupChangeInterval", "1s")
+}
+
+/// The spans that `backup list` shows, oldest first.
+#[track_caller]
+pub fn spans(node: &Node) -> Vec<Value> {
+    let listing = node
+        .run("kubeboot backup list main -o json")
+        .expect_code(0)
+        .json();
+    listing["spans"].as_array().unwrap().clone()
+}
+
+/// Waits until the stream has all that the node's etcd has now. Gives that revision.
+#[track_caller]
+pub fn wait_until_stored(node: &Node) -> i64 {
+    let revision = revision(&node.etcd(Etcd::MAIN));
+    eventually(&format!("revision {revision} is stored"), || {
+        spans(node)
+            .last()
+            .is_some_and(|span| span["to"]["revision"].as_i64() >= Some(revision))
+    });
+    revision
+}
+
+/// The files of the stream in a directory store, oldest first.
+pub fn pieces(node: &Node) -> Vec<String> {
+    node.sh(&format!("ls {MAIN_BACKUPS}/changes/*/*"))
+        .lines()
+        .map(str::to_owned)
+        .collect()
+}
+
+/// Every key and value, as `key=value`, with spaces between.
+#[track_caller]
+pub fn contents(etcd: &Etcd) -> String {
+    let listing = etcd.etcdctl("get '' --prefix").text();
+    let lines = Vec::from_iter(listing.lines());
+    Vec::from_iter(lines.chunks(2).map(|pair| pair.join("="))).join(" ")
+}
+
 pub fn with_directory_store() -> Masters {
     Masters::on(Platform::Metal).with("etcdBackupStore", "file:///share/backups")
 }

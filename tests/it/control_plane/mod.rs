@@ -1,5 +1,6 @@
 //! Whole control planes, from real kubeadm. The tests in `slow` run only in `make test-full`.
 
+mod deleted_objects;
 mod one_master;
 mod readme;
 mod refusals;
@@ -31,6 +32,29 @@ fn add_to_cluster_configuration(node: &Node, line: &str) {
     node.sh(&format!(
         "sed -i '/^kind: ClusterConfiguration/a {line}' {KUBEADM_CONFIG}"
     ));
+}
+
+const ENCRYPTION_CONFIG: &str = "/etc/kubernetes/encryption/config.yaml";
+
+/// Has the API server read [`ENCRYPTION_CONFIG`].
+fn name_encryption_config(node: &Node) {
+    let directory = "/etc/kubernetes/encryption";
+    add_to_cluster_configuration(
+        node,
+        &format!(
+            "apiServer: {{extraArgs: [{{name: encryption-provider-config, value: /in/config.yaml}}], \
+             extraVolumes: [{{name: encryption, hostPath: {directory}, mountPath: /in}}]}}"
+        ),
+    );
+}
+
+fn encrypt_secrets_at_rest(node: &Node) {
+    name_encryption_config(node);
+    node.write(
+        ENCRYPTION_CONFIG,
+        "apiVersion: apiserver.config.k8s.io/v1\nkind: EncryptionConfiguration\nresources: [{resources: [secrets], \
+         providers: [{aescbc: {keys: [{name: one, secret: MDEyMzQ1Njc4OWFiY2RlZg==}]}}]}]\n",
+    );
 }
 
 /// Runs a pod with its own network on `node`, which takes the scheduler, kubelet and the CNI.

@@ -13,6 +13,7 @@ mod cloud;
 mod disk;
 mod etcd;
 mod fault;
+mod minio;
 mod node;
 mod output;
 mod process;

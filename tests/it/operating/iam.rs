@@ -53,6 +53,14 @@ fn the_policies_allow_what_the_agent_and_a_plan_call_and_nothing_else() {
     }
     assert_eq!(agent.terminate(), Some(0));
     assert!(!agent.logs().contains("PRIVATE KEY") && agent.logs().contains("DEBUG"));
+    cloud.put_object(
+        &format!("{BUCKET}/backups/main/2020-01-02T03:04:05Z-000001/etcd.backup.gz"),
+        "old",
+    );
+    let mut agent = node.spawn("kubeboot run");
+    agent.wait_for_log(&["delete 1 old backups"]);
+    node.sh("kubeboot status --wait");
+    assert_eq!(agent.terminate(), Some(0));
     let by_agent = cloud.calls().len();
     expect_exactly(AGENT, &cloud.calls(), &zone);
 
@@ -86,6 +94,12 @@ fn expect_exactly(policy: &str, calls: &[Call], zone: &str) {
         .map(|(action, statement)| (*action, statement["Sid"].as_str()))
         .collect();
     for call in calls {
+        // Without these the call succeeds, and leaves out the headers that it is made for.
+        if call.action == "HeadObject" {
+            unused.retain(|(action, _)| {
+                !["s3:GetObjectLegalHold", "s3:GetObjectRetention"].contains(action)
+            });
+        }
         let (needed, resources) = needs(call);
         for resource in resources {
             let grant = grants.iter().find(|(action, statement)| {
@@ -127,6 +141,7 @@ fn needs(call: &Call) -> (String, Vec<String>) {
             ("route53", name, vec![route53])
         }
         "HeadBucket" | "ListObjectsV2" => ("s3", "ListBucket", vec![s3]),
+        "HeadObject" => ("s3", "GetObject", vec![s3]),
         "CreateMultipartUpload" | "UploadPart" | "CompleteMultipartUpload" => {
             ("s3", "PutObject", vec![s3])
         }

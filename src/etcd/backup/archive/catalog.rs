@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{BackupName, CLUSTER_CREATED, DAMAGED, DETAILS, META, SNAPSHOT, VERIFIED};
+use super::{
+    BackupName, CLUSTER_CREATED, Checksum, DAMAGED, DETAILS, ENCRYPTED_SNAPSHOT, META, SNAPSHOT,
+    VERIFIED, stream::Base,
+};
 
 /// How far the masters' clocks may differ.
 pub(super) const SKEW: SignedDuration = SignedDuration::from_mins(5);
@@ -22,6 +25,10 @@ pub struct CatalogEntry {
     pub damaged: bool,
     /// How many keys its record says that it has.
     pub keys: Option<i64>,
+    /// Where it stands in the stream of changes, if its record says.
+    pub base: Option<Base>,
+    /// Of its recipients and the cluster's keys, if it is encrypted.
+    pub fingerprint: Option<Checksum>,
 }
 
 impl CatalogEntry {
@@ -83,7 +90,8 @@ impl Catalog {
         }
         let entry = self.entries.entry(name).or_default();
         match file {
-            SNAPSHOT => entry.size = Some(size),
+            // The note beside an encrypted snapshot is smaller than any snapshot.
+            SNAPSHOT | ENCRYPTED_SNAPSHOT => entry.size = entry.size.max(Some(size)),
             META => entry.has_meta = true,
             DETAILS => entry.has_details = true,
             VERIFIED => entry.verified = true,
@@ -115,6 +123,13 @@ impl Catalog {
             .collect()
     }
 
+    /// The backups that changes can be replayed onto, oldest first.
+    pub fn bases(&self) -> impl DoubleEndedIterator<Item = Base> {
+        self.whole()
+            .filter(|(_, entry)| !entry.damaged)
+            .filter_map(|(_, entry)| entry.base)
+    }
+
     pub fn newest(&self) -> Option<(BackupName, CatalogEntry)> {
         self.whole().next_back()
     }
@@ -122,8 +137,8 @@ impl Catalog {
     /// Forgets the backups that are dated after `now`, and gives the last whole one of them.
     pub fn drop_future(&mut self, now: Timestamp) -> Option<BackupName> {
         let newest = self.newest().map(|(name, _)| name);
-        self.entries.retain(|name, _| !is_future(name, now));
-        newest.filter(|name| is_future(name, now))
+        self.entries.retain(|name, _| !name.is_future(now));
+        newest.filter(|name| name.is_future(now))
     }
 
     pub fn keys_of(&self, name: BackupName) -> Option<i64> {
@@ -135,8 +150,4 @@ impl Catalog {
             .rfind(|(_, entry)| entry.verified && !entry.damaged)
             .map(|(name, _)| name)
     }
-}
-
-pub(super) fn is_future(name: &BackupName, now: Timestamp) -> bool {
-    name.time.duration_since(now) > SKEW
 }

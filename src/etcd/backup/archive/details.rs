@@ -5,9 +5,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use crate::model::{Versioned, check_format_version};
+use super::{Checksum, stream::Point};
+use crate::model::{HostPath, Versioned, check_format_version};
 
 pub(super) const FORMAT_VERSION: u32 = 1;
+/// Of an encrypted backup's record, so that earlier releases neither restore nor delete it.
+pub(super) const ENCRYPTED_FORMAT_VERSION: u32 = 2;
+/// The occasion of a backup at which the stream of changes starts anew.
+pub const STREAM_OCCASION: &str = "stream";
 
 /// What the cluster was like just before the snapshot, which holds all of this and perhaps a little
 /// more.
@@ -28,7 +33,7 @@ pub struct Origin {
     pub revision: i64,
     /// How many keys there were at that revision.
     pub keys: i64,
-    /// Why it was taken: `schedule`, `command`, `membership` or `restart`.
+    /// Why it was taken: `schedule`, `command`, `membership`, `restart`, `stream` or `keys`.
     pub occasion: String,
     /// Absent if the members were not compared, or no majority agreed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -53,6 +58,10 @@ pub(super) struct RecordLabel {
     pub cluster_id: Option<String>,
     pub supersedes: Vec<String>,
     pub keys: Option<i64>,
+    pub revision: i64,
+    pub occasion: String,
+    pub ends_by: Option<Point>,
+    pub encryption: Option<Encrypted>,
 }
 
 impl RecordLabel {
@@ -71,8 +80,25 @@ pub struct Details {
     pub origin: Origin,
     /// Of the snapshot, once it is decompressed.
     pub snapshot_bytes: u64,
-    /// Of the compressed file.
+    /// Of the file, as it is stored.
     pub sha256: String,
+    /// Where the cluster was just after the snapshot, which holds nothing later. Release 0.1.0 did
+    /// not note it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ends_by: Option<Point>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub encryption: Option<Encrypted>,
+}
+
+/// Who can open a backup, and which of the cluster's keys it holds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Encrypted {
+    /// The last is the masters' own.
+    pub recipients: Vec<String>,
+    pub key_files: Vec<HostPath>,
+    /// It changes with the recipients, and with any of those files.
+    pub fingerprint: Checksum,
 }
 
 /// The result of a trial restore of one backup.
@@ -85,16 +111,16 @@ pub struct Verification {
     pub damage: Option<String>,
 }
 
-pub(super) fn parse<T: DeserializeOwned>(url: &str, text: &str) -> Result<T> {
+pub(super) fn parse<T: DeserializeOwned>(url: &str, text: &str, supported: u32) -> Result<T> {
     let Versioned { format_version } =
         serde_json::from_str(text).with_context(|| url.to_owned())?;
-    check_format_version(url, format_version, FORMAT_VERSION)?;
+    check_format_version(url, format_version, supported)?;
     serde_json::from_str(text).with_context(|| url.to_owned())
 }
 
-pub(super) fn refusal_if_later(url: &str, text: &str) -> Option<anyhow::Error> {
+pub(super) fn refusal_if_later(url: &str, text: &str, supported: u32) -> Option<anyhow::Error> {
     let Versioned { format_version } = serde_json::from_str(text).ok()?;
-    check_format_version(url, format_version, FORMAT_VERSION).err()
+    check_format_version(url, format_version, supported).err()
 }
 
 /// etcd-manager's meta file, as protojson writes it, with 64-bit numbers as strings.

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use async_trait::async_trait;
 use bytes::Bytes;
-use kubeboot_store::{Download, OnObject, Store, StoreWriter, Upload};
+use kubeboot_store::{Download, Lock, OnObject, Store, StoreWriter, Upload};
 use tokio::time::Instant;
 
 use super::{
@@ -80,14 +80,20 @@ impl Store for Directory {
     }
 
     /// Reports only the files that are one directory further down, as those of backups are.
-    async fn list(&self, directory: &str, found: &mut OnObject<'_>) -> Result<()> {
+    async fn list_after(
+        &self,
+        directory: &str,
+        after: &str,
+        found: &mut OnObject<'_>,
+    ) -> Result<()> {
         let parent = self.root.join(directory);
         let path = parent.clone();
         let names = self.run(move |host| host.list(&path)).await?;
         for batch in names.unwrap_or_default().chunks(BATCH) {
             let parent = parent.clone();
             let batch = batch.to_vec();
-            let files = self.run(move |host| files_in(host, &parent, &batch));
+            let after = after.to_owned();
+            let files = self.run(move |host| files_in(host, &parent, &batch, &after));
             for (path, size) in files.await? {
                 found(&path, size);
             }
@@ -109,10 +115,19 @@ impl Store for Directory {
         };
         Ok(Box::new(StoreFile::open(&self.reads, open).await?))
     }
+
+    async fn lock(&self, _: &str) -> Result<Option<Lock>> {
+        Ok(None)
+    }
 }
 
-/// The path and size of each file in the directories `names`.
-fn files_in(host: &Host, parent: &HostPath, names: &[String]) -> Result<Vec<(String, u64)>> {
+/// The path and size of each file in the directories `names`, if the path sorts after `after`.
+fn files_in(
+    host: &Host,
+    parent: &HostPath,
+    names: &[String],
+    after: &str,
+) -> Result<Vec<(String, u64)>> {
     let mut files = Vec::new();
     for name in names {
         let directory = parent.join(name);
@@ -121,9 +136,13 @@ fn files_in(host: &Host, parent: &HostPath, names: &[String]) -> Result<Vec<(Str
             continue;
         }
         for file in host.list(&directory)?.unwrap_or_default() {
+            let path = format!("{name}/{file}");
+            if path.as_str() <= after {
+                continue;
+            }
             let metadata = host.metadata(&directory.join(&file))?;
             let size = metadata.map_or(0, |found| found.len());
-            files.push((format!("{name}/{file}"), size));
+            files.push((path, size));
         }
     }
     Ok(files)
@@ -168,11 +187,9 @@ impl StoreWriter for DirectoryWriter {
         bail!("cannot create {} atomically", self.root.join(name))
     }
 
-    async fn put(&self, name: &str, content: String) -> Result<()> {
-        self.run(name, move |host, path| {
-            host.write(path, content.as_bytes(), PRIVATE)
-        })
-        .await
+    async fn put(&self, name: &str, content: Vec<u8>) -> Result<()> {
+        self.run(name, move |host, path| host.write(path, &content, PRIVATE))
+            .await
     }
 
     async fn upload(&self, name: &str) -> Result<Box<dyn Upload>> {

@@ -1,16 +1,22 @@
 //! Backups at rest, in etcd-manager's layout. Nothing here talks to etcd.
 //!
 //! `<store>/<key>/<name>/` holds the snapshot, kubeboot's own files and, written last,
-//! etcd-manager's meta file. A backup exists only when that does.
+//! etcd-manager's meta file. A backup exists only when that does. `<store>/<key>/changes/` holds the
+//! [`stream`].
 
 mod backend;
 mod catalog;
+mod checksum;
+mod cipher;
+mod cluster_keys;
 mod control;
 mod deadline;
 mod details;
 mod directory;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod invariants;
+mod keyring;
+mod locks;
 mod mount_check;
 mod name;
 mod ownership;
@@ -20,14 +26,18 @@ mod snapshot_file;
 mod store;
 mod store_calls;
 mod store_writer;
+pub mod stream;
 mod summary;
 mod unpack;
 
 pub use backend::BackupBackend;
 pub use catalog::{Catalog, Claim};
+pub use checksum::Checksum;
+pub use cluster_keys::ClusterKeys;
 pub use control::{Control, QueuedCommand};
 pub use deadline::{SnapshotAbandoned, Stalled};
-pub use details::{AgreedHash, Details, Origin};
+pub use details::{AgreedHash, Details, Origin, STREAM_OCCASION};
+pub use keyring::{Keyring, read_identities};
 pub use mount_check::{Sign, Unmounted};
 pub use name::{BackupName, Choice};
 pub use ownership::{Lineage, Scope};
@@ -40,6 +50,10 @@ pub use summary::Summary;
 pub use unpack::{BBOLT_MAGIC, Damaged};
 
 const SNAPSHOT: &str = "etcd.backup.gz";
+/// An encrypted backup has these two, and a note under the snapshot's usual name. Without the note,
+/// release 0.1.0 would overlook the backup and take an older one for the latest.
+const ENCRYPTED_SNAPSHOT: &str = "etcd.backup.gz.age";
+const KEYS: &str = "keys.json.age";
 const META: &str = "_etcd_backup.meta";
 const DETAILS: &str = "_kubeboot.json";
 /// Each of these two holds a verification's result. Their names say which, so that a listing is

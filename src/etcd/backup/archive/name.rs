@@ -4,6 +4,8 @@ use std::{fmt, str::FromStr};
 
 use jiff::Timestamp;
 
+use super::catalog::SKEW;
+
 /// Such as `2026-01-02T03:04:05Z-000001`. Names sort by time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct BackupName {
@@ -18,6 +20,11 @@ impl BackupName {
             time: Timestamp::from_second(now.as_second()).unwrap_or(now),
             sequence: now.subsec_microsecond().unsigned_abs(),
         }
+    }
+
+    /// Whether it is dated later than the masters' clocks may differ.
+    pub fn is_future(&self, now: Timestamp) -> bool {
+        self.time.duration_since(now) > SKEW
     }
 }
 

@@ -9,8 +9,9 @@ use jiff::Timestamp;
 
 use super::{
     BackupName, Catalog,
-    catalog::{Claim, SKEW, is_future},
+    catalog::{Claim, SKEW},
     details::RecordLabel,
+    stream::Base,
 };
 
 /// Whose backups are wanted.
@@ -61,6 +62,8 @@ pub(super) fn divide(catalog: &mut Catalog, labels: &Labels, scope: &Scope, now:
     for (name, mut entry) in std::mem::take(&mut catalog.entries) {
         let label = known.get(&name);
         entry.keys = label.and_then(|label| label.keys);
+        entry.base = label.and_then(|label| Base::of(name, label));
+        entry.fingerprint = label.and_then(|label| Some(label.encryption.as_ref()?.fingerprint));
         let is_anonymous = label.is_none_or(|label| label.cluster_id.is_none());
         let claim = match (labels.get(&name), claims.remove(&name)) {
             (Some(Err(why)), _) => Some(Claim::Unreadable(why.clone())),
@@ -182,7 +185,7 @@ fn own_ids(
     // An earlier cluster that still takes backups was copied and not replaced, so they stay its
     // own.
     for (name, label) in known {
-        let is_later = name.time.duration_since(began) > SKEW && !is_future(name, now);
+        let is_later = name.time.duration_since(began) > SKEW && !name.is_future(now);
         if is_later
             && let Some(id) = &label.cluster_id
             && id != current

@@ -36,7 +36,7 @@ fn divided(backups: &str, scope: &Scope) -> Catalog {
             cluster_name: part(0),
             cluster_id: part(1),
             supersedes: Vec::from_iter(part(2)),
-            keys: None,
+            ..RecordLabel::default()
         };
         if backup == "?" {
             labels.insert(name, Err("denied".to_owned()));

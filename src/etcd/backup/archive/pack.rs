@@ -1,6 +1,6 @@
-//! Checking and compressing a snapshot on its way into the store, in constant memory.
+//! Checking, compressing and encrypting a snapshot on its way into the store, in constant memory.
 
-use std::io::Write;
+use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
 use aws_lc_rs::digest::{Context as Hasher, SHA256};
@@ -8,8 +8,11 @@ use flate2::{Compression, write::GzEncoder};
 use kubeboot_store::Upload;
 use tokio::sync::mpsc;
 
-use super::deadline::{PART_TIMEOUT, within};
-use crate::host::blocking;
+use super::{
+    cipher::Sealer,
+    deadline::{PART_TIMEOUT, within},
+};
+use crate::{host::blocking, model::Recipient};
 
 /// gzip's default, and etcd-manager's.
 const LEVEL: u32 = 6;
@@ -53,9 +56,31 @@ impl SnapshotCheck {
     }
 }
 
+/// Hands what is written to it to the upload, a block at a time.
+struct Blocks {
+    block: Vec<u8>,
+    sender: mpsc::Sender<Vec<u8>>,
+}
+
+impl Write for Blocks {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.block.extend_from_slice(bytes);
+        if self.block.len() >= BLOCK {
+            self.flush()?;
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let block = std::mem::take(&mut self.block);
+        self.sender.blocking_send(block).map_err(io::Error::other)
+    }
+}
+
 /// Gives the snapshot's length, and the SHA-256 of what went into `upload`.
 pub(super) async fn pack(
     mut snapshot: impl Chunks,
+    recipients: Vec<Recipient>,
     upload: &mut dyn Upload,
 ) -> Result<(u64, String)> {
     let (raw, mut to_compress) = mpsc::channel::<Vec<u8>>(QUEUE);
@@ -70,15 +95,17 @@ pub(super) async fn pack(
     };
     let compress = blocking(move || {
         let mut check = SnapshotCheck::new();
-        let mut encoder = GzEncoder::new(Vec::new(), Compression::new(LEVEL));
+        let blocks = Blocks {
+            block: Vec::new(),
+            sender: compressed,
+        };
+        let mut encoder =
+            GzEncoder::new(Sealer::new(&recipients, blocks)?, Compression::new(LEVEL));
         while let Some(chunk) = to_compress.blocking_recv() {
             check.feed(&chunk);
             encoder.write_all(&chunk)?;
-            if encoder.get_ref().len() >= BLOCK {
-                compressed.blocking_send(std::mem::take(encoder.get_mut()))?;
-            }
         }
-        compressed.blocking_send(encoder.finish()?)?;
+        encoder.finish()?.finish()?.flush()?;
         Ok(check)
     });
     let write = async move {

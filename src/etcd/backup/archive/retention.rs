@@ -77,6 +77,8 @@ mod tests {
         verified: false,
         damaged: false,
         keys: None,
+        base: None,
+        fingerprint: None,
     };
     const NINETY_DAYS: Duration = Duration::from_secs(90 * 86_400);
 

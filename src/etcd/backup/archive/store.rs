@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
+use age::x25519::Identity;
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
@@ -9,15 +10,16 @@ use kubeboot_store::{Download, Store};
 use tokio::sync::Mutex;
 
 use super::{
-    BackupBackend, BackupName, CLUSTER_CREATED, Catalog, DETAILS, Lineage, Scope, Stalled,
+    BackupBackend, BackupName, CLUSTER_CREATED, Catalog, DETAILS, Keyring, Lineage, Scope, Stalled,
     Unmounted,
     backend::Connection,
     catalog::MAX_BACKUPS,
+    cipher::Identities,
     deadline::{CALL_TIMEOUT, within},
     details::RecordLabel,
     ownership::{self, Labels},
 };
-use crate::model::ClusterKey;
+use crate::model::{ClusterKey, Recipient};
 
 /// How many backups' small files are read at once.
 pub const READS: usize = 16;
@@ -31,6 +33,7 @@ pub struct BackupStore {
     /// In the backend. It is named after the key, unless kops names another.
     directory: String,
     scope: Arc<Scope>,
+    keyring: Arc<Keyring>,
     /// A backup's record never changes, so each is read once.
     pub(super) labels: Arc<Mutex<BTreeMap<BackupName, RecordLabel>>>,
 }
@@ -50,7 +53,7 @@ impl BackupStore {
             directory: key.to_string(),
             key,
             scope: scope.into(),
-
+            keyring: Arc::default(),
             labels: Arc::default(),
         }
     }
@@ -61,6 +64,32 @@ impl BackupStore {
             directory: directory.to_owned(),
             ..self
         }
+    }
+
+    /// The same store, which encrypts and decrypts with these keys.
+    pub fn with_keyring(self, keyring: Keyring) -> Self {
+        Self {
+            keyring: keyring.into(),
+            ..self
+        }
+    }
+
+    /// The same store, which decrypts only with the operator's identities if there are any.
+    pub fn with_identities(self, given: Vec<Identity>) -> Self {
+        let keyring = Keyring {
+            given,
+            ..Keyring::clone(&self.keyring)
+        };
+        self.with_keyring(keyring)
+    }
+
+    /// Empty if backups are stored in the clear.
+    pub fn recipients(&self) -> Result<Vec<Recipient>> {
+        self.keyring.recipients(&self.key)
+    }
+
+    pub(super) fn identities(&self) -> Identities {
+        self.keyring.identities(&self.key)
     }
 
     /// The same store, for the backups that `scope` selects.
@@ -197,5 +226,20 @@ impl BackupStore {
 
     pub(super) async fn open(&self, path: &str) -> Result<Box<dyn Download>> {
         self.objects.open(&self.full(path)).await
+    }
+
+    /// A whole file, of at most `limit` bytes.
+    pub(super) async fn download(&self, path: &str, limit: usize) -> Result<Vec<u8>> {
+        let mut source = self.open(path).await?;
+        let mut bytes = Vec::new();
+        while let Some(chunk) = within(CALL_TIMEOUT, source.next()).await? {
+            bytes.extend_from_slice(&chunk);
+            ensure!(
+                bytes.len() <= limit,
+                "it is larger than the limit of {} MiB",
+                limit >> 20
+            );
+        }
+        Ok(bytes)
     }
 }

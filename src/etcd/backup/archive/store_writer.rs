@@ -9,19 +9,27 @@ use serde_json::json;
 use tracing::debug;
 
 use super::{
-    BackupName, BackupStore, CLUSTER_CREATED, Chunks, DAMAGED, DETAILS, Details, META, Origin,
-    SNAPSHOT, SnapshotAbandoned, Stalled, VERIFIED,
+    BackupName, BackupStore, CLUSTER_CREATED, Chunks, ClusterKeys, DAMAGED, DETAILS, Details,
+    ENCRYPTED_SNAPSHOT, KEYS, META, Origin, SNAPSHOT, SnapshotAbandoned, Stalled, VERIFIED,
     deadline::{PART_TIMEOUT, within},
-    details::{self, FORMAT_VERSION, RecordLabel, Verification},
+    details::{self, ENCRYPTED_FORMAT_VERSION, FORMAT_VERSION, RecordLabel, Verification},
     pack::pack,
+    stream::Point,
 };
-use crate::{host::HostWriter, model::Encryption};
+use crate::{
+    host::{Host, HostWriter, blocking},
+    model::Encryption,
+};
+
+const ENCRYPTED_NOTE: &str = "This backup is encrypted: see etcd.backup.gz.age.\n";
 
 /// Adds backups to a [`BackupStore`], marks them, and deletes them.
 #[derive(Clone)]
 pub struct BackupStoreWriter {
     pub backup_store: BackupStore,
-    objects: Arc<dyn StoreWriter>,
+    pub(super) objects: Arc<dyn StoreWriter>,
+    /// Where the cluster's keys are.
+    host: Host,
 }
 
 impl BackupStoreWriter {
@@ -30,35 +38,57 @@ impl BackupStoreWriter {
         Self {
             objects: backup_store.connection.writer(host, encryption),
             backup_store,
+            host: host.host().clone(),
         }
     }
 
     /// Stores a snapshot as it streams in. Nothing is listed unless all of it arrives and its hash
     /// is right.
     ///
-    /// The snapshot is opened only once the store has shown that it answers.
+    /// The snapshot is opened only once the store has shown that it answers. It comes with a point
+    /// that it does not pass.
     pub async fn store<C: Chunks>(
         &self,
         name: BackupName,
         origin: Origin,
-        open_snapshot: impl Future<Output = Result<C>>,
+        open_snapshot: impl Future<Output = Result<(C, Point)>>,
     ) -> Result<Details> {
-        let path = self.backup_store.full(&format!("{name}/{SNAPSHOT}"));
+        let recipients = self.backup_store.recipients()?;
+        let file = if recipients.is_empty() {
+            SNAPSHOT
+        } else {
+            ENCRYPTED_SNAPSHOT
+        };
+        let path = self.backup_store.full(&format!("{name}/{file}"));
         let mut upload = self.objects.upload(&path).await?;
         let stored = async {
-            let packed = pack(open_snapshot.await?, &mut *upload).await;
+            let (snapshot, ends_by) = open_snapshot.await?;
+            let packed = pack(snapshot, recipients.clone(), &mut *upload).await;
             let (snapshot_bytes, sha256) = match packed {
                 Err(error) if error.is::<Stalled>() => return Err(error.context(SnapshotAbandoned)),
                 packed => packed?,
             };
             within(PART_TIMEOUT, upload.flush()).await?;
             upload.finish().await?;
-            let details = Details {
+            let mut details = Details {
                 format_version: FORMAT_VERSION,
                 origin,
                 snapshot_bytes,
                 sha256,
+                ends_by: Some(ends_by),
+                encryption: None,
             };
+            if !recipients.is_empty() {
+                let host = self.host.clone();
+                let key = self.backup_store.key.clone();
+                let keys = blocking(move || Ok(ClusterKeys::read(&host, &key))).await?;
+                self.put(&format!("{name}/{KEYS}"), keys.seal(&recipients)?)
+                    .await?;
+                self.put(&format!("{name}/{SNAPSHOT}"), ENCRYPTED_NOTE)
+                    .await?;
+                details.format_version = ENCRYPTED_FORMAT_VERSION;
+                details.encryption = Some(keys.describe(&recipients));
+            }
             self.publish(name, &details).await?;
             anyhow::Ok(details)
         };
@@ -137,17 +167,25 @@ impl BackupStoreWriter {
     /// The meta file goes first, so that what is left is never taken for a backup.
     async fn delete(&self, name: BackupName) -> Result<()> {
         let directory = self.backup_store.full(&name.to_string());
-        let files = [META, SNAPSHOT, DETAILS, VERIFIED, DAMAGED];
+        let files = [
+            META,
+            SNAPSHOT,
+            ENCRYPTED_SNAPSHOT,
+            KEYS,
+            DETAILS,
+            VERIFIED,
+            DAMAGED,
+        ];
         self.objects.delete_directory(&directory, &files).await
     }
 
-    async fn remove(&self, path: &str) -> Result<()> {
+    pub(super) async fn remove(&self, path: &str) -> Result<()> {
         self.objects.delete(&self.backup_store.full(path)).await
     }
 
-    async fn put(&self, path: &str, content: String) -> Result<()> {
+    pub(super) async fn put(&self, path: &str, content: impl Into<Vec<u8>>) -> Result<()> {
         self.objects
-            .put(&self.backup_store.full(path), content)
+            .put(&self.backup_store.full(path), content.into())
             .await
     }
 }

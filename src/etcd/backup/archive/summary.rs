@@ -6,10 +6,10 @@ use serde::Serialize;
 
 use super::{
     BackupName, BackupStore, Catalog, Choice, Claim, DAMAGED, DETAILS, Details, META, VERIFIED,
-    catalog::{CatalogEntry, is_future},
-    details::{self, Verification},
+    catalog::CatalogEntry,
+    details::{self, ENCRYPTED_FORMAT_VERSION, FORMAT_VERSION, Verification},
 };
-use crate::model::join;
+use crate::model::{HostPath, join};
 
 /// All that is known of one backup without downloading it.
 #[derive(Clone, Serialize)]
@@ -35,6 +35,12 @@ impl Summary {
         }
     }
 
+    pub fn is_encrypted(&self) -> bool {
+        self.details
+            .as_ref()
+            .is_some_and(|details| details.encryption.is_some())
+    }
+
     /// What a verification found wrong with it.
     pub fn damage(&self) -> Option<&str> {
         self.verification.as_ref()?.damage.as_deref()
@@ -47,9 +53,13 @@ impl BackupStore {
         // Both results are read, so that one of a later format is refused before a new one replaces
         // it.
         let (details, damaged, verified) = tokio::try_join!(
-            self.read_json::<Details>(name, entry.has_details.then_some(DETAILS)),
-            self.read_json(name, entry.damaged.then_some(DAMAGED)),
-            self.read_json(name, entry.verified.then_some(VERIFIED)),
+            self.read_json::<Details>(
+                name,
+                entry.has_details.then_some(DETAILS),
+                ENCRYPTED_FORMAT_VERSION
+            ),
+            self.read_json(name, entry.damaged.then_some(DAMAGED), FORMAT_VERSION),
+            self.read_json(name, entry.verified.then_some(VERIFIED), FORMAT_VERSION),
         )?;
         let etcd_version = match &details {
             Some(details) => Some(details.origin.etcd_version.clone()),
@@ -72,20 +82,25 @@ impl BackupStore {
         let Some(text) = self.read(&path).await? else {
             return Ok(None);
         };
-        Ok(details::refusal_if_later(&format!("{self}/{path}"), &text))
+        Ok(details::refusal_if_later(
+            &format!("{self}/{path}"),
+            &text,
+            ENCRYPTED_FORMAT_VERSION,
+        ))
     }
 
     async fn read_json<T: serde::de::DeserializeOwned>(
         &self,
         name: BackupName,
         file: Option<&str>,
+        supported: u32,
     ) -> Result<Option<T>> {
         let Some(path) = file.map(|file| format!("{name}/{file}")) else {
             return Ok(None);
         };
         self.read(&path)
             .await?
-            .map(|text| details::parse(&format!("{self}/{path}"), &text))
+            .map(|text| details::parse(&format!("{self}/{path}"), &text, supported))
             .transpose()
     }
 
@@ -116,6 +131,50 @@ impl BackupStore {
         }
     }
 
+    /// Refuses a backup that no identity at hand opens, and names the nearest one that can be opened.
+    pub async fn check_can_open(&self, catalog: &Catalog, backup: &Summary) -> Result<()> {
+        let identities = self.identities();
+        let encryption = backup
+            .details
+            .as_ref()
+            .and_then(|it| it.encryption.as_ref());
+        let Some(encryption) = encryption.filter(|it| !identities.open(&it.recipients)) else {
+            return Ok(());
+        };
+        let labels = self.labels.lock().await;
+        let can_open = |name: &BackupName| {
+            let encryption = labels.get(name).and_then(|label| label.encryption.as_ref());
+            encryption.is_none_or(|it| identities.open(&it.recipients))
+        };
+        let others = catalog.whole().map(|(name, _)| name).filter(can_open);
+        let nearest =
+            match others.min_by_key(|name| name.time.duration_since(backup.name.time).abs()) {
+                Some(name) => format!("the nearest backup that can be opened is {name}"),
+                None => "no other backup can be opened either".to_owned(),
+            };
+        let operators = encryption
+            .recipients
+            .split_last()
+            .map_or(&[][..], |(_, rest)| rest);
+        bail!(
+            "backup {}: {}; it needs the identity of {}; {nearest}",
+            backup.name,
+            identities.refusal(),
+            join(operators, " or ")
+        )
+    }
+
+    /// The files of keys that a backup in the last catalog holds.
+    pub async fn key_files(&self, name: BackupName) -> Vec<HostPath> {
+        let labels = self.labels.lock().await;
+        let encryption = labels
+            .get(&name)
+            .and_then(|label| label.encryption.as_ref());
+        encryption
+            .map(|it| it.key_files.clone())
+            .unwrap_or_default()
+    }
+
     fn latest(&self, catalog: &Catalog) -> Result<BackupName> {
         if let Some(doubt) = &catalog.doubt {
             bail!("{doubt}, so it is unclear which backup is the latest; name one");
@@ -136,7 +195,7 @@ impl BackupStore {
         // Either clock may be the wrong one, so neither this backup nor the one before can be
         // assumed.
         ensure!(
-            !is_future(&name, Timestamp::now()),
+            !name.is_future(Timestamp::now()),
             "backup {name} is dated after this node's clock, so it is unclear which is the \
              latest; name one"
         );

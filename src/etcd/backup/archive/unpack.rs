@@ -13,7 +13,7 @@ use hyper::body::{Buf, Bytes};
 use tokio::sync::mpsc;
 
 use super::{
-    BackupStore, SNAPSHOT, Summary,
+    BackupStore, ENCRYPTED_SNAPSHOT, SNAPSHOT, Summary,
     deadline::{CALL_TIMEOUT, within},
     pack::SnapshotCheck,
 };
@@ -50,7 +50,13 @@ impl Read for ChunkReader {
 impl BackupStore {
     /// Writes the decompressed snapshot to `file`, which may grow to `room` bytes.
     pub async fn fetch(&self, backup: &Summary, file: File, room: u64) -> Result<()> {
-        let mut source = self.open(&format!("{}/{SNAPSHOT}", backup.name)).await?;
+        let identities = backup.is_encrypted().then(|| self.identities());
+        let stored = if backup.is_encrypted() {
+            ENCRYPTED_SNAPSHOT
+        } else {
+            SNAPSHOT
+        };
+        let mut source = self.open(&format!("{}/{stored}", backup.name)).await?;
         let (sender, chunks) = mpsc::channel(4);
         let download = async move {
             let mut hasher = Hasher::new(&SHA256);
@@ -68,7 +74,10 @@ impl BackupStore {
             .map_or(u64::MAX, |details| details.snapshot_bytes);
         let current = Bytes::new();
         let incoming = ChunkReader { chunks, current };
-        let unpack = blocking(move || decompress(incoming, file, recorded, room));
+        let unpack = blocking(move || match identities {
+            Some(identities) => decompress(identities.decrypt(incoming)?, file, recorded, room),
+            None => decompress(incoming, file, recorded, room),
+        });
         let (sha256, unpacked) = tokio::join!(download, unpack);
         // A download that broke off looks like damage to the decoder, so it is asked first.
         let sha256 = sha256?;
@@ -83,7 +92,7 @@ impl BackupStore {
     }
 }
 
-fn decompress(incoming: ChunkReader, mut file: File, recorded: u64, room: u64) -> Result<()> {
+fn decompress(incoming: impl Read, mut file: File, recorded: u64, room: u64) -> Result<()> {
     let mut decoder = MultiGzDecoder::new(incoming);
     let mut check = SnapshotCheck::new();
     let mut block = vec![0; BLOCK];

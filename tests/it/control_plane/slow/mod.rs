@@ -1,6 +1,7 @@
 //! Tests that take minutes each.
 
 mod changes;
+mod everything_is_gone;
 mod kills;
 #[cfg(feature = "aws")]
 mod on_aws;
