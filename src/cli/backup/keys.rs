@@ -10,7 +10,7 @@ use crate::{
     cli::{Context, DONE, output},
     etcd::backup::archive::{BackupName, BackupStore, Choice, ClusterKeys},
     host::{FileEdit, Host, HostWriter},
-    model::{HostPath, join},
+    model::{HostPath, join, yaml},
     reconcile::{Action, Executor, Subject},
 };
 
@@ -115,7 +115,12 @@ async fn gather(store: &BackupStore, choice: Option<Choice>) -> Result<Vec<Group
 fn groups_in(keys: &ClusterKeys, store: &BackupStore) -> Vec<(usize, Vec<(HostPath, String)>)> {
     let pairs = ClusterKeys::pairs(&store.key).into_iter();
     let mut wanted = Vec::from_iter(pairs.map(|[public, private]| vec![private, public]));
-    wanted.push(Vec::from_iter(keys.encryption_config.clone()));
+    if keys
+        .encryption_config_text()
+        .is_some_and(|text| is_encryption_config(text))
+    {
+        wanted.push(Vec::from_iter(keys.encryption_config.clone()));
+    }
     let mut groups = Vec::new();
     for (place, paths) in wanted.into_iter().enumerate() {
         let with_text = |path: HostPath| Some((path.clone(), keys.files.get(&path)?.clone()));
@@ -125,6 +130,14 @@ fn groups_in(keys: &ClusterKeys, store: &BackupStore) -> Vec<(usize, Vec<(HostPa
         }
     }
     groups
+}
+
+/// It goes to whatever path the backup names, so it must not be a pod or a script.
+fn is_encryption_config(text: &str) -> bool {
+    match yaml::parse_documents("", text).as_deref() {
+        Ok([document]) => document["kind"] == "EncryptionConfiguration",
+        _ => false,
+    }
 }
 
 impl Group {

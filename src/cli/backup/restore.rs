@@ -48,10 +48,11 @@ fn keys_meant(survey: &Survey, arguments: &RestoreArgs) -> Result<Vec<ClusterKey
     }
     let is_of_one_cluster = matches!(arguments.name, Some(Choice::Named(_)))
         || arguments.point.revision.is_some()
-        || arguments.from_file.is_some();
+        || arguments.from_file.is_some()
+        || arguments.undo;
     ensure!(
         !is_of_one_cluster,
-        Usage("a backup's name, a revision or a file belongs to one etcd cluster; `all` takes --at, latest or --undo".to_owned())
+        Usage("a backup's name, a revision, a file or an undo belongs to one etcd cluster; `all` takes --at or latest".to_owned())
     );
     // A cluster whose volume is not there yet would be left out in silence.
     if let Some(missing) = survey.missing_member() {
@@ -131,6 +132,18 @@ pub async fn rebuild(
         ));
     }
 
+    // An age would now mean another time for the others, and they may have been restored already.
+    let resumed = Vec::from_iter(
+        planned
+            .iter()
+            .filter(|(_, restore, _)| restore.is_resumed()),
+    );
+    ensure!(
+        resumed.is_empty() || resumed.len() == planned.len(),
+        "nothing was changed: this restore is unfinished only for {}; run it for each etcd cluster by its key",
+        join(resumed.iter().map(|(part, ..)| &part.subject), " and ")
+    );
+
     let parts = if context.dry_run {
         planned.into_iter().map(|(part, ..)| part).collect()
     } else {
@@ -197,33 +210,34 @@ async fn prepare(
     Ok(ready)
 }
 
-/// The clusters go side by side, so that the API server is down only once.
-async fn run(context: &Context, ready: Vec<(Part, Prepared)>, is_alone: bool) -> Result<Vec<Part>> {
-    let run_one = async |(part, prepared): (Part, Prepared)| {
+/// The clusters go side by side, so that the API server is down only once. No journal is closed
+/// unless all are restored, so that running the command again restores none twice.
+async fn run(
+    context: &Context,
+    mut ready: Vec<(Part, Prepared)>,
+    is_alone: bool,
+) -> Result<Vec<Part>> {
+    let run_one = async |(part, prepared): &mut (Part, Prepared)| {
         let result = prepared.run().instrument(part.span.clone()).await;
-        part.note(context, result, is_alone).map(|()| part)
+        part.note(context, result, is_alone)
     };
-    let mut done = Vec::new();
-    let mut failures = Vec::new();
-    for result in join_all(ready.into_iter().map(run_one)).await {
-        match result {
-            Ok(mut part) => {
-                // The restore has waited for what follows, so that is no longer news.
-                for change in &mut part.changes {
-                    change.then = None;
-                }
-                context.journal(&part.subject, &part.changes);
-                done.push(part);
-            }
-            Err(error) => failures.push(format!("{error:#}")),
+    let results = join_all(ready.iter_mut().map(run_one)).await;
+    let failures = Vec::from_iter(results.into_iter().filter_map(Result::err));
+    if !failures.is_empty() {
+        bail!(join(
+            failures.iter().map(|error| format!("{error:#}")),
+            "; "
+        ));
+    }
+    let mut parts = Vec::new();
+    for (mut part, prepared) in ready {
+        prepared.close().await?;
+        // The restore has waited for what follows, so that is no longer news.
+        for change in &mut part.changes {
+            change.then = None;
         }
+        context.journal(&part.subject, &part.changes);
+        parts.push(part);
     }
-    if failures.is_empty() {
-        return Ok(done);
-    }
-    failures.extend(
-        done.iter()
-            .map(|part| format!("{} is restored", part.subject)),
-    );
-    bail!(join(failures, "; "))
+    Ok(parts)
 }

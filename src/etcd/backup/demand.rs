@@ -27,10 +27,11 @@ pub enum Demand {
 
 impl Demand {
     /// When to take the backup. `None` if the store has one that meets the demand.
-    pub fn due(&self, catalog: &Catalog) -> Option<Timestamp> {
+    pub fn due(&self, catalog: &Catalog, now: Timestamp) -> Option<Timestamp> {
         let (cluster_id, is_met) = match self {
             Self::Keys(fingerprint) => {
-                let (_, newest) = catalog.newest()?;
+                // One from a clock that is a little ahead would stay the newest, however many follow.
+                let (_, newest) = catalog.whole().rfind(|(name, _)| name.time <= now)?;
                 return (newest.fingerprint != Some(*fingerprint)).then_some(Timestamp::UNIX_EPOCH);
             }
             Self::Base { cluster_id } => (

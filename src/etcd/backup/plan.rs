@@ -128,7 +128,7 @@ pub fn plan(
     let mut due = attempts.postpone(candidate.due(catalog, policy.interval), policy.interval);
     let unmet = demands
         .iter()
-        .find_map(|demand| Some((demand, demand.due(catalog)?)));
+        .find_map(|demand| Some((demand, demand.due(catalog, now)?)));
     let unmet = unmet.map(|(demand, time)| (demand, attempts.postpone(time, policy.interval)));
     match unmet {
         // Writes are at risk until it is taken, so upkeep waits.

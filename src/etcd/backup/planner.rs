@@ -146,7 +146,7 @@ impl BackupPlanner {
             && now < candidate.due(&cache.backups.catalog, self.policy.interval)
             && demands.iter().all(|demand| {
                 demand
-                    .due(&cache.backups.catalog)
+                    .due(&cache.backups.catalog, now)
                     .is_none_or(|due| now < due)
             })
             && (self.is_settled || cache.read_at.elapsed() < RELIST)

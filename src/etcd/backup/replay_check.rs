@@ -7,8 +7,8 @@ use super::archive::{
     stream::{Replay, Span},
 };
 use crate::etcd::{
-    client::{Endpoint, Entry, Refusal, Session},
-    scratch::Scratch,
+    client::{Endpoint, Entry, Session},
+    scratch::{NoRoomToReplay, Scratch},
 };
 
 /// What a page of keys should take.
@@ -16,48 +16,54 @@ const PAGE_BYTES: usize = 2 << 20;
 const FIRST_PAGE: usize = 16;
 const LARGEST_PAGE: usize = 4096;
 
-/// A replay that gave just what the running cluster held.
-pub struct Replayed {
-    pub changes: usize,
-    pub revision: i64,
+/// How a check ended that found nothing wrong.
+#[derive(Debug, thiserror::Error)]
+pub enum StreamCheck {
+    #[error("a replay of {changes} changes gives what the cluster held at revision {revision}")]
+    Matches { changes: usize, revision: i64 },
+    #[error("the stream of changes is not checked, since {0}")]
+    Skipped(String),
 }
 
-impl std::fmt::Display for Replayed {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(
-            f,
-            "a replay of {} changes gives what the cluster held at revision {}",
-            self.changes, self.revision
-        )
-    }
-}
+/// Marks a failure to read the running cluster. It may be restarting, or have compacted the revision.
+#[derive(Debug, thiserror::Error)]
+#[error("the running cluster cannot be compared")]
+struct NotComparable;
 
 /// Replays the stream onto `restored`, which holds `backup`, and compares the result with `live`.
-/// `None` if no stream leads on from that backup to a revision which the cluster still has.
+/// `None` if no stream of the running cluster leads on from that backup.
 pub async fn check_stream(
     scratch: &Scratch,
     restored: &Session,
     store: &BackupStore,
     backup: BackupName,
     live: &Endpoint,
-) -> Result<Option<Replayed>> {
-    let live = live.session().await?;
-    let cluster_id = live.progress().await?.cluster_id;
-    // It is listed only now, so that its end is recent enough not to be compacted.
-    let history = store.history(&store.catalog().await?).await?;
-    let tail = history.tail(cluster_id);
-    let Some(span) = tail.and_then(|tail| history.span_up_to(&tail)) else {
-        return Ok(None);
+) -> Result<Option<StreamCheck>> {
+    let check = async {
+        let live = live.session().await.context(NotComparable)?;
+        let cluster_id = live.progress().await.context(NotComparable)?.cluster_id;
+        // It is listed only now, so that its end is recent enough not to be compacted.
+        let history = store.history(&store.catalog().await?).await?;
+        let span = history
+            .tail(cluster_id)
+            .and_then(|tail| history.span_up_to(&tail));
+        let Some((span, replay)) =
+            span.and_then(|span| Some((span, replay_through(span, backup)?)))
+        else {
+            return Ok(None);
+        };
+        let replayed = scratch.replay(restored, store, &replay).await;
+        let changes = replayed.map_err(|error| span.explain(error))?;
+        let revision = replay.end.revision;
+        compare(restored, &live, revision).await?;
+        anyhow::Ok(Some(StreamCheck::Matches { changes, revision }))
     };
-    let Some(replay) = replay_through(span, backup) else {
-        return Ok(None);
-    };
-    let replayed = scratch.replay(restored, store, &replay).await;
-    let changes = replayed.map_err(|error| span.explain(error))?;
-    let revision = replay.end.revision;
-    match compare(restored, &live, revision).await {
-        Err(error) if Refusal::Compacted.is(&error) => Ok(None),
-        compared => compared.map(|()| Some(Replayed { changes, revision })),
+    match check.await {
+        // Neither says anything about the stream or the backup.
+        Err(error) if error.is::<NotComparable>() || error.is::<NoRoomToReplay>() => {
+            Ok(Some(StreamCheck::Skipped(format!("{error:#}"))))
+        }
+        checked => checked,
     }
 }
 
@@ -82,7 +88,8 @@ async fn compare(restored: &Session, live: &Session, revision: i64) -> Result<()
         let end = last.map(|entry| [&entry.key[..], &[0]].concat());
         let theirs = live
             .page(&start, end.as_deref(), limit + 1, revision)
-            .await?;
+            .await
+            .context(NotComparable)?;
         let theirs = theirs.context("the running cluster holds far more than the replay gives")?;
         if let Some(key) = first_difference(&ours, &theirs) {
             bail!(

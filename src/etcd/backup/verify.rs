@@ -5,7 +5,7 @@ use anyhow::{Context, Result, ensure};
 use super::{
     agreement::{LiveCluster, matches_hash},
     archive::{BackupStore, BackupStoreWriter, Damaged, Origin, Summary},
-    replay_check::{Replayed, check_stream},
+    replay_check::{StreamCheck, check_stream},
 };
 use crate::{
     etcd::{
@@ -37,7 +37,7 @@ pub struct Verification {
     /// False if its record has no hash, and there is no running cluster to compare it with.
     pub is_verified: bool,
     /// `None` if there is no stream to compare with the running cluster.
-    pub replayed: Option<Replayed>,
+    pub replayed: Option<StreamCheck>,
 }
 
 impl Verifier {

@@ -25,6 +25,7 @@ pub struct Gap(pub String);
 pub struct Watch {
     client: Client,
     stream: WatchStream,
+    start: i64,
     /// Received, and not yet handed out.
     events: VecDeque<Event>,
     received_at: Timestamp,
@@ -34,7 +35,8 @@ pub struct Watch {
 }
 
 impl Endpoint {
-    /// Starts with the transaction of `revision`, if etcd still has it.
+    /// Starts with the transaction of `revision`, if etcd still has it. That one is cut short if it is
+    /// too large, since it may be the very one that caused a gap.
     pub async fn watch(&self, revision: i64) -> Result<Watch> {
         let options = WatchOptions::new()
             .with_all_keys()
@@ -49,6 +51,7 @@ impl Endpoint {
             Ok(Watch {
                 client,
                 stream,
+                start: revision,
                 events: VecDeque::new(),
                 received_at: Timestamp::now(),
                 is_fragment: false,
@@ -79,7 +82,10 @@ impl Watch {
             }
             let change = self.take_change().await?;
             size += change.size();
-            ensure!(size <= MAX_TRANSACTION_BYTES, too_large());
+            if size > MAX_TRANSACTION_BYTES {
+                ensure!(revision == self.start, too_large());
+                continue;
+            }
             transaction.revision = revision;
             transaction.time = Point::new(revision, self.received_at).time.as_millisecond();
             transaction.changes.push(change);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use futures::TryStreamExt;
+use tracing::warn;
 
 use super::{Query, kinds::Kind};
 use crate::etcd::backup::archive::{
@@ -17,6 +18,8 @@ pub struct Deletions<'a> {
     /// Of the same etcd cluster, oldest first.
     pieces: Vec<PieceName>,
     revision: i64,
+    /// From this revision up to that one there is no gap.
+    unbroken_since: i64,
     prefix: String,
 }
 
@@ -30,9 +33,11 @@ impl<'a> Deletions<'a> {
             store,
             pieces: Vec::new(),
             revision: 0,
+            unbroken_since: 0,
             prefix,
         };
-        if let Some(replay) = recipe.replay() {
+        if let Some((span, replay)) = &recipe.changes {
+            deletions.unbroken_since = span.start.revision;
             deletions.revision = replay.end.revision;
             let spans = history
                 .spans
@@ -74,6 +79,11 @@ impl<'a> Deletions<'a> {
                     .deleted_keys()
                     .any(|key| keys.iter().any(|it| it == key))
                 {
+                    if transaction.revision < self.unbroken_since {
+                        warn!(
+                            "the stream has a gap since then, in which {name} may have been made and deleted again"
+                        );
+                    }
                     return Ok(Some(transaction.point()));
                 }
             }

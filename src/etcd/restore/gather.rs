@@ -87,23 +87,20 @@ pub async fn plan_restore(
         Request::Undo => Goal::Undo,
         Request::Recover { .. } => Goal::Recover,
     };
-    Ok(match plan::resume(stored.as_ref(), goal, view, now)? {
-        Resumption::Finish(journal) => RestorePlan {
-            journal,
-            action: RestoreAction::Finish,
-        },
-        Resumption::Withdraw(journal) => RestorePlan {
-            journal,
-            action: RestoreAction::Withdraw,
-        },
+    let is_resumed = matches!(chosen, Some(Chosen::Earlier(_)));
+    let (journal, action) = match plan::resume(stored.as_ref(), goal, view, now)? {
+        Resumption::Finish(journal) => (journal, RestoreAction::Finish),
+        Resumption::Withdraw(journal) => (journal, RestoreAction::Withdraw),
         Resumption::Rebuild(journal) => {
             let rebuild = examine_source(host, seen, request, chosen, &journal).await?;
             rebuild.check_enough_agents(view)?;
-            RestorePlan {
-                journal,
-                action: RestoreAction::Rebuild(Box::new(rebuild)),
-            }
+            (journal, RestoreAction::Rebuild(Box::new(rebuild)))
         }
+    };
+    Ok(RestorePlan {
+        journal,
+        action,
+        is_resumed,
     })
 }
 

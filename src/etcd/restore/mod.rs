@@ -69,6 +69,11 @@ impl Restore {
         describe::changes(&self.seen.view, &self.seen.layout, &self.plan)
     }
 
+    /// Whether it goes on with what an interrupted restore had chosen.
+    pub fn is_resumed(&self) -> bool {
+        self.plan.is_resumed
+    }
+
     /// Does all that stops nothing.
     pub async fn prepare(self, observer: Observer, writer: HostWriter) -> Result<Prepared> {
         Prepared::new(self.plan, Monitor::new(observer, self.seen), writer).await

@@ -37,6 +37,8 @@ pub enum Resumption {
 pub struct RestorePlan {
     pub journal: Journal,
     pub action: RestoreAction,
+    /// Its source is what an interrupted restore had chosen.
+    pub is_resumed: bool,
 }
 
 /// A [`Resumption`], with the facts that a rebuild needs.

@@ -77,16 +77,23 @@ impl Prepared {
     }
 
     /// Returns when the cluster serves again. Progress is logged.
-    pub async fn run(mut self) -> Result<()> {
-        match self.work {
-            Work::Withdraw => self.run.withdraw().await,
-            Work::Finish => self.run.finish().await,
+    pub async fn run(&mut self) -> Result<()> {
+        match std::mem::replace(&mut self.work, Work::Finish) {
+            Work::Withdraw => return self.run.withdraw().await,
+            Work::Finish => {}
             Work::Rebuild(rebuild, scratch) => {
                 let replaced = self.run.replace_data(&rebuild, &scratch).await;
                 replaced.and(scratch.clear().await)?;
-                drop(scratch);
-                self.run.finish().await
             }
+        }
+        self.run.wait_for_cluster().await
+    }
+
+    /// Until this is called, the same command finishes this restore and starts no other.
+    pub async fn close(mut self) -> Result<()> {
+        match self.run.journal.stage {
+            Stage::Withdrawn => Ok(()),
+            _ => self.run.record_stage(Stage::Done).await,
         }
     }
 
@@ -214,12 +221,10 @@ impl RestoreRun {
         Ok(())
     }
 
-    /// Waits for the new cluster, and closes the journal.
-    async fn finish(&mut self) -> Result<()> {
+    async fn wait_for_cluster(&mut self) -> Result<()> {
         let id = self.journal.fence.cluster_id;
         startup::wait_until_serving(&mut self.monitor, id).await?;
         startup::wait_for_members(&mut self.monitor, id).await?;
-        self.record_stage(Stage::Done).await?;
         info!("cluster {id} serves again");
         Ok(())
     }

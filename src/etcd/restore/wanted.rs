@@ -30,7 +30,9 @@ impl Wanted {
 
     pub fn journal_name(self, recipe: &Recipe) -> String {
         let mut name = recipe.backup.name.to_string();
-        if let Some(replay) = recipe.replay() {
+        if let Some(replay) = recipe.replay()
+            && !replay.pieces.is_empty()
+        {
             name += &format!("{UP_TO}{}", replay.end.revision);
         }
         name + &self.suffix()
@@ -46,9 +48,10 @@ impl Wanted {
             )))
         };
         match (self, chosen.split_once(UP_TO)) {
-            (Self::At(..), Some((_, revision))) => {
-                Some(Selection::Point(Target::Revision(revision.parse().ok()?)))
-            }
+            (Self::At(..), Some((name, revision))) => Some(Selection::Onwards(
+                name.parse().ok()?,
+                revision.parse().ok()?,
+            )),
             (Self::At(..) | Self::Backup(Choice::Latest), _) => backup(),
             (Self::Backup(Choice::Named(_)) | Self::Revision(_), _) => None,
         }
@@ -74,7 +77,7 @@ mod tests {
         let backup = Some(Selection::Backup(name.parse().unwrap()));
         assert_eq!(
             at("10m").resumes(&point),
-            Some(Selection::Point(Target::Revision(7)))
+            Some(Selection::Onwards(name.parse().unwrap(), 7))
         );
         assert_eq!(at("now").resumes(&format!("{name} (--at now)")), backup);
         assert_eq!(Wanted::Backup(Choice::Latest).resumes(name), backup);

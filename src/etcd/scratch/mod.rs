@@ -21,7 +21,7 @@ pub use api_server::ApiServerSpec;
 use jiff::Timestamp;
 pub use leases::keeping_leases;
 pub use pod::{ScratchSpec, check_can_bump};
-pub use space::{check_room, room, snapshot_size};
+pub use space::{NoRoomToReplay, check_room, room, snapshot_size};
 use tokio::{
     sync::Mutex,
     time::{Instant, sleep},

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -118,12 +118,19 @@ impl Scratch {
         let mut pieces = store.pieces(replay.pieces.clone());
         let mut pending = Pending::default();
         let mut count = 0;
+        let mut reached = replay.base.revision;
         while let Some(piece) = pieces.try_next().await? {
             for transaction in piece
                 .transactions
                 .iter()
                 .filter(|it| wanted.contains(&it.revision))
             {
+                ensure!(
+                    transaction.revision == reached + 1,
+                    "the stream lacks revision {}",
+                    reached + 1
+                );
+                reached += 1;
                 count += transaction.changes.len();
                 for change in &transaction.changes {
                     pending.add(change);
@@ -133,6 +140,11 @@ impl Scratch {
                 self.write(restored, std::mem::take(&mut pending)).await?;
             }
         }
+        // With no piece, the snapshot itself is the point.
+        ensure!(
+            replay.pieces.is_empty() || reached == replay.end.revision,
+            "the stream ends at revision {reached}"
+        );
         self.write(restored, pending).await?;
         Ok(count)
     }

@@ -19,14 +19,15 @@ pub fn room(host: &Host, layout: &Layout, copies: u64) -> Result<u64> {
     Ok(host.space(&layout.mount.path)?.free.saturating_sub(MARGIN) / copies)
 }
 
+/// The volume has only this many bytes free.
+#[derive(Debug, thiserror::Error)]
+#[error("there is not enough free space to replay the changes: the volume has {} MiB left", .0 >> 20)]
+pub struct NoRoomToReplay(u64);
+
 /// Fails unless a scratch etcd that runs can take `bytes` more, in its log and in its database.
 pub fn check_room_to_grow(host: &Host, layout: &Layout, bytes: u64) -> Result<()> {
     let free = host.space(&layout.mount.path)?.free;
-    ensure!(
-        free >= LIVE_MARGIN + 2 * bytes,
-        "there is not enough free space to replay the changes: the volume has {} MiB left",
-        free >> 20
-    );
+    ensure!(free >= LIVE_MARGIN + 2 * bytes, NoRoomToReplay(free));
     Ok(())
 }
 

@@ -115,8 +115,19 @@ impl Scene {
         scene
     }
 
+    /// Puts the scene's name for NS, but not in a long run of base64, which has those letters by chance.
     pub fn fill(&self, text: &str) -> String {
-        text.replace("NS", &self.name)
+        let is_base64 = |letter: char| letter.is_ascii_alphanumeric() || "+/".contains(letter);
+        let fill = |run: &str| {
+            if run.len() > 200 {
+                run.to_owned()
+            } else {
+                run.replace("NS", &self.name)
+            }
+        };
+        text.split_inclusive(|letter| !is_base64(letter))
+            .map(fill)
+            .collect()
     }
 
     /// Writes `/srv/NS/channel.yaml`, and each manifest beside it under its addon's name.
@@ -248,12 +259,6 @@ impl Scene {
     /// A request as the admin, under the manager name `curl`. PATCH is a merge patch.
     #[track_caller]
     pub fn send(&self, method: &str, path: &str, body: &str) {
-        self.send_verbatim(method, path, &self.fill(body));
-    }
-
-    /// For a body that may hold the letters NS by chance, as base64 does.
-    #[track_caller]
-    pub fn send_verbatim(&self, method: &str, path: &str, body: &str) {
         let content = if method == "PATCH" {
             "merge-patch+json"
         } else {
@@ -264,7 +269,7 @@ impl Scene {
                -H 'Content-Type: application/{content}' --data-binary @- 'https://127.0.0.1:6443{path}'"
         );
         self.node
-            .run_with_input(&self.fill(&script), body)
+            .run_with_input(&self.fill(&script), self.fill(body))
             .expect_code(0);
     }
 }

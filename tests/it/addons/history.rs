@@ -142,7 +142,7 @@ fn a_release_that_the_server_refuses_in_part_can_be_rolled_back_unless_the_store
 fn a_release_too_large_for_one_secret_comes_back_whole() {
     let scene = Scene::new();
     let noise = || scene.node.sh("head -c 600000 /dev/urandom | base64 -w0");
-    let values = [noise(), noise()].map(|text| text.replace("NS", "ns"));
+    let values = [noise(), noise()];
     scene.install(&[addon(
         config_map("a", &values[0]) + &config_map("b", &values[1]),
     )]);

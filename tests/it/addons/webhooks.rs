@@ -151,7 +151,7 @@ fn an_injected_certificate_stays_wherever_a_manifest_has_a_placeholder() {
         object
             .pointer_mut(pointer.trim_end_matches("/caBundle"))
             .unwrap()["caBundle"] = bundle.as_str().into();
-        scene.send_verbatim("PUT", path, &object.to_string());
+        scene.send("PUT", path, &object.to_string());
     }
     assert_eq!(
         scene.writes_during(|| drop(scene.apply().expect_code(0))),

@@ -63,9 +63,10 @@ fn a_frozen_store_fails_the_backup_and_etcd_goes_on_taking_writes() {
         .expect_says("FAILED to take a backup");
     let stuck_threads =
         "cat /proc/$(</run/kubeboot/agent.lock)/task/*/status | grep -c '^State:.D'";
-    eventually("one thread waits for the store", || {
-        node.run(stuck_threads).stdout.trim() == "1"
-    });
+    eventually(
+        "one thread waits for the store for backups, and one for the stream",
+        || ["1", "2"].contains(&node.run(stuck_threads).stdout.trim()),
+    );
     assert_eq!(names(&node), listed);
 
     store.resume();

@@ -22,6 +22,8 @@ fn every_cluster_goes_back_to_a_time_and_abandoned_history_can_still_be_reached(
     node.sh("kubeboot backup create events");
     main.put("b", "1");
     let time = now(node);
+    // An age is counted from the start of the command, which is a little later.
+    node.sh("sleep 5");
     main.put("a", "2");
     events.put("late", "1");
     let abandoned = wait_until_stored(node);
@@ -40,7 +42,16 @@ fn every_cluster_goes_back_to_a_time_and_abandoned_history_can_still_be_reached(
         .expect_code(0)
         .expect_says("the changes up to revision 3");
     nothing_stops_unless_every_cluster_restores(&masters, &time);
-    all(&format!("--at {time}")).expect_code(0);
+    // By the time that it is run again, the same age means another time.
+    let age = jiff::Timestamp::now()
+        .duration_since(time.parse().unwrap())
+        .as_millis();
+    let command = format!("kubeboot backup restore all --at {age}ms --confirm {CLUSTER}");
+    let mut interrupted = node.spawn(&command);
+    interrupted.wait_for_log(&["stopping etcd"]);
+    interrupted.wait_for_log(&["starting cluster"]);
+    interrupted.kill();
+    node.run(&command).expect_code(0);
     assert_eq!([contents(&main), contents(&events)], ["a=1 b=1", "early=1"]);
     assert!(revision(&main) >= abandoned + 1_000_000_000);
 

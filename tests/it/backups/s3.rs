@@ -15,6 +15,7 @@ const MAIN_PREFIX: &str = "backups/some/prefix/main";
 fn s3_holds_only_whole_backups_and_thins_them_out() {
     let mut masters = Masters::on(Platform::Aws)
         .with("etcdBackupStore", STORE)
+        .with("etcdBackupChangeInterval", "none")
         .with("etcdBackupEncryption", "aes256");
     masters.cloud().create_bucket("backups");
     masters.add("a", "a");

@@ -76,6 +76,14 @@ fn an_outage_of_the_store_is_shown_and_caught_up_on_and_a_gap_starts_a_new_backu
     wait_for_status(node, ROW, "ok", "");
     assert_eq!((spans(node).len(), list(node).len()), (1, 1));
 
+    masters
+        .cloud()
+        .inject(Fault::hang().of("PutObject").times(1));
+    etcd.put("hung", "1");
+    wait_for_status(node, ROW, "waiting", "would lose the writes since");
+    masters.cloud().clear_faults();
+    wait_until_stored(node);
+
     // More than the agent holds in memory, so it must let go of the watch.
     masters.cloud().inject(Fault::deny().of("PutObject"));
     put_noise(node, "noise", 12).expect_code(0);
@@ -142,4 +150,27 @@ fn a_disk_that_goes_back_in_time_starts_a_new_chain_and_retention_thins_the_stre
     });
     restore(&node, "--at now").expect_code(0);
     assert_eq!(contents(&etcd), "kept=1 later=1 new=1 shared=1");
+}
+
+#[test]
+fn a_transaction_past_the_limit_costs_one_backup() {
+    let masters = single(with_brisk_stream());
+    let node = masters.node("a");
+    let etcd = masters.etcd("a");
+    // Only a deletion of many keys is larger than a request may be.
+    let runtime = Runtime::on(&masters.lab);
+    let mut client = runtime.etcd_client(&masters, "a");
+    runtime.run(async move {
+        for number in 0..10 {
+            let key = format!("long{number}{}", "-".repeat(1 << 20));
+            client.put(key, "", None).await.unwrap();
+        }
+    });
+    wait_until_stored(node);
+    etcd.etcdctl("del --prefix long").expect_code(0);
+    masters.wait_for_log(&["take a backup", "larger than the limit of 8 MiB"]);
+    wait_for_status(node, ROW, "ok", "");
+    etcd.put("after", "1");
+    wait_until_stored(node);
+    assert_eq!((spans(node).len(), list(node).len()), (2, 2));
 }

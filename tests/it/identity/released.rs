@@ -1,6 +1,7 @@
 //! A roll from the last release: its agents work beside this one's, and can take a volume back.
 
 use super::*;
+use crate::backups::{IDENTITY, new_identity, wait_until_stored};
 
 /// Makes the master's next agent the released one.
 fn install_released(masters: &Masters, member: &str) {
@@ -53,6 +54,15 @@ fn agents_of_the_last_release_work_beside_new_ones() {
 
     masters.kubeboot("a", "backup create main").expect_code(0);
     masters.kubeboot("b", "backup verify main").expect_code(0);
+    wait_until_stored(masters.node("a"));
+    masters.kubeboot("b", "backup list main").expect_code(0);
+
+    // It must not overlook an encrypted backup, and take an older one for the latest.
+    let recipient = new_identity(masters.node("a"), IDENTITY);
+    let create = format!("backup create main --etcd-backup-recipients {recipient}");
+    masters.kubeboot("a", &create).expect_code(0);
+    let restore = masters.kubeboot("b", "backup restore main latest --dry-run");
+    restore.expect_code(1).expect_says("has format version 2");
     let process = masters.etcd_processes("a");
     install_released(&masters, "a");
     masters.start_agents("a");

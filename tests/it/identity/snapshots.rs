@@ -48,8 +48,11 @@ fn boot_cut_off(masters: &mut Masters, snapshot: &Disk) -> Condition {
     ["b", "c"]
         .iter()
         .for_each(|other| masters.node("a").partition_from(masters.node(other)));
-    masters.start("a");
-    masters.wait_for_status("a", "waiting", "to learn whether the cluster has grown")
+    // A kubelet that reads its directory between the mount and the removal of the old link starts etcd.
+    masters.start_agents("a");
+    let waiting = masters.wait_for_status("a", "waiting", "to learn whether the cluster has grown");
+    masters.start_kubelets("a");
+    waiting
 }
 
 fn started_by_the_operator_it_is_a_split_that_the_runbook_ends(

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{Child, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -100,7 +101,11 @@ impl Drop for Process {
         if self.is_running() && self.node.run(&self.signal_script("KILL")).succeeded() {
             // nsenter stops when its child does, and then would never end.
             let _ = kill(Pid::from_raw(self.parent.id() as i32), Signal::SIGCONT);
-            let _ = self.parent.wait();
+            // One that writes to a frozen filesystem ends only as the lab goes down.
+            let deadline = Instant::now() + Duration::from_secs(20);
+            while self.is_running() && Instant::now() < deadline {
+                std::thread::sleep(Duration::from_millis(5));
+            }
         }
     }
 }

@@ -1,9 +1,12 @@
 //! A task that reads etcd's watch into a buffer of bounded size, whatever the store is doing.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, convert::Infallible, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use tokio::{sync::watch, time::timeout};
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout},
+};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::etcd::{
@@ -65,26 +68,23 @@ impl Feed {
     }
 
     /// Completes when there is enough for a piece, or the feed has ended.
-    pub async fn is_pressing(&self) {
-        self.wait_for(|buffer| buffer.size >= PIECE_BYTES || buffer.ending.is_some())
-            .await;
+    pub async fn wait_until_urgent(&self) {
+        let is_urgent = |buffer: &Buffer| buffer.size >= PIECE_BYTES || buffer.ending.is_some();
+        self.buffer.subscribe().wait_for(is_urgent).await.ok();
     }
 
     /// Gives the watch a moment to deliver `revision`.
     pub async fn catch_up(&self, revision: i64) {
-        let deadline = tokio::time::Instant::now() + CATCH_UP_TIMEOUT;
-        while self.buffer.borrow().revision < revision && tokio::time::Instant::now() < deadline {
-            if timeout(Duration::from_millis(10), self.is_pressing())
+        // It polls, since the task does not announce each transaction.
+        let deadline = Instant::now() + CATCH_UP_TIMEOUT;
+        while self.buffer.borrow().revision < revision && Instant::now() < deadline {
+            if timeout(Duration::from_millis(10), self.wait_until_urgent())
                 .await
                 .is_ok()
             {
                 return;
             }
         }
-    }
-
-    async fn wait_for(&self, is_met: impl FnMut(&Buffer) -> bool) {
-        self.buffer.subscribe().wait_for(is_met).await.ok();
     }
 
     /// Forgets what is stored, by this agent or by another.
@@ -130,7 +130,7 @@ async fn fill(
     endpoint: &Endpoint,
     start: i64,
     stored: Option<Transaction>,
-) -> Result<std::convert::Infallible> {
+) -> Result<Infallible> {
     let mut watch = endpoint.watch(start).await?;
     let mut room = buffer.subscribe();
     let mut last = start;

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use crate::etcd::{
     backup::archive::{
-        Catalog, Checksum,
+        BackupName, Catalog, Checksum,
         stream::{Base, Chain, History, PieceName, Point},
     },
     client::Gap,
@@ -22,8 +22,8 @@ pub struct Head {
     pub since: Timestamp,
     /// Why the chain cannot go on.
     pub gap: Option<Gap>,
-    /// Other agents' pieces and chains sort after this.
-    floor: String,
+    /// The oldest backup from which another agent may have started the chain to follow.
+    oldest_root: BackupName,
 }
 
 impl Head {
@@ -57,7 +57,7 @@ impl Head {
         Some(head)
     }
 
-    fn at_base(base: &Base, floor: &Base) -> Self {
+    fn at_base(base: &Base, oldest_root: &Base) -> Self {
         Self {
             chain: Chain::starting_at(base),
             end: Point {
@@ -67,19 +67,19 @@ impl Head {
             tail: None,
             since: base.ends_by.time,
             gap: None,
-            floor: floor.name.to_string(),
+            oldest_root: oldest_root.name,
         }
     }
 
     /// Whether this is a later chain than `earlier`, and not just a later backup.
     pub fn has_restarted_since(&self, earlier: &Self) -> bool {
-        self.chain > earlier.chain
-            && (self.tail.is_some() || self.floor > earlier.chain.root.to_string())
+        self.oldest_root > earlier.chain.root
     }
 
     /// What a listing for later pieces starts after.
-    pub fn cursor(&self) -> &str {
-        &self.floor
+    pub fn cursor(&self) -> String {
+        self.tail
+            .map_or(self.oldest_root.to_string(), |tail| tail.to_string())
     }
 
     /// What the next piece names as the one before it.
@@ -91,7 +91,7 @@ impl Head {
         self.chain = piece.chain;
         self.end = piece.end;
         self.tail = Some(piece);
-        self.floor = piece.to_string();
+        self.oldest_root = piece.chain.root;
     }
 
     /// Moves on to the last of the pieces that a listing after the cursor has shown. False if none

@@ -1,6 +1,6 @@
 //! The task that keeps one cluster's stream of changes going.
 
-use std::time::Duration;
+use std::{convert::Infallible, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
@@ -21,8 +21,8 @@ use crate::{
         backup::{
             Demand,
             archive::{
-                BackupStoreWriter,
-                stream::{BadPiece, History},
+                BackupStore, BackupStoreWriter,
+                stream::{BadPiece, History, PieceName},
             },
             lineage,
             plan::rank,
@@ -34,8 +34,10 @@ use crate::{
     reconcile::{changed, publish, surviving_panic},
 };
 
-/// The first pause after a look that did not end well. It doubles, up to the interval.
+/// The first pause after a look that did not end well. It grows, up to the interval.
 const FIRST_RETRY: Duration = Duration::from_millis(250);
+/// A look that takes longer has a store that is slow, or hangs.
+const SLOW_LOOK: Duration = Duration::from_secs(5);
 /// How often the whole store is listed, which shows a piece that has gone missing.
 const RELIST: Duration = Duration::from_secs(900);
 
@@ -91,9 +93,16 @@ impl Recorder {
     /// Never ends.
     pub async fn run(mut self) {
         let mut retry = FIRST_RETRY;
+        let mut last_look = Timestamp::now();
         loop {
             let began = Instant::now();
-            let condition = match surviving_panic(Box::pin(self.look())).await {
+            let delay = report_delay(self.state.clone(), last_look, SLOW_LOOK);
+            last_look = Timestamp::now();
+            let looked = tokio::select! {
+                looked = surviving_panic(Box::pin(self.look())) => looked,
+                never = delay => match never {},
+            };
+            let condition = match looked {
                 Ok(condition) => condition,
                 Err(error) => StreamCondition::Failed {
                     error: format!("{error:#}"),
@@ -125,7 +134,7 @@ impl Recorder {
         match &self.known.feed {
             Some(feed) => tokio::select! {
                 () = sleep_until(time) => {}
-                () = feed.is_pressing() => {}
+                () = feed.wait_until_urgent() => {}
             },
             None => sleep_until(time).await,
         }
@@ -219,24 +228,26 @@ impl Recorder {
 
     /// Brings the head up to date with what other agents have stored.
     async fn follow_store(&mut self, seen: &Observation, live: &Progress) -> Result<()> {
-        let store = &self.writer.backup_store;
         let known = &mut self.known;
         let is_fresh = known.listed_at.is_some_and(|time| time.elapsed() < RELIST);
-        // A new chain shows only by its backup, until it has a piece.
-        let may_have_restarted =
-            known.feed.is_none() && known.lag.is_overdue(0, self.interval, Timestamp::now());
-        match &mut known.head {
-            Some(head) if is_fresh && head.gap.is_none() && !may_have_restarted => {
-                if live.point.revision > head.end.revision {
-                    let later = store.pieces_after(head.cursor()).await?;
-                    let chain = head.chain;
-                    if head.follow(&later) && (!live.is_leader || head.chain != chain) {
-                        known.feed = None;
-                    }
+        if let Some(head) = &mut known.head
+            && is_fresh
+            && head.gap.is_none()
+        {
+            if live.point.revision > head.end.revision {
+                let later = list_pieces(&self.writer.backup_store, &head.cursor()).await?;
+                let chain = head.chain;
+                if head.follow(&later) && (!live.is_leader || head.chain != chain) {
+                    known.feed = None;
                 }
             }
-            _ => self.list_store(seen, live.cluster_id).await?,
+            known.lag.stored(head.end);
+            // Before stepping in, look for a new chain. That shows only by its backup until it has a piece.
+            if known.feed.is_some() || !known.lag.is_overdue(1, self.interval, Timestamp::now()) {
+                return Ok(());
+            }
         }
+        self.list_store(seen, live.cluster_id).await?;
         if let Some(head) = &self.known.head {
             self.known.lag.stored(head.end);
         }
@@ -247,8 +258,7 @@ impl Recorder {
         let store = self.writer.backup_store.with_lineage(lineage(&seen.view));
         let mut catalog = store.catalog().await?;
         catalog.drop_future(Timestamp::now());
-        let mut pieces = store.pieces_after("").await?;
-        pieces.retain(|piece| !piece.chain.root.is_future(Timestamp::now()));
+        let pieces = list_pieces(&store, "").await?;
         let mut found = Head::find(&catalog, &History::new(&catalog, pieces), cluster_id);
 
         let known = &mut self.known;
@@ -402,4 +412,37 @@ impl Recorder {
         publish(&self.demand, demand.filter(|_| is_responsible));
         condition
     }
+}
+
+/// A chain from a clock that was ahead is left out, since no new one could follow it.
+async fn list_pieces(store: &BackupStore, after: &str) -> Result<Vec<PieceName>> {
+    let mut pieces = store.pieces_after(after).await?;
+    let now = Timestamp::now();
+    pieces.retain(|piece| !piece.chain.root.is_future(now));
+    Ok(pieces)
+}
+
+/// Reports that writes are at risk once a look has taken `limit`. A store that hangs is given up
+/// only after half a minute.
+async fn report_delay(
+    state: watch::Sender<StreamState>,
+    last_look: Timestamp,
+    limit: Duration,
+) -> Infallible {
+    sleep(limit).await;
+    state.send_if_modified(|state| {
+        if !matches!(state.condition, StreamCondition::Current { .. }) {
+            return false;
+        }
+        let loss = match state.exposure {
+            Some(earlier @ Exposure::WritesSince(_)) => earlier,
+            _ => Exposure::WritesSince(last_look),
+        };
+        *state = StreamState {
+            condition: StreamCondition::Behind(loss),
+            exposure: Some(loss),
+        };
+        true
+    });
+    std::future::pending().await
 }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 
 use super::{History, Point, Replay, Span, Target, is_streamed};
 use crate::etcd::{
-    backup::archive::{BackupStore, Catalog, Choice, Summary},
+    backup::archive::{BackupName, BackupStore, Catalog, Choice, Summary},
     state::Id,
 };
 
@@ -13,6 +13,8 @@ use crate::etcd::{
 pub enum Selection {
     Backup(Choice),
     Point(Target),
+    /// A revision in the span of this backup.
+    Onwards(BackupName, i64),
 }
 
 /// How to reach a point.
@@ -39,6 +41,14 @@ impl BackupStore {
     ) -> Result<Recipe> {
         let backup = match selection {
             Selection::Backup(choice) => self.chosen_backup(catalog, choice).await?,
+            Selection::Onwards(name, revision) => {
+                let mut spans = history.spans.iter();
+                let span = spans.find(|span| span.bases.iter().any(|base| base.name == name));
+                let span = span.with_context(|| format!("backup {name} is gone or damaged"))?;
+                return self
+                    .recipe_in(catalog, span, Target::Revision(revision))
+                    .await;
+            }
             Selection::Point(target) => match self.plain_backup(catalog, history, target).await? {
                 Some(backup) => backup,
                 None => {

@@ -227,7 +227,13 @@ fn covers(line: &[PieceName], base: &Base, starts: &BTreeSet<Chain>) -> bool {
         return false;
     };
     let is_before = |start: &&Chain| start.cluster_id == base.cluster_id && start.root <= base.name;
+    // A backup holds all that was written before it began, unless the cluster has gone back in time.
+    let next = line
+        .iter()
+        .find(|piece| piece.end.revision > base.ends_by.revision);
+    let lacks_earlier_writes = next.is_some_and(|piece| base.name.is_future(piece.end.time));
     starts.iter().rfind(is_before) == Some(&first.chain)
+        && !lacks_earlier_writes
         && first.first <= base.revision + 1
         && base.ends_by.revision <= last.end.revision
 }

@@ -36,7 +36,7 @@ impl BackupStore {
         listed.with_context(|| format!("cannot list {self}/{DIRECTORY}"))?;
         ensure!(
             pieces.len() <= MAX_PIECES,
-            "{self}/{DIRECTORY} holds more than the limit of {MAX_PIECES} pieces"
+            "{self}/{DIRECTORY} holds more than the limit of {MAX_PIECES} pieces; delete the oldest"
         );
         Ok(pieces)
     }

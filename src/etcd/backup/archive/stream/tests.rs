@@ -177,6 +177,32 @@ fn a_backup_from_after_the_cluster_went_back_is_no_base_of_the_old_chain() {
 }
 
 #[test]
+fn nor_is_one_that_was_taken_before_any_agent_had_noticed() {
+    let mut sample = sample();
+    let late = sample.backup(1, 1000, false);
+    let base = sample
+        .catalog
+        .entries
+        .get_mut(&late.root)
+        .unwrap()
+        .base
+        .as_mut()
+        .unwrap();
+    base.revision = 42;
+    base.ends_by.revision = 42;
+    assert_eq!(sample.spans(), "10-50 42-42");
+    let history = sample.history();
+    let span = history.span_for(Target::Time(at(45)), None).unwrap();
+    assert_eq!(
+        span.replay_to(transaction(45).point())
+            .unwrap()
+            .base
+            .revision,
+        35
+    );
+}
+
+#[test]
 fn two_clusters_at_one_time_must_be_told_apart_and_a_strangers_pieces_are_left_alone() {
     let mut sample = sample();
     let other = sample.backup(2, 15, true);
