@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use etcd_client::{
-    Client, CompactionOptions, DeleteOptions, GetOptions, KvClient, LeaseGrantOptions, PutOptions,
-    Txn, TxnOp,
+    Client, DeleteOptions, GetOptions, KvClient, LeaseGrantOptions, PutOptions, Txn, TxnOp,
 };
 use jiff::Timestamp;
 
@@ -122,17 +121,11 @@ impl Session {
         within(STALL_TIMEOUT, delete).await.map(drop)
     }
 
-    /// Drops all history, so that its pages are used again.
+    /// Drops all history, so that its pages are used again. etcd finishes that in the background.
     pub async fn compact(&self) -> Result<()> {
         let revision = self.progress().await?.point.revision;
-        let options = CompactionOptions::new().with_physical();
-        let compact = async {
-            self.keys()
-                .compact(revision, Some(options))
-                .await
-                .map_err(simplify)
-        };
-        Refusal::Compacted.ignore_in(within(10 * STALL_TIMEOUT, compact).await.map(drop))
+        let compact = async { self.keys().compact(revision, None).await.map_err(simplify) };
+        Refusal::Compacted.ignore_in(within(STALL_TIMEOUT, compact).await.map(drop))
     }
 
     /// A lease that exists stays as it is.

@@ -23,6 +23,8 @@ use crate::etcd::{
 
 /// How much is gathered in memory before it is written.
 const MAX_PENDING_BYTES: usize = 16 << 20;
+/// After this much, the pages of values that were written twice are freed.
+const COMPACTION_BYTES: usize = 128 << 20;
 /// etcd's default limit on a transaction.
 const MAX_OPERATIONS: usize = 128;
 const BATCH_BYTES: usize = 1 << 20;
@@ -117,6 +119,7 @@ impl Scratch {
         let wanted = replay.base.revision + 1..=replay.end.revision;
         let mut pieces = store.pieces(replay.pieces.clone());
         let mut pending = Pending::default();
+        let mut uncompacted = 0;
         let mut count = 0;
         let mut reached = replay.base.revision;
         while let Some(piece) = pieces.try_next().await? {
@@ -137,7 +140,12 @@ impl Scratch {
                 }
             }
             if pending.size >= MAX_PENDING_BYTES {
+                uncompacted += pending.size;
                 self.write(restored, std::mem::take(&mut pending)).await?;
+            }
+            if uncompacted >= COMPACTION_BYTES {
+                restored.compact().await?;
+                uncompacted = 0;
             }
         }
         // With no piece, the snapshot itself is the point.
@@ -146,6 +154,10 @@ impl Scratch {
             "the stream ends at revision {reached}"
         );
         self.write(restored, pending).await?;
+        if count > 0 {
+            // No client may read the states in between, which the cluster never had.
+            restored.compact().await?;
+        }
         Ok(count)
     }
 
@@ -161,7 +173,6 @@ impl Scratch {
         let grants = stream::iter(pending.leases()).map(grant);
         grants.buffer_unordered(AT_ONCE).try_collect::<()>().await?;
         let writes = stream::iter(pending.into_batches()).map(|batch| restored.apply(batch));
-        writes.buffer_unordered(AT_ONCE).try_collect::<()>().await?;
-        restored.compact().await
+        writes.buffer_unordered(AT_ONCE).try_collect().await
     }
 }

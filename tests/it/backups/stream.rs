@@ -76,9 +76,7 @@ fn an_outage_of_the_store_is_shown_and_caught_up_on_and_a_gap_starts_a_new_backu
     wait_for_status(node, ROW, "ok", "");
     assert_eq!((spans(node).len(), list(node).len()), (1, 1));
 
-    masters
-        .cloud()
-        .inject(Fault::hang().of("PutObject").times(1));
+    masters.cloud().inject(Fault::hang().of("PutObject"));
     etcd.put("hung", "1");
     wait_for_status(node, ROW, "waiting", "would lose the writes since");
     masters.cloud().clear_faults();

@@ -23,7 +23,7 @@ pub const MAX_TRANSACTION_BYTES: usize = 8 << 20;
 /// Of a file, and of what it decompresses to. A piece that we write has at most a third of it.
 pub(super) const MAX_PIECE_BYTES: usize = 32 << 20;
 /// It is paid for on a master with every write, so it is lower than a snapshot's.
-const LEVEL: u32 = 2;
+const LEVEL: u32 = 1;
 /// Roughly what a change takes in memory beside its key and value.
 const CHANGE_OVERHEAD: usize = 200;
 
