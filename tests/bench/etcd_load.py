@@ -80,7 +80,8 @@ class Connection:
         while len(self.received) >= 9 and len(self.received) >= (
             end := 9 + int.from_bytes(self.received[:3])
         ):
-            self.take(*struct.unpack(">BBI", self.received[3:9]), self.received[9:end])
+            kind, flags, stream = struct.unpack(">BBI", self.received[3:9])
+            self.take(kind, flags, stream, self.received[9:end])
             self.received = self.received[end:]
 
     def take(self, kind: int, flags: int, stream: int, payload: bytes) -> None:
