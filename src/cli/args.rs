@@ -2,7 +2,10 @@
 
 use std::{ffi::OsString, path::PathBuf};
 
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use clap::{
+    Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum,
+    error::{ContextKind, ContextValue},
+};
 
 use super::{backup::BackupCommand, etcd_args::EtcdCommand};
 use crate::{
@@ -186,8 +189,22 @@ impl Cli {
             .into_iter()
             .map(|argument| with_two_dashes(&command, argument))
             .collect();
-        Self::from_arg_matches(&command.try_get_matches_from(arguments)?)
+        let matches = command.try_get_matches_from(arguments);
+        Self::from_arg_matches(&matches.map_err(without_private_key)?)
     }
+}
+
+/// clap quotes a value that it refuses, and that may end up in a log.
+fn without_private_key(mut error: clap::Error) -> clap::Error {
+    for kind in [ContextKind::InvalidValue, ContextKind::InvalidArg] {
+        if error
+            .get(kind)
+            .is_some_and(|value| value.to_string().contains("AGE-SECRET-KEY-1"))
+        {
+            error.insert(kind, ContextValue::String("AGE-SECRET-KEY-…".to_owned()));
+        }
+    }
+    error
 }
 
 /// Turns Go's spelling, `-master=true`, into ours.
@@ -240,6 +257,23 @@ mod tests {
         ] {
             assert_eq!(settings(line), plain, "{line}");
         }
+    }
+
+    #[test]
+    fn a_private_key_is_not_quoted() {
+        let line = [
+            "kubeboot",
+            "--etcd-backup-recipients",
+            "AGE-SECRET-KEY-1QQQ",
+        ];
+        let refusal = Cli::from_arguments(line.map(OsString::from))
+            .err()
+            .unwrap()
+            .to_string();
+        assert!(
+            refusal.contains("a private key") && !refusal.contains("QQQ"),
+            "{refusal}"
+        );
     }
 
     /// clap also reads the doc comments of the types that a command is made of.

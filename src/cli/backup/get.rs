@@ -55,6 +55,7 @@ pub async fn get(context: &Context, arguments: GetArgs) -> Result<u8> {
         inspection,
         writer: HostWriter::new(context.host.clone()),
         api_server_image: arguments.api_server_image,
+        change_interval: context.settings.backups.change_interval,
     };
 
     let mut items = Vec::new();

@@ -153,6 +153,11 @@ fn cells(backup: &Summary) -> Vec<String> {
             None => format!("{} ago", output::age(verification.at)),
         },
     };
+    let note = if backup.is_encrypted() {
+        "; encrypted"
+    } else {
+        ""
+    };
     vec![
         backup.name.to_string(),
         output::age(backup.name.time),
@@ -160,7 +165,7 @@ fn cells(backup: &Summary) -> Vec<String> {
         or_dash(origin.map(|origin| origin.revision.to_string())),
         or_dash(origin.map(|origin| origin.keys.to_string())),
         or_dash(backup.etcd_version.clone()),
-        verified,
+        verified + note,
         cluster_of(backup),
     ]
 }

@@ -6,7 +6,7 @@ mod keys;
 mod list;
 mod restore;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, bail, ensure};
 pub use args::BackupCommand;
 use args::BackupSource;
 pub(super) use restore::rebuild;
@@ -159,6 +159,12 @@ async fn verify(
     }
     let catalog = backup_store.catalog().await?;
     let backup = backup_store.find(&catalog, choice).await?;
+    ensure!(
+        backup.is_encrypted() || source.identity.is_empty(),
+        "backup {} is not encrypted, so it proves nothing about --identity; have the agents been \
+         restarted since etcdBackupRecipients was set?",
+        backup.name
+    );
     backup_store.check_can_open(&catalog, &backup).await?;
     let verifier = inspection?.verifier(&context.host)?;
     let mut change = Change::new(

@@ -8,10 +8,13 @@ mod kinds;
 mod manifest;
 mod query;
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, bail};
 use jiff::{SignedDuration, Timestamp};
 pub use query::{Query, Selector};
 use serde_json::Value;
+use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
 use self::{deletions::Deletions, kinds::Kind};
@@ -31,6 +34,10 @@ use crate::{
     static_pod::ApiServerPod,
 };
 
+/// For the agent to store a piece that is due.
+const STORE_GRACE: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_secs(1);
+
 /// An object, ready for `kubectl apply`.
 pub struct Object {
     pub manifest: Value,
@@ -45,6 +52,8 @@ pub struct Reader {
     pub writer: HostWriter,
     /// `None` takes that of this master's API server.
     pub api_server_image: Option<Image>,
+    /// How often the agents store changes, if they do.
+    pub change_interval: Option<Duration>,
 }
 
 /// What one look at one point has come to.
@@ -69,6 +78,9 @@ impl Reader {
         selection: Option<Selection>,
         found: &mut OnObject<'_>,
     ) -> Result<usize> {
+        if !matches!(selection, Some(Selection::Backup(_))) {
+            self.wait_for_stream().await?;
+        }
         let catalog = self.store.catalog().await?;
         let history = self.store.history(&catalog).await?;
         let may_go_back = selection.is_none();
@@ -109,6 +121,36 @@ impl Reader {
             selection = Selection::Point(earlier);
         }
         bail!("{query} was deleted and made again several times; name a time with --at")
+    }
+
+    /// Whoever has just deleted something must not be shown the object as it was some seconds earlier.
+    async fn wait_for_stream(&self) -> Result<()> {
+        let (Some((cluster_id, live)), Some(interval)) =
+            (self.inspection.seen.live_point(), self.change_interval)
+        else {
+            return Ok(());
+        };
+        if self.store.owner().is_none() {
+            return Ok(());
+        }
+        let deadline = Instant::now() + interval + STORE_GRACE;
+        loop {
+            let history = self.store.history(&self.store.catalog().await?).await?;
+            if history
+                .spans
+                .iter()
+                .any(|span| span.cluster_id == cluster_id && span.end.revision >= live.revision)
+            {
+                return Ok(());
+            }
+            if Instant::now() > deadline {
+                warn!(
+                    "the store lacks the cluster's latest writes, so those are left out; see `kubeboot status`"
+                );
+                return Ok(());
+            }
+            sleep(POLL).await;
+        }
     }
 
     async fn api_server_spec(&self, recipe: &Recipe) -> Result<ApiServerSpec> {
@@ -177,8 +219,17 @@ impl Reader {
             let namespace = query.namespace_for(kind);
             let Some(object) = kind.get(&client, namespace, name).await? else {
                 let deleted = deletions.last_before(kind, namespace, name).await?;
+                let place = match namespace {
+                    Some(implied) if query.namespace.is_none() => {
+                        format!(" in namespace {implied}")
+                    }
+                    _ => String::new(),
+                };
                 return deleted.map(Look::Deleted).with_context(|| {
-                    format!("there was no {query} at that point, and the stream shows no deletion of it before")
+                    format!(
+                        "there was no {query}{place} at that point, and no deletion of it is known; if it \
+                         was lost in a restore, name a time from before that with --at"
+                    )
                 });
             };
             let since = object["metadata"]["deletionTimestamp"].as_str();

@@ -115,6 +115,10 @@ fn a_bad_piece_or_time_names_its_cause_and_the_nearest_point_and_stops_nothing()
         .expect_code(0)
         .expect_says("a replay of 4 changes gives what the cluster held at revision 5");
 
+    new_identity(node, IDENTITY);
+    let drill = masters.kubeboot("a", &format!("backup verify main --identity {IDENTITY}"));
+    drill.expect_code(1).expect_says("is not encrypted");
+
     let piece = &pieces(node)[2];
     node.sh(&format!("cp {piece} /root/piece; echo x >>{piece}"));
     refused("--at now")

@@ -38,7 +38,6 @@ fn what_was_deleted_comes_back_through_kubectl_and_nothing_live_is_changed() {
     masters
         .kubectl("a", "-n shop delete secret password")
         .expect_code(0);
-    wait_until_stored(&node);
     run(&one)
         .expect_code(0)
         .expect_says("secret/password in namespace shop was deleted at revision");

@@ -141,7 +141,9 @@ impl History {
         });
         let cause = match (before, after) {
             (Some(_), None) if has_stranded_pieces => "lies behind a piece that is missing",
-            (Some(_), None) => "is after the last write that the store has",
+            (Some(_), None) => {
+                "is after the last write that the store has so far, which is some seconds behind a running cluster"
+            }
             (Some(_), Some(_)) => {
                 "lies in a gap of the stream, or its changes are missing or no longer kept"
             }
