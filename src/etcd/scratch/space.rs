@@ -16,7 +16,10 @@ const LIVE_MARGIN: u64 = 64 << 20;
 /// The size of the largest database of which `copies` fit. A backup needs two: the snapshot, and
 /// the data made from it.
 pub fn room(host: &Host, layout: &Layout, copies: u64) -> Result<u64> {
-    Ok(host.space(&layout.mount.path)?.free.saturating_sub(MARGIN) / copies)
+    // Whoever takes the scratch space empties it first. A verification may be changing it right now.
+    let in_scratch = host.tree_size(&layout.scratch()).unwrap_or(0);
+    let free = host.space(&layout.mount.path)?.free + in_scratch;
+    Ok(free.saturating_sub(MARGIN) / copies)
 }
 
 /// The volume has only this many bytes free.

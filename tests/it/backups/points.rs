@@ -12,6 +12,8 @@ fn now(node: &Node) -> String {
 fn every_cluster_goes_back_to_a_time_and_abandoned_history_can_still_be_reached() {
     let mut masters = with_brisk_stream().with_events();
     masters.add("a", "a");
+    // Each restore leaves the old data behind.
+    masters.volume("a").disk.grow_to_mib(1024);
     let masters = masters.running();
     let node = masters.node("a");
     node.sh("kubeboot status --wait");
