@@ -28,7 +28,7 @@ pub fn backup_backend(
         Some(StoreUrl::Directory(path)) => {
             BackupBackend::Directory(etcd_root(settings, host)?, path)
         }
-        Some(StoreUrl::S3(url)) => BackupBackend::Bucket(identity.stores.open(url.into())?),
+        Some(StoreUrl::Bucket(url)) => BackupBackend::Bucket(identity.stores.open(url.into())?),
     };
     Ok(Some(backend))
 }

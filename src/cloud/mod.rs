@@ -97,6 +97,7 @@ pub struct Services {
 
 /// Picks the adapters, and asks the cloud which machine this is. Requests are counted in `calls`.
 pub async fn connect(settings: &Settings, calls: CallTally) -> Result<Services> {
+    let calls = kubeboot_rest::Context::new(Arc::new(kubeboot_rest::ProcessEnvironment), calls);
     let (cloud, stores) = match &settings.cloud {
         config::Cloud::Metal { .. } => (None, Connector::off_cloud(calls)),
         config::Cloud::Aws { .. } => {
@@ -134,7 +135,7 @@ mod aws {
 
     const MISSING: &str = "this build lacks the `aws` cargo feature";
 
-    pub async fn connect(_: CallTally) -> Result<(Arc<dyn Cloud>, Connector)> {
+    pub async fn connect(_: kubeboot_rest::Context) -> Result<(Arc<dyn Cloud>, Connector)> {
         bail!(MISSING)
     }
 

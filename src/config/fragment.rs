@@ -19,8 +19,8 @@ use super::{
     volumes::VolumeEntry,
 };
 use crate::model::{
-    ClusterKey, DnsName, Encryption, Filesystem, HostPath, Image, Label, MemberName, Recipient,
-    S3Url, StoreUrl, Taint, VolumeId, yaml::UniqueMap,
+    BucketUrl, ClusterKey, DnsName, Encryption, Filesystem, HostPath, Image, Label, MemberName,
+    Recipient, StoreUrl, Taint, VolumeId, yaml::UniqueMap,
 };
 
 /// Declares each setting once, for clap, for serde and for merging.
@@ -155,7 +155,7 @@ settings! {
     }
     "Certificates" {
         /// An s3:// location through which masters share the CA
-        state_store: S3Url = "URL",
+        state_store: BucketUrl = "URL",
         /// How long issued certificates last; they are renewed after two thirds [default: 365d]
         certificate_lifetime: Period = "TIME",
         /// The CA of etcd's clients, to use with --tls-cert instead of issuing certificates

@@ -11,8 +11,8 @@ use channels::ChannelLocation;
 use serde::Deserialize;
 
 use crate::model::{
-    ClusterKey, Compaction, DnsName, Encryption, ExtraConfig, Filesystem, HostPath, Image,
-    KubernetesVersion, Label, LocalVolume, MemberName, Ports, Recipient, S3Url, StoreUrl, Taint,
+    BucketUrl, ClusterKey, Compaction, DnsName, Encryption, ExtraConfig, Filesystem, HostPath,
+    Image, KubernetesVersion, Label, LocalVolume, MemberName, Ports, Recipient, StoreUrl, Taint,
     VolumeId,
 };
 
@@ -56,7 +56,7 @@ impl Settings {
     pub fn aws_setting(&self) -> Option<&'static str> {
         if matches!(self.cloud, Cloud::Aws { .. }) {
             Some("--cloud aws")
-        } else if matches!(self.backups.store, Some(StoreUrl::S3(_))) {
+        } else if matches!(self.backups.store, Some(StoreUrl::Bucket(_))) {
             Some("an s3:// backup store")
         } else if self.certificates.state_store.is_some() {
             Some("--state-store")
@@ -175,7 +175,7 @@ pub struct BackupSettings {
 /// Where etcd's certificates come from.
 #[derive(Clone, Debug)]
 pub struct CertificateSettings {
-    pub state_store: Option<S3Url>,
+    pub state_store: Option<BucketUrl>,
     pub lifetime: Duration,
     /// Ready-made certificates for clients and for peers, in that order.
     pub supplied: Option<[SuppliedFiles; 2]>,

@@ -36,7 +36,7 @@ pub use shared::{
     ETCD_HOSTS_FILE, KopsSpec, LocalMember, MemberNames, PeerAddresses, PeerName,
     SUPER_ADMIN_KUBECONFIG,
 };
-pub use store::{Encryption, S3Url, StoreUrl};
+pub use store::{BucketUrl, Encryption, StoreUrl};
 pub use version::{Versioned, check_format_version};
 pub use volume::{
     DIRECTORY_MARKER, FALLBACK_MOUNT_PARENT, Filesystem, Inventory, LocalVolume, MOUNT_PARENT,

@@ -4,14 +4,14 @@ use kubeboot_store::{Location, Scheme};
 
 /// An S3 bucket and key prefix.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct S3Url {
+pub struct BucketUrl {
     pub bucket: String,
     /// Has no slash at either end.
     pub prefix: String,
 }
 
-impl From<S3Url> for Location {
-    fn from(url: S3Url) -> Self {
+impl From<BucketUrl> for Location {
+    fn from(url: BucketUrl) -> Self {
         Self {
             scheme: Scheme::S3,
             bucket: url.bucket,
@@ -20,7 +20,7 @@ impl From<S3Url> for Location {
     }
 }
 
-impl std::str::FromStr for S3Url {
+impl std::str::FromStr for BucketUrl {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -37,12 +37,12 @@ impl std::str::FromStr for S3Url {
     }
 }
 
-super::deserialize_from_str!(S3Url);
+super::deserialize_from_str!(BucketUrl);
 
 /// Where backups go.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum StoreUrl {
-    S3(S3Url),
+    Bucket(BucketUrl),
     Directory(super::HostPath),
 }
 
@@ -51,7 +51,7 @@ impl std::str::FromStr for StoreUrl {
 
     fn from_str(text: &str) -> Result<Self, String> {
         if text.starts_with("s3://") {
-            return text.parse().map(Self::S3);
+            return text.parse().map(Self::Bucket);
         }
         let path = text.strip_prefix("file://").unwrap_or(text).parse();
         path.map(Self::Directory)

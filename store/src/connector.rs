@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use kubeboot_rest::{Context, ProcessEnvironment};
 
 #[cfg(feature = "aws")]
 use crate::aws::{Aws, Platform};
@@ -12,16 +13,16 @@ use crate::{Backend, CallTally, Location, Scheme};
 /// share them.
 #[derive(Clone)]
 pub struct Connector {
-    calls: CallTally,
+    context: Context,
     #[cfg(feature = "aws")]
     aws: Arc<Aws>,
 }
 
 impl Connector {
     /// Credentials come from the environment, or from what that names. No metadata service is asked.
-    pub fn off_cloud(calls: CallTally) -> Self {
+    pub fn off_cloud(context: Context) -> Self {
         Self {
-            calls,
+            context,
             #[cfg(feature = "aws")]
             aws: Aws::new(Platform::OffCloud),
         }
@@ -29,17 +30,17 @@ impl Connector {
 
     /// For an EC2 instance in `region`, whose role gives credentials where nothing else does.
     #[cfg(feature = "aws")]
-    pub fn on_ec2(region: &str, calls: CallTally) -> Self {
+    pub fn on_ec2(region: &str, context: Context) -> Self {
         let region = region.to_owned();
         let aws = Aws::new(Platform::Ec2 { region });
-        Self { calls, aws }
+        Self { context, aws }
     }
 
     /// For a program that is not told where it runs. A metadata service is asked only if
     /// nothing else gives credentials, and never if `S3_ENDPOINT` is set.
     pub fn anywhere() -> Self {
         Self {
-            calls: CallTally::default(),
+            context: Context::new(Arc::new(ProcessEnvironment), CallTally::default()),
             #[cfg(feature = "aws")]
             aws: Aws::new(Platform::Unknown),
         }
@@ -47,7 +48,7 @@ impl Connector {
 
     /// Where this process counts its requests.
     pub fn calls(&self) -> &CallTally {
-        &self.calls
+        self.context.calls()
     }
 
     /// For the SDK's clients, so that they use the same credentials.
@@ -60,7 +61,7 @@ impl Connector {
     pub fn open(&self, location: Location) -> Result<Arc<dyn Backend>> {
         match location.scheme {
             #[cfg(feature = "aws")]
-            Scheme::S3 => Ok(crate::s3::open(&self.aws, &self.calls, location)),
+            Scheme::S3 => Ok(crate::s3::open(&self.aws, self.calls(), location)),
             #[cfg(not(feature = "aws"))]
             Scheme::S3 => anyhow::bail!("this build has no S3 support (cargo feature `aws`)"),
         }

@@ -11,15 +11,12 @@
 #[cfg(feature = "aws")]
 mod aws;
 mod connector;
-mod error;
 mod location;
 #[cfg(feature = "aws")]
 mod s3;
-mod tally;
 mod traits;
 
 pub use connector::Connector;
-pub use error::{Cause, Refusal, RequestError, retry_transient};
+pub use kubeboot_rest::{CallTally, Calls, Cause, Refusal, RequestError, retry_transient};
 pub use location::{Location, Scheme};
-pub use tally::{CallTally, Calls};
 pub use traits::{Backend, Download, Encryption, Lock, OnObject, Store, StoreWriter, Upload};

@@ -11,16 +11,17 @@ use std::sync::Arc;
 use anyhow::Result;
 use ec2::Ec2Cloud;
 use kubeboot_cloud_aws::{Ec2, Route53, Session, this_instance};
-use kubeboot_store::{CallTally, Connector};
+use kubeboot_rest::Context;
+use kubeboot_store::Connector;
 use route53::Route53Zone;
 
 use super::Cloud;
 use crate::{dns::Zone, model::DnsName};
 
 /// Asks the metadata service which instance this is. The connector has that instance's role.
-pub async fn connect(calls: CallTally) -> Result<(Arc<dyn Cloud>, Connector)> {
+pub async fn connect(context: Context) -> Result<(Arc<dyn Cloud>, Connector)> {
     let metadata = this_instance().await?;
-    let connector = Connector::on_ec2(&metadata.region, calls);
+    let connector = Connector::on_ec2(&metadata.region, context);
     let client = Ec2::new(&Session::new(&connector).await);
     Ok((Arc::new(Ec2Cloud::new(client, metadata)), connector))
 }

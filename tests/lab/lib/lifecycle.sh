@@ -26,9 +26,9 @@ remove_cgroup() {
 
 # Replaces this shell. Nothing of the caller's environment, least of all its credentials, gets in.
 exec_isolated() {
-  local aws
-  mapfile -t aws <"$state/aws.env"
-  exec env -i HOME=/root PATH="/root/bin:/opt/kubeboot:/opt/tools/bin:/usr/sbin:/usr/bin:/sbin:/bin" "${aws[@]}" "$@"
+  local variables
+  mapfile -t variables <"$state/environment"
+  exec env -i HOME=/root PATH="/root/bin:/opt/kubeboot:/opt/tools/bin:/usr/sbin:/usr/bin:/sbin:/bin" "${variables[@]}" "$@"
 }
 
 outside() (exec_isolated nsenter -t "$(<"$state/network.pid")" --net "$@")
@@ -43,7 +43,7 @@ up() {
   echo "$hierarchy/${state##*/}" >"$state/cgroup"
   mkdir "$(<"$state/cgroup")"{,/control}
   join_cgroup control
-  echo AWS_EC2_METADATA_DISABLED=true >"$state/aws.env"
+  printf '%s\n' AWS_EC2_METADATA_DISABLED=true CLOUD_METADATA_ENDPOINT=http://10.77.0.254:8169 >"$state/environment"
   for program; do ln -L "$program" "$state/bin" 2>/dev/null || cp "$program" "$state/bin"; done
 
   setsid unshare --net sleep infinity </dev/null &>/dev/null &
@@ -87,28 +87,16 @@ END
 
 heal() { (on "$1" nft 'add table inet partition; delete table inet partition'); }
 
-cloud() {
-  outside env LAB_DIR="$state" KUBEBOOT_LAB_TOOLS="$tools" PYTHONPATH="$here" \
-    setsid "$tools/venv/bin/python" -B -m cloud </dev/null &>"$state/cloud.log" &
-  until [[ -S $state/cloud.sock ]]; do
-    kill -0 $! 2>/dev/null || die "the cloud did not start: $(<"$state/cloud.log")"
-    sleep 0.05
-  done
-  printf '%s\n' AWS_EC2_METADATA_SERVICE_ENDPOINT=http://10.77.0.254:8169 AWS_ENDPOINT_URL=http://10.77.0.254:4566 \
-    >"$state/aws.env.new"
-  mv "$state/aws.env.new" "$state/aws.env"
-}
+# set_variables NAME=VALUE...: for every later command. The last value of a name counts.
+set_variables() { printf '%s\n' "$@" >>"$state/environment"; }
 
-cloud-call() { /usr/bin/python3 "$here/cloud_call.py" "$state/cloud.sock" "$1"; }
-
-# It checks signatures, which the simulated S3 does not.
-minio() {
-  local address=10.77.0.254:9000 secret=lab-secret
-  outside env HOME="$state" MINIO_UPDATE=off MINIO_BROWSER=off MINIO_ROOT_USER=lab MINIO_ROOT_PASSWORD=$secret \
-    setsid "$tools/minio/bin/minio" server --quiet --address $address "$state/minio" </dev/null &>"$state/minio.log" &
-  until outside curl -fs http://$address/minio/health/cluster; do
-    kill -0 $! 2>/dev/null || die "MinIO did not start: $(<"$state/minio.log")"
-    sleep 0.1
-  done
-  printf '%s\n' S3_ENDPOINT=http://$address S3_ACCESS_KEY_ID=lab S3_SECRET_ACCESS_KEY=$secret >>"$state/aws.env"
+# Makes $state/server.{crt,key} for 10.77.0.254, under /share/lab-ca.crt. Later commands trust that beside the system's CAs.
+server_certificate() {
+  local new=(openssl req -x509 -days 2 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256) ca=$state/share/lab-ca.crt
+  [[ ! -e $state/server.crt ]] || return 0
+  "${new[@]}" -subj /CN=lab -keyout "$state/ca.key" -out "$ca" 2>/dev/null
+  "${new[@]}" -subj /CN=cloud -keyout "$state/server.key" -out "$state/server.crt" -CA "$ca" -CAkey "$state/ca.key" \
+    -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:10.77.0.254 2>/dev/null
+  cat /etc/ssl/certs/ca-certificates.crt "$ca" >"$state/share/ca-certificates.crt"
+  set_variables SSL_CERT_FILE=/share/ca-certificates.crt
 }

@@ -1,17 +1,19 @@
 //! Failed requests. Their text holds no request ID and no timing, so that a failure which repeats
 //! is not taken for a new one.
 
-use std::{error::Error, fmt, time::Duration};
+use std::{error::Error, fmt, iter, time::Duration};
 
 use backon::{ExponentialBuilder, Retryable};
 use http::StatusCode;
 
 /// The codes of transient failures that can come with a status which does not say so.
-const TRANSIENT_CODES: [&str; 4] = [
-    "InternalError",
-    "RequestTimeout",
-    "ServiceUnavailable",
+const TRANSIENT_CODES: [&str; 3] = ["InternalError", "RequestTimeout", "ServiceUnavailable"];
+/// The same for throttling. Google sends its two with 403.
+const THROTTLING_CODES: [&str; 4] = [
+    "ServerBusy",
     "SlowDown",
+    "rateLimitExceeded",
+    "userRateLimitExceeded",
 ];
 
 /// A request that failed.
@@ -62,18 +64,36 @@ impl Refusal {
 
     /// Whether the same request may succeed a moment later.
     pub fn is_transient(&self) -> bool {
-        let code = self.code.as_deref().unwrap_or_default();
         self.status.is_server_error()
-            || self.status == StatusCode::TOO_MANY_REQUESTS
-            || TRANSIENT_CODES.contains(&code)
+            || self.is_throttling()
+            || TRANSIENT_CODES.contains(&self.code())
+    }
+
+    /// Whether the server turned the request away as one too many.
+    pub fn is_throttling(&self) -> bool {
+        self.status == StatusCode::TOO_MANY_REQUESTS || THROTTLING_CODES.contains(&self.code())
+    }
+
+    /// Empty if there is none.
+    pub fn code(&self) -> &str {
+        self.code.as_deref().unwrap_or_default()
+    }
+
+    /// Whether the message holds `words`, which are in lower case.
+    pub fn says(&self, words: &str) -> bool {
+        let message = self.message.as_deref().unwrap_or_default();
+        message.to_lowercase().contains(words)
     }
 }
 
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match &self.code {
-            Some(code) => write!(f, "{code}: {}", self.message.as_deref().unwrap_or_default()),
-            None => write!(f, "the server answered {}", self.status),
+        match (&self.code, &self.message) {
+            (Some(code), message) => {
+                write!(f, "{code}: {}", message.as_deref().unwrap_or_default())
+            }
+            (None, Some(message)) => write!(f, "{}: {message}", self.status),
+            (None, None) => write!(f, "the server answered {}", self.status),
         }
     }
 }
@@ -136,4 +156,10 @@ fn is_transient(error: &anyhow::Error) -> bool {
         Cause::RegionUnknown(_) | Cause::Connection(_) => true,
         Cause::Timeout(_) | Cause::Other(_) => false,
     }
+}
+
+/// The innermost error, since the outer ones quote URLs and timings.
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    let chain = iter::successors(Some(error), |&error| error.source());
+    chain.last().unwrap_or(error).to_string()
 }

@@ -1,0 +1,1 @@
+//! The agent against Debian's Keystone, Swift and Cinder.

@@ -1,0 +1,4 @@
+# shellcheck shell=bash disable=SC2154  # ../install sets $tools, $here and $scratch
+# Debian's Keystone, Swift and Cinder.
+
+openstack_servers() { :; }
