@@ -62,8 +62,7 @@ impl Connector {
         match location.scheme {
             #[cfg(feature = "aws")]
             Scheme::S3 => Ok(crate::s3::open(&self.aws, self.calls(), location)),
-            #[cfg(not(feature = "aws"))]
-            Scheme::S3 => anyhow::bail!("this build has no S3 support (cargo feature `aws`)"),
+            scheme => Err(scheme.left_out()),
         }
     }
 }
