@@ -1,4 +1,4 @@
-//! Driving the simulated AWS.
+//! Driving a simulated cloud.
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Write};
@@ -8,15 +8,17 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{Disk, Lab, Node};
+use super::{Disk, Lab, Node, Provider};
 
-/// The tags of an instance or a volume.
+/// The tags of an instance or a volume. On DigitalOcean each is `key:value`, or `key` if the value
+/// is empty.
 pub type Tags = BTreeMap<String, String>;
 
-/// The simulated AWS, region us-east-1. Its VPC name server is at `Cloud::ADDRESS`.
+/// A simulated cloud. Only AWS has zones of DNS, buckets, and a name server at `Cloud::ADDRESS`.
 #[derive(Clone)]
 pub struct Cloud {
-    lab: Lab,
+    pub lab: Lab,
+    pub provider: Provider,
 }
 
 /// How to launch an instance.
@@ -31,10 +33,14 @@ pub struct InstanceOptions {
 /// How to create a volume.
 #[derive(Serialize)]
 pub struct VolumeOptions {
+    /// On AWS a volume has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     pub zone: char,
     pub from_snapshot: bool,
     pub multi_attach: bool,
-    /// Makes it the root volume of this node's instance.
+    /// On AWS, makes it the root volume of this node's instance.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub root_of: Option<u8>,
 }
 
@@ -51,6 +57,7 @@ impl Default for InstanceOptions {
 impl Default for VolumeOptions {
     fn default() -> Self {
         Self {
+            name: None,
             zone: 'a',
             from_snapshot: false,
             multi_attach: false,
@@ -92,12 +99,13 @@ pub struct Record {
 impl Cloud {
     pub const ADDRESS: &str = "10.77.0.254";
 
-    pub(super) fn start(lab: &Lab) -> Self {
-        lab.script(&["cloud"]);
-        Self { lab: lab.clone() }
+    pub(super) fn start(lab: &Lab, provider: Provider) -> Self {
+        lab.script(&["cloud", provider.name()]);
+        let lab = lab.clone();
+        Self { lab, provider }
     }
 
-    /// Boots node `number` as a Nitro instance in zone a.
+    /// Boots node `number` as an instance in zone a. On AWS it is a Nitro one.
     pub fn launch(&self, number: u8, tags: &Tags) -> Node {
         self.launch_with(number, tags, InstanceOptions::default())
     }
@@ -128,7 +136,7 @@ impl Cloud {
     }
 
     pub fn volume_with(&self, tags: &Tags, options: VolumeOptions) -> Volume {
-        let disk = self.lab.disk(&format!("ebs-{:08x}", fastrand::u32(..)));
+        let disk = self.lab.disk(&format!("disk-{:08x}", fastrand::u32(..)));
         let mut request = json!(options);
         (request["disk"], request["tags"]) = (json!(disk.name), json!(tags));
         let id = self.ask("create_volume", request);
@@ -139,6 +147,7 @@ impl Cloud {
         self.ask("delete_volume", json!({"volume": volume.id}))
     }
 
+    /// `device` is AWS's or GCE's device name, or Azure's LUN. Only AWS needs one.
     pub fn attach(&self, volume: &Volume, node: &Node, device: &str) {
         self.ask(
             "attach",
@@ -203,6 +212,11 @@ impl Cloud {
     /// The most items in a page of volumes, zones or records.
     pub fn set_page_size(&self, size: usize) {
         self.ask("set_page_size", json!({"size": size}))
+    }
+
+    /// Whether the metadata service or the login gave this token out, and it has not expired.
+    pub fn accepts_token(&self, token: &str) -> bool {
+        self.ask("accepts_token", json!({"token": token}))
     }
 
     pub fn inject(&self, fault: super::Fault) {

@@ -17,6 +17,7 @@ mod minio;
 mod node;
 mod output;
 mod process;
+mod provider;
 mod wait;
 mod writer;
 
@@ -37,6 +38,7 @@ pub use fault::Fault;
 pub use node::{Kubernetes, Node};
 pub use output::Output;
 pub use process::Process;
+pub use provider::Provider;
 pub use wait::{eventually, eventually_within, throughout};
 pub use writer::Writer;
 
@@ -104,7 +106,12 @@ impl Lab {
 
     /// Starts the simulated AWS, once per lab. The AWS SDK on every node then talks to it.
     pub fn cloud(&self) -> Cloud {
-        Cloud::start(self)
+        self.cloud_of(Provider::Aws)
+    }
+
+    /// Starts a simulated cloud, once per lab, and points every later command at it.
+    pub fn cloud_of(&self, provider: Provider) -> Cloud {
+        Cloud::start(self, provider)
     }
 
     /// The directory that every node sees as `/share`.
@@ -141,7 +148,7 @@ impl Lab {
         })
     }
 
-    /// Where the simulated AWS logs each call.
+    /// Where the simulated cloud logs each call.
     pub fn cloud_log(&self) -> PathBuf {
         self.dir().join("cloud.log")
     }

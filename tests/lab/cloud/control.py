@@ -1,21 +1,13 @@
-"""What tests ask of the cloud, uncounted and free of faults.
-
-A request is one line of JSON: `op` names a method of Control, and the other keys are its arguments.
-The reply is one line, with `result` or `error`.
-"""
+"""What tests ask of the cloud, uncounted and free of faults."""
 
 import base64
-import json
-import threading
-import traceback
 from dataclasses import asdict, dataclass
-from pathlib import Path
-from socketserver import StreamRequestHandler, ThreadingUnixStreamServer
-from typing import Any
+
+from clouds.faults import Faults
+from clouds.harness import FaultControl
 
 from .backend import REGION, Backend
 from .ec2 import Ec2
-from .faults import Fault, Faults
 from .machines import Machines
 from .messages import Call, parse, text
 from .proxy import Proxy
@@ -23,7 +15,7 @@ from .route53 import Record, Route53
 
 
 @dataclass
-class Control:
+class Control(FaultControl):
     backend: Backend
     machines: Machines
     ec2: Ec2
@@ -111,15 +103,6 @@ class Control:
     def set_page_size(self, size: int) -> None:
         self.ec2.page_size = self.route53.page_size = size
 
-    def inject(self, **fault: Any) -> None:
-        self.faults.add(Fault(**fault))
-
-    def has_struck(self, **fault: Any) -> bool:
-        return self.faults.has_struck(Fault(**fault))
-
-    def lift(self, **fault: Any) -> None:
-        self.faults.remove(Fault(**fault))
-
     def clear_faults(self) -> None:
         self.faults.clear()
         for volume in self.machines.volumes.values():
@@ -129,17 +112,3 @@ class Control:
 
     def calls(self) -> list[dict[str, object]]:
         return self.proxy.calls
-
-
-def control_server(path: Path, lock: threading.Lock, control: Control) -> ThreadingUnixStreamServer:
-    class Handler(StreamRequestHandler):
-        def handle(self) -> None:
-            try:
-                arguments = json.loads(self.rfile.readline())
-                with lock:
-                    reply = json.dumps({"result": getattr(control, arguments.pop("op"))(**arguments)})
-            except Exception:
-                reply = json.dumps({"error": traceback.format_exc()})
-            self.wfile.write(reply.encode() + b"\n")
-
-    return ThreadingUnixStreamServer(str(path), Handler)

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta, timezone
 from typing import Any
 
+from clouds.harness import node_of
 from werkzeug.wrappers import Request, Response
 
 from .backend import REGION
 from .machines import Instance, Machines
-from .messages import node_of
 
 LONGEST_TOKEN_SECONDS = 21600
 TTL_HEADER = "X-aws-ec2-metadata-token-ttl-seconds"

@@ -1,16 +1,14 @@
 """Ties instances to the lab's nodes, and volumes to its disks."""
 
 import itertools
-import subprocess
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
-from pathlib import Path
+
+from clouds.faults import Faults
+from clouds.harness import lab
 
 from .backend import Backend
-from .faults import Faults
 from .messages import AwsError, Call, text
-
-LAB = Path(__file__).parent.parent / "lab"
 
 
 @dataclass
@@ -45,10 +43,6 @@ class Volume:
     zone: str
     multi_attach: bool = False
     attachment: Attachment | None = None
-
-
-def lab(*arguments: object) -> None:
-    subprocess.run([LAB, *map(str, arguments)], check=True)
 
 
 class Machines:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from xml.etree.ElementTree import Element, fromstring, tostring
 from xml.sax.saxutils import escape
 
-from werkzeug.wrappers import Request, Response
+from werkzeug.wrappers import Response
 
 
 @dataclass
@@ -23,6 +23,10 @@ class Call:
         if self.service == "ec2":
             return not self.action.startswith("Describe") and self.params.get("DryRun") != "true"
         return self.method not in ("GET", "HEAD")
+
+    @property
+    def is_later_page(self) -> bool:
+        return "NextToken" in self.params
 
 
 class AwsError(Exception):
@@ -64,7 +68,3 @@ def child(parent: Element, tag: str) -> Element:
         found = Element(tag)
         parent.append(found)
     return found
-
-
-def node_of(request: Request) -> int:
-    return int((request.remote_addr or "0").rpartition(".")[2])

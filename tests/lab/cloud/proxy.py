@@ -8,12 +8,14 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
+from clouds.faults import Faults
+from clouds.harness import node_of
 from werkzeug.wrappers import Request, Response
 
 from .backend import Backend
 from .ec2 import Ec2
-from .faults import Faults
-from .messages import AwsError, Call, node_of
+from .faults import refuse
+from .messages import AwsError, Call
 from .route53 import Route53
 
 # The first pattern that matches "METHOD path?query" names the action.
@@ -89,7 +91,7 @@ class Proxy:
             return self._faults.strikes("hang", call)
 
     def _answer(self, call: Call) -> Response:
-        self._faults.refuse(call)
+        refuse(self._faults, call)
         if not call.action.startswith("Describe"):
             response = self._handlers[call.service](call)
             if call.service == "route53" and self._faults.strikes("spreading", call):

@@ -5,7 +5,8 @@ import struct
 import threading
 from socketserver import BaseRequestHandler, ThreadingUDPServer
 
-from .faults import Faults
+from clouds.faults import Faults
+
 from .messages import Call
 from .route53 import Route53
 

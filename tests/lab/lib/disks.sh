@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2154  # ../lab sets $state, $tools, $here and $self
 # A disk is disks/NAME.img behind the loop device in NAME.loop, which it keeps until the lab goes down.
-# NAME.plug holds "N DEVICE [SERIAL]" while it is plugged into node N.
+# NAME.plug holds "N DEVICE [SERIAL | LINK...]" while it is plugged into node N.
 
 disk() {
   local disk=$state/disks/$1
@@ -48,8 +48,9 @@ plug() {
 }
 
 show_device() {
-  local disk=$state/disks/$1 n device serial loop
+  local disk=$state/disks/$1 n device serial links="" loop
   read -r n device serial <"$disk.plug"
+  [[ $serial != /dev/* ]] || links=$serial serial=""
   loop=$(<"$disk.loop")
   # shellcheck disable=SC2016  # the node's shell expands these
   (on "$n" sh -ec '
@@ -61,7 +62,11 @@ show_device() {
       printf "%-40s\n" "Amazon Elastic Block Store" >"$entry/device/model"
       printf "%-20s\n" "$serial" >"$entry/device/serial"
     fi
-    mknod "$device" b $(tr : " " <"$real/dev")' sh "$device" "${loop##*/}" "$serial")
+    mknod "$device" b $(tr : " " <"$real/dev")
+    for link in $4; do
+      mkdir -p "${link%/*}"
+      ln -sr "$device" "$link"
+    done' sh "$device" "${loop##*/}" "$serial" "$links")
 }
 
 await_unmounted() {
@@ -71,9 +76,10 @@ await_unmounted() {
 }
 
 hide_device() {
-  local disk=$state/disks/$1 n device
-  read -r n device _ <"$disk.plug"
-  ! is_up "$n" || (on "$n" rm -rf "$device" "/sys/block/${device##*/}")
+  local disk=$state/disks/$1 n device rest links=()
+  read -r n device rest <"$disk.plug"
+  [[ $rest != /dev/* ]] || read -ra links <<<"$rest"
+  ! is_up "$n" || (on "$n" rm -rf "${links[@]}" "$device" "/sys/block/${device##*/}")
   rm "$disk.plug"
 }
 

@@ -1,0 +1,1 @@
+"""The simulated clouds other than AWS, and what they share with it. See docs/testing.md."""

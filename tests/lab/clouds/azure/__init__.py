@@ -1,0 +1,1 @@
+"""Azure, with each master in a uniform scale set."""
