@@ -26,7 +26,7 @@ use crate::source::{Location, Sources};
 use crate::subject::{self, Subject};
 use crate::sync::{self, LeaseHandle, Members, Membership};
 
-/// Where a channel is: an absolute path, or a `file://`, `http(s)://` or `s3://` URL.
+/// Where a channel is: an absolute path, a `file://` or `http(s)://` URL, or one in any of kops' object stores.
 #[derive(Clone, PartialEq, Eq)]
 pub struct ChannelLocation(Location);
 

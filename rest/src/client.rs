@@ -9,8 +9,7 @@ use http::Method;
 use tokio::time::Instant;
 
 use crate::{
-    Access, Allowance, Cause, Context, Login, Refusal, Request, allowance::Spending,
-    request::Target,
+    Access, Allowance, Cause, Context, Login, Refusal, Request, allowance::Spending, target::Target,
 };
 
 /// A token is replaced this long before it expires.
@@ -63,6 +62,13 @@ impl Client {
         Request::new(self.clone(), method, action, Target::Path(segments))
     }
 
+    /// Like `request`, for the name of an object. Stores give `:` and `+` meanings of their own, so
+    /// those are encoded too.
+    pub fn object(&self, method: Method, action: &'static str, path: &[&str]) -> Request {
+        let segments = path.iter().map(ToString::to_string).collect();
+        Request::new(self.clone(), method, action, Target::Object(segments))
+    }
+
     /// Short for a `request` with GET.
     pub fn get(&self, action: &'static str, path: &[&str]) -> Request {
         self.request(Method::GET, action, path)
@@ -78,7 +84,8 @@ impl Client {
         self.spending().wait()
     }
 
-    pub(crate) fn context(&self) -> &Context {
+    /// What it shares with the process's other clients.
+    pub fn context(&self) -> &Context {
         &self.0.context
     }
 

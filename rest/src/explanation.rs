@@ -19,7 +19,9 @@ pub fn refusal(status: StatusCode, headers: &HeaderMap, body: &[u8], secret: &st
     Refusal {
         status,
         code: in_body.or_else(in_header).map(|it| for_log(it, secret)),
-        message: message(&document).map(|it| for_log(it, secret)),
+        message: message(&document)
+            .or_else(|| xml_message(body))
+            .map(|it| for_log(it, secret)),
         region: None,
     }
 }
@@ -30,6 +32,11 @@ fn message(document: &Value) -> Option<&str> {
     let nested = outer.values().find_map(|inner| inner.get("message"));
     let found = nested.or(outer.get("message"));
     found.or(outer.get("error_description"))?.as_str()
+}
+
+fn xml_message(body: &[u8]) -> Option<&str> {
+    let (_, rest) = str::from_utf8(body).ok()?.split_once("<Message>")?;
+    Some(rest.split_once("</Message>")?.0)
 }
 
 /// Later lines hold request IDs and times.

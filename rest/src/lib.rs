@@ -15,6 +15,7 @@ mod explanation;
 pub mod login;
 mod request;
 mod tally;
+mod target;
 #[cfg(test)]
 mod tests;
 mod variables;

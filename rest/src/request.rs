@@ -8,20 +8,16 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode, header::RETRY_AFTER};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use reqwest::{Body, Response};
 use serde::{Serialize, de::DeserializeOwned};
-use url::Url;
 
-use crate::{Access, Cause, Client, Refusal, RequestError, explanation, root_cause};
+use crate::{
+    Access, Cause, Client, Refusal, RequestError, explanation, root_cause, target::Target,
+};
 
 const USUAL_TIMEOUT: Duration = Duration::from_secs(10);
 /// For every answer but a download, whose reader knows how large it may be.
 const MAX_ANSWER_BYTES: usize = 32 << 20;
 /// For a server that throttles, and does not say for how long.
 const USUAL_RETRY_AFTER: Duration = Duration::from_secs(5);
-
-pub(crate) enum Target {
-    Path(Vec<String>),
-    Link(String),
-}
 
 enum Content {
     None,
@@ -176,7 +172,7 @@ impl Request {
     }
 
     async fn send_with(&mut self, access: &Access) -> Result<Response, Cause> {
-        let url = self.url(&access.base)?;
+        let url = self.target.url(&access.base, &self.query)?;
         let server = url.origin().ascii_serialization();
         let pool = self.client.context().pool(&access.route, &url).await;
         let pool = pool.map_err(|error| Cause::Other(format!("{error:#}")))?;
@@ -211,17 +207,6 @@ impl Request {
         response.map_err(|error| Cause::Connection(format!("{server}: {}", root_cause(&error))))
     }
 
-    fn url(&self, base: &Url) -> Result<Url, Cause> {
-        let mut url = match &self.target {
-            Target::Path(segments) => below(base, segments)?,
-            Target::Link(link) => at_same_origin(base, link)?,
-        };
-        if !self.query.is_empty() {
-            url.query_pairs_mut().extend_pairs(&self.query);
-        }
-        Ok(url)
-    }
-
     async fn refusal(&self, response: Response, access: &Access) -> Refusal {
         let status = response.status();
         let headers = response.headers().clone();
@@ -239,31 +224,6 @@ impl Request {
         }
         refusal
     }
-}
-
-fn below(base: &Url, segments: &[String]) -> Result<Url, Cause> {
-    // A URL would resolve the dots, and so name something else.
-    if let Some(dots) = segments.iter().find(|it| *it == "." || *it == "..") {
-        return Err(Cause::Other(format!("{dots:?} cannot stand in a path")));
-    }
-    let mut url = base.clone();
-    if let Ok(mut path) = url.path_segments_mut() {
-        path.pop_if_empty().extend(segments);
-    }
-    Ok(url)
-}
-
-fn at_same_origin(base: &Url, link: &str) -> Result<Url, Cause> {
-    let url = base.join(link);
-    let url = url.map_err(|error| Cause::Other(format!("the answer has a bad link: {error}")))?;
-    if url.origin() != base.origin() {
-        return Err(Cause::Other(format!(
-            "the answer links to {}, and the token goes only to {}",
-            url.origin().ascii_serialization(),
-            base.origin().ascii_serialization()
-        )));
-    }
-    Ok(url)
 }
 
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {

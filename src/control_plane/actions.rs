@@ -147,10 +147,16 @@ impl Action for ControlPlaneAction {
         match self {
             Self::Write(edit) => edit.remedy(),
             Self::Note { .. } => "check that the root disk is writable and has room".to_owned(),
+            Self::MakeKeys {
+                place: KeyPlace::Store(url),
+                ..
+            } => {
+                format!("mend what kubeadm names; or {}", store_remedy(url))
+            }
             Self::MakeKeys { .. } | Self::Run { .. } | Self::RunOnline { .. } => {
                 "mend what kubeadm names, on the host or in the kubeadmConfig".to_owned()
             }
-            Self::ShareKeys(..) => "check the state store".to_owned(),
+            Self::ShareKeys(_, url) => store_remedy(url),
             Self::Restart(..) => "check that the container runtime runs".to_owned(),
             Self::Backup(_) => "check the backup store; the upgrade waits for it".to_owned(),
             Self::Record { .. } => "see the API server's log".to_owned(),
@@ -166,4 +172,11 @@ impl Action for ControlPlaneAction {
             _ => Timeout::Within(Duration::from_secs(60)),
         }
     }
+}
+
+fn store_remedy(url: &str) -> String {
+    format!(
+        "check that this node may create {url} and the probe beside it; if the store ignores \
+         conditional writes, use another, or unset --state-store"
+    )
 }

@@ -4,7 +4,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use kube::api::PostParams;
-use kubeboot_store::StoreWriter;
+use kubeboot_store::{StoreWriter, create_once};
 
 use super::{
     actions::{ControlPlaneAction, Invocation, KeyPlace},
@@ -91,7 +91,7 @@ impl ControlPlaneExecutor {
 
     async fn share(&self, keys: &Keys) -> Result<()> {
         let store = self.state_store.as_ref().context("no state store is set")?;
-        store.create(paths::STORED_KEYS, keys::to_yaml(keys)?).await
+        create_once(&**store, paths::STORED_KEYS, keys::to_yaml(keys)?).await
     }
 
     async fn note(&self, progress: Progress) -> Result<()> {

@@ -210,8 +210,9 @@ impl ControlPlanePlanner {
             return Some(progress.events_urls.clone());
         }
         let inventory = self.inputs.inventory.borrow().clone()?;
-        let mut claimed = inventory.held.values().flat_map(|it| it.claims.keys());
-        let is_claimed = claimed.any(|key| key.as_str() == "events");
+        let events = "events".parse().ok()?;
+        let mut held = inventory.held.values();
+        let is_claimed = held.any(|volume| volume.claimed_member(&events).is_some());
         (!is_claimed && inventory.awaited.is_empty()).then(Vec::new)
     }
 

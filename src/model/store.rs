@@ -31,12 +31,7 @@ impl std::str::FromStr for BucketUrl {
                 Scheme::choices()
             ));
         };
-        let (bucket, prefix) = rest.split_once('/').unwrap_or((rest.trim_end(), ""));
-        // Release 0.1.0 kept the spaces after such a prefix, and stored its objects under them.
-        let prefix = match text.starts_with("s3://") {
-            true => prefix,
-            false => prefix.trim_end(),
-        };
+        let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
         let (is_valid, form) = match scheme {
             Scheme::Azure => (is_word(bucket, 63, "-"), "ACCOUNT/CONTAINER/PREFIX"),
             Scheme::Swift => (is_swift_container(bucket), "CONTAINER/PREFIX"),
@@ -56,7 +51,7 @@ impl std::str::FromStr for BucketUrl {
 super::deserialize_from_str!(BucketUrl);
 
 fn split_scheme(text: &str) -> Option<(Scheme, &str)> {
-    let (name, rest) = text.trim_start().split_once("://")?;
+    let (name, rest) = text.trim().split_once("://")?;
     Some((Scheme::named(name)?, rest))
 }
 
@@ -82,7 +77,7 @@ impl std::str::FromStr for StoreUrl {
         if split_scheme(text).is_some() {
             return text.parse().map(Self::Bucket);
         }
-        let path = match text.trim_start().split_once("://") {
+        let path = match text.trim().split_once("://") {
             Some((scheme, path)) if scheme.eq_ignore_ascii_case("file") => path,
             _ => text,
         };
@@ -139,7 +134,6 @@ mod tests {
     fn every_scheme_is_taken_as_people_type_it() {
         for (text, expected) in [
             ("s3://b", "s3://b/k"),
-            ("s3://b/as 0.1.0 had it ", "s3://b/as 0.1.0 had it /k"),
             (" S3://b.example.com/a b/ \n", "s3://b.example.com/a b/k"),
             ("GS://my_bucket/p//", "gs://my_bucket/p/k"),
             ("AzureBlob://account/c/p", "azureblob://account/c/p/k"),

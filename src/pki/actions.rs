@@ -109,7 +109,9 @@ impl Action for PkiAction {
             }
             Self::Share { url, .. } => {
                 format!(
-                    "check that the bucket exists, and grant this node's role s3:PutObject on {url}"
+                    "check that the bucket exists, and that this node may create {url} and the \
+                     probe beside it; if the store ignores conditional writes, use another, or \
+                     unset --state-store and give every master the CA of `kubeboot pki init DIR`"
                 )
             }
         }

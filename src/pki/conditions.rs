@@ -1,6 +1,7 @@
 //! What the CA loop reports and waits for.
 
 use jiff::Timestamp;
+use kubeboot_store::Scheme;
 
 use super::{
     expiry::Renewal,
@@ -67,6 +68,29 @@ fn outdated_ca(is_same_key: bool) -> &'static str {
     }
 }
 
+/// How to put the host's CA at `url`, with the store's own tool.
+pub(super) fn upload_remedy(url: &str) -> String {
+    let cat = format!("cat {HOST_CA}.crt {HOST_CA}.key");
+    let (scheme, path) = url.split_once("://").unwrap_or_default();
+    match Scheme::named(scheme) {
+        Some(Scheme::S3) | None => format!("run `{cat} | aws s3 cp - {url}`"),
+        Some(Scheme::Google) => format!("run `{cat} | gcloud storage cp - {url}`"),
+        Some(Scheme::Swift) => {
+            let (container, key) = path.split_once('/').unwrap_or_default();
+            format!("run `{cat} | swift upload --object-name '{key}' '{container}' -`")
+        }
+        // The URL alone does not tell its account from its container.
+        Some(Scheme::Azure) => format!(
+            "replace {url} by the output of `{cat}`, with `az storage blob upload --overwrite`"
+        ),
+        Some(Scheme::DigitalOcean | Scheme::Hetzner | Scheme::Scaleway | Scheme::Linode) => {
+            format!(
+                "run `{cat} | aws --endpoint-url URL s3 cp - s3://{path}`, with S3_ENDPOINT's URL and keys"
+            )
+        }
+    }
+}
+
 impl Condition for PkiCondition {
     fn assess(&self) -> Assessment {
         match self {
@@ -95,9 +119,7 @@ impl Condition for PkiCondition {
                 "if one volume belongs to another cluster, detach it; else join both {VOLUME_CA} \
                  files' certificates in {HOST_CA}.crt, and put the key of one in {HOST_CA}.key"
             )),
-            Self::StoreOutdated { url, .. } => Assessment::skipped(format!(
-                "run `cat {HOST_CA}.crt {HOST_CA}.key | aws s3 cp - {url}`"
-            )),
+            Self::StoreOutdated { url, .. } => Assessment::skipped(upload_remedy(url)),
             // The store's may be the only right one, so a blank master never advises overwriting
             // it.
             Self::StoreDiffers(_) => Assessment::skipped(format!(

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use kubeboot_store::StoreWriter;
+use kubeboot_store::{StoreWriter, create_once};
 use tokio::sync::OnceCell;
 
 use super::{
@@ -70,7 +70,7 @@ impl PkiExecutor {
             Some(ca) => ca,
             None => self.new_ca().await?,
         };
-        store.create(STORED_CA, ca.combined_pem()).await
+        create_once(&**store, STORED_CA, ca.combined_pem()).await
     }
 }
 

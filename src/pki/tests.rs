@@ -433,3 +433,20 @@ fn the_api_servers_certificate_is_issued_when_due_and_keeps_a_usable_key() {
         );
     }
 }
+
+#[test]
+fn the_remedy_for_an_outdated_store_names_that_stores_tool() {
+    for (url, expected) in [
+        ("s3://b/ca.pem", "| aws s3 cp - s3://b/ca.pem`"),
+        ("gs://b/ca.pem", "| gcloud storage cp - gs://b/ca.pem`"),
+        ("swift://c/p/ca.pem", "--object-name 'p/ca.pem' 'c' -`"),
+        ("azureblob://a/c/ca.pem", "az storage blob upload"),
+        (
+            "hos://b/ca.pem",
+            "--endpoint-url URL s3 cp - s3://b/ca.pem`",
+        ),
+    ] {
+        let remedy = super::conditions::upload_remedy(url);
+        assert!(remedy.contains(expected), "{remedy}");
+    }
+}

@@ -1,6 +1,12 @@
 //! Where AWS's credentials and regions come from.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use aws_config::{
     BehaviorVersion, Region, SdkConfig,
@@ -14,6 +20,7 @@ use aws_config::{
     web_identity_token::WebIdentityTokenCredentialsProvider,
 };
 use aws_credential_types::provider::{ProvideCredentials, error::CredentialsError};
+use kubeboot_rest::Context;
 use tokio::sync::OnceCell;
 
 use crate::s3;
@@ -34,17 +41,29 @@ pub enum Platform {
 /// What a process knows of AWS. Each part is loaded on first use.
 pub struct Aws {
     platform: Platform,
+    pub context: Context,
+    lacks_ipv4: AtomicBool,
     config: OnceCell<SdkConfig>,
     pub s3: OnceCell<s3::Service>,
 }
 
 impl Aws {
-    pub fn new(platform: Platform) -> Arc<Self> {
+    pub fn new(platform: Platform, context: &Context) -> Arc<Self> {
         Arc::new(Self {
             platform,
+            context: context.clone(),
+            lacks_ipv4: AtomicBool::new(false),
             config: OnceCell::new(),
             s3: OnceCell::new(),
         })
+    }
+
+    pub fn set_lacks_ipv4(&self, lacks: bool) {
+        self.lacks_ipv4.store(lacks, Ordering::Relaxed);
+    }
+
+    pub fn lacks_ipv4(&self) -> bool {
+        self.lacks_ipv4.load(Ordering::Relaxed)
     }
 
     pub async fn config(&self) -> &SdkConfig {
@@ -79,7 +98,8 @@ impl Aws {
     /// The `channels` program runs on kops' masters, where only the instance's role gives credentials.
     async fn may_ask_metadata_service(&self, local: &CredentialsProviderChain) -> bool {
         matches!(self.platform, Platform::Unknown)
-            && s3::kops_endpoint().is_none()
+            && (self.context.variables().await)
+                .is_ok_and(|all| all.get(s3::KOPS_ENDPOINT).is_none())
             && matches!(
                 local.provide_credentials().await,
                 Err(CredentialsError::CredentialsNotLoaded(_))

@@ -69,9 +69,9 @@ pub trait Download: Send {
 /// The writing side of a store.
 #[async_trait]
 pub trait StoreWriter: Send + Sync {
-    /// Creates an object atomically, with the store's default encryption. One that exists already
-    /// stays, and is no error.
-    async fn create(&self, name: &str, content: String) -> Result<()>;
+    /// Asks the store to create an object only if it does not exist. Not every store obeys, so
+    /// what must never be replaced goes through [`create_once`](crate::create_once).
+    async fn create(&self, name: &str, content: String) -> Result<Creation>;
 
     /// Creates or replaces a small object.
     async fn put(&self, name: &str, content: Vec<u8>) -> Result<()>;
@@ -84,7 +84,21 @@ pub trait StoreWriter: Send + Sync {
 
     /// Deletes `files` from `directory`, the first of them before any other. A store that has real
     /// directories then removes this one, with all that it holds.
-    async fn delete_directory(&self, directory: &str, files: &[&str]) -> Result<()>;
+    async fn delete_directory(&self, directory: &str, files: &[&str]) -> Result<()> {
+        for file in files {
+            self.delete(&format!("{directory}/{file}")).await?;
+        }
+        Ok(())
+    }
+}
+
+/// How a store answered a conditional create.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Creation {
+    /// It took the object.
+    Made,
+    /// It has one of that name, or another client is creating it.
+    Existed,
 }
 
 /// An object that is being written, in constant memory.
@@ -103,7 +117,7 @@ pub trait Upload: Send {
     async fn abort(self: Box<Self>) -> Result<()>;
 }
 
-/// How a store is asked to encrypt an object.
+/// How an `s3://` store is asked to encrypt an object. No other is asked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encryption {
     /// It is not asked, so the bucket's default applies.

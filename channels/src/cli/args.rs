@@ -135,7 +135,7 @@ pub(super) enum Delete {
 // Which channels to read, and how far to trust them.
 #[derive(Args)]
 pub(super) struct Channels {
-    /// A path, or a file://, http(s):// or s3:// URL, of a channel or of a plain manifest
+    /// A path or URL of a channel or of a plain manifest: file, http(s), s3, gs, azureblob, swift, do, hos, scw or linode
     #[arg(value_name = "CHANNEL", value_parser = location, required_unless_present = "filename")]
     pub channels: Vec<ChannelLocation>,
     /// More channels

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::Path;
 
+use kubeboot_store::Scheme;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
@@ -33,18 +34,26 @@ impl Location {
     fn checked(url: Result<Url, url::ParseError>) -> Result<Self, String> {
         let location = Self(url.map_err(|error| format!("not a valid URL: {error}"))?);
         match (location.0.scheme(), location.0.host_str()) {
-            ("file", None) | ("http" | "https" | "s3", Some(_)) => Ok(location),
+            ("file", None) | ("http" | "https", Some(_)) => Ok(location),
+            (scheme, Some(_)) if Scheme::named(scheme).is_some() => Ok(location),
             ("file", Some(_)) => Err(format!(
                 "{location}: a file URL has three slashes, as in file:///srv/channel.yaml"
             )),
             _ => Err(format!(
-                "{location}: expected a path, or a file://, http://, https:// or s3:// URL"
+                "{location}: expected a path, or a URL that starts with file://, http://, https://, {}",
+                Scheme::choices()
             )),
         }
     }
 
     pub fn url(&self) -> &Url {
         &self.0
+    }
+
+    /// Without percent-encoding.
+    pub fn host(&self) -> String {
+        let host = self.0.host_str().unwrap_or_default();
+        percent_decode_str(host).decode_utf8_lossy().into_owned()
     }
 
     /// Without percent-encoding.
@@ -99,6 +108,10 @@ mod tests {
             "s3://bucket/a/v1.yaml"
         );
         assert_eq!(
+            join(" AzureBlob://account/c/c.yaml ", "a/v1.yaml"),
+            "azureblob://account/c/a/v1.yaml"
+        );
+        assert_eq!(
             join("file:///srv/c.yaml", "https://example.com/v1.yaml"),
             "https://example.com/v1.yaml"
         );
@@ -114,7 +127,7 @@ mod tests {
     #[test]
     fn other_schemes_are_refused() {
         assert!(
-            Location::parse("gs://bucket/c.yaml")
+            Location::parse("gcs://bucket/c.yaml")
                 .unwrap_err()
                 .contains("s3://")
         );

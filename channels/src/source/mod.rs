@@ -1,8 +1,8 @@
-//! Where channels and manifests come from: local files, HTTP and S3.
+//! Where channels and manifests come from: local files, HTTP and object stores.
 
 mod downloads;
 mod location;
-mod s3;
+mod store;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 pub(crate) use downloads::{Download, Downloads, Fetched};
-use kubeboot_store::Connector;
+use kubeboot_store::{Connector, Scheme};
 pub(crate) use location::Location;
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
 
@@ -76,10 +76,11 @@ impl Sources {
     }
 
     async fn by_scheme(&self, location: &Location) -> Result<Vec<u8>> {
-        match location.url().scheme() {
-            "file" => self.file(location).await,
-            "s3" => s3::get(&self.stores, location).await,
-            _ => self.http(location).await,
+        let name = location.url().scheme();
+        match Scheme::named(name) {
+            Some(scheme) => store::get(&self.stores, scheme, location).await,
+            None if name == "file" => self.file(location).await,
+            None => self.http(location).await,
         }
     }
 

@@ -21,7 +21,7 @@ use crate::{dns::Zone, model::DnsName};
 /// Asks the metadata service which instance this is. The connector has that instance's role.
 pub async fn connect(context: Context) -> Result<(Arc<dyn Cloud>, Connector)> {
     let metadata = this_instance().await?;
-    let connector = Connector::on_ec2(&metadata.region, context);
+    let connector = Connector::on_ec2(&metadata.region, context).at_address(metadata.address);
     let client = Ec2::new(&Session::new(&connector).await);
     Ok((Arc::new(Ec2Cloud::new(client, metadata)), connector))
 }

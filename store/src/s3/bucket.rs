@@ -15,7 +15,7 @@ use object_store::{
 };
 
 use super::{
-    Service,
+    KOPS_ENDPOINT, Service,
     endpoint::encode,
     transport::{Transport, cause_of},
 };
@@ -101,8 +101,26 @@ impl Bucket {
     }
 
     async fn service(&self) -> Result<&Service, Cause> {
-        let load = || Service::load(&self.aws);
-        self.aws.s3.get_or_try_init(load).await
+        let load = || async {
+            let variables = self.aws.context.variables().await;
+            let variables = variables.map_err(|error| Cause::Other(format!("{error:#}")))?;
+            self.check_endpoint(variables.get(KOPS_ENDPOINT).is_some())?;
+            Service::load(&self.aws, &variables).await
+        };
+        let service = self.aws.s3.get_or_try_init(load).await?;
+        self.check_endpoint(service.is_from_kops)?;
+        Ok(service)
+    }
+
+    /// At AWS, a look-alike's bucket of the same name would be a stranger's.
+    fn check_endpoint(&self, is_from_kops: bool) -> Result<(), Cause> {
+        let scheme = self.location.scheme;
+        if scheme.is_s3_look_alike() && !is_from_kops {
+            return Err(Cause::Other(format!(
+                "{scheme}:// needs {KOPS_ENDPOINT}, which is not set"
+            )));
+        }
+        Ok(())
     }
 
     fn transport(&self, service: &Service) -> Transport {

@@ -14,7 +14,7 @@ mod writer;
 use std::sync::Arc;
 
 use bucket::Bucket;
-pub use service::{Service, kops_endpoint};
+pub use service::{KOPS_ENDPOINT, Service};
 
 use crate::{Backend, CallTally, Encryption, Location, Store, StoreWriter, aws::Aws};
 
@@ -33,6 +33,11 @@ impl Backend for Bucket {
 
     fn writer(&self, encryption: Encryption) -> Arc<dyn StoreWriter> {
         let bucket = self.clone();
+        // Those servers have no keys of AWS's, and some refuse the header.
+        let encryption = match self.location.scheme.is_s3_look_alike() {
+            true => Encryption::BucketDefault,
+            false => encryption,
+        };
         Arc::new(writer::Writer { bucket, encryption })
     }
 }

@@ -1,6 +1,6 @@
 //! The reading side of a store in S3.
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{TryStreamExt, stream::BoxStream};
@@ -8,9 +8,7 @@ use http::StatusCode;
 use object_store::{ObjectStoreExt, aws::AmazonS3};
 
 use super::{Bucket, bucket::Call, listing, transport::root_cause};
-use crate::{Download, Lock, OnObject, Refusal, Store};
-
-const MAX_TEXT_BYTES: usize = 1 << 20;
+use crate::{Download, Lock, OnObject, Refusal, Store, text};
 
 /// Lists and reads a location.
 pub struct Reader(pub Bucket);
@@ -24,20 +22,11 @@ impl Reader {
 
     async fn read_text(&self, name: &str) -> Result<Option<String>> {
         // Without the second permission, a missing key is denied rather than reported.
-        let mut body = match self.get("s3:GetObject or s3:ListBucket", name).await {
-            Ok(body) => body,
-            Err(error) if is_missing_key(&error) => return Ok(None),
-            Err(error) => return Err(error),
-        };
-        let mut bytes = Vec::new();
-        while let Some(chunk) = body.next().await? {
-            ensure!(
-                bytes.len() + chunk.len() <= MAX_TEXT_BYTES,
-                "it is larger than {MAX_TEXT_BYTES} bytes"
-            );
-            bytes.extend_from_slice(&chunk);
+        match self.get("s3:GetObject or s3:ListBucket", name).await {
+            Ok(body) => text::read(body).await.map(Some),
+            Err(error) if is_missing_key(&error) => Ok(None),
+            Err(error) => Err(error),
         }
-        String::from_utf8(bytes).context("it is not text").map(Some)
     }
 }
 
@@ -49,8 +38,7 @@ fn is_missing_key(error: &anyhow::Error) -> bool {
 #[async_trait]
 impl Store for Reader {
     fn url(&self, name: &str) -> String {
-        let location = &self.0.location;
-        format!("s3://{}/{}", location.bucket, location.key(name))
+        self.0.location.url(name)
     }
 
     async fn list_after(

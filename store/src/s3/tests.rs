@@ -1,18 +1,15 @@
 //! The S3 store against a scripted server on the loopback interface.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use aws_credential_types::{Credentials, provider::SharedCredentialsProvider};
 use object_store::client::HttpClient;
-use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
-    net::{TcpListener, TcpStream},
-};
 
 use super::{Service, endpoint::Endpoint, open, writer::PART_SIZE};
 use crate::{
-    Backend, CallTally, Encryption, Location, Scheme, Store,
+    Backend, CallTally, Connector, Creation, Encryption, Location, Scheme, Store,
     aws::{Aws, Platform},
+    scripted::{Given, Request, Script, answer, ok},
 };
 
 const ENCRYPTION: &str = "x-amz-server-side-encryption";
@@ -21,59 +18,30 @@ const STARTED: &str =
 const COMPLETED: &str =
     "<CompleteMultipartUploadResult><ETag>e</ETag></CompleteMultipartUploadResult>";
 
-/// A request that the server received.
-#[derive(Clone)]
-struct Request {
-    /// The method and the target.
-    line: String,
-    headers: Vec<String>,
-}
-
-impl Request {
-    fn header(&self, name: &str) -> Option<&str> {
-        let start = format!("{name}: ");
-        self.headers
-            .iter()
-            .find_map(|header| header.strip_prefix(&start))
-    }
-}
-
-/// Gives its answers in order, one on each connection.
+/// A scripted server, and a client that takes it for S3.
 struct Server {
     aws: Arc<Aws>,
     calls: CallTally,
-    requests: Arc<Mutex<Vec<Request>>>,
+    script: Script,
 }
 
 impl Server {
     async fn answering(answers: Vec<String>) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let endpoint = Endpoint::custom(&format!("http://{}", listener.local_addr().unwrap()));
-        let requests = Arc::<Mutex<Vec<Request>>>::default();
-        let log = requests.clone();
-        tokio::spawn(async move {
-            for answer in answers {
-                let mut stream = BufReader::new(listener.accept().await.unwrap().0);
-                let request = receive(&mut stream).await;
-                log.lock().unwrap().push(request);
-                stream.write_all(answer.as_bytes()).await.ok();
-            }
-        });
-
+        let script = Script::answering(answers).await;
         let credentials = Credentials::new("id", "secret", None, None, "test");
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([]);
         let service = Service::new(
-            endpoint,
+            Endpoint::custom(&script.url),
             "us-east-1".to_owned(),
             SharedCredentialsProvider::new(credentials),
             HttpClient::new(http.build().unwrap()),
         );
-        let aws = Aws::new(Platform::OffCloud);
+        let aws = Aws::new(Platform::OffCloud, &Arc::<Given>::default().context());
         assert!(aws.s3.set(service).is_ok());
         Self {
             aws,
             calls: CallTally::default(),
-            requests,
+            script,
         }
     }
 
@@ -87,39 +55,12 @@ impl Server {
     }
 
     fn requests(&self) -> Vec<Request> {
-        self.requests.lock().unwrap().clone()
+        self.script.requests()
     }
 
     fn lines(&self) -> Vec<String> {
-        self.requests().into_iter().map(|sent| sent.line).collect()
+        self.script.lines()
     }
-}
-
-async fn receive(stream: &mut BufReader<TcpStream>) -> Request {
-    let mut headers = Vec::new();
-    loop {
-        let mut line = String::new();
-        stream.read_line(&mut line).await.unwrap();
-        if line.trim().is_empty() {
-            break;
-        }
-        headers.push(line.trim().to_owned());
-    }
-    let line = headers.remove(0).replace(" HTTP/1.1", "");
-    let request = Request { line, headers };
-    let length = request.header("content-length").unwrap_or("0");
-    let mut body = vec![0; length.parse().unwrap()];
-    stream.read_exact(&mut body).await.unwrap();
-    request
-}
-
-/// The body ends with the connection, so no length is given.
-fn answer(status: u16, headers: &str, body: &str) -> String {
-    format!("HTTP/1.1 {status} X\r\nconnection: close\r\netag: e\r\n{headers}\r\n{body}")
-}
-
-fn ok(body: &str) -> String {
-    answer(200, "", body)
 }
 
 fn refusal(status: u16, code: &str) -> String {
@@ -330,4 +271,52 @@ async fn an_upload_repeats_a_failed_step_and_sees_an_error_behind_a_good_status(
         ]
     );
     assert_eq!(server.requests()[4].header("content-length"), Some("1"));
+}
+
+#[tokio::test]
+async fn a_create_asks_for_encryption_only_if_it_is_denied_without() {
+    let denied = || refusal(403, "AccessDenied");
+    let server = Server::answering(vec![ok(""), denied(), ok(""), denied(), ok("")]).await;
+    let create = async |encryption| {
+        let writer = server.backend("").writer(encryption);
+        writer.create("k", String::new()).await.ok()
+    };
+    assert_eq!(create(Encryption::Kms).await, Some(Creation::Made));
+    assert_eq!(create(Encryption::BucketDefault).await, None);
+    let requests = server.requests();
+    let asked = Vec::from_iter(requests.iter().map(|sent| sent.header(ENCRYPTION)));
+    assert_eq!(asked, [None, None, Some("aws:kms"), None]);
+    assert_eq!(requests[2].header("if-none-match"), Some("*"));
+}
+
+#[tokio::test]
+async fn a_look_alike_goes_only_where_kops_variables_say() {
+    let location = Location {
+        scheme: Scheme::Hetzner,
+        bucket: "b".to_owned(),
+        prefix: String::new(),
+    };
+    let refused = "hos://b/k: s3:ListBucket: hos:// needs S3_ENDPOINT, which is not set";
+    // Another store of the process has settled on the SDK's endpoint.
+    let sdk = Server::answering(Vec::new()).await;
+    let beside_s3 = open(&sdk.aws, &sdk.calls, location.clone());
+    assert_eq!(read_error(&*beside_s3.reader()).await, refused);
+
+    let variables = Arc::<Given>::default();
+    let backend = Connector::off_cloud(variables.context())
+        .open(location)
+        .unwrap();
+    assert_eq!(read_error(&*backend.reader()).await, refused);
+
+    let server = Script::answering(vec![ok(""), ok("")]).await;
+    variables.set("S3_ENDPOINT", &server.url);
+    variables.set("S3_REGION", "fsn1");
+    variables.set("S3_ACCESS_KEY_ID", "id");
+    variables.set("S3_SECRET_ACCESS_KEY", "secret");
+    let writer = backend.writer(Encryption::Aes256);
+    writer.put("k", Vec::new()).await.unwrap();
+    let put = &server.requests()[1];
+    assert_eq!((&*put.line, put.header(ENCRYPTION)), ("PUT /b/k", None));
+    let signature = put.header("authorization").unwrap();
+    assert!(signature.contains("=id/") && signature.contains("/fsn1/s3/"));
 }

@@ -11,7 +11,7 @@ use object_store::{
 };
 
 use super::{Bucket, bucket::Call};
-use crate::{Encryption, Refusal, StoreWriter, Upload, retry_transient};
+use crate::{Creation, Encryption, Refusal, StoreWriter, Upload, retry_transient};
 
 /// S3 takes at most 10,000 parts, so this allows 80 GB.
 pub const PART_SIZE: usize = 8 << 20;
@@ -38,19 +38,36 @@ impl Writer {
             ..PUT
         }
     }
+
+    async fn create_with(&self, call: Call, name: &str, content: &str) -> Result<Creation> {
+        let create = |client: AmazonS3, path| async move {
+            let options = PutMode::Create.into();
+            client
+                .put_opts(&path, content.to_owned().into(), options)
+                .await
+        };
+        match self
+            .bucket
+            .call(call.sending(content.as_bytes()), name, create)
+            .await
+        {
+            Ok(_) => Ok(Creation::Made),
+            Err(error) if is_lost_race(&error) => Ok(Creation::Existed),
+            Err(error) => Err(error),
+        }
+    }
 }
 
 #[async_trait]
 impl StoreWriter for Writer {
-    async fn create(&self, name: &str, content: String) -> Result<()> {
-        let call = PUT.sending(content.as_bytes());
-        let create = |client: AmazonS3, path| async move {
-            let options = PutMode::Create.into();
-            client.put_opts(&path, content.into(), options).await
-        };
-        match self.bucket.call(call, name, create).await {
-            Err(error) if !is_lost_race(&error) => Err(error),
-            _ => Ok(()),
+    /// The header would override the bucket's own key, which may be what guards the secret. So it is
+    /// sent only if the request is denied without, as by a policy that demands it.
+    async fn create(&self, name: &str, content: String) -> Result<Creation> {
+        match self.create_with(PUT, name, &content).await {
+            Err(error) if self.encryption != Encryption::BucketDefault && is_denied(&error) => {
+                self.create_with(self.encrypted_put(), name, &content).await
+            }
+            result => result,
         }
     }
 
@@ -76,13 +93,10 @@ impl StoreWriter for Writer {
         let delete = |client: AmazonS3, path| async move { client.delete(&path).await };
         self.bucket.call(DELETE, name, delete).await
     }
+}
 
-    async fn delete_directory(&self, directory: &str, files: &[&str]) -> Result<()> {
-        for file in files {
-            self.delete(&format!("{directory}/{file}")).await?;
-        }
-        Ok(())
-    }
+fn is_denied(error: &anyhow::Error) -> bool {
+    Refusal::of(error).is_some_and(|refusal| refusal.code() == "AccessDenied")
 }
 
 /// Whether the object exists already, or another client is creating it.

@@ -39,6 +39,11 @@ impl BackupStore {
             .with_context(|| format!("cannot read {self}/control"))
     }
 
+    /// The text of kops' `etcd-cluster-spec`.
+    pub async fn cluster_spec(&self) -> Result<Option<String>> {
+        self.read(SPEC).await
+    }
+
     async fn commands(&self) -> Result<Vec<QueuedCommand>> {
         let mut paths = Vec::new();
         let mut found = |path: &str, _size| {

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use async_trait::async_trait;
 use bytes::Bytes;
-use kubeboot_store::{Download, Lock, OnObject, Store, StoreWriter, Upload};
+use kubeboot_store::{Creation, Download, Lock, OnObject, Store, StoreWriter, Upload};
 use tokio::time::Instant;
 
 use super::{
@@ -183,7 +183,7 @@ impl DirectoryWriter {
 #[async_trait]
 impl StoreWriter for DirectoryWriter {
     /// Only the state store needs this, and that is never a directory.
-    async fn create(&self, name: &str, _: String) -> Result<()> {
+    async fn create(&self, name: &str, _: String) -> Result<Creation> {
         bail!("cannot create {} atomically", self.root.join(name))
     }
 

@@ -137,7 +137,13 @@ impl BackupStoreWriter {
             damage,
         };
         let text = serde_json::to_string_pretty(&verification)?;
-        self.put(&format!("{name}/{file}"), text).await?;
+        let path = format!("{name}/{file}");
+        // Under retention, Google and Azure replace no object. The same verdict as before stands.
+        if let Err(error) = self.put(&path, text).await
+            && !matches!(self.backup_store.read(&path).await, Ok(Some(_)))
+        {
+            return Err(error);
+        }
         // A finding of damage counts for more, so an earlier one must go.
         let earlier = format!("{name}/{DAMAGED}");
         if file == VERIFIED && self.backup_store.read(&earlier).await?.is_some() {
