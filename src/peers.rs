@@ -24,6 +24,8 @@ use crate::{
 /// The bounds of the pause between two passes that only a search for a peer brings about.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// How often a search asks again for the addresses that are known.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(30);
 
 /// A volume's members, and the instance that holds it.
 pub struct Placement<'a> {
@@ -37,8 +39,11 @@ pub struct PeerFinder {
     own_address: IpAddr,
     published: watch::Sender<Option<PeerAddresses>>,
     refresh: Arc<Notify>,
-    /// By instance. An instance keeps its address for life, so each is asked for once.
+    /// By instance. Each is asked for once, and again only during a long search.
     known: BTreeMap<String, IpAddr>,
+    last_recheck: Instant,
+    /// etcd has asked for a refresh since then.
+    was_asked: bool,
     last_pass: Option<Instant>,
     /// Since when etcd has kept asking for a refresh without any address changing.
     searching_since: Option<Instant>,
@@ -58,6 +63,8 @@ impl PeerFinder {
             published,
             refresh,
             known: BTreeMap::new(),
+            last_recheck: Instant::now(),
+            was_asked: false,
             last_pass: None,
             searching_since: None,
         }
@@ -77,9 +84,10 @@ impl PeerFinder {
         let holders: BTreeSet<_> = placements.iter().map(|each| &each.instance).collect();
         self.known.retain(|instance, _| holders.contains(instance));
         let own_instance = self.cloud.instance().id.clone();
-        self.known.insert(own_instance, self.own_address);
+        self.known.insert(own_instance.clone(), self.own_address);
+        let rechecks = self.take_turn_to_recheck();
         let mut unknown: Vec<_> = holders.into_iter().cloned().collect();
-        unknown.retain(|instance| !self.known.contains_key(instance));
+        unknown.retain(|it| *it != own_instance && (rechecks || !self.known.contains_key(it)));
         if !unknown.is_empty() {
             self.known.extend(self.cloud.addresses(unknown).await?);
         }
@@ -93,6 +101,18 @@ impl PeerFinder {
         Ok(())
     }
 
+    /// GCE gives a lost instance's name to its replacement, which may have another address.
+    fn take_turn_to_recheck(&mut self) -> bool {
+        let is_due = self
+            .searching_since
+            .is_some_and(|since| since.max(self.last_recheck).elapsed() > RECHECK_INTERVAL);
+        if is_due && std::mem::take(&mut self.was_asked) {
+            self.last_recheck = Instant::now();
+            return true;
+        }
+        false
+    }
+
     /// Completes when etcd asks for fresh addresses. It is cancel safe.
     pub async fn refresh_requested(&self) {
         self.refresh.notified().await;
@@ -100,6 +120,7 @@ impl PeerFinder {
 
     /// Keeps a long search for a peer within the cloud's allowance of requests.
     pub async fn pause_before_refresh(&mut self) {
+        self.was_asked = true;
         let last_pass = self.last_pass.unwrap_or_else(Instant::now);
         // After a quiet spell, this request begins a new search.
         if last_pass.elapsed() > LONGEST_PAUSE * 2 {

@@ -41,6 +41,8 @@ pub struct Volume {
     pub tags: Tags,
     /// The snapshot that it was made from.
     pub snapshot: Option<String>,
+    /// The volume that it is a copy of.
+    pub source_volume: Option<String>,
     /// Several instances may have it attached at once.
     pub multi_attach: bool,
     /// False while it is being created, or in error.
@@ -189,12 +191,14 @@ fn read_volume(volume: &types::Volume) -> Option<Volume> {
         _ => false,
     };
     let snapshot = volume.snapshot_id().filter(|id| !id.is_empty());
+    let source_volume = volume.source_volume_id().filter(|id| !id.is_empty());
     let attachments = volume.attachments().iter().filter_map(read_attachment);
     Some(Volume {
         id: volume.volume_id()?.to_owned(),
         zone: volume.availability_zone()?.to_owned(),
         tags: read_tags(volume.tags()),
         snapshot: snapshot.map(str::to_owned),
+        source_volume: source_volume.map(str::to_owned),
         multi_attach: volume.multi_attach_enabled().unwrap_or(false),
         ready,
         attachments: attachments.collect(),

@@ -101,7 +101,8 @@ impl Agent {
     async fn start_loops(self) -> Option<()> {
         let driver = &self.runtime.driver;
         let events = events::Recorder::new(&driver.registry);
-        let find = || Identity::find_counting(&self.settings, self.monitor.cloud_calls.clone());
+        let calls = &self.monitor.cloud_calls;
+        let find = || Identity::find_counting(&self.settings, &self.host, calls.clone());
         let identity = retry_until_ok(driver, &Subject::Identity, find).await?;
 
         let api = ApiAccess::new(self.host.clone(), self.settings.kubeconfigs.clone());

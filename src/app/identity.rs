@@ -12,7 +12,7 @@ use crate::{
     cloud::{self, CallTally, Cloud, Machine},
     config::{self, Settings},
     dns::Zone,
-    host::{has_address, hostname, primary_address},
+    host::{Host, has_address, hostname, primary_address},
     model::DnsName,
 };
 
@@ -31,13 +31,13 @@ pub struct Identity {
 
 impl Identity {
     /// For a command, which reports no metrics.
-    pub async fn find(settings: &Settings) -> Result<Self> {
-        Self::find_counting(settings, CallTally::default()).await
+    pub async fn find(settings: &Settings, host: &Host) -> Result<Self> {
+        Self::find_counting(settings, host, CallTally::default()).await
     }
 
     /// Requests to the cloud's services are counted in `calls` from here on.
-    pub async fn find_counting(settings: &Settings, calls: CallTally) -> Result<Self> {
-        let services = cloud::connect(settings, calls).await?;
+    pub async fn find_counting(settings: &Settings, host: &Host, calls: CallTally) -> Result<Self> {
+        let services = cloud::connect(settings, host, calls).await?;
         let machine = match &services.cloud {
             Some(cloud) => in_cloud(settings, cloud.machine().clone()),
             None => on_metal(settings)?,

@@ -20,7 +20,7 @@ use crate::{
 
 /// What `run` would do.
 pub async fn plan(settings: &Arc<Settings>, host: &Host) -> Report {
-    let identity = match Identity::find(settings).await {
+    let identity = match Identity::find(settings, host).await {
         Ok(identity) => identity,
         Err(error) => return unknown_identity(&error),
     };

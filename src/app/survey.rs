@@ -24,6 +24,7 @@ use crate::{
     host::{Host, HostWriter, blocking},
     model::{ClusterKey, DnsName, Inventory, LocalVolume, Mount, VolumeState},
     reconcile::{Driver, Finding, Report, State, StatusRegistry, Subject},
+    volumes::disk::DiskExecutor,
     x509::Trust,
 };
 
@@ -37,7 +38,7 @@ pub struct Survey {
 
 impl Survey {
     pub async fn take(settings: &Arc<Settings>, host: &Host) -> Result<Self> {
-        let identity = Identity::find(settings).await?;
+        let identity = Identity::find(settings, host).await?;
         let wiring = Wiring::new(settings.clone(), host.clone(), identity, None).await?;
         let mut report = plan_local_state(&wiring).await;
         // A cluster that waits for its volume has no member here, and the volume's row says why.
@@ -108,6 +109,10 @@ impl Survey {
         }
         foreign.show_to(&mut observer);
         observer
+    }
+
+    pub fn disk_executor(&self, writer: HostWriter) -> DiskExecutor {
+        loops::disk_executor(&self.wiring, writer)
     }
 
     /// Mounts a volume as the agent would, and formats it if it is blank.

@@ -9,7 +9,7 @@ use crate::{
     host::{HostWriter, blocking},
     model::{LocalVolume, VolumeId, join},
     reconcile::{Change, Subject},
-    volumes::disk::{examine_for_format, format_regardless},
+    volumes::disk::examine_for_format,
 };
 
 /// Erases and formats a volume, whatever it holds.
@@ -24,21 +24,19 @@ pub async fn format(context: &Context, id: &VolumeId, confirm: &Confirm) -> Resu
     };
     let volume = choose(&inventory.held, id)?.clone();
     let subject = Subject::Volume(volume.id.clone());
-    let host = context.host.clone();
     let dry_run = context.dry_run;
-    let change = blocking(move || {
-        let (device, contents) = examine_for_format(&host, &volume)?;
-        if !dry_run {
-            format_regardless(&HostWriter::new(host), &volume, &device)?;
-        }
-        let summary = format!(
-            "erase volume {} and format {device} as {}",
-            volume.id, volume.filesystem
-        );
-        let reason = format!("the operator says so; {contents}");
-        Ok(Change::new("format", summary, reason).then("the agent mounts it"))
-    });
-    let changes = [change.await?];
+    let (host, examined) = (context.host.clone(), volume.clone());
+    let (device, contents) = blocking(move || examine_for_format(&host, &examined)).await?;
+    if !dry_run {
+        let executor = survey.disk_executor(HostWriter::new(context.host.clone()));
+        executor.format_regardless(&volume, &device).await?;
+    }
+    let summary = format!(
+        "erase volume {} and format {device} as {}",
+        volume.id, volume.filesystem
+    );
+    let reason = format!("the operator says so; {contents}");
+    let changes = [Change::new("format", summary, reason).then("the agent mounts it")];
     context.journal(&subject, &changes);
     output::changes(context.output, dry_run, &changes);
     Ok(DONE)

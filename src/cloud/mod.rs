@@ -4,24 +4,51 @@
 //! labels, so no other code knows which cloud it runs on. [`connect`] picks the adapter. Metal has
 //! none: the config file lists its volumes and peers.
 
-// Only adapters make the values that cross the seam.
-#![cfg_attr(not(feature = "aws"), allow(dead_code))]
+// Only adapters make the values that cross the seam, and each uses only some of what they share.
+#![cfg_attr(
+    not(all(
+        feature = "aws",
+        feature = "azure",
+        feature = "digitalocean",
+        feature = "gce",
+        feature = "hetzner",
+        feature = "openstack"
+    )),
+    allow(dead_code, unused_variables)
+)]
 
 #[cfg(feature = "aws")]
 mod aws;
+#[cfg(feature = "azure")]
+mod azure;
+mod credentials;
+#[cfg(feature = "digitalocean")]
+mod digitalocean;
+#[cfg(feature = "gce")]
+mod gce;
+#[cfg(feature = "hetzner")]
+mod hetzner;
+mod labels;
+#[cfg(feature = "openstack")]
+mod openstack;
+mod rest;
 mod volume;
+mod wording;
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow};
 use async_trait::async_trait;
+use credentials::HostEnvironment;
+use kubeboot_rest::Context;
 pub use kubeboot_store::CallTally;
-use kubeboot_store::Connector;
+use kubeboot_store::{Connector, Location};
 pub use volume::{Attachment, AttachmentState, CloudVolume, VolumeList};
 
 use crate::{
-    config::{self, DnsProvider, Settings},
+    config::{CloudSettings, DnsProvider, Provider, Settings},
     dns::Zone,
+    host::Host,
     model::{CloudWording, DnsName, Instance, Marker},
 };
 
@@ -44,6 +71,9 @@ pub trait Cloud: Send + Sync {
     fn instance(&self) -> &Instance;
 
     fn wording(&self) -> &'static dyn CloudWording;
+
+    /// How long to wait before polling again, to stay within the cloud's allowance of requests.
+    fn pause_owed(&self) -> Duration;
 
     /// The cluster that this instance is labelled with.
     async fn cluster_name(&self) -> Result<DnsName>;
@@ -96,15 +126,24 @@ pub struct Services {
 }
 
 /// Picks the adapters, and asks the cloud which machine this is. Requests are counted in `calls`.
-pub async fn connect(settings: &Settings, calls: CallTally) -> Result<Services> {
-    let calls = kubeboot_rest::Context::new(Arc::new(kubeboot_rest::ProcessEnvironment), calls);
-    let (cloud, stores) = match &settings.cloud {
-        config::Cloud::Metal { .. } => (None, Connector::off_cloud(calls)),
-        config::Cloud::Aws { .. } => {
-            let (cloud, stores) = aws::connect(calls).await?;
-            (Some(cloud), stores)
-        }
+pub async fn connect(settings: &Settings, host: &Host, calls: CallTally) -> Result<Services> {
+    let hosted = settings.hosted();
+    let environment = HostEnvironment {
+        host: host.clone(),
+        file: settings.credentials_file.clone(),
+        reads_cloud_config: hosted.is_some_and(|it| it.provider == Provider::OpenStack),
     };
+    let context = Context::new(Arc::new(environment), calls);
+    let mut stores = Connector::off_cloud(context.clone());
+    let mut cloud = None;
+    match hosted {
+        None => {}
+        Some(own) if own.provider == Provider::Aws => {
+            let (ec2, with_role) = aws::connect(context).await?;
+            (cloud, stores) = (Some(ec2), with_role);
+        }
+        Some(own) => cloud = Some(Box::pin(over_rest(&context, settings, own, host)).await?),
+    }
     let zone = match &settings.dns.provider {
         DnsProvider::Route53 { zone_name, zone_id } => {
             Some(aws::zone(&stores, zone_name.clone(), zone_id.clone()).await?)
@@ -118,14 +157,57 @@ pub async fn connect(settings: &Settings, calls: CallTally) -> Result<Services> 
     })
 }
 
+async fn over_rest(
+    context: &Context,
+    settings: &Settings,
+    own: &CloudSettings,
+    host: &Host,
+) -> Result<Arc<dyn Cloud>> {
+    match own.provider {
+        #[cfg(feature = "azure")]
+        Provider::Azure => azure::connect(context).await,
+        #[cfg(feature = "digitalocean")]
+        Provider::DigitalOcean => digitalocean::connect(context, settings).await,
+        #[cfg(feature = "gce")]
+        Provider::Gce => gce::connect(context).await,
+        #[cfg(feature = "hetzner")]
+        Provider::Hetzner => hetzner::connect(context, settings).await,
+        #[cfg(feature = "openstack")]
+        Provider::OpenStack => openstack::connect(context, settings, own, host).await,
+        other => Err(lacking(&format!("--cloud {other}"), other)),
+    }
+}
+
 /// Refuses settings that name a service which this build leaves out.
 pub fn check_build(settings: &Settings) -> Result<()> {
-    match settings.aws_setting() {
-        Some(setting) if !cfg!(feature = "aws") => {
-            bail!("{setting} needs the `aws` cargo feature, which this build lacks")
-        }
-        _ => Ok(()),
+    if let Some(CloudSettings { provider, .. }) = settings.hosted()
+        && !is_built(*provider)
+    {
+        return Err(lacking(&format!("--cloud {provider}"), *provider));
     }
+    if matches!(settings.dns.provider, DnsProvider::Route53 { .. }) && !is_built(Provider::Aws) {
+        return Err(lacking("--dns aws-route53", Provider::Aws));
+    }
+    for bucket in settings.buckets() {
+        Location::from(bucket.clone()).check_build()?;
+    }
+    Ok(())
+}
+
+fn is_built(provider: Provider) -> bool {
+    match provider {
+        Provider::Aws => cfg!(feature = "aws"),
+        Provider::Azure => cfg!(feature = "azure"),
+        Provider::DigitalOcean => cfg!(feature = "digitalocean"),
+        Provider::Gce => cfg!(feature = "gce"),
+        Provider::Hetzner => cfg!(feature = "hetzner"),
+        Provider::OpenStack => cfg!(feature = "openstack"),
+    }
+}
+
+/// Each cloud's feature has its name.
+fn lacking(setting: &str, provider: Provider) -> anyhow::Error {
+    anyhow!("{setting} needs the `{provider}` cargo feature, which this build lacks")
 }
 
 /// Stands in for the adapter that this build leaves out. [`check_build`] refuses its use earlier.
@@ -133,10 +215,8 @@ pub fn check_build(settings: &Settings) -> Result<()> {
 mod aws {
     use super::*;
 
-    const MISSING: &str = "this build lacks the `aws` cargo feature";
-
-    pub async fn connect(_: kubeboot_rest::Context) -> Result<(Arc<dyn Cloud>, Connector)> {
-        bail!(MISSING)
+    pub async fn connect(_: Context) -> Result<(Arc<dyn Cloud>, Connector)> {
+        Err(lacking("AWS", Provider::Aws))
     }
 
     pub async fn zone(
@@ -144,6 +224,6 @@ mod aws {
         _: Option<DnsName>,
         _: Option<String>,
     ) -> Result<Arc<dyn Zone>> {
-        bail!(MISSING)
+        Err(lacking("AWS", Provider::Aws))
     }
 }

@@ -70,6 +70,20 @@ pub struct Attachment {
     pub device_hints: Vec<DeviceHint>,
 }
 
+impl Attachment {
+    /// A complete one, of which nothing else is known.
+    pub fn to(instance: String) -> Self {
+        Self {
+            instance,
+            state: AttachmentState::Attached,
+            since: None,
+            is_root: false,
+            dies_with_instance: false,
+            device_hints: Vec::new(),
+        }
+    }
+}
+
 /// How far an attachment has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AttachmentState {

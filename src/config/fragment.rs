@@ -14,7 +14,7 @@ use super::{
     periods::{BackupInterval, ChangeInterval, Period, Retention},
     values::{
         Address, CloudKind, DnsKind, KubeconfigChoice, List, ListenAddress, LogFormat, NameServer,
-        Switch,
+        Network, Switch,
     },
     volumes::VolumeEntry,
 };
@@ -84,8 +84,12 @@ pub fn allow_bare_switch(argument: Arg) -> Arg {
 
 settings! {
     "Node" {
-        /// Where this node runs. It must be named: nothing probes a metadata service unasked
-        cloud: CloudKind = "aws|metal",
+        /// aws, azure, digitalocean, gce, hetzner, openstack or metal. Nothing probes a metadata service unasked
+        cloud: CloudKind = "CLOUD",
+        /// A root-only file of NAME=value lines, with the tokens of clouds and stores [default: /etc/kubeboot/credentials]
+        credentials_file: HostPath = "PATH",
+        /// On OpenStack, the networks in which masters reach each other [default: any]
+        network_cidr: List<Network> = "CIDRS",
         /// Run volumes, etcd and taints [default: false]
         master: Switch = "BOOL",
         /// The cluster's name [default: the instance's tag]
@@ -112,12 +116,14 @@ settings! {
     "Volumes" {
         /// What to format blank volumes with [default: ext4]
         filesystem: Filesystem = "ext4|xfs",
-        /// The EBS volumes to use where several claim one member
+        /// The cloud's volumes to use where several claim one member
         pinned_volumes: List<VolumeId> = "IDS",
         /// Tag volumes as formatted and founded, which guards them [default: true]
         volume_tags: Switch = "BOOL",
     }
     "etcd" {
+        /// Every member, where the cloud's labels list none [default: by kops' etcd-cluster-spec]
+        etcd_members: List<MemberName> = "NAMES",
         /// etcd's image [default: what the volume records, or etcd 3.5 for a new cluster]
         etcd_image: Image = "IMAGE",
         /// etcd's heartbeat interval in milliseconds [default: 100]
@@ -136,7 +142,7 @@ settings! {
         peer_port: Number<NonZeroU16> = "PORT",
     }
     "Backups" {
-        /// Where backups go, as s3://BUCKET/PREFIX or file:///PATH; each cluster under /<key>
+        /// Where backups go, as s3://BUCKET/PREFIX, gs://…, azureblob://…, swift://… or file:///PATH; each cluster under /<key>
         etcd_backup_store: StoreUrl = "URL",
         /// How often to take one [default: 15m]
         etcd_backup_interval: BackupInterval = "TIME",
@@ -154,7 +160,7 @@ settings! {
         etcd_backup_encryption: Encryption = "aes256|kms|bucket",
     }
     "Certificates" {
-        /// An s3:// location through which masters share the CA
+        /// A place in an object store through which masters share the CA
         state_store: BucketUrl = "URL",
         /// How long issued certificates last; they are renewed after two thirds [default: 365d]
         certificate_lifetime: Period = "TIME",

@@ -1,13 +1,15 @@
 //! Validated settings: all that the rest of the program sees of flags, variables and the file.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
+    fmt,
     net::{IpAddr, SocketAddr},
     path::PathBuf,
     time::Duration,
 };
 
 use channels::ChannelLocation;
+use ipnet::IpNet;
 use serde::Deserialize;
 
 use crate::model::{
@@ -21,6 +23,8 @@ use crate::model::{
 pub struct Settings {
     pub root: Root,
     pub cloud: Cloud,
+    /// `None` stands for the default, which need not exist.
+    pub credentials_file: Option<HostPath>,
     pub master: bool,
     pub cluster_id: Option<DnsName>,
     pub node_name: Option<DnsName>,
@@ -52,19 +56,21 @@ impl Settings {
         self.etcd.kops.as_ref().map(|kops| &kops.key)
     }
 
-    /// The first setting that needs AWS, worded for an error message.
-    pub fn aws_setting(&self) -> Option<&'static str> {
-        if matches!(self.cloud, Cloud::Aws { .. }) {
-            Some("--cloud aws")
-        } else if matches!(self.backups.store, Some(StoreUrl::Bucket(_))) {
-            Some("an s3:// backup store")
-        } else if self.certificates.state_store.is_some() {
-            Some("--state-store")
-        } else if matches!(self.dns.provider, DnsProvider::Route53 { .. }) {
-            Some("--dns aws-route53")
-        } else {
-            None
+    /// `None` on metal.
+    pub fn hosted(&self) -> Option<&CloudSettings> {
+        match &self.cloud {
+            Cloud::Hosted(settings) => Some(settings),
+            Cloud::Metal { .. } => None,
         }
+    }
+
+    /// The backup store and the state store, where they are object stores.
+    pub fn buckets(&self) -> Vec<&BucketUrl> {
+        let mut buckets = Vec::from_iter(&self.certificates.state_store);
+        if let Some(StoreUrl::Bucket(url)) = &self.backups.store {
+            buckets.push(url);
+        }
+        buckets
     }
 }
 
@@ -79,15 +85,53 @@ pub struct Root {
 /// Where this node runs, with the settings that apply only there.
 #[derive(Debug)]
 pub enum Cloud {
-    Aws {
-        filesystem: Filesystem,
-        pinned_volumes: Vec<VolumeId>,
-        writes_tags: bool,
-    },
+    Hosted(CloudSettings),
     Metal {
         volumes: Vec<LocalVolume>,
         peers: BTreeMap<MemberName, IpAddr>,
     },
+}
+
+/// What applies in a cloud, whose API lists the volumes.
+#[derive(Debug)]
+pub struct CloudSettings {
+    pub provider: Provider,
+    pub filesystem: Filesystem,
+    pub pinned_volumes: Vec<VolumeId>,
+    pub writes_tags: bool,
+    /// Of every etcd cluster whose labels list none.
+    pub members: Option<BTreeSet<MemberName>>,
+    /// Where the masters' addresses are. Empty stands for anywhere.
+    #[allow(
+        dead_code,
+        reason = "only one adapter reads it, and a build may lack that"
+    )]
+    pub networks: Vec<IpNet>,
+}
+
+/// A cloud that kubeboot has an adapter for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Provider {
+    Aws,
+    Azure,
+    DigitalOcean,
+    Gce,
+    Hetzner,
+    OpenStack,
+}
+
+/// As `--cloud` takes it.
+impl fmt::Display for Provider {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Aws => "aws",
+            Self::Azure => "azure",
+            Self::DigitalOcean => "digitalocean",
+            Self::Gce => "gce",
+            Self::Hetzner => "hetzner",
+            Self::OpenStack => "openstack",
+        })
+    }
 }
 
 /// The config file's `controlPlane`.

@@ -216,7 +216,7 @@ fn minutes_and_months_are_not_guessed_where_a_mix_up_costs_backups() {
 
 #[test]
 fn every_wrong_key_is_reported_at_once() {
-    let text = "cloud: gce\nmastr: true\nv: 4\nvolumes:\n- id: a\n  devise: /x\ndns: hosts\n\
+    let text = "cloud: linode\nmastr: true\nv: 4\nvolumes:\n- id: a\n  devise: /x\ndns: hosts\n\
                 taints: [a:Never]\n";
     let message = read(text).unwrap_err();
     let places: Vec<_> = message

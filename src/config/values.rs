@@ -7,11 +7,13 @@ use std::{
     str::FromStr,
 };
 
+use ipnet::IpNet;
 use serde::{
     Deserialize, Deserializer,
     de::{Error, SeqAccess, Visitor},
 };
 
+use super::Provider;
 use crate::model::{HostPath, deserialize_from_str};
 
 /// Defines an enum whose values are fixed words, in any letter case. `hint` maps a wrong word to
@@ -45,7 +47,11 @@ macro_rules! word_enum {
 
 word_enum!(
     /// The value of `--cloud`.
-    CloudKind, "a supported cloud", { "aws" => Aws, "metal" => Metal },
+    CloudKind, "a supported cloud",
+    {
+        "aws" => Aws, "azure" => Azure, "digitalocean" => DigitalOcean, "gce" => Gce,
+        "hetzner" => Hetzner, "openstack" => OpenStack, "metal" => Metal
+    },
     |_| "; on any other, use metal and list the devices under `volumes`"
 );
 word_enum!(
@@ -58,6 +64,21 @@ word_enum!(
     /// The value of `--log-format`.
     LogFormat, "a log format", { "text" => Text, "json" => Json }, |_| ""
 );
+
+impl CloudKind {
+    /// `None` for metal.
+    pub fn provider(self) -> Option<Provider> {
+        match self {
+            Self::Aws => Some(Provider::Aws),
+            Self::Azure => Some(Provider::Azure),
+            Self::DigitalOcean => Some(Provider::DigitalOcean),
+            Self::Gce => Some(Provider::Gce),
+            Self::Hetzner => Some(Provider::Hetzner),
+            Self::OpenStack => Some(Provider::OpenStack),
+            Self::Metal => None,
+        }
+    }
+}
 
 fn gossip_hint(given: &str) -> &'static str {
     if given.contains("gossip") {
@@ -88,6 +109,19 @@ impl FromStr for ListenAddress {
 }
 
 deserialize_from_str!(ListenAddress);
+
+/// A range of addresses.
+#[derive(Clone, Copy, Debug)]
+pub struct Network(pub IpNet);
+
+impl FromStr for Network {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parsed = text.trim().parse().map(Self);
+        parsed.map_err(|_| format!("{text:?} is not a network, such as 10.0.0.0/16"))
+    }
+}
 
 /// A boolean, in any of the spellings of Go and of YAML.
 #[derive(Clone, Copy, Debug)]

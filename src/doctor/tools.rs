@@ -21,7 +21,7 @@ fn filesystems(settings: Option<&Settings>) -> BTreeSet<Filesystem> {
         return BTreeSet::new();
     }
     match &settings.cloud {
-        Cloud::Aws { filesystem, .. } => [*filesystem].into(),
+        Cloud::Hosted(own) => [own.filesystem].into(),
         Cloud::Metal { volumes, .. } => volumes
             .iter()
             .filter(|volume| matches!(volume.source, Source::Device(_)))

@@ -1,14 +1,18 @@
 //! What a cloud says about a volume, in terms that name no cloud.
 
-use std::{collections::BTreeSet, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
-use super::{ClusterKey, DnsName, HostPath, MemberName, MemberSpec, VolumeId};
+use super::{ClusterKey, DnsName, HostPath, MemberName, MemberSpec, VolumeId, names::is_word};
 
 /// This machine's place in its cloud.
 #[derive(Clone, Debug)]
 pub struct Instance {
     pub id: String,
     pub zone: String,
+    /// On Azure it is the resource group, which commands need in its place.
     #[allow(dead_code, reason = "only adapters read it, and a build may have none")]
     pub region: String,
 }
@@ -53,13 +57,36 @@ pub enum Marker {
 
 /// One way to recognise a volume's block device.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[allow(
+    dead_code,
+    reason = "only adapters make some, and a build may have none"
+)]
 pub enum DeviceHint {
     /// The serial of an NVMe disk, with any hyphens left out.
     NvmeSerial(String),
     /// The name that the hypervisor was asked to use. It does not count as an alias of an NVMe
     /// disk, since such a disk is known by its serial.
-    #[allow(dead_code, reason = "only adapters make it, and a build may have none")]
     RequestedName(HostPath),
+    /// A link of udev's that holds the volume's ID.
+    IdLink(HostPath),
+    /// A link of udev's that holds a LUN or a name, which the next disk may take.
+    SlotLink(HostPath),
+}
+
+impl DeviceHint {
+    /// Where udev links disks by their serials.
+    pub const BY_ID: &str = "/dev/disk/by-id";
+
+    /// The path of a link there. `None` if the name would lead elsewhere.
+    #[allow(dead_code, reason = "only adapters call it, and a build may have none")]
+    pub fn by_id(name: &str) -> Option<HostPath> {
+        is_word(name, 255, "-_.").then(|| HostPath::new(Self::BY_ID).join(name))
+    }
+
+    /// Whether it says only where a disk is plugged in, and not which disk that is.
+    pub fn is_slot(&self) -> bool {
+        matches!(self, Self::RequestedName(_) | Self::SlotLink(_))
+    }
 }
 
 /// What a volume was made from.
@@ -113,6 +140,8 @@ pub struct CloudDisk {
     /// The cloud calls the attachment complete, so the hints include the attachment's own.
     pub is_attached: bool,
     pub history: History,
+    /// Its members in the clusters whose member list is not known just now.
+    pub unlisted_claims: BTreeMap<ClusterKey, MemberName>,
     pub wording: &'static dyn CloudWording,
 }
 
@@ -183,6 +212,7 @@ mod sample {
                     new_disk_reads_as: Fill::ZerosOrNoise,
                     marked_formatted: false,
                 },
+                unlisted_claims: BTreeMap::new(),
                 wording: &SampleWording,
             }
         }

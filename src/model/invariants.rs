@@ -51,7 +51,9 @@ pub fn tags(text: &str) {
         assert!(spec.members.contains(&spec.member) && spec.members.len() <= 9);
         assert_eq!(reads_back(&spec.to_string()).as_ref(), Some(spec));
         for member in &spec.members {
-            assert!(is_inert(member) && key.etcd_name(member).parse::<DnsName>().is_ok());
+            let name = key.etcd_name(member);
+            assert!(is_inert(member) && name.parse::<DnsName>().is_ok());
+            assert_eq!(key.member_named(&name).as_ref(), Some(member));
         }
     }
 }

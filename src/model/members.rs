@@ -23,6 +23,18 @@ pub struct MemberSpec {
 impl MemberSpec {
     /// Refuses a list that is too long, repeats a name or lacks `member`.
     pub fn new(member: MemberName, listed: Vec<MemberName>) -> Result<Self, String> {
+        let members = Self::check_list(listed)?;
+        if !members.contains(&member) {
+            return Err(format!(
+                "member {member} is not among the listed members [{}]",
+                join(&members, ", ")
+            ));
+        }
+        Ok(Self { member, members })
+    }
+
+    /// Refuses a list that is too long or repeats a name.
+    pub fn check_list(listed: Vec<MemberName>) -> Result<BTreeSet<MemberName>, String> {
         let mut members = BTreeSet::new();
         for name in listed {
             if let Some(twice) = members.replace(name) {
@@ -35,13 +47,7 @@ impl MemberSpec {
                 members.len()
             ));
         }
-        if !members.contains(&member) {
-            return Err(format!(
-                "member {member} is not among the listed members [{}]",
-                join(&members, ", ")
-            ));
-        }
-        Ok(Self { member, members })
+        Ok(members)
     }
 }
 

@@ -50,6 +50,14 @@ fn is_label(text: &str, limit: usize) -> bool {
     is_word(text, limit, "-") && !text.contains(|c: char| c.is_ascii_uppercase())
 }
 
+/// Starts the name of a member that etcd knows by the rest of it alone.
+const AS_IS: &str = "volume.";
+
+/// etcd-manager names a member after its volume on Hetzner and on DigitalOcean.
+fn is_volumes_name(text: &str) -> bool {
+    is_label(text, 63) && (text.starts_with("vol-") || text.starts_with("kops-"))
+}
+
 name_type!(
     /// A cloud's volume ID, or the `id` of a volume in the config file.
     VolumeId, "a volume ID", "up to 64 letters, digits and inner '-', '_' or '.'",
@@ -66,7 +74,8 @@ name_type!(
 name_type!(
     /// A member's short name, such as `a`.
     MemberName, "a member name", "up to 37 lowercase letters, digits and inner '-'",
-    str::to_owned, |name| is_label(name, 37)
+    str::to_owned,
+    |name: &str| is_label(name, 37) || name.strip_prefix(AS_IS).is_some_and(is_volumes_name)
 );
 
 name_type!(
@@ -93,6 +102,19 @@ macro_rules! as_str {
 }
 
 as_str!(VolumeId, ClusterKey, DnsName, Image);
+
+impl MemberName {
+    /// The member that etcd-manager would name after its volume.
+    pub fn as_is(name: &str) -> Result<Self, String> {
+        if !is_volumes_name(name) {
+            return Err(format!(
+                "etcd-manager would name the member {name:?}, which is no DNS label that starts \
+                 with vol- or kops-"
+            ));
+        }
+        Ok(Self(format!("{AS_IS}{name}")))
+    }
+}
 
 impl DnsName {
     /// Whether this is `zone` or a name below it.
@@ -128,7 +150,10 @@ impl ClusterKey {
 
     /// The name by which etcd knows `member`.
     pub fn etcd_name(&self, member: &MemberName) -> String {
-        format!("{}-{member}", self.cluster_name())
+        match member.0.strip_prefix(AS_IS) {
+            Some(name) => name.to_owned(),
+            None => format!("{}-{member}", self.cluster_name()),
+        }
     }
 
     /// The inverse of `cluster_name`.
@@ -142,8 +167,11 @@ impl ClusterKey {
 
     /// The inverse of `etcd_name`.
     pub fn member_named(&self, etcd_name: &str) -> Option<MemberName> {
-        let name = etcd_name.strip_prefix(&self.cluster_name())?;
-        name.strip_prefix('-')?.parse().ok()
+        let Some(name) = etcd_name.strip_prefix(&self.cluster_name()) else {
+            return MemberName::as_is(etcd_name).ok();
+        };
+        let member = name.strip_prefix('-')?.parse().ok()?;
+        (self.etcd_name(&member) == etcd_name).then_some(member)
     }
 
     /// Sorts `main` first, then by name.

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
-use super::{CloudDisk, ClusterKey, History, HostPath, MemberSpec, VolumeId, deserialize_from_str};
+use super::{
+    CloudDisk, ClusterKey, History, HostPath, MemberName, MemberSpec, VolumeId,
+    deserialize_from_str,
+};
 
 /// This file confirms that a directory which is no mount point is meant for etcd.
 pub const DIRECTORY_MARKER: &str = ".kubeboot-volume";
@@ -62,7 +65,7 @@ pub struct LocalVolume {
     pub source: Source,
     /// What to format it with.
     pub filesystem: Filesystem,
-    /// The members that its tags assign to it.
+    /// The members that its tags assign to it, where their clusters' member lists are known.
     pub claims: BTreeMap<ClusterKey, MemberSpec>,
 }
 
@@ -100,7 +103,22 @@ impl LocalVolume {
     /// The tag that a cloud's volume lacks, if it has no claim.
     pub fn missing_tag(&self) -> Option<&'static str> {
         let disk = self.cloud_disk()?;
-        self.claims.is_empty().then(|| disk.wording.claim_label())
+        let has_none = self.claims.is_empty() && disk.unlisted_claims.is_empty();
+        has_none.then(|| disk.wording.claim_label())
+    }
+
+    /// The member that its tags name, with or without a member list.
+    pub fn claimed_member(&self, key: &ClusterKey) -> Option<&MemberName> {
+        match self.claims.get(key) {
+            Some(spec) => Some(&spec.member),
+            None => self.cloud_disk()?.unlisted_claims.get(key),
+        }
+    }
+
+    /// The clusters that its tags name without a member list.
+    pub fn keys_without_list(&self) -> impl Iterator<Item = &ClusterKey> {
+        let disk = self.cloud_disk().into_iter();
+        disk.flat_map(|disk| disk.unlisted_claims.keys())
     }
 
     /// `None` on metal.

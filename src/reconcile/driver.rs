@@ -6,7 +6,7 @@ use std::{panic::AssertUnwindSafe, time::Duration};
 use anyhow::{Result, anyhow};
 use backon::BackoffBuilder;
 use futures::FutureExt;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::debug;
 
@@ -73,16 +73,26 @@ impl Driver {
             };
             last = pass;
             if !pause.is_zero() {
-                let pause = pause.min(self.sync_interval);
-                self.set_heartbeat(&name, false, Some(pause));
-                tokio::select! {
-                    () = self.stop.cancelled() => {}
-                    () = sleep(pause) => {}
-                    _ = AssertUnwindSafe(planner.triggered()).catch_unwind() => {}
-                }
+                self.rest(&name, &mut planner, pause).await;
             }
         }
         self.registry.remove(&name);
+    }
+
+    /// Until `pause` is over or the loop is triggered, but at least for the pause that it owes.
+    async fn rest(&self, name: &Subject, planner: &mut impl Planner, pause: Duration) {
+        let pause = pause.min(self.sync_interval);
+        let owed = planner.pause_owed();
+        let earliest = Instant::now() + owed;
+        self.set_heartbeat(name, false, Some(pause.max(owed)));
+        tokio::select! {
+            () = self.stop.cancelled() => {}
+            () = sleep(pause) => {}
+            _ = AssertUnwindSafe(planner.triggered()).catch_unwind() => {}
+        }
+        if !owed.is_zero() {
+            self.stop.run_until_cancelled(sleep_until(earliest)).await;
+        }
     }
 
     /// Plans, executes and reports once. `None` if the loop is told to stop meanwhile.

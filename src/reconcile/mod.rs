@@ -43,6 +43,12 @@ pub trait Planner: Send + 'static {
     /// Observes, then hands what it saw to a pure planning function. An error means "unknown".
     fn plan(&mut self) -> impl Future<Output = Result<Plan<Self::Action, Self::Condition>>> + Send;
 
+    /// How long a service's allowance of requests makes the loop wait, whatever triggers it. Only
+    /// progress is followed by another pass at once.
+    fn pause_owed(&self) -> Duration {
+        Duration::ZERO
+    }
+
     /// Is told how each action of its last plan ended. One that never began is not reported.
     fn executed(&mut self, _action: &Self::Action, _result: &Result<Outcome>) {}
 

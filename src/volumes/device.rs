@@ -25,6 +25,12 @@ pub fn find_by_hints(host: &Host, hints: &[DeviceHint]) -> Result<Option<HostPat
                     return Ok(Some(path.clone()));
                 }
             }
+            // The disk's own name is given, so that a link which moves is noticed.
+            DeviceHint::IdLink(link) | DeviceHint::SlotLink(link) => {
+                if host.exists(link)? {
+                    return host.resolve(link).map(Some);
+                }
+            }
         }
     }
     Ok(None)
@@ -34,7 +40,9 @@ pub fn find_by_hints(host: &Host, hints: &[DeviceHint]) -> Result<Option<HostPat
 pub fn describe_search(hints: &[DeviceHint]) -> String {
     let places = hints.iter().map(|hint| match hint {
         DeviceHint::NvmeSerial(serial) => format!("an NVMe disk with serial {serial}"),
-        DeviceHint::RequestedName(path) => path.to_string(),
+        DeviceHint::RequestedName(path) | DeviceHint::IdLink(path) | DeviceHint::SlotLink(path) => {
+            path.to_string()
+        }
     });
     join(places, " or ")
 }
@@ -42,7 +50,15 @@ pub fn describe_search(hints: &[DeviceHint]) -> String {
 /// The hints by which this node's disks identify their volumes, without the cloud's help.
 pub fn local_hints(host: &Host) -> Result<BTreeSet<DeviceHint>> {
     let serials = nvme_disks(host)?.into_keys();
-    Ok(serials.map(DeviceHint::NvmeSerial).collect())
+    let mut hints = BTreeSet::from_iter(serials.map(DeviceHint::NvmeSerial));
+    let directory = HostPath::new(DeviceHint::BY_ID);
+    for name in host.list(&directory)?.unwrap_or_default() {
+        let link = directory.join(&name);
+        if let Ok(true) = host.exists(&link) {
+            hints.insert(DeviceHint::IdLink(link));
+        }
+    }
+    Ok(hints)
 }
 
 /// NVMe disks by serial. sysfs is asked, since the links in /dev/disk can be stale.

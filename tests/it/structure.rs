@@ -159,8 +159,17 @@ fn only_app_and_the_commands_make_writers() {
 fn one_file_holds_the_clouds_feature_switches() {
     for (path, code) in sources("") {
         let is_allowed = path.ends_with("cloud/mod.rs");
+        let clouds = [
+            "aws",
+            "azure",
+            "digitalocean",
+            "gce",
+            "hetzner",
+            "openstack",
+        ];
+        let has_switch = |cloud| code.contains(&format!("feature = \"{cloud}\""));
         assert!(
-            is_allowed || !code.contains("feature = \"aws\""),
+            is_allowed || !clouds.iter().any(has_switch),
             "{}",
             path.display()
         );

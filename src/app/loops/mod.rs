@@ -17,7 +17,7 @@ pub use api::api_loops;
 pub use etcd::observer;
 pub use kubelet::worker_kubelet;
 pub use pki::authorities;
-pub use volumes::unguarded_disk;
+pub use volumes::{disk_executor, unguarded_disk};
 
 use super::{runnable::Loop, wiring::Wiring};
 use crate::model::{ClusterKey, VolumeId};

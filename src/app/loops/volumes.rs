@@ -1,26 +1,36 @@
 //! The loops that attach volumes and mount them.
 
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+
 use crate::{
     app::{runnable::Loop, wiring::Wiring},
     config::Cloud,
-    model::VolumeId,
+    etcd::kops::member_count,
+    host::HostWriter,
+    model::{ClusterKey, VolumeId},
     peers::PeerFinder,
     reconcile::Subject,
     volumes::{
-        attach::{AttachExecutor, AttachPlanner, DiskProgress, RequestNote},
-        disk::{DiskExecutor, DiskPlanner},
+        attach::{
+            AttachExecutor, AttachPlanner, ClusterSizes, DiskProgress, MemberLists, RequestNote,
+        },
+        disk::{DiskExecutor, DiskPlanner, SlotCheck},
     },
 };
 
+#[async_trait]
+impl ClusterSizes for Wiring {
+    async fn member_count(&self, key: &ClusterKey) -> Result<usize> {
+        let store = self.backup_store(key);
+        member_count(&store.context("no backup store is set")?).await
+    }
+}
+
 /// `None` on metal, where the config file lists the volumes and the peers.
 pub fn attach(wiring: &Wiring) -> Option<Loop> {
-    let (filesystem, pinned, writes_markers) = match &wiring.settings.cloud {
-        Cloud::Aws {
-            filesystem,
-            pinned_volumes,
-            writes_tags,
-        } => (*filesystem, pinned_volumes.clone(), *writes_tags),
-        Cloud::Metal { .. } => return None,
+    let Cloud::Hosted(settings) = &wiring.settings.cloud else {
+        return None;
     };
     let cloud = wiring.identity.cloud.clone()?;
     let peers = PeerFinder::new(
@@ -33,13 +43,14 @@ pub fn attach(wiring: &Wiring) -> Option<Loop> {
         host: wiring.host.clone(),
         cloud,
         cluster: wiring.cluster.clone(),
-        filesystem,
-        pinned,
+        filesystem: settings.filesystem,
+        pinned: settings.pinned_volumes.clone(),
+        member_lists: MemberLists::new(settings.members.clone(), Box::new(wiring.clone())),
         master: wiring.settings.master,
         states: wiring.volumes.subscribe(),
         founded: wiring.etcd.founded.subscribe(),
         local_members: wiring.local_members.subscribe(),
-        writes_markers,
+        writes_markers: settings.writes_tags,
         refusals: Default::default(),
         only: wiring.settings.only_key().cloned(),
         inventory: wiring.inventory.clone(),
@@ -60,17 +71,29 @@ pub fn disk(wiring: &Wiring, id: VolumeId) -> Vec<Loop> {
     let planner = wiring
         .discovery()
         .guard_format(id.clone(), disk_planner(wiring, &id));
-    vec![Loop::new(Subject::Volume(id), planner, |_, runtime| {
-        DiskExecutor(runtime.writer.clone())
-    })]
+    let wiring = wiring.clone();
+    vec![Loop::new(
+        Subject::Volume(id),
+        planner,
+        move |_, runtime| disk_executor(&wiring, runtime.writer.clone()),
+    )]
 }
 
 /// Like [`disk`], for a volume that is to take over from the etcd pod that the guard would object to.
 pub fn unguarded_disk(wiring: &Wiring, id: VolumeId) -> Loop {
     let planner = disk_planner(wiring, &id);
-    Loop::new(Subject::Volume(id), planner, |_, runtime| {
-        DiskExecutor(runtime.writer.clone())
+    let wiring = wiring.clone();
+    Loop::new(Subject::Volume(id), planner, move |_, runtime| {
+        disk_executor(&wiring, runtime.writer.clone())
     })
+}
+
+pub fn disk_executor(wiring: &Wiring, writer: HostWriter) -> DiskExecutor {
+    let slots = SlotCheck {
+        cloud: wiring.identity.cloud.clone(),
+        cluster: wiring.cluster.clone(),
+    };
+    DiskExecutor { writer, slots }
 }
 
 fn disk_planner(wiring: &Wiring, id: &VolumeId) -> DiskPlanner {

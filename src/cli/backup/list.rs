@@ -25,7 +25,7 @@ use crate::{
 
 /// Lists this cluster's complete backups, or another's with `--from-cluster`.
 pub async fn list(context: &Context, key: ClusterKey, source: &BackupSource) -> Result<u8> {
-    let identity = Identity::find(&context.settings).await?;
+    let identity = Identity::find(&context.settings, &context.host).await?;
     let backend =
         backup_backend(&context.settings, &context.host, &identity)?.ok_or_else(no_store)?;
     let scope = match &source.from_cluster {

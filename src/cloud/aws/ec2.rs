@@ -1,6 +1,6 @@
 //! EC2 behind the compute seam.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
@@ -56,6 +56,11 @@ impl Cloud for Ec2Cloud {
         &AwsWording
     }
 
+    /// EC2 allows far more than the loops' own pauses let them send.
+    fn pause_owed(&self) -> Duration {
+        Duration::ZERO
+    }
+
     async fn cluster_name(&self) -> Result<DnsName> {
         let id = &self.instance.id;
         let found = self.client.instances(vec![id.clone()]).await?;
@@ -104,9 +109,10 @@ impl Cloud for Ec2Cloud {
 /// `None` if its ID could not stand in a path.
 fn decode_volume(volume: &client::Volume, own_zone: &str) -> Option<CloudVolume> {
     let id = volume.id.parse().ok()?;
-    let origin = match &volume.snapshot {
-        Some(snapshot) => Origin::CopyOf(format!("snapshot {snapshot}")),
-        None => Origin::Empty,
+    let origin = match (&volume.snapshot, &volume.source_volume) {
+        (Some(snapshot), _) => Origin::CopyOf(format!("snapshot {snapshot}")),
+        (None, Some(source)) => Origin::CopyOf(format!("volume {source}")),
+        (None, None) => Origin::Empty,
     };
     Some(CloudVolume {
         device_hints: vec![devices::nvme_hint(&id)],
@@ -165,5 +171,26 @@ impl CloudWriter for Ec2CloudWriter {
     async fn mark(&self, handle: &str, marker: &Marker) -> Result<()> {
         let key = labels::marker_key(marker);
         self.client.tag(handle, &key, labels::MARKER_VALUE).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_of_a_volume_does_not_count_as_new() {
+        let copy = client::Volume {
+            id: "vol-2".to_owned(),
+            zone: "a".to_owned(),
+            tags: Tags::new(),
+            snapshot: None,
+            source_volume: Some("vol-1".to_owned()),
+            multi_attach: false,
+            ready: true,
+            attachments: Vec::new(),
+        };
+        let origin = decode_volume(&copy, "a").unwrap().origin;
+        assert_eq!(origin, Origin::CopyOf("volume vol-1".to_owned()));
     }
 }

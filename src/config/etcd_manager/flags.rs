@@ -5,7 +5,11 @@ use std::{net::IpAddr, num::NonZeroU16};
 use clap::Parser;
 
 use crate::{
-    config::{Period, periods::BackupInterval, values::Switch},
+    config::{
+        Period,
+        periods::BackupInterval,
+        values::{List, Network, Switch},
+    },
     model::{DnsName, HostPath},
 };
 
@@ -23,7 +27,7 @@ pub struct ManagerFlags {
     /// etcd, or etcd-KEY
     #[arg(long, value_name = "NAME")]
     pub(super) cluster_name: String,
-    /// This one cluster's backups and control files, at s3://BUCKET/PATH or file:///PATH
+    /// This one cluster's backups and control files, in an object store or at file:///PATH
     #[arg(long, value_name = "URL")]
     pub(super) backup_store: String,
     /// How often to take a backup [default: 15m]
@@ -44,15 +48,18 @@ pub struct ManagerFlags {
     /// The port by which a real etcd-manager is recognised on another master
     #[arg(long, value_name = "PORT", default_value = "8000")]
     pub(super) grpc_port: NonZeroU16,
-    /// aws. With none, give --address and --data-dir
+    /// aws, azure, do, gce, hetzner or openstack. With none, give --address and --data-dir
     #[arg(long, value_name = "CLOUD")]
     pub(super) volume_provider: Option<String>,
     /// A tag of the cluster's volumes. One of them names the cluster
     #[arg(long, value_name = "KEY[=VALUE]")]
     pub(super) volume_tag: Vec<String>,
-    /// k8s.io/etcd/KEY
+    /// k8s.io/etcd/KEY, or what kops has in its place on another cloud
     #[arg(long, value_name = "KEY")]
     pub(super) volume_name_tag: Option<String>,
+    /// On OpenStack, the networks in which masters reach each other
+    #[arg(long, value_name = "CIDRS")]
+    pub(super) network_cidr: Option<List<Network>>,
     /// This machine's address [default: from the cloud]
     #[arg(long, value_name = "IP")]
     pub(super) address: Option<IpAddr>,
@@ -90,8 +97,6 @@ pub struct ManagerFlags {
 
     #[arg(long, hide = true)]
     pub(super) static_config: Option<String>,
-    #[arg(long, hide = true)]
-    pub(super) network_cidr: Option<String>,
     #[arg(long, hide = true)]
     pub(super) env_file: Option<String>,
     #[arg(long, hide = true)]

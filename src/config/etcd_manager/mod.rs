@@ -1,6 +1,7 @@
 //! From etcd-manager's flags and variables to [`Settings`].
 
 mod flags;
+mod provider;
 #[cfg(test)]
 mod tests;
 mod variables;
@@ -11,7 +12,7 @@ use std::{
     num::NonZeroU16,
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 pub use flags::ManagerFlags;
 use variables::{CERTIFICATE_LIFETIME, DAILY_RETENTION, HOURLY_RETENTION, Variables};
 
@@ -41,8 +42,8 @@ impl ManagerFlags {
         environment: BTreeMap<String, String>,
     ) -> Result<(Settings, Vec<String>)> {
         let variables = Variables(environment);
-        let mut warnings = self.warnings();
         let cloud = self.cloud()?;
+        let mut warnings = self.warnings(cloud);
         let (store, backup_directory) = self.backup_store()?;
         let (client_host, client_port) = split_url("--client-urls", &self.client_urls)?;
         let quarantine_port =
@@ -57,6 +58,7 @@ impl ManagerFlags {
             data_directory: self.data_directory(cloud)?,
             variables: self.etcd_variables(&variables, &mut warnings),
         };
+        self.check_name_tag(cloud, &kops.key)?;
         let cluster = EtcdClusterEntry {
             client_port: Some(Number(client_port)),
             peer_port: Some(Number(port_at_name("--peer-urls", &self.peer_urls)?)),
@@ -73,6 +75,10 @@ impl ManagerFlags {
         };
         let given = Fragment {
             cloud: Some(cloud),
+            network_cidr: self
+                .network_cidr
+                .clone()
+                .filter(|_| cloud == CloudKind::OpenStack),
             master: Some(Switch(true)),
             cluster_id: Some(self.cluster_id()),
             internal_ip: self.address.map(Address),
@@ -103,6 +109,10 @@ impl ManagerFlags {
             "KUBEBOOT_ETCD_BACKUP_RECIPIENTS cannot be used in etcd-manager's place: it could not \
              read such backups after you go back to it"
         );
+        ensure!(
+            settings.hosted().is_none_or(|own| own.members.is_none()),
+            "KUBEBOOT_ETCD_MEMBERS cannot be used in etcd-manager's place: kops' spec gives the size"
+        );
         if let Some(Retention(hourly)) = variables.get(HOURLY_RETENTION)? {
             settings.backups.hourly_retention = hourly;
         }
@@ -118,44 +128,7 @@ impl ManagerFlags {
     fn key(&self) -> Result<ClusterKey> {
         let name = &self.cluster_name;
         let key = ClusterKey::of_cluster_name(name);
-        let key =
-            key.with_context(|| format!("--cluster-name is {name:?}, and not etcd or etcd-KEY"))?;
-        let tag = format!("k8s.io/etcd/{key}");
-        ensure!(
-            self.volume_name_tag
-                .as_ref()
-                .is_none_or(|given| *given == tag),
-            "--volume-name-tag must be {tag}, to agree with --cluster-name"
-        );
-        Ok(key)
-    }
-
-    fn cloud(&self) -> Result<CloudKind> {
-        match self.volume_provider.as_deref().unwrap_or_default() {
-            "aws" if self.static_config.is_none() => Ok(CloudKind::Aws),
-            "" if self.static_config.is_none() => Ok(CloudKind::Metal),
-            other => bail!(
-                "--volume-provider is {other:?}, and kubeboot stands in for etcd-manager only on aws, \
-                 with no --static-config; nothing was changed, so set the image back"
-            ),
-        }
-    }
-
-    /// The tag's, or else the one in kops' suffix.
-    fn cluster_id(&self) -> DnsName {
-        let owner = |tag: &String| {
-            let (key, _) = tag.split_once('=').unwrap_or((tag, ""));
-            key.strip_prefix("kubernetes.io/cluster/")?.parse().ok()
-        };
-        let in_suffix = || {
-            self.dns_suffix
-                .as_str()
-                .strip_prefix("internal.")?
-                .parse()
-                .ok()
-        };
-        let found = self.volume_tag.iter().find_map(owner).or_else(in_suffix);
-        found.unwrap_or(self.dns_suffix.clone())
+        key.with_context(|| format!("--cluster-name is {name:?}, and not etcd or etcd-KEY"))
     }
 
     /// kubeboot's store holds a directory for each cluster, and etcd-manager's is that directory.
@@ -221,12 +194,12 @@ impl ManagerFlags {
         passed
     }
 
-    fn warnings(&self) -> Vec<String> {
+    fn warnings(&self, cloud: CloudKind) -> Vec<String> {
         let mut warnings = Vec::new();
         for (flag, is_given, why) in [
             (
                 "--network-cidr",
-                self.network_cidr.is_some(),
+                self.network_cidr.is_some() && cloud != CloudKind::OpenStack,
                 "it is for OpenStack",
             ),
             (

@@ -5,7 +5,6 @@ use std::time::Duration;
 use clap::Parser;
 
 use super::*;
-use crate::config::Cloud;
 
 const EVENTS: &str = "--backup-store=s3://state/demo.k8s.local/backups/etcd/events \
     --client-urls=https://__name__:4002 --cluster-name=etcd-events --containerized=true \
@@ -27,6 +26,7 @@ fn read(more: &str, variables: &[(&str, &str)]) -> Result<(Settings, Vec<String>
 fn an_agent_runs_one_cluster_on_ports_of_its_own_and_leaves_the_rest_of_the_node_alone() {
     let (settings, warnings) = read("", &[]).unwrap();
     assert_eq!(warnings, [""; 0]);
+    assert!(!settings.hosted().unwrap().writes_tags);
     assert_eq!(settings.cluster_id.unwrap().as_str(), "demo.k8s.local");
     assert_eq!(
         settings.backups.store,
@@ -36,13 +36,6 @@ fn an_agent_runs_one_cluster_on_ports_of_its_own_and_leaves_the_rest_of_the_node
     assert_eq!(settings.etcd.clusters.len(), 1);
     assert_eq!(settings.etcd.peer_port, 3995);
     assert_eq!(settings.status_address, "127.0.0.1:3977".parse().ok());
-    assert!(matches!(
-        settings.cloud,
-        Cloud::Aws {
-            writes_tags: false,
-            ..
-        }
-    ));
     assert!(settings.kubeconfigs.is_empty() && !settings.start_kubelet);
 }
 
@@ -71,17 +64,58 @@ fn variables_go_to_kubeboot_or_to_etcd_but_never_change_who_the_member_is() {
 #[test]
 fn what_cannot_work_is_refused_by_name() {
     for (more, expected) in [
-        ("--volume-provider=gce", "only on aws"),
+        ("--volume-provider=linode", "only on aws, "),
+        ("--volume-provider=gce", "must be k8s-io-etcd-events"),
         ("--static-config={}", "--static-config"),
         ("--peer-urls=https://__address__:2380", "--peer-urls"),
         ("--peer-urls=https://a.example:2380", "must be __name__"),
         ("--backup-store=s3://state", "names no directory"),
-        ("--backup-store=gs://state/events", "--backup-store"),
+        ("--backup-store=ftp://state/events", "--backup-store"),
         ("--cluster-name=main", "--cluster-name"),
         ("--cluster-name=etcd", "--volume-name-tag"),
         ("--volume-provider= --data-dir=/mnt/a", "under /rootfs"),
     ] {
         let problem = format!("{:#}", read(more, &[]).unwrap_err());
         assert!(problem.contains(expected), "{more}: {problem}");
+    }
+}
+
+#[test]
+fn kops_flags_for_each_cloud_give_the_clusters_true_name() {
+    let common = EVENTS.split(" --volume-name-tag").next().unwrap();
+    for (provider, name_tag, cluster_tag) in [
+        (
+            "azure",
+            "k8s.io_etcd_events",
+            "kubernetes.io_cluster_demo.k8s.local=owned",
+        ),
+        (
+            "do",
+            "etcdCluster-events",
+            "KubernetesCluster=demo-k8s-local",
+        ),
+        (
+            "gce",
+            "k8s-io-etcd-events",
+            "k8s-io-cluster-name=demo-k8s-local",
+        ),
+        (
+            "hetzner",
+            "kops.k8s.io/instance-group=a",
+            "kops.k8s.io/cluster=demo.k8s.local",
+        ),
+        (
+            "openstack",
+            "k8s.io/etcd/events",
+            "KubernetesCluster=demo.k8s.local",
+        ),
+    ] {
+        let line = format!(
+            "etcd-manager {common} --volume-provider={provider} --volume-name-tag={name_tag} \
+             --volume-tag={cluster_tag} --network-cidr="
+        );
+        let flags = ManagerFlags::try_parse_from(line.split_whitespace()).unwrap();
+        let (settings, _) = flags.settings(Fragment::default(), [].into()).unwrap();
+        assert_eq!(settings.cluster_id.unwrap().as_str(), "demo.k8s.local");
     }
 }

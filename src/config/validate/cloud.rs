@@ -1,6 +1,6 @@
 //! The settings of the cloud, and metal's volumes and peers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     Problems,
@@ -9,39 +9,71 @@ use super::{
 };
 use crate::{
     config::{
-        Cloud, Fragment,
+        Cloud, CloudSettings, Fragment, Provider,
         values::CloudKind,
         volumes::{clash, metal_volumes},
     },
-    model::join,
+    model::{MemberName, MemberSpec, join},
 };
 
 /// `None` if no cloud is named.
 pub(super) fn cloud(given: &Fragment, problems: &mut Problems) -> Option<Cloud> {
-    match given.cloud {
-        Some(CloudKind::Aws) => Some(aws(given, problems)),
-        Some(CloudKind::Metal) => Some(metal(given, problems)),
-        None => {
-            problems.add(
-                "no cloud is named: pass --cloud aws or --cloud metal, or set `cloud` \
-                 in the config file",
-            );
-            None
-        }
-    }
+    let Some(kind) = given.cloud else {
+        problems.add(
+            "no cloud is named: pass --cloud, such as --cloud aws or --cloud metal, or set \
+             `cloud` in the config file",
+        );
+        return None;
+    };
+    let lacks_lists = [CloudKind::DigitalOcean, CloudKind::Gce, CloudKind::Hetzner];
+    problems.require(
+        given.etcd_members.is_none() || lacks_lists.contains(&kind),
+        "--etcd-members is for gce, hetzner and digitalocean; elsewhere, the volumes' tags list \
+         the members",
+    );
+    problems.require(
+        given.network_cidr.is_none() || kind == CloudKind::OpenStack,
+        "--network-cidr is for openstack",
+    );
+    Some(match kind.provider() {
+        Some(provider) => hosted(provider, given, problems),
+        None => metal(given, problems),
+    })
 }
 
-fn aws(given: &Fragment, problems: &mut Problems) -> Cloud {
+fn hosted(provider: Provider, given: &Fragment, problems: &mut Problems) -> Cloud {
     problems.require(
         given.volumes.is_none() && given.peers.is_none(),
-        "`volumes` and `peers` are for metal; on AWS, tags name them",
+        "`volumes` and `peers` are for metal; in a cloud, tags name them",
     );
+    problems.require(
+        provider != Provider::DigitalOcean || has_cluster_id_if_needed(given),
+        "on digitalocean, whose tags hold no dots, a master or --dns-api-name needs --cluster-id, \
+         or `clusterId` in the config file",
+    );
+    let members = given.etcd_members.clone().map(|list| list.0);
+    let members = members.and_then(|names| problems.take(member_list(names)));
     let pinned = given.pinned_volumes.clone();
-    Cloud::Aws {
+    let networks = given.network_cidr.iter().flat_map(|list| &list.0);
+    Cloud::Hosted(CloudSettings {
+        provider,
         filesystem: given.filesystem.unwrap_or_default(),
         pinned_volumes: pinned.map(|list| list.0).unwrap_or_default(),
         writes_tags: given.volume_tags.is_none_or(|switch| switch.0),
+        members,
+        networks: networks.map(|network| network.0).collect(),
+    })
+}
+
+fn member_list(names: Vec<MemberName>) -> Result<BTreeSet<MemberName>, String> {
+    if names.is_empty() {
+        return Err("--etcd-members names no member".to_owned());
     }
+    MemberSpec::check_list(names).map_err(|problem| format!("--etcd-members: {problem}"))
+}
+
+fn has_cluster_id_if_needed(given: &Fragment) -> bool {
+    given.cluster_id.is_some() || !(is_on(given.master) || given.dns_api_name.is_some())
 }
 
 fn metal(given: &Fragment, problems: &mut Problems) -> Cloud {
@@ -56,7 +88,7 @@ fn metal(given: &Fragment, problems: &mut Problems) -> Cloud {
         .map(|(name, ip)| (name.clone(), ip.0))
         .collect();
     problems.require(
-        given.cluster_id.is_some() || !(is_on(given.master) || given.dns_api_name.is_some()),
+        has_cluster_id_if_needed(given),
         "on metal, a master or --dns-api-name needs --cluster-id, or `clusterId` in the config \
          file",
     );

@@ -117,6 +117,7 @@ pub fn settings(
     Ok(Settings {
         root,
         cloud,
+        credentials_file: given.credentials_file,
         master: is_on(given.master),
         internal_ip: given.internal_ip.map(|address| address.0),
         sync_interval: period(given.sync_interval, MINUTE),

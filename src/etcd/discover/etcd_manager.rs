@@ -29,7 +29,8 @@ pub fn inherit(
     ports: Ports,
     known: Option<&Record>,
 ) -> Result<Option<Record>> {
-    let Some(spec) = layout.mount.volume.claims.get(&layout.key) else {
+    let volume = &layout.mount.volume;
+    let Some(member) = volume.claimed_member(&layout.key) else {
         return Ok(None);
     };
     let path = manager_state::path(layout);
@@ -67,7 +68,7 @@ pub fn inherit(
         return Ok(None);
     }
 
-    let name = layout.key.etcd_name(&spec.member);
+    let name = layout.key.etcd_name(member);
     let node = cluster.nodes.iter().find(|node| node.name == name);
     let node = node
         .with_context(|| format!("{path} does not list {name}, which the volume is tagged for"))?;
@@ -77,22 +78,21 @@ pub fn inherit(
         .voters;
     if let Some((held, _)) = voters
         .iter()
-        .find(|(name, id)| **id == ids.member && **name != spec.member)
+        .find(|(name, id)| **id == ids.member && *name != member)
     {
-        bail!(
-            "{data} is the data of member {held}, but the volume is tagged for {}",
-            spec.member
-        );
+        bail!("{data} is the data of member {held}, but the volume is tagged for {member}");
     }
     let mut members = BTreeSet::from_iter(voters.into_keys());
     if members.is_empty() {
+        let spec = volume.claims.get(&layout.key);
+        let spec = spec.with_context(|| format!("neither {data} nor the tags list the members"))?;
         members = spec.members.clone();
     }
-    members.insert(spec.member.clone());
+    members.insert(member.clone());
 
     let record = Record {
         format_version: FORMAT_VERSION,
-        member: spec.member.clone(),
+        member: member.clone(),
         phase: Phase::Founder,
         token: cluster.token.clone(),
         epoch: known.map_or(FIRST_EPOCH, |known| known.epoch),

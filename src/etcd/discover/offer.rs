@@ -40,12 +40,13 @@ pub fn offer(
         is_plain: record.is_some_and(|record| !record.addressing.tls),
     };
 
-    if let Some(tagged) = tagged
+    let claimed = mount.volume.claimed_member(key);
+    if let Some(claimed) = claimed
         && let Some(held) = recorded.as_ref().or(on_volume)
-        && held.member != tagged.member
+        && held.member != *claimed
     {
         let volume = Box::new(mount.volume.clone());
-        let tagged = tagged.member.clone();
+        let tagged = claimed.clone();
         return Err(DiscoveryCondition::OtherMember {
             key: key.clone(),
             volume,
@@ -71,6 +72,13 @@ pub fn offer(
     }
     let Some(spec) = tagged.or(on_volume) else {
         return match recorded {
+            // The spec is written once the member list is known. Until then nothing changes.
+            Some(recorded) if claimed.is_some() => Ok(Some(Offer {
+                local_member: local_member(&recorded),
+                edit: None,
+                is_takeover: false,
+                is_member: true,
+            })),
             Some(recorded) => Err(DiscoveryCondition::MissingSpec {
                 path: layout.spec(),
                 recorded,
@@ -129,7 +137,7 @@ fn check_new_member(
         && let Some(held) = contents
             .clusters
             .keys()
-            .find(|held| !volume.claims.contains_key(held))
+            .find(|held| volume.claimed_member(held).is_none())
     {
         let volume = Box::new(volume.clone());
         return Err(DiscoveryCondition::OtherCluster {

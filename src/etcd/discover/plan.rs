@@ -88,7 +88,7 @@ impl Draft<'_> {
             .keys()
             .chain(contents.clusters.keys())
             .collect();
-        if keys.is_empty() {
+        if keys.is_empty() && mount.volume.keys_without_list().next().is_none() {
             self.note_volume(mount, DiscoveryCondition::NoSpec);
         }
         for key in keys {

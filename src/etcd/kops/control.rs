@@ -75,6 +75,17 @@ fn parse_spec(text: Option<&str>) -> Result<(usize, Version)> {
     Ok((file.member_count, version))
 }
 
+/// How many members kops' spec in the store asks for.
+pub async fn member_count(store: &BackupStore) -> Result<usize> {
+    let read = async {
+        let text = timeout(STORE_TIMEOUT, store.cluster_spec()).await;
+        parse_spec(text.context("the store does not answer")??.as_deref())
+    };
+    let spec = read.await;
+    let (count, _) = spec.with_context(|| format!("{store}/control/etcd-cluster-spec"))?;
+    Ok(count)
+}
+
 impl ControlPlanner {
     /// Tells the controller what the spec says, and gives that as a row.
     async fn follow_spec(&self, control: &Control) -> Result<ControlCondition> {

@@ -7,6 +7,6 @@ mod control;
 mod directory;
 mod supervisor;
 
-pub use control::{ControlExecutor, ControlPlanner};
+pub use control::{ControlExecutor, ControlPlanner, member_count};
 pub use directory::DirectoryPlanner;
 pub use supervisor::Supervisor;

@@ -7,6 +7,9 @@ use crate::{
     reconcile::{Action, Assessment, Change, Condition},
 };
 
+const LIST_REMEDY: &str = "name every member in --etcd-members, and restart the agent; \
+                           or, under kops, run `kops update cluster --yes`";
+
 /// A request to the cloud about one volume.
 #[derive(Debug, PartialEq)]
 pub struct AttachAction {
@@ -44,8 +47,12 @@ pub enum AttachCondition {
         problem: String,
         remedy: &'static str,
     },
-    #[error("for the member list of etcd cluster {0}, which the volume's tags do not give")]
-    NoMemberList(ClusterKey),
+    #[error("for the member list of etcd cluster {0}, which the volume's tags do not give: {1}")]
+    NoMemberList(ClusterKey, String),
+    #[error("the member list of etcd cluster {0} stays as it is on the volume: {1}")]
+    MemberListKept(ClusterKey, String),
+    #[error("it is for member {0}, which etcdMembers does not name")]
+    NotListed(MemberName),
     #[error("volumes {} all claim {claim}", join(rivals, ", "))]
     Contested {
         claim: String,
@@ -130,6 +137,7 @@ impl Condition for AttachCondition {
             Self::RootDisk(_)
             | Self::Shareable { .. }
             | Self::Untagged { .. }
+            | Self::NotListed(_)
             | Self::Outranked { .. } => Assessment::Skipped(None),
             Self::BadTag { remedy, .. } => Assessment::blocked(*remedy),
             Self::Contested { label, .. } => Assessment::blocked(format!(
@@ -150,8 +158,9 @@ impl Condition for AttachCondition {
             Self::Unmarked { remedy, .. } => {
                 Assessment::skipped(format!("{remedy}; or set --volume-tags=false"))
             }
-            Self::NoMemberList(_)
-            | Self::NoneFree { .. }
+            Self::NoMemberList(..) => Assessment::Waiting(Some(LIST_REMEDY.to_owned())),
+            Self::MemberListKept(..) => Assessment::skipped(LIST_REMEDY),
+            Self::NoneFree { .. }
             | Self::HeldElsewhere(_)
             | Self::NotReady { .. }
             | Self::Attaching { .. }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{actions::AttachCondition, view::AttachView};
 use crate::{
     cloud::{Attachment, AttachmentState, CloudVolume},
-    model::{ClusterKey, MemberClaim, MemberName, MemberSpec, join},
+    model::{ClusterKey, MemberClaim, MemberName, join},
     peers::Placement,
 };
 
@@ -30,15 +30,6 @@ impl Candidate<'_> {
     /// Sorts a volume with no claim first, then `main`'s, then the others by key.
     pub fn order(&self) -> Option<impl Ord + use<>> {
         self.claims.keys().map(ClusterKey::rank).min()
-    }
-
-    /// Its claims with their member lists, or else the key of one that has no list.
-    pub fn specs(&self) -> Result<BTreeMap<ClusterKey, MemberSpec>, &ClusterKey> {
-        let mut specs = BTreeMap::new();
-        for (key, claim) in self.claims {
-            specs.insert(key.clone(), claim.spec().ok_or(key)?);
-        }
-        Ok(specs)
     }
 
     pub fn describe_claims(&self) -> String {
@@ -142,6 +133,16 @@ fn examine<'a>(
     if claims.is_empty() && !may_hold_a_spec {
         let label = wording.claim_label();
         return Err(AttachCondition::Untagged { label });
+    }
+    // One that is in use may still be a member, until the others have removed it.
+    let is_left_out = |(key, claim): &(&ClusterKey, &MemberClaim)| {
+        claim.members.is_none() && !view.unknown_lists.contains_key(key)
+    };
+    if let Some((_, claim)) = claims.iter().find(is_left_out)
+        && !held
+        && volume.attachments.is_empty()
+    {
+        return Err(AttachCondition::NotListed(claim.member.clone()));
     }
     Ok(Candidate {
         volume,

@@ -6,6 +6,7 @@ mod actions;
 mod candidates;
 mod execute;
 mod member;
+mod member_lists;
 mod plan;
 mod refusals;
 mod request_note;
@@ -21,6 +22,7 @@ use actions::{AttachAction, AttachCondition, Request};
 use anyhow::Result;
 pub use execute::AttachExecutor;
 use jiff::Timestamp;
+pub use member_lists::{ClusterSizes, MemberLists};
 use refusals::Refusals;
 pub use request_note::RequestNote;
 use tokio::sync::watch;
@@ -44,6 +46,7 @@ pub struct AttachPlanner {
     pub cluster: DnsName,
     pub filesystem: Filesystem,
     pub pinned: Vec<VolumeId>,
+    pub member_lists: MemberLists,
     /// A worker only learns where the masters are.
     pub master: bool,
     /// From the disk loops.
@@ -101,6 +104,10 @@ impl AttachPlanner {
                     .map_or(true, |it| it.contains_key(key))
             });
         }
+        let mut unknown_lists = BTreeMap::new();
+        if self.master {
+            unknown_lists = self.member_lists.complete(&mut list.volumes).await;
+        }
         let note = RequestNote::new(self.only.as_ref());
         let host = self.host.clone();
         let now = Timestamp::now();
@@ -114,6 +121,7 @@ impl AttachPlanner {
             filesystem: self.filesystem,
             pinned: self.pinned.clone(),
             volumes: list.volumes,
+            unknown_lists,
             free_slots: list.free_slots,
             local_hints,
             mounted: self.progress.mounted.clone(),
@@ -170,6 +178,10 @@ impl Planner for AttachPlanner {
             plan.note(Subject::Peers, condition);
         }
         Ok(plan)
+    }
+
+    fn pause_owed(&self) -> Duration {
+        self.cloud.pause_owed()
     }
 
     fn executed(&mut self, action: &AttachAction, result: &Result<Outcome>) {

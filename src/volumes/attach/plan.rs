@@ -14,8 +14,7 @@ use super::{
 use crate::{
     cloud::{Attachment, AttachmentState, CloudVolume},
     model::{
-        CloudDisk, ClusterKey, History, Inventory, LocalVolume, Marker, MemberName, MemberSpec,
-        Source, join,
+        CloudDisk, ClusterKey, History, Inventory, LocalVolume, Marker, MemberName, Source, join,
     },
     reconcile::{Plan, Subject},
 };
@@ -132,14 +131,31 @@ impl<'a> Draft<'a> {
 
     /// For a volume of this node's member, or one with no tag that is attached here.
     fn take(&mut self, candidate: &Candidate<'a>, has_won: bool) {
-        let volume = candidate.volume;
-        match candidate.specs() {
-            Ok(specs) if candidate.held => return self.hold(candidate, specs),
-            Ok(_) => self.attach_or_wait(candidate, has_won),
-            // With a guessed list, each master could bootstrap a cluster of its own.
-            Err(key) => self.note(volume, AttachCondition::NoMemberList(key.clone())),
+        self.note_missing_lists(candidate);
+        if candidate.held {
+            return self.hold(candidate);
         }
-        self.planned.inventory.awaited.push(volume.id.clone());
+        self.attach_or_wait(candidate, has_won);
+        let id = candidate.volume.id.clone();
+        self.planned.inventory.awaited.push(id);
+    }
+
+    /// Such a volume is attached all the same, since a member that exists needs no list to start.
+    fn note_missing_lists(&mut self, candidate: &Candidate) {
+        for (key, claim) in candidate.claims {
+            if claim.members.is_some() {
+                continue;
+            }
+            let left_out = format!("etcdMembers does not name member {}", claim.member);
+            let why = self.view.unknown_lists.get(key).cloned();
+            let why = why.unwrap_or(left_out);
+            let condition = if self.view.founded.contains(key) {
+                AttachCondition::MemberListKept(key.clone(), why)
+            } else {
+                AttachCondition::NoMemberList(key.clone(), why)
+            };
+            self.note(candidate.volume, condition);
+        }
     }
 
     fn attach_or_wait(&mut self, candidate: &Candidate<'a>, has_won: bool) {
@@ -188,7 +204,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Hands a volume that is attached here to the disk loops.
-    fn hold(&mut self, candidate: &Candidate, claims: BTreeMap<ClusterKey, MemberSpec>) {
+    fn hold(&mut self, candidate: &Candidate) {
         let view = self.view;
         let volume = candidate.volume;
         let is_mounted = view.mounted.contains(&volume.id);
@@ -205,6 +221,15 @@ impl<'a> Draft<'a> {
         let complete = candidate
             .ours
             .filter(|attachment| is_mounted || attachment.state == AttachmentState::Attached);
+        let mut claims = BTreeMap::new();
+        let mut unlisted_claims = BTreeMap::new();
+        for (key, claim) in candidate.claims {
+            if let Some(spec) = claim.spec() {
+                claims.insert(key.clone(), spec);
+            } else {
+                unlisted_claims.insert(key.clone(), claim.member.clone());
+            }
+        }
         let disk = CloudDisk {
             device_hints: volume.hints_with(complete),
             is_attached: complete.is_some(),
@@ -213,6 +238,7 @@ impl<'a> Draft<'a> {
                 new_disk_reads_as: volume.new_disk_reads_as,
                 marked_formatted: volume.markers.contains(&Marker::Formatted),
             },
+            unlisted_claims,
             wording: view.wording,
         };
         let local = LocalVolume {

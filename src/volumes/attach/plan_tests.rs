@@ -63,6 +63,7 @@ fn view(texts: &[&str]) -> AttachView {
         filesystem: Filesystem::Ext4,
         pinned: Vec::new(),
         volumes,
+        unknown_lists: BTreeMap::new(),
         free_slots,
         local_hints: BTreeSet::new(),
         mounted: BTreeSet::new(),
@@ -226,18 +227,31 @@ fn an_untagged_disk_that_dies_with_the_instance_is_not_even_mounted() {
 }
 
 #[test]
-fn a_claim_without_a_member_list_is_neither_attached_nor_used() {
-    for volumes in [["main a", "main b"], ["main a me", "main b other"]] {
+fn without_a_member_list_a_volume_is_attached_and_held_but_gives_no_spec() {
+    let without_list = |volumes: [&str; 2]| {
         let mut view = view(&volumes);
         remove_member_lists(&mut view);
-        assert_eq!(
-            describe(&view),
-            "for the member list of etcd cluster main, which the volume's tags do not give"
-        );
-        let inventory = plan(&view).inventory;
-        assert!(inventory.held.is_empty());
-        assert_eq!(join(inventory.awaited, ","), "main-a-0");
+        view.unknown_lists = [("main".parse().unwrap(), "no spec".to_owned())].into();
+        view
+    };
+    let described = describe(&without_list(["main a", "main b"]));
+    assert!(described.contains("attach main-a-0") && described.contains("for the member list"));
+
+    let mut view = without_list(["main a me", "main b other"]);
+    let (_, held) = plan(&view).inventory.held.pop_first().unwrap();
+    assert!(held.claims.is_empty() && !held.is_untagged());
+    view.founded.insert("main".parse().unwrap());
+    assert!(describe(&view).contains("stays as it is on the volume: no spec"));
+}
+
+#[test]
+fn a_free_volume_that_the_setting_leaves_out_is_not_taken() {
+    let mut view = view(&["main a", "main b"]);
+    for claim in view.volumes[0].claims.as_mut().unwrap().values_mut() {
+        claim.members = None;
     }
+    let described = describe(&view);
+    assert!(described.contains("attach main-b-1") && described.contains("does not name"));
 }
 
 #[test]

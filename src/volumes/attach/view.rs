@@ -23,6 +23,8 @@ pub struct AttachView {
     pub pinned: Vec<VolumeId>,
     /// The cluster's volumes, in every zone.
     pub volumes: Vec<CloudVolume>,
+    /// Why the member list of each of these clusters is not known.
+    pub unknown_lists: BTreeMap<ClusterKey, String>,
     pub free_slots: Vec<String>,
     /// What this node's disks say they are.
     pub local_hints: BTreeSet<DeviceHint>,

@@ -10,6 +10,7 @@ use super::{
     mount::check_and_mount,
     observe::{DeadMount, DiskObservation, find_device, observe},
     probe::probe,
+    slot::SlotCheck,
     verdict::{DiskVerdict, judge},
 };
 use crate::{
@@ -19,24 +20,67 @@ use crate::{
 };
 
 /// The writing side of a disk loop.
-pub struct DiskExecutor(pub HostWriter);
+pub struct DiskExecutor {
+    pub writer: HostWriter,
+    pub slots: SlotCheck,
+}
 
 impl Executor<DiskAction> for DiskExecutor {
     async fn execute(&self, action: &DiskAction) -> Result<Outcome> {
-        let writer = self.0.clone();
+        let mut confirmed = None;
+        if let DiskAction::Format { volume, device, .. } = action {
+            confirmed = Some(self.lock_for_format(volume, device).await?);
+        }
+        let writer = self.writer.clone();
         let action = action.clone();
-        blocking(move || execute(&writer, &action)).await
+        blocking(move || execute(&writer, &action, confirmed)).await
     }
 }
 
-fn execute(writer: &HostWriter, action: &DiskAction) -> Result<Outcome> {
+impl DiskExecutor {
+    async fn lock_for_format(
+        &self,
+        volume: &LocalVolume,
+        device: &HostPath,
+    ) -> Result<LockedDevice> {
+        let (writer, own_volume, own_device) =
+            (self.writer.clone(), volume.clone(), device.clone());
+        let locked = blocking(move || lock(&writer, &own_volume, &own_device)).await?;
+        self.slots
+            .confirm(self.writer.host(), volume, device)
+            .await?;
+        Ok(locked)
+    }
+
+    /// The operator's override: formats whatever the device holds.
+    pub async fn format_regardless(&self, volume: &LocalVolume, device: &HostPath) -> Result<()> {
+        let locked = self.lock_for_format(volume, device).await?;
+        let writer = self.writer.clone();
+        let volume = volume.clone();
+        blocking(move || {
+            // mkfs would leave the labels at the device's end, and blkid would then see two things.
+            locked
+                .run("wipefs", &["--all", "--force"], &[])?
+                .expect(&[0])?;
+            format(&writer, &locked, &volume, &new_uuid()?)
+        })
+        .await
+    }
+}
+
+/// `confirmed` is the device of a format.
+fn execute(
+    writer: &HostWriter,
+    action: &DiskAction,
+    confirmed: Option<LockedDevice>,
+) -> Result<Outcome> {
     match action {
         DiskAction::Format {
             volume,
             device,
             verdict,
         } => {
-            let locked = lock(writer, volume, device)?;
+            let locked = confirmed.context("the device was not confirmed")?;
             let now = judge(volume, &probe(&locked.device, &volume.id)?);
             ensure!(now == *verdict, "{device} changed since it was examined");
             let uuid = if let DiskVerdict::Interrupted { uuid } = verdict {
@@ -103,20 +147,6 @@ fn still_dead(writer: &HostWriter, volume: &LocalVolume, planned: &DeadMount) ->
         }
         _ => bail!("{} changed since it was examined", planned.entry.path),
     }
-}
-
-/// The operator's override: formats whatever the device holds.
-pub fn format_regardless(
-    writer: &HostWriter,
-    volume: &LocalVolume,
-    device: &HostPath,
-) -> Result<()> {
-    let locked = lock(writer, volume, device)?;
-    // mkfs would leave the labels at the device's end, and blkid would then see two things.
-    locked
-        .run("wipefs", &["--all", "--force"], &[])?
-        .expect(&[0])?;
-    format(writer, &locked, volume, &new_uuid()?)
 }
 
 /// `Uuid::new_v4` would panic if the system had no random numbers.

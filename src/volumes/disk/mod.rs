@@ -12,6 +12,7 @@ mod observe;
 mod plan;
 mod pods;
 mod probe;
+mod slot;
 mod superblock;
 mod verdict;
 
@@ -20,8 +21,9 @@ use std::{collections::BTreeMap, time::Duration};
 use actions::{DiskAction, MountError};
 use anyhow::{Context, Result, bail};
 use conditions::DiskCondition;
-pub use execute::{DiskExecutor, format_regardless};
+pub use execute::DiskExecutor;
 use observe::{DiskObservation, FoundDirectory, UnmountedDevice, observe};
+pub use slot::SlotCheck;
 use tokio::{
     sync::watch,
     time::{Instant, timeout},

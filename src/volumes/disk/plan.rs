@@ -219,6 +219,10 @@ fn plan_unmounted(inputs: &DiskInputs, unmounted: UnmountedDevice) -> DiskPlan {
 }
 
 fn plan_refused(inputs: &DiskInputs, device: HostPath, refusal: Refusal) -> DiskPlan {
+    if let Refusal::NoMemberList(key) = refusal {
+        let what = format!("the member list of etcd cluster {key}, before it is formatted");
+        return inputs.noting(DiskCondition::Awaited(what), VolumeState::Coming);
+    }
     if let Some(label) = inputs.volume.missing_tag() {
         match refusal {
             // A damaged filesystem may have held a spec, so it is not passed over.

@@ -3,7 +3,7 @@
 //! It weighs the device's bytes and the volume's history, and never which cloud gave them.
 
 use super::probe::{Probe, Samples};
-use crate::model::{Filesystem, Fill, History, LocalVolume, Origin};
+use crate::model::{ClusterKey, Filesystem, Fill, History, LocalVolume, Origin};
 
 /// Below this, mkfs itself would fail.
 const MIN_SIZE: u64 = 16 << 20;
@@ -44,6 +44,8 @@ pub enum Refusal {
     FormattedBefore,
     #[error("it has no filesystem, and no {label} tag says that it is meant for etcd")]
     Untagged { label: &'static str },
+    #[error("it is blank, but the member list of etcd cluster {0} is not known")]
+    NoMemberList(ClusterKey),
     #[error("it is only {0} bytes large")]
     TooSmall(u64),
 }
@@ -124,7 +126,10 @@ fn judge_unrecognised(
         Some(offset) if samples.first_structured.is_none() => Err(Refusal::Noise(offset)),
         Some(offset) => Err(Refusal::Data(offset)),
         None if probe.size < MIN_SIZE => Err(Refusal::TooSmall(probe.size)),
-        None => Ok(DiskVerdict::Blank),
+        None => match volume.keys_without_list().next() {
+            Some(key) => Err(Refusal::NoMemberList(key.clone())),
+            None => Ok(DiskVerdict::Blank),
+        },
     }
 }
 
