@@ -1,7 +1,7 @@
 # Copy to /etc/kubeboot/config.yaml, then check it with `kubeboot plan`.
 # Each key is also a flag and a KUBEBOOT_… variable: see `kubeboot --help`.
 
-# aws or metal. On AWS, tags stand in for clusterId, volumes and peers.
+# aws, azure, digitalocean, gce, hetzner, openstack or metal. In a cloud, tags stand in for volumes and peers.
 cloud: metal
 master: true
 clusterId: demo.example.com

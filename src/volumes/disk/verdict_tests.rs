@@ -191,3 +191,14 @@ fn a_finished_filesystem_is_kept_despite_an_intent() {
         }
     );
 }
+
+#[test]
+fn a_blank_volume_waits_for_its_member_list() {
+    let key: ClusterKey = "main".parse().unwrap();
+    let mut unlisted = volume(Source::Cloud(CloudDisk {
+        unlisted_claims: [(key.clone(), "a".parse().unwrap())].into(),
+        ..CloudDisk::sample()
+    }));
+    unlisted.claims.clear();
+    assert_eq!(judge(&unlisted, &zeros()), Refused(Refusal::NoMemberList(key)));
+}

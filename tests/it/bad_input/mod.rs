@@ -35,7 +35,7 @@ fn a_wrong_config_file_is_named_with_its_line_and_nothing_changes() {
             7,
             &["devcie", "device"],
         ),
-        ("cloud: metal", "cloud: gce", 1, &["gce", "aws or metal"]),
+        ("cloud: metal", "cloud: ibm", 1, &["ibm", "or metal"]),
         ("master: true", "master: maybe", 2, &["maybe"]),
         ("10.77.0.1", "10.77.0.256", 4, &["10.77.0.256"]),
         ("id: main", "id: ../../etc", 7, &["../../etc"]),

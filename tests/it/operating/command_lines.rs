@@ -20,7 +20,7 @@ fn protokubes_flags_work_warn_or_name_the_alternative() {
     for (flags, alternative) in [
         ("--dns=gossip", "use hosts with --dns-api-name"),
         ("-gossip-secret=hunter2", "use --dns hosts"),
-        ("--cloud=gce", "use metal"),
+        ("--cloud=linode", "use metal"),
         ("--manage-etcd=false", "channels apply channel"),
         (
             "--config /dev/null --master=true",
