@@ -1,1 +1,3 @@
 //! The agent against Debian's Keystone, Swift and Cinder.
+
+mod slow;
