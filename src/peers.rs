@@ -24,8 +24,9 @@ use crate::{
 /// The bounds of the pause between two passes that only a search for a peer brings about.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-/// How often a search asks again for the addresses that are known.
-const RECHECK_INTERVAL: Duration = Duration::from_secs(30);
+/// How often the addresses that are known are asked for again. A worker never searches.
+const RECHECK_IN_SEARCH: Duration = Duration::from_secs(30);
+const RECHECK_ANYWAY: Duration = Duration::from_secs(300);
 
 /// A volume's members, and the instance that holds it.
 pub struct Placement<'a> {
@@ -39,7 +40,7 @@ pub struct PeerFinder {
     own_address: IpAddr,
     published: watch::Sender<Option<PeerAddresses>>,
     refresh: Arc<Notify>,
-    /// By instance. Each is asked for once, and again only during a long search.
+    /// By instance.
     known: BTreeMap<String, IpAddr>,
     last_recheck: Instant,
     /// etcd has asked for a refresh since then.
@@ -103,14 +104,15 @@ impl PeerFinder {
 
     /// GCE gives a lost instance's name to its replacement, which may have another address.
     fn take_turn_to_recheck(&mut self) -> bool {
-        let is_due = self
-            .searching_since
-            .is_some_and(|since| since.max(self.last_recheck).elapsed() > RECHECK_INTERVAL);
-        if is_due && std::mem::take(&mut self.was_asked) {
+        let age = self.last_recheck.elapsed();
+        let search_age = self.searching_since.map(|since| since.elapsed().min(age));
+        let is_sought = self.was_asked && search_age > Some(RECHECK_IN_SEARCH);
+        let is_due = is_sought || age > RECHECK_ANYWAY;
+        if is_due {
             self.last_recheck = Instant::now();
-            return true;
+            self.was_asked = false;
         }
-        false
+        is_due
     }
 
     /// Completes when etcd asks for fresh addresses. It is cancel safe.

@@ -43,7 +43,11 @@ impl Spending {
     }
 
     pub fn count_request(&mut self) {
-        self.settled_at = self.settled_at.max(Instant::now()) + self.allowance.interval;
+        let Allowance { burst, interval } = self.allowance;
+        let now = Instant::now();
+        // One longest wait pays off any debt.
+        let latest = now + interval * burst + LONGEST_WAIT;
+        self.settled_at = (self.settled_at.max(now) + interval).min(latest);
     }
 
     pub fn throttle(&mut self, wait: Duration) {

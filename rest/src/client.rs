@@ -9,7 +9,7 @@ use http::Method;
 use tokio::time::Instant;
 
 use crate::{
-    Access, Allowance, Cause, Context, Login, Refusal, Request, allowance::Spending, target::Target,
+    Access, Allowance, Cause, Context, Login, Request, allowance::Spending, target::Target,
 };
 
 /// A token is replaced this long before it expires.
@@ -18,8 +18,6 @@ const REFRESH_MARGIN: Duration = Duration::from_secs(120);
 const SHORTEST_USE: Duration = Duration::from_secs(10);
 /// A token that does not expire may still be replaced in its file.
 const LONGEST_USE: Duration = Duration::from_secs(15 * 60);
-/// A wrong password that is tried in a tight loop gets the account locked.
-const PAUSE_AFTER_WRONG_PASSWORD: Duration = Duration::from_secs(15);
 
 /// Makes requests to one service. Its clones share the token and the allowance.
 #[derive(Clone)]
@@ -34,7 +32,7 @@ struct Shared {
 }
 
 struct LastLogin {
-    result: Result<Arc<Access>, Cause>,
+    access: Arc<Access>,
     stands_until: Instant,
 }
 
@@ -94,20 +92,23 @@ impl Client {
         if let Some(last) = &*last
             && Instant::now() < last.stands_until
         {
-            return last.result.clone();
+            return Ok(last.access.clone());
         }
-        let (result, stands_for) = match self.0.login.log_in(self.context()).await {
-            Ok(access) => {
+        let (access, stands_for) = match (self.0.login.log_in(self.context()).await, &*last) {
+            (Ok(access), _) => {
                 let usable_for = time_until_refresh(&access);
-                (Ok(Arc::new(access)), usable_for)
+                (Arc::new(access), usable_for)
             }
-            Err(error) => after_failed_login(&error, last.as_ref()),
+            // The old token may still work, and only the service can tell.
+            (Err(_), Some(last)) => (last.access.clone(), SHORTEST_USE),
+            // Only as text. Otherwise the login's 404 could pass for the service's own.
+            (Err(error), None) => return Err(Cause::Other(format!("{error:#}"))),
         };
         *last = Some(LastLogin {
-            result: result.clone(),
+            access: access.clone(),
             stands_until: Instant::now() + stands_for,
         });
-        result
+        Ok(access)
     }
 
     pub(crate) async fn forget_access(&self) {
@@ -138,23 +139,4 @@ fn time_until_refresh(access: &Access) -> Duration {
     };
     let usable_for = lifetime.saturating_sub(REFRESH_MARGIN);
     usable_for.clamp(SHORTEST_USE, LONGEST_USE)
-}
-
-/// The login's refusal is kept only as text. Otherwise its 404 could pass for the service's own.
-fn after_failed_login(
-    error: &anyhow::Error,
-    last: Option<&LastLogin>,
-) -> (Result<Arc<Access>, Cause>, Duration) {
-    // The old token may still work, and only the service can tell.
-    if let Some(LastLogin {
-        result: Ok(old), ..
-    }) = last
-    {
-        return (Ok(old.clone()), SHORTEST_USE);
-    }
-    let cause = Cause::Other(format!("{error:#}"));
-    match Refusal::of(error) {
-        Some(refusal) if refusal.status == 401 => (Err(cause), PAUSE_AFTER_WRONG_PASSWORD),
-        _ => (Err(cause), Duration::ZERO),
-    }
 }

@@ -56,7 +56,11 @@ impl Identity {
             return Ok(cluster.clone());
         }
         match &self.cloud {
-            Some(cloud) => cloud.cluster_name().await,
+            Some(cloud) => {
+                // The agent asks again and again while the label is missing.
+                tokio::time::sleep(cloud.pause_owed()).await;
+                cloud.cluster_name().await
+            }
             None => bail!("no cluster is named: set --cluster-id"),
         }
     }

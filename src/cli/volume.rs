@@ -52,13 +52,12 @@ fn choose<'a>(
     }
     let is_tagged = |volume: &&LocalVolume| {
         volume
-            .claims
-            .keys()
+            .claimed_keys()
             .any(|key| key.as_str() == name.as_str())
     };
     let tagged: Vec<_> = held.values().filter(is_tagged).collect();
     match tagged[..] {
-        [volume] if volume.claims.len() == 1 => Ok(volume),
+        [volume] if volume.claimed_keys().count() == 1 => Ok(volume),
         [volume] => Err(Usage(format!(
             "volume {} holds other etcd clusters too; name it by its ID",
             volume.id

@@ -61,7 +61,7 @@ pub fn listed_claim(value: &str) -> Result<MemberClaim, String> {
     value.parse::<MemberSpec>().map(MemberClaim::from)
 }
 
-pub fn unlisted_claim(member: MemberName) -> MemberClaim {
+pub fn claim_without_list(member: MemberName) -> MemberClaim {
     MemberClaim {
         member,
         members: None,

@@ -141,7 +141,7 @@ pub struct CloudDisk {
     pub is_attached: bool,
     pub history: History,
     /// Its members in the clusters whose member list is not known just now.
-    pub unlisted_claims: BTreeMap<ClusterKey, MemberName>,
+    pub claims_without_list: BTreeMap<ClusterKey, MemberName>,
     pub wording: &'static dyn CloudWording,
 }
 
@@ -212,7 +212,7 @@ mod sample {
                     new_disk_reads_as: Fill::ZerosOrNoise,
                     marked_formatted: false,
                 },
-                unlisted_claims: BTreeMap::new(),
+                claims_without_list: BTreeMap::new(),
                 wording: &SampleWording,
             }
         }

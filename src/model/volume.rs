@@ -103,7 +103,7 @@ impl LocalVolume {
     /// The tag that a cloud's volume lacks, if it has no claim.
     pub fn missing_tag(&self) -> Option<&'static str> {
         let disk = self.cloud_disk()?;
-        let has_none = self.claims.is_empty() && disk.unlisted_claims.is_empty();
+        let has_none = self.claims.is_empty() && disk.claims_without_list.is_empty();
         has_none.then(|| disk.wording.claim_label())
     }
 
@@ -111,14 +111,19 @@ impl LocalVolume {
     pub fn claimed_member(&self, key: &ClusterKey) -> Option<&MemberName> {
         match self.claims.get(key) {
             Some(spec) => Some(&spec.member),
-            None => self.cloud_disk()?.unlisted_claims.get(key),
+            None => self.cloud_disk()?.claims_without_list.get(key),
         }
+    }
+
+    /// The clusters that its tags name, with or without a member list.
+    pub fn claimed_keys(&self) -> impl Iterator<Item = &ClusterKey> {
+        self.claims.keys().chain(self.keys_without_list())
     }
 
     /// The clusters that its tags name without a member list.
     pub fn keys_without_list(&self) -> impl Iterator<Item = &ClusterKey> {
         let disk = self.cloud_disk().into_iter();
-        disk.flat_map(|disk| disk.unlisted_claims.keys())
+        disk.flat_map(|disk| disk.claims_without_list.keys())
     }
 
     /// `None` on metal.

@@ -93,7 +93,7 @@ pub fn disk_executor(wiring: &Wiring, writer: HostWriter) -> DiskExecutor {
         cloud: wiring.identity.cloud.clone(),
         cluster: wiring.cluster.clone(),
     };
-    DiskExecutor { writer, slots }
+    DiskExecutor::new(writer, slots)
 }
 
 fn disk_planner(wiring: &Wiring, id: &VolumeId) -> DiskPlanner {

@@ -9,6 +9,7 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 use anyhow::{Context as _, Result, ensure};
 use api::{CreationData, Disk, Group};
 use async_trait::async_trait;
+use jiff::{SignedDuration, Timestamp};
 use kubeboot_rest::{
     Allowance, Client, Context,
     login::{Endpoint, InstanceToken, Issuer, Metadata},
@@ -30,6 +31,8 @@ const ALLOWANCE: Allowance = Allowance {
     burst: 60,
     interval: Duration::from_secs(4),
 };
+/// An update that runs this long after a disk came is about something else.
+const LONGEST_ATTACH: SignedDuration = SignedDuration::from_mins(5);
 
 /// Azure, as one of its instances sees it.
 struct Azure {
@@ -199,9 +202,9 @@ fn complete(attachment: &mut Attachment, disk: &Disk, own: &api::Machine) {
     };
     if entry.to_be_detached {
         attachment.state = AttachmentState::Detaching;
-    } else if own.provisioning_state == "Updating" {
+    } else if own.provisioning_state == "Updating" && !has_settled(attachment) {
         attachment.state = AttachmentState::Attaching;
-        // The update may be any other, and then the disk's own time says nothing of its age.
+        // The update may be any other, so a long one is no reason to detach the disk.
         attachment.since = None;
     }
     attachment.dies_with_instance = entry.delete_option.as_deref() == Some("Delete");
@@ -209,6 +212,13 @@ fn complete(attachment: &mut Attachment, disk: &Disk, own: &api::Machine) {
         let link = HostPath::new(&format!("/dev/disk/azure/{stem}{}", entry.lun));
         attachment.device_hints.push(DeviceHint::SlotLink(link));
     }
+}
+
+fn has_settled(attachment: &Attachment) -> bool {
+    let age = attachment
+        .since
+        .map(|it| Timestamp::now().duration_since(it));
+    age.is_some_and(|age| age > LONGEST_ATTACH)
 }
 
 fn origin(creation: &CreationData) -> Origin {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     cloud::{
-        labels::{Claims, dashed, markers, unlisted_claim},
+        labels::{Claims, claim_without_list, dashed, markers},
         wording::Wording,
     },
     model::{DnsName, Marker, MemberName},
@@ -45,7 +45,7 @@ impl Tags {
                 None => member.parse().map_err(named)?,
             };
             let key = key.parse().map_err(named)?;
-            if claims.insert(key, unlisted_claim(member)).is_some() {
+            if claims.insert(key, claim_without_list(member)).is_some() {
                 return Err(named("another tag names the same etcd cluster".to_owned()));
             }
         }
@@ -102,7 +102,7 @@ mod tests {
         ]);
         assert!(tags.belong_to(&"a.example".parse().unwrap()));
         assert!(!tags.belong_to(&"example".parse().unwrap()));
-        let claim = unlisted_claim("etcd-1".parse().unwrap());
+        let claim = claim_without_list("etcd-1".parse().unwrap());
         assert_eq!(
             tags.claims(None),
             Ok([("cilium".parse().unwrap(), claim)].into())

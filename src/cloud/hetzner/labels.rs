@@ -2,7 +2,7 @@
 
 use crate::{
     cloud::{
-        labels::{Claims, Labels, unlisted_claim},
+        labels::{Claims, Labels, claim_without_list},
         wording::Wording,
     },
     model::{ClusterKey, MemberName},
@@ -27,7 +27,7 @@ pub fn claims(labels: &Labels, name: &str, as_is: Option<String>) -> Claims {
         (None, None) => Err(format!("expected MEMBER.etcd-{key}.CLUSTER")),
     };
     let member = member.map_err(|problem| format!("its name, {name:?}: {problem}"))?;
-    Ok([(key, unlisted_claim(member))].into())
+    Ok([(key, claim_without_list(member))].into())
 }
 
 /// A volume that names an instance group is only for that group's servers.
@@ -74,7 +74,7 @@ mod tests {
     fn the_member_is_in_the_name_and_no_list_is_made_up() {
         let labels = sample(&[(ROLE, "events")]);
         let claim = |name, as_is| Ok::<_, String>(claims(&labels, name, as_is)?.pop_first());
-        let expected = |member| Some(("events".parse().unwrap(), unlisted_claim(member)));
+        let expected = |member| Some(("events".parse().unwrap(), claim_without_list(member)));
         assert_eq!(
             claim("etcd-1.etcd-events.example.com", None),
             Ok(expected("etcd-1".parse().unwrap()))

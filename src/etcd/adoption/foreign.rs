@@ -44,7 +44,7 @@ impl Surroundings {
     /// The volume that is tagged for this cluster.
     pub fn tagged_volume(&self, key: &ClusterKey) -> Option<&LocalVolume> {
         let mut held = self.inventory.as_ref()?.held.values();
-        held.find(|volume| volume.claims.contains_key(key))
+        held.find(|volume| volume.claimed_member(key).is_some())
     }
 }
 
@@ -240,7 +240,12 @@ fn check_tag(
     let Some(volume) = around.tagged_volume(key) else {
         return Ok(());
     };
-    let tagged = &volume.claims[key];
+    let Some(tagged) = volume.claims.get(key) else {
+        bail!(
+            "the tags of volume {} list no members; set --etcd-members",
+            volume.id
+        );
+    };
     if tagged.member != *member || tagged.members != *names {
         bail!(
             "volume {} is tagged {tagged}, but by their addresses the members are {member}/{}",

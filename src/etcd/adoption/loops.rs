@@ -189,7 +189,7 @@ impl Planner for InPlacePlanner {
             // A blank one would found an empty cluster beside the member.
             let is_rival = |listed: &LocalVolume| {
                 listed.source != volume.source
-                    && (listed.id == volume.id || listed.claims.contains_key(key))
+                    && (listed.id == volume.id || listed.claimed_member(key).is_some())
             };
             for (id, _) in inventory.held.extract_if(.., |_, listed| is_rival(listed)) {
                 plan.note(

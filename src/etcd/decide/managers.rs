@@ -36,11 +36,15 @@ pub fn other_size(view: &View) -> Option<MemberStatus> {
 }
 
 /// Why the membership may not change. Replacing a member does not depend on the backup store.
-pub fn objection_to_change(view: &View, record: &Record) -> Option<MemberStatus> {
+pub fn objection_to_change(
+    view: &View,
+    record: &Record,
+    has_unlisted: bool,
+) -> Option<MemberStatus> {
     if let Some(status) = beside_managers(view) {
         return Some(status);
     }
-    if view.own.members == record.agreed_members {
+    if view.own.members == record.agreed_members && !has_unlisted {
         return None;
     }
     objection_to_size(view)

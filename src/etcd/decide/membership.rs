@@ -26,7 +26,9 @@ pub fn decide(view: &View, record: &Record, quorum: &Quorum, timers: &Timers) ->
     let Some(next) = next_change(view, record, quorum, timers) else {
         return managers::other_size(view).map(Decision::from);
     };
-    if let Some(status) = managers::objection_to_change(view, record) {
+    let mut members = quorum.members.keys();
+    let has_unlisted = members.any(|member| !view.own.members.contains(member));
+    if let Some(status) = objection_to_change(view, record, has_unlisted) {
         return Some(status.into());
     }
     match next {
@@ -35,6 +37,15 @@ pub fn decide(view: &View, record: &Record, quorum: &Quorum, timers: &Timers) ->
         }
         decision => Some(decision),
     }
+}
+
+/// A list that is only remembered may be out of date, or may have come from one wrong listing.
+fn objection_to_change(view: &View, record: &Record, has_unlisted: bool) -> Option<MemberStatus> {
+    if has_unlisted && view.desired.list_is_remembered {
+        let awaited = "the member list to be known, before any member is removed";
+        return Some(MemberStatus::ForMembers(awaited.to_owned()));
+    }
+    managers::objection_to_change(view, record, has_unlisted)
 }
 
 /// Leaves `step` to the leader's agent. If that stays silent, the first voter that is healthy and
@@ -253,4 +264,20 @@ fn has_caught_up(view: &View, quorum: &Quorum, learner: &MemberName) -> bool {
     };
     let needed_index = leader.applied_index - leader.applied_index / 10;
     status.member_id == quorum.members[learner].id && status.applied_index >= needed_index
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::etcd::state::sample;
+
+    #[test]
+    fn a_remembered_list_lets_a_member_be_replaced_but_none_be_dropped() {
+        let mut view = sample::view(1);
+        let record = sample::record(1);
+        assert!(objection_to_change(&view, &record, true).is_none());
+        view.desired.list_is_remembered = true;
+        assert!(objection_to_change(&view, &record, false).is_none());
+        assert!(objection_to_change(&view, &record, true).is_some());
+    }
 }

@@ -77,7 +77,7 @@ fn first_conflict(node: &Node, watched: &Watched, neighbours: &Neighbours) -> Op
                 .next();
         }
         _ if neighbours.is_new_to_us() => node.tagged(),
-        Watched::Format(id) => node.held().remove(id)?.claims.into_keys().collect(),
+        Watched::Format(id) => node.held().get(id)?.claimed_keys().cloned().collect(),
         Watched::Names => return None,
     };
     let mut keys = Vec::from_iter(keys);

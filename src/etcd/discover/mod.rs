@@ -189,7 +189,7 @@ impl DiscoveryPlanner {
                     volumes.insert(key.clone(), id.clone());
                 }
             }
-            for key in volume.claims.keys() {
+            for key in volume.claimed_keys() {
                 volumes.insert(key.clone(), id.clone());
             }
         }

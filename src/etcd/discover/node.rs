@@ -42,7 +42,7 @@ impl Node {
         let Inventory { held, awaited } = self.inventory();
         let mut keys = BTreeSet::new();
         for volume in held.into_values() {
-            keys.extend(volume.claims.into_keys());
+            keys.extend(volume.claimed_keys().cloned());
         }
         // The inventory lacks the tags of a volume that is yet to be attached. The first is `main`.
         if keys.is_empty() && !awaited.is_empty() {

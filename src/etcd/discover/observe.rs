@@ -107,7 +107,7 @@ pub fn observe(
             _ => {}
         }
     }
-    for key in mount.volume.claims.keys() {
+    for key in mount.volume.claimed_keys() {
         if host.exists(&Layout::new(mount, key).manifest())? {
             keys.insert(key.clone());
         }

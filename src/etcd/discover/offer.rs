@@ -103,7 +103,7 @@ pub fn offer(
         let old = stored.spec.as_ref().map(|(_, text)| text.as_str());
         let new = spec_text(spec)
             .map_err(|error| DiscoveryCondition::Unreadable(format!("{error:#}")))?;
-        let reason = format!("the tag k8s.io/etcd/{key} says {spec}");
+        let reason = format!("its member and the member list of {key} are {spec}");
         edit = Some(FileEdit::text(layout.spec(), old, new, reason).on(mount));
     }
     Ok(Some(Offer {

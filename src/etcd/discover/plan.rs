@@ -84,11 +84,10 @@ impl Draft<'_> {
     fn read_volume(&mut self, mount: &Mount, contents: &VolumeContents) {
         let keys: BTreeSet<_> = mount
             .volume
-            .claims
-            .keys()
+            .claimed_keys()
             .chain(contents.clusters.keys())
             .collect();
-        if keys.is_empty() && mount.volume.keys_without_list().next().is_none() {
+        if keys.is_empty() {
             self.note_volume(mount, DiscoveryCondition::NoSpec);
         }
         for key in keys {
@@ -143,7 +142,7 @@ impl Draft<'_> {
 
     fn miss_volume(&mut self, mount: &Mount, problem: &str) {
         self.note_volume(mount, DiscoveryCondition::Unreadable(problem.to_owned()));
-        for key in mount.volume.claims.keys() {
+        for key in mount.volume.claimed_keys() {
             self.away
                 .insert(key.clone(), (mount.volume.id.clone(), Absence::Unread));
         }

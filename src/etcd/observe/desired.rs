@@ -6,7 +6,7 @@ use super::ObserverInputs;
 use crate::{
     config::{ClusterSettings, KopsSettings, no_ports},
     etcd::state::{Addressing, Desired, Kops, ManagerUrls, Pins, Pod},
-    model::{ClusterKey, DnsName, Image, KopsSpec, MemberName},
+    model::{ClusterKey, DnsName, Image, KopsSpec, LocalMember, MemberName},
     x509::{Trust, sha256},
 };
 
@@ -16,7 +16,7 @@ const DEFAULT_IMAGE: &str = "gcr.io/etcd-development/etcd:v3.5.33";
 pub fn desired(
     inputs: &ObserverInputs,
     key: &ClusterKey,
-    member: &MemberName,
+    local: &LocalMember,
     trust: Option<&Trust>,
 ) -> Result<Desired> {
     let settings = &inputs.settings;
@@ -51,11 +51,12 @@ pub fn desired(
         learner_timeout: settings.learner_timeout,
         restart_timeout: settings.restart_timeout,
         inherited: None,
+        list_is_remembered: local.mount.volume.keys_without_list().any(|it| it == key),
         kops: None,
     };
     if let Some(kops) = &settings.kops {
         let spec = inputs.kops_spec.borrow().clone();
-        follow_kops(&mut desired, kops, spec, member);
+        follow_kops(&mut desired, kops, spec, &local.spec.member);
     }
     Ok(desired)
 }

@@ -178,8 +178,7 @@ impl Observer {
 
     /// The second stage: whom to ask.
     pub fn expected(&self, local: &Local) -> Result<Expected> {
-        let member = &local.member.spec.member;
-        let desired = desired(&self.inputs, &self.key, member, local.trust.as_ref())?;
+        let desired = desired(&self.inputs, &self.key, &local.member, local.trust.as_ref())?;
         Ok(Expected::new(local, desired, self.learned.as_ref()))
     }
 

@@ -134,6 +134,8 @@ pub struct Desired {
     pub learner_timeout: Duration,
     /// How long a new pod may take to become healthy before it is rolled back.
     pub restart_timeout: Duration,
+    /// The member list is the one that was last stored on the volume, since no other is known now.
+    pub list_is_remembered: bool,
     /// Set where the agent stands in for etcd-manager.
     pub kops: Option<Kops>,
 }

@@ -47,6 +47,7 @@ pub fn view(epoch: u32) -> View {
 
 fn blank_view() -> View {
     let desired = Desired {
+        list_is_remembered: false,
         cluster: "x".parse().unwrap(),
         addressing: Addressing {
             key: "main".parse().unwrap(),

@@ -222,12 +222,12 @@ impl<'a> Draft<'a> {
             .ours
             .filter(|attachment| is_mounted || attachment.state == AttachmentState::Attached);
         let mut claims = BTreeMap::new();
-        let mut unlisted_claims = BTreeMap::new();
+        let mut claims_without_list = BTreeMap::new();
         for (key, claim) in candidate.claims {
             if let Some(spec) = claim.spec() {
                 claims.insert(key.clone(), spec);
             } else {
-                unlisted_claims.insert(key.clone(), claim.member.clone());
+                claims_without_list.insert(key.clone(), claim.member.clone());
             }
         }
         let disk = CloudDisk {
@@ -238,7 +238,7 @@ impl<'a> Draft<'a> {
                 new_disk_reads_as: volume.new_disk_reads_as,
                 marked_formatted: volume.markers.contains(&Marker::Formatted),
             },
-            unlisted_claims,
+            claims_without_list,
             wording: view.wording,
         };
         let local = LocalVolume {
@@ -338,6 +338,12 @@ fn none_free(view: &AttachView, usable: &[Candidate]) -> AttachCondition {
     for candidate in usable {
         if let Some(other) = candidate.elsewhere() {
             taken.push(format!("{} is on {}", candidate.volume.id, other.instance));
+        } else if !candidate.volume.is_ready {
+            let service = view.wording.service();
+            taken.push(format!(
+                "{service} does not call {} available",
+                candidate.volume.id
+            ));
         }
     }
     let found = if taken.is_empty() {

@@ -1,5 +1,7 @@
 //! Carrying out the disk loop's actions, each after checking its precondition again.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 
@@ -21,31 +23,76 @@ use crate::{
 
 /// The writing side of a disk loop.
 pub struct DiskExecutor {
-    pub writer: HostWriter,
-    pub slots: SlotCheck,
+    writer: HostWriter,
+    slots: SlotCheck,
+    has_just_failed: AtomicBool,
 }
 
 impl Executor<DiskAction> for DiskExecutor {
     async fn execute(&self, action: &DiskAction) -> Result<Outcome> {
-        let mut confirmed = None;
-        if let DiskAction::Format { volume, device, .. } = action {
-            confirmed = Some(self.lock_for_format(volume, device).await?);
+        // Each attempt may ask the cloud.
+        if self.has_just_failed.load(Ordering::Relaxed) {
+            self.slots.wait_for_allowance().await;
         }
-        let writer = self.writer.clone();
-        let action = action.clone();
-        blocking(move || execute(&writer, &action, confirmed)).await
+        let result = self.attempt(action.clone()).await;
+        self.has_just_failed
+            .store(result.is_err(), Ordering::Relaxed);
+        result
     }
 }
 
 impl DiskExecutor {
-    async fn lock_for_format(
-        &self,
-        volume: &LocalVolume,
-        device: &HostPath,
-    ) -> Result<LockedDevice> {
+    pub fn new(writer: HostWriter, slots: SlotCheck) -> Self {
+        Self {
+            writer,
+            slots,
+            has_just_failed: AtomicBool::default(),
+        }
+    }
+
+    async fn attempt(&self, action: DiskAction) -> Result<Outcome> {
+        let writer = self.writer.clone();
+        match action {
+            DiskAction::Format {
+                volume,
+                device,
+                verdict,
+            } => {
+                let locked = self.lock(&volume, &device).await?;
+                blocking(move || format_if_unchanged(&writer, &locked, &volume, verdict)).await?;
+            }
+            DiskAction::Mount(mount) => {
+                let locked = self.lock(&mount.volume, &mount.device).await?;
+                return blocking(move || check_and_mount(&writer, &locked, &mount)).await;
+            }
+            DiskAction::Grow {
+                device,
+                path,
+                filesystem,
+                ..
+            } => {
+                let (tool, operand) = match filesystem {
+                    Filesystem::Ext4 => ("resize2fs", device),
+                    Filesystem::Xfs => ("xfs_growfs", path),
+                };
+                let grow = move || writer.run(tool, &[&writer.host().argument(&operand)?]);
+                blocking(grow).await?.expect(&[0])?;
+            }
+            DiskAction::StopPods { volume, dead } => {
+                blocking(move || stop_pods(&writer, &volume, &dead)).await?;
+            }
+            DiskAction::Unmount { volume, dead } => {
+                blocking(move || unmount(&writer, &volume, &dead)).await?;
+            }
+        }
+        Ok(Outcome::Done)
+    }
+
+    /// Locks the device, and checks that it is still this volume's and unused.
+    async fn lock(&self, volume: &LocalVolume, device: &HostPath) -> Result<LockedDevice> {
         let (writer, own_volume, own_device) =
             (self.writer.clone(), volume.clone(), device.clone());
-        let locked = blocking(move || lock(&writer, &own_volume, &own_device)).await?;
+        let locked = blocking(move || lock_unused(&writer, &own_volume, &own_device)).await?;
         self.slots
             .confirm(self.writer.host(), volume, device)
             .await?;
@@ -54,7 +101,7 @@ impl DiskExecutor {
 
     /// The operator's override: formats whatever the device holds.
     pub async fn format_regardless(&self, volume: &LocalVolume, device: &HostPath) -> Result<()> {
-        let locked = self.lock_for_format(volume, device).await?;
+        let locked = self.lock(volume, device).await?;
         let writer = self.writer.clone();
         let volume = volume.clone();
         blocking(move || {
@@ -68,61 +115,43 @@ impl DiskExecutor {
     }
 }
 
-/// `confirmed` is the device of a format.
-fn execute(
+fn format_if_unchanged(
     writer: &HostWriter,
-    action: &DiskAction,
-    confirmed: Option<LockedDevice>,
-) -> Result<Outcome> {
-    match action {
-        DiskAction::Format {
-            volume,
-            device,
-            verdict,
-        } => {
-            let locked = confirmed.context("the device was not confirmed")?;
-            let now = judge(volume, &probe(&locked.device, &volume.id)?);
-            ensure!(now == *verdict, "{device} changed since it was examined");
-            let uuid = if let DiskVerdict::Interrupted { uuid } = verdict {
-                uuid.clone()
-            } else {
-                new_uuid()?
-            };
-            format(writer, &locked, volume, &uuid)?;
-        }
-        DiskAction::Mount(mount) => {
-            let locked = lock(writer, &mount.volume, &mount.device)?;
-            return check_and_mount(writer, &locked, mount);
-        }
-        DiskAction::Grow {
-            device,
-            path,
-            filesystem,
-            ..
-        } => {
-            let (tool, operand) = match filesystem {
-                Filesystem::Ext4 => ("resize2fs", device),
-                Filesystem::Xfs => ("xfs_growfs", path),
-            };
-            writer
-                .run(tool, &[&writer.host().argument(operand)?])?
-                .expect(&[0])?;
-        }
-        DiskAction::StopPods { volume, dead } => {
-            for link in still_dead(writer, volume, dead)?.links {
-                writer.remove(&link)?;
-            }
-        }
-        DiskAction::Unmount { volume, dead } => {
-            writer.unmount(&still_dead(writer, volume, dead)?.entry.path)?;
-            failures::record(writer, &volume.id, Timestamp::now())?;
-        }
-    }
-    Ok(Outcome::Done)
+    locked: &LockedDevice,
+    volume: &LocalVolume,
+    planned: DiskVerdict,
+) -> Result<()> {
+    let now = judge(volume, &probe(&locked.device, &volume.id)?);
+    ensure!(
+        now == planned,
+        "{} changed since it was examined",
+        locked.device.path
+    );
+    let uuid = match planned {
+        DiskVerdict::Interrupted { uuid } => uuid,
+        _ => new_uuid()?,
+    };
+    format(writer, locked, volume, &uuid)
 }
 
-/// Locks the device, and checks that it is still this volume's and unused.
-fn lock(writer: &HostWriter, volume: &LocalVolume, device: &HostPath) -> Result<LockedDevice> {
+fn stop_pods(writer: &HostWriter, volume: &LocalVolume, dead: &DeadMount) -> Result<()> {
+    for link in still_dead(writer, volume, dead)?.links {
+        writer.remove(&link)?;
+    }
+    Ok(())
+}
+
+fn unmount(writer: &HostWriter, volume: &LocalVolume, dead: &DeadMount) -> Result<()> {
+    writer.unmount(&still_dead(writer, volume, dead)?.entry.path)?;
+    failures::record(writer, &volume.id, Timestamp::now())?;
+    Ok(())
+}
+
+fn lock_unused(
+    writer: &HostWriter,
+    volume: &LocalVolume,
+    device: &HostPath,
+) -> Result<LockedDevice> {
     let locked = writer.lock_device(device)?;
     ensure!(
         find_device(writer.host(), volume)?.as_ref() == Some(device),

@@ -133,9 +133,9 @@ pub fn observe(host: &Host, volume: &LocalVolume) -> Result<DiskObservation> {
         });
     };
     // By number, since one device has many names.
-    let of_device = mounts
-        .iter()
-        .filter(|entry| entry.device == device.number && entry.whole);
+    let of_device = mounts.iter().filter(|entry| {
+        entry.device == device.number && entry.whole && !is_a_pods_volume(volume, entry)
+    });
     if let Some(entry) = of_device.min_by_key(|entry| MountRank::of(entry, &target)) {
         return mounted(host, &device, &mounts, entry, &target);
     }
@@ -153,6 +153,13 @@ pub fn observe(host: &Host, volume: &LocalVolume) -> Result<DiskObservation> {
         can_grow_mounted_ext4: host.can_grow_mounted_ext4()?,
         failures: failures::count(host, &volume.id)?,
     }))
+}
+
+/// A CSI driver's disk may have taken the slot that a cloud's volume had.
+fn is_a_pods_volume(volume: &LocalVolume, entry: &MountEntry) -> bool {
+    let path = entry.path.as_str();
+    volume.cloud_disk().is_some()
+        && (path.contains("/kubelet/plugins/") || path.contains("/kubelet/pods/"))
 }
 
 fn open_device(host: &Host, volume: &LocalVolume) -> Result<Option<BlockDevice>> {

@@ -1,4 +1,4 @@
-//! Making sure which disk is in a slot, just before it is formatted.
+//! Making sure which disk is in a slot, just before it is formatted or mounted.
 //!
 //! A LUN or a device name leads to whatever was plugged in there last, and the list of volumes that
 //! gave it may be a minute old.
@@ -23,6 +23,12 @@ pub struct SlotCheck {
 }
 
 impl SlotCheck {
+    pub async fn wait_for_allowance(&self) {
+        if let Some(cloud) = &self.cloud {
+            tokio::time::sleep(cloud.pause_owed()).await;
+        }
+    }
+
     /// The caller holds `device` open, so that what this confirms is what gets written to.
     pub async fn confirm(
         &self,

@@ -196,9 +196,12 @@ fn a_finished_filesystem_is_kept_despite_an_intent() {
 fn a_blank_volume_waits_for_its_member_list() {
     let key: ClusterKey = "main".parse().unwrap();
     let mut unlisted = volume(Source::Cloud(CloudDisk {
-        unlisted_claims: [(key.clone(), "a".parse().unwrap())].into(),
+        claims_without_list: [(key.clone(), "a".parse().unwrap())].into(),
         ..CloudDisk::sample()
     }));
     unlisted.claims.clear();
-    assert_eq!(judge(&unlisted, &zeros()), Refused(Refusal::NoMemberList(key)));
+    assert_eq!(
+        judge(&unlisted, &zeros()),
+        Refused(Refusal::NoMemberList(key))
+    );
 }

@@ -187,6 +187,7 @@ impl Machine {
         let key = "main".parse().unwrap();
         let suffix = "x".parse().unwrap();
         let desired = Desired {
+            list_is_remembered: false,
             cluster: "x".parse().unwrap(),
             inherited: None,
             kops: None,
