@@ -9,7 +9,9 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::{Access, Login, Token};
-use crate::{Allowance, Client, Context, Route, Variables, variables::parse_endpoint};
+use crate::{Allowance, Client, Context, Refusal, Route, Variables, variables::parse_endpoint};
+
+const APPLICATION: &str = "OS_APPLICATION_CREDENTIAL_ID";
 
 /// The service that has one of these types in the catalog, with the `OS_…` variables' credentials.
 pub struct Keystone(pub &'static [&'static str]);
@@ -60,7 +62,7 @@ impl Login for Keystone {
             .json(&json!({"auth": auth}))
             .send()
             .await
-            .with_context(|| format!("cannot log in as {source}"))?;
+            .map_err(|error| explain(error, source))?;
         let secret = answer.header("x-subject-token");
         let secret = secret.context("Keystone's answer has no token; check OS_AUTH_URL")?;
         let issued = answer.parse::<Reply>()?.token;
@@ -113,6 +115,17 @@ impl CatalogEndpoint {
     }
 }
 
+/// Keystone does not say which part of a login is wrong. An unknown credential's ID gets 404.
+fn explain(error: anyhow::Error, source: &str) -> anyhow::Error {
+    let status = Refusal::of(&error).map(|refusal| refusal.status.as_u16());
+    let advice = match (status, source) {
+        (Some(401 | 404), APPLICATION) => " (check it, and OS_APPLICATION_CREDENTIAL_SECRET)",
+        (Some(401), _) => " (check it, OS_PASSWORD, and the project's and the domain's variables)",
+        _ => "",
+    };
+    error.context(format!("cannot log in as {source}{advice}"))
+}
+
 async fn route(context: &Context, variables: &Variables) -> Result<Route> {
     if let Some(path) = variables.get("OS_CACERT") {
         let pem = context.read_file(path).await.context("OS_CACERT")?;
@@ -126,7 +139,6 @@ async fn route(context: &Context, variables: &Variables) -> Result<Route> {
 
 /// The variable that says who logs in, and the request's `auth`.
 fn credentials(variables: &Variables) -> Result<(&'static str, Value)> {
-    const APPLICATION: &str = "OS_APPLICATION_CREDENTIAL_ID";
     if let Some(id) = variables.get(APPLICATION) {
         let secret = variables.require("OS_APPLICATION_CREDENTIAL_SECRET")?;
         // It has a project of its own, and Keystone refuses it with a scope.
