@@ -17,7 +17,8 @@ mod probe;
 mod rest;
 #[cfg(feature = "aws")]
 mod s3;
-#[cfg(all(test, feature = "aws"))]
+#[cfg(test)]
+#[cfg(feature = "aws")]
 mod scripted;
 #[cfg(any(
     feature = "aws",

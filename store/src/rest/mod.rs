@@ -12,8 +12,8 @@ pub mod google;
 mod parts;
 #[cfg(feature = "openstack")]
 pub mod swift;
+#[cfg(test)]
 #[cfg(all(
-    test,
     feature = "aws",
     feature = "azure",
     feature = "gce",

@@ -19,4 +19,7 @@ mod sharing;
 mod stream;
 mod support;
 
-pub use support::{IDENTITY, Runtime, new_identity, old_data, wait_until_stored};
+pub use support::{
+    IDENTITY, Runtime, back_up, contents, names, new_identity, old_data, put_noise, restore,
+    revision, wait_for_verified_backup, wait_until_stored,
+};

@@ -93,7 +93,7 @@ fn the_state_store_gets_no_ca_until_every_volume_is_read() {
 
     node.sh(&format!("rm {record}"));
     wait_for_file(&node, &format!("{CA}.crt"));
-    assert_eq!(masters.cloud().list_objects("state").len(), 1);
+    assert_eq!(masters.cloud().list_objects("state"), super::STORED);
 }
 
 #[test]

@@ -3,3 +3,6 @@
 mod authority;
 mod renewal;
 mod sources;
+
+/// What a state store holds once it has the CA.
+const STORED: [&str; 2] = ["demo/kubeboot/v1/etcd-ca.pem", "demo/kubeboot/v1/probe"];

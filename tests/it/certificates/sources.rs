@@ -122,7 +122,7 @@ fn a_state_store_that_cannot_be_read_is_not_taken_for_empty() {
 
     masters.cloud().clear_faults();
     wait_for_file(masters.node("a"), MAIN_LINK);
-    assert_eq!(masters.cloud().list_objects("state").len(), 1);
+    assert_eq!(masters.cloud().list_objects("state"), super::STORED);
 }
 
 #[test]

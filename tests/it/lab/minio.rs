@@ -1,10 +1,20 @@
-//! A real S3 server, which the agents find through kops' variables.
+//! The servers of object stores, which the agents find through their variables.
 
 use super::{Lab, Node, Output};
 
 impl Lab {
     pub fn start_minio(&self) {
         Output::of(&mut self.command(&["minio"]), b"").expect_code(0);
+    }
+
+    /// Its tokens come from the simulated Azure.
+    pub fn start_azurite(&self) {
+        self.script(&["azurite"]);
+    }
+
+    /// Its tokens come from the simulated GCE.
+    pub fn start_gcs(&self) {
+        self.script(&["gcs"]);
     }
 }
 

@@ -1,0 +1,54 @@
+//! kops' other names for S3's protocol, on a real MinIO.
+
+use super::scenario::{apply, everything_works, expect_unknown};
+use crate::fixtures::*;
+use crate::lab::Node;
+
+const SCHEMES: [&str; 4] = ["do", "hos", "scw", "linode"];
+
+#[test]
+fn everything_works_on_each() {
+    let masters = Masters::on(Platform::Metal);
+    masters.lab.start_minio();
+    masters.lab.boot(20).s3api("create-bucket --bucket kops");
+    let put = |node: &Node, name: &str, text: &str| {
+        node.write("/root/object", text);
+        node.s3api(&format!(
+            "put-object --bucket kops --key p/{name} --body /root/object"
+        ));
+    };
+    let masters = everything_works(masters, "do://kops/p", &put);
+
+    let node = masters.node("a");
+    for scheme in &SCHEMES[1..] {
+        let store = format!("--etcd-backup-store {scheme}://kops/{scheme}");
+        node.sh(&format!(
+            "kubeboot backup create main {store}; kubeboot backup verify main {store}"
+        ));
+        apply(node, &format!("{scheme}://kops/p/addons/channel.yaml")).expect_code(0);
+    }
+}
+
+#[test]
+fn each_names_the_variable_that_it_lacks_and_the_probe_works_under_object_lock() {
+    let mut masters = Masters::on(Platform::Metal);
+    masters.add("a", "a");
+    let node = masters.node("a").clone();
+    for scheme in SCHEMES {
+        let why = format!("{scheme}:// needs S3_ENDPOINT");
+        expect_unknown(&mut masters, &format!("{scheme}://kops"), &why);
+    }
+    masters.lab.start_minio();
+    node.run(
+        "env -u S3_SECRET_ACCESS_KEY kubeboot backup list main --etcd-backup-store scw://kops",
+    )
+    .expect_says("S3_SECRET_ACCESS_KEY is not set");
+    expect_unknown(&mut masters, "hos://kops", "NoSuchBucket");
+
+    node.create_locked_bucket("kops");
+    wait_for_file(&node, &format!("{CA}.crt"));
+    assert_eq!(
+        node.s3api("list-object-versions --bucket kops --query Versions[].Key"),
+        "kubeboot/v1/etcd-ca.pem\tkubeboot/v1/probe"
+    );
+}

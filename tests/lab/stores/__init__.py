@@ -1,0 +1,1 @@
+"""What stands before the servers of object stores."""
