@@ -38,6 +38,9 @@ pub fn find_by_hints(host: &Host, hints: &[DeviceHint]) -> Result<Option<HostPat
 
 /// What [`find_by_hints`] looks for, in words.
 pub fn describe_search(hints: &[DeviceHint]) -> String {
+    if hints.is_empty() {
+        return "a device that the cloud has yet to name".to_owned();
+    }
     let places = hints.iter().map(|hint| match hint {
         DeviceHint::NvmeSerial(serial) => format!("an NVMe disk with serial {serial}"),
         DeviceHint::RequestedName(path) | DeviceHint::IdLink(path) | DeviceHint::SlotLink(path) => {
