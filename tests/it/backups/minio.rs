@@ -19,13 +19,7 @@ fn on_minio(create: fn(&Node)) -> Masters {
 fn everything_works(masters: &Masters) {
     let node = masters.node("a");
     let etcd = masters.etcd("a");
-    put_noise(node, "noise", 9).expect_code(0);
-    back_up(node);
-    etcd.etcdctl("del --prefix noise").expect_code(0);
-    etcd.put("kept", "1");
-    let wanted = revision(&etcd);
-    etcd.put("lost", "1");
-    wait_until_stored(node);
+    let (_, wanted) = back_up_in_two_parts_and_change(node);
     masters
         .kubeboot("a", "backup verify main")
         .expect_code(0)

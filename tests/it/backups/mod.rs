@@ -20,6 +20,6 @@ mod stream;
 mod support;
 
 pub use support::{
-    IDENTITY, Runtime, back_up, contents, names, new_identity, old_data, put_noise, restore,
-    revision, wait_for_verified_backup, wait_until_stored,
+    IDENTITY, Runtime, back_up, back_up_in_two_parts_and_change, contents, names, new_identity,
+    old_data, restore, wait_for_verified_backup, wait_until_stored,
 };

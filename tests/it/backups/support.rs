@@ -87,6 +87,19 @@ pub fn back_up(node: &Node) -> String {
     node.sh("kubeboot backup create main")
 }
 
+/// Gives the backup's name, and a later revision at which etcd holds only `kept=1`.
+pub fn back_up_in_two_parts_and_change(node: &Node) -> (String, i64) {
+    let etcd = node.etcd(Etcd::MAIN);
+    put_noise(node, "noise", 9).expect_code(0);
+    let name = back_up(node);
+    etcd.etcdctl("del --prefix noise").expect_code(0);
+    etcd.put("kept", "1");
+    let wanted = revision(&etcd);
+    etcd.put("lost", "1");
+    wait_until_stored(node);
+    (name, wanted)
+}
+
 /// Oldest first.
 #[track_caller]
 pub fn list(node: &Node) -> Vec<Value> {

@@ -1,8 +1,8 @@
 //! One cluster's life on one store.
 
-use crate::backups::{back_up, contents, put_noise, restore, revision, wait_until_stored};
+use crate::backups::{back_up_in_two_parts_and_change, contents, names, restore};
 use crate::fixtures::*;
-use crate::lab::{Node, User, eventually};
+use crate::lab::{Node, Output, User, eventually};
 
 /// Stores a text under a name below the store's URL, with a client other than kubeboot's.
 pub type Put<'a> = &'a dyn Fn(&Node, &str, &str);
@@ -37,13 +37,7 @@ pub fn everything_works(masters: Masters, store: &str, put: Put) -> Masters {
 fn a_point_is_restored(masters: &Masters) {
     let node = masters.node("a");
     let etcd = masters.etcd("a");
-    put_noise(node, "noise", 9).expect_code(0);
-    let name = back_up(node);
-    etcd.etcdctl("del --prefix noise").expect_code(0);
-    etcd.put("kept", "1");
-    let wanted = revision(&etcd);
-    etcd.put("lost", "1");
-    wait_until_stored(node);
+    let (name, wanted) = back_up_in_two_parts_and_change(node);
     masters
         .kubeboot("a", &format!("backup verify main {name}"))
         .expect_code(0);
@@ -70,7 +64,7 @@ fn a_channel_is_installed(node: &Node, store: &str, put: Put) {
 }
 
 /// Runs the `channels` program against the scenario's API server.
-pub fn apply(node: &Node, url: &str) -> crate::lab::Output {
+pub fn apply(node: &Node, url: &str) -> Output {
     node.run(&format!(
         "KUBECONFIG=/root/agent.conf channels apply channel {url} --yes"
     ))
@@ -78,13 +72,13 @@ pub fn apply(node: &Node, url: &str) -> crate::lab::Output {
 
 fn retention_deletes(masters: &mut Masters) {
     let node = masters.node("a").clone();
-    let first = crate::backups::names(&node).remove(0);
+    let first = names(&node).remove(0);
     masters.settings["etcdBackupRetention"] = "1s".into();
     masters.settings["etcdBackupChangeRetention"] = "1s".into();
     node.sh("kubeboot backup verify main $(kubeboot backup create main)");
     masters.start_agents("a,b,c");
     eventually("the first backup is gone", || {
-        !crate::backups::names(&node).contains(&first)
+        !names(&node).contains(&first)
     });
 }
 
