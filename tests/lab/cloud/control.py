@@ -110,5 +110,9 @@ class Control(FaultControl):
                 volume.attachment.stuck = False
                 self.machines.finish_attaching(volume)
 
+    def mistakes(self) -> list[str]:
+        """Nothing here checks the form of a request: the AWS SDK makes them."""
+        return []
+
     def calls(self) -> list[dict[str, object]]:
         return self.proxy.calls

@@ -10,7 +10,7 @@ from werkzeug.wrappers import Request, Response
 
 from .faults import Faults
 from .messages import ELSEWHERE, ORIGIN, Call, Mistake, Refusal, Route
-from .world import Instance, Volume, World
+from .world import Instance, Operation, Volume, World
 
 T = TypeVar("T")
 
@@ -22,7 +22,7 @@ class Vendor(ABC):
     COMMON_PARAMS = ""
 
     def __init__(self) -> None:
-        self.faults = Faults({"foreign-link", "redirect", "no-additive-attach"})
+        self.faults = Faults({"foreign-link", "redirect"})
         self.world = World(self.faults, self.DEVICE_STEM, self.links)
         self.page_size = 500
         # Every secret that was ever good, and the tokens that still are.
@@ -76,6 +76,12 @@ class Vendor(ABC):
 
     def volume(self, volume_id: str, call: Call) -> Volume:
         return self.one((one for one in self.world.volumes if self.volume_id(one) == volume_id), call)
+
+    def numbered_instance(self, number: int, call: Call) -> Instance:
+        return self.one((one for one in self.world.instances.values() if one.number == number), call)
+
+    def operation(self, number: str, call: Call) -> Operation:
+        return self.one((one for one in self.world.operations if one.number == int(number)), call)
 
     def page(self, items: list[T], start: int, size: int) -> tuple[list[T], int | None]:
         """The items from `start`, and where the next page starts if there is one."""

@@ -91,7 +91,7 @@ class World:
         self.lock = threading.Lock()
         self.instances: dict[int, Instance] = {}
         self.volumes: list[Volume] = []
-        self.operations: dict[str, Operation] = {}
+        self.operations: list[Operation] = []
 
     def terminate(self, node: int) -> None:
         instance = self.instances.pop(node)
@@ -109,7 +109,7 @@ class World:
         return any(not attachment.attached for _, attachment in self.attached_to(instance))
 
     def begin(self, operation: Operation) -> Operation:
-        self.operations[str(operation.number)] = operation
+        self.operations.append(operation)
         return operation
 
     def attach(self, volume: Volume, instance: Instance, slot: str, call: Call | None) -> Attachment:

@@ -147,8 +147,6 @@ class Api(Vendor):
         instance, body = self._instance(call, scale_set, number), call.body(shapes.ATTACH_DETACH)
         if not any(body.values()):
             raise Malformed("At least one disk must be attached or detached.")
-        if self.faults.strikes("no-additive-attach", call):
-            raise Refusal(409, "OperationNotAllowed", "The operation is not supported on this scale set.")
         leaving = [self._volume_at(disk["diskId"], call) for disk in body.get("dataDisksToDetach", [])]
         wanted = [(one, held.slot) for one, held in self.world.attached_to(instance) if one not in leaving]
         for disk in body.get("dataDisksToAttach", []):
@@ -186,7 +184,7 @@ class Api(Vendor):
 
     def _operation(self, call: Call, number: str) -> Response:
         require_version(call, shapes.MACHINE_VERSIONS)
-        operation = self.one((one for key, one in self.world.operations.items() if key == number), call)
+        operation = self.operation(number, call)
         again = {} if operation.is_done else {"Retry-After": "1"}
         if "monitor" not in call.params:
             status = "Succeeded" if operation.is_done else "InProgress"

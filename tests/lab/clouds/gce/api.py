@@ -21,7 +21,7 @@ ZONE = f"{BASE}/zones/([^/]+)"
 SOURCE = (
     rf"(?:https://\w+\.googleapis\.com/compute/v1/|/?(?:compute/v1/)?)(?:{PROJECTS}/)?zones/(.+)/disks/(.+)"
 )
-PAGING = "filter maxResults pageToken"
+PAGING = "filter maxResults pageToken returnPartialSuccess"
 ATTACHED_DISK = {
     "source!": str,
     "deviceName": str,
@@ -133,8 +133,9 @@ class Api(Vendor):
         return reply(documents.instance(instance, self.world))
 
     def _operation(self, call: Call, zone: str, number: str) -> Response:
-        found = (one for key, one in self.world.operations.items() if key == number)
-        operation = self.one((one for one in found if zone_name(one.target) == zone), call)
+        operation = self.operation(number, call)
+        if zone_name(operation.target) != zone:
+            raise self.refusal("missing", call)
         return reply(documents.operation(operation, operation.is_done))
 
     def _once(self, call: Call, begin: Callable[[], Operation]) -> Response:

@@ -1,0 +1,1 @@
+"""OpenStack: as much of Keystone, Cinder and Nova as a master meets."""
