@@ -143,6 +143,11 @@ impl Cloud {
         Volume { id, disk }
     }
 
+    /// Off AWS, it may be in use.
+    pub fn detach(&self, volume: &Volume) {
+        self.ask("detach", json!({"volume": volume.id}))
+    }
+
     pub fn delete_volume(&self, volume: &Volume) {
         self.ask("delete_volume", json!({"volume": volume.id}))
     }
@@ -214,9 +219,24 @@ impl Cloud {
         self.ask("set_page_size", json!({"size": size}))
     }
 
-    /// Whether the metadata service or the login gave this token out, and it has not expired.
-    pub fn accepts_token(&self, token: &str) -> bool {
-        self.ask("accepts_token", json!({"token": token}))
+    /// Off AWS, no token that was given out works any more. Returns one that does.
+    pub fn expire_tokens(&self) -> String {
+        self.ask("expire_tokens", json!({}))
+    }
+
+    /// Off AWS, every token and password that ever worked.
+    pub fn secrets(&self) -> Vec<String> {
+        self.ask("secrets", json!({}))
+    }
+
+    /// The requests that were malformed, or went to another origin.
+    pub fn mistakes(&self) -> Vec<String> {
+        self.ask("mistakes", json!({}))
+    }
+
+    /// Off AWS, every call with its method, its body and its reply.
+    pub fn exchanges(&self) -> Value {
+        self.ask("exchanges", json!({}))
     }
 
     pub fn inject(&self, fault: super::Fault) {
@@ -245,6 +265,11 @@ impl Cloud {
 
     pub fn count(&self, action: &str) -> usize {
         self.calls().iter().filter(|c| c.action == action).count()
+    }
+
+    pub fn count_from(&self, node: &Node, action: &str) -> usize {
+        let is_counted = |call: &&Call| call.node == node.number && call.action == action;
+        self.calls().iter().filter(is_counted).count()
     }
 
     pub fn writes(&self) -> Vec<Call> {

@@ -1,18 +1,19 @@
-//! Faults of the simulated AWS.
+//! Faults of the simulated clouds.
 
 use serde::Serialize;
 
 use super::Node;
 
 /// A failure of the simulated cloud. It strikes every call until it is narrowed:
-/// `Fault::lost_reply().of("AttachVolume").times(1)`.
-#[derive(Serialize)]
+/// `Fault::lost_reply().of("AttachVolume").times(1)`. Every cloud names its calls as AWS does.
+#[derive(Clone, Copy, Serialize)]
 pub struct Fault {
     kind: &'static str,
     service: Option<&'static str>,
     action: Option<&'static str>,
     node: Option<u8>,
     times: Option<u32>,
+    later_pages_only: bool,
 }
 
 impl Fault {
@@ -69,6 +70,21 @@ impl Fault {
         Self::new("not-running")
     }
 
+    /// EC2's `RequestExpired`, as when the role's credentials have run out.
+    pub fn expired() -> Self {
+        Self::new("expired")
+    }
+
+    /// Off AWS, a link to the next page leads to another origin in the lab.
+    pub fn foreign_link() -> Self {
+        Self::new("foreign-link")
+    }
+
+    /// Off AWS, the reply is a redirection to that other origin.
+    pub fn redirect() -> Self {
+        Self::new("redirect")
+    }
+
     /// Route 53's changes stay `PENDING`.
     pub fn spreading() -> Self {
         Self::new("spreading")
@@ -95,6 +111,12 @@ impl Fault {
         self
     }
 
+    /// Spares the first page of a listing.
+    pub fn on_later_pages(mut self) -> Self {
+        self.later_pages_only = true;
+        self
+    }
+
     pub fn times(mut self, times: u32) -> Self {
         self.times = Some(times);
         self
@@ -107,6 +129,7 @@ impl Fault {
             action: None,
             node: None,
             times: None,
+            later_pages_only: false,
         }
     }
 }

@@ -21,6 +21,7 @@ mod provider;
 mod wait;
 mod writer;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
@@ -80,7 +81,7 @@ impl Lab {
         lab
     }
 
-    /// Boots node `number`, from 1 to 20. It keeps the files it had unless it was destroyed.
+    /// Boots node `number`, from 1 to 99. It keeps the files it had unless it was destroyed.
     pub fn boot(&self, number: u8) -> Node {
         let node = Node::new(self, number);
         node.boot();
@@ -112,6 +113,15 @@ impl Lab {
     /// Starts a simulated cloud, once per lab, and points every later command at it.
     pub fn cloud_of(&self, provider: Provider) -> Cloud {
         Cloud::start(self, provider)
+    }
+
+    /// What every command on a node has in its environment.
+    pub fn variables(&self) -> BTreeMap<String, String> {
+        let lines = fs::read_to_string(self.dir().join("environment")).unwrap();
+        let pairs = lines.lines().filter_map(|line| line.split_once('='));
+        pairs
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect()
     }
 
     /// The directory that every node sees as `/share`.
@@ -151,6 +161,15 @@ impl Lab {
     /// Where the simulated cloud logs each call.
     pub fn cloud_log(&self) -> PathBuf {
         self.dir().join("cloud.log")
+    }
+
+    /// The files that the nodes' background commands and daemons log to.
+    pub fn logs_of_nodes(&self) -> Vec<PathBuf> {
+        let nodes = entries(self.dir());
+        let logs = nodes
+            .iter()
+            .flat_map(|it| entries(&it.join("root/var/log")));
+        logs.filter(|path| path.is_file()).collect()
     }
 
     fn dir(&self) -> &Path {
@@ -224,7 +243,7 @@ fn print_logs(dir: &Path) {
             None => continue,
         };
         let log = String::from_utf8_lossy(&fs::read(&path).unwrap_or_default()).into_owned();
-        let lines: Vec<_> = log.lines().collect();
+        let lines: Vec<_> = log.lines().filter(|it| !it.contains(" DEBUG ")).collect();
         eprintln!("--- {}", path.display());
         for line in &lines[lines.len().saturating_sub(wanted)..] {
             eprintln!("{line:.400}");

@@ -1,10 +1,8 @@
 //! Masters as kops sets them up: its CAs, its backup store and its static pods.
 
-use std::fs;
-
-use super::manifest::{EntryPoint, ManagerPod};
+use super::manifest::{EntryPoint, ManagerPod, Volumes};
 use crate::{
-    fixtures::{Masters, Platform, make_rsa_ca, mount_point},
+    fixtures::{Masters, cluster_spec, make_rsa_ca, mount_point, put_in_shared_store},
     lab::{Node, Output, eventually, usual_etcd},
 };
 
@@ -16,16 +14,12 @@ pub const KEYS: &str = "/share/kops";
 /// On metal the pods have no volume provider, which is all that the lab's real etcd-manager can do.
 pub struct Kops {
     pub masters: Masters,
-    is_on_aws: bool,
 }
 
 impl Kops {
     /// Masters with blank volumes, and a spec that asks for that many members of this version.
-    pub fn new(masters: Masters, platform: Platform, members: &str, version: &str) -> Self {
-        let mut kops = Self {
-            masters,
-            is_on_aws: platform == Platform::Aws,
-        };
+    pub fn new(masters: Masters, members: &str, version: &str) -> Self {
+        let mut kops = Self { masters };
         kops.masters.add(members, members);
         make_keys(kops.masters.node("a"));
         for key in ["main", "events"] {
@@ -55,7 +49,7 @@ impl Kops {
         let programs = [&agent, "/usr/bin/dash", "/usr/bin/mkfifo", "/usr/bin/tee"];
         node.import_image(DROP_IN, &[&programs[..], &links].concat());
         node.start_kubelet();
-        if !self.is_on_aws {
+        if self.masters.labels().is_none() {
             self.mount(member, "/dev/main");
             node.write("/mnt/master-main/myid", format!("etcd-{member}"));
         }
@@ -76,7 +70,7 @@ impl Kops {
 
     /// Where kops' URL for each cluster's backups starts.
     pub fn store(&self) -> &'static str {
-        if self.is_on_aws {
+        if self.masters.is_on_aws() {
             "s3://state/backups/etcd"
         } else {
             "file:///share/backups/etcd"
@@ -85,19 +79,17 @@ impl Kops {
 
     /// `path` starts with the cluster's key.
     pub fn put(&self, path: &str, content: &str) {
-        if self.is_on_aws {
+        if self.masters.is_on_aws() {
             return self
                 .masters
                 .cloud()
                 .put_object(&format!("state/backups/etcd/{path}"), content);
         }
-        let file = self.masters.lab.share().join("backups/etcd").join(path);
-        fs::create_dir_all(file.parent().unwrap()).unwrap();
-        fs::write(file, content).unwrap();
+        put_in_shared_store(&self.masters.lab, &format!("etcd/{path}"), content);
     }
 
     pub fn set_spec(&self, key: &str, count: usize, version: &str) {
-        let spec = format!("{{\n  \"memberCount\": {count},\n  \"etcdVersion\": \"{version}\"\n}}");
+        let spec = cluster_spec(count, version);
         self.put(&format!("{key}/control/etcd-cluster-spec"), &spec);
     }
 
@@ -121,13 +113,18 @@ impl Kops {
     fn write_manifest(&self, member: &str, key: &str, image: &str, entry_point: EntryPoint) {
         let node = self.masters.node(member);
         let store = format!("{}/{key}", self.store());
-        let address = (!self.is_on_aws).then(|| node.ip());
+        let volumes = match self.masters.labels() {
+            Some(labels) => {
+                Volumes::Cloud(labels.cloud.clone(), labels.etcd_manager_flags(key, member))
+            }
+            None => Volumes::Mounted(node.ip()),
+        };
         let pod = ManagerPod {
             key,
             image,
             entry_point,
             store,
-            address,
+            volumes,
         };
         let script =
             format!("cd /etc/kubernetes/manifests; cat >.new; mv .new etcd-{key}.manifest");

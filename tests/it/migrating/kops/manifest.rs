@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::fixtures::CLUSTER;
+use crate::{fixtures::CLUSTER, lab::Cloud};
 
 /// The lab's lines of etcd, and the versions that each is mounted as. kops too mounts one program
 /// under every patch number. A real etcd-manager asks for the last in a restore.
@@ -10,6 +10,9 @@ const BUNDLED: [(&str, &[&str]); 2] = [
     ("3.4", &["3.4.23"]),
     ("3.5", &["3.5.16", "3.5.17", "3.5.30"]),
 ];
+
+/// The lab's `SSL_CERT_FILE`, as the container sees it.
+const LAB_CAS: &str = "/rootfs/share/ca-certificates.crt";
 
 /// How a release of kops starts the program.
 #[derive(Clone, Copy)]
@@ -23,14 +26,21 @@ pub enum EntryPoint {
     Direct,
 }
 
+/// Where the pod gets its volume.
+pub enum Volumes {
+    /// There is no volume provider, and this is the node's address.
+    Mounted(String),
+    /// A cloud, with kops' flags for it.
+    Cloud(Cloud, String),
+}
+
 /// All that differs between such pods.
 pub struct ManagerPod<'a> {
     pub key: &'a str,
     pub image: &'a str,
     pub entry_point: EntryPoint,
     pub store: String,
-    /// `None` on AWS. Otherwise there is no volume provider, and this is the node's address.
-    pub address: Option<String>,
+    pub volumes: Volumes,
 }
 
 impl ManagerPod<'_> {
@@ -51,13 +61,11 @@ impl ManagerPod<'_> {
             2380 + offset,
             3994 + offset,
         );
-        flags += &match &self.address {
-            Some(address) => format!(" --address={address} --data-dir=/rootfs/mnt/master-{key}"),
-            None => format!(
-                " --discovery-poll-interval=5s --volume-name-tag=k8s.io/etcd/{key} --volume-provider=aws \
-                 --volume-tag=k8s.io/etcd/{key} --volume-tag=k8s.io/role/control-plane=1 \
-                 --volume-tag=kubernetes.io/cluster/{CLUSTER}=owned"
-            ),
+        flags += &match &self.volumes {
+            Volumes::Mounted(address) => {
+                format!(" --address={address} --data-dir=/rootfs/mnt/master-{key}")
+            }
+            Volumes::Cloud(_, flags) => format!(" --discovery-poll-interval=5s {flags}"),
         };
         flags.split(' ').map(str::to_owned).collect()
     }
@@ -116,12 +124,14 @@ impl ManagerPod<'_> {
                 ));
             }
         }
-        if self.address.is_some() {
+        if self.store.starts_with("file:") {
             mounts.push((
                 "/share/backups".into(),
                 "/share/backups".into(),
                 "Directory",
             ));
+        }
+        if matches!(self.volumes, Volumes::Mounted(_)) {
             mounts.push((
                 "/share/discovery".into(),
                 "/tmp/discovery".into(),
@@ -137,15 +147,13 @@ impl ManagerPod<'_> {
             ("ETCD_QUOTA_BACKEND_BYTES", "209715200"),
             ("AWS_REGION", "us-east-1"),
         ];
-        match self.address {
-            Some(_) => variables.push(("AWS_EC2_METADATA_DISABLED", "true")),
-            None => variables.extend([
-                (
-                    "AWS_EC2_METADATA_SERVICE_ENDPOINT",
-                    "http://10.77.0.254:8169",
-                ),
-                ("AWS_ENDPOINT_URL", "http://10.77.0.254:4566"),
-            ]),
+        let of_lab = match &self.volumes {
+            Volumes::Mounted(_) => [("AWS_EC2_METADATA_DISABLED".into(), "true".into())].into(),
+            Volumes::Cloud(cloud, _) => cloud.lab.variables(),
+        };
+        for (name, value) in &of_lab {
+            let is_path = name == "SSL_CERT_FILE";
+            variables.push((name, if is_path { LAB_CAS } else { value }));
         }
         variables
             .iter()

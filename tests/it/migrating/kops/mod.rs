@@ -1,5 +1,6 @@
 //! The drop-in for etcd-manager. The tests in `real` and `golden` need programs and files of kops'.
 
+mod clouds;
 mod fixture;
 mod founding;
 mod golden;

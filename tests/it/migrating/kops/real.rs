@@ -17,7 +17,7 @@ const ALL: &str = "a,b,c";
 const PATIENCE: Duration = Duration::from_secs(400);
 
 fn masters() -> Kops {
-    let kops = Kops::new(Masters::on(Platform::Metal), Platform::Metal, ALL, "3.5.16");
+    let kops = Kops::new(Masters::on(Platform::Metal), ALL, "3.5.16");
     ALL.split(',').for_each(|member| import(&kops, member));
     kops
 }

@@ -12,7 +12,7 @@ const ALL: &str = "a,b,c";
 
 #[test]
 fn three_members_are_adopted_replaced_restored_and_upgraded_and_each_volume_can_be_handed_back() {
-    let mut kops = Kops::new(Masters::on(Platform::Aws), Platform::Aws, ALL, "3.5.16");
+    let mut kops = Kops::new(Masters::on(Platform::Aws), ALL, "3.5.16");
     let mut plain = kops.found_as_etcd_manager(ALL);
     let ids = kops.masters.wait_for_voters(ALL);
     let writer = Writer::start_brisk(kops.masters.node("a"));
@@ -128,7 +128,7 @@ fn restore_what_is_queued(kops: &Kops) {
 #[test]
 fn on_a_master_that_is_still_etcd_managers_the_ordinary_agent_says_what_it_would_do_and_changes_nothing()
  {
-    let kops = Kops::new(Masters::on(Platform::Aws), Platform::Aws, "a", "3.5.16");
+    let kops = Kops::new(Masters::on(Platform::Aws), "a", "3.5.16");
     let mut plain = kops.found_as_etcd_manager("a");
     kops.masters.etcd("a").wait_until_serving();
     let node = kops.masters.node("a");
@@ -185,7 +185,7 @@ fn on_a_master_that_is_still_etcd_managers_the_ordinary_agent_says_what_it_would
 
 #[test]
 fn a_blank_volume_is_left_to_the_etcd_manager_whose_pod_is_on_the_master() {
-    let kops = Kops::new(Masters::on(Platform::Aws), Platform::Aws, "a", "3.5.16");
+    let kops = Kops::new(Masters::on(Platform::Aws), "a", "3.5.16");
     let node = kops.masters.node("a");
     // The node lacks that image, so the pod stays pending.
     kops.start_real_manager("a");
