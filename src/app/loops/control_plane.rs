@@ -1,7 +1,5 @@
 //! The loops of `controlPlane`.
 
-use kubeboot_store::Encryption;
-
 use crate::{
     app::{runnable::Loop, wiring::Wiring},
     control_plane::{
@@ -44,7 +42,7 @@ pub fn kubeadm(wiring: &Wiring) -> Option<Loop> {
             ControlPlaneExecutor {
                 writer: writer.clone(),
                 api: planner.api(),
-                state_store: state_store.map(|store| store.writer(Encryption::BucketDefault)),
+                state_store: state_store.map(|store| store.writer(encryption.into())),
                 backups: backup_store
                     .map(|store| BackupStoreWriter::new(store, writer, encryption)),
             }

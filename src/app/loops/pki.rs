@@ -1,6 +1,5 @@
 //! The loop that settles etcd's CAs.
 
-use kubeboot_store::Encryption;
 use tokio::sync::watch::Sender;
 
 use crate::{
@@ -31,8 +30,9 @@ pub fn authorities(wiring: &Wiring) -> Option<Loop> {
         trusts: wiring.trusts.clone(),
         memory: Default::default(),
     };
-    Some(Loop::new(Subject::Pki, planner, |planner, runtime| {
-        let store = store.map(|store| store.writer(Encryption::BucketDefault));
+    let encryption = wiring.settings.backups.encryption;
+    Some(Loop::new(Subject::Pki, planner, move |planner, runtime| {
+        let store = store.map(|store| store.writer(encryption.into()));
         PkiExecutor::new(
             planner.host.clone(),
             runtime.writer.at(&planner.host),

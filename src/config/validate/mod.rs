@@ -21,7 +21,7 @@ use super::{
     settings::*,
     values::{DnsKind, List, LogFormat, Switch},
 };
-use crate::model::{Encryption, HostPath, SUPER_ADMIN_KUBECONFIG};
+use crate::model::{BucketUrl, Encryption, HostPath, SUPER_ADMIN_KUBECONFIG, StoreUrl};
 
 const USUAL_KUBECONFIGS: [&str; 3] = [
     "/etc/kubernetes/admin.conf",
@@ -167,6 +167,12 @@ fn backups(given: &Fragment, problems: &mut Problems) -> BackupSettings {
     problems.require(
         recipients.is_empty() || !is_on(given.etcd_plain_http),
         "--etcd-backup-recipients contradicts --etcd-plain-http: the masters' own key to the backups comes from etcd's CA",
+    );
+    let is_s3 = |url: &BucketUrl| url.takes_encryption_setting();
+    problems.require(
+        given.etcd_backup_encryption.is_none_or(|it| it == Encryption::Bucket)
+            || !matches!(&given.etcd_backup_store, Some(StoreUrl::Bucket(url)) if !is_s3(url)),
+        "--etcd-backup-encryption is only for an s3:// store; any other encrypts as its bucket is set up to",
     );
     BackupSettings {
         store: given.etcd_backup_store.clone(),

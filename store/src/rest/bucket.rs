@@ -28,38 +28,47 @@ struct Bucket {
 }
 
 impl Bucket {
-    /// Fails unless the bucket exists, and may be listed.
-    async fn check(&self, name: &str) -> Result<()> {
+    /// Whether a listing shows `name`. It fails unless the bucket exists, and may be listed.
+    async fn check(&self, name: &str) -> Result<bool> {
         let query = Query {
             start: name,
             after: None,
             cursor: None,
             limit: 1,
         };
-        self.service.list(&query).await.map(drop)
+        let page = self.service.list(&query).await?;
+        Ok(page.objects.iter().any(|(key, _)| *key == page.start))
     }
 
-    /// `None` if the object `name` is missing. Only Azure says so. From the others a missing bucket,
-    /// or a wrong endpoint, gives the same 404.
+    /// `None` if the object `name` is missing.
     async fn found<T>(&self, name: &str, result: Result<T>) -> Result<Option<T>> {
-        let error = match result {
-            Ok(value) => return Ok(Some(value)),
-            Err(error) => error,
-        };
+        match result {
+            Ok(value) => Ok(Some(value)),
+            Err(error) => self.check_refusal(name, error).await.map(|_| None),
+        }
+    }
+
+    /// Passes `error` on unless it is about a missing object, and then gives whether that is listed.
+    /// Only Azure says what is missing. From the others a bucket, or a wrong endpoint, gives the same 404.
+    async fn check_refusal(&self, name: &str, error: anyhow::Error) -> Result<bool> {
         match Refusal::of(&error) {
-            Some(refusal) if refusal.code() == "BlobNotFound" => Ok(None),
-            Some(refusal) if refusal.status == StatusCode::NOT_FOUND => {
-                self.check(name).await.map(|()| None)
-            }
+            Some(refusal) if refusal.code() == "BlobNotFound" => Ok(false),
+            Some(refusal) if refusal.status == StatusCode::NOT_FOUND => self.check(name).await,
             _ => Err(error),
         }
     }
 
     async fn read_text(&self, name: &str) -> Result<Option<String>> {
-        match self.found(name, self.service.get(name).await).await? {
-            Some(response) => text::read(Body(response)).await.map(Some),
-            None => Ok(None),
-        }
+        let error = match self.service.get(name).await {
+            Ok(response) => return text::read(Body(response)).await.map(Some),
+            Err(error) => error,
+        };
+        // Swift can answer 404 while the servers that hold the object are down.
+        ensure!(
+            !self.check_refusal(name, error).await?,
+            "the store lists it, but says that it is missing"
+        );
+        Ok(None)
     }
 }
 

@@ -193,14 +193,15 @@ fn on_aws_masters_race_for_volumes_and_the_ca_and_still_found_one_cluster() {
         tried("PutObject").len() == 3
     });
     cloud.clear_faults();
-    cloud.inject(Fault::lost_reply().of("PutObject").times(1));
+    // The first of these meet the probe, and the last a CA.
+    cloud.inject(Fault::lost_reply().of("PutObject").times(4));
     if cloud.attached_to(masters.volume("a")).unwrap().0 != masters.node("a").number {
         masters.swap_nodes("a", "b");
     }
 
     masters.wait_for_voters("a,b,c");
     masters.wait_until_converged("a,b,c");
-    let [stored] = &cloud.list_objects("state")[..] else {
+    let [stored, _probe] = &cloud.list_objects("state")[..] else {
         panic!("{:?}", cloud.list_objects("state"))
     };
     let stored = String::from_utf8(cloud.get_object(&format!("state/{stored}")).unwrap()).unwrap();

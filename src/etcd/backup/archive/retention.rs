@@ -36,8 +36,8 @@ pub fn expired(catalog: &Catalog, retention: Duration, hourly: Duration) -> Vec<
             kept.insert(name);
         }
     }
-    // One that has no meta file may still be on its way up.
-    let is_under_way = |name: &BackupName| !catalog.entries[name].has_meta && ages[name] < DAY;
+    // One that lacks a file may still be on its way up, or the listing may lag.
+    let is_under_way = |name: &BackupName| !catalog.entries[name].is_whole() && ages[name] < DAY;
     catalog
         .entries
         .keys()
@@ -135,6 +135,13 @@ mod tests {
             (at(3 * DAY), WHOLE),
             (at(9000 * DAY), WHOLE),
             (at(9001 * DAY), unfinished),
+            (
+                at(9001 * DAY + 1),
+                CatalogEntry {
+                    size: None,
+                    ..WHOLE
+                },
+            ),
         ]
         .into();
         assert_eq!(

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use kubeboot_store::StoreWriter;
+use kubeboot_store::{Refusal, StoreWriter};
 use serde_json::json;
 use tracing::debug;
 
@@ -140,7 +140,7 @@ impl BackupStoreWriter {
         let path = format!("{name}/{file}");
         // Under retention, Google and Azure replace no object. The same verdict as before stands.
         if let Err(error) = self.put(&path, text).await
-            && !matches!(self.backup_store.read(&path).await, Ok(Some(_)))
+            && !Refusal::of(&error).is_some_and(is_retained)
         {
             return Err(error);
         }
@@ -194,4 +194,12 @@ impl BackupStoreWriter {
             .put(&self.backup_store.full(path), content.into())
             .await
     }
+}
+
+/// Google gives no code of its own for a hold.
+fn is_retained(refusal: &Refusal) -> bool {
+    let code = refusal.code();
+    code == "retentionPolicyNotMet"
+        || code.starts_with("BlobImmutableDueTo")
+        || refusal.says("hold")
 }

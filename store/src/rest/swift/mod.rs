@@ -4,7 +4,7 @@ mod upload;
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use async_trait::async_trait;
 use kubeboot_rest::{Client, Method, Request, StatusCode, login::Keystone};
 use reqwest::Response;
@@ -95,9 +95,13 @@ impl Service for Swift {
         if !is_unsettled(&response) {
             return Ok(response);
         }
+        let first = response.headers().get("etag").cloned();
         drop(response);
         tokio::time::sleep(SETTLING_TIME).await;
-        self.get_newest(name).await
+        let response = self.get_newest(name).await?;
+        let is_same = response.headers().get("etag") == first.as_ref();
+        ensure!(is_same, "another master has just replaced it");
+        Ok(response)
     }
 
     /// Swift has no locks.

@@ -32,6 +32,12 @@ async fn a_missing_container_is_not_a_missing_object() {
 }
 
 #[tokio::test]
+async fn an_object_that_is_listed_is_never_taken_for_absent() {
+    let site = site(vec![not_found(), ok(r#"[{"name": "p/k", "bytes": 7}]"#)]).await;
+    assert!(site.read_error().await.contains("the store lists it"));
+}
+
+#[tokio::test]
 async fn only_an_empty_page_ends_a_listing() {
     let page = |name| ok(&format!(r#"[{{"name": "p/d/{name}", "bytes": 7}}]"#));
     let site = site(vec![
@@ -53,6 +59,7 @@ async fn an_object_that_was_just_created_is_read_again_since_a_rival_may_replace
     let created = |second: u8, body| {
         let headers = format!(
             "x-object-meta-kubeboot-created: once\r\n\
+             etag: {body}\r\n\
              last-modified: Tue, 01 Jan 2030 00:00:00 GMT\r\n\
              date: Tue, 01 Jan 2030 00:00:0{second} GMT\r\n"
         );
@@ -68,9 +75,8 @@ async fn an_object_that_was_just_created_is_read_again_since_a_rival_may_replace
     let creation = site.writer().create("k", "ours".to_owned()).await;
     assert_eq!(creation.unwrap(), Creation::Made);
     assert!(site.sent("x-object-meta-kubeboot-created")[0].ends_with("once"));
-    for _ in 0..2 {
-        assert_eq!(site.reader().read("k").await.unwrap().unwrap(), "theirs");
-    }
+    assert!(site.read_error().await.contains("just replaced"));
+    assert_eq!(site.reader().read("k").await.unwrap().unwrap(), "theirs");
 }
 
 #[tokio::test]
