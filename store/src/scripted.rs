@@ -109,7 +109,7 @@ async fn receive_chunks(stream: &mut BufReader<TcpStream>) -> Option<Vec<u8>> {
 
 /// The body ends with the connection, so no length is given.
 pub fn answer(status: u16, headers: &str, body: &str) -> String {
-    format!("HTTP/1.1 {status} X\r\nconnection: close\r\netag: e\r\n{headers}\r\n{body}")
+    format!("HTTP/1.1 {status} X\r\nconnection: close\r\n{headers}etag: e\r\n\r\n{body}")
 }
 
 pub fn ok(body: &str) -> String {
