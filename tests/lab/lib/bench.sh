@@ -13,10 +13,10 @@ title() { echo "$1 ($program, $(nproc) cores, load $(cut -d' ' -f1 /proc/loadavg
 
 now_ms() { echo $((${EPOCHREALTIME//[.,]/} / 1000)); }
 
-# start_lab_on metal|aws
+# start_lab_on metal|CLOUD
 start_lab_on() {
   start_lab "$program"
-  [[ $1 == metal ]] || lab cloud
+  [[ $1 == metal ]] || lab cloud "$1"
 }
 
 # start_kubelets N...: returns once each has started, and watches its manifest directory.
@@ -65,10 +65,77 @@ tally() {
     awk '{ total += $1; $1 = $1; parts = parts (NR > 1 ? ", " : ": ") $0 } END { print total + 0 parts }'
 }
 
-# full_master metal|aws: node 1 as a whole control plane, with backups and kops' `minimal` channel. Its agent is not started.
+# kops_labels CLOUD KEY: sets $instance and $volume to those of the only master and of its volume for KEY, as key=value words.
+kops_labels() {
+  local dashed=${CLUSTER//./-}
+  case $1 in
+    gce)
+      instance="cluster-name=$CLUSTER k8s-io-cluster-name=$dashed k8s-io-role-master=master"
+      volume="k8s-io-cluster-name=$dashed k8s-io-role-master=master k8s-io-etcd-$2=a-2fa"
+      ;;
+    hetzner)
+      instance="kops.k8s.io/cluster=$CLUSTER kops.k8s.io/instance-group=control-plane-a"
+      volume="$instance kops.k8s.io/volume-role=$2"
+      ;;
+    openstack)
+      instance="KubernetesCluster=$CLUSTER"
+      volume="$instance k8s.io/role/control-plane=1 k8s.io/etcd/$2=a/a"
+      ;;
+    azure)
+      instance="KubernetesCluster=$CLUSTER k8s.io_role_control-plane=1"
+      volume="$instance kubernetes.io_cluster_$CLUSTER=owned k8s.io_etcd_$2=a/a"
+      ;;
+    digitalocean)
+      instance="KubernetesCluster=$dashed KubernetesCluster-Master=$dashed k8s-index=a"
+      volume="KubernetesCluster=$dashed k8s-index=a etcdCluster-$2=a"
+      ;;
+  esac
+}
+
+as_json() { sed -E 's/([^ =]+)=([^ ]+)/"\1":"\2"/g; s/ /,/g; s/.*/{&}/' <<<"$1"; }
+
+# other_cloud_master CLOUD: boots node 1 as the only master, on a cloud other than AWS.
+other_cloud_master() {
+  local key name instance volume
+  for key in main events; do
+    kops_labels "$1" $key
+    name=a.etcd-$key.$CLUSTER
+    [[ $1 != gce && $1 != digitalocean ]] || name=${name//./-}
+    lab cloud-call "{\"op\": \"create_volume\", \"disk\": \"$(blank_disk)\", \"name\": \"$name\", \"tags\": $(as_json "$volume")}" >/dev/null
+  done
+  lab cloud-call "{\"op\": \"launch\", \"node\": 1, \"tags\": $(as_json "$instance")}" >/dev/null
+  lab boot 1
+  printf '%s\n' "cloud: $1" "$(common_config 1)" | put 1 /etc/kubeboot/config.yaml
+  [[ $1 == openstack || $1 == azure ]] || configure 1 'etcdMembers: [a]'
+}
+
+# backup_store metal|CLOUD: starts the cloud's own kind of store, and prints a URL in it. Swift is too slow to set up.
+# shellcheck disable=SC2016  # the node's shell expands these
+backup_store() {
+  case $1 in
+    gce) lab gcs && echo gs://plain/demo ;;
+    azure)
+      lab azurite
+      lab on 1 sh -ec 'url="$CLOUD_METADATA_ENDPOINT/metadata/identity/oauth2/token?api-version=2018-02-01"
+        token=$(curl -fsS -H "Metadata: true" "$url&resource=https://storage.azure.com" | cut -d\" -f4)
+        curl -fsS -X PUT -H "Authorization: Bearer $token" "$AZURE_STORAGE_ENDPOINT/backups?restype=container"'
+      echo azureblob://devstoreaccount1/backups/demo
+      ;;
+    hetzner | digitalocean)
+      lab minio
+      lab on 1 sh -ec 'AWS_ACCESS_KEY_ID=$S3_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY=$S3_SECRET_ACCESS_KEY \
+        aws --region us-east-1 --endpoint-url "$S3_ENDPOINT" s3 mb s3://backups' >/dev/null
+      if [[ $1 == hetzner ]]; then echo hos://backups/demo; else echo do://backups/demo; fi
+      ;;
+    *) echo file:///share/backups ;;
+  esac
+}
+
+# full_master metal|CLOUD: node 1 as a whole control plane, with backups and kops' `minimal` channel. Its agent is not started.
 full_master() {
+  local store
   cp -rL "${KUBEBOOT_KOPS_CHANNELS:?set it as docs/channels-performance.md says}/minimal" "$LAB_DIR/share"
-  "$1_master" 1 1
+  if [[ $1 == metal || $1 == aws ]]; then "$1_master" 1 1; else other_cloud_master "$1"; fi
   configure 1 'channels: [/share/minimal/bootstrap-channel.yaml]'
   if [[ $1 == aws ]]; then
     # shellcheck disable=SC2034  # the benchmarks use it
@@ -76,7 +143,8 @@ full_master() {
     lab cloud-call '{"op": "s3", "method": "PUT", "path": "/backups"}' >/dev/null
     configure 1 'dns: aws-route53' 'etcdBackupStore: s3://backups/demo'
   else
-    configure 1 'etcdBackupStore: file:///share/backups'
+    store=$(backup_store "$1")
+    configure 1 "etcdBackupStore: $store"
   fi
   join_api 1
 }
