@@ -36,10 +36,12 @@ pub async fn find(
         };
         has_manager.then(|| member.clone())
     };
-    let silent = endpoints
+    let (answering, mut silent): (Vec<_>, Vec<_>) = endpoints
         .iter()
-        .filter(|(member, _)| view.report(member).is_none());
-    join_all(silent.map(check))
+        .partition(|(member, _)| view.report(member).is_some());
+    // A lost member's address may have gone to a machine that runs another member.
+    silent.retain(|(_, lost)| answering.iter().all(|(_, it)| it.address != lost.address));
+    join_all(silent.into_iter().map(check))
         .await
         .into_iter()
         .flatten()

@@ -59,7 +59,7 @@ impl SlotCheck {
         let hints = complete.map(|it| it.device_hints.clone());
         ensure!(
             leads_to_device(hints.unwrap_or_default()).await?,
-            "{} no longer says that {device} is volume {id}",
+            "{} no longer says that {device} is volume {id}, so it is left alone until the next list",
             cloud.wording().service()
         );
         Ok(())
