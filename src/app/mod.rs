@@ -20,5 +20,5 @@ pub use identity::Identity;
 pub use load::{has_default_file, load, load_for_kops, load_without_file, open_host};
 pub use once::until_converged;
 pub use preview::plan;
-pub use stores::{backup_backend, backup_store};
+pub use stores::{backup_backend, backup_store, backup_store_problem};
 pub use survey::Survey;

@@ -15,6 +15,7 @@ use crate::{
     etcd::backup::archive::{BackupStore, Keyring, Scope},
     host::Host,
     model::{ClusterKey, StoreUrl},
+    reconcile::{Assessment, Finding, Subject},
 };
 
 /// Where every cluster's backups go. `None` if the settings name no store.
@@ -31,6 +32,21 @@ pub fn backup_backend(
         Some(StoreUrl::Bucket(url)) => BackupBackend::Bucket(identity.stores.open(url.into())?),
     };
     Ok(Some(backend))
+}
+
+/// Why a master cannot list its bucket for backups. A dry run looks there only once etcd has a member.
+pub async fn backup_store_problem(settings: &Settings, host: &Host) -> Option<Finding> {
+    let Some(StoreUrl::Bucket(url)) = settings.backups.store.clone().filter(|_| settings.master)
+    else {
+        return None;
+    };
+    // The dry run reports a failure of these two.
+    let identity = Identity::find(settings, host).await.ok()?;
+    let store = identity.stores.open(url.into()).ok()?.reader();
+    let error = store.list("main/control", &mut |_, _| {}).await.err()?;
+    let detail = format!("cannot list {}: {error:#}", store.url(""));
+    let subject = Subject::Other("backups".to_owned());
+    Some(Finding::new(&subject, Assessment::Unknown, detail))
 }
 
 /// One cluster's part of `backend`.

@@ -102,10 +102,12 @@ pub fn doctor_offline(flags: Fragment, file: Option<&Path>, format: Output) -> R
 /// Checks this machine, its credentials, and all that a dry run reads.
 pub async fn doctor(context: &Context) -> Result<u8> {
     let mut findings = doctor::of_machine(&context.host, &context.settings);
-    let (kubernetes, plan) = tokio::join!(
+    let (kubernetes, store, mut plan) = tokio::join!(
         doctor::in_kubernetes(&context.host, &context.settings),
+        app::backup_store_problem(&context.settings, &context.host),
         app::plan(&context.settings, &context.host)
     );
+    plan.conditions.extend(store);
     findings.extend(kubernetes);
     findings.extend(doctor::of_dry_run(plan.conditions));
     Ok(print_checks(context.output, findings))

@@ -163,7 +163,9 @@ async fn over_rest(
     own: &CloudSettings,
     host: &Host,
 ) -> Result<Arc<dyn Cloud>> {
-    match own.provider {
+    // A bad credentials file would otherwise be blamed on the first service that is asked.
+    context.variables().await?;
+    let connected = match own.provider {
         #[cfg(feature = "azure")]
         Provider::Azure => azure::connect(context).await,
         #[cfg(feature = "digitalocean")]
@@ -175,7 +177,8 @@ async fn over_rest(
         #[cfg(feature = "openstack")]
         Provider::OpenStack => openstack::connect(context, settings, own, host).await,
         other => Err(lacking(&format!("--cloud {other}"), other)),
-    }
+    };
+    connected.map_err(|error| error.context(format!("with --cloud {}", own.provider)))
 }
 
 /// Refuses settings that name a service which this build leaves out.

@@ -39,7 +39,10 @@ pub fn merge(flags: Fragment, file: Option<File>, needs_cloud: bool) -> Result<S
     let mut merged = flags;
     let mut origin = String::new();
     if let Some(File { name, text }) = file {
-        merged = merged.or(yaml::parse_settings(&name, &text)?);
+        let parsed = yaml::parse_settings(&name, &text);
+        // The parser's own message could quote the secret.
+        let parsed = parsed.map_err(|error| misplaced_secret(&name, &text).unwrap_or(error));
+        merged = merged.or(parsed?);
         origin = format!("{name}: ");
     }
     if !needs_cloud {
@@ -49,6 +52,27 @@ pub fn merge(flags: Fragment, file: Option<File>, needs_cloud: bool) -> Result<S
         let lines = problems.iter().map(|problem| format!("{origin}{problem}"));
         anyhow!(join(lines, "\n"))
     })
+}
+
+/// An error for the first line that sets a variable such as `HCLOUD_TOKEN`.
+fn misplaced_secret(file: &str, text: &str) -> Option<anyhow::Error> {
+    for (index, line) in text.lines().enumerate() {
+        let line = line.trim().trim_start_matches("export ");
+        let name = line.split(['=', ':']).next().unwrap_or_default().trim();
+        let is_variable = name
+            .chars()
+            .all(|c| c.is_ascii_uppercase() || "_3".contains(c));
+        let is_secret = ["_TOKEN", "_SECRET", "_PASSWORD", "_KEY"]
+            .iter()
+            .any(|it| name.ends_with(it));
+        if is_variable && is_secret {
+            return Some(anyhow!(
+                "{file}: line {}: {name} belongs in the credentials file, /etc/kubeboot/credentials",
+                index + 1
+            ));
+        }
+    }
+    None
 }
 
 /// Where the host is, as far as `fragment` says.

@@ -15,6 +15,14 @@ fn each_mistake_is_named_with_its_line() {
             "line 4: unknown key \"sync_interval\"; the nearest known key is \"syncInterval\"",
         ),
         (
+            "HCLOUD_TOKEN=secret",
+            "line 4: HCLOUD_TOKEN belongs in the credentials file",
+        ),
+        (
+            "stateStore: hos://me:secret@bucket",
+            "must hold no user or password",
+        ),
+        (
             "syncInterval: soon",
             "line 4: syncInterval: \"soon\" is not a duration",
         ),

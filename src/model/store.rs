@@ -32,6 +32,9 @@ impl std::str::FromStr for BucketUrl {
             ));
         };
         let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
+        if bucket.contains('@') {
+            return Err(format!("a {scheme}:// URL must hold no user or password"));
+        }
         let (is_valid, form) = match scheme {
             Scheme::Azure => (is_word(bucket, 63, "-"), "ACCOUNT/CONTAINER/PREFIX"),
             Scheme::Swift => (is_swift_container(bucket), "CONTAINER/PREFIX"),

@@ -1,6 +1,6 @@
 //! A token that the operator supplies.
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use async_trait::async_trait;
 
 use super::{Access, Endpoint, Login, Token};
@@ -19,7 +19,9 @@ impl Login for VariableToken {
     async fn log_in(&self, context: &Context) -> Result<Access> {
         let variables = context.variables().await?;
         let base = variables.endpoint(self.endpoint.variable, &self.endpoint.default)?;
-        let secret = variables.require(self.variable)?;
+        let name = self.variable;
+        let unset = || format!("{name} is not set, in the environment or in the credentials file");
+        let secret = variables.get(name).with_context(unset)?;
         Ok(Access {
             token: Some(Token::bearer(secret, self.variable)),
             ..Access::anonymous(base, Route::Usual)

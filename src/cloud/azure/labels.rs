@@ -32,7 +32,7 @@ pub static WORDING: Wording = Wording {
     sharing_feature: "sharing (maxShares)",
     claim_label: "k8s.io_etcd_<key>",
     required_labels: |cluster| format!("{OWNER_PREFIX}{cluster} and {CLAIM_PREFIX}<key>"),
-    bad_claim_remedy: "replace that tag with one such as k8s.io_etcd_main = a/a,b,c: \
+    bad_claim_remedy: "replace that tag with one such as k8s.io_etcd_<key> = a/a,b,c: \
                        this disk's member, then all members",
     attach_remedy: "allow the scale set's identity disks/write and \
                     virtualMachineScaleSets/virtualMachines/attachDetachDataDisks/action; \

@@ -69,7 +69,7 @@ pub static WORDING: Wording = Wording {
             dashed(cluster)
         )
     },
-    bad_claim_remedy: "replace that tag with one such as etcdCluster-main:etcd-1",
+    bad_claim_remedy: "replace that tag with one such as etcdCluster-<key>:etcd-1",
     attach_remedy: "give DIGITALOCEAN_ACCESS_TOKEN the scopes block_storage_action:create and \
                     block_storage_action:read; if the droplet has no room for another volume, \
                     detach one",

@@ -53,7 +53,7 @@ pub static WORDING: Wording = Wording {
     sharing_feature: "multi-writer or regional replication",
     claim_label: "k8s-io-etcd-<key>",
     required_labels: |cluster| format!("{CLUSTER}={} and {CLAIM_PREFIX}<key>", dashed(cluster)),
-    bad_claim_remedy: "replace that label with one such as k8s-io-etcd-main=a-2fa, for member a",
+    bad_claim_remedy: "replace that label with one such as k8s-io-etcd-<key>=a-2fa, for member a",
     attach_remedy: "allow the instance's service account compute.instances.attachDisk, \
                     compute.disks.use, compute.zoneOperations.get and iam.serviceAccounts.actAs; \
                     if the instance has no room for another disk, detach one",

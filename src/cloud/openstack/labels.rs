@@ -17,7 +17,7 @@ pub static WORDING: Wording = Wording {
     sharing_feature: "multiattach",
     claim_label: "k8s.io/etcd/<key>",
     required_labels: |cluster| format!("{CLUSTER}={cluster} and {CLAIM_PREFIX}<key>"),
-    bad_claim_remedy: "replace that property with one such as k8s.io/etcd/main=a/a,b,c: \
+    bad_claim_remedy: "replace that property with one such as k8s.io/etcd/<key>=a/a,b,c: \
                        this volume's member, then all members",
     attach_remedy: "give the user or application credential the project's member role; \
                     if the server has no room for another volume, detach one",

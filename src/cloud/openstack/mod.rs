@@ -56,7 +56,8 @@ pub async fn connect(
     };
     let (id, server) = find_own_server(context, &project, host).await?;
     let address = settings.internal_ip.or(address_of(&server, &own.networks));
-    let address = address.context("this server has no fixed address; see --network-cidr")?;
+    let address =
+        address.context("this server has no fixed address, or none within --network-cidr")?;
     Ok(Arc::new(OpenStack {
         project,
         machine: Machine {

@@ -44,6 +44,10 @@ fn each_names_the_variable_that_it_lacks_and_the_probe_works_under_object_lock()
     )
     .expect_says("S3_SECRET_ACCESS_KEY is not set");
     expect_unknown(&mut masters, "hos://kops", "NoSuchBucket");
+    masters
+        .kubeboot("a", "doctor --etcd-backup-store hos://kops")
+        .expect_code(1)
+        .expect_says("cannot list hos://kops/");
 
     node.create_locked_bucket("kops");
     wait_for_file(&node, &format!("{CA}.crt"));
