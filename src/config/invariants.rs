@@ -4,12 +4,12 @@
 
 use std::collections::BTreeSet;
 
-use super::{Cloud, Settings, validate};
-use crate::model::{Ports, yaml};
+use super::{Cloud, Settings, parse_file, validate};
+use crate::model::Ports;
 
 /// Parses and validates a config file, with no flags or variables.
 pub fn read(text: &str) -> Result<Settings, String> {
-    let fragment = yaml::parse_settings("config.yaml", text).map_err(|error| error.to_string())?;
+    let fragment = parse_file("config.yaml", text).map_err(|error| error.to_string())?;
     validate::settings(fragment, None).map_err(|problems| problems.join("\n"))
 }
 

@@ -39,10 +39,7 @@ pub fn merge(flags: Fragment, file: Option<File>, needs_cloud: bool) -> Result<S
     let mut merged = flags;
     let mut origin = String::new();
     if let Some(File { name, text }) = file {
-        let parsed = yaml::parse_settings(&name, &text);
-        // The parser's own message could quote the secret.
-        let parsed = parsed.map_err(|error| misplaced_secret(&name, &text).unwrap_or(error));
-        merged = merged.or(parsed?);
+        merged = merged.or(parse_file(&name, &text)?);
         origin = format!("{name}: ");
     }
     if !needs_cloud {
@@ -52,6 +49,11 @@ pub fn merge(flags: Fragment, file: Option<File>, needs_cloud: bool) -> Result<S
         let lines = problems.iter().map(|problem| format!("{origin}{problem}"));
         anyhow!(join(lines, "\n"))
     })
+}
+
+fn parse_file(name: &str, text: &str) -> Result<Fragment> {
+    // The parser's own message could quote the secret.
+    yaml::parse_settings(name, text).map_err(|error| misplaced_secret(name, text).unwrap_or(error))
 }
 
 /// An error for the first line that sets a variable such as `HCLOUD_TOKEN`.
@@ -67,7 +69,7 @@ fn misplaced_secret(file: &str, text: &str) -> Option<anyhow::Error> {
             .any(|it| name.ends_with(it));
         if is_variable && is_secret {
             return Some(anyhow!(
-                "{file}: line {}: {name} belongs in the credentials file, /etc/kubeboot/credentials",
+                "{file}: line {}: {name:.80} belongs in the credentials file, /etc/kubeboot/credentials",
                 index + 1
             ));
         }
