@@ -20,8 +20,8 @@ use crate::{
 pub(super) fn cloud(given: &Fragment, problems: &mut Problems) -> Option<Cloud> {
     let Some(kind) = given.cloud else {
         problems.add(
-            "no cloud is named: pass --cloud, such as --cloud aws or --cloud metal, or set \
-             `cloud` in the config file",
+            "no cloud is named: pass --cloud aws or --cloud metal, or another that --help lists, \
+             or set `cloud` in the config file",
         );
         return None;
     };

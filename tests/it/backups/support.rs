@@ -51,10 +51,13 @@ pub fn wait_until_stored(node: &Node) -> i64 {
 
 /// The files of the stream in a directory store, oldest first.
 pub fn pieces(node: &Node) -> Vec<String> {
-    node.sh(&format!("ls {MAIN_BACKUPS}/changes/*/*"))
-        .lines()
-        .map(str::to_owned)
-        .collect()
+    // `ls` would fail on a piece that retention deletes just then.
+    node.sh(&format!(
+        "shopt -s failglob; printf '%s\\n' {MAIN_BACKUPS}/changes/*/*"
+    ))
+    .lines()
+    .map(str::to_owned)
+    .collect()
 }
 
 /// Every key and value, as `key=value`, with spaces between.

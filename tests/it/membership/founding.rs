@@ -193,7 +193,7 @@ fn on_aws_masters_race_for_volumes_and_the_ca_and_still_found_one_cluster() {
         tried("PutObject").len() == 3
     });
     cloud.clear_faults();
-    // The first of these meet the probe, and the last a CA.
+    // Several, since the probe may meet the first.
     cloud.inject(Fault::lost_reply().of("PutObject").times(4));
     if cloud.attached_to(masters.volume("a")).unwrap().0 != masters.node("a").number {
         masters.swap_nodes("a", "b");
@@ -201,8 +201,10 @@ fn on_aws_masters_race_for_volumes_and_the_ca_and_still_found_one_cluster() {
 
     masters.wait_for_voters("a,b,c");
     masters.wait_until_converged("a,b,c");
-    let [stored, _probe] = &cloud.list_objects("state")[..] else {
-        panic!("{:?}", cloud.list_objects("state"))
+    let mut objects = cloud.list_objects("state");
+    objects.retain(|name| !name.ends_with("/probe"));
+    let [stored] = &objects[..] else {
+        panic!("{objects:?}")
     };
     let stored = String::from_utf8(cloud.get_object(&format!("state/{stored}")).unwrap()).unwrap();
     for member in ["a", "b", "c"] {

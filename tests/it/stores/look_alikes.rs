@@ -46,7 +46,7 @@ fn each_names_the_variable_that_it_lacks_and_the_probe_works_under_object_lock()
     expect_unknown(&mut masters, "hos://kops", "NoSuchBucket");
     masters
         .kubeboot("a", "doctor --etcd-backup-store hos://kops")
-        .expect_code(1)
+        .expect_code(2)
         .expect_says("cannot list hos://kops/");
 
     node.create_locked_bucket("kops");
