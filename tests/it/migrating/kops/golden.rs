@@ -32,7 +32,8 @@ fn command_in(manifest: &str) -> String {
 
 #[test]
 #[ignore = "needs a directory of kops' golden manifests, in KUBEBOOT_KOPS_MANIFESTS"]
-fn every_manifest_for_aws_is_taken_with_no_warning_and_any_other_is_refused_for_its_provider() {
+fn every_manifest_for_our_clouds_is_taken_with_no_warning_and_any_other_is_refused_for_its_provider()
+ {
     let directory = env::var("KUBEBOOT_KOPS_MANIFESTS").unwrap();
     let node = Lab::new().boot(1);
     node.sh("ln -s $(type -P kubeboot) /root/bin/go-runner");
@@ -40,13 +41,17 @@ fn every_manifest_for_aws_is_taken_with_no_warning_and_any_other_is_refused_for_
     for entry in fs::read_dir(directory).unwrap() {
         let manifest = fs::read_to_string(entry.unwrap().path()).unwrap();
         let output = node.run(&command_in(&manifest));
-        if manifest.contains("--volume-provider=aws") {
+        let is_for = |provider| manifest.contains(&format!("--volume-provider={provider}"));
+        if ["aws", "azure", "do", "gce", "hetzner", "openstack"]
+            .into_iter()
+            .any(is_for)
+        {
             assert_eq!(output.expect_code(0).stderr, "");
             taken += 1;
         } else {
             output.expect_code(2).expect_says("only on aws");
         }
     }
-    eprintln!("{taken} manifests for AWS were taken");
+    eprintln!("{taken} manifests were taken");
     assert!(taken > 0);
 }
