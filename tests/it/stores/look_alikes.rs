@@ -1,6 +1,7 @@
 //! kops' other names for S3's protocol, on a real MinIO.
 
 use super::scenario::{apply, everything_works, expect_unknown};
+use crate::backups::restore;
 use crate::fixtures::*;
 use crate::lab::Node;
 
@@ -26,6 +27,27 @@ fn everything_works_on_each() {
             "kubeboot backup create main {store}; kubeboot backup verify main {store}"
         ));
         apply(node, &format!("{scheme}://kops/p/addons/channel.yaml")).expect_code(0);
+    }
+}
+
+/// Each gets a master of its own, since a lab's volume has room for only one restore.
+#[test]
+fn a_backup_is_restored_from_each_of_the_others() {
+    for scheme in &SCHEMES[1..] {
+        let store = format!("{scheme}://kops/p");
+        let mut masters = Masters::on(Platform::Metal).with("etcdBackupStore", store);
+        masters.lab.start_minio();
+        masters.add("a", "a");
+        masters.node("a").s3api("create-bucket --bucket kops");
+        let masters = masters.running();
+        masters.wait_for_log(&["backup/main: ok", "the newest verified is"]);
+
+        let (node, etcd) = (masters.node("a"), masters.etcd("a"));
+        etcd.put("scheme", scheme);
+        let name = node.sh("kubeboot backup create main");
+        etcd.put("scheme", "lost");
+        restore(node, &name).expect_code(0);
+        assert_eq!(etcd.get("scheme"), *scheme);
     }
 }
 
