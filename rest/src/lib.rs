@@ -26,6 +26,6 @@ pub use context::{Context, Route};
 pub use error::{Cause, Refusal, RequestError, retry_transient, root_cause};
 pub use http::{Method, StatusCode};
 pub use login::{Access, Login};
-pub use request::{Answer, Request};
+pub use request::{Answer, Request, read_limited};
 pub use tally::{CallTally, Calls};
 pub use variables::{Environment, ProcessEnvironment, Variables};

@@ -1,6 +1,6 @@
 //! One request, with a deadline and a limit on its answer.
 
-use std::time::Duration;
+use std::{error::Error, time::Duration};
 
 use anyhow::Result;
 use bytes::Bytes;
@@ -136,7 +136,7 @@ impl Request {
             Ok(Answer {
                 status: response.status(),
                 headers: response.headers().clone(),
-                body: read_limited(response).await?,
+                body: read_limited(Body::from(response)).await?,
                 action,
             })
         })
@@ -210,7 +210,7 @@ impl Request {
     async fn refusal(&self, response: Response, access: &Access) -> Refusal {
         let status = response.status();
         let headers = response.headers().clone();
-        let body = read_limited(response).await.unwrap_or_default();
+        let body = read_limited(Body::from(response)).await.unwrap_or_default();
         let secret = access.token.as_ref().map_or("", |token| &token.secret);
         let mut refusal = explanation::refusal(status, &headers, &body, secret);
         if refusal.is_throttling() {
@@ -231,9 +231,12 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     Some(Duration::from_secs(seconds))
 }
 
-async fn read_limited(response: Response) -> Result<Bytes, Cause> {
-    let body = Limited::new(Body::from(response), MAX_ANSWER_BYTES);
-    match body.collect().await {
+/// The whole body of an answer, of at most 32 MiB.
+pub async fn read_limited<B>(body: B) -> Result<Bytes, Cause>
+where
+    B: BodyExt<Error: Error + Send + Sync + 'static>,
+{
+    match Limited::new(body, MAX_ANSWER_BYTES).collect().await {
         Ok(body) => Ok(body.to_bytes()),
         Err(error) if error.is::<LengthLimitError>() => Err(Cause::Other(format!(
             "an answer larger than the limit of {} MiB",

@@ -77,6 +77,11 @@ where
     }
 }
 
+/// The name at the end of a resource's URL or ID.
+pub fn last_segment(url: &str) -> &str {
+    url.rsplit('/').next().unwrap_or_default()
+}
+
 pub fn has_status(error: &anyhow::Error, status: StatusCode) -> bool {
     Refusal::of(error).is_some_and(|refusal| refusal.status == status)
 }

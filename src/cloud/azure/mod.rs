@@ -20,7 +20,7 @@ use super::{
     AttachOutcome, Attachment, AttachmentState, Cloud, CloudVolume, CloudWriter, Machine,
     VolumeList,
     labels::{Labels, MARKER_VALUE, cluster_in, marker_key, markers, volume_id},
-    rest::{each_address, failed_attach, volume_list},
+    rest::{each_address, failed_attach, last_segment, volume_list},
 };
 use crate::{
     host::hostname,
@@ -90,10 +90,6 @@ pub async fn connect(context: &Context) -> Result<Arc<dyn Cloud>> {
         },
         zone_number: own.zone,
     }))
-}
-
-fn last_segment(id: &str) -> &str {
-    id.rsplit('/').next().unwrap_or_default()
 }
 
 fn holder(disk: &Disk) -> Option<String> {

@@ -18,7 +18,7 @@ use super::{
     AttachOutcome, Attachment, AttachmentState, Cloud, CloudVolume, CloudWriter, Machine,
     VolumeList,
     labels::{MARKER_VALUE, cluster_in, dashed, marker_key, markers, volume_id},
-    rest::{each_address, failed_attach, has_status, metadata_text, volume_list},
+    rest::{each_address, failed_attach, has_status, last_segment, metadata_text, volume_list},
 };
 use crate::model::{CloudWording, DeviceHint, DnsName, Fill, Instance, Marker, Origin};
 
@@ -72,10 +72,6 @@ pub async fn connect(context: &Context) -> Result<Arc<dyn Cloud>> {
 
 async fn read(metadata: &Client, path: &str) -> Result<String> {
     metadata_text(metadata, &format!("computeMetadata/v1/{path}")).await
-}
-
-fn last_segment(url: &str) -> &str {
-    url.rsplit('/').next().unwrap_or_default()
 }
 
 fn region_of(zone: &str) -> &str {

@@ -6,13 +6,13 @@ use aws_credential_types::{
     Credentials,
     provider::{ProvideCredentials, SharedCredentialsProvider},
 };
+use kubeboot_rest::root_cause;
 use object_store::aws::AwsCredential;
 use tokio::{
     sync::Mutex,
     time::{Instant, timeout},
 };
 
-use super::transport::root_cause;
 use crate::Cause;
 
 /// EC2 has new credentials ready at least this long before the old ones expire.

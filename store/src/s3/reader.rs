@@ -5,9 +5,10 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{TryStreamExt, stream::BoxStream};
 use http::StatusCode;
+use kubeboot_rest::root_cause;
 use object_store::{ObjectStoreExt, aws::AmazonS3};
 
-use super::{Bucket, bucket::Call, listing, transport::root_cause};
+use super::{Bucket, bucket::Call, listing};
 use crate::{Download, Lock, OnObject, Refusal, Store, text};
 
 /// Lists and reads a location.

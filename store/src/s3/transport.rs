@@ -6,7 +6,7 @@ use std::{error::Error, iter};
 use async_trait::async_trait;
 use bytes::Bytes;
 use http::{HeaderValue, Method, Response, Uri, header::CONTENT_LENGTH, response::Parts};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use kubeboot_rest::{read_limited, root_cause};
 use object_store::{
     ClientOptions,
     client::{
@@ -19,8 +19,6 @@ use serde::{Deserialize, de::DeserializeOwned};
 use super::endpoint::Endpoint;
 use crate::{CallTally, Cause, Refusal, aws::CONNECT_TIMEOUT};
 
-/// For every answer but an object, whose reader knows how large it may be.
-const MAX_ANSWER_BYTES: usize = 32 << 20;
 /// The label in the metrics.
 const SERVICE: &str = "s3";
 
@@ -134,17 +132,6 @@ fn server_of(url: &Uri) -> String {
     }
 }
 
-async fn read_limited(body: HttpResponseBody) -> Result<Bytes, Cause> {
-    match Limited::new(body, MAX_ANSWER_BYTES).collect().await {
-        Ok(body) => Ok(body.to_bytes()),
-        Err(error) if error.is::<LengthLimitError>() => Err(Cause::Other(format!(
-            "an answer larger than the limit of {} MiB",
-            MAX_ANSWER_BYTES >> 20
-        ))),
-        Err(error) => Err(Cause::Connection(root_cause(&*error))),
-    }
-}
-
 pub fn parse_xml<T: DeserializeOwned>(body: &[u8]) -> Option<T> {
     quick_xml::de::from_str(str::from_utf8(body).ok()?.trim()).ok()
 }
@@ -154,11 +141,6 @@ pub fn cause_of(error: object_store::Error) -> Cause {
     let ours = chain(&error).find_map(|error| error.downcast_ref::<Cause>());
     ours.cloned()
         .unwrap_or_else(|| Cause::Other(root_cause(&error)))
-}
-
-/// The innermost error, since the outer ones quote URLs and timings.
-pub fn root_cause(error: &(dyn Error + 'static)) -> String {
-    chain(error).last().unwrap_or(error).to_string()
 }
 
 fn chain<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
