@@ -26,6 +26,7 @@ mod node;
 mod peers;
 mod pki;
 mod reconcile;
+mod ssh_keys;
 mod static_pod;
 mod status;
 mod volumes;

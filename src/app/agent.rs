@@ -9,7 +9,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
     identity::Identity,
-    loops::{CLOUD, Entry, LOCAL_STATE, SERVICES, api_loops, worker_kubelet},
+    loops::{CLOUD, Entry, LOCAL_STATE, SERVICES, api_loops, authorized_keys, worker_kubelet},
     runnable::{Loop, Runtime},
     supervise::{loops_for_each, retry_until_ok},
     wiring::{self, Wiring},
@@ -111,6 +111,7 @@ impl Agent {
             tokio::spawn(events.send(api, identity.machine.node_names.clone()));
         }
         loops.extend(worker_kubelet(&self.settings, &self.host));
+        loops.extend(authorized_keys(&self.settings, &self.host, &identity));
         for each in loops {
             self.runtime.tasks.spawn(each.run(&self.runtime));
         }

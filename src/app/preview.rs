@@ -7,7 +7,7 @@ use futures::future::join_all;
 
 use super::{
     identity::Identity,
-    loops::{CLOUD, Entry, LOCAL_STATE, SERVICES, api_loops, worker_kubelet},
+    loops::{CLOUD, Entry, LOCAL_STATE, SERVICES, api_loops, authorized_keys, worker_kubelet},
     runnable::Loop,
     wiring::{self, Wiring},
 };
@@ -25,17 +25,18 @@ pub async fn plan(settings: &Arc<Settings>, host: &Host) -> Report {
         Err(error) => return unknown_identity(&error),
     };
     let api = ApiAccess::new(host.clone(), settings.kubeconfigs.clone());
-    let api_loops = api_loops(settings, host, &api, &identity);
-    let (storage, api_reports) = tokio::join!(
+    let mut others = api_loops(settings, host, &api, &identity);
+    others.extend(authorized_keys(settings, host, &identity));
+    let (storage, other_reports) = tokio::join!(
         plan_storage(settings, host, identity),
-        join_all(api_loops.into_iter().map(Loop::preview))
+        join_all(others.into_iter().map(Loop::preview))
     );
 
     let mut report = storage.unwrap_or_else(|error| unknown_identity(&error));
     if let Some(kubelet) = worker_kubelet(settings, host) {
         report.append(kubelet.preview().await);
     }
-    for part in api_reports {
+    for part in other_reports {
         report.append(part);
     }
     report

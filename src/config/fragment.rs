@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::{
     ControlPlaneSettings,
+    authorized_keys::{AuthorizedKeysEntry, KeySource, UserName},
     etcd_cluster::EtcdClusterEntry,
     numbers::Number,
     periods::{BackupInterval, ChangeInterval, Period, Retention},
@@ -207,7 +208,16 @@ settings! {
         /// Go back by itself when a healthy release of an addon is followed by one that fails [default: false]
         addon_auto_rollback: Switch = "BOOL",
     }
+    "SSH" {
+        /// The user whose ~/.ssh/authorized_keys is kept in step; in the file, authorizedKeys: {user, from}
+        #[serde(skip)]
+        authorized_keys_user: UserName = "USER",
+        /// That user's public keys: a path, or an object such as s3://BUCKET/admins.pub
+        #[serde(skip)]
+        authorized_keys_from: KeySource = "PATH|URL",
+    }
     file only {
+        authorized_keys: AuthorizedKeysEntry,
         volumes: Vec<VolumeEntry>,
         peers: UniqueMap<MemberName, Address>,
         etcd_clusters: UniqueMap<ClusterKey, EtcdClusterEntry>,

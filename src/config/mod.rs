@@ -1,5 +1,6 @@
 //! From flags, variables and the config file to validated [`Settings`].
 
+mod authorized_keys;
 mod etcd_cluster;
 mod etcd_manager;
 mod fragment;

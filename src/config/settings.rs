@@ -48,6 +48,8 @@ pub struct Settings {
     pub labels: Vec<Label>,
     pub channels: Vec<ChannelLocation>,
     pub addon_auto_rollback: bool,
+    /// `None` leaves every user's SSH keys alone.
+    pub authorized_keys: Option<AuthorizedKeysSettings>,
 }
 
 impl Settings {
@@ -64,11 +66,14 @@ impl Settings {
         }
     }
 
-    /// The backup store and the state store, where they are object stores.
+    /// The backup store, the state store and the list of SSH keys, where they are in object stores.
     pub fn buckets(&self) -> Vec<&BucketUrl> {
         let mut buckets = Vec::from_iter(&self.certificates.state_store);
-        if let Some(StoreUrl::Bucket(url)) = &self.backups.store {
-            buckets.push(url);
+        let keys = self.authorized_keys.as_ref().map(|keys| &keys.from);
+        for store in self.backups.store.iter().chain(keys) {
+            if let StoreUrl::Bucket(url) = store {
+                buckets.push(url);
+            }
         }
         buckets
     }
@@ -145,6 +150,14 @@ pub struct ControlPlaneSettings {
     /// `None` keeps what the cluster runs. A new cluster gets that of the host's kubeadm.
     pub kubernetes_version: Option<KubernetesVersion>,
     pub kubeadm_config: Option<HostPath>,
+}
+
+/// Whose SSH keys are kept in step, and with what.
+#[derive(Clone, Debug)]
+pub struct AuthorizedKeysSettings {
+    pub user: String,
+    /// One file or one object.
+    pub from: StoreUrl,
 }
 
 /// What applies to all etcd clusters, and the settings of each.

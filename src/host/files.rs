@@ -179,7 +179,7 @@ pub fn read_as_given(path: &Path) -> Result<String> {
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
-fn read_limited(file: &File, limit: u64) -> Result<Vec<u8>> {
+pub(super) fn read_limited(file: &File, limit: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     file.take(limit.saturating_add(1)).read_to_end(&mut bytes)?;
     ensure!(

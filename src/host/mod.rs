@@ -3,16 +3,20 @@
 // Clippy keeps raw file calls out of every other module.
 #![allow(clippy::disallowed_methods)]
 
+mod accounts;
 mod block;
 mod bulk;
 mod container;
 mod edit;
 mod files;
 mod health;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod invariants;
 mod mounts;
 mod namespace;
 mod network;
 mod process;
+mod ssh_directory;
 mod writer;
 
 use std::{
@@ -23,6 +27,7 @@ use std::{
     sync::Arc,
 };
 
+pub use accounts::Account;
 use anyhow::{Context, Result};
 pub use block::{BlockDevice, LockedDevice};
 pub use bulk::Space;
@@ -37,6 +42,7 @@ use nix::{
     fcntl::{OFlag, OpenHow, ResolveFlag, openat2},
 };
 pub use process::{Invocation, Process};
+pub use ssh_directory::{KeysFile, Obstacle};
 pub use writer::{HostWriter, PRIVATE, PUBLIC};
 
 use crate::model::HostPath;

@@ -98,6 +98,16 @@ impl Host {
         arguments: &[&str],
         inherit: Option<&File>,
     ) -> Result<Output> {
+        self.run_keeping(program, arguments, inherit, OUTPUT_LIMIT)
+    }
+
+    fn run_keeping(
+        &self,
+        program: &str,
+        arguments: &[&str],
+        inherit: Option<&File>,
+        stdout_limit: u64,
+    ) -> Result<Output> {
         // Unlike pipes, memory files keep working if the agent dies first.
         let capture = || memfd_create("output", MFdFlags::MFD_CLOEXEC).map(File::from);
         let mut stdout = capture()?;
@@ -126,7 +136,7 @@ impl Host {
         Ok(Output {
             command: format!("{program} {}", arguments.join(" ")),
             code: status.code(),
-            stdout: end_of(&mut stdout, OUTPUT_LIMIT)?,
+            stdout: end_of(&mut stdout, stdout_limit)?,
             stderr: end_of(&mut stderr, OUTPUT_LIMIT)?,
         })
     }
@@ -134,6 +144,11 @@ impl Host {
     /// Runs a host tool that changes nothing.
     pub fn query(&self, program: &str, arguments: &[&str]) -> Result<Output> {
         self.run(program, arguments, None)
+    }
+
+    /// Like `query`, and keeps the last `limit` bytes of a long output.
+    pub fn query_end(&self, program: &str, arguments: &[&str], limit: u64) -> Result<Output> {
+        self.run_keeping(program, arguments, None, limit)
     }
 
     /// Whether this process may grow a mounted ext4, which takes CAP_SYS_RESOURCE.

@@ -86,9 +86,7 @@ impl HostWriter {
     /// Replaces a file atomically.
     pub fn write(&self, path: &HostPath, content: &[u8], mode: u32) -> Result<()> {
         self.replace(path, |directory, temporary| {
-            let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-            let private = Mode::from_bits_truncate(PRIVATE);
-            let mut file = File::from(openat(directory, temporary, flags, private)?);
+            let mut file = create_private(directory, temporary)?;
             file.write_all(content)?;
             file.set_permissions(Permissions::from_mode(mode))?;
             Ok(file.sync_all()?)
@@ -102,7 +100,7 @@ impl HostWriter {
         })
     }
 
-    /// Has `create` make a temporary entry beside `path`, and renames it into place.
+    /// Like [`replace_in`], and creates the directory as needed.
     fn replace(
         &self,
         path: &HostPath,
@@ -110,18 +108,7 @@ impl HostWriter {
     ) -> Result<()> {
         let (parent, name) = path.split().context("cannot replace the root directory")?;
         let directory = self.create_directory(&parent, 0o755)?;
-        // kubelet runs every file in its directory that does not start with a dot.
-        let temporary = format!(".{name}.kubeboot-new");
-        let discard = || unlinkat(&directory, temporary.as_str(), UnlinkatFlags::NoRemoveDir).ok();
-        discard();
-        let replaced = create(&directory, &temporary).and_then(|()| {
-            renameat(&directory, temporary.as_str(), &directory, name)?;
-            Ok(directory.sync_all()?)
-        });
-        if replaced.is_err() {
-            discard();
-        }
-        replaced.with_context(|| format!("cannot write {path}"))
+        replace_in(&directory, name, create).with_context(|| format!("cannot write {path}"))
     }
 
     /// Changes a file from `old` to `new` and keeps its inode, which bind mounts hold on to.
@@ -203,4 +190,30 @@ impl HostWriter {
         writeln!(file, "{}", std::process::id())?;
         Ok(file)
     }
+}
+
+/// A new file that only its owner may read. It is never one that a link names.
+pub(super) fn create_private(directory: &File, name: &str) -> Result<File> {
+    let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+    Ok(openat(directory, name, flags, Mode::from_bits_truncate(PRIVATE))?.into())
+}
+
+/// Has `create` make a temporary entry beside `name`, and renames it into place.
+pub(super) fn replace_in(
+    directory: &File,
+    name: &str,
+    create: impl FnOnce(&File, &str) -> Result<()>,
+) -> Result<()> {
+    // kubelet runs every file in its directory that does not start with a dot.
+    let temporary = format!(".{name}.kubeboot-new");
+    let discard = || unlinkat(directory, temporary.as_str(), UnlinkatFlags::NoRemoveDir).ok();
+    discard();
+    let replaced = create(directory, &temporary).and_then(|()| {
+        renameat(directory, temporary.as_str(), directory, name)?;
+        Ok(directory.sync_all()?)
+    });
+    if replaced.is_err() {
+        discard();
+    }
+    replaced
 }

@@ -1,5 +1,6 @@
 //! Validated values that every layer shares. Nothing here does I/O.
 
+mod block;
 mod cloud;
 mod etcd;
 #[cfg(any(test, feature = "fuzzing"))]
@@ -19,6 +20,7 @@ mod version;
 mod volume;
 pub mod yaml;
 
+pub use block::MarkedBlock;
 pub use cloud::{
     CloudDisk, CloudWording, DeviceHint, Fill, History, Instance, Marker, MemberClaim, Origin,
 };

@@ -58,6 +58,8 @@ pub enum Subject {
     Addons,
     Addon(String),
     Channel(String),
+    /// kubeboot's block in a user's authorized_keys.
+    SshKeys,
     /// A name that is only shown: one of `doctor`'s checks, or what another process has sent.
     Other(String),
 }
@@ -87,6 +89,7 @@ impl Subject {
             | Self::Addons
             | Self::Addon(_)
             | Self::Channel(_)
+            | Self::SshKeys
             | Self::Other(_) => 10,
         }
     }
@@ -103,7 +106,8 @@ impl Subject {
             | Self::Adoption
             | Self::Images
             | Self::ControlPlaneStore
-            | Self::ApiServers => false,
+            | Self::ApiServers
+            | Self::SshKeys => false,
             Self::Identity
             | Self::StatusAddress
             | Self::PeerPort
@@ -160,6 +164,7 @@ impl Subject {
             Self::Addons => ("addons", None),
             Self::Addon(name) => ("addon", Some(name)),
             Self::Channel(location) => ("channel", Some(location)),
+            Self::SshKeys => ("ssh-keys", None),
             Self::Other(name) => (name, None),
         }
     }

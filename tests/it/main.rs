@@ -30,6 +30,7 @@ mod migrating;
 mod openstack;
 mod operating;
 mod single_member;
+mod ssh_keys;
 mod stores;
 mod structure;
 mod taints;

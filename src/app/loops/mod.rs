@@ -11,12 +11,14 @@ mod images;
 mod kops;
 mod kubelet;
 mod pki;
+mod ssh_keys;
 mod volumes;
 
 pub use api::api_loops;
 pub use etcd::observer;
 pub use kubelet::worker_kubelet;
 pub use pki::authorities;
+pub use ssh_keys::authorized_keys;
 pub use volumes::{disk_executor, unguarded_disk};
 
 use super::{runnable::Loop, wiring::Wiring};

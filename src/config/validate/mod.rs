@@ -17,6 +17,7 @@ pub use etcd::{no_ports, well_known};
 
 use super::{
     Fragment,
+    authorized_keys::authorized_keys,
     periods::Period,
     settings::*,
     values::{DnsKind, List, LogFormat, Switch},
@@ -100,6 +101,7 @@ pub fn settings(
     let certificates = certificates(&given, &mut problems);
     let dns = dns(&given, &mut problems);
     check_control_plane(&given, &root, &mut problems);
+    let authorized_keys = problems.take(authorized_keys(&given)).flatten();
     let kubeconfigs = problems
         .take(kubeconfigs(&given, kubeconfig_variable))
         .unwrap_or_default();
@@ -137,6 +139,7 @@ pub fn settings(
         labels,
         channels: given.channels.map(|list| list.0).unwrap_or_default(),
         addon_auto_rollback: given.addon_auto_rollback.is_some_and(|switch| switch.0),
+        authorized_keys,
         cluster_id: given.cluster_id,
         node_name: given.node_name,
     })
