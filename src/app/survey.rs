@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use kubeboot_store::Backend;
 use tokio::time::timeout;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -69,6 +70,10 @@ impl Survey {
 
     pub fn backup_store(&self, key: &ClusterKey) -> Option<BackupStore> {
         self.wiring.backup_store(key)
+    }
+
+    pub fn state_store(&self) -> Option<Arc<dyn Backend>> {
+        self.wiring.state_store.clone()
     }
 
     pub fn keyring(&self) -> Keyring {

@@ -142,6 +142,12 @@ pub fn read_config(host: &Host, path: Option<&HostPath>) -> Result<KubeadmConfig
     KubeadmConfig::parse(path, &text)
 }
 
+/// Whether this node's control plane is being set up or changed.
+pub fn is_rolling_out(host: &Host) -> Result<bool> {
+    let progress: Option<Progress> = read_versioned(host, &HostPath::new(paths::PROGRESS))?;
+    Ok(progress.is_none_or(|progress| progress.rollout.is_some()))
+}
+
 pub fn kubelet_is_final(host: &Host) -> Result<bool> {
     let text = host.read_text(&HostPath::new(paths::KUBELET_KUBECONFIG))?;
     Ok(text.is_some_and(|text| text.contains(paths::ROTATED_CERTIFICATE)))

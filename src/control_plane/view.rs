@@ -58,6 +58,8 @@ pub struct Etcd {
     /// Nothing has ever been written to our member.
     pub is_empty: bool,
     pub signing_ca: Option<Fingerprint>,
+    /// No member of any cluster restarts, or is about to.
+    pub is_at_rest: bool,
     pub has_backup_store: bool,
     /// `None` unless a member serves.
     pub backup: Option<BackupJob>,

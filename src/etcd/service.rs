@@ -1,4 +1,4 @@
-//! What the control plane may know of etcd and ask of it.
+//! What the control plane and a rotation of the CA may know of etcd and ask of it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,22 +7,23 @@ use std::{
 };
 
 use futures::future::join_all;
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::watch;
 
 use super::{
-    EtcdOutputs,
+    EtcdOutputs, Inspection,
     backup::{BackupJob, BackupReason},
     observe::Observation,
-    state::{DataState, Phase},
+    state::{DataState, Phase, RestartState},
 };
 use crate::{
     model::{ClusterKey, MemberName, Mount},
     reconcile::changed,
-    x509::Fingerprint,
+    x509::{Authority, Fingerprint},
 };
 
 /// This node's etcd clusters, as their controllers last saw them.
+#[derive(Clone)]
 pub struct Clusters(watch::Receiver<BTreeMap<ClusterKey, Arc<Observation>>>);
 
 impl Clusters {
@@ -46,6 +47,12 @@ impl Clusters {
 /// One look at one cluster.
 #[derive(Clone)]
 pub struct Cluster(Arc<Observation>);
+
+impl From<Inspection> for Cluster {
+    fn from(inspection: Inspection) -> Self {
+        Self(inspection.seen.into())
+    }
+}
 
 impl Cluster {
     pub fn me(&self) -> &MemberName {
@@ -101,6 +108,64 @@ impl Cluster {
     /// The CA that signs the certificate which this member shows to clients.
     pub fn signing_ca(&self) -> Option<&Fingerprint> {
         Some(&self.0.view.desired.ca.as_ref()?.clients)
+    }
+
+    /// Whether every member that answers runs the pod that its settings ask for.
+    pub fn is_at_rest(&self) -> bool {
+        let mut reports = self.0.view.all_reports();
+        reports.all(|report| report.restart == RestartState::Idle)
+    }
+
+    /// Why this member is not seen to serve with a certificate of `ca`, trusting just its bundle.
+    pub fn obstacle_to_using(&self, ca: &Authority) -> Option<&'static str> {
+        let Observation {
+            view, credentials, ..
+        } = &*self.0;
+        let (Some(record), Some(credentials)) = (view.disk.active_record(), credentials) else {
+            return Some("has no member here");
+        };
+        for leaf in [&credentials.clients, &credentials.peers] {
+            let is_current = leaf.credential.authorities == ca.bundle.pem()
+                && ca.has_signed(&leaf.credential.identity);
+            if !is_current || leaf.replacement.is_some() || record.ca != view.desired.ca {
+                return Some("has yet to take up the CA");
+            }
+        }
+        if record.pod.trust != view.desired.pod.trust || record.restart.is_some() {
+            return Some("has yet to restart");
+        }
+        let Some(quorum) = view.quorum.as_ref().filter(|_| view.is_healthy(view.me())) else {
+            return Some("does not serve");
+        };
+        let is_as_listed =
+            quorum.unmanaged_members.is_empty() && quorum.members.keys().eq(&view.own.members);
+        (!is_as_listed).then_some("has other members than those listed")
+    }
+
+    /// The members in our spec, our own included.
+    pub fn masters(&self) -> BTreeSet<MemberName> {
+        self.0.view.own.members.clone()
+    }
+
+    pub async fn ask_about_rotation<T: DeserializeOwned>(
+        &self,
+        member: &MemberName,
+        request: &impl Serialize,
+    ) -> Result<T, String> {
+        let address = self.address_of(member).ok_or("its address is unknown")?;
+        self.0.peer_client.rotation(member, address, request).await
+    }
+
+    pub async fn ask_all_about_rotation<T: DeserializeOwned>(
+        &self,
+        request: &impl Serialize,
+    ) -> BTreeMap<MemberName, Result<T, String>> {
+        let masters = self.masters();
+        let asking = masters
+            .iter()
+            .map(|it| self.ask_about_rotation(it, request));
+        let answers = join_all(asking).await;
+        masters.into_iter().zip(answers).collect()
     }
 
     /// `None` unless a member serves.

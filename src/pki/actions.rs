@@ -3,6 +3,7 @@
 use super::{
     conditions::PkiCondition,
     observe::{API_CLIENT, PemPair, VOLUME_CA, VOLUME_NOTE},
+    rotation::{Rotation, VOLUME_ROTATION},
 };
 use crate::{
     host::FileEdit,
@@ -24,6 +25,11 @@ pub enum PkiAction {
     Write(FileEdit),
     /// Makes a file's content, and writes it.
     Generate(NewFile),
+    /// Gives a volume the rotation that another holds.
+    CopyRotation {
+        rotation: Box<Rotation>,
+        volume: Mount,
+    },
     /// Drops the note that a CA is provisional.
     Confirm { volume: Mount, note: HostPath },
     /// Puts a CA in the state store, unless one is there by then.
@@ -86,6 +92,14 @@ impl Action for PkiAction {
         match self {
             Self::Write(edit) => edit.describe(),
             Self::Generate(file) => file.preview().describe(),
+            Self::CopyRotation { volume, .. } => Change::new(
+                "write",
+                format!(
+                    "write {} (secret, not shown)",
+                    volume.path.join(VOLUME_ROTATION)
+                ),
+                "the CA's rotation must outlive any one volume",
+            ),
             Self::Confirm { note, .. } => Change::new(
                 "remove",
                 format!("remove {note}"),
@@ -104,7 +118,7 @@ impl Action for PkiAction {
         match self {
             Self::Write(edit) => edit.remedy(),
             Self::Generate(file) => file.preview().remedy(),
-            Self::Confirm { volume, .. } => {
+            Self::CopyRotation { volume, .. } | Self::Confirm { volume, .. } => {
                 format!("check that {} is mounted and writable", volume.path)
             }
             Self::Share { url, .. } => {

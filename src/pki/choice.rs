@@ -1,13 +1,14 @@
 //! Choosing the one CA that serves every cluster without CAs of its own.
 //!
 //! The host's comes first, then the volumes', then the state store's. A new one is made only when
-//! nothing shows that one exists.
+//! nothing shows that one exists. A rotation overrules them all.
 
 use std::time::Duration;
 
 use super::{
     conditions::PkiCondition,
     observe::{HOST_CA, PemPair},
+    rotation::{Rotation, Step},
     view::PkiView,
 };
 use crate::{
@@ -21,7 +22,7 @@ const VOLUME_TIMEOUT: Duration = Duration::from_secs(10);
 /// Which CA is to be the shared one.
 pub enum CaChoice {
     /// This one, from now on.
-    Existing(SharedCa),
+    Existing(Box<SharedCa>),
     /// A new one, which goes into the state store at this URL. Another master's may get there
     /// first.
     NewInStore { url: String },
@@ -32,8 +33,10 @@ pub enum CaChoice {
 /// The shared CA, and where it was found.
 pub struct SharedCa {
     pub authority: Authority,
-    /// The provisional CA that it takes over from.
+    /// The provisional or retired CA that it takes over from.
     pub replaces: Option<Fingerprint>,
+    /// The CAs that the latest rotation knows.
+    pub relatives: Vec<Authority>,
     /// If not, it comes from a volume or from the state store.
     pub is_on_host: bool,
     /// Whether a volume holds it or another CA of its bundle, which shows that kubeboot made it.
@@ -48,12 +51,52 @@ impl SharedCa {
             clients: signer.clone(),
             peers: signer,
             replaces: self.replaces.clone(),
+            relatives: self.relatives.clone(),
         }
     }
 }
 
 /// The error says why there is no CA to use, and none may be made.
 pub fn choose(view: &PkiView) -> Result<CaChoice, PkiCondition> {
+    let Some(rotation) = view.rotation() else {
+        return choose_by_rank(view);
+    };
+    let mut ca = match choose_by_rank(view) {
+        Ok(CaChoice::Existing(ca)) if !rotation.overrules(&ca.authority) => ca,
+        Err(condition) if !is_host_key_known(view, rotation) => return Err(condition),
+        // The host's two files, or the volumes' copies, may be of different steps.
+        _ => Box::new(of_rotation(view, rotation)),
+    };
+    ca.relatives = rotation.cas().cloned().collect();
+    // A volume that is brought back from a snapshot may still be pinned to the old CA.
+    if rotation.step >= Step::Drop && ca.authority.fingerprint == rotation.new.fingerprint {
+        ca.replaces = Some(rotation.old.fingerprint.clone());
+    }
+    Ok(CaChoice::Existing(ca))
+}
+
+/// Also true if the host has no key.
+fn is_host_key_known(view: &PkiView, rotation: &Rotation) -> bool {
+    let Some(key) = &view.files.host_ca.key else {
+        return true;
+    };
+    let mut cas = rotation.cas();
+    cas.any(|ca| Authority::parse(&ca.bundle.pem(), key).is_ok())
+}
+
+fn of_rotation(view: &PkiView, rotation: &Rotation) -> SharedCa {
+    let authority = rotation.authority();
+    let on_host = view.files.host_ca.authority().ok().flatten();
+    SharedCa {
+        replaces: None,
+        relatives: Vec::new(),
+        is_on_host: on_host.as_ref() == Some(&authority),
+        is_on_a_volume: true,
+        authority,
+    }
+}
+
+fn choose_by_rank(view: &PkiView) -> Result<CaChoice, PkiCondition> {
     let provisional = view
         .readable_volumes()
         .find_map(|volume| Some(&volume.provisional.as_ref()?.fingerprint));
@@ -72,7 +115,8 @@ pub fn choose(view: &PkiView) -> Result<CaChoice, PkiCondition> {
         (None, None) => return choose_new(view),
     };
     let bundle = &authority.bundle.fingerprints;
-    Ok(CaChoice::Existing(SharedCa {
+    Ok(CaChoice::Existing(Box::new(SharedCa {
+        relatives: Vec::new(),
         replaces: provisional
             .filter(|provisional| **provisional != authority.fingerprint)
             .cloned(),
@@ -81,7 +125,7 @@ pub fn choose(view: &PkiView) -> Result<CaChoice, PkiCondition> {
             .iter()
             .any(|(_, ca)| bundle.contains(&ca.fingerprint)),
         authority,
-    }))
+    })))
 }
 
 /// The volumes' CAs. The provisional one is left out if there is any other.

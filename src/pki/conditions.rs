@@ -6,6 +6,7 @@ use kubeboot_store::Scheme;
 use super::{
     expiry::Renewal,
     observe::{HOST_CA, VOLUME_CA},
+    rotation::Step,
 };
 use crate::{
     model::{VolumeId, join},
@@ -20,6 +21,8 @@ const HOST_CA_DIRECTORY: &str = "/etc/kubernetes/pki/etcd";
 pub enum PkiCondition {
     #[error("{0}")]
     InUse(Fingerprint),
+    #[error("the CA is being rotated, and the masters now {}", .0.aim())]
+    Rotating(Step),
     #[error("for volume {} before making a CA, since it may hold one", join(.0, " and "))]
     OtherVolumes(Vec<VolumeId>),
     #[error("for a CA that all masters share; none is at {HOST_CA}.crt")]
@@ -95,6 +98,9 @@ impl Condition for PkiCondition {
     fn assess(&self) -> Assessment {
         match self {
             Self::InUse(_) => Assessment::Ok,
+            Self::Rotating(_) => Assessment::skipped(
+                "if `kubeboot pki rotate` is no longer running, run it again on any master",
+            ),
             Self::Expiring { renewal, .. } => Assessment::skipped(renewal.in_time()),
             Self::Expired { renewal, .. } | Self::NotYetValid { renewal, .. } => {
                 Assessment::blocked(renewal.overdue())

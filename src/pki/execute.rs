@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use kubeboot_store::{StoreWriter, create_once};
+use kubeboot_store::{Store, StoreWriter, create_once};
 use tokio::sync::OnceCell;
 
 use super::{
     STORED_CA,
     actions::{NewFile, PkiAction},
     observe::{API_CLIENT, PemPair, Provisional},
+    planner::read_stored_ca,
+    rotation::Rotation,
 };
 use crate::{
     host::{Host, HostWriter, blocking},
@@ -74,6 +76,28 @@ impl PkiExecutor {
     }
 }
 
+/// Puts the CA of a rotation's step in the state store, so that a blank master can join meanwhile.
+pub async fn follow_in_store(
+    store: &dyn Store,
+    writer: &dyn StoreWriter,
+    rotation: &Rotation,
+) -> Result<()> {
+    let url = store.url(STORED_CA);
+    let wanted = rotation.authority();
+    match read_stored_ca(store).await? {
+        Some(stored) if stored == wanted => return Ok(()),
+        Some(stored) => ensure!(
+            rotation.knows(&stored.fingerprint),
+            "{url} holds the CA {}, which is not this cluster's; see `kubeboot status`",
+            stored.fingerprint
+        ),
+        None => {}
+    }
+    let put = writer.put(STORED_CA, wanted.combined_pem().into_bytes());
+    put.await
+        .with_context(|| format!("cannot replace {url}; allow that, and run this again"))
+}
+
 impl Executor<PkiAction> for PkiExecutor {
     async fn execute(&self, action: &PkiAction) -> Result<Outcome> {
         match action {
@@ -81,6 +105,9 @@ impl Executor<PkiAction> for PkiExecutor {
             PkiAction::Generate(file) => {
                 let edit = file.edit(self.content_of(file).await?);
                 self.writer.execute(&edit).await
+            }
+            PkiAction::CopyRotation { rotation, volume } => {
+                self.writer.execute(&rotation.edit(volume)?).await
             }
             PkiAction::Confirm { volume, note } => {
                 let writer = self.writer.clone();

@@ -15,13 +15,14 @@ mod expiry;
 mod observe;
 mod plan;
 mod planner;
+pub mod rotation;
 mod shared;
 mod store;
 #[cfg(test)]
 mod tests;
 mod view;
 
-pub use execute::PkiExecutor;
+pub use execute::{PkiExecutor, follow_in_store};
 pub use planner::PkiPlanner;
 
 /// The name of the shared CA in the state store.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
+use super::rotation::Rotation;
 use crate::{
     config::SuppliedFiles,
     etcd,
@@ -100,6 +101,7 @@ pub struct OnVolume {
     pub mount: Mount,
     pub ca: Option<Authority>,
     pub provisional: Option<Provisional>,
+    pub rotation: Option<Rotation>,
     /// The CAs that its etcd members were set up with.
     pub pins: Vec<Fingerprint>,
 }
@@ -169,6 +171,7 @@ fn on_volume(host: &Host, mount: Mount) -> Result<OnVolume> {
     Ok(OnVolume {
         ca: ca.transpose()?,
         provisional: provisional.transpose()?,
+        rotation: Rotation::read(host, &mount)?,
         pins: etcd::pins(host, &mount)?,
         mount,
     })
@@ -195,6 +198,7 @@ fn kops_trust(host: &Host, directory: &HostPath) -> Result<Option<Trust>> {
             clients: Signer::Authority(clients),
             peers: Signer::Authority(peers),
             replaces: None,
+            relatives: Vec::new(),
         })),
         (None, None) => Ok(None),
         _ => bail!("{directory} has only one of etcd-clients-ca and etcd-peers-ca"),
@@ -206,6 +210,7 @@ fn supplied_trust(host: &Host, [clients, peers]: &[SuppliedFiles; 2]) -> Result<
         clients: supplied_signer(host, clients)?,
         peers: supplied_signer(host, peers)?,
         replaces: None,
+        relatives: Vec::new(),
     })
 }
 

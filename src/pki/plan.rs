@@ -10,6 +10,7 @@ use super::{
     conditions::PkiCondition,
     expiry,
     observe::{API_CLIENT, PemPair},
+    rotation::Step,
     shared,
     view::PkiView,
 };
@@ -138,6 +139,7 @@ fn plan_api_client(view: &PkiView, ca: &Authority, plan: &mut PkiPlan) -> Option
         && !validity.issued_by_kubeboot
         && !(view.files.api_client_is_orphaned
             && validity.expires.duration_since(view.now) < expiry::WARNING)
+        && !is_from_outgoing_ca(view, identity)
         && ca.verify(identity, view.now, None).is_ok()
     {
         let path = PemPair::certificate_path(API_CLIENT);
@@ -162,6 +164,12 @@ fn plan_api_client(view: &PkiView, ca: &Authority, plan: &mut PkiPlan) -> Option
     let certificate = NewFile::ApiCertificate { ca, spec, reason };
     plan.act(Subject::PkiApiServer, PkiAction::Generate(certificate));
     None
+}
+
+/// Other masters may drop the old CA before this one does, so its certificates go a step earlier.
+fn is_from_outgoing_ca(view: &PkiView, certificate: &str) -> bool {
+    view.rotation()
+        .is_some_and(|it| it.step == Step::Sign && !it.new.has_signed(certificate))
 }
 
 /// A usable key is kept, so that the API server never reads a mismatched pair. Its file is

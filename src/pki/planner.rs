@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use kubeboot_store::Store;
 use tokio::{
-    sync::watch,
+    sync::{Notify, watch},
     time::{Instant, timeout},
 };
 
@@ -43,6 +43,8 @@ pub struct PkiPlanner {
     pub trusts: watch::Sender<BTreeMap<ClusterKey, Trust>>,
     /// In kops' pod: the directory of the CAs. `host` is then the container.
     pub pod_directory: Option<HostPath>,
+    /// Tells of a new step of a rotation.
+    pub stepped: Arc<Notify>,
     pub memory: PkiMemory,
 }
 
@@ -142,7 +144,7 @@ fn sort_volumes(
     (mounts, away)
 }
 
-async fn read_stored_ca(store: &dyn Store) -> Result<Option<Authority>> {
+pub(super) async fn read_stored_ca(store: &dyn Store) -> Result<Option<Authority>> {
     let url = || store.url(STORED_CA);
     let answer = timeout(STORE_TIMEOUT, store.read(STORED_CA)).await.ok();
     let Some(text) = answer.context("no answer").with_context(url)?? else {
@@ -183,6 +185,8 @@ impl Planner for PkiPlanner {
         tokio::select! {
             () = changed(&mut self.local_members) => {}
             () = changed(&mut self.volumes) => {}
+            // The command has replaced the store's CA too.
+            () = self.stepped.notified() => self.memory.stored = None,
             () = reached(self.memory.renew_at.take()) => {}
         }
     }

@@ -8,22 +8,19 @@ use super::{
     store,
     view::PkiView,
 };
-use crate::{
-    host::FileEdit,
-    reconcile::Subject,
-    x509::{Authority, Fingerprint},
-};
+use crate::{host::FileEdit, reconcile::Subject, x509::Fingerprint};
 
 /// Adds to `plan` all that follows from `choice`.
 pub fn plan(view: &PkiView, choice: &CaChoice, plan: &mut PkiPlan) {
     match choice {
         CaChoice::Existing(ca) => {
             if !ca.is_on_host {
-                install(&view.files.host_ca, &ca.authority, plan);
+                install(&view.files.host_ca, ca, plan);
             }
             if ca.is_on_a_volume {
                 keep_on_volumes(view, ca, plan);
             }
+            copy_rotation(view, plan);
             confirm(view, ca, plan);
             store::reconcile(view, &ca.authority, plan);
             plan.note(Subject::Pki, check_pins(view, ca));
@@ -47,11 +44,24 @@ pub fn plan(view: &PkiView, choice: &CaChoice, plan: &mut PkiPlan) {
     }
 }
 
-fn install(pair: &PemPair, ca: &Authority, plan: &mut PkiPlan) {
-    let reason = format!("the host lacks the cluster's CA, {}", ca.fingerprint);
-    let key = FileEdit::secret(PemPair::key_path(HOST_CA), ca.key_pem.clone(), &reason);
-    plan.act(Subject::Pki, PkiAction::Write(key));
-    if !pair.fingerprints().contains(&ca.fingerprint) {
+fn install(pair: &PemPair, shared: &SharedCa, plan: &mut PkiPlan) {
+    let ca = &shared.authority;
+    let is_rotated = !shared.relatives.is_empty();
+    let reason = if is_rotated {
+        "`kubeboot pki rotate` has changed the cluster's CA".to_owned()
+    } else {
+        format!("the host lacks the cluster's CA, {}", ca.fingerprint)
+    };
+    if pair.key.as_ref() != Some(&ca.key_pem) {
+        let key = FileEdit::secret(PemPair::key_path(HOST_CA), ca.key_pem.clone(), &reason);
+        plan.act(Subject::Pki, PkiAction::Write(key));
+    }
+    let is_outdated = if is_rotated {
+        pair.certificate != Some(ca.bundle.pem())
+    } else {
+        !pair.fingerprints().contains(&ca.fingerprint)
+    };
+    if is_outdated {
         let path = PemPair::certificate_path(HOST_CA);
         let certificate = FileEdit::certificate(path, ca.bundle.pem(), reason);
         plan.act(Subject::Pki, PkiAction::Write(certificate));
@@ -72,6 +82,22 @@ fn keep_on_volumes(view: &PkiView, ca: &SharedCa, plan: &mut PkiPlan) {
         );
         let subject = Subject::PkiVolume(mount.volume.id.clone());
         plan.act(subject, PkiAction::Write(edit.on(mount)));
+    }
+}
+
+fn copy_rotation(view: &PkiView, plan: &mut PkiPlan) {
+    let Some(rotation) = view.rotation() else {
+        return;
+    };
+    for volume in view.member_volumes() {
+        if volume.rotation.as_ref() != Some(rotation) {
+            let subject = Subject::PkiVolume(volume.mount.volume.id.clone());
+            let action = PkiAction::CopyRotation {
+                rotation: Box::new(rotation.clone()),
+                volume: volume.mount.clone(),
+            };
+            plan.act(subject, action);
+        }
     }
 }
 
@@ -123,8 +149,11 @@ fn is_in_use(view: &PkiView, ca: &Fingerprint) -> bool {
 fn check_pins(view: &PkiView, ca: &SharedCa) -> PkiCondition {
     let mut known = ca.authority.bundle.fingerprints.clone();
     known.extend(ca.replaces.clone());
-    match view.pinned_to_another(&known) {
-        Some((volume, pin)) => PkiCondition::PinnedElsewhere { volume, pin },
-        None => PkiCondition::InUse(ca.authority.fingerprint.clone()),
+    if let Some((volume, pin)) = view.pinned_to_another(&known) {
+        return PkiCondition::PinnedElsewhere { volume, pin };
+    }
+    match view.rotation() {
+        Some(rotation) if rotation.is_under_way() => PkiCondition::Rotating(rotation.step),
+        _ => PkiCondition::InUse(ca.authority.fingerprint.clone()),
     }
 }

@@ -1,10 +1,11 @@
-//! The CA in the state store. It is created once and never overwritten, and every new master
-//! installs it.
+//! The CA in the state store. Every new master installs it. An agent creates it once, and only
+//! `kubeboot pki rotate` replaces it.
 
 use super::{
     actions::{PkiAction, PkiPlan},
     conditions::PkiCondition,
     expiry,
+    rotation::Rotation,
     view::PkiView,
 };
 use crate::{model::Observed, reconcile::Subject, x509::Authority};
@@ -13,6 +14,10 @@ use crate::{model::Observed, reconcile::Subject, x509::Authority};
 pub fn reconcile(view: &PkiView, ca: &Authority, plan: &mut PkiPlan) {
     // This node's CA is in doubt, so it is neither stored nor compared with the store's.
     if view.pinned_to_another(&ca.bundle.fingerprints).is_some() {
+        return;
+    }
+    // The store is a step ahead of the masters, or behind them.
+    if view.rotation().is_some_and(Rotation::is_under_way) {
         return;
     }
     match &view.store {

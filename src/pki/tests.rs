@@ -18,11 +18,11 @@ use crate::{
 
 const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
-fn new_ca() -> Authority {
+pub(super) fn new_ca() -> Authority {
     Authority::generate(NOW).unwrap()
 }
 
-fn blank(id: &str) -> OnVolume {
+pub(super) fn blank(id: &str) -> OnVolume {
     let path = HostPath::new(&format!("/mnt/{id}"));
     let source = Source::Directory(path.clone());
     let volume = LocalVolume {
@@ -39,12 +39,13 @@ fn blank(id: &str) -> OnVolume {
         },
         ca: None,
         provisional: None,
+        rotation: None,
         pins: Vec::new(),
     }
 }
 
 /// A master with a blank `main` and an empty state store, which has waited long.
-fn master(spec: &str) -> PkiView {
+pub(super) fn master(spec: &str) -> PkiView {
     let main = blank("main");
     let local_member = LocalMember {
         key: "main".parse().unwrap(),
@@ -71,18 +72,18 @@ fn master(spec: &str) -> PkiView {
     }
 }
 
-fn install(view: &mut PkiView, ca: &Authority) {
+pub(super) fn install(view: &mut PkiView, ca: &Authority) {
     view.files.host_ca = PemPair {
         certificate: Some(ca.bundle.pem()),
         key: Some(ca.key_pem.clone()),
     };
 }
 
-fn add_events(view: &mut PkiView, read: Result<OnVolume, String>) {
+pub(super) fn add_events(view: &mut PkiView, read: Result<OnVolume, String>) {
     view.files.volumes.insert("events".parse().unwrap(), read);
 }
 
-fn planned(view: &PkiView) -> PkiPlan {
+pub(super) fn planned(view: &PkiView) -> PkiPlan {
     plan(view).plan
 }
 
@@ -93,7 +94,7 @@ fn shares(view: &PkiView) -> bool {
         .any(|(_, action)| matches!(action, PkiAction::Share { .. }))
 }
 
-fn says(view: &PkiView, words: &str) -> bool {
+pub(super) fn says(view: &PkiView, words: &str) -> bool {
     Report::of(&planned(view)).to_string().contains(words)
 }
 
@@ -373,6 +374,7 @@ fn the_store_holds_up_only_a_cluster_that_has_no_ca() {
         clients: Signer::Authority(new_ca()),
         peers: Signer::Authority(new_ca()),
         replaces: None,
+        relatives: Vec::new(),
     };
     view.files.separate.insert("main".parse().unwrap(), Ok(own));
     assert!(matches!(store_need(&view), StoreNeed::Unused));

@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 
-use super::observe::{OnVolume, PkiFiles};
+use super::{
+    observe::{OnVolume, PkiFiles},
+    rotation::Rotation,
+};
 use crate::{
     model::{ClusterKey, LocalMember, Observed, VolumeId},
     x509::{Authority, Fingerprint},
@@ -37,6 +40,14 @@ pub struct PkiView {
 impl PkiView {
     pub fn readable_volumes(&self) -> impl Iterator<Item = &OnVolume> + Clone {
         self.files.volumes.values().flatten()
+    }
+
+    /// The latest that a volume holds, whether or not it is complete.
+    pub fn rotation(&self) -> Option<&Rotation> {
+        Rotation::latest(
+            self.readable_volumes()
+                .filter_map(|it| it.rotation.as_ref()),
+        )
     }
 
     /// The volumes that are away or unreadable, and so may hold any CA.

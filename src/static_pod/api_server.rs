@@ -61,7 +61,12 @@ impl ApiServerPod {
 
     /// Where the host keeps the configuration for encryption at rest, if the pod names one.
     pub fn encryption_config(&self) -> Result<Option<HostPath>> {
-        let Some(path) = self.flag("encryption-provider-config") else {
+        self.file("encryption-provider-config")
+    }
+
+    /// Where the host keeps the file that `--name` names, if the pod has that flag.
+    pub fn file(&self, name: &str) -> Result<Option<HostPath>> {
+        let Some(path) = self.flag(name) else {
             return Ok(None);
         };
         let on_host = path_on_host(&self.spec, &self.container, path);

@@ -8,6 +8,7 @@ use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair,
     KeyUsagePurpose,
 };
+use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
 use super::{Bundle, Fingerprint, belongs_to, key_in, new_key, parse};
@@ -21,7 +22,8 @@ const CLOCK_SKEW: Duration = Duration::from_secs(3600);
 
 /// A CA with its key, and whatever other CAs its bundle holds. It has no `Debug`, for the key's
 /// sake.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub struct Authority {
     pub bundle: Bundle,
     pub fingerprint: Fingerprint,
@@ -95,6 +97,20 @@ impl Authority {
             &self.certificate.as_slice().into(),
             key_in(&self.key_pem)?.0,
         )?)
+    }
+}
+
+impl From<Authority> for String {
+    fn from(authority: Authority) -> Self {
+        authority.combined_pem()
+    }
+}
+
+impl TryFrom<String> for Authority {
+    type Error = anyhow::Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        Self::parse(&text, &text)
     }
 }
 

@@ -111,6 +111,16 @@ impl Authority {
         }
     }
 
+    /// Whether this CA's own key has signed the first certificate in a PEM text.
+    pub fn has_signed(&self, certificate: &str) -> bool {
+        let check = || -> Result<()> {
+            let chain = certificates_in(certificate)?;
+            let ca = parse(&self.certificate)?;
+            Ok(parse(&chain[0])?.verify_signature(Some(ca.public_key()))?)
+        };
+        check().is_ok()
+    }
+
     /// Checks that `identity` works now. With a spec it must also be from the signing CA and have
     /// just those names.
     pub fn verify(&self, identity: &str, now: Timestamp, spec: Option<&LeafSpec>) -> Result<()> {

@@ -1,10 +1,14 @@
 //! The loop that settles etcd's CAs.
 
+use std::sync::Arc;
+
 use tokio::sync::watch::Sender;
 
 use crate::{
     app::{runnable::Loop, wiring::Wiring},
-    pki::{PkiExecutor, PkiPlanner},
+    etcd::Clusters,
+    host::HostWriter,
+    pki::{PkiExecutor, PkiPlanner, rotation::RotationServer},
     reconcile::Subject,
 };
 
@@ -28,10 +32,13 @@ pub fn authorities(wiring: &Wiring) -> Option<Loop> {
         volumes,
         local_members: wiring.local_members.subscribe(),
         trusts: wiring.trusts.clone(),
+        stepped: Arc::default(),
         memory: Default::default(),
     };
     let encryption = wiring.settings.backups.encryption;
+    let wiring = wiring.clone();
     Some(Loop::new(Subject::Pki, planner, move |planner, runtime| {
+        answer_about_rotations(&wiring, planner, runtime.writer.clone());
         let store = store.map(|store| store.writer(encryption.into()));
         PkiExecutor::new(
             planner.host.clone(),
@@ -39,4 +46,18 @@ pub fn authorities(wiring: &Wiring) -> Option<Loop> {
             store,
         )
     }))
+}
+
+fn answer_about_rotations(wiring: &Wiring, planner: &PkiPlanner, writer: HostWriter) {
+    let server = RotationServer {
+        writer,
+        volumes: planner.volumes.clone(),
+        local_members: planner.local_members.clone(),
+        trusts: planner.trusts.subscribe(),
+        clusters: Clusters::new(&wiring.etcd),
+        has_control_plane: wiring.settings.control_plane.is_some(),
+        stepped: planner.stepped.clone(),
+    };
+    let handler = Arc::new(move |body: &[u8]| server.answer(body));
+    wiring.etcd.rotation.send_replace(Some(handler));
 }

@@ -32,7 +32,7 @@ impl Need {
     pub fn reason(&self) -> String {
         match self {
             Self::Configure(reason) | Self::Renew { reason, .. } => reason.clone(),
-            Self::TrustEtcd => "another CA now signs etcd's certificates".to_owned(),
+            Self::TrustEtcd => "etcd's CAs have changed".to_owned(),
             Self::Upgrade(to) => format!("kubernetesVersion is now {to}"),
         }
     }
@@ -104,8 +104,12 @@ pub fn find(view: &View, progress: &Progress) -> Option<Need> {
         return renewal;
     }
     let signer = view.etcd.signing_ca.as_ref()?;
-    let would_help = view.files.etcd_cas.contains(signer);
-    (would_help && !progress.etcd_cas.contains(signer)).then_some(Need::TrustEtcd)
+    if view.files.etcd_cas == progress.etcd_cas || !view.files.etcd_cas.contains(signer) {
+        return None;
+    }
+    // etcd restarts for the same change, and goes first unless the API server cannot reach it.
+    let is_cut_off = !progress.etcd_cas.contains(signer);
+    (is_cut_off || view.etcd.is_at_rest).then_some(Need::TrustEtcd)
 }
 
 /// Certificates are renewed after two thirds of their life, and out of turn after nine tenths.

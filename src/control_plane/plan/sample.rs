@@ -75,6 +75,7 @@ pub fn blank() -> View {
             founders: Some(["a", "b", "c"].map(member).into()),
             is_empty: true,
             signing_ca: None,
+            is_at_rest: true,
             has_backup_store: true,
             backup: None,
         },

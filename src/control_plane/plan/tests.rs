@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::{sample::*, *};
 use crate::{
     control_plane::{
@@ -11,6 +13,7 @@ use crate::{
         progress::FailedUpgrade,
     },
     model::{HostPath, Observed},
+    x509::Authority,
 };
 
 fn set_offer(view: &mut View, name: &str, keys: Keys) {
@@ -255,6 +258,28 @@ fn a_rollout_waits_for_its_turn_unless_waiting_would_be_worse() {
                 expire_in(it, 30);
             },
             "begin a rollout",
+        ),
+    ];
+    check(start, cases);
+}
+
+#[test]
+fn new_cas_restart_the_api_server_after_etcd_unless_it_is_cut_off() {
+    let start = || {
+        let cas = [(); 2].map(|()| Authority::generate(Timestamp::now()).unwrap().fingerprint);
+        let mut view = serving();
+        progress(&mut view).etcd_cas = cas[..1].to_vec();
+        view.etcd.signing_ca = Some(cas[0].clone());
+        view.etcd.is_at_rest = false;
+        view.files.etcd_cas = cas.into();
+        view
+    };
+    assert!(!lines(&start()).concat().contains("take the turn"));
+    let cases: &[Case] = &[
+        (|it| it.etcd.is_at_rest = true, "take the turn"),
+        (
+            |it| it.etcd.signing_ca = it.files.etcd_cas.last().cloned(),
+            "take the turn",
         ),
     ];
     check(start, cases);

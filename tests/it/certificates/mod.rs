@@ -2,6 +2,8 @@
 
 mod authority;
 mod renewal;
+#[cfg(feature = "aws")]
+mod rotation;
 mod sources;
 
 /// What a state store holds once it has the CA.

@@ -16,7 +16,7 @@ use super::cipher::Identities;
 use crate::{
     host::read_as_given,
     model::{ClusterKey, Recipient},
-    x509::Trust,
+    x509::{Signer, Trust},
 };
 
 /// Part of the stored format: another text gives another identity.
@@ -50,16 +50,28 @@ impl Keyring {
         let keys = if are_given {
             self.given.clone()
         } else {
-            self.own_identity(key).into_iter().collect()
+            self.own_identities(key)
         };
         Identities { keys, are_given }
     }
 
+    fn trust(&self, key: &ClusterKey) -> Option<Trust> {
+        self.trusts.as_ref()?.borrow().get(key).cloned()
+    }
+
+    /// Backups outlive a rotation of the CA, so the identities of its other CAs count too.
+    fn own_identities(&self, key: &ClusterKey) -> Vec<Identity> {
+        let Some(trust) = self.trust(key) else {
+            return Vec::new();
+        };
+        let mut signers = vec![trust.clients];
+        signers.extend(trust.relatives.into_iter().map(Signer::Authority));
+        let identity = |signer: &Signer| derive(&signer.secret().ok()?).ok();
+        signers.iter().filter_map(identity).collect()
+    }
+
     fn own_identity(&self, key: &ClusterKey) -> Result<Identity> {
-        let trust = self
-            .trusts
-            .as_ref()
-            .and_then(|trusts| trusts.borrow().get(key).cloned());
+        let trust = self.trust(key);
         let trust = trust.with_context(|| format!("this node has no CA for etcd cluster {key}"))?;
         derive(&trust.clients.secret()?)
     }

@@ -96,38 +96,17 @@ fn etcds_ca_is_rotated_and_a_member_rejoins_while_every_pod_stays() {
     let masters = three_running("clusterName: demo");
     let pods = || MEMBERS.map(|member| pod_uids(masters.node(member), "etcd"));
     let before = pods();
-    masters.node("a").sh("kubeboot pki init /share/new-ca");
-    let on_each = |script: &str| {
-        for member in MEMBERS {
-            masters.node(member).sh(script);
-        }
-    };
-    let wait_for_etcd_to_roll = |times: usize| {
-        eventually_within(
-            Duration::from_secs(600),
-            "every member has restarted",
-            || {
-                masters
-                    .logs()
-                    .matches("let the next member restart")
-                    .count()
-                    >= times * 6
-            },
-        );
-        masters.wait_until_ready("a,b,c");
-    };
-
-    let processes = MEMBERS.map(|member| api_server_process(masters.node(member)));
-    on_each(&format!("cat /share/new-ca/ca.crt >>{CA}.crt"));
-    wait_for_etcd_to_roll(1);
-    assert_eq!(
-        MEMBERS.map(|it| api_server_process(masters.node(it))),
-        processes
-    );
-    on_each(&format!("cp /share/new-ca/ca.key {CA}.key"));
-    expect_a_roll(&masters, "another CA now signs");
-    on_each(&format!("cp /share/new-ca/ca.crt {CA}.crt"));
-    wait_for_etcd_to_roll(2);
+    let old = masters.node("a").read(&format!("{CA}.crt"));
+    let writer = ApiWriter::start(&masters.lab, &MEMBERS.map(|member| masters.node(member)));
+    rotate_ca(masters.node("b"));
+    assert_eq!(writer.stop("rotating the CA")["twoAwayMs"], 0);
+    expect_a_roll(&masters, "etcd's CAs have changed");
+    masters.wait_until_ready("a,b,c");
+    for member in MEMBERS {
+        let trusted = masters.node(member).read(&format!("{CA}.crt"));
+        assert!(!trusted.contains(&old));
+        write(&masters, member, &format!("by-{member}"));
+    }
     write(&masters, "b", "kept");
 
     let id = masters.wait_for_voters("a,b,c")["c"];

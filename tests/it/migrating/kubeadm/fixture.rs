@@ -1,10 +1,10 @@
-//! Masters with kubeadm's stacked etcd, and a client that writes to their API servers.
+//! Masters with kubeadm's stacked etcd.
 
 use serde_json::Value;
 
 use crate::{
     fixtures::{CLUSTER, CONFIG, KUBEADM_CONFIG},
-    lab::{Etcd, Kubernetes, Lab, Node, Output, Process, eventually, usual_etcd_image},
+    lab::{Etcd, Kubernetes, Lab, Node, Output, eventually, usual_etcd_image},
 };
 
 pub const MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
@@ -87,36 +87,4 @@ pub fn release(node: &Node) -> Output {
 
 pub fn is_adopted(node: &Node) -> bool {
     node.run(&format!("test -L {MANIFEST}")).succeeded()
-}
-
-/// Writes to each API server ten times a second.
-pub struct ApiWriter(Process);
-
-impl ApiWriter {
-    pub fn start(lab: &Lab, nodes: &[&Node]) -> Self {
-        let script = lab.share_copy(
-            concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/api_writer.py"),
-            "api_writer.py",
-        );
-        nodes[0].sh(
-            r#"mkdir -p /root/writer; cd /root/writer; cp /etc/kubernetes/pki/ca.crt .
-               for part in certificate key; do sed -n "s/.*client-$part-data: //p" /etc/kubernetes/admin.conf | base64 -d; done >client.pem"#,
-        );
-        let addresses = Vec::from_iter(nodes.iter().map(|node| node.ip())).join(" ");
-        let writer = Self(nodes[0].spawn(&format!("python3 -B {script} /root/writer {addresses}")));
-        for node in nodes {
-            eventually("the client writes", || {
-                kubectl(node, &format!("get configmap writer-{}", node.ip()))
-            });
-        }
-        writer
-    }
-
-    /// Prints what it saw, and gives that.
-    pub fn stop(mut self, occasion: &str) -> Value {
-        assert_eq!(self.0.terminate(), Some(0));
-        let seen = self.0.logs();
-        eprintln!("{occasion}: {}", seen.trim());
-        serde_json::from_str(&seen).unwrap()
-    }
 }

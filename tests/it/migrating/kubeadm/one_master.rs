@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::fixture::*;
 use crate::{
-    fixtures::{CLUSTER, CONFIG, KUBEADM_CONFIG, plan, wait_for_status},
+    fixtures::{ApiWriter, CLUSTER, CONFIG, KUBEADM_CONFIG, plan, wait_for_status},
     lab::{Kubernetes, Lab, Node, eventually, eventually_within},
 };
 

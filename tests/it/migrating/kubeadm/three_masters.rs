@@ -4,7 +4,7 @@ use std::thread;
 
 use super::fixture::*;
 use crate::{
-    fixtures::{CONFIG, wait_for_status},
+    fixtures::{ApiWriter, CONFIG, wait_for_status},
     lab::{Kubernetes, Lab, eventually},
 };
 
