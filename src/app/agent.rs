@@ -10,6 +10,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use super::{
     identity::Identity,
     loops::{CLOUD, Entry, LOCAL_STATE, SERVICES, api_loops, authorized_keys, worker_kubelet},
+    queries,
     runnable::{Loop, Runtime},
     supervise::{loops_for_each, retry_until_ok},
     wiring::{self, Wiring},
@@ -149,7 +150,8 @@ impl Agent {
         let port = self.settings.etcd.peer_port;
         let bind = || PeerServer::bind(identity.machine.address, port, routes.clone());
         let server = retry_until_ok(driver, &Subject::PeerPort, bind).await?;
-        let serving = server.serve(self.runtime.writer.clone());
+        let queries = queries::handler(wiring, self.monitor.clone());
+        let serving = server.serve(self.runtime.writer.clone(), queries);
         driver.stop.run_until_cancelled(serving).await
     }
 

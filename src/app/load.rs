@@ -29,13 +29,18 @@ pub fn has_default_file(host: &Host) -> Result<bool> {
 /// Reads the file at `path`, or else the host's default file if there is one.
 pub fn load(flags: Fragment, path: Option<&Path>, needs_cloud: bool) -> Result<(Settings, Host)> {
     let file = match path {
-        Some(path) => Some(File {
-            name: path.display().to_string(),
-            text: read_as_given(path)?,
-        }),
+        Some(path) => Some(read_named_file(path)?),
         None => read_default_file(&open_host(&flags)?)?,
     };
     with_host(config::merge(flags, file, needs_cloud)?)
+}
+
+/// The file that `load` reads, as it is.
+pub fn read_config(host: &Host, path: Option<&Path>) -> Result<Option<File>> {
+    match path {
+        Some(path) => read_named_file(path).map(Some),
+        None => read_default_file(host),
+    }
 }
 
 /// For a command that only asks.
@@ -57,6 +62,13 @@ pub fn load_for_kops(own: Fragment, flags: &ManagerFlags) -> Result<(Settings, H
         open(&settings.root)?
     };
     Ok((settings, host, warnings))
+}
+
+fn read_named_file(path: &Path) -> Result<File> {
+    Ok(File {
+        name: path.display().to_string(),
+        text: read_as_given(path)?,
+    })
 }
 
 fn read_default_file(host: &Host) -> Result<Option<File>> {

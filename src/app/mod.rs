@@ -9,6 +9,7 @@ mod load;
 mod loops;
 mod once;
 mod preview;
+mod queries;
 mod runnable;
 mod stores;
 mod supervise;
@@ -17,7 +18,7 @@ mod wiring;
 
 pub use agent::Agent;
 pub use identity::Identity;
-pub use load::{has_default_file, load, load_for_kops, load_without_file, open_host};
+pub use load::{has_default_file, load, load_for_kops, load_without_file, open_host, read_config};
 pub use once::until_converged;
 pub use preview::plan;
 pub use stores::{backup_backend, backup_store, backup_store_problem};

@@ -7,7 +7,9 @@ use clap::{
     error::{ContextKind, ContextValue},
 };
 
-use super::{backup::BackupCommand, etcd_args::EtcdCommand};
+use super::{
+    backup::BackupCommand, etcd_args::EtcdCommand, retire::RetireArgs, status::StatusArgs,
+};
 use crate::{
     config::{Fragment, Period, ProtokubeFlags, allow_bare_switch},
     model::{DnsName, HostPath, VolumeId},
@@ -73,14 +75,7 @@ pub enum Command {
     /// Show what `run` would do and why. Exits 0 if converged, 1 if not, 2 if it cannot tell
     Plan,
     /// Ask the running agent how each subject stands, and why. Exits as `plan` does
-    Status {
-        /// Wait until the node has converged
-        #[arg(long)]
-        wait: bool,
-        /// How long to wait
-        #[arg(long, value_name = "TIME", default_value = "5m", requires = "wait")]
-        timeout: Period,
-    },
+    Status(StatusArgs),
     /// Show what the agent and operators have changed on this node, when and why
     History,
     /// Check the config, the host's tools, the kernel and permissions
@@ -89,6 +84,8 @@ pub enum Command {
         #[arg(long)]
         offline: bool,
     },
+    /// Write what a bug report needs to FILE, as .tar.gz: status, plan, history, logs and config, with no secret
+    SupportBundle { file: PathBuf },
     /// Write man pages and completions under DIRECTORY, as they lie under /usr/share
     #[command(hide = true)]
     Manuals { directory: PathBuf },
@@ -106,12 +103,14 @@ pub enum Command {
         #[command(flatten)]
         confirm: Confirm,
     },
+    /// Take a master out of the cluster for good. Run it again if it is interrupted
+    Retire(RetireArgs),
     /// Stand in for kops' etcd-manager. For its flags: kubeboot etcd-manager --help
     EtcdManager,
     /// Overrule the agent about a volume
     #[command(subcommand)]
     Volume(VolumeCommand),
-    /// Write out a CA for other masters
+    /// Write out a CA for other masters or a certificate for a reader, or replace etcd's CA
     #[command(subcommand)]
     Pki(PkiCommand),
 }
@@ -157,6 +156,21 @@ pub enum PkiCommand {
     Init { directory: PathBuf },
     /// Write the CA that this master uses to DIRECTORY/ca.crt and ca.key
     Export { directory: PathBuf },
+    /// Write a certificate with which `status --cluster` and `etcd members` work off the cluster. It can only read
+    Reader {
+        file: PathBuf,
+        /// How long it lasts, at most 366d. Only a new CA revokes it
+        #[arg(long, value_name = "TIME", default_value = "30d")]
+        lifetime: Period,
+    },
+    /// Replace etcd's CA on every master. Run it again if it is interrupted
+    Rotate {
+        #[command(flatten)]
+        confirm: Confirm,
+        /// How long to wait for the masters to finish one step
+        #[arg(long, value_name = "TIME", default_value = "15m")]
+        timeout: Period,
+    },
 }
 
 /// The flag that every destructive command needs.
@@ -294,7 +308,9 @@ mod tests {
         );
         for (path, start) in [
             ("run", "Run the agent"),
+            ("status", "Ask the running agent"),
             ("etcd", "Look at etcd"),
+            ("etcd members", "Show each member"),
             ("backup", "Take, list"),
             ("backup restore", "Restore the whole"),
             ("volume format", "Erase and format"),

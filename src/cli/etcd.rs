@@ -12,10 +12,14 @@ use super::{
     backup,
     etcd_args::EtcdCommand,
     output::{self, FORMAT_VERSION, print},
+    reader::ReaderArgs,
 };
 use crate::{
     app::Survey,
-    etcd::{EtcdExecutor, Inspection, MemberRow, Observer, Rejoin, Request, Start},
+    etcd::{
+        ClusterMembers, EtcdExecutor, Inspection, MemberList, MemberRow, Observer, Rejoin, Request,
+        Start,
+    },
     host::HostWriter,
     model::{ClusterKey, MemberName, join},
     reconcile::{Action, Change, Executor, Finding, Subject},
@@ -29,7 +33,7 @@ const MEMBER_COLUMNS: [&str; 9] = [
 /// Runs the command, and gives its exit code.
 pub async fn dispatch(context: &Context, command: EtcdCommand) -> Result<u8> {
     match command {
-        EtcdCommand::Members { key } => members(context, key).await,
+        EtcdCommand::Members { key, reader } => members(context, key, &reader).await,
         EtcdCommand::Env { key } => env(context, key).await,
         EtcdCommand::SafeToStop => safe_to_stop(context).await,
         EtcdCommand::Found { key, gone, confirm } => found(context, key, &gone, &confirm).await,
@@ -102,25 +106,16 @@ async fn inspect_each(
 }
 
 /// Exits 1 if a member does not serve, or a cluster may be missing from the list.
-async fn members(context: &Context, key: Option<ClusterKey>) -> Result<u8> {
-    let survey = context.survey().await?;
-    let doubt = if key.is_none() { survey.doubt() } else { None };
-    let inspections = inspect_each(&survey, key).await?;
-    let clusters = join_all(
-        inspections
-            .iter()
-            .map(async |(key, inspection)| (key, inspection.members().await)),
-    )
-    .await;
+async fn members(context: &Context, key: Option<ClusterKey>, reader: &ReaderArgs) -> Result<u8> {
+    let MemberList { clusters, doubt } = match reader.agents(context).await? {
+        Some(agents) => agents.members(key.as_ref()).await?,
+        None => list_members(context, key).await?,
+    };
     if context.output == Output::Json {
-        let listed: Vec<_> = clusters
-            .iter()
-            .map(|(key, members)| json!({"key": key, "members": members}))
-            .collect();
-        print(json!({"formatVersion": FORMAT_VERSION, "clusters": listed}));
+        print(json!({"formatVersion": FORMAT_VERSION, "clusters": clusters}));
     } else {
         let mut rows = vec![MEMBER_COLUMNS.map(String::from).to_vec()];
-        for (key, members) in &clusters {
+        for ClusterMembers { key, members } in &clusters {
             rows.extend(members.iter().map(|member| cells(key, member)));
         }
         output::table(&rows);
@@ -128,9 +123,21 @@ async fn members(context: &Context, key: Option<ClusterKey>) -> Result<u8> {
     if let Some(doubt) = doubt {
         bail!("not every member on this node could be looked at: {doubt}");
     }
-    let mut members = clusters.iter().flat_map(|(_, members)| members);
+    let mut members = clusters.iter().flat_map(|cluster| &cluster.members);
     let all_healthy = members.all(|member| member.healthy);
     Ok(if all_healthy { DONE } else { FAILED })
+}
+
+/// Looks at the cluster of `key`, or else at all of them, and compares their hashes.
+pub async fn list_members(context: &Context, key: Option<ClusterKey>) -> Result<MemberList> {
+    let survey = context.survey().await?;
+    let doubt = if key.is_none() { survey.doubt() } else { None };
+    let list = async |(key, inspection): (ClusterKey, Inspection)| ClusterMembers {
+        key,
+        members: inspection.members().await,
+    };
+    let clusters = join_all(inspect_each(&survey, key).await?.into_iter().map(list)).await;
+    Ok(MemberList { clusters, doubt })
 }
 
 fn cells(key: &ClusterKey, member: &MemberRow) -> Vec<String> {
@@ -146,7 +153,7 @@ fn cells(key: &ClusterKey, member: &MemberRow) -> Vec<String> {
         key.to_string(),
         member.name.to_string(),
         or_dash(member.id.map(|id| id.to_string())),
-        member.role.to_owned(),
+        member.role.clone(),
         or_dash(member.version.clone()),
         or_dash(member.lag.map(|lag| lag.to_string())),
         or_dash(size),

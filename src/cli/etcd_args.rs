@@ -2,7 +2,7 @@
 
 use clap::Subcommand;
 
-use super::args::Confirm;
+use super::{args::Confirm, reader::ReaderArgs};
 use crate::model::{ClusterKey, MemberName};
 
 /// The subcommands of `etcd`.
@@ -12,6 +12,8 @@ pub enum EtcdCommand {
     Members {
         /// The cluster, such as main [default: all on this node]
         key: Option<ClusterKey>,
+        #[command(flatten)]
+        reader: ReaderArgs,
     },
     /// Print the variables with which etcdctl reaches this node's member
     Env {

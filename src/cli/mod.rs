@@ -3,14 +3,21 @@
 mod adoption;
 mod args;
 mod backup;
+mod checks;
 mod etcd;
 mod etcd_args;
 mod etcd_manager;
+mod journald;
 mod manuals;
 mod output;
 mod pki;
+mod reader;
+mod retire;
+mod rotate;
 mod run;
 mod status;
+mod status_table;
+mod support_bundle;
 mod volume;
 
 use std::{process::ExitCode, sync::Arc};
@@ -61,11 +68,7 @@ pub async fn main() -> ExitCode {
     // For these, exit code 1 is an answer, so an error must give another.
     let is_check = matches!(
         cli.command,
-        Some(
-            Command::Etcd(EtcdCommand::SafeToStop)
-                | Command::Status { .. }
-                | Command::Doctor { .. }
-        )
+        Some(Command::Etcd(EtcdCommand::SafeToStop) | Command::Status(_) | Command::Doctor { .. })
     );
     ExitCode::from(dispatch(cli, call).await.unwrap_or_else(|error| {
         output::complain(&error);
@@ -97,16 +100,13 @@ async fn dispatch(cli: Cli, call: Option<Call>) -> Result<u8> {
         }
         Some(Command::Manuals { directory }) => return manuals::write(host()?, directory),
         Some(Command::Doctor { offline: true }) => {
-            return status::doctor_offline(settings, file.as_deref(), output);
+            return checks::doctor_offline(settings, file.as_deref(), output);
         }
         _ => {}
     }
-    let needs_cloud = !matches!(
-        command,
-        Some(
-            Command::Backup(BackupCommand::List { .. }) | Command::Status { .. } | Command::History
-        )
-    );
+    let only_asks = command.as_ref().is_some_and(only_asks);
+    let needs_cloud =
+        !only_asks && !matches!(command, Some(Command::Backup(BackupCommand::List { .. })));
     let manager_flags = manager_flags(call.as_ref(), file.is_some())?;
     let loaded = match &manager_flags {
         Some(flags) => {
@@ -117,10 +117,16 @@ async fn dispatch(cli: Cli, call: Option<Call>) -> Result<u8> {
         }
         None => app::load(settings.clone(), file.as_deref(), needs_cloud),
     };
+    let does_without_file = only_asks || matches!(command, Some(Command::SupportBundle { .. }));
+    let mut config = support_bundle::Config {
+        path: file.as_deref(),
+        problem: None,
+    };
     let (settings, host) = match loaded {
         // A mistake in the file must not hide an agent that still runs on the previous version of
         // it.
-        Err(error) if matches!(command, Some(Command::Status { .. } | Command::History)) => {
+        Err(error) if does_without_file => {
+            config.problem = Some(format!("{error:#}"));
             warnings.push(format!("going on without the config file: {error:#}"));
             app::load_without_file(settings).map_err(usage)?
         }
@@ -160,11 +166,10 @@ async fn dispatch(cli: Cli, call: Option<Call>) -> Result<u8> {
             let report = app::plan(&context.settings, &context.host).await;
             Ok(output::report(output, &report))
         }
-        Command::Status { wait, timeout } => {
-            status::status(&context, wait.then_some(timeout.0)).await
-        }
-        Command::History => status::history(&context.host, output),
-        Command::Doctor { .. } => status::doctor(&context).await,
+        Command::Status(arguments) => status::status(&context, arguments).await,
+        Command::History => checks::history(&context.host, output),
+        Command::Doctor { .. } => checks::doctor(&context).await,
+        Command::SupportBundle { file } => support_bundle::write(&context, &file, config).await,
         Command::Manuals { directory } => manuals::write(context.host.clone(), &directory),
         Command::Etcd(command) => etcd::dispatch(&context, command).await,
         Command::Backup(command) => backup::dispatch(&context, command).await,
@@ -172,6 +177,7 @@ async fn dispatch(cli: Cli, call: Option<Call>) -> Result<u8> {
             adoption::adopt(&context, &confirm).await
         }
         Command::Release { confirm } => adoption::release(&context, &confirm).await,
+        Command::Retire(arguments) => retire::retire(&context, arguments).await,
         Command::EtcdManager => {
             Err(Usage("etcd-manager must be the first word after kubeboot".to_owned()).into())
         }
@@ -181,6 +187,22 @@ async fn dispatch(cli: Cli, call: Option<Call>) -> Result<u8> {
         Command::Pki(PkiCommand::Export { directory } | PkiCommand::Init { directory }) => {
             pki::export(&context, &directory).await
         }
+        Command::Pki(PkiCommand::Reader { file, lifetime }) => {
+            reader::issue(&context, &file, lifetime.0).await
+        }
+        Command::Pki(PkiCommand::Rotate { confirm, timeout }) => {
+            rotate::rotate(&context, &confirm, timeout.0).await
+        }
+    }
+}
+
+/// Whether the command only asks an agent or reads the journal, and so can do without a config file.
+fn only_asks(command: &Command) -> bool {
+    match command {
+        Command::Status(status) => !status.cluster || !status.reader.peers.is_empty(),
+        Command::Etcd(EtcdCommand::Members { reader, .. }) => !reader.peers.is_empty(),
+        Command::History => true,
+        _ => false,
     }
 }
 

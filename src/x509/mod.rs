@@ -2,12 +2,14 @@
 
 mod authority;
 mod leaf;
+mod reader;
 
 use std::fmt;
 
 use anyhow::{Context, Result, ensure};
 pub use authority::Authority;
 pub use leaf::{LeafSpec, Validity};
+pub use reader::{ReaderAuthority, ReaderFile};
 use serde::{Deserialize, Serialize};
 use x509_parser::prelude::X509Certificate;
 
@@ -51,6 +53,12 @@ impl Bundle {
             certificates,
             fingerprints,
         })
+    }
+
+    /// Appends the certificates of `other`.
+    pub fn extend(&mut self, other: &Self) {
+        self.certificates.extend_from_slice(&other.certificates);
+        self.fingerprints.extend_from_slice(&other.fingerprints);
     }
 
     pub fn pem(&self) -> String {
@@ -113,8 +121,20 @@ impl Signer {
 pub struct Trust {
     pub clients: Signer,
     pub peers: Signer,
-    /// A provisional CA of kubeboot's own making that these take over from.
+    /// A provisional or retired CA that these take over from.
     pub replaces: Option<Fingerprint>,
+    /// The CAs before and after a rotation. Another master may have encrypted a backup to any.
+    pub relatives: Vec<Authority>,
+}
+
+impl Trust {
+    /// `None` for kops' two CAs, and for supplied certificates.
+    pub fn only_ca(&self) -> Option<&Authority> {
+        match &self.clients {
+            Signer::Authority(ca) if self.peers == self.clients => Some(ca),
+            _ => None,
+        }
+    }
 }
 
 fn blocks(text: &str) -> Result<Vec<pem::Pem>> {

@@ -5,9 +5,10 @@ use anyhow::{Context, Result, anyhow, bail};
 use crate::{
     etcd::{
         backup::{BackupJob, BackupReason, Verifier, archive::BackupStore, lineage},
-        controller::{EtcdAction, step_action},
+        controller::{EtcdAction, EtcdOutputs, step_action},
         decide::bootstrap_by_override,
         observe::{Observation, Observer},
+        peer::Roster,
         pod::CLIENT_FILES,
     },
     host::Host,
@@ -33,6 +34,39 @@ impl Observer {
             }),
             Err(objection) if objection.state() == State::Waiting => bail!("waiting {objection}"),
             Err(objection) => bail!("{objection}"),
+        }
+    }
+}
+
+impl Roster {
+    /// The masters as this agent's controllers last saw them.
+    pub fn last_seen(outputs: &EtcdOutputs) -> Self {
+        let mut all = Vec::from_iter(outputs.observations.borrow().clone());
+        all.sort_by_key(|(key, _)| key.rank());
+        let mut roster = Self::default();
+        for (_, seen) in all {
+            roster.add_seen(&seen);
+        }
+        roster
+    }
+
+    pub fn add_inspected(&mut self, inspection: &Inspection) {
+        self.add_seen(&inspection.seen);
+    }
+
+    fn add_seen(&mut self, seen: &Observation) {
+        let retired = seen.view.standing().retired;
+        for member in seen.view.etcds.keys() {
+            // A config file may still list it, and its silence is no fault.
+            if retired.contains(member) && member != seen.view.me() {
+                continue;
+            }
+            let dial = seen.endpoints.get(member).map(|it| it.address.ip());
+            let address = match dial {
+                Some(address) if address.is_loopback() => Some(seen.view.own.address),
+                other => other,
+            };
+            self.add(&seen.peer_client, member, address, dial);
         }
     }
 }

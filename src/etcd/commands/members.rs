@@ -1,6 +1,6 @@
 //! `kubeboot etcd members`: each member's role and health.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Inspection;
 use crate::{
@@ -9,17 +9,32 @@ use crate::{
         decide::{MemberStatus, freeze},
         state::{Comparison, EtcdStatus, Id, Probe, View},
     },
-    model::MemberName,
+    model::{ClusterKey, MemberName},
 };
 
+/// What one node says of its clusters.
+#[derive(Serialize, Deserialize)]
+pub struct MemberList {
+    pub clusters: Vec<ClusterMembers>,
+    /// Why a cluster may be missing.
+    pub doubt: Option<String>,
+}
+
+/// One cluster, as the command prints it.
+#[derive(Serialize, Deserialize)]
+pub struct ClusterMembers {
+    pub key: ClusterKey,
+    pub members: Vec<MemberRow>,
+}
+
 /// One member, as the command prints it.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct MemberRow {
     pub name: MemberName,
     pub id: Option<Id>,
     /// `leader`, `voter`, `learner`, `none` (not in the cluster) or `unknown` (no quorum to ask).
-    pub role: &'static str,
+    pub role: String,
     pub healthy: bool,
     pub version: Option<String>,
     pub cluster_id: Option<Id>,
@@ -54,7 +69,7 @@ fn row(view: &View, member: &MemberName) -> MemberRow {
     MemberRow {
         name: member.clone(),
         id: listed_id.or(status.map(|status| status.member_id)),
-        role: role(view, member),
+        role: role(view, member).to_owned(),
         healthy: problem.is_none(),
         version: status.map(|status| status.version.clone()),
         cluster_id: status.map(|status| status.cluster_id),

@@ -14,12 +14,13 @@ use crate::{
     etcd::{
         disk::{AdoptionNote, Layout, read_disk, read_revision},
         observe::{Caller, Expected, Local, ObserverInputs, is_published},
-        peer::{CallerReports, PeerClient, PeerRoute, PeerRoutes, ReportReply},
+        peer::{CallerReports, PeerClient, PeerRoute, PeerRoutes, ReportReply, RotationHandler},
         state::{Addressing, DataState, Desired, Diagnosis, Report},
     },
     host::{Host, SerialBlocking},
     model::{ClusterKey, DnsName, MemberName, MemberSpec},
     reconcile::changed,
+    x509::ReaderAuthority,
 };
 
 /// One controller's side of the peer protocol.
@@ -28,6 +29,7 @@ pub struct Exchange {
     /// `None` in a dry run.
     routes: Option<PeerRoutes>,
     offer: watch::Receiver<Option<String>>,
+    rotation: watch::Receiver<Option<RotationHandler>>,
     /// The peer server adds to these.
     caller_reports: watch::Sender<CallerReports>,
     unread_reports: watch::Receiver<CallerReports>,
@@ -47,6 +49,7 @@ impl Exchange {
             key,
             routes: outputs.peer_routes.clone(),
             offer: outputs.offer.subscribe(),
+            rotation: outputs.rotation.subscribe(),
             caller_reports,
             unread_reports,
             diagnosis: Default::default(),
@@ -139,12 +142,15 @@ impl Exchange {
             addresses: self.addresses.subscribe(),
             caller_reports: self.caller_reports.subscribe(),
         };
+        let trust = local.trust.as_ref();
         let route = PeerRoute {
             name: expected.addressing.host(&local.member.spec.member),
             tls: client.tls.clone(),
+            readers: trust.and_then(|trust| ReaderAuthority::of(&trust.peers).ok()),
             layout: local.stored.layout.clone(),
             reply: Arc::new(move || reporter.reply()),
             offer: self.offer.clone(),
+            rotation: self.rotation.clone(),
             caller_reports: self.caller_reports.clone(),
             calls: self.reads.clone(),
             idle: false,

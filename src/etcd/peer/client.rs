@@ -14,7 +14,8 @@ use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::TlsConnector;
 
 use super::{
-    BODY_LIMIT, CONTROL_PLANE_PATH, FENCE_PATH, PeerTls, REPORT_PATH, ReportReply, ReportRequest,
+    BODY_LIMIT, CONTROL_PLANE_PATH, FENCE_PATH, PeerTls, REPORT_PATH, ROTATION_PATH, ReportReply,
+    ReportRequest, STATUS_LIMIT, STATUS_PATH,
 };
 use crate::{
     etcd::state::{Addressing, FenceRequest, Report},
@@ -74,6 +75,28 @@ impl PeerClient {
         self.post(member, address, CONTROL_PLANE_PATH, &()).await
     }
 
+    /// Tells that master of a rotation of the CA, or asks how far it has come.
+    pub async fn rotation<T: DeserializeOwned>(
+        &self,
+        member: &MemberName,
+        address: IpAddr,
+        request: &impl Serialize,
+    ) -> Result<T, String> {
+        if self.tls.is_none() {
+            return Err("its etcd cluster has no TLS".to_owned());
+        }
+        self.post(member, address, ROTATION_PATH, request).await
+    }
+
+    /// Asks for that master's status and settings.
+    pub async fn status<T: DeserializeOwned>(
+        &self,
+        member: &MemberName,
+        address: IpAddr,
+    ) -> Result<T, String> {
+        self.post(member, address, STATUS_PATH, &()).await
+    }
+
     pub async fn check_own_agent(&self, me: &MemberName) -> Result<()> {
         let answer = self
             .ask(me, Ipv4Addr::LOCALHOST.into(), &ReportRequest::default())
@@ -101,6 +124,10 @@ impl PeerClient {
         path: &str,
         body: &impl Serialize,
     ) -> Result<T, String> {
+        let limit = match path {
+            STATUS_PATH => STATUS_LIMIT,
+            _ => BODY_LIMIT,
+        };
         let exchange = async {
             let name = self.addressing.host(member);
             let request =
@@ -115,9 +142,9 @@ impl PeerClient {
                     let secured = TlsConnector::from(tls.client.clone())
                         .connect(name.try_into()?, stream)
                         .await;
-                    http::send(secured.map_err(refusal)?, request, BODY_LIMIT).await?
+                    http::send(secured.map_err(refusal)?, request, limit).await?
                 }
-                None => http::send(stream, request, BODY_LIMIT).await?,
+                None => http::send(stream, request, limit).await?,
             };
             serde_json::from_slice(&reply)
                 .map_err(|error| anyhow!("its answer is not understood: {error}"))

@@ -1,11 +1,14 @@
 //! Agent to agent: HTTP/1.1 and JSON, under mutual TLS with etcd's peer certificates.
 //!
-//! Version 1 has three requests: `POST /v1/report/<key>`, `/v1/fence/<key>` and
-//! `/v1/control-plane/<key>`. Within a version, fields may be added and readers ignore those they do not know. A change of meaning takes a new
-//! path, served beside the old.
+//! Version 1 has five requests: `POST /v1/report/<key>`, `/v1/fence/<key>`, `/v1/ca-rotation/<key>`,
+//! `/v1/control-plane/<key>` and `/v1/status/<key>`. `readers` has two more for those who are no
+//! member. Within a version, fields may be added, and those that are not known are ignored. A change
+//! of meaning takes a new path, served beside the old.
 
 mod addresses;
 mod client;
+mod readers;
+mod roster;
 mod routes;
 mod server;
 mod tls;
@@ -17,7 +20,9 @@ use std::{
 
 pub use addresses::AddressBook;
 pub use client::PeerClient;
-pub use routes::{CallerReports, PeerRoute, PeerRoutes};
+pub use readers::{Query, QueryHandler, ReaderClient};
+pub use roster::{Answer, Master, Roster};
+pub use routes::{CallerReports, PeerRoute, PeerRoutes, RotationHandler};
 use serde::{Deserialize, Serialize};
 pub use server::PeerServer;
 pub use tls::PeerTls;
@@ -27,7 +32,13 @@ use crate::model::MemberName;
 
 const REPORT_PATH: &str = "/v1/report/";
 const CONTROL_PLANE_PATH: &str = "/v1/control-plane/";
+const ROTATION_PATH: &str = "/v1/ca-rotation/";
 const FENCE_PATH: &str = "/v1/fence/";
+const STATUS_PATH: &str = "/v1/status/";
+/// Every release answers an unknown path with these words.
+const UNKNOWN_ROUTE: &str = "this agent speaks version 1 of the peer protocol";
+/// A status has a row for each addon.
+const STATUS_LIMIT: usize = 1 << 20;
 /// A report is under 8 KiB.
 const BODY_LIMIT: usize = 64 << 10;
 

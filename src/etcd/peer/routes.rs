@@ -13,7 +13,8 @@ use axum::{
 use tokio::sync::watch;
 
 use super::{
-    BODY_LIMIT, CONTROL_PLANE_PATH, FENCE_PATH, PeerTls, REPORT_PATH, ReportReply, ReportRequest,
+    BODY_LIMIT, CONTROL_PLANE_PATH, FENCE_PATH, PeerTls, Query, QueryHandler, REPORT_PATH,
+    ROTATION_PATH, ReportReply, ReportRequest, STATUS_PATH, UNKNOWN_ROUTE,
 };
 use crate::{
     etcd::{
@@ -22,6 +23,7 @@ use crate::{
     },
     host::{HostWriter, SerialBlocking},
     model::{ClusterKey, MemberName},
+    x509::ReaderAuthority,
 };
 
 /// Well above any cluster's size. Callers choose their own names, and forgetting one costs a
@@ -31,18 +33,25 @@ const MAX_CALLERS: usize = 32;
 /// What each machine that has called last said of itself.
 pub type CallerReports = BTreeMap<(MemberName, IpAddr), Report>;
 
+/// Answers a request about a rotation of the CA, from its body. It blocks.
+pub type RotationHandler = Arc<dyn Fn(&[u8]) -> Result<String> + Send + Sync>;
+
 /// One member that this agent answers for.
 #[derive(Clone)]
 pub struct PeerRoute {
     /// The member's DNS name, which callers give in their handshake.
     pub name: String,
     pub tls: Option<PeerTls>,
+    /// Vouches for readers. `None` without the key of a CA.
+    pub readers: Option<ReaderAuthority>,
     /// Where its fences are stored.
     pub layout: Layout,
     /// Reads the volume for each request, since a remembered "blank" is no evidence.
     pub reply: Arc<dyn Fn() -> Result<ReportReply> + Send + Sync>,
     /// What the control-plane loop offers to other masters. It holds keys.
     pub offer: watch::Receiver<Option<String>>,
+    /// From the CA loop. Its requests and replies hold keys.
+    pub rotation: watch::Receiver<Option<RotationHandler>>,
     /// A change here wakes the controller.
     pub caller_reports: watch::Sender<CallerReports>,
     /// A volume that hangs ties up one thread, however often it is asked about.
@@ -58,23 +67,31 @@ pub type PeerRoutes = watch::Sender<BTreeMap<ClusterKey, PeerRoute>>;
 struct Access {
     routes: BTreeMap<ClusterKey, PeerRoute>,
     writer: HostWriter,
+    queries: QueryHandler,
 }
 
 /// A status other than 200, and its text.
-type Rejection = (StatusCode, String);
+pub(super) type Rejection = (StatusCode, String);
 
 /// `routes` are those that this caller may ask about.
-pub fn router(routes: BTreeMap<ClusterKey, PeerRoute>, writer: HostWriter) -> Router {
-    let unknown = (
-        StatusCode::NOT_FOUND,
-        "this agent speaks version 1 of the peer protocol",
-    );
+pub fn router(
+    routes: BTreeMap<ClusterKey, PeerRoute>,
+    writer: HostWriter,
+    queries: QueryHandler,
+) -> Router {
+    let unknown = (StatusCode::NOT_FOUND, UNKNOWN_ROUTE);
     Router::new()
         .route(&format!("{REPORT_PATH}{{key}}"), post(report))
         .route(&format!("{FENCE_PATH}{{key}}"), post(fence))
         .route(&format!("{CONTROL_PLANE_PATH}{{key}}"), post(control_plane))
+        .route(&format!("{ROTATION_PATH}{{key}}"), post(rotation))
+        .route(&format!("{STATUS_PATH}{{key}}"), post(status))
         .fallback(move || async move { unknown })
-        .with_state(Arc::new(Access { routes, writer }))
+        .with_state(Arc::new(Access {
+            routes,
+            writer,
+            queries,
+        }))
 }
 
 async fn report(
@@ -117,14 +134,30 @@ async fn control_plane(
     State(access): State<Arc<Access>>,
     Path(key): Path<String>,
 ) -> Result<String, Rejection> {
-    let route = access.route(&key)?;
-    // Another cluster may have a CA of its own, whose holders are trusted less.
-    if route.tls.is_none() || !route.layout.key.is_main() {
-        let why = "keys are given out only under the TLS of main";
-        return Err((StatusCode::FORBIDDEN, why.to_owned()));
-    }
+    let route = access.route_for_keys(&key)?;
     let offer = route.offer.borrow().clone();
     offer.ok_or_else(|| unavailable(anyhow!("its agent has no control plane ready")))
+}
+
+async fn rotation(
+    State(access): State<Arc<Access>>,
+    Path(key): Path<String>,
+    body: Body,
+) -> Result<String, Rejection> {
+    let route = access.route_for_keys(&key)?;
+    let body = read(body).await?;
+    let handler = route.rotation.borrow().clone();
+    let handler = handler.ok_or_else(|| unavailable(anyhow!("its agent manages no CA")))?;
+    let reply = route.calls.blocking(move || handler(&body));
+    reply.await.map_err(unavailable)
+}
+
+async fn status(
+    State(access): State<Arc<Access>>,
+    Path(key): Path<String>,
+) -> Result<String, Rejection> {
+    access.route(&key)?;
+    (access.queries)(Query::Status).await.map_err(unavailable)
 }
 
 async fn read(body: Body) -> Result<Bytes, Rejection> {
@@ -132,7 +165,7 @@ async fn read(body: Body) -> Result<Bytes, Rejection> {
     bytes.map_err(|error| (StatusCode::PAYLOAD_TOO_LARGE, error.to_string()))
 }
 
-fn unavailable(error: anyhow::Error) -> Rejection {
+pub(super) fn unavailable(error: anyhow::Error) -> Rejection {
     (StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}"))
 }
 
@@ -145,6 +178,16 @@ impl Access {
         }
         let why = "its agent is not ready for this cluster, or requires TLS";
         Err((StatusCode::FORBIDDEN, why.to_owned()))
+    }
+
+    /// Another cluster than `main` may have a CA of its own, whose holders are trusted less.
+    fn route_for_keys(&self, key: &str) -> Result<PeerRoute, Rejection> {
+        let route = self.route(key)?;
+        if route.tls.is_none() || !route.layout.key.is_main() {
+            let why = "keys are given out only under the TLS of main";
+            return Err((StatusCode::FORBIDDEN, why.to_owned()));
+        }
+        Ok(route)
     }
 }
 

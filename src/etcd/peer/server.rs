@@ -17,14 +17,20 @@ use tokio::{
     sync::Semaphore,
     time::timeout,
 };
-use tokio_rustls::LazyConfigAcceptor;
+use tokio_rustls::{LazyConfigAcceptor, server::TlsStream};
 use tracing::debug;
 
-use super::{BODY_LIMIT, PeerRoutes, routes::router};
+use super::{
+    BODY_LIMIT, PeerRoutes, QueryHandler,
+    readers::{self, READER_LIFETIME, READER_NAME},
+    routes::router,
+};
 use crate::{host::HostWriter, http};
 
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(3);
 const MAX_CONNECTIONS: usize = 256;
+/// Readers stay longer, and must not keep the other agents out.
+const MAX_READERS: usize = 32;
 /// The first byte of a TLS connection.
 const TLS_HANDSHAKE: u8 = 0x16;
 
@@ -48,47 +54,91 @@ impl PeerServer {
     }
 
     /// `writer` stores the fences that peers ask for.
-    pub async fn serve(self, writer: HostWriter) {
+    pub async fn serve(self, writer: HostWriter, queries: QueryHandler) {
         let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        let gate = Arc::new(Gate {
+            routes: self.routes,
+            writer,
+            queries,
+            reader_permits: Semaphore::new(MAX_READERS),
+        });
         while let Ok(permit) = permits.clone().acquire_owned().await {
             let (stream, caller) = http::accept(&self.listener).await;
-            let connection = admit(stream, self.routes.clone(), writer.clone());
+            let gate = gate.clone();
             tokio::spawn(async move {
-                if let Ok(Err(error)) = timeout(CONNECTION_LIFETIME, connection).await {
+                let admitted = timeout(CONNECTION_LIFETIME, gate.admit(stream)).await;
+                drop(permit);
+                let served = match admitted {
+                    Ok(Ok(Some(reader))) => gate.serve_reader(reader).await,
+                    Ok(Err(error)) => Err(error),
+                    Ok(Ok(None)) | Err(_) => Ok(()),
+                };
+                if let Err(error) = served {
                     debug!("peer {caller}: {error:#}");
                 }
-                drop(permit);
             });
         }
     }
 }
 
-async fn admit(stream: TcpStream, routes: PeerRoutes, writer: HostWriter) -> Result<()> {
-    stream.set_nodelay(true)?;
-    let mut first = [0];
-    stream.peek(&mut first).await?;
-    let mut routes = routes.borrow().clone();
-    if first != [TLS_HANDSHAKE] {
-        routes.retain(|_, route| route.tls.is_none());
-        return serve_one_request(stream, router(routes, writer)).await;
+/// What all connections share.
+struct Gate {
+    routes: PeerRoutes,
+    writer: HostWriter,
+    queries: QueryHandler,
+    reader_permits: Semaphore,
+}
+
+impl Gate {
+    /// Serves an agent. A reader's connection is given back after its handshake.
+    async fn admit(&self, stream: TcpStream) -> Result<Option<TlsStream<TcpStream>>> {
+        stream.set_nodelay(true)?;
+        let mut first = [0];
+        stream.peek(&mut first).await?;
+        let mut routes = self.routes.borrow().clone();
+        let router = |routes| router(routes, self.writer.clone(), self.queries.clone());
+        if first != [TLS_HANDSHAKE] {
+            routes.retain(|_, route| route.tls.is_none());
+            serve_one_request(stream, router(routes)).await?;
+            return Ok(None);
+        }
+
+        let handshake = LazyConfigAcceptor::new(Acceptor::default(), stream).await?;
+        let hello = handshake.client_hello();
+        if hello.server_name() == Some(READER_NAME) {
+            let (_, tls, readers) = routes
+                .iter()
+                .filter_map(|(key, it)| Some((key, it.tls.as_ref()?, it.readers.as_ref()?)))
+                .min_by_key(|(key, ..)| key.rank())
+                .context("it is a reader, and this agent has no CA's key")?;
+            return Ok(Some(handshake.into_stream(tls.server_for(readers)?).await?));
+        }
+
+        // Each cluster may have a CA of its own, so the name in the handshake picks the cluster.
+        // Only its first label counts, so that a caller with another DNS suffix learns of that from
+        // our certificate.
+        let asked = hello.server_name().map(first_label);
+        let (key, route) = routes
+            .into_iter()
+            .find(|(_, route)| Some(first_label(&route.name)) == asked)
+            .context("it asks for a member that is not here")?;
+        let tls = route
+            .tls
+            .as_ref()
+            .context("it speaks TLS, and this agent does not")?;
+        let stream = handshake.into_stream(tls.server.clone()).await?;
+        serve_one_request(stream, router([(key, route)].into())).await?;
+        Ok(None)
     }
 
-    // Each cluster may have a CA of its own, so the name in the handshake picks the cluster. Only
-    // its first label counts, so that a caller with another DNS suffix learns of that from our
-    // certificate.
-    let handshake = LazyConfigAcceptor::new(Acceptor::default(), stream).await?;
-    let hello = handshake.client_hello();
-    let asked = hello.server_name().map(first_label);
-    let (key, route) = routes
-        .into_iter()
-        .find(|(_, route)| Some(first_label(&route.name)) == asked)
-        .context("it asks for a member that is not here")?;
-    let tls = route
-        .tls
-        .as_ref()
-        .context("it speaks TLS, and this agent does not")?;
-    let stream = handshake.into_stream(tls.server.clone()).await?;
-    serve_one_request(stream, router([(key, route)].into(), writer)).await
+    async fn serve_reader(&self, stream: TlsStream<TcpStream>) -> Result<()> {
+        let _permit = self
+            .reader_permits
+            .try_acquire()
+            .context("too many readers")?;
+        let request = serve_one_request(stream, readers::router(self.queries.clone()));
+        timeout(READER_LIFETIME, request).await?
+    }
 }
 
 fn first_label(name: &str) -> &str {
@@ -138,9 +188,11 @@ mod tests {
         let route = PeerRoute {
             name: String::new(),
             tls: None,
+            readers: None,
             layout: Layout::sample("/", 0),
             reply,
             offer: tokio::sync::watch::channel(None).1,
+            rotation: tokio::sync::watch::channel(None).1,
             caller_reports: Default::default(),
             calls: Default::default(),
             idle: false,
@@ -154,7 +206,8 @@ mod tests {
             port: listener.local_addr().unwrap().port(),
             tls: None,
         };
-        tokio::spawn(PeerServer { listener, routes }.serve(writer));
+        let queries: QueryHandler = Arc::new(|_| Box::pin(std::future::pending()));
+        tokio::spawn(PeerServer { listener, routes }.serve(writer, queries));
 
         let me = "a".parse().unwrap();
         let answers =

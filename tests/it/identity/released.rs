@@ -31,6 +31,19 @@ fn agents_of_the_last_release_work_beside_new_ones() {
     masters.wait_until_converged("a,b,c");
     assert_eq!(masters.etcd_processes("a,b,c"), processes);
 
+    // The old agents lack the requests for a status, and refuse a reader.
+    let view = masters.kubeboot("a", "status --cluster");
+    assert!(!view.expect_says("too old to ask").succeeded());
+    let reader = "/root/reader.pem";
+    masters
+        .kubeboot("a", &format!("pki reader {reader}"))
+        .text();
+    let name = host_name("b");
+    let report = masters.node("a").run(&format!(
+        "curl -sS -m 20 -X POST --cacert {reader} --cert {reader} https://{name}:3984/v1/report/main"
+    ));
+    assert!(!report.succeeded(), "{report}");
+
     // An old leader's agent replaces a member for a new one, and the other way round.
     for (leader, is_released) in [("b", false), ("a", true)] {
         masters.make_leader(leader, "a,b,c");
