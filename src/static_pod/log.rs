@@ -8,9 +8,9 @@ use serde::Deserialize;
 use crate::{host::Host, model::HostPath};
 
 /// Where kubelet keeps the logs, unless its `podLogsDir` says otherwise.
-const POD_LOGS: &str = "/var/log/pods";
+pub const POD_LOGS: &str = "/var/log/pods";
 /// kubelet links each log from here, wherever it is kept.
-const LOG_LINKS: &str = "/var/log/containers";
+pub const LOG_LINKS: &str = "/var/log/containers";
 
 /// Enough for a log that does not end in a stack trace.
 const TAIL: u64 = 64 << 10;

@@ -15,5 +15,5 @@ pub use link::{
     APP_LABEL, KUBELET_CLEAN_UP, MANIFESTS, Runner, SCRATCH_NAMESPACE, StaticPod,
     has_stopped_within, is_listening,
 };
-pub use log::PodLog;
+pub use log::{LOG_LINKS, POD_LOGS, PodLog};
 pub use resources::PodResources;
