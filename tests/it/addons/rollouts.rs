@@ -5,6 +5,7 @@ use serde_json::json;
 use super::fixture::*;
 use crate::fixtures::{commands, wait_for_status};
 use crate::lab::{Process, eventually};
+use crate::operating::dashboard;
 
 const GOOD: &str = "lab.invalid/pause:1";
 const MISSING: &str = "lab.invalid/missing:1";
@@ -129,6 +130,7 @@ fn a_missing_image_is_shown_keeps_what_the_old_pods_use_and_is_rolled_back_on_re
     wait_for_outcomes(&scene, "1:healthy 2:failed");
     assert!(image(&scene) == GOOD && scene.record("").unwrap()["id"] == "v1");
     assert!(metrics().contains(&scene.fill("kubeboot_addon_rolled_back{addon=\"NS\"} 1")));
+    dashboard::expect_series(&metrics(), |it| it.starts_with(dashboard::OF_ADDONS));
 
     scene.publish(&release(3, GOOD));
     expect_objects_of(&scene, &["v3"]);

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::dashboard;
 use crate::fixtures::*;
 use crate::lab::{Node, eventually};
 
@@ -64,11 +65,9 @@ fn status_says_what_is_awaited_and_then_that_the_node_has_converged() {
 
     let metrics = eventually("a backup is verified", || {
         let (_, metrics) = get(&node, "/metrics");
-        (sample(
-            &metrics,
-            r#"kubeboot_backup_verified_timestamp_seconds{etcd="main"}"#,
-        ) > 0.0)
-            .then_some(metrics)
+        let verified = r#"kubeboot_backup_verified_timestamp_seconds{etcd="main"}"#;
+        let has_read_the_stream = metrics.contains("kubeboot_backup_unstored_seconds{");
+        (sample(&metrics, verified) > 0.0 && has_read_the_stream).then_some(metrics)
     });
     assert_eq!(
         sample(&metrics, r#"kubeboot_etcd_quorum_margin{etcd="main"}"#),
@@ -88,6 +87,8 @@ fn status_says_what_is_awaited_and_then_that_the_node_has_converged() {
     }
 
     promtool_accepts_the_metrics_and_the_rules(&node, &metrics);
+    dashboard::expect_valid_queries(&node);
+    dashboard::expect_series(&metrics, |series| !series.starts_with(dashboard::OF_ADDONS));
 
     node.sh("kubeboot backup create main --etcd-backup-store file:///var/backups");
     node.sh(&format!("echo 'clusterID: oops' >>{CONFIG}"));
