@@ -17,7 +17,7 @@ use tracing_subscriber::{
     prelude::*,
 };
 
-use super::args::Output;
+use super::{args::Output, journald::StandardError};
 use crate::{
     config::LogFormat,
     model::join,
@@ -34,7 +34,9 @@ pub fn print(result: impl Display) {
 
 /// Prints the error that ends a command.
 pub fn complain(error: &anyhow::Error) {
-    writeln!(stderr(), "kubeboot: {error:#}").ok();
+    let message = format!("kubeboot: {error:#}\n");
+    let mut writer = StandardError::new().at(Level::ERROR);
+    writer.write_all(message.as_bytes()).ok();
 }
 
 /// Prints a report, and gives its exit code.
@@ -112,8 +114,8 @@ pub fn start_logging(verbosity: u8, format: LogFormat, file: Option<File>) {
         .with_default(Level::INFO)
         .with_targets([("kubeboot", Level::TRACE), ("channels", Level::TRACE)]);
     let writer = match file {
-        Some(file) => BoxMakeWriter::new(stderr.and(Arc::new(file))),
-        None => BoxMakeWriter::new(stderr),
+        Some(file) => BoxMakeWriter::new(StandardError::new().and(Arc::new(file))),
+        None => BoxMakeWriter::new(StandardError::new()),
     };
     let lines = tracing_subscriber::fmt::layer()
         .with_target(false)
