@@ -1,9 +1,12 @@
 //! Where endpoints and secrets come from.
 
-use std::{collections::BTreeMap, env};
+use std::{collections::BTreeMap, env, fs};
 
 use anyhow::{Context, Result, ensure};
 use url::Url;
+
+/// As for the files that the agent reads.
+const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// A program's variables, and the files that they name. Both methods may block.
 pub trait Environment: Send + Sync {
@@ -30,7 +33,16 @@ impl Environment for ProcessEnvironment {
 
     #[allow(clippy::disallowed_methods, reason = "the path is this process's own")]
     fn read_file(&self, path: &str) -> Result<String> {
-        std::fs::read_to_string(path).with_context(|| format!("cannot read {path}"))
+        let read = || {
+            let found = fs::metadata(path)?;
+            ensure!(found.is_file(), "it is not a regular file");
+            ensure!(
+                found.len() <= MAX_FILE_BYTES,
+                "it is larger than the limit of 1 MiB"
+            );
+            Ok(fs::read_to_string(path)?)
+        };
+        read().with_context(|| format!("cannot read {path}"))
     }
 }
 

@@ -50,7 +50,10 @@ pub fn claims_by_prefix(
     for (label, value) in labels {
         if let Some(key) = label.strip_prefix(prefix) {
             let named = |problem: String| format!("tag {label:?} = {value:?}: {problem}");
-            claims.insert(key.parse().map_err(named)?, decode(value).map_err(named)?);
+            let claim = decode(value).map_err(named)?;
+            if claims.insert(key.parse().map_err(named)?, claim).is_some() {
+                return Err(named("another tag names the same etcd cluster".to_owned()));
+            }
         }
     }
     Ok(claims)
@@ -111,6 +114,13 @@ mod tests {
         let keys = written.each_ref().map(marker_key);
         assert_eq!(keys, ["kubeboot-formatted", "kubeboot-founded-events"]);
         assert_eq!(markers(&keys), written.into());
+    }
+
+    #[test]
+    fn two_labels_that_differ_by_a_space_are_not_one_claim() {
+        let labels = sample(&[("etcd/main", "a/a,b"), ("etcd/main ", "b/a,b")]);
+        let claims = claims_by_prefix(&labels, "etcd/", listed_claim);
+        assert!(claims.unwrap_err().contains("another tag"));
     }
 
     #[test]

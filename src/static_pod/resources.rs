@@ -7,6 +7,8 @@ use serde_json::Value;
 use crate::model::HostPath;
 
 const NAMESPACE: &str = "kube-system";
+/// Values can take a hundred times the memory of their text, so a longer manifest is only searched.
+const MAX_PARSED_BYTES: usize = 1 << 20;
 /// Where etcd listens when it is not told.
 const DEFAULT_PORTS: [(&str, u16); 2] = [("listen-client-urls", 2379), ("listen-peer-urls", 2380)];
 /// etcd's settings, and then etcd-manager's.
@@ -79,6 +81,9 @@ impl PodResources {
 
 /// kubelet takes JSON and YAML, whatever the file is called.
 pub(super) fn documents(text: &str) -> Option<Vec<Value>> {
+    if text.len() > MAX_PARSED_BYTES {
+        return None;
+    }
     match serde_json::from_str(text) {
         Ok(document) => Some(vec![document]),
         Err(_) => serde_saphyr::from_multiple(text).ok(),

@@ -20,6 +20,8 @@ use crate::{
 const HEADER: usize = 16;
 const ELEMENT: usize = 16;
 const META_BYTES: u64 = 80;
+/// Where a meta page has the checksum of its fields.
+pub(super) const CHECKSUM: usize = 72;
 const BRANCH: u16 = 1;
 const LEAF: u16 = 2;
 /// Bounds that only a damaged file, or one that etcd is rewriting, can reach.
@@ -27,6 +29,7 @@ const MAX_DEPTH: usize = 16;
 const MAX_PAGE_BYTES: u64 = 64 << 20;
 /// The buckets that are read whole have a few dozen entries.
 const MAX_LEAVES: usize = 64;
+const MAX_LEAF_BYTES: usize = 256 << 10;
 
 /// A member as the bucket `members` has it.
 #[derive(Deserialize)]
@@ -84,32 +87,19 @@ pub fn read_members(host: &Host, path: &HostPath) -> Option<Vec<StoredMember>> {
 /// Whether it can be read, and no key was ever put in it. Its size says nothing: etcd makes it 16
 /// MiB at once.
 pub fn is_unused(host: &Host, path: &HostPath) -> bool {
-    let Some(tree) = open(host, path) else {
-        return false;
-    };
-    let has_no_keys = tree.read_bucket(b"key").is_some_and(|keys| keys.is_empty());
-    has_no_keys && (!tree.buckets.contains_key(&b"key"[..]) || tree.revision() == Some(1))
+    open(host, path).is_some_and(|tree| tree.is_unused())
 }
 
 fn open(host: &Host, path: &HostPath) -> Option<Tree> {
-    let file = host.open_file(path).ok()??;
-    let first = read(&file, 0, META_BYTES)?;
-    let page_size = u32::from_ne_bytes(at(&first, HEADER + 8)?).into();
-    // The first two pages are written in turn, and the one with the later transaction counts.
-    let (_, root) = read_meta(&file, 0).max(read_meta(&file, page_size))?;
-    let mut tree = Tree {
-        file,
-        page_size,
-        buckets: Entries::new(),
-    };
-    tree.buckets = tree.read_all(tree.page(root)?)?;
-    Some(tree)
+    Tree::new(host.open_file(path).ok()??)
 }
 
 /// The transaction and the root page that a meta page names.
 fn read_meta(file: &File, offset: u64) -> Option<(u64, u64)> {
     let bytes = read(file, offset, META_BYTES)?;
-    if at(&bytes, HEADER)? != BBOLT_MAGIC.to_ne_bytes() {
+    // etcd too passes over a page that is torn or damaged, and starts from the other.
+    let is_whole = meta_checksum(&bytes)?.to_ne_bytes() == at(&bytes, CHECKSUM)?;
+    if at(&bytes, HEADER)? != BBOLT_MAGIC.to_ne_bytes() || !is_whole {
         return None;
     }
     let transaction = u64::from_ne_bytes(at(&bytes, HEADER + 48)?);
@@ -117,17 +107,45 @@ fn read_meta(file: &File, offset: u64) -> Option<(u64, u64)> {
     Some((transaction, root))
 }
 
+/// The 64-bit FNV-1a hash of a meta page's fields.
+pub(super) fn meta_checksum(page: &[u8]) -> Option<u64> {
+    let mut hash: u64 = 0xcbf2_9ce4_8422_2325;
+    for byte in page.get(HEADER..CHECKSUM)? {
+        hash = (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);
+    }
+    Some(hash)
+}
+
 /// A bucket's keys and values.
 type Entries = BTreeMap<Vec<u8>, Vec<u8>>;
 
 /// An open database, at its newest transaction.
-struct Tree {
+pub(super) struct Tree {
     file: File,
     page_size: u64,
     buckets: Entries,
 }
 
 impl Tree {
+    pub fn new(file: File) -> Option<Self> {
+        let first = read(&file, 0, META_BYTES)?;
+        let page_size = u32::from_ne_bytes(at(&first, HEADER + 8)?).into();
+        // The first two pages are written in turn, and the one with the later transaction counts.
+        let (_, root) = read_meta(&file, 0).max(read_meta(&file, page_size))?;
+        let mut tree = Self {
+            file,
+            page_size,
+            buckets: Entries::new(),
+        };
+        tree.buckets = tree.read_all(tree.page(root)?)?;
+        Some(tree)
+    }
+
+    pub fn is_unused(&self) -> bool {
+        let has_no_keys = self.read_bucket(b"key").is_some_and(|keys| keys.is_empty());
+        has_no_keys && (!self.buckets.contains_key(&b"key"[..]) || self.revision() == Some(1))
+    }
+
     /// A page with its overflow pages.
     fn page(&self, id: u64) -> Option<Vec<u8>> {
         let offset = id.checked_mul(self.page_size)?;
@@ -179,12 +197,12 @@ impl Tree {
     }
 
     /// The outer `None` is for a bucket that cannot be read.
-    fn version(&self) -> Option<Option<semver::Version>> {
+    pub fn version(&self) -> Option<Option<semver::Version>> {
         let version = self.read_bucket(b"cluster")?.remove(&b"clusterVersion"[..]);
         Some(version.and_then(|text| parse_version(str::from_utf8(&text).ok()?)))
     }
 
-    fn revision(&self) -> Option<i64> {
+    pub fn revision(&self) -> Option<i64> {
         let revision = |bytes: &[u8]| at(bytes, 0).map(i64::from_be_bytes);
         let keys = self.last_leaf(self.buckets.get(&b"key"[..])?)?;
         let newest = entries(&keys).last().and_then(|(key, _)| revision(key));
@@ -192,12 +210,14 @@ impl Tree {
         let meta = self.read_bucket(b"meta")?;
         let compactions = meta.iter().filter(|(key, _)| key.ends_with(b"CompactRev"));
         let compacted = compactions.filter_map(|(_, value)| revision(value)).max();
-        Some(newest.max(compacted).unwrap_or(1))
+        let newest = newest.unwrap_or(1);
+        // No key has an earlier revision than an empty database.
+        (newest >= 1).then(|| newest.max(compacted.unwrap_or(1)))
     }
 
     /// Raft's own list counts, since the bucket `members` goes wrong in etcd 3.5: it misses
     /// promotions, and after a crash it keeps some of the members that --force-new-cluster drops.
-    fn voters(&self) -> Option<Vec<StoredMember>> {
+    pub fn voters(&self) -> Option<Vec<StoredMember>> {
         let mut members = Vec::new();
         for value in self.read_bucket(b"members")?.values() {
             members.push(serde_json::from_slice::<StoredMember>(value).ok()?);
@@ -245,7 +265,7 @@ fn read_leaf(page: &[u8]) -> Option<Entries> {
     let size: usize = entries(page)
         .map(|(key, value)| key.len() + value.len())
         .sum();
-    if size > page.len() {
+    if size > page.len().min(MAX_LEAF_BYTES) {
         return None;
     }
     Some(
@@ -286,129 +306,5 @@ fn read(file: &File, offset: u64, length: u64) -> Option<Vec<u8>> {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::host::{HostWriter, PUBLIC};
-
-    const PAGE: usize = 4096;
-
-    /// A leaf that claims `count` entries, and holds these.
-    fn leaf(count: u16, entries: &[(&[u8], &[u8])]) -> Vec<u8> {
-        let mut page = [
-            &[0; 8][..],
-            &LEAF.to_ne_bytes(),
-            &count.to_ne_bytes(),
-            &[0; 4],
-        ]
-        .concat();
-        let mut contents = Vec::new();
-        for (index, (key, value)) in entries.iter().enumerate() {
-            let position = (entries.len() - index) * ELEMENT + contents.len();
-            page.extend(
-                [0, position, key.len(), value.len()]
-                    .into_iter()
-                    .flat_map(|n| (n as u32).to_ne_bytes()),
-            );
-            contents.extend([*key, *value].concat());
-        }
-        [page, contents].concat()
-    }
-
-    fn inline(page: Vec<u8>) -> Vec<u8> {
-        [vec![0; 16], page].concat()
-    }
-
-    /// Reads a file whose pages from the third on are `pages`. The first of them lists the buckets.
-    fn read_file<T>(pages: &[Vec<u8>], read: impl Fn(&Host, &HostPath) -> T) -> T {
-        let mut file = [
-            &[0; HEADER][..],
-            &BBOLT_MAGIC.to_ne_bytes(),
-            &[0; 4],
-            &(PAGE as u32).to_ne_bytes(),
-        ]
-        .concat();
-        file.resize(HEADER + 16, 0);
-        file.extend(2u64.to_ne_bytes());
-        file.resize(2 * PAGE, 0);
-        for page in pages {
-            file.extend(page);
-            file.resize(file.len().next_multiple_of(PAGE), 0);
-        }
-        let root = tempfile::tempdir().unwrap();
-        let path = HostPath::new("/db");
-        let host = Host::new(root.path(), false).unwrap();
-        HostWriter::new(host.clone())
-            .write(&path, &file, PUBLIC)
-            .unwrap();
-        read(&host, &path)
-    }
-
-    fn is_unused_with(keys: Vec<u8>) -> bool {
-        read_file(
-            &[leaf(
-                2,
-                &[(b"key", &inline(keys)), (b"meta", &inline(leaf(0, &[])))],
-            )],
-            is_unused,
-        )
-    }
-
-    #[test]
-    fn a_list_of_buckets_that_has_split_is_read_whole() {
-        let mut branch = [
-            &[0; 8][..],
-            &BRANCH.to_ne_bytes(),
-            &2u16.to_ne_bytes(),
-            &[0; 4],
-        ]
-        .concat();
-        for child in [3u64, 4] {
-            branch.extend([[0; 8], child.to_ne_bytes()].concat());
-        }
-        let keys = inline(leaf(1, &[(&7i64.to_be_bytes(), b"value")]));
-        let meta = inline(leaf(1, &[(b"finishedCompactRev", &9i64.to_be_bytes())]));
-        let pages = [
-            branch,
-            leaf(1, &[(b"key", &keys)]),
-            leaf(1, &[(b"meta", &meta)]),
-        ];
-        assert_eq!(read_file(&pages, read_revision), Some(9));
-    }
-
-    /// `members` lists 1 and 2 as voters, and 3 as a learner.
-    fn voters_with(conf_state: &str) -> Vec<u64> {
-        let members = leaf(
-            3,
-            &[
-                (b"1", br#"{"id":1,"peerURLs":[]}"#),
-                (b"2", br#"{"id":2,"peerURLs":[]}"#),
-                (b"3", br#"{"id":3,"peerURLs":[],"isLearner":true}"#),
-            ],
-        );
-        let meta = leaf(1, &[(b"confState", conf_state.as_bytes())]);
-        let buckets = leaf(
-            2,
-            &[(b"members", &inline(members)), (b"meta", &inline(meta))],
-        );
-        let voters = read_file(&[buckets], |host, path| open(host, path)?.voters()).unwrap();
-        voters.iter().map(|voter| voter.id).collect()
-    }
-
-    #[test]
-    fn rafts_list_of_voters_counts_unless_it_is_missing_or_of_another_cluster() {
-        assert_eq!(
-            voters_with(r#"{"voters":[1,2,3],"auto_leave":false}"#),
-            [1, 2, 3]
-        );
-        assert_eq!(voters_with(r#"{"voters":[2],"auto_leave":false}"#), [2]);
-        assert_eq!(voters_with(r#"{"voters":[7],"auto_leave":false}"#), [1, 2]);
-        assert_eq!(voters_with(""), [1, 2]);
-    }
-
-    #[test]
-    fn keys_that_cannot_be_read_are_not_taken_for_none() {
-        assert!(is_unused_with(leaf(0, &[])));
-        assert!(!is_unused_with(leaf(1, &[(&7i64.to_be_bytes(), b"value")])));
-        assert!(!is_unused_with(leaf(3, &[])));
-    }
-}
+#[path = "bbolt_tests.rs"]
+mod tests;

@@ -12,8 +12,9 @@ use anyhow::Result;
 use super::Damaged;
 use crate::model::Recipient;
 
-/// age reads a header of any length. One for the most recipients that we allow has 2 KiB.
-const MAX_HEADER_BYTES: u64 = 64 << 10;
+/// age reads a header of any length, in a time that grows with its square. One for the most
+/// recipients that we allow has 2 KiB.
+const MAX_HEADER_BYTES: u64 = 4 << 10;
 
 /// A file is intact as far as is known, but none of the identities at hand opens it.
 #[derive(Debug, thiserror::Error)]
@@ -117,5 +118,27 @@ impl<W: Write> Write for Sealer<W> {
             Self::Clear(output) => output.flush(),
             Self::Encrypting(writer) => writer.flush(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[allow(deprecated, reason = "backups are encrypted to this kind of key")]
+    fn a_header_for_the_most_recipients_is_within_the_limit() {
+        // Sixteen, and the masters' own.
+        let keys = Vec::from_iter((0..17).map(|_| Identity::generate()));
+        let recipients = Vec::from_iter(keys.iter().map(|key| Recipient(key.to_public())));
+        let mut sealer = Sealer::new(&recipients, Vec::new()).unwrap();
+        sealer.write_all(b"text").unwrap();
+        let sealed = sealer.finish().unwrap();
+        let identities = Identities {
+            keys,
+            are_given: true,
+        };
+        let plain = identities.decrypt(&sealed[..]).unwrap();
+        assert_eq!(io::read_to_string(plain).unwrap(), "text");
     }
 }

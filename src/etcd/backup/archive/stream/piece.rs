@@ -22,6 +22,9 @@ const FORMAT_VERSION: u32 = 1;
 pub const MAX_TRANSACTION_BYTES: usize = 8 << 20;
 /// Of a file, and of what it decompresses to. A piece that we write has at most a third of it.
 pub(super) const MAX_PIECE_BYTES: usize = 32 << 20;
+/// Transactions and changes together. An empty one takes two bytes in a file, and forty times that
+/// in memory. A piece that we write has at most a tenth of it.
+const MAX_ENTRIES: usize = 1_000_000;
 /// It is paid for on a master with every write, so it is lower than a snapshot's.
 const LEVEL: u32 = 1;
 /// Roughly what a change takes in memory beside its key and value.
@@ -112,6 +115,31 @@ struct Versioned {
     format_version: u32,
 }
 
+/// A list of `()` counts its items, and takes no memory.
+#[derive(Clone, PartialEq, Message)]
+struct TransactionCount {
+    #[prost(message, repeated, tag = "4")]
+    transactions: Vec<()>,
+}
+
+/// Protobuf merges all the transactions into a field that is not repeated.
+#[derive(Clone, PartialEq, Message)]
+struct ChangeCount {
+    #[prost(message, required, tag = "4")]
+    merged: Changes,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Changes {
+    #[prost(message, repeated, tag = "3")]
+    changes: Vec<()>,
+}
+
+fn count_entries(plain: &[u8]) -> Result<usize> {
+    let transactions = TransactionCount::decode(plain)?.transactions.len();
+    Ok(transactions + ChangeCount::decode(plain)?.merged.changes.len())
+}
+
 impl Piece {
     /// The name and the bytes of a piece with these transactions, of which there is at least one.
     pub(super) fn seal(
@@ -174,6 +202,10 @@ impl Piece {
         let Versioned { format_version } =
             Versioned::decode(plain.clone()).context("it is damaged")?;
         check_format_version("it", format_version.into(), FORMAT_VERSION)?;
+        ensure!(
+            count_entries(&plain).context("it is damaged")? <= MAX_ENTRIES,
+            "it holds more than the limit of {MAX_ENTRIES} transactions and changes"
+        );
         let piece = Self::decode(plain).context("it is damaged")?;
         let revisions = piece.transactions.iter().map(|it| it.revision);
         ensure!(
@@ -196,4 +228,22 @@ fn decompress(input: impl Read) -> Result<Bytes> {
         MAX_PIECE_BYTES >> 20
     );
     Ok(plain.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn entries_are_counted_over_all_transactions() {
+        let transaction = |count| Transaction {
+            changes: vec![Change::default(); count],
+            ..Transaction::default()
+        };
+        let piece = Piece {
+            transactions: vec![transaction(3), transaction(0), transaction(4)],
+            ..Piece::default()
+        };
+        assert_eq!(count_entries(&piece.encode_to_vec()).unwrap(), 10);
+    }
 }
