@@ -7,7 +7,7 @@ use tokio::{sync::watch, time::Instant};
 
 use crate::{
     host::{Host, HostWriter, PUBLIC, SerialBlocking, blocking},
-    model::{HostPath, VolumeId, VolumeState},
+    model::{HostPath, PeerAddresses, Standings, VolumeId, VolumeState},
     reconcile::{
         Action, Assessment, Change, Condition, Executor, Outcome, Plan, Planner, Subject, changed,
     },
@@ -19,6 +19,8 @@ const UNIT: &str = "kubelet.service";
 const STAMP: &str = "/run/kubeboot/started-kubelet";
 /// How long after the first mount kubelet waits for volumes that are still coming.
 const TIMEOUT: Duration = Duration::from_secs(120);
+/// How long after the first mount kubelet waits for the other masters to be asked.
+const ASKING_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The state of each of this master's volumes.
 type Volumes = BTreeMap<VolumeId, VolumeState>;
@@ -28,6 +30,8 @@ pub struct KubeletPlanner {
     host: Host,
     /// `None` on a worker.
     volumes: Option<watch::Receiver<Volumes>>,
+    /// `None` on a worker.
+    masters: Option<Masters>,
     first_mount: Option<Instant>,
     /// Nothing is left to do until the next boot.
     is_done: bool,
@@ -35,15 +39,39 @@ pub struct KubeletPlanner {
     serial: SerialBlocking,
 }
 
+/// What shows whether this master is retired.
+pub struct Masters {
+    pub standings: watch::Receiver<Standings>,
+    pub addresses: watch::Receiver<Option<PeerAddresses>>,
+}
+
 impl KubeletPlanner {
     pub fn new(host: Host, volumes: Option<watch::Receiver<Volumes>>) -> Self {
         Self {
             host,
             volumes,
+            masters: None,
             first_mount: None,
             is_done: false,
             serial: SerialBlocking::default(),
         }
+    }
+
+    pub fn among(self, masters: Masters) -> Self {
+        let masters = Some(masters);
+        Self { masters, ..self }
+    }
+
+    /// kubelet would register the Node of a retired master again.
+    fn objection(&mut self) -> Option<KubeletCondition> {
+        let masters = self.masters.as_mut()?;
+        let standings = masters.standings.borrow_and_update();
+        if standings.is_retired() {
+            return Some(KubeletCondition::Retired);
+        }
+        let is_unasked = standings.is_unasked(masters.addresses.borrow().as_ref()?);
+        let is_early = self.first_mount?.elapsed() < ASKING_TIMEOUT;
+        (is_unasked && is_early).then_some(KubeletCondition::ForMasters)
     }
 
     /// Looks at the volumes, and notes the time of the first mount.
@@ -68,6 +96,10 @@ pub struct StartKubelet;
 pub enum KubeletCondition {
     #[error("for the volumes, before starting {UNIT}")]
     ForVolumes,
+    #[error("for the other masters to be asked, before starting {UNIT}")]
+    ForMasters,
+    #[error("this master is retired, so {UNIT} is not started")]
+    Retired,
     /// Holds the unit's load state, such as `masked`.
     #[error("{UNIT} is {0}, so it is not started")]
     NoUnit(String),
@@ -144,12 +176,19 @@ impl Planner for KubeletPlanner {
         let host = self.host.clone();
         let unit = self.serial.blocking(move || observe_unit(&host)).await?;
         self.is_done = unit == Unit::LeaveAlone;
-        Ok(decide(unit, are_volumes_ready))
+        let plan = decide(unit, are_volumes_ready);
+        match self.objection() {
+            Some(why) if !plan.actions.is_empty() => Ok(Plan::noting(Subject::Kubelet, why)),
+            _ => Ok(plan),
+        }
     }
 
     async fn triggered(&mut self) {
-        match &mut self.volumes {
-            Some(volumes) if !self.is_done => changed(volumes).await,
+        match (&mut self.volumes, &mut self.masters) {
+            (Some(volumes), Some(masters)) if !self.is_done => tokio::select! {
+                () = changed(volumes) => {}
+                () = changed(&mut masters.standings) => {}
+            },
             _ => std::future::pending().await,
         }
     }
@@ -175,7 +214,8 @@ impl Action for StartKubelet {
 impl Condition for KubeletCondition {
     fn assess(&self) -> Assessment {
         match self {
-            Self::ForVolumes => Assessment::Waiting(None),
+            Self::ForVolumes | Self::ForMasters => Assessment::Waiting(None),
+            Self::Retired => Assessment::Skipped(None),
             Self::NoUnit(state) => {
                 let remedy = match state.as_str() {
                     "masked" => format!("run: systemctl unmask {UNIT}"),

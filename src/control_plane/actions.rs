@@ -14,7 +14,7 @@ use crate::{
     cri::PodContainer,
     etcd::backup::BackupJob,
     host::FileEdit,
-    model::{KubernetesVersion, Mount},
+    model::{HostPath, KubernetesVersion, Mount, NodeIdentity, join},
     reconcile::{Action, Change, Plan, Timeout},
 };
 
@@ -68,6 +68,9 @@ pub enum ControlPlaneAction {
     },
     Restart(Component, PodContainer),
     Backup(BackupJob),
+    /// Stops kubelet and the three pods for good, and moves these files away.
+    ShutDown(Vec<HostPath>),
+    DeleteNode(NodeIdentity),
     /// Replaces the cluster's record, unless someone else has written it since it was read.
     Record {
         record: ClusterRecord,
@@ -131,6 +134,20 @@ impl Action for ControlPlaneAction {
                 "take a backup of etcd/main",
                 "Kubernetes is about to be upgraded",
             ),
+            Self::ShutDown(files) => Change::new(
+                "shut-down",
+                format!(
+                    "stop kubelet and the control plane, and move {} to {}",
+                    join(files, ", "),
+                    paths::RETIRED
+                ),
+                "this master is retired",
+            ),
+            Self::DeleteNode(node) => Change::new(
+                "delete-node",
+                format!("delete the Node {}", node.name),
+                "this master is retired",
+            ),
             Self::Record {
                 summary,
                 reason,
@@ -159,7 +176,8 @@ impl Action for ControlPlaneAction {
             Self::ShareKeys(_, url) => store_remedy(url),
             Self::Restart(..) => "check that the container runtime runs".to_owned(),
             Self::Backup(_) => "check the backup store; the upgrade waits for it".to_owned(),
-            Self::Record { .. } => "see the API server's log".to_owned(),
+            Self::ShutDown(_) => "switch this machine off".to_owned(),
+            Self::Record { .. } | Self::DeleteNode(_) => "see the API server's log".to_owned(),
         }
     }
 

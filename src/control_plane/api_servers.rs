@@ -12,7 +12,7 @@ use tokio::{sync::watch, time::sleep};
 
 use crate::{
     kubernetes::ApiAccess,
-    model::{PeerAddresses, join},
+    model::{PeerAddresses, Standings, join},
     reconcile::{Assessment, Condition, NoAction, Plan, Planner, Subject, changed, publish},
 };
 
@@ -22,6 +22,7 @@ const INTERVAL: Duration = Duration::from_secs(5);
 pub struct ApiServersPlanner {
     pub api: ApiAccess,
     pub peer_addresses: watch::Receiver<Option<PeerAddresses>>,
+    pub standings: watch::Receiver<Standings>,
     /// To the DNS loop. `None` stands for every master.
     pub ready: watch::Sender<Option<BTreeSet<IpAddr>>>,
 }
@@ -70,7 +71,8 @@ fn describe(answers: &BTreeMap<IpAddr, Result<(), String>>) -> ApiServersConditi
 impl ApiServersPlanner {
     fn masters(&mut self) -> BTreeSet<IpAddr> {
         let listed = self.peer_addresses.borrow_and_update();
-        listed.iter().flat_map(PeerAddresses::masters).collect()
+        let standings = self.standings.borrow_and_update();
+        listed.iter().flat_map(|it| standings.masters(it)).collect()
     }
 }
 
@@ -102,6 +104,7 @@ impl Planner for ApiServersPlanner {
         let has_several = self.ready.borrow().is_some();
         tokio::select! {
             () = changed(&mut self.peer_addresses) => {}
+            () = changed(&mut self.standings) => {}
             () = sleep(INTERVAL), if has_several => {}
         }
     }

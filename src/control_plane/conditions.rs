@@ -77,6 +77,10 @@ pub enum ControlPlaneCondition {
     },
     #[error("for etcd/main to serve, for the backup before the upgrade")]
     ForBackup,
+    #[error("this master is retired, and runs no control plane")]
+    Retired,
+    #[error("to learn whether this retired master still has a Node ({0})")]
+    ForOwnNode(String),
 }
 
 /// Why a version of Kubernetes is not installed.
@@ -113,6 +117,7 @@ impl Condition for ControlPlaneCondition {
         let bring_keys = format!("put ca.*, front-proxy-ca.* and sa.* into {PKI}");
         match self {
             Self::Serving(_) => Assessment::Ok,
+            Self::Retired => Assessment::Skipped(None),
             Self::ForEtcdFile(_) => Assessment::waiting(
                 "if etcd's certificates are not kubeboot's, name their files under etcd.external \
                  in the kubeadmConfig",
@@ -165,6 +170,7 @@ impl Condition for ControlPlaneCondition {
             | Self::ForAnswer(..)
             | Self::ForRuntime(_)
             | Self::ForApi(_)
+            | Self::ForOwnNode(_)
             | Self::ForClusterPhases(_)
             | Self::ForOther { .. }
             | Self::ForBackup => Assessment::Waiting(None),

@@ -13,12 +13,13 @@ use super::{
     kubeadm::Kubeadm,
     live, paths,
     progress::{FailedUpgrade, Phase, Progress},
+    retired::shut_down,
 };
 use crate::{
     cri::RuntimeWriter,
     etcd::backup::archive::BackupStoreWriter,
     host::{HostWriter, PRIVATE, PUBLIC, blocking},
-    kubernetes::ApiAccess,
+    kubernetes::{ApiAccess, delete_node},
     model::HostPath,
     reconcile::{Executor, Outcome},
 };
@@ -64,6 +65,8 @@ impl Executor<ControlPlaneAction> for ControlPlaneExecutor {
                 let store = self.backups.as_ref().context("no backup store is set")?;
                 job.run(store).await?;
             }
+            ControlPlaneAction::ShutDown(files) => shut_down(&self.writer, files, GRACE).await?,
+            ControlPlaneAction::DeleteNode(node) => delete_node(&self.api, &node).await?,
             ControlPlaneAction::Record { record, via, .. } => {
                 return self.record(&record, via).await;
             }

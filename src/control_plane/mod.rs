@@ -21,10 +21,12 @@ mod paths;
 mod plan;
 mod planner;
 mod progress;
+mod retired;
 mod view;
 
 pub use api_servers::ApiServersPlanner;
 pub use execute::ControlPlaneExecutor;
+pub use files::etcd_cas_in_use;
 pub use images::images_for_first_boot;
 pub use kubeadm_config::Machine;
 #[cfg(feature = "fuzzing")]

@@ -12,6 +12,8 @@ use crate::{
 pub const KUBERNETES: &str = "/etc/kubernetes";
 pub const PKI: &str = "/etc/kubernetes/pki";
 pub const KUBELET_KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
+/// Where a retired master keeps its manifests and kubelet's kubeconfig.
+pub const RETIRED: &str = "/etc/kubernetes/retired";
 /// The certificate that kubelet renews by itself.
 pub const ROTATED_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 /// Where kubeadm notes the runtime's socket, from 1.34 on.

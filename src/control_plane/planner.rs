@@ -20,6 +20,7 @@ use super::{
     live::Live,
     paths::{self, Component},
     plan,
+    retired::Shutdown,
     view::{Etcd, View},
 };
 use crate::{
@@ -29,7 +30,7 @@ use crate::{
     kubernetes::ApiAccess,
     model::{
         ClusterKey, HostPath, Inventory, KubernetesVersion, MemberName, Observed,
-        SUPER_ADMIN_KUBECONFIG,
+        SUPER_ADMIN_KUBECONFIG, Standings,
     },
     reconcile::{Outcome, Plan, Planner, Subject, publish, reached},
 };
@@ -51,6 +52,7 @@ pub struct ControlPlaneInputs {
     pub has_backup_store: bool,
     pub inventory: watch::Receiver<Option<Inventory>>,
     pub etcd: Clusters,
+    pub standings: watch::Receiver<Standings>,
     /// To the peer server.
     pub offer: watch::Sender<Option<String>>,
 }
@@ -65,6 +67,7 @@ pub struct ControlPlanePlanner {
     kubeadm: Option<(Result<KubernetesVersion, String>, Instant)>,
     renew_at: Option<Timestamp>,
     is_installed: bool,
+    shutdown: Shutdown,
 }
 
 impl ControlPlanePlanner {
@@ -79,6 +82,7 @@ impl ControlPlanePlanner {
             kubeadm: None,
             renew_at: None,
             is_installed: false,
+            shutdown: Shutdown::default(),
         }
     }
 
@@ -124,6 +128,7 @@ impl ControlPlanePlanner {
                 founders: main.founders().cloned(),
                 is_empty: main.is_empty(),
                 signing_ca: main.signing_ca().cloned(),
+                is_at_rest: clusters.values().all(Cluster::is_at_rest),
                 has_backup_store: self.inputs.has_backup_store,
                 backup: main.backup_before_upgrade(),
             },
@@ -148,7 +153,21 @@ impl ControlPlanePlanner {
         {
             return Ok(Err(ControlPlaneCondition::ForRuntime(format!("{error:#}"))));
         }
+        if let Ok(cluster) = &mut view.cluster {
+            // A retired master will never pass the turn on.
+            let standings = self.inputs.standings.borrow();
+            cluster
+                .record
+                .turn
+                .take_if(|holder| standings.has_retired(holder));
+        }
         Ok(Ok(view))
+    }
+
+    /// `main` is the last cluster that a master leaves, so it must be among those that say so.
+    fn is_retired(&self) -> bool {
+        let standings = self.inputs.standings.borrow();
+        standings.is_retired() && standings.0.keys().any(ClusterKey::is_main)
     }
 
     /// The operator's documents, and the version that they or the settings ask for.
@@ -277,6 +296,11 @@ impl Planner for ControlPlanePlanner {
     const RETRY: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(5));
 
     async fn plan(&mut self) -> Result<ControlPlanePlan> {
+        if self.is_retired() {
+            publish(&self.inputs.offer, None);
+            let (host, address) = (&self.inputs.host, self.inputs.machine.address);
+            return self.shutdown.plan(host, &self.live.api, address).await;
+        }
         match self.observe().await {
             Ok(Ok(view)) => {
                 self.renew_at = plan::renew_at(&view);

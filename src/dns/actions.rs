@@ -30,6 +30,8 @@ pub enum DnsAction {
     CopyHosts(HostsFile),
     /// One action for all names, so that a provider can send each zone a single request.
     Publish(Vec<RecordChange>),
+    /// Removes the records of former members.
+    Delete(Vec<RecordChange>),
 }
 
 /// For a message. It points out kops' placeholders.
@@ -81,6 +83,11 @@ impl Action for DnsAction {
                 let summary = format!("point {}", summaries.join(", "));
                 Change::new("publish", summary, reasons.join("; "))
             }
+            Self::Delete(changes) => {
+                let names = join(changes.iter().map(|change| &change.name), ", ");
+                let summary = format!("delete the record of {names}");
+                Change::new("unpublish", summary, "the cluster has no such member now")
+            }
         }
     }
 
@@ -91,7 +98,7 @@ impl Action for DnsAction {
                  `findmnt -T` for a read-only mount, and `lsattr` for the immutable flag"
                     .to_owned()
             }
-            Self::Publish(_) => "let this node change the zone: \
+            Self::Publish(_) | Self::Delete(_) => "let this node change the zone: \
                  on Route 53, grant its role route53:ChangeResourceRecordSets; \
                  on an RFC 2136 server, allow updates with the key in --dns-tsig-key-file"
                 .to_owned(),

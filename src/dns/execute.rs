@@ -38,7 +38,7 @@ impl Executor<DnsAction> for DnsExecutor {
                     .blocking(move |writer| write_copy(writer, &content))
                     .await?;
             }
-            DnsAction::Publish(changes) => {
+            DnsAction::Publish(changes) | DnsAction::Delete(changes) => {
                 let zone = self.zone.as_deref().context("no zone is set")?;
                 publish_by_zone(zone, &changes).await?;
             }

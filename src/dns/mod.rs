@@ -7,6 +7,7 @@ mod actions;
 mod confirmed;
 mod etcd_hosts;
 mod execute;
+mod former;
 pub mod hosts;
 mod lookup;
 mod plan;
@@ -26,6 +27,7 @@ use actions::{DnsAction, DnsCondition};
 use anyhow::Result;
 use confirmed::Confirmed;
 pub use execute::DnsExecutor;
+use former::Cleared;
 use hosts::HostsFile;
 use lookup::look_up;
 use plan::{DnsPlan, HostsFiles, InZone, Lookups, NamesPlan};
@@ -36,7 +38,9 @@ pub use zone::{Zone, ZoneWriter};
 
 use crate::{
     host::{Host, blocking},
-    model::{ClusterKey, DnsName, ETCD_HOSTS_FILE, HostPath, MemberNames, PeerAddresses},
+    model::{
+        ClusterKey, DnsName, ETCD_HOSTS_FILE, HostPath, MemberNames, PeerAddresses, Standings,
+    },
     reconcile::{Planner, Subject, changed, publish},
 };
 
@@ -63,28 +67,39 @@ pub struct DnsPlanner {
     pub api_servers: watch::Receiver<Option<BTreeSet<IpAddr>>>,
     /// From etcd.
     pub names: watch::Receiver<BTreeMap<ClusterKey, MemberNames>>,
+    pub standings: watch::Receiver<Standings>,
     pub peer_addresses: watch::Receiver<Option<PeerAddresses>>,
     /// To etcd: this node's names that others can look up by now.
     pub published: watch::Sender<BTreeSet<DnsName>>,
     pub confirmed: Confirmed,
+    pub cleared: Cleared,
 }
 
 impl DnsPlanner {
     fn wanted(&mut self) -> Wanted {
         let clusters = self.names.borrow_and_update();
+        let standings = self.standings.borrow_and_update();
         let mut masters = BTreeSet::new();
+        let mut may_be_retired = standings.is_retired();
         if let Some(listed) = &*self.peer_addresses.borrow_and_update() {
-            masters = listed.masters();
+            masters = standings.masters(listed);
+            may_be_retired |= standings.is_unasked(listed);
             // Every master must come to the same answer, so its own address counts only where none
             // is listed.
-            if masters.is_empty() {
+            if masters.is_empty() && !may_be_retired {
                 masters = clusters.values().map(|names| names.own.1).collect();
             }
         }
         if let Some(ready) = &*self.api_servers.borrow_and_update() {
             masters.retain(|address| ready.contains(address));
         }
-        Wanted::new(&clusters, self.api_name.as_ref(), masters)
+        // A retired master would put itself back, or hold on to masters that have gone since.
+        let is_shared = matches!(self.provider, Provider::Zone(_));
+        let api_name = self
+            .api_name
+            .as_ref()
+            .filter(|_| !(is_shared && may_be_retired));
+        Wanted::new(&clusters, api_name, masters)
     }
 
     /// Resolves the names that someone else keeps.
@@ -143,7 +158,11 @@ impl DnsPlanner {
             Provider::Hosts => Ok(plan::in_hosts_file(wanted, files)),
             Provider::Zone(zone) => {
                 let (entries, lookups) = self.observe_zone(zone.as_ref(), wanted).await?;
-                Ok(plan::in_zone(wanted, Some(&entries), files, &lookups))
+                let mut planned = plan::in_zone(wanted, Some(&entries), files, &lookups);
+                self.cleared
+                    .plan(zone.as_ref(), &wanted.former, &mut planned.plan)
+                    .await;
+                Ok(planned)
             }
             Provider::None => {
                 let lookups = self.observe_resolver(wanted).await;
@@ -178,7 +197,7 @@ impl Planner for DnsPlanner {
 
     async fn plan(&mut self) -> Result<DnsPlan> {
         let wanted = self.wanted();
-        if wanted.names.is_empty() {
+        if wanted.names.is_empty() && wanted.former.is_empty() {
             return Ok(DnsPlan::default());
         }
         let host = self.host.clone();
@@ -206,6 +225,7 @@ impl Planner for DnsPlanner {
     async fn triggered(&mut self) {
         tokio::select! {
             () = changed(&mut self.names) => {}
+            () = changed(&mut self.standings) => {}
             () = changed(&mut self.api_servers) => {}
             () = changed(&mut self.peer_addresses) => {}
         }

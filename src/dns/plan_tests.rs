@@ -18,6 +18,8 @@ fn wanted(peer_address: Option<&str>, complete: bool) -> Wanted {
     let names = MemberNames {
         own: ("etcd-a.x".parse().unwrap(), OWN.parse().unwrap()),
         peers: [("etcd-b.x".parse().unwrap(), peer)].into(),
+        is_withheld: false,
+        former: [].into(),
         complete,
     };
     Wanted::new(&[("main".parse().unwrap(), names)].into(), None, [].into())

@@ -147,6 +147,15 @@ fn update_message(zone: &str, change: &RecordChange) -> Result<Message> {
     let mut message = Message::query();
     message.metadata.op_code = OpCode::Update;
     message.add_zone(Query::query(absolute(zone)?, RecordType::SOA));
+    if change.addresses.is_empty() {
+        // Only what was read is deleted, since the name may have got a new owner since.
+        for address in change.found.addresses() {
+            let mut deletion = Record::from_rdata(name.clone(), 0, RData::from(address));
+            deletion.dns_class = DNSClass::NONE;
+            message.add_update(deletion);
+        }
+        return Ok(message);
+    }
     for kind in ADDRESS_TYPES {
         let mut deletion = Record::update0(name.clone(), 0, kind);
         deletion.dns_class = DNSClass::ANY;

@@ -32,6 +32,8 @@ pub struct Wanted {
     pub names: Vec<WantedName>,
     /// The owners all of whose names are here, so that their others may be dropped.
     pub complete: BTreeSet<String>,
+    /// The names to delete from a zone, each with its member's last address.
+    pub former: BTreeMap<DnsName, Option<IpAddr>>,
 }
 
 impl Wanted {
@@ -59,13 +61,16 @@ impl Wanted {
 
     fn add_cluster(&mut self, key: &ClusterKey, names: &MemberNames) {
         let (own_name, own_address) = &names.own;
-        self.names.push(WantedName {
-            name: own_name.clone(),
-            owner: key.to_string(),
-            addresses: [*own_address].into(),
-            is_ours: true,
-            should_resolve: !names.peers.is_empty(),
-        });
+        if !names.is_withheld {
+            self.names.push(WantedName {
+                name: own_name.clone(),
+                owner: key.to_string(),
+                addresses: [*own_address].into(),
+                is_ours: true,
+                should_resolve: !names.peers.is_empty(),
+            });
+        }
+        self.former.extend(names.former.clone());
         for (name, peer) in &names.peers {
             self.names.push(WantedName {
                 name: name.clone(),

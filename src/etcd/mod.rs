@@ -17,7 +17,7 @@ mod controller;
 mod decide;
 mod discover;
 mod disk;
-#[cfg(feature = "fuzzing")]
+#[cfg(any(test, feature = "fuzzing"))]
 pub mod invariants;
 pub mod kops;
 mod maintenance;
@@ -32,13 +32,15 @@ mod state;
 mod trial;
 
 pub use backup::{BackupExecutor, BackupPlanner};
-pub use commands::{Inspection, MemberRow, Rejoin, Start};
+pub use commands::{
+    ClusterMembers, Inspection, MemberList, MemberRow, Rejoin, Retire, RetireStep, Start,
+};
 pub use controller::{Controller, EtcdExecutor, EtcdOutputs};
 pub use discover::DiscoveryPlanner;
 pub use disk::{AdoptionNote, kubeadm_manifest, link_stamp, pins};
 pub use maintenance::{MaintenanceExecutor, MaintenancePlanner};
 pub use observe::{ObservationReceiver, Observer, ObserverInputs, image_for_new_cluster};
-pub use peer::{PeerRoutes, PeerServer};
+pub use peer::{Answer, Master, PeerRoutes, PeerServer, Query, QueryHandler, ReaderClient, Roster};
 pub use restore::{Prepared, Request, Restore, Wanted};
 pub use service::{Cluster, Clusters};
 pub use trial::{TrialExecutor, TrialPlanner};

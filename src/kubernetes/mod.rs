@@ -1,6 +1,7 @@
 //! A client for the API server, from a kubeconfig that may appear or change at any time.
 
 mod kubeconfig;
+mod nodes;
 mod readiness;
 
 use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
@@ -11,6 +12,7 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
 };
 use kubeconfig::load_first;
+pub use nodes::{Forbidden, delete_node, find_node};
 pub use readiness::{LocalApiServer, Readiness, check_anonymously, secure_port};
 use tokio::{
     sync::Mutex,
@@ -66,6 +68,14 @@ pub enum Unavailable {
     BadKubeconfig(String),
     #[error("for the API server at {url} ({cause})")]
     NoAnswer { url: String, cause: String },
+}
+
+/// Keeps only the API server's message of a refusal.
+pub fn api_error(error: kube::Error) -> anyhow::Error {
+    match error {
+        kube::Error::Api(status) => anyhow::anyhow!("the API server says: {}", status.message),
+        other => other.into(),
+    }
 }
 
 impl Connection {

@@ -15,6 +15,7 @@ mod properties;
 mod recipient;
 mod records;
 mod shared;
+mod standing;
 mod store;
 mod version;
 mod volume;
@@ -38,6 +39,7 @@ pub use shared::{
     ETCD_HOSTS_FILE, KopsSpec, LocalMember, MemberNames, PeerAddresses, PeerName,
     SUPER_ADMIN_KUBECONFIG,
 };
+pub use standing::{NodeIdentity, Standing, Standings};
 pub use store::{BucketUrl, Encryption, StoreUrl};
 pub use version::{Versioned, check_format_version};
 pub use volume::{

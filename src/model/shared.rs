@@ -77,7 +77,11 @@ impl PeerAddresses {
 pub struct MemberNames {
     /// This node's member, and its address.
     pub own: (DnsName, IpAddr),
+    /// Our member has left the cluster, so its name is not published.
+    pub is_withheld: bool,
     pub peers: BTreeMap<DnsName, PeerName>,
+    /// The names of former members that this node is to delete, each with its last address.
+    pub former: BTreeMap<DnsName, Option<IpAddr>>,
     /// Whether etcd has been asked who its members are. Until then, no name may be dropped.
     pub complete: bool,
 }

@@ -19,7 +19,7 @@ use tokio::{
 };
 
 use crate::{
-    kubernetes::{ApiAccess, Connection, Unavailable},
+    kubernetes::{ApiAccess, Connection, Unavailable, api_error},
     reconcile::{Executor, Outcome, Plan, Planner, Subject, publish},
 };
 
@@ -112,13 +112,6 @@ impl NodePlanner {
         }
         sleep(WATCH_SPACING).await;
         Ok(())
-    }
-}
-
-fn api_error(error: kube::Error) -> anyhow::Error {
-    match error {
-        kube::Error::Api(status) => anyhow::anyhow!("the API server says: {}", status.message),
-        other => other.into(),
     }
 }
 

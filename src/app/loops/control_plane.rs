@@ -32,6 +32,7 @@ pub fn kubeadm(wiring: &Wiring) -> Option<Loop> {
         has_backup_store: backup_store.is_some(),
         inventory: wiring.inventory.subscribe(),
         etcd: Clusters::new(&wiring.etcd),
+        standings: wiring.etcd.standings.subscribe(),
         offer: wiring.etcd.offer.clone(),
     });
     Some(Loop::new(
@@ -56,6 +57,7 @@ pub fn api_servers(wiring: &Wiring) -> Option<Loop> {
     let planner = ApiServersPlanner {
         api: ApiAccess::new(wiring.host.clone(), wiring.settings.kubeconfigs.clone()),
         peer_addresses: wiring.peer_addresses.subscribe(),
+        standings: wiring.etcd.standings.subscribe(),
         ready: wiring.api_servers.clone(),
     };
     Some(Loop::new(Subject::ApiServers, planner, |_, _| ()))

@@ -18,9 +18,11 @@ pub fn names(wiring: &Wiring) -> Option<Loop> {
         api_name: wiring.api_name.clone(),
         api_servers: wiring.api_servers.subscribe(),
         names: wiring.etcd.names.subscribe(),
+        standings: wiring.etcd.standings.subscribe(),
         peer_addresses: wiring.peer_addresses.subscribe(),
         published: wiring.published.clone(),
         confirmed: Default::default(),
+        cleared: Default::default(),
     };
     let zone = match &planner.provider {
         Provider::Zone(zone) => Some(zone.clone()),

@@ -4,7 +4,7 @@ use crate::{
     app::{runnable::Loop, wiring::Wiring},
     config::Settings,
     host::Host,
-    kubelet::KubeletPlanner,
+    kubelet::{KubeletPlanner, Masters},
     reconcile::Subject,
 };
 
@@ -14,7 +14,12 @@ pub fn master_kubelet(wiring: &Wiring) -> Option<Loop> {
         return None;
     }
     let volumes = Some(wiring.volumes.subscribe());
-    Some(start(KubeletPlanner::new(wiring.host.clone(), volumes)))
+    let masters = Masters {
+        standings: wiring.etcd.standings.subscribe(),
+        addresses: wiring.peer_addresses.subscribe(),
+    };
+    let planner = KubeletPlanner::new(wiring.host.clone(), volumes);
+    Some(start(planner.among(masters)))
 }
 
 /// A worker's kubelet waits for nothing.

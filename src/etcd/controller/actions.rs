@@ -9,7 +9,7 @@ use crate::{
         decide::{MembershipChange, RecordUpdate, Step},
         disk::{Layout, manager_state},
         pod::PodStep,
-        state::Record,
+        state::{Departures, Record, RetirementStage},
     },
     host::FileEdit,
     reconcile::{Action, Change, Timeout, diff},
@@ -20,6 +20,12 @@ use crate::{
 pub enum EtcdAction {
     Pod(Layout, PodStep),
     Record(RecordAction),
+    /// Adds to what the volume knows of members that leave.
+    Departures {
+        layout: Layout,
+        old: Departures,
+        new: Departures,
+    },
     /// Its failure holds nothing up: a store that is down must not stop a repair.
     Backup {
         job: BackupJob,
@@ -68,6 +74,33 @@ fn shown(record: &Record) -> String {
         .unwrap_or_else(|error| format!("{error:#}\n"))
 }
 
+fn describe_departures(old: &Departures, new: &Departures) -> Change {
+    let mut news = Vec::new();
+    for retirement in &new.retirements {
+        let stage = match retirement.stage {
+            RetirementStage::Begun => "is to be retired",
+            RetirementStage::CalledOff => "stays, as the last voter",
+            RetirementStage::Removed => "is retired",
+            RetirementStage::Unlisted => "is retired, and in no member list",
+        };
+        if !old.retirements.contains(retirement) {
+            news.push(format!("{} {stage}", retirement.member));
+        }
+    }
+    for member in new.removals.keys() {
+        if !old.removals.contains_key(member) {
+            news.push(format!("{member} has been removed"));
+        }
+    }
+    for member in old.removals.keys() {
+        if !new.removals.contains_key(member) {
+            news.push(format!("{member} is listed again"));
+        }
+    }
+    let summary = format!("note that {}", news.join("; "));
+    Change::new("note", summary, "etcd or another agent says so")
+}
+
 fn describe_pod_step(layout: &Layout, step: &PodStep) -> Change {
     let unlink = |reason| {
         Change::new(
@@ -113,6 +146,7 @@ impl Action for EtcdAction {
         match self {
             Self::Pod(layout, step) => describe_pod_step(layout, step),
             Self::Record(action) => action.describe(),
+            Self::Departures { old, new, .. } => describe_departures(old, new),
             Self::Backup { before, .. } => {
                 let next = before.summary();
                 let reason = format!("it is about to {next}, since {}", before.reason());
@@ -129,7 +163,9 @@ impl Action for EtcdAction {
             Self::Pod(_, PodStep::Pause { .. } | PodStep::Restart(_)) => {
                 "check that kubelet and the container runtime run, and see their logs".to_owned()
             }
-            Self::Pod(layout, _) | Self::Record(RecordAction { layout, .. }) => {
+            Self::Pod(layout, _)
+            | Self::Record(RecordAction { layout, .. })
+            | Self::Departures { layout, .. } => {
                 format!(
                     "check that {} and the root disk are writable and have room",
                     layout.mount.path
@@ -149,7 +185,9 @@ impl Action for EtcdAction {
             Self::Pod(_, PodStep::Restart(_)) => Timeout::ToTheEnd,
             Self::Backup { .. } => Timeout::Unlimited,
             Self::Membership { .. } => Timeout::Within(Duration::from_secs(15)),
-            Self::Pod(..) | Self::Record(_) => Timeout::Within(Duration::from_secs(60)),
+            Self::Pod(..) | Self::Record(_) | Self::Departures { .. } => {
+                Timeout::Within(Duration::from_secs(60))
+            }
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::{
         decide::{Commands, MemberStatus, Objection},
         state::Addressing,
     },
-    model::{HostPath, MemberName},
+    model::{DnsName, HostPath, MemberName},
     reconcile::{Assessment, Condition},
 };
 
@@ -20,6 +20,10 @@ pub enum EtcdCondition {
     Objection(Objection),
     #[error("the machine at {address} also answers as member {member}, and is ignored")]
     Rival { member: MemberName, address: IpAddr },
+    #[error("for the retirement of {0} to finish")]
+    Retiring(MemberName, DnsName),
+    #[error("{0} is retired, and the member list still names it")]
+    StillListed(MemberName),
     #[error("the members' quotas differ, and the smallest stops every write: {0}")]
     UnequalQuotas(String),
     #[error("etcd-manager still runs {0}, so the membership and the version stay as they are")]
@@ -52,6 +56,14 @@ impl Condition for EtcdCondition {
             Self::Objection(objection) => objection.assess(),
             Self::Rival { address, .. } => Assessment::skipped(format!(
                 "if that machine is not wanted, power off {address}"
+            )),
+            Self::Retiring(member, cluster) => Assessment::waiting(format!(
+                "if its command was interrupted, then on a master that stays: kubeboot retire \
+                 {member} --confirm {cluster}"
+            )),
+            Self::StillListed(member) => Assessment::skipped(format!(
+                "take {member} out of the list on every master; until then the name cannot be used \
+                 again"
             )),
             Self::UnequalQuotas(_) => {
                 Assessment::skipped("give every master the same quotaBytes under etcdClusters")

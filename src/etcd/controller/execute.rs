@@ -14,7 +14,7 @@ use crate::{
         decide::MembershipChange,
         disk::{Layout, write},
         pod::{PodStep, pause, restart},
-        state::Record,
+        state::{Departures, Record},
     },
     host::{FileEdit, HostWriter},
     reconcile::{Action, Change, Driver, Executor, Outcome, Subject},
@@ -38,6 +38,7 @@ impl Executor<EtcdAction> for EtcdExecutor {
         match action.clone() {
             EtcdAction::Pod(layout, step) => self.change_pod(layout, step).await?,
             EtcdAction::Record(action) => self.store(action).await?,
+            EtcdAction::Departures { layout, new, .. } => self.note(layout, new).await?,
             EtcdAction::Backup { job, .. } => {
                 return Ok(self.back_up(job, action.describe()).await);
             }
@@ -106,6 +107,16 @@ impl EtcdExecutor {
                 action.move_data_aside,
             )
         };
+        self.writer.blocking(store).await
+    }
+
+    /// `kubeboot retire` may have added a retirement since the volume was read.
+    async fn note(&self, layout: Layout, new: Departures) -> Result<()> {
+        let add = move |stored: &mut Departures| {
+            stored.merge(&new.retirements);
+            stored.removals = new.removals;
+        };
+        let store = move |writer: &HostWriter| write::edit_departures(writer, &layout, add);
         self.writer.blocking(store).await
     }
 

@@ -11,6 +11,7 @@ mod hash_check;
 mod names;
 mod plan;
 mod turn;
+mod warnings;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -35,15 +36,15 @@ use turn::Turn;
 
 use super::{
     backup::{BackupReason, REUSE_WINDOW},
-    decide::{Objection, Timers, check_cluster_name, diagnose, is_displaced},
-    observe::{Expected, Local, Observation, ObservationReceiver, Observer},
-    peer::PeerRoutes,
+    decide::{Objection, Timers, check_cluster_name, diagnose, is_displaced, may_be_retired},
+    observe::{Caller, Expected, Local, Observation, ObservationReceiver, Observer},
+    peer::{PeerRoutes, RotationHandler},
     pod::PodStep,
     state::Pod,
 };
 use crate::{
     kubernetes::LocalApiServer,
-    model::{ClusterKey, MemberNames},
+    model::{ClusterKey, MemberNames, Standing, Standings},
     reconcile::{Condition, Outcome, Plan, Planner, Subject, changed, reached},
 };
 
@@ -57,6 +58,8 @@ const START_UP: Duration = Duration::from_secs(10);
 pub struct EtcdOutputs {
     /// For the DNS loop.
     pub names: watch::Sender<BTreeMap<ClusterKey, MemberNames>>,
+    /// Which masters are retired.
+    pub standings: watch::Sender<Standings>,
     /// The clusters that have data on this node.
     pub founded: watch::Sender<BTreeSet<ClusterKey>>,
     /// The clusters whose member here has the turn to restart.
@@ -67,6 +70,8 @@ pub struct EtcdOutputs {
     pub observations: watch::Sender<BTreeMap<ClusterKey, Arc<Observation>>>,
     /// From the control plane: its answer to other masters, as JSON.
     pub offer: watch::Sender<Option<String>>,
+    /// From the CA loop: what answers `kubeboot pki rotate`.
+    pub rotation: watch::Sender<Option<RotationHandler>>,
     /// Wakes the cloud loop when a peer's address is missing or in doubt.
     pub refresh: Arc<Notify>,
     /// Only a running agent answers its peers, and wakes them.
@@ -141,8 +146,14 @@ impl Controller {
     fn prepare(&mut self, local: &Local, expected: &Expected) -> Result<(), Objection> {
         let disk = &local.stored.disk;
         check_cluster_name(disk, &expected.desired)?;
+        if local.is_retired() && !self.has_standing() {
+            self.set_standing(Standing {
+                retired: [local.member.spec.member.clone()].into(),
+                is_retired: true,
+            });
+        }
         // Any other node asks first, since another machine may be the one that the name belongs to.
-        if local.member.spec.members.len() == 1 {
+        if local.member.spec.members.len() == 1 && !local.is_retired() {
             self.request_names_unasked(local, expected);
         }
         if disk.record.as_ref().is_some_and(|record| record.has_log) {
@@ -174,9 +185,27 @@ impl Controller {
         request.send(&self.outputs.names);
     }
 
-    /// Tells the cloud loop and the DNS loop what the members have said.
+    fn has_standing(&self) -> bool {
+        let standings = self.outputs.standings.borrow();
+        standings.0.contains_key(&self.observer.key)
+    }
+
+    fn set_standing(&self, standing: Standing) {
+        let key = self.observer.key.clone();
+        self.outputs
+            .standings
+            .send_if_modified(|all| all.0.insert(key, standing.clone()) != Some(standing));
+    }
+
+    /// Tells the other loops what the members have said.
     fn hand_over(&self, seen: &Observation) {
         let view = &seen.view;
+        let standing = view.standing();
+        let mut members = BTreeSet::from_iter(view.etcds.keys().cloned());
+        members.retain(|member| !standing.retired.contains(member));
+        if !may_be_retired(view) {
+            self.set_standing(standing);
+        }
         let book = &self.observer.book;
         let is_missing = |member| view.report(member).is_none() && view.status(member).is_none();
         if view.etcds.keys().any(is_missing) || book.moved().next().is_some() {
@@ -194,7 +223,7 @@ impl Controller {
             me: view.me(),
             address: self.observer.inputs.address,
             addressing: &view.own.addressing,
-            members: &view.etcds.keys().cloned().collect(),
+            members: &members,
             book,
             view: Some(view),
         };
@@ -265,7 +294,12 @@ impl Planner for Controller {
         // Peers ask us while we ask them, so our answer must be ready first.
         self.exchange
             .start_answering(&self.observer.inputs, &local, &expected, &client);
-        let caller = self.exchange.caller();
+        // A retired master never comes to rest, and would keep the others from it.
+        let caller = if local.is_retired() {
+            Caller::Onlooker
+        } else {
+            self.exchange.caller()
+        };
         let mut seen = self.observer.ask(local, expected, client, caller).await?;
         self.exchange
             .note_survey(&seen.silent, self.observer.book.all());

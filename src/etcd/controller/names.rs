@@ -9,6 +9,7 @@ use tokio::sync::watch;
 
 use crate::{
     etcd::{
+        decide::{records_to_delete, withholds_own_name},
         peer::AddressBook,
         state::{Addressing, View},
     },
@@ -59,9 +60,21 @@ impl Request<'_> {
         }
         MemberNames {
             own: (own, self.address),
+            is_withheld: self.view.is_some_and(withholds_own_name),
             peers,
+            former: self.former(),
             complete,
         }
+    }
+
+    fn former(&self) -> BTreeMap<DnsName, Option<IpAddr>> {
+        let mut names = BTreeMap::new();
+        for (member, address) in self.view.map(records_to_delete).unwrap_or_default() {
+            if let Some(name) = self.addressing.dns_name(&member) {
+                names.insert(name, address);
+            }
+        }
+        names
     }
 
     fn peer(&self, member: &MemberName, known: Option<&PeerName>) -> PeerName {

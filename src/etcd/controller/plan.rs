@@ -3,21 +3,21 @@
 use super::{
     actions::{EtcdAction, RecordAction},
     conditions::EtcdCondition,
+    warnings::warnings,
 };
 use crate::{
     etcd::{
         backup::{BackupJob, BackupReason},
         decide::{
             Commands, Decision, MembershipChange, Step, Timers, decide, follow_pod,
-            holds_last_copy, is_held, margin, relies_on_stop,
+            holds_last_copy, is_held, margin, next_departures, relies_on_stop,
         },
         disk::Layout,
         observe::Observation,
         pod::{PodStep, plan_pod},
-        state::{DiskState, Record, Restart, RestartState, View},
+        state::{DiskState, Record, Restart, View},
     },
     host::Entry,
-    model::join,
     reconcile::{Metric, Plan, Subject},
     x509::Validity,
 };
@@ -58,6 +58,13 @@ pub fn plan(
     if seen.state_is_wrong {
         let step = PodStep::CorrectManagerState;
         plan.act(subject(), EtcdAction::Pod(layout.clone(), step));
+        return plan;
+    }
+    // The member list that every rule goes by depends on them.
+    if let Some(new) = next_departures(view, &seen.addresses()) {
+        let layout = layout.clone();
+        let old = view.disk.departures.clone();
+        plan.act(subject(), EtcdAction::Departures { layout, old, new });
         return plan;
     }
     // The next pass decides whether etcd may start with them.
@@ -113,6 +120,10 @@ fn stop_pod(seen: &Observation, is_held: bool) -> Option<PodStep> {
     let disk = &view.disk;
     let is_down = seen.files.is_paused(&seen.layout) && view.is_stopped(view.me());
     if !disk.should_run() && !holds_last_copy(view) {
+        if view.is_retired() {
+            let reason = "the member is retired";
+            return Some(PodStep::Unlink { reason });
+        }
         let reason = if disk.fence.is_some() {
             "a restore is under way"
         } else if disk.lost_its_log() {
@@ -243,63 +254,6 @@ pub fn step_action(seen: &Observation, step: Step) -> Option<EtcdAction> {
             })
         }
     }
-}
-
-/// What the operator should know, though it holds nothing up.
-fn warnings(view: &View) -> Vec<EtcdCondition> {
-    let mut warnings = Vec::new();
-    let used = &view.own.addressing;
-    let desired = &view.desired.addressing;
-    if !used.tls {
-        warnings.push(EtcdCondition::PlainHttp {
-            is_asked_for: !desired.tls,
-        });
-    } else if used != desired && !used.is_by_address() {
-        warnings.push(EtcdCondition::FrozenAddressing(
-            used.clone(),
-            desired.clone(),
-        ));
-    }
-    if view.is_healthy(view.me()) {
-        for rival in &view.rivals {
-            warnings.push(EtcdCondition::Rival {
-                member: rival.member.clone(),
-                address: rival.address,
-            });
-        }
-    }
-    warnings.extend(unequal_quotas(view));
-    if !view.managers.is_empty() {
-        warnings.push(EtcdCondition::BesideManagers(join(&view.managers, ", ")));
-    }
-    if view.disk.should_run() && !used.leads_to(view.me(), view.own.address) {
-        warnings.push(EtcdCondition::OtherAddress(
-            used.peer_url(view.me()),
-            view.own.address,
-        ));
-    }
-    warnings
-}
-
-/// Quotas differ for a while during a rolling restart, which is no cause for a warning.
-fn unequal_quotas(view: &View) -> Option<EtcdCondition> {
-    let mut quotas = Vec::new();
-    for report in view.all_reports() {
-        if report.restart != RestartState::Idle {
-            return None;
-        }
-        if let Some(quota) = report.quota_bytes {
-            quotas.push((&report.member, quota));
-        }
-    }
-    let (_, first) = quotas.first()?;
-    if quotas.iter().all(|(_, quota)| quota == first) {
-        return None;
-    }
-    let each = quotas
-        .iter()
-        .map(|(member, quota)| format!("{member} has {} MiB", quota >> 20));
-    Some(EtcdCondition::UnequalQuotas(join(each, ", ")))
 }
 
 fn measure(seen: &Observation, plan: &mut EtcdPlan) {

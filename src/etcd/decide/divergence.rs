@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Guard, MemberStatus, Step, Timers, record::provenance_here, safety, supersede};
 use crate::{
-    etcd::state::{Exit, Probe, Quorum, Record, View},
+    etcd::state::{Exit, Probe, Quorum, Record, RetirementStage, View},
     model::MemberName,
 };
 
@@ -16,6 +16,10 @@ const UNSEEN_QUORUM_TIMEOUT: Duration = Duration::from_secs(30);
 pub fn find(view: &View) -> Option<String> {
     let record = view.disk.record.as_ref()?;
     if !view.disk.has_data || view.is_healthy(view.me()) || !Guard::KeepDivergedData.applies() {
+        return None;
+    }
+    // Its data is never moved aside or served again.
+    if view.is_retired() {
         return None;
     }
     if is_remembered(view) {
@@ -145,7 +149,8 @@ fn against(view: &View, record: &Record, quorum: &Quorum) -> Option<String> {
     // aside.
     let was_one_of_several =
         view.disk.voter_count(me).is_some_and(|voters| voters > 1) && view.disk.has_voted(me);
-    if was_one_of_several && quorum.size() == 1 && !quorum.contains(record.member_id) {
+    let is_left_out = quorum.size() == 1 && !quorum.contains(record.member_id);
+    if was_one_of_several && is_left_out && !is_being_retired(view) {
         let leader = quorum
             .leader_name()
             .map_or(quorum.leader.to_string(), ToString::to_string);
@@ -154,6 +159,12 @@ fn against(view: &View, record: &Record, quorum: &Quorum) -> Option<String> {
         ));
     }
     None
+}
+
+/// `kubeboot retire` does shrink a cluster to one voter.
+fn is_being_retired(view: &View) -> bool {
+    let begun = view.departures().names_at(RetirementStage::Begun);
+    begun.contains(view.me())
 }
 
 /// Describes the clash with a quorum of another cluster, unless a restore may explain it.

@@ -7,8 +7,8 @@
 use std::{cmp::Reverse, collections::BTreeSet};
 
 use super::{
-    Decision, Guard, MemberStatus, Step, duplicate, health::without_quorum, holds_last_copy,
-    managers, record::provenance_here,
+    Decision, Guard, MemberStatus, Step, check_not_retired, duplicate, health::without_quorum,
+    holds_last_copy, managers, record::provenance_here,
 };
 use crate::{
     etcd::state::{DataState, FIRST_EPOCH, FORMAT_VERSION, Phase, Probe, Record, View},
@@ -193,6 +193,11 @@ fn objection(view: &View, epoch: u32, founders: &BTreeSet<MemberName>) -> Option
         return Some(MemberStatus::EarlierCluster { sign, silent });
     }
     if !overridden {
+        // Retired members are not asked, so their data shows only in this way.
+        if let Some(retirement) = view.disk.departures.retirements.first() {
+            let sign = format!("{} was retired from one", retirement.member);
+            return Some(MemberStatus::EarlierCluster { sign, silent });
+        }
         match view.earlier_cluster.clone() {
             Observed::Present(sign) => return Some(MemberStatus::EarlierCluster { sign, silent }),
             Observed::Unknown(why) => return Some(MemberStatus::HistoryUnknown(why)),
@@ -275,6 +280,7 @@ pub fn proposal_record(
 
 /// `kubeboot etcd found`: the proposal to store, or why even an operator may not bootstrap.
 pub fn bootstrap_by_override(view: &View, gone: &[MemberName]) -> Result<Step, String> {
+    check_not_retired(view)?;
     if let Some(quorum) = &view.quorum {
         return Err(format!(
             "cluster {} is running and has a quorum",

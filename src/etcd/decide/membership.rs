@@ -251,7 +251,7 @@ fn can_join(view: &View, member: &MemberName) -> bool {
     let is_addressable = report.named
         && report.addressing.agrees_with(addressing)
         && addressing.leads_to(member, report.address);
-    is_free && is_addressable && view.is_stopped(member)
+    is_free && !report.is_retired() && is_addressable && view.is_stopped(member)
 }
 
 /// etcd's own rule is nine tenths of the leader's index.

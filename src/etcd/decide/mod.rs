@@ -10,6 +10,7 @@ mod admission;
 mod admission_tests;
 mod agreement;
 mod damage;
+mod departures;
 mod diagnosis;
 mod divergence;
 #[cfg(test)]
@@ -27,6 +28,9 @@ mod overrides;
 mod record;
 mod remedy;
 mod restart;
+mod retire;
+#[cfg(test)]
+mod retire_tests;
 mod safety;
 #[cfg(test)]
 mod simulation;
@@ -41,6 +45,7 @@ mod upgrade;
 
 pub use admission::{is_held, must_ask_first};
 pub use damage::is_suspected;
+pub use departures::{may_be_retired, next_departures, records_to_delete, withholds_own_name};
 pub use diagnosis::diagnose;
 pub use divergence::has_diverged;
 pub use duplicate::is_displaced;
@@ -52,6 +57,7 @@ pub use objection::{Objection, check_cluster_name, check_trust};
 pub use overrides::{check_no_managers, check_not_displaced, check_rejoin, check_start};
 pub use record::relies_on_stop;
 pub use remedy::Commands;
+pub use retire::{check_not_retired, check_retirement, knows_member, open_retirement};
 pub use safety::{holds_last_copy, margin, stops_every_quorum};
 pub use sites::place;
 pub use status::MemberStatus;
@@ -63,6 +69,9 @@ use super::state::{DataState, Record, View};
 
 /// The next step for our member or, if there is none, its status.
 pub fn decide(view: &View, timers: &Timers) -> Decision {
+    if view.is_retired() {
+        return departures::as_retired(view);
+    }
     let Some(record) = view.disk.active_record() else {
         return as_non_member(view);
     };

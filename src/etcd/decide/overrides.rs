@@ -1,6 +1,8 @@
 //! Whether an operator's `rejoin`, `start` or restore may go ahead.
 
-use super::{MemberStatus, Timers, admission, divergence, duplicate, is_displaced};
+use super::{
+    MemberStatus, Timers, admission, check_not_retired, divergence, duplicate, is_displaced,
+};
 use crate::{
     etcd::state::{DataState, Exit, Id, Quorum, View},
     model::{MemberName, join},
@@ -8,6 +10,7 @@ use crate::{
 
 /// The cluster that this member would join once its data is aside, or why that would lose too much.
 pub fn check_rejoin(view: &View) -> Result<Id, String> {
+    check_not_retired(view)?;
     if let Some(fence) = &view.disk.fence {
         return Err(format!(
             "{}, which was begun on {}, has not finished",

@@ -15,7 +15,7 @@ pub struct Commands {
 }
 
 impl Commands {
-    fn etcd(&self, command: &str, gone: &[MemberName]) -> String {
+    pub(super) fn etcd(&self, command: &str, gone: &[MemberName]) -> String {
         let gone = if gone.is_empty() {
             String::new()
         } else {
@@ -89,6 +89,10 @@ impl MemberStatus {
             Self::Displaced { address, .. } => Assessment::Blocked(format!(
                 "power this node off; or, to use it instead, power off {address} and point the \
                  other masters here"
+            )),
+            Self::Retired(member) => Assessment::Blocked(format!(
+                "switch this machine off; to use the name again, take {member} out of every member \
+                 list, and then list it anew with blank volumes"
             )),
             Self::StillConnected(_) => Assessment::waiting(
                 "if this lasts, two machines have that name: power off the one that is not wanted",

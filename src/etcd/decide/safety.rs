@@ -101,6 +101,13 @@ impl Quorum {
         Guard::KeepQuorumWhenRemoving.holds(is_majority(self.healthy_without(view, member), left))
     }
 
+    /// How many more voters could fail once `member` has been removed.
+    pub fn margin_without(&self, view: &View, member: &MemberName) -> usize {
+        let left = self.size() - usize::from(self.voters().contains(member));
+        self.healthy_without(view, member)
+            .saturating_sub(majority(left))
+    }
+
     /// Whether today's healthy voters would be a quorum even with one voter more.
     pub fn can_grow_unaided(&self, view: &View) -> bool {
         is_majority(self.healthy(view), self.size() + 1)

@@ -137,6 +137,9 @@ pub enum MemberStatus {
     /// Our files were removed under a running etcd, which may hold the last copy of the data.
     #[error("etcd still runs, but its data directory has lost its log")]
     RunningWithoutData,
+    /// `kubeboot retire` has taken our member out.
+    #[error("member {0} is retired, so this master serves nothing; its data is kept")]
+    Retired(MemberName),
     /// We wait to be added to this cluster as a learner, under a new ID.
     #[error("to join cluster {0} as a learner")]
     ToJoin(Id),

@@ -135,6 +135,10 @@ impl Layout {
         self.home().join("provenance.yaml")
     }
 
+    pub fn departures(&self) -> HostPath {
+        self.home().join("departures.yaml")
+    }
+
     /// An operator's consent that the member starts without asking its peers.
     ///
     /// It is in /run, so that no copy of the disk has it.

@@ -6,7 +6,7 @@ use super::{
     Layout,
     bbolt::{is_unused, read_database},
     fences,
-    records::{read_provenance, read_record},
+    records::{read_departures, read_provenance, read_record},
 };
 use crate::{
     etcd::state::{DiskState, Record},
@@ -64,6 +64,7 @@ fn read(
     };
     let has_unreadable_database = has_database && has_log && database.is_none();
     let provenance = read_provenance(host, layout)?;
+    let departures = read_departures(host, layout)?;
     let confirmed_id = host.read_text(&layout.start_confirmation())?;
     let start_is_confirmed = match &record {
         Some(record) => confirmed_id == Some(record.member_id.to_string()),
@@ -78,6 +79,7 @@ fn read(
         has_data,
         fence,
         provenance,
+        departures,
         database,
         has_unreadable_database,
         start_is_confirmed,

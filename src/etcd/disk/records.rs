@@ -1,10 +1,10 @@
-//! Reading the records and the provenance on a volume.
+//! Reading the records, the provenance and the departures on a volume.
 
 use anyhow::Result;
 
 use super::{Layout, RECORDS};
 use crate::{
-    etcd::state::{ADOPTED_FORMAT_VERSION, Provenance, Record},
+    etcd::state::{ADOPTED_FORMAT_VERSION, Departures, Provenance, Record},
     host::Host,
     model::{HostPath, Mount, yaml},
     x509::Fingerprint,
@@ -16,6 +16,11 @@ pub fn read_record(host: &Host, layout: &Layout) -> Result<Option<Record>> {
 
 pub fn read_provenance(host: &Host, layout: &Layout) -> Result<Option<Provenance>> {
     read_versioned(host, &layout.provenance(), Provenance::FORMAT_VERSION)
+}
+
+pub fn read_departures(host: &Host, layout: &Layout) -> Result<Departures> {
+    let stored = read_versioned(host, &layout.departures(), Departures::FORMAT_VERSION)?;
+    Ok(stored.unwrap_or_default())
 }
 
 /// `None` if there is no such file. A version above `supported` is an error.

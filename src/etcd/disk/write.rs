@@ -7,9 +7,9 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use tracing::{info, warn};
 
-use super::{Layout, fences, manager_state, read_record};
+use super::{Layout, fences, manager_state, read_record, records::read_departures};
 use crate::{
-    etcd::state::{Id, Origin, Provenance, Record},
+    etcd::state::{Departures, Id, Origin, Provenance, Record},
     host::{HostWriter, PUBLIC},
     model::HostPath,
     reconcile::Subject,
@@ -71,6 +71,24 @@ pub fn retire(writer: &HostWriter, layout: &Layout, expected: Option<&Record>) -
         return Ok(());
     };
     write_record(&volume, layout, &retired)
+}
+
+/// Changes the stored departures. It writes nothing if they stay as they are.
+pub fn edit_departures(
+    writer: &HostWriter,
+    layout: &Layout,
+    edit: impl FnOnce(&mut Departures),
+) -> Result<()> {
+    let volume = writer.on(&layout.mount);
+    let _lock = volume.lock_directory(&layout.home())?;
+    let stored = read_departures(volume.host(), layout)?;
+    let mut edited = stored.clone();
+    edit(&mut edited);
+    if edited == stored {
+        return Ok(());
+    }
+    let text = serde_yaml::to_string(&edited)?;
+    volume.write(&layout.departures(), text.as_bytes(), PUBLIC)
 }
 
 /// Renames a retired member's data directory to `name`.

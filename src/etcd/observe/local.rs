@@ -116,6 +116,11 @@ impl Local {
         self.is_waking && self.stored.may_start() && self.member.spec.members.len() > 1
     }
 
+    /// Whether the volume has stored that its member is retired.
+    pub fn is_retired(&self) -> bool {
+        self.stored.disk.is_retired(&self.member.spec.member)
+    }
+
     pub fn check_trust(&self, plain_http: bool) -> Result<(), Objection> {
         check_trust(
             self.stored.disk.record.as_ref(),
@@ -138,7 +143,8 @@ pub struct Expected {
     pub desired: Desired,
     /// The record's if there is one, since a cluster keeps what it was bootstrapped with.
     pub addressing: Addressing,
-    /// Those of the spec, and those that were last agreed on.
+    /// Those of the spec, and those that were last agreed on. A retired member is asked only before
+    /// etcd starts.
     pub members: BTreeSet<MemberName>,
 }
 
@@ -146,7 +152,13 @@ impl Expected {
     /// `learned` is the addressing of an adopted cluster, as its members have told it.
     pub fn new(local: &Local, mut desired: Desired, learned: Option<&Addressing>) -> Self {
         let mut addressing = learned.unwrap_or(&desired.addressing).clone();
-        let mut members = local.member.spec.members.clone();
+        let spec = &local.member.spec;
+        // This disk may be a snapshot from before a retired member's name was used again.
+        let mut members = if local.is_waking {
+            spec.members.clone()
+        } else {
+            local.stored.disk.listed_members(spec)
+        };
         if let Some(record) = &local.stored.disk.record {
             if learned.is_none() || local.stored.disk.should_run() {
                 addressing = record.addressing.clone();

@@ -13,3 +13,4 @@ pub use desired::image_for_new_cluster;
 pub use local::{Expected, Local};
 pub use observation::{Observation, ObservationReceiver};
 pub use observer::{Caller, Observer, ObserverInputs, is_published};
+pub use survey::look_up;

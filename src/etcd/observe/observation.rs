@@ -38,6 +38,14 @@ pub struct Observation {
 }
 
 impl Observation {
+    /// Where each member was asked. Our own is at the loopback address.
+    pub fn addresses(&self) -> BTreeMap<MemberName, IpAddr> {
+        let endpoints = self.endpoints.iter();
+        endpoints
+            .map(|(member, endpoint)| (member.clone(), endpoint.address.ip()))
+            .collect()
+    }
+
     /// The cluster that has a quorum, and its revision. Only for an observation that was just made.
     pub fn live_point(&self) -> Option<(Id, Point)> {
         let quorum = self.view.quorum.as_ref()?;

@@ -18,7 +18,7 @@ use crate::{
         decide::place,
         peer::{AddressBook, PeerClient, ReportRequest},
         pod::Credential,
-        state::{AddressSource, Placement, Report, Sides, Site},
+        state::{AddressSource, Addressing, Placement, Report, Sides, Site},
     },
     model::MemberName,
 };
@@ -76,6 +76,13 @@ fn listed_members(sites: &[Site]) -> BTreeSet<MemberName> {
         }
     }
     members
+}
+
+/// The address that DNS gives for a member.
+pub async fn look_up(addressing: &Addressing, member: &MemberName) -> Option<IpAddr> {
+    let lookup = lookup_host((addressing.host(member), 0));
+    let mut found = timeout(LOOKUP_TIMEOUT, lookup).await.ok()?.ok()?;
+    Some(found.next()?.ip())
 }
 
 impl Surveyor<'_> {
@@ -184,7 +191,7 @@ impl Surveyor<'_> {
             let mut sources = self.sources(member);
             if may_look_up
                 && self.book.get(member).is_none()
-                && let Some(address) = self.look_up(member).await
+                && let Some(address) = look_up(&self.peer_client.addressing, member).await
             {
                 sources.insert(address, AddressSource::Listed);
             }
@@ -215,12 +222,6 @@ impl Surveyor<'_> {
         }
         sources.insert(self.own.address, AddressSource::Local);
         sources
-    }
-
-    async fn look_up(&self, member: &MemberName) -> Option<IpAddr> {
-        let lookup = lookup_host((self.peer_client.addressing.host(member), 0));
-        let mut found = timeout(LOOKUP_TIMEOUT, lookup).await.ok()?.ok()?;
-        Some(found.next()?.ip())
     }
 
     fn endpoint(&self, source: AddressSource, member: &MemberName, address: IpAddr) -> Endpoint {

@@ -42,7 +42,10 @@ pub async fn raise(
     let me = before.me();
     let request = FenceRequest::Raise(fence.clone());
 
-    let others = before.etcds.keys().filter(|member| *member != me);
+    // A retired member has no vote, and nothing would lift its fence.
+    let retired = before.standing().retired;
+    let members = before.etcds.keys();
+    let others = members.filter(|member| *member != me && !retired.contains(*member));
     let replies = ask(&monitor.seen, others.collect(), &request).await;
     let mut fenced = replies.granted;
     fenced.insert(me.clone());

@@ -31,7 +31,7 @@ pub use wanted::Wanted;
 
 use super::{
     Inspection,
-    decide::{check_no_managers, check_not_displaced},
+    decide::{check_no_managers, check_not_displaced, check_not_retired},
     observe::{Observation, Observer},
 };
 use crate::{host::HostWriter, reconcile::Change};
@@ -58,6 +58,7 @@ impl Restore {
     ) -> Result<Self> {
         let seen = inspection.seen;
         check_not_displaced(&seen.view).map_err(anyhow::Error::msg)?;
+        check_not_retired(&seen.view).map_err(anyhow::Error::msg)?;
         check_no_managers(&seen.view).map_err(anyhow::Error::msg)?;
         seen.peer_client.check_own_agent(seen.view.me()).await?;
         let plan = gather::plan_restore(observer.host(), &seen, request).await?;

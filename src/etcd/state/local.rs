@@ -8,10 +8,10 @@ use std::{
 use semver::Version;
 
 use super::{
-    Addressing, Adoption, DataDirectory, Fence, Id, ManagerUrls, Origin, Phase, Pins, Pod,
-    Provenance, Record,
+    Addressing, Adoption, DataDirectory, Departures, Fence, Id, ManagerUrls, Origin, Phase, Pins,
+    Pod, Provenance, Record,
 };
-use crate::model::{DnsName, Image, MemberName};
+use crate::model::{DnsName, Image, MemberName, MemberSpec};
 
 /// The member's own volume.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -26,6 +26,7 @@ pub struct DiskState {
     /// The fence with the highest epoch that binds this member.
     pub fence: Option<Fence>,
     pub provenance: Option<Provenance>,
+    pub departures: Departures,
     /// `None` if there is no database, or it cannot be read.
     pub database: Option<Database>,
     pub has_unreadable_database: bool,
@@ -101,11 +102,35 @@ impl DiskState {
         (record.phase == Phase::Joiner && is_empty).then(BTreeSet::new)
     }
 
-    /// Whether the volume holds a member that has started, still has its log, and is not fenced.
+    /// Whether the volume holds a member that has started, still has its log, and is neither fenced
+    /// nor retired.
     pub fn should_run(&self) -> bool {
         self.record.as_ref().is_some_and(Record::has_started)
             && !self.lost_its_log()
             && self.fence.is_none()
+            && !self.has_retired_id(&self.departures)
+    }
+
+    fn has_retired_id(&self, departures: &Departures) -> bool {
+        let record = self.record.as_ref();
+        record.is_some_and(|record| departures.has_retired(record.member_id))
+    }
+
+    /// Whether the volume has stored that its member is retired.
+    pub fn is_retired(&self, me: &MemberName) -> bool {
+        self.is_retired_by(&self.departures, me)
+    }
+
+    /// A member that runs is retired only by its ID, since its name may have been used before.
+    pub fn is_retired_by(&self, departures: &Departures, me: &MemberName) -> bool {
+        self.has_retired_id(departures) || (!self.should_run() && departures.barred().contains(me))
+    }
+
+    /// The members of `spec`, less the others that are retired.
+    pub fn listed_members(&self, spec: &MemberSpec) -> BTreeSet<MemberName> {
+        let mut listed = &spec.members - &self.departures.barred();
+        listed.insert(spec.member.clone());
+        listed
     }
 
     /// The record, if its member should run.

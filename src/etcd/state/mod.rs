@@ -3,6 +3,7 @@
 
 mod addressing;
 mod comparison;
+mod departures;
 mod exit;
 mod fence;
 mod local;
@@ -20,6 +21,7 @@ mod view;
 
 pub use addressing::Addressing;
 pub use comparison::{Comparison, KvHash};
+pub use departures::{Departures, Removal, Retirement, RetirementReport, RetirementStage};
 pub use exit::{Exit, blames_snapshot};
 pub use fence::{Fence, FenceRequest};
 pub use local::{Database, Desired, DiskState, Kops};

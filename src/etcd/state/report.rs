@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Addressing, Desired, DiskState, Fence, Id, Phase, Record, version};
+use super::{Addressing, Desired, DiskState, Fence, Id, Phase, Record, RetirementReport, version};
 use crate::model::{ClusterKey, Image, MemberName, MemberSpec};
 
 /// One agent's account of its member.
@@ -13,7 +13,7 @@ use crate::model::{ClusterKey, Image, MemberName, MemberSpec};
 #[serde(rename_all = "camelCase")]
 pub struct Report {
     pub member: MemberName,
-    /// The member list in its spec.
+    /// The member list in its spec, less the retired members.
     pub members: BTreeSet<MemberName>,
     pub address: IpAddr,
     pub addressing: Addressing,
@@ -41,6 +41,9 @@ pub struct Report {
     pub quota_bytes: Option<u64>,
     #[serde(default)]
     pub diagnosis: Diagnosis,
+    /// `None` from a release that knows of none.
+    #[serde(default)]
+    pub retirements: Option<RetirementReport>,
 }
 
 /// What an agent concluded in its last pass.
@@ -233,7 +236,7 @@ impl Report {
         };
         Self {
             member: spec.member.clone(),
-            members: spec.members.clone(),
+            members: disk.listed_members(spec),
             address,
             addressing: addressing.clone(),
             named,
@@ -250,6 +253,16 @@ impl Report {
             image: record.map(|record| record.pod.image.clone()),
             restart,
             other_restarts: BTreeSet::new(),
+            retirements: Some(RetirementReport {
+                known: disk.departures.retirements.clone(),
+                still_listed: &spec.members & &disk.departures.barred(),
+                is_retired: disk.is_retired(&spec.member),
+            }),
         }
+    }
+
+    /// Whether its member is retired, and so never joins.
+    pub fn is_retired(&self) -> bool {
+        self.retirements.as_ref().is_some_and(|it| it.is_retired)
     }
 }

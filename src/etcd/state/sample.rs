@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Addressing, Desired, DiskState, Fence, Id, Pod, Probe, Record, Report, View};
+use super::{
+    Addressing, Desired, DiskState, Fence, Id, Pod, Probe, Record, Report, Retirement,
+    RetirementStage, View,
+};
 use crate::{
     etcd::decide::{place, restored_record},
     model::{MemberSpec, Observed},
@@ -16,6 +19,18 @@ pub fn fence(epoch: u32) -> Fence {
         cluster_id: Id(epoch.into()),
         founder: "a".parse().unwrap(),
         purpose: "a restore".into(),
+    }
+}
+
+/// The retirement of a member whose ID was 3.
+pub fn retirement(member: &str, stage: RetirementStage) -> Retirement {
+    Retirement {
+        member: member.parse().unwrap(),
+        begun_at: jiff::Timestamp::UNIX_EPOCH,
+        stage,
+        member_id: Some(Id(3)),
+        address: Some([10, 0, 0, 3].into()),
+        node: None,
     }
 }
 

@@ -1,15 +1,15 @@
 //! Publishing the members' names and the API's, and checking that they resolve.
 
 mod hosts;
-mod rfc2136;
+pub mod rfc2136;
 mod route53;
 
 use crate::lab::{Node, eventually};
 
-const API_NAME: &str = "api.internal.demo.example.com";
+pub const API_NAME: &str = "api.internal.demo.example.com";
 
 /// The sorted addresses that a program on the node gets for `name`.
-fn resolve(node: &Node, name: &str) -> Vec<String> {
+pub fn resolve(node: &Node, name: &str) -> Vec<String> {
     let script = format!(
         "python3 -Sc 'import socket; print(*{{a[4][0] for a in socket.getaddrinfo(\"{name}\", 0)}})'"
     );
@@ -24,7 +24,7 @@ fn resolve(node: &Node, name: &str) -> Vec<String> {
 }
 
 #[track_caller]
-fn wait_until_resolving(node: &Node, name: &str, addresses: &[String]) {
+pub fn wait_until_resolving(node: &Node, name: &str, addresses: &[String]) {
     eventually(
         &format!("{name} resolves to {addresses:?} on {}", node.name()),
         || {

@@ -15,7 +15,7 @@ fn name_server(lab: &Lab) -> (Node, &'static str) {
     (server, key)
 }
 
-fn ask(server: &Node, node: &Node) {
+pub fn ask(server: &Node, node: &Node) {
     node.write("/etc/resolv.conf", format!("nameserver {}\n", server.ip()));
 }
 
@@ -24,9 +24,9 @@ fn updates(server: &Node) -> String {
     server.sh("grep -c 'updating zone' /var/log/named.log || true")
 }
 
-#[test]
-fn three_masters_find_each_other_through_bind_and_follow_a_new_address() {
-    let mut masters = Masters::on(Platform::Metal)
+/// Boots three masters that keep their names and the API's in BIND, and that server.
+pub fn three_with_bind(masters: Masters) -> (Masters, Node) {
+    let mut masters = masters
         .with("dns", "rfc2136")
         .with("dnsApiName", API_NAME)
         .three();
@@ -38,6 +38,12 @@ fn three_masters_find_each_other_through_bind_and_follow_a_new_address() {
     ["a", "b", "c"]
         .iter()
         .for_each(|member| ask(&server, masters.node(member)));
+    (masters, server)
+}
+
+#[test]
+fn three_masters_find_each_other_through_bind_and_follow_a_new_address() {
+    let (masters, server) = three_with_bind(Masters::on(Platform::Metal));
     let mut masters = masters.running();
     let ids = masters.wait_for_voters("a,b,c");
     assert!(

@@ -63,7 +63,21 @@ fn three_masters_find_each_other_through_route_53_and_follow_a_new_address() {
     wait_until_resolving(masters.node("a"), API_NAME, &addresses(&masters));
     masters.wait_for_voters("a,b,c");
     masters.wait_until_converged("a,b,c");
+    a_shrink_deletes_the_record_of_the_member_that_goes(&mut masters, &private);
     assert_eq!(cloud.records(&public), untouched);
+}
+
+/// Its agent runs on, and must not put the record back.
+fn a_shrink_deletes_the_record_of_the_member_that_goes(masters: &mut Masters, zone: &str) {
+    masters.relist("a,b", "a,b");
+    masters.wait_for_voters("a,b");
+    masters.wait_for_status("c", "waiting", "specs to agree");
+    let record = |member| values(masters.cloud(), zone, &host_name(member), "A");
+    eventually("the record of c is gone", || record("c").is_empty());
+    throughout(Duration::from_secs(2), "it stays gone", || {
+        record("c").is_empty()
+    });
+    assert_eq!(record("b"), [masters.node("b").ip()]);
 }
 
 fn a_peer_with_a_new_address_is_let_in_while_dns_lags(masters: &mut Masters, zone: &str) {

@@ -7,3 +7,4 @@ mod founding;
 mod replacing;
 mod resizing;
 mod restarting;
+mod retiring;

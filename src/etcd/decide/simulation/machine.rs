@@ -270,6 +270,7 @@ impl Machine {
             has_data: data.is_some(),
             fence: self.volume.fence().cloned(),
             provenance: provenance.clone(),
+            departures: Default::default(),
             database: readable.map(Data::database),
             has_unreadable_database: data.is_some() && readable.is_none(),
             start_is_confirmed: record

@@ -5,6 +5,7 @@ mod everything_is_gone;
 mod kills;
 #[cfg(feature = "aws")]
 mod on_aws;
+mod retiring;
 mod upgrades;
 
 use std::time::Duration;
