@@ -132,12 +132,14 @@ async fn members(context: &Context, key: Option<ClusterKey>, reader: &ReaderArgs
 pub async fn list_members(context: &Context, key: Option<ClusterKey>) -> Result<MemberList> {
     let survey = context.survey().await?;
     let doubt = if key.is_none() { survey.doubt() } else { None };
-    let list = async |(key, inspection): (ClusterKey, Inspection)| ClusterMembers {
-        key,
-        members: inspection.members().await,
-    };
-    let clusters = join_all(inspect_each(&survey, key).await?.into_iter().map(list)).await;
+    let inspections = inspect_each(&survey, key).await?;
+    let clusters = join_all(inspections.into_iter().map(members_of)).await;
     Ok(MemberList { clusters, doubt })
+}
+
+async fn members_of((key, inspection): (ClusterKey, Inspection)) -> ClusterMembers {
+    let members = inspection.members().await;
+    ClusterMembers { key, members }
 }
 
 fn cells(key: &ClusterKey, member: &MemberRow) -> Vec<String> {

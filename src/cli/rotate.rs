@@ -21,7 +21,7 @@ use crate::{
 };
 
 const POLL: Duration = Duration::from_millis(500);
-/// While a master is silent, its address is looked up again this often, since it may be replaced.
+/// A master may join, leave or be replaced in the middle of a step.
 const LOOK_AGAIN: Duration = Duration::from_secs(15);
 const UNCHANGED: &str = "nothing was changed";
 
@@ -85,7 +85,7 @@ async fn take_step(
         }
         shown = obstacles;
         sleep(POLL).await;
-        if answers.0.values().any(Result::is_err) && looked.elapsed() > LOOK_AGAIN {
+        if looked.elapsed() > LOOK_AGAIN {
             looked = Instant::now();
             if let Ok(survey) = context.survey().await
                 && let Ok(found) = Masters::find(&survey).await
@@ -121,10 +121,15 @@ impl Masters {
         Ok(Self { main, ca })
     }
 
-    async fn ask(&self, rotation: Option<&Rotation>) -> Answers {
-        let request = Request {
+    fn request(&self, rotation: Option<&Rotation>) -> Request {
+        Request {
+            ca: self.ca.clone(),
             rotation: rotation.cloned(),
-        };
+        }
+    }
+
+    async fn ask(&self, rotation: Option<&Rotation>) -> Answers {
+        let request = self.request(rotation);
         Answers(self.main.ask_all_about_rotation(&request).await)
     }
 
@@ -155,9 +160,7 @@ impl Masters {
         {
             return Ok(());
         }
-        let request = Request {
-            rotation: Some(rotation.clone()),
-        };
+        let request = self.request(Some(rotation));
         let answer = self.main.ask_about_rotation(&first, &request).await;
         let Standing { rotation: held, .. } = answer
             .map_err(anyhow::Error::msg)
@@ -170,7 +173,10 @@ impl Masters {
     }
 
     fn describe(&self, context: &Context, rotation: &Rotation) -> Change {
-        let summary = format!("have every master {}", rotation.step.aim());
+        let mut summary = format!("have every master {}", rotation.step.aim());
+        if context.settings.certificates.state_store.is_some() && rotation.is_under_way() {
+            summary += ", and replace the state store's CA";
+        }
         let etcd = if self.main.masters().len() < 3 {
             "etcd restarts, which is a short outage with fewer than three members"
         } else {

@@ -142,10 +142,11 @@ pub fn read_config(host: &Host, path: Option<&HostPath>) -> Result<KubeadmConfig
     KubeadmConfig::parse(path, &text)
 }
 
-/// Whether this node's control plane is being set up or changed.
-pub fn is_rolling_out(host: &Host) -> Result<bool> {
+/// The CAs that the API server read when it started. `None` while it is set up or restarted.
+pub fn etcd_cas_in_use(host: &Host) -> Result<Option<Vec<Fingerprint>>> {
     let progress: Option<Progress> = read_versioned(host, &HostPath::new(paths::PROGRESS))?;
-    Ok(progress.is_none_or(|progress| progress.rollout.is_some()))
+    let at_rest = progress.filter(|progress| progress.rollout.is_none());
+    Ok(at_rest.map(|progress| progress.etcd_cas))
 }
 
 pub fn kubelet_is_final(host: &Host) -> Result<bool> {

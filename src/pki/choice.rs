@@ -58,7 +58,7 @@ impl SharedCa {
 
 /// The error says why there is no CA to use, and none may be made.
 pub fn choose(view: &PkiView) -> Result<CaChoice, PkiCondition> {
-    let Some(rotation) = view.rotation() else {
+    let Some(rotation) = &view.rotation() else {
         return choose_by_rank(view);
     };
     let mut ca = match choose_by_rank(view) {

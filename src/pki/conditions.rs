@@ -125,7 +125,15 @@ impl Condition for PkiCondition {
                 "if one volume belongs to another cluster, detach it; else join both {VOLUME_CA} \
                  files' certificates in {HOST_CA}.crt, and put the key of one in {HOST_CA}.key"
             )),
-            Self::StoreOutdated { url, .. } => Assessment::skipped(upload_remedy(url)),
+            Self::StoreOutdated {
+                url,
+                is_same_key: true,
+            } => Assessment::skipped(upload_remedy(url)),
+            // This node's volumes may be from before a rotation.
+            Self::StoreOutdated { url, .. } => Assessment::skipped(format!(
+                "only if the other masters use this node's CA, {}",
+                upload_remedy(url)
+            )),
             // The store's may be the only right one, so a blank master never advises overwriting
             // it.
             Self::StoreDiffers(_) => Assessment::skipped(format!(

@@ -85,7 +85,10 @@ pub async fn follow_in_store(
     let url = store.url(STORED_CA);
     let wanted = rotation.authority();
     match read_stored_ca(store).await? {
-        Some(stored) if stored == wanted => return Ok(()),
+        // A command that is behind must not bring a retired key back.
+        Some(stored) if stored == wanted || rotation.step_of(&stored) > Some(rotation.step) => {
+            return Ok(());
+        }
         Some(stored) => ensure!(
             rotation.knows(&stored.fingerprint),
             "{url} holds the CA {}, which is not this cluster's; see `kubeboot status`",

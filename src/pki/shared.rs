@@ -86,7 +86,7 @@ fn keep_on_volumes(view: &PkiView, ca: &SharedCa, plan: &mut PkiPlan) {
 }
 
 fn copy_rotation(view: &PkiView, plan: &mut PkiPlan) {
-    let Some(rotation) = view.rotation() else {
+    let Some(rotation) = &view.rotation() else {
         return;
     };
     for volume in view.member_volumes() {

@@ -5,7 +5,6 @@ use super::{
     actions::{PkiAction, PkiPlan},
     conditions::PkiCondition,
     expiry,
-    rotation::Rotation,
     view::PkiView,
 };
 use crate::{model::Observed, reconcile::Subject, x509::Authority};
@@ -17,7 +16,7 @@ pub fn reconcile(view: &PkiView, ca: &Authority, plan: &mut PkiPlan) {
         return;
     }
     // The store is a step ahead of the masters, or behind them.
-    if view.rotation().is_some_and(Rotation::is_under_way) {
+    if view.rotation().is_some_and(|it| it.is_under_way()) {
         return;
     }
     match &view.store {

@@ -43,11 +43,13 @@ impl PkiView {
     }
 
     /// The latest that a volume holds, whether or not it is complete.
-    pub fn rotation(&self) -> Option<&Rotation> {
-        Rotation::latest(
-            self.readable_volumes()
-                .filter_map(|it| it.rotation.as_ref()),
-        )
+    pub fn rotation(&self) -> Option<Rotation> {
+        let held = self.readable_volumes().flat_map(|it| &it.rotation);
+        let held = Rotation::latest(held)?;
+        // Volumes that were rolled back must not take the host back to a retired key.
+        let on_host = self.files.host_ca.authority().ok().flatten();
+        let reached = on_host.and_then(|ca| held.step_of(&ca));
+        Some(held.at(reached.map_or(held.step, |step| step.max(held.step))))
     }
 
     /// The volumes that are away or unreadable, and so may hold any CA.

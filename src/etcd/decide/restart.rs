@@ -309,6 +309,14 @@ fn await_new_pod(
     if !is_idle && view.etcds.len() > 1 {
         return None;
     }
+    // The earlier pod would read the same CA files, and a rotation cannot be taken back.
+    let with_earlier_trust = Pod {
+        trust: previous.trust.clone(),
+        ..record.pod.clone()
+    };
+    if with_earlier_trust == *previous && record.pod.trust != previous.trust {
+        return None;
+    }
     if !may_go_back {
         return Some(MemberStatus::NoWayBack(record.pod.image.clone()).into());
     }

@@ -23,6 +23,23 @@ fn a_rollback_that_is_overdue_says_so_unless_etcd_has_named_a_cause() {
 }
 
 #[test]
+fn a_restart_for_new_cas_alone_is_never_rolled_back() {
+    let is_rolled_back = |change: fn(&mut Pod)| {
+        let mut view = sample::view(1);
+        let mut record = sample::record(1);
+        let previous = record.pod.clone();
+        change(&mut record.pod);
+        record.restart = Some(Restart::Applied { previous });
+        view.desired.pod = record.pod.clone();
+        view.desired.restart_timeout = std::time::Duration::ZERO;
+        let timers = Timers::default();
+        matches!(decide(&view, &record, &timers), Some(Decision::Do(_)))
+    };
+    assert!(is_rolled_back(|pod| pod.heartbeat_ms += 1));
+    assert!(!is_rolled_back(|pod| pod.trust = Some("new".to_owned())));
+}
+
+#[test]
 fn a_minor_upgrade_can_be_rolled_back_only_while_the_database_shows_the_old_version() {
     let previous = sample::record(1).pod;
     let record = Record {

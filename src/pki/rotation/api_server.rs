@@ -48,12 +48,13 @@ pub fn obstacle(host: &Host, rotation: &Rotation, is_ours: bool) -> Result<Optio
             "the new CA has yet to sign its API server's {certificate}"
         )));
     }
+    if is_ours {
+        let has_read = control_plane::etcd_cas_in_use(host)? == Some(trusted.fingerprints);
+        return Ok((!has_read).then(|| "its API server has yet to restart".to_owned()));
+    }
     let written = host.modified(&ca_file);
     let written = written.with_context(|| format!("cannot tell when {ca_file} was written"))?;
     let has_old_cas = start_times(host)?.iter().any(|start| *start < written);
-    if is_ours && (has_old_cas || control_plane::is_rolling_out(host)?) {
-        return Ok(Some("its API server has yet to restart".to_owned()));
-    }
     Ok(has_old_cas
         .then(|| format!("its API server has not read the new {ca_file}; restart it now")))
 }

@@ -126,6 +126,19 @@ impl Rotation {
         authority
     }
 
+    /// The step that a CA and its bundle are of. `None` if they do not hold the new CA.
+    pub fn step_of(&self, ca: &Authority) -> Option<Step> {
+        let trusts = |other: &Authority| ca.bundle.fingerprints.contains(&other.fingerprint);
+        if ca.fingerprint == self.new.fingerprint {
+            return Some(if trusts(&self.old) {
+                Step::Sign
+            } else {
+                Step::Drop
+            });
+        }
+        (ca.fingerprint == self.old.fingerprint && trusts(&self.new)).then_some(Step::Trust)
+    }
+
     /// Every CA that it knows, the newest first.
     pub fn cas(&self) -> impl Iterator<Item = &Authority> {
         [&self.new, &self.old].into_iter().chain(&self.earlier)

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tokio::sync::{Notify, watch};
 
 use super::{Request, Rotation, Standing, api_server};
@@ -40,6 +40,11 @@ impl RotationServer {
         });
 
         let mut rotation = self.held(&members)?;
+        ensure!(
+            is_master(&request.ca, ca, rotation.as_ref()),
+            "the caller does not hold this master's CA"
+        );
+        let is_told = request.rotation.is_some();
         if let Some(next) = request.rotation
             && next.follows(rotation.as_ref(), &ca.fingerprint)
         {
@@ -48,18 +53,21 @@ impl RotationServer {
             rotation = Some(next);
         }
 
+        // A master that was behind is checked even when it is told that the rotation is complete.
+        let checked = rotation.as_ref().filter(|it| is_told || it.is_under_way());
         let mut standing = Standing {
-            rotation: None,
+            obstacle: self.obstacle(&members, checked, ca)?,
+            rotation,
             signer: ca.fingerprint.clone(),
             holds: [].into(),
             lists: [].into(),
-            obstacle: self.obstacle(&members, rotation.as_ref(), ca)?,
         };
-        standing.rotation = rotation;
-        for (key, member) in members {
-            let listed = member.spec.members.into_iter();
-            standing.lists.extend(listed.map(|it| (key.clone(), it)));
-            standing.holds.insert((key, member.spec.member));
+        for (key, cluster) in self.clusters.clone().current() {
+            if members.contains_key(&key) {
+                let listed = cluster.masters().into_iter();
+                standing.lists.extend(listed.map(|it| (key.clone(), it)));
+                standing.holds.insert((key, cluster.me().clone()));
+            }
         }
         Ok(serde_json::to_string(&standing)?)
     }
@@ -83,7 +91,6 @@ impl RotationServer {
                 return Ok(Some(format!("volume {id} is not mounted")));
             }
         }
-        let rotation = rotation.filter(|it| it.is_under_way());
         let wanted = rotation.map_or_else(|| current.clone(), Rotation::authority);
         if wanted != *current {
             return Ok(Some("the host has yet to get this step's CA".to_owned()));
@@ -105,4 +112,15 @@ impl RotationServer {
             None => Ok(None),
         }
     }
+}
+
+/// Whether `shown` is this master's CA, or the other one of a rotation that is under way.
+fn is_master(shown: &Authority, own: &Authority, rotation: Option<&Rotation>) -> bool {
+    let mut accepted = vec![own];
+    if let Some(rotation) = rotation.filter(|it| it.is_under_way()) {
+        accepted.extend([&rotation.old, &rotation.new]);
+    }
+    accepted
+        .iter()
+        .any(|ca| ca.fingerprint == shown.fingerprint)
 }

@@ -7,12 +7,14 @@ use serde::{Deserialize, Serialize};
 use super::Rotation;
 use crate::{
     model::{ClusterKey, MemberName},
-    x509::Fingerprint,
+    x509::{Authority, Fingerprint},
 };
 
 /// Without a rotation, it only asks.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Request {
+    /// The caller's own, with its key. The answer holds keys, and any client of etcd passes TLS.
+    pub ca: Authority,
     pub rotation: Option<Rotation>,
 }
 

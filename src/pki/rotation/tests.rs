@@ -31,22 +31,33 @@ fn used_ca(view: &PkiView) -> Option<Authority> {
 }
 
 #[test]
-fn a_host_with_the_files_of_any_step_or_none_gets_those_of_the_volumes_step() {
+fn a_host_with_no_files_or_those_of_an_earlier_step_gets_those_of_the_volumes_step() {
     let rotation = first_rotation();
-    let states = Step::ALL.map(|step| rotation.at(step).authority());
     for step in Step::ALL {
         let mut view = holding(&rotation.at(step));
         let wanted = Some(rotation.at(step).authority());
         assert!(used_ca(&view) == wanted, "{step:?}");
-        for certificates in states.iter().chain([&rotation.old]) {
-            for key in [&rotation.old, &rotation.new] {
-                view.files.host_ca.certificate = Some(certificates.bundle.pem());
-                view.files.host_ca.key = Some(key.key_pem.clone());
-                assert!(used_ca(&view) == wanted, "{step:?}");
-                assert!(!says(&view, "nowhere on this node"), "{step:?}");
-            }
+        let earlier = Step::ALL.into_iter().filter(|it| *it <= step);
+        let states = earlier.map(|it| rotation.at(it).authority());
+        for state in states.chain([rotation.old.clone()]) {
+            install(&mut view, &state);
+            assert!(used_ca(&view) == wanted, "{step:?}");
+            assert!(!says(&view, "nowhere on this node"), "{step:?}");
         }
+        // The agent was killed between the two files.
+        view.files.host_ca.key = Some(rotation.new.key_pem.clone());
+        assert!(used_ca(&view) == wanted, "{step:?}");
     }
+}
+
+#[test]
+fn volumes_that_were_rolled_back_do_not_bring_the_old_key_back() {
+    let rotation = first_rotation();
+    let mut view = holding(&rotation);
+    install(&mut view, &rotation.new);
+    assert!(used_ca(&view) == Some(rotation.new.clone()));
+    assert!(says(&view, "write /mnt/main/kubeboot/pki/rotation.yaml"));
+    assert!(!says(&view, "nowhere on this node"));
 }
 
 #[test]

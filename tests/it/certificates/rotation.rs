@@ -95,6 +95,19 @@ fn nothing_is_signed_until_every_api_server_trusts_the_new_ca(masters: &Masters)
     eventually("the old CA is still trusted", || {
         is_old_client_heard(a, Etcd::MAIN)
     });
+    a_client_of_etcd_is_given_no_key(a);
+}
+
+fn a_client_of_etcd_is_given_no_key(a: &Node) {
+    a.sh("kubeboot pki init /root/other");
+    let other = a.sh("cat /root/other/ca.crt /root/other/ca.key");
+    let ask = format!(
+        "curl -sm 20 --cacert {CA}.crt --cert {CLIENT}.crt --key {CLIENT}.key --data-binary @- \
+         https://{}:3984/v1/ca-rotation/main",
+        host_name("a")
+    );
+    let answer = a.run_with_input(&ask, serde_json::json!({"ca": other}).to_string());
+    assert_eq!(answer.text(), "the caller does not hold this master's CA");
 }
 
 fn a_master_that_is_off_is_waited_for(masters: &mut Masters) {
