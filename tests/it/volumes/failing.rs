@@ -10,8 +10,10 @@ use crate::lab::{Disk, Etcd, Lab, Node, eventually, throughout};
 fn wait_until_writable(node: &Node, id: &str) {
     let path = mount_point(id);
     eventually(&format!("volume {id} takes writes"), || {
+        // The agent may unmount it at any moment, so the file must be found on the volume.
         node.run(&format!(
-            "mountpoint -q {path}; echo x | dd of={path}/probe conv=fsync"
+            "mountpoint -q {path}; probe=$(mktemp -p {path}); echo x | dd of=$probe conv=fsync
+             device=$(stat -c %d $probe); rm $probe; test $device != $(stat -c %d {path}/..)"
         ))
     });
 }
@@ -96,7 +98,8 @@ fn a_filesystem_that_keeps_dying_is_mounted_again_three_times_and_then_blocks() 
     agent.terminate();
     disk.yank();
     disk.plug(&node, "/dev/main");
-    let _agent = node.spawn(EAGER_AGENT);
+    let agent = node.spawn(EAGER_AGENT);
+    agent.wait_for_log(&["volume/main: ok"]);
     wait_until_writable(&node, "main");
 
     disk.shut_down_filesystem();
