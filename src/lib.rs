@@ -13,7 +13,7 @@ mod cri;
 mod dns;
 mod doctor;
 mod etcd;
-#[cfg(feature = "fuzzing")]
+#[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod fuzzing;
 mod host;

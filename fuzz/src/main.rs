@@ -13,4 +13,6 @@ static CHECK: LazyLock<Check> = LazyLock::new(|| {
     target(&name).expect("FUZZ_TARGET names no parser")
 });
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| CHECK(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    CHECK(bytes);
+});

@@ -129,7 +129,7 @@ fn unquote(value: &str) -> Option<&str> {
 }
 
 /// The file is the cloud controller's, so all that kubeboot does not know is passed over.
-fn parse_cloud_config(text: &str, takes_login: bool) -> Variables {
+pub(super) fn parse_cloud_config(text: &str, takes_login: bool) -> Variables {
     let mut variables = Variables::default();
     let mut section = String::new();
     for line in text.lines().map(str::trim) {

@@ -28,6 +28,8 @@ mod digitalocean;
 mod gce;
 #[cfg(feature = "hetzner")]
 mod hetzner;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod invariants;
 mod labels;
 #[cfg(feature = "openstack")]
 mod openstack;
@@ -196,6 +198,26 @@ pub fn check_build(settings: &Settings) -> Result<()> {
     }
     Ok(())
 }
+
+/// For the invariants. AWS's tags are read as the config file's are.
+#[cfg(any(test, feature = "fuzzing"))]
+const CLAIM_READERS: &[invariants::ClaimReader] = &[
+    #[cfg(feature = "azure")]
+    (Some("k8s.io_etcd_"), azure::labels::claims),
+    #[cfg(feature = "digitalocean")]
+    (None, |labels| {
+        digitalocean::labels::Tags::new(labels.keys()).claims(None)
+    }),
+    #[cfg(feature = "gce")]
+    (Some("k8s-io-etcd-"), gce::labels::claims),
+    #[cfg(feature = "hetzner")]
+    (None, |labels| {
+        let name = labels.get("name").map_or("", String::as_str);
+        hetzner::labels::claims(labels, name, None)
+    }),
+    #[cfg(feature = "openstack")]
+    (Some("k8s.io/etcd/"), openstack::labels::claims),
+];
 
 fn is_built(provider: Provider) -> bool {
     match provider {

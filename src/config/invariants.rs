@@ -14,17 +14,19 @@ pub fn read(text: &str) -> Result<Settings, String> {
 }
 
 /// Panics unless `text` is refused with a readable message, or gives consistent settings.
-pub fn config_file(text: &str) {
-    match read(text) {
+pub fn config_file(text: &str) -> bool {
+    let result = read(text);
+    match &result {
         Ok(settings) => {
-            check_ports(&settings);
-            check_volumes(&settings);
+            check_ports(settings);
+            check_volumes(settings);
         }
         Err(message) => assert!(
             !message.is_empty() && message.lines().all(|line| line.len() < 1000),
             "{message}"
         ),
     }
+    result.is_ok()
 }
 
 /// No port is 0, and none is used twice.

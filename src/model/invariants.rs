@@ -23,7 +23,7 @@ fn is_inert(name: impl fmt::Display) -> bool {
 }
 
 /// Whatever is accepted as a name, a label or a taint reads back, and a name is inert.
-pub fn names(text: &str) {
+pub fn names(text: &str) -> bool {
     assert!(reads_back::<VolumeId>(text).is_none_or(is_inert));
     assert!(reads_back::<ClusterKey>(text).is_none_or(is_inert));
     assert!(reads_back::<MemberName>(text).is_none_or(is_inert));
@@ -33,17 +33,17 @@ pub fn names(text: &str) {
             .is_none_or(|image| !image.to_string().contains(char::is_whitespace))
     );
     reads_back::<Label>(text);
-    reads_back::<Taint>(text);
+    reads_back::<Taint>(text).is_some()
 }
 
 /// Each line of `text` is a tag, as `KEY=VALUE`.
-pub fn tags(text: &str) {
+pub fn tags(text: &str) -> bool {
     let pairs = text.lines().filter_map(|line| line.split_once('='));
     let tags: BTreeMap<_, _> = pairs
         .map(|(key, value)| (key.to_owned(), value.to_owned()))
         .collect();
     let Ok(claims) = claims_from_tags(&tags) else {
-        return;
+        return false;
     };
     let is_claim = |key: &&String| key.trim().starts_with("k8s.io/etcd/");
     assert_eq!(claims.len(), tags.keys().filter(is_claim).count());
@@ -56,12 +56,13 @@ pub fn tags(text: &str) {
             assert_eq!(key.member_named(&name).as_ref(), Some(member));
         }
     }
+    !claims.is_empty()
 }
 
 /// An accepted path is absolute, keeps its parts, and splits and joins without loss.
-pub fn host_path(text: &str) {
+pub fn host_path(text: &str) -> bool {
     let Some(path) = reads_back::<HostPath>(text) else {
-        return;
+        return false;
     };
     assert!(Path::new(path.as_str()).iter().eq(Path::new(text)));
     assert!(path.as_str().starts_with('/') && !path.as_str().contains(['\0', '\n']));
@@ -71,4 +72,25 @@ pub fn host_path(text: &str) {
     }
     // Unlike `Path::join`, which would start again at the root.
     assert!(Path::new(HostPath::new("/mnt").join(text).as_str()).starts_with("/mnt"));
+    true
+}
+
+/// An accepted URL holds no password, and is printed in a form that names the same place.
+pub fn store_url(text: &str) -> bool {
+    let Ok(url) = text.parse::<StoreUrl>() else {
+        assert!(text.parse::<BucketUrl>().is_err());
+        return false;
+    };
+    let printed = match url.clone() {
+        StoreUrl::Directory(path) => format!("file://{path}/"),
+        StoreUrl::Bucket(bucket) => {
+            let location = kubeboot_store::Location::from(bucket);
+            assert!(!location.bucket.contains(['@', ':', '/']) && location.bucket != "..");
+            assert!(!location.bucket.contains(char::is_control));
+            assert!(!location.key("a").starts_with('/') && !location.key("a").ends_with("//a"));
+            location.url("")
+        }
+    };
+    assert_eq!(printed.parse(), Ok(url));
+    true
 }

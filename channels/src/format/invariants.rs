@@ -10,9 +10,11 @@ use super::manifest::Manifest;
 use super::{is_addon_name, is_namespace_name, range};
 use crate::object::ObjectId;
 use crate::source::Location;
+#[cfg(feature = "fuzzing")]
+pub use crate::{pack::invariants::packed_channel, state::invariants::addon_state};
 
 /// Ranges combine as "and" and "or". `text` is one range, or two on a line each.
-pub fn ranges(text: &str) {
+pub fn ranges(text: &str) -> bool {
     let (a, b) = text.split_once('\n').unwrap_or((text, "1.x"));
     let is_readable = range::contains(a, &Version::new(0, 0, 0)).is_some();
     for version in [
@@ -44,12 +46,13 @@ pub fn ranges(text: &str) {
             Some(true)
         );
     }
+    is_readable
 }
 
 /// Each addon is chosen once, and is either valid or refused with its place in the file.
-pub fn channel(bytes: &[u8]) {
+pub fn channel(bytes: &[u8]) -> bool {
     let Ok(channel) = Channel::parse(bytes, &Location::parse("/srv/channel.yaml").unwrap()) else {
-        return;
+        return false;
     };
     let (chosen, _) = channel.select(&Version::new(1, 30, 2));
     for (index, entry) in chosen.iter().enumerate() {
@@ -71,13 +74,14 @@ pub fn channel(bytes: &[u8]) {
             Err(problem) => assert!(problem.starts_with("/srv/channel.yaml:"), "{problem}"),
         }
     }
+    true
 }
 
 /// What is sent for an object is itself a manifest of just that object, and its ID survives the
 /// inventory.
-pub fn manifest(bytes: &[u8]) {
+pub fn manifest(bytes: &[u8]) -> bool {
     let Ok(manifest) = Manifest::parse(bytes, false) else {
-        return;
+        return false;
     };
     for object in &manifest.objects {
         let again = Manifest::parse(&object.json, false).unwrap().objects;
@@ -93,4 +97,5 @@ pub fn manifest(bytes: &[u8]) {
             object.id
         );
     }
+    true
 }

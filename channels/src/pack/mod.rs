@@ -2,6 +2,8 @@
 
 mod edit;
 mod gather;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod invariants;
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};

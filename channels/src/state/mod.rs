@@ -3,6 +3,8 @@
 
 pub(crate) mod archive;
 pub(crate) mod history;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod invariants;
 pub(crate) mod ledger;
 pub(crate) mod sheet;
 

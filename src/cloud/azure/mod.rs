@@ -1,7 +1,7 @@
 //! Azure's uniform scale sets and managed disks behind the compute seam.
 
 mod api;
-mod labels;
+pub(super) mod labels;
 mod metadata;
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};

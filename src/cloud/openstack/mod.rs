@@ -1,7 +1,7 @@
 //! OpenStack's Nova and Cinder behind the compute seam.
 
 mod api;
-mod labels;
+pub(super) mod labels;
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 

@@ -23,9 +23,9 @@ pub fn completed(text: &str) -> Result<KubeadmConfig> {
 }
 
 /// Panics unless `text` is refused, or gives kubeadm the same kinds of document and our etcd.
-pub fn kubeadm_config(text: &str) {
+pub fn kubeadm_config(text: &str) -> bool {
     let Ok(config) = completed(text) else {
-        return;
+        return false;
     };
     let version = "1.34.3".parse().unwrap();
     let file = config.init_file(&version, &HostPath::new(PKI)).unwrap();
@@ -37,4 +37,26 @@ pub fn kubeadm_config(text: &str) {
     }
     let endpoints = &read[0]["etcd"]["external"]["endpoints"];
     assert_eq!(endpoints[0], "https://a:4001", "{file}");
+    true
+}
+
+/// The cluster's keys read back the same, and a refusal quotes none of them.
+#[cfg(feature = "fuzzing")]
+pub fn cluster_keys(text: &str) -> bool {
+    use crate::control_plane::keys::{is_complete, parse, to_yaml};
+
+    let result = parse("keys.yaml", text);
+    match &result {
+        Ok(keys) => {
+            let again = parse("keys.yaml", &to_yaml(keys).unwrap()).unwrap();
+            assert!(is_complete(keys) && again == *keys);
+        }
+        Err(error) => {
+            let message = format!("{error:#}");
+            let mut long_lines = text.lines().map(str::trim).filter(|line| line.len() >= 40);
+            assert!(message.starts_with("keys.yaml"), "{message}");
+            assert!(!long_lines.any(|line| message.contains(line)), "{message}");
+        }
+    }
+    result.is_ok()
 }

@@ -28,7 +28,7 @@ fn foreign(file: &HostsFile) -> Vec<&[u8]> {
 }
 
 /// Writing a block gives exactly its entries, settles at once, and keeps all other lines.
-pub fn hosts_file(bytes: &[u8]) {
+pub fn hosts_file(bytes: &[u8]) -> bool {
     let file = HostsFile(bytes.to_vec());
     for entries in [ours("10.0.0.1"), file.entries(), BTreeSet::new()] {
         let written = file.with(&entries);
@@ -44,4 +44,5 @@ pub fn hosts_file(bytes: &[u8]) {
             );
         }
     }
+    !file.entries().is_empty()
 }

@@ -13,6 +13,8 @@ mod checks;
 mod cluster_note;
 mod data;
 mod foreign;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod invariants;
 mod kubeadm_pod;
 mod loops;
 mod plan;

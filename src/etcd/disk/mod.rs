@@ -3,6 +3,8 @@
 mod adoption_note;
 mod bbolt;
 pub mod fences;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod invariants;
 mod layout;
 pub mod manager_state;
 mod read;

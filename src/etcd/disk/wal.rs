@@ -53,7 +53,7 @@ pub fn read_ids(host: &Host, data: &HostPath) -> Result<Option<Ids>> {
 }
 
 /// A frame is a length of seven bytes, a byte that counts the padding, and then both.
-fn parse(mut bytes: &[u8]) -> Option<Ids> {
+pub(super) fn parse(mut bytes: &[u8]) -> Option<Ids> {
     loop {
         let (header, rest) = bytes.split_first_chunk::<8>()?;
         let length = u64::from_le_bytes(*header) & (u64::MAX >> 8);

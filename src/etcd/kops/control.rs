@@ -67,7 +67,7 @@ struct SpecFile {
     etcd_version: String,
 }
 
-fn parse_spec(text: Option<&str>) -> Result<(usize, Version)> {
+pub(super) fn parse_spec(text: Option<&str>) -> Result<(usize, Version)> {
     let file: SpecFile = serde_json::from_str(text.context("it does not exist")?)?;
     let version = parse_version(file.etcd_version.trim());
     let version =

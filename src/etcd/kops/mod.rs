@@ -5,6 +5,8 @@
 
 mod control;
 mod directory;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod invariants;
 mod supervisor;
 
 pub use control::{ControlExecutor, ControlPlanner, member_count};

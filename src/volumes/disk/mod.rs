@@ -7,6 +7,8 @@ mod execute;
 mod failures;
 mod format;
 mod intent;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod invariants;
 mod mount;
 mod observe;
 mod plan;
