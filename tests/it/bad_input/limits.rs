@@ -5,10 +5,10 @@ use crate::formats::{BACKUP, MAIN_BACKUPS, MEMBER, VOLUME, stored_master};
 use crate::lab::{Lab, Node, Output};
 
 /// Each thread's stack counts in full, and so takes 16 MiB of these 512.
-const CAPPED: &str = "prlimit --data=536870912 kubeboot";
+pub const CAPPED: &str = "prlimit --data=536870912 kubeboot";
 
 #[track_caller]
-fn expect_refusal(node: &Node, command: &str, parts: &[&str]) {
+pub fn expect_refusal(node: &Node, command: &str, parts: &[&str]) {
     let output = node.run(&format!("{CAPPED} {command}"));
     assert!(
         matches!(output.code, Some(0..=2)) && parts.iter().all(|part| output.says(part)),
@@ -17,20 +17,19 @@ fn expect_refusal(node: &Node, command: &str, parts: &[&str]) {
 }
 
 /// A script that makes a file, and the words that refuse it.
-const NO_FILES: [(&str, &str); 3] = [
+pub const NO_FILES: [(&str, &str); 3] = [
     ("truncate -s 100G", "larger than the limit of"),
     ("mkfifo", "not a regular file"),
     ("ln -s /dev/zero", "not a regular file"),
 ];
-const NO_YAML: [(&str, &str); 3] = [
+pub const NO_YAML: [(&str, &str); 3] = [
     ("cp /root/deep", "nested more than 32"),
     ("cp /root/bomb", "aliases expanded"),
     ("cp /root/wide", "aliases expanded"),
 ];
 
-#[test]
-fn a_file_that_is_huge_endless_or_a_bomb_is_refused_wherever_it_stands() {
-    let node = stored_master();
+/// The files that [`NO_YAML`] copies.
+pub fn write_bad_yaml(node: &Node) {
     let level = |n: usize| {
         format!(
             "a{n}: &a{n} [{}]\n",
@@ -50,12 +49,22 @@ fn a_file_that_is_huge_endless_or_a_bomb_is_refused_wherever_it_stands() {
             ",*a".repeat(15_000)
         ),
     );
+}
+
+#[test]
+fn a_file_that_is_huge_endless_or_a_bomb_is_refused_wherever_it_stands() {
+    let node = stored_master();
+    write_bad_yaml(&node);
     let no_kubeconfig = NO_YAML.map(|(script, _)| (script, "not a valid kubeconfig"));
     for (path, command, more) in [
         (CONFIG, "plan", &NO_YAML[..]),
         (&format!("{VOLUME}/k8s.io/etcd/main.yaml"), "plan", &NO_YAML),
         (&format!("{MEMBER}/record.yaml"), "plan", &NO_YAML[..1]),
         (&format!("{MEMBER}/fences.yaml"), "plan", &NO_YAML[..1]),
+        (&format!("{MEMBER}/provenance.yaml"), "plan", &NO_YAML[..1]),
+        (&format!("{MEMBER}/departures.yaml"), "plan", &NO_YAML[..1]),
+        ("/var/lib/kubeboot/adoption.yaml", "plan", &NO_YAML[..1]),
+        ("/etc/kubernetes/etcd-hosts", "plan", &[]),
         ("/etc/hosts", "plan", &[]),
         (
             "/root/kubeconfig",
@@ -78,9 +87,11 @@ fn a_file_that_is_huge_endless_or_a_bomb_is_refused_wherever_it_stands() {
         "sed -i 's/tls: false/tls: true/' {MEMBER}/record.yaml; sed -i /etcdPlainHttp/d {CONFIG}"
     ));
     try_in_place_of(&node, &format!("{CA}.crt"), "plan", &[]);
+    let rotation = format!("{VOLUME}/kubeboot/pki/rotation.yaml");
+    try_in_place_of(&node, &rotation, "plan", &NO_YAML[..1]);
 }
 
-fn try_in_place_of(node: &Node, path: &str, command: &str, more: &[(&str, &str)]) {
+pub fn try_in_place_of(node: &Node, path: &str, command: &str, more: &[(&str, &str)]) {
     node.sh(&format!(
         "mkdir -p $(dirname {path}); [[ ! -e {path} ]] || mv {path} /root/kept"
     ));
@@ -139,7 +150,7 @@ fn a_gzip_bomb_fills_neither_memory_nor_the_volume(node: &Node) {
 }
 
 /// Answers every request with a body that never ends.
-const ENDLESS_SERVER: &str = r#"
+pub const ENDLESS_SERVER: &str = r#"
 import contextlib, socket
 server = socket.create_server(("", 3984))
 print("listening", flush=True)

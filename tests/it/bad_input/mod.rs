@@ -1,7 +1,10 @@
 //! Wrong settings are named and change nothing; untidy ones work.
 
+mod backups;
+mod host_files;
 mod limits;
 mod saving;
+mod services;
 
 use crate::fixtures::*;
 use crate::lab::Node;
