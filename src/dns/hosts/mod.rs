@@ -1,18 +1,18 @@
 //! kubeboot's block in /etc/hosts.
-//!
-//! Each of its lines carries a mark of its own, so a block whose markers are damaged can be
-//! mended without guessing which of the other lines are ours.
 
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod invariants;
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use crate::model::DnsName;
+use crate::model::{DnsName, MarkedBlock};
 
 pub const PATH: &str = "/etc/hosts";
-const BEGIN: &str = "# Begin host entries managed by kubeboot - do not edit";
-const END: &str = "# End host entries managed by kubeboot";
+const BLOCK: MarkedBlock = MarkedBlock {
+    begin: "# Begin host entries managed by kubeboot - do not edit",
+    end: "# End host entries managed by kubeboot",
+    is_entry: |line| entry(line).is_some(),
+};
 const MARK: &str = "kubeboot:";
 
 /// One of our lines. Its owner is an etcd cluster's key, or the API server.
@@ -63,37 +63,16 @@ impl HostsFile {
     /// The file with a block of exactly these entries, where the block was, and every other byte
     /// kept.
     pub fn with(&self, entries: &BTreeSet<HostsEntry>) -> Self {
-        let mut bytes = Vec::new();
-        let mut lines = self.lines();
-        for line in lines.by_ref().take_while(|line| !is_ours(line)) {
-            bytes.extend_from_slice(line);
-        }
-        if !entries.is_empty() {
-            if bytes.last().is_some_and(|last| *last != b'\n') {
-                bytes.push(b'\n');
-            }
-            bytes.extend(block(entries).bytes());
-        }
-        for line in lines.filter(|line| !is_ours(line)) {
-            bytes.extend_from_slice(line);
-        }
-        Self(bytes)
+        let line = |it: &HostsEntry| format!("{} {} # {MARK}{}", it.address, it.name, it.owner);
+        Self(BLOCK.replace(&self.0, &Vec::from_iter(entries.iter().map(line))))
     }
 
     /// The text to show a diff of: all of it or, since a diff takes many times the memory, only our
     /// lines of a long file.
     pub fn excerpt(&self, is_long: bool) -> String {
-        let shown = self.lines().filter(|line| !is_long || is_ours(line));
+        let shown = self.lines().filter(|line| !is_long || BLOCK.owns(line));
         String::from_utf8_lossy(&Vec::from_iter(shown.flatten().copied())).into_owned()
     }
-}
-
-fn block(entries: &BTreeSet<HostsEntry>) -> String {
-    let mut text = format!("{BEGIN}\n");
-    for entry in entries {
-        text += &format!("{} {} # {MARK}{}\n", entry.address, entry.name, entry.owner);
-    }
-    text + END + "\n"
 }
 
 /// The address that a line gives to `name`, whoever wrote it.
@@ -104,11 +83,6 @@ fn address_of(name: &DnsName, line: &[u8]) -> Option<IpAddr> {
     let mut names = words.map(|word| word.trim_end_matches('.'));
     let has_name = names.any(|found| found.eq_ignore_ascii_case(name.as_str()));
     has_name.then_some(address)
-}
-
-/// Whether a line is one of our entries, or begins or ends our block.
-fn is_ours(line: &[u8]) -> bool {
-    entry(line).is_some() || [BEGIN, END].map(str::as_bytes).contains(&line.trim_ascii())
 }
 
 fn entry(line: &[u8]) -> Option<HostsEntry> {
@@ -146,8 +120,8 @@ mod tests {
 
     fn line() -> impl Strategy<Value = (Vec<u8>, bool)> {
         let owned = prop::sample::select(vec![
-            BEGIN,
-            END,
+            BLOCK.begin,
+            BLOCK.end,
             "10.0.0.7 etcd-b.example # kubeboot:main",
             "::1 x # kubeboot:events\r",
         ]);
