@@ -78,11 +78,11 @@ impl Account {
 
     /// To mend this mode would let in whoever has made use of it.
     fn check_not_public(&self, path: &HostPath, found: &Metadata) -> Result<()> {
-        if found.mode() & 0o002 == 0 {
+        if found.mode() & WRITABLE_BY_OTHERS == 0 {
             return Ok(());
         }
         let remedy = format!("check that nobody has added a key, then: chmod go-w {path}");
-        Err(self.obstacle(path, "is writable by everyone", &remedy))
+        Err(self.obstacle(path, "is writable by others", &remedy))
     }
 
     /// `None` if the home has no such directory.
@@ -143,7 +143,7 @@ impl Account {
 /// Whether sshd, which reads as the user, would pass over this file or directory.
 fn is_ignored(found: &Metadata) -> bool {
     let needed = if found.is_dir() { 0o100 } else { 0o400 };
-    found.mode() & WRITABLE_BY_OTHERS != 0 || found.mode() & needed == 0
+    found.mode() & needed == 0
 }
 
 /// The entry itself, even if it is a link, a pipe or a device.

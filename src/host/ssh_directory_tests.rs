@@ -91,7 +91,7 @@ fn modes_are_made_and_mended_as_sshd_wants_them() {
     assert_eq!(sandbox.read().unwrap(), KeysFile::default());
     sandbox.write("", "a").unwrap();
     assert_eq!(sandbox.modes(), [0o700, 0o600]);
-    for (path, mode) in [(SSH, 0o775), (KEYS, 0o664)] {
+    for (path, mode) in [(SSH, 0o600), (KEYS, 0o200)] {
         set_mode(&sandbox.path(path), mode);
         assert!(sandbox.read().unwrap().has_wrong_mode);
         sandbox.write("a", "a").unwrap();
@@ -101,8 +101,10 @@ fn modes_are_made_and_mended_as_sshd_wants_them() {
     set_mode(&sandbox.path("home"), 0o775);
     let file = sandbox.read().unwrap();
     assert!(file.home_is_shared && !file.has_wrong_mode);
-    set_mode(&sandbox.path(KEYS), 0o666);
-    sandbox.expect_obstacle("writable by everyone");
+    for mode in [0o664, 0o646] {
+        set_mode(&sandbox.path(KEYS), mode);
+        sandbox.expect_obstacle("writable by others");
+    }
 }
 
 #[test]

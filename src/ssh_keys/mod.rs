@@ -6,7 +6,7 @@ pub mod invariants;
 mod key;
 mod plan;
 
-use std::{os::unix::fs::MetadataExt, time::Duration};
+use std::{fs::Metadata, os::unix::fs::MetadataExt, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use kubeboot_store::{Connector, Location};
@@ -68,18 +68,34 @@ impl KeysPlanner {
     }
 }
 
-/// Whoever may write to the list may log in.
+/// Whoever may write to the list, or to a directory above it, may log in.
 fn read_list(host: &Host, path: &HostPath) -> Result<Option<String>> {
-    if let Some(found) = host.metadata(path)?.filter(|found| found.is_file()) {
-        let is_own = found.uid() == 0 || found.uid() == geteuid().as_raw();
-        if !is_own || found.mode() & 0o022 != 0 {
-            return Err(anyhow::Error::new(Obstacle {
-                problem: format!("others than root may write to {path}"),
-                remedy: format!("check its keys, then: chown root {path} && chmod go-w {path}"),
-            }));
+    let mut next = Some(path.clone());
+    while let Some(path) = next {
+        if let Some(found) = host.metadata(&path)?
+            && (found.is_file() || found.is_dir())
+        {
+            check_only_root_writes(&path, &found)?;
         }
+        next = path.split().map(|(parent, _)| parent);
     }
     host.read_text(path)
+}
+
+fn check_only_root_writes(path: &HostPath, found: &Metadata) -> Result<(), Obstacle> {
+    let is_own = found.uid() == 0 || found.uid() == geteuid().as_raw();
+    if is_own && found.mode() & 0o022 == 0 {
+        return Ok(());
+    }
+    let remedy = if found.is_dir() {
+        "keep the list in a directory that is root's alone, such as /etc/kubeboot".to_owned()
+    } else {
+        format!("check its keys, then: chown root {path} && chmod go-w {path}")
+    };
+    Err(Obstacle {
+        problem: format!("others than root may write to {path}"),
+        remedy,
+    })
 }
 
 /// The user and their file, or why there is nothing to write to.

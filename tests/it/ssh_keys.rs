@@ -88,7 +88,9 @@ fn a_wrong_list_changes_nothing(node: &Node) {
         replace_list(node, &text);
         wait_for_status(node, SUBJECT, "blocked", detail);
     }
-    node.sh(&format!("chmod 666 {LIST}"));
+    node.sh("chmod g+w /etc/kubeboot");
+    wait_for_status(node, SUBJECT, "blocked", "may write to /etc/kubeboot");
+    node.sh(&format!("chmod 666 {LIST}; chmod g-w /etc/kubeboot"));
     wait_for_status(node, SUBJECT, "blocked", "others than root may write");
     node.sh(&format!("rm {LIST}"));
     wait_for_status(node, SUBJECT, "blocked", "does not exist");
