@@ -10,7 +10,13 @@ use crate::model::MemberName;
 
 /// The machines that hold a member, each with the means to ask its agent.
 #[derive(Default)]
-pub struct Roster(Vec<Seat>);
+pub struct Roster(Vec<Machine>);
+
+/// An agent answers only for the clusters whose volumes work, so each of its members is tried.
+struct Machine {
+    first: Seat,
+    others: Vec<Seat>,
+}
 
 struct Seat {
     member: MemberName,
@@ -43,7 +49,7 @@ pub struct Master<T> {
 }
 
 impl Roster {
-    /// Adds a member's machine, unless it is listed for another cluster already.
+    /// Adds a member, to its machine if another cluster has listed that already.
     pub(in crate::etcd) fn add(
         &mut self,
         client: &PeerClient,
@@ -51,20 +57,25 @@ impl Roster {
         address: Option<IpAddr>,
         dial: Option<IpAddr>,
     ) {
-        let is_listed = self.0.iter().any(|seat| {
+        let listed = self.0.iter_mut().find(|Machine { first, .. }| {
             let is_same_machine = match address {
-                Some(_) => seat.address == address,
-                None => seat.member == *member,
+                Some(_) => first.address == address,
+                None => first.member == *member,
             };
-            is_same_machine && seat.client.addressing.key != client.addressing.key
+            is_same_machine && first.client.addressing.key != client.addressing.key
         });
-        if !is_listed {
-            self.0.push(Seat {
-                member: member.clone(),
-                address,
-                dial,
-                client: client.clone(),
-            });
+        let seat = Seat {
+            member: member.clone(),
+            address,
+            dial,
+            client: client.clone(),
+        };
+        match listed {
+            Some(machine) => machine.others.push(seat),
+            None => self.0.push(Machine {
+                first: seat,
+                others: Vec::new(),
+            }),
         }
     }
 
@@ -74,7 +85,21 @@ impl Roster {
 
     /// Asks all of them at once.
     pub async fn ask<T: DeserializeOwned>(&self) -> Vec<Master<T>> {
-        join_all(self.0.iter().map(Seat::ask)).await
+        join_all(self.0.iter().map(Machine::ask)).await
+    }
+}
+
+impl Machine {
+    async fn ask<T: DeserializeOwned>(&self) -> Master<T> {
+        let mut master = self.first.ask().await;
+        if matches!(master.answer, Answer::Silent { .. }) {
+            let others = join_all(self.others.iter().map(Seat::ask)).await;
+            let mut answers = others.into_iter().map(|other| other.answer);
+            if let Some(given) = answers.find(|answer| matches!(answer, Answer::Given(_))) {
+                master.answer = given;
+            }
+        }
+        master
     }
 }
 

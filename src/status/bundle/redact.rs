@@ -50,7 +50,10 @@ impl Redactor {
                 && is_secret_name(name.trim())
             {
                 self.learn(value);
-                self.learn(value.split(" #").next().unwrap_or_default());
+                // Any of them may begin a comment.
+                for (at, _) in value.match_indices('#') {
+                    self.learn(&value[..at]);
+                }
             }
         }
     }
@@ -63,7 +66,8 @@ impl Redactor {
         for secret in known {
             text = text.replace(secret, MASK);
         }
-        let ends_word = |c: char| c.is_whitespace() || "\"'`\\".contains(c);
+        // An apostrophe may be part of a URL's password or query.
+        let ends_word = |c: char| c.is_whitespace() || "\"`\\".contains(c);
         let text = map_runs(&text, |c| !ends_word(c), clean_url);
         let text = without_assignments(&text);
         let is_in_token = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
@@ -201,7 +205,10 @@ mod tests {
     fn each_shape_of_secret_goes() {
         let mut redactor = Redactor::default();
         redactor.learn_variables("A=b\r\nexport OS_PASSWORD = 'is \"hush\" here' # new\r\n");
+        redactor.learn_variables("A_TOKEN=one-hush-1\t# prod\nB_TOKEN=\"two-hush-2\"# x");
         for text in [
+            "refused one-hush-1 and two-hush-2",
+            "get https://bob:it's-hush@example.com/c.yaml?a='x'&sig=hush",
             "refused is \"hush\" here twice",
             r#"{"msg":"refused is \"hush\" here"}"#,
             "get https://me:hush@example.com/c.yaml failed",
