@@ -33,3 +33,6 @@ volumes:
 # Taints and addons wait for this file. `none` turns them off.
 # kubeconfig: /etc/kubernetes/admin.conf
 # channels: [/srv/addons/channel.yaml]
+
+# Keeps a block of this user's ~/.ssh/authorized_keys in step with a file or an object.
+# authorizedKeys: {user: admin, from: /etc/kubeboot/admins.pub}

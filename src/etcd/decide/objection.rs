@@ -128,6 +128,7 @@ mod tests {
             clients: signer.clone(),
             peers: signer,
             replaces: None,
+            relatives: Vec::new(),
         }
     }
 
