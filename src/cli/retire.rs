@@ -62,7 +62,14 @@ pub async fn retire(context: &Context, arguments: RetireArgs) -> Result<u8> {
          of the member list"
     );
     match &node {
-        Some(node) => remove_node(&api, node, &mut progress).await?,
+        Some(node) => {
+            if !remove_node(&api, node, &mut progress).await? {
+                left_to_do += &format!(
+                    "; a newer Node has its name, so if that is its own: kubectl delete node {}",
+                    node.name
+                );
+            }
+        }
         None => {
             left_to_do += "; no Node of it is known, so if there is one: kubectl delete node NAME"
         }
@@ -117,8 +124,11 @@ async fn choose_node(api: &ApiAccess, parts: &mut [Part]) -> Result<Option<NodeI
     let mut node = parts.iter().find_map(|part| part.retire.node()).cloned();
     if node.is_none()
         && let Some(address) = parts.iter().find_map(|part| part.retire.address())
+        && !parts
+            .iter()
+            .any(|part| part.retire.has_other_member_at(address))
     {
-        let is_alive = parts.iter().any(|part| part.retire.is_alive());
+        let is_alive = parts.iter().any(|part| part.retire.is_alive_at(address));
         let found = patiently("find its Node", || find_node(api, address, is_alive)).await;
         node = found.context(
             "cannot look for its Node; pass a --kubeconfig that may list and delete Nodes, or \
@@ -210,21 +220,24 @@ async fn run_step(
     }
 }
 
+/// False if a newer Node has its name.
 async fn remove_node(
     api: &ApiAccess,
     node: &NodeIdentity,
     progress: &mut Progress<'_>,
-) -> Result<()> {
+) -> Result<bool> {
     let context = progress.context;
     let summary = format!("delete the Node {}", node.name);
     let change = Change::new("delete-node", summary, "it has that master's address");
     if !context.dry_run {
         let result = patiently("delete it", || delete_node(api, node)).await;
         let result = context.journal_failure(&Subject::Node, &change, result);
-        result.map_err(|error| unfinished(error, &Subject::Node, &change))?;
+        if !result.map_err(|error| unfinished(error, &Subject::Node, &change))? {
+            return Ok(false);
+        }
     }
     progress.add(&Subject::Node, change);
-    Ok(())
+    Ok(true)
 }
 
 fn unfinished(error: anyhow::Error, subject: &Subject, change: &Change) -> anyhow::Error {

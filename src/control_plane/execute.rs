@@ -66,7 +66,10 @@ impl Executor<ControlPlaneAction> for ControlPlaneExecutor {
                 job.run(store).await?;
             }
             ControlPlaneAction::ShutDown(files) => shut_down(&self.writer, files, GRACE).await?,
-            ControlPlaneAction::DeleteNode(node) => delete_node(&self.api, &node).await?,
+            ControlPlaneAction::DeleteNode(node) => {
+                // The next pass finds one that has been registered anew.
+                delete_node(&self.api, &node).await?;
+            }
             ControlPlaneAction::Record { record, via, .. } => {
                 return self.record(&record, via).await;
             }

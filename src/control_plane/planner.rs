@@ -164,10 +164,17 @@ impl ControlPlanePlanner {
         Ok(Ok(view))
     }
 
-    /// `main` is the last cluster that a master leaves, so it must be among those that say so.
+    /// A cluster that has not said so yet may still need this master for its quorum.
     fn is_retired(&self) -> bool {
         let standings = self.inputs.standings.borrow();
-        standings.is_retired() && standings.0.keys().any(ClusterKey::is_main)
+        let Some(inventory) = &*self.inputs.inventory.borrow() else {
+            return false;
+        };
+        let mut claimed = inventory.held.values().flat_map(|it| it.claims.keys());
+        standings.is_retired()
+            && standings.0.keys().any(ClusterKey::is_main)
+            && inventory.awaited.is_empty()
+            && claimed.all(|key| standings.0.contains_key(key))
     }
 
     /// The operator's documents, and the version that they or the settings ask for.

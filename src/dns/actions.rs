@@ -113,6 +113,8 @@ pub enum DnsCondition {
     InPlace(String),
     #[error("for a master to point {0} at; until then it stays as it is")]
     NoMasters(DnsName),
+    #[error("for etcd's members to say that this master is not retired, before it keeps {0}")]
+    Unasked(DnsName),
     #[error("for the change to {0} to reach all of the zone's servers")]
     Spreading(DnsName),
     #[error(
@@ -154,7 +156,7 @@ impl Condition for DnsCondition {
     fn assess(&self) -> Assessment {
         match self {
             Self::InPlace(_) => Assessment::Ok,
-            Self::NoMasters(_) | Self::Spreading(_) => Assessment::Waiting(None),
+            Self::NoMasters(_) | Self::Unasked(_) | Self::Spreading(_) => Assessment::Waiting(None),
             Self::Stale { name, .. } => Assessment::waiting(format!(
                 "if this lasts, correct the record of {name} in the zone \
                  that the servers in /etc/resolv.conf answer from"

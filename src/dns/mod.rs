@@ -102,6 +102,41 @@ impl DnsPlanner {
         Wanted::new(&clusters, api_name, masters)
     }
 
+    /// The API's name, while it is left as it is because the other masters have not been asked.
+    fn withheld_api_name(&self) -> Option<DnsName> {
+        let listed = self.peer_addresses.borrow();
+        let is_unasked = self.standings.borrow().is_unasked(listed.as_ref()?);
+        let is_shared = matches!(self.provider, Provider::Zone(_));
+        self.api_name.clone().filter(|_| is_unasked && is_shared)
+    }
+
+    async fn plan_wanted(&mut self) -> Result<DnsPlan> {
+        let wanted = self.wanted();
+        if wanted.names.is_empty() && wanted.former.is_empty() {
+            return Ok(DnsPlan::default());
+        }
+        let host = self.host.clone();
+        let runs_etcd =
+            self.has_etcd_pods && wanted.names.iter().any(|name| name.owner != API_OWNER);
+        let files = blocking(move || read_files(&host, runs_etcd)).await?;
+        match self.plan_names(&wanted, &files).await {
+            Ok(planned) => {
+                publish(&self.published, planned.published);
+                Ok(planned.plan)
+            }
+            // etcd's copy must not wait for a zone that is down.
+            Err(error) => {
+                let Some(copy) = files.refresh_copy() else {
+                    return Err(error);
+                };
+                let condition = DnsCondition::ZoneUnreadable(format!("{error:#}"));
+                let mut plan = DnsPlan::noting(Subject::Dns, condition);
+                plan.act(Subject::Dns, copy);
+                Ok(plan)
+            }
+        }
+    }
+
     /// Resolves the names that someone else keeps.
     async fn observe_resolver(&self, wanted: &Wanted) -> Lookups {
         let due = wanted.known().filter(|name| name.should_resolve);
@@ -196,30 +231,11 @@ impl Planner for DnsPlanner {
     const RETRY: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(10));
 
     async fn plan(&mut self) -> Result<DnsPlan> {
-        let wanted = self.wanted();
-        if wanted.names.is_empty() && wanted.former.is_empty() {
-            return Ok(DnsPlan::default());
+        let mut plan = self.plan_wanted().await?;
+        if let Some(name) = self.withheld_api_name() {
+            plan.note(Subject::Dns, DnsCondition::Unasked(name));
         }
-        let host = self.host.clone();
-        let runs_etcd =
-            self.has_etcd_pods && wanted.names.iter().any(|name| name.owner != API_OWNER);
-        let files = blocking(move || read_files(&host, runs_etcd)).await?;
-        match self.plan_names(&wanted, &files).await {
-            Ok(planned) => {
-                publish(&self.published, planned.published);
-                Ok(planned.plan)
-            }
-            // etcd's copy must not wait for a zone that is down.
-            Err(error) => {
-                let Some(copy) = files.refresh_copy() else {
-                    return Err(error);
-                };
-                let condition = DnsCondition::ZoneUnreadable(format!("{error:#}"));
-                let mut plan = DnsPlan::noting(Subject::Dns, condition);
-                plan.act(Subject::Dns, copy);
-                Ok(plan)
-            }
-        }
+        Ok(plan)
     }
 
     async fn triggered(&mut self) {

@@ -31,7 +31,7 @@ async fn answer<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> 
     }
 }
 
-/// The Node of the master that was last seen at `address`.
+/// The Node of the master that was last seen at `address`. `None` if several may be.
 ///
 /// A dead master's address may have passed to another machine, so unless `is_alive` only a Node
 /// with a mirror pod of etcd counts.
@@ -56,10 +56,10 @@ pub async fn find_node(
         let masters = nodes_with_etcd(Api::namespaced(client, "kube-system")).await?;
         found.retain(|node| masters.contains(&node.metadata.name));
     }
-    let newest = found
-        .into_iter()
-        .max_by_key(|node| node.metadata.creation_timestamp.clone());
-    Ok(newest.and_then(identity))
+    if found.len() > 1 {
+        return Ok(None);
+    }
+    Ok(found.pop().and_then(identity))
 }
 
 async fn nodes_with_etcd(pods: Api<Pod>) -> Result<BTreeSet<Option<String>>> {
@@ -87,8 +87,8 @@ fn identity(node: Node) -> Option<NodeIdentity> {
     })
 }
 
-/// Deletes that very Node. One that is gone, or has been registered anew, is no error.
-pub async fn delete_node(api: &ApiAccess, node: &NodeIdentity) -> Result<()> {
+/// Deletes that very Node. False if another has been registered under its name, and stays.
+pub async fn delete_node(api: &ApiAccess, node: &NodeIdentity) -> Result<bool> {
     let nodes = Api::<Node>::all(api.connect().await?.client);
     let params = DeleteParams::default().preconditions(Preconditions {
         uid: Some(node.uid.clone()),
@@ -96,8 +96,9 @@ pub async fn delete_node(api: &ApiAccess, node: &NodeIdentity) -> Result<()> {
     });
     let delete = async {
         match nodes.delete(&node.name, &params).await {
-            Err(kube::Error::Api(status)) if [404, 409].contains(&status.code) => Ok(()),
-            reply => reply.map(drop),
+            Err(kube::Error::Api(status)) if status.code == 404 => Ok(true),
+            Err(kube::Error::Api(status)) if status.code == 409 => Ok(false),
+            reply => reply.map(|_| true),
         }
     };
     answer(delete).await

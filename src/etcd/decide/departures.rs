@@ -10,7 +10,9 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Decision, MemberStatus, Step, freeze};
 use crate::{
-    etcd::state::{Departures, Phase, Quorum, Removal, Report, Retirement, RetirementStage, View},
+    etcd::state::{
+        DataState, Departures, Phase, Quorum, Removal, Report, Retirement, RetirementStage, View,
+    },
     model::{MemberName, Standing},
 };
 
@@ -148,6 +150,13 @@ fn listed_by_others(view: &View) -> Option<BTreeSet<&MemberName>> {
     Some(listed)
 }
 
+fn is_listed_for_bootstrap(view: &View) -> bool {
+    view.peer_reports().any(|report| match &report.data {
+        DataState::Proposal { founders, .. } => founders.contains(view.me()),
+        _ => false,
+    })
+}
+
 /// Whether a quorum serves without the member that our volume holds.
 fn is_left_out(view: &View) -> bool {
     match (&view.quorum, &view.disk.record) {
@@ -166,7 +175,11 @@ pub fn withholds_own_name(view: &View) -> bool {
     let record = view.disk.record.as_ref();
     let is_removed =
         is_left_out(view) || record.is_some_and(|record| record.phase == Phase::Removed);
-    let is_wanted = listed_by_others(view).is_some_and(|listed| listed.contains(view.me()));
+    // Where no other member holds data, a new cluster is bootstrapped, and that needs our name.
+    let is_wanted = match listed_by_others(view) {
+        Some(listed) => listed.contains(view.me()),
+        None => is_listed_for_bootstrap(view),
+    };
     let has_peers = view.listed_peers().next().is_some();
     view.is_retired() || (is_removed && has_peers && !is_wanted)
 }

@@ -56,6 +56,7 @@ pub fn check_retirement<'a>(view: &'a View, member: &MemberName) -> Result<&'a Q
         return Err("this master's member does not serve; run this on one that does".to_owned());
     }
     check_others(quorum, member)?;
+    check_one_at_a_time(view, quorum, member)?;
     check_agents(view, quorum, member)?;
     if !quorum.can_remove(view, member) {
         return Err(costs_the_quorum(view, quorum, member));
@@ -95,6 +96,23 @@ fn check_others(quorum: &Quorum, member: &MemberName) -> Result<(), String> {
             "{learner} is joining; run this again once it votes"
         )),
         _ => Ok(()),
+    }
+}
+
+/// A retirement cannot be called off, so the quorum may not count on a voter that is leaving.
+fn check_one_at_a_time(view: &View, quorum: &Quorum, member: &MemberName) -> Result<(), String> {
+    // Retiring a dead member costs no vote, and may be what lets the other one finish.
+    if open_retirement(view, member).is_some() || !view.is_healthy(member) {
+        return Ok(());
+    }
+    let is_leaving = |voter: &MemberName| {
+        open_retirement(view, voter).is_some_and(|it| it.stage == RetirementStage::Begun)
+    };
+    match quorum.voters().into_iter().find(is_leaving) {
+        Some(other) => Err(format!(
+            "{other} is being retired; first finish that, with `kubeboot retire {other}`"
+        )),
+        None => Ok(()),
     }
 }
 

@@ -106,6 +106,11 @@ fn in_kops_pod(view: &mut View) {
     view.desired.kops = Some(Kops { urls, member_count });
 }
 
+fn begin_to_retire_c(view: &mut View) {
+    let begun = retirement("c", RetirementStage::Begun);
+    view.disk.departures.retirements.push(begun);
+}
+
 fn add_unmanaged(view: &mut View) {
     quorum(view).unmanaged_members.push(UnmanagedMember {
         id: Id(9),
@@ -117,7 +122,7 @@ fn add_unmanaged(view: &mut View) {
 #[test]
 fn a_member_is_retired_only_if_the_rest_are_seen_to_do_without_it() {
     #[rustfmt::skip]
-    let cases: [(&str, &str, Edit, Option<&str>); 19] = [
+    let cases: [(&str, &str, Edit, Option<&str>); 21] = [
         ("a,b,c", "c", |_| {}, None),
         ("a,b,c", "c", |it| kill(it, "c"), None),
         ("a,b", "b", |_| {}, None),
@@ -135,6 +140,8 @@ fn a_member_is_retired_only_if_the_rest_are_seen_to_do_without_it() {
         ("a,b,c", "c", |it| report(it, "b").diagnosis.split = Some("x".into()), Some("frozen")),
         ("a,b,c", "c", |it| report(it, "b").restart = RestartState::Claimed, Some("b is restarting")),
         ("a,b,c", "c", |it| report(it, "b").diagnosis.mismatch = true, Some("damaged data")),
+        ("a,b,c", "b", begin_to_retire_c, Some("first finish that")),
+        ("a,b,c", "c", begin_to_retire_c, None),
         ("a,b,c", "c", add_unmanaged, Some("kubeboot did not add")),
         ("a,b,c", "c", in_kops_pod, Some("kops update cluster")),
     ];

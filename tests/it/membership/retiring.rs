@@ -94,6 +94,9 @@ fn a_killed_retirement_of_the_leader_is_resumed(masters: &Masters) {
     let hint = masters.wait_for_status("a", "skipped", "b is retired");
     assert!(hint.remedy.contains("out of the list"), "{hint:?}");
     expect_retired(masters, "b");
+    eventually("the view of the cluster leaves both out", || {
+        masters.kubeboot("a", "status --cluster")
+    });
     eventually("only a is in DNS", || is_only_a_in_dns(masters));
 }
 

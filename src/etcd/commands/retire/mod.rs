@@ -107,9 +107,18 @@ impl Retire {
     }
 
     /// Whether the member's etcd or its agent answers, which shows that the address is still its.
-    pub fn is_alive(&self) -> bool {
+    pub fn is_alive_at(&self, address: IpAddr) -> bool {
         let (view, member) = (&self.seen.view, &self.retirement.member);
-        view.report(member).is_some() || view.status(member).is_some()
+        match view.report(member) {
+            Some(report) => report.address == address,
+            None => view.status(member).is_some() && self.member_at(address) == Some(member),
+        }
+    }
+
+    /// Whether the address has passed to a master that stays.
+    pub fn has_other_member_at(&self, address: IpAddr) -> bool {
+        let mut reports = self.seen.view.all_reports();
+        reports.any(|it| it.address == address && it.member != self.retirement.member)
     }
 
     /// The Node that an earlier run has chosen.
