@@ -8,7 +8,7 @@ PROFILE := $(if $(RELEASE),release,debug)
 AGENT := $(CARGO_TARGET_DIR)/$(PROFILE)/kubeboot
 # Benchmarks and package tests build with thin LTO. `make bench OPTIMISE=release` measures what is shipped.
 OPTIMISE ?= release
-bench bench-channels bench-etcd-manager test-packages: OPTIMISE = thin
+bench bench-channels bench-etcd-manager test-packages test-vm: OPTIMISE = thin
 OPTIMISED = $(CARGO_TARGET_DIR)/$(OPTIMISE)
 INSTALL := $(SUDO) env PATH="$(PATH):/usr/sbin:/sbin" tests/lab/install
 PACKAGES := $(CARGO_TARGET_DIR)/packages
@@ -21,7 +21,7 @@ JOBS ?= $(shell cores=$$(nproc); echo $$((cores < 8 ? cores + 1 : 8)))
 BENCHMARKS := first-manifest boot control-plane restarts backup stream idle-master scale
 RUFF = $(VENV)/ruff --config tests/lab/pyproject.toml
 
-.PHONY: build setup release packages image image-etcd-manager image-channels test test-full test-kops-channels test-addon-releases test-packages test-handover test-etcd-manager test-kops-manifests test-upgrade chaos fuzz demo bench bench-channels bench-etcd-manager lint
+.PHONY: build setup release packages image image-etcd-manager image-channels test test-full test-kops-channels test-addon-releases test-packages test-vm test-handover test-etcd-manager test-kops-manifests test-upgrade chaos fuzz demo bench bench-channels bench-etcd-manager lint
 
 build: setup
 	cargo build --locked $(if $(RELEASE),--release)
@@ -30,7 +30,7 @@ setup:
 	$(INSTALL)
 
 # Seeding aws-lc from CPU jitter as well as from the kernel adds 50 ms to every command.
-release test-packages: export AWS_LC_SYS_NO_JITTER_ENTROPY = 1
+release test-packages test-vm: export AWS_LC_SYS_NO_JITTER_ENTROPY = 1
 release:
 	cargo build --locked --profile $(OPTIMISE)
 
@@ -74,6 +74,12 @@ test-packages:
 	$(SUDO) tests/packages/image-channels $(OPTIMISED)/channels
 	cargo install --locked --profile $(OPTIMISE) --git file://$(CURDIR) --rev $$(git rev-parse HEAD) --force --root $(CARGO_TARGET_DIR)/installed kubeboot
 	$(SUDO) tests/packages/installed $(CARGO_TARGET_DIR)/installed/bin/kubeboot
+
+# Boots the .deb under QEMU. `make test-vm ONLY=luks` runs the first boot and that scenario.
+test-vm:
+	$(INSTALL) vm
+	$(MAKE) packages OPTIMISE=$(OPTIMISE)
+	$(SUDO) tests/vm/run $(PACKAGES) $(ONLY)
 
 # Needs kops' own `channels` program, in KUBEBOOT_KOPS_BINARY.
 test-handover: build
@@ -136,4 +142,4 @@ lint: setup
 	$(LINTERS)/actionlint
 	shellcheck --external-sources $(SCRIPTS)
 	$(RUFF) format --no-cache --check tests && $(RUFF) check --no-cache tests
-	cd tests/lab && $(VENV)/mypy --cache-dir $(CARGO_TARGET_DIR)/mypy . $$(find ../bench ../it -name '*.py')
+	cd tests/lab && $(VENV)/mypy --cache-dir $(CARGO_TARGET_DIR)/mypy . $$(find ../bench ../it ../vm -name '*.py')
