@@ -10,6 +10,8 @@ use super::{Entry, Host, MountEntry, device_number_text};
 use crate::model::{Filesystem, HostPath};
 
 const DEVICES_BY_NUMBER: &str = "/sys/dev/block";
+/// An extended attribute that nothing sets.
+const ABSENT_ATTRIBUTE: &str = "user.kubeboot.absent";
 
 /// Whether a mounted filesystem can still be used.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,7 +41,14 @@ impl Host {
             }
             other => other.with_context(|| format!("cannot sync {}", mount.path))?,
         }
-        if mount.filesystem != Some(Filesystem::Ext4) || self.ext4_error_count(mount.device)? == 0 {
+        if mount.filesystem != Some(Filesystem::Ext4) {
+            return Ok(FilesystemHealth::Sound);
+        }
+        // On Linux 6.1, ext4 notices that its journal has aborted only at the next transaction. This
+        // begins one, and fails on a sound filesystem too, so only the count of errors is evidence.
+        let root = self.open(&mount.path, OFlag::O_DIRECTORY)?;
+        rustix::fs::fremovexattr(root, ABSENT_ATTRIBUTE).ok();
+        if self.ext4_error_count(mount.device)? == 0 {
             return Ok(FilesystemHealth::Sound);
         }
         // On older kernels only a write shows that the journal has aborted. This file has no name,
