@@ -38,6 +38,13 @@ fn check(steps: usize, restores: usize) {
         ttls: BTreeMap::new(),
     };
 
+    // Until the stream has a piece, a new agent may start it from a later backup.
+    // The first write may land in the first backup, and not in a piece.
+    for key in ["first", "second"] {
+        masters.etcd("a").put(key, "1");
+        wait_until_stored(&node);
+    }
+
     // Backups are taken under the writes, and a new agent has to catch up.
     let mut states = BTreeMap::new();
     for round in 0..4 {
