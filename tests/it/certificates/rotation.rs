@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde_json::Value;
+
 use super::STORED;
 use crate::fixtures::*;
 use crate::lab::{Etcd, Node, Output, eventually, eventually_within};
@@ -42,6 +44,7 @@ fn the_ca_is_replaced_although_the_command_is_killed_and_a_master_is_lost() {
         list_members_as(&masters, "/share/old/reader.pem")
     });
 
+    let watcher = a.spawn("kubeboot status --cluster --watch -o json");
     nothing_begins_unconfirmed_or_without_a_master(&mut masters);
     let backup = a.sh("kubeboot backup create main");
     nothing_is_signed_until_every_api_server_trusts_the_new_ca(&masters);
@@ -63,6 +66,11 @@ fn the_ca_is_replaced_although_the_command_is_killed_and_a_master_is_lost() {
     }
     let verify = format!("backup verify main {backup}");
     masters.kubeboot("c", &verify).expect_code(0);
+    eventually("a watch from before the rotation is heard", || {
+        let lines = watcher.logs();
+        let latest = lines.lines().last().unwrap_or_default();
+        serde_json::from_str::<Value>(latest).is_ok_and(|view| view["result"] == "converged")
+    });
     a_reader_needs_a_new_certificate(&masters);
     a_node_image_with_the_old_ca_is_corrected(&mut masters, &new);
 }
