@@ -64,6 +64,25 @@ fn a_change_that_is_taken_back_before_kubelet_acts_on_it_ends_its_rollout() {
     node.sh("systemctl start kubelet");
     masters.wait_until_ready("a");
     write(&masters, "a", "afterwards");
+    a_new_flag_ends_the_wait_after_an_edit_that_kubelet_never_saw(&masters);
+}
+
+/// The rollout undoes the edit, so the pod that runs is already that of the new manifest.
+fn a_new_flag_ends_the_wait_after_an_edit_that_kubelet_never_saw(masters: &Masters) {
+    let node = masters.node("a");
+    node.sh("systemctl stop kubelet");
+    node.sh(
+        "sed -i '/- kube-scheduler$/a\\    - --v=9' /etc/kubernetes/manifests/kube-scheduler.yaml",
+    );
+    add_to_cluster_configuration(node, "apiServer: {extraArgs: [{name: v, value: \"1\"}]}");
+    masters.wait_for_control_plane("a", "waiting", "yet to replace its pod");
+    node.sh("systemctl start kubelet");
+    eventually("the API server has its flag", || {
+        node.run("pgrep -f '^kube-apiserver.*--v=1'")
+    });
+    masters.wait_for_control_plane("a", "waiting", "kube-scheduler (kubelet has yet to replace");
+    add_to_cluster_configuration(node, "scheduler: {extraArgs: [{name: v, value: \"1\"}]}");
+    masters.wait_until_ready("a");
 }
 
 #[test]
