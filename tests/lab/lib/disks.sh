@@ -53,7 +53,7 @@ show_device() {
   [[ $serial != /dev/* ]] || links=$serial serial=""
   loop=$(<"$disk.loop")
   # shellcheck disable=SC2016  # the node's shell expands these
-  (on "$n" sh -ec '
+  (in_files_of "$n" sh -ec '
     device=$1 real=/sys/devices/virtual/block/$2 serial=$3 entry=/sys/block/${1##*/}
     mkdir "$entry"
     ln -s "$real/dev" "$real/size" "$real/ro" "$real/queue" "$real/holders" "$entry"
@@ -79,7 +79,7 @@ hide_device() {
   local disk=$state/disks/$1 n device rest links=()
   read -r n device rest <"$disk.plug"
   [[ $rest != /dev/* ]] || read -ra links <<<"$rest"
-  ! is_up "$n" || (on "$n" rm -rf "${links[@]}" "$device" "/sys/block/${device##*/}")
+  ! is_up "$n" || (in_files_of "$n" rm -rf "${links[@]}" "$device" "/sys/block/${device##*/}")
   rm "$disk.plug"
 }
 

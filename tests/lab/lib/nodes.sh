@@ -16,6 +16,9 @@ on() {
   exec_isolated nsenter -t "$(<"$state/n$1/pid")" -n -m -u -i -p -C "${@:2}"
 }
 
+# Like `on`, but it shares only the node's files. So it runs while the node is frozen, and keeps no power-off waiting.
+in_files_of() { exec_isolated nsenter -t "$(<"$state/n$1/pid")" -m "${@:2}"; }
+
 # daemon N NAME COMMAND...: starts it in the background, logging to /var/log/NAME.log.
 daemon() {
   # shellcheck disable=SC2016  # the node's shell expands these
