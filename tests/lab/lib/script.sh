@@ -156,7 +156,10 @@ await_voter() {
   lab on "$1" timeout 120 bash -c '
     for port in 4001 4002; do
       until : </dev/tcp/127.0.0.1/$port && etcdctl --endpoints https://127.0.0.1:$port "$@" get health; do sleep 0.1; done
-    done &>/dev/null' bash "${CLIENT_TLS[@]}" || { lab on "$1" cat /var/log/kubeboot.log >&2 && false; }
+    done &>/dev/null' bash "${CLIENT_TLS[@]}" && return
+  echo "the members on node $1 do not serve" >&2
+  lab on "$1" cat /var/log/kubeboot.log >&2
+  return 1
 }
 
 # await_convergence N: until the plan of node N is empty.
