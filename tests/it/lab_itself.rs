@@ -45,6 +45,21 @@ fn a_disk_outlives_its_node() {
     read.expect_code(1).expect_says("Input/output error");
 }
 
+/// The cloud attaches a volume at its own time, and a power cut freezes the node first.
+#[test]
+fn a_frozen_node_takes_and_gives_up_disks() {
+    let lab = Lab::new();
+    let node = lab.boot(1);
+    let old = lab.disk("old");
+    old.plug(&node, "/dev/xvdu");
+    node.freeze();
+    old.unplug();
+    lab.disk("new").plug(&node, "/dev/xvdv");
+    lab.cut_power(&[&node]);
+    node.boot();
+    assert_eq!(node.sh("find /dev -type b"), "/dev/xvdv");
+}
+
 #[test]
 fn bind_takes_only_signed_updates() {
     let node = Lab::new().boot(1);

@@ -57,9 +57,14 @@ impl Node {
         self.script("power-off", &[]);
     }
 
-    /// Stops every process, and any command given to it, until the returned thread ends.
-    pub fn freeze_for(&self, period: Duration) -> JoinHandle<()> {
+    /// Stops every process, and any command given to it.
+    pub fn freeze(&self) {
         self.script("freeze", &[]);
+    }
+
+    /// Freezes it until the returned thread ends.
+    pub fn freeze_for(&self, period: Duration) -> JoinHandle<()> {
+        self.freeze();
         let node = self.clone();
         thread::spawn(move || {
             thread::sleep(period);
