@@ -2,6 +2,7 @@
 
 mod changes;
 mod everything_is_gone;
+mod hung_member;
 mod kills;
 #[cfg(feature = "aws")]
 mod on_aws;
