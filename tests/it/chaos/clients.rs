@@ -10,7 +10,7 @@ use futures::future::{join, join_all};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{Api, ListParams, Patch, PatchParams};
 use serde_json::json;
-use tokio::time::{error::Elapsed, sleep, timeout};
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::DropGuard;
 
 use super::claims::{self, Claims};
@@ -134,12 +134,7 @@ impl Client {
     async fn read_and_write(&self, connection: &mut Connection) -> Result<()> {
         let read = self.read(connection).await;
         sleep(PAUSE).await;
-        match self.write(connection).await {
-            // An API server asks etcd's members in turn. A read and a write are three such calls,
-            // so with one member hung, every write could meet it. A second try gets the other two.
-            Err(error) if error.is::<Elapsed>() => self.write(connection).await?,
-            written => written?,
-        }
+        self.write(connection).await?;
         sleep(PAUSE).await;
         read
     }
