@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 
 use jiff::SignedDuration;
 
-use super::{Decision, Guard, MemberStatus, MembershipChange, Step, record::provenance_here};
+use super::{
+    Decision, Guard, MemberStatus, MembershipChange, Step, record::provenance_here,
+    restart::differs_only_in_trust,
+};
 use crate::{
     etcd::state::{Comparison, Exit, Id, Quorum, Record, Report, Restart, RestartState, View},
     model::{MemberName, join},
@@ -90,8 +93,11 @@ fn damage_of<'a>(view: &View, report: &'a Report) -> Option<&'a str> {
 
 /// Gives up our member if its data is bad, or says why not yet. `None` if the data is not bad.
 pub fn heal(view: &View, record: &Record, quorum: Option<&Quorum>) -> Option<Decision> {
-    // The new pod may be at fault, so the earlier one is tried first.
-    if matches!(record.restart, Some(Restart::Applied { .. })) {
+    // The new pod may be at fault, so the earlier one is tried first. Other CAs damage no data,
+    // and a restart for them never goes back.
+    if let Some(Restart::Applied { previous }) = &record.restart
+        && !differs_only_in_trust(&record.pod, previous)
+    {
         return None;
     }
     let damage = own(view)?;

@@ -310,11 +310,7 @@ fn await_new_pod(
         return None;
     }
     // The earlier pod would read the same CA files, and a rotation cannot be taken back.
-    let with_earlier_trust = Pod {
-        trust: previous.trust.clone(),
-        ..record.pod.clone()
-    };
-    if with_earlier_trust == *previous && record.pod.trust != previous.trust {
+    if differs_only_in_trust(&record.pod, previous) {
         return None;
     }
     if !may_go_back {
@@ -328,6 +324,14 @@ fn await_new_pod(
     };
     let summary = format!("go back to the earlier pod ({})", previous.image);
     Some(Step::store(back, summary, "the new one did not become healthy in time").into())
+}
+
+pub fn differs_only_in_trust(pod: &Pod, previous: &Pod) -> bool {
+    let with_earlier_trust = Pod {
+        trust: previous.trust.clone(),
+        ..pod.clone()
+    };
+    with_earlier_trust == *previous && pod.trust != previous.trust
 }
 
 /// Waits for the pod that we rolled back to.

@@ -91,6 +91,22 @@ fn without_a_majority_nothing_is_automatic(masters: &mut Masters) {
 }
 
 #[test]
+fn a_bad_log_is_healed_during_a_restart_for_another_ca() {
+    let mut masters = with_room(three_masters(Platform::Metal)).running();
+    let writer = Writer::start(masters.node("a"));
+    let before = masters.wait_for_voters("a,b,c");
+    masters.tamper("c", DAMAGE_THE_LOG);
+    let trust = format!("kubeboot pki init /root/other; cat /root/other/ca.crt >>{CA}.crt");
+    masters.node("c").sh(&trust);
+    masters.start("c");
+    masters
+        .agent("c")
+        .wait_for_log(&["the CAs that it trusts have changed"]);
+    expect_c_replaced(&masters, &before);
+    expect_whole(&masters, &writer);
+}
+
+#[test]
 fn one_changed_byte_is_found_on_schedule_and_the_api_server_reads_the_right_value_again() {
     let masters = Masters::on(Platform::Metal)
         .with_events()
