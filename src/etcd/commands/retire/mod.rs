@@ -228,11 +228,11 @@ impl Retire {
             self.take_leadership(cluster_id).await?;
         }
         match (step, self.member_id()) {
-            (RetireStep::Remove, Some(id)) => self.remove(cluster_id, id).await,
+            (RetireStep::Remove, Some(_)) => self.remove(cluster_id).await,
             (RetireStep::Confirm, Some(id)) => bail!("etcd still has {member}, as {id}"),
             (RetireStep::Confirm, None) => {
                 // An earlier run may have been killed between the removal and its sync.
-                self.sync_membership(cluster_id).await?;
+                self.remove(cluster_id).await?;
                 self.spread(RetirementStage::Removed, writer).await
             }
             _ => Ok(()),
@@ -256,19 +256,13 @@ impl Retire {
         answer.map_err(|_| anyhow!("the leader does not answer"))?
     }
 
-    async fn remove(&self, cluster_id: Id, id: Id) -> Result<()> {
+    /// Removes the member, if etcd still has it, and makes that outlast a crash.
+    async fn remove(&self, cluster_id: Id) -> Result<()> {
         let request = async {
             let own = self.admin(self.seen.view.me(), cluster_id).await?;
-            own.remove_serving(id).await?;
-            own.sync_membership().await
-        };
-        let answer = timeout(REQUEST_TIMEOUT, request).await;
-        answer.map_err(|_| anyhow!("etcd does not answer"))?
-    }
-
-    async fn sync_membership(&self, cluster_id: Id) -> Result<()> {
-        let request = async {
-            let own = self.admin(self.seen.view.me(), cluster_id).await?;
+            if let Some(id) = self.member_id() {
+                own.remove_serving(id).await?;
+            }
             own.sync_membership().await
         };
         let answer = timeout(REQUEST_TIMEOUT, request).await;
