@@ -63,6 +63,8 @@ pub enum ControlPlaneCondition {
     ForRuntime(String),
     #[error("to read the cluster's record from an API server ({0})")]
     ForApi(String),
+    #[error("for the API server to answer every read, and not just some ({0})")]
+    ForEveryRead(String),
     #[error("for an API server to give the turn ({why}), since {reason}")]
     ForApiOrTimeout { why: String, reason: String },
     #[error("for {0} to run the phases that set up the cluster")]
@@ -130,6 +132,9 @@ impl Condition for ControlPlaneCondition {
             Self::ForApiOrTimeout { .. } => {
                 Assessment::waiting("it goes ahead once no API server has answered for a minute")
             }
+            Self::ForEveryRead(_) => Assessment::waiting(
+                "if a member of etcd/main hangs, API servers leave it out within a minute",
+            ),
             Self::ForeignManifest(_) => Assessment::blocked(
                 "remove controlPlane; or put that control plane's settings into the \
                  kubeadmConfig, and move the file away",

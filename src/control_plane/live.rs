@@ -57,7 +57,10 @@ impl Live {
         let port = view.config.port();
         let manifests = &view.files.manifests;
         view.components = components(&self.host, &self.api, self.address, manifests).await?;
-        view.has_kubelet = has_kubelet().await;
+        let progress = view.files.progress.as_ref();
+        if progress.is_some_and(|it| it.rollout.is_some()) {
+            view.has_kubelet = has_kubelet().await;
+        }
 
         let own = view.components.get(&Component::ApiServer);
         let mut via = match own.map(|state| state.health.clone()) {
@@ -85,6 +88,10 @@ impl Live {
             Err(why) => view.cluster = Err(why),
         }
         self.api_down_since = None;
+        if let Ok(cluster) = &view.cluster {
+            let reads = read_again(&self.api, cluster.via, main.members().len()).await;
+            view.reads = reads.map_err(|error| format!("{error:#}"));
+        }
         Ok(())
     }
 
@@ -184,6 +191,16 @@ async fn cluster(api: &ApiAccess, via: SocketAddr, with_version: bool) -> Result
         version,
         via,
     })
+}
+
+/// An API server asks etcd's members in turn, so one answer, like one passed check, vouches for
+/// one member only. These reads follow that of the record, and so reach the others.
+async fn read_again(api: &ApiAccess, via: SocketAddr, members: usize) -> Result<()> {
+    let maps = config_maps(api, via).await?;
+    for _ in 1..members {
+        read(&maps, NAME).await?;
+    }
+    Ok(())
 }
 
 pub async fn config_maps(api: &ApiAccess, via: SocketAddr) -> Result<Api<ConfigMap>> {

@@ -139,6 +139,7 @@ impl ControlPlanePlanner {
             has_kubelet: false,
             others: BTreeMap::new(),
             cluster: Err("this node has no credentials yet".to_owned()),
+            reads: Err("it was not asked".to_owned()),
             record_unchanged: Duration::ZERO,
             api_down: Duration::ZERO,
             now: Timestamp::now(),

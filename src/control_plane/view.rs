@@ -40,11 +40,14 @@ pub struct View {
     /// What each other master offers. They are asked only until this one is set up.
     pub offers: BTreeMap<MemberName, Result<Offer, String>>,
     pub components: BTreeMap<Component, ComponentState>,
+    /// It is asked only in a rollout.
     pub has_kubelet: bool,
     /// Whether each other master's API server is ready. They are asked only when that matters.
     pub others: BTreeMap<MemberName, Result<(), String>>,
     /// Or why no API server gave it.
     pub cluster: Result<ClusterState, String>,
+    /// Whether that API server answered one read for each of etcd's members.
+    pub reads: Result<(), String>,
     /// For how long the cluster's record has been the same.
     pub record_unchanged: Duration,
     /// For how long no API server has been found ready.

@@ -220,7 +220,10 @@ fn at_rest(view: &View, progress: &Progress, keys: &str, plan: &mut ControlPlane
     }
 
     let running = &progress.kubernetes_version;
-    let mut status = Condition::Serving(running.clone());
+    let mut status = match &view.reads {
+        Ok(()) => Condition::Serving(running.clone()),
+        Err(why) => Condition::ForEveryRead(why.clone()),
+    };
     if let Some(wanted) = other_version(view, progress) {
         match version::check_upgrade(view, running, wanted) {
             Ok(()) => return upgrade(view, running, wanted, keys, plan),

@@ -87,6 +87,7 @@ pub fn blank() -> View {
         has_kubelet: true,
         others: [].into(),
         cluster: Err("refused".to_owned()),
+        reads: Ok(()),
         record_unchanged: Duration::ZERO,
         api_down: Duration::ZERO,
         now: Timestamp::UNIX_EPOCH,

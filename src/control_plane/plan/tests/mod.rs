@@ -60,6 +60,10 @@ fn a_master_at_rest_does_only_what_is_due() {
     let cases: &[Case] = &[
         (|_| {}, "Kubernetes v1.33.4"),
         (fail_api_server, "for kube-apiserver (refused)"),
+        (
+            |it| it.reads = Err("no answer".to_owned()),
+            "for the API server to answer every read",
+        ),
         (|it| record(it).turn = Some(member("a")), "pass the turn"),
         (
             |it| record(it).keys = Some("x".into()),
