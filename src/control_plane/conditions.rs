@@ -133,7 +133,7 @@ impl Condition for ControlPlaneCondition {
                 Assessment::waiting("it goes ahead once no API server has answered for a minute")
             }
             Self::ForEveryRead(_) => Assessment::waiting(
-                "if a member of etcd/main hangs, API servers leave it out within a minute",
+                "see the row etcd/main; API servers leave out a member that hangs within a minute",
             ),
             Self::ForeignManifest(_) => Assessment::blocked(
                 "remove controlPlane; or put that control plane's settings into the \

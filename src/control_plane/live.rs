@@ -58,7 +58,8 @@ impl Live {
         let manifests = &view.files.manifests;
         view.components = components(&self.host, &self.api, self.address, manifests).await?;
         let progress = view.files.progress.as_ref();
-        if progress.is_some_and(|it| it.rollout.is_some()) {
+        let is_in_rollout = progress.is_some_and(|it| it.rollout.is_some());
+        if is_in_rollout {
             view.has_kubelet = has_kubelet().await;
         }
 
@@ -88,9 +89,12 @@ impl Live {
             Err(why) => view.cluster = Err(why),
         }
         self.api_down_since = None;
-        if let Ok(cluster) = &view.cluster {
-            let reads = read_again(&self.api, cluster.via, main.members().len()).await;
-            view.reads = reads.map_err(|error| format!("{error:#}"));
+        if !is_in_rollout && let Ok(cluster) = &view.cluster {
+            let reads = read_again(&self.api, cluster.via, main.members().len());
+            view.reads = match timeout(REQUEST_TIMEOUT, reads).await {
+                Ok(result) => result.map_err(|error| format!("{error:#}")),
+                Err(_) => Err("no answer".to_owned()),
+            };
         }
         Ok(())
     }
@@ -194,7 +198,8 @@ async fn cluster(api: &ApiAccess, via: SocketAddr, with_version: bool) -> Result
 }
 
 /// An API server asks etcd's members in turn, so one answer, like one passed check, vouches for
-/// one member only. These reads follow that of the record, and so reach the others.
+/// one member only. These reads follow that of the record, and so reach the others, unless another
+/// client's call comes between them.
 async fn read_again(api: &ApiAccess, via: SocketAddr, members: usize) -> Result<()> {
     let maps = config_maps(api, via).await?;
     for _ in 1..members {

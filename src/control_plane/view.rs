@@ -46,7 +46,7 @@ pub struct View {
     pub others: BTreeMap<MemberName, Result<(), String>>,
     /// Or why no API server gave it.
     pub cluster: Result<ClusterState, String>,
-    /// Whether that API server answered one read for each of etcd's members.
+    /// Whether that API server answered one read for each of etcd's members. Not in a rollout.
     pub reads: Result<(), String>,
     /// For how long the cluster's record has been the same.
     pub record_unchanged: Duration,
