@@ -1,5 +1,6 @@
 //! Rolling a changed pod through the members.
 
+use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpStream};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
@@ -10,19 +11,50 @@ use crate::fixtures::*;
 use crate::lab::{Etcd, Writer, etcd_image, eventually};
 
 const MEMBERS: [&str; 3] = ["a", "b", "c"];
+const LOOK_INTERVAL: Duration = Duration::from_millis(200);
+
+/// Holds a connection to a member from one look to the next, since a restart can fit between two looks.
+struct Probe {
+    member: &'static str,
+    address: SocketAddr,
+    held: Option<TcpStream>,
+}
+
+impl Probe {
+    fn has_been_down(&mut self) -> bool {
+        let fresh = TcpStream::connect(self.address).ok();
+        let earlier = std::mem::replace(&mut self.held, fresh);
+        self.held.is_none() || earlier.is_some_and(is_closed)
+    }
+}
+
+/// etcd sends nothing before the client's hello, so an open connection has nothing to read.
+fn is_closed(connection: TcpStream) -> bool {
+    connection.set_nonblocking(true).unwrap();
+    let read = connection.peek(&mut [0]);
+    !read.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+}
 
 /// Does `work`, and returns each set of members that was down at once, in order.
 fn outages_during(masters: &mut Masters, work: impl FnOnce(&mut Masters)) -> Vec<String> {
-    let address = |member| SocketAddr::new(masters.node(member).ip().parse().unwrap(), Etcd::MAIN);
-    let addresses = MEMBERS.map(|member| (member, address(member)));
+    let mut probes = MEMBERS.map(|member| Probe {
+        member,
+        address: SocketAddr::new(masters.node(member).ip().parse().unwrap(), Etcd::MAIN),
+        held: None,
+    });
     let (working, done) = mpsc::channel::<()>();
     let watcher = masters.lab.spawn_on_network(move || {
         let mut outages = Vec::new();
-        while done.recv_timeout(Duration::from_millis(200)) == Err(RecvTimeoutError::Timeout) {
-            let down = addresses
-                .iter()
-                .filter(|(_, address)| TcpStream::connect(address).is_err());
-            outages.push(down.map(|(member, _)| *member).collect::<String>());
+        let mut last_look = false;
+        while !last_look {
+            last_look = done.recv_timeout(LOOK_INTERVAL) != Err(RecvTimeoutError::Timeout);
+            let mut down = String::new();
+            for probe in &mut probes {
+                if probe.has_been_down() {
+                    down.push_str(probe.member);
+                }
+            }
+            outages.push(down);
         }
         outages.retain(|down| !down.is_empty());
         outages.dedup();
