@@ -56,6 +56,8 @@ pub struct Container {
     pub created_at: i64,
     #[prost(map = "string, string", tag = "8")]
     pub labels: HashMap<String, String>,
+    #[prost(map = "string, string", tag = "9")]
+    pub annotations: HashMap<String, String>,
 }
 
 /// The request of both `RemoveContainer` and `ContainerStatus`.

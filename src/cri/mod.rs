@@ -32,6 +32,7 @@ const USUAL_SOCKETS: [&str; 3] = [
     "/run/crio/crio.sock",
     "/run/containerd/containerd.sock",
 ];
+const TERMINATION_MESSAGE_PATH: &str = "io.kubernetes.container.terminationMessagePath";
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The reading side of the runtime.
@@ -51,6 +52,8 @@ pub struct PodContainer {
     pub id: String,
     pub is_running: bool,
     pub has_exited: bool,
+    /// That field of the spec from which kubelet made it.
+    pub termination_message_path: Option<String>,
 }
 
 /// How a container ended.
@@ -140,10 +143,11 @@ impl Runtime {
             self.ask("RuntimeService/ListContainers", Empty {}).await?;
         containers.retain(|container| container.labels.get(label).is_some_and(|it| is_wanted(it)));
         containers.sort_by_key(|container| container.created_at);
-        let describe = |container: Container| PodContainer {
+        let describe = |mut container: Container| PodContainer {
             id: container.id,
             is_running: container.state == CONTAINER_RUNNING,
             has_exited: container.state == CONTAINER_EXITED,
+            termination_message_path: container.annotations.remove(TERMINATION_MESSAGE_PATH),
         };
         Ok(containers.into_iter().map(describe).collect())
     }

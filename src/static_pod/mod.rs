@@ -7,6 +7,7 @@ mod in_place;
 mod link;
 mod log;
 mod resources;
+mod spec_mark;
 
 pub use api_server::ApiServerPod;
 pub use child::Child;
@@ -17,3 +18,4 @@ pub use link::{
 };
 pub use log::{LOG_LINKS, POD_LOGS, PodLog};
 pub use resources::PodResources;
+pub use spec_mark::{mark_spec, runs_earlier_spec};

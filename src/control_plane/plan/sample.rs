@@ -121,6 +121,7 @@ pub fn serving() -> View {
             id: "old".to_owned(),
             is_running: true,
             has_exited: false,
+            termination_message_path: None,
         };
         let state = ComponentState {
             pod: Some("old".to_owned()),

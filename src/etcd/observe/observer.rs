@@ -21,10 +21,11 @@ use crate::{
         disk::Layout,
         peer::{AddressBook, PeerClient, PeerTls, ReportRequest},
         pod::{Credentials, Holder, exit_reason, is_current},
-        state::{Addressing, Record, Report, View},
+        state::{Addressing, Record, Report, Restart, View},
     },
     host::{Host, SerialBlocking},
     model::{ClusterKey, LocalMember, MemberName, Observed},
+    static_pod::{Runner, runs_earlier_spec},
     x509::Trust,
 };
 
@@ -204,14 +205,25 @@ impl Observer {
         let Stored {
             layout,
             disk,
-            files,
+            mut files,
             state_is_wrong,
             ..
         } = local.stored;
+        // This comes after the survey, so that it covers the etcd that was seen to serve.
+        if let (Some(manifest), Some(record)) = (&files.manifest, &disk.record)
+            && matches!(
+                record.restart,
+                Some(Restart::Applied { .. } | Restart::GoingBack)
+            )
+            && layout.runner() == Runner::Kubelet
+        {
+            let name = self.key.cluster_name();
+            files.runs_earlier_spec = runs_earlier_spec(&self.inputs.host, &name, manifest).await?;
+        }
         let pod_is_linked = files.may_start(&layout);
         let pod_is_current = match (&files.manifest, &disk.record) {
             (Some(manifest), Some(record)) => {
-                pod_is_linked && is_current(manifest, record, &layout)
+                pod_is_linked && !files.runs_earlier_spec && is_current(manifest, record, &layout)
             }
             _ => false,
         };

@@ -154,6 +154,9 @@ fn plan_manifest(
             link(starts_it(layout)),
         ];
     };
+    if files.runs_earlier_spec {
+        return vec![restart(record, layout, files, None)];
+    }
 
     let mut steps = Vec::new();
     if record.pod.inherited && files.inherited_manifest.is_none() {
@@ -178,6 +181,7 @@ fn new_manifest(record: &Record, layout: &Layout, files: &Files) -> FileEdit {
     };
     let reason = match files.manifest {
         Some(_) if files.is_paused(layout) => "the member may run again",
+        Some(_) if files.runs_earlier_spec => "kubelet started it from the earlier manifest",
         Some(_) => "the pod's settings have changed",
         None => "the member has no pod yet",
     };

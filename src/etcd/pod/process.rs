@@ -41,7 +41,8 @@ fn mark_paused(writer: &HostWriter, layout: &Layout) -> Result<bool> {
     Ok(true)
 }
 
-/// etcd stops before the manifest is written, so a current manifest means a current process.
+/// etcd stops before the manifest is written, so under a current manifest it has read the current
+/// configuration. Its container may still be of the earlier manifest.
 pub async fn restart(writer: &HostWriter, layout: &Layout, restart: RestartPod) -> Result<()> {
     if restart.in_place
         && let Some(pod) = running_pod(writer, layout).await

@@ -12,7 +12,7 @@ use crate::{
         state::{Phase, Pod, Record, version_of_image},
     },
     model::{Compaction, ETCD_HOSTS_FILE, HostPath, Image},
-    static_pod::Runner,
+    static_pod::{Runner, mark_spec},
     x509::sha256,
 };
 
@@ -188,7 +188,7 @@ pub fn manifest(record: &Record, layout: &Layout) -> String {
         let request = json!({"host": "127.0.0.1", "port": record.addressing.metrics_port, "path": HEALTH_PATH});
         json!({"httpGet": request, "periodSeconds": 10, "timeoutSeconds": 15, "failureThreshold": failures})
     };
-    to_yaml(&json!({
+    let mut pod = json!({
         "apiVersion": "v1",
         "kind": "Pod",
         "metadata": {
@@ -224,7 +224,9 @@ pub fn manifest(record: &Record, layout: &Layout) -> String {
                 {"name": "etcd-hosts", "hostPath": {"path": ETCD_HOSTS_FILE, "type": "FileOrCreate"}},
             ],
         },
-    }))
+    });
+    mark_spec(&mut pod);
+    to_yaml(&pod)
 }
 
 /// An adopted pod lives on through a release and the next adoption, and kubelet remembers where a

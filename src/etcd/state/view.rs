@@ -73,7 +73,8 @@ pub struct View {
     pub earlier_cluster: Observed<String>,
     /// The revision in each member's database file, if its agent could read it.
     pub revisions: BTreeMap<MemberName, i64>,
-    /// The manifest is linked, and is the one that the record calls for.
+    /// The manifest is linked, and is the one that the record calls for. During our restart, no
+    /// container of an earlier one runs either.
     pub pod_is_current: bool,
     /// A manifest is linked where kubelet finds it, and is not paused.
     pub pod_is_linked: bool,

@@ -130,6 +130,29 @@ fn rolls_one_at_a_time_with_the_leader_last(masters: &mut Masters) {
         .for_each(|member| writer.expect_all_in(&masters.etcd(member)));
 }
 
+#[test]
+fn the_turn_stays_with_a_member_that_kubelet_has_started_from_the_earlier_manifest() {
+    let mut masters = on_etcd_3_4(Platform::Metal);
+    masters.make_leader("c", "a,b,c");
+    masters.settings["etcdImage"] = json!(etcd_image("3.5"));
+    masters.stop_agents("b");
+    masters.start_agents("a,c");
+    masters.agent("a").wait_for_log(&["the trial is over"]);
+    masters.agent("a").wait_for_log(&["the agent of b answers"]);
+
+    // With no new link to prompt it, kubelet reads the manifest only at its next scan.
+    let node = masters.node("a").clone();
+    node.sh("mount -o bind,ro /etc/kubernetes/manifests /etc/kubernetes/manifests");
+    let outages = outages_during(&mut masters, |masters| {
+        masters.start_agents("b");
+        masters.agent("a").wait_for_log(&["let the next member"]);
+        assert!(runs(masters, "a", "3.5."));
+        node.sh("umount /etc/kubernetes/manifests");
+        eventually("c runs 3.5", || runs(masters, "c", "3.5."));
+    });
+    assert_eq!(outages, ["a", "b", "c"]);
+}
+
 fn is_refused(masters: &mut Masters, image: &str, why: &[&str]) {
     let before = masters.etcd_processes("a,b,c");
     set_image(masters, image);
