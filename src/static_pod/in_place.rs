@@ -41,7 +41,7 @@ impl RunningPod {
     /// The pod whose [`APP_LABEL`] is `name`. An error says why there is none.
     pub async fn find(writer: &HostWriter, name: &str) -> Result<Self> {
         let runtime = runtime_beside_kubelet(writer).await?;
-        let pods = pods_of(&runtime.reader, name).await?;
+        let pods = pods_of(&runtime, name).await?;
         let [pod] = &pods[..] else {
             bail!("the container runtime has {} such pods", pods.len());
         };

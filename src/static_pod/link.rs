@@ -10,7 +10,7 @@ use tokio::{
 use tracing::debug;
 
 use crate::{
-    cri::{Pod, Runtime, RuntimeWriter},
+    cri::{Pod, RuntimeWriter},
     host::{FileEdit, HostWriter, PUBLIC},
     model::HostPath,
     reconcile::Executor,
@@ -95,7 +95,7 @@ impl StaticPod {
 
     async fn stop_containers(&self, writer: &HostWriter, grace: Duration) -> Result<()> {
         let runtime = runtime_beside_kubelet(writer).await?;
-        for pod in pods_of(&runtime.reader, &self.app).await? {
+        for pod in pods_of(&runtime, &self.app).await? {
             for container in pod.containers.iter().filter(|it| it.is_running) {
                 runtime.stop(container, grace).await?;
             }
@@ -139,8 +139,9 @@ impl StaticPod {
 
 /// The pods with this [`APP_LABEL`]. One that was adopted in place keeps kubeadm's labels until
 /// the next boot, and kubeadm has no such label.
-pub(super) async fn pods_of(runtime: &Runtime, app: &str) -> Result<Vec<Pod>> {
+pub(super) async fn pods_of(runtime: &RuntimeWriter, app: &str) -> Result<Vec<Pod>> {
     runtime
+        .reader
         .static_pods_where(|labels| {
             let label = labels.get(APP_LABEL).or(labels.get("component"));
             label.is_some_and(|label| label == app)

@@ -18,4 +18,4 @@ pub use link::{
 };
 pub use log::{LOG_LINKS, POD_LOGS, PodLog};
 pub use resources::PodResources;
-pub use spec_mark::{mark_spec, runs_earlier_spec};
+pub use spec_mark::{SpecInUse, mark_spec, spec_in_use};

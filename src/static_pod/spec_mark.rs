@@ -4,10 +4,8 @@
 //! replaces it at a time of its own choosing. The runtime shows little of a container's spec, but
 //! it does show `terminationMessagePath`. So that path carries a digest of the rest.
 
-use anyhow::Result;
 use serde_json::Value;
 
-use super::link::pods_of;
 use crate::{
     cri::{PodContainer, Runtime},
     host::Host,
@@ -17,32 +15,58 @@ use crate::{
 const FIELD: &str = "terminationMessagePath";
 const PREFIX: &str = "/dev/termination-log-";
 
+/// What a pod's running container was made from.
+#[derive(Clone, Debug, PartialEq)]
+pub enum SpecInUse {
+    Current,
+    Earlier,
+    /// Why it could not be seen.
+    Unknown(String),
+}
+
 /// Puts the digest of the pod's spec on its first container.
 pub fn mark_spec(pod: &mut Value) {
     let digest = sha256(pod["spec"].to_string().as_bytes());
     pod["spec"]["containers"][0][FIELD] = format!("{PREFIX}{digest:.16}").into();
 }
 
-/// Whether a container of `app` runs that was not made from this manifest. It is false for a
-/// manifest with no mark, and without a runtime, where a restart replaces the whole pod.
-pub async fn runs_earlier_spec(host: &Host, app: &str, manifest: &str) -> Result<bool> {
-    let Some(mark) = mark_of(manifest) else {
-        return Ok(false);
+/// Which spec the pod of `manifest` runs. It is `Current` unless the manifest is an update of ours,
+/// since a pod that was replaced has had no other spec.
+pub async fn spec_in_use(host: &Host, manifest: &str) -> SpecInUse {
+    let Some(update) = Update::of(manifest) else {
+        return SpecInUse::Current;
     };
-    let Ok(runtime) = Runtime::find(host).await else {
-        return Ok(false);
-    };
-    let is_earlier = |container: &PodContainer| {
-        container.is_running && container.termination_message_path.as_ref() != Some(&mark)
-    };
-    let pods = pods_of(&runtime, app).await?;
-    Ok(pods.iter().any(|pod| pod.containers.iter().any(is_earlier)))
+    let containers = async { Runtime::find(host).await?.containers_of(&update.uid).await };
+    match containers.await {
+        Ok(containers) => update.compare(&containers),
+        Err(error) => SpecInUse::Unknown(format!("{error:#}")),
+    }
 }
 
-fn mark_of(manifest: &str) -> Option<String> {
-    let pod: Value = serde_saphyr::from_str(manifest).ok()?;
-    let path = pod["spec"]["containers"][0][FIELD].as_str()?;
-    path.starts_with(PREFIX).then(|| path.to_owned())
+/// A manifest with a mark, under the UID that its pod already had.
+struct Update {
+    uid: String,
+    mark: String,
+}
+
+impl Update {
+    fn of(manifest: &str) -> Option<Self> {
+        let pod: Value = serde_saphyr::from_str(manifest).ok()?;
+        let uid = pod["metadata"]["uid"].as_str()?.to_owned();
+        let mark = pod["spec"]["containers"][0][FIELD].as_str()?.to_owned();
+        mark.starts_with(PREFIX).then_some(Self { uid, mark })
+    }
+
+    fn compare(&self, containers: &[PodContainer]) -> SpecInUse {
+        let Some(running) = containers.iter().find(|container| container.is_running) else {
+            return SpecInUse::Unknown("the runtime shows no running container".to_owned());
+        };
+        if running.termination_message_path.as_ref() == Some(&self.mark) {
+            SpecInUse::Current
+        } else {
+            SpecInUse::Earlier
+        }
+    }
 }
 
 #[cfg(test)]
@@ -51,22 +75,37 @@ mod tests {
 
     use super::*;
 
-    fn mark(name: &str, image: &str) -> Option<String> {
-        let mut pod =
-            json!({"metadata": {"name": name}, "spec": {"containers": [{"image": image}]}});
+    fn update(uid: Option<&str>, image: &str) -> Option<Update> {
+        let mut pod = json!({"metadata": {"uid": uid}, "spec": {"containers": [{"image": image}]}});
         mark_spec(&mut pod);
-        mark_of(&pod.to_string())
+        Update::of(&pod.to_string())
+    }
+
+    fn container(image: &str, is_running: bool) -> PodContainer {
+        PodContainer {
+            id: String::new(),
+            is_running,
+            has_exited: !is_running,
+            termination_message_path: Some(update(Some("another"), image).unwrap().mark),
+        }
     }
 
     #[test]
-    fn the_mark_changes_with_the_spec_and_with_nothing_else() {
-        assert_ne!(mark("etcd", "etcd:3.4.30"), mark("etcd", "etcd:3.5.16"));
-        assert_eq!(mark("etcd", "etcd:3.4.30"), mark("other", "etcd:3.4.30"));
+    fn only_a_running_container_shows_which_spec_is_in_use() {
+        let update = update(Some("uid"), "new").unwrap();
+        let replaced = [container("old", false), container("new", true)];
+        assert_eq!(update.compare(&replaced), SpecInUse::Current);
+        let stale = [container("old", true)];
+        assert_eq!(update.compare(&stale), SpecInUse::Earlier);
+        let exited = [container("new", false)];
+        assert!(matches!(update.compare(&exited), SpecInUse::Unknown(_)));
     }
 
     #[test]
-    fn a_path_that_is_not_ours_is_no_mark() {
-        let pod = json!({"spec": {"containers": [{FIELD: "/dev/termination-log"}]}});
-        assert_eq!(mark_of(&pod.to_string()), None);
+    fn a_manifest_that_lacks_the_uid_or_our_mark_is_no_update() {
+        assert!(update(None, "new").is_none());
+        let spec = json!({"containers": [{FIELD: "/dev/termination-log"}]});
+        let pod = json!({"metadata": {"uid": "uid"}, "spec": spec});
+        assert!(Update::of(&pod.to_string()).is_none());
     }
 }

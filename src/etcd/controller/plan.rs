@@ -9,12 +9,12 @@ use crate::{
     etcd::{
         backup::{BackupJob, BackupReason},
         decide::{
-            Commands, Decision, MembershipChange, Step, Timers, decide, follow_pod,
+            Commands, Decision, MemberStatus, MembershipChange, Step, Timers, decide, follow_pod,
             holds_last_copy, is_disputed, is_held, margin, next_departures, relies_on_stop,
         },
         disk::Layout,
         observe::Observation,
-        pod::{PodStep, plan_pod},
+        pod::{PodStep, plan_pod, restart_again},
         state::{DiskState, Record, Restart, View},
     },
     host::Entry,
@@ -80,6 +80,10 @@ pub fn plan(
     match decision {
         Decision::Do(step) => action = backup_or_action(seen, step, lacks_backup),
         Decision::Status(status) => {
+            if let (MemberStatus::RestartingAgain, Some(record)) = (&status, &view.disk.record) {
+                let step = restart_again(record, layout, files);
+                action = Some(EtcdAction::Pod(layout.clone(), step));
+            }
             let commands = Commands {
                 key: layout.key.clone(),
                 cluster: view.desired.cluster.clone(),

@@ -178,6 +178,9 @@ impl MemberStatus {
                 "see kubelet's log, and correct the setting; if that does not help, and the other \
                  members serve: {rejoin}"
             )),
+            Self::ManifestNotInUse(_) => Assessment::blocked(
+                "see the logs of kubelet and the container runtime; once they work, restart kubeboot",
+            ),
             Self::NoWayBack(_) => Assessment::blocked(
                 "see the pod's log, and set --etcd-image to a working image of the new version",
             ),
@@ -189,6 +192,8 @@ impl MemberStatus {
             | Self::ForLeader { .. }
             | Self::ForLearner { .. }
             | Self::ToRestart(_)
+            | Self::RestartingAgain
+            | Self::ForKubelet(_)
             | Self::StartingChild
             | Self::Restarting => Assessment::Waiting(None),
         }

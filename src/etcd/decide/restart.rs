@@ -12,12 +12,16 @@ use super::{
 use crate::{
     etcd::state::{Phase, Pod, Quorum, Record, Restart, RestartState, View, version},
     model::{ClusterKey, MemberName},
+    static_pod::SpecInUse,
 };
 
 /// The next stage of our restart. `None` if the pod is as it should be, or if the restart is
 /// overdue for a cause that other rules describe better.
 pub fn decide(view: &View, record: &Record, timers: &Timers) -> Option<Decision> {
     let wanted = view.desired.pod_replacing(&record.pod.image);
+    if let Some(status) = await_kubelet(view, record, &wanted, timers) {
+        return Some(status.into());
+    }
     match &record.restart {
         None => claim_turn(view, record, &wanted),
         Some(Restart::Claimed) if can_apply(view, record, &wanted) => {
@@ -46,8 +50,44 @@ pub fn decide(view: &View, record: &Record, timers: &Timers) -> Option<Decision>
 
 /// Whether our etcd runs the record's pod, and works.
 fn is_back(view: &View) -> bool {
+    works(view) && view.spec_in_use == SpecInUse::Current
+}
+
+/// Whether our etcd works, and its manifest is the record's.
+fn works(view: &View) -> bool {
     let status = view.status(view.me());
     view.pod_is_current && status.is_some_and(|status| status.serving || status.learner)
+}
+
+/// Keeps the turn while kubelet may yet replace an etcd that works.
+fn await_kubelet(
+    view: &View,
+    record: &Record,
+    wanted: &Pod,
+    timers: &Timers,
+) -> Option<MemberStatus> {
+    let is_awaited = match &record.restart {
+        Some(Restart::Applied { .. }) => *wanted == record.pod,
+        Some(Restart::GoingBack) => true,
+        None | Some(Restart::Claimed) => false,
+    };
+    if !is_awaited || !works(view) {
+        return None;
+    }
+    let reason = match &view.spec_in_use {
+        SpecInUse::Current => return None,
+        SpecInUse::Earlier => "the container is of the earlier one".to_owned(),
+        SpecInUse::Unknown(reason) => reason.clone(),
+    };
+    if timers.restarting >= view.desired.restart_timeout {
+        return Some(MemberStatus::ManifestNotInUse(reason));
+    }
+    // Waiting would not do: since 1.31, kubelet replaces a container only for another image.
+    let may_stop = view.can_do_without(view.me()) || restart_is_outage(record);
+    if view.spec_in_use == SpecInUse::Earlier && may_stop {
+        return Some(MemberStatus::RestartingAgain);
+    }
+    Some(MemberStatus::ForKubelet(reason))
 }
 
 fn can_apply(view: &View, record: &Record, wanted: &Pod) -> bool {

@@ -1,7 +1,12 @@
 //! What holds a restart up, and what takes it back.
 
+use std::time::Duration;
+
 use super::*;
-use crate::etcd::state::{Database, Probe, sample};
+use crate::etcd::{
+    decide::retire_tests::{name, serving},
+    state::{Database, Probe, sample},
+};
 
 #[test]
 fn a_rollback_that_is_overdue_says_so_unless_etcd_has_named_a_cause() {
@@ -31,7 +36,7 @@ fn a_restart_for_new_cas_alone_is_never_rolled_back() {
         change(&mut record.pod);
         record.restart = Some(Restart::Applied { previous });
         view.desired.pod = record.pod.clone();
-        view.desired.restart_timeout = std::time::Duration::ZERO;
+        view.desired.restart_timeout = Duration::ZERO;
         let timers = Timers::default();
         matches!(decide(&view, &record, &timers), Some(Decision::Do(_)))
     };
@@ -102,6 +107,44 @@ fn a_running_member_waits_for_its_trial_and_for_every_other_cluster() {
         (
             next_step("events", claimed(), beside("main")),
             "put the restart off",
+        ),
+    ] {
+        assert!(step.contains(expected), "{step}: no {expected:?}");
+    }
+}
+
+/// What a does, one of three, once its restarted etcd serves.
+fn after_restart(spec_in_use: SpecInUse, vary: impl Fn(&mut View)) -> String {
+    let mut view = serving("a,b,c");
+    view.pod_is_current = true;
+    view.spec_in_use = spec_in_use;
+    view.desired.restart_timeout = Duration::from_secs(60);
+    let mut record = sample::record(1);
+    record.agreed_members = view.own.members.clone();
+    let previous = record.pod.clone();
+    record.restart = Some(Restart::Applied { previous });
+    vary(&mut view);
+    match decide(&view, &record, &Timers::default()).unwrap() {
+        Decision::Do(step) => step.summary(),
+        Decision::Status(status) => status.to_string(),
+    }
+}
+
+#[test]
+fn the_turn_passes_only_once_etcd_is_seen_to_run_from_the_new_manifest() {
+    use SpecInUse::{Current, Earlier, Unknown};
+    let b_is_down = |view: &mut View| drop(view.etcds.insert(name("b"), Probe::Stopped));
+    let is_overdue = |view: &mut View| view.desired.restart_timeout = Duration::ZERO;
+    let unknown = || Unknown("no socket".to_owned());
+    for (step, expected) in [
+        (after_restart(Current, |_| {}), "let the next member"),
+        (after_restart(Earlier, |_| {}), "to restart again"),
+        (after_restart(Earlier, b_is_down), "for kubelet to run"),
+        (after_restart(Earlier, is_overdue), "the turn stays here"),
+        (after_restart(unknown(), |_| {}), "turn passes (no socket)"),
+        (
+            after_restart(unknown(), is_overdue),
+            "stays here (no socket)",
         ),
     ] {
         assert!(step.contains(expected), "{step}: no {expected:?}");

@@ -173,6 +173,15 @@ pub enum MemberStatus {
     /// Our pod has changed, and its time to become healthy has not run out.
     #[error("for the restarted etcd to become healthy")]
     Restarting,
+    /// kubelet has started our etcd from the earlier manifest, and this pass stops it.
+    #[error("for etcd to restart again, since kubelet started it from the earlier manifest")]
+    RestartingAgain,
+    /// Our etcd works, but for this reason it may not be of the new manifest.
+    #[error("for kubelet to run etcd from its new manifest, before the turn passes ({0})")]
+    ForKubelet(String),
+    /// That has outlasted the restart's timeout.
+    #[error("kubelet is not seen to run etcd from its new manifest, so the turn stays here ({0})")]
+    ManifestNotInUse(String),
     /// Our etcd is back, and the API server beside it is not, for this reason.
     #[error("for this master's API server to answer again, before the turn passes ({0})")]
     ForApiServer(String),

@@ -25,7 +25,7 @@ use crate::{
     },
     host::{Host, SerialBlocking},
     model::{ClusterKey, LocalMember, MemberName, Observed},
-    static_pod::{Runner, runs_earlier_spec},
+    static_pod::{Runner, SpecInUse, spec_in_use},
     x509::Trust,
 };
 
@@ -182,6 +182,22 @@ impl Observer {
         self.credentials.as_ref()?.renew_at()
     }
 
+    async fn spec_during_restart(&self, stored: &Stored) -> SpecInUse {
+        let restart = stored
+            .disk
+            .record
+            .as_ref()
+            .and_then(|it| it.restart.as_ref());
+        match (restart, &stored.files.manifest) {
+            (Some(Restart::Applied { .. } | Restart::GoingBack), Some(manifest))
+                if stored.layout.runner() == Runner::Kubelet =>
+            {
+                spec_in_use(&self.inputs.host, manifest).await
+            }
+            _ => SpecInUse::Current,
+        }
+    }
+
     /// The last stage: every etcd, and then every agent.
     pub async fn ask(
         &mut self,
@@ -191,6 +207,8 @@ impl Observer {
         caller: Caller,
     ) -> Result<Observation> {
         let (own, request) = introduce(&self.inputs, &self.key, &local, &expected, caller);
+        // Asked first, so that an etcd that is then seen to serve is of that spec or a later one.
+        let spec_in_use = self.spec_during_restart(&local.stored).await;
         let asked_at = SystemTime::now();
         let survey = self
             .survey(
@@ -205,25 +223,14 @@ impl Observer {
         let Stored {
             layout,
             disk,
-            mut files,
+            files,
             state_is_wrong,
             ..
         } = local.stored;
-        // This comes after the survey, so that it covers the etcd that was seen to serve.
-        if let (Some(manifest), Some(record)) = (&files.manifest, &disk.record)
-            && matches!(
-                record.restart,
-                Some(Restart::Applied { .. } | Restart::GoingBack)
-            )
-            && layout.runner() == Runner::Kubelet
-        {
-            let name = self.key.cluster_name();
-            files.runs_earlier_spec = runs_earlier_spec(&self.inputs.host, &name, manifest).await?;
-        }
         let pod_is_linked = files.may_start(&layout);
         let pod_is_current = match (&files.manifest, &disk.record) {
             (Some(manifest), Some(record)) => {
-                pod_is_linked && !files.runs_earlier_spec && is_current(manifest, record, &layout)
+                pod_is_linked && is_current(manifest, record, &layout)
             }
             _ => false,
         };
@@ -232,6 +239,7 @@ impl Observer {
             is_waking: local.is_waking,
             pod_is_linked,
             pod_is_current,
+            spec_in_use,
             now: Timestamp::now(),
             spare_token: self.spare_token()?,
             ..View::new(

@@ -9,7 +9,7 @@ mod render;
 pub mod trial_pod;
 
 pub use certificates::{Credential, Credentials, Holder};
-pub use plan::{PodStep, RestartPod, plan_pod};
+pub use plan::{PodStep, RestartPod, plan_pod, restart_again};
 pub use process::{pause, restart};
 pub use read::{Files, exit_reason, read_files};
 pub use render::{

@@ -99,6 +99,11 @@ pub fn plan_pod(
     steps
 }
 
+/// Restarts etcd under the manifest that it already has.
+pub fn restart_again(record: &Record, layout: &Layout, files: &Files) -> PodStep {
+    restart(record, layout, files, None)
+}
+
 fn restart(record: &Record, layout: &Layout, files: &Files, config: Option<FileEdit>) -> PodStep {
     PodStep::Restart(Box::new(RestartPod {
         manifest: new_manifest(record, layout, files),
@@ -154,9 +159,6 @@ fn plan_manifest(
             link(starts_it(layout)),
         ];
     };
-    if files.runs_earlier_spec {
-        return vec![restart(record, layout, files, None)];
-    }
 
     let mut steps = Vec::new();
     if record.pod.inherited && files.inherited_manifest.is_none() {
@@ -179,9 +181,11 @@ fn new_manifest(record: &Record, layout: &Layout, files: &Files) -> FileEdit {
         Some(copy) if record.pod.inherited => copy.clone(),
         _ => render::manifest(record, layout),
     };
-    let reason = match files.manifest {
+    let reason = match &files.manifest {
         Some(_) if files.is_paused(layout) => "the member may run again",
-        Some(_) if files.runs_earlier_spec => "kubelet started it from the earlier manifest",
+        Some(old) if render::is_current(old, record, layout) => {
+            "kubelet started it from the earlier manifest"
+        }
         Some(_) => "the pod's settings have changed",
         None => "the member has no pod yet",
     };

@@ -39,8 +39,6 @@ pub struct Files {
     pub link: Option<Entry>,
     pub linked_since_boot: bool,
     pub has_data_directory: bool,
-    /// kubelet has started etcd from an earlier manifest. Only asked during our restart.
-    pub runs_earlier_spec: bool,
 }
 
 impl Files {
@@ -84,7 +82,6 @@ pub fn read_files(host: &Host, layout: &Layout) -> Result<Files> {
         link: host.entry(&layout.link())?,
         linked_since_boot: host.exists(&layout.link_stamp())?,
         has_data_directory: host.exists(&layout.data())?,
-        runs_earlier_spec: false,
     })
 }
 

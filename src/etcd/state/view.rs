@@ -11,7 +11,10 @@ use super::{
     Comparison, DataState, Desired, DiskState, Exit, FIRST_EPOCH, Id, Placement, Pod, Quorum,
     Report, Sides, Site, version,
 };
-use crate::model::{MemberName, Observed, join};
+use crate::{
+    model::{MemberName, Observed, join},
+    static_pod::SpecInUse,
+};
 
 const NO_ADDRESS: &str = "no node is known to hold its volume";
 /// Why an agent gave no report, if it is there and one side refused the other's certificate.
@@ -73,9 +76,10 @@ pub struct View {
     pub earlier_cluster: Observed<String>,
     /// The revision in each member's database file, if its agent could read it.
     pub revisions: BTreeMap<MemberName, i64>,
-    /// The manifest is linked, and is the one that the record calls for. During our restart, no
-    /// container of an earlier one runs either.
+    /// The manifest is linked, and is the one that the record calls for.
     pub pod_is_current: bool,
+    /// What kubelet runs our etcd from. It is asked only during our restart.
+    pub spec_in_use: SpecInUse,
     /// A manifest is linked where kubelet finds it, and is not paused.
     pub pod_is_linked: bool,
     /// Our member's etcd does not run, and no agent has let it start since the boot or since it was
@@ -147,6 +151,7 @@ impl View {
             rivals: placement.rivals,
             earlier_cluster: Observed::Unknown(String::new()),
             pod_is_current: false,
+            spec_in_use: SpecInUse::Current,
             pod_is_linked: false,
             is_waking: false,
             awaits_trial: false,
