@@ -4,7 +4,10 @@
 //! replaces it at a time of its own choosing. The runtime shows little of a container's spec, but
 //! it does show `terminationMessagePath`. So that path carries a digest of the rest.
 
+use std::time::Duration;
+
 use serde_json::Value;
+use tokio::time::timeout;
 
 use crate::{
     cri::{PodContainer, Runtime},
@@ -14,6 +17,8 @@ use crate::{
 
 const FIELD: &str = "terminationMessagePath";
 const PREFIX: &str = "/dev/termination-log-";
+/// A runtime that hangs must leave the pass its time.
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// What a pod's running container was made from.
 #[derive(Clone, Debug, PartialEq)]
@@ -37,9 +42,10 @@ pub async fn spec_in_use(host: &Host, manifest: &str) -> SpecInUse {
         return SpecInUse::Current;
     };
     let containers = async { Runtime::find(host).await?.containers_of(&update.uid).await };
-    match containers.await {
-        Ok(containers) => update.compare(&containers),
-        Err(error) => SpecInUse::Unknown(format!("{error:#}")),
+    match timeout(TIMEOUT, containers).await {
+        Ok(Ok(containers)) => update.compare(&containers),
+        Ok(Err(error)) => SpecInUse::Unknown(format!("{error:#}")),
+        Err(_) => SpecInUse::Unknown("the container runtime does not answer".to_owned()),
     }
 }
 

@@ -179,7 +179,8 @@ impl MemberStatus {
                  members serve: {rejoin}"
             )),
             Self::ManifestNotInUse(_) => Assessment::blocked(
-                "see the logs of kubelet and the container runtime; once they work, restart kubeboot",
+                "see the logs of kubelet and the container runtime; if this outlasts their repair, \
+                 restart kubeboot",
             ),
             Self::NoWayBack(_) => Assessment::blocked(
                 "see the pod's log, and set --etcd-image to a working image of the new version",

@@ -10,7 +10,7 @@ use super::{
     safety::restart_is_outage, upgrade,
 };
 use crate::{
-    etcd::state::{Phase, Pod, Quorum, Record, Restart, RestartState, View, version},
+    etcd::state::{Phase, Pod, Quorum, Record, Report, Restart, RestartState, View, version},
     model::{ClusterKey, MemberName},
     static_pod::SpecInUse,
 };
@@ -19,8 +19,8 @@ use crate::{
 /// overdue for a cause that other rules describe better.
 pub fn decide(view: &View, record: &Record, timers: &Timers) -> Option<Decision> {
     let wanted = view.desired.pod_replacing(&record.pod.image);
-    if let Some(status) = await_kubelet(view, record, &wanted, timers) {
-        return Some(status.into());
+    if let Some(doubt) = doubt_about_spec(view) {
+        return Some(await_kubelet(view, record, timers, doubt));
     }
     match &record.restart {
         None => claim_turn(view, record, &wanted),
@@ -48,46 +48,49 @@ pub fn decide(view: &View, record: &Record, timers: &Timers) -> Option<Decision>
     }
 }
 
-/// Whether our etcd runs the record's pod, and works.
-fn is_back(view: &View) -> bool {
-    works(view) && view.spec_in_use == SpecInUse::Current
-}
-
 /// Whether our etcd works, and its manifest is the record's.
-fn works(view: &View) -> bool {
+fn is_back(view: &View) -> bool {
     let status = view.status(view.me());
     view.pod_is_current && status.is_some_and(|status| status.serving || status.learner)
 }
 
-/// Keeps the turn while kubelet may yet replace an etcd that works.
-fn await_kubelet(
-    view: &View,
-    record: &Record,
-    wanted: &Pod,
-    timers: &Timers,
-) -> Option<MemberStatus> {
-    let is_awaited = match &record.restart {
-        Some(Restart::Applied { .. }) => *wanted == record.pod,
-        Some(Restart::GoingBack) => true,
-        None | Some(Restart::Claimed) => false,
-    };
-    if !is_awaited || !works(view) {
-        return None;
+/// Why our etcd, though it is back, may not be of its manifest. kubelet could yet replace it.
+pub fn doubt_about_spec(view: &View) -> Option<&str> {
+    match &view.spec_in_use {
+        _ if !is_back(view) => None,
+        SpecInUse::Current => None,
+        SpecInUse::Earlier => Some("the container is of the earlier one"),
+        SpecInUse::Unknown(reason) => Some(reason),
     }
-    let reason = match &view.spec_in_use {
-        SpecInUse::Current => return None,
-        SpecInUse::Earlier => "the container is of the earlier one".to_owned(),
-        SpecInUse::Unknown(reason) => reason.clone(),
-    };
-    if timers.restarting >= view.desired.restart_timeout {
-        return Some(MemberStatus::ManifestNotInUse(reason));
+}
+
+/// Keeps the turn while there is that doubt.
+fn await_kubelet(view: &View, record: &Record, timers: &Timers, doubt: &str) -> Decision {
+    if let Some(Restart::Applied { previous }) = &record.restart
+        && let Some(Decision::Do(step)) = await_new_pod(view, record, previous, timers)
+    {
+        return step.into();
+    }
+    if timers.turn >= view.desired.restart_timeout {
+        return MemberStatus::ManifestNotInUse(doubt.to_owned()).into();
     }
     // Waiting would not do: since 1.31, kubelet replaces a container only for another image.
-    let may_stop = view.can_do_without(view.me()) || restart_is_outage(record);
-    if view.spec_in_use == SpecInUse::Earlier && may_stop {
-        return Some(MemberStatus::RestartingAgain);
+    if view.spec_in_use == SpecInUse::Earlier && may_restart_again(view, record) {
+        return MemberStatus::RestartingAgain.into();
     }
-    Some(MemberStatus::ForKubelet(reason))
+    MemberStatus::ForKubelet(doubt.to_owned()).into()
+}
+
+/// A member that was down has not waited its turn, so two can have one. They go by name.
+fn may_restart_again(view: &View, record: &Record) -> bool {
+    let goes_first = |report: &Report| {
+        matches!(report.restart, RestartState::Claimed | RestartState::Halted)
+            && report.member < *view.me()
+    };
+    if view.peer_reports().any(goes_first) {
+        return false;
+    }
+    view.can_do_without(view.me()) || restart_is_outage(record)
 }
 
 fn can_apply(view: &View, record: &Record, wanted: &Pod) -> bool {

@@ -113,18 +113,33 @@ fn a_running_member_waits_for_its_trial_and_for_every_other_cluster() {
     }
 }
 
-/// What a does, one of three, once its restarted etcd serves.
-fn after_restart(spec_in_use: SpecInUse, vary: impl Fn(&mut View)) -> String {
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+/// What b sees, one of three, once its restarted etcd serves.
+fn restarted(spec_in_use: SpecInUse) -> View {
     let mut view = serving("a,b,c");
+    view.reports.remove(&name("b"));
+    view.reports.insert(name("a"), Ok(view.own.clone()));
+    view.own.member = name("b");
     view.pod_is_current = true;
     view.spec_in_use = spec_in_use;
-    view.desired.restart_timeout = Duration::from_secs(60);
-    let mut record = sample::record(1);
+    view.desired.restart_timeout = TIMEOUT;
+    let record = view.disk.record.as_mut().unwrap();
     record.agreed_members = view.own.members.clone();
-    let previous = record.pod.clone();
+    let mut previous = record.pod.clone();
+    previous.heartbeat_ms += 1;
     record.restart = Some(Restart::Applied { previous });
-    vary(&mut view);
-    match decide(&view, &record, &Timers::default()).unwrap() {
+    view
+}
+
+/// The decision on the last of these views, which are a timeout apart.
+fn after(views: &[&View]) -> String {
+    let mut timers = Timers::default();
+    for (view, count) in views.iter().zip(0..) {
+        timers.update(view, TIMEOUT * count);
+    }
+    let view = views.last().unwrap();
+    match decide(view, view.disk.record.as_ref().unwrap(), &timers).unwrap() {
         Decision::Do(step) => step.summary(),
         Decision::Status(status) => status.to_string(),
     }
@@ -132,21 +147,40 @@ fn after_restart(spec_in_use: SpecInUse, vary: impl Fn(&mut View)) -> String {
 
 #[test]
 fn the_turn_passes_only_once_etcd_is_seen_to_run_from_the_new_manifest() {
-    use SpecInUse::{Current, Earlier, Unknown};
-    let b_is_down = |view: &mut View| drop(view.etcds.insert(name("b"), Probe::Stopped));
-    let is_overdue = |view: &mut View| view.desired.restart_timeout = Duration::ZERO;
-    let unknown = || Unknown("no socket".to_owned());
-    for (step, expected) in [
-        (after_restart(Current, |_| {}), "let the next member"),
-        (after_restart(Earlier, |_| {}), "to restart again"),
-        (after_restart(Earlier, b_is_down), "for kubelet to run"),
-        (after_restart(Earlier, is_overdue), "the turn stays here"),
-        (after_restart(unknown(), |_| {}), "turn passes (no socket)"),
-        (
-            after_restart(unknown(), is_overdue),
-            "stays here (no socket)",
-        ),
-    ] {
+    let current = restarted(SpecInUse::Current);
+    let stale = restarted(SpecInUse::Earlier);
+    let unknown = restarted(SpecInUse::Unknown("no socket".to_owned()));
+    let mut needed = stale.clone();
+    needed.etcds.insert(name("c"), Probe::Stopped);
+    let mut stopped = unknown.clone();
+    stopped.etcds.insert(name("b"), Probe::Stopped);
+    let beside_turn_of = |member| {
+        let mut view = stale.clone();
+        let report = view.reports.get_mut(&name(member)).unwrap();
+        report.as_mut().unwrap().restart = RestartState::Claimed;
+        view
+    };
+    let mut changed = stale.clone();
+    changed.desired.pod.quota_bytes = Some(1);
+    let mut untried = changed.clone();
+    untried.awaits_trial = true;
+
+    let cases: [(&[&View], &str); 12] = [
+        (&[&current], "let the next member"),
+        (&[&stale], "to restart again"),
+        (&[&needed], "for kubelet to run"),
+        (&[&beside_turn_of("a")], "for kubelet to run"),
+        (&[&beside_turn_of("c")], "to restart again"),
+        (&[&unknown], "turn passes (no socket)"),
+        (&[&unknown, &unknown], "stays here (no socket)"),
+        (&[&stopped, &stale], "the turn stays here"),
+        (&[&changed], "restart etcd"),
+        (&[&untried, &untried], "the turn stays here"),
+        (&[&stale, &stale, &stopped], "to become healthy"),
+        (&[&stale, &stopped, &stopped], "go back"),
+    ];
+    for (views, expected) in cases {
+        let step = after(views);
         assert!(step.contains(expected), "{step}: no {expected:?}");
     }
 }

@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::divergence::possible_quorum;
+use super::{divergence::possible_quorum, restart::doubt_about_spec};
 use crate::{
     etcd::state::{Id, Pod, Quorum, Restart, View},
     model::MemberName,
@@ -40,6 +40,8 @@ pub struct Timers {
     pub leader_silent: Duration,
     /// How long our new or rolled-back pod has had to become healthy.
     pub restarting: Duration,
+    /// How long ago that pod was chosen, whether or not kubelet has taken it up.
+    pub turn: Duration,
     /// How long our etcd has waited to be allowed to start.
     pub waking: Duration,
     /// How long members that could be a quorum without our data have shown none.
@@ -49,6 +51,7 @@ pub struct Timers {
     learner: Stopwatch<(Id, u64)>,
     leader: Stopwatch<Id>,
     restart: Stopwatch<Pod>,
+    chosen: Stopwatch<Pod>,
     wake: Stopwatch<()>,
     doubt: Stopwatch<()>,
 }
@@ -64,7 +67,10 @@ impl Timers {
         }
         self.learner_stalled = self.learner.elapsed(progress, now);
         self.leader_silent = self.leader.elapsed(silent_leader(view), now);
-        self.restarting = self.restart.elapsed(restarting_pod(view), now);
+        self.turn = self.chosen.elapsed(restarting_pod(view), now);
+        // A pod has had no chance while the earlier one runs in its place.
+        let starting = restarting_pod(view).filter(|_| doubt_about_spec(view).is_none());
+        self.restarting = self.restart.elapsed(starting, now);
         self.waking = self.wake.elapsed(view.is_waking.then_some(()), now);
         self.quorum_unseen = self.doubt.elapsed(possible_quorum(view).map(drop), now);
     }
