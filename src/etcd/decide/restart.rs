@@ -83,10 +83,8 @@ fn await_kubelet(view: &View, record: &Record, timers: &Timers, doubt: &str) -> 
 
 /// A member that was down has not waited its turn, so two can have one. They go by name.
 fn may_restart_again(view: &View, record: &Record) -> bool {
-    let goes_first = |report: &Report| {
-        matches!(report.restart, RestartState::Claimed | RestartState::Halted)
-            && report.member < *view.me()
-    };
+    let goes_first =
+        |report: &Report| report.restart == RestartState::Claimed && report.member < *view.me();
     if view.peer_reports().any(goes_first) {
         return false;
     }
