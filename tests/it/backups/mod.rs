@@ -22,5 +22,5 @@ mod support;
 
 pub use support::{
     IDENTITY, Runtime, back_up, back_up_in_two_parts_and_change, contents, names, new_identity,
-    old_data, restore, wait_for_verified_backup, wait_until_stored,
+    old_data, restore, spans, wait_for_verified_backup, wait_until_stored,
 };

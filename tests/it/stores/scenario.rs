@@ -1,6 +1,6 @@
 //! One cluster's life on one store.
 
-use crate::backups::{back_up_in_two_parts_and_change, contents, names, restore};
+use crate::backups::{back_up_in_two_parts_and_change, contents, names, restore, spans};
 use crate::fixtures::*;
 use crate::lab::{Node, Output, User, eventually};
 
@@ -73,9 +73,16 @@ pub fn apply(node: &Node, url: &str) -> Output {
 fn retention_deletes(masters: &mut Masters) {
     let node = masters.node("a").clone();
     let first = names(&node).remove(0);
+    let oldest_span = spans(&node).remove(0);
     masters.settings["etcdBackupRetention"] = "1s".into();
     masters.settings["etcdBackupChangeRetention"] = "1s".into();
     node.sh("kubeboot backup verify main $(kubeboot backup create main)");
+    masters.start_agents("a,b,c");
+    eventually("the oldest pieces are gone", || {
+        let spans = spans(&node);
+        spans.iter().all(|span| span["to"] != oldest_span["to"])
+    });
+    // Their last backup outlasts them by one round, and after a change of leader that can be the first.
     masters.start_agents("a,b,c");
     eventually("the first backup is gone", || {
         !names(&node).contains(&first)
