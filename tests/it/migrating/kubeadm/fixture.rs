@@ -36,6 +36,17 @@ pub fn init(node: &Node) {
          kubeadm init --config {KUBEADM_CONFIG} {IGNORED}
          mkdir -p /share/pki; cd /etc/kubernetes/pki; cp --parents ca.* sa.* front-proxy-ca.* etcd/ca.* /share/pki"
     ));
+    wait_for_mirror_pod(node);
+}
+
+/// `kubeadm init` ends by restarting kubelet, which is slow to restart etcd until it has seen this.
+fn wait_for_mirror_pod(node: &Node) {
+    eventually("kubelet has etcd's mirror pod", || {
+        node.run(
+            r#"pid=$(pgrep -x kubelet)
+               grep " $pid kubelet.go.*SyncLoop ADD.* source=.api.*/etcd-" /var/log/kubelet.log"#,
+        )
+    });
 }
 
 /// Runs `kubeadm join` for a further control plane.
