@@ -67,4 +67,8 @@ def serve(servers: Iterable[BaseServer], lock: threading.Lock, control: FaultCon
     logging.getLogger("werkzeug").setLevel(logging.WARNING)
     for server in servers:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-    ThreadingUnixStreamServer(str(lab_file("cloud.sock")), Handler).serve_forever()
+    # A socket's file exists before it listens, and a connection is refused until then.
+    unpublished = lab_file("cloud.new")
+    control_server = ThreadingUnixStreamServer(str(unpublished), Handler)
+    unpublished.rename(lab_file("cloud.sock"))
+    control_server.serve_forever()
