@@ -9,6 +9,8 @@ use crate::{
 #[test]
 fn a_master_founds_both_clusters_as_kops_spec_says_and_follows_what_etcd_manager_does_in_between() {
     let kops = Kops::new(Masters::on(Platform::Aws).with_events(), "a", "3.4.23");
+    // Each restore leaves the old data behind.
+    kops.masters.volume("a").disk.grow_to_mib(1024);
     let node = kops.masters.node("a");
     let etcd = kops.masters.etcd("a");
     kops.set_spec("main", 3, "3.4.23");
