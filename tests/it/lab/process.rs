@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::{Node, eventually};
+use super::{Node, eventually, eventually_within};
 
 /// A background command on a node, such as the agent. It is killed when dropped.
 pub struct Process {
@@ -72,6 +72,13 @@ impl Process {
     #[track_caller]
     pub fn wait(&mut self) -> Option<i32> {
         eventually("the process has ended", || self.parent.try_wait().unwrap()).code()
+    }
+
+    /// Waits for exit code 0 from a command that takes longer than `wait` allows.
+    #[track_caller]
+    pub fn expect_success_within(&mut self, deadline: Duration) {
+        eventually_within(deadline, "the process has ended", || !self.is_running());
+        assert_eq!(self.wait(), Some(0), "{}", self.logs());
     }
 
     /// Sends SIGTERM and waits.

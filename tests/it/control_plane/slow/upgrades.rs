@@ -89,10 +89,7 @@ fn a_newer_kubeadm_alone_upgrades_nothing_and_an_upgrade_by_hand_stays() {
         "kubeadm upgrade apply {new} --yes --config {KUBEADM_CONFIG} \
          --ignore-preflight-errors CoreDNSUnsupportedPlugins,CoreDNSMigration"
     ));
-    eventually_within(Duration::from_secs(600), "kubeadm has ended", || {
-        !upgrade.is_running()
-    });
-    assert_eq!(upgrade.wait(), Some(0), "{}", upgrade.logs());
+    upgrade.expect_success_within(Duration::from_secs(600));
     masters.wait_for_control_plane("a", "ok", &new);
     assert!(!masters.agent("a").logs().contains(BEGIN));
     assert!(!node.exists("/etc/kubernetes/manifests/etcd.yaml"));

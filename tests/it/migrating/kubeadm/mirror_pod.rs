@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::fixture::*;
 use crate::{
     fixtures::CLUSTER,
-    lab::{Kubernetes, Lab, eventually, eventually_within},
+    lab::{Kubernetes, Lab, eventually},
 };
 
 const SILENT_SERVER: &str = r#"python3 -c '
@@ -46,11 +46,8 @@ fn slow_an_adoption_outwaits_kubelet_and_loses_nothing() {
     kubectl(&node, "-n kube-system delete pod etcd-n1 --force").expect_code(0);
 
     let mut adoption = node.spawn(&format!("kubeboot adopt kubeadm --confirm {CLUSTER}"));
-    eventually_within(Duration::from_secs(600), "the adoption has ended", || {
-        !adoption.is_running()
-    });
-    let (code, logs) = (adoption.wait(), adoption.logs());
-    assert_eq!(code, Some(0), "{logs}");
+    adoption.expect_success_within(Duration::from_secs(600));
+    let logs = adoption.logs();
     assert!(logs.contains("waiting: kubelet has not started"), "{logs}");
     assert!(is_adopted(&node));
     assert_eq!(members(&node), before);

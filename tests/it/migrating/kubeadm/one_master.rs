@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::fixture::*;
 use crate::{
     fixtures::{ApiWriter, CLUSTER, CONFIG, KUBEADM_CONFIG, plan, wait_for_status},
-    lab::{Kubernetes, Lab, Node, eventually, eventually_within},
+    lab::{Kubernetes, Lab, Node, eventually},
 };
 
 #[track_caller]
@@ -161,10 +161,7 @@ fn slow_kubeadm_upgrades_leave_an_adopted_etcd_alone_which_survives_a_reboot_and
     let mut upgrade = node.spawn(&format!(
         "kubeadm upgrade apply $(kubeadm version -o short) --yes  --config {KUBEADM_CONFIG}"
     ));
-    eventually_within(Duration::from_secs(600), "the upgrade has ended", || {
-        !upgrade.is_running()
-    });
-    assert_eq!(upgrade.wait(), Some(0), "{}", upgrade.logs());
+    upgrade.expect_success_within(Duration::from_secs(600));
     assert!(is_adopted(&node));
     assert_eq!((flags(), node.sh("pgrep -x etcd")), (before, process));
 
