@@ -28,6 +28,7 @@ webhooks:
     admissionReviewVersions: [v1]
 ";
 
+/// This fails at times, for a fault of the agent: see "Why the pod stays" in `docs/etcd-pod.md`.
 #[test]
 #[ignore = "slow"]
 fn slow_an_adoption_outwaits_kubelet_and_loses_nothing() {
