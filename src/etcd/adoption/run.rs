@@ -162,6 +162,7 @@ impl Handover {
         let mut last_logged = Instant::now();
         loop {
             let container = switch.check_container(direction == Direction::Adopt).await;
+            let has_container = container.is_ok();
             let lack = match self.look().await.and(container) {
                 Ok(()) => self.what_is_lacking().await,
                 Err(error) => Some(format!("{error:#}")),
@@ -173,7 +174,9 @@ impl Handover {
                 info!("waiting: {lack}");
                 last_logged = Instant::now();
             }
-            if self.seen.view.exit_reason.is_none() {
+            // A container of the earlier manifest leaves its log behind, which proves no crash.
+            let has_crashed = has_container && self.seen.view.exit_reason.is_some();
+            if !has_crashed {
                 last_uncrashed = Instant::now();
             }
             if Instant::now() > deadline || last_uncrashed.elapsed() > CRASH_TIMEOUT {

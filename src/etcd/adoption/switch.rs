@@ -8,6 +8,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use jiff::{SignedDuration, Timestamp};
+use tracing::info;
 
 use super::{
     data,
@@ -90,6 +91,7 @@ impl Switch {
         if has_our_files.context("kubelet has not started etcd; see its log")? == is_ours {
             return Ok(());
         }
+        info!("stopping an etcd that kubelet started from the earlier manifest");
         running.stop().await?;
         bail!("kubelet keeps starting etcd from the earlier manifest")
     }
