@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::fixture::*;
 use crate::{
-    fixtures::CLUSTER,
-    lab::{Kubernetes, Lab, eventually},
+    fixtures::{CLUSTER, KUBEADM_CONFIG},
+    lab::{Kubernetes, Lab, eventually, eventually_within},
 };
 
 const SILENT_SERVER: &str = r#"python3 -c '
@@ -28,12 +28,31 @@ webhooks:
     admissionReviewVersions: [v1]
 ";
 
-/// This fails at times, for a fault of the agent: see "Why the pod stays" in `docs/etcd-pod.md`.
+/// This probe fails while kubelet waits for the API server, so kubelet then starts etcd from the
+/// earlier manifest. With kubeadm's own probes, that happens only in a race.
+const QUICK_PROBE: &str = "
+spec:
+  containers:
+    - name: etcd
+      startupProbe: null
+      livenessProbe: {initialDelaySeconds: 0, periodSeconds: 1, failureThreshold: 15}
+";
+
+const USE_PATCHES: &str = "
+---
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: InitConfiguration
+patches: {directory: /root/patches}
+";
+
 #[test]
 #[ignore = "slow"]
 fn slow_an_adoption_outwaits_kubelet_and_loses_nothing() {
     let lab = Lab::new();
     let node = boot(&lab, 1, Kubernetes::Current);
+    node.sh("mkdir /root/patches");
+    node.write("/root/patches/etcd.yaml", QUICK_PROBE);
+    node.write(KUBEADM_CONFIG, node.read(KUBEADM_CONFIG) + USE_PATCHES);
     init(&node);
     let before = members(&node);
     kubectl(&node, "create configmap kept").expect_code(0);
@@ -45,11 +64,17 @@ fn slow_an_adoption_outwaits_kubelet_and_loses_nothing() {
     node.write("/root/webhook.yaml", WEBHOOK);
     kubectl(&node, "apply -f /root/webhook.yaml").expect_code(0);
     kubectl(&node, "-n kube-system delete pod etcd-n1 --force").expect_code(0);
+    // kubelet makes another at its next periodic sync, within 90 s.
+    let limit = Duration::from_secs(180);
+    eventually_within(limit, "the webhook holds the mirror pod back", || {
+        node.run("ss -tn state established dport = 9443 | grep 127.0.0.1")
+    });
 
     let mut adoption = node.spawn(&format!("kubeboot adopt kubeadm --confirm {CLUSTER}"));
     adoption.expect_success_within(Duration::from_secs(600));
     let logs = adoption.logs();
     assert!(logs.contains("waiting: kubelet has not started"), "{logs}");
+    assert!(logs.contains("stopping an etcd that kubelet"), "{logs}");
     assert!(is_adopted(&node));
     assert_eq!(members(&node), before);
     kubectl(&node, "get configmap kept").expect_code(0);
