@@ -80,7 +80,10 @@ impl HostWriter {
             // XFS otherwise refuses a volume that was cloned from a snapshot of a mounted one.
             Filesystem::Xfs => "nouuid",
         };
-        let flags = MsFlags::MS_NOATIME | MsFlags::MS_NODEV | MsFlags::MS_NOSUID;
+        // etcd does not sync the rename that installs a leader's snapshot. If a power cut undoes
+        // it, etcd runs on its earlier database, and takes that for current.
+        let flags =
+            MsFlags::MS_DIRSYNC | MsFlags::MS_NOATIME | MsFlags::MS_NODEV | MsFlags::MS_NOSUID;
         self.host.in_host_namespace(|| {
             mount(
                 Some(source.as_str()),

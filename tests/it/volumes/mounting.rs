@@ -1,6 +1,6 @@
 //! Checking, mounting and growing filesystems that exist.
 
-use super::MAIN_TAG;
+use super::{MAIN_TAG, XFS_EVENTS_TAG};
 use crate::fixtures::*;
 use crate::lab::{Lab, Node, eventually};
 
@@ -78,6 +78,33 @@ fn fsck_repairs_what_is_safe_to_repair_and_the_rest_is_not_mounted() {
     node.power_off();
     scratched.prepare(r#"e2fsck -fn "$DISK""#);
     assert_eq!(broken.uuid(), uuid);
+}
+
+/// etcd installs a leader's snapshot by such a rename.
+#[test]
+fn a_rename_that_nobody_syncs_outlives_a_power_cut() {
+    let lab = Lab::new();
+    let (ext4, xfs) = (lab.disk("main"), lab.disk("events"));
+    let node = metal_master(&lab, 1, &[(&ext4, MAIN_TAG), (&xfs, XFS_EVENTS_TAG)]);
+    let mut agent = node.spawn("kubeboot run");
+    wait_for_file(&node, MAIN_LINK);
+    wait_for_file(&node, EVENTS_LINK);
+    agent.terminate();
+    let volumes = ["main", "events"].map(mount_point);
+    for path in &volumes {
+        node.sh(&format!(
+            "cd {path}; echo old >db; echo new >snapshot; sync -f .; mv snapshot db"
+        ));
+    }
+    lab.cut_power(&[&node]);
+
+    node.boot();
+    let _agent = node.spawn("kubeboot run");
+    for path in &volumes {
+        let database = format!("{path}/db");
+        wait_for_file(&node, &database);
+        assert_eq!(node.read(&database).trim(), "new", "on {path}");
+    }
 }
 
 #[test]
