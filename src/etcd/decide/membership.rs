@@ -254,7 +254,7 @@ fn can_join(view: &View, member: &MemberName) -> bool {
     is_free && !report.is_retired() && is_addressable && view.is_stopped(member)
 }
 
-/// etcd's own rule is nine tenths of the leader's index.
+/// etcd's own rule is nine tenths of the leader's index, and it does not look at the data.
 fn has_caught_up(view: &View, quorum: &Quorum, learner: &MemberName) -> bool {
     let Some(leader) = quorum.leader_name().and_then(|leader| view.status(leader)) else {
         return false;
@@ -263,7 +263,9 @@ fn has_caught_up(view: &View, quorum: &Quorum, learner: &MemberName) -> bool {
         return false;
     };
     let needed_index = leader.applied_index - leader.applied_index / 10;
-    status.member_id == quorum.members[learner].id && status.applied_index >= needed_index
+    status.member_id == quorum.members[learner].id
+        && status.applied_index >= needed_index
+        && !status.lacks_writes_of(leader)
 }
 
 #[cfg(test)]

@@ -34,7 +34,7 @@ impl<T: PartialEq> Stopwatch<T> {
 /// The durations that the rules compare with their timeouts.
 #[derive(Clone, Debug, Default)]
 pub struct Timers {
-    /// How long the learner's applied index has not moved.
+    /// How long the learner has made no progress.
     pub learner_stalled: Duration,
     /// How long the leader's agent has not answered.
     pub leader_silent: Duration,
@@ -62,8 +62,7 @@ impl Timers {
         let mut progress = None;
         if let Some((name, learner)) = view.quorum.as_ref().and_then(Quorum::learner) {
             self.last_learner.insert(name.clone(), now);
-            let applied_index = view.status(name).map_or(0, |status| status.applied_index);
-            progress = Some((learner.id, applied_index));
+            progress = Some((learner.id, learner_progress(view, name)));
         }
         self.learner_stalled = self.learner.elapsed(progress, now);
         self.leader_silent = self.leader.elapsed(silent_leader(view), now);
@@ -73,6 +72,18 @@ impl Timers {
         self.restarting = self.restart.elapsed(starting, now);
         self.waking = self.wake.elapsed(view.is_waking.then_some(()), now);
         self.quorum_unseen = self.doubt.elapsed(possible_quorum(view).map(drop), now);
+    }
+}
+
+/// The learner's applied index. That is no progress if its data lacks what it has applied.
+fn learner_progress(view: &View, learner: &MemberName) -> u64 {
+    let Some(status) = view.status(learner) else {
+        return 0;
+    };
+    let leader = view.quorum.as_ref().and_then(Quorum::leader_name);
+    match leader.and_then(|leader| view.status(leader)) {
+        Some(leader) if status.lacks_writes_of(leader) => 0,
+        _ => status.applied_index,
     }
 }
 

@@ -57,6 +57,15 @@ pub struct EtcdStatus {
     pub corrupt: BTreeSet<Id>,
 }
 
+impl EtcdStatus {
+    /// Whether its data is further behind the leader's than its log explains. One entry raises the
+    /// revision by one at most.
+    pub fn lacks_writes_of(&self, leader: &Self) -> bool {
+        let missing_entries = leader.applied_index.saturating_sub(self.applied_index);
+        self.revision.saturating_add_unsigned(missing_entries) < leader.revision
+    }
+}
+
 /// The input of every decision.
 #[derive(Clone, Debug)]
 pub struct View {

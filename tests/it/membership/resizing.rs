@@ -112,3 +112,42 @@ fn a_learner_that_cannot_run_is_reported_and_evicted_and_the_other_joiner_gets_i
     assert_eq!(masters.etcd_processes("a"), founder);
     writer.expect_all_in(&masters.etcd("c"));
 }
+
+/// etcd then skips its next 65,536 entries, as if its database held them already.
+const RAISE_THE_STORED_INDEX: &str = "
+    offsets=$(grep -obaF consistent_index member/snap/db | cut -d: -f1); [[ $offsets ]]
+    for offset in $offsets; do printf '\\1' | dd of=member/snap/db bs=1 seek=$((offset + 21)) conv=notrunc; done";
+
+#[test]
+fn a_learner_whose_data_lacks_what_it_has_applied_is_evicted_and_joins_afresh() {
+    let mut masters = single_master(
+        Masters::on(Platform::Metal).with("etcdLearnerTimeout", "15s"),
+        Platform::Metal,
+    );
+    masters.add("b", "a,b");
+    masters.start_agents("b");
+    masters.relist("a", "a,b");
+    wait_for_file(masters.node("b"), MAIN_LINK);
+    masters.stop_agents("a");
+    masters.start_kubelets("b");
+    masters.etcd("a").put("earlier", "earlier-value");
+    let search = format!(
+        "grep -qa earlier-value {}/member/snap/db",
+        masters.data_dir("b")
+    );
+    eventually("the learner has stored a write", || {
+        masters.node("b").run(&search)
+    });
+    let learner = masters.etcd("a").members().unwrap()["b"].id;
+
+    masters.tamper("b", RAISE_THE_STORED_INDEX);
+    masters.etcd("a").put("skipped", "kept");
+    masters.start("b");
+    eventually("the learner runs again", || masters.etcd("b").status());
+    masters.start_agents("a");
+    assert_ne!(masters.wait_for_voters("a,b")["b"], learner);
+    masters
+        .agent("a")
+        .wait_for_log(&["remove member b", "stopped making progress"]);
+    assert_eq!(masters.etcd("b").get("skipped"), "kept");
+}
