@@ -96,6 +96,8 @@ pub struct ContainerStatus {
 pub struct Mount {
     #[prost(string, tag = "1")]
     pub container_path: String,
+    #[prost(string, tag = "2")]
+    pub host_path: String,
 }
 
 /// The request of both `ImageStatus` and `PullImage`.

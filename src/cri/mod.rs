@@ -166,6 +166,19 @@ impl Runtime {
         Ok(mounts.iter().any(|mount| mount.container_path == path))
     }
 
+    /// Whether the container has mounted anything from below this directory of the host.
+    pub async fn mounts_from(
+        &self,
+        container: &PodContainer,
+        directory: &HostPath,
+    ) -> Result<bool> {
+        let inside = format!("{directory}/");
+        let mounts = self.status_of(container).await?.mounts;
+        Ok(mounts
+            .iter()
+            .any(|mount| mount.host_path.starts_with(&inside)))
+    }
+
     async fn status_of(&self, container: &PodContainer) -> Result<ContainerStatus> {
         let container_id = container.id.clone();
         let request = ContainerRequest { container_id };

@@ -1,6 +1,6 @@
 //! Starting, stopping and restarting a static pod, by a symlink to its manifest.
 
-use std::{net::Ipv4Addr, time::Duration};
+use std::{collections::HashMap, net::Ipv4Addr, time::Duration};
 
 use anyhow::{Result, ensure};
 use tokio::{
@@ -107,8 +107,7 @@ impl StaticPod {
     ///
     /// kubelet takes up to 31 s to notice an edited manifest, but notices a link at once.
     pub async fn replace(&self, writer: &HostWriter, edits: &[FileEdit], port: u16) -> Result<()> {
-        let pod = self.clone();
-        writer.blocking(move |writer| pod.unlink(writer)).await?;
+        self.remove(writer).await?;
         let replaced = self.edit_once_stopped(writer, edits, port).await;
         // The pod is linked again even after a failure, so that it does not stay down.
         let pod = self.clone();
@@ -137,15 +136,17 @@ impl StaticPod {
     }
 }
 
-/// The pods with this [`APP_LABEL`]. One that was adopted in place keeps kubeadm's labels until
-/// the next boot, and kubeadm has no such label.
+/// A pod's [`APP_LABEL`]. One that was adopted in place keeps kubeadm's labels until the next boot,
+/// and kubeadm has no such label.
+pub fn app_of(labels: &HashMap<String, String>) -> Option<&str> {
+    let label = labels.get(APP_LABEL).or(labels.get("component"));
+    label.map(String::as_str)
+}
+
 pub(super) async fn pods_of(runtime: &RuntimeWriter, app: &str) -> Result<Vec<Pod>> {
     runtime
         .reader
-        .static_pods_where(|labels| {
-            let label = labels.get(APP_LABEL).or(labels.get("component"));
-            label.is_some_and(|label| label == app)
-        })
+        .static_pods_where(|labels| app_of(labels) == Some(app))
         .await
 }
 

@@ -14,7 +14,7 @@ pub use child::Child;
 pub use in_place::RunningPod;
 pub use link::{
     APP_LABEL, KUBELET_CLEAN_UP, MANIFESTS, NO_KUBELET, Runner, SCRATCH_NAMESPACE, StaticPod,
-    has_kubelet, has_stopped_within, is_listening,
+    app_of, has_kubelet, has_stopped_within, is_listening,
 };
 pub use log::{LOG_LINKS, POD_LOGS, PodLog};
 pub use resources::PodResources;

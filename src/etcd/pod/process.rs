@@ -24,8 +24,7 @@ pub async fn pause(writer: &HostWriter, layout: &Layout) -> Result<()> {
             return pod.stop().await;
         }
     }
-    let pod = layout.pod();
-    writer.blocking(move |writer| pod.unlink(writer)).await
+    layout.pod().remove(writer).await
 }
 
 /// False if the pod would not heed the mark.

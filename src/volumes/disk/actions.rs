@@ -2,6 +2,7 @@
 
 use super::{observe::DeadMount, verdict::DiskVerdict};
 use crate::{
+    cri::PodContainer,
     model::{DnsName, Filesystem, HostPath, LocalVolume, Origin, join},
     reconcile::{Action, Change, Timeout},
     volumes::remedies::{format_command, quoted},
@@ -29,6 +30,11 @@ pub enum DiskAction {
     StopPods {
         volume: LocalVolume,
         dead: DeadMount,
+    },
+    /// Ends what kubelet has left running of the pods that were unlinked from a dead filesystem.
+    StopContainers {
+        path: HostPath,
+        containers: Vec<PodContainer>,
     },
     /// The executor must find the same mount dead again.
     Unmount {
@@ -111,6 +117,11 @@ impl Action for DiskAction {
                     dead.entry.path, dead.why
                 ),
             ),
+            Self::StopContainers { path, .. } => Change::new(
+                "stop-containers",
+                format!("stop etcd's containers on the dead filesystem of {path}"),
+                "their pods are unlinked, and kubelet has not stopped them",
+            ),
             Self::Unmount { dead, .. } => {
                 let reason = format!("its filesystem is dead: {}", dead.why);
                 Change::new("unmount", format!("unmount {}", dead.entry.path), reason).then(
@@ -125,6 +136,7 @@ impl Action for DiskAction {
             Self::Format { .. } | Self::Grow { .. } => SEE_DMESG_AND_DOCTOR.to_owned(),
             Self::Mount(mount) => mount.remedy(),
             Self::StopPods { .. } => "check that /etc/kubernetes/manifests is writable".to_owned(),
+            Self::StopContainers { .. } => "see the container runtime's log".to_owned(),
             Self::Unmount { dead, .. } => {
                 // fuser and lsof find a filesystem by stat, which a dead XFS refuses.
                 let path = &dead.entry.path;
@@ -145,9 +157,11 @@ impl Action for DiskAction {
                 grow_first: true, ..
             }) => Timeout::ToTheEnd,
             // A second attempt beside one that hangs would only tie up another thread.
-            Self::Mount(_) | Self::Grow { .. } | Self::StopPods { .. } | Self::Unmount { .. } => {
-                Timeout::Unlimited
-            }
+            Self::Mount(_)
+            | Self::Grow { .. }
+            | Self::StopPods { .. }
+            | Self::StopContainers { .. }
+            | Self::Unmount { .. } => Timeout::Unlimited,
         }
     }
 }

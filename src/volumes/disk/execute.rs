@@ -1,6 +1,9 @@
 //! Carrying out the disk loop's actions, each after checking its precondition again.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::{
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
@@ -16,6 +19,7 @@ use super::{
     verdict::{DiskVerdict, judge},
 };
 use crate::{
+    cri::RuntimeWriter,
     host::{HostWriter, LockedDevice, blocking},
     model::{Filesystem, HostPath, LocalVolume},
     reconcile::{Executor, Outcome},
@@ -80,6 +84,13 @@ impl DiskExecutor {
             }
             DiskAction::StopPods { volume, dead } => {
                 blocking(move || stop_pods(&writer, &volume, &dead)).await?;
+            }
+            DiskAction::StopContainers { containers, .. } => {
+                let runtime = RuntimeWriter::find(&writer).await?;
+                for container in &containers {
+                    // It has nowhere to save anything.
+                    runtime.stop(container, Duration::ZERO).await?;
+                }
             }
             DiskAction::Unmount { volume, dead } => {
                 blocking(move || unmount(&writer, &volume, &dead)).await?;

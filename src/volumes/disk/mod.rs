@@ -30,9 +30,11 @@ use tokio::{
     sync::watch,
     time::{Instant, timeout},
 };
+use tracing::debug;
 use verdict::{DiskVerdict, judge};
 
 use crate::{
+    cri::PodContainer,
     host::{Host, SerialBlocking},
     model::{DnsName, HostPath, Inventory, LocalVolume, VolumeId, VolumeState},
     reconcile::{Outcome, Plan, Planner, changed},
@@ -112,6 +114,17 @@ impl DiskPlanner {
         }
         seen
     }
+
+    /// If the runtime cannot be asked, stopping the pods is left to kubelet.
+    async fn leftovers(&self, seen: &DiskObservation) -> Vec<PodContainer> {
+        let Some(path) = seen.abandoned_path() else {
+            return Vec::new();
+        };
+        let found = pods::containers_using(&self.host, path).await;
+        found
+            .inspect_err(|error| debug!("cannot list the containers on {path}: {error:#}"))
+            .unwrap_or_default()
+    }
 }
 
 impl Planner for DiskPlanner {
@@ -138,6 +151,7 @@ impl Planner for DiskPlanner {
             cluster: &self.cluster,
             missing_for,
             last_mount_error: self.last_mount_error,
+            leftovers: self.leftovers(&seen).await,
         };
         let planned = plan::plan(&inputs, seen);
         self.publish(planned.state);

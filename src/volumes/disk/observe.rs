@@ -44,8 +44,21 @@ pub enum DiskObservation {
     Claimed {
         device: HostPath,
         number: u64,
+        /// Where we unmounted its dead filesystem, if no pod of ours is linked from there any more.
+        died_at: Option<HostPath>,
     },
     Unmounted(UnmountedDevice),
+}
+
+impl DiskObservation {
+    /// The path of a dead filesystem that is still in use, although our pods on it are unlinked.
+    pub fn abandoned_path(&self) -> Option<&HostPath> {
+        match self {
+            Self::Claimed { died_at, .. } => died_at.as_ref(),
+            Self::Dead(dead) if !dead.is_ours && dead.links.is_empty() => Some(&dead.entry.path),
+            _ => None,
+        }
+    }
 }
 
 /// A volume that is a directory, and exists.
@@ -140,9 +153,12 @@ pub fn observe(host: &Host, volume: &LocalVolume) -> Result<DiskObservation> {
         return mounted(host, &device, &mounts, entry, &target);
     }
     if device.is_claimed()? {
+        let has_died = failures::count(host, &volume.id)? > 0;
+        let is_abandoned = has_died && links_into(host, &target)?.is_empty();
         return Ok(DiskObservation::Claimed {
             device: device.path,
             number: device.number,
+            died_at: is_abandoned.then_some(target),
         });
     }
     Ok(DiskObservation::Unmounted(UnmountedDevice {

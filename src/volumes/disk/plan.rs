@@ -11,6 +11,7 @@ use super::{
     verdict::{DiskVerdict, Refusal, judge},
 };
 use crate::{
+    cri::PodContainer,
     host::MountEntry,
     model::{DnsName, Filesystem, HostPath, LocalVolume, Mount, VolumeState},
     reconcile::{Plan, Subject},
@@ -28,6 +29,8 @@ pub struct DiskInputs<'a> {
     /// How long the device has been looked for in vain.
     pub missing_for: Duration,
     pub last_mount_error: Option<MountError>,
+    /// Our containers that still run from the observation's abandoned path.
+    pub leftovers: Vec<PodContainer>,
 }
 
 /// What to do, and what the other loops are told meanwhile.
@@ -37,9 +40,14 @@ pub struct DiskPlan {
 }
 
 pub fn plan(inputs: &DiskInputs, observation: DiskObservation) -> DiskPlan {
+    if let Some(path) = observation.abandoned_path()
+        && !inputs.leftovers.is_empty()
+    {
+        return plan_leftovers(inputs, path.clone());
+    }
     match observation {
         DiskObservation::Missing { what, failures } => plan_missing(inputs, what, failures),
-        DiskObservation::Claimed { device, number } => plan_claimed(inputs, device, number),
+        DiskObservation::Claimed { device, number, .. } => plan_claimed(inputs, device, number),
         DiskObservation::Directory(directory) => plan_directory(inputs, directory),
         DiskObservation::Hidden {
             device,
@@ -158,6 +166,21 @@ fn plan_dead(inputs: &DiskInputs, dead: DeadMount) -> DiskPlan {
         };
         plan.note(inputs.subject(), condition);
     }
+    DiskPlan {
+        plan,
+        state: VolumeState::Stuck,
+    }
+}
+
+/// A kubelet that has not heard from its API server since it started stops no pod, and that server
+/// may be waiting for this very etcd.
+fn plan_leftovers(inputs: &DiskInputs, path: HostPath) -> DiskPlan {
+    let containers = inputs.leftovers.clone();
+    let mut plan = Plan::default();
+    plan.act(
+        inputs.subject(),
+        DiskAction::StopContainers { path, containers },
+    );
     DiskPlan {
         plan,
         state: VolumeState::Stuck,

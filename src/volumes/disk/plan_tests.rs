@@ -25,6 +25,7 @@ fn planned_after(missing_for: Duration, source: Source, seen: DiskObservation) -
             cluster: &cluster,
             missing_for,
             last_mount_error: None,
+            leftovers: Vec::new(),
         },
         seen,
     )
@@ -82,6 +83,7 @@ fn an_untagged_cloud_volume_that_cannot_be_mounted_is_not_waited_for() {
     let claimed = DiskObservation::Claimed {
         device: HostPath::new("/dev/x"),
         number: 1,
+        died_at: None,
     };
     for seen in [claimed, unmounted(blank(), 0), unmounted(swap, 0)] {
         let DiskPlan { plan, state } = planned(source.clone(), seen);

@@ -3,11 +3,12 @@
 use anyhow::Result;
 
 use crate::{
+    cri::{PodContainer, Runtime},
     host::{Entry, Host},
     model::HostPath,
+    static_pod::{MANIFESTS, SCRATCH_NAMESPACE, app_of},
 };
 
-const MANIFESTS: &str = "/etc/kubernetes/manifests";
 const MEMBER_MANIFEST_PREFIX: &str = "k8s.io/manifests/etcd";
 /// The pod of a restore or a verification has its manifest here, and its data on the volume.
 const SCRATCH_MANIFEST_PREFIX: &str = "/run/kubeboot/scratch-";
@@ -34,4 +35,21 @@ pub fn links_into(host: &Host, mount: &HostPath) -> Result<Vec<HostPath>> {
         }
     }
     Ok(links)
+}
+
+/// The running containers of our pods that use the filesystem at `mount`, or the one that was there.
+pub async fn containers_using(host: &Host, mount: &HostPath) -> Result<Vec<PodContainer>> {
+    let runtime = Runtime::find(host).await?;
+    let pods = runtime.static_pods_where(|labels| app_of(labels).is_some_and(is_ours));
+    let mut found = Vec::new();
+    for container in pods.await?.into_iter().flat_map(|pod| pod.containers) {
+        if container.is_running && runtime.mounts_from(&container, mount).await? {
+            found.push(container);
+        }
+    }
+    Ok(found)
+}
+
+fn is_ours(app: &str) -> bool {
+    app == "etcd" || app.starts_with("etcd-") || app.starts_with(SCRATCH_NAMESPACE)
 }

@@ -68,6 +68,26 @@ fn etcd_comes_back_unattended_from_a_dead_filesystem_and_an_unplugged_disk() {
     eventually("the node has converged", || node.run("kubeboot status"));
 }
 
+/// Such a kubelet stops no pod, and an idle etcd does not notice that its filesystem has died.
+#[test]
+fn a_dead_filesystem_is_freed_under_a_kubelet_that_has_never_reached_its_api_server() {
+    let lab = Lab::new();
+    let disk = lab.disk("main");
+    let node = metal_master(&lab, 1, &[(&disk, MAIN_TAG)]);
+    node.start_kubelet_for(&node.api());
+    let agent = node.spawn(EAGER_AGENT);
+    let main = node.etcd(Etcd::MAIN);
+    main.wait_until_serving();
+
+    survives(&main, "shutdown", || {
+        eventually("etcd has nothing left to write", || {
+            node.run("grep -qa shutdown /mnt/master-main/var/etcd/data/member/snap/db && sleep 1")
+        });
+        disk.shut_down_filesystem();
+        agent.wait_for_log(&["volume/main", "stop etcd's containers"]);
+    });
+}
+
 #[test]
 fn a_filesystem_that_keeps_dying_is_mounted_again_three_times_and_then_blocks() {
     let lab = Lab::new();
