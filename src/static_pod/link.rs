@@ -107,7 +107,9 @@ impl StaticPod {
     ///
     /// kubelet takes up to 31 s to notice an edited manifest, but notices a link at once.
     pub async fn replace(&self, writer: &HostWriter, edits: &[FileEdit], port: u16) -> Result<()> {
-        self.remove(writer).await?;
+        // kubelet must stop it itself, or it would start no pod of that name with another UID.
+        let pod = self.clone();
+        writer.blocking(move |writer| pod.unlink(writer)).await?;
         let replaced = self.edit_once_stopped(writer, edits, port).await;
         // The pod is linked again even after a failure, so that it does not stay down.
         let pod = self.clone();

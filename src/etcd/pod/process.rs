@@ -24,7 +24,8 @@ pub async fn pause(writer: &HostWriter, layout: &Layout) -> Result<()> {
             return pod.stop().await;
         }
     }
-    layout.pod().remove(writer).await
+    let pod = layout.pod();
+    writer.blocking(move |writer| pod.unlink(writer)).await
 }
 
 /// False if the pod would not heed the mark.

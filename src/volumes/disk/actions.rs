@@ -31,7 +31,7 @@ pub enum DiskAction {
         volume: LocalVolume,
         dead: DeadMount,
     },
-    /// Ends what kubelet has left running of the pods that were unlinked from a dead filesystem.
+    /// Ends the containers of the pods that are unlinked from a dead filesystem.
     StopContainers {
         path: HostPath,
         containers: Vec<PodContainer>,
@@ -120,7 +120,7 @@ impl Action for DiskAction {
             Self::StopContainers { path, .. } => Change::new(
                 "stop-containers",
                 format!("stop etcd's containers on the dead filesystem of {path}"),
-                "their pods are unlinked, and kubelet has not stopped them",
+                "their pods are unlinked, and kubelet may leave them running",
             ),
             Self::Unmount { dead, .. } => {
                 let reason = format!("its filesystem is dead: {}", dead.why);

@@ -117,7 +117,7 @@ impl DiskPlanner {
 
     /// If the runtime cannot be asked, stopping the pods is left to kubelet.
     async fn leftovers(&self, seen: &DiskObservation) -> Vec<PodContainer> {
-        let Some(path) = seen.abandoned_path() else {
+        let Some(path) = seen.dead_path() else {
             return Vec::new();
         };
         let found = pods::containers_using(&self.host, path).await;

@@ -51,11 +51,11 @@ pub enum DiskObservation {
 }
 
 impl DiskObservation {
-    /// The path of a dead filesystem that is still in use, although our pods on it are unlinked.
-    pub fn abandoned_path(&self) -> Option<&HostPath> {
+    /// Where a dead filesystem is mounted, or was, that our containers may still use.
+    pub fn dead_path(&self) -> Option<&HostPath> {
         match self {
+            Self::Dead(dead) => Some(&dead.entry.path),
             Self::Claimed { died_at, .. } => died_at.as_ref(),
-            Self::Dead(dead) if !dead.is_ours && dead.links.is_empty() => Some(&dead.entry.path),
             _ => None,
         }
     }

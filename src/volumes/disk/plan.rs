@@ -29,7 +29,7 @@ pub struct DiskInputs<'a> {
     /// How long the device has been looked for in vain.
     pub missing_for: Duration,
     pub last_mount_error: Option<MountError>,
-    /// Our containers that still run from the observation's abandoned path.
+    /// Our containers that still run from its dead filesystem.
     pub leftovers: Vec<PodContainer>,
 }
 
@@ -40,11 +40,21 @@ pub struct DiskPlan {
 }
 
 pub fn plan(inputs: &DiskInputs, observation: DiskObservation) -> DiskPlan {
-    if let Some(path) = observation.abandoned_path()
+    let dead_path = observation.dead_path().cloned();
+    let mut planned = plan_device(inputs, observation);
+    // A kubelet that has not heard from its API server since it started stops no pod, and that
+    // server may be waiting for this very etcd.
+    if let Some(path) = dead_path
         && !inputs.leftovers.is_empty()
     {
-        return plan_leftovers(inputs, path.clone());
+        let containers = inputs.leftovers.clone();
+        let stop = DiskAction::StopContainers { path, containers };
+        planned.plan.act(inputs.subject(), stop);
     }
+    planned
+}
+
+fn plan_device(inputs: &DiskInputs, observation: DiskObservation) -> DiskPlan {
     match observation {
         DiskObservation::Missing { what, failures } => plan_missing(inputs, what, failures),
         DiskObservation::Claimed { device, number, .. } => plan_claimed(inputs, device, number),
@@ -166,21 +176,6 @@ fn plan_dead(inputs: &DiskInputs, dead: DeadMount) -> DiskPlan {
         };
         plan.note(inputs.subject(), condition);
     }
-    DiskPlan {
-        plan,
-        state: VolumeState::Stuck,
-    }
-}
-
-/// A kubelet that has not heard from its API server since it started stops no pod, and that server
-/// may be waiting for this very etcd.
-fn plan_leftovers(inputs: &DiskInputs, path: HostPath) -> DiskPlan {
-    let containers = inputs.leftovers.clone();
-    let mut plan = Plan::default();
-    plan.act(
-        inputs.subject(),
-        DiskAction::StopContainers { path, containers },
-    );
     DiskPlan {
         plan,
         state: VolumeState::Stuck,

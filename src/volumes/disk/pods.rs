@@ -10,6 +10,8 @@ use crate::{
 };
 
 const MEMBER_MANIFEST_PREFIX: &str = "k8s.io/manifests/etcd";
+/// Each of our pods mounts something from below this directory of its volume.
+const POD_FILES: &str = "kubeboot/etcd";
 /// The pod of a restore or a verification has its manifest here, and its data on the volume.
 const SCRATCH_MANIFEST_PREFIX: &str = "/run/kubeboot/scratch-";
 
@@ -41,9 +43,10 @@ pub fn links_into(host: &Host, mount: &HostPath) -> Result<Vec<HostPath>> {
 pub async fn containers_using(host: &Host, mount: &HostPath) -> Result<Vec<PodContainer>> {
     let runtime = Runtime::find(host).await?;
     let pods = runtime.static_pods_where(|labels| app_of(labels).is_some_and(is_ours));
+    let files = mount.join(POD_FILES);
     let mut found = Vec::new();
     for container in pods.await?.into_iter().flat_map(|pod| pod.containers) {
-        if container.is_running && runtime.mounts_from(&container, mount).await? {
+        if container.is_running && runtime.mounts_from(&container, &files).await? {
             found.push(container);
         }
     }

@@ -79,12 +79,22 @@ fn a_dead_filesystem_is_freed_under_a_kubelet_that_has_never_reached_its_api_ser
     let main = node.etcd(Etcd::MAIN);
     main.wait_until_serving();
 
-    survives(&main, "shutdown", || {
+    let wait_until_stored = |key: &str| {
+        let database = "/mnt/master-main/var/etcd/data/member/snap/db";
         eventually("etcd has nothing left to write", || {
-            node.run("grep -qa shutdown /mnt/master-main/var/etcd/data/member/snap/db && sleep 1")
+            node.run(&format!("grep -qa {key} {database} && sleep 1"))
         });
+    };
+    survives(&main, "shutdown", || {
+        wait_until_stored("shutdown");
         disk.shut_down_filesystem();
         agent.wait_for_log(&["volume/main", "stop etcd's containers"]);
+    });
+    survives(&main, "unplugging", || {
+        wait_until_stored("unplugging");
+        disk.yank();
+        eventually("etcd has stopped", || node.run("! pgrep -x etcd"));
+        disk.plug(&node, "/dev/main");
     });
 }
 
